@@ -1,0 +1,1 @@
+"""Sources of records for the streamspec runner."""

@@ -1,0 +1,45 @@
+"""Learn hidden structure from endless streams, in one pass and bounded memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streamspec.errors import BadFile, BadRecord
+
+if TYPE_CHECKING:
+    from streamspec.models.lifecycle import Refresh
+    from streamspec.models.loading import load
+    from streamspec.models.topics.anchor import AnchorTopics
+    from streamspec.models.topics.snapshot import TopicSnapshot
+    from streamspec.models.topics.tensor import TensorTopics
+    from streamspec.text.tokenizer import Tokenizer
+
+__all__ = [
+    "AnchorTopics",
+    "BadFile",
+    "BadRecord",
+    "Refresh",
+    "TensorTopics",
+    "Tokenizer",
+    "TopicSnapshot",
+    "load",
+]
+
+# Imported on first use, so that `streamspec --help` does not wait for numba and SciPy.
+_HOMES = {
+    "AnchorTopics": "models.topics.anchor",
+    "Refresh": "models.lifecycle",
+    "TensorTopics": "models.topics.tensor",
+    "Tokenizer": "text.tokenizer",
+    "TopicSnapshot": "models.topics.snapshot",
+    "load": "models.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streamspec' has no attribute {name!r}")
+    return getattr(import_module(f"streamspec.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

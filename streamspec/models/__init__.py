@@ -1,0 +1,1 @@
+"""Estimators. The families are independent of each other and share one life cycle."""

@@ -1,0 +1,95 @@
+"""Time, in records or in event time, and the decay that goes with it."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from streamspec.errors import BadRecord
+from streamspec.storage.codec import stored
+from streamspec.types import Floats
+
+HalfLife: TypeAlias = float | timedelta | None
+Time: TypeAlias = datetime | np.datetime64 | float
+
+WITNESSES = 101
+"""Event time is the median of this many timestamps, so a few wrong ones do not move it."""
+OBLIVION = 60.0
+"""Half-lives after which nothing fades further at one step, so that no sum underflows."""
+
+
+def seconds(t: Any) -> float:
+    """A timestamp in seconds since 1970. A datetime without a zone is read as UTC."""
+    if t is None:
+        raise BadRecord("a half-life in event time needs a timestamp: pass t= with every record")
+    try:
+        if isinstance(t, np.datetime64):
+            value = float((t - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+        elif isinstance(t, datetime):
+            value = (t if t.tzinfo else t.replace(tzinfo=UTC)).timestamp()
+        else:
+            value = float(t) if isinstance(t, Real) else math.nan
+    except (ValueError, OverflowError):
+        value = math.nan
+    if not abs(value) < 1e30:
+        raise BadRecord(f"t must be a datetime or a finite number of seconds, not {t!r:.60}")
+    return value
+
+
+@stored("clock")
+@dataclass
+class Clock:
+    half_life: float | None  # in the clock's unit: seconds or records
+    now: float = 0.0
+    folded_at: float = 0.0  # the time to which the sketches are decayed
+    refreshed_at: float = 0.0
+    recent: list[float] = field(default_factory=list)  # the latest timestamps
+    unfolded: list[float] = field(default_factory=list)  # the times of the records in the block
+
+    @classmethod
+    def for_half_life(cls, half_life: HalfLife) -> "Clock":
+        length = half_life.total_seconds() if isinstance(half_life, timedelta) else half_life
+        if length is not None and not (isinstance(length, Real) and 0 < length < math.inf):
+            raise ValueError(
+                f"half_life must be a positive number of records or timedelta, not {half_life!r}"
+            )
+        return cls(None if length is None else float(length))
+
+    def tick(self, timestamp: float | None) -> None:
+        """Note one record; without a timestamp it is one unit of time."""
+        if timestamp is None:
+            self.now = timestamp = self.now + 1
+        else:
+            self._witness(timestamp)
+        self.unfolded.append(timestamp)
+
+    def half_lives_since(self, then: float) -> float:
+        return 0.0 if self.half_life is None else (self.now - then) / self.half_life
+
+    def fading(self) -> tuple[float, Floats]:
+        """The factor for the sketches, and the weight of each record in the block."""
+        ages = (self.now - np.array([self.folded_at, *self.unfolded])) / (self.half_life or math.inf)
+        factors = 0.5 ** np.clip(ages, 0, OBLIVION)  # a record from the future counts as new
+        return float(factors[0]), factors[1:]
+
+    def mark_folded(self) -> None:
+        self.folded_at, self.unfolded = self.now, []
+
+    def meet(self, other: "Clock") -> None:
+        """Set both clocks to the later event time. Shards that count records are both current."""
+        later = max((self, other), key=lambda clock: clock.now if clock.recent else -math.inf)
+        if later.recent:
+            self.now = other.now = later.now
+            self.recent = list(later.recent)
+
+    def _witness(self, timestamp: float) -> None:
+        settled = len(self.recent) == WITNESSES
+        self.recent.append(timestamp)
+        del self.recent[:-WITNESSES]
+        median = sorted(self.recent)[(len(self.recent) - 1) // 2]
+        # Until there are enough witnesses the clock may go back: the first may have been wrong.
+        self.now = max(self.now, median) if settled else median
+        self.refreshed_at = min(self.refreshed_at, self.now) if len(self.recent) > 1 else self.now

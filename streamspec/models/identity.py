@@ -1,0 +1,55 @@
+"""Ids that stay with a component for as long as it is the same thing.
+
+Components are compared by signatures: unit vectors, one a column, whose cosine is their likeness.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Integers
+
+SAME = 0.65
+"""The least likeness at which two components are one."""
+GROWTH = 1.5
+
+
+def partners(old: Floats, new: Floats) -> Integers:
+    """For each new component, the column of the old one that it continues, or -1."""
+    likeness = new.T @ old
+    rows, columns = linear_sum_assignment(np.where(likeness >= SAME, likeness, 0), maximize=True)
+    found = np.full(new.shape[1], -1)
+    found[rows] = np.where(likeness[rows, columns] >= SAME, columns, -1)
+    return found
+
+
+@stored("identity")
+@dataclass(frozen=True)
+class Identity:
+    """Each id has an origin to be measured against, so small steps cannot add up unnoticed."""
+
+    ids: tuple[int, ...] = ()
+    origins: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    evidence: float = 0.0  # the stream's weight when the origins were last taken
+    next_id: int = 0
+
+    def renumbered(self, move: Renumbering) -> "Identity":
+        return replace(self, origins=move.rows(self.origins))
+
+    def following(self, signatures: Floats, continued: Integers, evidence: float) -> "Identity":
+        """Name components that continue the given columns (-1: none) of the named ones."""
+        ids, origins, next_id = [], signatures.copy(), self.next_id
+        # While evidence still piles up, a change is a better estimate and not a drift.
+        maturing = evidence > GROWTH * self.evidence
+        for column, old in enumerate(continued):
+            if old >= 0 and signatures[:, column] @ self.origins[:, old] >= SAME:
+                ids.append(self.ids[old])
+                if not maturing:
+                    origins[:, column] = self.origins[:, old]
+            else:
+                ids.append(next_id)
+                next_id += 1
+        return Identity(tuple(ids), origins, evidence if maturing else self.evidence, next_id)

@@ -1,0 +1,263 @@
+"""The life that every estimator leads: hold records, fold them, refresh, merge, save."""
+
+import abc
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from numbers import Integral
+from pathlib import Path
+from time import perf_counter
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+from river import base
+
+from streamspec.errors import BadRecord, Unsolvable
+from streamspec.models.clock import Clock, HalfLife, seconds
+from streamspec.models.snapshot import Snapshot
+from streamspec.models.verdict import clearly_worse
+from streamspec.solvers.device import choose
+from streamspec.storage import files
+from streamspec.storage.atomic import PRIVATE
+from streamspec.storage.codec import stored
+from streamspec.types import Floats
+
+State = TypeVar("State")
+Published = TypeVar("Published", bound=Snapshot)
+
+FIRST_REFRESH, LONGEST_WAIT = 64, 65_536
+BLOCK_RECORDS = 8192
+FEWEST_RECORDS = 32
+"""The passing of time alone folds and refreshes no smaller block than this."""
+FREE_SETTINGS = ("seed", "refresh_every", "device")
+"""Shards may differ in these and still merge."""
+
+
+class Refresh(NamedTuple):
+    """What a refresh did, and why."""
+
+    adopted: bool
+    reason: str
+    residuals: dict[str, float]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Proposal(Generic[State]):
+    state: State  # the whole state, with the new model in it
+    reason: str
+    residuals: dict[str, float]
+
+
+@stored("progress")
+@dataclass
+class Progress:
+    entropy: int
+    clock: Clock
+    n_seen: int = 0
+    n_solved: int = 0  # `n_seen` at the last refresh
+    reason: str = "no refresh has run yet"
+
+
+class Estimator(base.Estimator, Generic[State, Published]):
+    """A family supplies a mutable block of waiting records, an immutable state, and the hooks.
+
+    Nothing here reads a wall clock, except to report a duration. Every random draw comes from the
+    seed and `n_seen`, and the state is replaced in one assignment, never edited.
+    """
+
+    kinds: ClassVar[dict[str, type["Estimator[Any, Any]"]]] = {}
+    _block: Any
+    _state: State
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.kinds.setdefault(cls.__name__, cls)
+
+    def __init__(
+        self,
+        seed: int | None,
+        half_life: HalfLife,
+        refresh_every: int | None,
+        polish: bool,
+        device: str,
+    ) -> None:
+        if seed is not None:
+            check_integer("seed", seed, 0)
+        if refresh_every is not None:
+            check_integer("refresh_every", refresh_every, 1)
+        choose(device, 0)  # a missing GPU is an error now, not at the first refresh
+        self.seed = seed
+        self.half_life = half_life
+        self.refresh_every = refresh_every
+        self.polish = polish
+        self.device = device
+        entropy = int.from_bytes(os.urandom(6)) if seed is None else int(seed)
+        self._progress = Progress(entropy, Clock.for_half_life(half_life))
+        self._due = self._next_refresh()
+        self._published: Published | None = None
+
+    @property
+    def n_seen(self) -> int:
+        """How many records have been learnt."""
+        return self._progress.n_seen
+
+    @property
+    def n_unsolved(self) -> int:
+        """How many records have come since the last refresh."""
+        return self.n_seen - self._progress.n_solved
+
+    def refresh(self) -> Refresh:
+        """Solve the sketches now. The model stays as it is if that fails or is clearly worse."""
+        started, progress = perf_counter(), self._progress
+        self._fold_block()
+        progress.n_solved, progress.clock.refreshed_at = self.n_seen, progress.clock.now
+        self._due, self._published = self._next_refresh(), None
+        try:
+            proposal = self._propose(self._random(1))
+        except (Unsolvable, np.linalg.LinAlgError) as failure:
+            if not self._current().ready:
+                progress.reason, self._published = str(failure), None
+            return Refresh(False, str(failure), {}, perf_counter() - started)
+        if self.polish and clearly_worse(*self._judge(proposal.state)):
+            reason = "the new solution predicts held-out records worse than the current model"
+            return Refresh(False, reason, proposal.residuals, perf_counter() - started)
+        self._state, progress.reason = proposal.state, proposal.reason
+        return Refresh(True, proposal.reason, proposal.residuals, perf_counter() - started)
+
+    def snapshot(self) -> Published:
+        """The current model, which later learning does not touch."""
+        return replace(self._current(), n_seen=self.n_seen)
+
+    def merge(self, other: Self) -> None:
+        """Absorb another estimator of the same settings, which is left as it was.
+
+        This one keeps its model and its ids; the next refresh solves the joined sketches.
+        """
+        self._check_mergeable(other)
+        other = copy.deepcopy(other)
+        self._progress.clock.meet(other._progress.clock)
+        self._fold_block()
+        other._fold_block()
+        self._state = self._merged(other._state, self._random(2))
+        self._progress.n_seen += other.n_seen
+        self._due, self._published = self._next_refresh(), None
+
+    def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
+        """Write the whole state atomically, readable by its owner alone since it holds records.
+
+        `notes` is JSON data to go in the same file, such as how far each source has been read.
+        """
+        settings = tuple((name, getattr(self, name)) for name in self._get_params())
+        sections = {"kind": type(self).__name__, "settings": settings}
+        parts = {"progress": self._progress, "block": self._block, "state": self._state}
+        files.write(Path(path), sections | parts, notes or {}, PRIVATE)
+
+    @classmethod
+    def _restore(cls, sections: dict[str, Any], overrides: dict[str, Any]) -> "Estimator[Any, Any]":
+        model = cls.kinds[sections["kind"]](**dict(sections["settings"]) | overrides)
+        model._progress = sections["progress"]
+        model._block, model._state = sections["block"], sections["state"]
+        model._due = model._next_refresh()
+        return model
+
+    def __getstate__(self) -> Any:
+        return super().__getstate__() | {"_published": None}  # reading never changes a pickle
+
+    # For the families' learn and predict methods
+
+    def _timestamp(self, t: Any) -> float | None:
+        """Check a record's time. Call this before the record changes anything."""
+        return seconds(t) if isinstance(self.half_life, timedelta) else None
+
+    def _timestamps(self, t: Any, n: int) -> Sequence[float | None]:
+        """The same for a batch, which has one time in all or one a record."""
+        if not isinstance(self.half_life, timedelta) or not hasattr(t, "__iter__"):
+            return [self._timestamp(t)] * n
+        times = [seconds(each) for each in t]
+        if len(times) != n:
+            raise BadRecord(f"t has {len(times)} timestamps for {n} records")
+        return times
+
+    def _count(self, timestamp: float | None, block_is_full: bool) -> None:
+        """Count the record that was just put in the block, and fold or refresh if that is due."""
+        progress, clock = self._progress, self._progress.clock
+        progress.n_seen += 1
+        clock.tick(timestamp)
+        held = len(clock.unfolded)
+        aging = clock.half_life is not None and held >= FEWEST_RECORDS
+        if progress.n_seen >= self._due or (
+            aging and not self.refresh_every and clock.half_lives_since(clock.refreshed_at) >= 1
+        ):
+            self.refresh()
+        elif (
+            block_is_full
+            or held >= BLOCK_RECORDS
+            or (aging and clock.half_lives_since(clock.folded_at) >= 0.25)
+        ):
+            self._fold_block()
+
+    def _current(self) -> Published:
+        if self._published is None:
+            self._published = self._publish(self._progress.reason)
+        return self._published
+
+    # Hooks
+
+    @abc.abstractmethod
+    def _folded(self, decay: float, weights: Floats, rng: np.random.Generator) -> State:
+        """The state decayed, then with the block's records absorbed at these weights."""
+
+    @abc.abstractmethod
+    def _propose(self, rng: np.random.Generator) -> Proposal[State]:
+        """Solve the sketches, or raise `Unsolvable`."""
+
+    @abc.abstractmethod
+    def _judge(self, proposed: State) -> tuple[Floats, Floats]:
+        """Each held-out record's gain in log-likelihood over the current model, and its weight."""
+
+    @abc.abstractmethod
+    def _merged(self, other: State, rng: np.random.Generator) -> State:
+        """This state's model, with the sketches of both."""
+
+    @abc.abstractmethod
+    def _publish(self, reason: str) -> Published:
+        """The state's model as a snapshot."""
+
+    # Internals
+
+    def _fold_block(self) -> None:
+        clock = self._progress.clock
+        if clock.unfolded or clock.now != clock.folded_at:
+            self._state = self._folded(*clock.fading(), self._random(0))
+            self._block, self._published = type(self._block)(), None
+            clock.mark_folded()
+
+    def _next_refresh(self) -> int:
+        n = self.n_seen
+        period = self.refresh_every or min(max(FIRST_REFRESH, 1 << n.bit_length()), LONGEST_WAIT)
+        return (n // period + 1) * period
+
+    def _random(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self._progress.entropy, purpose, self.n_seen])
+
+    def _check_mergeable(self, other: Self) -> None:
+        if other is self:
+            raise ValueError("merging an estimator with itself would count its records twice")
+        if type(other) is not type(self):
+            raise TypeError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
+        differences = [
+            f"{name} is {getattr(self, name)!r} here and {getattr(other, name)!r} there"
+            for name in self._get_params()
+            if name not in FREE_SETTINGS and getattr(self, name) != getattr(other, name)
+        ]
+        if differences:
+            raise ValueError("cannot merge: " + "; ".join(differences))
+
+
+def check_integer(name: str, value: Any, least: int, most: float = np.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        limits = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be an integer {limits}, not {value!r}")

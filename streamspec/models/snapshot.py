@@ -1,0 +1,47 @@
+"""What every family's snapshot has."""
+
+import os
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from streamspec.storage import files
+from streamspec.storage.atomic import SHARED
+from streamspec.types import Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Snapshot:
+    """A model at one moment: immutable, free of records, and able to predict by itself."""
+
+    ids: tuple[int, ...]
+    weights: Floats
+    """Each component's share of the stream, in the order of `ids`."""
+    n_seen: int
+    reason: str
+    """Why the model is not ready, or else what the data supports."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if isinstance(value := getattr(self, field.name), np.ndarray):
+                value.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:  # leaves caches behind, and seals the arrays again
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} after {self.n_seen:,} records: {self.reason}>"
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.ids)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that is safe to share, for `streamspec.load` to read."""
+        files.write(Path(path), {"snapshot": self._shareable()}, {}, SHARED)
+
+    def _shareable(self) -> Self:
+        """This snapshot without anything that might give a record away."""
+        raise NotImplementedError

@@ -1,0 +1,141 @@
+"""All that is remembered of a stream of documents, over one vocabulary."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamspec.models.topics.background import Background
+from streamspec.models.topics.influence import as_counts, length_weights, within_copy_limit
+from streamspec.models.topics.records import Table
+from streamspec.sketches.counts import row_sums, with_values
+from streamspec.sketches.extreme_points import ExtremePoints
+from streamspec.sketches.renumbering import Renumbering, in_column_order
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.second_moment import SecondMoment
+from streamspec.sketches.third_moment import ThirdMoment
+from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Integers, Mask
+
+RESERVOIR_ENTRIES = 1_200_000
+JUDGE_ENTRIES = 150_000
+JUDGE_SHARE = 0.02
+
+_BY_WORD = ("background", "pairs", "triples", "sample", "judges")
+
+
+class Plan(NamedTuple):
+    """What an estimator asks of its sketches."""
+
+    n_topics: int
+    max_vocabulary: int
+    filter_words: bool
+    third_moment: bool
+    samples: bool
+
+    @property
+    def rank(self) -> int:
+        return max(2 * self.n_topics, self.n_topics + 10)
+
+    @property
+    def third_rank(self) -> int:
+        return self.n_topics + 10
+
+
+@stored("corpus")
+@dataclass(frozen=True)
+class Corpus:
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    background: Background = field(default_factory=Background)
+    ignored: Mask = field(default_factory=lambda: np.zeros(0, bool))  # the background's verdict
+    pairs: SecondMoment = field(default_factory=SecondMoment)
+    triples: ThirdMoment = field(default_factory=ThirdMoment)
+    extremes: ExtremePoints = field(default_factory=ExtremePoints)
+    sample: Reservoir = field(default_factory=Reservoir)  # for the polish
+    judges: Reservoir = field(default_factory=Reservoir)  # in the moments, but never in EM
+    documents: float = 0.0  # how many, decayed
+
+    def decayed(self, factor: float) -> "Corpus":
+        if factor == 1:
+            return self
+        faded = {name: getattr(self, name).decayed(factor) for name in ("vocabulary", *_BY_WORD)}
+        return replace(self, documents=self.documents * factor, **faded)
+
+    def absorbed(
+        self, block: Table, weights: Floats, plan: Plan, pinned: Integers, rng: np.random.Generator
+    ) -> tuple["Corpus", Renumbering, Reservoir]:
+        """Also returns how the words moved, and the block's documents that EM may see."""
+        original = within_copy_limit(block.counts)
+        weights = weights * original
+        present = with_values(block.counts, np.ones(block.counts.nnz))
+        frequency = (weights * length_weights(row_sums(present))) @ present
+        seen = Vocabulary(tuple(block.tokens), frequency, original @ present, len(block.tokens))
+        vocabulary, mine, theirs = self.vocabulary.merged(seen, plan.max_vocabulary, pinned)
+        counts = as_counts(in_column_order(theirs.columns(block.counts)))
+
+        new = self._renumbered(mine, vocabulary)
+        if plan.filter_words:
+            capped = weights * length_weights(row_sums(counts))
+            new = new._with_background(Background.of(counts, capped, vocabulary.words))
+            counts = Renumbering.keeping(~new.ignored).columns(counts)
+        weights = weights * length_weights(row_sums(counts)) * (np.diff(counts.indptr) > 0)
+
+        judging = rng.random(len(weights)) < JUDGE_SHARE
+        lesson = Reservoir.of(counts, weights * ~judging, rng)
+        pairs, triples = new.pairs.absorbed(counts, weights, plan.rank, rng), new.triples
+        if plan.third_moment:
+            frame = pairs.frame(plan.third_rank)
+            triples = triples.rotated(*frame).merged(ThirdMoment.of(counts, weights, *frame))
+        if plan.samples:
+            new = new._with_samples(lesson, Reservoir.of(counts, weights * judging, rng))
+        documents = self.documents + float(weights.sum())
+        new = replace(new, pairs=pairs, triples=triples, documents=documents)
+        return new._recounted(plan, rng), mine, lesson
+
+    def merged(
+        self, other: "Corpus", plan: Plan, pinned: Integers, rng: np.random.Generator
+    ) -> tuple["Corpus", Renumbering]:
+        union = self.vocabulary.merged(other.vocabulary, plan.max_vocabulary, pinned)
+        new = self._renumbered(union.mine, union.vocabulary)
+        other = other._renumbered(union.theirs, union.vocabulary)
+        new = new._with_background(other.background)
+        other = other._ignoring(new.ignored)
+        pairs, triples = new.pairs.merged(other.pairs, plan.rank), new.triples
+        if plan.third_moment:
+            frame = pairs.frame(plan.third_rank)
+            triples = triples.rotated(*frame).merged(other.triples.rotated(*frame))
+        new = new._with_samples(other.sample, other.judges)
+        documents = self.documents + other.documents
+        new = replace(new, pairs=pairs, triples=triples, documents=documents)
+        return new._recounted(plan, rng), union.mine
+
+    def supported_topics(self, plan: Plan) -> int:
+        return min(plan.n_topics, self.pairs.supported_rank())
+
+    def _renumbered(self, move: Renumbering, vocabulary: Vocabulary) -> "Corpus":
+        moved = self._moved(move, _BY_WORD)
+        return replace(self, vocabulary=vocabulary, ignored=move.rows(self.ignored), **moved)
+
+    def _moved(self, move: Renumbering, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: getattr(self, name).renumbered(move) for name in names}
+
+    def _with_background(self, more: Background) -> "Corpus":
+        background = self.background.merged(more)
+        ignored = background.mask(self.vocabulary.words)
+        return replace(self, background=background)._ignoring(ignored)
+
+    def _ignoring(self, ignored: Mask) -> "Corpus":
+        """Erase from the sketches any word that has only now turned out to be background."""
+        erased = ignored & (self.pairs.totals > 0)
+        return replace(
+            self, ignored=ignored, **self._moved(Renumbering.keeping(~erased), _BY_WORD[1:])
+        )
+
+    def _with_samples(self, sample: Reservoir, judges: Reservoir) -> "Corpus":
+        sample = self.sample.merged(sample, RESERVOIR_ENTRIES)
+        return replace(self, sample=sample, judges=self.judges.merged(judges, JUDGE_ENTRIES))
+
+    def _recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
+        frequency, k = self.vocabulary.frequency[: self.vocabulary.size], self.supported_topics(plan)
+        return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))

@@ -1,0 +1,34 @@
+"""Limits on how much one document can count."""
+
+import numpy as np
+
+from streamspec.sketches.counts import row_sums, with_values
+from streamspec.types import Floats, Mask, Sparse
+
+LONGEST = 1000
+"""A longer document weighs as one of this many tokens."""
+
+
+def length_weights(lengths: Floats) -> Floats:
+    return LONGEST / np.maximum(lengths, LONGEST)
+
+
+def within_copy_limit(counts: Sparse) -> Mask:
+    """False for the copies of a document beyond those that add up to one of the longest."""
+    # Whole numbers, so that neither sum depends on the order of a row's entries.
+    lengths = row_sums(counts, np.ceil(counts.data))
+    keys = np.random.default_rng(0).integers(2**63, size=counts.shape[1], dtype=np.uint64)
+    hashes = with_values(counts, counts.data.view(np.uint32).astype(np.uint64)) @ (2 * keys + 1)
+    order = np.argsort(hashes, kind="stable")
+    earlier = np.empty(len(order))
+    earlier[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
+    return earlier * lengths < LONGEST
+
+
+def as_counts(matrix: Sparse) -> Sparse:
+    """Scale up rows of frequencies or tf-idf weights, until their mean entry is 1."""
+    if matrix.data.min(initial=1) >= 1:
+        return matrix
+    sizes = np.diff(matrix.indptr)
+    factors = np.maximum(sizes / (row_sums(matrix) + 1e-300), 1)
+    return with_values(matrix, (matrix.data * np.repeat(factors, sizes)).astype(np.float32))

@@ -1,0 +1,116 @@
+"""Check documents, one at a time or as a table, before they can change anything."""
+
+from array import array
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from river.utils import dataframe
+from scipy.sparse import csr_array, issparse
+
+from streamspec.errors import BadRecord
+from streamspec.text.tokenizer import Tokenizer
+from streamspec.types import Floats, Sparse, Token
+
+MIN_COUNT, MAX_COUNT = 1e-12, 1e12
+"""A smaller count is zero; a larger one is refused."""
+_COUNT_RULE = f"counts must be numbers from 0 to {MAX_COUNT:g}"
+
+
+class Table(NamedTuple):
+    tokens: list[Token]
+    counts: Sparse
+
+
+def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], "array[float]"]:
+    """A document's tokens, and its counts in the same order, without those of zero."""
+    if tokenizer is not None and isinstance(x, str):
+        x = tokenizer(x)
+    if not isinstance(x, (dict, Mapping)):
+        raise BadRecord(
+            f"a document is a dict of token counts, not {type(x).__name__}: "
+            "put text through river's BagOfWords, or pass tokenizer=streamspec.Tokenizer()"
+        )
+    try:  # the usual case, checked without a Python loop
+        "".join(x)
+        values = list(x.values())
+        if min(values) >= MIN_COUNT and sum(values) <= MAX_COUNT:
+            return x, array("f", values)
+    except (TypeError, ValueError, ArithmeticError):
+        pass
+    clean = {as_token(token): _as_count(token, count) for token, count in x.items()}
+    clean = {token: count for token, count in clean.items() if count >= MIN_COUNT}
+    return clean, array("f", clean.values())
+
+
+def read_many(X: Any, words: Sequence[Token] | None) -> Table:
+    """A data frame, a SciPy sparse matrix or a 2-D array, with one row a document."""
+    if issparse(X) or isinstance(X, np.ndarray):
+        if X.ndim != 2:
+            raise BadRecord(f"a batch needs a row for each document, not the shape {X.shape}")
+        names, matrix = range(X.shape[1]), X
+    elif nw.dependencies.is_into_dataframe(X):
+        names, matrix = _read_frame(X)
+    else:
+        raise BadRecord(f"a batch is a data frame or a matrix of counts, not {type(X).__name__}")
+    tokens = [as_token(name) for name in (names if words is None else words)]
+    if len(tokens) != matrix.shape[1] or len(set(tokens)) != len(tokens):
+        raise BadRecord(f"the {matrix.shape[1]} columns need as many distinct words")
+    if matrix.dtype.kind not in "biuf":
+        raise BadRecord(f"{_COUNT_RULE}, not {matrix.dtype}")
+    counts = csr_array(matrix, dtype=np.float64, copy=True)
+    counts.sum_duplicates()
+    for entry in np.flatnonzero(~((counts.data >= 0) & (counts.data <= MAX_COUNT)))[:1]:
+        row, token = np.searchsorted(counts.indptr, entry, "right") - 1, counts.indices[entry]
+        raise BadRecord(f"row {row}: {tokens[token]!r:.60} has {counts.data[entry]}; {_COUNT_RULE}")
+    counts.data[counts.data < MIN_COUNT] = 0
+    counts.eliminate_zeros()
+    return Table(tokens, counts.astype(np.float32))
+
+
+def write_many(values: Floats, columns: list[str], like: Any) -> Any:
+    """A frame of the same library and index as `like`; an array if that is a matrix."""
+    if issparse(like) or isinstance(like, np.ndarray):
+        return values
+    frame = dataframe.into_frame(like)
+    if not columns and not frame.implementation.is_pandas_like():
+        return frame.drop(frame.columns).to_native()  # keeps the number of rows
+    return dataframe.to_native_frame(values, like=frame, columns=columns)
+
+
+def as_token(token: Any) -> Token:
+    """The token in plain Python types, which are those that a saved model gives back."""
+    if isinstance(token, str):
+        return str.__str__(token)
+    if isinstance(token, tuple):
+        return tuple(map(as_token, token))
+    if isinstance(token, Integral) and not isinstance(token, bool):
+        return int(token)
+    raise BadRecord(f"tokens must be strings, integers or tuples of them, not {token!r:.60}")
+
+
+def _as_count(token: Any, count: Any) -> float:
+    try:
+        if 0 <= count <= MAX_COUNT:
+            return float(count)
+    except (TypeError, ValueError, ArithmeticError):
+        pass
+    raise BadRecord(f"{token!r:.60} has {count!r:.60}; {_COUNT_RULE}")
+
+
+def _read_frame(X: Any) -> tuple[Any, Any]:
+    if not len(X.columns):
+        return [], np.zeros((len(X), 0))
+    if nw.dependencies.is_pandas_dataframe(X) and hasattr(X, "sparse"):
+        # Only what is stored is read, which is right if the rest is zero or absent.
+        if any(dtype.fill_value > 0 or dtype.fill_value < 0 for dtype in set(X.dtypes)):
+            X = X.sparse.to_dense()
+        else:
+            return X.columns, X.sparse.to_coo()
+    frame = dataframe.into_frame(X)
+    try:
+        return frame.columns, dataframe.to_numpy(frame)
+    except (TypeError, ValueError) as error:
+        raise BadRecord(f"{_COUNT_RULE}: {error}") from error

@@ -1,0 +1,117 @@
+"""A topic model at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streamspec.models.snapshot import Snapshot
+from streamspec.models.topics import records
+from streamspec.models.topics.predictor import Predictor
+from streamspec.solvers.inference import Prior
+from streamspec.storage.codec import stored
+from streamspec.text.shapes import is_word
+from streamspec.text.tokenizer import Tokenizer
+from streamspec.types import Floats, Integers, Mask, Token
+
+RELEVANCE = 0.6
+"""λ of Sievert and Shirley, "LDAvis": 1 ranks words by probability, 0 by lift."""
+
+
+class Anchor(NamedTuple):
+    word: Token
+    solid_angle: float
+
+
+@stored("topic_snapshot")
+@dataclass(frozen=True, eq=False, repr=False)
+class TopicSnapshot(Snapshot):
+    """Topics, and the means to find them in a new document."""
+
+    words: tuple[Token, ...]
+    topic_word: Floats
+    """(ids, words): each row is a distribution."""
+    topic_correlation: Floats
+    """(ids, ids): the correlation of the topics' shares across documents."""
+    prior_parameter: float | None
+    """The Dirichlet α0 of a `TensorTopics`."""
+    tokenizer: Tokenizer | None
+    alpha: Floats
+    single: bool
+    background: Mask
+    """Function words and debris: equally likely in every topic, and never shown."""
+    rare: Mask
+    """Words seen in fewer than five documents, which `save` leaves out."""
+    anchor_rows: Integers
+    solid_angles: Floats
+
+    @property
+    def anchors(self) -> Mapping[int, Anchor]:
+        """For each topic that has one, its word with the widest corner."""
+        found = zip(self.ids, self.anchor_rows.tolist(), self.solid_angles.tolist(), strict=True)
+        return MappingProxyType({i: Anchor(self.words[r], a) for i, r, a in found if r >= 0})
+
+    def top_words(self, n: int = 10, relevance: float = RELEVANCE) -> dict[int, list[Token]]:
+        """The n words that best describe each topic, by id.
+
+        Codes such as "win32" appear only in a topic that is mostly codes, and rare words last.
+        """
+        if n < 0:
+            raise ValueError(f"n must not be negative, not {n}")
+        overall = self.weights @ self.topic_word
+        wordlike = np.fromiter(map(is_word, self.words), bool, len(self.words))
+        shown = {}
+        for topic, chances in zip(self.ids, self.topic_word * ~self.background, strict=True):
+            mostly_words = chances[wordlike].sum() > chances.sum() / 2
+            rows = np.flatnonzero((chances > 0) & (wordlike | ~mostly_words))
+            merit = chances[rows] / overall[rows] ** (1 - relevance)
+            # A word that the topic uses less than the stream does is no description of it.
+            order = np.lexsort((-merit, self.rare[rows], chances[rows] < 0.9 * overall[rows]))
+            shown[topic] = [self.words[row] for row in rows[order[:n]]]
+        return shown
+
+    def transform_one(self, x: Any) -> dict[str, float]:
+        """Each topic's share of a document; `{}` until the model is ready."""
+        return dict(zip(self._names, self._mix(x), strict=True))
+
+    def predict_one(self, x: Any) -> int | None:
+        """The id of a document's main topic; None until the model is ready."""
+        mix = self._mix(x)
+        return self.ids[mix.index(max(mix))] if mix else None
+
+    def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
+        """`transform_one` for each row: a frame for a frame, an array for a matrix."""
+        table = records.read_many(X, words)
+        mixes = self._predictor.many(table) if self.ready else np.zeros((table.counts.shape[0], 0))
+        return records.write_many(mixes, self._names, X)
+
+    def _mix(self, x: Any) -> list[float]:
+        tokens, counts = records.read_one(x, self.tokenizer)
+        return self._predictor.one(tokens, counts) if self.ready else []
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [f"topic_{topic}" for topic in self.ids]
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        prior, telling = Prior(self.alpha, self.single), self.topic_word * ~self.background
+        return Predictor(self.words, telling, self.weights, prior)
+
+    def _shareable(self) -> Self:
+        if not self.rare.any():
+            return self
+        kept = ~self.rare
+        topic_word = self.topic_word[:, kept] + np.float32(1e-30)
+        rows = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+        return replace(
+            self,
+            words=tuple(word for word, keep in zip(self.words, kept, strict=True) if keep),
+            topic_word=topic_word / topic_word.sum(axis=1, keepdims=True),
+            background=self.background[kept],
+            rare=self.rare[kept],
+            anchor_rows=rows[self.anchor_rows],
+        )

@@ -1,0 +1,135 @@
+"""The working model: topics over the vocabulary's rows, between one refresh and the next."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.solvers import em
+from streamspec.solvers.inference import Documents, Prior, expect, proportions
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Integers, Mask
+
+QUIET = 0.3
+"""Under a half-life, a topic with less than this part of an even share stops learning."""
+DUPLICATE = 0.9
+"""Topics whose signatures are more alike than this are one topic."""
+PINNED_WORDS = 100
+
+
+@stored("topics")
+@dataclass(frozen=True)
+class Topics:
+    shapes: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # P(word | topic)
+    mass: Floats = field(default_factory=lambda: np.zeros(0))  # each topic's tokens, decayed
+    alpha: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    single: bool = False
+
+    @classmethod
+    def of(cls, counts: Floats, prior: Prior) -> "Topics":
+        mass = em.column_sums(counts).astype(np.float64) + 1e-200
+        shapes = counts * (1 / np.maximum(mass, 1e-30)).astype(counts.dtype)
+        return cls(shapes.astype(np.float32, "C"), mass, prior.alpha.astype(np.float32), prior.single)
+
+    def __len__(self) -> int:
+        return len(self.mass)
+
+    @property
+    def prior(self) -> Prior:
+        return Prior(self.alpha, self.single)
+
+    @property
+    def weights(self) -> Floats:
+        return self.mass / self.mass.sum()
+
+    @property
+    def signatures(self) -> Floats:
+        """Unit vectors whose cosines are the topics' Bhattacharyya coefficients."""
+        return np.sqrt(self.shapes)
+
+    @property
+    def quiet(self) -> Mask:
+        return self.weights * len(self) < QUIET
+
+    def smoothed(self) -> Floats:
+        """The shapes with EM's pseudo-counts, which may not drown a topic whose mass has faded."""
+        floor = max(QUIET * self.mass.mean(), 2 * em.SMOOTHING * len(self.shapes))
+        smooth: Floats = em.smooth(self.shapes * np.maximum(self.mass, floor).astype(np.float32))
+        return smooth
+
+    def top_rows(self, limit: int) -> Integers:
+        """The rows of each topic's main words, `limit` in all at most."""
+        n = min(PINNED_WORDS, limit // max(len(self), 1), len(self.shapes))
+        if not n or not len(self):
+            return np.zeros(0, np.intp)
+        return np.argpartition(-self.shapes.T.copy(), n - 1)[:, :n].ravel()
+
+    def decayed(self, factor: float) -> "Topics":
+        return replace(self, mass=self.mass * factor + 1e-200)
+
+    def renumbered(self, move: Renumbering) -> "Topics":
+        shapes = move.rows(self.shapes)
+        if shapes is self.shapes or not len(self):
+            return replace(self, shapes=shapes)
+        return replace(self, shapes=shapes / (em.column_sums(shapes) + 1e-30))
+
+    def taken(self, columns: Integers) -> "Topics":
+        shapes = np.ascontiguousarray(self.shapes[:, columns])
+        return Topics(shapes, self.mass[columns], self.alpha[columns], self.single)
+
+    def joined(self, other: "Topics") -> "Topics":
+        shapes, mass = np.hstack([self.shapes, other.shapes]), np.append(self.mass, other.mass)
+        return Topics(shapes, mass, np.append(self.alpha, other.alpha), self.single)
+
+    def distinct(self) -> "Topics":
+        """Without the empty topics, and with each duplicate added to its heavier twin."""
+        signatures, order = self.signatures, np.argsort(-self.mass, kind="stable")
+        likeness = signatures.T @ signatures
+        kept: list[int] = []
+        pooling = np.zeros((len(self), len(self)))
+        for topic in order[self.weights[order] > 1e-6]:
+            twin = next((other for other in kept if likeness[topic, other] > DUPLICATE), topic)
+            pooling[topic, twin] = 1
+            if twin == topic:
+                kept.append(topic)
+        if len(kept) == len(self):
+            return self.taken(order)
+        pooling = pooling[:, kept]
+        counts = self.shapes @ (pooling * self.mass[:, None])
+        return Topics.of(counts, Prior(self.alpha @ pooling, self.single))
+
+    def taught(self, lesson: Reservoir, totals: Floats | None) -> "Topics":
+        """One step of online EM, towards the stream's exact word `totals` unless it decays.
+
+        Each topic steps by its own share of new tokens, so a burst on one subject leaves the
+        others as they are.
+        """
+        documents = Documents.of(lesson.rows, lesson.weights)
+        fresh = expect(documents, self.smoothed(), self.prior, em.COLD_STEPS).word_counts
+        gained = em.column_sums(fresh).astype(np.float64)
+        grown = replace(self, mass=self.mass + gained)
+        step = np.minimum(em.MAX_STEP, em.HASTE * gained / grown.mass) * (gained > 1e-9)
+        if totals is None:
+            step[grown.quiet] = 0
+        kept, added = np.float32(1 - step), np.float32(step / (gained + 1e-30))
+        grown = replace(grown, shapes=self.shapes * kept + fresh * added)
+        return grown if totals is None else grown.matching(totals)
+
+    def matching(self, totals: Floats) -> "Topics":
+        """Keep how each word splits among the topics, and give it its exact count."""
+        weights = self.weights.astype(np.float32)
+        shares = np.float32(totals / totals.sum())
+        joint = em.rescale_rows((self.shapes + 1e-12) * weights, shares)
+        return replace(topics := Topics.of(joint, self.prior), mass=topics.mass * totals.sum())
+
+    def completion_scores(self, judges: Reservoir) -> Floats:
+        """Each document's log-likelihood for every other word, given the ones between."""
+        rows, topics = judges.rows, self.smoothed()
+        owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
+        asked = (np.arange(rows.nnz) - rows.indptr[owners]) % 2 == 1
+        shown = Documents.of(rows, judges.weights)._replace(counts=rows.data * ~asked)
+        mixes = proportions(expect(shown, topics, self.prior, 2 * em.COLD_STEPS).usage, self.prior)
+        owners, mixes = owners[asked], mixes.astype(np.float32)
+        chances = np.einsum("et,et->e", topics[rows.indices[asked]], mixes[owners])
+        return np.bincount(owners, rows.data[asked] * np.log(chances + 1e-30), rows.shape[0])

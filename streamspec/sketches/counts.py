@@ -1,0 +1,32 @@
+"""The arithmetic of counts that the moment sketches share.
+
+A moment counts pairs or triples of *different* tokens, so a word that occurs c times pairs with
+itself c(c - 1) times. A count below 1 is read as the chance of one occurrence, which has no pairs.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from streamspec.types import Floats, Sparse
+
+
+def with_values(matrix: Sparse, values: Floats) -> Sparse:
+    return csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def row_sums(matrix: Sparse, values: Floats | None = None) -> Floats:
+    """Each row's sum, in float64; of `values` in place of its entries if they are given."""
+    entries = matrix.data if values is None else values
+    sums, filled = np.zeros(matrix.shape[0]), np.flatnonzero(np.diff(matrix.indptr))
+    sums[filled] = np.add.reduceat(entries, matrix.indptr[filled], dtype=np.float64)
+    return sums
+
+
+def self_pairs(counts: Floats) -> Floats:
+    """The part of c² in which a token meets itself."""
+    return counts * np.minimum(counts, 1)
+
+
+def self_triples(counts: Floats) -> Floats:
+    """What to add back to c³ - 3c·self_pairs(c), which removes the full repeats too often."""
+    return np.where(counts > 2, 2 * counts, counts**2 * np.minimum(2 * counts, 3 - counts))

@@ -1,0 +1,66 @@
+"""Random-projection counters: how often each word's row is the furthest in some direction."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamspec.sketches.second_moment import SecondMoment
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Integers
+
+DIRECTIONS_PER_TOPIC = 64
+CHUNK = 128
+CAND=100
+RELIABLE=20
+
+
+@stored("extreme_points")
+@dataclass(frozen=True)
+class ExtremePoints:
+    """A word's share of the wins estimates the solid angle of its corner.
+
+    The counts are a function of the second moment, so they decay and merge by being recounted.
+    """
+
+    words: Integers = field(default_factory=lambda: np.zeros(0, np.int64))  # the contestants
+    wins: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    @property
+    def solid_angles(self) -> Floats:
+        return self.wins / max(int(self.wins.sum()), 1)
+
+    @classmethod
+    def recount(
+        cls, moment: SecondMoment, frequency: Floats, k: int, rng: np.random.Generator
+    ) -> "ExtremePoints":
+        """Count in the top k dimensions, among the words whose rows can be trusted."""
+        words = reliable_words(np.where(moment.totals > 0, frequency, 0), k)
+        if not len(words) or not k:
+            return cls()
+        directions = rng.standard_normal((DIRECTIONS_PER_TOPIC * k, k), np.float32)
+        return cls(words, count_wins(moment.rows(k)[words].astype(np.float32), directions))
+
+
+def count_wins(rows: Floats, directions: Floats) -> Integers:
+    """How often each row is furthest along a direction, or against it."""
+    wins, columns = np.zeros(len(rows), np.int64), np.ascontiguousarray(rows.T)
+    for start in range(0, len(directions), CHUNK):  # a chunk's projections stay in the cache
+        projections = directions[start : start + CHUNK] @ columns
+        for winners in (projections.argmax(axis=1), projections.argmin(axis=1)):
+            wins += np.bincount(winners, minlength=len(rows))
+    return wins
+
+
+def reliable_words(frequency: Floats, k: int) -> Integers:
+    """The words that are in enough documents: a rare word's row is extreme by noise alone.
+
+    That is the 100 commonest a topic if they are in 20 documents, and at least 10 a topic. Any
+    other word qualifies with 100 documents and a fiftieth of the commonest word's, so that a
+    small topic among large ones still has a candidate.
+    """
+    ranked = np.sort(frequency[frequency > 0])[::-1]
+    if not len(ranked):
+        return np.zeros(0, np.int64)
+    many, few = (ranked[min(n * k, len(ranked)) - 1] for n in (CAND, 10))
+    needed = min(max(many, RELIABLE), few, max(100, ranked[0] / 50))
+    return np.flatnonzero(frequency >= needed)

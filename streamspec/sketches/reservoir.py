@@ -1,0 +1,59 @@
+"""A bounded weighted sample of records.
+
+After Duffield, Lund and Thorup, "Priority Sampling for Estimation of Arbitrary Subset Sums".
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Sparse
+
+FADED = 0.1
+"""Records that weigh less than this share of the heaviest are thinned even if there is room."""
+
+
+@stored("reservoir")
+@dataclass(frozen=True)
+class Reservoir:
+    """Holds every record whose priority, its weight over a uniform draw, beats a threshold."""
+
+    rows: Sparse = field(default_factory=lambda: csr_array((0, 0), dtype=np.float32))
+    weights: Floats = field(default_factory=lambda: np.zeros(0))
+    priorities: Floats = field(default_factory=lambda: np.zeros(0))
+    threshold: float = 0.0
+
+    @classmethod
+    def of(cls, rows: Sparse, weights: Floats, rng: np.random.Generator) -> "Reservoir":
+        return cls(rows, weights, weights / (1 - rng.random(len(weights))))
+
+    @property
+    def unbiased_weights(self) -> Floats:
+        """Weights under which sums over the sample estimate sums over the stream."""
+        return np.maximum(self.weights, self.threshold)
+
+    def decayed(self, factor: float) -> "Reservoir":
+        faded = (self.weights * factor, self.priorities * factor)
+        return Reservoir(self.rows, *faded, self.threshold * factor)
+
+    def renumbered(self, move: Renumbering) -> "Reservoir":
+        return replace(self, rows=move.columns(self.rows))
+
+    def merged(self, other: "Reservoir", capacity: int) -> "Reservoir":
+        """Keep the highest priorities of both. A record costs its entries, plus 8 for itself."""
+        rows = vstack([self.rows, other.rows], format="csr")
+        weights = np.concatenate([self.weights, other.weights])
+        priorities = np.concatenate([self.priorities, other.priorities])
+        order = np.argsort(-priorities)
+        overflow = order[np.cumsum(np.diff(rows.indptr)[order] + 8) > capacity]
+        threshold = max(
+            self.threshold,
+            other.threshold,
+            FADED * weights.max(initial=0),
+            priorities[overflow].max(initial=0),
+        )
+        kept = priorities > threshold
+        return Reservoir(rows[kept], weights[kept], priorities[kept], float(threshold))

@@ -1,0 +1,77 @@
+"""The first three moments of the documents, in a small basis that follows the stream."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from streamspec.sketches.counts import row_sums, self_pairs, self_triples, with_values
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.solvers.dirichlet import Moments
+from streamspec.solvers.whitening import three_placements, transform_cube
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Sparse
+
+
+@stored("third_moment")
+@dataclass(frozen=True)
+class ThirdMoment:
+    """Sums over single tokens, pairs and triples, with a vector of words written as basis @ z.
+
+    The lower moments are kept here too: centring cancels large terms, and that works only if
+    all three weigh documents alike and have been through the same changes of basis.
+    """
+
+    basis: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (V, r)
+    weight: float = 0.0
+    first: Floats = field(default_factory=lambda: np.zeros(0))
+    second: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    third: Floats = field(default_factory=lambda: np.zeros((0, 0, 0)))
+
+    def moments(self) -> Moments:
+        return Moments(*(total / self.weight for total in (self.first, self.second, self.third)))
+
+    def decayed(self, factor: float) -> "ThirdMoment":
+        sums = (self.first * factor, self.second * factor, self.third * factor)
+        return ThirdMoment(self.basis, self.weight * factor, *sums)
+
+    def renumbered(self, move: Renumbering) -> "ThirdMoment":
+        return replace(self, basis=move.rows(self.basis))
+
+    def rotated(self, basis: Floats, dual: Floats) -> "ThirdMoment":
+        """Move to a new basis, in which the coordinates of x are dual.T @ x."""
+        change = self.basis.T @ dual
+        second, third = change.T @ self.second @ change, transform_cube(self.third, change)
+        return ThirdMoment(basis, self.weight, self.first @ change, second, third)
+
+    def merged(self, other: "ThirdMoment") -> "ThirdMoment":
+        """Add a sketch that is in the same basis."""
+        sums = (self.first + other.first, self.second + other.second, self.third + other.third)
+        return ThirdMoment(self.basis, self.weight + other.weight, *sums)
+
+    @classmethod
+    def of(cls, counts: Sparse, weights: Floats, basis: Floats, dual: Floats) -> "ThirdMoment":
+        """The sketch of a block. Documents of fewer than three tokens are left out."""
+        counts = counts.astype(np.float64)
+        twice = with_values(counts, self_pairs(counts.data))
+        thrice = with_values(counts, self_triples(counts.data))
+        lengths, selves = row_sums(counts), row_sums(twice)
+        pairs, triples = lengths**2 - selves, lengths**3 - 3 * lengths * selves + row_sums(thrice)
+        mass = np.where(triples > 1e-3 * lengths, weights * lengths, 0)
+        w1, w2, w3 = (mass / np.maximum(ways, 1e-30) for ways in (lengths, pairs, triples))
+
+        projected = counts @ dual
+        second = (projected.T * w2) @ projected - (dual.T * (w2 @ twice)) @ dual
+        repeats = twice.T @ (projected * w3[:, None]) - dual * (w3 @ thrice)[:, None] / 3
+        present = np.flatnonzero(w3 @ counts)
+        third = _sum_of_cubes(projected, projected * w3[:, None])
+        third -= three_placements(_sum_of_cubes(dual[present], repeats[present]))
+        return cls(basis, float(mass.sum()), w1 @ projected, second, third)
+
+
+def _sum_of_cubes(a: Floats, b: Floats) -> Floats:
+    """Σ a⊗a⊗b over rows, a slice at a time so that nothing of size rows x r² is held."""
+    r, columns = a.shape[1], np.ascontiguousarray(a.T)
+    total = np.empty((r, r, r))
+    for i in range(r):
+        total[i, i:] = total[i:, i] = (columns[i:] * columns[i]) @ b
+    return total

@@ -1,0 +1,73 @@
+"""A bounded vocabulary that lets a word in whenever it becomes frequent."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Integers, Token
+
+MIN_WAITING_ROOM = 10_000
+TENURE = 1.25
+"""A newcomer must be this much more frequent than the word it evicts, which loses its history."""
+
+
+class Union(NamedTuple):
+    vocabulary: "Vocabulary"
+    mine: Renumbering
+    theirs: Renumbering
+
+
+@stored("vocabulary")
+@dataclass(frozen=True)
+class Vocabulary:
+    """The first `size` tokens are words, with a row in every sketch. The others are waiting.
+
+    The waiting room is a Misra-Gries summary, so it never fills with tokens that stay for good.
+    """
+
+    tokens: tuple[Token, ...] = ()
+    frequency: Floats = field(default_factory=lambda: np.zeros(0))  # in documents, decayed
+    support: Floats = field(default_factory=lambda: np.zeros(0))  # the same, never decayed
+    size: int = 0
+
+    @property
+    def words(self) -> tuple[Token, ...]:
+        return self.tokens[: self.size]
+
+    def decayed(self, factor: float) -> "Vocabulary":
+        return replace(self, frequency=self.frequency * factor)
+
+    def merged(self, other: "Vocabulary", capacity: int, pinned: Integers | None = None) -> Union:
+        """Add the counts of a block or another shard. The words in rows `pinned` are not evicted."""
+        index = dict(zip(self.tokens, range(len(self.tokens)), strict=True))
+        # Sorted, so that row numbers do not depend on the order of a record's keys.
+        unseen = sorted((token for token in other.tokens if token not in index), key=repr)
+        index.update(zip(unseen, range(len(index), len(index) + len(unseen)), strict=True))
+        places = np.fromiter(map(index.__getitem__, other.tokens), np.intp, len(other.tokens))
+        frequency, support = (np.pad(a, (0, len(unseen))) for a in (self.frequency, self.support))
+        frequency[places] += other.frequency
+        support[places] += other.support
+
+        claim = frequency.copy()
+        claim[: self.size] = TENURE * claim[: self.size] + 1
+        if pinned is not None:
+            claim[pinned] = np.inf
+        ranking = np.argsort(-claim, kind="stable")
+        words, outside = np.sort(ranking[:capacity]), ranking[capacity:]
+        room = max(capacity, MIN_WAITING_ROOM)
+        if len(outside) > room:
+            frequency[outside] -= np.partition(frequency[outside], -room - 1)[-room - 1]
+            outside = outside[frequency[outside] > 0]
+
+        kept, tokens = np.concatenate([words, outside]), (*self.tokens, *unseen)
+        kept_tokens = tuple(map(tokens.__getitem__, kept.tolist()))
+        rows = np.full(len(tokens), -1)
+        rows[words] = np.arange(len(words))
+        return Union(
+            Vocabulary(kept_tokens, frequency[kept], support[kept], len(words)),
+            Renumbering(rows[: self.size], len(words)),
+            Renumbering(rows[places[: other.size]], len(words)),
+        )

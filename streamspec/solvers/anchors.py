@@ -1,0 +1,43 @@
+"""Anchors: the rows at the corners of the simplex that holds all the others.
+
+After Ding, Ishwar and Saligrama, "A Topic Modeling Approach to Ranking", who rank corners by
+their solid angle.
+"""
+
+from array_api_compat import array_namespace
+
+from streamspec.solvers.solution import Solution
+from streamspec.types import Array
+
+COSINE_LIMITS = (0.5, 0.7, 0.9)
+"""A row this close in direction to an anchor waits until every row below the limit is taken."""
+MIN_NOVELTY = 0.1
+"""A row with less than this share of its length outside the anchors' span is a mix of them."""
+
+
+def select_anchors(rows: Array, centre: Array, solid_angles: Array, k: int) -> Solution[Array]:
+    """The indices of up to k rows, widest corner first, no two of them the same corner.
+
+    The residual is the largest share of any row's length that the anchors do not span.
+    """
+    xp = array_namespace(rows, centre, solid_angles)
+
+    def unit(vectors: Array) -> Array:
+        return vectors / (xp.linalg.vector_norm(vectors, axis=1, keepdims=True) + 1e-30)
+
+    bearings, unspanned = unit(rows - centre), unit(rows)
+    closeness = xp.zeros_like(solid_angles)
+    picks, novelties = [], []
+    for _ in range(k):
+        novelty = xp.linalg.vector_norm(unspanned, axis=1)
+        wait = sum(xp.astype(closeness > limit, rows.dtype) for limit in COSINE_LIMITS)
+        merit = xp.where(novelty > MIN_NOVELTY, solid_angles + 1e-6 * novelty - 2 * wait, -10.0)
+        pick = xp.reshape(xp.argmax(merit), (1,))
+        picks.append(pick)
+        novelties.append(xp.take(novelty, pick))
+        closeness = xp.maximum(closeness, (bearings @ xp.take(bearings, pick, axis=0).T)[:, 0])
+        direction = unit(xp.take(unspanned, pick, axis=0))
+        unspanned = unspanned - (unspanned @ direction.T) * direction
+    anchors = xp.concat(picks)[xp.concat(novelties) > MIN_NOVELTY]
+    residual = float(xp.max(xp.linalg.vector_norm(unspanned, axis=1)))
+    return Solution(anchors, "solved" if anchors.shape[0] == k else "deficient", residual)

@@ -1,0 +1,91 @@
+"""The polish: stepwise EM on word-topic counts.
+
+After Cappé and Moulines, "On-line Expectation-Maximization Algorithm for Latent Data Models".
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from array_api_compat import array_namespace
+
+from streamspec.solvers.inference import OWN_TOKEN, Documents, Prior, expect
+from streamspec.solvers.solution import Solution
+from streamspec.types import Array
+
+SMOOTHING = 0.03
+"""Pseudo-count of each word in each topic."""
+HASTE = 2.5
+"""A batch counts this many times its share of the data, since older counts are staler."""
+MAX_STEP = 0.7
+COLD_STEPS, WARM_STEPS = 6, 3
+SKEW=1.0
+
+
+class Fit(NamedTuple):
+    counts: Array  # (V, k) float32
+    prior: Prior
+
+
+def polish(
+    start: Fit, batches: Sequence[Documents], passes: int, concentration: float | None = None
+) -> Solution[Fit]:
+    """Raise the likelihood of `batches`, which are random parts of one sample.
+
+    The rows of the starting counts sum to the sample's word counts. The prior is refitted too,
+    with its sum held at `concentration` if that is given. The residual is the share of tokens
+    that changed topic in the last pass.
+    """
+    xp = array_namespace(start.counts)
+    counts, prior = start
+    totals = xp.sum(counts, axis=1)
+    step = min(MAX_STEP, HASTE / len(batches))
+    usages: list[Array | None] = [None] * len(batches)
+    for sweep in range(passes):
+        before, exact = counts, xp.zeros_like(counts)
+        for i, batch in enumerate(batches):
+            steps = WARM_STEPS if sweep else COLD_STEPS
+            usages[i], fresh = expect(batch, smooth(counts), prior, steps, usages[i])
+            counts = rescale_rows(counts * (1 - step) + fresh * (step * len(batches)), totals)
+            prior = refit_prior(prior, usages[i], batch.weights, step, concentration)
+            if sweep == passes - 1:  # steps are noisy for rare words; the plain sum is not
+                exact += fresh
+    moved = float(xp.sum(xp.abs(counts - before)) / (2 * xp.sum(totals)))
+    return Solution(Fit(exact, prior), "solved" if moved < 0.02 else "inexact", moved)
+
+
+def smooth(counts: Array) -> Array:
+    """Topics as distributions in which no word is impossible."""
+    return (counts + SMOOTHING) * (1 / (column_sums(counts) + SMOOTHING * counts.shape[0]))
+
+
+def rescale_rows(counts: Array, totals: Array) -> Array:
+    """Keep each word's split among the topics, and make its count `totals`."""
+    xp = array_namespace(counts)
+    return counts * (totals / (counts @ xp.ones_like(counts[0, :]) + 1e-20))[:, None]
+
+
+def column_sums(matrix: Array) -> Array:
+    """As a product, which for a tall matrix is several times as fast as `sum`."""
+    return array_namespace(matrix).ones_like(matrix[:, 0]) @ matrix
+
+
+def refit_prior(
+    prior: Prior, usage: Array, weights: Array, step: float, concentration: float | None
+) -> Prior:
+    """Move the prior by `step` towards the fixed point of Minka, "Estimating a Dirichlet
+    distribution", with logarithms for the digamma functions."""
+    xp = array_namespace(usage)
+    alpha, lengths = prior.alpha, xp.sum(usage, axis=1)
+    if prior.single:
+        target = weights @ (usage / (lengths[:, None] + 1e-20)) + 1e-3
+        concentration = 1.0
+    else:
+        firm = usage * usage / (usage + float(OWN_TOKEN))
+        draws = 1 - xp.exp(-firm) + alpha * xp.log((alpha + xp.maximum(firm, 1.0)) / (alpha + 1))
+        total = xp.sum(alpha)
+        chances = 1 / total + xp.log((total + xp.maximum(lengths, 1.0) - 0.5) / (total + 0.5))
+        target = xp.maximum((weights @ draws) / (weights @ chances + 1e-30), 1e-3)
+        if SKEW!=1: target = target**SKEW*(xp.sum(target)/xp.sum(target**SKEW))
+    if concentration is not None:
+        target = target * (concentration / xp.sum(target))
+    return Prior(alpha + step * (target - alpha), prior.single)

@@ -1,0 +1,124 @@
+"""The E-step: share each document's tokens among the topics.
+
+NumPy input goes to a compiled loop. Any other array library runs the same arithmetic below.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_numpy_array
+
+from streamspec.solvers import inference_kernels as kernels
+from streamspec.solvers.device import CPU, Device
+from streamspec.types import Array, Floats, Sparse
+
+OWN_TOKEN = np.float32(0.8)
+"""A topic used n times weighs n² / (n + OWN_TOKEN): roughly, a token does not vote for itself."""
+LANES = 8
+"""The compiled loop is fastest when the topics fill whole vector registers."""
+
+
+class Documents(NamedTuple):
+    """Weighted rows of a sparse count matrix."""
+
+    starts: Array  # (n + 1,) int32
+    words: Array  # (entries,) int32
+    counts: Array  # (entries,) float32
+    weights: Array  # (n,) float32
+
+    @classmethod
+    def of(cls, matrix: Sparse, weights: Floats, on: Device = CPU) -> "Documents":
+        indices = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
+        numbers = (np.asarray(part, np.float32) for part in (matrix.data, weights))
+        return cls(*map(on.put, (*indices, *numbers)))
+
+
+class Prior(NamedTuple):
+    """How documents draw their topics."""
+
+    alpha: Array  # (k,) float32: Dirichlet weights, or each topic's chance if `single`
+    single: bool = False
+
+
+class Expectation(NamedTuple):
+    usage: Array  # (n, k): tokens of each document that come from each topic
+    word_counts: Array  # (V, k): the same for each word, summed with the documents' weights
+
+
+def expect(
+    documents: Documents, topics: Array, prior: Prior, steps: int, usage: Array | None = None
+) -> Expectation:
+    """Take fixed-point steps from `usage`, or from an even mix; `topics` is (V, k) float32."""
+    xp = array_namespace(topics)
+    k = topics.shape[1]
+    if usage is None:
+        usage = xp.ones((documents.weights.shape[0], k), dtype=xp.float32, device=device(topics))
+    if not is_numpy_array(topics):
+        return _expect_anywhere(documents, topics, prior, steps, usage)
+    topics, usage = widen(topics), widen(usage)
+    credit = np.zeros_like(topics)
+    run_kernel(documents, topics, Prior(widen(prior.alpha), prior.single), steps, usage, credit)
+    return Expectation(usage[:, :k], credit[:, :k] if prior.single else (credit * topics)[:, :k])
+
+
+def widen(array: Floats) -> Floats:
+    """A float32 copy with topics that never occur added, up to a multiple of LANES."""
+    k = array.shape[-1]
+    wide = np.zeros((*array.shape[:-1], k + -k % LANES), np.float32)
+    wide[..., :k] = array
+    return wide
+
+
+def run_kernel(
+    documents: Documents, topics: Floats, prior: Prior, steps: int, usage: Floats, credit: Floats
+) -> None:
+    """The compiled E-step, on arrays that are already widened."""
+    rows = (documents.starts, documents.words, documents.counts, documents.weights)
+    if prior.single:
+        kernels.pure_documents(rows, topics, prior.alpha, usage, credit)
+    else:
+        kernels.mixed_documents(rows, topics, prior.alpha, usage, steps, OWN_TOKEN, credit)
+
+
+def proportions(usage: Floats, prior: Prior) -> Floats:
+    """Each document's expected mix of topics, which is the prior's for an empty one."""
+    mix: Floats = usage + prior.alpha.astype(np.float64) * (1e-9 if prior.single else 1)
+    mix /= mix.sum(axis=-1, keepdims=True)
+    return mix
+
+
+def _expect_anywhere(
+    documents: Documents, topics: Array, prior: Prior, steps: int, usage: Array
+) -> Expectation:
+    xp = array_namespace(topics)
+    starts, words, counts, weights = documents
+    entries = xp.arange(words.shape[0], dtype=starts.dtype, device=device(words))
+    owners = xp.searchsorted(starts, entries, side="right") - 1
+    rows, counts = xp.take(topics, words, axis=0), counts[:, None]
+
+    def share_out(odds: Array) -> Array:
+        return counts * (odds / (xp.sum(odds, axis=1, keepdims=True) + 1e-20))
+
+    if prior.single:
+        belief = _sum_runs(counts * xp.log(rows + 1e-30), starts) + xp.log(prior.alpha + 1e-30)
+        belief = xp.exp(belief - xp.max(belief, axis=1, keepdims=True))
+        shares = share_out(xp.take(belief, owners, axis=0))
+        usage = _sum_runs(shares, starts)
+    else:
+        for _ in range(steps):
+            mix = usage * usage / (usage + float(OWN_TOKEN)) + prior.alpha
+            shares = share_out(rows * xp.take(mix, owners, axis=0))
+            usage = _sum_runs(shares, starts)
+    by_word = xp.argsort(words)
+    every_word = xp.arange(topics.shape[0] + 1, dtype=words.dtype, device=device(words))
+    weighted = xp.take(shares * xp.take(weights, owners)[:, None], by_word, axis=0)
+    word_counts = _sum_runs(weighted, xp.searchsorted(xp.take(words, by_word), every_word))
+    return Expectation(usage, xp.maximum(word_counts, 0.0))
+
+
+def _sum_runs(values: Array, bounds: Array) -> Array:
+    """Sums of the rows between successive bounds: the standard has no scatter."""
+    xp = array_namespace(values)
+    running = xp.cumulative_sum(values, axis=0, dtype=xp.float64, include_initial=True)
+    at_bounds = xp.take(running, bounds, axis=0)
+    return xp.astype(at_bounds[1:, :] - at_bounds[:-1, :], values.dtype)

@@ -1,0 +1,26 @@
+"""Replace a file so that a crash leaves either the old one or the new one."""
+
+import os
+import secrets
+from pathlib import Path
+
+PRIVATE = 0o600
+SHARED = 0o666  # narrowed by the umask
+
+
+def write_atomically(path: Path, content: bytes, mode: int) -> None:
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if os.name == "posix":  # the rename is durable only once its folder is
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

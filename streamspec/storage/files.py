@@ -1,0 +1,67 @@
+"""A model file: safetensors whose metadata holds a format version, JSON and a SHA-256."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from streamspec.errors import BadFile
+from streamspec.storage.atomic import write_atomically
+from streamspec.storage.codec import decode, encode
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"
+"""The name of the model inside a state folder."""
+
+
+def write(path: Path, sections: dict[str, Any], notes: dict[str, Any], mode: int) -> None:
+    """Store `sections`, which hold storable objects, beside `notes`, which are plain JSON."""
+    arrays: dict[str, Any] = {}
+    encoded = {name: encode(value, arrays, name) for name, value in sections.items()}
+    content = json.dumps({"sections": encoded, "notes": notes}, separators=(",", ":"))
+    header = {
+        "streamspec_format": str(FORMAT_VERSION),
+        "content": content,
+        "sha256": _digest(content, arrays),
+    }
+    write_atomically(path, safetensors.numpy.save(arrays, header), mode)
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the sections and the notes that `write` stored."""
+    path.open("rb").close()  # safetensors calls every failure to open "not found"
+    try:
+        with safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            _check_version(path, header.get("streamspec_format", ""))
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, TypeError) as error:
+        raise BadFile(f"{path} is truncated, damaged or not a model: {error}") from error
+    if header.get("sha256") != _digest(header.get("content", ""), arrays):
+        raise BadFile(f"{path} is damaged: its checksum does not match its content")
+    content = json.loads(header["content"])
+    sections = {name: decode(data, arrays) for name, data in content["sections"].items()}
+    return sections, content["notes"]
+
+
+def _check_version(path: Path, version: str) -> None:
+    if not version.isdecimal():
+        raise BadFile(f"{path} is damaged or not a streamspec model: it has no format version")
+    if int(version) > FORMAT_VERSION:
+        raise BadFile(
+            f"{path} has format version {version}, newer than the {FORMAT_VERSION} "
+            "that this release reads: upgrade streamspec"
+        )
+    if int(version) < 1:
+        raise BadFile(f"{path} is damaged: there is no format version {version}")
+
+
+def _digest(content: str, arrays: dict[str, Any]) -> str:
+    digest = hashlib.sha256(content.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {list(array.shape)}".encode())
+        digest.update(array.reshape(-1))
+    return digest.hexdigest()

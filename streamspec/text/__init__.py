@@ -1,0 +1,1 @@
+"""What is known about natural language: tokens, function words and debris."""

@@ -1,0 +1,77 @@
+"""Raw text to word counts."""
+
+import html
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+
+import regex
+
+from streamspec.storage.codec import stored
+from streamspec.text.shapes import is_debris
+
+_TAG = re.compile(
+    r"<(script|style)\b[^<>]*>[^<]*</\1>|</?[a-z][a-z0-9]*(?:\s+[\w:-]+=[^<>]*)?\s*/?>", re.I
+)
+_ADDRESS = re.compile(r"://|^\W*www\.|\w@\w", re.A)
+_SYMBOL = re.compile(r"[0-9@#$%^&*<>=+\\]")
+_ENCODED_LENGTH = 30
+
+# Chinese and Japanese have no spaces: runs of each script are tokens, and hiragana is grammar.
+_UNSPACED = r"\p{Han}\p{Katakana}\p{Hiragana}ー"
+_SPACED = rf"[\w--[{_UNSPACED}]]"
+_TOKEN = regex.compile(
+    rf"{_SPACED}+(?:-{_SPACED}+)*|[\p{{Han}}--[的了是在这那我你他她们]]+|[\p{{Katakana}}ー]+",
+    regex.V1,
+)
+_HAN = regex.compile(r"\p{Han}")
+
+
+@stored("tokenizer")
+@dataclass(frozen=True)
+class Tokenizer:
+    """Counts the words of a text, without markup, addresses, numbers and encoded data.
+
+    Function words stay, because the topic models recognise the language and set them aside.
+
+    >>> Tokenizer(stop_words=("re",))("Re: <b>Orbit</b> 42, see https://example.org/orbit")
+    {'orbit': 1, 'see': 1}
+    """
+
+    lowercase: bool = True
+    min_length: int = 2
+    stop_words: tuple[str, ...] = ()
+    """Further words to drop, whatever their letter case."""
+
+    def __post_init__(self) -> None:
+        words = {unicodedata.normalize("NFKC", word).lower() for word in self.stop_words}
+        object.__setattr__(self, "stop_words", tuple(sorted(words)))
+
+    def __call__(self, text: str) -> dict[str, int]:
+        text = unicodedata.normalize("NFKC", html.unescape(_TAG.sub(" ", text)))
+        chunks = (text.lower() if self.lowercase else text).split()
+        counts = Counter([token for chunk in chunks for token in _tokens(chunk)])
+        dropped = frozenset(self.stop_words)
+        return {
+            token: count
+            for token, count in counts.items()
+            if len(token) >= self.min_length and token.lower() not in dropped
+        }
+
+
+def _tokens(chunk: str) -> list[str]:
+    """The tokens of a run of text that has no space in it."""
+    if chunk.isascii():
+        if chunk.isalpha() and len(chunk) < _ENCODED_LENGTH:
+            return [chunk]
+        encoded = len(chunk) >= _ENCODED_LENGTH and len(_SYMBOL.findall(chunk)) >= 3
+        if encoded or _ADDRESS.search(chunk):
+            return []
+    tokens = []
+    for token in _TOKEN.findall(chunk):
+        if len(token) > 2 and not token.isascii() and _HAN.match(token):
+            tokens += [token[i : i + 2] for i in range(len(token) - 1)]  # most words have two
+        elif not is_debris(token):
+            tokens.append(token)
+    return tokens

@@ -1,0 +1,18 @@
+"""Names for the types that cross layers."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Token: TypeAlias = "str | int | tuple[Token, ...]"
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Integers: TypeAlias = NDArray[np.integer[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+
+Array: TypeAlias = Any
+"""An array of any library that follows the array API standard, on any device."""
+
+Sparse: TypeAlias = Any
+"""A `scipy.sparse.csr_array` with one row a record."""
