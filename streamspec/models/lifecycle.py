@@ -111,12 +111,15 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     def refresh(self) -> Refresh:
         """Solve the sketches now. The model stays as it is if that fails or is clearly worse."""
+        return self._refresh(provisional=False)
+
+    def _refresh(self, provisional: bool) -> Refresh:
         started, progress = perf_counter(), self._progress
         self._fold_block()
         progress.n_solved, progress.clock.refreshed_at = self.n_seen, progress.clock.now
         self._due, self._published = self._next_refresh(), None
         try:
-            proposal = self._propose(self._random(1))
+            proposal = self._propose(provisional, self._random(1))
         except (Unsolvable, np.linalg.LinAlgError) as failure:
             if not self._current().ready:
                 progress.reason, self._published = str(failure), None
@@ -188,9 +191,9 @@ class Estimator(base.Estimator, Generic[State, Published]):
         clock.tick(timestamp)
         held = len(clock.unfolded)
         aging = clock.half_life is not None and held >= FEWEST_RECORDS
-        if progress.n_seen >= self._due or (
-            aging and not self.refresh_every and clock.half_lives_since(clock.refreshed_at) >= 1
-        ):
+        if progress.n_seen >= self._due:
+            self._refresh(provisional=not self.refresh_every and self.n_seen < LONGEST_WAIT)
+        elif aging and not self.refresh_every and clock.half_lives_since(clock.refreshed_at) >= 1:
             self.refresh()
         elif (
             block_is_full
@@ -211,8 +214,11 @@ class Estimator(base.Estimator, Generic[State, Published]):
         """The state decayed, then with the block's records absorbed at these weights."""
 
     @abc.abstractmethod
-    def _propose(self, rng: np.random.Generator) -> Proposal[State]:
-        """Solve the sketches, or raise `Unsolvable`."""
+    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[State]:
+        """Solve the sketches, or raise `Unsolvable`.
+
+        A provisional solve is due again once the stream doubles, so it deserves less polish.
+        """
 
     @abc.abstractmethod
     def _judge(self, proposed: State) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """How rows move when a vocabulary admits and evicts words, or joins another."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -20,29 +21,27 @@ class Renumbering:
 
     def rows(self, array: Array) -> Array:
         """The array with its rows moved; rows that are new are zero."""
-        if self._idle():
+        if self._in_place and self.size == len(array):
             return array
         moved = np.zeros((self.size + 1, *array.shape[1:]), array.dtype)
-        moved[self.targets] = array
+        moved[self.targets] = array  # the dropped all land in the spare last row
         return moved[:-1]
 
     def columns(self, matrix: Sparse) -> Sparse:
-        """The matrix with its columns moved, each row still in column order."""
-        if self._idle():
-            return matrix
-        columns = self.targets.astype(np.int32)[matrix.indices]
-        data = np.where(columns < 0, 0, matrix.data)
-        parts = (data, np.maximum(columns, 0), matrix.indptr.astype(np.int32))
-        moved = csr_array(parts, shape=(matrix.shape[0], max(self.size, 1)))
-        moved.eliminate_zeros()
-        moved.resize(matrix.shape[0], self.size)
-        return in_column_order(moved)
+        """The matrix with its columns moved. Rows keep their order of entries."""
+        data, columns, starts = matrix.data, matrix.indices, matrix.indptr
+        if not self._in_place:
+            columns = self.targets.astype(np.int32).take(columns)
+            if columns.min(initial=0) < 0:
+                kept = np.flatnonzero(columns >= 0)
+                data, columns, starts = data[kept], columns[kept], np.searchsorted(kept, starts)
+        return csr_array((data, columns, np.int32(starts)), shape=(matrix.shape[0], self.size))
 
-    def _idle(self) -> bool:
-        return np.array_equal(self.targets, np.arange(self.size))
+    @cached_property
+    def _in_place(self) -> bool:
+        return np.array_equal(self.targets, np.arange(len(self.targets)))
 
 
 def in_column_order(matrix: Sparse) -> Sparse:
     """Sort each row, so that sums do not depend on the order in which its keys came."""
-    # Two transpositions are a counting sort, and faster than `sort_indices`.
-    return matrix if matrix.has_sorted_indices else matrix.tocsc().tocsr()
+    return matrix.tocsc().tocsr()  # a counting sort, and faster than `sort_indices`

@@ -28,7 +28,9 @@ class Reservoir:
 
     @classmethod
     def of(cls, rows: Sparse, weights: Floats, rng: np.random.Generator) -> "Reservoir":
-        return cls(rows, weights, weights / (1 - rng.random(len(weights))))
+        """Every record that has any weight."""
+        priorities = weights / (1 - rng.random(len(weights)))
+        return cls(rows, weights, priorities)._above(0.0)
 
     @property
     def unbiased_weights(self) -> Floats:
@@ -55,5 +57,9 @@ class Reservoir:
             FADED * weights.max(initial=0),
             priorities[overflow].max(initial=0),
         )
-        kept = priorities > threshold
-        return Reservoir(rows[kept], weights[kept], priorities[kept], float(threshold))
+        return Reservoir(rows, weights, priorities)._above(float(threshold))
+
+    def _above(self, threshold: float) -> "Reservoir":
+        kept = self.priorities > threshold
+        rows = self.rows if kept.all() else self.rows[kept]
+        return Reservoir(rows, self.weights[kept], self.priorities[kept], threshold)

@@ -1,7 +1,7 @@
 """Word co-occurrence at low rank."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from streamspec.types import Array, Floats, Sparse
 
 PROBES = 8
 """Fresh directions tried at each fold: without them a topic of new words could never enter."""
+NOVELTY = 0.1
+"""A block that supplies this share of some frequent word's count gets a second power step."""
 NOISE_MARGIN = 1.5
-REG=1.0
-STEPS=2
 
 
 @stored("second_moment")
@@ -23,42 +23,40 @@ STEPS=2
 class SecondMoment:
     """Q = Σ w (c cᵀ - diag c) ≈ F diag(values) Fᵀ, with w such that Q's rows sum to the counts.
 
-    The rank is cut where D Q D has least weight, for D = diag(scale). DF is orthonormal after each
-    fold or merge, but F is what is stored, because D moves with the counts.
+    F is `basis` with each row times its `spread`. Dividing by the spread evens out the words'
+    variances, and that is where the rank is cut, so each fold leaves `basis` orthonormal.
     """
 
-    factors: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # F: (V, r)
+    basis: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # (V, r)
+    spread: Floats = field(default_factory=lambda: np.zeros(0))  # (V,)
     values: Floats = field(default_factory=lambda: np.zeros(0))  # (r,), descending
     totals: Floats = field(default_factory=lambda: np.zeros(0))  # (V,) each word's count
     variance: float = 0.0  # Σ (w L)², which sets the size of the sampling noise
 
-    @property
-    def scale(self) -> Floats:
-        return _scale(self.totals)
-
     def rows(self, rank: int) -> Floats:
         """Each word's distribution of neighbours, in the top `rank` coordinates."""
-        return self.factors[:, :rank] * self.values[:rank] / (self.totals[:, None] + 1e-200)
+        per_count = self.spread * self.spread.mean() / (self.totals + 1e-300)
+        scaled = self.basis[:, :rank] * np.float32(np.minimum(per_count, 1e12))[:, None]
+        return scaled * np.float32(self.values[:rank])
 
     def frame(self, rank: int) -> tuple[Floats, Floats]:
         """A basis of the top directions, and the dual basis that gives coordinates in it."""
-        basis = np.ascontiguousarray(self.factors[:, :rank])
-        return basis, basis * self.scale[:, None] ** 2
+        spread = (self.spread / (self.spread.max(initial=0) + 1e-300))[:, None]
+        return self.basis[:, :rank] * spread, self.basis[:, :rank] / np.where(spread, spread, 1)
 
     def supported_rank(self) -> int:
         """How many eigenvalues stand clear of those that sampling noise alone would give."""
-        words = self.totals @ self.scale**2
-        noise = 2 * np.sqrt(words * self.variance) / (self.totals.sum() + 1e-200)
-        return int(np.count_nonzero(self.values > NOISE_MARGIN * noise + 1e-6))
+        words = self.totals @ _spread(self.totals) ** -2
+        noise = 2 * np.sqrt(words * self.variance) / (self.totals.sum() + 1e-300)
+        return int(np.count_nonzero(self.values > NOISE_MARGIN * noise + 1e-4))
 
     def decayed(self, factor: float) -> "SecondMoment":
-        # D grows as the counts shrink, so putting the decay in F keeps DF orthonormal.
-        faded = self.factors * np.sqrt(factor)
-        return SecondMoment(faded, self.values, self.totals * factor, self.variance * factor**2)
+        spread, totals = self.spread * np.sqrt(factor), self.totals * factor
+        return replace(self, spread=spread, totals=totals, variance=self.variance * factor**2)
 
     def renumbered(self, move: Renumbering) -> "SecondMoment":
-        factors, totals = move.rows(self.factors), move.rows(self.totals)
-        return SecondMoment(factors, self.values, totals, self.variance)
+        basis, spread, totals = map(move.rows, (self.basis, self.spread, self.totals))
+        return replace(self, basis=basis, spread=spread, totals=totals)
 
     def absorbed(
         self, counts: Sparse, weights: Floats, rank: int, rng: np.random.Generator
@@ -67,77 +65,85 @@ class SecondMoment:
         lengths, selves = row_sums(counts), row_sums(counts, self_pairs(counts.data))
         pairs = lengths**2 - selves
         weights = np.where(pairs > 1e-3 * lengths, weights, 0)
+        if not weights.any():
+            return self
         pair_weights = weights * lengths / np.maximum(pairs, 1e-30)
-        totals = self.totals + weights @ counts
-        scale = _scale(totals)
-        old = self.factors * scale[:, None]
-        block = (counts.indptr.astype(np.int32), counts.indices.astype(np.int32), counts.data)
+        added = weights @ counts
+        spread = _spread(self.totals + added)
+        old, values = self._basis_for(spread), np.float32(self.values)[:, None]
+        block = (np.int32(counts.indptr), np.int32(counts.indices), counts.data)
 
-        def operator(basis: Floats) -> Floats:
-            image: Floats = old @ (self.values[:, None] * (old.T @ basis))
-            add_pairs(block, pair_weights, scale, basis, image)
+        def operator(vectors: Floats) -> Floats:
+            image: Floats = old @ (values * (old.T @ vectors))
+            add_pairs(block, pair_weights, 1 / spread, vectors, image)
             return image
 
         # Random mixes of the new documents lie closer to new topics than random words would.
-        signs = rng.standard_normal((len(weights), rank + PROBES - old.shape[1]))
-        basis = np.hstack([old, scale[:, None] * (counts.T @ (signs * pair_weights[:, None] ** 0.5))])
-        for _ in range(STEPS):
-            basis = operator(_orthonormal(basis))
+        n_probes = rank + PROBES + -rank % PROBES - old.shape[1]
+        mixes = rng.standard_normal((len(weights), n_probes)) * np.sqrt(pair_weights)[:, None]
+        span = operator(np.hstack([old, np.float32(counts.T @ mixes / spread[:, None])]))
+        novel = (added / spread**2).max() > NOVELTY
+        for _ in range(2 if 2 * old.shape[1] < rank else int(novel)):
+            span = operator(span @ _orthonormaliser(span))
+        basis, top = _top_pairs(operator, span, rank)
         variance = self.variance + float(np.sum((pair_weights * selves) ** 2))
-        return SecondMoment(*_top_pairs(operator, basis, scale, rank), totals, variance)
+        return SecondMoment(basis, spread, top, self.totals + added, variance)
 
     def merged(self, other: "SecondMoment", rank: int) -> "SecondMoment":
-        totals, values = self.totals + other.totals, np.concatenate([self.values, other.values])
-        scale = _scale(totals)
-        both = np.hstack([self.factors, other.factors]) * scale[:, None]
-        top = _top_pairs(lambda basis: (both * values) @ (both.T @ basis), both, scale, rank)
-        return SecondMoment(*top, totals, self.variance + other.variance)
+        totals, values = self.totals + other.totals, np.append(self.values, other.values)
+        spread = _spread(totals)
+        both = np.hstack([self._basis_for(spread), other._basis_for(spread)], dtype=np.float64)
+        basis, top = _top_pairs(lambda vectors: both * values @ (both.T @ vectors), both, rank)
+        return SecondMoment(basis, spread, top, totals, self.variance + other.variance)
+
+    def _basis_for(self, spread: Floats) -> Floats:
+        return self.basis * np.float32(np.minimum(self.spread / spread, 1e6))[:, None]
 
 
 @kernel
 def add_pairs(
-    block: tuple[Array, Array, Array], weights: Array, scale: Array, basis: Array, image: Array
+    block: tuple[Array, Array, Array], weights: Array, scale: Array, vectors: Array, image: Array
 ) -> None:
-    """image += D (Σ weight · (c cᵀ - diag self_pairs(c))) D basis, over the block's rows c."""
+    """image += D (Σ weight · (c cᵀ - diag self_pairs(c))) D vectors, for D = diag(scale)."""
     starts, words, counts = block
-    r = basis.shape[1]
-    projection = np.empty(r)
+    r = vectors.shape[1]
+    projection = np.empty(r, np.float32)
     for d in range(len(weights)):
-        projection[:] = 0
+        for i in range(r):
+            projection[i] = 0
+        for j in range(starts[d], starts[d + 1]):
+            word = np.uint64(words[j])  # unsigned, so numba does not test for wrap-around
+            amount = np.float32(counts[j] * scale[word])
+            for i in range(r):
+                projection[i] += amount * vectors[word, i]
         for j in range(starts[d], starts[d + 1]):
             word = np.uint64(words[j])
-            amount = counts[j] * scale[word]
+            amount = np.float32(weights[d] * counts[j] * scale[word])
+            own = np.float32(min(counts[j], 1.0) * scale[word])
             for i in range(r):
-                projection[i] += amount * basis[word, i]
-        for j in range(starts[d], starts[d + 1]):
-            word = np.uint64(words[j])
-            amount = weights[d] * counts[j] * scale[word]
-            own = min(counts[j], 1.0) * scale[word]
-            for i in range(r):
-                image[word, i] += amount * (projection[i] - own * basis[word, i])
+                image[word, i] += amount * (projection[i] - own * vectors[word, i])
 
 
-def _scale(totals: Floats) -> Floats:
-    """Evens out the words' variances, except that rare words, being noisy, stay small."""
-    typical = totals.sum() / max(np.count_nonzero(totals), 1)
-    return 1 / np.sqrt(totals + REG*typical + 1e-200)
+def _spread(totals: Floats) -> Floats:
+    """The root of each count plus the mean count, which keeps rare, noisy words small."""
+    return np.sqrt(totals + totals.sum() / max(np.count_nonzero(totals), 1) + 1e-300)
 
 
-def _orthonormal(vectors: Floats) -> Floats:
-    """An orthonormal basis of the columns' span, which may have fewer columns."""
-    gram = vectors.T @ vectors
-    inverse_norms = 1 / np.sqrt(np.diag(gram) + 1e-200)
+def _orthonormaliser(span: Floats) -> Floats:
+    """A matrix that makes the columns orthonormal, and drops those that add nothing."""
+    gram = (span.T @ span).astype(np.float64)
+    inverse_norms = 1 / np.sqrt(np.diag(gram) + 1e-30)
     values, rotation = np.linalg.eigh(gram * inverse_norms * inverse_norms[:, None])
-    kept = values > 1e-10
-    basis: Floats = vectors @ (inverse_norms[:, None] * rotation[:, kept] / np.sqrt(values[kept]))
-    return basis
+    kept = values > 300 * np.finfo(span.dtype).eps
+    change: Floats = inverse_norms[:, None] * rotation[:, kept] / np.sqrt(values[kept])
+    return change.astype(span.dtype)
 
 
 def _top_pairs(
-    operator: Callable[[Floats], Floats], span: Floats, scale: Floats, rank: int
+    operator: Callable[[Floats], Floats], span: Floats, rank: int
 ) -> tuple[Floats, Floats]:
-    """Rayleigh-Ritz: the unscaled factors and values of the best fit within a span."""
-    basis = _orthonormal(span)
-    values, rotation = np.linalg.eigh(basis.T @ operator(basis))
-    top = np.flatnonzero(values > 1e-12)[::-1][:rank]
-    return basis @ rotation[:, top] / scale[:, None], values[top]
+    """Rayleigh-Ritz: the largest positive eigenpairs of the operator, as seen within a span."""
+    change = _orthonormaliser(span).astype(np.float64)
+    values, rotation = np.linalg.eigh(change.T @ (span.T @ operator(span)) @ change)
+    top = np.flatnonzero(values > 1e-6)[::-1][:rank]
+    return np.asarray(span @ (change @ rotation[:, top]).astype(span.dtype), np.float32), values[top]

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 from array_api_compat import array_namespace
 
-from streamspec.solvers.inference import OWN_TOKEN, Documents, Prior, expect
+from streamspec.solvers.inference import Documents, Prior, expect
 from streamspec.solvers.solution import Solution
 from streamspec.types import Array
 
-SMOOTHING = 0.03
+SMOOTHING = 0.05
 """Pseudo-count of each word in each topic."""
 HASTE = 2.5
 """A batch counts this many times its share of the data, since older counts are staler."""
 MAX_STEP = 0.7
 COLD_STEPS, WARM_STEPS = 6, 3
-SKEW=1.0
+SKEW=2
+PRIOR_SHARE = 0.04
+"""Unless it is given, the prior weighs this share of an average document."""
 
 
 class Fit(NamedTuple):
@@ -72,20 +74,18 @@ def column_sums(matrix: Array) -> Array:
 def refit_prior(
     prior: Prior, usage: Array, weights: Array, step: float, concentration: float | None
 ) -> Prior:
-    """Move the prior by `step` towards the fixed point of Minka, "Estimating a Dirichlet
-    distribution", with logarithms for the digamma functions."""
+    """Move the prior by `step` towards what a batch shows.
+
+    A topic's Dirichlet weight goes with the square of how many documents use it. That exaggerates
+    on purpose: a few broad topics then take the words that would blur all the others.
+    """
     xp = array_namespace(usage)
-    alpha, lengths = prior.alpha, xp.sum(usage, axis=1)
+    lengths = xp.sum(usage, axis=1)
     if prior.single:
-        target = weights @ (usage / (lengths[:, None] + 1e-20)) + 1e-3
-        concentration = 1.0
+        shares, total = weights @ (usage / (lengths[:, None] + 1e-20)), 1.0
     else:
-        firm = usage * usage / (usage + float(OWN_TOKEN))
-        draws = 1 - xp.exp(-firm) + alpha * xp.log((alpha + xp.maximum(firm, 1.0)) / (alpha + 1))
-        total = xp.sum(alpha)
-        chances = 1 / total + xp.log((total + xp.maximum(lengths, 1.0) - 0.5) / (total + 0.5))
-        target = xp.maximum((weights @ draws) / (weights @ chances + 1e-30), 1e-3)
-        if SKEW!=1: target = target**SKEW*(xp.sum(target)/xp.sum(target**SKEW))
-    if concentration is not None:
-        target = target * (concentration / xp.sum(target))
-    return Prior(alpha + step * (target - alpha), prior.single)
+        shares = (weights @ (usage * usage / (usage * usage + 1))) ** SKEW
+        total = concentration or PRIOR_SHARE * (weights @ lengths) / xp.sum(weights)
+    shares = shares + 1e-3 * xp.mean(shares) + 1e-20
+    target = shares * (total / xp.sum(shares))
+    return Prior(prior.alpha + step * (target - prior.alpha), prior.single)

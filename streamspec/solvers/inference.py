@@ -10,12 +10,9 @@ from array_api_compat import array_namespace, device, is_numpy_array
 
 from streamspec.solvers import inference_kernels as kernels
 from streamspec.solvers.device import CPU, Device
+from streamspec.solvers.simd import widen, width_of
 from streamspec.types import Array, Floats, Sparse
 
-OWN_TOKEN = np.float32(0.8)
-"""A topic used n times weighs n² / (n + OWN_TOKEN): roughly, a token does not vote for itself."""
-LANES = 8
-"""The compiled loop is fastest when the topics fill whole vector registers."""
 
 
 class Documents(NamedTuple):
@@ -61,14 +58,6 @@ def expect(
     return Expectation(usage[:, :k], credit[:, :k] if prior.single else (credit * topics)[:, :k])
 
 
-def widen(array: Floats) -> Floats:
-    """A float32 copy with topics that never occur added, up to a multiple of LANES."""
-    k = array.shape[-1]
-    wide = np.zeros((*array.shape[:-1], k + -k % LANES), np.float32)
-    wide[..., :k] = array
-    return wide
-
-
 def run_kernel(
     documents: Documents, topics: Floats, prior: Prior, steps: int, usage: Floats, credit: Floats
 ) -> None:
@@ -77,7 +66,7 @@ def run_kernel(
     if prior.single:
         kernels.pure_documents(rows, topics, prior.alpha, usage, credit)
     else:
-        kernels.mixed_documents(rows, topics, prior.alpha, usage, steps, OWN_TOKEN, credit)
+        kernels.mixed_documents(rows, topics, prior.alpha, usage, credit, steps, width_of(topics))
 
 
 def proportions(usage: Floats, prior: Prior) -> Floats:
@@ -106,7 +95,7 @@ def _expect_anywhere(
         usage = _sum_runs(shares, starts)
     else:
         for _ in range(steps):
-            mix = usage * usage / (usage + float(OWN_TOKEN)) + prior.alpha
+            mix = usage * usage / (usage + kernels.OWN_TOKEN) + prior.alpha
             shares = share_out(rows * xp.take(mix, owners, axis=0))
             usage = _sum_runs(shares, starts)
     by_word = xp.argsort(words)

@@ -3,7 +3,11 @@
 import numpy as np
 
 from streamspec.compiled import kernel
+from streamspec.solvers.simd import load, store, total
 from streamspec.types import Array
+
+OWN_TOKEN = 0.8
+"""A topic used n times weighs n² / (n + OWN_TOKEN): roughly, a token does not vote for itself."""
 
 
 @kernel
@@ -12,34 +16,28 @@ def mixed_documents(
     topics: Array,
     prior: Array,
     usage: Array,
-    steps: int,
-    own_token: np.float32,
     credit: Array,
+    steps: int,
+    width: tuple[int, ...],
 ) -> None:
     """Refine `usage` in place. Unless it is empty, `credit` gains the word counts over `topics`."""
     starts, words, counts, weights = documents
-    k = topics.shape[1]
-    mix, pull = np.empty(k, np.float32), np.empty(k, np.float32)
+    alpha = load(prior, 0, width)
     for d in range(len(weights)):
+        used = load(usage, d, width)
         for step in range(steps):
             crediting = step == steps - 1 and len(credit) > 0
-            for t in range(k):
-                mix[t] = usage[d, t] * usage[d, t] / (usage[d, t] + own_token) + prior[t]
-                pull[t] = 0
-            for j in range(starts[d], starts[d + 1]):
-                word = np.uint64(words[j])  # unsigned, so numba does not test for wrap-around
-                chance = np.float32(1e-20)
-                for t in range(k):
-                    chance += topics[word, t] * mix[t]
-                ratio = counts[j] / chance
-                for t in range(k):
-                    pull[t] += ratio * topics[word, t]
+            mix, pull = used * used / (used + OWN_TOKEN) + alpha, alpha * 0.0
+            # Unsigned, so that numba does not test each index for wrap-around.
+            for j in range(np.uint64(starts[d]), np.uint64(starts[d + 1])):
+                row = load(topics, words[j], width)
+                ratio = counts[j] / (total(row * mix) + np.float32(1e-20))
+                pull = pull + row * ratio
                 if crediting:
-                    ratio *= weights[d]
-                    for t in range(k):
-                        credit[word, t] += ratio * mix[t]
-            for t in range(k):
-                usage[d, t] = pull[t] * mix[t]
+                    earned = mix * (ratio * weights[d])
+                    store(credit, words[j], load(credit, words[j], width) + earned)
+            used = pull * mix
+        store(usage, d, used)
 
 
 @kernel
@@ -52,10 +50,10 @@ def pure_documents(
 ) -> None:
     """Fill `usage`. Unless it is empty, `word_counts` gains the expected counts."""
     starts, words, counts, weights = documents
-    k = topics.shape[1]
+    k = np.count_nonzero(prior)  # the rest is padding
     belief = np.empty(k)
     for d in range(len(weights)):
-        length, best, total = 0.0, -1e300, 0.0
+        length, best, odds = 0.0, -1e300, 0.0
         for t in range(k):
             belief[t] = np.log(prior[t] + 1e-30)
         for j in range(starts[d], starts[d + 1]):
@@ -66,10 +64,10 @@ def pure_documents(
             best = max(best, belief[t])
         for t in range(k):
             belief[t] = np.exp(belief[t] - best)
-            total += belief[t]
+            odds += belief[t]
         for t in range(k):
-            usage[d, t] = length * belief[t] / total
+            usage[d, t] = length * belief[t] / odds
         if len(word_counts):
             for j in range(starts[d], starts[d + 1]):
                 for t in range(k):
-                    word_counts[words[j], t] += weights[d] * counts[j] * belief[t] / total
+                    word_counts[words[j], t] += weights[d] * counts[j] * belief[t] / odds

@@ -12,30 +12,24 @@ from importlib.resources import files
 
 import numpy as np
 import stopwordsiso
-from scipy.sparse import csr_array
 
-from streamspec.types import Sparse, Token
+from streamspec.types import Mask, Token
 
 LANGUAGES = sorted(stopwordsiso.langs())
 
 
-def listed(tokens: Sequence[Token]) -> Sparse:
-    """A tokens x languages matrix of ones. An n-gram counts if it starts or ends with one."""
-    index = _index()
-
-    def languages(token: Token) -> frozenset[int]:
-        if isinstance(token, tuple) and token:
-            return languages(token[0]) | languages(token[-1])
-        return index.get(token.lower(), frozenset()) if isinstance(token, str) else frozenset()
-
-    pairs = [(row, column) for row, token in enumerate(tokens) for column in languages(token)]
-    rows, columns = np.array(pairs, np.int32).reshape(-1, 2).T
-    ones = np.ones(len(rows), np.float32)
-    return csr_array((ones, (rows, columns)), shape=(len(tokens), len(LANGUAGES)))
+def listed(tokens: Sequence[Token]) -> Mask:
+    """(tokens, languages). An n-gram is listed if its first or last word is."""
+    index, marks = _index(), np.zeros((len(tokens), len(LANGUAGES)), bool)
+    for row, token in enumerate(tokens):
+        for part in token[:1] + token[-1:] if isinstance(token, tuple) else (token,):
+            if part in index:
+                marks[row, index[part]] = True
+    return marks
 
 
 @cache
-def _index() -> dict[str, frozenset[int]]:
+def _index() -> dict[Token, tuple[int, ...]]:
     english = (files("streamspec.text") / "english.txt").read_text("utf-8").split()
     index = defaultdict(set)
     for column, language in enumerate(LANGUAGES):
@@ -44,7 +38,8 @@ def _index() -> dict[str, frozenset[int]]:
             if not (word.isascii() and (len(word) == 1 or not word.isalpha())):
                 for spelling in (word, _without_accents(word)):
                     index[spelling].add(column)
-    return {word: frozenset(columns) for word, columns in index.items()}
+                    index[spelling.capitalize()].add(column)
+    return {word: tuple(sorted(columns)) for word, columns in index.items()}
 
 
 def _without_accents(word: str) -> str:

@@ -60,12 +60,11 @@ class AnchorTopics(TopicModel):
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         totals, extremes = corpus.pairs.totals, corpus.extremes
         rows = corpus.pairs.rows(k)
-        rows /= np.abs(rows[extremes.words]).max()  # decayed counts could overflow float32
         selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
-        candidates, centre, solid_angles = map(device.put, selection)
+        candidates, centre, solid_angles = (device.put(np.float32(part)) for part in selection)
         anchors = select_anchors(candidates, centre, solid_angles, k)
         corners = device.namespace.take(candidates, anchors.value, axis=0)
-        splits = simplex_least_squares(corners @ corners.T, device.put(rows) @ corners.T)
+        splits = simplex_least_squares(corners @ corners.T, device.put(np.float32(rows)) @ corners.T)
         prior = Prior(np.full(corners.shape[0], STARTING_ALPHA))
         topics = Topics.of(to_host(splits.value) * totals[:, None], prior)
         return Estimate(topics, {"anchors": anchors.residual, "simplex": splits.residual})

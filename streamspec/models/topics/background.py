@@ -10,7 +10,7 @@ from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
 from streamspec.text.function_words import listed
 from streamspec.text.shapes import is_debris
-from streamspec.types import Floats, Mask, Sparse, Token
+from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
 MIN_FUNCTION_WORDS, MIN_FUNCTION_SHARE = 2, 0.15
 """A document is in a language if it has this many of its function words, as this share."""
@@ -18,6 +18,8 @@ MIN_FUNCTION_USE = 0.15
 """A word is background if this share of its uses are in a language that lists it."""
 MIN_PROSE_SHARE = 0.1
 """A stream is prose, and its numbers and codes are debris, if function words are this share."""
+
+UNCHECKED, ORDINARY, DEBRIS, LISTED = range(4)
 
 
 @stored("background")
@@ -27,30 +29,39 @@ class Background:
 
     uses: Floats = field(default_factory=lambda: np.zeros(0))
     function_uses: Floats = field(default_factory=lambda: np.zeros(0))
+    spelling: Integers = field(default_factory=lambda: np.zeros(0, np.int8))  # looked up once
 
-    @classmethod
-    def of(cls, counts: Sparse, weights: Floats, words: Sequence[Token]) -> "Background":
-        lists = listed(words)
-        languages = np.asarray((counts @ lists).toarray())
-        best = languages.argmax(axis=1)
-        in_best = lists.toarray()[counts.indices, np.repeat(best, np.diff(counts.indptr))]
-        recognised = (row_sums(counts, in_best) >= MIN_FUNCTION_WORDS) & (
-            languages.max(axis=1) >= MIN_FUNCTION_SHARE * row_sums(counts)
+    def absorbed(self, counts: Sparse, weights: Floats, words: Sequence[Token]) -> "Background":
+        spelling, new = self.spelling.copy(), np.flatnonzero(self.spelling == UNCHECKED)
+        newcomers = [words[row] for row in new.tolist()]
+        spelling[new] = np.where([is_debris(word) for word in newcomers], DEBRIS, ORDINARY)
+        spelling[new[listed(newcomers).any(axis=1)]] = LISTED
+        rows = np.flatnonzero(spelling == LISTED)
+        lists, suspects = listed([words[row] for row in rows.tolist()]), counts[:, rows]
+        by_language = suspects @ lists.astype(np.float32)
+        language = np.repeat(by_language.argmax(axis=1), np.diff(suspects.indptr))
+        in_language = lists[suspects.indices, language]
+        recognised = (row_sums(suspects, in_language) >= MIN_FUNCTION_WORDS) & (
+            by_language.max(axis=1) >= MIN_FUNCTION_SHARE * row_sums(counts)
         )
-        function_counts = with_values(counts, counts.data * in_best)
-        return cls(weights @ counts, (weights * recognised) @ function_counts)
+        function_uses = self.function_uses.copy()
+        function_uses[rows] += weights * recognised @ with_values(suspects, suspects.data * in_language)
+        return Background(self.uses + weights @ counts, function_uses, spelling)
 
     def decayed(self, factor: float) -> "Background":
-        return Background(self.uses * factor, self.function_uses * factor)
+        return Background(self.uses * factor, self.function_uses * factor, self.spelling)
 
     def renumbered(self, move: Renumbering) -> "Background":
-        return Background(move.rows(self.uses), move.rows(self.function_uses))
+        return Background(*map(move.rows, (self.uses, self.function_uses, self.spelling)))
 
     def merged(self, other: "Background") -> "Background":
-        return Background(self.uses + other.uses, self.function_uses + other.function_uses)
+        sums = self.uses + other.uses, self.function_uses + other.function_uses
+        return Background(*sums, np.maximum(self.spelling, other.spelling))
 
-    def mask(self, words: Sequence[Token]) -> Mask:
-        function = self.function_uses > MIN_FUNCTION_USE * self.uses
-        if self.uses[function].sum() <= MIN_PROSE_SHARE * self.uses.sum():
-            return function
-        return function | np.fromiter(map(is_debris, words), bool, len(words))
+    @property
+    def mask(self) -> Mask:
+        total = self.uses.sum()
+        luck = min(2, 1e-3 * total)  # a rare word may have met a list by chance
+        function = self.function_uses > MIN_FUNCTION_USE * self.uses + luck
+        prose = self.uses[function].sum() > MIN_PROSE_SHARE * total
+        return function | (prose & (self.spelling == DEBRIS))

@@ -1,7 +1,6 @@
 """What the topic estimators share. Each adds only its way of solving the sketches."""
 
 import abc
-from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -19,13 +18,15 @@ from streamspec.models.topics.corpus import Corpus, Plan
 from streamspec.models.topics.polishing import polished
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
-from streamspec.models.topics.succession import succeed
+from streamspec.models.topics.succession import head_start, succeed
 from streamspec.models.topics.topics import Topics
 from streamspec.solvers.device import Device, choose
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Token
 
 DEFAULT_VOCABULARY = 30_000
+PASSES = 4
+LIGHT = 1
 DOCUMENTS_TO_RETIRE = 30
 """Recent documents a topic that it takes before a smaller model may replace the current one."""
 
@@ -81,7 +82,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         tokens, counts = records.read_many(X, words)
         times, names = self._timestamps(t, counts.shape[0]), np.fromiter(tokens, object)
         for timestamp, (start, end) in zip(times, pairwise(counts.indptr.tolist()), strict=True):
-            row = names[counts.indices[start:end]], array("f", counts.data[start:end].tobytes())
+            row = names[counts.indices[start:end]], counts.data[start:end]
             self._count(timestamp, self._block.append(*row))
 
     def transform_one(self, x: Any, t: Time | None = None) -> dict[Any, float]:
@@ -123,7 +124,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
             identity = identity.following(topics.signatures, np.arange(len(topics)), corpus.documents)
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 
-    def _propose(self, rng: np.random.Generator) -> Proposal[TopicState]:
+    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[TopicState]:
         corpus, old = self._state.corpus, self._state.topics
         k = corpus.supported_topics(self._plan)
         if not k or not len(corpus.extremes.words):
@@ -133,7 +134,8 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         device = choose(self.device, corpus.vocabulary.size * k)
         topics, residuals, parameter, remark = self._solve(corpus, k, device, rng)
         if self.polish:
-            polish = polished(topics.distinct(), corpus, self._fixed_concentration, device, rng)
+            start, passes = head_start(old, topics.distinct()), LIGHT if provisional else PASSES
+            polish = polished(start, corpus, passes, self._fixed_concentration, device, rng)
             topics, residuals["polish"] = polish.value, polish.residual
         if not all(np.isfinite(part).all() for part in (topics.shapes, topics.mass, topics.alpha)):
             raise Unsolvable("the solver gave numbers that are not finite")

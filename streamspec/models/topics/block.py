@@ -8,28 +8,26 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from streamspec.errors import BadRecord
 from streamspec.models.topics.records import Table, as_token
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
-from streamspec.types import Token
+from streamspec.types import Floats, Token
 
 BLOCK_ENTRIES = 400_000
 LONGEST_TOKEN = 1000
 """Characters. A longer token is ignored, since memory could not be bounded otherwise."""
+_TOO_LONG = "?" * (LONGEST_TOKEN + 1)
 
 
 class _Columns(dict[Token, int]):
-    """Numbers tokens as they come. All that are too long share the one under `_TOO_LONG`."""
+    """Numbers tokens as they come, so each is checked once. Those too long share one number."""
 
     def __missing__(self, token: Any) -> int:
-        if type(token) is not str:
+        if type(token) is not str or len(token) > LONGEST_TOKEN:
             token = as_token(token)
-        if len(token if isinstance(token, str) else repr(token)) > LONGEST_TOKEN:
-            token = _TOO_LONG
+            token = token if len(str(token)) <= LONGEST_TOKEN else _TOO_LONG
         return self.setdefault(token, len(self))
-
-
-_TOO_LONG = "\0" * (LONGEST_TOKEN + 1)
 
 
 @stored("block")
@@ -45,10 +43,17 @@ class Block:
     def __post_init__(self) -> None:
         self.tokens = _Columns((token, column) for column, token in enumerate(self.tokens))
 
-    def append(self, tokens: Iterable[Token], counts: "array[float]") -> bool:
-        """Add a document, and say whether the block is now full."""
-        self.columns.fromlist(list(map(self.tokens.__getitem__, tokens)))
-        self.counts.extend(counts)
+    def append(self, tokens: Iterable[Token], counts: Floats) -> bool:
+        """Add a document with float32 counts, and say whether the block is now full."""
+        known = len(self.tokens)
+        try:
+            columns = np.fromiter(map(self.tokens.__getitem__, tokens), np.intc, len(counts))
+        except BadRecord:
+            while len(self.tokens) > known:
+                self.tokens.popitem()
+            raise
+        self.columns.frombytes(columns.tobytes())
+        self.counts.frombytes(counts.tobytes())
         self.starts.append(len(self.counts))
         return len(self.counts) >= BLOCK_ENTRIES
 

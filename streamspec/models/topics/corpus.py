@@ -16,7 +16,7 @@ from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, Mask
+from streamspec.types import Floats, Integers
 
 RESERVOIR_ENTRIES = 1_200_000
 JUDGE_ENTRIES = 150_000
@@ -48,7 +48,6 @@ class Plan(NamedTuple):
 class Corpus:
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     background: Background = field(default_factory=Background)
-    ignored: Mask = field(default_factory=lambda: np.zeros(0, bool))  # the background's verdict
     pairs: SecondMoment = field(default_factory=SecondMoment)
     triples: ThirdMoment = field(default_factory=ThirdMoment)
     extremes: ExtremePoints = field(default_factory=ExtremePoints)
@@ -77,8 +76,8 @@ class Corpus:
         new = self._renumbered(mine, vocabulary)
         if plan.filter_words:
             capped = weights * length_weights(row_sums(counts))
-            new = new._with_background(Background.of(counts, capped, vocabulary.words))
-            counts = Renumbering.keeping(~new.ignored).columns(counts)
+            new = new._with_background(new.background.absorbed(counts, capped, vocabulary.words))
+            counts = Renumbering.keeping(~new.background.mask).columns(counts)
         weights = weights * length_weights(row_sums(counts)) * (np.diff(counts.indptr) > 0)
 
         judging = rng.random(len(weights)) < JUDGE_SHARE
@@ -99,8 +98,8 @@ class Corpus:
         union = self.vocabulary.merged(other.vocabulary, plan.max_vocabulary, pinned)
         new = self._renumbered(union.mine, union.vocabulary)
         other = other._renumbered(union.theirs, union.vocabulary)
-        new = new._with_background(other.background)
-        other = other._ignoring(new.ignored)
+        background = new.background.merged(other.background)
+        new, other = new._with_background(background), other._with_background(background)
         pairs, triples = new.pairs.merged(other.pairs, plan.rank), new.triples
         if plan.third_moment:
             frame = pairs.frame(plan.third_rank)
@@ -114,23 +113,15 @@ class Corpus:
         return min(plan.n_topics, self.pairs.supported_rank())
 
     def _renumbered(self, move: Renumbering, vocabulary: Vocabulary) -> "Corpus":
-        moved = self._moved(move, _BY_WORD)
-        return replace(self, vocabulary=vocabulary, ignored=move.rows(self.ignored), **moved)
+        return replace(self, vocabulary=vocabulary, **self._moved(move, _BY_WORD))
+
+    def _with_background(self, background: Background) -> "Corpus":
+        """Also erases from the other sketches any word that has only now become background."""
+        move = Renumbering.keeping(~background.mask | (self.pairs.totals == 0))
+        return replace(self, background=background, **self._moved(move, _BY_WORD[1:]))
 
     def _moved(self, move: Renumbering, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: getattr(self, name).renumbered(move) for name in names}
-
-    def _with_background(self, more: Background) -> "Corpus":
-        background = self.background.merged(more)
-        ignored = background.mask(self.vocabulary.words)
-        return replace(self, background=background)._ignoring(ignored)
-
-    def _ignoring(self, ignored: Mask) -> "Corpus":
-        """Erase from the sketches any word that has only now turned out to be background."""
-        erased = ignored & (self.pairs.totals > 0)
-        return replace(
-            self, ignored=ignored, **self._moved(Renumbering.keeping(~erased), _BY_WORD[1:])
-        )
 
     def _with_samples(self, sample: Reservoir, judges: Reservoir) -> "Corpus":
         sample = self.sample.merged(sample, RESERVOIR_ENTRIES)

@@ -5,7 +5,7 @@ import numpy as np
 from streamspec.sketches.counts import row_sums, with_values
 from streamspec.types import Floats, Mask, Sparse
 
-LONGEST = 1000
+LONGEST = 3000
 """A longer document weighs as one of this many tokens."""
 
 

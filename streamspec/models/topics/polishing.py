@@ -11,10 +11,8 @@ from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Documents, Prior
 from streamspec.solvers.solution import Solution
 
-PASSES, BATCHES = 5, 8
+BATCHES = 8
 SMALLEST_BATCH = 256
-BLUR = 0.3
-"""The share of the unigram that is mixed into the start: EM is slow to leave a zero."""
 TRUST = 3.0
 """Pseudo-counts for the start, on words of which the sample holds only some occurrences."""
 
@@ -22,6 +20,7 @@ TRUST = 3.0
 def polished(
     start: Topics,
     corpus: Corpus,
+    passes: int,
     concentration: float | None,
     device: Device,
     rng: np.random.Generator,
@@ -33,7 +32,7 @@ def polished(
     unit = np.quantile(weights, 0.9)  # EM's pseudo-counts are relative to the sample's own size
     weights = weights / unit
     sampled = weights @ rows
-    blurred = (1 - BLUR) * start.shapes + np.float32(BLUR * totals / totals.sum() + 1e-12)[:, None]
+    blurred = start.shapes + np.float32(1e-9)
     split = em.rescale_rows(blurred * np.float32(start.weights), np.ones(len(totals), np.float32))
 
     n_batches = int(np.clip(len(weights) // SMALLEST_BATCH, 1, BATCHES))
@@ -41,7 +40,7 @@ def polished(
     batches = [Documents.of(rows[part], weights[part], device) for part in map(np.sort, parts)]
     counts = device.put(split * np.float32(sampled)[:, None])
     prior = Prior(device.put(start.alpha), start.single)
-    fit = em.polish(em.Fit(counts, prior), batches, PASSES, concentration)
+    fit = em.polish(em.Fit(counts, prior), batches, passes, concentration)
 
     unseen = np.clip(totals - sampled, 1e-6, TRUST).astype(np.float32)
     counts = to_host(fit.value.counts) + unseen[:, None] * split

@@ -8,7 +8,8 @@ import numpy as np
 from streamspec.models.topics.influence import as_counts
 from streamspec.models.topics.records import Table
 from streamspec.sketches.renumbering import Renumbering, in_column_order
-from streamspec.solvers.inference import Documents, Prior, proportions, run_kernel, widen
+from streamspec.solvers.inference import Documents, Prior, proportions, run_kernel
+from streamspec.solvers.simd import widen
 from streamspec.types import Floats, Token
 
 STEPS = 15
@@ -28,10 +29,10 @@ class Predictor:
         self.no_credit = np.zeros((0, self.topics.shape[1]), np.float32)
         self.unit_weight = np.ones(1, np.float32)
 
-    def one(self, tokens: Iterable[Token], counts: Sequence[float]) -> list[float]:
+    def one(self, tokens: Iterable[Token], counts: Floats) -> list[float]:
         rows = np.fromiter(map(self.rows.get, tokens, repeat(-1)), np.int32, len(counts))
         order = rows.argsort()[np.count_nonzero(rows < 0) :]
-        known = np.asarray(counts, np.float32)[order]
+        known = counts[order]
         if len(known) and (mean := known.sum(dtype=np.float64) / len(known)) < 1:
             known = (known / mean).astype(np.float32)  # `as_counts`, for one row
         starts = np.array([0, len(known)], np.int32)

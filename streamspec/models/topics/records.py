@@ -1,6 +1,5 @@
 """Check documents, one at a time or as a table, before they can change anything."""
 
-from array import array
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -24,8 +23,8 @@ class Table(NamedTuple):
     counts: Sparse
 
 
-def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], "array[float]"]:
-    """A document's tokens, and its counts in the same order, without those of zero."""
+def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], Floats]:
+    """A document's tokens, and its float32 counts in the same order, without those of zero."""
     if tokenizer is not None and isinstance(x, str):
         x = tokenizer(x)
     if not isinstance(x, (dict, Mapping)):
@@ -33,16 +32,14 @@ def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], 
             f"a document is a dict of token counts, not {type(x).__name__}: "
             "put text through river's BagOfWords, or pass tokenizer=streamspec.Tokenizer()"
         )
-    try:  # the usual case, checked without a Python loop
-        "".join(x)
-        values = list(x.values())
-        if min(values) >= MIN_COUNT and sum(values) <= MAX_COUNT:
-            return x, array("f", values)
-    except (TypeError, ValueError, ArithmeticError):
+    try:  # the usual case: `bytes` takes whole numbers up to 255 and nothing else, at C speed
+        if 0 not in (small := bytes(x.values())):
+            return x, np.frombuffer(small, np.uint8).astype(np.float32)
+    except (TypeError, ValueError):
         pass
-    clean = {as_token(token): _as_count(token, count) for token, count in x.items()}
-    clean = {token: count for token, count in clean.items() if count >= MIN_COUNT}
-    return clean, array("f", clean.values())
+    checked = ((token, _as_count(token, count)) for token, count in x.items())
+    clean = {token: count for token, count in checked if count >= MIN_COUNT}
+    return clean, np.fromiter(clean.values(), np.float32)
 
 
 def read_many(X: Any, words: Sequence[Token] | None) -> Table:

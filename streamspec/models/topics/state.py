@@ -44,7 +44,7 @@ class TopicState:
             tokenizer=tokenizer,
             alpha=topics.alpha,
             single=topics.single,
-            background=corpus.ignored[:size].copy(),
+            background=corpus.background.mask[:size],
             rare=corpus.vocabulary.support[:size] < MIN_SHARED_SUPPORT,
             anchor_rows=anchor_rows,
             solid_angles=solid_angles,
@@ -53,18 +53,18 @@ class TopicState:
 
 def _with_background(corpus: Corpus, shapes: Floats) -> Floats:
     """(topics, words), in which each ignored word has its share of the stream."""
-    common = corpus.ignored * corpus.background.uses / (corpus.background.uses.sum() + 1e-200)
-    content = shapes.T * ~corpus.ignored + np.where(corpus.ignored, 0, 1e-300)
+    ignored = corpus.background.mask
+    common = ignored * corpus.background.uses / (corpus.background.uses.sum() + 1e-200)
+    content = shapes.T * ~ignored + np.where(ignored, 0, 1e-300)
     content *= max(1 - common.sum(), 1e-6) / (content.sum(axis=1, keepdims=True) + 1e-300)
     return np.ascontiguousarray(content + common, np.float32)
 
 
 def _correlation(pairs: SecondMoment, topics: Topics) -> Floats:
     """From E[hhᵀ] = Φ⁺ Q Φ⁺ᵀ, where h is a document's mix and Φ holds the topics."""
-    scale = pairs.scale / pairs.scale.max(initial=1e-200)
-    scaled = topics.shapes * scale[:, None]
-    inverse = np.linalg.pinv(scaled.T @ scaled, hermitian=True)
-    factors = inverse @ ((scaled * scale[:, None]).T @ pairs.factors)
+    spread = np.where(pairs.spread > 0, pairs.spread, np.inf)
+    scaled = topics.shapes * (pairs.spread.max(initial=0) / spread)[:, None]
+    factors = np.linalg.pinv(scaled.T @ scaled, hermitian=True) @ (scaled.T @ pairs.basis)
     second = (factors * pairs.values) @ factors.T
     second /= second.sum() + 1e-200
     covariance = second - np.outer(second.sum(axis=0), second.sum(axis=0))

@@ -1,10 +1,26 @@
 """How a new set of topics takes over from the old."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streamspec.models.identity import partners
 from streamspec.models.topics.topics import Topics
 from streamspec.types import Integers
+
+BLUR = 0.3
+"""The share of the unigram that is mixed into a start, because EM is slow to leave a zero."""
+INHERITED = 0.3
+
+
+def head_start(old: Topics, new: Topics) -> Topics:
+    """A start for EM: a topic that is found again begins mostly from its polished self."""
+    shapes = (1 - BLUR) * new.shapes + BLUR * (new.shapes @ np.float32(new.weights))[:, None]
+    alpha, continued = new.alpha.copy(), partners(old.signatures, new.signatures)
+    found, was = continued >= 0, continued[continued >= 0]
+    shapes[:, found] += INHERITED * (old.shapes[:, was] - shapes[:, found])
+    alpha[found] = old.alpha[was]
+    return replace(new, shapes=shapes, alpha=alpha)
 
 
 def succeed(old: Topics, new: Topics, places: int, fading: bool) -> tuple[Topics, Integers]:
@@ -21,5 +37,4 @@ def succeed(old: Topics, new: Topics, places: int, fading: bool) -> tuple[Topics
     shapes[:, resting] = old.shapes[:, continued[resting]]
     lost = np.setdiff1d(np.flatnonzero(old.quiet), continued)
     spared = lost[np.argsort(-old.mass[lost], kind="stable")][: places - len(new)]
-    topics = Topics(shapes, new.mass, new.alpha, new.single).joined(old.taken(spared))
-    return topics, np.append(continued, spared)
+    return replace(new, shapes=shapes).joined(old.taken(spared)), np.append(continued, spared)
