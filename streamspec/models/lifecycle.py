@@ -27,7 +27,9 @@ from streamspec.types import Floats
 State = TypeVar("State")
 Published = TypeVar("Published", bound=Snapshot)
 
-FIRST_REFRESH, LONGEST_WAIT = 64, 65_536
+FIRST_REFRESHES = (64, 256, 1024, 4096)
+LONGEST_WAIT = 65_536
+"""After the first few, refreshes come each time the count doubles, or after this many records."""
 BLOCK_RECORDS = 8192
 FEWEST_RECORDS = 32
 """The passing of time alone folds and refreshes no smaller block than this."""
@@ -243,7 +245,8 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     def _next_refresh(self) -> int:
         n = self.n_seen
-        period = self.refresh_every or min(max(FIRST_REFRESH, 1 << n.bit_length()), LONGEST_WAIT)
+        doubling = min(1 << n.bit_length(), LONGEST_WAIT)
+        period = self.refresh_every or next((due for due in FIRST_REFRESHES if due > n), doubling)
         return (n // period + 1) * period
 
     def _random(self, purpose: int) -> np.random.Generator:

@@ -1,1 +1,1 @@
-"""x"""
+"""Feed an estimator from sources, and keep its state on disk."""

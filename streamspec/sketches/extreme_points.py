@@ -10,8 +10,6 @@ from streamspec.types import Floats, Integers
 
 DIRECTIONS_PER_TOPIC = 64
 CHUNK = 128
-CAND=100
-RELIABLE=20
 
 
 @stored("extreme_points")
@@ -54,13 +52,13 @@ def count_wins(rows: Floats, directions: Floats) -> Integers:
 def reliable_words(frequency: Floats, k: int) -> Integers:
     """The words that are in enough documents: a rare word's row is extreme by noise alone.
 
-    That is the 100 commonest a topic if they are in 20 documents, and at least 10 a topic. Any
+    That is the 70 commonest a topic if they are in 20 documents, and at least 10 a topic. Any
     other word qualifies with 100 documents and a fiftieth of the commonest word's, so that a
     small topic among large ones still has a candidate.
     """
     ranked = np.sort(frequency[frequency > 0])[::-1]
     if not len(ranked):
         return np.zeros(0, np.int64)
-    many, few = (ranked[min(n * k, len(ranked)) - 1] for n in (CAND, 10))
-    needed = min(max(many, RELIABLE), few, max(100, ranked[0] / 50))
+    many, few = (ranked[min(n * k, len(ranked)) - 1] for n in (70, 10))
+    needed = min(max(many, 20), few, max(100, ranked[0] / 50))
     return np.flatnonzero(frequency >= needed)

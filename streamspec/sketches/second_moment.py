@@ -8,13 +8,12 @@ import numpy as np
 from streamspec.compiled import kernel
 from streamspec.sketches.counts import row_sums, self_pairs
 from streamspec.sketches.renumbering import Renumbering
+from streamspec.solvers.simd import load, store, widen, width_of
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Sparse
 
 PROBES = 8
 """Fresh directions tried at each fold: without them a topic of new words could never enter."""
-NOVELTY = 0.1
-"""A block that supplies this share of some frequent word's count gets a second power step."""
 NOISE_MARGIN = 1.5
 
 
@@ -71,19 +70,17 @@ class SecondMoment:
         added = weights @ counts
         spread = _spread(self.totals + added)
         old, values = self._basis_for(spread), np.float32(self.values)[:, None]
-        block = (np.int32(counts.indptr), np.int32(counts.indices), counts.data)
 
         def operator(vectors: Floats) -> Floats:
             image: Floats = old @ (values * (old.T @ vectors))
-            add_pairs(block, pair_weights, 1 / spread, vectors, image)
+            image += pairs_times(counts, pair_weights, 1 / spread, vectors)
             return image
 
         # Random mixes of the new documents lie closer to new topics than random words would.
-        n_probes = rank + PROBES + -rank % PROBES - old.shape[1]
+        n_probes = rank + PROBES - old.shape[1]
         mixes = rng.standard_normal((len(weights), n_probes)) * np.sqrt(pair_weights)[:, None]
         span = operator(np.hstack([old, np.float32(counts.T @ mixes / spread[:, None])]))
-        novel = (added / spread**2).max() > NOVELTY
-        for _ in range(2 if 2 * old.shape[1] < rank else int(novel)):
+        for _ in range(2 if 2 * old.shape[1] < rank else 0):  # no basis yet to start from
             span = operator(span @ _orthonormaliser(span))
         basis, top = _top_pairs(operator, span, rank)
         variance = self.variance + float(np.sum((pair_weights * selves) ** 2))
@@ -100,28 +97,35 @@ class SecondMoment:
         return self.basis * np.float32(np.minimum(self.spread / spread, 1e6))[:, None]
 
 
+def pairs_times(counts: Sparse, weights: Floats, scale: Floats, vectors: Floats) -> Floats:
+    """D (Σ weight · (c cᵀ - diag self_pairs(c))) D vectors, for D = diag(scale)."""
+    rows = (np.asarray(counts.indptr, np.int32), np.asarray(counts.indices, np.int32), counts.data)
+    wide = widen(vectors)
+    image = np.zeros_like(wide)
+    _add_pairs(rows, weights, scale, wide, image, width_of(wide))
+    return image[:, : vectors.shape[1]]
+
+
 @kernel
-def add_pairs(
-    block: tuple[Array, Array, Array], weights: Array, scale: Array, vectors: Array, image: Array
+def _add_pairs(
+    rows: tuple[Array, Array, Array],
+    weights: Array,
+    scale: Array,
+    vectors: Array,
+    image: Array,
+    width: tuple[int, ...],
 ) -> None:
-    """image += D (Σ weight · (c cᵀ - diag self_pairs(c))) D vectors, for D = diag(scale)."""
-    starts, words, counts = block
-    r = vectors.shape[1]
-    projection = np.empty(r, np.float32)
+    starts, words, counts = rows
     for d in range(len(weights)):
-        for i in range(r):
-            projection[i] = 0
-        for j in range(starts[d], starts[d + 1]):
-            word = np.uint64(words[j])  # unsigned, so numba does not test for wrap-around
-            amount = np.float32(counts[j] * scale[word])
-            for i in range(r):
-                projection[i] += amount * vectors[word, i]
-        for j in range(starts[d], starts[d + 1]):
-            word = np.uint64(words[j])
-            amount = np.float32(weights[d] * counts[j] * scale[word])
-            own = np.float32(min(counts[j], 1.0) * scale[word])
-            for i in range(r):
-                image[word, i] += amount * (projection[i] - own * vectors[word, i])
+        entries = range(np.uint64(starts[d]), np.uint64(starts[d + 1]))
+        projection = load(vectors, 0, width) * 0.0
+        for j in entries:
+            projection = projection + load(vectors, words[j], width) * (counts[j] * scale[words[j]])
+        for j in entries:
+            word = words[j]
+            others = projection + load(vectors, word, width) * (-min(counts[j], 1.0) * scale[word])
+            gain = others * (weights[d] * counts[j] * scale[word])
+            store(image, word, load(image, word, width) + gain)
 
 
 def _spread(totals: Floats) -> Floats:

@@ -6,7 +6,7 @@ from streamspec.solvers.solution import Solution
 from streamspec.types import Array
 
 
-def simplex_least_squares(gram: Array, products: Array, steps: int = 20) -> Solution[Array]:
+def simplex_least_squares(gram: Array, products: Array, steps: int) -> Solution[Array]:
     """For each target x, minimise ‖x - Aᵀw‖² over w ≥ 0 with Σw = 1, by ADMM.
 
     `gram` is AAᵀ (k, k) and `products` is XAᵀ (n, k); the value is (n, k). The residual is the

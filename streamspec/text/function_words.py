@@ -16,6 +16,7 @@ import stopwordsiso
 from streamspec.types import Mask, Token
 
 LANGUAGES = sorted(stopwordsiso.langs())
+ENGLISH = LANGUAGES.index("en")
 
 
 def listed(tokens: Sequence[Token]) -> Mask:

@@ -5,18 +5,24 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import chain
 
 import regex
 
 from streamspec.storage.codec import stored
 from streamspec.text.shapes import is_debris
 
-_TAG = re.compile(
-    r"<(script|style)\b[^<>]*>[^<]*</\1>|</?[a-z][a-z0-9]*(?:\s+[\w:-]+=[^<>]*)?\s*/?>", re.I
+_MARKUP = re.compile(
+    r"<(script|style)\b[^<>]*+>.{0,100000}?(?:</\1>|(?=<\1)|$)"
+    r"|</?[a-z][a-z0-9]*+(?:\s++[\w:-]++=[^<>]*+)?\s*+/?>",
+    re.IGNORECASE | re.DOTALL,
 )
 _ADDRESS = re.compile(r"://|^\W*www\.|\w@\w", re.A)
+_ENTITY = re.compile(r"&?\b(?:quot|amp|nbsp|lt|gt);")  # left by text that was escaped twice
 _SYMBOL = re.compile(r"[0-9@#$%^&*<>=+\\]")
 _ENCODED_LENGTH = 30
+_LONGEST_CACHED = 100
 
 # Chinese and Japanese have no spaces: runs of each script are tokens, and hiragana is grammar.
 _UNSPACED = r"\p{Han}\p{Katakana}\p{Hiragana}ー"
@@ -49,15 +55,19 @@ class Tokenizer:
         object.__setattr__(self, "stop_words", tuple(sorted(words)))
 
     def __call__(self, text: str) -> dict[str, int]:
-        text = unicodedata.normalize("NFKC", html.unescape(_TAG.sub(" ", text)))
+        text = _MARKUP.sub(" ", unicodedata.normalize("NFKC", html.unescape(text)))
         chunks = (text.lower() if self.lowercase else text).split()
-        counts = Counter([token for chunk in chunks for token in _tokens(chunk)])
-        dropped = frozenset(self.stop_words)
+        split = _tokens if max(map(len, chunks), default=0) > _LONGEST_CACHED else _cached_tokens
+        dropped = self._dropped
         return {
             token: count
-            for token, count in counts.items()
-            if len(token) >= self.min_length and token.lower() not in dropped
+            for token, count in Counter(chain.from_iterable(map(split, chunks))).items()
+            if len(token) >= self.min_length and not (dropped and token.lower() in dropped)
         }
+
+    @cached_property
+    def _dropped(self) -> frozenset[str]:
+        return frozenset(self.stop_words)
 
 
 def _tokens(chunk: str) -> list[str]:
@@ -69,9 +79,12 @@ def _tokens(chunk: str) -> list[str]:
         if encoded or _ADDRESS.search(chunk):
             return []
     tokens = []
-    for token in _TOKEN.findall(chunk):
+    for token in _TOKEN.findall(_ENTITY.sub(" ", chunk)):
         if len(token) > 2 and not token.isascii() and _HAN.match(token):
             tokens += [token[i : i + 2] for i in range(len(token) - 1)]  # most words have two
         elif not is_debris(token):
             tokens.append(token)
     return tokens
+
+
+_cached_tokens = lru_cache(maxsize=1 << 16)(_tokens)

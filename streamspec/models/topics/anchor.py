@@ -64,7 +64,8 @@ class AnchorTopics(TopicModel):
         candidates, centre, solid_angles = (device.put(np.float32(part)) for part in selection)
         anchors = select_anchors(candidates, centre, solid_angles, k)
         corners = device.namespace.take(candidates, anchors.value, axis=0)
-        splits = simplex_least_squares(corners @ corners.T, device.put(np.float32(rows)) @ corners.T)
+        products, steps = device.put(rows) @ corners.T, 10 if self.polish else 40  # EM goes on
+        splits = simplex_least_squares(corners @ corners.T, products, steps)
         prior = Prior(np.full(corners.shape[0], STARTING_ALPHA))
         topics = Topics.of(to_host(splits.value) * totals[:, None], prior)
         return Estimate(topics, {"anchors": anchors.residual, "simplex": splits.residual})

@@ -1,14 +1,14 @@
 """Learn which words say nothing about a document's subject: function words and debris."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from streamspec.sketches.counts import row_sums, with_values
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
-from streamspec.text.function_words import listed
+from streamspec.text.function_words import ENGLISH, listed
 from streamspec.text.shapes import is_debris
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
@@ -19,7 +19,7 @@ MIN_FUNCTION_USE = 0.15
 MIN_PROSE_SHARE = 0.1
 """A stream is prose, and its numbers and codes are debris, if function words are this share."""
 
-UNCHECKED, ORDINARY, DEBRIS, LISTED = range(4)
+UNCHECKED, ORDINARY, DEBRIS, LISTED, LISTED_IN_ENGLISH = range(5)
 
 
 @stored("background")
@@ -31,12 +31,18 @@ class Background:
     function_uses: Floats = field(default_factory=lambda: np.zeros(0))
     spelling: Integers = field(default_factory=lambda: np.zeros(0, np.int8))  # looked up once
 
-    def absorbed(self, counts: Sparse, weights: Floats, words: Sequence[Token]) -> "Background":
+    def counted(self, counts: Sparse, weights: Floats) -> "Background":
+        return replace(self, uses=self.uses + weights @ counts)
+
+    def examined(self, counts: Sparse, weights: Floats, words: Sequence[Token]) -> "Background":
+        """Find each document's language, and credit that language's function words."""
         spelling, new = self.spelling.copy(), np.flatnonzero(self.spelling == UNCHECKED)
         newcomers = [words[row] for row in new.tolist()]
         spelling[new] = np.where([is_debris(word) for word in newcomers], DEBRIS, ORDINARY)
-        spelling[new[listed(newcomers).any(axis=1)]] = LISTED
-        rows = np.flatnonzero(spelling == LISTED)
+        marks = listed(newcomers)
+        spelling[new[marks.any(axis=1)]] = LISTED
+        spelling[new[marks[:, ENGLISH]]] = LISTED_IN_ENGLISH
+        rows = np.flatnonzero(spelling >= LISTED)
         lists, suspects = listed([words[row] for row in rows.tolist()]), counts[:, rows]
         by_language = suspects @ lists.astype(np.float32)
         language = np.repeat(by_language.argmax(axis=1), np.diff(suspects.indptr))
@@ -46,7 +52,7 @@ class Background:
         )
         function_uses = self.function_uses.copy()
         function_uses[rows] += weights * recognised @ with_values(suspects, suspects.data * in_language)
-        return Background(self.uses + weights @ counts, function_uses, spelling)
+        return Background(self.uses, function_uses, spelling)
 
     def decayed(self, factor: float) -> "Background":
         return Background(self.uses * factor, self.function_uses * factor, self.spelling)
@@ -64,4 +70,5 @@ class Background:
         luck = min(2, 1e-3 * total)  # a rare word may have met a list by chance
         function = self.function_uses > MIN_FUNCTION_USE * self.uses + luck
         prose = self.uses[function].sum() > MIN_PROSE_SHARE * total
-        return function | (prose & (self.spelling == DEBRIS))
+        # Prose in any language quotes English titles.
+        return function | (prose & np.isin(self.spelling, (DEBRIS, LISTED_IN_ENGLISH)))

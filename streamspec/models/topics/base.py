@@ -120,7 +120,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         topics = state.topics.decayed(decay).renumbered(move)
         identity = state.identity.renumbered(move)
         if self.polish and len(topics) and lesson.weights.any():
-            topics = topics.taught(lesson, None if self.half_life else corpus.pairs.totals)
+            topics = topics.taught(lesson, None if self.half_life else corpus.totals)
             identity = identity.following(topics.signatures, np.arange(len(topics)), corpus.documents)
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 

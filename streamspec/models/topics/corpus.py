@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamspec.models.topics.background import Background
-from streamspec.models.topics.influence import as_counts, length_weights, within_copy_limit
+from streamspec.models.topics.influence import LONGEST_IN_MOMENTS, as_counts, length_weights, within_copy_limit
 from streamspec.models.topics.records import Table
 from streamspec.sketches.counts import row_sums, with_values
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -74,18 +74,22 @@ class Corpus:
         counts = as_counts(in_column_order(theirs.columns(block.counts)))
 
         new = self._renumbered(mine, vocabulary)
+        capped = weights * length_weights(row_sums(counts))
+        background = new.background.counted(counts, capped)
         if plan.filter_words:
-            capped = weights * length_weights(row_sums(counts))
-            new = new._with_background(new.background.absorbed(counts, capped, vocabulary.words))
-            counts = Renumbering.keeping(~new.background.mask).columns(counts)
-        weights = weights * length_weights(row_sums(counts)) * (np.diff(counts.indptr) > 0)
+            background = background.examined(counts, capped, vocabulary.words)
+        new = new._with_background(background)
+        counts = Renumbering.keeping(~background.mask).columns(counts)
+        lengths = row_sums(counts)
+        in_moments = weights * length_weights(lengths, LONGEST_IN_MOMENTS)
+        weights = weights * length_weights(lengths) * (lengths > 0)
 
         judging = rng.random(len(weights)) < JUDGE_SHARE
         lesson = Reservoir.of(counts, weights * ~judging, rng)
-        pairs, triples = new.pairs.absorbed(counts, weights, plan.rank, rng), new.triples
+        pairs, triples = new.pairs.absorbed(counts, in_moments, plan.rank, rng), new.triples
         if plan.third_moment:
             frame = pairs.frame(plan.third_rank)
-            triples = triples.rotated(*frame).merged(ThirdMoment.of(counts, weights, *frame))
+            triples = triples.rotated(*frame).merged(ThirdMoment.of(counts, in_moments, *frame))
         if plan.samples:
             new = new._with_samples(lesson, Reservoir.of(counts, weights * judging, rng))
         documents = self.documents + float(weights.sum())
@@ -109,6 +113,11 @@ class Corpus:
         new = replace(new, pairs=pairs, triples=triples, documents=documents)
         return new._recounted(plan, rng), union.mine
 
+    @property
+    def totals(self) -> Floats:
+        """Each word's count, or zero for the background."""
+        return self.background.uses * ~self.background.mask
+
     def supported_topics(self, plan: Plan) -> int:
         return min(plan.n_topics, self.pairs.supported_rank())
 
@@ -117,7 +126,7 @@ class Corpus:
 
     def _with_background(self, background: Background) -> "Corpus":
         """Also erases from the other sketches any word that has only now become background."""
-        move = Renumbering.keeping(~background.mask | (self.pairs.totals == 0))
+        move = Renumbering.keeping(~background.mask | self.background.mask | (self.background.uses == 0))
         return replace(self, background=background, **self._moved(move, _BY_WORD[1:]))
 
     def _moved(self, move: Renumbering, names: tuple[str, ...]) -> dict[str, Any]:

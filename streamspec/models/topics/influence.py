@@ -7,10 +7,12 @@ from streamspec.types import Floats, Mask, Sparse
 
 LONGEST = 3000
 """A longer document weighs as one of this many tokens."""
+LONGEST_IN_MOMENTS = 500
+"""Pairs grow with the square of the length, so a few long documents could pass for topics."""
 
 
-def length_weights(lengths: Floats) -> Floats:
-    return LONGEST / np.maximum(lengths, LONGEST)
+def length_weights(lengths: Floats, longest: float = LONGEST) -> Floats:
+    return longest / np.maximum(lengths, longest)
 
 
 def within_copy_limit(counts: Sparse) -> Mask:

@@ -26,7 +26,7 @@ def polished(
     rng: np.random.Generator,
 ) -> Solution[Topics]:
     """The sample decides how words split among topics; their counts are the whole stream's."""
-    rows, weights, totals = corpus.sample.rows, corpus.sample.unbiased_weights, corpus.pairs.totals
+    rows, weights, totals = corpus.sample.rows, corpus.sample.unbiased_weights, corpus.totals
     if not rows.nnz:
         return Solution(start, "deficient", 0.0)
     unit = np.quantile(weights, 0.9)  # EM's pseudo-counts are relative to the sample's own size

@@ -1,0 +1,128 @@
+"""Files, folders and standard input as sources, compressed or not."""
+
+import codecs
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from xopen import xopen
+
+from streamspec.errors import BadSource
+from streamspec.runner.source import Record
+from streamspec_connectors.formats import READERS, Piece, lines_of
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"}
+CHANGED = "the file has changed since this model read it; to learn from all of it again, rename it"
+
+
+class FileSource:
+    """A file, every visible file under a folder, or "-" for standard input.
+
+    A file's position is the number of records read and their checksum, so a file that has grown
+    is resumed and one that was replaced is noticed.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        format: str | None = None,
+        encoding: str = "utf-8",
+        exclude: Path | None = None,
+    ) -> None:
+        self.name = "standard input" if name == "-" else name
+        self.skipped = 0
+        self._format = format
+        try:
+            self._encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        except LookupError:
+            raise BadSource(f"there is no encoding called {encoding!r}") from None
+        path = None if name == "-" else Path(name)
+        if path and not path.exists():
+            raise BadSource(f"there is no file or folder {name}")
+        self._in_folder = path is not None and path.is_dir()
+        self._paths = list(_files_under(path, exclude)) if path and self._in_folder else [path]
+        self._size = sum(path.stat().st_size for path in self._paths if path and path.is_file())
+        self._bytes_done = 0
+        self._open: Any = None
+
+    def read(self, positions: Mapping[str, Any]) -> Iterator[Record]:
+        for path in self._paths:
+            label = str(path or self.name)
+            stream = str(path.resolve()) if path and path.is_file() else ""
+            try:
+                yield from self._after(positions.get(stream), self._pieces(path), label, stream)
+            except BadSource as error:
+                if not self._in_folder:
+                    raise BadSource(f"cannot read {label}: {error}") from error
+                yield Record(label, "", str(error))
+            self._bytes_done += path.stat().st_size if path and path.is_file() else 0
+
+    def progress(self) -> float | None:
+        if not self._size:
+            return None
+        try:  # this may run in a display's thread, so it asks the system and not the buffer
+            within = os.lseek(self._open.fileno(), 0, os.SEEK_CUR)
+        except (AttributeError, OSError, ValueError):
+            within = 0
+        return min((self._bytes_done + within) / self._size, 1.0)
+
+    def _after(
+        self, position: Any, pieces: Iterator[Piece], label: str, stream: str
+    ) -> Iterator[Record]:
+        known, count, checksum = position[0] if position else 0, 0, 0
+        for count, piece in enumerate(pieces, 1):
+            checksum = zlib.crc32(piece.raw.encode(errors="surrogatepass") + b"\n", checksum)
+            if count > known:
+                value = piece.raw if piece.problem else piece.value
+                yield Record(f"{label}:{piece.line}", value, piece.problem, stream, [count, checksum])
+            elif count == known:
+                if checksum != position[1]:
+                    raise BadSource(CHANGED)
+                self.skipped += known
+        if count < known:
+            raise BadSource(CHANGED)
+
+    def _pieces(self, path: Path | None) -> Iterator[Piece]:
+        try:
+            with ExitStack() as stack:
+                self._open = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
+                plain = xopen(self._open, "rb", threads=0)
+                text = io.TextIOWrapper(plain, self._encoding, "surrogateescape", newline="")
+                lines = lines_of(stack.enter_context(text))
+                first = next(lines, "")
+                reader = READERS[self._format or self._format_of(path, first)]
+                yield from reader(chain([first] if first else [], lines))
+        except BadSource:
+            raise
+        except Exception as error:  # every decompressor has errors of its own
+            raise BadSource(str(error) or type(error).__name__) from error
+
+    def _format_of(self, path: Path | None, first_line: str) -> str:
+        name = path.name.lower() if path else ""
+        suffix = Path(Path(name).stem if name.endswith(COMPRESSED) else name).suffix
+        start = "".join(first_line[:200].split())
+        if suffix == ".json" and start.startswith("[") or start.startswith('[{"'):
+            raise BadSource("it is one JSON array; `jq -c '.[]'` turns that into JSON Lines")
+        if suffix in BY_SUFFIX:
+            return BY_SUFFIX[suffix]
+        if start.startswith('{"'):
+            return "jsonl"
+        return "whole" if self._in_folder else "lines"
+
+
+def _files_under(folder: Path, exclude: Path | None) -> Iterator[Path | None]:
+    """In name order, without hidden entries and without following links to folders."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or (exclude and path.resolve() == exclude.resolve()):
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _files_under(path, exclude)

@@ -1,0 +1,125 @@
+"""Split an open text file into records."""
+
+import csv
+import json
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple, TextIO
+
+LONGEST_RECORD = 10_000_000
+"""Characters. No more than this of a record is ever held."""
+_TOO_LONG = f"longer than {LONGEST_RECORD:,} characters"
+
+
+class Piece(NamedTuple):
+    line: int
+    raw: str
+    value: Any = None
+    problem: str = ""
+
+
+def lines_of(file: TextIO) -> Iterator[str]:
+    """Each line; of one that is too long, just enough to show that it is."""
+    while line := file.readline(LONGEST_RECORD + 1):
+        rest = line
+        while len(rest) > LONGEST_RECORD and not rest.endswith("\n"):
+            rest = file.readline(LONGEST_RECORD + 1)
+        yield line
+
+
+def text_lines(lines: Iterator[str]) -> Iterator[Piece]:
+    return (_piece(n, line) for n, line in enumerate(lines, 1) if not line.isspace())
+
+
+def paragraphs(lines: Iterator[str]) -> Iterator[Piece]:
+    for blank, run in groupby(enumerate(lines, 1), lambda numbered: numbered[1].isspace()):
+        if not blank:
+            yield from _joined(run)
+
+
+def whole_file(lines: Iterator[str]) -> Iterator[Piece]:
+    return _joined(enumerate(lines, 1))
+
+
+def json_lines(lines: Iterator[str]) -> Iterator[Piece]:
+    for piece in text_lines(lines):
+        try:
+            value = piece.raw if piece.problem else json.loads(piece.raw)
+        except (ValueError, RecursionError) as error:
+            yield piece._replace(problem=f"not JSON: {getattr(error, 'msg', error)}")
+        else:
+            problem = piece.problem or ("" if isinstance(value, dict) else "not a JSON object")
+            yield piece._replace(value=value, problem=problem)
+
+
+def table(lines: Iterator[str], delimiter: str) -> Iterator[Piece]:
+    """Rows by the names in the first. One unclosed quote costs one line, not the rest of them."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
+    numbered, header = enumerate(lines, 1), None
+    again: deque[tuple[int, str]] = deque()
+    taken: list[tuple[int, str]] = []
+
+    def take() -> str:
+        taken.append(again.popleft() if again else next(numbered, (0, "")))
+        if len(taken[-1][1]) > LONGEST_RECORD:
+            raise csv.Error(_TOO_LONG)
+        return taken[-1][1]
+
+    while True:
+        taken.clear()
+        try:
+            row = next(csv.reader(iter(take, ""), delimiter=delimiter, strict=True), None)
+        except csv.Error as error:
+            again.extendleft(entry for entry in reversed(taken[1:]) if entry[1])
+            piece = _piece(*taken[0])
+            yield piece._replace(problem=piece.problem or f"not CSV: {error}")
+            continue
+        if row is None:
+            return
+        piece = _piece(taken[0][0], "".join(line for _, line in taken))
+        if piece.problem:
+            yield piece
+        elif not any(cell.strip() for cell in row):
+            continue
+        elif header is None:
+            header = [name.strip() for name in row]
+        elif len(row) != len(header):
+            problem = f"{len(row)} cells, but the header {delimiter.join(header)!r:.80} has"
+            yield piece._replace(problem=f"{problem} {len(header)}")
+        else:
+            yield piece._replace(value=dict(zip(header, row, strict=True)))
+
+
+READERS: dict[str, Callable[[Iterator[str]], Iterator[Piece]]] = {
+    "jsonl": json_lines,
+    "csv": lambda lines: table(lines, ","),
+    "tsv": lambda lines: table(lines, "\t"),
+    "lines": text_lines,
+    "paragraphs": paragraphs,
+    "whole": whole_file,
+}
+
+
+def _joined(numbered: Iterator[tuple[int, str]]) -> Iterator[Piece]:
+    parts, size, first = [], 0, 0
+    for number, line in numbered:
+        first = first or number
+        if size <= LONGEST_RECORD:
+            parts.append(line)
+            size += len(line)
+    if (text := "".join(parts)).strip():
+        yield _piece(first, text)
+
+
+def _piece(line: int, raw: str) -> Piece:
+    if len(raw) > LONGEST_RECORD:
+        return Piece(line, raw[:1000], problem=_TOO_LONG)
+    raw = raw.rstrip("\r\n")
+    try:
+        raw.encode()  # bytes that did not decode were kept as lone surrogates
+        legible = "\0" not in raw
+    except UnicodeEncodeError:
+        legible = False
+    problem = "" if legible else "not text in the expected encoding; name another with --encoding"
+    return Piece(line, raw, raw, problem)

@@ -1,0 +1,96 @@
+"""Start a model from the options, or check them against the one that is stored."""
+
+import re
+from dataclasses import asdict, dataclass, field, replace
+from datetime import timedelta
+from typing import Any
+
+from streamspec.models.topics.anchor import AnchorTopics
+from streamspec.models.topics.tensor import TensorTopics
+from streamspec.runner.folder import Checkpoint
+from streamspec.solvers.device import choose
+from streamspec.text.tokenizer import Tokenizer
+
+METHODS: dict[str, tuple[Any, dict[str, str]]] = {
+    "anchor": (AnchorTopics, {}),
+    "tensor": (TensorTopics, {"prior": "dirichlet"}),
+    "single": (TensorTopics, {"prior": "single"}),
+}
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
+
+
+def parse_half_life(text: str | None) -> int | timedelta | None:
+    """
+    >>> parse_half_life("5000"), parse_half_life("1.5d")
+    (5000, datetime.timedelta(days=1, seconds=43200))
+    """
+    if text is None or text.isdecimal():
+        return None if text is None else int(text)
+    if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdwy])", text):
+        return timedelta(seconds=float(match[1]) * UNITS[match[2]])
+    raise ValueError(
+        f"--half-life takes a number of records, or a time in {', '.join(UNITS)} such as 7d, "
+        f"not {text!r}"
+    )
+
+
+def tokenizer_of(model: Any) -> Tokenizer:
+    if not isinstance(model.tokenizer, Tokenizer):
+        raise ValueError(
+            "this model learnt from word counts, and how to split text as they were split is "
+            "unknown: use it from Python, or learn with tokenizer=streamspec.Tokenizer()"
+        )
+    return model.tokenizer
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The options as given: None means the stored value, or else the default."""
+
+    method: str | None = None
+    model: dict[str, Any] = field(default_factory=dict)
+    tokenizer: dict[str, Any] = field(default_factory=dict)
+    fields: dict[str, Any] = field(default_factory=dict)
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            choose(self.device or "cpu", 0)
+        except RuntimeError as error:
+            raise ValueError(error) from error
+
+    def start(self) -> Checkpoint:
+        kind, prior = METHODS[self.method or "anchor"]
+        settings = _given(self.model | {"device": self.device}) | prior
+        return self._reading(Checkpoint(kind(tokenizer=Tokenizer(**_given(self.tokenizer)), **settings)))
+
+    def resume(self, checkpoint: Checkpoint) -> Checkpoint:
+        model, tokenizer = checkpoint.estimator, tokenizer_of(checkpoint.model)
+        method = next(
+            name
+            for name, (kind, prior) in METHODS.items()
+            if isinstance(model, kind) and prior.items() <= vars(model).items()
+        )
+        stored = {"method": method} | vars(model) | asdict(tokenizer)
+        wanted = asdict(replace(tokenizer, **_given(self.tokenizer)))
+        differences = [
+            f"{name} is {stored[name]!s:.80}, not {value!s:.80}"
+            for name, value in (_given({"method": self.method} | self.model) | wanted).items()
+            if value != stored[name]
+        ]
+        if differences:
+            raise ValueError(
+                f"the stored model differs: {'; '.join(differences)}. "
+                "Leave those options out, or use another --state"
+            )
+        return self._reading(checkpoint)
+
+    def _reading(self, checkpoint: Checkpoint) -> Checkpoint:
+        checkpoint.options |= _given(self.fields)
+        if isinstance(checkpoint.model.half_life, timedelta) != ("time" in checkpoint.options):
+            raise ValueError("a --half-life in time, such as 7d, and --time-field go together")
+        return checkpoint
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
