@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from streamspec.compiled import kernel
-from streamspec.sketches.counts import row_sums, self_pairs
+from streamspec.sketches.counts import row_sums, self_pairs, with_values
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.solvers.simd import load, store, widen, width_of
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Sparse
 
-PROBES = 8
+PROBES = 24
 """Fresh directions tried at each fold: without them a topic of new words could never enter."""
-NOISE_MARGIN = 1.5
+NOISE_MARGIN, WIDE_MARGIN, GAP = 1.1, 3.0, 2.5
+"""An eigenvalue is noise below the first multiple of the expected noise, and below the second if
+it follows a drop by a factor of GAP: few or long documents are noisier than the formula says."""
 
 
 @stored("second_moment")
@@ -30,6 +32,7 @@ class SecondMoment:
     spread: Floats = field(default_factory=lambda: np.zeros(0))  # (V,)
     values: Floats = field(default_factory=lambda: np.zeros(0))  # (r,), descending
     totals: Floats = field(default_factory=lambda: np.zeros(0))  # (V,) each word's count
+    squares: Floats = field(default_factory=lambda: np.zeros(0))  # (V,) Σ c²
     variance: float = 0.0  # Σ (w L)², which sets the size of the sampling noise
 
     def rows(self, rank: int) -> Floats:
@@ -45,17 +48,20 @@ class SecondMoment:
 
     def supported_rank(self) -> int:
         """How many eigenvalues stand clear of those that sampling noise alone would give."""
-        words = self.totals @ _spread(self.totals) ** -2
+        words = self.totals @ _spread(self.totals, self.squares) ** -2
         noise = 2 * np.sqrt(words * self.variance) / (self.totals.sum() + 1e-300)
-        return int(np.count_nonzero(self.values > NOISE_MARGIN * noise + 1e-4))
+        values = self.values[self.values > NOISE_MARGIN * noise + 1e-4]
+        after_gap = (values[2:] < WIDE_MARGIN * noise) & (values[1:-1] > GAP * values[2:])
+        return 2 + int(after_gap.argmax()) if after_gap.any() else len(values)
 
     def decayed(self, factor: float) -> "SecondMoment":
         spread, totals = self.spread * np.sqrt(factor), self.totals * factor
-        return replace(self, spread=spread, totals=totals, variance=self.variance * factor**2)
+        squares, variance = self.squares * factor, self.variance * factor**2
+        return SecondMoment(self.basis, spread, self.values, totals, squares, variance)
 
     def renumbered(self, move: Renumbering) -> "SecondMoment":
-        basis, spread, totals = map(move.rows, (self.basis, self.spread, self.totals))
-        return replace(self, basis=basis, spread=spread, totals=totals)
+        by_word = ("basis", "spread", "totals", "squares")
+        return replace(self, **{name: move.rows(getattr(self, name)) for name in by_word})
 
     def absorbed(
         self, counts: Sparse, weights: Floats, rank: int, rng: np.random.Generator
@@ -68,7 +74,8 @@ class SecondMoment:
             return self
         pair_weights = weights * lengths / np.maximum(pairs, 1e-30)
         added = weights @ counts
-        spread = _spread(self.totals + added)
+        squares = self.squares + weights @ with_values(counts, counts.data**2)
+        spread = _spread(self.totals + added, squares)
         old, values = self._basis_for(spread), np.float32(self.values)[:, None]
 
         def operator(vectors: Floats) -> Floats:
@@ -84,14 +91,15 @@ class SecondMoment:
             span = operator(span @ _orthonormaliser(span))
         basis, top = _top_pairs(operator, span, rank)
         variance = self.variance + float(np.sum((pair_weights * selves) ** 2))
-        return SecondMoment(basis, spread, top, self.totals + added, variance)
+        return SecondMoment(basis, spread, top, self.totals + added, squares, variance)
 
     def merged(self, other: "SecondMoment", rank: int) -> "SecondMoment":
         totals, values = self.totals + other.totals, np.append(self.values, other.values)
-        spread = _spread(totals)
+        squares = self.squares + other.squares
+        spread = _spread(totals, squares)
         both = np.hstack([self._basis_for(spread), other._basis_for(spread)], dtype=np.float64)
         basis, top = _top_pairs(lambda vectors: both * values @ (both.T @ vectors), both, rank)
-        return SecondMoment(basis, spread, top, totals, self.variance + other.variance)
+        return SecondMoment(basis, spread, top, totals, squares, self.variance + other.variance)
 
     def _basis_for(self, spread: Floats) -> Floats:
         return self.basis * np.float32(np.minimum(self.spread / spread, 1e6))[:, None]
@@ -128,9 +136,14 @@ def _add_pairs(
             store(image, word, load(image, word, width) + gain)
 
 
-def _spread(totals: Floats) -> Floats:
-    """The root of each count plus the mean count, which keeps rare, noisy words small."""
-    return np.sqrt(totals + totals.sum() / max(np.count_nonzero(totals), 1) + 1e-300)
+def _spread(totals: Floats, squares: Floats) -> Floats:
+    """Each word's standard deviation, with the mean variance added.
+
+    So neither a rare word, nor one that a few documents repeat at length, can fill a dimension.
+    """
+    total = totals.sum()
+    shares = squares / (squares.sum() + 1e-300) + 1 / max(np.count_nonzero(totals), 1)
+    return np.sqrt(total * shares + 1e-300)
 
 
 def _orthonormaliser(span: Floats) -> Floats:

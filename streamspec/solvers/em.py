@@ -18,9 +18,6 @@ HASTE = 2.5
 """A batch counts this many times its share of the data, since older counts are staler."""
 MAX_STEP = 0.7
 COLD_STEPS, WARM_STEPS = 6, 3
-SKEW=2
-PRIOR_SHARE = 0.04
-"""Unless it is given, the prior weighs this share of an average document."""
 
 
 class Fit(NamedTuple):
@@ -28,14 +25,11 @@ class Fit(NamedTuple):
     prior: Prior
 
 
-def polish(
-    start: Fit, batches: Sequence[Documents], passes: int, concentration: float | None = None
-) -> Solution[Fit]:
+def polish(start: Fit, batches: Sequence[Documents], passes: int) -> Solution[Fit]:
     """Raise the likelihood of `batches`, which are random parts of one sample.
 
-    The rows of the starting counts sum to the sample's word counts. The prior is refitted too,
-    with its sum held at `concentration` if that is given. The residual is the share of tokens
-    that changed topic in the last pass.
+    The rows of the starting counts sum to the sample's word counts. The prior keeps its sum, but
+    is shared out anew. The residual is the share of tokens that changed topic in the last pass.
     """
     xp = array_namespace(start.counts)
     counts, prior = start
@@ -48,7 +42,7 @@ def polish(
             steps = WARM_STEPS if sweep else COLD_STEPS
             usages[i], fresh = expect(batch, smooth(counts), prior, steps, usages[i])
             counts = rescale_rows(counts * (1 - step) + fresh * (step * len(batches)), totals)
-            prior = refit_prior(prior, usages[i], batch.weights, step, concentration)
+            prior = refit_prior(prior, usages[i], batch.weights, step)
             if sweep == passes - 1:  # steps are noisy for rare words; the plain sum is not
                 exact += fresh
     moved = float(xp.sum(xp.abs(counts - before)) / (2 * xp.sum(totals)))
@@ -71,21 +65,17 @@ def column_sums(matrix: Array) -> Array:
     return array_namespace(matrix).ones_like(matrix[:, 0]) @ matrix
 
 
-def refit_prior(
-    prior: Prior, usage: Array, weights: Array, step: float, concentration: float | None
-) -> Prior:
+def refit_prior(prior: Prior, usage: Array, weights: Array, step: float) -> Prior:
     """Move the prior by `step` towards what a batch shows.
 
     A topic's Dirichlet weight goes with the square of how many documents use it. That exaggerates
     on purpose: a few broad topics then take the words that would blur all the others.
     """
     xp = array_namespace(usage)
-    lengths = xp.sum(usage, axis=1)
     if prior.single:
-        shares, total = weights @ (usage / (lengths[:, None] + 1e-20)), 1.0
+        shares = weights @ (usage / (xp.sum(usage, axis=1, keepdims=True) + 1e-20))
     else:
-        shares = (weights @ (usage * usage / (usage * usage + 1))) ** SKEW
-        total = concentration or PRIOR_SHARE * (weights @ lengths) / xp.sum(weights)
+        shares = (weights @ (usage * usage / (usage * usage + 1))) ** 2
     shares = shares + 1e-3 * xp.mean(shares) + 1e-20
-    target = shares * (total / xp.sum(shares))
+    target = shares * (xp.sum(prior.alpha) / xp.sum(shares))
     return Prior(prior.alpha + step * (target - prior.alpha), prior.single)

@@ -9,17 +9,19 @@ from streamspec.sketches.counts import row_sums, with_values
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
 from streamspec.text.function_words import ENGLISH, listed
-from streamspec.text.shapes import is_debris
+from streamspec.text.shapes import LONGEST_WORD, is_debris
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
 MIN_FUNCTION_WORDS, MIN_FUNCTION_SHARE = 2, 0.15
 """A document is in a language if it has this many of its function words, as this share."""
 MIN_FUNCTION_USE = 0.15
 """A word is background if this share of its uses are in a language that lists it."""
+MIN_SCRAPS, MIN_SCRAP_SHARE = 20, 0.5
+"""A document is encoded data if this many of its words are like "g9v" or "ax", as this share."""
 MIN_PROSE_SHARE = 0.1
-"""A stream is prose, and its numbers and codes are debris, if function words are this share."""
+"""Only if function words are this share of a stream is it prose, in which codes are debris."""
 
-UNCHECKED, ORDINARY, DEBRIS, LISTED, LISTED_IN_ENGLISH = range(5)
+CHECKED, DEBRIS, SCRAP, LISTED, LISTED_IN_ENGLISH = 1, 2, 4, 8, 16
 
 
 @stored("background")
@@ -28,21 +30,29 @@ class Background:
     """Decided by use, not by list: "war" and "die" are subjects unless the text is German."""
 
     uses: Floats = field(default_factory=lambda: np.zeros(0))
-    function_uses: Floats = field(default_factory=lambda: np.zeros(0))
+    as_function: Floats = field(default_factory=lambda: np.zeros(0))
+    in_encoded: Floats = field(default_factory=lambda: np.zeros(0))
     spelling: Integers = field(default_factory=lambda: np.zeros(0, np.int8))  # looked up once
+
+    @property
+    def mask(self) -> Mask:
+        total = self.uses.sum()
+        luck = min(2, 1e-3 * total)  # a rare word may have met a list by chance
+        function = self.as_function > MIN_FUNCTION_USE * self.uses + luck
+        if self.uses[function].sum() <= MIN_PROSE_SHARE * total:
+            return function
+        # English is here because prose in any language quotes English titles.
+        spelt_so = self.spelling & (DEBRIS | LISTED_IN_ENGLISH) > 0
+        return function | spelt_so | (self.in_encoded > self.uses / 2)
 
     def counted(self, counts: Sparse, weights: Floats) -> "Background":
         return replace(self, uses=self.uses + weights @ counts)
 
     def examined(self, counts: Sparse, weights: Floats, words: Sequence[Token]) -> "Background":
         """Find each document's language, and credit that language's function words."""
-        spelling, new = self.spelling.copy(), np.flatnonzero(self.spelling == UNCHECKED)
-        newcomers = [words[row] for row in new.tolist()]
-        spelling[new] = np.where([is_debris(word) for word in newcomers], DEBRIS, ORDINARY)
-        marks = listed(newcomers)
-        spelling[new[marks.any(axis=1)]] = LISTED
-        spelling[new[marks[:, ENGLISH]]] = LISTED_IN_ENGLISH
-        rows = np.flatnonzero(spelling >= LISTED)
+        spelling, new = self.spelling.copy(), np.flatnonzero(self.spelling == 0)
+        spelling[new] = _spellings([words[row] for row in new.tolist()])
+        rows = np.flatnonzero(spelling & LISTED)
         lists, suspects = listed([words[row] for row in rows.tolist()]), counts[:, rows]
         by_language = suspects @ lists.astype(np.float32)
         language = np.repeat(by_language.argmax(axis=1), np.diff(suspects.indptr))
@@ -50,25 +60,39 @@ class Background:
         recognised = (row_sums(suspects, in_language) >= MIN_FUNCTION_WORDS) & (
             by_language.max(axis=1) >= MIN_FUNCTION_SHARE * row_sums(counts)
         )
-        function_uses = self.function_uses.copy()
-        function_uses[rows] += weights * recognised @ with_values(suspects, suspects.data * in_language)
-        return Background(self.uses, function_uses, spelling)
+        as_function, function_words = self.as_function.copy(), suspects.data * in_language
+        as_function[rows] += (weights * recognised) @ with_values(suspects, function_words)
+
+        scraps = row_sums(counts, (spelling & SCRAP > 0).take(counts.indices))
+        encoded = scraps >= np.maximum(MIN_SCRAPS, MIN_SCRAP_SHARE * np.diff(counts.indptr))
+        in_encoded = self.in_encoded + weights[encoded] @ counts[encoded]
+        return Background(self.uses, as_function, in_encoded, spelling)
 
     def decayed(self, factor: float) -> "Background":
-        return Background(self.uses * factor, self.function_uses * factor, self.spelling)
+        faded = (self.uses * factor, self.as_function * factor, self.in_encoded * factor)
+        return Background(*faded, self.spelling)
 
     def renumbered(self, move: Renumbering) -> "Background":
-        return Background(*map(move.rows, (self.uses, self.function_uses, self.spelling)))
+        return Background(*map(move.rows, vars(self).values()))
 
     def merged(self, other: "Background") -> "Background":
-        sums = self.uses + other.uses, self.function_uses + other.function_uses
-        return Background(*sums, np.maximum(self.spelling, other.spelling))
+        return Background(
+            self.uses + other.uses,
+            self.as_function + other.as_function,
+            self.in_encoded + other.in_encoded,
+            self.spelling | other.spelling,
+        )
 
-    @property
-    def mask(self) -> Mask:
-        total = self.uses.sum()
-        luck = min(2, 1e-3 * total)  # a rare word may have met a list by chance
-        function = self.function_uses > MIN_FUNCTION_USE * self.uses + luck
-        prose = self.uses[function].sum() > MIN_PROSE_SHARE * total
-        # Prose in any language quotes English titles.
-        return function | (prose & np.isin(self.spelling, (DEBRIS, LISTED_IN_ENGLISH)))
+
+def _spellings(words: Sequence[Token]) -> Integers:
+    marks = listed(words)
+    flags: Integers = np.fromiter(map(_shape, words), np.int8, len(words))
+    return flags + LISTED * marks.any(axis=1) + LISTED_IN_ENGLISH * marks[:, ENGLISH]
+
+
+def _shape(word: Token) -> int:
+    if type(word) is str and word.isascii() and word.isalpha() and len(word) <= LONGEST_WORD:
+        return CHECKED | (SCRAP if len(word) < 3 else 0) | (DEBRIS if len(word) < 2 else 0)
+    if is_debris(word):
+        return CHECKED | DEBRIS | (SCRAP if any(map(str.isalpha, str(word))) else 0)
+    return CHECKED

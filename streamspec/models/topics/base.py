@@ -12,10 +12,10 @@ from river import base
 from streamspec.errors import Unsolvable
 from streamspec.models.clock import HalfLife, Time
 from streamspec.models.lifecycle import Estimator, Proposal, check_integer
-from streamspec.models.topics import records
+from streamspec.models.topics import mixing, records
 from streamspec.models.topics.block import Block
 from streamspec.models.topics.corpus import Corpus, Plan
-from streamspec.models.topics.polishing import polished
+from streamspec.models.topics.polishing import polished, with_prior
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
 from streamspec.models.topics.succession import head_start, succeed
@@ -25,8 +25,6 @@ from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Token
 
 DEFAULT_VOCABULARY = 30_000
-PASSES = 4
-LIGHT = 1
 DOCUMENTS_TO_RETIRE = 30
 """Recent documents a topic that it takes before a smaller model may replace the current one."""
 
@@ -102,9 +100,9 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         """Up to k topics from the moments alone."""
 
     @property
-    def _fixed_concentration(self) -> float | None:
-        """The sum of the Dirichlet weights, if the user has said what it is."""
-        return None
+    def _prior_is_fixed(self) -> bool:
+        """Whether the user has said what α0 is."""
+        return False
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -134,8 +132,10 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         device = choose(self.device, corpus.vocabulary.size * k)
         topics, residuals, parameter, remark = self._solve(corpus, k, device, rng)
         if self.polish:
-            start, passes = head_start(old, topics.distinct()), LIGHT if provisional else PASSES
-            polish = polished(start, corpus, passes, self._fixed_concentration, device, rng)
+            start = head_start(old, topics.distinct())
+            alpha = parameter or mixing.concentration(corpus.pairs, topics.shapes)
+            start = with_prior(start, corpus, alpha, self._prior_is_fixed)
+            polish = polished(start, corpus, provisional, device, rng)
             topics, residuals["polish"] = polish.value, polish.residual
         if not all(np.isfinite(part).all() for part in (topics.shapes, topics.mass, topics.alpha)):
             raise Unsolvable("the solver gave numbers that are not finite")

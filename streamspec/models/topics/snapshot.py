@@ -19,6 +19,8 @@ from streamspec.types import Floats, Integers, Mask, Token
 
 RELEVANCE = 0.6
 """λ of Sievert and Shirley, "LDAvis": 1 ranks words by probability, 0 by lift."""
+LEAST_CONCENTRATION = 0.3
+"""The weight of the prior in a prediction: light, so that a few words can outweigh it."""
 
 
 class Anchor(NamedTuple):
@@ -39,8 +41,8 @@ class TopicSnapshot(Snapshot):
     prior_parameter: float | None
     """The Dirichlet α0 of a `TensorTopics`."""
     tokenizer: Tokenizer | None
-    alpha: Floats
     single: bool
+    """Whether a document has just one topic."""
     background: Mask
     """Function words and debris: equally likely in every topic, and never shown."""
     rare: Mask
@@ -98,8 +100,9 @@ class TopicSnapshot(Snapshot):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        prior, telling = Prior(self.alpha, self.single), self.topic_word * ~self.background
-        return Predictor(self.words, telling, self.weights, prior)
+        alpha = self.weights * max(self.prior_parameter or 0, LEAST_CONCENTRATION) + 1e-20
+        telling = self.topic_word * ~self.background
+        return Predictor(self.words, telling, self.weights, Prior(alpha, self.single))
 
     def _shareable(self) -> Self:
         if not self.rare.any():

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamspec.models.identity import Identity
+from streamspec.models.topics import mixing
 from streamspec.models.topics.corpus import Corpus
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.topics import Topics
-from streamspec.sketches.second_moment import SecondMoment
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers
@@ -39,10 +39,9 @@ class TopicState:
             reason=reason,
             words=corpus.vocabulary.words[:size],
             topic_word=_with_background(corpus, shapes)[:, :size],
-            topic_correlation=_correlation(corpus.pairs, topics),
+            topic_correlation=mixing.correlation(corpus.pairs, topics.shapes),
             prior_parameter=self.prior_parameter,
             tokenizer=tokenizer,
-            alpha=topics.alpha,
             single=topics.single,
             background=corpus.background.mask[:size],
             rare=corpus.vocabulary.support[:size] < MIN_SHARED_SUPPORT,
@@ -58,20 +57,6 @@ def _with_background(corpus: Corpus, shapes: Floats) -> Floats:
     content = shapes.T * ~ignored + np.where(ignored, 0, 1e-300)
     content *= max(1 - common.sum(), 1e-6) / (content.sum(axis=1, keepdims=True) + 1e-300)
     return np.ascontiguousarray(content + common, np.float32)
-
-
-def _correlation(pairs: SecondMoment, topics: Topics) -> Floats:
-    """From E[hhᵀ] = Φ⁺ Q Φ⁺ᵀ, where h is a document's mix and Φ holds the topics."""
-    spread = np.where(pairs.spread > 0, pairs.spread, np.inf)
-    scaled = topics.shapes * (pairs.spread.max(initial=0) / spread)[:, None]
-    factors = np.linalg.pinv(scaled.T @ scaled, hermitian=True) @ (scaled.T @ pairs.basis)
-    second = (factors * pairs.values) @ factors.T
-    second /= second.sum() + 1e-200
-    covariance = second - np.outer(second.sum(axis=0), second.sum(axis=0))
-    spread = np.sqrt(np.maximum(np.diag(covariance), 1e-12))
-    correlation: Floats = np.clip(covariance / np.outer(spread, spread), -1, 1)
-    np.fill_diagonal(correlation, 1)
-    return correlation
 
 
 def _anchors(corpus: Corpus, topics: Topics) -> tuple[Integers, Floats]:

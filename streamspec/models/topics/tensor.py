@@ -76,8 +76,8 @@ class TensorTopics(TopicModel):
         self.prior_parameter = prior_parameter
 
     @property
-    def _fixed_concentration(self) -> float | None:
-        return self.prior_parameter
+    def _prior_is_fixed(self) -> bool:
+        return self.prior_parameter is not None
 
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         triples, totals, single = corpus.triples, corpus.pairs.totals, self.prior == "single"

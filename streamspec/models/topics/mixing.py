@@ -1,0 +1,33 @@
+"""How documents mix a set of topics, read from the second moment."""
+
+import numpy as np
+
+from streamspec.sketches.second_moment import SecondMoment
+from streamspec.solvers.dirichlet import MAX_CONCENTRATION
+from streamspec.types import Floats
+
+
+def covariance(pairs: SecondMoment, shapes: Floats) -> tuple[Floats, Floats]:
+    """The mean and covariance of a document's mix h, from E[hhᵀ] = Φ⁺ Q Φ⁺ᵀ."""
+    spread = np.where(pairs.spread > 0, pairs.spread, np.inf)
+    scaled = shapes * np.float32(pairs.spread.max(initial=0) / spread)[:, None]
+    gram = (scaled.T @ scaled).astype(np.float64)
+    factors = np.linalg.pinv(gram, 1e-6, hermitian=True) @ (scaled.T @ pairs.basis)
+    second = (factors * pairs.values) @ factors.T
+    second /= second.sum() + 1e-200
+    mean = second.sum(axis=0)
+    return mean, second - np.outer(mean, mean)
+
+
+def correlation(pairs: SecondMoment, shapes: Floats) -> Floats:
+    _, between = covariance(pairs, shapes)
+    spread = np.sqrt(np.maximum(np.diag(between), 1e-12))
+    result: Floats = np.clip(between / np.outer(spread, spread), -1, 1)
+    np.fill_diagonal(result, 1)
+    return result
+
+
+def concentration(pairs: SecondMoment, shapes: Floats) -> float:
+    """The α0 of the Dirichlet law under which the mix would vary this much."""
+    mean, between = covariance(pairs, shapes)
+    return float(np.clip((1 - mean @ mean) / (np.trace(between) + 1e-9) - 1, 0, MAX_CONCENTRATION))
