@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Token: TypeAlias = "str | int | tuple[Token, ...]"
 
@@ -16,3 +16,8 @@ Array: TypeAlias = Any
 
 Sparse: TypeAlias = Any
 """A `scipy.sparse.csr_array` with one row a record."""
+
+
+def float32(values: ArrayLike) -> Floats:
+    """For a factor of a large float32 array, which one in float64 would double in size."""
+    return np.asarray(values, np.float32)

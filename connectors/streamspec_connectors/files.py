@@ -7,7 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +81,9 @@ class FileSource:
             checksum = zlib.crc32(piece.raw.encode(errors="surrogatepass") + b"\n", checksum)
             if count > known:
                 value = piece.raw if piece.problem else piece.value
-                yield Record(f"{label}:{piece.line}", value, piece.problem, stream, [count, checksum])
+                yield Record(
+                    f"{label}:{piece.line}", value, piece.problem, stream, [count, checksum]
+                )
             elif count == known:
                 if checksum != position[1]:
                     raise BadSource(CHANGED)
@@ -96,9 +98,9 @@ class FileSource:
                 plain = xopen(self._open, "rb", threads=0)
                 text = io.TextIOWrapper(plain, self._encoding, "surrogateescape", newline="")
                 lines = lines_of(stack.enter_context(text))
-                first = next(lines, "")
-                reader = READERS[self._format or self._format_of(path, first)]
-                yield from reader(chain([first] if first else [], lines))
+                blanks, first = _first_line(lines)
+                reader = READERS[self._format or self._format_of(path, "".join(first))]
+                yield from reader(chain(repeat("\n", blanks), first, lines))
         except BadSource:
             raise
         except Exception as error:  # every decompressor has errors of its own
@@ -108,13 +110,18 @@ class FileSource:
         name = path.name.lower() if path else ""
         suffix = Path(Path(name).stem if name.endswith(COMPRESSED) else name).suffix
         start = "".join(first_line[:200].split())
-        if suffix == ".json" and start.startswith("[") or start.startswith('[{"'):
+        if (suffix == ".json" and start.startswith("[")) or start.startswith('[{"'):
             raise BadSource("it is one JSON array; `jq -c '.[]'` turns that into JSON Lines")
         if suffix in BY_SUFFIX:
             return BY_SUFFIX[suffix]
         if start.startswith('{"'):
             return "jsonl"
         return "whole" if self._in_folder else "lines"
+
+
+def _first_line(lines: Iterator[str]) -> tuple[int, list[str]]:
+    """How many blank lines come first, and the line after them if there is one."""
+    return next(((n, [line]) for n, line in enumerate(lines) if not line.isspace()), (0, []))
 
 
 def _files_under(folder: Path, exclude: Path | None) -> Iterator[Path | None]:

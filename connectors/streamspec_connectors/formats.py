@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple, TextIO
 
+from streamspec.errors import BadSource
+
 LONGEST_RECORD = 10_000_000
 """Characters. No more than this of a record is ever held."""
 _TOO_LONG = f"longer than {LONGEST_RECORD:,} characters"
@@ -73,11 +75,13 @@ def table(lines: Iterator[str], delimiter: str) -> Iterator[Piece]:
         except csv.Error as error:
             again.extendleft(entry for entry in reversed(taken[1:]) if entry[1])
             piece = _piece(*taken[0])
-            yield piece._replace(problem=piece.problem or f"not CSV: {error}")
-            continue
-        if row is None:
-            return
-        piece = _piece(taken[0][0], "".join(line for _, line in taken))
+            row, piece = [], piece._replace(problem=piece.problem or f"not CSV: {error}")
+        else:
+            if row is None:
+                return
+            piece = _piece(taken[0][0], "".join(line for _, line in taken))
+        if piece.problem and header is None:
+            raise BadSource(f"the header is {piece.problem}")
         if piece.problem:
             yield piece
         elif not any(cell.strip() for cell in row):

@@ -40,7 +40,10 @@ def topics(snapshot: TopicSnapshot, n_words: int) -> None:
             console.print(table)
         print("\n".join(line.rstrip() for line in capture.get().splitlines()))
     state = "" if snapshot.ready else "there are no topics yet; "
-    print(printable(f"After {counted(snapshot.n_seen, 'record')}, {state}{snapshot.reason}."), flush=True)
+    print(
+        printable(f"After {counted(snapshot.n_seen, 'record')}, {state}{snapshot.reason}."),
+        flush=True,
+    )
 
 
 def progress(sources: Sequence[Source], counts: Summary) -> AbstractContextManager[Any]:

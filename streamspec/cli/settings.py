@@ -62,7 +62,9 @@ class Asked:
     def start(self) -> Checkpoint:
         kind, prior = METHODS[self.method or "anchor"]
         settings = _given(self.model | {"device": self.device}) | prior
-        return self._reading(Checkpoint(kind(tokenizer=Tokenizer(**_given(self.tokenizer)), **settings)))
+        return self._reading(
+            Checkpoint(kind(tokenizer=Tokenizer(**_given(self.tokenizer)), **settings))
+        )
 
     def resume(self, checkpoint: Checkpoint) -> Checkpoint:
         model, tokenizer = checkpoint.estimator, tokenizer_of(checkpoint.model)

@@ -17,8 +17,9 @@ Time: TypeAlias = datetime | np.datetime64 | float
 
 WITNESSES = 101
 """Event time is the median of this many timestamps, so a few wrong ones do not move it."""
+FEWEST_RECORDS = 32
 OBLIVION = 60.0
-"""Half-lives after which nothing fades further at one step, so that no sum underflows."""
+"""Half-lives after which nothing fades further, so that no sum underflows."""
 
 
 def seconds(t: Any) -> float:
@@ -66,12 +67,17 @@ class Clock:
             self._witness(timestamp)
         self.unfolded.append(timestamp)
 
-    def half_lives_since(self, then: float) -> float:
-        return 0.0 if self.half_life is None else (self.now - then) / self.half_life
+    def has_run(self, half_lives: float, since: float, records: int) -> bool:
+        """Whether so much time has passed, with enough records to be worth a fold."""
+        return records >= FEWEST_RECORDS and self.now - since >= half_lives * (
+            self.half_life or math.inf
+        )
 
     def fading(self) -> tuple[float, Floats]:
         """The factor for the sketches, and the weight of each record in the block."""
-        ages = (self.now - np.array([self.folded_at, *self.unfolded])) / (self.half_life or math.inf)
+        ages = (self.now - np.array([self.folded_at, *self.unfolded])) / (
+            self.half_life or math.inf
+        )
         factors = 0.5 ** np.clip(ages, 0, OBLIVION)  # a record from the future counts as new
         return float(factors[0]), factors[1:]
 

@@ -31,8 +31,6 @@ FIRST_REFRESHES = (64, 256, 1024, 4096)
 LONGEST_WAIT = 65_536
 """After the first few, refreshes come each time the count doubles, or after this many records."""
 BLOCK_RECORDS = 8192
-FEWEST_RECORDS = 32
-"""The passing of time alone folds and refreshes no smaller block than this."""
 FREE_SETTINGS = ("seed", "refresh_every", "device")
 """Shards may differ in these and still merge."""
 
@@ -191,16 +189,19 @@ class Estimator(base.Estimator, Generic[State, Published]):
         progress, clock = self._progress, self._progress.clock
         progress.n_seen += 1
         clock.tick(timestamp)
-        held = len(clock.unfolded)
-        aging = clock.half_life is not None and held >= FEWEST_RECORDS
+        held, aging = len(clock.unfolded), clock.half_life is not None
         if progress.n_seen >= self._due:
             self._refresh(provisional=not self.refresh_every and self.n_seen < LONGEST_WAIT)
-        elif aging and not self.refresh_every and clock.half_lives_since(clock.refreshed_at) >= 1:
+        elif (
+            aging
+            and not self.refresh_every
+            and clock.has_run(1, clock.refreshed_at, self.n_unsolved)
+        ):
             self.refresh()
         elif (
             block_is_full
             or held >= BLOCK_RECORDS
-            or (aging and clock.half_lives_since(clock.folded_at) >= 0.25)
+            or (aging and clock.has_run(0.25, clock.folded_at, held))
         ):
             self._fold_block()
 
@@ -267,6 +268,10 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
 
 def check_integer(name: str, value: Any, least: int, most: float = np.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         limits = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be an integer {limits}, not {value!r}")

@@ -81,7 +81,9 @@ class Run:
         except BadRecord as error:
             learnt, problem = False, str(error)
             self.summary.rejected += 1
-            self.summary.first_rejection = self.summary.first_rejection or f"{record.where}: {error}"
+            self.summary.first_rejection = (
+                self.summary.first_rejection or f"{record.where}: {error}"
+            )
             if self.folder:
                 self.folder.set_aside(record, problem)
         # A stream that has only been refused stays unread, for a run with better options.

@@ -1,1 +1,1 @@
-"""Bounded summaries of a stream. Each is immutable: absorbing, decaying and merging give a new one."""
+"""Bounded summaries of a stream. Absorbing, decaying and merging each give a new one."""

@@ -10,6 +10,7 @@ from streamspec.types import Floats, Integers
 
 DIRECTIONS_PER_TOPIC = 64
 CHUNK = 128
+MIN_COVERAGE = 0.2
 
 
 @stored("extreme_points")
@@ -32,9 +33,13 @@ class ExtremePoints:
         cls, moment: SecondMoment, frequency: Floats, k: int, rng: np.random.Generator
     ) -> "ExtremePoints":
         """Count in the top k dimensions, among the words whose rows can be trusted."""
-        words = reliable_words(np.where(moment.totals > 0, frequency, 0), k)
-        if not len(words) or not k:
+        if not k:
             return cls()
+        words = reliable_words(np.where(moment.totals > 0, frequency, 0), k)
+        # A dimension that they hardly touch is a small topic, which sends its leading word.
+        loadings = moment.basis[:, :k]
+        missed = np.sum(loadings[words] ** 2, axis=0) < MIN_COVERAGE
+        words = np.union1d(words, np.abs(loadings[:, missed]).argmax(axis=0))
         directions = rng.standard_normal((DIRECTIONS_PER_TOPIC * k, k), np.float32)
         return cls(words, count_wins(moment.rows(k)[words].astype(np.float32), directions))
 
@@ -53,12 +58,9 @@ def reliable_words(frequency: Floats, k: int) -> Integers:
     """The words that are in enough documents: a rare word's row is extreme by noise alone.
 
     That is the 70 commonest a topic if they are in 20 documents, and at least 10 a topic. Any
-    other word qualifies with 100 documents and a fiftieth of the commonest word's, so that a
-    small topic among large ones still has a candidate.
+    other word qualifies with 100 documents and a fiftieth of the commonest word's.
     """
     ranked = np.sort(frequency[frequency > 0])[::-1]
-    if not len(ranked):
-        return np.zeros(0, np.int64)
     many, few = (ranked[min(n * k, len(ranked)) - 1] for n in (70, 10))
     needed = min(max(many, 20), few, max(100, ranked[0] / 50))
     return np.flatnonzero(frequency >= needed)

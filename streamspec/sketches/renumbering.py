@@ -29,6 +29,8 @@ class Renumbering:
 
     def columns(self, matrix: Sparse) -> Sparse:
         """The matrix with its columns moved. Rows keep their order of entries."""
+        if self._in_place and self.size == matrix.shape[1]:
+            return matrix
         data, columns, starts = matrix.data, matrix.indices, matrix.indptr
         if not self._in_place:
             columns = self.targets.astype(np.int32).take(columns)

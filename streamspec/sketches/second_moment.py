@@ -8,11 +8,11 @@ import numpy as np
 from streamspec.compiled import kernel
 from streamspec.sketches.counts import row_sums, self_pairs, with_values
 from streamspec.sketches.renumbering import Renumbering
-from streamspec.solvers.simd import load, store, widen, width_of
+from streamspec.solvers.simd import aligned_zeros, load, store, widen, width_of
 from streamspec.storage.codec import stored
-from streamspec.types import Array, Floats, Sparse
+from streamspec.types import Array, Floats, Sparse, float32
 
-PROBES = 24
+PROBES = 16
 """Fresh directions tried at each fold: without them a topic of new words could never enter."""
 NOISE_MARGIN, WIDE_MARGIN, GAP = 1.1, 3.0, 2.5
 """An eigenvalue is noise below the first multiple of the expected noise, and below the second if
@@ -38,8 +38,8 @@ class SecondMoment:
     def rows(self, rank: int) -> Floats:
         """Each word's distribution of neighbours, in the top `rank` coordinates."""
         per_count = self.spread * self.spread.mean() / (self.totals + 1e-300)
-        scaled = self.basis[:, :rank] * np.float32(np.minimum(per_count, 1e12))[:, None]
-        return scaled * np.float32(self.values[:rank])
+        scaled = self.basis[:, :rank] * float32(np.minimum(per_count, 1e12))[:, None]
+        return scaled * float32(self.values[:rank])
 
     def frame(self, rank: int) -> tuple[Floats, Floats]:
         """A basis of the top directions, and the dual basis that gives coordinates in it."""
@@ -76,7 +76,7 @@ class SecondMoment:
         added = weights @ counts
         squares = self.squares + weights @ with_values(counts, counts.data**2)
         spread = _spread(self.totals + added, squares)
-        old, values = self._basis_for(spread), np.float32(self.values)[:, None]
+        old, values = self._basis_for(spread), float32(self.values)[:, None]
 
         def operator(vectors: Floats) -> Floats:
             image: Floats = old @ (values * (old.T @ vectors))
@@ -85,8 +85,9 @@ class SecondMoment:
 
         # Random mixes of the new documents lie closer to new topics than random words would.
         n_probes = rank + PROBES - old.shape[1]
-        mixes = rng.standard_normal((len(weights), n_probes)) * np.sqrt(pair_weights)[:, None]
-        span = operator(np.hstack([old, np.float32(counts.T @ mixes / spread[:, None])]))
+        mixes = rng.standard_normal((len(weights), n_probes), np.float32)
+        mixes *= float32(np.sqrt(pair_weights))[:, None]
+        span = operator(np.hstack([old, counts.T @ mixes / float32(spread)[:, None]]))
         for _ in range(2 if 2 * old.shape[1] < rank else 0):  # no basis yet to start from
             span = operator(span @ _orthonormaliser(span))
         basis, top = _top_pairs(operator, span, rank)
@@ -102,14 +103,14 @@ class SecondMoment:
         return SecondMoment(basis, spread, top, totals, squares, self.variance + other.variance)
 
     def _basis_for(self, spread: Floats) -> Floats:
-        return self.basis * np.float32(np.minimum(self.spread / spread, 1e6))[:, None]
+        return self.basis * float32(np.minimum(self.spread / spread, 1e6))[:, None]
 
 
 def pairs_times(counts: Sparse, weights: Floats, scale: Floats, vectors: Floats) -> Floats:
     """D (Σ weight · (c cᵀ - diag self_pairs(c))) D vectors, for D = diag(scale)."""
     rows = (np.asarray(counts.indptr, np.int32), np.asarray(counts.indices, np.int32), counts.data)
     wide = widen(vectors)
-    image = np.zeros_like(wide)
+    image = aligned_zeros(wide.shape)
     _add_pairs(rows, weights, scale, wide, image, width_of(wide))
     return image[:, : vectors.shape[1]]
 
@@ -142,8 +143,9 @@ def _spread(totals: Floats, squares: Floats) -> Floats:
     So neither a rare word, nor one that a few documents repeat at length, can fill a dimension.
     """
     total = totals.sum()
-    shares = squares / (squares.sum() + 1e-300) + 1 / max(np.count_nonzero(totals), 1)
-    return np.sqrt(total * shares + 1e-300)
+    shares = squares / (squares.sum() + 1e-300) + 1 / max(int(np.count_nonzero(totals)), 1)
+    spread: Floats = np.sqrt(total * shares + 1e-300)
+    return spread
 
 
 def _orthonormaliser(span: Floats) -> Floats:
@@ -163,4 +165,6 @@ def _top_pairs(
     change = _orthonormaliser(span).astype(np.float64)
     values, rotation = np.linalg.eigh(change.T @ (span.T @ operator(span)) @ change)
     top = np.flatnonzero(values > 1e-6)[::-1][:rank]
-    return np.asarray(span @ (change @ rotation[:, top]).astype(span.dtype), np.float32), values[top]
+    return np.asarray(span @ (change @ rotation[:, top]).astype(span.dtype), np.float32), values[
+        top
+    ]

@@ -1,6 +1,7 @@
 """A bounded vocabulary that lets a word in whenever it becomes frequent."""
 
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Token
 
 MIN_WAITING_ROOM = 10_000
+SURGE = 20
+"""Documents in one block that make a token frequent beyond doubt."""
 TENURE = 1.25
 """A newcomer must be this much more frequent than the word it evicts, which loses its history."""
 
@@ -37,19 +40,35 @@ class Vocabulary:
     def words(self) -> tuple[Token, ...]:
         return self.tokens[: self.size]
 
+    @property
+    def evidence(self) -> Floats:
+        """How many documents each word's row rests on."""
+        return np.minimum(self.frequency, self.support)[: self.size]
+
     def decayed(self, factor: float) -> "Vocabulary":
         return replace(self, frequency=self.frequency * factor)
 
-    def merged(self, other: "Vocabulary", capacity: int, pinned: Integers | None = None) -> Union:
-        """Add the counts of a block or another shard. The words in rows `pinned` are not evicted."""
+    def merged(
+        self, other: "Vocabulary", capacity: int, pinned: Integers | None = None, history: float = 0
+    ) -> Union:
+        """Add the counts of a block or another shard. The words in rows `pinned` are not evicted.
+
+        `history` is how many times longer than the block the stream has been. An outsider that
+        is frequent in the block counts as if it had been so for half that time; otherwise the
+        older the stream, the longer every new word would have to wait.
+        """
         index = dict(zip(self.tokens, range(len(self.tokens)), strict=True))
+        places = np.fromiter(map(index.get, other.tokens, repeat(-1)), np.intp, len(other.tokens))
         # Sorted, so that row numbers do not depend on the order of a record's keys.
-        unseen = sorted((token for token in other.tokens if token not in index), key=repr)
-        index.update(zip(unseen, range(len(index), len(index) + len(unseen)), strict=True))
-        places = np.fromiter(map(index.__getitem__, other.tokens), np.intp, len(other.tokens))
+        new = sorted(np.flatnonzero(places < 0).tolist(), key=lambda i: repr(other.tokens[i]))
+        unseen = [other.tokens[i] for i in new]
+        places[new] = len(self.tokens) + np.arange(len(new))
         frequency, support = (np.pad(a, (0, len(unseen))) for a in (self.frequency, self.support))
         frequency[places] += other.frequency
         support[places] += other.support
+        surging = (places >= self.size) & (other.support >= SURGE) & (len(frequency) > capacity)
+        backdated = other.frequency[surging] * history / 2
+        frequency[places[surging]] = np.maximum(frequency[places[surging]], backdated)
 
         claim = frequency.copy()
         claim[: self.size] = TENURE * claim[: self.size] + 1

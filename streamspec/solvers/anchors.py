@@ -11,7 +11,7 @@ from streamspec.types import Array
 
 COSINE_LIMITS = (0.5, 0.7, 0.9)
 """A row this close in direction to an anchor waits until every row below the limit is taken."""
-MIN_NOVELTY = 0.1
+MIN_NOVELTY = 0.15
 """A row with less than this share of its length outside the anchors' span is a mix of them."""
 
 

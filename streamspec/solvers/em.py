@@ -16,6 +16,7 @@ SMOOTHING = 0.05
 """Pseudo-count of each word in each topic."""
 HASTE = 2.5
 """A batch counts this many times its share of the data, since older counts are staler."""
+SKEW = 2
 MAX_STEP = 0.7
 COLD_STEPS, WARM_STEPS = 6, 3
 
@@ -75,7 +76,7 @@ def refit_prior(prior: Prior, usage: Array, weights: Array, step: float) -> Prio
     if prior.single:
         shares = weights @ (usage / (xp.sum(usage, axis=1, keepdims=True) + 1e-20))
     else:
-        shares = (weights @ (usage * usage / (usage * usage + 1))) ** 2
+        shares = (weights @ (usage * usage / (usage * usage + 1))) ** SKEW
     shares = shares + 1e-3 * xp.mean(shares) + 1e-20
     target = shares * (xp.sum(prior.alpha) / xp.sum(shares))
     return Prior(prior.alpha + step * (target - prior.alpha), prior.single)

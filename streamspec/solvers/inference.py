@@ -10,9 +10,8 @@ from array_api_compat import array_namespace, device, is_numpy_array
 
 from streamspec.solvers import inference_kernels as kernels
 from streamspec.solvers.device import CPU, Device
-from streamspec.solvers.simd import widen, width_of
+from streamspec.solvers.simd import aligned_zeros, widen, width_of
 from streamspec.types import Array, Floats, Sparse
-
 
 
 class Documents(NamedTuple):
@@ -52,10 +51,10 @@ def expect(
         usage = xp.ones((documents.weights.shape[0], k), dtype=xp.float32, device=device(topics))
     if not is_numpy_array(topics):
         return _expect_anywhere(documents, topics, prior, steps, usage)
-    topics, usage = widen(topics), widen(usage)
-    credit = np.zeros_like(topics)
-    run_kernel(documents, topics, Prior(widen(prior.alpha), prior.single), steps, usage, credit)
-    return Expectation(usage[:, :k], credit[:, :k] if prior.single else (credit * topics)[:, :k])
+    wide, usage = widen(topics), widen(usage)
+    credit = aligned_zeros(wide.shape)
+    run_kernel(documents, wide, Prior(widen(prior.alpha), prior.single), steps, usage, credit)
+    return Expectation(usage[:, :k], credit[:, :k] if prior.single else credit[:, :k] * topics)
 
 
 def run_kernel(

@@ -4,7 +4,9 @@ numba's own loops over a few dozen numbers spend half their time entering and le
 row's width is a compile-time constant, carried by the length of the tuple that `width_of` gives.
 """
 
+import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,21 +19,30 @@ from streamspec.types import Floats
 
 _UNIT = 32
 _FAST = ("fast",)
+_intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic  # callers omit the first argument
 
 
 def widen(array: Floats) -> Floats:
     """A float32 copy whose rows are padded with zeros to 32, 64, 128, ... numbers."""
     k = array.shape[-1]
-    wide = np.zeros((*array.shape[:-1], max(_UNIT, 1 << (k - 1).bit_length())), np.float32)
+    wide = aligned_zeros((*array.shape[:-1], max(_UNIT, 1 << (k - 1).bit_length())))
     wide[..., :k] = array
     return wide
 
 
+def aligned_zeros(shape: tuple[int, ...]) -> Floats:
+    """Zeros that start on a cache line, so that no load of a row straddles two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 16, np.float32)
+    start = -spare.ctypes.data % 64 // 4
+    return spare[start : start + size].reshape(shape)
+
+
 def width_of(wide: Floats) -> tuple[int, ...]:
-    return (0,) * (wide.shape[-1] // _UNIT)
+    return (0,) * int(wide.shape[-1] // _UNIT)
 
 
-class Row(types.Type):  # type: ignore[misc]
+class Row(types.Type):
     def __init__(self, size: int) -> None:
         self.vector = ir.VectorType(ir.FloatType(), size)
         super().__init__(f"Row({size})")
@@ -45,7 +56,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, row:
     return builder.gep(builder.bitcast(data, row.vector.as_pointer()), [index])
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def load(_: Any, array: Any, index: Any, width: Any) -> Any:
     """Row `index` of a widened array."""
     row = Row(_UNIT * len(width))
@@ -56,7 +67,7 @@ def load(_: Any, array: Any, index: Any, width: Any) -> Any:
     return row(array, types.intp, width), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def store(_: Any, array: Any, index: Any, row: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         target = _address(context, builder, array, values[0], values[1], row)
@@ -66,7 +77,7 @@ def store(_: Any, array: Any, index: Any, row: Any) -> Any:
     return types.void(array, types.intp, row), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def total(_: Any, row: Any) -> Any:
     """The sum of a row."""
 
@@ -82,7 +93,7 @@ def total(_: Any, row: Any) -> Any:
 def _define(operation: Any, instruction: str) -> None:
     """`row <operation> other`, entry by entry, where the other is a row or a number."""
 
-    @intrinsic  # type: ignore[untyped-decorator]
+    @_intrinsic
     def apply(_: Any, row: Any, other: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             left, right = values

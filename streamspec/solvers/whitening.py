@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from array_api_compat import array_namespace
 
-from streamspec.solvers.solution import Solution
+from streamspec.solvers.solution import Solution, Status
 from streamspec.types import Array
 
 
@@ -26,7 +26,7 @@ def whiten(covariance: Array, rank: int) -> Solution[Whitening]:
     vectors = vectors[:, :kept] * xp.sign(xp.sum(vectors[:, :kept] ** 3, axis=0) + 1e-12)
     spread = xp.sqrt(values[:kept])
     residual = 1 - float(xp.sum(values[:kept]) / (xp.sum(values) + 1e-300))
-    status = "solved" if kept == rank else "deficient"
+    status: Status = "solved" if kept == rank else "deficient"
     return Solution(Whitening(vectors / spread, vectors * spread), status, residual)
 
 

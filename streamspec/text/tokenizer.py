@@ -51,6 +51,8 @@ class Tokenizer:
     """Further words to drop, whatever their letter case."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.stop_words, str):
+            raise TypeError("stop_words takes a collection of words, not one string")
         words = {unicodedata.normalize("NFKC", word).lower() for word in self.stop_words}
         object.__setattr__(self, "stop_words", tuple(sorted(words)))
 

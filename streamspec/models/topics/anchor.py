@@ -9,6 +9,7 @@ from streamspec.solvers.anchors import select_anchors
 from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Prior
 from streamspec.solvers.simplex import simplex_least_squares
+from streamspec.types import float32
 
 STARTING_ALPHA = 0.05
 
@@ -61,7 +62,7 @@ class AnchorTopics(TopicModel):
         totals, extremes = corpus.pairs.totals, corpus.extremes
         rows = corpus.pairs.rows(k)
         selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
-        candidates, centre, solid_angles = (device.put(np.float32(part)) for part in selection)
+        candidates, centre, solid_angles = (device.put(float32(part)) for part in selection)
         anchors = select_anchors(candidates, centre, solid_angles, k)
         corners = device.namespace.take(candidates, anchors.value, axis=0)
         products, steps = device.put(rows) @ corners.T, 10 if self.polish else 40  # EM goes on

@@ -8,7 +8,7 @@ import numpy as np
 from streamspec.sketches.counts import row_sums, with_values
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
-from streamspec.text.function_words import ENGLISH, listed
+from streamspec.text.function_words import listed
 from streamspec.text.shapes import LONGEST_WORD, is_debris
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
@@ -21,7 +21,9 @@ MIN_SCRAPS, MIN_SCRAP_SHARE = 20, 0.5
 MIN_PROSE_SHARE = 0.1
 """Only if function words are this share of a stream is it prose, in which codes are debris."""
 
-CHECKED, DEBRIS, SCRAP, LISTED, LISTED_IN_ENGLISH = 1, 2, 4, 8, 16
+CHECKED, DEBRIS, SCRAP, LISTED = 1, 2, 4, 8
+QUOTED = frozenset({"the", "of", "and", "to", "for", "with", "you"})
+"""English words that reach prose in any language, in titles and names."""
 
 
 @stored("background")
@@ -41,9 +43,7 @@ class Background:
         function = self.as_function > MIN_FUNCTION_USE * self.uses + luck
         if self.uses[function].sum() <= MIN_PROSE_SHARE * total:
             return function
-        # English is here because prose in any language quotes English titles.
-        spelt_so = self.spelling & (DEBRIS | LISTED_IN_ENGLISH) > 0
-        return function | spelt_so | (self.in_encoded > self.uses / 2)
+        return function | (self.spelling & DEBRIS > 0) | (self.in_encoded > self.uses / 2)
 
     def counted(self, counts: Sparse, weights: Floats) -> "Background":
         return replace(self, uses=self.uses + weights @ counts)
@@ -85,14 +85,13 @@ class Background:
 
 
 def _spellings(words: Sequence[Token]) -> Integers:
-    marks = listed(words)
     flags: Integers = np.fromiter(map(_shape, words), np.int8, len(words))
-    return flags + LISTED * marks.any(axis=1) + LISTED_IN_ENGLISH * marks[:, ENGLISH]
+    return flags + LISTED * listed(words).any(axis=1)
 
 
 def _shape(word: Token) -> int:
     if type(word) is str and word.isascii() and word.isalpha() and len(word) <= LONGEST_WORD:
-        return CHECKED | (SCRAP if len(word) < 3 else 0) | (DEBRIS if len(word) < 2 else 0)
+        return CHECKED | SCRAP * (len(word) < 3) | DEBRIS * (len(word) < 2 or word in QUOTED)
     if is_debris(word):
         return CHECKED | DEBRIS | (SCRAP if any(map(str.isalpha, str(word))) else 0)
     return CHECKED

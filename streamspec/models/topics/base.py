@@ -10,7 +10,7 @@ import numpy as np
 from river import base
 
 from streamspec.errors import Unsolvable
-from streamspec.models.clock import HalfLife, Time
+from streamspec.models.clock import OBLIVION, HalfLife, Time
 from streamspec.models.lifecycle import Estimator, Proposal, check_integer
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.block import Block
@@ -112,6 +112,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
 
     def _folded(self, decay: float, weights: Floats, rng: np.random.Generator) -> TopicState:
         state = self._state
+        decay = min(max(decay, 0.5**OBLIVION / (state.corpus.documents + 1e-300)), 1)
         corpus, move, lesson = state.corpus.decayed(decay).absorbed(
             self._block.table(), weights, self._plan, self._pinned(), rng
         )
@@ -119,27 +120,27 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         identity = state.identity.renumbered(move)
         if self.polish and len(topics) and lesson.weights.any():
             topics = topics.taught(lesson, None if self.half_life else corpus.totals)
-            identity = identity.following(topics.signatures, np.arange(len(topics)), corpus.documents)
+            identity = identity.following(
+                topics.signatures, np.arange(len(topics)), corpus.documents
+            )
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[TopicState]:
         corpus, old = self._state.corpus, self._state.topics
         k = corpus.supported_topics(self._plan)
-        if not k or not len(corpus.extremes.words):
+        if not k:
             raise Unsolvable("too few documents: no words occur together more than by chance")
         if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
             raise Unsolvable("too few recent documents to replace the current topics")
         device = choose(self.device, corpus.vocabulary.size * k)
         topics, residuals, parameter, remark = self._solve(corpus, k, device, rng)
         if self.polish:
-            start = head_start(old, topics.distinct())
+            start = head_start(old, _finite(topics).distinct())
             alpha = parameter or mixing.concentration(corpus.pairs, topics.shapes)
             start = with_prior(start, corpus, alpha, self._prior_is_fixed)
             polish = polished(start, corpus, provisional, device, rng)
             topics, residuals["polish"] = polish.value, polish.residual
-        if not all(np.isfinite(part).all() for part in (topics.shapes, topics.mass, topics.alpha)):
-            raise Unsolvable("the solver gave numbers that are not finite")
-        topics = topics.distinct()
+        topics = _finite(topics).distinct()
         reason = f"the data supports {len(topics)} of {self.n_topics} topics{remark}"
         topics, continued = succeed(old, topics, self.n_topics, self.half_life is not None)
         identity = self._state.identity.following(topics.signatures, continued, corpus.documents)
@@ -169,3 +170,9 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
     def _pinned(self) -> Integers:
         """Words that must not be evicted, so that a quiet topic keeps its own."""
         return self._state.topics.top_rows(self.max_vocabulary // 2)
+
+
+def _finite(topics: Topics) -> Topics:
+    if not all(np.isfinite(part).all() for part in (topics.shapes, topics.mass, topics.alpha)):
+        raise Unsolvable("the solver gave numbers that are not finite")
+    return topics

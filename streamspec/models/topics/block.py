@@ -14,7 +14,7 @@ from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Token
 
-BLOCK_ENTRIES = 400_000
+BLOCK_ENTRIES = 600_000
 LONGEST_TOKEN = 1000
 """Characters. A longer token is ignored, since memory could not be bounded otherwise."""
 _TOO_LONG = "?" * (LONGEST_TOKEN + 1)

@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamspec.models.topics.background import Background
-from streamspec.models.topics.influence import LONGEST_IN_MOMENTS, as_counts, length_weights, within_copy_limit
+from streamspec.models.topics.influence import (
+    LONGEST_IN_MOMENTS,
+    as_counts,
+    length_weights,
+    within_copy_limit,
+)
 from streamspec.models.topics.records import Table
 from streamspec.sketches.counts import row_sums, with_values
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -70,8 +75,12 @@ class Corpus:
         present = with_values(block.counts, np.ones(block.counts.nnz))
         frequency = (weights * length_weights(row_sums(present))) @ present
         seen = Vocabulary(tuple(block.tokens), frequency, original @ present, len(block.tokens))
-        vocabulary, mine, theirs = self.vocabulary.merged(seen, plan.max_vocabulary, pinned)
+        history = self.documents / (weights.sum() + 1e-300)
+        vocabulary, mine, theirs = self.vocabulary.merged(
+            seen, plan.max_vocabulary, pinned, history
+        )
         counts = as_counts(in_column_order(theirs.columns(block.counts)))
+        weights = weights * (row_sums(counts) > 1)  # one token says nothing of what goes together
 
         new = self._renumbered(mine, vocabulary)
         capped = weights * length_weights(row_sums(counts))
@@ -126,7 +135,9 @@ class Corpus:
 
     def _with_background(self, background: Background) -> "Corpus":
         """Also erases from the other sketches any word that has only now become background."""
-        move = Renumbering.keeping(~background.mask | self.background.mask | (self.background.uses == 0))
+        move = Renumbering.keeping(
+            ~background.mask | self.background.mask | (self.background.uses == 0)
+        )
         return replace(self, background=background, **self._moved(move, _BY_WORD[1:]))
 
     def _moved(self, move: Renumbering, names: tuple[str, ...]) -> dict[str, Any]:
@@ -137,5 +148,5 @@ class Corpus:
         return replace(self, sample=sample, judges=self.judges.merged(judges, JUDGE_ENTRIES))
 
     def _recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
-        frequency, k = self.vocabulary.frequency[: self.vocabulary.size], self.supported_topics(plan)
+        frequency, k = self.vocabulary.evidence, self.supported_topics(plan)
         return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))

@@ -4,13 +4,13 @@ import numpy as np
 
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.solvers.dirichlet import MAX_CONCENTRATION
-from streamspec.types import Floats
+from streamspec.types import Floats, float32
 
 
 def covariance(pairs: SecondMoment, shapes: Floats) -> tuple[Floats, Floats]:
     """The mean and covariance of a document's mix h, from E[hhᵀ] = Φ⁺ Q Φ⁺ᵀ."""
     spread = np.where(pairs.spread > 0, pairs.spread, np.inf)
-    scaled = shapes * np.float32(pairs.spread.max(initial=0) / spread)[:, None]
+    scaled = shapes * float32(pairs.spread.max(initial=0) / spread)[:, None]
     gram = (scaled.T @ scaled).astype(np.float64)
     factors = np.linalg.pinv(gram, 1e-6, hermitian=True) @ (scaled.T @ pairs.basis)
     second = (factors * pairs.values) @ factors.T

@@ -10,7 +10,7 @@ from streamspec.models.topics.records import Table
 from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.solvers.inference import Documents, Prior, proportions, run_kernel
 from streamspec.solvers.simd import widen
-from streamspec.types import Floats, Token
+from streamspec.types import Floats, Token, float32
 
 STEPS = 15
 DOUBT = 0.01
@@ -24,7 +24,7 @@ class Predictor:
         """Words that no topic has are treated as unknown."""
         overall = weights @ topic_word
         self.rows = {words[row]: row for row in np.flatnonzero(overall > 0).tolist()}
-        self.topics = widen((1 - DOUBT) * topic_word.T + np.float32(DOUBT * overall)[:, None])
+        self.topics = widen((1 - DOUBT) * topic_word.T + float32(DOUBT * overall)[:, None])
         self.prior, self.wide_prior = prior, Prior(widen(prior.alpha), prior.single)
         self.no_credit = np.zeros((0, self.topics.shape[1]), np.float32)
         self.unit_weight = np.ones(1, np.float32)
@@ -36,9 +36,8 @@ class Predictor:
         if len(known) and (mean := known.sum(dtype=np.float64) / len(known)) < 1:
             known = (known / mean).astype(np.float32)  # `as_counts`, for one row
         starts = np.array([0, len(known)], np.int32)
-        mix: list[float] = self._mixes(Documents(starts, rows[order], known, self.unit_weight))[
-            0
-        ].tolist()
+        document = Documents(starts, rows[order], known, self.unit_weight)
+        mix: list[float] = self._mixes(document)[0].tolist()
         return mix
 
     def many(self, table: Table) -> Floats:

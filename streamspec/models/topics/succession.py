@@ -6,7 +6,7 @@ import numpy as np
 
 from streamspec.models.identity import partners
 from streamspec.models.topics.topics import Topics
-from streamspec.types import Integers
+from streamspec.types import Integers, float32
 
 BLUR = 0.3
 """The share of the unigram that is mixed into a start, because EM is slow to leave a zero."""
@@ -15,7 +15,7 @@ INHERITED = 0.3
 
 def head_start(old: Topics, new: Topics) -> Topics:
     """A start for EM: a topic that is found again begins mostly from its polished self."""
-    shapes = (1 - BLUR) * new.shapes + BLUR * (new.shapes @ np.float32(new.weights))[:, None]
+    shapes = (1 - BLUR) * new.shapes + BLUR * (new.shapes @ float32(new.weights))[:, None]
     alpha, continued = new.alpha.copy(), partners(old.signatures, new.signatures)
     found, was = continued >= 0, continued[continued >= 0]
     shapes[:, found] += INHERITED * (old.shapes[:, was] - shapes[:, found])

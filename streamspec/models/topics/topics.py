@@ -9,7 +9,7 @@ from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers import em
 from streamspec.solvers.inference import Documents, Prior, expect, proportions
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, Mask
+from streamspec.types import Floats, Integers, Mask, float32
 
 QUIET = 0.3
 """Under a half-life, a topic with less than this part of an even share stops learning."""
@@ -30,7 +30,9 @@ class Topics:
     def of(cls, counts: Floats, prior: Prior) -> "Topics":
         mass = em.column_sums(counts).astype(np.float64) + 1e-200
         shapes = counts * (1 / np.maximum(mass, 1e-30)).astype(counts.dtype)
-        return cls(shapes.astype(np.float32, "C"), mass, prior.alpha.astype(np.float32), prior.single)
+        return cls(
+            shapes.astype(np.float32, "C"), mass, prior.alpha.astype(np.float32), prior.single
+        )
 
     def __len__(self) -> int:
         return len(self.mass)
@@ -41,7 +43,7 @@ class Topics:
 
     @property
     def weights(self) -> Floats:
-        return self.mass / self.mass.sum()
+        return self.mass / float(self.mass.sum())
 
     @property
     def signatures(self) -> Floats:
@@ -112,14 +114,14 @@ class Topics:
         step = np.minimum(em.MAX_STEP, em.HASTE * gained / grown.mass) * (gained > 1e-9)
         if totals is None:
             step[grown.quiet] = 0
-        kept, added = np.float32(1 - step), np.float32(step / (gained + 1e-30))
+        kept, added = float32(1 - step), float32(step / (gained + 1e-30))
         grown = replace(grown, shapes=self.shapes * kept + fresh * added)
         return grown if totals is None else grown.matching(totals)
 
     def matching(self, totals: Floats) -> "Topics":
         """Keep how each word splits among the topics, and give it its exact count."""
         weights = self.weights.astype(np.float32)
-        shares = np.float32(totals / totals.sum())
+        shares = float32(totals / totals.sum())
         joint = em.rescale_rows((self.shapes + 1e-12) * weights, shares)
         return replace(topics := Topics.of(joint, self.prior), mass=topics.mass * totals.sum())
 
@@ -132,4 +134,5 @@ class Topics:
         mixes = proportions(expect(shown, topics, self.prior, 2 * em.COLD_STEPS).usage, self.prior)
         owners, mixes = owners[asked], mixes.astype(np.float32)
         chances = np.einsum("et,et->e", topics[rows.indices[asked]], mixes[owners])
-        return np.bincount(owners, rows.data[asked] * np.log(chances + 1e-30), rows.shape[0])
+        scores = rows.data[asked] * np.log(chances + 1e-30)
+        return np.bincount(owners, scores, rows.shape[0]).astype(np.float64)

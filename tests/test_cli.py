@@ -1,0 +1,306 @@
+"""The commands, as a user runs them."""
+
+import csv
+import gzip
+import json
+import os
+import signal
+import subprocess
+import sys
+from typing import NamedTuple
+
+import pytest
+from planted import World, assert_same, fit
+
+import streamspec
+from streamspec.cli import main
+from streamspec.runner.folder import StateFolder
+
+COMMAND = [sys.executable, "-m", "streamspec"]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, code=0):
+        monkeypatch.setattr(sys, "argv", ["streamspec", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        result = Result(stop.value.code, *capsys.readouterr())
+        assert result.code == code, result
+        return result
+
+    return run
+
+
+@pytest.fixture
+def world():
+    return World(3, prefix="word")
+
+
+@pytest.fixture
+def write(tmp_path, world):
+    def write(name, n, field="text", mode="w"):
+        with (tmp_path / name).open(mode) as file:
+            for i, text in enumerate(world.texts(n)):
+                print(json.dumps({"id": i, field: text}), file=file)
+        return tmp_path / name
+
+    return write
+
+
+def shown(run, state="state"):
+    return json.loads(run(f"show {state} --json").out)
+
+
+@pytest.mark.parametrize("method", ["anchor", "tensor", "single"])
+def test_learn_show_and_predict(run, write, world, method):
+    write("a.jsonl", 600)
+    learnt = run(f"learn topics a.jsonl -k 3 --state state --method {method}")
+    assert learnt.out == run("show state").out
+    assert "Learnt 600 records" in learnt.err
+    model = shown(run)
+    assert model["n_seen"] == 600
+    assert sum(topic["weight"] for topic in model["topics"]) == pytest.approx(1)
+    owners = [{int(word[4:]) // 20 for word in topic["words"]} for topic in model["topics"]]
+    assert sorted(map(list, owners)) == [[0], [1], [2]]
+
+    answers = [json.loads(line) for line in run("predict state a.jsonl").out.splitlines()]
+    assert [answer["id"] for answer in answers] == list(range(600))
+    with open("a.jsonl") as file:  # noqa: PTH123
+        python = streamspec.load("state")
+        assert [a["topic"] for a in answers] == [
+            python.predict_one(json.loads(x)["text"]) for x in file
+        ]
+
+
+def test_the_tokenizer_and_the_field_travel_with_the_model(run, world, tmp_path):
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["body"], *([text.upper()] for text in world.texts(400))])
+    (tmp_path / "stop.txt").write_text("word1 word2")
+    run("learn topics a.csv -k 3 --state state --field body --keep-case --stop-words stop.txt")
+    streamspec.load("state").snapshot().save("snapshot")
+    assert {"WORD1", "WORD3"} & set(streamspec.load("snapshot").words) == {"WORD3"}
+    (tmp_path / "b.csv").write_text("body\nWORD3 WORD4\nword3 word4\n")
+    for model in ("state", "snapshot --field body"):
+        known, unknown = map(json.loads, run(f"predict {model} b.csv").out.splitlines())
+        assert max(known["shares"].values()) > 0.8 > 0.5 > max(unknown["shares"].values())
+
+
+def test_bad_records_are_set_aside(run, write, tmp_path):
+    with write("a.jsonl", 100).open("ab") as file:
+        file.write(b'{"text": "cut\n\xff\n{"text": 7}\n{"body": "x"}\n{"text": ""}\n')
+    write("a.jsonl", 100, mode="a")
+    assert "Set aside 4 bad records" in run("learn topics a.jsonl -k 3 --state state").err
+    assert shown(run)["n_seen"] == 201
+    assert "Skipped 205 records" in run("learn topics a.jsonl --state state").err
+    rejected = tmp_path / "state/rejected.jsonl"
+    entries = [json.loads(line) for line in rejected.read_text().splitlines()]
+    assert [entry["position"] for entry in entries] == [f"a.jsonl:{n}" for n in range(101, 105)]
+    assert entries[2]["reason"] == "the field 'text' holds 7, not text"
+    assert os.name != "posix" or rejected.stat().st_mode & 0o777 == 0o600
+    answers = [json.loads(line) for line in run("predict state a.jsonl").out.splitlines()]
+    assert [i for i, answer in enumerate(answers) if "error" in answer] == [100, 101, 102, 103]
+
+
+def test_the_list_of_bad_records_is_capped(run, write, tmp_path, monkeypatch):
+    monkeypatch.setattr("streamspec.runner.folder.REJECTED_BYTES", 1000)
+    write("a.jsonl", 10)
+    write("a.jsonl", 50, "other", "a")
+    assert "Set aside 50" in run("learn topics a.jsonl --state state").err
+    assert 0 < (tmp_path / "state/rejected.jsonl").stat().st_size <= 1000
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.jsonl", b'{"body": "some words"}', "no field 'text' (the fields are 'body')"),
+        ("a.csv", b"id,body\n1,some words", "no field 'text' (the fields are 'id', 'body')"),
+        ("a.csv", b"id,text\n", "it is empty"),
+        ("a.txt", b"", "it is empty"),
+        ("a.txt", b"1 2 3\n4 5 6", "no words"),
+        ("a.txt", "some words".encode("utf-16"), "--encoding"),
+        ("a.gz", gzip.compress(b"some words")[:-9], "cannot read a.gz"),
+    ],
+)
+def test_a_file_with_no_usable_record_is_an_error(run, tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    assert cause in run(f"learn topics {name} --state state", code=1).err
+    assert "there is no model" in run("show state", code=1).err
+
+
+def test_an_error_in_one_source_loses_nothing_of_the_others(run, write):
+    write("a.jsonl", 100)
+    write("b.jsonl", 50, "body")
+    run("learn topics a.jsonl b.jsonl -k 3 --state state", code=1)
+    assert shown(run)["n_seen"] == 100
+    run("learn topics a.jsonl b.jsonl --field body --state state")
+    assert shown(run)["n_seen"] == 150
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("missing.txt", "no file or folder missing.txt"),
+        ("a.jsonl -k 0", "n_topics must be"),
+        ("a.jsonl --half-life soon", "--half-life takes"),
+        ("a.jsonl --half-life 7d", "--time-field"),
+        ("a.jsonl --half-life 7d --time-field when", "no field 'when'"),
+        ("a.jsonl --encoding klingon", "no encoding"),
+        ("a.jsonl --stop-words missing.txt", "missing.txt"),
+    ],
+)
+def test_bad_options(run, write, options, cause):
+    write("a.jsonl", 3)
+    assert cause in run(f"learn topics {options}", code=1).err
+
+
+def test_each_record_counts_once_over_several_runs(run, write):
+    write("a.jsonl", 300)
+    run("learn topics a.jsonl a.jsonl -k 3 --state state")
+    first = shown(run)
+    run("learn topics a.jsonl -k 3 --state state")
+    assert shown(run) == first
+    write("a.jsonl", 200, mode="a")
+    run("learn topics . --state state")
+    assert (first["n_seen"], shown(run)["n_seen"]) == (300, 500)
+    write("a.jsonl", 600)
+    assert "has changed" in run("learn topics a.jsonl --state state", code=1).err
+
+
+def test_options_that_contradict_the_model_and_a_second_writer_are_refused(run, write, tmp_path):
+    write("a.jsonl", 10)
+    run("learn topics a.jsonl -k 3 --state state")
+    error = run("learn topics a.jsonl -k 4 --keep-case --method tensor --state state", code=1).err
+    assert "method is anchor, not tensor; n_topics is 3, not 4; lowercase is True" in error
+    with StateFolder.locked(tmp_path / "state"):
+        assert "another streamspec" in run("learn topics a.jsonl --state state", code=1).err
+
+
+def test_a_half_life_in_event_time(run, world, tmp_path):
+    with (tmp_path / "a.jsonl").open("w") as file:
+        for when, shares in (
+            ("2030-01-01", [1, 0, 0]),
+            (1_894_665_600, [0, 1, 0]),
+            ("soon", [0, 0, 1]),
+        ):
+            for text in world.texts(300, shares, 0):
+                print(json.dumps({"text": text, "when": when}), file=file)
+    result = run("learn topics a.jsonl -k 3 --state state --half-life 1w --time-field when")
+    assert "Set aside 300" in result.err
+    assert [topic["weight"] for topic in shown(run)["topics"]] == pytest.approx(
+        [0.8, 0.2], abs=0.02
+    )
+
+
+def test_merge(run, write, world):
+    for name, k in (("a", 3), ("b", 3), ("c", 4)):
+        write(f"{name}.jsonl", 400)
+        run(f"learn topics {name}.jsonl -k {k} --state {name}")
+    run("merge a b --state both")
+    assert (shown(run, "both")["n_seen"], shown(run, "b")["n_seen"]) == (800, 400)
+    assert world.error(streamspec.load("both")) < 0.15
+    assert "Skipped 400" in run("learn topics b.jsonl --state both").err
+    assert "would count twice" in run("merge both a --state again", code=1).err
+    assert "different models" in run("merge a a --state again", code=1).err
+    assert "n_topics is 3 here and 4 there" in run("merge a c --state again", code=1).err
+    assert "already holds a model" in run("merge a b --state both", code=1).err
+
+
+def test_a_model_that_is_not_ready_says_so(run, tmp_path):
+    (tmp_path / "a.txt").write_text("two words\n")
+    assert "no topics yet" in run("learn topics a.txt --state state").out
+    assert (shown(run)["ready"], shown(run)["topics"]) == (False, [])
+    assert "no topics yet" in run("predict state a.txt", code=1).err
+
+
+def test_a_model_from_python_is_shown_with_its_tokens_as_text(run, write):
+    fit(streamspec.AnchorTopics(1), World(1, prefix="\x1b[2J[bold]").documents(200)).save("model")
+    out = run("show model").out
+    assert "\\x1b[2J[bold]" in out
+    assert "\x1b" not in out
+    write("a.jsonl", 1)
+    assert "learnt from word counts" in run("predict model a.jsonl", code=1).err
+
+
+def test_compressed_standard_input(write, tmp_path):
+    piped = gzip.compress(write("a.jsonl", 300).read_bytes())
+    learn = [*COMMAND, "learn", "topics", "-", "-k", "3", "--state", tmp_path / "state"]
+    subprocess.run(learn, input=piped, check=True)
+    predict = [*COMMAND, "predict", tmp_path / "state"]
+    with subprocess.Popen(predict, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(b"word0 word1 word2\n")
+        process.stdin.flush()
+        answer = json.loads(process.stdout.readline())  # before the input has ended
+    assert answer["topic"] == streamspec.load(tmp_path / "state").predict_one("word0 word1 word2")
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_stopped_run_resumes_to_the_same_model(run, write, tmp_path, name):
+    write("a.jsonl", 1500)
+    learn = "learn topics a.jsonl -k 3 --checkpoint-every 200 --state"
+    stop_inside_a_record = f"""
+import os, signal, streamspec, streamspec.cli
+learn_one = streamspec.AnchorTopics.learn_one
+def stopping(self, *record):
+    if self.n_seen == 700:
+        os.kill(os.getpid(), signal.{name})
+    learn_one(self, *record)
+streamspec.AnchorTopics.learn_one = stopping
+streamspec.cli.main()
+"""
+    stopped = subprocess.run([sys.executable, "-c", stop_inside_a_record, *learn.split(), "state"])
+    killed = name == "SIGKILL"
+    assert stopped.returncode == (-signal.SIGKILL if killed else 130)
+    assert shown(run)["n_seen"] == (600 if killed else 701)
+    run(f"{learn} state")
+    run(f"{learn} unbroken")
+    assert_same(streamspec.load("state").snapshot(), streamspec.load("unbroken").snapshot())
+
+
+@posix_only
+def test_a_terminal_gets_a_progress_bar(write):
+    ours, theirs = os.openpty()
+    command = [*COMMAND, "learn", "topics", write("a.jsonl", 100)]
+    environment = os.environ | {"TERM": "xterm"}
+    seen = b""
+    with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env=environment):
+        os.close(theirs)
+        while b"Learnt" not in seen and (more := os.read(ours, 65536)):
+            seen += more
+    os.close(ours)
+    assert "━" in seen.decode()
+    assert b" 100 records" in seen.partition(b"Learnt")[0]
+
+
+def test_help_does_not_wait_for_the_numerics():
+    probe = "import sys, streamspec.cli; sys.exit(bool({'numpy', 'river'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
+
+
+def test_it_runs_where_no_cache_can_be_written(world):
+    # With this locator alone, numba finds no place for the cache of a module in a file.
+    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
+    command, text = [*COMMAND, "learn", "topics", "-", "-k", "3"], "\n".join(world.texts(300))
+    out = subprocess.run(
+        command, input=text.encode(), env=environment, stdout=subprocess.PIPE
+    ).stdout
+    assert b"3 of 3 topics" in out
+
+
+def test_the_demo(run):
+    topics = [set(line.split()[2:]) for line in run("demo").out.splitlines()[1:-1]]
+    assert len(topics) == 20
+    words = set().union(*topics)
+    assert all(word.replace("-", "").isalpha() for word in words)
+    assert not words & {"the", "of", "and", "shall", "upon", "which"}
+    assert any({"gold", "silver"} <= topic for topic in topics)

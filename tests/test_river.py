@@ -1,0 +1,96 @@
+"""The estimators as river sees them."""
+
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from planted import assert_same, fit
+from river import checks, evaluate, feature_extraction, linear_model, metrics
+from sklearn.feature_extraction.text import CountVectorizer
+
+from streamspec import AnchorTopics, TensorTopics, Tokenizer
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        AnchorTopics(),
+        TensorTopics(),
+        # These are ready within the few rows that the checks feed.
+        AnchorTopics(3, refresh_every=10, seed=None, half_life=100, tokenizer=Tokenizer()),
+        TensorTopics(3, "single", refresh_every=10, seed=None),
+    ],
+    ids=["anchor", "tensor", "anchor-early", "single-early"],
+)
+def test_check_estimator_with_no_skips(model):
+    assert not model._unit_test_skips()
+    checks.check_estimator(model)
+
+
+@pytest.mark.parametrize("series", [pd.Series, pl.Series])
+@pytest.mark.parametrize("vectorizer", [feature_extraction.BagOfWords])
+def test_one_and_many_mode_agree_after_bag_of_words(kind, world, series, vectorizer):
+    texts = [*world.texts(400), "", "unheard"]
+    one, many = (vectorizer() | kind(4) for _ in range(2))
+    for text in texts:
+        one.learn_one(text)
+    for start in range(0, len(texts), 100):
+        many.learn_many(series(texts[start : start + 100]))
+    assert_same(one[-1].snapshot(), many[-1].snapshot())
+    frame = many.transform_many(series(texts[-5:]))
+    assert type(frame).__module__.split(".")[0] == series.__module__.split(".")[0]
+    expected = [one.transform_one(text) for text in texts[-5:]]
+    assert list(frame.columns) == list(expected[0])
+    np.testing.assert_array_equal(frame.to_numpy(), [list(mix.values()) for mix in expected])
+
+
+@pytest.mark.parametrize("series", [pd.Series, pl.Series])
+def test_a_batch_before_the_model_is_ready_keeps_its_rows(kind, series):
+    model = feature_extraction.BagOfWords() | kind(4)
+    model.learn_many(series(["", "one word"]))
+    assert model[-1].n_seen == 2
+    assert model.transform_many(series(["aa", "", "bb"])).shape == (3, 0)
+
+
+def test_a_pandas_batch_of_empty_texts_is_counted(kind):
+    model = feature_extraction.BagOfWords() | kind(4)
+    model.learn_many(pd.Series(["", "", ""]))
+    assert model[-1].n_seen == 3
+
+
+def test_sparse_frames_of_weights_and_ngrams(kind, world):
+    model = feature_extraction.TFIDF(ngram_range=(1, 2)) | kind(4)
+    model.learn_many(pd.Series(world.texts(300)))
+    assert {type(word) for word in model[-1].snapshot().words} == {str, tuple}
+
+
+def test_a_sparse_matrix_from_scikit_learn(kind, world):
+    texts, vectorizer = world.texts(1000), CountVectorizer()
+    counts, words = vectorizer.fit_transform(texts), vectorizer.get_feature_names_out()
+    named, numbered = kind(4), kind(4)
+    named.learn_many(counts, words=words)
+    numbered.learn_many(counts)
+    assert world.error(fit(named, [])) < 0.15
+    assert sorted(numbered.snapshot().words) == list(range(100))
+    mixes = named.transform_many(counts, words=words)
+    assert mixes.shape == numbered.transform_many(counts).shape == (1000, 4)
+    first = dict(zip(words[counts[0].indices], counts[0].data, strict=True))
+    assert mixes[0].tolist() == list(named.transform_one(first).values())
+
+
+def test_topics_as_features_for_a_classifier(kind, world):
+    texts = [world.texts(600, shares, 0) for shares in ([1, 1, 0, 0], [0, 0, 1, 1])]
+    stream = [
+        (text, bool(label)) for pair in zip(*texts, strict=True) for label, text in enumerate(pair)
+    ]
+    model = feature_extraction.BagOfWords() | kind(4) | linear_model.LogisticRegression()
+    assert evaluate.progressive_val_score(stream, model, metrics.Accuracy()).get() > 0.85
+
+
+def test_a_pipeline_passes_the_time_on(kind, world):
+    model = feature_extraction.BagOfWords() | kind(4, half_life=timedelta(hours=1))
+    for t, text in enumerate(world.texts(300)):
+        model.learn_one(text, t=t)
+    assert model.predict_one("w0 w1", t=300) == world.ids(model[-1])[0]

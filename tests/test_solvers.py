@@ -1,0 +1,158 @@
+"""Each solver against planted truth or a reference, on every device there is."""
+
+import array_api_strict
+import naive
+import numpy as np
+import pytest
+from planted import World, fit
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+
+import streamspec
+from streamspec.solvers import device as devices
+from streamspec.solvers import em
+from streamspec.solvers.anchors import select_anchors
+from streamspec.solvers.device import CPU, Device, choose, to_host
+from streamspec.solvers.dirichlet import Moments, unmix
+from streamspec.solvers.inference import Documents, Prior, expect
+from streamspec.solvers.power import decompose
+from streamspec.solvers.simplex import simplex_least_squares
+from streamspec.solvers.whitening import whiten
+
+# Its second device refuses every conversion to NumPy and every mix of devices, as a GPU would.
+STRICT = Device(array_api_strict, array_api_strict.Device("device1"))
+
+
+@pytest.fixture(params=["numpy", "strict", "cupy"])
+def device(request):
+    if request.param != "cupy":
+        return {"numpy": CPU, "strict": STRICT}[request.param]
+    try:
+        return choose("cuda", 0)
+    except RuntimeError:
+        pytest.skip("CuPy parity needs a GPU")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def closest(found, truth):
+    """The largest l1 distance from a true column to the nearest found one."""
+    return np.abs(truth[:, :, None] - found[:, None, :]).sum(axis=0).min(axis=1).max()
+
+
+def test_whitening_gives_the_identity_and_reports_a_short_rank(device, rng):
+    factor = rng.normal(size=(7, 4))
+    covariance = factor @ factor.T
+    solution = whiten(device.put(covariance), 6)
+    forward, back = map(to_host, solution.value)
+    assert solution.status == "deficient"
+    np.testing.assert_allclose(forward.T @ covariance @ forward, np.eye(4), atol=1e-9)
+    np.testing.assert_allclose(back @ back.T, covariance, atol=1e-9)
+    assert whiten(device.put(covariance), 2).residual > 0.01 > solution.residual
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_power_method_finds_planted_eigenpairs(device, rng, noise):
+    vectors, values = np.linalg.qr(rng.normal(size=(8, 8)))[0], np.linspace(1, 5, 8)
+    stray = rng.normal(size=(8, 3))
+    tensor = np.einsum("t,it,jt,kt->ijk", values, vectors, vectors, vectors)
+    tensor += noise / 20 * np.einsum("it,jt,kt->ijk", stray, stray, stray)
+    solution = decompose(device.put(tensor), device.put(rng.normal(size=(3, 8))))
+    assert solution.status == "solved"
+    np.testing.assert_allclose(to_host(solution.value.values), values, atol=1e-8 + 3 * noise)
+    np.testing.assert_allclose(to_host(solution.value.vectors), vectors, atol=1e-8 + 3 * noise)
+
+
+@pytest.mark.parametrize("concentration", [0.1, 1, 8])
+def test_exact_moments_give_the_exact_topics_and_prior(device, rng, concentration):
+    topics, shares = rng.dirichlet(np.full(12, 0.3), 5).T, np.array([0.1, 0.15, 0.2, 0.25, 0.3])
+    moments = Moments(*map(device.put, naive.dirichlet_moments(topics, concentration * shares)))
+    found = unmix(moments, device.put(rng.normal(size=(3, 5))), None).value
+    assert found.concentration == pytest.approx(concentration, rel=1e-5)
+    assert closest(to_host(found.topics), topics) < 1e-6
+    np.testing.assert_allclose(np.sort(to_host(found.weights)), shares, atol=1e-6)
+
+
+def test_anchors_are_one_row_for_each_corner_and_no_more(device, rng):
+    corners = rng.normal(size=(4, 6))
+    near_copy = corners[:1] + 0.01
+    rows = np.vstack([corners, near_copy, rng.dirichlet(np.ones(4), 50) @ corners])
+    angles = np.append([0.3, 0.2, 0.1, 0.1, 0.29], np.zeros(50))
+    solution = select_anchors(*map(device.put, (rows, rows.mean(axis=0), angles)), 6)
+    assert sorted(to_host(solution.value)) == [0, 1, 2, 3]
+    assert solution.status == "deficient"
+
+
+def test_simplex_least_squares_matches_a_general_optimiser(device, rng):
+    corners = rng.normal(size=(5, 7)) * np.array([[0.5], [1], [1], [2], [4]])
+    targets = rng.normal(size=(10, 7))
+    gram, products = device.put(corners @ corners.T), device.put(targets @ corners.T)
+    solution = simplex_least_squares(gram, products, 500)
+    assert solution.status == "solved"
+    for target, weights in zip(targets, to_host(solution.value), strict=True):
+        reference = minimize(
+            lambda w, target=target: np.sum((w @ corners - target) ** 2),
+            np.full(5, 0.2),
+            bounds=[(0, 1)] * 5,
+            constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
+            tol=1e-12,
+        )
+        np.testing.assert_allclose(weights, reference.x, atol=1e-4)
+
+
+@pytest.mark.parametrize("single", [False, True])
+@pytest.mark.parametrize("k", [1, 5, 40])
+def test_the_e_step_matches_its_reference(device, rng, k, single):
+    dense = rng.poisson(0.4, (30, 25)) * rng.choice([0.5, 1], (30, 25))
+    dense[[0, 7, 29]] = dense[:, [0, 24]] = 0
+    counts, weights = csr_array(dense), rng.uniform(0, 2, 30)
+    topics = rng.dirichlet(np.ones(25), k).T.astype(np.float32)
+    alpha = rng.uniform(0.05, 1, k).astype(np.float32)
+    prior = Prior(device.put(alpha), single)
+    found = expect(Documents.of(counts, weights, device), device.put(topics), prior, 4)
+    expected = naive.expectation(counts, weights, topics, alpha, single, 4)
+    for fast, slow in zip(found, expected, strict=True):
+        np.testing.assert_allclose(to_host(fast), slow, rtol=1e-3, atol=1e-4)
+
+
+def test_polish_sharpens_blurred_topics(device, world):
+    counts = world.matrix(1200)
+    blurred = (0.3 * world.topics + 0.7 * world.topics.mean(axis=0)).T
+    start = em.rescale_rows(blurred, counts.sum(axis=0)).astype(np.float32)
+    batches = [Documents.of(counts[i::4], np.ones(300), device) for i in range(4)]
+    prior = Prior(device.put(np.full(4, 0.2, np.float32)))
+    solution = em.polish(em.Fit(device.put(start), prior), batches, 5)
+    found = to_host(solution.value.counts)
+    assert solution.status == "solved"
+    assert closest(found / found.sum(axis=0), world.topics.T) < 0.1
+    assert closest(blurred, world.topics.T) > 0.7
+    np.testing.assert_allclose(found.sum(axis=1), counts.sum(axis=0), rtol=1e-3)
+
+
+@pytest.mark.parametrize("polish", [False, True])
+@pytest.mark.parametrize("prior", [None, "dirichlet", "single"])
+def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish):
+    def learn(on):
+        monkeypatch.setattr("streamspec.models.topics.base.choose", lambda name, size: on)
+        kind = streamspec.TensorTopics if prior else streamspec.AnchorTopics
+        model = kind(4, *[prior] * bool(prior), polish=polish, refresh_every=400)
+        return fit(model, World().documents(1000)).snapshot()
+
+    there, here = learn(device), learn(CPU)
+    assert there.ids == here.ids == (0, 1, 2, 3)
+    np.testing.assert_allclose(there.topic_word, here.topic_word, atol=1e-4)
+
+
+def test_cuda_without_a_gpu_is_an_error_and_auto_is_not(monkeypatch):
+    monkeypatch.setattr(devices, "_gpu", lambda: "no driver")
+    with pytest.raises(RuntimeError, match=r"no driver.*cuda12"):
+        streamspec.AnchorTopics(device="cuda")
+    assert choose("auto", 10**9) is CPU
+
+
+def test_auto_takes_a_gpu_only_for_a_large_problem(monkeypatch):
+    monkeypatch.setattr(devices, "_gpu", lambda: STRICT)
+    assert [choose("auto", 1000), choose("auto", 10**7), choose("cpu", 10**7)] == [CPU, STRICT, CPU]

@@ -1,0 +1,112 @@
+"""Files: what they hold, who can read them, and how they fail."""
+
+import os
+import stat
+from pathlib import Path
+
+import numpy as np
+import pytest
+from planted import World, assert_same, fit
+
+import streamspec
+from streamspec import BadFile
+from streamspec.storage import files
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def saved(world, tmp_path):
+    fit(streamspec.TensorTopics(4), world.documents(100)).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("kept", [0, 5, 0.01, 0.5, -1])
+def test_a_truncated_file_is_refused(saved, kept):
+    content = saved.read_bytes()
+    saved.write_bytes(content[: kept if isinstance(kept, int) else int(kept * len(content))])
+    with pytest.raises(BadFile, match="truncated"):
+        streamspec.load(saved)
+
+
+def test_a_flipped_bit_anywhere_is_refused(saved):
+    content, rng = saved.read_bytes(), np.random.default_rng(0)
+    header = 8 + int.from_bytes(content[:8], "little")
+    for place in [
+        *range(8),
+        *rng.integers(header, size=400),
+        *rng.integers(len(content), size=100),
+    ]:
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << rng.integers(8)
+        saved.write_bytes(damaged)
+        with pytest.raises(BadFile, match=r"damaged|newer"):
+            streamspec.load(saved)
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as future:
+        future.setattr(files, "FORMAT_VERSION", files.FORMAT_VERSION + 1)
+        streamspec.AnchorTopics().save(tmp_path / "model")
+    with pytest.raises(BadFile, match=r"newer.*upgrade"):
+        streamspec.load(tmp_path / "model")
+
+
+def test_a_failed_write_leaves_the_old_file_whole(saved, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        streamspec.AnchorTopics().save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_state_is_private_and_snapshots_follow_the_umask(saved):
+    umask = os.umask(0o027)
+    try:
+        streamspec.load(saved).snapshot().save(saved.with_name("snapshot"))
+    finally:
+        os.umask(umask)
+    modes = [stat.S_IMODE(saved.with_name(name).stat().st_mode) for name in ("model", "snapshot")]
+    assert modes == [0o600, 0o640]
+
+
+def test_a_saved_snapshot_holds_no_token_seen_in_fewer_than_five_documents(kind, world, tmp_path):
+    stream = world.documents(1000)
+    for i in range(5):
+        stream[200 * i] |= {"seen-five-times": 1} | ({"4111111111111111": 50} if i else {})
+    snapshot = fit(kind(4), stream).snapshot()
+    snapshot.save(tmp_path / "snapshot")
+    shared = streamspec.load(tmp_path / "snapshot")
+    assert b"4111111111111111" not in (tmp_path / "snapshot").read_bytes()
+    assert set(shared.words) == {*world.words, "seen-five-times"}
+    assert shared.anchors == snapshot.anchors
+    assert shared.transform_one(stream[1]) == pytest.approx(
+        snapshot.transform_one(stream[1]), abs=0.02
+    )
+
+
+def test_a_snapshot_of_common_words_is_saved_exactly(kind, world, tmp_path):
+    snapshot = fit(kind(4, tokenizer=streamspec.Tokenizer()), world.documents(500)).snapshot()
+    snapshot.save(tmp_path / "snapshot")
+    assert_same(streamspec.load(tmp_path / "snapshot"), snapshot)
+
+
+def test_files_of_format_1_open_whole():
+    """Both were saved after 330 documents of this world, a minute apart: 74 since a fold."""
+    world = World(3, own=6, common=2, prefix="word")
+    model, snapshot = (
+        streamspec.load(FIXTURES / f"{name}-1.safetensors") for name in ("state", "snapshot")
+    )
+    assert (model.n_seen, model.n_unsolved, model.half_life.days) == (330, 74, 1)
+    assert model.tokenizer == snapshot.tokenizer == streamspec.Tokenizer(stop_words=("skip",))
+    assert model.snapshot().ids == snapshot.ids
+    np.testing.assert_allclose(model.snapshot().topic_word, snapshot.topic_word, atol=1e-3)
+    assert snapshot.predict_one("word0 word1 skip") == world.match(snapshot)[1][0]
+    assert model.refresh().adopted
+    assert model._state.corpus.documents == pytest.approx(313, abs=3)
+    assert world.error(model) < 0.2
