@@ -124,7 +124,7 @@ def test_polish_sharpens_blurred_topics(device, world):
     start = em.rescale_rows(blurred, counts.sum(axis=0)).astype(np.float32)
     batches = [Documents.of(counts[i::4], np.ones(300), device) for i in range(4)]
     prior = Prior(device.put(np.full(4, 0.2, np.float32)))
-    solution = em.polish(em.Fit(device.put(start), prior), batches, 5)
+    solution = em.polish(em.Fit(device.put(start), prior), batches, 5, refit=True)
     found = to_host(solution.value.counts)
     assert solution.status == "solved"
     assert closest(found / found.sum(axis=0), world.topics.T) < 0.1

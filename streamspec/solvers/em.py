@@ -16,7 +16,6 @@ SMOOTHING = 0.05
 """Pseudo-count of each word in each topic."""
 HASTE = 2.5
 """A batch counts this many times its share of the data, since older counts are staler."""
-SKEW = 2
 MAX_STEP = 0.7
 COLD_STEPS, WARM_STEPS = 6, 3
 
@@ -26,11 +25,11 @@ class Fit(NamedTuple):
     prior: Prior
 
 
-def polish(start: Fit, batches: Sequence[Documents], passes: int) -> Solution[Fit]:
+def polish(start: Fit, batches: Sequence[Documents], passes: int, refit: bool) -> Solution[Fit]:
     """Raise the likelihood of `batches`, which are random parts of one sample.
 
-    The rows of the starting counts sum to the sample's word counts. The prior keeps its sum, but
-    is shared out anew. The residual is the share of tokens that changed topic in the last pass.
+    The rows of the starting counts sum to the sample's word counts. With `refit` the prior is
+    shared out anew. The residual is the share of tokens that changed topic in the last pass.
     """
     xp = array_namespace(start.counts)
     counts, prior = start
@@ -43,7 +42,8 @@ def polish(start: Fit, batches: Sequence[Documents], passes: int) -> Solution[Fi
             steps = WARM_STEPS if sweep else COLD_STEPS
             usages[i], fresh = expect(batch, smooth(counts), prior, steps, usages[i])
             counts = rescale_rows(counts * (1 - step) + fresh * (step * len(batches)), totals)
-            prior = refit_prior(prior, usages[i], batch.weights, step)
+            if refit:
+                prior = refit_prior(prior, usages[i], batch.weights, step)
             if sweep == passes - 1:  # steps are noisy for rare words; the plain sum is not
                 exact += fresh
     moved = float(xp.sum(xp.abs(counts - before)) / (2 * xp.sum(totals)))
@@ -69,14 +69,14 @@ def column_sums(matrix: Array) -> Array:
 def refit_prior(prior: Prior, usage: Array, weights: Array, step: float) -> Prior:
     """Move the prior by `step` towards what a batch shows.
 
-    A topic's Dirichlet weight goes with the square of how many documents use it. That exaggerates
+    A topic's Dirichlet weight goes with the cube of how many documents use it. That exaggerates
     on purpose: a few broad topics then take the words that would blur all the others.
     """
     xp = array_namespace(usage)
     if prior.single:
         shares = weights @ (usage / (xp.sum(usage, axis=1, keepdims=True) + 1e-20))
     else:
-        shares = (weights @ (usage * usage / (usage * usage + 1))) ** SKEW
+        shares = (weights @ (usage * usage / (usage * usage + 1))) ** 3
     shares = shares + 1e-3 * xp.mean(shares) + 1e-20
     target = shares * (xp.sum(prior.alpha) / xp.sum(shares))
     return Prior(prior.alpha + step * (target - prior.alpha), prior.single)

@@ -15,12 +15,13 @@ from streamspec.models.lifecycle import Estimator, Proposal, check_integer
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.block import Block
 from streamspec.models.topics.corpus import Corpus, Plan
-from streamspec.models.topics.polishing import polished, with_prior
+from streamspec.models.topics.polishing import polished
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
 from streamspec.models.topics.succession import head_start, succeed
 from streamspec.models.topics.topics import Topics
 from streamspec.solvers.device import Device, choose
+from streamspec.solvers.solution import Solution
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Token
 
@@ -135,10 +136,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         device = choose(self.device, corpus.vocabulary.size * k)
         topics, residuals, parameter, remark = self._solve(corpus, k, device, rng)
         if self.polish:
-            start = head_start(old, _finite(topics).distinct())
-            alpha = parameter or mixing.concentration(corpus.pairs, topics.shapes)
-            start = with_prior(start, corpus, alpha, self._prior_is_fixed)
-            polish = polished(start, corpus, provisional, device, rng)
+            polish = self._polish(_finite(topics), parameter, provisional, device, rng)
             topics, residuals["polish"] = polish.value, polish.residual
         topics = _finite(topics).distinct()
         reason = f"the data supports {len(topics)} of {self.n_topics} topics{remark}"
@@ -161,6 +159,26 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
 
     def _publish(self, reason: str) -> TopicSnapshot:
         return self._state.snapshot(self.n_seen, reason, self.polish, self.tokenizer)
+
+    # Internals
+
+    def _polish(
+        self,
+        topics: Topics,
+        concentration: float | None,
+        provisional: bool,
+        device: Device,
+        rng: np.random.Generator,
+    ) -> Solution[Topics]:
+        """Trust the estimate and its prior if the moments hold nothing more. Real text does."""
+        corpus = self._state.corpus
+        fits = corpus.pairs.supported_rank() <= self.n_topics
+        if fits:
+            concentration = concentration or mixing.concentration(corpus.pairs, topics.shapes)
+        elif not self._prior_is_fixed:
+            concentration = None
+        start = head_start(self._state.topics, topics.distinct(), blur=0.05 if fits else 0.3)
+        return polished(start, corpus, concentration, provisional, device, rng)
 
     @property
     def _plan(self) -> Plan:

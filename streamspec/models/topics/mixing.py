@@ -6,6 +6,9 @@ from streamspec.sketches.second_moment import SecondMoment
 from streamspec.solvers.dirichlet import MAX_CONCENTRATION
 from streamspec.types import Floats, float32
 
+LEAST_CONCENTRATION = 0.3
+"""The lightest prior that inference uses; a few words outweigh it."""
+
 
 def covariance(pairs: SecondMoment, shapes: Floats) -> tuple[Floats, Floats]:
     """The mean and covariance of a document's mix h, from E[hhᵀ] = Φ⁺ Q Φ⁺ᵀ."""

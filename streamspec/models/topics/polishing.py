@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamspec.models.topics.corpus import Corpus
+from streamspec.models.topics.mixing import LEAST_CONCENTRATION
 from streamspec.models.topics.topics import Topics
 from streamspec.solvers import em
 from streamspec.solvers.device import Device, to_host
@@ -12,27 +13,27 @@ from streamspec.solvers.inference import Documents, Prior
 from streamspec.solvers.solution import Solution
 from streamspec.types import float32
 
-PASSES, PROVISIONAL_PASSES = 4, 1
+PASSES, PROVISIONAL_PASSES = 3, 1
 BATCHES, SMALLEST_BATCH = 8, 256
-PRIOR_SHARE = 0.07
-"""Unless the user fixes it, the prior weighs at least this share of an average document."""
+PRIOR_SHARE = 0.05
+"""Where the topics do not explain everything, the prior weighs this share of a mean document."""
 TRUST = 3.0
 """Pseudo-counts for the start, on words of which the sample holds only some occurrences."""
 
 
-def with_prior(start: Topics, corpus: Corpus, concentration: float, fixed: bool) -> Topics:
-    """The start with its prior scaled for EM, given the α0 that the moments or the user chose."""
-    if not fixed:
-        mean_length = corpus.totals.sum() / corpus.documents
-        concentration = max(concentration, PRIOR_SHARE * mean_length)
-    total = 1.0 if start.single else concentration
-    return replace(start, alpha=start.alpha * float32(total / start.alpha.sum()))
-
-
 def polished(
-    start: Topics, corpus: Corpus, provisional: bool, device: Device, rng: np.random.Generator
+    start: Topics,
+    corpus: Corpus,
+    concentration: float | None,
+    provisional: bool,
+    device: Device,
+    rng: np.random.Generator,
 ) -> Solution[Topics]:
-    """The sample decides how words split among topics; their counts are the whole stream's."""
+    """The sample decides how words split among topics; their counts are the whole stream's.
+
+    With a `concentration` the prior is that α0, shared as the topics' weights are. Without one
+    it is heavier, and EM shares it out.
+    """
     rows, weights, totals = corpus.sample.rows, corpus.sample.unbiased_weights, corpus.totals
     if not rows.nnz:
         return Solution(start, "deficient", 0.0)
@@ -45,10 +46,14 @@ def polished(
     n_batches = int(np.clip(len(weights) // SMALLEST_BATCH, 1, BATCHES))
     parts = map(np.sort, np.array_split(rng.permutation(len(weights)), n_batches))
     batches = [Documents.of(rows[part], weights[part], device) for part in parts]
-    first = em.Fit(
-        device.put(split * sampled[:, None]), Prior(device.put(start.alpha), start.single)
-    )
-    fit = em.polish(first, batches, PROVISIONAL_PASSES if provisional else PASSES)
+    if concentration is None:
+        alpha = start.alpha * (PRIOR_SHARE * sampled.sum() / weights.sum() / start.alpha.sum())
+    else:
+        alpha = start.weights * max(concentration, LEAST_CONCENTRATION)
+    prior = Prior(device.put(float32(alpha)), start.single)
+    first = em.Fit(device.put(split * sampled[:, None]), prior)
+    passes = PROVISIONAL_PASSES if provisional else PASSES
+    fit = em.polish(first, batches, passes, refit=concentration is None)
 
     unseen = np.clip(totals - sampled, 1e-6, TRUST).astype(np.float32)
     counts = to_host(fit.value.counts) + unseen[:, None] * split

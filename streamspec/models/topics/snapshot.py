@@ -10,6 +10,7 @@ import numpy as np
 
 from streamspec.models.snapshot import Snapshot
 from streamspec.models.topics import records
+from streamspec.models.topics.mixing import LEAST_CONCENTRATION
 from streamspec.models.topics.predictor import Predictor
 from streamspec.solvers.inference import Prior
 from streamspec.storage.codec import stored
@@ -19,8 +20,6 @@ from streamspec.types import Floats, Integers, Mask, Token
 
 RELEVANCE = 0.6
 """λ of Sievert and Shirley, "LDAvis": 1 ranks words by probability, 0 by lift."""
-LEAST_CONCENTRATION = 0.3
-"""The weight of the prior in a prediction: light, so that a few words can outweigh it."""
 
 
 class Anchor(NamedTuple):

@@ -8,14 +8,16 @@ from streamspec.models.identity import partners
 from streamspec.models.topics.topics import Topics
 from streamspec.types import Integers, float32
 
-BLUR = 0.3
-"""The share of the unigram that is mixed into a start, because EM is slow to leave a zero."""
 INHERITED = 0.3
+"""More would steady the topics, but overfit short documents a little more at each refresh."""
 
 
-def head_start(old: Topics, new: Topics) -> Topics:
-    """A start for EM: a topic that is found again begins mostly from its polished self."""
-    shapes = (1 - BLUR) * new.shapes + BLUR * (new.shapes @ float32(new.weights))[:, None]
+def head_start(old: Topics, new: Topics, blur: float) -> Topics:
+    """A start for EM, which is slow to leave a zero: `blur` of the unigram is mixed in.
+
+    A topic that has been found again also inherits from its polished self.
+    """
+    shapes = (1 - blur) * new.shapes + blur * (new.shapes @ float32(new.weights))[:, None]
     alpha, continued = new.alpha.copy(), partners(old.signatures, new.signatures)
     found, was = continued >= 0, continued[continued >= 0]
     shapes[:, found] += INHERITED * (old.shapes[:, was] - shapes[:, found])
