@@ -59,11 +59,11 @@ class Tokenizer:
     def __call__(self, text: str) -> dict[str, int]:
         text = _MARKUP.sub(" ", unicodedata.normalize("NFKC", html.unescape(text)))
         chunks = (text.lower() if self.lowercase else text).split()
-        split = _tokens if max(map(len, chunks), default=0) > _LONGEST_CACHED else _cached_tokens
+        tokens = (_tokens(c) if len(c) > _LONGEST_CACHED else _cached_tokens(c) for c in chunks)
         dropped = self._dropped
         return {
             token: count
-            for token, count in Counter(chain.from_iterable(map(split, chunks))).items()
+            for token, count in Counter(chain.from_iterable(tokens)).items()
             if len(token) >= self.min_length and not (dropped and token.lower() in dropped)
         }
 

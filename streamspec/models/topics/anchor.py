@@ -60,13 +60,16 @@ class AnchorTopics(TopicModel):
 
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         totals, extremes = corpus.pairs.totals, corpus.extremes
-        rows = corpus.pairs.rows(k)
+        rank = min(self._plan.corners, corpus.pairs.supported_rank())
+        rows = corpus.pairs.rows(rank)
         selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
         candidates, centre, solid_angles = (device.put(float32(part)) for part in selection)
-        anchors = select_anchors(candidates, centre, solid_angles, k)
+        anchors = select_anchors(candidates, centre, solid_angles, rank)
         corners = device.namespace.take(candidates, anchors.value, axis=0)
         products, steps = device.put(rows) @ corners.T, 10 if self.polish else 40  # EM goes on
         splits = simplex_least_squares(corners @ corners.T, products, steps)
         prior = Prior(np.full(corners.shape[0], STARTING_ALPHA))
         topics = Topics.of(to_host(splits.value) * totals[:, None], prior)
+        if len(topics) > k:
+            topics = topics.taken(np.argsort(-topics.mass)[:k]).matching(totals)
         return Estimate(topics, {"anchors": anchors.residual, "simplex": splits.residual})

@@ -128,7 +128,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
 
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[TopicState]:
         corpus, old = self._state.corpus, self._state.topics
-        k = corpus.supported_topics(self._plan)
+        k = min(self.n_topics, corpus.pairs.supported_rank())
         if not k:
             raise Unsolvable("too few documents: no words occur together more than by chance")
         if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:

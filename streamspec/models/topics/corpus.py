@@ -44,6 +44,11 @@ class Plan(NamedTuple):
         return max(2 * self.n_topics, self.n_topics + 10)
 
     @property
+    def corners(self) -> int:
+        """With few topics, spare anchors are found, so that a small clique does not waste one."""
+        return self.n_topics + (3 if self.n_topics < 16 else 0)
+
+    @property
     def third_rank(self) -> int:
         return self.n_topics + 10
 
@@ -127,9 +132,6 @@ class Corpus:
         """Each word's count, or zero for the background."""
         return self.background.uses * ~self.background.mask
 
-    def supported_topics(self, plan: Plan) -> int:
-        return min(plan.n_topics, self.pairs.supported_rank())
-
     def _renumbered(self, move: Renumbering, vocabulary: Vocabulary) -> "Corpus":
         return replace(self, vocabulary=vocabulary, **self._moved(move, _BY_WORD))
 
@@ -148,5 +150,5 @@ class Corpus:
         return replace(self, sample=sample, judges=self.judges.merged(judges, JUDGE_ENTRIES))
 
     def _recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
-        frequency, k = self.vocabulary.evidence, self.supported_topics(plan)
+        frequency, k = self.vocabulary.evidence, min(plan.corners, self.pairs.supported_rank())
         return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))

@@ -1,7 +1,5 @@
 """Polish a spectral estimate on the reservoir."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from streamspec.models.topics.corpus import Corpus

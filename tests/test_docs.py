@@ -1,0 +1,35 @@
+"""The examples and the documentation's code run, and print what they promise."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PROMISED = {
+    "pipeline.py": r"safe school\.\n -> .*(school|education|children)",
+    "shards.py": r"10 of 10 topics.*\n.*vessels\. -> \w+.*\n.*too much\. -> \w+",
+    "fading.py": r"(?s)1912 .*1944 .*war.*1985 .*2010 ",
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
+def test_example(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    assert re.search(PROMISED[name], capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_on_a_page(page, world, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"stream": world.texts(300)}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+        exec(block, names)
+    assert names["topics"].snapshot().ready
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), (page.name, target)
