@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from typing import NamedTuple
 
 import pytest
@@ -14,7 +15,9 @@ from planted import World, assert_same, fit
 
 import streamspec
 from streamspec.cli import main
-from streamspec.runner.folder import StateFolder
+from streamspec.runner.folder import Checkpoint, StateFolder
+from streamspec.runner.run import Run
+from streamspec.runner.source import Record
 
 COMMAND = [sys.executable, "-m", "streamspec"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
@@ -128,7 +131,7 @@ def test_the_list_of_bad_records_is_capped(run, write, tmp_path, monkeypatch):
         ("a.txt", b"", "it is empty"),
         ("a.txt", b"1 2 3\n4 5 6", "no words"),
         ("a.txt", "some words".encode("utf-16"), "--encoding"),
-        ("a.gz", gzip.compress(b"some words")[:-9], "cannot read a.gz"),
+        ("a.gz", gzip.compress(b"some words", mtime=0)[:-9], "cannot read a.gz"),
     ],
 )
 def test_a_file_with_no_usable_record_is_an_error(run, tmp_path, name, content, cause):
@@ -144,6 +147,46 @@ def test_an_error_in_one_source_loses_nothing_of_the_others(run, write):
     assert shown(run)["n_seen"] == 100
     run("learn topics a.jsonl b.jsonl --field body --state state")
     assert shown(run)["n_seen"] == 150
+
+
+def test_a_mistyped_field_or_a_half_written_line_loses_nothing(run, write):
+    path = write("a.jsonl", 400)
+    whole = path.read_bytes()
+    path.write_bytes(whole[: whole.index(b'{"id": 200') + 30])
+    for _ in range(2):
+        assert "Set aside 1 bad" in run("learn topics a.jsonl -k 3 --state state").err
+    assert len(path.with_name("state").joinpath("rejected.jsonl").read_text().splitlines()) == 1
+    path.write_bytes(whole)
+    assert "no field 'txt'" in run("learn topics a.jsonl --field txt --state state", code=1).err
+    run("learn topics a.jsonl --state state")
+    assert shown(run)["n_seen"] == 400
+
+
+def test_rotated_files_are_refused_before_any_counts_twice(run, write, tmp_path):
+    write("log.jsonl", 100)
+    run("learn topics . --state .")
+    (tmp_path / "log.jsonl").rename(tmp_path / "log.1.jsonl")
+    write("log.jsonl", 100)
+    assert "log.jsonl has changed" in run("learn topics . --state .", code=1).err
+    assert shown(run, ".")["n_seen"] == 100
+
+
+def test_an_idle_source_is_saved_by_the_timer(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamspec.runner.run.CHECKPOINT_SECONDS", 0.01)
+
+    class Idle:
+        name, skipped = "idle", 0
+
+        def read(self, positions):
+            yield Record("here", {"word": 1})
+            deadline = time.monotonic() + 60
+            while not folder.has_model and time.monotonic() < deadline:
+                time.sleep(0.01)
+            saved.append(streamspec.load(tmp_path).n_seen)
+
+    model, folder, saved = streamspec.AnchorTopics(), StateFolder(tmp_path), []
+    Run(Checkpoint(model), lambda x: model.learn_one(x) or "", folder).consume([Idle()])
+    assert saved == [1]
 
 
 @pytest.mark.parametrize(
@@ -190,7 +233,7 @@ def test_a_half_life_in_event_time(run, world, tmp_path):
         for when, shares in (
             ("2030-01-01", [1, 0, 0]),
             (1_894_665_600, [0, 1, 0]),
-            ("soon", [0, 0, 1]),
+            (2030, [0, 0, 1]),
         ):
             for text in world.texts(300, shares, 0):
                 print(json.dumps({"text": text, "when": when}), file=file)
@@ -210,7 +253,10 @@ def test_merge(run, write, world):
     assert world.error(streamspec.load("both")) < 0.15
     assert "Skipped 400" in run("learn topics b.jsonl --state both").err
     assert "would count twice" in run("merge both a --state again", code=1).err
-    assert "different models" in run("merge a a --state again", code=1).err
+    assert "different models" in run("merge a a/model.safetensors --state again", code=1).err
+    write("a.jsonl", 50)  # the same path, as on another machine
+    run("learn topics a.jsonl -k 3 --state elsewhere")
+    run("merge a elsewhere --state two-machines")
     assert "n_topics is 3 here and 4 there" in run("merge a c --state again", code=1).err
     assert "already holds a model" in run("merge a b --state both", code=1).err
 

@@ -13,6 +13,7 @@ import pytest
 from planted import World, assert_same, assert_sound, feed, fit
 
 import streamspec
+from streamspec.models.verdict import objection
 
 
 def test_at_zero_records(kind, tmp_path):
@@ -216,6 +217,7 @@ def test_a_merge_that_makes_no_sense_is_refused(kind):
         {"max_vocabulary": 1},
         {"half_life": 0},
         {"half_life": "7d"},
+        {"half_life": np.timedelta64(7, "D")},
         {"refresh_every": 0},
         {"seed": -1},
         {"device": "tpu"},
@@ -230,3 +232,17 @@ def test_a_bad_setting_is_named(kind, setting):
 def test_a_bad_prior_is_named(prior):
     with pytest.raises(ValueError, match="prior"):
         streamspec.TensorTopics(3, *prior)
+
+
+@pytest.mark.parametrize("n", [30, 100, 1000])
+def test_noise_is_one_topic(kind, n):
+    model = kind(20)
+    model.learn_many(np.random.default_rng(n).multinomial(50, np.full(500, 1 / 500), n))
+    assert fit(model, []).snapshot().reason.startswith("the data supports 1 of 20")
+
+
+def test_ids_are_retired_only_for_a_gain():
+    gains, weights = np.tile([1.0, -1.02], 50), np.ones(100)
+    assert not objection(gains, weights, retires_ids=False)
+    assert "retire ids" in objection(gains, weights, retires_ids=True)
+    assert not objection(-gains, weights, retires_ids=True)

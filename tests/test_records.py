@@ -64,6 +64,9 @@ def test_one_bad_row_refuses_the_whole_batch(kind, wrap, count):
     ("batch", "message"),
     [
         (pd.DataFrame({"text": ["a b"]}), "counts must be numbers"),
+        (pd.DataFrame({"a": [pd.Timestamp(0)]}), "holds dates"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "its own token"),
+        (pd.DataFrame({"a": pd.arrays.SparseArray([1, np.nan])}), "row 1"),
         (pd.Series(["a b"]), "data frame or a matrix"),
         ([{"a": 1}], "data frame or a matrix"),
         (np.ones(3), "row for each document"),

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from planted import assert_same, fit
+from planted import World, assert_same, fit
 from river import checks, evaluate, feature_extraction, linear_model, metrics
 from sklearn.feature_extraction.text import CountVectorizer
 
-from streamspec import AnchorTopics, TensorTopics, Tokenizer
+from streamspec import AnchorTopics, BadRecord, TensorTopics, Tokenizer
 
 
 @pytest.mark.parametrize(
@@ -30,10 +30,9 @@ def test_check_estimator_with_no_skips(model):
 
 
 @pytest.mark.parametrize("series", [pd.Series, pl.Series])
-@pytest.mark.parametrize("vectorizer", [feature_extraction.BagOfWords])
-def test_one_and_many_mode_agree_after_bag_of_words(kind, world, series, vectorizer):
+def test_one_and_many_mode_agree_after_bag_of_words(kind, world, series):
     texts = [*world.texts(400), "", "unheard"]
-    one, many = (vectorizer() | kind(4) for _ in range(2))
+    one, many = (feature_extraction.BagOfWords() | kind(4) for _ in range(2))
     for text in texts:
         one.learn_one(text)
     for start in range(0, len(texts), 100):
@@ -76,6 +75,8 @@ def test_a_sparse_matrix_from_scikit_learn(kind, world):
     assert sorted(numbered.snapshot().words) == list(range(100))
     mixes = named.transform_many(counts, words=words)
     assert mixes.shape == numbered.transform_many(counts).shape == (1000, 4)
+    with pytest.raises(BadRecord, match="words="):
+        named.transform_many(counts)
     first = dict(zip(words[counts[0].indices], counts[0].data, strict=True))
     assert mixes[0].tolist() == list(named.transform_one(first).values())
 
@@ -94,3 +95,13 @@ def test_a_pipeline_passes_the_time_on(kind, world):
     for t, text in enumerate(world.texts(300)):
         model.learn_one(text, t=t)
     assert model.predict_one("w0 w1", t=300) == world.ids(model[-1])[0]
+
+
+@pytest.mark.parametrize("batch", [list, pd.Series, pl.Series])
+def test_a_model_with_a_tokenizer_takes_batches_of_text(kind, batch):
+    texts = [*World(prefix="word").texts(300), ""]
+    one, many = (kind(4, tokenizer=Tokenizer()) for _ in range(2))
+    many.learn_many(batch(texts))
+    assert_same(fit(one, texts).snapshot(), fit(many, []).snapshot())
+    mixes = np.asarray(many.transform_many(batch(texts[-3:])))
+    assert mixes.tolist() == [list(one.transform_one(text).values()) for text in texts[-3:]]

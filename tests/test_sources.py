@@ -63,12 +63,12 @@ def test_a_folder_has_a_document_in_each_text_file(tmp_path):
         "b/deep.txt": "one\ntwo",
         "a.jsonl": CONTENT["a.jsonl"],
         ".git/x": "no",
-        "state/x": "no",
+        "state/rejected.jsonl": "no",
     }
     for name, content in (files | {"c.png": "\0\1", "d.txt": "", "e.gz": "not gzip"}).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(content, "utf-8")
-    records = read(tmp_path, exclude=tmp_path / "state")
+    records = read(tmp_path, state=tmp_path / "state")
     assert texts(records) == [*TEXTS, "one\ntwo"]
     assert sum(bool(record.problem) for record in records) == 2
 
@@ -119,7 +119,7 @@ def test_a_header_that_cannot_be_read_is_not_replaced_by_a_row(tmp_path):
 
 def test_a_grown_file_is_resumed_and_a_changed_one_is_refused(tmp_path):
     path = tmp_path / "a.txt"
-    path.write_text("one\ntwo")
+    path.write_text("one\ntw")  # still being written
     last = read(path)[-1]
     path.write_text("one\ntwo\nthree\n")
     assert texts(read(path, {last.stream: last.position})) == ["three"]
@@ -133,3 +133,14 @@ def test_a_json_array_is_named_as_such(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps([{"text": "a"}], indent=1))
     with pytest.raises(BadSource, match="one JSON array"):
         read(tmp_path / "a.json")
+
+
+def test_quotes_in_a_tsv_file_that_does_not_escape_them(tmp_path):
+    cells = ['"Quoted" headline', '"Open quote', "between", 'closing quote"']
+    (tmp_path / "a.tsv").write_text("id\ttext\n" + "".join(f"0\t{cell}\n" for cell in cells))
+    assert texts(read(tmp_path / "a.tsv")) == cells
+
+
+def test_naming_a_field_means_a_table_and_an_empty_cell_is_a_record(tmp_path):
+    (tmp_path / "piped").write_text('text\none\n""\n\ntwo\n')
+    assert texts(read(tmp_path / "piped", has_fields=True)) == ["one", "", "two"]

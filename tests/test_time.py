@@ -169,3 +169,21 @@ def test_event_time_needs_a_timestamp(kind, t):
     with pytest.raises(BadRecord, match="1 timestamps for 2 records"):
         model.learn_many(np.ones((2, 2)), t=[0])
     assert pickle.dumps(model) == before
+
+
+def test_a_run_of_wrong_clocks_is_outvoted(kind, world):
+    model = timed(kind(4, half_life=timedelta(days=1)), world.documents(1000), 0)
+    timed(model, world.documents(60), 1e6)
+    timed(model, world.documents(3000), 1)
+    assert model._state.corpus.documents > 1000
+    assert world.error(model) < 0.15
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_shard_with_one_wrong_timestamp_does_not_set_the_clock(kind, world, flip):
+    shards = [kind(4, half_life=timedelta(days=1)) for _ in range(2)]
+    timed(shards[0], world.documents(1000), 0)
+    timed(shards[1], world.documents(1), 1e6)
+    model, other = reversed(shards) if flip else shards
+    model.merge(other)
+    assert model._state.corpus.documents > 700

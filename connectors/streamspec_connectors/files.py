@@ -14,12 +14,25 @@ from typing import Any
 from xopen import xopen
 
 from streamspec.errors import BadSource
+from streamspec.runner.folder import OWN_FILES
 from streamspec.runner.source import Record
 from streamspec_connectors.formats import READERS, Piece, lines_of
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"}
-CHANGED = "the file has changed since this model read it; to learn from all of it again, rename it"
+
+
+class Changed(BadSource):
+    def __init__(self, label: str) -> None:
+        super().__init__(
+            f"{label} has changed since this model read it, or was read with another --format or "
+            "--encoding. Give just its new records on standard input, or use a new --state"
+        )
+
+
+def same_file(position: Any, other: Any) -> bool:
+    """Whether two positions at one path are in one file, and not each on its own machine."""
+    return bool(position["first"] == other["first"])
 
 
 class FileSource:
@@ -34,11 +47,15 @@ class FileSource:
         name: str,
         format: str | None = None,
         encoding: str = "utf-8",
-        exclude: Path | None = None,
+        state: Path | None = None,
+        has_fields: bool = False,
     ) -> None:
+        """A folder is read without the files of `state`. If the user has named a field, input
+        of no known format is taken for CSV and not for plain text."""
         self.name = "standard input" if name == "-" else name
         self.skipped = 0
-        self._format = format
+        self._format, self._has_fields = format, has_fields
+        own = {(state / name).resolve() for name in OWN_FILES} if state else set()
         try:
             self._encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         except LookupError:
@@ -47,17 +64,21 @@ class FileSource:
         if path and not path.exists():
             raise BadSource(f"there is no file or folder {name}")
         self._in_folder = path is not None and path.is_dir()
-        self._paths = list(_files_under(path, exclude)) if path and self._in_folder else [path]
+        self._paths = list(_files_under(path, own)) if path and self._in_folder else [path]
         self._size = sum(path.stat().st_size for path in self._paths if path and path.is_file())
         self._bytes_done = 0
         self._open: Any = None
 
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record]:
-        for path in self._paths:
+        streams = [str(path.resolve()) if path and path.is_file() else "" for path in self._paths]
+        files = zip(self._paths, streams, strict=True)
+        # Known files go first: if they were rotated, that shows before a renamed one is relearnt.
+        for path, stream in sorted(files, key=lambda file: file[1] not in positions):
             label = str(path or self.name)
-            stream = str(path.resolve()) if path and path.is_file() else ""
             try:
                 yield from self._after(positions.get(stream), self._pieces(path), label, stream)
+            except Changed:
+                raise
             except BadSource as error:
                 if not self._in_folder:
                     raise BadSource(f"cannot read {label}: {error}") from error
@@ -76,20 +97,21 @@ class FileSource:
     def _after(
         self, position: Any, pieces: Iterator[Piece], label: str, stream: str
     ) -> Iterator[Record]:
-        known, count, checksum = position[0] if position else 0, 0, 0
+        known, count, checksum, first = position["records"] if position else 0, 0, 0, 0
         for count, piece in enumerate(pieces, 1):
-            checksum = zlib.crc32(piece.raw.encode(errors="surrogatepass") + b"\n", checksum)
-            if count > known:
-                value = piece.raw if piece.problem else piece.value
-                yield Record(
-                    f"{label}:{piece.line}", value, piece.problem, stream, [count, checksum]
-                )
-            elif count == known:
-                if checksum != position[1]:
-                    raise BadSource(CHANGED)
+            raw = piece.raw.encode(errors="surrogatepass")
+            if count == known:  # it may have been half written, so only its start must agree
+                if zlib.crc32(raw[: position["last_size"]] + b"\n", checksum) != position["crc"]:
+                    raise Changed(label)
                 self.skipped += known
+            checksum = zlib.crc32(raw + b"\n", checksum)
+            first = first or checksum
+            if count > known:
+                here = {"records": count, "crc": checksum, "last_size": len(raw), "first": first}
+                value = piece.raw if piece.problem else piece.value
+                yield Record(f"{label}:{piece.line}", value, piece.problem, stream, here)
         if count < known:
-            raise BadSource(CHANGED)
+            raise Changed(label)
 
     def _pieces(self, path: Path | None) -> Iterator[Piece]:
         try:
@@ -110,13 +132,15 @@ class FileSource:
         name = path.name.lower() if path else ""
         suffix = Path(Path(name).stem if name.endswith(COMPRESSED) else name).suffix
         start = "".join(first_line[:200].split())
-        if (suffix == ".json" and start.startswith("[")) or start.startswith('[{"'):
+        if start == "[" or start.startswith('[{"'):
             raise BadSource("it is one JSON array; `jq -c '.[]'` turns that into JSON Lines")
         if suffix in BY_SUFFIX:
             return BY_SUFFIX[suffix]
         if start.startswith('{"'):
             return "jsonl"
-        return "whole" if self._in_folder else "lines"
+        if self._in_folder:
+            return "whole"
+        return "csv" if self._has_fields and suffix != ".txt" else "lines"
 
 
 def _first_line(lines: Iterator[str]) -> tuple[int, list[str]]:
@@ -124,10 +148,10 @@ def _first_line(lines: Iterator[str]) -> tuple[int, list[str]]:
     return next(((n, [line]) for n, line in enumerate(lines) if not line.isspace()), (0, []))
 
 
-def _files_under(folder: Path, exclude: Path | None) -> Iterator[Path | None]:
+def _files_under(folder: Path, exclude: set[Path]) -> Iterator[Path | None]:
     """In name order, without hidden entries and without following links to folders."""
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or (exclude and path.resolve() == exclude.resolve()):
+        if path.name.startswith(".") or path.resolve() in exclude:
             continue
         if path.is_file():
             yield path

@@ -72,19 +72,25 @@ def table(lines: Iterator[str], delimiter: str) -> Iterator[Piece]:
         taken.clear()
         try:
             row = next(csv.reader(iter(take, ""), delimiter=delimiter, strict=True), None)
+            problem = ""
         except csv.Error as error:
+            row, problem = [], f"not CSV: {error}"
+        if row is None:
+            return
+        # Many TSV writers do not quote, so there a quote that makes trouble is just a character.
+        plain = [line.rstrip("\r\n").split("\t") for _, line in taken[: 1 if problem else None]]
+        unquoted = delimiter == "\t" and header and {len(cells) for cells in plain} == {len(header)}
+        if problem or (unquoted and len(taken) > 1):
             again.extendleft(entry for entry in reversed(taken[1:]) if entry[1])
-            piece = _piece(*taken[0])
-            row, piece = [], piece._replace(problem=piece.problem or f"not CSV: {error}")
-        else:
-            if row is None:
-                return
-            piece = _piece(taken[0][0], "".join(line for _, line in taken))
+            del taken[1:]
+            row, problem = (plain[0], "") if unquoted else (row, problem)
+        piece = _piece(taken[0][0], "".join(line for _, line in taken))
+        piece = piece._replace(problem=piece.problem or problem)
         if piece.problem and header is None:
             raise BadSource(f"the header is {piece.problem}")
         if piece.problem:
             yield piece
-        elif not any(cell.strip() for cell in row):
+        elif not piece.raw.replace(delimiter, "").strip():
             continue
         elif header is None:
             header = [name.strip() for name in row]

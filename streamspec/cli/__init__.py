@@ -1,5 +1,6 @@
 """The command line. Only `arguments` is imported up front, so that --help is instant."""
 
+import io
 import sys
 
 from streamspec.cli.arguments import app
@@ -7,6 +8,8 @@ from streamspec.cli.terminal import say
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may lack some of the letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="streamspec")
     except (ValueError, OSError) as error:

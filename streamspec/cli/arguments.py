@@ -98,7 +98,7 @@ def topics(
         fields={"text": field, "time": time_field},
         device=device,
     )
-    opened = [FileSource(name, format, encoding, exclude=state) for name in sources]
+    opened = [FileSource(name, format, encoding, state, bool(field)) for name in sources]
     learning.learn_topics(opened, asked, state, checkpoint_every)
 
 
@@ -141,7 +141,7 @@ def predict(
     from streamspec.cli import using
     from streamspec_connectors.files import FileSource
 
-    opened = [FileSource(name, format, encoding, exclude=model) for name in sources or ["-"]]
+    opened = [FileSource(name, format, encoding, model, bool(field)) for name in sources or ["-"]]
     using.predict(model, opened, field)
 
 

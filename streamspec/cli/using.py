@@ -54,9 +54,8 @@ def _answer(snapshot: TopicSnapshot, fields: TextFields, record: Record) -> dict
         raise BadRecord(record.problem)
     shares = snapshot.transform_one(fields.document(record.value)).values()
     ranked = sorted(zip(snapshot.ids, shares, strict=True), key=lambda pair: -pair[1])
-    label = (
-        {"id": record.value["id"]} if type(record.value) is dict and "id" in record.value else {}
-    )
+    given = record.value.get("id") if isinstance(record.value, dict) else None
+    label = {"id": given} if isinstance(given, str | int) else {}
     return label | {"topic": ranked[0][0], "shares": {i: round(share, 4) for i, share in ranked}}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -13,10 +13,14 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
 HalfLife: TypeAlias = float | timedelta | None
-Time: TypeAlias = datetime | np.datetime64 | float
+Time: TypeAlias = date | np.datetime64 | float
 
 WITNESSES = 101
 """Event time is the median of this many timestamps, so a few wrong ones do not move it."""
+QUORUM = 11
+"""A shard with fewer timestamps than this does not set the time of one that has more."""
+LEAP = 10.0
+"""Half-lives. Records this far behind the clock are evidence that it has gone wrong."""
 FEWEST_RECORDS = 32
 OBLIVION = 60.0
 """Half-lives after which nothing fades further, so that no sum underflows."""
@@ -29,8 +33,9 @@ def seconds(t: Any) -> float:
     try:
         if isinstance(t, np.datetime64):
             value = float((t - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
-        elif isinstance(t, datetime):
-            value = (t if t.tzinfo else t.replace(tzinfo=UTC)).timestamp()
+        elif isinstance(t, date):
+            moment = t if isinstance(t, datetime) else datetime.combine(t, time())
+            value = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
         else:
             value = float(t) if isinstance(t, Real) else math.nan
     except (ValueError, OverflowError):
@@ -47,13 +52,15 @@ class Clock:
     now: float = 0.0
     folded_at: float = 0.0  # the time to which the sketches are decayed
     refreshed_at: float = 0.0
+    backing: int = 0  # since the last leap, records that bore the clock out less those that did not
     recent: list[float] = field(default_factory=list)  # the latest timestamps
     unfolded: list[float] = field(default_factory=list)  # the times of the records in the block
 
     @classmethod
     def for_half_life(cls, half_life: HalfLife) -> "Clock":
         length = half_life.total_seconds() if isinstance(half_life, timedelta) else half_life
-        if length is not None and not (isinstance(length, Real) and 0 < length < math.inf):
+        is_number = isinstance(length, Real) and not isinstance(length, bool | np.timedelta64)
+        if length is not None and not (is_number and 0 < length < math.inf):
             raise ValueError(
                 f"half_life must be a positive number of records or timedelta, not {half_life!r}"
             )
@@ -86,16 +93,20 @@ class Clock:
 
     def meet(self, other: "Clock") -> None:
         """Set both clocks to the later event time. Shards that count records are both current."""
-        later = max((self, other), key=lambda clock: clock.now if clock.recent else -math.inf)
+        later = max((self, other), key=lambda clock: (min(len(clock.recent), QUORUM), clock.now))
         if later.recent:
             self.now = other.now = later.now
-            self.recent = list(later.recent)
+            self.recent, self.backing = list(later.recent), later.backing
 
     def _witness(self, timestamp: float) -> None:
         settled = len(self.recent) == WITNESSES
         self.recent.append(timestamp)
         del self.recent[:-WITNESSES]
         median = sorted(self.recent)[(len(self.recent) - 1) // 2]
-        # Until there are enough witnesses the clock may go back: the first may have been wrong.
-        self.now = max(self.now, median) if settled else median
+        lead = (median - self.now) / (self.half_life or math.inf)
+        self.backing = 0 if lead > LEAP else self.backing + (1 if lead > -LEAP else -1)
+        if settled and self.backing > -WITNESSES:
+            self.now = max(self.now, median)
+        else:  # the clock may go back while it is young, or once it is outvoted
+            self.now, self.backing = median, max(self.backing, 0)
         self.refreshed_at = min(self.refreshed_at, self.now) if len(self.recent) > 1 else self.now

@@ -39,11 +39,16 @@ class Identity:
     def renumbered(self, move: Renumbering) -> "Identity":
         return replace(self, origins=move.rows(self.origins))
 
-    def following(self, signatures: Floats, continued: Integers, evidence: float) -> "Identity":
-        """Name components that continue the given columns (-1: none) of the named ones."""
+    def following(
+        self, signatures: Floats, continued: Integers, evidence: float | None
+    ) -> "Identity":
+        """Name components that continue the given columns (-1: none) of the named ones.
+
+        `evidence` is the weight of a stream that decays, and None for one that does not.
+        """
         ids, origins, next_id = [], signatures.copy(), self.next_id
         # While evidence still piles up, a change is a better estimate and not a drift.
-        maturing = evidence > GROWTH * self.evidence
+        maturing = evidence is None or evidence > GROWTH * self.evidence
         for column, old in enumerate(continued):
             if old >= 0 and signatures[:, column] @ self.origins[:, old] >= SAME:
                 ids.append(self.ids[old])
@@ -52,4 +57,6 @@ class Identity:
             else:
                 ids.append(next_id)
                 next_id += 1
-        return Identity(tuple(ids), origins, evidence if maturing else self.evidence, next_id)
+        return Identity(
+            tuple(ids), origins, (evidence or 0.0) if maturing else self.evidence, next_id
+        )

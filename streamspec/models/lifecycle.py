@@ -17,7 +17,7 @@ from river import base
 from streamspec.errors import BadRecord, Unsolvable
 from streamspec.models.clock import Clock, HalfLife, seconds
 from streamspec.models.snapshot import Snapshot
-from streamspec.models.verdict import clearly_worse
+from streamspec.models.verdict import objection
 from streamspec.solvers.device import choose
 from streamspec.storage import files
 from streamspec.storage.atomic import PRIVATE
@@ -49,6 +49,7 @@ class Proposal(Generic[State]):
     state: State  # the whole state, with the new model in it
     reason: str
     residuals: dict[str, float]
+    retires_ids: bool
 
 
 @stored("progress")
@@ -124,8 +125,9 @@ class Estimator(base.Estimator, Generic[State, Published]):
             if not self._current().ready:
                 progress.reason, self._published = str(failure), None
             return Refresh(False, str(failure), {}, perf_counter() - started)
-        if self.polish and clearly_worse(*self._judge(proposal.state)):
-            reason = "the new solution predicts held-out records worse than the current model"
+        if self.polish and (
+            reason := objection(*self._judge(proposal.state), proposal.retires_ids)
+        ):
             return Refresh(False, reason, proposal.residuals, perf_counter() - started)
         self._state, progress.reason = proposal.state, proposal.reason
         return Refresh(True, proposal.reason, proposal.residuals, perf_counter() - started)
@@ -177,7 +179,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     def _timestamps(self, t: Any, n: int) -> Sequence[float | None]:
         """The same for a batch, which has one time in all or one a record."""
-        if not isinstance(self.half_life, timedelta) or not hasattr(t, "__iter__"):
+        if not isinstance(self.half_life, timedelta) or isinstance(t, str) or not np.iterable(t):
             return [self._timestamp(t)] * n
         times = [seconds(each) for each in t]
         if len(times) != n:

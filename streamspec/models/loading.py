@@ -20,7 +20,7 @@ def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
 
 
 def load_with_notes(path: Path, device: str | None = None) -> tuple[Any, dict[str, Any]]:
-    sections, notes = files.read(path / files.MODEL_FILE if path.is_dir() else path)
+    sections, notes = files.read(files.model_file(path))
     if "snapshot" in sections:
         return sections["snapshot"], notes
     if sections["kind"] not in Estimator.kinds:

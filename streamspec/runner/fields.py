@@ -1,6 +1,5 @@
 """Find the document and its time in a record."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,8 +8,8 @@ from typing import Any
 from streamspec.errors import BadRecord
 from streamspec.models.clock import seconds
 
-LATEST_SECONDS = 1e11
-"""The year 5138. A larger number is taken for milliseconds, which would shrink the half-life."""
+SECONDS = (1e8, 1e11)
+"""1973 to 5138. Any other number is more likely a year, a date or milliseconds than seconds."""
 
 
 @dataclass(frozen=True)
@@ -29,24 +28,16 @@ class TextFields:
         if self.time is None:
             return None
         stamp = _field(value, self.time, "--time-field")
+        spelt = str(stamp).strip()
         try:
-            moment = _parse_time(stamp)
-        except (ValueError, TypeError, OverflowError):
-            moment = math.nan
-        if not abs(moment) < LATEST_SECONDS or isinstance(stamp, bool):
+            if spelt.replace(".", "", 1).isdecimal() and SECONDS[0] <= float(spelt) < SECONDS[1]:
+                return float(spelt)
+            return seconds(datetime.fromisoformat(spelt))
+        except ValueError:
             raise BadRecord(
                 f"the field {self.time!r} holds {stamp!r:.40}, "
                 "not an ISO 8601 date or seconds since 1970"
-            )
-        return moment
-
-
-def _parse_time(stamp: Any) -> float:
-    digits = str(stamp).strip()
-    # Eight digits are a date such as 20240131; as seconds they would be before 1974.
-    if len(digits) != 8 and digits.replace(".", "", 1).isdecimal():
-        return float(digits)
-    return seconds(datetime.fromisoformat(digits))
+            ) from None
 
 
 def _field(value: Any, name: str, option: str) -> Any:

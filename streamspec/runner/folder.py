@@ -1,10 +1,10 @@
 """A state folder: the model with its source positions, and the records that were set aside."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,11 @@ from streamspec.errors import BadFile
 from streamspec.models.lifecycle import Estimator
 from streamspec.models.loading import load_with_notes
 from streamspec.runner.source import Record
-from streamspec.storage.atomic import PRIVATE
-from streamspec.storage.files import MODEL_FILE
+from streamspec.storage.atomic import PRIVATE, write_atomically
+from streamspec.storage.files import MODEL_FILE, model_file
 
 REJECTED_FILE = "rejected.jsonl"
+OWN_FILES = (MODEL_FILE, REJECTED_FILE)
 REJECTED_BYTES = 10_000_000
 EXCERPT = 2000
 
@@ -33,7 +34,7 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path, device: str | None = None) -> "Checkpoint":
         """From a state folder or a model file. No lock is needed, since writes are atomic."""
-        if not (path / MODEL_FILE if path.is_dir() else path).exists():
+        if not model_file(path).exists():
             raise BadFile(f"there is no model at {path}: `streamspec learn --state` makes one")
         model, notes = load_with_notes(path, device)
         return cls(model, notes.get("positions", {}), notes.get("options", {}))
@@ -60,7 +61,7 @@ class StateFolder:
         except Timeout:
             raise BadFile(f"another streamspec process is writing to {path}") from None
         with lock:
-            for draft in path.glob(f".{MODEL_FILE}.*.draft"):  # left by a kill in mid-write
+            for draft in chain(*(path.glob(f".{name}.*.draft") for name in OWN_FILES)):  # of a kill
                 draft.unlink()
             yield cls(path)
 
@@ -75,13 +76,16 @@ class StateFolder:
             entry = {"position": record.where, "reason": reason, "record": value[:EXCERPT]}
             self._rejected += json.dumps(entry).encode() + b"\n"
 
-    def write(self, checkpoint: Checkpoint) -> None:
-        # Rejections go first: a crash in between repeats them, where the other order loses them.
+    def write_rejected(self) -> None:
+        """Add to the list of bad records those that it lacks, as far as there is room."""
         if self._rejected:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-            with os.fdopen(os.open(self.rejected_path, flags, PRIVATE), "ab") as file:
-                room = max(REJECTED_BYTES - file.tell(), 0)
-                file.write(self._rejected[: self._rejected.rfind(b"\n", 0, room) + 1])
+            listed = self.rejected_path.read_bytes() if self.rejected_path.exists() else b""
+            lines = b"".join(dict.fromkeys((listed + self._rejected).splitlines(keepends=True)))
+            lines = lines[: lines.rfind(b"\n", 0, REJECTED_BYTES) + 1]
+            write_atomically(self.rejected_path, lines, PRIVATE)
             self._rejected.clear()
+
+    def write(self, checkpoint: Checkpoint) -> None:
+        self.write_rejected()  # first, so that no position passes a record that is not listed
         notes = {"positions": checkpoint.positions, "options": checkpoint.options}
         checkpoint.estimator.save(self.path / MODEL_FILE, notes)

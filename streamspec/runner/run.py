@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from time import monotonic
 from typing import Any
 
 from streamspec.errors import BadRecord, BadSource
 from streamspec.runner.folder import Checkpoint, StateFolder
-from streamspec.runner.interrupts import Shield
+from streamspec.runner.shield import Shield
 from streamspec.runner.source import Record, Source
 
 CHECKPOINT_SECONDS = 60
@@ -36,68 +35,64 @@ class Run:
     checkpoint_every: int | None = None
     summary: Summary = field(default_factory=Summary)
     _unsaved: bool = False
-    _saved_at: float = field(default_factory=monotonic)
+    _shield: Shield = field(default_factory=Shield)
 
     def consume(self, sources: Iterable[Source]) -> None:
         """Read each source to its end, refresh, and save. An early end saves what was learnt."""
         estimator = self.checkpoint.estimator
-        with Shield.installed() as shield:
+        with self._shield.installed(), self._shield.every(CHECKPOINT_SECONDS, self._save):
             try:
                 for source in sources:
-                    self._drain(source, shield)
-                with shield:
+                    self._drain(source)
+                with self._shield:
                     if estimator.n_unsolved:
                         estimator.refresh()
                         self._unsaved = True
+                    self._save()
             except (BadSource, KeyboardInterrupt):
-                self._save(shield)
+                with self._shield:
+                    self._save()
                 raise
-            self._save(shield)
 
-    def _drain(self, source: Source, shield: Shield) -> None:
+    def _drain(self, source: Source) -> None:
         useful, useless, complaint = False, 0, ""
         for record in source.read(self.checkpoint.positions):
-            with shield:
+            with self._shield:
                 learnt, problem = self._take(record)
-                useful = useful or not problem or source.skipped > 0
+                useful = useful or not problem
                 self._unsaved |= useful
+                every = self.checkpoint_every
+                if learnt and every and self.summary.learnt % every == 0:
+                    self._save()
             if not useful:
                 useless, complaint = useless + 1, complaint or f"{record.where}: {problem}"
                 if useless >= PATIENCE:
                     break
-            elif self._is_checkpoint_due(learnt):
-                self._save(shield)
         self.summary.skipped += source.skipped
-        if not useful and not source.skipped:
+        if not useful and (not source.skipped or useless >= PATIENCE):
             raise BadSource(f"no usable record in {source.name}: {complaint or 'it is empty'}")
 
     def _take(self, record: Record) -> tuple[bool, str]:
         """Learn from a record or set it aside. Says whether it was counted, and what was amiss."""
+        summary = self.summary
         try:
             if record.problem:
                 raise BadRecord(record.problem)
-            learnt, problem = True, self.learn(record.value)
-            self.summary.learnt += 1
+            problem = self.learn(record.value)
         except BadRecord as error:
-            learnt, problem = False, str(error)
-            self.summary.rejected += 1
-            self.summary.first_rejection = (
-                self.summary.first_rejection or f"{record.where}: {error}"
-            )
+            summary.rejected += 1
+            summary.first_rejection = summary.first_rejection or f"{record.where}: {error}"
             if self.folder:
-                self.folder.set_aside(record, problem)
-        # A stream that has only been refused stays unread, for a run with better options.
-        if record.stream and (learnt or record.stream in self.checkpoint.positions):
+                self.folder.set_aside(record, str(error))
+            return False, str(error)
+        summary.learnt += 1
+        # Only a learnt record moves the position. The next run tries the bad ones after it again,
+        # since they may be half written, or refused for a mistyped option.
+        if record.stream:
             self.checkpoint.positions[record.stream] = record.position
-        return learnt, problem
+        return True, problem
 
-    def _is_checkpoint_due(self, learnt: bool) -> bool:
-        if learnt and self.checkpoint_every and self.summary.learnt % self.checkpoint_every == 0:
-            return True
-        return monotonic() - self._saved_at > CHECKPOINT_SECONDS
-
-    def _save(self, shield: Shield) -> None:
-        with shield:
-            if self.folder and self._unsaved:
-                self.folder.write(self.checkpoint)
-            self._unsaved, self._saved_at = False, monotonic()
+    def _save(self) -> None:
+        if self.folder and self._unsaved:
+            self.folder.write(self.checkpoint)
+        self._unsaved = False

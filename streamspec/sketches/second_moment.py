@@ -14,6 +14,7 @@ from streamspec.types import Array, Floats, Sparse, float32
 
 PROBES = 16
 """Fresh directions tried at each fold: without them a topic of new words could never enter."""
+DOCUMENTS_A_TOPIC = 5
 NOISE_MARGIN, WIDE_MARGIN, GAP = 1.1, 3.0, 2.5
 """An eigenvalue is noise below the first multiple of the expected noise, and below the second if
 it follows a drop by a factor of GAP: few or long documents are noisier than the formula says."""
@@ -33,6 +34,7 @@ class SecondMoment:
     values: Floats = field(default_factory=lambda: np.zeros(0))  # (r,), descending
     totals: Floats = field(default_factory=lambda: np.zeros(0))  # (V,) each word's count
     squares: Floats = field(default_factory=lambda: np.zeros(0))  # (V,) Σ c²
+    documents: float = 0.0  # Σ of their weights
     variance: float = 0.0  # Σ (w L)², which sets the size of the sampling noise
 
     def rows(self, rank: int) -> Floats:
@@ -51,13 +53,18 @@ class SecondMoment:
         words = self.totals @ _spread(self.totals, self.squares) ** -2
         noise = 2 * np.sqrt(words * self.variance) / (self.totals.sum() + 1e-300)
         values = self.values[self.values > NOISE_MARGIN * noise + 1e-4]
+        documents = self.documents**2 / (self.variance + 1e-300)  # as if of equal weight
+        values = values[: max(1, int(documents / DOCUMENTS_A_TOPIC))]
+        # The Marchenko-Pastur edge. It is too strict for weak topics, but the first must pass it.
+        if len(values) > 1 and values[1] < noise * (1 + np.sqrt(words / documents) / 2):
+            return 1
         after_gap = (values[2:] < WIDE_MARGIN * noise) & (values[1:-1] > GAP * values[2:])
         return 2 + int(after_gap.argmax()) if after_gap.any() else len(values)
 
     def decayed(self, factor: float) -> "SecondMoment":
         spread, totals = self.spread * np.sqrt(factor), self.totals * factor
-        squares, variance = self.squares * factor, self.variance * factor**2
-        return SecondMoment(self.basis, spread, self.values, totals, squares, variance)
+        sums = (self.squares * factor, self.documents * factor, self.variance * factor**2)
+        return SecondMoment(self.basis, spread, self.values, totals, *sums)
 
     def renumbered(self, move: Renumbering) -> "SecondMoment":
         by_word = ("basis", "spread", "totals", "squares")
@@ -92,7 +99,8 @@ class SecondMoment:
             span = operator(span @ _orthonormaliser(span))
         basis, top = _top_pairs(operator, span, rank)
         variance = self.variance + float(np.sum((pair_weights * selves) ** 2))
-        return SecondMoment(basis, spread, top, self.totals + added, squares, variance)
+        documents = self.documents + float(weights.sum())
+        return SecondMoment(basis, spread, top, self.totals + added, squares, documents, variance)
 
     def merged(self, other: "SecondMoment", rank: int) -> "SecondMoment":
         totals, values = self.totals + other.totals, np.append(self.values, other.values)
@@ -100,7 +108,8 @@ class SecondMoment:
         spread = _spread(totals, squares)
         both = np.hstack([self._basis_for(spread), other._basis_for(spread)], dtype=np.float64)
         basis, top = _top_pairs(lambda vectors: both * values @ (both.T @ vectors), both, rank)
-        return SecondMoment(basis, spread, top, totals, squares, self.variance + other.variance)
+        sizes = (self.documents + other.documents, self.variance + other.variance)
+        return SecondMoment(basis, spread, top, totals, squares, *sizes)
 
     def _basis_for(self, spread: Floats) -> Floats:
         return self.basis * float32(np.minimum(self.spread / spread, 1e6))[:, None]

@@ -1,10 +1,11 @@
-"""A model file: safetensors whose metadata holds a format version, JSON and a SHA-256."""
+"""A model file: safetensors with a format version, a JSON description and a SHA-256."""
 
 import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
@@ -17,16 +18,18 @@ MODEL_FILE = "model.safetensors"
 """The name of the model inside a state folder."""
 
 
+def model_file(path: Path) -> Path:
+    return path / MODEL_FILE if path.is_dir() else path
+
+
 def write(path: Path, sections: dict[str, Any], notes: dict[str, Any], mode: int) -> None:
     """Store `sections`, which hold storable objects, beside `notes`, which are plain JSON."""
     arrays: dict[str, Any] = {}
     encoded = {name: encode(value, arrays, name) for name, value in sections.items()}
     content = json.dumps({"sections": encoded, "notes": notes}, separators=(",", ":"))
-    header = {
-        "streamspec_format": str(FORMAT_VERSION),
-        "content": content,
-        "sha256": _digest(content, arrays),
-    }
+    # As a tensor, because a vocabulary can outgrow the limit on a safetensors header.
+    arrays["content"] = np.frombuffer(content.encode(), np.uint8)
+    header = {"streamspec_format": str(FORMAT_VERSION), "sha256": _digest(arrays)}
     write_atomically(path, safetensors.numpy.save(arrays, header), mode)
 
 
@@ -40,9 +43,9 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, TypeError) as error:
         raise BadFile(f"{path} is truncated, damaged or not a model: {error}") from error
-    if header.get("sha256") != _digest(header.get("content", ""), arrays):
+    if header.get("sha256") != _digest(arrays):
         raise BadFile(f"{path} is damaged: its checksum does not match its content")
-    content = json.loads(header["content"])
+    content = json.loads(arrays["content"].tobytes())
     sections = {name: decode(data, arrays) for name, data in content["sections"].items()}
     return sections, content["notes"]
 
@@ -59,8 +62,8 @@ def _check_version(path: Path, version: str) -> None:
         raise BadFile(f"{path} is damaged: there is no format version {version}")
 
 
-def _digest(content: str, arrays: dict[str, Any]) -> str:
-    digest = hashlib.sha256(content.encode())
+def _digest(arrays: dict[str, Any]) -> str:
+    digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {list(array.shape)}".encode())
         digest.update(array.reshape(-1))

@@ -11,14 +11,17 @@ from itertools import chain
 import regex
 
 from streamspec.storage.codec import stored
-from streamspec.text.shapes import is_debris
+from streamspec.text.shapes import LONGEST_WORD
 
 _MARKUP = re.compile(
-    r"<(script|style)\b[^<>]*+>.{0,100000}?(?:</\1>|(?=<\1)|$)"
+    r"<(script|style)\b[^<>]*+>(?:[^<]++|<(?!/?\1))*+</\1>"
     r"|</?[a-z][a-z0-9]*+(?:\s++[\w:-]++=[^<>]*+)?\s*+/?>",
-    re.IGNORECASE | re.DOTALL,
+    re.IGNORECASE,
 )
-_ADDRESS = re.compile(r"://|^\W*www\.|\w@\w", re.A)
+_ADDRESS = re.compile(r"(?:[a-z]{1,9}://|\bwww\.)[!-~]*|[\w.+-]{1,64}@\w[\w.-]*", re.IGNORECASE)
+_ENDLESS_ENTITY = re.compile(r"&#\d{9,}")  # `html.unescape` would raise
+# Soft hyphens, and piles of accents that would take quadratic time to normalise.
+_INVISIBLE = regex.compile(r"[\p{M}\uff9e\uff9f]{31,}|\u00ad")
 _ENTITY = re.compile(r"&?\b(?:quot|amp|nbsp|lt|gt);")  # left by text that was escaped twice
 _SYMBOL = re.compile(r"[0-9@#$%^&*<>=+\\]")
 _ENCODED_LENGTH = 30
@@ -39,7 +42,7 @@ _HAN = regex.compile(r"\p{Han}")
 class Tokenizer:
     """Counts the words of a text, without markup, addresses, numbers and encoded data.
 
-    Function words stay, because the topic models recognise the language and set them aside.
+    Function words and codes stay: the topic models set them aside where the stream is prose.
 
     >>> Tokenizer(stop_words=("re",))("Re: <b>Orbit</b> 42, see https://example.org/orbit")
     {'orbit': 1, 'see': 1}
@@ -57,7 +60,10 @@ class Tokenizer:
         object.__setattr__(self, "stop_words", tuple(sorted(words)))
 
     def __call__(self, text: str) -> dict[str, int]:
-        text = _MARKUP.sub(" ", unicodedata.normalize("NFKC", html.unescape(text)))
+        text = html.unescape(_ENDLESS_ENTITY.sub(" ", text))
+        if not text.isascii():
+            text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+        text = _MARKUP.sub(" ", text)
         chunks = (text.lower() if self.lowercase else text).split()
         tokens = (_tokens(c) if len(c) > _LONGEST_CACHED else _cached_tokens(c) for c in chunks)
         dropped = self._dropped
@@ -77,14 +83,15 @@ def _tokens(chunk: str) -> list[str]:
     if chunk.isascii():
         if chunk.isalpha() and len(chunk) < _ENCODED_LENGTH:
             return [chunk]
-        encoded = len(chunk) >= _ENCODED_LENGTH and len(_SYMBOL.findall(chunk)) >= 3
-        if encoded or _ADDRESS.search(chunk):
+        if len(chunk) >= _ENCODED_LENGTH and len(_SYMBOL.findall(chunk)) >= 3:
             return []
+    if "@" in chunk or "://" in chunk or "ww." in chunk.lower():
+        chunk = _ADDRESS.sub(" ", chunk)
     tokens = []
     for token in _TOKEN.findall(_ENTITY.sub(" ", chunk)):
         if len(token) > 2 and not token.isascii() and _HAN.match(token):
             tokens += [token[i : i + 2] for i in range(len(token) - 1)]  # most words have two
-        elif not is_debris(token):
+        elif token[0].isalpha() and len(token) <= LONGEST_WORD:
             tokens.append(token)
     return tokens
 

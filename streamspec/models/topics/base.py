@@ -76,9 +76,10 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
     def learn_many(self, X: Any, t: Any = None, words: Sequence[Token] | None = None) -> None:
         """`learn_one` for each row of a frame or matrix; if any row is bad, for none.
 
-        A matrix's tokens are its column numbers, unless `words` names them.
+        A matrix's tokens are its column numbers, unless `words` names them. With a tokenizer, a
+        list or series of texts will do too.
         """
-        tokens, counts = records.read_many(X, words)
+        tokens, counts = records.read_many(X, words, self.tokenizer)
         times, names = self._timestamps(t, counts.shape[0]), np.fromiter(tokens, object)
         for timestamp, (start, end) in zip(times, pairwise(counts.indptr.tolist()), strict=True):
             row = names[counts.indices[start:end]], counts.data[start:end]
@@ -122,7 +123,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         if self.polish and len(topics) and lesson.weights.any():
             topics = topics.taught(lesson, None if self.half_life else corpus.totals)
             identity = identity.following(
-                topics.signatures, np.arange(len(topics)), corpus.documents
+                topics.signatures, np.arange(len(topics)), self._evidence(corpus)
             )
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 
@@ -141,8 +142,11 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         topics = _finite(topics).distinct()
         reason = f"the data supports {len(topics)} of {self.n_topics} topics{remark}"
         topics, continued = succeed(old, topics, self.n_topics, self.half_life is not None)
-        identity = self._state.identity.following(topics.signatures, continued, corpus.documents)
-        return Proposal(TopicState(corpus, topics, identity, parameter), reason, residuals)
+        identity = self._state.identity.following(
+            topics.signatures, continued, self._evidence(corpus)
+        )
+        retires = not set(self._state.identity.ids) <= set(identity.ids)
+        return Proposal(TopicState(corpus, topics, identity, parameter), reason, residuals, retires)
 
     def _judge(self, proposed: TopicState) -> tuple[Floats, Floats]:
         judges, current = self._state.corpus.judges, self._state.topics
@@ -184,6 +188,9 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
     def _plan(self) -> Plan:
         sizes = int(self.n_topics), int(self.max_vocabulary)
         return Plan(*sizes, self.filter_words, self._third_moment, self.polish)
+
+    def _evidence(self, corpus: Corpus) -> float | None:
+        return corpus.documents if self.half_life else None
 
     def _pinned(self) -> Integers:
         """Words that must not be evicted, so that a quiet topic keeps its own."""

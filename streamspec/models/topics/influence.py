@@ -9,6 +9,7 @@ LONGEST = 3000
 """A longer document weighs as one of this many tokens."""
 LONGEST_IN_MOMENTS = 500
 """Pairs grow with the square of the length, so a few long documents could pass for topics."""
+COPIED = 1000
 
 
 def length_weights(lengths: Floats, longest: float = LONGEST) -> Floats:
@@ -16,7 +17,7 @@ def length_weights(lengths: Floats, longest: float = LONGEST) -> Floats:
 
 
 def within_copy_limit(counts: Sparse) -> Mask:
-    """False for the copies of a document beyond those that add up to one of the longest."""
+    """False for the copies of a document beyond those that add up to COPIED tokens."""
     # Whole numbers, so that neither sum depends on the order of a row's entries.
     lengths = row_sums(counts, np.ceil(counts.data))
     keys = np.random.default_rng(0).integers(2**63, size=counts.shape[1], dtype=np.uint64)
@@ -24,7 +25,7 @@ def within_copy_limit(counts: Sparse) -> Mask:
     order = np.argsort(hashes, kind="stable")
     earlier = np.empty(len(order))
     earlier[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
-    return earlier * lengths < LONGEST
+    return earlier * lengths < COPIED
 
 
 def as_counts(matrix: Sparse) -> Sparse:

@@ -42,14 +42,17 @@ def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], 
     return clean, np.fromiter(clean.values(), np.float32)
 
 
-def read_many(X: Any, words: Sequence[Token] | None) -> Table:
+def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None) -> Table:
     """A data frame, a SciPy sparse matrix or a 2-D array, with one row a document."""
+    names: Any
     if issparse(X) or isinstance(X, np.ndarray):
         if X.ndim != 2:
             raise BadRecord(f"a batch needs a row for each document, not the shape {X.shape}")
         names, matrix = range(X.shape[1]), X
     elif nw.dependencies.is_into_dataframe(X):
         names, matrix = _read_frame(X)
+    elif tokenizer is not None and (isinstance(X, list) or nw.dependencies.is_into_series(X)):
+        names, matrix = _read_texts(X, tokenizer)
     else:
         raise BadRecord(f"a batch is a data frame or a matrix of counts, not {type(X).__name__}")
     tokens = [as_token(name) for name in (names if words is None else words)]
@@ -68,10 +71,11 @@ def read_many(X: Any, words: Sequence[Token] | None) -> Table:
 
 
 def write_many(values: Floats, columns: list[str], like: Any) -> Any:
-    """A frame of the same library and index as `like`; an array if that is a matrix."""
-    if issparse(like) or isinstance(like, np.ndarray):
+    """A frame of the same library and index as `like`; an array for a matrix or a list."""
+    if issparse(like) or isinstance(like, np.ndarray | list):
         return values
-    frame = dataframe.into_frame(like)
+    frame = nw.from_native(like, eager_only=True, allow_series=True)
+    frame = frame.to_frame() if isinstance(frame, nw.Series) else frame
     if not columns and not frame.implementation.is_pandas_like():
         return frame.drop(frame.columns).to_native()  # keeps the number of rows
     return dataframe.to_native_frame(values, like=frame, columns=columns)
@@ -101,13 +105,26 @@ def _read_frame(X: Any) -> tuple[Any, Any]:
     if not len(X.columns):
         return [], np.zeros((len(X), 0))
     if nw.dependencies.is_pandas_dataframe(X) and hasattr(X, "sparse"):
-        # Only what is stored is read, which is right if the rest is zero or absent.
-        if any(dtype.fill_value > 0 or dtype.fill_value < 0 for dtype in set(X.dtypes)):
-            X = X.sparse.to_dense()
-        else:
-            return X.columns, X.sparse.to_coo()
-    frame = dataframe.into_frame(X)
+        if {dtype.fill_value for dtype in X.dtypes} == {0}:
+            return X.columns, X.sparse.to_coo()  # river's own conversion would make it dense
+        X = X.sparse.to_dense()
     try:
+        frame = dataframe.into_frame(X)
+        if any(dtype.is_temporal() for dtype in frame.schema.values()):
+            raise TypeError("a column holds dates")
         return frame.columns, dataframe.to_numpy(frame)
     except (TypeError, ValueError) as error:
-        raise BadRecord(f"{_COUNT_RULE}: {error}") from error
+        raise BadRecord(f"each column needs its own token, and {_COUNT_RULE}: {error}") from error
+
+
+def _read_texts(texts: Any, tokenizer: Tokenizer) -> tuple[Any, Any]:
+    column_of: dict[Token, int] = {}
+    columns: list[int] = []
+    starts, counts = [0], [np.zeros(0, np.float32)]
+    for text in texts:
+        tokens, values = read_one(text, tokenizer)
+        columns += [column_of.setdefault(token, len(column_of)) for token in tokens]
+        starts.append(len(columns))
+        counts.append(values)
+    shape = (len(starts) - 1, len(column_of))
+    return column_of, csr_array((np.concatenate(counts), columns, starts), shape)

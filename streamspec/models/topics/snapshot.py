@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streamspec.errors import BadRecord
 from streamspec.models.snapshot import Snapshot
 from streamspec.models.topics import records
 from streamspec.models.topics.mixing import LEAST_CONCENTRATION
@@ -85,7 +86,10 @@ class TopicSnapshot(Snapshot):
 
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
         """`transform_one` for each row: a frame for a frame, an array for a matrix."""
-        table = records.read_many(X, words)
+        table = records.read_many(X, words, self.tokenizer)
+        numbered = table.tokens[:1] == [0] and words is None
+        if numbered and self.ready and not any(isinstance(word, int) for word in self.words):
+            raise BadRecord("this model knows no column numbers: name the columns with words=")
         mixes = self._predictor.many(table) if self.ready else np.zeros((table.counts.shape[0], 0))
         return records.write_many(mixes, self._names, X)
 
