@@ -8,11 +8,11 @@ from streamspec.models.identity import partners
 from streamspec.models.topics.topics import Topics
 from streamspec.types import Integers, float32
 
-INHERITED = 0.3
-"""More would steady the topics, but overfit short documents a little more at each refresh."""
+INHERITED, LONG_ENOUGH = 0.5, 40
+"""Shorter documents inherit less, because every further round of EM overfits them."""
 
 
-def head_start(old: Topics, new: Topics, blur: float) -> Topics:
+def head_start(old: Topics, new: Topics, blur: float, mean_length: float) -> Topics:
     """A start for EM, which is slow to leave a zero: `blur` of the unigram is mixed in.
 
     A topic that has been found again also inherits from its polished self.
@@ -20,7 +20,8 @@ def head_start(old: Topics, new: Topics, blur: float) -> Topics:
     shapes = (1 - blur) * new.shapes + blur * (new.shapes @ float32(new.weights))[:, None]
     alpha, continued = new.alpha.copy(), partners(old.signatures, new.signatures)
     found, was = continued >= 0, continued[continued >= 0]
-    shapes[:, found] += INHERITED * (old.shapes[:, was] - shapes[:, found])
+    inherited = INHERITED * min(1, mean_length / LONG_ENOUGH)
+    shapes[:, found] += inherited * (old.shapes[:, was] - shapes[:, found])
     alpha[found] = old.alpha[was]
     return replace(new, shapes=shapes, alpha=alpha)
 
