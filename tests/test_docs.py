@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ PROMISED = {
 }
 
 
+def run_page(page, **names):
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+        exec(block, names)
+    return names
+
+
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
 def test_example(name, capsys):
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
@@ -23,13 +30,17 @@ def test_example(name, capsys):
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_python_on_a_page(page, world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"stream": world.texts(300)}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
-        exec(block, names)
-    assert names["topics"].snapshot().ready
+    assert run_page(page, stream=world.texts(300))["topics"].snapshot().ready
 
 
 def test_links_between_pages_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_format_page_reads_a_snapshot(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "tests/fixtures/snapshot-1.safetensors", "topics.safetensors")
+    names = run_page("docs/file-format.md")
+    assert names["topic_word"].shape == (len(names["ids"]), len(names["words"])) == (3, 20)

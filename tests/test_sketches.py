@@ -118,6 +118,15 @@ def test_a_reservoir_is_bounded_and_unbiased_through_decay_and_merges():
     np.testing.assert_allclose(np.mean(estimates, axis=0), [100, 200, 200], rtol=0.06)
 
 
+@pytest.mark.parametrize("kept", [0, 3, V])
+def test_moving_columns_matches_dense_indexing(rng, kept):
+    counts, sources = block(rng)[0], rng.permutation(V)[:kept]
+    targets = np.full(V, -1)
+    targets[sources] = np.arange(kept)
+    moved = Renumbering(targets, kept).columns(counts)
+    np.testing.assert_array_equal(moved.toarray(), counts.toarray()[:, sources])
+
+
 def tally(**frequencies):
     values = np.array(list(frequencies.values()), float)
     return Vocabulary(tuple(frequencies), values, values, len(values))

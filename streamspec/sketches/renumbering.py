@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
+from streamspec.compiled import kernel
 from streamspec.types import Array, Integers, Mask, Sparse
 
 
@@ -19,6 +20,11 @@ class Renumbering:
         """Drop some rows and leave the others where they are."""
         return cls(np.where(kept, np.arange(len(kept)), -1), len(kept))
 
+    @classmethod
+    def selecting(cls, kept: Mask) -> "Renumbering":
+        """Drop some rows and close the gaps."""
+        return cls(np.where(kept, np.cumsum(kept) - 1, -1), int(kept.sum()))
+
     def rows(self, array: Array) -> Array:
         """The array with its rows moved; rows that are new are zero."""
         if self._in_place and self.size == len(array):
@@ -31,17 +37,34 @@ class Renumbering:
         """The matrix with its columns moved. Rows keep their order of entries."""
         if self._in_place and self.size == matrix.shape[1]:
             return matrix
-        data, columns, starts = matrix.data, matrix.indices, matrix.indptr
+        starts, columns = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
+        data = matrix.data
         if not self._in_place:
-            columns = self.targets.astype(np.int32).take(columns)
-            if columns.min(initial=0) < 0:
-                kept = np.flatnonzero(columns >= 0)
-                data, columns, starts = data[kept], columns[kept], np.searchsorted(kept, starts)
-        return csr_array((data, columns, np.int32(starts)), shape=(matrix.shape[0], self.size))
+            moved = (np.empty_like(starts), np.empty_like(columns), np.empty_like(data))
+            n = _move_entries((starts, columns, data), self.targets.astype(np.int32), moved)
+            starts, columns, data = moved[0], moved[1][:n], moved[2][:n]
+        return csr_array((data, columns, starts), shape=(matrix.shape[0], self.size))
 
     @cached_property
     def _in_place(self) -> bool:
         return np.array_equal(self.targets, np.arange(len(self.targets)))
+
+
+@kernel
+def _move_entries(
+    matrix: tuple[Array, Array, Array], targets: Array, moved: tuple[Array, Array, Array]
+) -> int:
+    """Fill `moved` with the entries whose column has a target, and return how many there are."""
+    (starts, columns, data), (new_starts, new_columns, new_data) = matrix, moved
+    n = new_starts[0] = 0
+    for row in range(len(starts) - 1):
+        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            # Written whether or not it is kept, since a branch here cannot be predicted.
+            target = targets[np.uint64(columns[j])]
+            new_columns[np.uint64(n)], new_data[np.uint64(n)] = target, data[j]
+            n += target >= 0
+        new_starts[row + 1] = n
+    return n
 
 
 def in_column_order(matrix: Sparse) -> Sparse:

@@ -22,14 +22,17 @@ def select_anchors(rows: Array, centre: Array, solid_angles: Array, k: int) -> S
     """
     xp = array_namespace(rows, centre, solid_angles)
 
+    def lengths(vectors: Array) -> Array:
+        return xp.sqrt(xp.vecdot(vectors, vectors))
+
     def unit(vectors: Array) -> Array:
-        return vectors / (xp.linalg.vector_norm(vectors, axis=1, keepdims=True) + 1e-30)
+        return vectors / (lengths(vectors)[:, None] + 1e-30)
 
     bearings, unspanned = unit(rows - centre), unit(rows)
     closeness = xp.zeros_like(solid_angles)
     picks, novelties = [], []
     for _ in range(k):
-        novelty = xp.linalg.vector_norm(unspanned, axis=1)
+        novelty = lengths(unspanned)
         wait = sum(xp.astype(closeness > limit, rows.dtype) for limit in COSINE_LIMITS)
         merit = xp.where(novelty > MIN_NOVELTY, solid_angles + 1e-6 * novelty - 2 * wait, -10.0)
         pick = xp.reshape(xp.argmax(merit), (1,))
@@ -39,5 +42,5 @@ def select_anchors(rows: Array, centre: Array, solid_angles: Array, k: int) -> S
         direction = unit(xp.take(unspanned, pick, axis=0))
         unspanned = unspanned - (unspanned @ direction.T) * direction
     anchors = xp.concat(picks)[xp.concat(novelties) > MIN_NOVELTY]
-    residual = float(xp.max(xp.linalg.vector_norm(unspanned, axis=1)))
+    residual = float(xp.max(lengths(unspanned)))
     return Solution(anchors, "solved" if anchors.shape[0] == k else "deficient", residual)

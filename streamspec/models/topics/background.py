@@ -53,7 +53,8 @@ class Background:
         spelling, new = self.spelling.copy(), np.flatnonzero(self.spelling == 0)
         spelling[new] = _spellings([words[row] for row in new.tolist()])
         rows = np.flatnonzero(spelling & LISTED)
-        lists, suspects = listed([words[row] for row in rows.tolist()]), counts[:, rows]
+        lists = listed([words[row] for row in rows.tolist()])
+        suspects = Renumbering.selecting(spelling & LISTED > 0).columns(counts)
         by_language = suspects @ lists.astype(np.float32)
         language = np.repeat(by_language.argmax(axis=1), np.diff(suspects.indptr))
         in_language = lists[suspects.indices, language]
@@ -63,7 +64,7 @@ class Background:
         as_function, function_words = self.as_function.copy(), suspects.data * in_language
         as_function[rows] += (weights * recognised) @ with_values(suspects, function_words)
 
-        scraps = row_sums(counts, (spelling & SCRAP > 0).take(counts.indices))
+        scraps = np.diff(Renumbering.selecting(spelling & SCRAP > 0).columns(counts).indptr)
         encoded = scraps >= np.maximum(MIN_SCRAPS, MIN_SCRAP_SHARE * np.diff(counts.indptr))
         in_encoded = self.in_encoded + weights[encoded] @ counts[encoded]
         return Background(self.uses, as_function, in_encoded, spelling)

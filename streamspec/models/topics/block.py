@@ -27,7 +27,9 @@ class _Columns(dict[Token, int]):
         if type(token) is not str or len(token) > LONGEST_TOKEN:
             token = as_token(token)
             token = token if len(str(token)) <= LONGEST_TOKEN else _TOO_LONG
-        return self.setdefault(token, len(self))
+            return self.setdefault(token, len(self))
+        column = self[token] = len(self)
+        return column
 
 
 @stored("block")
@@ -62,7 +64,6 @@ class Block:
         parts = (np.array(self.counts), np.array(self.columns), np.array(self.starts))
         counts = csr_array(parts, shape=(len(self.starts) - 1, len(tokens)))
         if (column := self.tokens.get(_TOO_LONG)) is not None:
+            counts = Renumbering.selecting(np.arange(len(tokens)) != column).columns(counts)
             del tokens[column]
-            targets = np.insert(np.arange(len(tokens)), column, -1)
-            counts = Renumbering(targets, len(tokens)).columns(counts)
         return Table(tokens, counts)

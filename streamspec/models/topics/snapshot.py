@@ -13,6 +13,7 @@ from streamspec.models.snapshot import Snapshot
 from streamspec.models.topics import records
 from streamspec.models.topics.mixing import LEAST_CONCENTRATION
 from streamspec.models.topics.predictor import Predictor
+from streamspec.sketches.renumbering import Renumbering
 from streamspec.solvers.inference import Prior
 from streamspec.storage.codec import stored
 from streamspec.text.shapes import is_word
@@ -112,7 +113,7 @@ class TopicSnapshot(Snapshot):
             return self
         kept = ~self.rare
         topic_word = self.topic_word[:, kept] + np.float32(1e-30)
-        rows = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+        rows = np.append(Renumbering.selecting(kept).targets, -1)
         return replace(
             self,
             words=tuple(word for word, keep in zip(self.words, kept, strict=True) if keep),
