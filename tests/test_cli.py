@@ -349,4 +349,12 @@ def test_the_demo(run):
     words = set().union(*topics)
     assert all(word.replace("-", "").isalpha() for word in words)
     assert not words & {"the", "of", "and", "shall", "upon", "which"}
-    assert any({"gold", "silver"} <= topic for topic in topics)
+    pairs = [
+        "gold silver",
+        "army navy",
+        "court courts",
+        "health care",
+        "treaty states",
+        "world peace",
+    ]
+    assert sum(any(set(pair.split()) <= topic for topic in topics) for pair in pairs) >= 3

@@ -21,7 +21,8 @@ QUORUM = 11
 """A shard with fewer timestamps than this does not set the time of one that has more."""
 LEAP = 10.0
 """Half-lives. Records this far behind the clock are evidence that it has gone wrong."""
-FEWEST_RECORDS = 32
+FEWEST_RECORDS, MOST_RECORDS = 32, 8192
+"""The sizes of block between which time decides when to fold."""
 OBLIVION = 60.0
 """Half-lives after which nothing fades further, so that no sum underflows."""
 
@@ -79,6 +80,11 @@ class Clock:
         return records >= FEWEST_RECORDS and self.now - since >= half_lives * (
             self.half_life or math.inf
         )
+
+    def calls_for_a_fold(self) -> bool:
+        held = len(self.unfolded)
+        aged = self.half_life is not None and self.has_run(0.25, self.folded_at, held)
+        return aged or held >= MOST_RECORDS
 
     def fading(self) -> tuple[float, Floats]:
         """The factor for the sketches, and the weight of each record in the block."""

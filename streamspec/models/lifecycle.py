@@ -30,7 +30,6 @@ Published = TypeVar("Published", bound=Snapshot)
 FIRST_REFRESHES = (64, 256, 1024, 4096)
 LONGEST_WAIT = 65_536
 """After the first few, refreshes come each time the count doubles, or after this many records."""
-BLOCK_RECORDS = 8192
 FREE_SETTINGS = ("seed", "refresh_every", "device")
 """Shards may differ in these and still merge."""
 
@@ -125,9 +124,8 @@ class Estimator(base.Estimator, Generic[State, Published]):
             if not self._current().ready:
                 progress.reason, self._published = str(failure), None
             return Refresh(False, str(failure), {}, perf_counter() - started)
-        if self.polish and (
-            reason := objection(*self._judge(proposal.state), proposal.retires_ids)
-        ):
+        reason = self.polish and objection(*self._judge(proposal.state), proposal.retires_ids)
+        if reason:
             return Refresh(False, reason, proposal.residuals, perf_counter() - started)
         self._state, progress.reason = proposal.state, proposal.reason
         return Refresh(True, proposal.reason, proposal.residuals, perf_counter() - started)
@@ -191,20 +189,11 @@ class Estimator(base.Estimator, Generic[State, Published]):
         progress, clock = self._progress, self._progress.clock
         progress.n_seen += 1
         clock.tick(timestamp)
-        held, aging = len(clock.unfolded), clock.half_life is not None
         if progress.n_seen >= self._due:
             self._refresh(provisional=not self.refresh_every and self.n_seen < LONGEST_WAIT)
-        elif (
-            aging
-            and not self.refresh_every
-            and clock.has_run(1, clock.refreshed_at, self.n_unsolved)
-        ):
+        elif clock.half_life and self._half_life_has_passed():
             self.refresh()
-        elif (
-            block_is_full
-            or held >= BLOCK_RECORDS
-            or (aging and clock.has_run(0.25, clock.folded_at, held))
-        ):
+        elif block_is_full or clock.calls_for_a_fold():
             self._fold_block()
 
     def _current(self) -> Published:
@@ -245,6 +234,10 @@ class Estimator(base.Estimator, Generic[State, Published]):
             self._state = self._folded(*clock.fading(), self._random(0))
             self._block, self._published = type(self._block)(), None
             clock.mark_folded()
+
+    def _half_life_has_passed(self) -> bool:
+        clock = self._progress.clock
+        return not self.refresh_every and clock.has_run(1, clock.refreshed_at, self.n_unsolved)
 
     def _next_refresh(self) -> int:
         n = self.n_seen

@@ -114,6 +114,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
 
     def _folded(self, decay: float, weights: Floats, rng: np.random.Generator) -> TopicState:
         state = self._state
+        # The past never fades to nothing, where every sum would underflow.
         decay = min(max(decay, 0.5**OBLIVION / (state.corpus.documents + 1e-300)), 1)
         corpus, move, lesson = state.corpus.decayed(decay).absorbed(
             self._block.table(), weights, self._plan, self._pinned(), rng
@@ -174,7 +175,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         device: Device,
         rng: np.random.Generator,
     ) -> Solution[Topics]:
-        """Trust the estimate and its prior if the moments hold nothing more. Real text does."""
+        """Trust the estimate and its prior if the moments hold no more topics than were asked."""
         corpus = self._state.corpus
         fits = corpus.pairs.supported_rank() <= self.n_topics
         if fits:

@@ -21,7 +21,7 @@ from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers
+from streamspec.types import Floats, Integers, Sparse
 
 RESERVOIR_ENTRIES = 1_200_000
 JUDGE_ENTRIES = 150_000
@@ -76,24 +76,10 @@ class Corpus:
     ) -> tuple["Corpus", Renumbering, Reservoir]:
         """Also returns how the words moved, and the block's documents that EM may see."""
         original = within_copy_limit(block.counts)
-        weights = weights * original
-        present = with_values(block.counts, np.ones(block.counts.nnz))
-        frequency = (weights * length_weights(row_sums(present))) @ present
-        seen = Vocabulary(tuple(block.tokens), frequency, original @ present, len(block.tokens))
-        history = self.documents / (weights.sum() + 1e-300)
-        vocabulary, mine, theirs = self.vocabulary.merged(
-            seen, plan.max_vocabulary, pinned, history
-        )
-        counts = as_counts(in_column_order(theirs.columns(block.counts)))
-        weights = weights * (row_sums(counts) > 1)  # one token says nothing of what goes together
-
-        new = self._renumbered(mine, vocabulary)
-        capped = weights * length_weights(row_sums(counts))
-        background = new.background.counted(counts, capped)
-        if plan.filter_words:
-            background = background.examined(counts, capped, vocabulary.words)
-        new = new._with_background(background)
-        counts = Renumbering.keeping(~background.mask).columns(counts)
+        new, move, counts = self._admitting(block, weights * original, plan, pinned)
+        # One token says nothing of what goes together.
+        weights = weights * original * (row_sums(counts) > 1)
+        new, counts = new._filtering(counts, weights, plan)
         lengths = row_sums(counts)
         in_moments = weights * length_weights(lengths, LONGEST_IN_MOMENTS)
         weights = weights * length_weights(lengths) * (lengths > 0)
@@ -108,7 +94,7 @@ class Corpus:
             new = new._with_samples(lesson, Reservoir.of(counts, weights * judging, rng))
         documents = self.documents + float(weights.sum())
         new = replace(new, pairs=pairs, triples=triples, documents=documents)
-        return new._recounted(plan, rng), mine, lesson
+        return new._recounted(plan, rng), move, lesson
 
     def merged(
         self, other: "Corpus", plan: Plan, pinned: Integers, rng: np.random.Generator
@@ -132,14 +118,36 @@ class Corpus:
         """Each word's count, or zero for the background."""
         return self.background.uses * ~self.background.mask
 
+    def _admitting(
+        self, block: Table, weights: Floats, plan: Plan, pinned: Integers
+    ) -> tuple["Corpus", Renumbering, Sparse]:
+        """Let the block's tokens compete for rows, and put its counts in those rows."""
+        present = with_values(block.counts, np.ones(block.counts.nnz))
+        frequency = (weights * length_weights(row_sums(present))) @ present
+        seen = Vocabulary(
+            tuple(block.tokens), frequency, (weights > 0) @ present, len(block.tokens)
+        )
+        history = self.documents / (weights.sum() + 1e-300)
+        union = self.vocabulary.merged(seen, plan.max_vocabulary, pinned, history)
+        counts = as_counts(in_column_order(union.theirs.columns(block.counts)))
+        return self._renumbered(union.mine, union.vocabulary), union.mine, counts
+
+    def _filtering(self, counts: Sparse, weights: Floats, plan: Plan) -> tuple["Corpus", Sparse]:
+        """Count the words' uses, and take the background out of the documents."""
+        weights = weights * length_weights(row_sums(counts))
+        background = self.background.counted(counts, weights)
+        if plan.filter_words:
+            background = background.examined(counts, weights, self.vocabulary.words)
+        content = Renumbering.keeping(~background.mask).columns(counts)
+        return self._with_background(background), content
+
     def _renumbered(self, move: Renumbering, vocabulary: Vocabulary) -> "Corpus":
         return replace(self, vocabulary=vocabulary, **self._moved(move, _BY_WORD))
 
     def _with_background(self, background: Background) -> "Corpus":
         """Also erases from the other sketches any word that has only now become background."""
-        move = Renumbering.keeping(
-            ~background.mask | self.background.mask | (self.background.uses == 0)
-        )
+        in_sketches = ~self.background.mask & (self.background.uses > 0)
+        move = Renumbering.keeping(~(in_sketches & background.mask))
         return replace(self, background=background, **self._moved(move, _BY_WORD[1:]))
 
     def _moved(self, move: Renumbering, names: tuple[str, ...]) -> dict[str, Any]:
