@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.cluster import KMeans
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from xopen import xopen
 
 
@@ -37,6 +38,9 @@ class Corpus:
         order = np.random.default_rng(seed).permutation(np.flatnonzero(counts.getnnz(axis=1) > 2))
         held_out, train = np.split(order, [len(order) // 10])
         labels = np.array([str(records[i].get("label")) for i in train])
+        if len(set(labels)) == 1:  # clusters stand in for subjects
+            weighted = TfidfTransformer().fit_transform(counts[train])
+            labels = KMeans(20, n_init=1, random_state=0).fit_predict(weighted)
         words = vectorizer.get_feature_names_out().tolist()
         return cls(counts[train], labels, counts[held_out], words)
 

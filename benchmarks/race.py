@@ -37,7 +37,7 @@ def main() -> None:
         runs = [learn(corpus.train, corpus.words, k) for _ in range(3 if name in contenders else 1)]
         topics, seconds = min(runs, key=lambda run: run[1])
         ordered = ""
-        if name in contenders and len(set(corpus.labels)) > 1:
+        if name in contenders:
             ordered = f"{corpus.perplexity(learn(by_label, corpus.words, k)[0]):.0f}"
         scores = f"{corpus.perplexity(topics):.0f} | {corpus.coherence(topics):.3f}"
         print(f"| {name} | {seconds:.2f} | {scores} | {ordered} |", flush=True)

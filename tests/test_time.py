@@ -158,7 +158,7 @@ def test_every_spelling_of_time_gives_the_same_model(world):
         assert_same(snapshots[0], snapshots[-1])
 
 
-@pytest.mark.parametrize("t", [None, "yesterday", float("nan"), pd.NaT, np.datetime64("NaT")])
+@pytest.mark.parametrize("t", [None, "yesterday", float("nan"), pd.NaT, np.datetime64("NaT", "s")])
 def test_event_time_needs_a_timestamp(kind, t):
     model = kind(4, half_life=timedelta(days=1))
     before = pickle.dumps(model)

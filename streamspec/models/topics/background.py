@@ -38,7 +38,7 @@ class Background:
 
     @property
     def mask(self) -> Mask:
-        total = self.uses.sum()
+        total = float(self.uses.sum())
         luck = min(2, 1e-3 * total)  # a rare word may have met a list by chance
         function = self.as_function > MIN_FUNCTION_USE * self.uses + luck
         if self.uses[function].sum() <= MIN_PROSE_SHARE * total:

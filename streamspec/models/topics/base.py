@@ -182,7 +182,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
             concentration = concentration or mixing.concentration(corpus.pairs, topics.shapes)
         elif not self._prior_is_fixed:
             concentration = None
-        blur, mean_length = 0.05 if fits else 0.3, corpus.totals.sum() / corpus.documents
+        blur, mean_length = 0.05 if fits else 0.3, float(corpus.totals.sum()) / corpus.documents
         start = head_start(self._state.topics, topics.distinct(), blur, mean_length)
         return polished(start, corpus, concentration, provisional, device, rng)
 

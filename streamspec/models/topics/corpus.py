@@ -127,7 +127,7 @@ class Corpus:
         seen = Vocabulary(
             tuple(block.tokens), frequency, (weights > 0) @ present, len(block.tokens)
         )
-        history = self.documents / (weights.sum() + 1e-300)
+        history = self.documents / (float(weights.sum()) + 1e-300)
         union = self.vocabulary.merged(seen, plan.max_vocabulary, pinned, history)
         counts = as_counts(in_column_order(union.theirs.columns(block.counts)))
         return self._renumbered(union.mine, union.vocabulary), union.mine, counts

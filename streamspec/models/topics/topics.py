@@ -56,7 +56,7 @@ class Topics:
 
     def smoothed(self) -> Floats:
         """The shapes with EM's pseudo-counts, which may not drown a topic whose mass has faded."""
-        floor = max(QUIET * self.mass.mean(), 2 * em.SMOOTHING * len(self.shapes))
+        floor = max(QUIET * float(self.mass.mean()), 2 * em.SMOOTHING * len(self.shapes))
         smooth: Floats = em.smooth(self.shapes * np.maximum(self.mass, floor).astype(np.float32))
         return smooth
 
