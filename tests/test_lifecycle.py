@@ -243,6 +243,6 @@ def test_noise_is_one_topic(kind, n):
 
 def test_ids_are_retired_only_for_a_gain():
     gains, weights = np.tile([1.0, -1.02], 50), np.ones(100)
-    assert not objection(gains, weights, retires_ids=False)
-    assert "retire ids" in objection(gains, weights, retires_ids=True)
-    assert not objection(-gains, weights, retires_ids=True)
+    assert not objection(gains, weights, must_gain=False)
+    assert "retire ids" in objection(gains, weights, must_gain=True)
+    assert not objection(-gains, weights, must_gain=True)

@@ -86,3 +86,11 @@ def test_subjects_that_come_in_bursts(kind, world, polish):
 def test_frequencies_work_like_counts(world):
     stream = [{w: n / 40 for w, n in bag.items()} for bag in world.documents(3000)]
     assert world.error(fit(AnchorTopics(4), stream)) < 0.1
+
+
+def test_many_subjects_in_one_block():
+    world, model = World(60, own=6, common=0), AnchorTopics(60, polish=False, refresh_every=10**6)
+    for first in (0, 30):
+        shares = np.roll([1] * 30 + [0] * 30, first)
+        fit(model, world.documents(4000, shares, concentration=0, length=8))
+    assert world.match(model.snapshot())[0].mean() < 0.1

@@ -58,6 +58,7 @@ class Progress:
     clock: Clock
     n_seen: int = 0
     n_solved: int = 0  # `n_seen` at the last refresh
+    provisional: bool = False  # whether the current model came from such a refresh
     reason: str = "no refresh has run yet"
 
 
@@ -124,10 +125,12 @@ class Estimator(base.Estimator, Generic[State, Published]):
             if not self._current().ready:
                 progress.reason, self._published = str(failure), None
             return Refresh(False, str(failure), {}, perf_counter() - started)
-        reason = self.polish and objection(*self._judge(proposal.state), proposal.retires_ids)
+        must_gain = proposal.retires_ids and not progress.provisional
+        reason = self.polish and objection(*self._judge(proposal.state), must_gain)
         if reason:
             return Refresh(False, reason, proposal.residuals, perf_counter() - started)
-        self._state, progress.reason = proposal.state, proposal.reason
+        self._state = proposal.state
+        progress.reason, progress.provisional = proposal.reason, provisional
         return Refresh(True, proposal.reason, proposal.residuals, perf_counter() - started)
 
     def snapshot(self) -> Published:

@@ -14,6 +14,8 @@ from streamspec.types import Array, Floats, Sparse, float32
 
 PROBES = 16
 """Fresh directions tried at each fold: without them a topic of new words could never enter."""
+NOVELTY = 0.05
+"""If this share of all counts is of words that are new in a block, it may bring many topics."""
 DOCUMENTS_A_TOPIC = 5
 NOISE_MARGIN, WIDE_MARGIN, GAP = 1.1, 3.0, 2.5
 """An eigenvalue is noise below the first multiple of the expected noise, and below the second if
@@ -90,12 +92,13 @@ class SecondMoment:
             image += pairs_times(counts, pair_weights, 1 / spread, vectors)
             return image
 
+        novel = added[added > 9 * self.totals].sum() > NOVELTY * (self.totals + added).sum()
+        n_probes = rank + max(PROBES, novel * rank // 2) - old.shape[1]
         # Random mixes of the new documents lie closer to new topics than random words would.
-        n_probes = rank + PROBES - old.shape[1]
         mixes = rng.standard_normal((len(weights), n_probes), np.float32)
         mixes *= float32(np.sqrt(pair_weights))[:, None]
         span = operator(np.hstack([old, counts.T @ mixes / float32(spread)[:, None]]))
-        for _ in range(2 if 2 * old.shape[1] < rank else 0):  # no basis yet to start from
+        for _ in range(2 if 2 * old.shape[1] < rank else int(novel)):  # 2: next to no basis yet
             span = operator(span @ _orthonormaliser(span))
         basis, top = _top_pairs(operator, span, rank)
         variance = self.variance + float(np.sum((pair_weights * selves) ** 2))
