@@ -13,14 +13,19 @@ class Shield:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._raised = self._interrupted = False
+        self._chores: list[Callable[[], None]] = []
 
     def __enter__(self) -> None:
         self._raised = True
         self._lock.acquire()
 
-    def __exit__(self, *_: Any) -> None:
-        self._lock.release()
-        self._raised = False
+    def __exit__(self, error: type[BaseException] | None, *_: Any) -> None:
+        try:
+            if self._chores and not error:
+                self._chores.pop()()
+        finally:
+            self._lock.release()
+            self._raised = False
         if self._interrupted:
             self._interrupted = False
             raise KeyboardInterrupt
@@ -39,13 +44,19 @@ class Shield:
 
     @contextmanager
     def every(self, seconds: float, work: Callable[[], None]) -> Iterator[None]:
-        """Do some work periodically, in a thread, since the reader may be waiting on a pipe."""
+        """Do some work periodically: after a record, or in a thread if none comes for a second.
+
+        The thread is the last resort because the allocator gives it memory of its own.
+        """
         done = threading.Event()
 
         def repeat() -> None:
             while not done.wait(seconds):
+                self._chores[:] = [work]
+                done.wait(1)
                 with self._lock:
-                    work()
+                    if self._chores and not done.is_set():
+                        self._chores.pop()()
 
         timer = threading.Thread(target=repeat, daemon=True)
         timer.start()
