@@ -36,10 +36,11 @@ class ExtremePoints:
         if not k:
             return cls()
         words = reliable_words(np.where(moment.totals > 0, frequency, 0), k)
-        # A dimension that they hardly touch is a small topic, which sends its leading word.
-        loadings = moment.basis[:, :k]
-        missed = np.sum(loadings[words] ** 2, axis=0) < MIN_COVERAGE
-        words = np.union1d(words, np.abs(loadings[:, missed]).argmax(axis=0))
+        if moment.supported_rank() <= k:
+            # Then every dimension is a topic, and one that they miss sends its leading word.
+            loadings = moment.basis[:, :k]
+            missed = np.sum(loadings[words] ** 2, axis=0) < MIN_COVERAGE
+            words = np.union1d(words, np.abs(loadings[:, missed]).argmax(axis=0))
         directions = rng.standard_normal((DIRECTIONS_PER_TOPIC * k, k), np.float32)
         return cls(words, count_wins(moment.rows(k)[words].astype(np.float32), directions))
 

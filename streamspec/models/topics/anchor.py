@@ -70,6 +70,6 @@ class AnchorTopics(TopicModel):
         splits = simplex_least_squares(corners @ corners.T, products, steps)
         prior = Prior(np.full(corners.shape[0], STARTING_ALPHA))
         topics = Topics.of(to_host(splits.value) * totals[:, None], prior)
-        if len(topics) > k:
-            topics = topics.taken(np.argsort(-topics.mass)[:k]).matching(totals)
+        if len(topics := topics.distinct()) > k:  # heaviest first
+            topics = topics.taken(np.arange(k)).matching(totals)
         return Estimate(topics, {"anchors": anchors.residual, "simplex": splits.residual})

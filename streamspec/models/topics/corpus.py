@@ -45,8 +45,8 @@ class Plan(NamedTuple):
 
     @property
     def corners(self) -> int:
-        """With few topics, spare anchors are found, so that a small clique does not waste one."""
-        return self.n_topics + (3 if self.n_topics < 16 else 0)
+        """Spare anchors are found, so that no topic is wasted on a duplicate or a small clique."""
+        return self.n_topics + 3
 
     @property
     def third_rank(self) -> int:

@@ -85,7 +85,7 @@ class Topics:
         return Topics(shapes, mass, np.append(self.alpha, other.alpha), self.single)
 
     def distinct(self) -> "Topics":
-        """Without the empty topics, and with each duplicate added to its heavier twin."""
+        """Heaviest first, without the empty topics, and with each duplicate added to its twin."""
         signatures, order = self.signatures, np.argsort(-self.mass, kind="stable")
         likeness = signatures.T @ signatures
         kept: list[int] = []
