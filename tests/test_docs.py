@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+MODERN = "(health|energy|jobs|budget)"
 PROMISED = {
     "pipeline.py": r"safe school\.\n -> .*(school|education|children)",
     "shards.py": r"10 of 10 topics.*\n.*vessels\. -> \w+.*\n.*too much\. -> \w+",
-    "fading.py": r"(?s)1912 .*1944 .*war.*1985 .*2010 ",
+    # Today's subjects are absent from the first era, and among the largest in the last.
+    "fading.py": rf"^(1912 (?!.*{MODERN}).*\n){{3}}(19.*\n){{6}}(2010 .*\n)*2010 .*{MODERN}",
 }
 
 
