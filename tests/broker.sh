@@ -1,0 +1,107 @@
+#!/usr/bin/env bash
+# A one-node Apache Kafka on loopback, for the tests and benchmarks. Needs Java 17 and Maven.
+#
+#   start    prints HOST:PORT as its last line
+#   stop     also deletes the topics
+#   pause    stops it and keeps the topics and ports, for the next start
+set -euo pipefail
+umask 077
+KAFKA=4.4.0
+home=$(cd "$(dirname "$0")/.." && pwd)/.broker
+jars=$home/kafka-$KAFKA
+run=$home/run
+
+resolve() {
+    mkdir -p "$home"
+    cat >"$home/pom.xml" <<EOF
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>streamspec</groupId><artifactId>broker</artifactId><version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>$KAFKA</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
+EOF
+    mvn -q -B -f "$home/pom.xml" dependency:copy-dependencies -DoutputDirectory="$jars.part" >&2
+    mv "$jars.part" "$jars"
+}
+
+# Beside the plain listener there is one with TLS and SASL, whose secrets are made here.
+configure() {
+    rm -rf "$run" && mkdir -p "$run"
+    read -r plain secure controller password < <(python3 -c "
+import secrets, socket
+held = [socket.create_server(('127.0.0.1', 0)) for _ in range(3)]
+print(*(each.getsockname()[1] for each in held), secrets.token_hex(12))")
+    store=(-keystore "$run/keys.p12" -storepass "$password" -alias broker)
+    keytool -genkeypair "${store[@]}" -keyalg EC -dname CN=localhost -ext san=ip:127.0.0.1 \
+        -ext bc:c -ext ku:c=digitalSignature,keyCertSign -validity 365 2>"$run/log"
+    keytool -exportcert "${store[@]}" -rfc >"$run/ca.pem"
+    cat >"$run/server.properties" <<EOF
+process.roles=broker,controller
+node.id=1
+controller.quorum.bootstrap.servers=127.0.0.1:$controller
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://127.0.0.1:$plain,SASL_SSL://127.0.0.1:$secure,CONTROLLER://127.0.0.1:$controller
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
+ssl.keystore.location=$run/keys.p12
+ssl.keystore.password=$password
+sasl.enabled.mechanisms=PLAIN
+listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_tester="$password";
+log.dirs=$run/data
+log.cleaner.backoff.ms=200
+offsets.topic.num.partitions=1
+offsets.topic.replication.factor=1
+transaction.state.log.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+EOF
+    java -cp "$jars/*" kafka.tools.StorageTool format --standalone -c "$run/server.properties" \
+        -t "$(python3 -c 'import secrets; print("A" + secrets.token_hex(10) + "A")')" >"$run/log" 2>&1
+    echo "$password" >"$run/password"
+    echo "127.0.0.1:$secure" >"$run/secure-address"
+    echo "127.0.0.1:$plain" >"$run/address"
+}
+
+# By its command line too, since the number may have gone to another process.
+running() {
+    [[ -f $run/pid && $(ps -ww -o args= -p "$(<"$run/pid")") == *"$run/server.properties"* ]]
+}
+
+launch() {
+    nohup java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp "$jars/*" \
+        kafka.Kafka "$run/server.properties" >"$run/log" 2>&1 </dev/null &
+    echo $! >"$run/pid"
+    for _ in $(seq 600); do
+        sleep 0.2
+        grep -q "Kafka Server started" "$run/log" && return
+        running || break
+    done
+    tail -n 30 "$run/log" >&2
+    halt
+    exit 1
+}
+
+halt() {
+    running && kill "$(<"$run/pid")"
+    for _ in $(seq 150); do running && sleep 0.2 || break; done
+    running && kill -9 "$(<"$run/pid")"
+    rm -f "$run/pid"
+}
+
+case ${1:-} in
+start)
+    [[ -d $jars ]] || resolve
+    [[ -f $run/address ]] || configure
+    running || launch
+    cat "$run/address"
+    ;;
+pause) halt ;;
+stop) halt && rm -rf "$run" ;;
+*) echo "usage: $0 start|stop|pause" >&2 && exit 2 ;;
+esac
