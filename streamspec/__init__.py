@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streamspec.errors import BadFile, BadRecord
+from streamspec.errors import BadFile, BadRecord, BadSource
 
 if TYPE_CHECKING:
+    from streamspec.daemon.api import learn
     from streamspec.models.lifecycle import Refresh
     from streamspec.models.loading import load
     from streamspec.models.topics.anchor import AnchorTopics
@@ -17,10 +18,12 @@ __all__ = [
     "AnchorTopics",
     "BadFile",
     "BadRecord",
+    "BadSource",
     "Refresh",
     "TensorTopics",
     "Tokenizer",
     "TopicSnapshot",
+    "learn",
     "load",
 ]
 
@@ -31,6 +34,7 @@ _HOMES = {
     "TensorTopics": "models.topics.tensor",
     "Tokenizer": "text.tokenizer",
     "TopicSnapshot": "models.topics.snapshot",
+    "learn": "daemon.api",
     "load": "models.loading",
 }
 

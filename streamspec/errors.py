@@ -13,5 +13,9 @@ class BadSource(ValueError):
     """A source of records cannot be used at all."""
 
 
+class Undelivered(OSError):
+    """An output refused a message, or could not be reached."""
+
+
 class Unsolvable(Exception):
     """The sketches yield no model yet. A refresh reports this; it never reaches the user."""

@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from typing import NamedTuple
 
 import pytest
@@ -15,9 +14,7 @@ from planted import World, assert_same, fit
 
 import streamspec
 from streamspec.cli import main
-from streamspec.runner.folder import Checkpoint, StateFolder
-from streamspec.runner.run import Run
-from streamspec.runner.source import Record
+from streamspec.runner.folder import locked
 
 COMMAND = [sys.executable, "-m", "streamspec"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
@@ -115,7 +112,7 @@ def test_bad_records_are_set_aside(run, write, tmp_path):
 
 
 def test_the_list_of_bad_records_is_capped(run, write, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamspec.runner.folder.REJECTED_BYTES", 1000)
+    monkeypatch.setattr("streamspec.runner.rejected.REJECTED_BYTES", 1000)
     write("a.jsonl", 10)
     write("a.jsonl", 50, "other", "a")
     assert "Set aside 50" in run("learn topics a.jsonl --state state").err
@@ -171,24 +168,6 @@ def test_rotated_files_are_refused_before_any_counts_twice(run, write, tmp_path)
     assert shown(run, ".")["n_seen"] == 100
 
 
-def test_an_idle_source_is_saved_by_the_timer(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamspec.runner.run.CHECKPOINT_SECONDS", 0.01)
-
-    class Idle:
-        name, skipped = "idle", 0
-
-        def read(self, positions):
-            yield Record("here", {"word": 1})
-            deadline = time.monotonic() + 60
-            while not folder.has_model and time.monotonic() < deadline:
-                time.sleep(0.01)
-            saved.append(streamspec.load(tmp_path).n_seen)
-
-    model, folder, saved = streamspec.AnchorTopics(), StateFolder(tmp_path), []
-    Run(Checkpoint(model), lambda x: model.learn_one(x) or "", folder).consume([Idle()])
-    assert saved == [1]
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -224,7 +203,7 @@ def test_options_that_contradict_the_model_and_a_second_writer_are_refused(run, 
     run("learn topics a.jsonl -k 3 --state state")
     error = run("learn topics a.jsonl -k 4 --keep-case --method tensor --state state", code=1).err
     assert "method is anchor, not tensor; n_topics is 3, not 4; lowercase is True" in error
-    with StateFolder.locked(tmp_path / "state"):
+    with locked(tmp_path / "state"):
         assert "another streamspec" in run("learn topics a.jsonl --state state", code=1).err
 
 

@@ -96,7 +96,7 @@ def test_bad_json_lines(tmp_path, monkeypatch):
         "2": "not JSON",
         "3": "encoding",
         "4": "object",
-        "5": "not JSON",
+        "5": "nested",
         "6": "longer than",
     }
     assert problems(records).keys() == expected.keys()

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from streamspec.errors import BadSource
-from streamspec.runner.source import Record
+from streamspec.runner.source import Record, Source
 
 
-class AddressSource:
+class AddressSource(Source):
     """Every paragraph, in the order in which they were delivered."""
 
     name = "State of the Union addresses"
-    skipped = 0
 
     def __init__(self) -> None:
         try:

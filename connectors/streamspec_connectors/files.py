@@ -15,7 +15,7 @@ from xopen import xopen
 
 from streamspec.errors import BadSource
 from streamspec.runner.folder import OWN_FILES
-from streamspec.runner.source import Record
+from streamspec.runner.source import Record, Source
 from streamspec_connectors.formats import READERS, Piece, lines_of
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
@@ -30,12 +30,7 @@ class Changed(BadSource):
         )
 
 
-def same_file(position: Any, other: Any) -> bool:
-    """Whether two positions at one path are in one file, and not each on its own machine."""
-    return bool(position["first"] == other["first"])
-
-
-class FileSource:
+class FileSource(Source):
     """A file, every visible file under a folder, or "-" for standard input.
 
     A file's position is the number of records read and their checksum, so a file that has grown
@@ -49,13 +44,14 @@ class FileSource:
         encoding: str = "utf-8",
         state: Path | None = None,
         has_fields: bool = False,
+        export: Path | None = None,
     ) -> None:
-        """A folder is read without the files of `state`. If the user has named a field, input
-        of no known format is taken for CSV and not for plain text."""
+        """A folder is read without `export` and the files of `state`. If the user has named a
+        field, input of no known format is taken for CSV and not for plain text."""
         self.name = "standard input" if name == "-" else name
-        self.skipped = 0
         self._format, self._has_fields = format, has_fields
         own = {(state / name).resolve() for name in OWN_FILES} if state else set()
+        own |= {export.resolve()} if export else set()
         try:
             self._encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         except LookupError:
@@ -63,6 +59,8 @@ class FileSource:
         path = None if name == "-" else Path(name)
         if path and not path.exists():
             raise BadSource(f"there is no file or folder {name}")
+        if path and path.resolve() in own:
+            raise BadSource(f"{name} cannot be both a source and an output")
         self._in_folder = path is not None and path.is_dir()
         self._paths = list(_files_under(path, own)) if path and self._in_folder else [path]
         self._size = sum(path.stat().st_size for path in self._paths if path and path.is_file())

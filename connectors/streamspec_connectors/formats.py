@@ -1,17 +1,13 @@
 """Split an open text file into records."""
 
 import csv
-import json
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple, TextIO
 
-from streamspec.errors import BadSource
-
-LONGEST_RECORD = 10_000_000
-"""Characters. No more than this of a record is ever held."""
-_TOO_LONG = f"longer than {LONGEST_RECORD:,} characters"
+from streamspec.errors import BadRecord, BadSource
+from streamspec.runner.decoding import LONGEST_RECORD, TOO_LONG, json_object
 
 
 class Piece(NamedTuple):
@@ -47,12 +43,9 @@ def whole_file(lines: Iterator[str]) -> Iterator[Piece]:
 def json_lines(lines: Iterator[str]) -> Iterator[Piece]:
     for piece in text_lines(lines):
         try:
-            value = piece.raw if piece.problem else json.loads(piece.raw)
-        except (ValueError, RecursionError) as error:
-            yield piece._replace(problem=f"not JSON: {getattr(error, 'msg', error)}")
-        else:
-            problem = piece.problem or ("" if isinstance(value, dict) else "not a JSON object")
-            yield piece._replace(value=value, problem=problem)
+            yield piece if piece.problem else piece._replace(value=json_object(piece.raw))
+        except BadRecord as error:
+            yield piece._replace(problem=str(error))
 
 
 def table(lines: Iterator[str], delimiter: str) -> Iterator[Piece]:
@@ -65,7 +58,7 @@ def table(lines: Iterator[str], delimiter: str) -> Iterator[Piece]:
     def take() -> str:
         taken.append(again.popleft() if again else next(numbered, (0, "")))
         if len(taken[-1][1]) > LONGEST_RECORD:
-            raise csv.Error(_TOO_LONG)
+            raise csv.Error(TOO_LONG)
         return taken[-1][1]
 
     while True:
@@ -124,7 +117,7 @@ def _joined(numbered: Iterator[tuple[int, str]]) -> Iterator[Piece]:
 
 def _piece(line: int, raw: str) -> Piece:
     if len(raw) > LONGEST_RECORD:
-        return Piece(line, raw[:1000], problem=_TOO_LONG)
+        return Piece(line, raw[:1000], problem=TOO_LONG)
     raw = raw.rstrip("\r\n")
     try:
         raw.encode()  # bytes that did not decode were kept as lone surrogates

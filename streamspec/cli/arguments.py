@@ -1,10 +1,13 @@
 """The commands and their options."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
+
+from streamspec.cli import options as shared
+from streamspec.cli.options import MODEL, WORDS, option
 
 app = typer.Typer(
     help="Learn hidden structure from a stream, in one pass and bounded memory.",
@@ -12,75 +15,57 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-learn = typer.Typer(help="Learn a model from files or standard input.", no_args_is_help=True)
+learn = typer.Typer(help="Learn a model from files, standard input or Kafka.", no_args_is_help=True)
 app.add_typer(learn, name="learn")
-
-_RECORDS, _MODEL, _WORDS = "Reading records", "The model", "Splitting text into words"
-_SOURCES = "Files, folders, or - for standard input. They may be compressed."
-
-Model = Annotated[Path, Argument(metavar="DIR", help="A state folder, or a saved model's file.")]
-Words = Annotated[int, Option(min=1, help="How many words to show for each topic.")]
-Field = Annotated[
-    str | None,
-    Option(help="The field or column of the text.", show_default="text", rich_help_panel=_RECORDS),
-]
-Format = Annotated[
-    Literal["jsonl", "csv", "tsv", "lines", "paragraphs", "whole"] | None,
-    Option(
-        help="The last three are plain text: a document is a line, a paragraph or a file.",
-        show_default="by the file's name",
-        metavar="jsonl|csv|tsv|lines|paragraphs|whole",
-        rich_help_panel=_RECORDS,
-    ),
-]
-Encoding = Annotated[str, Option(help="The files' encoding.", rich_help_panel=_RECORDS)]
-
-
-def _setting(help: str, default: str, *names: str, panel: str = _MODEL) -> object:
-    """An option that is stored with the model, so that leaving it out means "as before"."""
-    return Option(*names, help=help, show_default=default, rich_help_panel=panel)
 
 
 @learn.command()
 def topics(
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help=_SOURCES)],
-    state: Annotated[
-        Path | None, Option(metavar="DIR", help="Keep the model here, and go on from it if it is.")
+    context: typer.Context,
+    sources: shared.Sources,
+    state: shared.State = None,
+    n_topics: Annotated[
+        int | None, option("How many topics.", MODEL, "-k", "--topics", default="20")
     ] = None,
-    n_topics: Annotated[int | None, _setting("How many topics.", "20", "-k", "--topics")] = None,
     method: Annotated[
         Literal["anchor", "tensor", "single"] | None,
-        _setting("Anchor words, or tensors for mixed or single topics.", "anchor"),
+        option("Anchor words, or tensors for mixed or single topics.", MODEL, default="anchor"),
     ] = None,
-    half_life: Annotated[
-        str | None, _setting("Forget the past: records, or a time such as 7d or 12h.", "never")
+    half_life: shared.HalfLife = None,
+    max_vocabulary: Annotated[
+        int | None, option("The most words to keep.", MODEL, default="30000")
     ] = None,
-    max_vocabulary: Annotated[int | None, _setting("The most words to keep.", "30000")] = None,
-    seed: Annotated[int | None, _setting("Seeds every random choice.", "0")] = None,
-    device: Annotated[
-        Literal["auto", "cpu", "cuda"] | None, _setting("Where to solve.", "auto")
-    ] = None,
-    field: Field = None,
-    time_field: Annotated[
-        str | None, _setting("The field of the time, for such a half-life.", "none", panel=_RECORDS)
-    ] = None,
-    format: Format = None,
-    encoding: Encoding = "utf-8",
-    stop_words: Annotated[
-        Path | None, _setting("A UTF-8 file of more words to drop.", "none", panel=_WORDS)
-    ] = None,
-    min_length: Annotated[int | None, _setting("Drop shorter words.", "2", panel=_WORDS)] = None,
+    refresh_every: shared.RefreshEvery = None,
+    seed: shared.Seed = None,
+    device: shared.Device = None,
+    field: shared.Field = None,
+    time_field: shared.TimeField = None,
+    format: shared.Format = None,
+    encoding: shared.Encoding = "utf-8",
+    stop_words: Annotated[Path | None, option("A UTF-8 file of more words to drop.", WORDS)] = None,
+    min_length: Annotated[int | None, option("Drop shorter words.", WORDS, default="2")] = None,
     lowercase: Annotated[
         bool | None,
-        _setting("Ignore letter case.", "lowercase", "--lowercase/--keep-case", panel=_WORDS),
+        option("Ignore letter case.", WORDS, "--lowercase/--keep-case", default="lowercase"),
     ] = None,
-    checkpoint_every: Annotated[
-        int | None, Option(min=1, metavar="RECORDS", help="Save this often, besides each minute.")
-    ] = None,
+    checkpoint_every: shared.CheckpointEvery = None,
+    checkpoint_seconds: shared.CheckpointSeconds = None,
+    values: shared.Values = None,
+    partitions: shared.Partitions = None,
+    until_end: shared.UntilEnd = False,
+    group: shared.Group = None,
+    skip_lost: shared.SkipLost = False,
+    kafka_config: shared.KafkaConfig = None,
+    export: shared.Export = None,
+    export_seconds: shared.ExportSeconds = None,
+    keep: shared.Keep = 10,
+    announce: shared.Announce = None,
+    predictions: shared.Predictions = None,
+    dead_letters: shared.DeadLetters = None,
+    listen: shared.Listen = None,
 ) -> None:
     """Learn topics from documents, and print them."""
     from streamspec.cli import learning, settings
-    from streamspec_connectors.files import FileSource
 
     asked = settings.Asked(
         method=method,
@@ -88,6 +73,7 @@ def topics(
             "n_topics": n_topics,
             "half_life": settings.parse_half_life(half_life),
             "max_vocabulary": max_vocabulary,
+            "refresh_every": refresh_every,
             "seed": seed,
         },
         tokenizer={
@@ -95,11 +81,9 @@ def topics(
             "min_length": min_length,
             "lowercase": lowercase,
         },
-        fields={"text": field, "time": time_field},
         device=device,
     )
-    opened = [FileSource(name, format, encoding, state, bool(field)) for name in sources]
-    learning.learn_topics(opened, asked, state, checkpoint_every)
+    learning.learn(sources, asked, _run_options(context.params))
 
 
 @app.command()
@@ -112,13 +96,13 @@ def demo(
 
     source = AddressSource()
     terminal.say("Streaming the State of the Union, {} to {}, by paragraph.".format(*source.years))
-    learning.learn_topics([source], settings.Asked(model={"n_topics": n_topics}), None, None)
+    learning.learn([source], settings.Asked(model={"n_topics": n_topics}), _run_options({}))
 
 
 @app.command()
 def show(
-    model: Model,
-    words: Words = 10,
+    model: shared.Model,
+    words: Annotated[int, Option(min=1, help="How many words to show for each topic.")] = 10,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Print a model's topics."""
@@ -129,18 +113,21 @@ def show(
 
 @app.command()
 def predict(
-    model: Model,
+    model: shared.Model,
     sources: Annotated[
-        list[str] | None, Argument(metavar="[SOURCE]...", help=_SOURCES, show_default="-")
+        list[str] | None, Argument(metavar="[SOURCE]...", help=shared.FILES, show_default="-")
     ] = None,
-    field: Field = None,
-    format: Format = None,
-    encoding: Encoding = "utf-8",
+    field: shared.Field = None,
+    format: shared.Format = None,
+    encoding: shared.Encoding = "utf-8",
 ) -> None:
     """Print a line of JSON for each record, with its topics."""
     from streamspec.cli import using
     from streamspec_connectors.files import FileSource
+    from streamspec_connectors.kafka.address import is_url
 
+    if any(map(is_url, sources or ())):
+        raise ValueError("predict reads files; for Kafka there is `streamspec learn --predictions`")
     opened = [FileSource(name, format, encoding, model, bool(field)) for name in sources or ["-"]]
     using.predict(model, opened, field)
 
@@ -154,3 +141,30 @@ def merge(
     from streamspec.cli import learning
 
     learning.merge(models, state)
+
+
+@app.command()
+def serve(
+    model: shared.Model,
+    listen: Annotated[
+        str, Option(metavar="[HOST:]PORT", help="Without a host, this machine alone can connect.")
+    ] = "8000",
+    max_request_bytes: Annotated[int, Option(min=1, help="Refuse a larger body.")] = 1_000_000,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A name that a proxy asks for. Repeatable.")
+    ] = None,
+) -> None:
+    """Answer predictions over HTTP, from the latest snapshot. Needs the serve extra."""
+    import logging
+
+    from streamspec.cli.terminal import logging_at
+    from streamspec.serve import server
+
+    with logging_at(logging.INFO):
+        server.serve(model, listen, max_request_bytes, allow_host or [])
+
+
+def _run_options(given: dict[str, Any]) -> Any:
+    from streamspec.daemon.options import Options
+
+    return Options(**{name: given[name] for name in given.keys() & Options.__annotations__.keys()})

@@ -1,51 +1,41 @@
 """The commands that write a model."""
 
+import logging
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from streamspec.cli import display
-from streamspec.cli.settings import Asked, tokenizer_of
-from streamspec.cli.terminal import say
-from streamspec.errors import BadSource
-from streamspec.runner.fields import TextFields
-from streamspec.runner.folder import Checkpoint, StateFolder
-from streamspec.runner.run import Run
-from streamspec.runner.source import Source
-from streamspec.storage.files import model_file
-from streamspec_connectors.files import same_file
+from streamspec.cli.settings import Asked
+from streamspec.cli.terminal import logging_at, say
+from streamspec.daemon.options import Options
+from streamspec.daemon.wiring import Daemon
+from streamspec.runner.folder import OWN_FILES, Checkpoint, locked
+from streamspec.runner.source import overlaps
+from streamspec.storage.files import MODEL_FILE, model_file
+from streamspec_connectors.kafka.address import is_url
 
 
-def learn_topics(
-    sources: Sequence[Source], asked: Asked, state: Path | None, checkpoint_every: int | None
-) -> None:
-    with StateFolder.locked(state) if state else nullcontext() as folder:
-        stored = Checkpoint.read(folder.path, asked.device) if folder and folder.has_model else None
-        old_fields = TextFields(**stored.options) if stored else None
-        checkpoint = asked.resume(stored) if stored else asked.start()
-        model, fields = checkpoint.model, TextFields(**checkpoint.options)
-        tokenize = tokenizer_of(model)
-
-        def learn(value: Any) -> str:
-            words = tokenize(fields.document(value))
-            model.learn_one(words, fields.timestamp(value))
-            return "" if words else "there are no words in it"
-
-        run, started = Run(checkpoint, learn, folder, checkpoint_every), perf_counter()
-        try:
-            with display.progress(sources, run.summary):
-                run.consume(sources)
-        except KeyboardInterrupt:
-            say(f"Stopped. {model.n_seen:,} records are saved in {state}." if state else "Stopped.")
+def learn(sources: Sequence[Any], asked: Asked, options: Options) -> None:
+    """A daemon keeps a log, and being stopped is its normal end. Other runs show their progress."""
+    daemon, started = Daemon(asked.estimator, sources, options, asked.device), perf_counter()
+    is_daemon = is_url(sources[-1]) and not options.until_end
+    is_watched = is_daemon or options.listen is not None
+    try:
+        with (
+            logging_at(logging.INFO if is_watched else logging.WARNING),
+            display.progress(daemon.sources, daemon.summary, not is_watched),
+        ):
+            daemon.run()
+    except KeyboardInterrupt:
+        saved = f" {daemon.summary.saved:,} records are saved in {options.state}."
+        say("Stopped." + (saved if daemon.summary.checkpoints.last_at else ""))
+        if not is_daemon:
             raise
-        if run.summary.rejected and not run.summary.learnt and fields != old_fields:
-            raise BadSource(f"no usable record: {run.summary.first_rejection}")
-        if folder:
-            folder.write_rejected()
-    display.topics(model.snapshot(), 10)
-    display.summary(run.summary, perf_counter() - started, folder)
+    else:
+        display.topics(daemon.model.snapshot(), 10)
+        display.summary(daemon.summary, perf_counter() - started, options)
 
 
 def merge(paths: Sequence[Path], state: Path) -> None:
@@ -54,17 +44,20 @@ def merge(paths: Sequence[Path], state: Path) -> None:
     merged = Checkpoint.read(paths[0])
     for path in paths[1:]:
         other = Checkpoint.read(path, "cpu")
-        for stream in sorted(merged.positions.keys() & other.positions.keys()):
-            if same_file(merged.positions[stream], other.positions[stream]):
-                raise ValueError(f"cannot merge {path}: the records of {stream} would count twice")
+        for stream in overlaps(merged.positions, other.positions):
+            raise ValueError(f"cannot merge {path}: the records of {stream} would count twice")
         if type(other.model) is not type(merged.model):
             raise ValueError(f"cannot merge {path}: it is {other.model}, not {merged.model}")
         merged.estimator.merge(other.estimator)
         merged.positions = other.positions | merged.positions
-    with StateFolder.locked(state) as folder:
-        if folder.has_model:
+        if "partitions" in other.options:  # so that the result goes on with those of both
+            shares = (each.options.get("partitions") for each in (merged, other))
+            merged.options["partitions"] = ",".join(dict.fromkeys(filter(None, shares)))
+            merged.options.setdefault("values", other.options["values"])
+    with locked(state, *OWN_FILES):
+        if (state / MODEL_FILE).exists():
             raise ValueError(f"{state} already holds a model: name a new folder with --state")
         merged.estimator.refresh()
-        folder.write(merged)
+        merged.write(state)
     display.topics(merged.model.snapshot(), 10)
     say(f"Merged {len(paths)} models into {state}.")

@@ -7,7 +7,6 @@ from typing import Any
 
 from streamspec.models.topics.anchor import AnchorTopics
 from streamspec.models.topics.tensor import TensorTopics
-from streamspec.runner.folder import Checkpoint
 from streamspec.solvers.device import choose
 from streamspec.text.tokenizer import Tokenizer
 
@@ -50,7 +49,6 @@ class Asked:
     method: str | None = None
     model: dict[str, Any] = field(default_factory=dict)
     tokenizer: dict[str, Any] = field(default_factory=dict)
-    fields: dict[str, Any] = field(default_factory=dict)
     device: str | None = None
 
     def __post_init__(self) -> None:
@@ -59,15 +57,16 @@ class Asked:
         except RuntimeError as error:
             raise ValueError(error) from error
 
-    def start(self) -> Checkpoint:
+    def estimator(self, stored: Any) -> Any:
+        return self._new() if stored is None else self._checked(stored)
+
+    def _new(self) -> Any:
         kind, prior = METHODS[self.method or "anchor"]
         settings = _given(self.model | {"device": self.device}) | prior
-        return self._reading(
-            Checkpoint(kind(tokenizer=Tokenizer(**_given(self.tokenizer)), **settings))
-        )
+        return kind(tokenizer=Tokenizer(**_given(self.tokenizer)), **settings)
 
-    def resume(self, checkpoint: Checkpoint) -> Checkpoint:
-        model, tokenizer = checkpoint.estimator, tokenizer_of(checkpoint.model)
+    def _checked(self, model: Any) -> Any:
+        tokenizer = tokenizer_of(model)
         method = next(
             name
             for name, (kind, prior) in METHODS.items()
@@ -85,13 +84,7 @@ class Asked:
                 f"the stored model differs: {'; '.join(differences)}. "
                 "Leave those options out, or use another --state"
             )
-        return self._reading(checkpoint)
-
-    def _reading(self, checkpoint: Checkpoint) -> Checkpoint:
-        checkpoint.options |= _given(self.fields)
-        if isinstance(checkpoint.model.half_life, timedelta) != ("time" in checkpoint.options):
-            raise ValueError("a --half-life in time, such as 7d, and --time-field go together")
-        return checkpoint
+        return model
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -10,28 +10,28 @@ from streamspec.cli.settings import tokenizer_of
 from streamspec.cli.terminal import say
 from streamspec.errors import BadRecord, BadSource
 from streamspec.models.topics.snapshot import TopicSnapshot
-from streamspec.runner.fields import TextFields
+from streamspec.runner.fields import TextFields, fields_of, label
 from streamspec.runner.folder import Checkpoint
-from streamspec.runner.source import Record, Source
+from streamspec.runner.source import Record
+from streamspec_connectors.files import FileSource
 
 
 def show(path: Path, n_words: int, as_json: bool) -> None:
-    snapshot = _snapshot(Checkpoint.read(path, "cpu"))
-    if not as_json:
+    snapshot = Checkpoint.read(path, "cpu").snapshot()
+    if as_json:
+        print(json.dumps(snapshot.describe(n_words)))
+    else:
         display.topics(snapshot, n_words)
-        return
-    status = {"n_seen": snapshot.n_seen, "ready": snapshot.ready, "reason": snapshot.reason}
-    print(json.dumps(status | {"topics": display.describe(snapshot, n_words)}))
 
 
-def predict(path: Path, sources: Sequence[Source], field: str | None) -> None:
+def predict(path: Path, sources: Sequence[FileSource], field: str | None) -> None:
     """One line out for each record in, so that the two can be laid side by side."""
     checkpoint = Checkpoint.read(path, "cpu")
-    snapshot = _snapshot(checkpoint)
+    snapshot = checkpoint.snapshot()
     tokenizer_of(snapshot)
     if not snapshot.ready:
         raise ValueError(f"the model has no topics yet: {snapshot.reason}")
-    fields = TextFields(field or checkpoint.options.get("text", TextFields.text))
+    fields = TextFields(field) if field else fields_of(checkpoint.options)
     for source in sources:
         answered, refused, first = 0, 0, "it is empty"
         live = source.progress() is None  # a pipe, whose reader may be waiting for each answer
@@ -52,14 +52,4 @@ def predict(path: Path, sources: Sequence[Source], field: str | None) -> None:
 def _answer(snapshot: TopicSnapshot, fields: TextFields, record: Record) -> dict[str, Any]:
     if record.problem:
         raise BadRecord(record.problem)
-    shares = snapshot.transform_one(fields.document(record.value)).values()
-    ranked = sorted(zip(snapshot.ids, shares, strict=True), key=lambda pair: -pair[1])
-    given = record.value.get("id") if isinstance(record.value, dict) else None
-    label = {"id": given} if isinstance(given, str | int) else {}
-    return label | {"topic": ranked[0][0], "shares": {i: round(share, 4) for i, share in ranked}}
-
-
-def _snapshot(checkpoint: Checkpoint) -> TopicSnapshot:
-    model = checkpoint.model
-    snapshot: TopicSnapshot = model if isinstance(model, TopicSnapshot) else model.snapshot()
-    return snapshot
+    return label(record.value) | snapshot.answer(fields.document(record.value))

@@ -3,7 +3,8 @@
 import abc
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from numbers import Integral
@@ -15,6 +16,7 @@ import numpy as np
 from river import base
 
 from streamspec.errors import BadRecord, Unsolvable
+from streamspec.models.backlog import Backlog, Fold, Solve, Submit
 from streamspec.models.clock import Clock, HalfLife, seconds
 from streamspec.models.snapshot import Snapshot
 from streamspec.models.verdict import objection
@@ -99,6 +101,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
         self._progress = Progress(entropy, Clock.for_half_life(half_life))
         self._due = self._next_refresh()
         self._published: Published | None = None
+        self._backlog = Backlog()
 
     @property
     def n_seen(self) -> int:
@@ -112,26 +115,9 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     def refresh(self) -> Refresh:
         """Solve the sketches now. The model stays as it is if that fails or is clearly worse."""
-        return self._refresh(provisional=False)
-
-    def _refresh(self, provisional: bool) -> Refresh:
-        started, progress = perf_counter(), self._progress
-        self._fold_block()
-        progress.n_solved, progress.clock.refreshed_at = self.n_seen, progress.clock.now
-        self._due, self._published = self._next_refresh(), None
-        try:
-            proposal = self._propose(provisional, self._random(1))
-        except (Unsolvable, np.linalg.LinAlgError) as failure:
-            if not self._current().ready:
-                progress.reason, self._published = str(failure), None
-            return Refresh(False, str(failure), {}, perf_counter() - started)
-        must_gain = proposal.retires_ids and not progress.provisional
-        reason = self.polish and objection(*self._judge(proposal.state), must_gain)
-        if reason:
-            return Refresh(False, reason, proposal.residuals, perf_counter() - started)
-        self._state = proposal.state
-        progress.reason, progress.provisional = proposal.reason, provisional
-        return Refresh(True, proposal.reason, proposal.residuals, perf_counter() - started)
+        started = perf_counter()
+        self._prepare_refresh()
+        return self._finish_refresh(False)._replace(seconds=perf_counter() - started)
 
     def snapshot(self) -> Published:
         """The current model, which later learning does not touch."""
@@ -143,7 +129,8 @@ class Estimator(base.Estimator, Generic[State, Published]):
         This one keeps its model and its ids; the next refresh solves the joined sketches.
         """
         self._check_mergeable(other)
-        other = copy.deepcopy(other)
+        self.settle()
+        other = other.twin()
         self._progress.clock.meet(other._progress.clock)
         self._fold_block()
         other._fold_block()
@@ -156,6 +143,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
         `notes` is JSON data to go in the same file, such as how far each source has been read.
         """
+        self.settle()
         settings = tuple((name, getattr(self, name)) for name in self._get_params())
         sections = {"kind": type(self).__name__, "settings": settings}
         parts = {"progress": self._progress, "block": self._block, "state": self._state}
@@ -170,7 +158,77 @@ class Estimator(base.Estimator, Generic[State, Published]):
         return model
 
     def __getstate__(self) -> Any:
-        return super().__getstate__() | {"_published": None}  # reading never changes a pickle
+        self.settle()
+        fresh = {"_published": None, "_backlog": Backlog()}  # reading never changes a pickle
+        return super().__getstate__() | fresh
+
+    # For the runner, which owns the threads
+
+    @contextmanager
+    def solving_with(self, submit: Submit) -> Iterator[None]:
+        """Hand the automatic refreshes to another thread. The model is the same to the last bit,
+        but predictions come from the one before until `settle` or a fold finds the solve done."""
+        self._backlog.submit = submit
+        try:
+            yield
+        finally:
+            self._backlog.submit = None
+
+    def start_refresh(self, provisional: bool = False) -> None:
+        """Refresh, in the other thread if there is one."""
+        self._prepare_refresh()
+        if submit := self._backlog.submit:
+            twin = self.twin()
+            self._backlog.solve = Solve(submit(lambda: twin._finish_refresh(provisional)), twin)
+        else:
+            self._finish_refresh(provisional)
+
+    def settle(self, wait: bool = True) -> bool:
+        """Adopt the other thread's solve and fold the blocks behind it, or say that it is busy."""
+        backlog, progress = self._backlog, self._progress
+        if backlog.solve:
+            done, twin = backlog.solve
+            if not (wait or done.done()):
+                return False
+            done.result()
+            self._state, self._published, backlog.solve = twin._state, None, None
+            progress.reason = twin._progress.reason
+            progress.provisional = twin._progress.provisional
+        while backlog.folds:
+            self._state, self._published = self._folded(*backlog.folds[0]), None
+            backlog.folds.popleft()
+        return True
+
+    def twin(self) -> Self:
+        """An independent copy, which is cheap because it shares the immutable state."""
+        twin = copy.copy(self)
+        twin._block, twin._progress = copy.deepcopy((self._block, self._progress))
+        return twin
+
+    def preview(self) -> Published:
+        """The most recent model that has the current ids, worked out on a copy.
+
+        An id that only a copy had given out would later be given to something else.
+        """
+        twin = self.twin()
+        best = twin.snapshot()
+        for step in (twin._fold_block, twin.refresh) if self.n_unsolved else ():
+            step()
+            if twin._current().ids != best.ids:
+                break
+            best = twin.snapshot()
+        return best
+
+    def answer(self, x: Any) -> dict[str, Any]:
+        """The current model's prediction, as JSON data."""
+        return self._current().answer(x)
+
+    def resume(self, stored: "Estimator[Any, Any]") -> None:
+        """Become a stored estimator of the same settings."""
+        if differences := self._differences(stored, ("device",)):
+            raise ValueError(f"the stored model differs: {differences}")
+        self._progress, self._block, self._state = stored._progress, stored._block, stored._state
+        self._due, self._published = stored._due, None
 
     # For the families' learn and predict methods
 
@@ -193,9 +251,9 @@ class Estimator(base.Estimator, Generic[State, Published]):
         progress.n_seen += 1
         clock.tick(timestamp)
         if progress.n_seen >= self._due:
-            self._refresh(provisional=not self.refresh_every and self.n_seen < LONGEST_WAIT)
+            self.start_refresh(provisional=not self.refresh_every and self.n_seen < LONGEST_WAIT)
         elif clock.half_life and self._half_life_has_passed():
-            self.refresh()
+            self.start_refresh()
         elif block_is_full or clock.calls_for_a_fold():
             self._fold_block()
 
@@ -207,7 +265,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
     # Hooks
 
     @abc.abstractmethod
-    def _folded(self, decay: float, weights: Floats, rng: np.random.Generator) -> State:
+    def _folded(self, block: Any, decay: float, weights: Floats, rng: np.random.Generator) -> State:
         """The state decayed, then with the block's records absorbed at these weights."""
 
     @abc.abstractmethod
@@ -234,9 +292,33 @@ class Estimator(base.Estimator, Generic[State, Published]):
     def _fold_block(self) -> None:
         clock = self._progress.clock
         if clock.unfolded or clock.now != clock.folded_at:
-            self._state = self._folded(*clock.fading(), self._random(0))
-            self._block, self._published = type(self._block)(), None
+            self._backlog.folds.append(Fold(self._block, *clock.fading(), self._random(0)))
+            self._block = type(self._block)()
             clock.mark_folded()
+        self.settle(wait=self._backlog.is_full)
+
+    def _prepare_refresh(self) -> None:
+        self.settle()
+        self._fold_block()
+        progress = self._progress
+        progress.n_solved, progress.clock.refreshed_at = self.n_seen, progress.clock.now
+        self._due, self._published = self._next_refresh(), None
+
+    def _finish_refresh(self, provisional: bool) -> Refresh:
+        started, progress = perf_counter(), self._progress
+        try:
+            proposal = self._propose(provisional, self._random(1))
+        except (Unsolvable, np.linalg.LinAlgError) as failure:
+            if not self._current().ready:
+                progress.reason, self._published = str(failure), None
+            return Refresh(False, str(failure), {}, perf_counter() - started)
+        must_gain = proposal.retires_ids and not progress.provisional
+        reason = self.polish and objection(*self._judge(proposal.state), must_gain)
+        if reason:
+            return Refresh(False, reason, proposal.residuals, perf_counter() - started)
+        self._state, self._published = proposal.state, None
+        progress.reason, progress.provisional = proposal.reason, provisional
+        return Refresh(True, proposal.reason, proposal.residuals, perf_counter() - started)
 
     def _half_life_has_passed(self) -> bool:
         clock = self._progress.clock
@@ -256,13 +338,17 @@ class Estimator(base.Estimator, Generic[State, Published]):
             raise ValueError("merging an estimator with itself would count its records twice")
         if type(other) is not type(self):
             raise TypeError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
-        differences = [
+        if differences := self._differences(other, FREE_SETTINGS):
+            raise ValueError(f"cannot merge: {differences}")
+
+    def _differences(self, other: "Estimator[Any, Any]", free: Sequence[str]) -> str:
+        if type(other) is not type(self):
+            return f"it is {type(other).__name__}, not {type(self).__name__}"
+        return "; ".join(
             f"{name} is {getattr(self, name)!r} here and {getattr(other, name)!r} there"
             for name in self._get_params()
-            if name not in FREE_SETTINGS and getattr(self, name) != getattr(other, name)
-        ]
-        if differences:
-            raise ValueError("cannot merge: " + "; ".join(differences))
+            if name not in free and getattr(self, name) != getattr(other, name)
+        )
 
 
 def check_integer(name: str, value: Any, least: int, most: float = np.inf) -> None:

@@ -40,8 +40,22 @@ class Snapshot:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that is safe to share, for `streamspec.load` to read."""
-        files.write(Path(path), {"snapshot": self._shareable()}, {}, SHARED)
+        files.write(Path(path), {"snapshot": self.shareable()}, {}, SHARED)
 
-    def _shareable(self) -> Self:
+    def shareable(self) -> Self:
         """This snapshot without anything that might give a record away."""
+        raise NotImplementedError
+
+    # Each family's JSON
+
+    def answer(self, x: Any) -> dict[str, Any]:
+        """The prediction for a record."""
+        raise NotImplementedError
+
+    def describe(self, n: int = 10) -> dict[str, Any]:
+        """A summary, with about n details of each component."""
+        return {"n_seen": self.n_seen, "ready": self.ready, "reason": self.reason}
+
+    def portable(self) -> dict[str, Any]:
+        """The summary, and all that a program without streamspec needs to predict."""
         raise NotImplementedError

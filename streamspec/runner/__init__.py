@@ -1,1 +1,1 @@
-"""Feed an estimator from sources, and keep its state on disk."""
+"""Feed an estimator from sources, keep its state on disk, and pass on what it learns."""

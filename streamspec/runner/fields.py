@@ -1,15 +1,29 @@
-"""Find the document and its time in a record."""
+"""Find in a record what a model learns from. This is all that the runner knows of a family."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from datetime import date, datetime, timedelta
+from typing import Any, NamedTuple, Protocol
 
 from streamspec.errors import BadRecord
 from streamspec.models.clock import seconds
+from streamspec.runner.source import Record
 
-SECONDS = (1e8, 1e11)
-"""1973 to 5138. Any other number is more likely a year, a date or milliseconds than seconds."""
+SECONDS, MILLISECONDS = (1e8, 1e11), (1e12, 1e13)
+"""1973 to 5138, and 2001 to 2286. Any other number is more likely a year or a date."""
+LONGEST_ID = 1000
+
+
+class Sample(NamedTuple):
+    arguments: tuple[Any, ...]
+    """For `learn_one`. The first is what a prediction takes."""
+    lack: str = ""
+    """Why it teaches nothing, although it is valid."""
+
+
+class Fields(Protocol):
+    def sample(self, record: Record, model: Any) -> Sample:
+        """Raises `BadRecord`."""
 
 
 @dataclass(frozen=True)
@@ -17,33 +31,78 @@ class TextFields:
     text: str = "text"
     time: str | None = None
 
+    def sample(self, record: Record, model: Any) -> Sample:
+        value, tokenize = record.value, model.tokenizer
+        words = tokenize(self.document(value)) if tokenize else self._counts(value)
+        t = timestamp(record, self.time) if isinstance(model.half_life, timedelta) else None
+        return Sample((words, t), "" if words else "there are no words in it")
+
     def document(self, value: Any) -> str:
-        text = value if isinstance(value, str) else _field(value, self.text, "--field")
+        text = value if isinstance(value, str) else lookup(value, self.text, "--field")
         if not isinstance(text, str):
             raise BadRecord(f"the field {self.text!r} holds {text!r:.40}, not text")
         return text
 
-    def timestamp(self, value: Any) -> float | None:
-        """From ISO 8601, or from seconds since 1970."""
-        if self.time is None:
-            return None
-        stamp = _field(value, self.time, "--time-field")
-        spelt = str(stamp).strip()
-        try:
-            if spelt.replace(".", "", 1).isdecimal() and SECONDS[0] <= float(spelt) < SECONDS[1]:
-                return float(spelt)
-            return seconds(datetime.fromisoformat(spelt))
-        except ValueError:
-            raise BadRecord(
-                f"the field {self.time!r} holds {stamp!r:.40}, "
-                "not an ISO 8601 date or seconds since 1970"
-            ) from None
+    def _counts(self, value: Any) -> Any:
+        """Without a tokenizer the field holds the counts, or else the record is the counts."""
+        if not isinstance(value, Mapping):
+            return value if isinstance(value, str) else lookup(value, self.text, "--field")
+        if self.text != TextFields.text or isinstance(value.get(self.text), str | Mapping):
+            return lookup(value, self.text, "--field")
+        return {token: count for token, count in value.items() if token != self.time}
 
 
-def _field(value: Any, name: str, option: str) -> Any:
+def fields_of(options: Mapping[str, Any]) -> TextFields:
+    """From the options that a checkpoint stores."""
+    return TextFields(options.get("text", TextFields.text), options.get("time"))
+
+
+def label(value: Any) -> dict[str, Any]:
+    """The record's own id, to go beside its prediction."""
+    given = value.get("id") if isinstance(value, dict) else None
+    return {"id": given} if isinstance(given, str | int) and len(str(given)) <= LONGEST_ID else {}
+
+
+def timestamp(record: Record, name: str | None) -> float | None:
+    """From a field in ISO 8601 or Unix time, or without one from the source."""
+    if name is None:
+        if record.time is None:
+            raise BadRecord("it has no timestamp; name a field that has one with --time-field")
+        return record.time
+    stamp = lookup(record.value, name, "--time-field")
+    if isinstance(stamp, date):
+        return seconds(stamp)
+    spelt = str(stamp).strip()
+    try:
+        if spelt.replace(".", "", 1).isdecimal():
+            for (least, most), unit in ((SECONDS, 1), (MILLISECONDS, 1000)):
+                if least <= float(spelt) < most:
+                    return float(spelt) / unit
+        return seconds(datetime.fromisoformat(spelt))
+    except ValueError:
+        raise BadRecord(
+            f"the field {name!r} holds {stamp!r:.40}, "
+            "not an ISO 8601 date, or seconds or milliseconds since 1970"
+        ) from None
+
+
+def lookup(value: Any, path: str, option: str) -> Any:
+    """The field of that name, or else the one at the end of that dotted path.
+
+    >>> lookup({"post": {"parts": [{"a.b": "found"}]}}, "post.parts.0.a.b", "--field")
+    'found'
+    """
     if not isinstance(value, Mapping):
-        raise BadRecord(f"plain text has no field {name!r}")
-    if name not in value:
-        found = ", ".join(f"{key!r:.40}" for key in list(value)[:12]) or "none"
-        raise BadRecord(f"no field {name!r} (the fields are {found}); name one with {option}")
-    return value[name]
+        kind = "plain text" if isinstance(value, str) else f"a {type(value).__name__}"
+        raise BadRecord(f"{kind} has no field {path!r}")
+    rest = path
+    while rest not in value:
+        step, _, deeper = rest.partition(".")
+        inner = value.get(step)
+        if not deeper or not isinstance(inner, Mapping | list):
+            start = path.removesuffix(rest)
+            found = ", ".join(f"{start + str(key)!r:.40}" for key in list(value)[:12]) or "none"
+            raise BadRecord(f"no field {path!r} (the fields are {found}); name one with {option}")
+        items = {str(i): x for i, x in enumerate(inner)} if isinstance(inner, list) else inner
+        value, rest = items, deeper
+    return value[rest]

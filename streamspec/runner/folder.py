@@ -1,10 +1,8 @@
-"""A state folder: the model with its source positions, and the records that were set aside."""
+"""A state folder: the model with its source positions, under a lock."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +11,11 @@ from filelock import FileLock, Timeout
 from streamspec.errors import BadFile
 from streamspec.models.lifecycle import Estimator
 from streamspec.models.loading import load_with_notes
-from streamspec.runner.source import Record
-from streamspec.storage.atomic import PRIVATE, write_atomically
+from streamspec.models.snapshot import Snapshot
 from streamspec.storage.files import MODEL_FILE, model_file
 
 REJECTED_FILE = "rejected.jsonl"
 OWN_FILES = (MODEL_FILE, REJECTED_FILE)
-REJECTED_BYTES = 10_000_000
-EXCERPT = 2000
 
 
 @dataclass
@@ -33,11 +28,15 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path, device: str | None = None) -> "Checkpoint":
-        """From a state folder or a model file. No lock is needed, since writes are atomic."""
+        """From a folder or a model file. No lock is needed, since writes are atomic."""
         if not model_file(path).exists():
             raise BadFile(f"there is no model at {path}: `streamspec learn --state` makes one")
         model, notes = load_with_notes(path, device)
         return cls(model, notes.get("positions", {}), notes.get("options", {}))
+
+    def write(self, folder: Path) -> None:
+        notes = {"positions": self.positions, "options": self.options}
+        self.estimator.save(folder / MODEL_FILE, notes)
 
     @property
     def estimator(self) -> Estimator[Any, Any]:
@@ -45,47 +44,23 @@ class Checkpoint:
             raise BadFile("a snapshot holds no sketches, so it can neither learn nor merge")
         return self.model
 
+    def snapshot(self) -> Any:
+        return self.model if isinstance(self.model, Snapshot) else self.model.snapshot()
 
-class StateFolder:
-    def __init__(self, path: Path) -> None:
-        self.path, self.rejected_path = path, path / REJECTED_FILE
-        self._rejected = bytearray()
 
-    @classmethod
-    @contextmanager
-    def locked(cls, path: Path) -> Iterator["StateFolder"]:
-        """Create the folder if need be, and keep other writers out."""
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(path / ".lock", timeout=0).acquire()
-        except Timeout:
-            raise BadFile(f"another streamspec process is writing to {path}") from None
-        with lock:
-            for draft in chain(*(path.glob(f".{name}.*.draft") for name in OWN_FILES)):  # of a kill
+@contextmanager
+def locked(folder: Path, *patterns: str) -> Iterator[None]:
+    """Create the folder if need be, and keep other writers out.
+
+    Drafts of the files that match the patterns were left by a kill, and are deleted.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise BadFile(f"another streamspec process is writing to {folder}") from None
+    with lock:
+        for pattern in patterns:
+            for draft in folder.glob(f".{pattern}.*.draft"):
                 draft.unlink()
-            yield cls(path)
-
-    @property
-    def has_model(self) -> bool:
-        return (self.path / MODEL_FILE).exists()
-
-    def set_aside(self, record: Record, reason: str) -> None:
-        """Note a bad record, to be written with the next checkpoint."""
-        if len(self._rejected) < REJECTED_BYTES:
-            value = record.value if isinstance(record.value, str) else json.dumps(record.value)
-            entry = {"position": record.where, "reason": reason, "record": value[:EXCERPT]}
-            self._rejected += json.dumps(entry).encode() + b"\n"
-
-    def write_rejected(self) -> None:
-        """Add to the list of bad records those that it lacks, as far as there is room."""
-        if self._rejected:
-            listed = self.rejected_path.read_bytes() if self.rejected_path.exists() else b""
-            lines = b"".join(dict.fromkeys((listed + self._rejected).splitlines(keepends=True)))
-            lines = lines[: lines.rfind(b"\n", 0, REJECTED_BYTES) + 1]
-            write_atomically(self.rejected_path, lines, PRIVATE)
-            self._rejected.clear()
-
-    def write(self, checkpoint: Checkpoint) -> None:
-        self.write_rejected()  # first, so that no position passes a record that is not listed
-        notes = {"positions": checkpoint.positions, "options": checkpoint.options}
-        checkpoint.estimator.save(self.path / MODEL_FILE, notes)
+        yield

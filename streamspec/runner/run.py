@@ -1,98 +1,157 @@
 """The consume loop."""
 
-from collections.abc import Callable, Iterable
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
 from streamspec.errors import BadRecord, BadSource
-from streamspec.runner.folder import Checkpoint, StateFolder
+from streamspec.runner.fields import Fields, label
+from streamspec.runner.keeper import Keeper
+from streamspec.runner.pulse import Pulse
+from streamspec.runner.rejected import dead_letter
 from streamspec.runner.shield import Shield
-from streamspec.runner.source import Record, Source
+from streamspec.runner.sink import Sink
+from streamspec.runner.source import Mark, Record, Source
 
-CHECKPOINT_SECONDS = 60
 PATIENCE = 100_000
 """A source that starts with this many unusable records is refused without reading further."""
 
-Learn = Callable[[Any], str]
-"""Learns from a record's value or raises `BadRecord`. Returns "", or why it was of no use."""
+log = logging.getLogger(__name__)
 
 
-@dataclass
-class Summary:
-    learnt: int = 0
-    rejected: int = 0
-    skipped: int = 0  # learnt by an earlier run
-    first_rejection: str = ""
+class _Stopped(Exception):
+    pass
 
 
 @dataclass
 class Run:
-    """Feeds sources to a checkpoint's estimator. Without a folder, nothing is written."""
+    """Feeds the keeper's sources to its estimator."""
 
-    checkpoint: Checkpoint
-    learn: Learn
-    folder: StateFolder | None = None
+    keeper: Keeper
+    fields: Fields
+    as_before: bool
+    """Whether these fields have served an earlier run."""
+    pulse: Pulse
+    dead_letters: Sink | None = None
+    predictions: Sink | None = None
     checkpoint_every: int | None = None
-    summary: Summary = field(default_factory=Summary)
-    _unsaved: bool = False
+    stop: threading.Event | None = None
     _shield: Shield = field(default_factory=Shield)
 
-    def consume(self, sources: Iterable[Source]) -> None:
+    def __post_init__(self) -> None:
+        self._model, self._summary = self.keeper.checkpoint.estimator, self.keeper.summary
+        self._positions = self.keeper.checkpoint.positions
+
+    def consume(self) -> None:
         """Read each source to its end, refresh, and save. An early end saves what was learnt."""
-        estimator = self.checkpoint.estimator
-        with self._shield.installed(), self._shield.every(CHECKPOINT_SECONDS, self._save):
+        shield = self._shield
+        with shield.installed(), self._model.solving_with(self._solve), shield.ticking(self._tick):
             try:
-                for source in sources:
+                for source in self.keeper.sources:
                     self._drain(source)
-                with self._shield:
-                    if estimator.n_unsolved:
-                        estimator.refresh()
-                        self._unsaved = True
-                    self._save()
-            except (BadSource, KeyboardInterrupt):
-                with self._shield:
-                    self._save()
-                raise
+                if self._summary.rejected and not self._summary.learnt and not self.as_before:
+                    raise BadSource(f"no usable record: {self._summary.first_rejection}")
+                with shield:
+                    if self._model.n_unsolved:
+                        self._model.start_refresh()
+                        self.keeper.unsaved = True
+            except _Stopped:
+                pass
+            finally:
+                with shield:
+                    self.keeper.finish()
 
     def _drain(self, source: Source) -> None:
-        useful, useless, complaint = False, 0, ""
-        for record in source.read(self.checkpoint.positions):
+        """Nothing is saved until a source is proven, or a mistyped option would pass it all by."""
+        keeper, known = self.keeper, set(self._positions if self.as_before else ())
+        proven, useless, complaint = False, 0, ""
+        if source.is_log:
             with self._shield:
-                learnt, problem = self._take(record)
-                useful = useful or not problem
-                self._unsaved |= useful
-                every = self.checkpoint_every
-                if learnt and every and self.summary.learnt % every == 0:
-                    self._save()
-            if not useful:
-                useless, complaint = useless + 1, complaint or f"{record.where}: {problem}"
-                if useless >= PATIENCE:
-                    break
-        self.summary.skipped += source.skipped
-        if not useful and (not source.skipped or useless >= PATIENCE):
+                keeper.save()
+        self.pulse.source = source
+        for item in source.read(self._positions):
+            with self._shield:
+                proven = proven or (source.is_log and item.stream in known)
+                if isinstance(item, Mark):
+                    if item.stream and item.position != self._positions.get(item.stream):
+                        self._positions[item.stream] = item.position
+                        keeper.unsaved |= proven
+                else:
+                    learnt, problem = self._take(item, source)
+                    proven = proven or not problem
+                    keeper.unsaved |= proven
+                    if learnt:
+                        self._keep_count(source)
+                    if not proven:
+                        useless, complaint = useless + 1, complaint or f"{item.where}: {problem}"
+            if useless >= PATIENCE and not proven:
+                break
+            if self.stop and self.stop.is_set():
+                raise _Stopped
+        self._summary.skipped += source.skipped
+        is_up_to_date = source.skipped or (source.is_log and not useless)
+        if not proven and (not is_up_to_date or useless >= PATIENCE):
             raise BadSource(f"no usable record in {source.name}: {complaint or 'it is empty'}")
 
-    def _take(self, record: Record) -> tuple[bool, str]:
+    def _take(self, record: Record, source: Source) -> tuple[bool, str]:
         """Learn from a record or set it aside. Says whether it was counted, and what was amiss."""
-        summary = self.summary
         try:
             if record.problem:
                 raise BadRecord(record.problem)
-            problem = self.learn(record.value)
+            arguments, problem = self.fields.sample(record, self._model)
+            self._model.learn_one(*arguments)  # type: ignore[attr-defined]
         except BadRecord as error:
-            summary.rejected += 1
-            summary.first_rejection = summary.first_rejection or f"{record.where}: {error}"
-            if self.folder:
-                self.folder.set_aside(record, str(error))
-            return False, str(error)
-        summary.learnt += 1
-        # Only a learnt record moves the position. The next run tries the bad ones after it again,
-        # since they may be half written, or refused for a mistyped option.
-        if record.stream:
-            self.checkpoint.positions[record.stream] = record.position
-        return True, problem
+            learnt, problem = False, str(error)
+            self._summary.reject(f"{record.where}: {problem}")
+            if self.dead_letters:
+                self.dead_letters.write(dead_letter(record, problem), record.key)
+        else:
+            learnt = True
+            self._summary.learnt += 1
+            if self.predictions:
+                about = {"position": record.where} | label(record.value)
+                self.predictions.write(about | self._model.answer(arguments[0]), record.key)
+        # The next run tries again the bad records at a file's end, which may be half written.
+        if record.stream and (learnt or source.is_log):
+            self._positions[record.stream] = record.position
+        return learnt, problem
 
-    def _save(self) -> None:
-        if self.folder and self._unsaved:
-            self.folder.write(self.checkpoint)
-        self._unsaved = False
+    def _keep_count(self, source: Source) -> None:
+        """What falls due by the number of records, and so at the same point of every replay."""
+        model = self._model
+        if (
+            source.endless
+            and _is_rung(model.n_seen)
+            and model.n_unsolved
+            and not model.refresh_every
+        ):
+            model.start_refresh()
+        if self.checkpoint_every and self._summary.learnt % self.checkpoint_every == 0:
+            self.keeper.save()
+
+    def _solve(self, refresh: Callable[[], Any]) -> Future[None]:
+        n_seen = self._model.n_seen
+
+        def timed() -> None:
+            with self._summary.solves.measuring():
+                outcome = refresh()
+            verdict = "refreshed" if outcome.adopted else "kept the model"
+            log.debug("%s at %s records: %s", verdict, f"{n_seen:,}", outcome.reason)
+
+        return self.keeper.worker.submit(timed)
+
+    def _tick(self) -> None:
+        self.pulse.beat()
+        self.keeper.tick()
+
+
+def _is_rung(n: int) -> bool:
+    """An endless stream gets no final refresh, so it has four for each doubling instead.
+
+    >>> [n for n in range(100) if _is_rung(n)]
+    [16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96]
+    """
+    return n >= 16 and n % (1 << (n.bit_length() - 3)) == 0

@@ -1,7 +1,11 @@
 """What the runner needs of a source of records."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
+
+IDENTIFYING = ("first", "topic_id")
+"""The keys of a position that tell apart two streams of one name: a file's, and a topic's."""
 
 
 class Record(NamedTuple):
@@ -14,15 +18,50 @@ class Record(NamedTuple):
     """The part of the source that can be resumed, or "" if it cannot be read twice."""
     position: Any = None
     """JSON data that says the stream has been read up to and including this record."""
+    time: float | None = None
+    """The source's own timestamp, in seconds since 1970."""
+    key: bytes | None = None
 
 
-class Source(Protocol):
+class Mark(NamedTuple):
+    """No record: a position that was reached without one, or just a sign of life."""
+
+    stream: str = ""
+    position: Any = None
+
+
+class Source(ABC):
     name: str
-    skipped: int
+    skipped: int = 0
     """How many records `read` has passed over, because the positions covered them."""
+    is_log: bool = False
+    """Whether its records never change, so that a bad one is not worth reading again."""
+    endless: bool = False
+    connected: bool = True
 
-    def read(self, positions: Mapping[str, Any]) -> Iterator[Record]:
-        """The records after the given position of each stream."""
+    @abstractmethod
+    def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
+        """What follows the given position of each stream. The runner moves them as it reads."""
 
     def progress(self) -> float | None:
         """The share that has been read, if the source has a known end."""
+        return None
+
+    def lag(self) -> Mapping[str, int]:
+        """How many records of each stream are still to be read, where that is known."""
+        return {}
+
+    def saved(self, positions: Mapping[str, Any]) -> None:  # noqa: B027
+        """Hear, again and again, which positions are safely on disk."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of any connection."""
+
+
+def overlaps(positions: Mapping[str, Any], others: Mapping[str, Any]) -> list[str]:
+    """The streams that both have read. Namesakes on different machines do not count."""
+    return [
+        stream
+        for stream in sorted(positions.keys() & others.keys())
+        if all(positions[stream].get(key) == others[stream].get(key) for key in IDENTIFYING)
+    ]

@@ -16,6 +16,8 @@ def write_atomically(path: Path, content: bytes, mode: int) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:  # a full disk names no file, and the draft's name would mislead
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
     if os.name == "posix":  # the rename is durable only once its folder is

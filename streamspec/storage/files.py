@@ -16,10 +16,20 @@ from streamspec.storage.codec import decode, encode
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
 """The name of the model inside a state folder."""
+LATEST_FILE = "latest.json"
+"""The pointer to the newest snapshot in an export folder."""
 
 
 def model_file(path: Path) -> Path:
-    return path / MODEL_FILE if path.is_dir() else path
+    """The file itself, the model of a state folder, or the latest snapshot of an export folder."""
+    if not path.is_dir():
+        return path
+    if (path / MODEL_FILE).exists() or not (path / LATEST_FILE).exists():
+        return path / MODEL_FILE
+    try:
+        return path / Path(json.loads((path / LATEST_FILE).read_bytes())["safetensors"]).name
+    except (ValueError, LookupError, TypeError) as error:
+        raise BadFile(f"{path / LATEST_FILE} is damaged: it names no snapshot") from error
 
 
 def write(path: Path, sections: dict[str, Any], notes: dict[str, Any], mode: int) -> None:

@@ -112,12 +112,14 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
 
     # The life cycle's hooks
 
-    def _folded(self, decay: float, weights: Floats, rng: np.random.Generator) -> TopicState:
+    def _folded(
+        self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
+    ) -> TopicState:
         state = self._state
         # The past never fades to nothing, where every sum would underflow.
         decay = min(max(decay, 0.5**OBLIVION / (state.corpus.documents + 1e-300)), 1)
         corpus, move, lesson = state.corpus.decayed(decay).absorbed(
-            self._block.table(), weights, self._plan, self._pinned(), rng
+            block.table(), weights, self._plan, self._pinned(), rng
         )
         topics = state.topics.decayed(decay).renumbered(move)
         identity = state.identity.renumbered(move)

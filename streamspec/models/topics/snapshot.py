@@ -1,7 +1,7 @@
 """A topic model at one moment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -94,6 +94,32 @@ class TopicSnapshot(Snapshot):
         mixes = self._predictor.many(table) if self.ready else np.zeros((table.counts.shape[0], 0))
         return records.write_many(mixes, self._names, X)
 
+    def answer(self, x: Any) -> dict[str, Any]:
+        ranked = sorted(zip(self.ids, self._mix(x), strict=True), key=lambda pair: -pair[1])
+        shares = {topic: round(share, 4) for topic, share in ranked}
+        return {"topic": next(iter(shares), None), "shares": shares}
+
+    def describe(self, n: int = 10) -> dict[str, Any]:
+        words, weights = self.top_words(n), self.weights.tolist()
+        ranked = sorted(zip(self.ids, weights, strict=True), key=lambda pair: -pair[1])
+        topics = [{"id": i, "weight": weight, "words": words[i]} for i, weight in ranked]
+        return super().describe() | {"topics": topics}
+
+    def portable(self) -> dict[str, Any]:
+        return {
+            "family": "topics",
+            **self.describe(),
+            "tokenizer": self.tokenizer and asdict(self.tokenizer),
+            "single": self.single,
+            "ids": self.ids,
+            "weights": self.weights,
+            "alpha": self._alpha,
+            "topic_correlation": self.topic_correlation,
+            "words": self.words,
+            "background": np.flatnonzero(self.background),
+            "topic_word": self.topic_word,
+        }
+
     def _mix(self, x: Any) -> list[float]:
         tokens, counts = records.read_one(x, self.tokenizer)
         return self._predictor.one(tokens, counts) if self.ready else []
@@ -102,13 +128,16 @@ class TopicSnapshot(Snapshot):
     def _names(self) -> list[str]:
         return [f"topic_{topic}" for topic in self.ids]
 
+    @property
+    def _alpha(self) -> Floats:
+        return self.weights * max(self.prior_parameter or 0, LEAST_CONCENTRATION) + 1e-20
+
     @cached_property
     def _predictor(self) -> Predictor:
-        alpha = self.weights * max(self.prior_parameter or 0, LEAST_CONCENTRATION) + 1e-20
         telling = self.topic_word * ~self.background
-        return Predictor(self.words, telling, self.weights, Prior(alpha, self.single))
+        return Predictor(self.words, telling, self.weights, Prior(self._alpha, self.single))
 
-    def _shareable(self) -> Self:
+    def shareable(self) -> Self:
         if not self.rare.any():
             return self
         kept = ~self.rare

@@ -1,0 +1,96 @@
+"""The options that the commands share: those of `learn` are the same for every kind of model."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+MODEL, WORDS = "The model", "Splitting text into words"
+_RECORDS, _SAVING, _KAFKA, _OUTPUTS = "Reading records", "Checkpoints", "Kafka", "Outputs"
+FILES = "Files, folders, or - for standard input. They may be compressed."
+
+
+def option(help: str, panel: str, *names: str, default: str | bool = True, **more: Any) -> Any:
+    """With a `default` in words, None stands for it, or for the value stored with the model."""
+    return Option(*names, help=help, rich_help_panel=panel, show_default=default, **more)
+
+
+def _topic(help: str) -> Any:
+    return option(f"{help} A name on the source's cluster, or a URL.", _OUTPUTS, metavar="TOPIC")
+
+
+Sources = Annotated[
+    list[str], Argument(metavar="SOURCE...", help=f"{FILES} Or kafka://HOST:PORT/TOPIC.")
+]
+Model = Annotated[
+    Path, Argument(metavar="DIR", help="A state or export folder, or a saved model's file.")
+]
+State = Annotated[
+    Path | None, Option(metavar="DIR", help="Keep the model here, and go on from it if it is.")
+]
+
+HalfLife = Annotated[
+    str | None,
+    option("Forget the past: records, or a time such as 7d or 12h.", MODEL, default="never"),
+]
+RefreshEvery = Annotated[
+    int | None, option("Solve this often.", MODEL, default="as it grows", metavar="RECORDS")
+]
+Seed = Annotated[int | None, option("Seeds every random choice.", MODEL, default="0")]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda"] | None, option("Where to solve.", MODEL, default="auto")
+]
+
+Field = Annotated[
+    str | None, option("The text's column, or field such as post.body.", _RECORDS, default="text")
+]
+TimeField = Annotated[
+    str | None,
+    option("The field of the time, for such a half-life.", _RECORDS, default="Kafka's timestamp"),
+]
+Format = Annotated[
+    Literal["jsonl", "csv", "tsv", "lines", "paragraphs", "whole"] | None,
+    option(
+        "The last three are plain text: a document is a line, a paragraph or a file.",
+        _RECORDS,
+        default="by the file's name",
+        metavar="jsonl|csv|tsv|lines|paragraphs|whole",
+    ),
+]
+Encoding = Annotated[str, option("The files' encoding.", _RECORDS)]
+
+CheckpointEvery = Annotated[
+    int | None, option("Save this often, besides by time.", _SAVING, min=1, metavar="RECORDS")
+]
+CheckpointSeconds = Annotated[
+    float | None, option("Save this often.", _SAVING, default="about 60", metavar="SECONDS")
+]
+
+Values = Annotated[
+    Literal["json", "text"] | None, option("What a record's value is.", _KAFKA, default="json")
+]
+Partitions = Annotated[
+    str | None, option("Such as 0,2 or 0-3; 0/2 and 1/2 are the halves.", _KAFKA, default="all")
+]
+UntilEnd = Annotated[bool, option("Stop where the topic ends now.", _KAFKA, "--until-end")]
+Group = Annotated[str | None, option("Commit offsets to this group, for lag monitors.", _KAFKA)]
+SkipLost = Annotated[
+    bool, option("Go on if offsets have expired, or the topic is new.", _KAFKA, "--skip-lost")
+]
+KafkaConfig = Annotated[
+    Path | None, option("TLS and SASL settings, in TOML.", _KAFKA, metavar="FILE")
+]
+
+Export = Annotated[Path | None, option("Publish snapshots here.", _OUTPUTS, metavar="DIR")]
+ExportSeconds = Annotated[
+    float | None,
+    option("Publish this often.", _OUTPUTS, default="at timed checkpoints", metavar="SECONDS"),
+]
+Keep = Annotated[int, option("How many snapshots to keep.", _OUTPUTS, min=1)]
+Announce = Annotated[str | None, _topic("Tell of each snapshot here.")]
+Predictions = Annotated[str | None, _topic("Write each record's prediction here.")]
+DeadLetters = Annotated[str | None, _topic("List bad records here, and not in the state folder.")]
+Listen = Annotated[
+    str | None,
+    option("Answer /healthz, /readyz and /metrics here.", _OUTPUTS, metavar="[HOST:]PORT"),
+]

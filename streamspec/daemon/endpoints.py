@@ -1,0 +1,93 @@
+"""Open the sources and sinks that a user has named."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from streamspec.daemon.options import Options, flag
+from streamspec.runner.sink import Sink
+from streamspec.runner.source import Source
+from streamspec_connectors.files import FileSource
+from streamspec_connectors.iterables import IterableSource
+from streamspec_connectors.kafka.address import Address, is_url
+from streamspec_connectors.kafka.selection import EVERY, Selection
+
+if TYPE_CHECKING:
+    from streamspec_connectors.kafka.client import Connector
+
+FOR_KAFKA = ("values", "partitions", "group", "skip_lost")
+OUTPUTS = ("announce", "predictions", "dead_letters")
+
+
+class Endpoints:
+    """Checks the names at once. kafka-python is imported only if a topic is among them."""
+
+    def __init__(self, sources: Sequence[Any], options: Options) -> None:
+        self._options = options
+        self._sources = [self._understood(source) for source in sources]
+        self.topics = [source for source in self._sources if isinstance(source, Address)]
+        self.all_are_topics = len(self.topics) == len(sources)
+        beside = self.topics[-1] if self.topics else None
+        names = {name: getattr(options, name) for name in OUTPUTS}
+        self._outputs = {name: Address.parse(url, beside) for name, url in names.items() if url}
+        self._check()
+
+    def sources(self, stored: dict[str, Any], stack: ExitStack) -> list[Source]:
+        """`stored` holds the checkpoint's options, which come to say how Kafka was read."""
+        opened = (self._open(s, stored) if isinstance(s, Address) else s for s in self._sources)
+        return [stack.enter_context(closing(source)) for source in opened]
+
+    def sink(self, name: str, stack: ExitStack) -> Sink | None:
+        if name not in self._outputs:
+            return None
+        connector = self._connector
+        from streamspec_connectors.kafka.sink import KafkaSink
+
+        return stack.enter_context(closing(KafkaSink(self._outputs[name], connector)))
+
+    @cached_property
+    def _connector(self) -> "Connector":
+        from streamspec_connectors.kafka.client import Connector  # says if the extra is missing
+
+        return Connector(self._options.kafka_config)
+
+    def _open(self, address: Address, stored: dict[str, Any]) -> Source:
+        connector, options = self._connector, self._options
+        from streamspec_connectors.kafka.source import KafkaSource
+
+        return KafkaSource(
+            address,
+            connector,
+            Selection.parse(stored.setdefault("partitions", EVERY)),
+            as_json=stored.setdefault("values", "json") == "json",
+            until_end=options.until_end,
+            group=options.group,
+            skip_lost=options.skip_lost,
+        )
+
+    def _understood(self, source: Any) -> Source | Address:
+        options = self._options
+        if is_url(source):
+            return Address.parse(source)
+        if isinstance(source, str | os.PathLike):
+            how = (options.format, options.encoding, options.state, bool(options.field))
+            return FileSource(os.fspath(source), *how, options.export)
+        return source if isinstance(source, Source) else IterableSource(source)
+
+    def _check(self) -> None:
+        options, topics = self._options, self.topics
+        if not self._sources:
+            raise ValueError("there is no source to learn from")
+        if not options.until_end and any(isinstance(s, Address) for s in self._sources[:-1]):
+            raise ValueError("a Kafka topic has no end, so it must be the last source and the only "
+                             "topic, unless there is --until-end")  # fmt: skip
+        for name in FOR_KAFKA:
+            if getattr(options, name) and not topics:
+                raise ValueError(f"{flag(name)} is for a kafka:// source")
+        if self.all_are_topics and (options.format or options.encoding != Options.encoding):
+            raise ValueError("--format and --encoding are for files; Kafka has --values, in UTF-8")
+        for name, address in self._outputs.items():
+            if any(address.topic == source.topic for source in topics):  # a host has many names
+                raise ValueError(f"{flag(name)} names a topic that is being read")

@@ -1,0 +1,82 @@
+"""How a run reads, saves and publishes. The names are those of the command line's options."""
+
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from dataclasses import field as attribute
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from streamspec.models.lifecycle import check_integer
+from streamspec_connectors.formats import READERS
+from streamspec_connectors.kafka.selection import Selection
+
+
+@dataclass
+class Options:
+    """For those that a checkpoint stores, None means the stored value, or else the default."""
+
+    state: Path | None = None
+    checkpoint_every: int | None = None
+    checkpoint_seconds: float | None = None
+    field: str | None = None
+    time_field: str | None = None
+    format: str | None = None
+    encoding: str = "utf-8"
+    values: str | None = None
+    partitions: str | None = None
+    until_end: bool = False
+    group: str | None = None
+    skip_lost: bool = False
+    kafka_config: str | os.PathLike[str] | Mapping[str, Any] | None = attribute(
+        default=None, repr=False
+    )
+    export: Path | None = None
+    export_seconds: float | None = None
+    keep: int = 10
+    announce: str | None = None
+    predictions: str | None = None
+    dead_letters: str | None = None
+    listen: str | int | None = None
+    stop: threading.Event | None = None
+
+    def __post_init__(self) -> None:
+        self.state = None if self.state is None else Path(self.state)
+        self.export = None if self.export is None else Path(self.export)
+        check_integer("keep", self.keep, 1)
+        if self.checkpoint_every is not None:
+            check_integer("checkpoint_every", self.checkpoint_every, 1)
+        for name in ("checkpoint_seconds", "export_seconds"):
+            seconds: Any = getattr(self, name)
+            if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
+                raise ValueError(f"{flag(name)} must be a positive number, not {seconds!r}")
+        for name, choices in (("format", READERS), ("values", ("json", "text"))):
+            if getattr(self, name) not in (None, *choices):
+                raise ValueError(f"{flag(name)} must be one of {', '.join(choices)}")
+        if self.partitions is not None:
+            Selection.parse(self.partitions)
+        for name, needed in _NEEDS.items():
+            if getattr(self, name) and not getattr(self, needed):
+                raise ValueError(f"{flag(name)} needs {flag(needed)}")
+        if self.state and self.export and self.state.resolve() == self.export.resolve():
+            raise ValueError("--export needs a folder of its own, since the state holds records")
+
+    def stored_over(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """The options for the next checkpoint."""
+        if self.values and stored.get("values", self.values) != self.values:
+            raise ValueError(
+                f"the stored model differs: values is {stored['values']}, not {self.values}. "
+                "Leave that option out, or use another --state"
+            )
+        given = {"text": self.field, "time": self.time_field, "values": self.values}
+        given["partitions"] = self.partitions
+        return dict(stored) | {name: value for name, value in given.items() if value is not None}
+
+
+_NEEDS = {"announce": "export", "export_seconds": "export", "group": "state"}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

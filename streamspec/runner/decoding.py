@@ -1,0 +1,34 @@
+"""The limits on a record, and JSON within them."""
+
+import json
+from typing import Any
+
+from streamspec.errors import BadRecord
+
+LONGEST_RECORD = 10_000_000
+"""Characters."""
+DEEPEST_RECORD = 100
+TOO_LONG = f"longer than {LONGEST_RECORD:,} characters"
+TOO_DEEP = f"nested more than {DEEPEST_RECORD} levels deep"
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise BadRecord(TOO_DEEP) from None
+    except ValueError as error:
+        raise BadRecord(f"not JSON: {getattr(error, 'msg', error)}") from None
+    if not isinstance(value, dict):
+        raise BadRecord("not a JSON object")
+    if text.count("{") + text.count("[") > DEEPEST_RECORD and _is_too_deep(value):
+        raise BadRecord(TOO_DEEP)
+    return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(DEEPEST_RECORD):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+    return bool(level)

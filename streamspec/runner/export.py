@@ -1,0 +1,102 @@
+"""An export folder: numbered snapshots, and a pointer to the latest."""
+
+import hashlib
+import json
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamspec.models.snapshot import Snapshot
+from streamspec.runner.sink import Sink
+from streamspec.storage.atomic import SHARED, write_atomically
+from streamspec.storage.files import LATEST_FILE
+
+EXPORT_VERSION = 1
+EXPORTED_FILES = ("snapshot-*", LATEST_FILE)
+DIGITS = 7
+_NAME = re.compile(r"snapshot-(\d+)\.(?:json|safetensors)")
+
+
+def number_of(path: Path) -> int | None:
+    return int(match[1]) if (match := _NAME.fullmatch(path.name)) else None
+
+
+def numbered(folder: Path) -> list[tuple[int, Path]]:
+    """The snapshots' files, newest first."""
+    found = ((number_of(path), path) for path in folder.iterdir())
+    return sorted(((number, path) for number, path in found if number is not None), reverse=True)
+
+
+class Exporter:
+    def __init__(self, folder: Path, keep: int, announcements: Sink | None = None) -> None:
+        self.folder, self._keep, self._announcements = folder, keep, announcements
+
+    def publish(self, snapshot: Snapshot) -> int:
+        """Write the files and then the pointer, unless it points at this model. Gives its number.
+
+        It is announced either way, since an earlier run may have been killed just before that.
+        """
+        snapshot = snapshot.shareable()
+        data = {"export_format": EXPORT_VERSION} | snapshot.portable()
+        content = json.dumps(data, separators=(",", ":"), default=_plain).encode()
+        pointer = self._current(content) or self._write(snapshot, content)
+        files = numbered(self.folder)
+        kept = sorted({number for number, _ in files})[-self._keep :]
+        for number, path in files:
+            if number not in kept and number != pointer["number"]:
+                path.unlink(missing_ok=True)
+        if self._announcements:
+            folder = str(self.folder.resolve())
+            self._announcements.write(
+                pointer | {"folder": folder}, _digest(folder.encode()).encode()
+            )
+            self._announcements.flush()
+        return int(pointer["number"])
+
+    def _current(self, content: bytes) -> dict[str, Any] | None:
+        """The pointer, if it leads to whole files of this content."""
+        try:
+            pointer: dict[str, Any] = json.loads((self.folder / LATEST_FILE).read_bytes())
+            same = pointer["sha256"]["json"] == _digest(content)
+            return pointer if same and pointer["sha256"] == self._digests(pointer) else None
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def _write(self, snapshot: Snapshot, content: bytes) -> dict[str, Any]:
+        number = max((number for number, _ in numbered(self.folder)), default=0) + 1
+        names = {kind: f"snapshot-{number:08d}.{kind}" for kind in ("safetensors", "json")}
+        snapshot.save(self.folder / names["safetensors"])
+        write_atomically(self.folder / names["json"], content, SHARED)
+        pointer = {
+            "export_format": EXPORT_VERSION,
+            "number": number,
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "n_seen": snapshot.n_seen,
+            "ready": snapshot.ready,
+            **names,
+            "sha256": self._digests(names),
+        }
+        write_atomically(self.folder / LATEST_FILE, json.dumps(pointer).encode() + b"\n", SHARED)
+        return pointer
+
+    def _digests(self, names: dict[str, Any]) -> dict[str, str]:
+        kinds = ("safetensors", "json")
+        return {kind: _digest((self.folder / names[kind]).read_bytes()) for kind in kinds}
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _plain(array: Any) -> Any:
+    """An array as lists. A matrix goes row by row, so that other threads get their turn."""
+    if array.ndim > 1:
+        return list(array)
+    if array.dtype.kind != "f":
+        return array.tolist()
+    values = array.astype(np.float64)
+    scale = 10 ** (DIGITS - 1 - np.floor(np.log10(np.abs(values) + 1e-200)))
+    return (np.round(values * scale) / scale).tolist()

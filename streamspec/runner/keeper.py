@@ -1,0 +1,124 @@
+"""When and in what order a run's work is made durable."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from streamspec.models.lifecycle import Estimator
+from streamspec.runner.export import Exporter
+from streamspec.runner.folder import Checkpoint
+from streamspec.runner.sink import Sink
+from streamspec.runner.source import Source
+from streamspec.runner.summary import Summary
+
+FIRST_WAIT, USUAL_WAIT = 5.0, 60.0
+"""Seconds. The wait doubles from one to the other, so that a new daemon soon shows a model."""
+CHECKPOINT_SHARE = 0.04
+
+log = logging.getLogger(__name__)
+
+
+class Schedule:
+    """Every so many seconds; by default, seldom enough for the work to be a small share of them."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self._fixed, self._wait = seconds, FIRST_WAIT
+        self._next = monotonic() + (seconds or FIRST_WAIT)
+
+    def is_due(self) -> bool:
+        return monotonic() >= self._next
+
+    def restart(self, cost: float = 0) -> None:
+        self._wait = min(2 * self._wait, USUAL_WAIT)
+        self._next = monotonic() + (self._fixed or max(self._wait, cost / CHECKPOINT_SHARE))
+
+
+@dataclass
+class Keeper:
+    """Without a folder no checkpoint is written, but the other steps are taken."""
+
+    checkpoint: Checkpoint
+    folder: Path | None
+    sources: Sequence[Source]
+    sinks: Sequence[Sink]
+    exporter: Exporter | None
+    saving: Schedule
+    exporting: Schedule  # may be `saving` itself
+    worker: Executor
+    summary: Summary
+    unsaved: bool = False
+
+    def __post_init__(self) -> None:
+        self.summary.saved, self._n_exported = self.checkpoint.estimator.n_seen, 0
+        self._saved_positions = dict(self.checkpoint.positions)
+        self._export: Future[None] | None = None
+        self._put_off_at: int | None = None  # the count of solves
+
+    def save(self) -> None:
+        """A crash at any step loses nothing: a restart reads just the one atomic file."""
+        self.checkpoint.estimator.settle()
+        for sink in self.sinks:  # first, so that no position passes a record whose output is lost
+            sink.flush()
+        if self.unsaved:
+            if self.folder:
+                with self.summary.checkpoints.measuring():
+                    self.checkpoint.write(self.folder)
+                log.debug("saved %s records", f"{self.checkpoint.estimator.n_seen:,}")
+            self.unsaved, self.summary.saved = False, self.checkpoint.estimator.n_seen
+            self._saved_positions = dict(self.checkpoint.positions)
+        self._tell_sources()
+
+    def tick(self) -> None:
+        """Do what is due. It is put off for one solve, so that reading goes on, but not for two."""
+        self._tell_sources()
+        if self._export and self._export.done():
+            self._collect_export()
+        solves, settled = self.summary.solves.count, self.checkpoint.estimator.settle(wait=False)
+        export = self.exporting.is_due() and not self._export and self._is_unexported()
+        if not export and not (self.saving.is_due() and self.unsaved):
+            return
+        if not settled and self._put_off_at in (None, solves):
+            self._put_off_at = solves
+            return
+        self._put_off_at = None
+        self.save()
+        self.saving.restart(self.summary.checkpoints.last_seconds)
+        if export:
+            self._start_export()
+            if self.exporting is not self.saving:
+                self.exporting.restart()
+
+    def finish(self) -> None:
+        self.save()
+        self._collect_export()
+        if self._is_unexported():
+            self._start_export()
+            self._collect_export()
+
+    def _tell_sources(self) -> None:
+        for source in self.sources:
+            source.saved(self._saved_positions)
+
+    def _is_unexported(self) -> bool:
+        n_seen = self.checkpoint.estimator.n_seen if self.unsaved else self.summary.saved
+        return self.exporter is not None and n_seen != self._n_exported
+
+    def _start_export(self) -> None:
+        """Only after a save, or a crash could take back ids that readers have already seen."""
+        self._n_exported = self.summary.saved
+        self._export = self.worker.submit(self._publish, self.checkpoint.estimator.twin())
+
+    def _collect_export(self) -> None:
+        export, self._export = self._export, None
+        if export:
+            export.result()
+
+    def _publish(self, model: Estimator[Any, Any]) -> None:
+        assert self.exporter
+        with self.summary.snapshots.measuring():
+            number = self.exporter.publish(model.preview())
+        log.info("exported snapshot %d, of %s records", number, f"{model.n_seen:,}")

@@ -1,0 +1,53 @@
+"""A running loop's signs of life, for the log and for monitors."""
+
+import logging
+from collections import deque
+from time import monotonic
+
+from streamspec.runner.source import Source
+from streamspec.runner.summary import Summary
+
+RATE_SECONDS, REPORT_SECONDS = 10, 60
+STUCK_SECONDS = 600
+
+log = logging.getLogger(__name__)
+
+
+class Pulse:
+    def __init__(self, summary: Summary) -> None:
+        self.summary, self.rate = summary, 0.0
+        self.source: Source | None = None
+        self._beats = deque([(monotonic(), 0)])
+        self._reported = self._complained = (-float("inf"), 0)
+
+    @property
+    def ailment(self) -> str:
+        """Why a restart might help, or ""."""
+        silence = monotonic() - self._beats[-1][0]
+        return f"one step has taken {silence:.0f} s" if silence > STUCK_SECONDS else ""
+
+    @property
+    def hindrance(self) -> str:
+        """Why records cannot be read now, or ""."""
+        if self.source is None:
+            return "starting"
+        return self.ailment if self.source.connected else f"cannot read {self.source.name}"
+
+    def beat(self) -> None:
+        now, summary, beats = monotonic(), self.summary, self._beats
+        beats.append((now, summary.learnt))
+        while len(beats) > 2 and now - beats[1][0] > RATE_SECONDS:
+            beats.popleft()
+        self.rate = (summary.learnt - beats[0][1]) / (now - beats[0][0] + 1e-9)
+        if _is_news(self._reported, now, summary.learnt):
+            self._reported = now, summary.learnt
+            lag = self.source and self.source.lag()
+            waiting = f", {sum(lag.values()):,} waiting" if lag else ""
+            log.info("learnt %s records in this run%s", f"{summary.learnt:,}", waiting)
+        if _is_news(self._complained, now, summary.rejected):
+            self._complained = now, summary.rejected
+            log.info("set aside %s; the last: %s", f"{summary.rejected:,}", summary.last_rejection)
+
+
+def _is_news(told: tuple[float, int], now: float, count: int) -> bool:
+    return count != told[1] and now - told[0] >= REPORT_SECONDS

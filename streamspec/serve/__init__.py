@@ -1,0 +1,1 @@
+"""Answer predictions over HTTP, from the latest snapshot. Needs the serve extra."""
