@@ -12,7 +12,9 @@ from typing import Any
 
 from kafka import TopicPartition
 
-POLL_MS, POLL_RECORDS = 500, 1000
+POLL_RECORDS = 1000
+IDLE_MS, BEHIND_MS = 500, 5
+"""A poll that just misses a fetch's answer sleeps out its time, so a backlog needs a short one."""
 
 
 @dataclass
@@ -52,8 +54,8 @@ class Cursors(dict[int, Cursor]):
         consumer, partitions = self._consumer, {cursor.partition for cursor in wanted}
         consumer.pause(*consumer.assignment() - partitions)
         consumer.resume(*partitions)
-        busy = not behind and len(empty) < len(self)
-        batches = consumer.poll(0 if busy else POLL_MS, POLL_RECORDS)
+        busy = behind or len(empty) < len(self)
+        batches = consumer.poll(BEHIND_MS if busy else IDLE_MS, POLL_RECORDS)
         for cursor in wanted:
             if records := batches.get(cursor.partition):
                 cursor.fetched = records[-1].offset + 1

@@ -1,0 +1,103 @@
+"""The daemon's rate and memory on 1 KB documents, from a file and from Kafka. Prints Markdown."""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import closing
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.request import urlopen
+
+from corpus import read
+from kafka import KafkaAdminClient, KafkaProducer
+from prometheus_client.parser import text_string_to_metric_families
+
+SIZE, PARTITIONS, PARTS = 1000, 3, 5
+
+
+def documents(folder: Path, name: str, n: int) -> list[bytes]:
+    """The long enough ones, cut to size, over and over."""
+    texts = (record["text"] for record in read(folder, name))
+    values = [json.dumps({"text": text[:SIZE]}).encode() for text in texts if len(text) >= SIZE]
+    return list(islice(cycle(values), n))
+
+
+def watch(arguments: list[str], n: int) -> list[dict[str, float]]:
+    """The metrics each second, until the daemon has learnt n records or has ended."""
+    command = [sys.executable, "-m", "streamspec", "learn", "topics", "-k", "20", "--listen", "0"]
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, *arguments], **pipes) as process:
+        url = re.search(r"http://\S+", line := process.stderr.readline())
+        if not url:
+            raise SystemExit(line)
+        started, samples = time.perf_counter(), []
+        while not samples or samples[-1]["streamspec_records_total"] < n:
+            time.sleep(1)
+            try:
+                page = urlopen(f"{url[0]}/metrics").read().decode()
+            except OSError:
+                break
+            families = text_string_to_metric_families(page)
+            values = {s.name: s.value for family in families for s in family.samples}
+            samples.append(values | {"seconds": time.perf_counter() - started})
+        process.terminate()
+    if samples[-1]["streamspec_records_total"] < 0.9 * n:
+        raise SystemExit(f"it ended early: {arguments}")
+    return samples
+
+
+def report(label: str, samples: list[dict[str, float]], n: int) -> None:
+    last, peaks = samples[-1], [0.0] * PARTS
+    for sample in samples:
+        part = min(int(sample["streamspec_records_total"] * PARTS / n), PARTS - 1)
+        peaks[part] = max(peaks[part], sample["process_resident_memory_bytes"] / 2**20)
+    learnt = last["streamspec_records_total"]
+    cells = (
+        label,
+        f"{learnt / last['seconds']:,.0f}",
+        f"{learnt / last['process_cpu_seconds_total']:,.0f}",
+        f"{last['streamspec_checkpoint_seconds_sum'] / last['seconds']:.1%}",
+        ", ".join(f"{peak:.0f}" for peak in peaks),
+    )
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds JSON Lines files with a text field")
+    parser.add_argument("name", help="how the file's name starts")
+    parser.add_argument("broker", help="HOST:PORT, as `tests/broker.sh start` prints it")
+    parser.add_argument("--records", type=int, default=1_000_000)
+    options = parser.parse_args()
+    n, broker = options.records, options.broker
+    values = documents(options.folder, options.name, n)
+    topics = topic, predictions = [f"benchmark-{uuid.uuid4().hex}" for _ in range(2)]
+    layout = {"num_partitions": PARTITIONS, "replication_factor": 1}
+    with KafkaAdminClient(bootstrap_servers=broker) as admin, TemporaryDirectory() as folder:
+        admin.create_topics(dict.fromkeys(topics, layout), wait_for_metadata=True)
+        try:
+            with closing(KafkaProducer(bootstrap_servers=broker, linger_ms=20)) as producer:
+                for i, value in enumerate(values):
+                    producer.send(topic, value, partition=i % PARTITIONS)
+                    if i % 10_000 == 0:
+                        producer.flush()
+            with Path(folder, "documents.jsonl").open("wb") as file:
+                file.writelines(value + b"\n" for value in values)
+            url = f"kafka://{broker}/{topic}"
+            outputs = ["--export", f"{folder}/export", "--predictions", predictions]
+            runs = {"File": [file.name], "Kafka": [url], "Kafka, with outputs": [url, *outputs]}
+            print("| Source | Records/s | Per CPU s | In checkpoints | Peak MB in each fifth |")
+            print("|---|--:|--:|--:|--:|")
+            for i, (label, arguments) in enumerate(runs.items()):
+                report(label, watch([*arguments, "--state", f"{folder}/{i}"], n), n)
+        finally:
+            admin.delete_topics(topics)
+
+
+if __name__ == "__main__":
+    main()
