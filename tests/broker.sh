@@ -4,6 +4,7 @@
 #   start    prints HOST:PORT as its last line
 #   stop     also deletes the topics
 #   pause    stops it and keeps the topics and ports, for the next start
+#   status   succeeds if it is running
 set -euo pipefail
 umask 077
 KAFKA=4.4.0
@@ -102,6 +103,7 @@ start)
     cat "$run/address"
     ;;
 pause) halt ;;
+status) running ;;
 stop) halt && rm -rf "$run" ;;
-*) echo "usage: $0 start|stop|pause" >&2 && exit 2 ;;
+*) echo "usage: $0 start|stop|pause|status" >&2 && exit 2 ;;
 esac

@@ -7,38 +7,15 @@ import os
 import signal
 import subprocess
 import sys
-from typing import NamedTuple
 
 import pytest
 from planted import World, assert_same, fit
 
 import streamspec
-from streamspec.cli import main
 from streamspec.runner.folder import locked
 
 COMMAND = [sys.executable, "-m", "streamspec"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
-
-
-class Result(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, code=0):
-        monkeypatch.setattr(sys, "argv", ["streamspec", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        result = Result(stop.value.code, *capsys.readouterr())
-        assert result.code == code, result
-        return result
-
-    return run
 
 
 @pytest.fixture

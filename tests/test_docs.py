@@ -2,10 +2,14 @@
 
 import re
 import runpy
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
+import typer
+
+from streamspec.cli.arguments import app
 
 ROOT = Path(__file__).parent.parent
 MODERN = "(health|energy|jobs|budget)"
@@ -29,10 +33,25 @@ def test_example(name, capsys):
     assert re.search(PROMISED[name], capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/daemon.md"])
 def test_the_python_on_a_page(page, world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_page(page, stream=world.texts(300))["topics"].snapshot().ready
+
+
+def test_the_commands_in_the_docs_and_the_service_files_are_valid():
+    found = []
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/daemon/*")]:
+        text = re.sub(r"\\\n|\n +(?=--)", " ", path.read_text("utf-8"))
+        found += re.findall(
+            r"(?m)(?:^ *|bin/|: )streamspec ((?:learn|serve|merge|show) [^#\n]*)", text
+        )
+    assert len(found) >= 15
+    for line in found:
+        command, words = typer.main.get_command(app), shlex.split(line)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        assert command.make_context("streamspec", words).params
 
 
 def test_links_between_pages_lead_somewhere():

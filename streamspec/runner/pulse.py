@@ -18,7 +18,7 @@ class Pulse:
         self.summary, self.rate = summary, 0.0
         self.source: Source | None = None
         self._beats = deque([(monotonic(), 0)])
-        self._reported = self._complained = (-float("inf"), 0)
+        self._reported, self._complained = (monotonic(), 0), (-float("inf"), 0)
 
     @property
     def ailment(self) -> str:

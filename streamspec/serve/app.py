@@ -129,7 +129,8 @@ def _explain(_: Request, error: Any) -> Response:
     if isinstance(error.body, bytes):
         return _json({"error": "send JSON, with Content-Type: application/json"}, 422)
     first = error.errors()[0]
-    where = ".".join(map(str, first["loc"][1:]))[:200] or "the body"
+    path = () if first["type"] == "json_invalid" else first["loc"][1:]
+    where = ".".join(map(str, path))[:200] or "the body"
     return _json({"error": f"{where}: {first['msg'].removeprefix('Value error, ')}"}, 422)
 
 

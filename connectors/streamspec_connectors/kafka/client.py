@@ -13,6 +13,7 @@ from streamspec.errors import BadSource
 from streamspec_connectors.kafka.address import Address
 
 try:
+    from kafka import KafkaConsumer
     from kafka.errors import KafkaError
 except ImportError:
     raise BadSource("Kafka needs streamspec's kafka extra: pip install '.[kafka]'") from None
@@ -28,6 +29,12 @@ NAMES = {
     **{f"sasl_plain_{name}": str for name in ("username", "password")},
     **{f"sasl_kerberos_{name}": str for name in ("name", "service_name", "domain_name")},
     **dict.fromkeys(("ssl_context", "sasl_oauth_token_provider"), object),
+}
+CONSUMING = {
+    "auto_offset_reset": "none",
+    "enable_auto_commit": False,
+    "isolation_level": "read_committed",
+    "metrics_enabled": False,
 }
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 
@@ -45,6 +52,15 @@ class Connector:
         self._settings = DEFAULTS | _safest(given) | given
         if self._settings["security_protocol"] not in PROTOCOLS:
             raise ValueError(f"security_protocol must be one of {', '.join(PROTOCOLS)}")
+        if given:  # kafka-python's debug log has its settings and every byte that it sends
+            logger = logging.getLogger("kafka")
+            logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
+
+    def consumer(self, address: Address, group: str | None = None) -> Any:
+        consumer = self.open(KafkaConsumer, address, group_id=group, **CONSUMING)
+        # kafka-python 3.0 does not pass this setting on, and would bring a deleted topic back.
+        consumer._cluster.config["allow_auto_create_topics"] = False
+        return consumer
 
     def open(self, kind: Any, address: Address, **settings: Any) -> Any:
         """A connected client. kafka-python gives the cause of a failure only to its log."""

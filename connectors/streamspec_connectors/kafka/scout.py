@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from time import monotonic
 from typing import NamedTuple
 
-from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition
+from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError, UnknownTopicOrPartitionError, for_code
 
 from streamspec_connectors.kafka.address import Address
@@ -14,13 +14,6 @@ from streamspec_connectors.kafka.client import Connector
 TIMEOUT_MS = 5000
 RECOMMIT_SECONDS = 60
 """A commit is repeated, since it may have failed, and since brokers forget an idle group."""
-CONSUMING = {
-    "auto_offset_reset": "none",
-    "enable_auto_commit": False,
-    "isolation_level": "read_committed",
-    "allow_auto_create_topics": False,
-    "metrics_enabled": False,
-}
 
 log = logging.getLogger("streamspec.kafka")
 
@@ -37,7 +30,7 @@ class Scout:
     def __init__(self, address: Address, connector: Connector, group: str | None) -> None:
         self._topic, self._group = address.topic, group
         self._admin = connector.open(KafkaAdminClient, address)
-        self._consumer = connector.open(KafkaConsumer, address, group_id=group, **CONSUMING)
+        self._consumer = connector.consumer(address, group)
         self._committed: Mapping[int, int] = {}
         self._committed_at = 0.0
 

@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing
 from time import monotonic, sleep
 from typing import Any
 
-from kafka import KafkaConsumer
 from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, RetriableError
 
 from streamspec.errors import BadRecord, BadSource
@@ -20,7 +19,7 @@ from streamspec_connectors.kafka import positions as places
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.client import Connector
 from streamspec_connectors.kafka.cursors import Cursor, Cursors
-from streamspec_connectors.kafka.scout import CONSUMING, Layout, Scout
+from streamspec_connectors.kafka.scout import Layout, Scout
 from streamspec_connectors.kafka.selection import Selection
 
 BUSY_SURVEY, IDLE_SURVEY = 1.0, 5.0
@@ -99,7 +98,7 @@ class KafkaSource(Source):
     def _follow(self, scout: Scout, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
         layout = scout.layout()
         self._check(layout, positions)
-        with closing(self._connector.open(KafkaConsumer, self._address, **CONSUMING)) as consumer:
+        with closing(self._connector.consumer(self._address)) as consumer:
             self._topic_id = layout.topic_id
             cursors = self._cursors = Cursors(consumer, bounded=not self.endless)
             yield from self._take_up(scout, layout, positions)
@@ -150,7 +149,8 @@ class KafkaSource(Source):
             for n in new
         }
         self._cursors.add(topic, starts, ends)
-        log.info("reading partitions %s of %s", new, self.name)
+        waiting = f"{sum(ends[n] - starts[n] for n in new):,}"
+        log.info("reading partitions %s of %s, with %s waiting", new, self.name, waiting)
         return [self._mark(self._cursors[n]) for n in new]
 
     def _survey(self, scout: Scout, positions: Mapping[str, Any]) -> Iterator[Mark]:

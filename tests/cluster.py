@@ -1,0 +1,100 @@
+"""Topics on the real broker that tests/broker.sh runs."""
+
+import json
+import os
+import subprocess
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from running import eventually
+
+SCRIPT = Path(__file__).parent / "broker.sh"
+RUN = SCRIPT.parent.parent / ".broker/run"
+
+
+def fact(name):
+    """One of address, secure-address and password."""
+    return (RUN / name).read_text().strip()
+
+
+def broker(command):
+    return (
+        os.name == "posix"
+        and subprocess.run([SCRIPT, command], stdout=subprocess.DEVNULL).returncode == 0
+    )
+
+
+def admin():
+    return KafkaAdminClient(bootstrap_servers=fact("address"))
+
+
+class Topic:
+    def __init__(self, partitions=3, **configs):
+        self.name, self.partitions = f"test-{uuid.uuid4().hex[:12]}", partitions
+        self.url = f"kafka://{fact('address')}/{self.name}"
+        self._configs = {name.replace("_", "."): value for name, value in configs.items()}
+        self.create()
+
+    def create(self):
+        layout = {"num_partitions": self.partitions, "replication_factor": 1}
+        with admin() as client:
+            topics = {self.name: layout | {"configs": self._configs}}
+            client.create_topics(topics, wait_for_metadata=True)
+
+    def delete(self):
+        with admin() as client:
+            client.delete_topics([self.name])
+            eventually(lambda: self.name not in client.list_topics())
+
+    def expire(self, before):
+        with admin() as client:
+            client.delete_records({self.part(0): before})
+
+    def producer(self, **settings):
+        return closing(KafkaProducer(bootstrap_servers=fact("address"), linger_ms=20, **settings))
+
+    def send(self, values, producer=None, keys=None, times=None, partition=None, **settings):
+        """To the partitions in turn. A string goes as {"text": ...}, and bytes and None as is."""
+        if producer is None:
+            with self.producer(**settings) as producer:
+                return self.send(values, producer, keys, times, partition)
+        sent = [
+            producer.send(
+                self.name,
+                _encoded(value),
+                keys[i] if keys else b"key-%d" % i,
+                partition=i % self.partitions if partition is None else partition,
+                timestamp_ms=times and int(1000 * times[i]),
+            )
+            for i, value in enumerate(values)
+        ]
+        producer.flush()
+        return [each.get(60) for each in sent]
+
+    def records(self):
+        with KafkaConsumer(bootstrap_servers=fact("address"), fetch_max_wait_ms=10) as consumer:
+            ends = consumer.end_offsets([self.part(n) for n in range(self.partitions)])
+            consumer.assign(list(ends))
+            consumer.seek_to_beginning()
+            found = []
+            while any(consumer.position(part) < end for part, end in ends.items()):
+                found += [record for batch in consumer.poll(20).values() for record in batch]
+        return found
+
+    def messages(self):
+        return [json.loads(record.value) for record in self.records()]
+
+    def part(self, number):
+        return TopicPartition(self.name, number)
+
+    def committed(self, group):
+        with KafkaConsumer(bootstrap_servers=fact("address"), group_id=group) as consumer:
+            return sum(consumer.committed(self.part(n)) or 0 for n in range(self.partitions))
+
+
+def _encoded(value):
+    if value is None or isinstance(value, bytes):
+        return value
+    return json.dumps({"text": value} if isinstance(value, str) else value).encode()

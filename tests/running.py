@@ -1,0 +1,98 @@
+"""Daemons in threads, and faults at each step that they take."""
+
+import os
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from planted import World
+from prometheus_client.parser import text_string_to_metric_families
+
+import streamspec
+from streamspec.storage import atomic
+
+
+def texts(n):
+    return World(3, prefix="word").texts(n)
+
+
+def new_model(**settings):
+    return streamspec.AnchorTopics(3, tokenizer=streamspec.Tokenizer(), **settings)
+
+
+def stored(path):
+    """How many records the model there holds; 0 if there is none."""
+    with suppress(FileNotFoundError):
+        return streamspec.load(path).n_seen
+    return 0
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+@contextmanager
+def daemon(model, *sources, **options):
+    """Gives the future of its summary, and stops it at the end."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        ending = pool.submit(streamspec.learn, model, *sources, stop=stop, **options)
+        try:
+            yield ending
+        finally:
+            stop.set()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def ask(port, path, body=None, **headers):
+    """The status and the text; the status is None if nothing listens."""
+    headers = {"Content-Type": "application/json"} | headers
+    try:
+        with urlopen(Request(f"http://127.0.0.1:{port}{path}", body, headers), timeout=60) as reply:
+            return reply.status, reply.read().decode()
+    except HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
+    except OSError:
+        return None, ""
+
+
+def metrics(port):
+    """Each metric's sum over its labels."""
+    sums = {}
+    for family in text_string_to_metric_families(ask(port, "/metrics")[1]):
+        for sample in family.samples:
+            name = sample.name.removeprefix("streamspec_")
+            sums[name] = sums.get(name, 0) + sample.value
+    return sums
+
+
+@contextmanager
+def at_each_step(monkeypatch, act, *more):
+    """Call `act(name)` before and after each step by which a file or a message becomes durable."""
+    steps = [(os, "fsync"), (Path, "replace"), (atomic, "open"), *more]
+    with monkeypatch.context() as patch:
+        for owner, name in steps:
+            real = open if owner is atomic else getattr(owner, name)
+
+            def step(*args, name=name, real=real, **kwargs):
+                act(f"before {name}")
+                result = real(*args, **kwargs)
+                act(f"after {name}")
+                return result
+
+            patch.setattr(owner, name, step, raising=False)
+        yield

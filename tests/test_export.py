@@ -1,0 +1,96 @@
+"""The export folder, as a reader without streamspec sees it."""
+
+import hashlib
+import json
+import os
+
+import numpy as np
+import pytest
+from planted import World, assert_same, fit
+from running import eventually, new_model, stored, texts
+from test_docs import run_page
+
+import streamspec
+from streamspec.runner.export import Exporter
+from streamspec.runner.folder import locked
+
+TEXTS = texts(600)
+
+
+def latest(folder):
+    return json.loads((folder / "latest.json").read_text())
+
+
+def test_snapshots_are_numbered_across_runs_and_the_oldest_go(tmp_path, run):
+    folder = tmp_path / "export"
+    folder.mkdir()
+    (folder / "snapshot-notes.txt").write_text("not ours")
+    for n in (200, 300, 400, 400):
+        streamspec.learn(new_model(), TEXTS[:n], state=tmp_path / "state", export=folder, keep=2)
+    pointer = latest(folder)
+    assert (pointer["number"], pointer["n_seen"], pointer["ready"]) == (3, 400, True)
+    kinds = ("json", "safetensors")
+    names = [f"snapshot-0000000{n}.{kind}" for n in (2, 3) for kind in kinds]
+    assert sorted(path.name for path in folder.glob("s*")) == [*names, "snapshot-notes.txt"]
+    for kind in kinds:
+        content = (folder / pointer[kind]).read_bytes()
+        assert hashlib.sha256(content).hexdigest() == pointer["sha256"][kind]
+    assert run("show export").out == run("show state").out
+
+    (folder / pointer["safetensors"]).write_bytes(b"damaged")
+    streamspec.learn(new_model(), TEXTS[:400], state=tmp_path / "state", export=folder)
+    assert (latest(folder)["number"], streamspec.load(folder).n_seen) == (4, 400)
+
+
+def test_an_export_is_for_others_to_read_and_gives_no_record_away(tmp_path):
+    umask = os.umask(0o027)
+    try:
+        streamspec.learn(new_model(), [*TEXTS, *["word1 swordfish"] * 4], export=tmp_path)
+    finally:
+        os.umask(umask)
+    for path in tmp_path.glob("[ls]*"):
+        assert b"swordfish" not in path.read_bytes()
+        assert os.name != "posix" or path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_second_writer_is_refused_and_exports_are_not_read_as_records(tmp_path):
+    (tmp_path / "a.txt").write_text(TEXTS[0])
+    for _ in range(2):
+        assert streamspec.learn(new_model(), tmp_path, export=tmp_path / "export").learnt == 1
+    with locked(tmp_path / "export"), pytest.raises(ValueError, match="another streamspec"):
+        streamspec.learn(new_model(), TEXTS, export=tmp_path / "export")
+
+
+def test_timed_exports_leave_the_model_as_it_would_have_been(tmp_path):
+    def pausing():
+        for n, text in enumerate(TEXTS):
+            yield text
+            if n in (150, 400):
+                eventually(lambda n=n: stored(tmp_path) > n)
+
+    streamspec.learn(model := new_model(), pausing(), export=tmp_path, export_seconds=0.01)
+    assert latest(tmp_path)["number"] >= 3
+    assert_same(model.snapshot(), fit(new_model(), TEXTS).snapshot())
+
+
+@pytest.mark.parametrize("prior", ["dirichlet", "single"])
+def test_the_documented_reader_predicts_as_the_snapshot_does(tmp_path, monkeypatch, prior):
+    monkeypatch.chdir(tmp_path)
+    model = streamspec.TensorTopics(3, prior=prior, tokenizer=streamspec.Tokenizer())
+    streamspec.learn(model, [f"the and of the and of of the {x}" for x in TEXTS], export="export")
+    reader, snapshot = run_page("docs/export.md"), streamspec.load("export")
+    assert reader["model"]["background"]
+    for text in (*TEXTS[:5], "word1 the unknown word25 word25", "unknown"):
+        shares = reader["shares"](model.tokenizer(text))
+        assert shares == pytest.approx(snapshot.answer(text)["shares"], abs=1e-3)
+
+
+def test_the_json_keeps_the_types_of_tokens_and_the_numbers(tmp_path):
+    world = World(2)
+    world.words[:3] = [("new", "york"), 7, "東京\ud800"]
+    snapshot = fit(streamspec.AnchorTopics(2), world.documents(300)).snapshot()
+    Exporter(tmp_path, 1).publish(snapshot)
+    data = json.loads((tmp_path / latest(tmp_path)["json"]).read_text("ascii"))
+    assert all(word in data["words"] for word in (["new", "york"], 7, "東京\ud800"))
+    np.testing.assert_allclose(data["topic_word"], snapshot.topic_word, rtol=1e-6)
+    np.testing.assert_allclose(data["topic_correlation"], snapshot.topic_correlation, rtol=1e-6)

@@ -1,0 +1,413 @@
+"""The daemon against real Apache Kafka. They share one broker and restart it, so run in turn."""
+
+import functools
+import json
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from datetime import timedelta
+
+import pytest
+from cluster import RUN, Topic, admin, broker, fact
+from kafka import KafkaConsumer
+from planted import World, assert_same, fit
+from running import (
+    ask,
+    at_each_step,
+    daemon,
+    eventually,
+    free_port,
+    metrics,
+    new_model,
+    stored,
+    texts,
+)
+
+import streamspec
+from streamspec_connectors.kafka.cursors import Cursors
+from streamspec_connectors.kafka.scout import Scout
+from streamspec_connectors.kafka.sink import KafkaSink
+
+TEXTS = texts(1500)
+OFTEN = {"checkpoint_seconds": 0.1}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _broker():
+    if not broker("status"):
+        end = pytest.fail if os.environ.get("STREAMSPEC_REQUIRE_KAFKA") else pytest.skip
+        end("the Kafka tests need a broker: run `tests/broker.sh start`, with Java 17 and Maven")
+
+
+@pytest.fixture(autouse=True)
+def _look_often(monkeypatch):
+    monkeypatch.setattr("streamspec_connectors.kafka.source.IDLE_SURVEY", 0.5)
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+def catch_up(topic, state, model=None, **options):
+    return streamspec.learn(model or new_model(), topic.url, state=state, until_end=True, **options)
+
+
+def before_the_first_fetch(monkeypatch, act):
+    fetch, once = Cursors.fetch, functools.cache(act)
+    monkeypatch.setattr(Cursors, "fetch", lambda self: (once(), fetch(self))[1])
+
+
+def rejected(state):
+    return [json.loads(line) for line in (state / "rejected.jsonl").read_text().splitlines()]
+
+
+def test_partitions_are_merged_by_time_into_the_model_of_a_plain_loop(state, monkeypatch):
+    monkeypatch.setattr("streamspec_connectors.kafka.cursors.POLL_RECORDS", 70)
+    topic, times = Topic(), [int(time.time()) - 5000 + n for n in range(900)]
+    topic.send(TEXTS[:900], times=times)
+    model, plain = (new_model(half_life=timedelta(seconds=400)) for _ in "ab")
+    assert catch_up(topic, state, model).learnt == 900
+    for text, t in zip(TEXTS, times, strict=False):
+        plain.learn_one(text, t)
+    assert_same(model.snapshot(), fit(plain, []).snapshot())
+
+
+def test_until_end_stops_where_the_topic_ended_at_the_start(state, monkeypatch):
+    topic = Topic()
+    assert catch_up(topic, state).learnt == 0
+    topic.send(TEXTS[:100])
+    before_the_first_fetch(monkeypatch, lambda: topic.send(TEXTS[100:200]))
+    assert [catch_up(topic, state).learnt for _ in range(3)] == [100, 100, 0]
+
+
+def test_bad_records_and_tombstones_are_listed_and_passed_once(state):
+    topic = Topic(1, max_message_bytes="20000000")
+    bad = {
+        b'{"text": "cut sho': "not JSON",
+        b"just words": "--values text",
+        b"\xff\xfe": "not UTF-8",
+        b"\0\0\0\0\1avro": "binary",
+        b"[]": "not a JSON object",
+        b'{"text": 7}': "not text",
+        b'{"a":' * 200 + b"1" + b"}" * 200: "nested more than",
+        b'{"text": "%s"}' % (b"x" * 10_000_000): "longer than",
+        None: "tombstone",
+    }
+    topic.send([*TEXTS[:100], *bad], max_request_size=20_000_000)
+    summaries = [catch_up(topic, state) for _ in range(2)]
+    assert [(each.learnt, each.rejected) for each in summaries] == [(100, len(bad)), (0, 0)]
+    for offset, (entry, cause) in enumerate(zip(rejected(state), bad.values(), strict=True), 100):
+        assert entry["position"] == f"{topic.name}/0@{offset}"
+        assert cause in entry["reason"]
+    topic.send([None])
+    assert [catch_up(topic, state).rejected for _ in range(2)] == [1, 0]
+
+
+def test_a_mistyped_option_passes_no_record_by(run, state):
+    topic = Topic()
+    topic.send([{"post": {"body": text}} for text in TEXTS[:200]])
+    with daemon(new_model(), topic.url, state=state, listen=(port := free_port()), **OFTEN):
+        eventually(lambda: metrics(port).get("rejected_records_total") == 200)
+    learn = f"learn topics {topic.url} --until-end --state state"
+    assert "the fields are 'post'" in run(learn, code=1).err
+    run(f"{learn} -k 3 --field post.body")
+    topic.send([{"post": {"body": text}} for text in TEXTS[200:300]])
+    assert "the fields are 'post.body'" in run(f"{learn} --field post.bdy", code=1).err
+    run(learn)
+    assert stored(state) == 300
+
+
+def test_plain_text_is_remembered_as_such(run, state):
+    topic = Topic()
+    learn = f"learn topics {topic.url} --until-end --state state"
+    for options in ("-k 3 --values text", ""):
+        topic.send([text.encode() for text in TEXTS[:100]])
+        run(f"{learn} {options}")
+    assert stored(state) == 200
+    assert "values is text, not json" in run(f"{learn} --values json", code=1).err
+
+
+def test_every_codec(state):
+    topic = Topic()
+    for codec in ("gzip", "snappy", "lz4", "zstd"):
+        topic.send(TEXTS[:50], compression_type=codec)
+    assert catch_up(topic, state).learnt == 200
+
+
+def test_a_batch_that_cannot_be_unpacked_stops_the_run_and_loses_nothing(state, monkeypatch):
+    topic = Topic(1)
+    topic.send(TEXTS[:50])
+    topic.send(TEXTS[50:100], compression_type="zstd")
+    with monkeypatch.context() as patch:
+        patch.setattr("kafka.codec.has_zstd", lambda: False)
+        with pytest.raises(streamspec.BadSource, match="zstd"):
+            catch_up(topic, state)
+    assert (stored(state), catch_up(topic, state).learnt) == (50, 50)
+
+
+def test_only_committed_transactions_count(state):
+    topic = Topic()
+    with topic.producer(transactional_id=topic.name) as producer:
+        producer.init_transactions()
+        for end in (producer.commit_transaction, producer.abort_transaction) * 2:
+            producer.begin_transaction()
+            topic.send(TEXTS[:60], producer)
+            end()
+        producer.begin_transaction()
+        topic.send(TEXTS[:30], producer)
+        eventually(lambda: catch_up(topic, state) and stored(state) == 120)
+        port = free_port()
+        with daemon(new_model(), topic.url, state=state, group=topic.name, listen=port, **OFTEN):
+            producer.commit_transaction()
+            eventually(lambda: topic.committed(topic.name) == 270 + 5 * 3)  # with the markers
+            assert metrics(port)["lag_records"] == 0
+    assert stored(state) == 150
+
+
+def test_a_compacted_topic(state):
+    eager = {"min_cleanable_dirty_ratio": "0", "segment_ms": "60000"}
+    topic, keys = Topic(1, cleanup_policy="compact", **eager), [b"%d" % n for n in range(200)]
+    topic.send(TEXTS[:100], keys=keys, times=[time.time() - 600] * 100)
+    assert catch_up(topic, state).learnt == 100
+    topic.send(TEXTS[:200], keys=keys[100:] * 2, times=[time.time() - 600] * 200)
+    topic.send(TEXTS[:1], keys=[b"starts a new segment"])
+    eventually(lambda: len(topic.records()) == 201)
+    assert catch_up(topic, state).learnt == 101
+
+
+def test_expired_offsets_stop_it_until_the_loss_is_accepted(run, state):
+    topic = Topic(1)
+    learn = f"learn topics {topic.url} --until-end -k 3 --state state"
+    topic.send(TEXTS[:100])
+    run(learn)
+    topic.send(TEXTS[100:200])
+    topic.expire(130)
+    error = run(learn, code=1).err
+    assert f"offsets 100 to 129 of {topic.name}/0 expired" in error
+    assert "--skip-lost" in error
+    assert "expired" in run(f"{learn} --skip-lost").err
+    run(learn)
+    assert stored(state) == 170
+
+
+def test_offsets_that_expire_under_a_running_daemon(state, monkeypatch):
+    topic = Topic(1)
+    topic.send(TEXTS[:100])
+    before_the_first_fetch(monkeypatch, lambda: topic.expire(30))
+    with pytest.raises(streamspec.BadSource, match="offsets 0 to 29"):
+        catch_up(topic, state)
+
+
+def test_a_topic_that_is_made_anew_stops_it_until_that_is_accepted(state):
+    topic = Topic()
+    topic.send(TEXTS[:90])
+    with daemon(new_model(), topic.url, state=state, **OFTEN) as ending:
+        eventually(lambda: stored(state) == 90)
+        topic.delete()
+        time.sleep(1)  # long enough for a careless client to have it created again
+        topic.partitions = 2
+        topic.create()
+        topic.send(TEXTS[:300])  # past the stored offsets, so only its id gives it away
+        assert "deleted and made anew" in str(ending.exception(90))
+    with pytest.raises(streamspec.BadSource, match=r"made anew.*--skip-lost"):
+        catch_up(topic, state)
+    assert [catch_up(topic, state, skip_lost=skip).learnt for skip in (True, False)] == [300, 0]
+    assert stored(state) == 390
+
+
+def test_a_missing_topic_is_named_and_not_created(run):
+    url = f"kafka://{fact('address')}/no-such-topic"
+    assert "there is no such topic" in run(f"learn topics {url}", code=1).err
+    with admin() as client:
+        assert "no-such-topic" not in client.list_topics()
+
+
+def test_daemons_split_a_topic_and_overlapping_states_do_not_merge(run, tmp_path):
+    topic = Topic(4)
+    topic.send(TEXTS[:400])
+    learn = f"learn topics {topic.url} --until-end -k 3 --state"
+    for name, share in (("even", "0/2"), ("odd", "1,3"), ("some", "2-3")):
+        run(f"{learn} {name} --partitions {share}")
+    assert f"{topic.name}/2 would count twice" in run("merge even some --state no", code=1).err
+    run("merge even odd --state both")
+    topic.send(TEXTS[400:500])
+    for name in ("both", "even"):
+        run(f"{learn} {name}")
+    assert [stored(tmp_path / name) for name in ("both", "even")] == [500, 250]
+    assert World(3, prefix="word").error(streamspec.load("both")) < 0.2
+    assert "reads partitions [2]" in run(f"{learn} even --partitions 0", code=1).err
+    assert "none of the 4" in run(f"{learn} new --partitions 9", code=1).err
+    run(f"{learn} even --partitions all")
+    assert stored(tmp_path / "even") == 500
+
+
+def test_predictions_dead_letters_and_announcements(run, tmp_path):
+    topic, predictions, dead, news = Topic(), Topic(), Topic(1), Topic(1)
+    topic.send([{"id": n, "text": text} for n, text in enumerate(TEXTS[:600])] + [b"bad"])
+    outputs = f"--predictions {predictions.url} --dead-letters {dead.name} --announce {news.name}"
+    run(f"learn topics {topic.url} --until-end -k 3 --state state --export export {outputs}")
+    answers = {record.key: json.loads(record.value) for record in predictions.records()}
+    assert [answers[b"key-%d" % n]["id"] for n in range(600)] == list(range(600))
+    model, late = streamspec.load("state"), [x for x in answers.values() if x["topic"] is not None]
+    assert len(late) >= 600 - 256
+    assert sum(x["topic"] == model.predict_one(TEXTS[x["id"]]) for x in late) > 0.9 * len(late)
+    assert [(x["position"], x["record"]) for x in dead.messages()] == [
+        (f"{topic.name}/0@200", "bad")
+    ]
+    assert not (tmp_path / "state/rejected.jsonl").exists()
+    told = news.messages()[-1]
+    assert streamspec.load(f"{told.pop('folder')}/{told['safetensors']}").n_seen == 600
+    assert told == json.loads((tmp_path / "export/latest.json").read_text())
+
+
+def test_no_checkpoint_passes_a_prediction_that_was_refused(state):
+    topic, tiny = Topic(), Topic(1, max_message_bytes="100")
+    topic.send(TEXTS[:3])
+    with pytest.raises(OSError, match=f"cannot write to {tiny.url}"):
+        catch_up(topic, state, predictions=tiny.name)
+    assert stored(state) == 0
+
+
+def test_a_kill_at_each_step_of_a_checkpoint(tmp_path, monkeypatch):
+    topic, predictions, images = Topic(), Topic(1), []
+    topic.send([*TEXTS[:99], b"bad", *TEXTS[99:300]], times=[time.time() + n for n in range(301)])
+    live, out = tmp_path / "live", predictions.part(0)
+    with KafkaConsumer(bootstrap_servers=fact("address"), group_id=topic.name) as witness:
+
+        def kill(step):
+            image = shutil.copytree(live, tmp_path / f"{len(images)} {step}")
+            committed = sum(witness.committed(topic.part(n)) or 0 for n in range(3))
+            images.append((image, witness.end_offsets([out])[out], committed))
+
+        with at_each_step(monkeypatch, kill, (KafkaSink, "flush"), (Scout, "commit")):
+            options = {"predictions": predictions.name, "group": topic.name}
+            catch_up(topic, live, model := new_model(), checkpoint_every=200, **options)
+    assert {stored(image) for image, *_ in images} == {0, 200, 300}
+    assert images[-1][1:] == (300, 301)
+    for image, predicted, committed in images:
+        assert committed - 1 <= stored(image) <= predicted
+    distinct = {
+        str([(p.name, p.stat().st_size) for p in sorted(x.iterdir())]): x for x, *_ in images
+    }
+    for image in distinct.values():
+        catch_up(topic, image, resumed := new_model())
+        assert_same(resumed.snapshot(), model.snapshot())
+        assert len(rejected(image)) == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_a_daemon_process_is_killed_then_stopped_and_keeps_out_a_second(run, state):
+    topic, port = Topic(), free_port()
+    learn = f"learn topics {topic.url} -k 3 --state {state} --listen {port}"
+    command = [sys.executable, "-m", "streamspec", *learn.split()]
+    slow = ["--checkpoint-every", "400", "--checkpoint-seconds", "900"]
+    for n, stop, saved in ((1000, signal.SIGKILL, 800), (1500, signal.SIGTERM, 1500)):
+        topic.send(TEXTS[: 1000 if n == 1000 else 500])
+        with subprocess.Popen([*command, *slow], stderr=subprocess.PIPE, text=True) as process:
+            try:
+                eventually(lambda n=n: metrics(port).get("model_records") == n)
+                assert "another streamspec process" in run(learn, code=1).err
+            finally:
+                process.send_signal(stop)
+            log = process.stderr.read()
+        assert stored(state) == saved
+    assert process.returncode == 0
+    assert "1,500 records are saved" in log
+
+
+def test_reading_and_predicting_go_on_during_a_long_solve(state, monkeypatch):
+    topic, predictions, port = Topic(), Topic(1), free_port()
+    solve, release = streamspec.AnchorTopics._solve, threading.Event()
+
+    def slow(self, *arguments):
+        assert self.n_seen != 600 or release.wait(90)
+        return solve(self, *arguments)
+
+    monkeypatch.setattr(streamspec.AnchorTopics, "_solve", slow)
+    options = {"state": state, "predictions": predictions.name, "listen": port, **OFTEN}
+    topic.send(TEXTS[:600])
+    with daemon(new_model(refresh_every=300), topic.url, **options) as ending:
+        try:
+            eventually(lambda: metrics(port).get("model_records") == 600)
+            time.sleep(1)  # several polls, and a checkpoint falls due
+            topic.send(TEXTS[600:890])
+            eventually(lambda: len(predictions.records()) == 890)
+            assert ask(port, "/readyz")[0] == 200
+        finally:
+            release.set()
+        eventually(lambda: stored(state) == 890)
+    assert ending.result().learnt == 890
+    assert predictions.messages()[-1]["topic"] is not None
+
+
+def test_an_idle_topic_is_saved_and_exported_and_then_left_alone(tmp_path, state, monkeypatch):
+    topic, export, port, fetches = Topic(), tmp_path / "export", free_port(), []
+    fetch = Cursors.fetch
+    monkeypatch.setattr(Cursors, "fetch", lambda self: fetches.append(1) or fetch(self))
+    with daemon(new_model(), topic.url, state=state, export=export, listen=port, **OFTEN):
+        topic.send(TEXTS[:50])
+        eventually(lambda: stored(export) == 50 == stored(state))
+        assert len(streamspec.load(export).ids) == 3
+        written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*")}
+        started, before = time.monotonic(), len(fetches)
+        time.sleep(2)
+        assert len(fetches) - before <= 1 + 3 * (time.monotonic() - started)  # it does not spin
+    assert written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*")}
+
+
+def test_tls_and_sasl_from_a_file_and_the_environment(run, tmp_path, monkeypatch, caplog):
+    topic, out, password = Topic(), Topic(1), fact("password")
+    topic.send(TEXTS[:100])
+    config, said = tmp_path / "kafka.toml", []
+    url = f"kafka://{fact('secure-address')}/{topic.name}"
+    learn = f"learn topics {url} --until-end --kafka-config kafka.toml --state state --export x"
+    login = f'sasl_plain_username = "tester"\nsasl_plain_password = "not {password}"\n'
+    trust = f'ssl_cafile = "{RUN / "ca.pem"}"\n'
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setenv("STREAMSPEC_KAFKA_BOOTSTRAP_TIMEOUT_MS", "2000")
+    for content, cause in (
+        (login, "certificate verify failed"),
+        (login + trust, "password"),
+        (f"sasl_plain_password = {password}", "must be TOML"),
+        (f'sasl_plain_password = ["{password}"]', "must be a str"),
+        (f'password = "{password}"', "no Kafka setting 'password'"),
+    ):
+        config.write_text(content)
+        said.append(run(learn, code=1).err)
+        assert cause in said[-1]
+    config.write_text(login + trust)
+    monkeypatch.delenv("STREAMSPEC_KAFKA_BOOTSTRAP_TIMEOUT_MS")
+    monkeypatch.setenv("STREAMSPEC_KAFKA_SASL_PLAIN_PASSWORD", password)
+    said += run(f"{learn} --announce {out.name} --group {topic.name}")[1:]
+    assert (stored("state"), topic.committed(topic.name)) == (100, 100)
+    written = [path.read_bytes() for path in tmp_path.glob("*/*")]
+    assert password not in str([said, caplog.text, written, out.messages()])
+
+
+def test_a_broker_restart_and_a_new_partition(state):
+    topic, predictions, port = Topic(2), Topic(1), free_port()
+    topic.send(TEXTS[:200])
+    options = {"predictions": predictions.name, "group": topic.name, "listen": port, **OFTEN}
+    with daemon(new_model(), topic.url, state=state, **options) as ending:
+        eventually(lambda: stored(state) == 200)
+        try:
+            assert broker("pause")
+            eventually(lambda: ask(port, "/readyz")[0] == 503)
+            assert ask(port, "/healthz")[0] == 200
+        finally:
+            assert broker("start")
+        with admin() as client:
+            client.create_partitions({topic.name: 3})
+            eventually(lambda: len(client.describe_topics([topic.name])[0]["partitions"]) == 3)
+        topic.partitions = 3
+        topic.send(TEXTS[200:500])
+        eventually(lambda: ending.done() or topic.committed(topic.name) == 500)
+        assert ask(port, "/readyz")[0] == 200
+    assert ending.result().learnt == stored(state) == 500
+    assert len({x["position"] for x in predictions.messages()}) == len(predictions.records()) == 500

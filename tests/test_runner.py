@@ -1,0 +1,291 @@
+"""`streamspec.learn`: iterables, fields, checkpoints and monitoring, without Kafka."""
+
+import errno
+import json
+import os
+import shutil
+import threading
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import pandas as pd
+import pytest
+from planted import assert_same, fit
+from river import feature_extraction, stream
+from running import (
+    ask,
+    at_each_step,
+    daemon,
+    eventually,
+    free_port,
+    metrics,
+    new_model,
+    stored,
+    texts,
+)
+
+import streamspec
+from streamspec.runner import keeper
+from streamspec.runner.decoding import DEEPEST_RECORD, json_object
+from streamspec.runner.fields import lookup, timestamp
+from streamspec.runner.rejected import RejectedFile
+from streamspec.runner.source import Record
+
+TEXTS = texts(300)
+WITH_BAD = [*TEXTS[:100], {"text": 7}, *TEXTS[100:]]
+
+
+def test_river_streams_texts_and_counts_give_the_model_of_a_plain_loop(kind, tmp_path):
+    pd.DataFrame({"body": TEXTS, "y": 1}).to_csv(tmp_path / "a.csv", index=False)
+    tokenizer = streamspec.Tokenizer()
+    expected = fit(kind(3, tokenizer=tokenizer), TEXTS).snapshot()
+    for source in (TEXTS, stream.iter_csv(tmp_path / "a.csv", target="y"), tmp_path / "a.csv"):
+        model = kind(3, tokenizer=tokenizer)
+        assert streamspec.learn(model, source, field="body").learnt == 300
+        assert_same(model.snapshot(), expected)
+    for wrap in (lambda x: x, lambda x: {"text": x}):
+        streamspec.learn(model := kind(3), (wrap(tokenizer(text)) for text in TEXTS))
+        assert (model.snapshot().topic_word == expected.topic_word).all()
+
+
+def test_an_iterable_that_is_replayed_counts_once_and_a_new_one_in_full(tmp_path):
+    def learn(items):
+        summary = streamspec.learn(new_model(), iter(items), state=tmp_path)
+        return summary.skipped, summary.learnt
+
+    assert [learn(TEXTS[:5]), learn(TEXTS[:100]), learn(TEXTS[:200])] == [
+        (0, 5),
+        (5, 95),
+        (100, 100),
+    ]
+    for changed in (TEXTS[:150], [*TEXTS[:50], "other", *TEXTS[51:]]):
+        with pytest.raises(streamspec.BadSource, match="then differs"):
+            learn(changed)
+    assert learn([TEXTS[0], *TEXTS[200:]]) == (0, 101)
+    assert stored(tmp_path) == 301
+
+
+def test_what_came_before_an_iterable_failed_is_saved(tmp_path):
+    def failing():
+        yield from [*TEXTS[:80], object(), {"text": {1, 2}}]
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        streamspec.learn(new_model(), failing(), state=tmp_path)
+    assert stored(tmp_path) == 80
+    assert len((tmp_path / "rejected.jsonl").read_text().splitlines()) == 2
+
+
+def test_a_model_that_would_lose_records_or_settings_is_refused(tmp_path):
+    streamspec.learn(model := new_model(), TEXTS[:100], state=tmp_path)
+    streamspec.learn(model, TEXTS[100:], state=tmp_path)
+    refusals = {
+        "half_life is 5 here and None there": new_model(half_life=5),
+        "it is AnchorTopics, not TensorTopics": streamspec.TensorTopics(3),
+        "learnt 7 records and the stored one 300": fit(new_model(), TEXTS[:7]),
+    }
+    for cause, other in refusals.items():
+        with pytest.raises(ValueError, match=cause):
+            streamspec.learn(other, TEXTS, state=tmp_path)
+    assert stored(tmp_path) == model.n_seen == 300
+
+
+@pytest.mark.parametrize(
+    ("model", "source", "cause"),
+    [
+        (feature_extraction.BagOfWords() | new_model(), TEXTS, "cannot be checkpointed"),
+        (new_model(), pd.DataFrame({"text": TEXTS}), "does not iterate over records"),
+        (streamspec.AnchorTopics(), [{"text": "some words"}], "pass tokenizer="),
+    ],
+)
+def test_likely_mistakes_are_named(model, source, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        streamspec.learn(model, source)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("- --group g", "--group needs --state"),
+        ("- --partitions 0", "is for a kafka:// source"),
+        ("- --announce a", "--announce needs --export"),
+        ("- --predictions out", "kafka://HOST:PORT/TOPIC"),
+        ("- --state s --export s", "a folder of its own"),
+        (". --export .", "both a source and an output"),
+        ("- --checkpoint-seconds 0", "must be a positive number"),
+        ("- --listen nowhere", "PORT or HOST:PORT"),
+        ("- --time-field when", "is for a --half-life"),
+        ("kafka://127.0.0.1:1", "kafka://HOST:PORT/TOPIC"),
+        ("kafka://me:hunter2@127.0.0.1:1/a", "no user, password"),
+        ("kafka://127.0.0.1:1/a -", "must be the last source"),
+        ("kafka://127.0.0.1:1/a --partitions 2/2", "--partitions takes"),
+        ("kafka://127.0.0.1:1/a --format lines", "Kafka has --values"),
+        ("kafka://127.0.0.1:1/a --dead-letters a", "is being read"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused_before_any_connection(run, options, cause):
+    error = run(f"learn topics {options}", code=1).err
+    assert cause in error
+    assert "hunter2" not in error
+
+
+def test_nested_fields_and_times():
+    value = {"a.b": 1, "a": {"b": 2, "c": [{"d": 3}], "ms": 1_700_000_000_500, "s": "1700000000.5"}}
+    assert [lookup(value, path, "") for path in ("a.b", "a.c.0.d")] == [1, 3]
+    for path in ("a.x", "a.c.1.d", "a.b.c.d", "a.", ""):
+        with pytest.raises(streamspec.BadRecord, match=r"no field .* fields are 'a"):
+            lookup(value, path, "")
+    record = Record("", value | {"at": datetime.fromtimestamp(1_700_000_000.5, UTC)}, time=5.0)
+    assert {timestamp(record, path) for path in ("a.ms", "a.s", "at")} == {1_700_000_000.5}
+    assert timestamp(record, None) == 5.0
+
+
+def test_a_time_beside_the_counts_is_not_a_word():
+    model = streamspec.AnchorTopics(1, half_life=timedelta(1), filter_words=False)
+    streamspec.learn(
+        model, [{"one": 1, "two": i % 9 + 1, "t": 2e9} for i in range(99)], time_field="t"
+    )
+    assert set(model.snapshot().words) == {"one", "two"}
+
+
+def test_the_limit_on_nesting():
+    def nested(depth):
+        return '{"a":' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
+
+    assert json_object(nested(DEEPEST_RECORD))
+    assert json_object(json.dumps({"a": "[" * 500, "b": [[]] * 500}))
+    for depth in (DEEPEST_RECORD + 1, 1_000_000):
+        with pytest.raises(streamspec.BadRecord, match="nested more than"):
+            json_object(nested(depth))
+
+
+def test_a_full_list_of_bad_records_keeps_the_latest(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamspec.runner.rejected.REJECTED_BYTES", 100)
+    sink = RejectedFile(tmp_path / "list")
+    for n in range(100, 140):
+        sink.write({"n": n})
+        if n % 13 == 0:
+            sink.flush()
+    sink.flush()
+    assert [json.loads(x)["n"] for x in sink.path.read_text().splitlines()] == [*range(131, 140)]
+
+
+def checkpointed(folder):
+    options = {"state": folder / "state", "export": folder / "export", "checkpoint_every": 200}
+    streamspec.learn(model := new_model(), WITH_BAD, **options)
+    return model
+
+
+def assert_resumes(folder, expected):
+    assert stored(folder / "export") in (0, stored(folder / "state"))
+    assert stored(folder / "state") in (0, 200, 300)
+    assert_same(checkpointed(folder).snapshot(), expected)
+    assert stored(folder / "export") == 300
+    assert len((folder / "state/rejected.jsonl").read_text().splitlines()) == 1
+    assert not list(folder.rglob("*.draft"))
+
+
+def test_a_kill_at_each_step_of_a_checkpoint_and_an_export(tmp_path, monkeypatch):
+    images = []  # the disk, as a kill at that moment would leave it
+
+    def kill(step):
+        images.append(shutil.copytree(tmp_path / "live", tmp_path / f"{len(images)} {step}"))
+
+    with at_each_step(monkeypatch, kill):
+        expected = checkpointed(tmp_path / "live").snapshot()
+    assert {stored(image / "state") for image in images} == {0, 200, 300}
+    assert any(list(image.rglob("*.draft")) for image in images)
+    for image in images:
+        assert_resumes(image, expected)
+
+
+def test_a_full_disk_at_each_step_of_a_checkpoint_and_an_export(tmp_path, monkeypatch):
+    steps = []
+    with at_each_step(monkeypatch, steps.append):
+        expected = checkpointed(tmp_path / "sound").snapshot()
+    for last in (n for n, step in enumerate(steps) if step.startswith("before")):
+
+        def fill(step, last=last, taken=count()):  # noqa: B008
+            if next(taken) >= last:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        with at_each_step(monkeypatch, fill), pytest.raises(OSError, match="No space"):
+            checkpointed(tmp_path / str(last))
+        assert_resumes(tmp_path / str(last), expected)
+
+
+def test_a_write_that_the_system_cuts_short_leaves_the_last_checkpoint(tmp_path):
+    resource = pytest.importorskip("resource")
+    streamspec.learn(new_model(), TEXTS[:100], state=tmp_path)
+    before, limits = (tmp_path / "model.safetensors").read_bytes(), resource.getrlimit(1)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"too large.*model\.safetensors"):
+            streamspec.learn(new_model(), TEXTS, state=tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / "model.safetensors").read_bytes() == before
+
+
+def test_a_source_that_blocks_is_still_saved_exported_and_monitored(tmp_path, monkeypatch):
+    more, port = threading.Event(), free_port()
+
+    def pausing():
+        yield from WITH_BAD
+        more.wait(90)
+
+    options = {"state": tmp_path / "s", "export": tmp_path / "x", "checkpoint_seconds": 0.1}
+    with daemon(new_model(), pausing(), listen=port, **options):
+        try:
+            eventually(lambda: stored(tmp_path / "x") == 300)
+            eventually(lambda: metrics(port)["snapshot_age_seconds"] >= 0)
+            seen = metrics(port)
+            assert [ask(port, path)[0] for path in ("/healthz", "/readyz", "/")] == [200, 200, 404]
+            monkeypatch.setattr("streamspec.runner.pulse.STUCK_SECONDS", -1)
+            assert ask(port, "/healthz")[0] == 503
+        finally:
+            more.set()
+    counts = ("records_total", "rejected_records_total", "unsaved_records", "solve_seconds_count")
+    assert [seen[name] for name in counts] == [300, 1, 0, 2]
+    assert min(seen["checkpoint_age_seconds"], seen["solve_seconds_sum"]) > 0
+    assert ask(port, "/healthz")[0] is None
+
+
+def test_a_failure_while_the_source_blocks_ends_the_run(tmp_path, caplog):
+    def pausing():
+        yield TEXTS[0]
+        shutil.rmtree(tmp_path / "state")
+        eventually(lambda: "model.safetensors" in caplog.text)
+        (tmp_path / "state").mkdir()
+        yield TEXTS[1]
+
+    with pytest.raises(FileNotFoundError):
+        streamspec.learn(
+            model := new_model(), pausing(), state=tmp_path / "state", checkpoint_seconds=0.1
+        )
+    assert model.n_seen == 1
+
+
+def test_solves_back_to_back_do_not_starve_the_checkpoints(tmp_path):
+    def until_saved():
+        for n in range(20_000):
+            if n % 20 == 0 and stored(tmp_path):
+                return
+            yield TEXTS[n % 300]
+        pytest.fail("nothing was saved")
+
+    model = new_model(refresh_every=2)
+    assert streamspec.learn(model, until_saved(), state=tmp_path, checkpoint_seconds=0.1).learnt
+
+
+@pytest.mark.parametrize("cost", [0.01, 1, 30])
+def test_the_default_schedule_keeps_checkpoints_under_a_twentieth(monkeypatch, cost):
+    now = spent = 0
+    monkeypatch.setattr(keeper, "monotonic", lambda: now)
+    schedule = keeper.Schedule()
+    while now < 86_400:
+        now += 1
+        if schedule.is_due():
+            now, spent = now + cost, spent + cost
+            schedule.restart(cost)
+    assert min(cost / 65, 0.035) < spent / now < 0.05

@@ -1,0 +1,168 @@
+"""`streamspec serve`, as a real process on loopback."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from planted import World, fit
+from running import ask, eventually, free_port, metrics, new_model, texts
+
+import streamspec
+from streamspec.runner.export import Exporter
+from streamspec.serve.latest import Latest
+
+TEXTS = texts(500)
+
+
+@contextmanager
+def serving(path, *options):
+    port = free_port()
+    command = [sys.executable, "-m", "streamspec", "serve", path, "--listen", str(port), *options]
+    with subprocess.Popen(command) as process:
+        try:
+            eventually(lambda: process.poll() is not None or ask(port, "/healthz")[0] == 200)
+            yield port
+        finally:
+            process.terminate()
+    assert os.name != "posix" or process.returncode == 0
+
+
+def post(port, body, path="/predict"):
+    status, text = ask(port, path, json.dumps(body).encode())
+    return status, json.loads(text)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(new_model(), [*TEXTS, "word1 swordfish"])
+
+
+@pytest.fixture(scope="module")
+def port(model, tmp_path_factory):
+    state = tmp_path_factory.mktemp("state")
+    model.save(state / "model.safetensors")
+    with serving(state, "--max-request-bytes", "100000", "--allow-host", "topics.example") as port:
+        yield port
+
+
+def test_predictions_are_those_of_the_model(port, model):
+    _, one = post(port, {"text": TEXTS[0], "id": "\ud800"})
+    assert (one["id"], one["topic"]) == ("\ud800", model.predict_one(TEXTS[0]))
+    shares = {f"topic_{topic}": share for topic, share in one["shares"].items()}
+    assert shares == pytest.approx(model.transform_one(TEXTS[0]), abs=1e-3)
+    records = [{"counts": model.tokenizer(text)} for text in TEXTS[:20]]
+    _, many = post(port, {"records": records}, "/predict/batch")
+    assert [x["topic"] for x in many["predictions"]] == [model.predict_one(x) for x in TEXTS[:20]]
+
+
+def test_the_model_is_described_without_its_rare_tokens(port, model):
+    described = json.loads(ask(port, "/model?words=3")[1])
+    assert {x["id"]: x["words"] for x in described["topics"]} == model.snapshot().top_words(3)
+    assert "swordfish" in str(model.snapshot().top_words(1000))
+    assert "swordfish" not in ask(port, "/model?words=1000")[1]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/predict", b'{"text": 7}', 422, "either text, as a string, or counts"),
+        ("/predict", b'{"text": "cut', 422, "JSON"),
+        ("/predict", b'{"counts": {"a": NaN}}', 422, "counts must be"),
+        ("/predict", b"\xff\xfe\xfd", 400, "body"),
+        ("/predict", b"[" * 90_000, 400, "body"),
+        ("/predict/batch", b'{"records": [{"counts": {"a": -1}}]}', 422, "records.0"),
+        ("/predict/batch", json.dumps({"records": [{"text": ""}] * 1001}).encode(), 422, "1000"),
+        ("/model?words=-1", None, 422, "words"),
+        ("/nowhere", None, 404, "Not Found"),
+    ],
+    ids=range(9),
+)
+def test_bad_requests(port, path, body, status, cause):
+    reply = ask(port, path, body)
+    assert reply[0] == status
+    assert cause in json.loads(reply[1])["error"]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        b"Content-Length: 100001\r\n\r\n",
+        b"Transfer-Encoding: chunked\r\n\r\n186a1\r\n" + b" " * 100_001 + b"\r\n",
+    ],
+    ids=["declared", "chunked"],
+)
+def test_a_large_request_is_refused_before_its_end(port, rest):
+    with socket.create_connection(("127.0.0.1", port), 30) as connection:
+        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\n" + rest)
+        assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_on_loopback_it_answers_only_to_known_names(port):
+    names = ("localhost", "topics.example", "other.example")
+    assert [ask(port, "/model", Host=name)[0] for name in names] == [200, 200, 400]
+
+
+def test_the_openapi_page_needs_no_other_host(port):
+    specification = json.loads(ask(port, "/openapi.json")[1])
+    assert {"/predict", "/predict/batch", "/model", "/readyz"} <= specification["paths"].keys()
+    (example,) = specification["components"]["schemas"]["Document"]["examples"]
+    assert post(port, example)[0] == 200
+    links = re.findall(r'(?:src|href)="([^"]+)"', ask(port, "/docs")[1])
+    assert len(links) >= 2
+    assert all(link.startswith("/static") for link in links)
+    assert all(ask(port, link)[0] == 200 for link in links if not link.endswith(".png"))
+
+
+def test_new_snapshots_are_taken_up_under_load_and_damaged_ones_are_not(tmp_path):
+    model, exporter, done = new_model(), Exporter(tmp_path, keep=1), threading.Event()
+
+    def publish(more):
+        return exporter.publish(fit(model, more).snapshot())
+
+    def hammer():
+        replies = []
+        while not done.is_set():
+            replies.append(post(port, {"text": TEXTS[0]}))
+        return replies
+
+    with serving(tmp_path) as port, ThreadPoolExecutor(3) as pool:
+        assert (ask(port, "/readyz")[0], post(port, {"text": ""})[0]) == (503, 503)
+        publish([])
+        eventually(lambda: "too few documents" in ask(port, "/readyz")[1])
+        publish(TEXTS[:200])
+        eventually(lambda: ask(port, "/readyz")[0] == 200)
+        clients = [pool.submit(hammer) for _ in range(3)]
+        try:
+            (tmp_path / "snapshot-00000003.safetensors").write_bytes(b"damaged")
+            for failures, pointer in enumerate(
+                ['{"safetensors": "snapshot-00000003.safetensors"}', "{"]
+            ):
+                (tmp_path / "draft").write_text(pointer)
+                (tmp_path / "draft").replace(tmp_path / "latest.json")
+                eventually(lambda n=failures: metrics(port)["snapshot_failures_total"] > n)
+                assert (metrics(port)["snapshot_number"], ask(port, "/readyz")[0]) == (2, 200)
+            assert publish(TEXTS[200:]) == 4
+            eventually(lambda: post(port, {"text": ""})[1]["snapshot"] == 4)
+            before = metrics(port)["predictions_total"]
+            eventually(lambda: metrics(port)["predictions_total"] > before + 10)
+        finally:
+            done.set()
+        replies = [reply for client in clients for reply in client.result()]
+    assert {(status, reply["snapshot"]) for status, reply in replies} == {(200, 2), (200, 4)}
+
+
+def test_it_starts_from_an_older_snapshot_if_the_latest_is_damaged(tmp_path, run):
+    model = streamspec.AnchorTopics(2)
+    for _ in range(3):
+        Exporter(tmp_path, 5).publish(fit(model, World(2).documents(100)).snapshot())
+    (tmp_path / "snapshot-00000003.safetensors").write_bytes(b"damaged")
+    assert Latest(tmp_path).served.number == 2
+    assert "damaged" in run("serve snapshot-00000003.safetensors", code=1).err
+    assert "no file or folder" in run("serve missing", code=1).err
