@@ -52,7 +52,8 @@ listeners=PLAINTEXT://127.0.0.1:$plain,SASL_SSL://127.0.0.1:$secure,CONTROLLER:/
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
 ssl.keystore.location=$run/keys.p12
 ssl.keystore.password=$password
-sasl.enabled.mechanisms=PLAIN
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_tester="$password";
 log.dirs=$run/data
 log.cleaner.backoff.ms=200
@@ -63,6 +64,7 @@ transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 EOF
     java -cp "$jars/*" kafka.tools.StorageTool format --standalone -c "$run/server.properties" \
+        --add-scram "SCRAM-SHA-512=[name=tester,password=$password]" \
         -t "$(python3 -c 'import secrets; print("A" + secrets.token_hex(10) + "A")')" >"$run/log" 2>&1
     echo "$password" >"$run/password"
     echo "127.0.0.1:$secure" >"$run/secure-address"

@@ -112,8 +112,8 @@ def test_bad_records_and_tombstones_are_listed_and_passed_once(state):
 def test_a_mistyped_option_passes_no_record_by(run, state):
     topic = Topic()
     topic.send([{"post": {"body": text}} for text in TEXTS[:200]])
-    with daemon(new_model(), topic.url, state=state, listen=(port := free_port()), **OFTEN):
-        eventually(lambda: metrics(port).get("rejected_records_total") == 200)
+    with daemon(new_model(), topic.url, state=state, **OFTEN):
+        eventually(lambda: (state / "rejected.jsonl").exists() and len(rejected(state)) == 200)
     learn = f"learn topics {topic.url} --until-end --state state"
     assert "the fields are 'post'" in run(learn, code=1).err
     run(f"{learn} -k 3 --field post.body")
@@ -386,6 +386,10 @@ def test_tls_and_sasl_from_a_file_and_the_environment(run, tmp_path, monkeypatch
     monkeypatch.setenv("STREAMSPEC_KAFKA_SASL_PLAIN_PASSWORD", password)
     said += run(f"{learn} --announce {out.name} --group {topic.name}")[1:]
     assert (stored("state"), topic.committed(topic.name)) == (100, 100)
+    topic.send(TEXTS[:10])
+    monkeypatch.setenv("STREAMSPEC_KAFKA_SASL_MECHANISM", "SCRAM-SHA-512")
+    said += run(learn)[1:]
+    assert stored("state") == 110
     written = [path.read_bytes() for path in tmp_path.glob("*/*")]
     assert password not in str([said, caplog.text, written, out.messages()])
 

@@ -9,7 +9,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from streamspec.models.lifecycle import check_integer
+from streamspec.models.settings import check_integer
 from streamspec_connectors.formats import READERS
 from streamspec_connectors.kafka.selection import Selection
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from numbers import Integral
 from pathlib import Path
 from time import perf_counter
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -17,7 +16,9 @@ from river import base
 
 from streamspec.errors import BadRecord, Unsolvable
 from streamspec.models.backlog import Backlog, Fold, Solve, Submit
+from streamspec.models.cadence import is_provisional, next_refresh
 from streamspec.models.clock import Clock, HalfLife, seconds
+from streamspec.models.settings import check_integer, check_mergeable, check_resumable
 from streamspec.models.snapshot import Snapshot
 from streamspec.models.verdict import objection
 from streamspec.solvers.device import choose
@@ -28,12 +29,6 @@ from streamspec.types import Floats
 
 State = TypeVar("State")
 Published = TypeVar("Published", bound=Snapshot)
-
-FIRST_REFRESHES = (64, 256, 1024, 4096)
-LONGEST_WAIT = 65_536
-"""After the first few, refreshes come each time the count doubles, or after this many records."""
-FREE_SETTINGS = ("seed", "refresh_every", "device")
-"""Shards may differ in these and still merge."""
 
 
 class Refresh(NamedTuple):
@@ -128,7 +123,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
         This one keeps its model and its ids; the next refresh solves the joined sketches.
         """
-        self._check_mergeable(other)
+        check_mergeable(self, other)
         self.settle()
         other = other.twin()
         self._progress.clock.meet(other._progress.clock)
@@ -225,8 +220,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     def resume(self, stored: "Estimator[Any, Any]") -> None:
         """Become a stored estimator of the same settings."""
-        if differences := self._differences(stored, ("device",)):
-            raise ValueError(f"the stored model differs: {differences}")
+        check_resumable(self, stored)
         self._progress, self._block, self._state = stored._progress, stored._block, stored._state
         self._due, self._published = stored._due, None
 
@@ -251,7 +245,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
         progress.n_seen += 1
         clock.tick(timestamp)
         if progress.n_seen >= self._due:
-            self.start_refresh(provisional=not self.refresh_every and self.n_seen < LONGEST_WAIT)
+            self.start_refresh(is_provisional(self.n_seen, self.refresh_every))
         elif clock.half_life and self._half_life_has_passed():
             self.start_refresh()
         elif block_is_full or clock.calls_for_a_fold():
@@ -325,37 +319,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
         return not self.refresh_every and clock.has_run(1, clock.refreshed_at, self.n_unsolved)
 
     def _next_refresh(self) -> int:
-        n = self.n_seen
-        doubling = min(1 << n.bit_length(), LONGEST_WAIT)
-        period = self.refresh_every or next((due for due in FIRST_REFRESHES if due > n), doubling)
-        return (n // period + 1) * period
+        return next_refresh(self.n_seen, self.refresh_every)
 
     def _random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._progress.entropy, purpose, self.n_seen])
-
-    def _check_mergeable(self, other: Self) -> None:
-        if other is self:
-            raise ValueError("merging an estimator with itself would count its records twice")
-        if type(other) is not type(self):
-            raise TypeError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
-        if differences := self._differences(other, FREE_SETTINGS):
-            raise ValueError(f"cannot merge: {differences}")
-
-    def _differences(self, other: "Estimator[Any, Any]", free: Sequence[str]) -> str:
-        if type(other) is not type(self):
-            return f"it is {type(other).__name__}, not {type(self).__name__}"
-        return "; ".join(
-            f"{name} is {getattr(self, name)!r} here and {getattr(other, name)!r} there"
-            for name in self._get_params()
-            if name not in free and getattr(self, name) != getattr(other, name)
-        )
-
-
-def check_integer(name: str, value: Any, least: int, most: float = np.inf) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        limits = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
-        raise ValueError(f"{name} must be an integer {limits}, not {value!r}")

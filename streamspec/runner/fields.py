@@ -1,5 +1,6 @@
 """Find in a record what a model learns from. This is all that the runner knows of a family."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
@@ -60,7 +61,8 @@ def fields_of(options: Mapping[str, Any]) -> TextFields:
 def label(value: Any) -> dict[str, Any]:
     """The record's own id, to go beside its prediction."""
     given = value.get("id") if isinstance(value, dict) else None
-    return {"id": given} if isinstance(given, str | int) and len(str(given)) <= LONGEST_ID else {}
+    is_plain = isinstance(given, str | int) or (isinstance(given, float) and math.isfinite(given))
+    return {"id": given} if is_plain and len(str(given)) <= LONGEST_ID else {}
 
 
 def timestamp(record: Record, name: str | None) -> float | None:

@@ -55,6 +55,7 @@ class Keeper:
     def __post_init__(self) -> None:
         self.summary.saved, self._n_exported = self.checkpoint.estimator.n_seen, 0
         self._saved_positions = dict(self.checkpoint.positions)
+        self._n_listed = 0  # of the rejected records
         self._export: Future[None] | None = None
         self._put_off_at: int | None = None  # the count of solves
 
@@ -63,6 +64,7 @@ class Keeper:
         self.checkpoint.estimator.settle()
         for sink in self.sinks:  # first, so that no position passes a record whose output is lost
             sink.flush()
+        self._n_listed = self.summary.rejected
         if self.unsaved:
             if self.folder:
                 with self.summary.checkpoints.measuring():
@@ -79,7 +81,8 @@ class Keeper:
             self._collect_export()
         solves, settled = self.summary.solves.count, self.checkpoint.estimator.settle(wait=False)
         export = self.exporting.is_due() and not self._export and self._is_unexported()
-        if not export and not (self.saving.is_due() and self.unsaved):
+        has_news = self.unsaved or self.summary.rejected > self._n_listed
+        if not export and not (self.saving.is_due() and has_news):
             return
         if not settled and self._put_off_at in (None, solves):
             self._put_off_at = solves

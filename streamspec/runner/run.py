@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamspec.errors import BadRecord, BadSource
+from streamspec.models.cadence import is_due_without_an_end, is_provisional
 from streamspec.runner.fields import Fields, label
 from streamspec.runner.keeper import Keeper
 from streamspec.runner.pulse import Pulse
@@ -121,14 +122,9 @@ class Run:
 
     def _keep_count(self, source: Source) -> None:
         """What falls due by the number of records, and so at the same point of every replay."""
-        model = self._model
-        if (
-            source.endless
-            and _is_rung(model.n_seen)
-            and model.n_unsolved
-            and not model.refresh_every
-        ):
-            model.start_refresh()
+        model, n, every = self._model, self._model.n_seen, self._model.refresh_every
+        if source.endless and is_due_without_an_end(n, every) and model.n_unsolved:
+            model.start_refresh(is_provisional(n, every))
         if self.checkpoint_every and self._summary.learnt % self.checkpoint_every == 0:
             self.keeper.save()
 
@@ -146,12 +142,3 @@ class Run:
     def _tick(self) -> None:
         self.pulse.beat()
         self.keeper.tick()
-
-
-def _is_rung(n: int) -> bool:
-    """An endless stream gets no final refresh, so it has four for each doubling instead.
-
-    >>> [n for n in range(100) if _is_rung(n)]
-    [16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96]
-    """
-    return n >= 16 and n % (1 << (n.bit_length() - 3)) == 0

@@ -11,7 +11,8 @@ from river import base
 
 from streamspec.errors import Unsolvable
 from streamspec.models.clock import OBLIVION, HalfLife, Time
-from streamspec.models.lifecycle import Estimator, Proposal, check_integer
+from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.settings import check_integer
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.block import Block
 from streamspec.models.topics.corpus import Corpus, Plan
