@@ -17,7 +17,7 @@ from corpus import read
 from kafka import KafkaAdminClient, KafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
 
-SIZE, PARTITIONS, PARTS = 1000, 3, 5
+SIZE, PARTS = 1000, 5
 
 
 def documents(folder: Path, name: str, n: int) -> list[bytes]:
@@ -73,17 +73,18 @@ def main() -> None:
     parser.add_argument("name", help="how the file's name starts")
     parser.add_argument("broker", help="HOST:PORT, as `tests/broker.sh start` prints it")
     parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--partitions", type=int, default=3)
     options = parser.parse_args()
     n, broker = options.records, options.broker
     values = documents(options.folder, options.name, n)
     topics = topic, predictions = [f"benchmark-{uuid.uuid4().hex}" for _ in range(2)]
-    layout = {"num_partitions": PARTITIONS, "replication_factor": 1}
+    layout = {"num_partitions": options.partitions, "replication_factor": 1}
     with KafkaAdminClient(bootstrap_servers=broker) as admin, TemporaryDirectory() as folder:
         admin.create_topics(dict.fromkeys(topics, layout), wait_for_metadata=True)
         try:
             with closing(KafkaProducer(bootstrap_servers=broker, linger_ms=20)) as producer:
                 for i, value in enumerate(values):
-                    producer.send(topic, value, partition=i % PARTITIONS)
+                    producer.send(topic, value, partition=i % options.partitions)
                     if i % 10_000 == 0:
                         producer.flush()
             with Path(folder, "documents.jsonl").open("wb") as file:

@@ -27,7 +27,7 @@ def new_model(**settings):
 
 def stored(path):
     """How many records the model there holds; 0 if there is none."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, IsADirectoryError):
         return streamspec.load(path).n_seen
     return 0
 

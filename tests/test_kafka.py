@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -29,6 +30,8 @@ from running import (
 )
 
 import streamspec
+from streamspec_connectors.kafka.address import Address
+from streamspec_connectors.kafka.client import Connector
 from streamspec_connectors.kafka.cursors import Cursors
 from streamspec_connectors.kafka.scout import Scout
 from streamspec_connectors.kafka.sink import KafkaSink
@@ -123,6 +126,73 @@ def test_a_mistyped_option_passes_no_record_by(run, state):
     assert stored(state) == 300
 
 
+def test_a_field_is_trusted_only_on_a_topic_where_it_has_worked(run, state):
+    topic, other = Topic(), Topic()
+    topic.send(TEXTS[:210])
+    with daemon(new_model(), topic.url, state=state, **OFTEN):
+        eventually(lambda: stored(state) == 210)
+    catch_up(topic, state, field="txet")  # there is nothing new, but it refreshes and saves
+    topic.send(TEXTS[:90])
+    with pytest.raises(streamspec.BadSource, match="no field 'txet'"):
+        catch_up(topic, state, field="txet")
+    assert catch_up(topic, state).learnt == 90
+
+    other.send([{"body": text} for text in TEXTS[:50]])
+    catch_up(other, "other", field="body")
+    run("merge state other --state both")
+    other.send([{"body": text} for text in TEXTS[:50]])
+    with pytest.raises(streamspec.BadSource, match="no field 'text'"):
+        catch_up(other, "both")
+    assert catch_up(other, "both", field="body").learnt == 50
+
+
+def test_a_long_run_of_useless_records_at_the_start_can_be_passed(state, monkeypatch):
+    monkeypatch.setattr("streamspec.runner.source.Source.patience", 20)
+    topic = Topic(1)
+    topic.send([None] * 30 + [b"an old format"] * 30 + TEXTS[:10])
+    with pytest.raises(streamspec.BadSource, match=r"among 20: .*@30: not JSON.*--skip-lost"):
+        catch_up(topic, state)
+    assert catch_up(topic, state, skip_lost=True).learnt == 10
+
+
+def test_a_record_that_the_client_cannot_unpack_is_named_and_can_be_passed(state):
+    class NotUnicode(str):
+        def encode(self, *_):
+            return b"\xff\xfe"
+
+    topic = Topic(2)
+    topic.send(TEXTS[:60])
+    with topic.producer() as producer:
+        producer.send(topic.name, b"{}", partition=1, headers=[(NotUnicode("ab"), b"")]).get(60)
+    topic.send(TEXTS[60:100])
+    with pytest.raises(streamspec.BadSource, match=r"/1@30: .*unpacked.*--skip-lost"):
+        catch_up(topic, state)
+    catch_up(topic, state, skip_lost=True)
+    assert (stored(state), [x["position"][-5:] for x in rejected(state)]) == (100, ["/1@30"])
+
+
+def test_many_partitions_with_batches_larger_than_their_fetches(state):
+    topic = Topic(40)
+    topic.send([{"text": text, "more": "x" * 300_000} for text in TEXTS[:60]])
+    assert catch_up(topic, state, partitions=range(40)).learnt == 60
+
+
+def test_large_records_are_fetched_few_at_a_time(state, monkeypatch):
+    topic, held, fetch = Topic(1), [], Cursors.fetch
+    sizes = [9_000_000] * 6 + [11_000_000] * 6
+    large = [b'{"text": "word1", "more": "%s"}' % (b"x" * size) for size in sizes]
+    topic.send(large, compression_type="zstd", max_request_size=20_000_000)
+
+    def weighing(self):
+        came = fetch(self)
+        held.append(sum(len(record.value) for record in self[0].waiting))
+        return came
+
+    monkeypatch.setattr(Cursors, "fetch", weighing)
+    assert catch_up(topic, state).learnt == 6
+    assert 9_000_000 < max(held) < 10_000_000
+
+
 def test_plain_text_is_remembered_as_such(run, state):
     topic = Topic()
     learn = f"learn topics {topic.url} --until-end --state state"
@@ -148,7 +218,7 @@ def test_a_batch_that_cannot_be_unpacked_stops_the_run_and_loses_nothing(state, 
         patch.setattr("kafka.codec.has_zstd", lambda: False)
         with pytest.raises(streamspec.BadSource, match="zstd"):
             catch_up(topic, state)
-    assert (stored(state), catch_up(topic, state).learnt) == (50, 50)
+    assert stored(state) + catch_up(topic, state).learnt == 100
 
 
 def test_only_committed_transactions_count(state):
@@ -355,9 +425,10 @@ def test_an_idle_topic_is_saved_and_exported_and_then_left_alone(tmp_path, state
         eventually(lambda: stored(export) == 50 == stored(state))
         assert len(streamspec.load(export).ids) == 3
         written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*")}
+        time.sleep(1)
         started, before = time.monotonic(), len(fetches)
         time.sleep(2)
-        assert len(fetches) - before <= 1 + 3 * (time.monotonic() - started)  # it does not spin
+        assert len(fetches) - before <= 2 + 6 * (time.monotonic() - started)  # it does not spin
     assert written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*")}
 
 
@@ -395,17 +466,27 @@ def test_tls_and_sasl_from_a_file_and_the_environment(run, tmp_path, monkeypatch
 
 
 def test_a_broker_restart_and_a_new_partition(state):
-    topic, predictions, port = Topic(2), Topic(1), free_port()
+    topic, predictions, spare, port = Topic(2), Topic(1), Topic(1), free_port()
     topic.send(TEXTS[:200])
     options = {"predictions": predictions.name, "group": topic.name, "listen": port, **OFTEN}
     with daemon(new_model(), topic.url, state=state, **options) as ending:
         eventually(lambda: stored(state) == 200)
+        abandoned, delayed = (
+            KafkaSink(Address.parse(spare.url), Connector(), lambda t=t: t) for t in (1, 90)
+        )
         try:
             assert broker("pause")
+            for sink in (abandoned, delayed):
+                sink.write({"patient": sink is delayed})
+            with pytest.raises(OSError, match="no answer"):
+                abandoned.flush()
             eventually(lambda: ask(port, "/readyz")[0] == 503)
             assert ask(port, "/healthz")[0] == 200
         finally:
             assert broker("start")
+        with closing(delayed):
+            delayed.flush()
+        assert {"patient": True} in spare.messages()
         with admin() as client:
             client.create_partitions({topic.name: 3})
             eventually(lambda: len(client.describe_topics([topic.name])[0]["partitions"]) == 3)

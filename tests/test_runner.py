@@ -53,16 +53,15 @@ def test_an_iterable_that_is_replayed_counts_once_and_a_new_one_in_full(tmp_path
         summary = streamspec.learn(new_model(), iter(items), state=tmp_path)
         return summary.skipped, summary.learnt
 
-    assert [learn(TEXTS[:5]), learn(TEXTS[:100]), learn(TEXTS[:200])] == [
-        (0, 5),
-        (5, 95),
-        (100, 100),
-    ]
+    assert [learn(TEXTS[:n]) for n in (16, 100, 200)] == [(0, 16), (16, 84), (100, 100)]
     for changed in (TEXTS[:150], [*TEXTS[:50], "other", *TEXTS[51:]]):
         with pytest.raises(streamspec.BadSource, match="then differs"):
             learn(changed)
-    assert learn([TEXTS[0], *TEXTS[200:]]) == (0, 101)
-    assert stored(tmp_path) == 301
+    assert learn([*TEXTS[:15], *TEXTS[200:]]) == (0, 115)
+    assert learn(TEXTS[:200]) == (200, 0)
+    for anonymous in (TEXTS[:15], ["all is well"] * 20):
+        assert learn(anonymous) == learn(anonymous) == (0, len(anonymous))
+    assert stored(tmp_path) == 385
 
 
 def test_what_came_before_an_iterable_failed_is_saved(tmp_path):
@@ -117,6 +116,7 @@ def test_likely_mistakes_are_named(model, source, cause):
         ("- --time-field when", "is for a --half-life"),
         ("kafka://127.0.0.1:1", "kafka://HOST:PORT/TOPIC"),
         ("kafka://me:hunter2@127.0.0.1:1/a", "no user, password"),
+        ("kafka+ssl://me:hunter2@127.0.0.1:1/a", "no user, password"),
         ("kafka://127.0.0.1:1/a -", "must be the last source"),
         ("kafka://127.0.0.1:1/a --partitions 2/2", "--partitions takes"),
         ("kafka://127.0.0.1:1/a --format lines", "Kafka has --values"),
@@ -127,6 +127,23 @@ def test_options_that_make_no_sense_are_refused_before_any_connection(run, optio
     error = run(f"learn topics {options}", code=1).err
     assert cause in error
     assert "hunter2" not in error
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("SASL_PLAIN_USERNAME", "hunter2", "sasl_plain_password is missing"),
+        ("SASL_PASSWORD", "hunter2", "no Kafka setting 'sasl_password'"),
+        ("SASL_MECHANISM", "hunter2", "must be one of PLAIN"),
+        ("SSL_CAFILE", "hunter2", "ssl_cafile names no file"),
+        ("SSL_CHECK_HOSTNAME", "hunter2", "must be a bool"),
+    ],
+)
+def test_bad_kafka_settings_are_named_but_not_quoted(run, monkeypatch, variable, value, cause):
+    monkeypatch.setenv(f"STREAMSPEC_KAFKA_{variable}", value)
+    error = run("learn topics kafka://127.0.0.1:1/a", code=1).err
+    assert cause in error
+    assert value not in error
 
 
 def test_nested_fields_and_times():

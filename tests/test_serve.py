@@ -105,8 +105,8 @@ def test_a_large_request_is_refused_before_its_end(port, rest):
 
 
 def test_on_loopback_it_answers_only_to_known_names(port):
-    names = ("localhost", "topics.example", "other.example")
-    assert [ask(port, "/model", Host=name)[0] for name in names] == [200, 200, 400]
+    names = ("localhost:80", "[::1]:80", "Topics.example", "other.example")
+    assert [ask(port, "/model", Host=name)[0] for name in names] == [200, 200, 200, 400]
 
 
 def test_the_openapi_page_needs_no_other_host(port):
@@ -124,7 +124,7 @@ def test_new_snapshots_are_taken_up_under_load_and_damaged_ones_are_not(tmp_path
     model, exporter, done = new_model(), Exporter(tmp_path, keep=1), threading.Event()
 
     def publish(more):
-        return exporter.publish(fit(model, more).snapshot())
+        return exporter.publish(fit(model, more).snapshot())["number"]
 
     def hammer():
         replies = []

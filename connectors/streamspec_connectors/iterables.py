@@ -7,12 +7,13 @@ from typing import Any
 from streamspec.errors import BadSource
 from streamspec.runner.source import Record, Source
 
+PREFIX = "iterable:"
 HEAD = 16
-"""An iterable that begins with this many of the records of an earlier one is a replay of it."""
+"""An iterable is known by this many first records, if more than half of them differ."""
 
 
 class IterableSource(Source):
-    """Known by its first records. As with a file, a replay is resumed and a change is noticed."""
+    """As with a file, a replay is resumed and a change is noticed. It is never read ahead."""
 
     name = "the iterable"
 
@@ -25,17 +26,16 @@ class IterableSource(Source):
         self._items = iter(items)
 
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record]:
-        records = self._records()
-        held: list[Record] = []
-        known = None
-        for record in records:
-            known = known if held else positions.get(record.stream)
+        known = [position for stream, position in positions.items() if stream.startswith(PREFIX)]
+        records, held = self._records(), list[Record]()
+        for record in records:  # held back for as long as it may be a replay
+            known = [each for each in known if each["head"][len(held)] == record.position["crc"]]
             held.append(record)
-            if not known or record.position["crc"] != known["head"][len(held) - 1]:
+            if not known:
                 break
-            if len(held) == len(known["head"]):
-                self._skip(record, records, known)
-                held = []
+            if len(held) == HEAD:
+                self._skip(held.pop(), records, known[0])
+                held.clear()
                 break
         yield from held
         yield from records
@@ -51,10 +51,14 @@ class IterableSource(Source):
         self.skipped += known["records"]
 
     def _records(self) -> Iterator[Record]:
-        checksum, head = 0, list[int]()
+        checksum, head, distinct, stream = 0, list[int](), set[bytes](), ""
         for count, item in enumerate(self._items, 1):
-            checksum = zlib.crc32(repr(item).encode(errors="backslashreplace"), checksum)
-            head = [*head, checksum] if count <= HEAD else head
-            position = {"records": count, "crc": checksum, "head": head, "first": head[-1]}
+            spelt = repr(item).encode(errors="backslashreplace")
+            checksum = zlib.crc32(spelt, checksum)
+            if count <= HEAD:
+                head.append(checksum)
+                distinct.add(spelt)
+                stream = f"{PREFIX}{checksum:08x}" * (count == HEAD and len(distinct) > HEAD / 2)
             x = item[0] if isinstance(item, tuple) and len(item) == 2 else item
-            yield Record(f"item {count}", x, "", f"iterable:{head[0]:08x}", position)
+            position = {"records": count, "crc": checksum, "head": head}
+            yield Record(f"item {count}", x, "", stream, position)

@@ -50,10 +50,7 @@ def merge(paths: Sequence[Path], state: Path) -> None:
             raise ValueError(f"cannot merge {path}: it is {other.model}, not {merged.model}")
         merged.estimator.merge(other.estimator)
         merged.positions = other.positions | merged.positions
-        if "partitions" in other.options:  # so that the result goes on with those of both
-            shares = (each.options.get("partitions") for each in (merged, other))
-            merged.options["partitions"] = ",".join(dict.fromkeys(filter(None, shares)))
-            merged.options.setdefault("values", other.options["values"])
+        merged.options = _joined(merged.options, other.options, path)
     with locked(state, *OWN_FILES):
         if (state / MODEL_FILE).exists():
             raise ValueError(f"{state} already holds a model: name a new folder with --state")
@@ -61,3 +58,16 @@ def merge(paths: Sequence[Path], state: Path) -> None:
         merged.write(state)
     display.topics(merged.model.snapshot(), 10)
     say(f"Merged {len(paths)} models into {state}.")
+
+
+def _joined(mine: dict[str, Any], theirs: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The first model's fields, and the Kafka topics and partitions of both."""
+    joined = dict(mine)
+    if "partitions" in theirs:
+        shares = (options["partitions"] for options in (mine, theirs) if "partitions" in options)
+        joined["partitions"] = ",".join(dict.fromkeys(shares))
+    if "proven" in theirs:
+        if "proven" in mine and mine["values"] != theirs["values"]:
+            raise ValueError(f"cannot merge {path}: values is {theirs['values']} there")
+        joined |= {"values": theirs["values"], "proven": theirs["proven"] | mine.get("proven", {})}
+    return joined

@@ -1,7 +1,8 @@
 """Open the sources and sinks that a user has named."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 FOR_KAFKA = ("values", "partitions", "group", "skip_lost")
 OUTPUTS = ("announce", "predictions", "dead_letters")
+LONGEST_OUTAGE, GRACE = 120, 5
+"""Seconds that a run with an end, and one that is being stopped, wait for a broker."""
 
 
 class Endpoints:
@@ -29,23 +32,34 @@ class Endpoints:
         self._sources = [self._understood(source) for source in sources]
         self.topics = [source for source in self._sources if isinstance(source, Address)]
         self.all_are_topics = len(self.topics) == len(sources)
+        self._longest_outage = math.inf if self.topics and not options.until_end else LONGEST_OUTAGE
         beside = self.topics[-1] if self.topics else None
         names = {name: getattr(options, name) for name in OUTPUTS}
         self._outputs = {name: Address.parse(url, beside) for name, url in names.items() if url}
         self._check()
 
-    def sources(self, stored: dict[str, Any], stack: ExitStack) -> list[Source]:
-        """`stored` holds the checkpoint's options, which come to say how Kafka was read."""
-        opened = (self._open(s, stored) if isinstance(s, Address) else s for s in self._sources)
+    def sources(self, stored: dict[str, Any], values: str, stack: ExitStack) -> list[Source]:
+        """`stored` holds the checkpoint's options, which come to say which partitions are read."""
+        if self.topics:
+            stored["partitions"] = self._options.partitions or stored.get("partitions", EVERY)
+        opened = (
+            self._open(source, stored["partitions"], values)
+            if isinstance(source, Address)
+            else source
+            for source in self._sources
+        )
         return [stack.enter_context(closing(source)) for source in opened]
 
-    def sink(self, name: str, stack: ExitStack) -> Sink | None:
+    def sink(self, name: str, is_stopping: Callable[[], bool], stack: ExitStack) -> Sink | None:
         if name not in self._outputs:
             return None
         connector = self._connector
         from streamspec_connectors.kafka.sink import KafkaSink
 
-        return stack.enter_context(closing(KafkaSink(self._outputs[name], connector)))
+        def patience() -> float:
+            return GRACE if is_stopping() else self._longest_outage
+
+        return stack.enter_context(closing(KafkaSink(self._outputs[name], connector, patience)))
 
     @cached_property
     def _connector(self) -> "Connector":
@@ -53,16 +67,17 @@ class Endpoints:
 
         return Connector(self._options.kafka_config)
 
-    def _open(self, address: Address, stored: dict[str, Any]) -> Source:
+    def _open(self, address: Address, partitions: str, values: str) -> Source:
         connector, options = self._connector, self._options
         from streamspec_connectors.kafka.source import KafkaSource
 
         return KafkaSource(
             address,
             connector,
-            Selection.parse(stored.setdefault("partitions", EVERY)),
-            as_json=stored.setdefault("values", "json") == "json",
+            Selection.parse(partitions),
+            as_json=values == "json",
             until_end=options.until_end,
+            longest_outage=self._longest_outage,
             group=options.group,
             skip_lost=options.skip_lost,
         )

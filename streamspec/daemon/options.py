@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from dataclasses import field as attribute
 from numbers import Real
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from streamspec.models.settings import check_integer
+from streamspec.runner.fields import TextFields
 from streamspec_connectors.formats import READERS
 from streamspec_connectors.kafka.selection import Selection
 
@@ -26,7 +27,7 @@ class Options:
     format: str | None = None
     encoding: str = "utf-8"
     values: str | None = None
-    partitions: str | None = None
+    partitions: Any = None  # as on the command line, or numbers
     until_end: bool = False
     group: str | None = None
     skip_lost: bool = False
@@ -56,6 +57,10 @@ class Options:
             if getattr(self, name) not in (None, *choices):
                 raise ValueError(f"{flag(name)} must be one of {', '.join(choices)}")
         if self.partitions is not None:
+            numbers = (
+                self.partitions if isinstance(self.partitions, Iterable) else [self.partitions]
+            )
+            self.partitions = numbers if isinstance(numbers, str) else ",".join(map(str, numbers))
             Selection.parse(self.partitions)
         for name, needed in _NEEDS.items():
             if getattr(self, name) and not getattr(self, needed):
@@ -63,18 +68,19 @@ class Options:
         if self.state and self.export and self.state.resolve() == self.export.resolve():
             raise ValueError("--export needs a folder of its own, since the state holds records")
 
-    def stored_over(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        """The options for the next checkpoint."""
-        if self.values and stored.get("values", self.values) != self.values:
+    def reading(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """How to read records, given the checkpoint's options."""
+        if self.values and "proven" in stored and stored["values"] != self.values:
             raise ValueError(
                 f"the stored model differs: values is {stored['values']}, not {self.values}. "
                 "Leave that option out, or use another --state"
             )
         given = {"text": self.field, "time": self.time_field, "values": self.values}
-        given["partitions"] = self.partitions
-        return dict(stored) | {name: value for name, value in given.items() if value is not None}
+        reading = {name: value or stored.get(name) for name, value in given.items()}
+        return _READING | {name: value for name, value in reading.items() if value}
 
 
+_READING = {"text": TextFields.text, "values": "json"}
 _NEEDS = {"announce": "export", "export_seconds": "export", "group": "state"}
 
 

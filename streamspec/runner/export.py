@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from streamspec.models.snapshot import Snapshot
-from streamspec.runner.sink import Sink
 from streamspec.storage.atomic import SHARED, write_atomically
 from streamspec.storage.files import LATEST_FILE
 
@@ -31,14 +30,11 @@ def numbered(folder: Path) -> list[tuple[int, Path]]:
 
 
 class Exporter:
-    def __init__(self, folder: Path, keep: int, announcements: Sink | None = None) -> None:
-        self.folder, self._keep, self._announcements = folder, keep, announcements
+    def __init__(self, folder: Path, keep: int) -> None:
+        self.folder, self._keep = folder, keep
 
-    def publish(self, snapshot: Snapshot) -> int:
-        """Write the files and then the pointer, unless it points at this model. Gives its number.
-
-        It is announced either way, since an earlier run may have been killed just before that.
-        """
+    def publish(self, snapshot: Snapshot) -> dict[str, Any]:
+        """Write the files and then the pointer, unless it points at this model. Returns it."""
         snapshot = snapshot.shareable()
         data = {"export_format": EXPORT_VERSION} | snapshot.portable()
         content = json.dumps(data, separators=(",", ":"), default=_plain).encode()
@@ -48,13 +44,7 @@ class Exporter:
         for number, path in files:
             if number not in kept and number != pointer["number"]:
                 path.unlink(missing_ok=True)
-        if self._announcements:
-            folder = str(self.folder.resolve())
-            self._announcements.write(
-                pointer | {"folder": folder}, _digest(folder.encode()).encode()
-            )
-            self._announcements.flush()
-        return int(pointer["number"])
+        return pointer
 
     def _current(self, content: bytes) -> dict[str, Any] | None:
         """The pointer, if it leads to whole files of this content."""

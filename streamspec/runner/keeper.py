@@ -18,6 +18,8 @@ from streamspec.runner.summary import Summary
 FIRST_WAIT, USUAL_WAIT = 5.0, 60.0
 """Seconds. The wait doubles from one to the other, so that a new daemon soon shows a model."""
 CHECKPOINT_SHARE = 0.04
+MOST_SOLVES = 3
+"""After this many solves back to back, a checkpoint that is due waits for the next."""
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class Keeper:
     sources: Sequence[Source]
     sinks: Sequence[Sink]
     exporter: Exporter | None
+    announcements: Sink | None
     saving: Schedule
     exporting: Schedule  # may be `saving` itself
     worker: Executor
@@ -56,8 +59,8 @@ class Keeper:
         self.summary.saved, self._n_exported = self.checkpoint.estimator.n_seen, 0
         self._saved_positions = dict(self.checkpoint.positions)
         self._n_listed = 0  # of the rejected records
-        self._export: Future[None] | None = None
-        self._put_off_at: int | None = None  # the count of solves
+        self._export: Future[dict[str, Any]] | None = None
+        self._solves_when_settled = 0
 
     def save(self) -> None:
         """A crash at any step loses nothing: a restart reads just the one atomic file."""
@@ -75,19 +78,20 @@ class Keeper:
         self._tell_sources()
 
     def tick(self) -> None:
-        """Do what is due. It is put off for one solve, so that reading goes on, but not for two."""
+        """Do what is due. Waiting for a solve would stop the reading, so then it is put off."""
         self._tell_sources()
         if self._export and self._export.done():
             self._collect_export()
         solves, settled = self.summary.solves.count, self.checkpoint.estimator.settle(wait=False)
+        if settled:
+            self._solves_when_settled = solves
         export = self.exporting.is_due() and not self._export and self._is_unexported()
         has_news = self.unsaved or self.summary.rejected > self._n_listed
         if not export and not (self.saving.is_due() and has_news):
             return
-        if not settled and self._put_off_at in (None, solves):
-            self._put_off_at = solves
+        if not settled and solves - self._solves_when_settled < MOST_SOLVES:
             return
-        self._put_off_at = None
+        self._solves_when_settled = solves
         self.save()
         self.saving.restart(self.summary.checkpoints.last_seconds)
         if export:
@@ -101,6 +105,8 @@ class Keeper:
         if self._is_unexported():
             self._start_export()
             self._collect_export()
+        if self.announcements:
+            self.announcements.flush()
 
     def _tell_sources(self) -> None:
         for source in self.sources:
@@ -116,12 +122,15 @@ class Keeper:
         self._export = self.worker.submit(self._publish, self.checkpoint.estimator.twin())
 
     def _collect_export(self) -> None:
+        """The announcement is not waited for. Each run makes at least one, so none is lost."""
         export, self._export = self._export, None
-        if export:
-            export.result()
+        if export and (pointer := export.result()) and self.announcements and self.exporter:
+            folder = self.exporter.folder.resolve()
+            self.announcements.write(pointer | {"folder": str(folder)}, bytes(folder))
 
-    def _publish(self, model: Estimator[Any, Any]) -> None:
+    def _publish(self, model: Estimator[Any, Any]) -> dict[str, Any]:
         assert self.exporter
         with self.summary.snapshots.measuring():
-            number = self.exporter.publish(model.preview())
-        log.info("exported snapshot %d, of %s records", number, f"{model.n_seen:,}")
+            pointer = self.exporter.publish(model.preview())
+        log.info("exported snapshot %d, of %s records", pointer["number"], f"{model.n_seen:,}")
+        return pointer

@@ -8,7 +8,7 @@ from streamspec.runner.source import Source
 from streamspec.runner.summary import Summary
 
 RATE_SECONDS, REPORT_SECONDS = 10, 60
-STUCK_SECONDS = 600
+SLOW_SECONDS, STUCK_SECONDS = 30, 600
 
 log = logging.getLogger(__name__)
 
@@ -17,21 +17,22 @@ class Pulse:
     def __init__(self, summary: Summary) -> None:
         self.summary, self.rate = summary, 0.0
         self.source: Source | None = None
+        self._heard = monotonic()
         self._beats = deque([(monotonic(), 0)])
         self._reported, self._complained = (monotonic(), 0), (-float("inf"), 0)
 
     @property
     def ailment(self) -> str:
         """Why a restart might help, or ""."""
-        silence = monotonic() - self._beats[-1][0]
-        return f"one step has taken {silence:.0f} s" if silence > STUCK_SECONDS else ""
+        return self._silence(STUCK_SECONDS)
 
     @property
     def hindrance(self) -> str:
         """Why records cannot be read now, or ""."""
-        if self.source is None:
-            return "starting"
-        return self.ailment if self.source.connected else f"cannot read {self.source.name}"
+        return (self.source.trouble() or self._silence(SLOW_SECONDS)) if self.source else "starting"
+
+    def hear(self, source: Source) -> None:
+        self.source, self._heard = source, monotonic()
 
     def beat(self) -> None:
         now, summary, beats = monotonic(), self.summary, self._beats
@@ -47,6 +48,14 @@ class Pulse:
         if _is_news(self._complained, now, summary.rejected):
             self._complained = now, summary.rejected
             log.info("set aside %s; the last: %s", f"{summary.rejected:,}", summary.last_rejection)
+
+    def _silence(self, limit: float) -> str:
+        """The timer beats while a source blocks. That is fine for a pipe, but not for a log."""
+        beat = self._beats[-1][0]
+        silence = monotonic() - (
+            min(beat, self._heard) if self.source and self.source.log else beat
+        )
+        return f"one step has taken {silence:.0f} s" if silence > limit else ""
 
 
 def _is_news(told: tuple[float, int], now: float, count: int) -> bool:

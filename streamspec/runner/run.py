@@ -1,24 +1,21 @@
 """The consume loop."""
 
 import logging
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from streamspec.errors import BadRecord, BadSource
 from streamspec.models.cadence import is_due_without_an_end, is_provisional
 from streamspec.runner.fields import Fields, label
 from streamspec.runner.keeper import Keeper
+from streamspec.runner.proof import Proof
 from streamspec.runner.pulse import Pulse
 from streamspec.runner.rejected import dead_letter
 from streamspec.runner.shield import Shield
 from streamspec.runner.sink import Sink
 from streamspec.runner.source import Mark, Record, Source
-
-PATIENCE = 100_000
-"""A source that starts with this many unusable records is refused without reading further."""
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +30,12 @@ class Run:
 
     keeper: Keeper
     fields: Fields
-    as_before: bool
-    """Whether these fields have served an earlier run."""
+    proof: Proof
+    shield: Shield
     pulse: Pulse
     dead_letters: Sink | None = None
     predictions: Sink | None = None
     checkpoint_every: int | None = None
-    stop: threading.Event | None = None
-    _shield: Shield = field(default_factory=Shield)
 
     def __post_init__(self) -> None:
         self._model, self._summary = self.keeper.checkpoint.estimator, self.keeper.summary
@@ -48,13 +43,11 @@ class Run:
 
     def consume(self) -> None:
         """Read each source to its end, refresh, and save. An early end saves what was learnt."""
-        shield = self._shield
+        shield = self.shield
         with shield.installed(), self._model.solving_with(self._solve), shield.ticking(self._tick):
             try:
                 for source in self.keeper.sources:
                     self._drain(source)
-                if self._summary.rejected and not self._summary.learnt and not self.as_before:
-                    raise BadSource(f"no usable record: {self._summary.first_rejection}")
                 with shield:
                     if self._model.n_unsolved:
                         self._model.start_refresh()
@@ -66,36 +59,47 @@ class Run:
                     self.keeper.finish()
 
     def _drain(self, source: Source) -> None:
-        """Nothing is saved until a source is proven, or a mistyped option would pass it all by."""
-        keeper, known = self.keeper, set(self._positions if self.as_before else ())
-        proven, useless, complaint = False, 0, ""
-        if source.is_log:
-            with self._shield:
+        """Nothing of a source is saved until it has shown that its records can be read."""
+        keeper, shield = self.keeper, self.shield
+        proven, useless, complaint = self.proof.holds_for(source.log), 0, ""
+        if source.log:
+            with shield:
                 keeper.save()
-        self.pulse.source = source
+        self.pulse.hear(source)
         for item in source.read(self._positions):
-            with self._shield:
-                proven = proven or (source.is_log and item.stream in known)
+            with shield:
                 if isinstance(item, Mark):
-                    if item.stream and item.position != self._positions.get(item.stream):
-                        self._positions[item.stream] = item.position
-                        keeper.unsaved |= proven
+                    keeper.unsaved |= self._follow(item, source) and proven
                 else:
                     learnt, problem = self._take(item, source)
-                    proven = proven or not problem
+                    if not proven and not problem:
+                        proven = True
+                        self.proof.note(source.log)
+                    elif not proven and not (source.log and item.value is None):
+                        useless, complaint = useless + 1, complaint or f"{item.where}: {problem}"
                     keeper.unsaved |= proven
                     if learnt:
                         self._keep_count(source)
-                    if not proven:
-                        useless, complaint = useless + 1, complaint or f"{item.where}: {problem}"
-            if useless >= PATIENCE and not proven:
-                break
-            if self.stop and self.stop.is_set():
+            if useless >= source.patience and not proven:
+                more = ". To read on past them, run with --skip-lost" * bool(source.log)
+                raise BadSource(
+                    f"no usable record in {source.name} among {useless:,}: {complaint}{more}"
+                )
+            if shield.is_stopping():
                 raise _Stopped
         self._summary.skipped += source.skipped
-        is_up_to_date = source.skipped or (source.is_log and not useless)
-        if not proven and (not is_up_to_date or useless >= PATIENCE):
+        # With the fields of last time, the bad records at the end of a known file are no news.
+        is_old_news = source.skipped and (self.proof.is_stored or not useless)
+        if not proven and not is_old_news and (useless or not source.log):
             raise BadSource(f"no usable record in {source.name}: {complaint or 'it is empty'}")
+
+    def _follow(self, mark: Mark, source: Source) -> bool:
+        """Says whether a position has moved."""
+        self.pulse.hear(source)
+        if not mark.stream or mark.position == self._positions.get(mark.stream):
+            return False
+        self._positions[mark.stream] = mark.position
+        return True
 
     def _take(self, record: Record, source: Source) -> tuple[bool, str]:
         """Learn from a record or set it aside. Says whether it was counted, and what was amiss."""
@@ -116,7 +120,7 @@ class Run:
                 about = {"position": record.where} | label(record.value)
                 self.predictions.write(about | self._model.answer(arguments[0]), record.key)
         # The next run tries again the bad records at a file's end, which may be half written.
-        if record.stream and (learnt or source.is_log):
+        if record.stream and (learnt or source.log):
             self._positions[record.stream] = record.position
         return learnt, problem
 

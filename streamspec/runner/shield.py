@@ -19,7 +19,8 @@ class Shield:
     A block or a chore that fails may leave its work half done, so every later block fails too.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stop: threading.Event | None = None) -> None:
+        self._stop, self._signalled = stop, False
         self._lock = threading.Lock()
         self._raised = self._interrupted = False
         self._chore: Callable[[], None] | None = None
@@ -42,6 +43,10 @@ class Shield:
         if self._interrupted and not error:
             self._interrupted = False
             raise KeyboardInterrupt
+
+    def is_stopping(self) -> bool:
+        """Whether a signal or the caller has asked for the run to end."""
+        return self._signalled or (self._stop is not None and self._stop.is_set())
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -90,6 +95,7 @@ class Shield:
             self._failure = error
 
     def _interrupt(self, *_: Any) -> None:
+        self._signalled = True
         if not self._raised:
             raise KeyboardInterrupt
         self._interrupted = True

@@ -12,7 +12,7 @@ class Record(NamedTuple):
     where: str
     """For people: a file and line, say."""
     value: Any
-    """A text or a mapping of fields; with a problem, whatever could be read."""
+    """A text or a mapping of fields; with a problem, whatever could be read, or None."""
     problem: str = ""
     stream: str = ""
     """The part of the source that can be resumed, or "" if it cannot be read twice."""
@@ -34,10 +34,14 @@ class Source(ABC):
     name: str
     skipped: int = 0
     """How many records `read` has passed over, because the positions covered them."""
-    is_log: bool = False
-    """Whether its records never change, so that a bad one is not worth reading again."""
+    log: str = ""
+    """A lasting name, if its records never change and so a bad one is not worth reading again.
+
+    A log also yields a `Mark` every few seconds.
+    """
     endless: bool = False
-    connected: bool = True
+    patience: float = 100_000
+    """If it starts with this many unusable records, it is refused without reading further."""
 
     @abstractmethod
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
@@ -46,6 +50,10 @@ class Source(ABC):
     def progress(self) -> float | None:
         """The share that has been read, if the source has a known end."""
         return None
+
+    def trouble(self) -> str:
+        """Why some or all of it cannot be read just now, or ""."""
+        return ""
 
     def lag(self) -> Mapping[str, int]:
         """How many records of each stream are still to be read, where that is known."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from importlib.metadata import version
+from ipaddress import ip_address
 from time import perf_counter
 from typing import Annotated, Any
 
@@ -13,7 +14,6 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from streamspec.errors import BadRecord
 from streamspec.serve import schemas
@@ -27,8 +27,8 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str]) -> FastAPI:
-    """`hosts` are the names by which it may be asked; "*" is any."""
+def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str] | None) -> FastAPI:
+    """`hosts` are the names by which it may be asked, besides any address; None is every name."""
     app = FastAPIOffline(
         title="streamspec",
         summary="Predictions from the latest snapshot.",
@@ -42,11 +42,16 @@ def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str]) -> Fast
     app.add_exception_handler(HTTPException, _explain)
     app.add_exception_handler(RequestValidationError, _explain)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=max_request_bytes)
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False)
 
     @app.middleware("http")
-    async def measure(request: Request, call: Callable[[Request], Awaitable[Response]]) -> Response:
-        started, response = perf_counter(), await call(request)
+    async def handle(request: Request, call: Callable[[Request], Awaitable[Response]]) -> Response:
+        started = perf_counter()
+        if hosts is None or _is_known(request.url.hostname or "", hosts):
+            response = await call(request)
+        else:
+            response = _json(
+                {"error": "this host's name needs `streamspec serve --allow-host`"}, 400
+            )
         route = getattr(request.scope.get("route"), "path", "other")  # never the caller's own text
         metrics.requests.labels(route, response.status_code).observe(perf_counter() - started)
         return response
@@ -98,6 +103,14 @@ def _add_probes(app: FastAPI, latest: Latest, metrics: Metrics) -> None:
     async def exposition() -> Response:
         """For Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _is_known(host: str, names: Sequence[str]) -> bool:
+    """A web page can reach loopback through a name of its own, but not without using that name."""
+    try:
+        return ip_address(host) is not None
+    except ValueError:
+        return host in names
 
 
 def _loaded(latest: Latest) -> Served:

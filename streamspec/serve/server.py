@@ -24,9 +24,8 @@ def serve(path: Path, address: str, max_request_bytes: int, hosts: Sequence[str]
     latest = Latest(path)
     with listening_socket(address) as listener, latest.watched():
         url, host = url_of(listener), listener.getsockname()[0]
-        # A web page can reach loopback through a name of its own, but not without using that name.
         is_open = not hosts and not ip_address(host).is_loopback
-        names = ["*"] if is_open else [*hosts, "localhost", "127.0.0.1", "[::1]", host]
+        names = None if is_open else ["localhost", *map(str.lower, hosts)]
         config = uvicorn.Config(
             create(latest, max_request_bytes, names),
             log_config=None,

@@ -10,7 +10,8 @@ _URL = re.compile(rf"{SCHEME}({_SERVER}(?:,{_SERVER})*)/({_TOPIC})/?", re.ASCII)
 
 
 def is_url(source: object) -> bool:
-    return isinstance(source, str) and source.lower().startswith("kafka:")
+    """Of any scheme, lest a mistyped one be echoed with its password as a missing file."""
+    return isinstance(source, str) and "://" in source
 
 
 class Address(NamedTuple):

@@ -36,7 +36,11 @@ CONSUMING = {
     "isolation_level": "read_committed",
     "metrics_enabled": False,
 }
-PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+WITH_PASSWORD = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+CHOICES = {
+    "security_protocol": ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
+    "sasl_mechanism": (*WITH_PASSWORD, "GSSAPI", "OAUTHBEARER", "AWS_MSK_IAM"),
+}
 
 
 class Connector:
@@ -44,20 +48,14 @@ class Connector:
 
     def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> None:
         given = dict(config if isinstance(config, Mapping) else _read(config)) | _environment()
-        for name, value in given.items():
-            if name not in NAMES:
-                raise ValueError(f"there is no Kafka setting {name!r}, only {', '.join(NAMES)}")
-            if not isinstance(value, NAMES[name]):
-                raise ValueError(f"the Kafka setting {name} must be a {NAMES[name].__name__}")
         self._settings = DEFAULTS | _safest(given) | given
-        if self._settings["security_protocol"] not in PROTOCOLS:
-            raise ValueError(f"security_protocol must be one of {', '.join(PROTOCOLS)}")
+        _check(self._settings)
         if given:  # kafka-python's debug log has its settings and every byte that it sends
             logger = logging.getLogger("kafka")
             logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
 
-    def consumer(self, address: Address, group: str | None = None) -> Any:
-        consumer = self.open(KafkaConsumer, address, group_id=group, **CONSUMING)
+    def consumer(self, address: Address, **settings: Any) -> Any:
+        consumer = self.open(KafkaConsumer, address, **CONSUMING | settings)
         # kafka-python 3.0 does not pass this setting on, and would bring a deleted topic back.
         consumer._cluster.config["allow_auto_create_topics"] = False
         return consumer
@@ -97,13 +95,32 @@ def _read(path: str | os.PathLike[str] | None) -> dict[str, Any]:
 
 
 def _environment() -> dict[str, Any]:
+    """A misspelt security setting is kept, to be refused. Other strangers may be Kubernetes's."""
     given: dict[str, Any] = {}
-    for name, kind in NAMES.items():
-        if text := os.environ.get(PREFIX + name.upper()):
+    for variable, text in os.environ.items():
+        name = variable.removeprefix(PREFIX).lower()
+        is_ours = name in NAMES or name.startswith(("sasl_", "ssl_", "security_"))
+        if variable.startswith(PREFIX) and is_ours and text:
             given[name] = text
             with suppress(ValueError):
-                given[name] = text if kind is str else json.loads(text.lower())
+                given[name] = text if NAMES.get(name) is str else json.loads(text.lower())
     return given
+
+
+def _check(settings: Mapping[str, Any]) -> None:
+    for name, value in settings.items():
+        if name not in NAMES:
+            raise ValueError(f"there is no Kafka setting {name!r}, only {', '.join(NAMES)}")
+        if not isinstance(value, NAMES[name]):
+            raise ValueError(f"the Kafka setting {name} must be a {NAMES[name].__name__}")
+        if name in CHOICES and value not in CHOICES[name]:
+            raise ValueError(f"the Kafka setting {name} must be one of {', '.join(CHOICES[name])}")
+        if name.endswith("file") and not os.access(str(value), os.R_OK):
+            raise ValueError(f"the Kafka setting {name} names no file that can be read")
+    uses_sasl = settings["security_protocol"].startswith("SASL")
+    if uses_sasl and settings.get("sasl_mechanism", "PLAIN") in WITH_PASSWORD:
+        for name in sorted({"sasl_plain_username", "sasl_plain_password"} - settings.keys()):
+            raise ValueError(f"the Kafka setting {name} is missing")
 
 
 def _safest(given: Mapping[str, Any]) -> dict[str, Any]:

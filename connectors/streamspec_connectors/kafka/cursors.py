@@ -8,13 +8,27 @@ import heapq
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from time import sleep
 from typing import Any
 
 from kafka import TopicPartition
 
-POLL_RECORDS = 1000
-IDLE_MS, BEHIND_MS = 500, 5
-"""A poll that just misses a fetch's answer sleeps out its time, so a backlog needs a short one."""
+from streamspec_connectors.kafka.values import Cutter
+
+POLL_MS = 5
+"""Short, since a fetch that waits at the broker holds up those of the other partitions."""
+LONGEST_NAP = 0.25
+POLL_RECORDS, POLL_BYTES = 1000, 8 << 20
+
+
+def fetch_settings(n_partitions: int) -> dict[str, Any]:
+    """Each partition holds up to one fetch, so with many of them the fetches are small."""
+    return {
+        "fetch_max_wait_ms": POLL_MS,
+        "fetch_max_bytes": POLL_BYTES,
+        "max_partition_fetch_bytes": min(max(POLL_BYTES // n_partitions, 1 << 15), 1 << 20),
+        "value_deserializer": Cutter(),
+    }
 
 
 @dataclass
@@ -37,6 +51,7 @@ class Cursors(dict[int, Cursor]):
     def __init__(self, consumer: Any, bounded: bool) -> None:
         super().__init__()
         self._consumer, self._bounded = consumer, bounded
+        self._most, self._nap = 1, 0.0
 
     def add(self, topic: str, starts: dict[int, int], ends: dict[int, int]) -> None:
         for number, start in starts.items():
@@ -47,25 +62,40 @@ class Cursors(dict[int, Cursor]):
 
     def fetch(self) -> bool:
         """Poll once, for empty cursors alone, which bounds memory. Says whether anything came."""
-        empty = [cursor for cursor in self.values() if not cursor.waiting]
-        # Asking just for partitions that are up to date would hold the connection for a while.
-        behind = [cursor for cursor in empty if cursor.is_behind]
-        wanted = behind or [cursor for cursor in empty if not self._bounded or not cursor.online]
+        wanted = [c for c in self.values() if not c.waiting and (c.is_behind or not self._bounded)]
         consumer, partitions = self._consumer, {cursor.partition for cursor in wanted}
         consumer.pause(*consumer.assignment() - partitions)
         consumer.resume(*partitions)
-        busy = behind or len(empty) < len(self)
-        batches = consumer.poll(BEHIND_MS if busy else IDLE_MS, POLL_RECORDS)
+        if self._nap > POLL_MS / 1000:
+            sleep(self._nap)
+        sizes = self._poll(POLL_MS, self._most)
+        if 0 < len(sizes) < self._most:
+            # A short poll may have met an error, which kafka-python keeps for the next. If the
+            # partition were paused by then, it would drop the error and later spin for ever.
+            self._poll(0, 1)
         for cursor in wanted:
-            if records := batches.get(cursor.partition):
-                cursor.fetched = records[-1].offset + 1
-                cursor.waiting += [r for r in records if not self._bounded or r.offset < cursor.end]
-            if cursor.is_behind and sum(map(len, batches.values())) < POLL_RECORDS:
+            if cursor.is_behind and len(sizes) < self._most:
                 # Markers, aborted records and compaction move the position without a record.
                 cursor.fetched = consumer.position(cursor.partition, 0) or cursor.fetched
             if self._bounded:
                 cursor.fetched = min(cursor.fetched, cursor.end)
-        return bool(batches)
+        self._pace(sizes)
+        return bool(sizes)
+
+    def _poll(self, timeout_ms: int, most: int) -> list[int]:
+        """Gives the size of each record that came."""
+        batches = self._consumer.poll(timeout_ms, most)
+        for partition, records in batches.items():
+            cursor = self[partition.partition]
+            cursor.fetched = records[-1].offset + 1
+            cursor.waiting += [r for r in records if not self._bounded or r.offset < cursor.end]
+        return [record.serialized_value_size for batch in batches.values() for record in batch]
+
+    def _pace(self, sizes: list[int]) -> None:
+        """Take fewer records at a time if they are large, and nap ever longer if there are none."""
+        if sizes:
+            self._most = min(4 * self._most, POLL_RECORDS, 1 + POLL_BYTES // max(*sizes, 1))
+        self._nap = 0 if sizes else min(1.5 * self._nap + 0.001, LONGEST_NAP)
 
     def in_time_order(self) -> Iterator[Any]:
         """The waiting records, up to where a partition's unfetched ones might come first."""

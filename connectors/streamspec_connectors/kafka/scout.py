@@ -30,7 +30,7 @@ class Scout:
     def __init__(self, address: Address, connector: Connector, group: str | None) -> None:
         self._topic, self._group = address.topic, group
         self._admin = connector.open(KafkaAdminClient, address)
-        self._consumer = connector.consumer(address, group)
+        self._consumer = connector.consumer(address, group_id=group)
         self._committed: Mapping[int, int] = {}
         self._committed_at = 0.0
 

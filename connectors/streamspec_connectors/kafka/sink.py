@@ -1,12 +1,15 @@
 """A topic to write JSON to."""
 
 import json
-from collections.abc import Iterator
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Any
 
 from kafka import KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
 
 from streamspec.errors import Undelivered
 from streamspec_connectors.kafka.address import Address
@@ -15,20 +18,26 @@ from streamspec_connectors.kafka.client import Connector
 MOST_IN_FLIGHT = 10_000
 """kafka-python's buffer has no limit of its own."""
 LONGEST_KEY = 10_000
-DELIVERY_SECONDS = 120
+FOR_EVER_MS = 2**31 - 1
+SLOW_SECONDS = 5
+
+log = logging.getLogger("streamspec.kafka")
 
 
 class KafkaSink:
-    def __init__(self, address: Address, connector: Connector) -> None:
-        self._address = address
-        self._sent: list[Any] = []
+    def __init__(
+        self, address: Address, connector: Connector, patience: Callable[[], float]
+    ) -> None:
+        """`patience` says for how many seconds an outage is worth waiting out, as things stand."""
+        self._address, self._patience = address, patience
+        self._sent: deque[Any] = deque()
         self._producer = connector.open(
             KafkaProducer,
             address,
             linger_ms=20,
             batch_size=1 << 18,
             max_block_ms=10_000,
-            delivery_timeout_ms=DELIVERY_SECONDS * 1000,
+            delivery_timeout_ms=FOR_EVER_MS,
             metrics_enabled=False,
         )
         with self._delivering(", which may not exist"):
@@ -40,19 +49,32 @@ class KafkaSink:
         with self._delivering():
             value = json.dumps(message).encode()
             self._sent.append(self._producer.send(self._address.topic, value, key))
+            self._confirm()
         if len(self._sent) >= MOST_IN_FLIGHT:
             self.flush()
 
     def flush(self) -> None:
+        started, told = monotonic(), False
         with self._delivering():
-            self._producer.flush(DELIVERY_SECONDS)
-            for sent in self._sent:  # `flush` only logs a refusal
-                sent.get(DELIVERY_SECONDS)
-        self._sent.clear()
+            while not self._confirm():
+                if (waited := monotonic() - started) > self._patience():
+                    raise KafkaTimeoutError(f"no answer in {waited:.0f} s")
+                if waited > SLOW_SECONDS and not told:
+                    log.warning("cannot write to %s, and waiting", self._address)
+                    told = True
+                with suppress(KafkaTimeoutError):
+                    self._producer.flush(0.5)
 
     def close(self) -> None:
         with suppress(KafkaError):  # no checkpoint has passed what is undelivered
             self._producer.close(timeout=1)
+
+    def _confirm(self) -> bool:
+        """Raise any refusal, which the producer only logs. Says whether all has been answered."""
+        while self._sent and self._sent[0].is_done:
+            self._sent[0].get()
+            self._sent.popleft()
+        return not self._sent
 
     @contextmanager
     def _delivering(self, hint: str = "") -> Iterator[None]:

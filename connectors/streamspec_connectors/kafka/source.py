@@ -5,27 +5,32 @@ partition's share back when a consumer group rebalances.
 """
 
 import logging
+import math
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from time import monotonic, sleep
 from typing import Any
 
-from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, RetriableError
+from kafka.errors import (
+    CorruptRecordError,
+    KafkaError,
+    LogTruncationError,
+    OffsetOutOfRangeError,
+    RetriableError,
+)
 
-from streamspec.errors import BadRecord, BadSource
-from streamspec.runner.decoding import LONGEST_RECORD, json_object
+from streamspec.errors import BadSource
 from streamspec.runner.source import Mark, Record, Source
 from streamspec_connectors.kafka import positions as places
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.client import Connector
-from streamspec_connectors.kafka.cursors import Cursor, Cursors
+from streamspec_connectors.kafka.cursors import Cursor, Cursors, fetch_settings
 from streamspec_connectors.kafka.scout import Layout, Scout
 from streamspec_connectors.kafka.selection import Selection
+from streamspec_connectors.kafka.values import decoded
 
 BUSY_SURVEY, IDLE_SURVEY = 1.0, 5.0
 """Seconds between looks at the topic's id, partitions and ends."""
-LONGEST_OUTAGE = 120
-"""Seconds, for a run with an end. An endless one waits for good."""
 
 log = logging.getLogger("streamspec.kafka")
 
@@ -35,8 +40,6 @@ class _Moved(Exception):
 
 
 class KafkaSource(Source):
-    is_log = True
-
     def __init__(
         self,
         address: Address,
@@ -45,16 +48,20 @@ class KafkaSource(Source):
         *,
         as_json: bool = True,
         until_end: bool = False,
+        longest_outage: float = math.inf,
         group: str | None = None,
         skip_lost: bool = False,
     ) -> None:
-        self.name, self.endless, self.connected = str(address), not until_end, False
+        self.name, self.log, self.endless = str(address), f"kafka:{address.topic}", not until_end
+        self.patience = math.inf if skip_lost else self.patience
+        self._connected, self._longest_outage = False, longest_outage
         self._address, self._connector, self._selection = address, connector, selection
         self._as_json, self._group, self._skip_lost = as_json, group, skip_lost
         self._scout: Scout | None = None
         self._topic_id: str | None = None
         self._cursors = Cursors(None, until_end)
         self._others: list[int] = []
+        self._offline: list[int] = []
         self._backlog = 0
         self._open = ExitStack()
 
@@ -71,6 +78,8 @@ class KafkaSource(Source):
                 except LogTruncationError:
                     cause = f"{self.name} lost records that were read, in a change of leader"
                     places.lost(cause, "go on without what took their place", self._skip_lost)
+                except CorruptRecordError:
+                    yield from self._unreadable()
                 except (_Moved, OffsetOutOfRangeError):
                     sleep(1)
         except KafkaError as error:  # after a codec or checksum error the consumer would hang
@@ -81,12 +90,17 @@ class KafkaSource(Source):
             return None
         return 1 - sum(self.lag().values()) / self._backlog
 
+    def trouble(self) -> str:
+        if not self._connected:
+            return f"cannot read {self.name}"
+        return f"partitions {self._offline} of {self.name} have no leader" if self._offline else ""
+
     def lag(self) -> dict[str, int]:
         cursors = list(self._cursors.values())
         return {"{}/{}".format(*c.partition): max(c.end - c.offset, 0) for c in cursors}
 
     def saved(self, positions: Mapping[str, Any]) -> None:
-        if self._group and self._scout and self.connected:
+        if self._group and self._scout and self._connected:
             offsets = places.stored_offsets(self._address.topic, self._topic_id, positions)
             self._scout.commit({n: o for n, o in offsets.items() if n in self._selection})
 
@@ -98,11 +112,12 @@ class KafkaSource(Source):
     def _follow(self, scout: Scout, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
         layout = scout.layout()
         self._check(layout, positions)
-        with closing(self._connector.consumer(self._address)) as consumer:
+        settings = fetch_settings(len(layout.online) or 1)
+        with closing(self._connector.consumer(self._address, **settings)) as consumer:
             self._topic_id = layout.topic_id
             cursors = self._cursors = Cursors(consumer, bounded=not self.endless)
             yield from self._take_up(scout, layout, positions)
-            self.connected, self._backlog, surveyed = True, sum(self.lag().values()), monotonic()
+            self._connected, self._backlog, surveyed = True, sum(self.lag().values()), monotonic()
             while self.endless or any(cursor.offset < cursor.end for cursor in cursors.values()):
                 wait = BUSY_SURVEY if cursors.fetch() else IDLE_SURVEY
                 # After the fetch, so that no record of a namesake is taken for one of this topic.
@@ -140,6 +155,9 @@ class KafkaSource(Source):
         if (others := [n for n in layout.online if n not in self._selection]) != self._others:
             self._others = others
             log.info("leaving partitions %s of %s to others", others, topic)
+        if (offline := [n for n in layout.offline if n in self._selection]) != self._offline:
+            self._offline = offline
+            log.warning("partitions of %s without a leader: %s", topic, offline or "none")
         if not new:
             return []
         firsts, ends = scout.offsets(new, ends=False), scout.offsets(new, ends=True)
@@ -169,17 +187,39 @@ class KafkaSource(Source):
                     marks = self._take_up(scout, layout, positions)
                 break
             except RetriableError as error:
-                if not self.endless and monotonic() - since > LONGEST_OUTAGE:
+                if monotonic() - since > self._longest_outage:
                     raise
-                if self.connected:
+                if self._connected:
                     log.warning("cannot read %s, and waiting: %s", self.name, error)
-                self.connected = False
+                self._connected = False
             yield Mark()
             sleep(0.5)
-        if not self.connected:
+        if not self._connected:
             log.warning("%s is back", self.name)
-        self.connected = True
+        self._connected = True
         yield from marks
+
+    def _unreadable(self) -> Iterator[Record]:
+        """Find the offset that cannot be unpacked, which kafka-python's error does not name."""
+        for cursor in self._cursors.values():
+            with closing(self._connector.consumer(self._address)) as probe:
+                probe.assign([cursor.partition])
+                probe.seek(cursor.partition, cursor.fetched)
+                try:
+                    probe.poll(5000 if cursor.is_behind else 100, 1)
+                    continue
+                except CorruptRecordError as error:
+                    problem = f"its batch cannot be unpacked: {error}"
+            yield from map(self._record, cursor.waiting)
+            if not self.endless and cursor.fetched >= cursor.end:
+                return
+            where = "{}/{}@{}".format(*cursor.partition, cursor.fetched)
+            places.lost(f"{where}: {problem}", "set aside the rest of it", self._skip_lost)
+            cursor.offset = cursor.fetched + 1
+            yield Record(where, None, problem, *self._mark(cursor))
+            return
+        log.warning("a fetch from %s was corrupt, and will be repeated", self.name)
+        sleep(1)
 
     def _mark(self, cursor: Cursor) -> Mark:
         position = {"offset": cursor.offset, "topic_id": self._topic_id}
@@ -189,28 +229,9 @@ class KafkaSource(Source):
         topic, partition, offset = message.topic, message.partition, message.offset
         return Record(
             f"{topic}/{partition}@{offset}",
-            *_decoded(message.value, self._as_json),
+            *decoded(message, self._as_json),
             places.stream_of(topic, partition),
             {"offset": offset + 1, "topic_id": self._topic_id},
             message.timestamp / 1000 if message.timestamp >= 0 else None,
             message.key,
         )
-
-
-def _decoded(raw: bytes | None, as_json: bool) -> tuple[Any, str]:
-    """The value, and what is wrong with it."""
-    if raw is None:
-        return "", "a tombstone: it has no value"
-    try:
-        if len(raw) > LONGEST_RECORD:
-            raise BadRecord(f"longer than {LONGEST_RECORD:,} bytes")
-        if b"\0" in raw:
-            raise BadRecord("binary data, not UTF-8 text")
-        text = raw.decode("utf-8").removeprefix("\ufeff")
-        return json_object(text) if as_json else text, ""
-    except UnicodeDecodeError:
-        problem = "not UTF-8 text"
-    except BadRecord as error:
-        is_prose = str(error).startswith("not JSON") and not raw.lstrip().startswith(b"{")
-        problem = str(error) + "; for plain text use --values text" * is_prose
-    return raw[:2000].decode(errors="backslashreplace"), problem
