@@ -17,7 +17,7 @@ from streamspec_connectors.kafka.values import Cutter
 
 POLL_MS = 5
 """Short, since a fetch that waits at the broker holds up those of the other partitions."""
-LONGEST_NAP = 0.25
+LONGEST_NAP = 0.5
 POLL_RECORDS, POLL_BYTES = 1000, 8 << 20
 
 
@@ -61,8 +61,9 @@ class Cursors(dict[int, Cursor]):
             self._consumer.seek(cursor.partition, cursor.fetched)
 
     def fetch(self) -> bool:
-        """Poll once, for empty cursors alone, which bounds memory. Says whether anything came."""
-        wanted = [c for c in self.values() if not c.waiting and (c.is_behind or not self._bounded)]
+        """Poll once, for cursors that run low alone, to bound memory. Says if anything came."""
+        low = (cursor for cursor in self.values() if len(cursor.waiting) <= self._most // 16)
+        wanted = [cursor for cursor in low if cursor.is_behind or not self._bounded]
         consumer, partitions = self._consumer, {cursor.partition for cursor in wanted}
         consumer.pause(*consumer.assignment() - partitions)
         consumer.resume(*partitions)

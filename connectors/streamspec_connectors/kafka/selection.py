@@ -1,7 +1,9 @@
 """Which of a topic's partitions a daemon reads."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 EVERY = "all"
 _TERM = re.compile(r"all|(\d{1,9})(?:([-/])(\d{1,9}))?", re.ASCII)
@@ -30,6 +32,15 @@ class Selection:
 
     def __contains__(self, partition: int) -> bool:
         return any(partition in each for each in self.ranges)
+
+
+def spelt(partitions: Sequence[int]) -> str:
+    """
+    >>> spelt([0, 1, 2, 5, 7, 8])
+    '0-2,5,7-8'
+    """
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(partitions), lambda p: p[1] - p[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _range(term: str) -> range:

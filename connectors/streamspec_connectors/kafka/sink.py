@@ -66,8 +66,9 @@ class KafkaSink:
                     self._producer.flush(0.5)
 
     def close(self) -> None:
-        with suppress(KafkaError):  # no checkpoint has passed what is undelivered
-            self._producer.close(timeout=1)
+        """No checkpoint has passed what is undelivered, so it is dropped."""
+        self._producer.flush = lambda _: None  # which would raise, and leave the producer running
+        self._producer.close(timeout=1)
 
     def _confirm(self) -> bool:
         """Raise any refusal, which the producer only logs. Says whether all has been answered."""
