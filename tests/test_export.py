@@ -73,6 +73,19 @@ def test_timed_exports_leave_the_model_as_it_would_have_been(tmp_path):
     assert_same(model.snapshot(), fit(new_model(), TEXTS).snapshot())
 
 
+def test_the_final_refresh_is_exported_even_without_a_new_record(tmp_path):
+    world = World(3, prefix="word")
+
+    def pausing():
+        yield from world.texts(256, [1, 1, 0], 0) + world.texts(400)
+        eventually(lambda: stored(tmp_path) == 656)
+        assert len(streamspec.load(tmp_path).ids) == 2
+
+    streamspec.learn(model := new_model(), pausing(), export=tmp_path, export_seconds=0.01)
+    assert_same(streamspec.load(tmp_path), model.snapshot().shareable())
+    assert len(model.snapshot().ids) == 3
+
+
 @pytest.mark.parametrize("prior", ["dirichlet", "single"])
 def test_the_documented_reader_predicts_as_the_snapshot_does(tmp_path, monkeypatch, prior):
     monkeypatch.chdir(tmp_path)

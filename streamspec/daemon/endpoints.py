@@ -96,8 +96,9 @@ class Endpoints:
         if not self._sources:
             raise ValueError("there is no source to learn from")
         if not options.until_end and any(isinstance(s, Address) for s in self._sources[:-1]):
-            raise ValueError("a Kafka topic has no end, so it must be the last source and the only "
-                             "topic, unless there is --until-end")  # fmt: skip
+            raise ValueError(
+                "without --until-end a topic has no end, so it must be the last source"
+            )
         for name in FOR_KAFKA:
             if getattr(options, name) and not topics:
                 raise ValueError(f"{flag(name)} is for a kafka:// source")

@@ -56,7 +56,7 @@ class Keeper:
     unsaved: bool = False
 
     def __post_init__(self) -> None:
-        self.summary.saved, self._n_exported = self.checkpoint.estimator.n_seen, 0
+        self.summary.saved, self._exported = self.checkpoint.estimator.n_seen, (0, 0)
         self._saved_positions = dict(self.checkpoint.positions)
         self._n_listed = 0  # of the rejected records
         self._export: Future[dict[str, Any]] | None = None
@@ -113,13 +113,17 @@ class Keeper:
             source.saved(self._saved_positions)
 
     def _is_unexported(self) -> bool:
-        n_seen = self.checkpoint.estimator.n_seen if self.unsaved else self.summary.saved
-        return self.exporter is not None and n_seen != self._n_exported
+        model = self.checkpoint.estimator
+        is_new = (model.n_seen, model.n_unsolved) != self._exported
+        return (
+            bool(self.exporter) and is_new and (self.unsaved or model.n_seen == self.summary.saved)
+        )
 
     def _start_export(self) -> None:
         """Only after a save, or a crash could take back ids that readers have already seen."""
-        self._n_exported = self.summary.saved
-        self._export = self.worker.submit(self._publish, self.checkpoint.estimator.twin())
+        twin = self.checkpoint.estimator.twin()
+        self._exported = twin.n_seen, twin.n_unsolved
+        self._export = self.worker.submit(self._publish, twin)
 
     def _collect_export(self) -> None:
         """The announcement is not waited for. Each run makes at least one, so none is lost."""
