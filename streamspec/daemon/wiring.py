@@ -11,7 +11,6 @@ from typing import Any
 
 from streamspec.daemon.endpoints import OUTPUTS, Endpoints
 from streamspec.daemon.options import Options
-from streamspec.runner import monitor
 from streamspec.runner.export import EXPORTED_FILES, Exporter
 from streamspec.runner.fields import fields_of
 from streamspec.runner.folder import OWN_FILES, REJECTED_FILE, Checkpoint, locked
@@ -77,6 +76,8 @@ class Daemon:
         )
         pulse = Pulse(summary)
         if options.listen is not None:
+            from streamspec.runner import monitor  # other runs need no HTTP or Prometheus
+
             listener = monitor.listening_socket(options.listen)
             stack.enter_context(monitor.monitored(keeper, pulse, listener))
             log.info("health and metrics are at %s", monitor.url_of(listener))

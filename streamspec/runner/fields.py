@@ -46,11 +46,12 @@ class TextFields:
 
     def _counts(self, value: Any) -> Any:
         """Without a tokenizer the field holds the counts, or else the record is the counts."""
-        if not isinstance(value, Mapping):
-            return value if isinstance(value, str) else lookup(value, self.text, "--field")
-        if self.text != TextFields.text or isinstance(value.get(self.text), str | Mapping):
-            return lookup(value, self.text, "--field")
-        return {token: count for token, count in value.items() if token != self.time}
+        if isinstance(value, str):
+            return value  # the model refuses it, and says to pass a tokenizer
+        is_unnamed = isinstance(value, Mapping) and self.text == TextFields.text
+        if is_unnamed and not isinstance(value.get(self.text), str | Mapping):
+            return {token: count for token, count in value.items() if token != self.time}
+        return lookup(value, self.text, "--field")
 
 
 def fields_of(options: Mapping[str, Any]) -> TextFields:

@@ -25,7 +25,7 @@ class Layout(NamedTuple):
 
 
 class Scout:
-    """It has connections of its own, where no request queues behind a fetch that is waiting."""
+    """It has a consumer of its own, since one that is in a group waits for it at every poll."""
 
     def __init__(self, address: Address, connector: Connector, group: str | None) -> None:
         self._topic, self._group = address.topic, group

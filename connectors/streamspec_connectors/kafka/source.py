@@ -213,25 +213,32 @@ class KafkaSource(Source):
             yield from map(self._record, cursor.waiting)
             if not self.endless and cursor.fetched >= cursor.end:
                 return
-            where = "{}/{}@{}".format(*cursor.partition, cursor.fetched)
+            topic, partition = cursor.partition
+            where = _where(topic, partition, cursor.fetched)
             places.lost(f"{where}: {problem}", "set aside the rest of it", self._skip_lost)
-            cursor.offset = cursor.fetched + 1
-            yield Record(where, None, problem, *self._mark(cursor))
+            yield Record(where, None, problem, *self._place(topic, partition, cursor.fetched + 1))
             return
         log.warning("a fetch from %s was corrupt, and will be repeated", self.name)
         sleep(1)
 
+    def _place(self, topic: str, partition: int, offset: int) -> tuple[str, Any]:
+        """The stream and position that say this offset is the next to read."""
+        return places.stream_of(topic, partition), {"offset": offset, "topic_id": self._topic_id}
+
     def _mark(self, cursor: Cursor) -> Mark:
-        position = {"offset": cursor.offset, "topic_id": self._topic_id}
-        return Mark(places.stream_of(*cursor.partition), position)
+        topic, partition = cursor.partition
+        return Mark(*self._place(topic, partition, cursor.offset))
 
     def _record(self, message: Any) -> Record:
         topic, partition, offset = message.topic, message.partition, message.offset
         return Record(
-            f"{topic}/{partition}@{offset}",
+            _where(topic, partition, offset),
             *decoded(message, self._as_json),
-            places.stream_of(topic, partition),
-            {"offset": offset + 1, "topic_id": self._topic_id},
+            *self._place(topic, partition, offset + 1),
             message.timestamp / 1000 if message.timestamp >= 0 else None,
             message.key,
         )
+
+
+def _where(topic: str, partition: int, offset: int) -> str:
+    return f"{topic}/{partition}@{offset}"

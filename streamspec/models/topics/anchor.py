@@ -60,7 +60,7 @@ class AnchorTopics(TopicModel):
 
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         totals, extremes = corpus.pairs.totals, corpus.extremes
-        rank = min(self._plan.corners, corpus.pairs.supported_rank())
+        rank = corpus.n_corners(self._plan)
         rows = corpus.pairs.rows(rank)
         selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
         candidates, centre, solid_angles = (device.put(float32(part)) for part in selection)

@@ -118,6 +118,10 @@ class Corpus:
         """Each word's count, or zero for the background."""
         return self.background.uses * ~self.background.mask
 
+    def n_corners(self, plan: Plan) -> int:
+        """How many anchors to look for."""
+        return min(plan.corners, self.pairs.supported_rank())
+
     def _admitting(
         self, block: Table, weights: Floats, plan: Plan, pinned: Integers
     ) -> tuple["Corpus", Renumbering, Sparse]:
@@ -158,5 +162,5 @@ class Corpus:
         return replace(self, sample=sample, judges=self.judges.merged(judges, JUDGE_ENTRIES))
 
     def _recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
-        frequency, k = self.vocabulary.evidence, min(plan.corners, self.pairs.supported_rank())
+        frequency, k = self.vocabulary.evidence, self.n_corners(plan)
         return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))

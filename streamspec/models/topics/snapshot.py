@@ -95,13 +95,11 @@ class TopicSnapshot(Snapshot):
         return records.write_many(mixes, self._names, X)
 
     def answer(self, x: Any) -> dict[str, Any]:
-        ranked = sorted(zip(self.ids, self._mix(x), strict=True), key=lambda pair: -pair[1])
-        shares = {topic: round(share, 4) for topic, share in ranked}
+        shares = {topic: round(share, 4) for topic, share in self._ranked(self._mix(x))}
         return {"topic": next(iter(shares), None), "shares": shares}
 
     def describe(self, n: int = 10) -> dict[str, Any]:
-        words, weights = self.top_words(n), self.weights.tolist()
-        ranked = sorted(zip(self.ids, weights, strict=True), key=lambda pair: -pair[1])
+        words, ranked = self.top_words(n), self._ranked(self.weights.tolist())
         topics = [{"id": i, "weight": weight, "words": words[i]} for i, weight in ranked]
         return super().describe() | {"topics": topics}
 
@@ -119,6 +117,10 @@ class TopicSnapshot(Snapshot):
             "background": np.flatnonzero(self.background),
             "topic_word": self.topic_word,
         }
+
+    def _ranked(self, values: list[float]) -> list[tuple[int, float]]:
+        """Each id with its value, the largest first."""
+        return sorted(zip(self.ids, values, strict=True), key=lambda pair: -pair[1])
 
     def _mix(self, x: Any) -> list[float]:
         tokens, counts = records.read_one(x, self.tokenizer)
