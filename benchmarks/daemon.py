@@ -3,11 +3,12 @@
 import argparse
 import json
 import re
+import signal
 import subprocess
 import sys
 import time
 import uuid
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +18,7 @@ from corpus import read
 from kafka import KafkaAdminClient, KafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
 
-SIZE, PARTS = 1000, 5
+SIZE, PARTS, TURNS = 1000, 5, 50
 
 
 def documents(folder: Path, name: str, n: int) -> list[bytes]:
@@ -27,28 +28,53 @@ def documents(folder: Path, name: str, n: int) -> list[bytes]:
     return list(islice(cycle(values), n))
 
 
-def watch(arguments: list[str], n: int) -> list[dict[str, float]]:
-    """The metrics each second, until the daemon has learnt n records or has ended."""
-    command = [sys.executable, "-m", "streamspec", "learn", "topics", "-k", "20", "--listen", "0"]
-    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*command, *arguments], **pipes) as process:
-        url = re.search(r"http://\S+", line := process.stderr.readline())
+class Daemon:
+    """A run that is frozen between its turns, so that all the runs meet the same machine."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        command = [sys.executable, "-m", "streamspec", "learn", "topics", "-k", "20"]
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen([*command, "--listen", "0", *arguments], **pipes)
+        url = re.search(r"http://\S+", line := self.process.stderr.readline())
         if not url:
             raise SystemExit(line)
-        started, samples = time.perf_counter(), []
-        while not samples or samples[-1]["streamspec_records_total"] < n:
-            time.sleep(1)
-            try:
-                page = urlopen(f"{url[0]}/metrics").read().decode()
-            except OSError:
-                break
-            families = text_string_to_metric_families(page)
-            values = {s.name: s.value for family in families for s in family.samples}
-            samples.append(values | {"seconds": time.perf_counter() - started})
-        process.terminate()
-    if samples[-1]["streamspec_records_total"] < 0.9 * n:
-        raise SystemExit(f"it ended early: {arguments}")
-    return samples
+        self.process.send_signal(signal.SIGSTOP)
+        self.url, self.seconds, self.samples = url[0], 0.0, []
+
+    @property
+    def learnt(self) -> float:
+        return self.samples[-1]["streamspec_records_total"] if self.samples else 0
+
+    def advance(self, n: int) -> None:
+        """Run until it has learnt n records or has ended, and keep its metrics."""
+        started = time.perf_counter() - self.seconds
+        self.process.send_signal(signal.SIGCONT)
+        with suppress(OSError):
+            while self.learnt < n:
+                time.sleep(0.25)
+                page = urlopen(f"{self.url}/metrics").read().decode()
+                self.seconds = time.perf_counter() - started
+                families = text_string_to_metric_families(page)
+                values = {s.name: s.value for family in families for s in family.samples}
+                self.samples.append(values | {"seconds": self.seconds})
+        self.process.send_signal(signal.SIGSTOP)
+
+
+def race(runs: dict[str, list[str]], n: int, folder: str) -> None:
+    with ExitStack() as stack:
+        daemons = {}
+        for i, (label, arguments) in enumerate(runs.items()):
+            daemons[label] = Daemon([*arguments, "--state", f"{folder}/{i}"])
+            stack.callback(stack.enter_context(daemons[label].process).kill)
+        for turn in range(1, TURNS + 1):
+            for daemon in daemons.values():
+                daemon.advance(n * turn // TURNS)
+    print("| Source | Records/s | Per CPU s | In checkpoints | Peak MB in each fifth |")
+    print("|---|--:|--:|--:|--:|")
+    for label, daemon in daemons.items():
+        if daemon.learnt < 0.9 * n:
+            raise SystemExit(f"it ended early: {label}")
+        report(label, daemon.samples, n)
 
 
 def report(label: str, samples: list[dict[str, float]], n: int) -> None:
@@ -92,10 +118,7 @@ def main() -> None:
             url = f"kafka://{broker}/{topic}"
             outputs = ["--export", f"{folder}/export", "--predictions", predictions]
             runs = {"File": [file.name], "Kafka": [url], "Kafka, with outputs": [url, *outputs]}
-            print("| Source | Records/s | Per CPU s | In checkpoints | Peak MB in each fifth |")
-            print("|---|--:|--:|--:|--:|")
-            for i, (label, arguments) in enumerate(runs.items()):
-                report(label, watch([*arguments, "--state", f"{folder}/{i}"], n), n)
+            race(runs, n, folder)
         finally:
             admin.delete_topics(topics)
 
