@@ -41,7 +41,7 @@ def test_the_model_is_the_same_to_the_last_bit(kind, world, half_life, slow, tmp
 
 
 def test_learning_and_predicting_go_on_during_a_solve_within_a_bound(world, monkeypatch):
-    monkeypatch.setattr("streamspec.models.clock.MOST_RECORDS", 50)
+    monkeypatch.setattr("streamspec.models.topics.block.BLOCK_DOCUMENTS", 50)
     model, solves = fit(streamspec.AnchorTopics(4), world.documents(1000)), []
     with model.solving_with(lambda work: solves.append(Reluctant(work)) or solves[-1]):
         feed(model, world.documents(24 + 50 * MOST_BLOCKS + 49))

@@ -5,8 +5,8 @@ LONGEST_WAIT = 65_536
 """After the first few, refreshes come each time the count doubles, or after this many records."""
 
 
-def next_refresh(n: int, every: int | None) -> int:
-    doubling = min(1 << n.bit_length(), LONGEST_WAIT)
+def next_refresh(n: int, every: int | None, longest_wait: int) -> int:
+    doubling = min(1 << n.bit_length(), longest_wait)
     period = every or next((due for due in FIRST_REFRESHES if due > n), doubling)
     return (n // period + 1) * period
 

@@ -1,6 +1,8 @@
 """Time, in records or in event time, and the decay that goes with it."""
 
 import math
+from array import array
+from collections.abc import MutableSequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from numbers import Real
@@ -21,8 +23,8 @@ QUORUM = 11
 """A shard with fewer timestamps than this does not set the time of one that has more."""
 LEAP = 10.0
 """Half-lives. Records this far behind the clock are evidence that it has gone wrong."""
-FEWEST_RECORDS, MOST_RECORDS = 32, 8192
-"""The sizes of block between which time decides when to fold."""
+FEWEST_RECORDS = 32
+"""Time alone never folds a smaller block."""
 OBLIVION = 60.0
 """Half-lives after which nothing fades further, so that no sum underflows."""
 
@@ -55,7 +57,7 @@ class Clock:
     refreshed_at: float = 0.0
     backing: int = 0  # since the last leap, records that bore the clock out less those that did not
     recent: list[float] = field(default_factory=list)  # the latest timestamps
-    unfolded: list[float] = field(default_factory=list)  # the times of the records in the block
+    unfolded: MutableSequence[float] = field(default_factory=lambda: array("d"))  # of the block
 
     @classmethod
     def for_half_life(cls, half_life: HalfLife) -> "Clock":
@@ -82,20 +84,16 @@ class Clock:
         )
 
     def calls_for_a_fold(self) -> bool:
-        held = len(self.unfolded)
-        aged = self.half_life is not None and self.has_run(0.25, self.folded_at, held)
-        return aged or held >= MOST_RECORDS
+        return self.has_run(0.25, self.folded_at, len(self.unfolded))
 
     def fading(self) -> tuple[float, Floats]:
         """The factor for the sketches, and the weight of each record in the block."""
-        ages = (self.now - np.array([self.folded_at, *self.unfolded])) / (
-            self.half_life or math.inf
-        )
+        ages = (self.now - np.append(self.folded_at, self.unfolded)) / (self.half_life or math.inf)
         factors = 0.5 ** np.clip(ages, 0, OBLIVION)  # a record from the future counts as new
         return float(factors[0]), factors[1:]
 
     def mark_folded(self) -> None:
-        self.folded_at, self.unfolded = self.now, []
+        self.folded_at, self.unfolded = self.now, array("d")
 
     def meet(self, other: "Clock") -> None:
         """Set both clocks to the later event time. Shards that count records are both current."""

@@ -16,7 +16,7 @@ from river import base
 
 from streamspec.errors import BadRecord, Unsolvable
 from streamspec.models.backlog import Backlog, Fold, Solve, Submit
-from streamspec.models.cadence import is_provisional, next_refresh
+from streamspec.models.cadence import LONGEST_WAIT, is_provisional, next_refresh
 from streamspec.models.clock import Clock, HalfLife, seconds
 from streamspec.models.settings import check_integer, check_mergeable, check_resumable
 from streamspec.models.snapshot import Snapshot
@@ -67,6 +67,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
     """
 
     kinds: ClassVar[dict[str, type["Estimator[Any, Any]"]]] = {}
+    _longest_wait: ClassVar[int] = LONGEST_WAIT
     _block: Any
     _state: State
 
@@ -248,7 +249,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
             self.start_refresh(is_provisional(self.n_seen, self.refresh_every))
         elif clock.half_life and self._half_life_has_passed():
             self.start_refresh()
-        elif block_is_full or clock.calls_for_a_fold():
+        elif block_is_full or (clock.half_life and clock.calls_for_a_fold()):
             self._fold_block()
 
     def _current(self) -> Published:
@@ -319,7 +320,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
         return not self.refresh_every and clock.has_run(1, clock.refreshed_at, self.n_unsolved)
 
     def _next_refresh(self) -> int:
-        return next_refresh(self.n_seen, self.refresh_every)
+        return next_refresh(self.n_seen, self.refresh_every, self._longest_wait)
 
     def _random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._progress.entropy, purpose, self.n_seen])

@@ -27,7 +27,7 @@ class Renumbering:
 
     def rows(self, array: Array) -> Array:
         """The array with its rows moved; rows that are new are zero."""
-        if self._in_place and self.size == len(array):
+        if self.in_place and self.size == len(array):
             return array
         moved = np.zeros((self.size + 1, *array.shape[1:]), array.dtype)
         moved[self.targets] = array  # the dropped all land in the spare last row
@@ -35,18 +35,18 @@ class Renumbering:
 
     def columns(self, matrix: Sparse) -> Sparse:
         """The matrix with its columns moved. Rows keep their order of entries."""
-        if self._in_place and self.size == matrix.shape[1]:
+        if self.in_place and self.size == matrix.shape[1]:
             return matrix
         starts, columns = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
         data = matrix.data
-        if not self._in_place:
+        if not self.in_place:
             moved = (np.empty_like(starts), np.empty_like(columns), np.empty_like(data))
             n = _move_entries((starts, columns, data), self.targets.astype(np.int32), moved)
             starts, columns, data = moved[0], moved[1][:n], moved[2][:n]
         return csr_array((data, columns, starts), shape=(matrix.shape[0], self.size))
 
     @cached_property
-    def _in_place(self) -> bool:
+    def in_place(self) -> bool:
         return np.array_equal(self.targets, np.arange(len(self.targets)))
 
 

@@ -4,6 +4,7 @@ After Duffield, Lund and Thorup, "Priority Sampling for Estimation of Arbitrary 
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -19,7 +20,10 @@ FADED = 0.1
 @stored("reservoir")
 @dataclass(frozen=True)
 class Reservoir:
-    """Holds every record whose priority, its weight over a uniform draw, beats a threshold."""
+    """Holds every record whose priority, its weight over a uniform draw, beats a threshold.
+
+    A subclass may keep other rows than a sparse matrix's, if they have `indptr` and take a mask.
+    """
 
     rows: Sparse = field(default_factory=lambda: csr_array((0, 0), dtype=np.float32))
     weights: Floats = field(default_factory=lambda: np.zeros(0))
@@ -27,7 +31,7 @@ class Reservoir:
     threshold: float = 0.0
 
     @classmethod
-    def of(cls, rows: Sparse, weights: Floats, rng: np.random.Generator) -> "Reservoir":
+    def of(cls, rows: Sparse, weights: Floats, rng: np.random.Generator) -> Self:
         """Every record that has any weight."""
         priorities = weights / (1 - rng.random(len(weights)))
         return cls(rows, weights, priorities)._above(0.0)
@@ -37,16 +41,16 @@ class Reservoir:
         """Weights under which sums over the sample estimate sums over the stream."""
         return np.maximum(self.weights, self.threshold)
 
-    def decayed(self, factor: float) -> "Reservoir":
+    def decayed(self, factor: float) -> Self:
         faded = (self.weights * factor, self.priorities * factor)
-        return Reservoir(self.rows, *faded, self.threshold * factor)
+        return type(self)(self.rows, *faded, self.threshold * factor)
 
-    def renumbered(self, move: Renumbering) -> "Reservoir":
+    def renumbered(self, move: Renumbering) -> Self:
         return replace(self, rows=move.columns(self.rows))
 
-    def merged(self, other: "Reservoir", capacity: int) -> "Reservoir":
+    def merged(self, other: Self, capacity: int) -> Self:
         """Keep the highest priorities of both. A record costs its entries, plus 8 for itself."""
-        rows = vstack([self.rows, other.rows], format="csr")
+        rows = self._stacked(other.rows)
         weights = np.concatenate([self.weights, other.weights])
         priorities = np.concatenate([self.priorities, other.priorities])
         order = np.argsort(-priorities)
@@ -57,9 +61,12 @@ class Reservoir:
             FADED * weights.max(initial=0),
             priorities[overflow].max(initial=0),
         )
-        return Reservoir(rows, weights, priorities)._above(float(threshold))
+        return type(self)(rows, weights, priorities)._above(float(threshold))
 
-    def _above(self, threshold: float) -> "Reservoir":
+    def _stacked(self, rows: Sparse) -> Sparse:
+        return vstack([self.rows, rows], format="csr")
+
+    def _above(self, threshold: float) -> Self:
         kept = self.priorities > threshold
         rows = self.rows if kept.all() else self.rows[kept]
-        return Reservoir(rows, self.weights[kept], self.priorities[kept], threshold)
+        return type(self)(rows, self.weights[kept], self.priorities[kept], threshold)

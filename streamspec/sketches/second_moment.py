@@ -1,19 +1,18 @@
 """Word co-occurrence at low rank."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from streamspec.compiled import kernel
 from streamspec.sketches.counts import row_sums, self_pairs, with_values
+from streamspec.sketches.low_rank import PROBES, LowRank
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.solvers.simd import aligned_zeros, load, store, widen, width_of
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Sparse, float32
 
-PROBES = 16
-"""Fresh directions tried at each fold: without them a topic of new words could never enter."""
 NOVELTY = 0.05
 """If this share of all counts is of words that are new in a block, it may bring many topics."""
 DOCUMENTS_A_TOPIC = 5
@@ -24,16 +23,9 @@ it follows a drop by a factor of GAP: few or long documents are noisier than the
 
 @stored("second_moment")
 @dataclass(frozen=True)
-class SecondMoment:
-    """Q = Σ w (c cᵀ - diag c) ≈ F diag(values) Fᵀ, with w such that Q's rows sum to the counts.
+class SecondMoment(LowRank):
+    """Q = Σ w (c cᵀ - diag c), with w such that Q's rows sum to the counts."""
 
-    F is `basis` with each row times its `spread`. Dividing by the spread evens out the words'
-    variances, and that is where the rank is cut, so each fold leaves `basis` orthonormal.
-    """
-
-    basis: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # (V, r)
-    spread: Floats = field(default_factory=lambda: np.zeros(0))  # (V,)
-    values: Floats = field(default_factory=lambda: np.zeros(0))  # (r,), descending
     totals: Floats = field(default_factory=lambda: np.zeros(0))  # (V,) each word's count
     squares: Floats = field(default_factory=lambda: np.zeros(0))  # (V,) Σ c²
     documents: float = 0.0  # Σ of their weights
@@ -44,11 +36,6 @@ class SecondMoment:
         per_count = self.spread * self.spread.mean() / (self.totals + 1e-300)
         scaled = self.basis[:, :rank] * float32(np.minimum(per_count, 1e12))[:, None]
         return scaled * float32(self.values[:rank])
-
-    def frame(self, rank: int) -> tuple[Floats, Floats]:
-        """A basis of the top directions, and the dual basis that gives coordinates in it."""
-        spread = (self.spread / (self.spread.max(initial=0) + 1e-300))[:, None]
-        return self.basis[:, :rank] * spread, self.basis[:, :rank] / np.where(spread, spread, 1)
 
     def supported_rank(self) -> int:
         """How many eigenvalues stand clear of those that sampling noise alone would give."""
@@ -85,37 +72,25 @@ class SecondMoment:
         added = weights @ counts
         squares = self.squares + weights @ with_values(counts, counts.data**2)
         spread = _spread(self.totals + added, squares)
-        old, values = self._basis_for(spread), float32(self.values)[:, None]
-
-        def operator(vectors: Floats) -> Floats:
-            image: Floats = old @ (values * (old.T @ vectors))
-            image += pairs_times(counts, pair_weights, 1 / spread, vectors)
-            return image
-
         novel = added[added > 9 * self.totals].sum() > NOVELTY * (self.totals + added).sum()
-        n_probes = rank + max(PROBES, novel * rank // 2) - old.shape[1]
+        n_probes = rank + max(PROBES, novel * rank // 2) - len(self.values)
         # Random mixes of the new documents lie closer to new topics than random words would.
         mixes = rng.standard_normal((len(weights), n_probes), np.float32)
         mixes *= float32(np.sqrt(pair_weights))[:, None]
-        span = operator(np.hstack([old, counts.T @ mixes / float32(spread)[:, None]]))
-        for _ in range(2 if 2 * old.shape[1] < rank else int(novel)):  # 2: next to no basis yet
-            span = operator(span @ _orthonormaliser(span))
-        basis, top = _top_pairs(operator, span, rank)
+        probes = counts.T @ mixes / float32(spread)[:, None]
+        steps = 2 if 2 * len(self.values) < rank else int(novel)  # 2: next to no basis yet
+        operator = partial(pairs_times, counts, pair_weights, 1 / spread)
+        basis, top = self._plus(operator, spread, probes, rank, steps)
         variance = self.variance + float(np.sum((pair_weights * selves) ** 2))
         documents = self.documents + float(weights.sum())
         return SecondMoment(basis, spread, top, self.totals + added, squares, documents, variance)
 
     def merged(self, other: "SecondMoment", rank: int) -> "SecondMoment":
-        totals, values = self.totals + other.totals, np.append(self.values, other.values)
-        squares = self.squares + other.squares
+        totals, squares = self.totals + other.totals, self.squares + other.squares
         spread = _spread(totals, squares)
-        both = np.hstack([self._basis_for(spread), other._basis_for(spread)], dtype=np.float64)
-        basis, top = _top_pairs(lambda vectors: both * values @ (both.T @ vectors), both, rank)
+        basis, top = self._joined(other, spread, rank)
         sizes = (self.documents + other.documents, self.variance + other.variance)
         return SecondMoment(basis, spread, top, totals, squares, *sizes)
-
-    def _basis_for(self, spread: Floats) -> Floats:
-        return self.basis * float32(np.minimum(self.spread / spread, 1e6))[:, None]
 
 
 def pairs_times(counts: Sparse, weights: Floats, scale: Floats, vectors: Floats) -> Floats:
@@ -158,25 +133,3 @@ def _spread(totals: Floats, squares: Floats) -> Floats:
     shares = squares / (squares.sum() + 1e-300) + 1 / max(int(np.count_nonzero(totals)), 1)
     spread: Floats = np.sqrt(total * shares + 1e-300)
     return spread
-
-
-def _orthonormaliser(span: Floats) -> Floats:
-    """A matrix that makes the columns orthonormal, and drops those that add nothing."""
-    gram = (span.T @ span).astype(np.float64)
-    inverse_norms = 1 / np.sqrt(np.diag(gram) + 1e-30)
-    values, rotation = np.linalg.eigh(gram * inverse_norms * inverse_norms[:, None])
-    kept = values > 300 * np.finfo(span.dtype).eps
-    change: Floats = inverse_norms[:, None] * rotation[:, kept] / np.sqrt(values[kept])
-    return change.astype(span.dtype)
-
-
-def _top_pairs(
-    operator: Callable[[Floats], Floats], span: Floats, rank: int
-) -> tuple[Floats, Floats]:
-    """Rayleigh-Ritz: the largest positive eigenpairs of the operator, as seen within a span."""
-    change = _orthonormaliser(span).astype(np.float64)
-    values, rotation = np.linalg.eigh(change.T @ (span.T @ operator(span)) @ change)
-    top = np.flatnonzero(values > 1e-6)[::-1][:rank]
-    return np.asarray(span @ (change @ rotation[:, top]).astype(span.dtype), np.float32), values[
-        top
-    ]

@@ -67,6 +67,20 @@ class ThirdMoment:
         third -= three_placements(_sum_of_cubes(dual[present], repeats[present]))
         return cls(basis, float(mass.sum()), w1 @ projected, second, third)
 
+    @classmethod
+    def of_views(cls, views: Floats, weights: Floats, basis: Floats) -> "ThirdMoment":
+        """The sketch of records that each give three independent estimates of their own mean.
+
+        `views` is (3, records, r), in the coordinates of `basis`.
+        """
+        total, weighted = views.sum(axis=0), views * weights[:, None]
+        whole = total * weights[:, None]
+        second = whole.T @ total - sum(a.T @ b for a, b in zip(weighted, views, strict=True))
+        third = _sum_of_cubes(total, whole)
+        for view, heavy in zip(views, weighted, strict=True):  # take out a view's meeting itself
+            third -= three_placements(_sum_of_cubes(view, whole - heavy * (2 / 3)))
+        return cls(basis, float(weights.sum()), whole.sum(axis=0) / 3, second / 6, third / 6)
+
 
 def _sum_of_cubes(a: Floats, b: Floats) -> Floats:
     """Σ a⊗a⊗b over rows, a slice at a time so that nothing of size rows x r² is held."""

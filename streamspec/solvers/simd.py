@@ -90,6 +90,17 @@ def total(_: Any, row: Any) -> Any:
     return types.float32(row), emit
 
 
+@_intrinsic
+def positive(_: Any, row: Any) -> Any:
+    """The row with zeros in place of its negative entries."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        zeros = row.vector(None)
+        return builder.select(builder.fcmp_ordered(">", values[0], zeros), values[0], zeros)
+
+    return row(row), emit
+
+
 def _define(operation: Any, instruction: str) -> None:
     """`row <operation> other`, entry by entry, where the other is a row or a number."""
 

@@ -9,14 +9,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from streamspec.errors import BadRecord
-from streamspec.models.topics.records import Table, as_token
+from streamspec.models.tokens import LONGEST_TOKEN, as_token
+from streamspec.models.topics.records import Table
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Token
 
-BLOCK_ENTRIES = 600_000
-LONGEST_TOKEN = 1000
-"""Characters. A longer token is ignored, since memory could not be bounded otherwise."""
+BLOCK_DOCUMENTS, BLOCK_ENTRIES = 8192, 600_000
 _TOO_LONG = "?" * (LONGEST_TOKEN + 1)
 
 
@@ -57,7 +56,7 @@ class Block:
         self.columns.frombytes(columns.tobytes())
         self.counts.frombytes(counts.tobytes())
         self.starts.append(len(self.counts))
-        return len(self.counts) >= BLOCK_ENTRIES
+        return len(self.starts) > BLOCK_DOCUMENTS or len(self.counts) >= BLOCK_ENTRIES
 
     def table(self) -> Table:
         tokens = list(self.tokens)

@@ -1,7 +1,6 @@
 """Check documents, one at a time or as a table, before they can change anything."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -10,6 +9,7 @@ from river.utils import dataframe
 from scipy.sparse import csr_array, issparse
 
 from streamspec.errors import BadRecord
+from streamspec.models.tokens import as_token
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Sparse, Token
 
@@ -79,17 +79,6 @@ def write_many(values: Floats, columns: list[str], like: Any) -> Any:
     if not columns and not frame.implementation.is_pandas_like():
         return frame.drop(frame.columns).to_native()  # keeps the number of rows
     return dataframe.to_native_frame(values, like=frame, columns=columns)
-
-
-def as_token(token: Any) -> Token:
-    """The token in plain Python types, which are those that a saved model gives back."""
-    if isinstance(token, str):
-        return str.__str__(token)
-    if isinstance(token, tuple):
-        return tuple(map(as_token, token))
-    if isinstance(token, Integral) and not isinstance(token, bool):
-        return int(token)
-    raise BadRecord(f"tokens must be strings, integers or tuples of them, not {token!r:.60}")
 
 
 def _as_count(token: Any, count: Any) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamspec.models.identity import Identity
+from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing
 from streamspec.models.topics.corpus import Corpus
 from streamspec.models.topics.snapshot import TopicSnapshot
@@ -12,9 +13,6 @@ from streamspec.models.topics.topics import Topics
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers
-
-MIN_SHARED_SUPPORT = 5
-"""A token in fewer documents than this may be someone's card number."""
 
 
 @stored("topic_state")

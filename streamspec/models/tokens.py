@@ -1,0 +1,23 @@
+"""What may name a word, an item or a user."""
+
+from numbers import Integral
+from typing import Any
+
+from streamspec.errors import BadRecord
+from streamspec.types import Token
+
+LONGEST_TOKEN = 1000
+"""Characters. Memory could not be bounded otherwise."""
+MIN_SHARED_SUPPORT = 5
+"""A token in fewer records than this may be someone's card number."""
+
+
+def as_token(token: Any) -> Token:
+    """The token in plain Python types, which are those that a saved model gives back."""
+    if isinstance(token, str):
+        return str.__str__(token)
+    if isinstance(token, tuple):
+        return tuple(map(as_token, token))
+    if isinstance(token, Integral) and not isinstance(token, bool):
+        return int(token)
+    raise BadRecord(f"tokens must be strings, integers or tuples of them, not {token!r:.60}")
