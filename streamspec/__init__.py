@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from streamspec.daemon.api import learn
     from streamspec.models.lifecycle import Refresh
     from streamspec.models.loading import load
+    from streamspec.models.rankings.mixed import MixedRankings
+    from streamspec.models.rankings.published import RankingSnapshot, RatingSnapshot
+    from streamspec.models.rankings.ranker import RatingRanker
     from streamspec.models.topics.anchor import AnchorTopics
     from streamspec.models.topics.snapshot import TopicSnapshot
     from streamspec.models.topics.tensor import TensorTopics
@@ -19,6 +22,10 @@ __all__ = [
     "BadFile",
     "BadRecord",
     "BadSource",
+    "MixedRankings",
+    "RankingSnapshot",
+    "RatingRanker",
+    "RatingSnapshot",
     "Refresh",
     "TensorTopics",
     "Tokenizer",
@@ -30,6 +37,10 @@ __all__ = [
 # Imported on first use, so that `streamspec --help` does not wait for numba and SciPy.
 _HOMES = {
     "AnchorTopics": "models.topics.anchor",
+    "MixedRankings": "models.rankings.mixed",
+    "RankingSnapshot": "models.rankings.published",
+    "RatingRanker": "models.rankings.ranker",
+    "RatingSnapshot": "models.rankings.published",
     "Refresh": "models.lifecycle",
     "TensorTopics": "models.topics.tensor",
     "Tokenizer": "text.tokenizer",

@@ -206,14 +206,13 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
         An id that only a copy had given out would later be given to something else.
         """
-        twin = self.twin()
-        best = twin.snapshot()
-        for step in (twin._fold_block, twin.refresh) if self.n_unsolved else ():
-            step()
-            if twin._current().ids != best.ids:
+        best = self
+        for step in (Estimator._fold_block, Estimator.refresh) if self.n_unsolved else ():
+            step(twin := best.twin())
+            if twin._current().ids != best._current().ids:
                 break
-            best = twin.snapshot()
-        return best
+            best = twin
+        return best.snapshot()
 
     def answer(self, x: Any) -> dict[str, Any]:
         """The current model's prediction, as JSON data."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from streamspec.errors import BadFile
 from streamspec.models.lifecycle import Estimator
+from streamspec.models.rankings import mixed, ranker  # noqa: F401
 from streamspec.models.topics import anchor, tensor  # noqa: F401 (they register their classes)
 from streamspec.storage import files
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from streamspec.storage import files
 from streamspec.storage.atomic import SHARED
+from streamspec.storage.codec import ByFields
 from streamspec.types import Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Snapshot:
+class Snapshot(ByFields):
     """A model at one moment: immutable, free of records, and able to predict by itself."""
 
     ids: tuple[int, ...]
@@ -27,9 +28,6 @@ class Snapshot:
         for field in fields(self):
             if isinstance(value := getattr(self, field.name), np.ndarray):
                 value.flags.writeable = False
-
-    def __reduce__(self) -> tuple[Any, ...]:  # leaves caches behind, and seals the arrays again
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.n_seen:,} records: {self.reason}>"

@@ -1,5 +1,6 @@
 """What may name a word, an item or a user."""
 
+import re
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +11,18 @@ LONGEST_TOKEN = 1000
 """Characters. Memory could not be bounded otherwise."""
 MIN_SHARED_SUPPORT = 5
 """A token in fewer records than this may be someone's card number."""
+_NUMBER = re.compile("0|-?[1-9][0-9]{0,39}")
+
+
+def respelt(name: Any) -> Any:
+    """A whole number as its digits, and the reverse. Anything else stays as it is.
+
+    >>> [respelt(name) for name in (21, "21", "021", "a")]
+    ['21', 21, '021', 'a']
+    """
+    if type(name) is int:
+        return str(name)
+    return int(name) if type(name) is str and _NUMBER.fullmatch(name) else name
 
 
 def as_token(token: Any) -> Token:

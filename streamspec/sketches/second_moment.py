@@ -9,7 +9,7 @@ from streamspec.compiled import kernel
 from streamspec.sketches.counts import row_sums, self_pairs, with_values
 from streamspec.sketches.low_rank import PROBES, LowRank
 from streamspec.sketches.renumbering import Renumbering
-from streamspec.solvers.simd import aligned_zeros, load, store, widen, width_of
+from streamspec.solvers.simd import Width, aligned_zeros, load, store, widen, width_of
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Sparse, float32
 
@@ -109,7 +109,7 @@ def _add_pairs(
     scale: Array,
     vectors: Array,
     image: Array,
-    width: tuple[int, ...],
+    width: Width,
 ) -> None:
     starts, words, counts = rows
     for d in range(len(weights)):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamspec.compiled import kernel
-from streamspec.solvers.simd import load, store, total
+from streamspec.solvers.simd import Width, load, store, total
 from streamspec.types import Array
 
 OWN_TOKEN = 0.8
@@ -18,7 +18,7 @@ def mixed_documents(
     usage: Array,
     credit: Array,
     steps: int,
-    width: tuple[int, ...],
+    width: Width,
 ) -> None:
     """Refine `usage` in place. Unless it is empty, `credit` gains the word counts over `topics`."""
     starts, words, counts, weights = documents

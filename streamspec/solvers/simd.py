@@ -7,7 +7,7 @@ row's width is a compile-time constant, carried by the length of the tuple that 
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -17,15 +17,20 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from streamspec.types import Floats
 
-_UNIT = 32
+Width: TypeAlias = tuple[int, ...]
+
+_UNIT = 16
 _FAST = ("fast",)
 _intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic  # callers omit the first argument
 
 
-def widen(array: Floats) -> Floats:
-    """A float32 copy whose rows are padded with zeros to 32, 64, 128, ... numbers."""
+def widen(array: Floats, least: int = 32) -> Floats:
+    """A float32 copy whose rows are padded with zeros to a power of two, of 16 or more.
+
+    Each width is compiled anew, which is the reason to have few.
+    """
     k = array.shape[-1]
-    wide = aligned_zeros((*array.shape[:-1], max(_UNIT, 1 << (k - 1).bit_length())))
+    wide = aligned_zeros((*array.shape[:-1], max(least, 1 << (k - 1).bit_length())))
     wide[..., :k] = array
     return wide
 
@@ -38,7 +43,7 @@ def aligned_zeros(shape: tuple[int, ...]) -> Floats:
     return spare[start : start + size].reshape(shape)
 
 
-def width_of(wide: Floats) -> tuple[int, ...]:
+def width_of(wide: Floats) -> Width:
     return (0,) * int(wide.shape[-1] // _UNIT)
 
 

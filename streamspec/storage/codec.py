@@ -25,6 +25,13 @@ def stored(tag: str) -> Callable[[type[T]], type[T]]:
     return mark
 
 
+class ByFields:
+    """A dataclass that is pickled and copied without its caches, so reading never changes it."""
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+
 def encode(value: Any, arrays: dict[str, Any], path: str) -> Any:
     """Return `value` as JSON data, moving each array into `arrays` under its dotted path."""
 

@@ -1,0 +1,1 @@
+"""Taste groups from votes, ranked lists and ratings."""

@@ -1,0 +1,201 @@
+"""What the estimators for votes and for ratings share. Each adds its records and its fitting."""
+
+import abc
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from streamspec.errors import BadRecord, Unsolvable
+from streamspec.models.clock import OBLIVION, HalfLife
+from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.rankings import records, users
+from streamspec.models.rankings.block import Block
+from streamspec.models.rankings.electorate import Electorate, Plan
+from streamspec.models.rankings.model import Model
+from streamspec.models.rankings.panel import Panel
+from streamspec.models.rankings.snapshot import Taste, TasteSnapshot
+from streamspec.models.rankings.spectral import Estimate, by_tensor
+from streamspec.models.rankings.state import TasteState
+from streamspec.models.rankings.tastes import Tastes
+from streamspec.models.settings import check_integer
+from streamspec.sketches.third_moment import ThirdMoment
+from streamspec.solvers.device import Device, choose
+from streamspec.types import Floats
+
+DEFAULT_USERS, DEFAULT_ITEMS = 100_000, 50_000
+MOST_GROUPS = 64
+BLOCK_SHARE, BLOCK_ENTRIES = 8, 262_144
+"""A fold rewrites the table of users, so it waits for an eighth of the stream, up to a limit."""
+USERS_TO_RETIRE = 10
+"""Recent users a group that it takes before a smaller model may replace the current one."""
+ONE_TASTE = "users differ no more than chance would have them"
+
+Published = TypeVar("Published", bound=TasteSnapshot[Any])
+
+
+class Fitted(NamedTuple):
+    model: Model
+    residuals: dict[str, float]
+    remark: str = ""
+
+
+class Evidence(NamedTuple):
+    """What a refresh works from."""
+
+    electorate: Electorate
+    tastes: Tastes
+    panel: Panel
+    estimate: Estimate | None  # if the moments show several groups
+    obstacle: str  # otherwise why not
+
+
+class TasteModel(Estimator[TasteState, Published], Generic[Published]):
+    _longest_wait = 2**21  # a refresh reads every active user's entries
+    _snapshot: ClassVar[type[TasteSnapshot[Any]]]
+    _entry: ClassVar[str]
+    _block: Block
+    _asked: tuple[Any, Any, Taste] | None = None  # the last user looked up
+
+    def __init__(
+        self,
+        n_groups: int,
+        max_users: int,
+        max_items: int,
+        life: tuple[int | None, HalfLife, int | None, bool, str],
+        start: tuple[Model, Tastes],
+    ) -> None:
+        check_integer("max_users", max_users, 1, 10_000_000)
+        check_integer("max_items", max_items, 2, 1_000_000)
+        super().__init__(*life)
+        self.max_users = max_users
+        self.max_items = max_items
+        self._plan = Plan(int(n_groups), int(max_users), int(max_items))
+        self._block = Block()
+        self._state = TasteState(Electorate.empty(self._snapshot.width, start[1]), start[0])
+
+    def memberships(self, user: Any) -> dict[int, float]:
+        """A user's share in each group, by id; `{}` until ready. A stranger's are the weights."""
+        return self._current().memberships(self._taste(user))
+
+    def rank(self, user: Any, items: Iterable[Any] | None = None, x: Any = None) -> list[Any]:
+        """The items, or else every item, with those that the user will like most first."""
+        return self._current().rank(self._taste(user), items)
+
+    def snapshot(self) -> Published:
+        """The current model, with a profile of each active user."""
+        snapshot = super().snapshot()
+        return users.with_everyone(snapshot, self._state.electorate.voters, self._blocks())
+
+    def answer(self, x: Mapping[str, Any]) -> dict[str, Any]:
+        return super().answer({**x, "user": self._taste(x.get("user"))})
+
+    def __getstate__(self) -> Any:
+        return super().__getstate__() | {"_asked": None}
+
+    @abc.abstractmethod
+    def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
+        """The groups, or one group and the reason."""
+
+    def _solve(self, tastes: Tastes, k: int, device: Device, rng: np.random.Generator) -> Estimate:
+        return by_tensor(tastes, k, device, rng)
+
+    # For the families' learn and predict methods
+
+    def _learn(self, record: records.Entries, timestamp: float | None) -> None:
+        block = self._block
+        block.append(*record)
+        is_large = len(block.owners) * BLOCK_SHARE > self._progress.n_seen
+        self._count(timestamp, is_large or len(block.values) >= BLOCK_ENTRIES)
+
+    def _learn_all(self, X: Any, y: Any, t: Any, read: Callable[..., records.Entries]) -> None:
+        checked = []
+        for row, arguments in enumerate(records.rows_of(X, y)):
+            try:
+                checked.append(read(*arguments))
+            except BadRecord as error:
+                raise BadRecord(f"row {row}: {error}") from None
+        for record, timestamp in zip(checked, self._timestamps(t, len(checked)), strict=True):
+            self._learn(record, timestamp)
+
+    def _taste(self, user: Any) -> Taste:
+        """From all of the user's entries, so that their latest counts at once."""
+        if isinstance(user, Taste):
+            return user
+        snapshot, question = self._current(), (records.as_user(user), self.n_seen)
+        asked = self._asked
+        if not asked or asked[0] is not snapshot or asked[1] != question:
+            voters = self._state.electorate.voters
+            taste = users.taste_of(question[0], snapshot, voters, self._blocks())
+            asked = self._asked = (snapshot, question, taste)
+        return asked[2]
+
+    # The life cycle's hooks
+
+    def _folded(
+        self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
+    ) -> TasteState:
+        electorate = self._state.electorate
+        # The past never fades to nothing, where every sum would underflow.
+        decay = min(max(decay, 0.5**OBLIVION / (electorate.items.frequency.sum() + 1e-300)), 1)
+        table = block.table(self._snapshot.width, weights, rng)
+        return self._state.over(*electorate.decayed(float(decay)).absorbed(table, self._plan, rng))
+
+    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[TasteState]:
+        state, fading = self._state, self.half_life is not None
+        if not state.electorate.tally.counts.any():
+            raise Unsolvable(f"there are no {self._entry}s yet")
+        evidence = self._evidence(rng)
+        model, residuals, remark = self._fit(evidence, rng)
+        if not all(np.isfinite(part).all() for part in (model.scores, model.weights)):
+            raise Unsolvable("the solver gave numbers that are not finite")
+        k, recent = len(state.model), evidence.panel.influence.sum()
+        if fading and len(model) < k and recent < USERS_TO_RETIRE * k:
+            raise Unsolvable("too few recent users to replace the current groups")
+        reason = f"the data supports {len(model)} of {self._plan.n_groups} groups{remark}"
+        new = state.succeeded_by(model, self._plan.n_groups, fading)
+        return Proposal(
+            new, reason, residuals, not set(state.identity.ids) <= set(new.identity.ids)
+        )
+
+    def _judge(self, proposed: TasteState) -> tuple[Floats, Floats]:
+        if not len(self._state.model):
+            return np.zeros(0), np.zeros(0)
+        quiz = self._state.electorate.panel().judges().quiz()
+        models = (proposed.model, self._state.model)
+        new, old = (model.fits(model.profiles(quiz.shown), quiz.hidden) for model in models)
+        asked = quiz.by_tester(np.ones(len(new)))
+        return quiz.by_tester(new - old) / np.maximum(asked, 1e-9), quiz.influence * np.sqrt(asked)
+
+    def _merged(self, other: TasteState, rng: np.random.Generator) -> TasteState:
+        return self._state.over(*self._state.electorate.merged(other.electorate, self._plan, rng))
+
+    def _publish(self, reason: str) -> Published:
+        published: Published = self._state.snapshot(self._snapshot, self.n_seen, reason)
+        return published
+
+    # Internals
+
+    def _blocks(self) -> Iterator[Block]:
+        yield from (fold.block for fold in self._backlog.folds)
+        yield self._block
+
+    def _evidence(self, rng: np.random.Generator) -> Evidence:
+        electorate = self._state.electorate
+        tastes, panel = electorate.tastes(self._plan, rng), electorate.panel()
+        k = min(self._plan.n_groups, tastes.second.supported_rank() + 1)
+        obstacle = self._obstacle(electorate, tastes, k)
+        device = choose(self.device, electorate.items.size * k)
+        estimate = self._solve(tastes, k, device, rng) if k > 1 and not obstacle else None
+        return Evidence(electorate, tastes, panel, estimate, obstacle)
+
+    def _obstacle(self, electorate: Electorate, tastes: Tastes, k: int) -> str:
+        if self._plan.n_groups == 1:
+            return ""
+        if not tastes.second.mass and not electorate.voters.users:
+            return f"the {self._entry}s name no user, and only a user's several can show a taste"
+        if not tastes.second.mass:
+            return f"each user has just one {self._entry}, and only several can show a taste"
+        if isinstance(tastes.detail, ThirdMoment) and not tastes.detail.weight:
+            return f"no user has the three {self._entry}s that the tensor method needs"
+        return ONE_TASTE if k == 1 else ""

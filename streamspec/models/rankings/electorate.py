@@ -1,0 +1,101 @@
+"""All that is remembered of a stream of votes or ratings, over one list of items."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamspec.models.rankings.block import Table
+from streamspec.models.rankings.panel import Panel
+from streamspec.models.rankings.tastes import Tastes
+from streamspec.sketches.ballots import VOTES, Ballots, BallotSample
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.tallies import Totals, Wins
+from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.sketches.voters import FADED, Voters
+from streamspec.storage.codec import stored
+
+SAMPLE_ENTRIES = 2_000_000
+_BY_ITEM = ("tally", "voters", "departed", "sample")
+
+
+class Plan(NamedTuple):
+    """What an estimator asks of its sketches."""
+
+    n_groups: int
+    max_users: int
+    max_items: int
+
+
+@stored("electorate")
+@dataclass(frozen=True)
+class Electorate:
+    """A ballot enters the moments once it is complete, which is when its user leaves the table."""
+
+    tally: Any  # Wins or Totals
+    voters: Voters
+    departed: Tastes
+    sample: BallotSample  # of the departed, for the polish
+    items: Vocabulary = field(default_factory=Vocabulary)
+
+    @classmethod
+    def empty(cls, width: int, tastes: Tastes) -> "Electorate":
+        none = Ballots.empty(width)
+        return cls(
+            Wins() if width == VOTES else Totals(), Voters((), none), tastes, BallotSample(none)
+        )
+
+    def tastes(self, plan: Plan, rng: np.random.Generator) -> Tastes:
+        """The moments of every user, active or not."""
+        return self.departed.absorbed(self.voters.ballots, plan.n_groups, rng)
+
+    def panel(self) -> Panel:
+        """A sample of every user, active or not."""
+        return Panel.of(self.sample.merged(BallotSample.drawn(self.voters.ballots), SAMPLE_ENTRIES))
+
+    def decayed(self, factor: float) -> "Electorate":
+        if factor == 1:
+            return self
+        return replace(self, **{n: getattr(self, n).decayed(factor) for n in ("items", *_BY_ITEM)})
+
+    def absorbed(
+        self, block: Table, plan: Plan, rng: np.random.Generator
+    ) -> tuple["Electorate", Renumbering]:
+        """Also returns how the items moved."""
+        history = self.items.frequency.sum() / (block.items.frequency.sum() + 1e-300)
+        union = self.items.merged(block.items, plan.max_items, None, float(history))
+        new, n = self._renumbered(union.mine, union.vocabulary), len(block.users)
+        ballots = block.ballots.renumbered(union.theirs)
+        tally = new.tally.merged(new.tally.of(ballots, new.items.size), rng)
+        ballots = ballots.where(ballots.weights > FADED)
+        voters, gone = new.voters.merged(
+            Voters(block.users, ballots.run(0, n)), plan.max_users, True, rng
+        )
+        new = replace(new, tally=tally, voters=voters)
+        return new._without(gone.joined(ballots.run(n, len(ballots))), plan, rng), union.mine
+
+    def merged(
+        self, other: "Electorate", plan: Plan, rng: np.random.Generator
+    ) -> tuple["Electorate", Renumbering]:
+        union = self.items.merged(other.items, plan.max_items)
+        new = self._renumbered(union.mine, union.vocabulary)
+        other = other._renumbered(union.theirs, union.vocabulary)
+        voters, gone = new.voters.merged(other.voters, plan.max_users, False, rng)
+        departed = new.departed.merged(other.departed, plan.n_groups)
+        sample = new.sample.merged(other.sample, SAMPLE_ENTRIES)
+        new = Electorate(new.tally.merged(other.tally, rng), voters, departed, sample, new.items)
+        return new._without(gone, plan, rng), union.mine
+
+    def _without(self, gone: Ballots, plan: Plan, rng: np.random.Generator) -> "Electorate":
+        """Move these ballots into the moments and the sample. One entry says nothing of a taste."""
+        if not len(gone := gone[gone.lengths > 1]):
+            return self
+        sample = self.sample.merged(BallotSample.drawn(gone), SAMPLE_ENTRIES)
+        return replace(
+            self, departed=self.departed.absorbed(gone, plan.n_groups, rng), sample=sample
+        )
+
+    def _renumbered(self, move: Renumbering, items: Vocabulary) -> "Electorate":
+        return replace(
+            self, items=items, **{n: getattr(self, n).renumbered(move) for n in _BY_ITEM}
+        )

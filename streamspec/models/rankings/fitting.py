@@ -1,0 +1,113 @@
+"""From a spectral estimate to a model of votes that held-out users bear out."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from streamspec.models.rankings import polishing
+from streamspec.models.rankings.mixture import Mixture, log_likelihoods
+from streamspec.models.rankings.panel import Panel, Quiz
+from streamspec.models.rankings.spectral import Estimate
+from streamspec.sketches.tallies import Wins
+from streamspec.sketches.taste_moment import TasteMoment
+from streamspec.solvers import factors, mallows
+from streamspec.solvers.memberships import Votes
+from streamspec.solvers.solution import Solution
+from streamspec.types import Floats, float32
+
+SUREST_RATE = 0.9
+MOST_TRUST, SOME_TRUST = 2.0, 0.1
+VOTES_TO_REORDER = 30
+"""For each item in each group."""
+
+
+def single(model: Mixture, wins: Wins) -> Mixture:
+    """One group. Its dispersion comes from the table of wins, which has every vote."""
+    pairs = wins.matrix.tocoo()
+    some = slice(None, None, pairs.nnz // polishing.DISPERSION_VOTES + 1)
+    items, weights = np.column_stack(pairs.coords)[some].astype(np.int32), float32(pairs.data[some])
+    votes = Votes(np.array([0, len(items)]), items, np.ones_like(weights), weights.copy())
+    scores, one = model.overall[:, None].copy(), np.ones(1)
+    dispersions = mallows.fit_dispersions(votes, one[None], scores).value
+    return Mixture(model.overall, scores, one, dispersions, None, 0 * scores, model.ridge)
+
+
+def started(model: Mixture, estimate: Estimate, moment: TasteMoment, wins: Wins) -> Mixture:
+    """Turn rates of winning into scores, allowing for the strength of each item's opponents."""
+
+    def log_odds(rates: Floats) -> Floats:
+        return 2 * np.arctanh(rates / np.maximum(np.abs(rates).max(axis=0) / SUREST_RATE, 1))
+
+    overall, matrix = model.overall, wins.matrix
+    opponents = (matrix @ overall + overall @ matrix) / (wins.counts + 1e-9)
+    mean, lead = log_odds(estimate.rates @ estimate.weights), (overall - opponents) * wins.counts
+    stretch = np.clip(lead @ mean / (wins.counts @ mean**2 + 1e-9), 1, 3)
+    firmness = polishing.firmness_of(moment.exposure, estimate.weights)
+    scores = stretch * log_odds(estimate.rates) + opponents[:, None]
+    scores = firmness * scores + (1 - firmness) * overall[:, None]
+    unknown = np.full(len(estimate.weights), max(1 - 3 / len(overall), 0.5))
+    parts = (scores, estimate.weights, unknown, None, firmness, model.ridge, estimate.concentration)
+    return Mixture(overall, *parts)
+
+
+def bare(model: Mixture, panel: Panel) -> Mixture | None:
+    """The scores stay as the moments gave them. None if the groups are not borne out."""
+    model = polishing.with_dependence(polishing.distinct(model, panel), panel)
+    found = _calibrated(model, panel.testers().quiz())
+    return found and polishing.with_dispersions(found, panel)
+
+
+def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture | None]:
+    """Fit without the testers, let them choose, and then fit with them."""
+    quiz, learners = panel.testers().quiz(), panel.without(panel.testers())
+    model = polishing.with_dependence(model, learners)
+    model = polishing.with_dependence(polishing.improved(model, learners, 5).value, learners)
+    model = polishing.distinct(polishing.improved(model, learners, 10).value, learners)
+    if quiz.is_telling and len(model) > 1:
+        model = polishing.with_factors(model, learners, factors.start_from(loadings), 6)
+    found = _calibrated(model, quiz)
+    if found is None:
+        return Solution(None, "deficient", 0.0)
+    reordering = _gains_by_reordering(found, learners, quiz)
+
+    learners = panel.without(panel.judges())
+    solution = polishing.improved(found, learners, 5)
+    model = solution.value
+    if model.factors:
+        model = polishing.with_factors(model, learners, model.factors, 3)
+    if reordering:
+        model = polishing.reordered(model, learners, 2)
+    return replace(solution, value=polishing.with_dispersions(model, learners))
+
+
+def _calibrated(model: Mixture, quiz: Quiz) -> Mixture | None:
+    """With the trust that predicts the testers best; None if it is no gain on a single ranking."""
+    if len(model) < 2 or not quiz.is_telling:
+        return model if len(model) > 1 else None
+    hidden, weights = quiz.hidden, quiz.weights / quiz.weights.sum()
+    base, *terms = model.terms(model.profiles(quiz.shown).each(hidden), hidden.items)
+    corrections = np.array(terms)
+
+    def fits(trust: Floats) -> Floats:
+        return log_likelihoods(base + trust @ corrections, hidden.values)
+
+    def loss(trust: Floats) -> tuple[float, Floats]:
+        errors = expit(base + trust @ corrections) - hidden.values
+        return -weights @ fits(trust), corrections @ (weights * errors)
+
+    trust = minimize(loss, (1, 0), jac=True, bounds=[(0, MOST_TRUST)] * 2, tol=1e-6).x
+    if trust[1] < SOME_TRUST:
+        model, trust[1] = replace(model, factors=None), 0
+    is_gain = quiz.bears_out(fits(trust) - fits(0 * trust))
+    return replace(model, trust=tuple(trust.tolist())) if is_gain else None
+
+
+def _gains_by_reordering(model: Mixture, learners: Panel, quiz: Quiz) -> bool:
+    if not quiz.is_telling or learners.ballots.items.size < VOTES_TO_REORDER * model.scores.size:
+        return False
+    model = replace(model, trust=(1.0, 0.0), factors=None)
+    profiles = model.profiles(quiz.shown)
+    gains = polishing.reordered(model, learners, 1).fits(profiles, quiz.hidden)
+    return bool(quiz.weights @ (gains - model.fits(profiles, quiz.hidden)) > 0)

@@ -1,0 +1,115 @@
+"""Stars, and the taste groups behind them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from river.reco.base import Ranker
+
+from streamspec.errors import BadRecord
+from streamspec.models.clock import HalfLife, Time
+from streamspec.models.rankings import records, star_fitting
+from streamspec.models.rankings.base import (
+    DEFAULT_ITEMS,
+    DEFAULT_USERS,
+    MOST_GROUPS,
+    ONE_TASTE,
+    Evidence,
+    Fitted,
+    TasteModel,
+)
+from streamspec.models.rankings.model import starting_loadings
+from streamspec.models.rankings.published import RatingSnapshot
+from streamspec.models.rankings.stars import N_FACTORS, Stars
+from streamspec.models.rankings.tastes import Tastes
+from streamspec.models.settings import check_integer
+
+
+class RatingRanker(TasteModel[RatingSnapshot], Ranker):
+    """Predicts ratings, ranks items, and finds the taste groups among the users.
+
+    Parameters
+    ----------
+    n_groups
+        The most groups to find. Predictions hardly depend on it.
+
+    The other parameters are those of `MixedRankings`.
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> model = streamspec.RatingRanker(n_groups=3)
+    >>> for user in range(100):
+    ...     for stars, item in enumerate("abcde" if user % 3 else "edcba", 1):
+    ...         model.learn_one(user, item, stars)
+    >>> model.refresh().reason
+    'the data supports 2 of 3 groups'
+    >>> model.learn_one("newcomer", "a", 5)
+    >>> round(model.predict_one("newcomer", "e")), model.rank("newcomer", {"b", "d"})
+    (1, ['b', 'd'])
+    """
+
+    _snapshot, _entry = RatingSnapshot, "rating"
+
+    def __init__(
+        self,
+        n_groups: int = 5,
+        *,
+        max_users: int = DEFAULT_USERS,
+        max_items: int = DEFAULT_ITEMS,
+        half_life: HalfLife = None,
+        refresh_every: int | None = None,
+        polish: bool = True,
+        device: str = "auto",
+        seed: int | None = 0,
+    ) -> None:
+        check_integer("n_groups", n_groups, 1, MOST_GROUPS)
+        life = (seed, half_life, refresh_every, polish, device)
+        super().__init__(n_groups, max_users, max_items, life, (Stars.empty(), Tastes()))
+        self.n_groups = n_groups
+
+    def learn_one(self, user: Any, item: Any, y: Any, x: Any = None, t: Time | None = None) -> None:
+        """Learn that a user gave an item the rating `y`. The context `x` is not used."""
+        self._learn(records.read_rating(user, item, y), self._timestamp(t))
+
+    def learn_many(self, X: Any, y: Any, t: Any = None) -> None:
+        """`learn_one` for each row's "user" and "item"; if any row is bad, for none."""
+        self._learn_all(X, y, t, _read_row)
+
+    def predict_one(self, user: Any, item: Any, x: Any = None, t: Time | None = None) -> Any:
+        """The rating that the user would give, within the scale that has been seen."""
+        return self._current().predict_one(self._taste(user), item)
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {"n_groups": 3}
+
+    def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
+        electorate, tastes, panel, estimate, obstacle = evidence
+        common, moment = star_fitting.started(electorate.tally), tastes.second
+        rank, personal = moment.supported_rank(), None
+        residuals = estimate.residuals if estimate else {}
+        if rank and self.polish:
+            loadings = starting_loadings(moment.loadings(N_FACTORS), moment.exposure, rng)
+            personal = star_fitting.with_factors(common, loadings)
+            personal = star_fitting.improved(personal, panel.without(panel.testers()), 6)[0]
+        elif rank:
+            loadings = moment.loadings(min(rank, N_FACTORS)) / common.unit
+            personal = star_fitting.with_factors(common, loadings)
+        personal = personal and star_fitting.calibrated(personal, panel.testers())
+        model = personal or star_fitting.with_factors(common, np.zeros((len(common.overall), 0)))
+        if self.polish:
+            model, residuals["polish"] = star_fitting.improved(
+                model, panel.without(panel.judges()), 4
+            )
+        if personal and estimate:
+            rounds = star_fitting.ROUNDS * self.polish
+            model = star_fitting.grouped(model, estimate, electorate.tally.counts, panel, rounds)
+        obstacle = obstacle or ONE_TASTE * (len(model) == 1 < self.n_groups)
+        return Fitted(star_fitting.described(model, panel), residuals, obstacle and f": {obstacle}")
+
+
+def _read_row(row: Any, y: Any) -> records.Entries:
+    if not isinstance(row, Mapping) or "item" not in row:
+        raise BadRecord('a rating needs a "user" and an "item"')
+    return records.read_rating(row.get("user"), row["item"], y)

@@ -1,0 +1,207 @@
+"""Taste groups at one moment."""
+
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+
+from streamspec.models.rankings.model import Model, Profiles
+from streamspec.models.rankings.records import Entries, as_name, as_user
+from streamspec.models.snapshot import Snapshot
+from streamspec.models.tokens import respelt
+from streamspec.sketches.ballots import Ballots
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.types import Floats, Integers, Mask, Token, float32
+
+M = TypeVar("M", bound=Model)
+SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Taste:
+    """What is known of one user. It can stand wherever a user's id can."""
+
+    profile: Profiles
+    known: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TasteSnapshot(Snapshot, Generic[M]):
+    """The groups, and the means to place a user among them."""
+
+    family: ClassVar[str]
+    width: ClassVar[int]
+
+    items: tuple[Token, ...]
+    counts: Floats
+    """How many votes or ratings each item has had, decayed."""
+    rare: Mask
+    """Items in fewer than five records, which `save` leaves out."""
+    model: M
+    users: tuple[Token, ...]
+    """The active users, which `save` leaves out too, unless after `sharing_users`."""
+    user_mixes: Floats
+    user_factors: Floats
+    shares_users: bool
+
+    @property
+    def scores(self) -> Floats:
+        """(ids, items)."""
+        return self.model.scores.T.copy()
+
+    @property
+    def dispersions(self) -> Floats:
+        return self.model.dispersions.copy()
+
+    @property
+    def orders(self) -> list[list[Token]]:
+        """For each id, the items with the best first."""
+        return [self._best(scores, None) for scores in self.scores]
+
+    def favourites(self, n: int = SHOWN) -> dict[int, list[Token]]:
+        """For each id, the items that it likes most beyond the others, well-known ones first."""
+        scores = self.scores
+        surplus = (scores - self.weights @ scores) * np.sqrt(self.counts / (self.counts + 50))
+        fond = zip(self.ids, surplus, strict=True)
+        return {i: self._best(each, min(n, int(np.sum(each > 1e-9)))) for i, each in fond}
+
+    def memberships(self, user: Any) -> dict[int, float]:
+        """A user's share in each group, by id. A stranger's are the `weights`."""
+        mix = self._taste(user).profile.mixes[0].astype(np.float64)
+        return dict(zip(self.ids, (mix / (mix.sum() or 1)).tolist(), strict=True))
+
+    def rank(self, user: Any, items: Iterable[Any] | None = None) -> list[Any]:
+        """The items, or else every item, with those that the user will like most first."""
+        profile = self._taste(user).profile
+        if items is None:
+            return self._best(self._model.utilities(profile, np.arange(len(self.items))), None)
+        given = sorted(items, key=ascii) if isinstance(items, set | frozenset) else list(items)
+        utilities = self._model.utilities(profile, self.rows_of(map(as_name, given)))
+        return [given[i] for i in np.argsort(-utilities, kind="stable")]
+
+    def taste(self, history: Iterable[Any]) -> Taste:
+        """The taste of someone with this history, to pass in place of a user."""
+        records = [self._read(record) for record in history]
+        rows = self.rows_of(item for _, items, _ in records for item in items)
+        values = float32([value for _, _, values in records for value in values])
+        return self.taste_from(rows.reshape(-1, self.width), values, np.ones_like(values))
+
+    def sharing_users(self) -> Self:
+        """This snapshot, but one whose `save` keeps the users' ids and profiles."""
+        return replace(self, shares_users=True)
+
+    def shareable(self) -> Self:
+        kept, users = ~self.rare, slice(None if self.shares_users else 0)
+        return replace(
+            self,
+            items=tuple(item for item, keep in zip(self.items, kept, strict=True) if keep),
+            counts=self.counts[kept],
+            rare=self.rare[kept],
+            model=self.model.renumbered(Renumbering.selecting(kept)),
+            users=self.users[users],
+            user_mixes=self.user_mixes[users].copy(),
+            user_factors=self.user_factors[users].copy(),
+        )
+
+    def answer(self, x: Mapping[str, Any]) -> dict[str, Any]:
+        """`x` has a "user" or a "history", and perhaps "items" to rank and how many "top" ones."""
+        taste = self.taste(x["history"]) if "history" in x else self._taste(x.get("user"))
+        ranked = sorted(self.memberships(taste).items(), key=lambda pair: -pair[1])
+        answer = self._predicted(taste, x)
+        if not answer or "items" in x:
+            top = x.get("top", None if "items" in x else SHOWN)
+            answer["ranking"] = self.rank(taste, x.get("items"))[:top]
+        shares = {group: round(share, 4) for group, share in ranked}
+        return answer | {"known": taste.known, "group": next(iter(shares), None), "shares": shares}
+
+    def describe(self, n: int = SHOWN) -> dict[str, Any]:
+        scores, favourites = self.scores, self.favourites(n)
+        groups = [
+            {
+                "id": self.ids[row],
+                "weight": float(self.weights[row]),
+                "dispersion": float(self.model.dispersions[row]),
+                "best": self._best(scores[row], n),
+                "favourites": favourites[self.ids[row]],
+            }
+            for row in np.argsort(-self.weights, kind="stable")
+        ]
+        return super().describe() | {"groups": groups}
+
+    def portable(self) -> dict[str, Any]:
+        stranger = self._stranger.profile
+        return {
+            "family": self.family,
+            **self.describe(),
+            "ids": self.ids,
+            "weights": self.weights,
+            "dispersions": self.dispersions,
+            "items": self.items,
+            "scores": self.scores,
+            **self.model.portable(),
+            "stranger_factors": stranger.factors[0],
+            "users": self.users,
+            "user_mixes": self.user_mixes,
+            "user_factors": self.user_factors,
+        }
+
+    # For the estimators
+
+    def rows_of(self, items: Iterable[Token]) -> Integers:
+        """An unknown item gets the row after the last, which holds the prior."""
+        rows, unknown = self._rows, len(self.items)
+        return np.array([rows.get(known_as(item, rows), unknown) for item in items], np.int32)
+
+    def taste_from(self, rows: Integers, values: Floats, weights: Floats) -> Taste:
+        ballot = Ballots(np.array([0, len(values)]), np.zeros(1), rows, values, weights)
+        ballot = ballot.where((rows < len(self.items)).all(axis=1))
+        return Taste(self._model.profiles(ballot.rescaled()[0]), len(ballot.values) > 0)
+
+    def with_users(self, users: tuple[Token, ...], ballots: Ballots) -> Self:
+        mixes, factors = self._model.profiles(ballots.rescaled()[0])
+        return replace(self, users=users, user_mixes=mixes, user_factors=factors)
+
+    # Each family's
+
+    def _read(self, record: Any) -> Entries:
+        raise NotImplementedError
+
+    def _predicted(self, taste: Taste, x: Mapping[str, Any]) -> dict[str, Any]:
+        """The answer, if `x` asks about one pair or item."""
+        raise NotImplementedError
+
+    # Internals
+
+    def _taste(self, user: Any) -> Taste:
+        if isinstance(user, Taste):
+            return user
+        row = self._user_rows.get(known_as(as_user(user), self._user_rows))
+        if row is None:
+            return self._stranger
+        return Taste(Profiles(self.user_mixes[row][None], self.user_factors[row][None]), True)
+
+    def _best(self, scores: Floats, n: int | None) -> list[Token]:
+        return [self.items[row] for row in np.argsort(-scores, kind="stable")[:n].tolist()]
+
+    @cached_property
+    def _model(self) -> M:
+        return self.model.renumbered(Renumbering(np.arange(len(self.items)), len(self.items) + 1))
+
+    @cached_property
+    def _rows(self) -> dict[Token, int]:
+        return {item: row for row, item in enumerate(self.items)}
+
+    @cached_property
+    def _user_rows(self) -> dict[Token, int]:
+        return {user: row for row, user in enumerate(self.users)}
+
+    @cached_property
+    def _stranger(self) -> Taste:
+        return self.taste(())
+
+
+def known_as(name: Any, *known: Container[Token]) -> Any:
+    """The name, or else its other spelling: a table gives "21" where JSON gives 21."""
+    return name if any(name in names for names in known) else respelt(name)

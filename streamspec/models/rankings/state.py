@@ -1,0 +1,71 @@
+"""The state of an estimator of taste groups, and its public face."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streamspec.models.identity import SAME, Identity, partners
+from streamspec.models.rankings.electorate import Electorate
+from streamspec.models.rankings.model import Model
+from streamspec.models.tokens import MIN_SHARED_SUPPORT
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.solvers.factors import WIDTH
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, float32
+
+QUIET = 0.5
+"""A group is quiet below this share of an equal weight."""
+
+
+@stored("taste_state")
+@dataclass(frozen=True)
+class TasteState:
+    electorate: Electorate
+    model: Any
+    identity: Identity = field(default_factory=Identity)
+
+    def over(self, electorate: Electorate, move: Renumbering) -> "TasteState":
+        """The same groups, over sketches that have grown."""
+        model = self.model.renumbered(move).following(electorate.tally)
+        return TasteState(electorate, model, self.identity.renumbered(move))
+
+    def succeeded_by(self, model: Model, places: int, fading: bool) -> "TasteState":
+        """Under a half-life a quiet group is too faint to find. It keeps its place if it can."""
+        old, was, now = self.model, self._signatures(self.model), self._signatures(model)
+        continued = partners(was, now)
+        if fading:
+            lost = (old.weights * len(old) < QUIET) & ((now.T @ was).max(axis=0) < SAME)
+            heaviest = np.argsort(-old.weights, kind="stable")
+            spared = heaviest[lost[heaviest]][: places - len(model)]
+            if len(spared):
+                model, continued = model.sparing(old.taken(spared)), np.append(continued, spared)
+        evidence = float(self.electorate.tally.counts.sum()) if fading else None
+        identity = self.identity.following(self._signatures(model), continued, evidence)
+        return TasteState(self.electorate, model, identity)
+
+    def snapshot(self, kind: Any, n_seen: int, reason: str) -> Any:
+        items, tally = self.electorate.items, self.electorate.tally
+        model = self.model.taken(np.argsort(self.identity.ids).astype(int))
+        return kind(
+            ids=tuple(sorted(self.identity.ids)),
+            weights=model.weights.copy(),
+            n_seen=n_seen,
+            reason=reason,
+            items=items.words,
+            counts=tally.counts.copy(),
+            rare=items.support[: items.size] < MIN_SHARED_SUPPORT,
+            model=model,
+            users=(),
+            user_mixes=np.zeros((0, len(model)), np.float32),
+            user_factors=np.zeros((0, WIDTH), np.float32),
+            shares_users=False,
+            **kind.extras(tally),
+        )
+
+    def _signatures(self, model: Model) -> Floats:
+        """Centred scores, in which an item counts as often as it is named."""
+        shares = self.electorate.tally.counts / self.electorate.tally.counts.sum()
+        signatures = (model.scores - shares @ model.scores) * np.sqrt(shares)[:, None]
+        signatures[:, np.linalg.norm(signatures, axis=0) < 1e-9] = 1  # indifference is a taste too
+        return float32(signatures / np.linalg.norm(signatures, axis=0))

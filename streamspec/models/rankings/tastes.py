@@ -1,0 +1,55 @@
+"""The moments of some ballots."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamspec.sketches.ballots import Ballots
+from streamspec.sketches.pair_rows import PairRows
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.taste_moment import Batch, TasteMoment
+from streamspec.sketches.third_moment import ThirdMoment
+from streamspec.storage.codec import stored
+
+CHUNK = 1_000_000
+SPARE_RANK = 10
+
+
+@stored("tastes")
+@dataclass(frozen=True)
+class Tastes:
+    """The second moment leads, and its basis carries the third moment or the pairs' rows."""
+
+    second: TasteMoment = field(default_factory=TasteMoment)
+    detail: ThirdMoment | PairRows = field(default_factory=ThirdMoment)
+
+    def decayed(self, factor: float) -> "Tastes":
+        return Tastes(self.second.decayed(factor), self.detail.decayed(factor))
+
+    def renumbered(self, move: Renumbering) -> "Tastes":
+        return Tastes(self.second.renumbered(move), self.detail.renumbered(move))
+
+    def absorbed(self, ballots: Ballots, k: int, rng: np.random.Generator) -> "Tastes":
+        second, detail = self.second, self.detail
+        for chunk in ballots.chunks(CHUNK):
+            batch = Batch.of(chunk, len(second.first))
+            if not batch.mass.any():
+                continue
+            second = second.absorbed(batch, _rank(k), rng)
+            basis, dual = second.frame(k + SPARE_RANK)
+            if isinstance(detail, PairRows):
+                detail = detail.rotated(basis, dual).merged(PairRows.of(batch, basis, dual))
+            else:
+                added = ThirdMoment.of_views(*batch.views(dual), basis)
+                detail = detail.rotated(basis, dual).merged(added)
+        return Tastes(second, detail)
+
+    def merged(self, other: "Tastes", k: int) -> "Tastes":
+        second = self.second.merged(other.second, _rank(k))
+        frame = second.frame(k + SPARE_RANK)
+        mine, theirs = self.detail.rotated(*frame), other.detail.rotated(*frame)
+        return Tastes(second, mine.merged(theirs))  # type: ignore[arg-type]
+
+
+def _rank(k: int) -> int:
+    return max(2 * k, k + SPARE_RANK)

@@ -1,0 +1,157 @@
+"""Ballots: the votes or ratings of one user each, in flat arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, starmap
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.solvers.memberships import Votes
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Integers, Mask, Sparse, float32
+
+VOTES, RATINGS = 2, 1
+"""How many items an entry names."""
+LONGEST_IN_FULL = 300
+"""A ballot counts for no more entries than this, so that no one user outweighs the others."""
+
+
+@stored("ballots")
+@dataclass(frozen=True)
+class Ballots:
+    """A vote's value is 1 if its first item won, 0 if it lost, and 0.5 for a tie.
+
+    Each ballot's entries are in random order, so any stretch of them is a fair sample.
+    """
+
+    indptr: Integers  # (ballots + 1,)
+    keys: Floats  # (ballots,): a draw from [0, 1) that is the same for a user on every shard
+    items: Integers  # (entries, VOTES or RATINGS)
+    values: Floats  # (entries,)
+    weights: Floats  # (entries,)
+
+    @classmethod
+    def empty(cls, width: int) -> "Ballots":
+        none = np.zeros(0, np.float32)
+        return cls(np.zeros(1, np.int64), np.zeros(0), np.zeros((0, width), np.int32), none, none)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, chosen: Mask | Integers) -> "Ballots":
+        lengths = self.lengths[chosen]
+        entries = stretches(self.indptr[:-1][chosen], lengths)
+        return self.gathered(entries, lengths, self.keys[chosen])
+
+    @property
+    def lengths(self) -> Integers:
+        return np.diff(self.indptr)
+
+    @property
+    def votes(self) -> Votes:
+        return Votes(self.indptr, self.items, self.values, self.weights)
+
+    def sums(self, per_entry: Floats | Mask) -> Floats:
+        return self._reduced(np.add, per_entry)
+
+    def each(self, per_ballot: Floats | Integers) -> Floats:
+        """A ballot's number for each of its entries."""
+        return np.repeat(per_ballot, self.lengths)
+
+    def gathered(self, entries: Integers, lengths: Integers, keys: Floats) -> "Ballots":
+        parts = (part.take(entries, axis=0) for part in (self.items, self.values, self.weights))
+        return Ballots(np.append(0, np.cumsum(lengths)), keys, *parts)
+
+    def where(self, kept: Mask) -> "Ballots":
+        """The same ballots with just some of their entries."""
+        if kept.all():
+            return self
+        return self.gathered(np.flatnonzero(kept), self.sums(kept).astype(np.int64), self.keys)
+
+    def joined(self, other: "Ballots") -> "Ballots":
+        names = ("keys", "items", "values", "weights")
+        parts = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in names)
+        return Ballots(np.append(self.indptr, self.indptr[-1] + other.indptr[1:]), *parts)
+
+    def renumbered(self, move: Renumbering) -> "Ballots":
+        """An entry goes with either of its items."""
+        if move.in_place:
+            return self
+        items = move.targets.astype(np.int32)[self.items]
+        return replace(self, items=items).where((items[:, 0] >= 0) & (items[:, -1] >= 0))
+
+    def rescaled(self) -> tuple["Ballots", Floats]:
+        """Ballots whose freshest entry weighs 1, and what each of those did weigh."""
+        freshest = self._reduced(np.maximum, self.weights)
+        if (freshest == 1).all():
+            return self, freshest
+        return replace(self, weights=self.weights / self.each(float32(freshest))), freshest
+
+    def influence(self) -> Floats:
+        """The factor that brings each ballot down to the weight that it may have."""
+        return LONGEST_IN_FULL / np.maximum(self.sums(self.weights), LONGEST_IN_FULL)
+
+    def contrasts(self, size: int) -> Sparse:
+        """(entries, items): winner minus loser, or a rating less its user's mean; times weight."""
+        n, width = self.items.shape
+        if width == VOTES:
+            lead = (2 * self.values - 1) * self.weights
+            data = np.column_stack([lead, -lead]).ravel()
+        else:
+            means = self.sums(self.values * self.weights) / (self.sums(self.weights) + 1e-300)
+            data = float32(self.values - self.each(means)) * self.weights
+        starts = np.arange(n + 1, dtype=np.int32) * width
+        return csr_array((data, self.items.flatten(), starts), (n, size))  # SciPy may sort in place
+
+    def chunks(self, entries: int) -> Iterator["Ballots"]:
+        """Runs of whole ballots of about that many entries, to bound the working memory."""
+        cuts = np.unique(np.searchsorted(self.indptr[:-1], np.arange(0, len(self.values), entries)))
+        return starmap(self.run, pairwise(np.union1d(cuts, [0, len(self)]).tolist()))
+
+    def run(self, first: int, last: int) -> "Ballots":
+        """The ballots from `first` up to `last`, without a copy."""
+        start, end = self.indptr[first], self.indptr[last]
+        parts = (part[start:end] for part in (self.items, self.values, self.weights))
+        return Ballots(self.indptr[first : last + 1] - start, self.keys[first:last], *parts)
+
+    def _reduced(self, operation: np.ufunc, per_entry: Floats | Mask) -> Floats:
+        result, filled = np.zeros(len(self)), self.lengths > 0
+        result[filled] = operation.reduceat(per_entry, self.indptr[:-1][filled], dtype=np.float64)
+        return result
+
+
+@stored("ballot_sample")
+@dataclass(frozen=True)
+class BallotSample(Reservoir):
+    rows: Ballots = field(default_factory=lambda: Ballots.empty(VOTES))
+
+    @classmethod
+    def drawn(cls, ballots: Ballots) -> Self:
+        """Every ballot that can tell of a taste. The draw is its key, so samples stay alike."""
+        rows, weights = ballots.rescaled()
+        return cls(rows, weights, weights * (rows.lengths > 1) / (1 - rows.keys))._above(0.0)
+
+    def renumbered(self, move: Renumbering) -> Self:
+        return replace(self, rows=self.rows.renumbered(move))
+
+    def _stacked(self, rows: Ballots) -> Ballots:
+        return self.rows.joined(rows)
+
+
+def stretches(starts: Integers, lengths: Integers) -> Integers:
+    """The positions start, start + 1, ... of each stretch in turn."""
+    positions = np.repeat((starts - np.cumsum(lengths) + lengths).astype(np.int32), lengths)
+    positions += np.arange(len(positions), dtype=np.int32)
+    return positions
+
+
+def summed(rows: Sparse, indptr: Integers) -> Sparse:
+    """The sums of runs of rows. A product adds up duplicates without the sort that SciPy does."""
+    runs = csr_array(
+        (rows.data, rows.indices, rows.indptr[indptr]), (len(indptr) - 1, rows.shape[1])
+    )
+    return runs @ eye_array(rows.shape[1], dtype=rows.dtype, format="csr")

@@ -1,0 +1,139 @@
+"""How a user's liking for one item goes with their liking for another, at low rank."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamspec.sketches.ballots import Ballots, summed
+from streamspec.sketches.counts import with_values
+from streamspec.sketches.low_rank import PROBES, LowRank
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Sparse, float32
+
+NOISE_MARGIN = 1.1
+FEW_ENTRIES = 5
+_BY_ITEM = ("first", "diagonal", "squares", "exposure")
+
+
+class Batch(NamedTuple):
+    """Ballots as the moments see them. One of weight 1 and n entries has a mass of n."""
+
+    ballots: Ballots
+    contrasts: Sparse  # (entries, items)
+    sums: Sparse  # (ballots, items)
+    lengths: Floats
+    mass: Floats
+    pair_weights: Floats  # the mass, shared among the pairs of different entries
+
+    @classmethod
+    def of(cls, ballots: Ballots, size: int) -> "Batch":
+        ballots, freshness = ballots.rescaled()
+        lengths, contrasts = ballots.sums(ballots.weights), ballots.contrasts(size)
+        pairs = lengths**2 - ballots.sums(ballots.weights**2)
+        mass = freshness * lengths * ballots.influence() * (pairs > 0.1)
+        sums = summed(contrasts, ballots.indptr)
+        return cls(ballots, contrasts, sums, lengths, mass, mass / np.maximum(pairs, 0.1))
+
+    def views(self, dual: Floats) -> tuple[Floats, Floats]:
+        """The mean of each third of each ballot, (3, ballots, r), and the mass that they carry."""
+        ballots = self.ballots
+        cuts = ballots.indptr[:-1, None] + ballots.lengths[:, None] * np.arange(3) // 3
+        thirds = replace(ballots, indptr=np.append(cuts, ballots.indptr[-1]), keys=cuts.ravel())
+        sizes = thirds.sums(ballots.weights).reshape(-1, 3).T
+        sums = (summed(self.contrasts, thirds.indptr) @ dual).reshape(len(ballots), 3, -1)
+        means = sums.transpose(1, 0, 2) / np.maximum(sizes, 1e-30)[:, :, None]
+        return means, self.mass * (sizes > 0).all(axis=0)
+
+
+@stored("taste_moment")
+@dataclass(frozen=True)
+class TasteMoment(LowRank):
+    """Σ w (s sᵀ - Σ x xᵀ) over ballots, where s is the sum of a ballot's contrasts x."""
+
+    first: Floats = field(default_factory=lambda: np.zeros(0))  # Σ mass · the mean contrast
+    diagonal: Floats = field(default_factory=lambda: np.zeros(0))  # exact
+    squares: Floats = field(default_factory=lambda: np.zeros(0))  # Σ w s²
+    exposure: Floats = field(default_factory=lambda: np.zeros(0))  # the mass that names each item
+    mass: float = 0.0
+    variance: float = 0.0  # Σ (w ‖s‖²)², which sets the size of the sampling noise
+
+    def supported_rank(self) -> int:
+        """In how many directions users differ by more than chance would have them."""
+        if not self.squares.any():
+            return 0
+        sizes, mean = self.squares / self.spread**2, self.first / self.spread / self.mass**0.5
+        width = sizes.sum() ** 2 / (sizes @ sizes)  # the items, as if equally used
+        values = self.centred(len(self.values))[0]
+        # A user's own quirks lift every eigenvalue, when several entries name the same item.
+        unexplained = np.sum(self.diagonal / self.spread**2) - mean @ mean - np.cumsum(values)
+        others = np.maximum(width - 2 - np.arange(len(values)), 1)
+        variance = self.variance / self.squares.sum() ** 2
+        edge = 2 * np.sqrt(variance / width) + variance / sizes.sum()  # Marchenko-Pastur
+        clear = values > np.maximum(unexplained, 0) / others + NOISE_MARGIN * edge
+        return int(np.append(clear, False).argmin())
+
+    def centred(self, rank: int) -> tuple[Floats, Floats]:
+        """The covariance's eigenvalues, descending, and vectors, in the top `rank` coordinates."""
+        mean = self.first / self.spread / self.mass**0.5 @ self.basis[:, :rank]
+        values, vectors = np.linalg.eigh(np.diag(self.values[:rank]) - np.outer(mean, mean))
+        return values[::-1], vectors[:, ::-1]
+
+    def per_entry(self, vectors: Floats) -> Floats:
+        """Columns of mean contrasts, as what an entry that names the item says; 0 if few do."""
+        rates: Floats = vectors * (self.mass / (self.exposure + FEW_ENTRIES))[:, None]
+        return rates
+
+    def loadings(self, rank: int) -> Floats:
+        """(items, rank): how much each item's rate changes with a standard normal taste."""
+        values, vectors = self.centred(len(self.values))
+        roots = vectors[:, :rank] * np.sqrt(np.maximum(values[:rank], 0) / self.mass)
+        return self.per_entry(self.basis @ roots * self.spread[:, None])
+
+    def decayed(self, factor: float) -> "TasteMoment":
+        faded = {name: getattr(self, name) * factor for name in (*_BY_ITEM, "mass")}
+        spread, variance = self.spread * np.sqrt(factor), self.variance * factor**2
+        return replace(self, spread=spread, variance=variance, **faded)
+
+    def renumbered(self, move: Renumbering) -> "TasteMoment":
+        moved = {name: move.rows(getattr(self, name)) for name in ("basis", "spread", *_BY_ITEM)}
+        return replace(self, **moved)
+
+    def absorbed(self, batch: Batch, rank: int, rng: np.random.Generator) -> "TasteMoment":
+        ballots, contrasts, sums, lengths, mass, pair_weights = batch
+        size, weights = len(self.first), float32(pair_weights)[:, None]
+        selves = contrasts.T @ (contrasts * ballots.each(weights[:, 0])[:, None]).tocsr()
+        squared = with_values(sums, sums.data.astype(np.float64) ** 2)
+        shares, squares = mass / np.maximum(lengths, 1e-30), pair_weights @ squared
+        named = np.repeat(ballots.each(shares) * ballots.weights, ballots.items.shape[1])
+        exposure = np.bincount(ballots.items.ravel(), named, size)
+        by_item = (shares @ sums, squares - selves.diagonal(), squares, exposure)
+        new = self._with_sums(TasteMoment(self.basis, self.spread, self.values, *by_item))
+        scale = float32(np.minimum(1 / new.spread, 1e18))[:, None]
+
+        def added(vectors: Floats) -> Floats:
+            scaled = vectors * scale
+            image: Floats = scale * (sums.T @ (weights * (sums @ scaled)) - selves @ scaled)
+            return image
+
+        shape = (len(ballots), rank + PROBES - len(self.values))
+        probes = sums.T @ (rng.standard_normal(shape, np.float32) * np.sqrt(weights)) * scale
+        steps = 3 if mass.sum() > self.mass else 1
+        basis, values = self._plus(added, new.spread, probes, rank, steps)
+        norms = pair_weights * (squared @ new.spread**-2) * new.squares.sum()
+        sizes = {"mass": self.mass + mass.sum(), "variance": self.variance + norms @ norms}
+        return replace(new, basis=basis, values=values, **sizes)
+
+    def merged(self, other: "TasteMoment", rank: int) -> "TasteMoment":
+        new = self._with_sums(other)
+        basis, values = self._joined(other, new.spread, rank)
+        sizes = {"mass": self.mass + other.mass, "variance": self.variance + other.variance}
+        return replace(new, basis=basis, values=values, **sizes)
+
+    def _with_sums(self, other: "TasteMoment") -> "TasteMoment":
+        """Each item's spread has the mean variance added, so no rare one can fill a dimension."""
+        sums = {name: getattr(self, name) + getattr(other, name) for name in _BY_ITEM}
+        squares = sums["squares"]
+        floor = squares.sum() / max(int(np.count_nonzero(squares)), 1)
+        return replace(self, spread=np.sqrt(squares + floor + 1e-200), **sums)

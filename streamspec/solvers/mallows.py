@@ -1,0 +1,140 @@
+"""Mallows orders: the best order for some votes, and how widely the votes scatter around it.
+
+Under a dispersion φ, two items g places apart are put the wrong way round with chance
+h(g) - h(g + 1), where h(g) = g φ^g / (1 - φ^g) (Mallows, "Non-Null Ranking Models"). φ = 0 is
+perfect agreement and φ = 1 is none.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamspec.compiled import kernel
+from streamspec.solvers.memberships import Votes
+from streamspec.solvers.solution import Solution
+from streamspec.types import Array, Floats, Integers, float32
+
+REACH = 48
+"""How many places an item may move in one round."""
+STRAY = 1e-3
+"""The share of votes taken to be slips, so that a few cannot decide a small dispersion."""
+SWEEPS = 4
+
+
+def fit_dispersions(
+    votes: Votes, mixes: Floats, scores: Floats, steps: int = 10
+) -> Solution[Floats]:
+    """Maximise the likelihood of the votes, given the orders (items, k) and the users' mixes.
+
+    A user's mix sums to their influence. Fisher scoring works on log(-log φ), since with many
+    items φ lies very near 1, and since EM crawls. The residual is the largest last step.
+    """
+    (size, k), places = scores.shape, places_of(scores)
+    levels, limits = np.full(k, np.log(4 / size)), (-np.log(100 * size), 2.5)
+    for _ in range(steps):
+        found = _tally(votes, mixes, places, levels, 0)
+        step = np.clip(found.gradient / (found.information + 1e-3), -1.5, 1.5)
+        levels, before = np.clip(levels + step, *limits), levels
+        if (moved := float(np.abs(levels - before).max())) < 0.02:
+            break
+    return Solution(np.exp(-np.exp(levels)), "solved" if moved < 0.02 else "inexact", moved)
+
+
+def leads_of(votes: Votes, mixes: Floats, scores: Floats, dispersions: Floats) -> Floats:
+    """(k, items, REACH): the net wins of each place over the next, in each group's votes."""
+    return _tally(votes, mixes, places_of(scores), np.log(-np.log(dispersions)), REACH).leads
+
+
+def disagreement(gaps: Floats, dispersions: Floats) -> Floats:
+    rate = -np.log(np.clip(dispersions, 1e-6, 1 - 1e-7))
+    near, far = (g / np.expm1(np.minimum(g * rate, 600)) for g in (gaps, gaps + 1))
+    chances: Floats = (1 - STRAY) * (near - far) + STRAY / 2
+    return chances
+
+
+def places_of(scores: Floats) -> Integers:
+    """Each item's place in each column, from 0 for the best."""
+    return np.argsort(np.argsort(-scores, axis=0, kind="stable"), axis=0)
+
+
+def reordered(scores: Floats, leads: Floats) -> Floats:
+    """The same scores in each column, given out in an order that more of the votes agree with."""
+    result = np.empty_like(scores)
+    for group, column in enumerate(scores.T):
+        items, order = np.argsort(-column, kind="stable"), np.arange(len(column))
+        _insert(order, leads[group])
+        result[items[order], group] = column[items]
+    return result
+
+
+class _Tally(NamedTuple):
+    gradient: Floats
+    information: Floats
+    leads: Floats
+
+
+def _tally(votes: Votes, mixes: Floats, places: Integers, levels: Floats, reach: int) -> _Tally:
+    (size, k), nudge = places.shape, 1e-3
+    gaps = np.maximum(np.arange(size), 1)
+    wrong, nudged = (disagreement(gaps, np.exp(-np.exp(levels + d))[:, None]) for d in (0, nudge))
+    law = float32(wrong), float32((nudged - wrong) / nudge)
+    found = _Tally(np.zeros(k), np.zeros(k), np.zeros((k, size, reach), np.float32))
+    places = np.ascontiguousarray(places, np.int32)
+    _share_out(tuple(votes), np.ascontiguousarray(mixes, np.float32), places, law, tuple(found))
+    return found
+
+
+@kernel
+def _share_out(
+    votes: tuple[Array, ...],
+    mixes: Array,
+    places: Array,
+    law: tuple[Array, Array],
+    found: tuple[Array, ...],
+) -> None:
+    (starts, items, outcomes, weights), (wrong, slope) = votes, law
+    gradient, information, leads = found
+    belief = np.empty(len(wrong), np.float32)
+    for user in range(len(mixes)):
+        influence = np.float32(0)
+        for g in range(len(belief)):
+            influence += mixes[user, g]
+        for j in range(starts[user], starts[user + 1]):
+            a, b, odds, weight = items[j, 0], items[j, 1], 1e-30, weights[j] * influence
+            for g in range(len(belief)):
+                gap = places[b, g] - places[a, g]
+                assent = (2 * outcomes[j] - 1) * np.sign(gap)  # 1 if the vote agrees, -1 if not
+                belief[g] = mixes[user, g] * (0.5 + assent * (0.5 - wrong[g, np.uint32(abs(gap))]))
+                odds += belief[g]
+            for g in range(len(belief)):
+                gap = places[b, g] - places[a, g]
+                assent = (2 * outcomes[j] - 1) * np.sign(gap)
+                score = -assent * mixes[user, g] * slope[g, np.uint32(abs(gap))] / odds
+                gradient[g] += weight * score
+                information[g] += weight * score * score
+                if abs(gap) <= leads.shape[2]:
+                    upper = min(places[a, g], places[b, g])
+                    leads[g, upper, abs(gap) - 1] += weight * assent * belief[g] / odds
+
+
+@kernel
+def _insert(order: Array, leads: Array) -> None:
+    """Kemeny insertion: move each item in turn to where the most net wins agree with the order."""
+    size = len(order)
+    for _ in range(SWEEPS):
+        for at in range(size):
+            item, best, most = order[at], at, 1e-6
+            for step in (-1, 1):
+                gain = 0.0
+                for there in range(at + step, min(max(at + step * REACH, -1), size), step):
+                    gap = order[there] - item
+                    if 0 < gap <= REACH:
+                        gain -= step * leads[item, gap - 1]
+                    elif 0 < -gap <= REACH:
+                        gain += step * leads[order[there], -gap - 1]
+                    if gain > most:
+                        best, most = there, gain
+            step = 1 if best > at else -1
+            for there in range(at, best, step):
+                order[there] = order[there + step]
+            order[best] = item
