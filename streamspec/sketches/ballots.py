@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
+from streamspec.compiled import kernel
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.memberships import Votes
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, Mask, Sparse, float32
+from streamspec.types import Array, Floats, Integers, Mask, Sparse, float32
 
 VOTES, RATINGS = 2, 1
 """How many items an entry names."""
@@ -62,8 +63,13 @@ class Ballots:
         """A ballot's number for each of its entries."""
         return np.repeat(per_ballot, self.lengths)
 
-    def gathered(self, entries: Integers, lengths: Integers, keys: Floats) -> "Ballots":
-        parts = (part.take(entries, axis=0) for part in (self.items, self.values, self.weights))
+    def gathered(
+        self, entries: Integers, lengths: Integers, keys: Floats, more: "Ballots | None" = None
+    ) -> "Ballots":
+        """The entries at these positions, which run on into `more`. Nothing else is copied."""
+        mine, theirs = ((side.items, side.values, side.weights) for side in (self, more or self))
+        parts = tuple(np.empty((len(entries), *part.shape[1:]), part.dtype) for part in mine)
+        _gather(mine, theirs, entries.astype(np.int32, copy=False), parts)
         return Ballots(np.append(0, np.cumsum(lengths)), keys, *parts)
 
     def where(self, kept: Mask) -> "Ballots":
@@ -131,9 +137,9 @@ class BallotSample(Reservoir):
 
     @classmethod
     def drawn(cls, ballots: Ballots) -> Self:
-        """Every ballot that can tell of a taste. The draw is its key, so samples stay alike."""
+        """To be merged. The draw is the key, so that samples stay alike; one entry has no claim."""
         rows, weights = ballots.rescaled()
-        return cls(rows, weights, weights * (rows.lengths > 1) / (1 - rows.keys))._above(0.0)
+        return cls(rows, weights, weights * (rows.lengths > 1) / (1 - rows.keys))
 
     def renumbered(self, move: Renumbering) -> Self:
         return replace(self, rows=self.rows.renumbered(move))
@@ -155,3 +161,17 @@ def summed(rows: Sparse, indptr: Integers) -> Sparse:
         (rows.data, rows.indices, rows.indptr[indptr]), (len(indptr) - 1, rows.shape[1])
     )
     return runs @ eye_array(rows.shape[1], dtype=rows.dtype, format="csr")
+
+
+@kernel
+def _gather(
+    first: tuple[Array, ...], second: tuple[Array, ...], entries: Array, found: tuple[Array, ...]
+) -> None:
+    n = len(first[1])
+    for j, entry in enumerate(entries):
+        if entry < n:
+            found[0][j, 0], found[0][j, -1] = first[0][entry, 0], first[0][entry, -1]
+            found[1][j], found[2][j] = first[1][entry], first[2][entry]
+        else:
+            found[0][j, 0], found[0][j, -1] = second[0][entry - n, 0], second[0][entry - n, -1]
+            found[1][j], found[2][j] = second[1][entry - n], second[2][entry - n]

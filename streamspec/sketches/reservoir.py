@@ -50,18 +50,16 @@ class Reservoir:
 
     def merged(self, other: Self, capacity: int) -> Self:
         """Keep the highest priorities of both. A record costs its entries, plus 8 for itself."""
-        rows = self._stacked(other.rows)
+        lengths = np.concatenate([np.diff(side.rows.indptr) for side in (self, other)])
         weights = np.concatenate([self.weights, other.weights])
         priorities = np.concatenate([self.priorities, other.priorities])
         order = np.argsort(-priorities)
-        overflow = order[np.cumsum(np.diff(rows.indptr)[order] + 8) > capacity]
-        threshold = max(
-            self.threshold,
-            other.threshold,
-            FADED * weights.max(initial=0),
-            priorities[overflow].max(initial=0),
-        )
-        return type(self)(rows, weights, priorities)._above(float(threshold))
+        overflow = order[np.cumsum(lengths[order] + 8) > capacity]
+        limits = FADED * weights.max(initial=0), priorities[overflow].max(initial=0)
+        threshold = float(max(self.threshold, other.threshold, *limits))
+        rows = self._above(threshold)._stacked(other._above(threshold).rows)
+        kept = priorities > threshold
+        return type(self)(rows, weights[kept], priorities[kept], threshold)
 
     def _stacked(self, rows: Sparse) -> Sparse:
         return vstack([self.rows, rows], format="csr")

@@ -13,7 +13,7 @@ from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Array, Floats, Integers, Token
 
 LONGEST_BALLOT = 2000
-FEWEST_ENTRIES, ENTRIES_A_USER = 4_000_000, 50
+FEWEST_ENTRIES, ENTRIES_A_USER = 4_000_000, 40
 """The table has room for the larger of the first, and the second for each user it may hold."""
 FADED = 0.001
 """An entry of less weight, which is ten half-lives old, is dropped."""
@@ -51,14 +51,15 @@ class Voters(ByFields):
         latest = np.maximum(recency[known[shared]], recency[n + shared])
         recency[known[shared]] = recency[n + shared] = latest
 
-        both = self.ballots.joined(other.ballots)
+        mine, theirs = self.ballots, other.ballots
+        indptr = np.append(mine.indptr, mine.indptr[-1] + theirs.indptr[1:])
         order = np.argsort(recency, kind="stable")
-        order = order[both.lengths[order] > 0]
+        order = order[np.diff(indptr)[order] > 0]
         sizes, firsts = (
-            both.lengths[order],
+            np.diff(indptr)[order],
             np.flatnonzero(np.diff(recency[order], prepend=-np.inf)),
         )
-        entries = stretches(both.indptr[order], sizes)
+        entries = stretches(indptr[order], sizes)
         starts = np.append(0, np.cumsum(sizes))[np.append(firsts, len(order))]
         draws = rng.random(len(other.ballots.values))
         _shuffle_in(entries, starts, sizes[firsts], draws)
@@ -70,10 +71,10 @@ class Voters(ByFields):
         lengths[cut:] = np.minimum(lengths[cut:], _water_level(lengths[cut:], room))
         if lengths.sum() < len(entries):
             entries = entries[stretches(starts[:-1], lengths)]
-        keys, split = both.keys[owners], int(lengths[:cut].sum())
+        keys, split = np.append(mine.keys, theirs.keys)[owners], int(lengths[:cut].sum())
         users = tuple(map((*self.users, *other.users).__getitem__, owners[cut:].tolist()))
-        kept = Voters(users, both.gathered(entries[split:], lengths[cut:], keys[cut:]))
-        return kept, both.gathered(entries[:split], lengths[:cut], keys[:cut])
+        kept = Voters(users, mine.gathered(entries[split:], lengths[cut:], keys[cut:], theirs))
+        return kept, mine.gathered(entries[:split], lengths[:cut], keys[:cut], theirs)
 
 
 def _water_level(lengths: Integers, room: int) -> int:

@@ -30,7 +30,7 @@ def fit_dispersions(
     items φ lies very near 1, and since EM crawls. The residual is the largest last step.
     """
     (size, k), places = scores.shape, places_of(scores)
-    levels, limits = np.full(k, np.log(4 / size)), (-np.log(100 * size), 2.5)
+    levels, limits = _broad(size, k), (-np.log(100 * size), 2.5)
     for _ in range(steps):
         found = _tally(votes, mixes, places, levels, 0)
         step = np.clip(found.gradient / (found.information + 1e-3), -1.5, 1.5)
@@ -40,9 +40,9 @@ def fit_dispersions(
     return Solution(np.exp(-np.exp(levels)), "solved" if moved < 0.02 else "inexact", moved)
 
 
-def leads_of(votes: Votes, mixes: Floats, scores: Floats, dispersions: Floats) -> Floats:
+def leads_of(votes: Votes, mixes: Floats, scores: Floats) -> Floats:
     """(k, items, REACH): the net wins of each place over the next, in each group's votes."""
-    return _tally(votes, mixes, places_of(scores), np.log(-np.log(dispersions)), REACH).leads
+    return _tally(votes, mixes, places_of(scores), _broad(*scores.shape), REACH).leads
 
 
 def disagreement(gaps: Floats, dispersions: Floats) -> Floats:
@@ -65,6 +65,11 @@ def reordered(scores: Floats, leads: Floats) -> Floats:
         _insert(order, leads[group])
         result[items[order], group] = column[items]
     return result
+
+
+def _broad(size: int, k: int) -> Floats:
+    """Levels at which an item strays by a sixth of the order, which any fair order can meet."""
+    return np.full(k, np.log(6 / size))
 
 
 class _Tally(NamedTuple):

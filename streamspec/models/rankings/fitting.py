@@ -18,6 +18,7 @@ from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, float32
 
 SUREST_RATE = 0.9
+FEW_VOTES = 10
 MOST_TRUST, SOME_TRUST = 2.0, 0.1
 VOTES_TO_REORDER = 30
 """For each item in each group."""
@@ -26,7 +27,7 @@ VOTES_TO_REORDER = 30
 def single(model: Mixture, wins: Wins) -> Mixture:
     """One group. Its dispersion comes from the table of wins, which has every vote."""
     pairs = wins.matrix.tocoo()
-    some = slice(None, None, pairs.nnz // polishing.DISPERSION_VOTES + 1)
+    some = slice(None, None, pairs.nnz // (5 * polishing.DISPERSION_VOTES) + 1)
     items, weights = np.column_stack(pairs.coords)[some].astype(np.int32), float32(pairs.data[some])
     votes = Votes(np.array([0, len(items)]), items, np.ones_like(weights), weights.copy())
     scores, one = model.overall[:, None].copy(), np.ones(1)
@@ -44,10 +45,11 @@ def started(model: Mixture, estimate: Estimate, moment: TasteMoment, wins: Wins)
     opponents = (matrix @ overall + overall @ matrix) / (wins.counts + 1e-9)
     mean, lead = log_odds(estimate.rates @ estimate.weights), (overall - opponents) * wins.counts
     stretch = np.clip(lead @ mean / (wins.counts @ mean**2 + 1e-9), 1, 3)
-    firmness = polishing.firmness_of(moment.exposure, estimate.weights)
+    votes = np.outer(moment.exposure, estimate.weights)
+    firmness = float32(votes / (votes + FEW_VOTES))
     scores = stretch * log_odds(estimate.rates) + opponents[:, None]
     scores = firmness * scores + (1 - firmness) * overall[:, None]
-    unknown = np.full(len(estimate.weights), max(1 - 3 / len(overall), 0.5))
+    unknown = np.ones(len(estimate.weights))
     parts = (scores, estimate.weights, unknown, None, firmness, model.ridge, estimate.concentration)
     return Mixture(overall, *parts)
 
@@ -63,23 +65,21 @@ def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture
     """Fit without the testers, let them choose, and then fit with them."""
     quiz, learners = panel.testers().quiz(), panel.without(panel.testers())
     model = polishing.with_dependence(model, learners)
-    model = polishing.with_dependence(polishing.improved(model, learners, 5).value, learners)
-    model = polishing.distinct(polishing.improved(model, learners, 10).value, learners)
+    model = polishing.with_dependence(polishing.improved(model, learners, 5).model, learners)
+    trial = polishing.improved(model, learners, 10)
+    reordering = _gains_by_reordering(trial, learners, quiz)
+    model = polishing.distinct(trial.model, learners)
     if quiz.is_telling and len(model) > 1:
         model = polishing.with_factors(model, learners, factors.start_from(loadings), 6)
-    found = _calibrated(model, quiz)
-    if found is None:
+    if not (found := _calibrated(model, quiz)):
         return Solution(None, "deficient", 0.0)
-    reordering = _gains_by_reordering(found, learners, quiz)
 
     learners = panel.without(panel.judges())
-    solution = polishing.improved(found, learners, 5)
-    model = solution.value
+    final = polishing.improved(found, learners, 5)
+    model = polishing.reordered(final, learners) if reordering else final.model
     if model.factors:
         model = polishing.with_factors(model, learners, model.factors, 3)
-    if reordering:
-        model = polishing.reordered(model, learners, 2)
-    return replace(solution, value=polishing.with_dispersions(model, learners))
+    return Solution(polishing.with_dispersions(model, panel), "solved", final.residual)
 
 
 def _calibrated(model: Mixture, quiz: Quiz) -> Mixture | None:
@@ -104,10 +104,10 @@ def _calibrated(model: Mixture, quiz: Quiz) -> Mixture | None:
     return replace(model, trust=tuple(trust.tolist())) if is_gain else None
 
 
-def _gains_by_reordering(model: Mixture, learners: Panel, quiz: Quiz) -> bool:
+def _gains_by_reordering(trial: polishing.Improved, learners: Panel, quiz: Quiz) -> bool:
+    model = trial.model
     if not quiz.is_telling or learners.ballots.items.size < VOTES_TO_REORDER * model.scores.size:
         return False
-    model = replace(model, trust=(1.0, 0.0), factors=None)
     profiles = model.profiles(quiz.shown)
-    gains = polishing.reordered(model, learners, 1).fits(profiles, quiz.hidden)
+    gains = polishing.reordered(trial, learners).fits(profiles, quiz.hidden)
     return bool(quiz.weights @ (gains - model.fits(profiles, quiz.hidden)) > 0)

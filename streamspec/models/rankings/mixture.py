@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, log_expit
 
-from streamspec.models.rankings.dependence import Standings
+from streamspec.models.rankings import dependence
 from streamspec.models.rankings.model import Model, Profiles
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.tallies import Wins
@@ -63,11 +63,11 @@ class Mixture(Model):
     def profiles(self, ballots: Ballots) -> Profiles:
         mixes, places = np.ones((len(ballots), len(self))), np.zeros((len(ballots), factors.WIDTH))
         if len(self) > 1:
-            standings = Standings.against(ballots, self.overall)
-            votes = standings.tempered(ballots, self.dependence).votes
+            votes = dependence.tempered(ballots, self.dependence, len(self.overall)).votes
             mixes = self.mixes(memberships.infer(votes, self.groups, INFERENCE_STEPS))
-            if self.factors:
-                places = factors.users_of(standings.cells(self.dependence), self.factors).means
+        if self.factors:
+            cells = dependence.cells(ballots, self.dependence, self.overall)
+            places = factors.users_of(cells, self.factors).means
         return Profiles(float32(mixes), float32(places))
 
     def mixes(self, usage: Floats) -> Floats:
@@ -92,10 +92,11 @@ class Mixture(Model):
         single, by_groups, by_factors = self.terms(profiles, pairs)
         return single + self.trust[0] * by_groups + self.trust[1] * by_factors
 
-    def chances(self, usage: Floats, ballots: Ballots) -> Floats:
-        """By the groups alone, whatever the trust."""
-        profiles = Profiles(self.mixes(usage).repeat(ballots.lengths, axis=0), np.zeros(0))
-        chances: Floats = expit(sum(replace(self, factors=None).terms(profiles, ballots.items)))
+    def groups_alone(self) -> Self:
+        return replace(self, factors=None, trust=(1.0, 0.0))
+
+    def chances(self, profiles: Profiles, ballots: Ballots) -> Floats:
+        chances: Floats = expit(self.log_odds(profiles.each(ballots), ballots.items))
         return chances
 
     def utilities(self, profile: Profiles, rows: Integers) -> Floats:

@@ -1,0 +1,87 @@
+"""Streams of votes and ratings whose true taste groups are known, and scores against them."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+
+class Crowd:
+    """k Mallows orders of the items 0, 1, 2, ..., and users who mix them."""
+
+    def __init__(self, k=3, items=20, dispersions=0.3, seed=0):
+        self.k, self.n_items, self.rng = k, items, np.random.default_rng(seed)
+        self.places = np.array([self.rng.permutation(items) for _ in range(k)])
+        steps = np.arange(1, items + 1)
+        sums = steps / (1 - np.broadcast_to(dispersions, k)[:, None] ** steps)
+        self.agreement = np.diff(sums, prepend=sums[:, :1] - 0.5)  # by group and gap
+        self.mixes = {}
+
+    def table(self, users, each=40, shares=None, concentration=0.5, interleaved=True):
+        """Users, left items, right items, and whether left won. 0 gives one taste a user."""
+        rng, users = self.rng, range(users) if isinstance(users, int) else users
+        owners, groups = self._draws(users, each, shares, concentration, interleaved)
+        left = rng.integers(self.n_items, size=len(owners))
+        right = (left + rng.integers(1, self.n_items, len(owners))) % self.n_items
+        gaps = self.places[groups, right] - self.places[groups, left]
+        won = (rng.random(len(owners)) < self.agreement[groups, abs(gaps)]) == (gaps > 0)
+        return owners, left.tolist(), right.tolist(), won.tolist()
+
+    def votes(self, *args, **kwargs):
+        rows = zip(*self.table(*args, **kwargs), strict=True)
+        return [({"user": user, "left": a, "right": b}, won) for user, a, b, won in rows]
+
+    def ratings(self, users, each=12, shares=None, noise=0.5, interleaved=True):
+        """Stars from 1 to 5 by a user's one taste, plus an offset of their own, plus noise."""
+        users = range(users) if isinstance(users, int) else users
+        owners, groups = self._draws(users, each, shares, 0, interleaved)
+        items = self.rng.integers(self.n_items, size=len(owners))
+        offsets = dict(zip(users, self.rng.normal(0, 0.3, len(users)), strict=True))
+        stars = self.stars[groups, items] + self.rng.normal([offsets[u] for u in owners], noise)
+        return list(zip(owners, items.tolist(), stars.tolist(), strict=True))
+
+    @property
+    def stars(self):
+        return 5 - 4 * self.places / (self.n_items - 1)
+
+    def match(self, snapshot):
+        """For each true order, its Kendall distance to the one found for it, and that one's id."""
+        orders = [{item: place for place, item in enumerate(order)} for order in snapshot.orders]
+        found = np.array([[order.get(i, 0) for i in range(self.n_items)] for order in orders])
+        true, found = (
+            np.sign(p[:, :, None] - p[:, None]).reshape(len(p), -1).astype(np.float32)
+            for p in (self.places, found)
+        )
+        distances = (1 - true @ found.T / (self.n_items * (self.n_items - 1))) / 2
+        errors, ids = np.full(self.k, 0.5), [None] * self.k
+        for group, row in zip(*linear_sum_assignment(distances), strict=True):
+            errors[group], ids[group] = distances[group, row], snapshot.ids[row]
+        return errors, ids
+
+    def error(self, model):
+        return self.match(model.snapshot())[0].mean()
+
+    def ids(self, model):
+        return self.match(model.snapshot())[1]
+
+    def _draws(self, users, each, shares, concentration, interleaved):
+        shares = np.ones(self.k) if shares is None else np.array(shares, float)
+        shares /= shares.sum()
+        if concentration:
+            mixes = self.rng.dirichlet(shares * concentration, len(users))
+        else:
+            mixes = self.rng.multinomial(1, shares, len(users))
+        self.mixes |= dict(zip(users, mixes, strict=True))
+        counts = self.rng.multinomial(each, mixes).ravel()
+        groups = np.tile(np.arange(self.k), len(users)).repeat(counts)
+        order = self.rng.permutation(len(groups)) if interleaved else np.arange(len(groups))
+        return [users[i] for i in (order // each).tolist()], groups[order]
+
+
+def feed(model, stream):
+    for record in stream:
+        model.learn_one(*record)
+    return model
+
+
+def fit(model, stream):
+    feed(model, stream).refresh()
+    return model
