@@ -69,10 +69,17 @@ class TasteMoment(LowRank):
         # A user's own quirks lift every eigenvalue, when several entries name the same item.
         unexplained = np.sum(self.diagonal / self.spread**2) - mean @ mean - np.cumsum(values)
         others = np.maximum(width - 2 - np.arange(len(values)), 1)
-        variance = self.variance / self.squares.sum() ** 2
-        edge = 2 * np.sqrt(variance / width) + variance / sizes.sum()  # Marchenko-Pastur
+        n = self.n_ballots
+        edge = sizes.sum() * (2 / np.sqrt(n * width) + 1 / n)  # Marchenko-Pastur
         clear = values > np.maximum(unexplained, 0) / others + NOISE_MARGIN * edge
         return int(np.append(clear, False).argmin())
+
+    @property
+    def n_ballots(self) -> float:
+        """How many ballots of equal weight would be as noisy."""
+        return (
+            float(np.sum(self.squares / self.spread**2) * self.squares.sum()) ** 2 / self.variance
+        )
 
     def centred(self, rank: int) -> tuple[Floats, Floats]:
         """The covariance's eigenvalues, descending, and vectors, in the top `rank` coordinates."""
@@ -132,8 +139,8 @@ class TasteMoment(LowRank):
         return replace(new, basis=basis, values=values, **sizes)
 
     def _with_sums(self, other: "TasteMoment") -> "TasteMoment":
-        """Each item's spread has the mean variance added, so no rare one can fill a dimension."""
+        """Each item's spread has a usual entry's added, so that rare ones fill no dimension."""
         sums = {name: getattr(self, name) + getattr(other, name) for name in _BY_ITEM}
         squares = sums["squares"]
-        floor = squares.sum() / max(int(np.count_nonzero(squares)), 1)
+        floor = squares @ (squares / (squares.sum() + 1e-300))
         return replace(self, spread=np.sqrt(squares + floor + 1e-200), **sums)

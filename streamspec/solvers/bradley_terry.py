@@ -13,7 +13,7 @@ from scipy.special import expit
 from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, Sparse
 
-RIDGES = (0.02, 2.0)
+RIDGES = (0.02, 1.0)
 LONGEST_STEP = 2.0
 
 
@@ -40,10 +40,11 @@ def fit_strengths(wins: Sparse, start: Strengths, steps: int) -> Solution[Streng
         step = _solve(links, degrees + ridge, gradient, 10 * steps)
         moved = float(np.abs(step).max())
         scores = scores + np.clip(step, -LONGEST_STEP, LONGEST_STEP)
-        settled = np.sum(degrees / (degrees + ridge)) / (scores @ scores + 1e-9 * size)
-        ridge = float(np.clip(np.sqrt(ridge * settled), *RIDGES))
-        if moved < 1e-3:
+        if moved < 1e-6:  # so exact, since in a long chain neighbours differ by very little
             break
+        if moved > 1e-3:
+            settled = np.sum(degrees / (degrees + ridge)) / (scores @ scores + 1e-9 * size)
+            ridge = float(np.clip(np.sqrt(ridge * settled), *RIDGES))
     return Solution(Strengths(scores, ridge), "solved" if moved < 1e-3 else "inexact", moved)
 
 

@@ -25,8 +25,7 @@ from streamspec.types import Floats
 
 DEFAULT_USERS, DEFAULT_ITEMS = 100_000, 50_000
 MOST_GROUPS = 64
-BLOCK_SHARE, BLOCK_ENTRIES = 8, 262_144
-"""A fold rewrites the table of users, so it waits for an eighth of the stream, up to a limit."""
+BLOCK_ENTRIES = 262_144
 USERS_TO_RETIRE = 10
 """Recent users a group that it takes before a smaller model may replace the current one."""
 ONE_TASTE = "users differ no more than chance would have them"
@@ -46,6 +45,7 @@ class Evidence(NamedTuple):
     electorate: Electorate
     tastes: Tastes
     panel: Panel
+    k: int  # how many groups the second moment shows
     estimate: Estimate | None  # if the moments show several groups
     obstacle: str  # otherwise why not
 
@@ -54,6 +54,9 @@ class TasteModel(Estimator[TasteState, Published], Generic[Published]):
     _longest_wait = 2**21  # a refresh reads every active user's entries
     _snapshot: ClassVar[type[TasteSnapshot[Any]]]
     _entry: ClassVar[str]
+    _folds_a_stream: ClassVar[
+        int
+    ]  # a fold rewrites the users' table, so blocks grow with the stream
     _block: Block
     _asked: tuple[Any, Any, Taste] | None = None  # the last user looked up
 
@@ -105,7 +108,7 @@ class TasteModel(Estimator[TasteState, Published], Generic[Published]):
     def _learn(self, record: records.Entries, timestamp: float | None) -> None:
         block = self._block
         block.append(*record)
-        is_large = len(block.owners) * BLOCK_SHARE > self._progress.n_seen
+        is_large = len(block.owners) * self._folds_a_stream > self._progress.n_seen
         self._count(timestamp, is_large or len(block.values) >= BLOCK_ENTRIES)
 
     def _learn_all(self, X: Any, y: Any, t: Any, read: Callable[..., records.Entries]) -> None:
@@ -187,7 +190,7 @@ class TasteModel(Estimator[TasteState, Published], Generic[Published]):
         obstacle = self._obstacle(electorate, tastes, k)
         device = choose(self.device, electorate.items.size * k)
         estimate = self._solve(tastes, k, device, rng) if k > 1 and not obstacle else None
-        return Evidence(electorate, tastes, panel, estimate, obstacle)
+        return Evidence(electorate, tastes, panel, k, estimate, obstacle)
 
     def _obstacle(self, electorate: Electorate, tastes: Tastes, k: int) -> str:
         if self._plan.n_groups == 1:

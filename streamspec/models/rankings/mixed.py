@@ -74,7 +74,7 @@ class MixedRankings(TasteModel[RankingSnapshot], base.Classifier):
     (False, ['a', 'd', 'f'])
     """
 
-    _snapshot, _entry = RankingSnapshot, "vote"
+    _snapshot, _entry, _folds_a_stream = RankingSnapshot, "vote", 6
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class MixedRankings(TasteModel[RankingSnapshot], base.Classifier):
         return METHODS[self.method][1](tastes, k, device, rng)
 
     def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
-        electorate, tastes, panel, estimate, obstacle = evidence
+        electorate, tastes, panel, _, estimate, obstacle = evidence
         wins, moment = electorate.tally, tastes.second
         common, groups, residuals = self._state.model.following(wins, 25), None, {}
         if estimate:

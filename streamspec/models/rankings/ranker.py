@@ -49,7 +49,7 @@ class RatingRanker(TasteModel[RatingSnapshot], Ranker):
     (1, ['b', 'd'])
     """
 
-    _snapshot, _entry = RatingSnapshot, "rating"
+    _snapshot, _entry, _folds_a_stream = RatingSnapshot, "rating", 24
 
     def __init__(
         self,
@@ -85,26 +85,19 @@ class RatingRanker(TasteModel[RatingSnapshot], Ranker):
         yield {"n_groups": 3}
 
     def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
-        electorate, tastes, panel, estimate, obstacle = evidence
+        electorate, tastes, panel, k, estimate, obstacle = evidence
         common, moment = star_fitting.started(electorate.tally), tastes.second
-        rank, personal = moment.supported_rank(), None
-        residuals = estimate.residuals if estimate else {}
-        if rank and self.polish:
+        model, residuals = None, estimate.residuals if estimate else {}
+        if self.polish and moment.mass:
             loadings = starting_loadings(moment.loadings(N_FACTORS), moment.exposure, rng)
-            personal = star_fitting.with_factors(common, loadings)
-            personal = star_fitting.improved(personal, panel.without(panel.testers()), 6)[0]
-        elif rank:
-            loadings = moment.loadings(min(rank, N_FACTORS)) / common.unit
-            personal = star_fitting.with_factors(common, loadings)
-        personal = personal and star_fitting.calibrated(personal, panel.testers())
-        model = personal or star_fitting.with_factors(common, np.zeros((len(common.overall), 0)))
-        if self.polish:
-            model, residuals["polish"] = star_fitting.improved(
-                model, panel.without(panel.judges()), 4
-            )
-        if personal and estimate:
-            rounds = star_fitting.ROUNDS * self.polish
-            model = star_fitting.grouped(model, estimate, electorate.tally.counts, panel, rounds)
+            start = star_fitting.with_factors(common, loadings)
+            solution = star_fitting.polished(start, estimate, k, moment.exposure, panel)
+            model, residuals["polish"] = solution.value, solution.residual
+        elif estimate:
+            model = star_fitting.bare(common, estimate, moment, panel)
+        if not model:
+            model = star_fitting.with_factors(common, np.zeros((len(common.overall), 0)))
+            model = star_fitting.improved(model, panel, 6).value if self.polish else model
         obstacle = obstacle or ONE_TASTE * (len(model) == 1 < self.n_groups)
         return Fitted(star_fitting.described(model, panel), residuals, obstacle and f": {obstacle}")
 

@@ -152,7 +152,10 @@ class TasteSnapshot(Snapshot, Generic[M]):
     def rows_of(self, items: Iterable[Token]) -> Integers:
         """An unknown item gets the row after the last, which holds the prior."""
         rows, unknown = self._rows, len(self.items)
-        return np.array([rows.get(known_as(item, rows), unknown) for item in items], np.int32)
+        return np.array(
+            [rows[item] if item in rows else rows.get(respelt(item), unknown) for item in items],
+            np.int32,
+        )
 
     def taste_from(self, rows: Integers, values: Floats, weights: Floats) -> Taste:
         ballot = Ballots(np.array([0, len(values)]), np.zeros(1), rows, values, weights)

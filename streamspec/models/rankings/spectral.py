@@ -11,6 +11,8 @@ from streamspec.solvers.dirichlet import Moments, unmix
 from streamspec.types import Floats
 
 STARTS = 3
+FEWEST_USERS = 2
+"""A third moment is easily caught by one eccentric user, who is no group."""
 CONCENTRATIONS = (0.1, 3.0)
 """Real tastes are nearly Gaussian, which a huge α0 would fit with groups that nobody is near."""
 
@@ -24,17 +26,20 @@ class Estimate(NamedTuple):
 
 
 def by_tensor(tastes: Tastes, k: int, device: Device, rng: np.random.Generator) -> Estimate:
-    third = tastes.detail
+    second, third = tastes.second, tastes.detail
     assert isinstance(third, ThirdMoment)
     moments = Moments(*map(device.put, third.moments()))
-    probes = device.put(rng.standard_normal((STARTS, k)))
-    solution = unmix(moments, probes, None)
-    if solution.value.concentration > CONCENTRATIONS[1]:
-        solution = unmix(moments, probes, CONCENTRATIONS[1])
-    coordinates, weights, concentration, _ = solution.value
-    weights, coordinates = to_host(weights), to_host(coordinates)
-    # The mean is known exactly, also outside the basis.
-    offsets = third.basis @ (coordinates - (coordinates @ weights)[:, None])
-    rates = tastes.second.per_entry(offsets + (tastes.second.first / tastes.second.mass)[:, None])
-    residuals = {"power": solution.residual}
-    return Estimate(rates, weights, max(concentration, CONCENTRATIONS[0]), residuals)
+    mean = second.per_entry((second.first / second.mass)[:, None])  # exact, unlike the basis
+    for n_groups in range(k, 1, -1):
+        probes = device.put(rng.standard_normal((STARTS, n_groups)))
+        solution = unmix(moments, probes, None)
+        if solution.value.concentration > CONCENTRATIONS[1]:
+            solution = unmix(moments, probes, CONCENTRATIONS[1])
+        coordinates, weights = map(to_host, solution.value[:2])
+        if weights.min() * second.n_ballots >= FEWEST_USERS:
+            offsets = third.basis @ (coordinates - (coordinates @ weights)[:, None])
+            concentration = max(solution.value.concentration, CONCENTRATIONS[0])
+            residuals = {"power": solution.residual}
+            return Estimate(mean + second.per_entry(offsets), weights, concentration, residuals)
+    # The third moment is all noise, so the users are taken to lie evenly along the main axis.
+    return Estimate(mean + second.loadings(1) * [-1.4, 1.4], np.full(2, 0.5), 1.0, {})

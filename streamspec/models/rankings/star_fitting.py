@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import lsq_linear
 
 from streamspec.models.rankings.model import Profiles
 from streamspec.models.rankings.panel import Panel
@@ -10,16 +11,40 @@ from streamspec.models.rankings.spectral import Estimate
 from streamspec.models.rankings.stars import N_FACTORS, Stars
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.tallies import Totals
-from streamspec.solvers import factors
+from streamspec.sketches.taste_moment import TasteMoment
+from streamspec.solvers import factors, kmeans
 from streamspec.solvers.factors import ITEM_OFFSET, TASTE, USER_OFFSET
-from streamspec.types import Floats
+from streamspec.solvers.solution import Solution
+from streamspec.types import Floats, Integers
 
 DOUBTS = (0.5, 25.0)
-MOST_TRUST = 1.2
-ALIKE = 0.15
+MOST_TRUST = 1.3
+LEAST_BREADTH = 0.3
+ALIKE = 0.1
 """Groups are one if their scores differ by less than this many standard deviations of a rating."""
 GLANCE = 300_000
-ROUNDS = 15
+
+
+def bare(common: Stars, estimate: Estimate, moment: TasteMoment, panel: Panel) -> Stars | None:
+    """Factors and groups as the moments gave them. None if they are not borne out."""
+    loadings = moment.loadings(min(len(estimate.weights) - 1, N_FACTORS)) / common.unit
+    model = placed(with_factors(common, loadings), estimate, moment.exposure)
+    return calibrated(model, panel.testers())
+
+
+def polished(
+    start: Stars, estimate: Estimate | None, k: int, counts: Floats, panel: Panel
+) -> Solution[Stars | None]:
+    """Fit without the testers, let them choose, and then fit with them."""
+    learners = panel.without(panel.testers())
+    model = improved(start, learners, 6).value
+    if estimate:
+        model = centred(placed(model, estimate, counts), k, counts, learners)
+    if not (found := calibrated(model, panel.testers())):
+        return Solution(None, "deficient", 0.0)
+    learners = panel.without(panel.judges())
+    final = improved(found, learners, 4)
+    return replace(final, value=centred(final.value, len(found), counts, learners))
 
 
 def started(totals: Totals) -> Stars:
@@ -47,7 +72,7 @@ def with_factors(model: Stars, loadings: Floats) -> Stars:
     return replace(model, scores=model.overall[:, None], factors=factors.start_from(loadings))
 
 
-def improved(model: Stars, panel: Panel, steps: int) -> tuple[Stars, float]:
+def improved(model: Stars, panel: Panel, steps: int) -> Solution[Stars]:
     """The sample settles the items' offsets. `overall` adds only what the other ratings say."""
     assert model.factors
     ballots = panel.ballots
@@ -55,7 +80,8 @@ def improved(model: Stars, panel: Panel, steps: int) -> tuple[Stars, float]:
     model = replace(model, settled=model.overall)
     solution = factors.refine(model.cells(ballots), panel.influence, model.factors, steps)
     settled = model.item_means(Totals.of(weighted, len(model.overall)))
-    return replace(model, factors=solution.value, settled=settled), solution.residual
+    model = replace(model, factors=solution.value, settled=settled)
+    return Solution(model, solution.status, solution.residual)
 
 
 def calibrated(model: Stars, testers: Panel) -> Stars | None:
@@ -63,32 +89,37 @@ def calibrated(model: Stars, testers: Panel) -> Stars | None:
     quiz = testers.quiz()
     if not quiz.is_telling:
         return model
-    profiles, rows = model.profiles(quiz.shown).each(quiz.hidden), quiz.hidden.items[:, 0]
-    personal = model.utilities(profiles, rows)
-    profiles.factors[:, TASTE] = 0
-    common = model.utilities(profiles, rows)
-    terms, errors = (personal - common) / model.unit, (quiz.hidden.values - common) / model.unit
-    slope = quiz.weights @ (terms * errors) / (quiz.weights @ terms**2 + 1e-9)
-    trust = float(np.clip(slope, 0, MOST_TRUST))
-    is_gain = quiz.bears_out(errors**2 - (errors - trust * terms) ** 2)
-    return replace(model, trust=trust) if is_gain else None
+    hidden, rows = quiz.hidden, quiz.hidden.items[:, 0]
+    common, *personal = (
+        model.utilities(replace(model, trust=trust).profiles(quiz.shown).each(hidden), rows)
+        for trust in ((0.0, 0.0), (1.0, 0.0), (0.0, 1.0))
+    )
+    terms, errors = (personal - common).T / model.unit, (hidden.values - common) / model.unit
+    roots = np.sqrt(quiz.weights)
+    trust = lsq_linear(terms * roots[:, None], errors * roots, (0, MOST_TRUST), "bvls").x
+    is_gain = quiz.bears_out(errors**2 - (errors - terms @ trust) ** 2)
+    return replace(model, trust=tuple(trust.tolist())) if is_gain else None
 
 
-def grouped(model: Stars, estimate: Estimate, counts: Floats, panel: Panel, rounds: int) -> Stars:
-    """Place the moments' groups among the factors, and move each to the middle of its users."""
+def placed(model: Stars, estimate: Estimate, counts: Floats) -> Stars:
+    """With the moments' groups, as points among the factors."""
     offsets = estimate.rates - (estimate.rates @ estimate.weights)[:, None]
-    centres, weights = model.centres_of(offsets, counts), estimate.weights
+    return replace(model, centres=model.centres_of(offsets, counts), weights=estimate.weights)
+
+
+def centred(model: Stars, k: int, counts: Floats, panel: Panel) -> Stars:
+    """Up to k groups, each in the middle of its users: from the model's, or afresh if better."""
     panel = panel.at_most(GLANCE)
-    places = replace(model, trust=1.0).profiles(panel.ballots).factors[:, TASTE].astype(np.float64)
+    plain = replace(model, trust=(0.0, 1.0)).profiles(panel.ballots)
+    places = plain.factors[:, TASTE].astype(np.float64)
     mass = panel.influence * panel.ballots.sums(panel.ballots.weights)
-    for _ in range(rounds):
-        members = _nearest(places, centres)[:, None] == np.arange(centres.shape[1])
-        members = members[:, mass @ members > 0]
-        centres = places.T @ (members * mass[:, None]) / (mass @ members)
-        centres, weights = _distinct(model, centres, panel.influence @ members, counts)
-    strays = places - centres.T[_nearest(places, centres)]
-    breadth = max(float(mass @ np.mean(strays**2, axis=1) / mass.sum()), 0.1)
-    return replace(model, centres=centres, weights=weights / weights.sum(), breadth=breadth)
+    starts = (kmeans.nearest(places, model.centres), kmeans.bisected(places, mass, k))
+    fit = min((kmeans.settle(places, mass, start) for start in starts), key=lambda f: f.residual)
+    labels = _distinct(model, fit.value, counts)[kmeans.nearest(places, fit.value)]
+    fit = kmeans.settle(places, mass, labels)
+    weights = np.bincount(kmeans.nearest(places, fit.value), panel.influence, fit.value.shape[1])
+    weights, breadth = np.maximum(weights / weights.sum(), 1e-6), max(fit.residual, LEAST_BREADTH)
+    return replace(model, centres=fit.value, weights=weights, breadth=breadth)
 
 
 def described(model: Stars, panel: Panel) -> Stars:
@@ -114,23 +145,10 @@ def _misses(
     return users.mixes * squares, users.mixes * ballots.sums(ballots.weights)[:, None]
 
 
-def _nearest(places: Floats, centres: Floats) -> Floats:
-    nearest: Floats = np.argmax(places @ centres - np.sum(centres**2, axis=0) / 2, axis=1)
-    return nearest
-
-
-def _distinct(
-    model: Stars, centres: Floats, weights: Floats, counts: Floats
-) -> tuple[Floats, Floats]:
+def _distinct(model: Stars, centres: Floats, counts: Floats) -> Integers:
+    """For each group, the first that gives much the same stars."""
     assert model.factors
     loadings = model.factors.items.means[:, TASTE]
-    gram = (loadings.T * (counts / counts.sum())) @ loadings
-    kept, weights = list[int](), weights.copy()
-    for group in np.argsort(-weights, kind="stable").tolist():
-        gaps = centres[:, kept].T - centres[:, group]
-        distances = np.vecdot(gaps @ gram, gaps)
-        if kept and distances.min() < ALIKE**2:
-            weights[kept[distances.argmin()]] += weights[group]
-        else:
-            kept.append(group)
-    return centres[:, kept], weights[kept]
+    gram, gaps = (loadings.T * (counts / counts.sum())) @ loadings, centres.T[:, None] - centres.T
+    first: Integers = np.argmax(np.vecdot(gaps @ gram, gaps) < ALIKE**2, axis=1)
+    return first

@@ -37,7 +37,10 @@ class Stars(Model):
     doubt: float = 3.0  # an item's mean is shrunk by this many ratings
     scale: tuple[float, float] = (0.0, 0.0)
     breadth: float = 1.0  # the variance of a factor within a group
-    trust: float = 1.0  # in the factors
+    trust: tuple[float, float] = (
+        0.0,
+        1.0,
+    )  # in the centre of a user's groups, and in their factors
 
     @classmethod
     def empty(cls) -> "Stars":
@@ -85,7 +88,8 @@ class Stars(Model):
         determined = np.maximum(1 - users.variances[:, TASTE] / users.prior[TASTE], 0)
         closeness = users.means[:, TASTE] @ self.centres - determined @ self.centres**2 / 2
         mixes = softmax(np.log(self.weights) + closeness / self.breadth, axis=1)
-        users.means[:, TASTE] *= self.trust
+        tastes = self.trust[0] * mixes @ self.centres.T + self.trust[1] * users.means[:, TASTE]
+        users.means[:, TASTE] = tastes
         return Profiles(float32(mixes), users.means)
 
     def utilities(self, profile: Profiles, rows: Integers) -> Floats:
