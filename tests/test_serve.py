@@ -112,7 +112,7 @@ def test_on_loopback_it_answers_only_to_known_names(port):
 def test_the_openapi_page_needs_no_other_host(port):
     specification = json.loads(ask(port, "/openapi.json")[1])
     assert {"/predict", "/predict/batch", "/model", "/readyz"} <= specification["paths"].keys()
-    (example,) = specification["components"]["schemas"]["Document"]["examples"]
+    example, *_ = specification["components"]["schemas"]["Question"]["examples"]
     assert post(port, example)[0] == 200
     links = re.findall(r'(?:src|href)="([^"]+)"', ask(port, "/docs")[1])
     assert len(links) >= 2

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain, repeat
 from pathlib import Path
@@ -16,10 +16,21 @@ from xopen import xopen
 from streamspec.errors import BadSource
 from streamspec.runner.folder import OWN_FILES
 from streamspec.runner.source import Record, Source
-from streamspec_connectors.formats import READERS, Piece, lines_of
+from streamspec_connectors import formats, preflib
+from streamspec_connectors.formats import Piece, lines_of
 
+READERS: dict[str, Callable[[Iterator[str]], Iterator[Piece]]] = {
+    "jsonl": formats.json_lines,
+    "csv": lambda lines: formats.table(lines, ","),
+    "tsv": lambda lines: formats.table(lines, "\t"),
+    "preflib": preflib.orders,
+    "lines": formats.text_lines,
+    "paragraphs": formats.paragraphs,
+    "whole": formats.whole_file,
+}
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"}
+BY_SUFFIX |= dict.fromkeys(preflib.SUFFIXES, "preflib")
 
 
 class Changed(BadSource):
@@ -46,8 +57,8 @@ class FileSource(Source):
         has_fields: bool = False,
         export: Path | None = None,
     ) -> None:
-        """A folder is read without `export` and the files of `state`. If the user has named a
-        field, input of no known format is taken for CSV and not for plain text."""
+        """A folder is read without `export` and the files of `state`. If records must have
+        fields, input of no known format is taken for CSV and not for plain text."""
         self.name = "standard input" if name == "-" else name
         self._format, self._has_fields = format, has_fields
         own = {(state / name).resolve() for name in OWN_FILES} if state else set()
@@ -136,6 +147,8 @@ class FileSource(Source):
             return BY_SUFFIX[suffix]
         if start.startswith('{"'):
             return "jsonl"
+        if start.startswith("#FILENAME:") and self._has_fields:
+            return "preflib"
         if self._in_folder:
             return "whole"
         return "csv" if self._has_fields and suffix != ".txt" else "lines"

@@ -2,7 +2,7 @@
 
 import csv
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple, TextIO
 
@@ -92,16 +92,6 @@ def table(lines: Iterator[str], delimiter: str) -> Iterator[Piece]:
             yield piece._replace(problem=f"{problem} {len(header)}")
         else:
             yield piece._replace(value=dict(zip(header, row, strict=True)))
-
-
-READERS: dict[str, Callable[[Iterator[str]], Iterator[Piece]]] = {
-    "jsonl": json_lines,
-    "csv": lambda lines: table(lines, ","),
-    "tsv": lambda lines: table(lines, "\t"),
-    "lines": text_lines,
-    "paragraphs": paragraphs,
-    "whole": whole_file,
-}
 
 
 def _joined(numbered: Iterator[tuple[int, str]]) -> Iterator[Piece]:

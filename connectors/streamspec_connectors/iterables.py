@@ -59,6 +59,6 @@ class IterableSource(Source):
                 head.append(checksum)
                 distinct.add(spelt)
                 stream = f"{PREFIX}{checksum:08x}" * (count == HEAD and len(distinct) > HEAD / 2)
-            x = item[0] if isinstance(item, tuple) and len(item) == 2 else item
+            x, y = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
             position = {"records": count, "crc": checksum, "head": head}
-            yield Record(f"item {count}", x, "", stream, position)
+            yield Record(f"item {count}", x, "", stream, position, target=y)

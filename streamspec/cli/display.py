@@ -13,27 +13,25 @@ from rich.text import Text
 
 from streamspec.cli.terminal import printable, say
 from streamspec.daemon.options import Options
-from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.runner.folder import REJECTED_FILE
 from streamspec.runner.source import Source
 from streamspec.runner.summary import Summary
 from streamspec.types import Token
 
 
-def topics(snapshot: TopicSnapshot, n_words: int) -> None:
+def model(snapshot: Any, n: int) -> None:
+    """With n words of each topic, or n items of each group."""
+    noun, fill = ("topics", _topics) if snapshot.family == "topics" else ("groups", _groups)
     table = Table(box=None, pad_edge=False)
     table.add_column("id", justify="right", style="bold")
     table.add_column("share", justify="right")
-    table.add_column("words", overflow="fold")
-    for topic in snapshot.describe(n_words)["topics"]:
-        words = Text(printable(" ".join(map(_spelt, topic["words"]))))
-        table.add_row(str(topic["id"]), f"{topic['weight']:.1%}", words)
+    fill(table, snapshot.describe(n)[noun])
     if snapshot.ready:
         console = Console(width=None if sys.stdout.isatty() else 100_000)  # a pipe gets whole lines
         with console.capture() as capture:
             console.print(table)
         print("\n".join(line.rstrip() for line in capture.get().splitlines()))
-    state = "" if snapshot.ready else "there are no topics yet; "
+    state = "" if snapshot.ready else f"there are no {noun} yet; "
     print(
         printable(f"After {counted(snapshot.n_seen, 'record')}, {state}{snapshot.reason}."),
         flush=True,
@@ -77,6 +75,27 @@ def summary(counts: Summary, seconds: float, options: Options) -> None:
 
 def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def _topics(table: Table, topics: list[dict[str, Any]]) -> None:
+    table.add_column("words", overflow="fold")
+    for topic in topics:
+        table.add_row(str(topic["id"]), f"{topic['weight']:.1%}", _joined(" ", topic["words"]))
+
+
+def _groups(table: Table, groups: list[dict[str, Any]]) -> None:
+    table.add_column("dispersion", justify="right")
+    table.add_column()
+    table.add_column("items", overflow="fold")
+    for group in groups:
+        figures = (str(group["id"]), f"{group['weight']:.1%}", f"{group['dispersion']:.3f}")
+        table.add_row(*figures, "best", _joined(" > ", group["best"]))
+        if group["favourites"]:
+            table.add_row("", "", "", "favours", _joined("; ", group["favourites"]))
+
+
+def _joined(separator: str, tokens: list[Token]) -> Text:
+    return Text(printable(separator.join(map(_spelt, tokens))))
 
 
 def _spelt(token: Token) -> str:

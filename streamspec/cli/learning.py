@@ -19,7 +19,8 @@ from streamspec_connectors.kafka.address import is_url
 
 def learn(sources: Sequence[Any], asked: Asked, options: Options) -> None:
     """A daemon keeps a log, and being stopped is its normal end. Other runs show their progress."""
-    daemon, started = Daemon(asked.estimator, sources, options, asked.device), perf_counter()
+    daemon = Daemon(asked.family, asked.estimator, sources, options, asked.device)
+    started = perf_counter()
     is_daemon = is_url(sources[-1]) and not options.until_end
     is_watched = is_daemon or options.listen is not None
     try:
@@ -34,7 +35,7 @@ def learn(sources: Sequence[Any], asked: Asked, options: Options) -> None:
         if not is_daemon:
             raise
     else:
-        display.topics(daemon.model.snapshot(), 10)
+        display.model(daemon.model.snapshot(), 10)
         display.summary(daemon.summary, perf_counter() - started, options)
 
 
@@ -56,7 +57,7 @@ def merge(paths: Sequence[Path], state: Path) -> None:
             raise ValueError(f"{state} already holds a model: name a new folder with --state")
         merged.estimator.refresh()
         merged.write(state)
-    display.topics(merged.model.snapshot(), 10)
+    display.model(merged.model.snapshot(), 10)
     say(f"Merged {len(paths)} models into {state}.")
 
 

@@ -15,6 +15,10 @@ def option(help: str, panel: str, *names: str, default: str | bool = True, **mor
     return Option(*names, help=help, rich_help_panel=panel, show_default=default, **more)
 
 
+def _field(help: str, default: str | bool) -> Any:
+    return option(help, _RECORDS, default=default, metavar="FIELD")
+
+
 def _topic(help: str) -> Any:
     return option(f"{help} A name on the source's cluster, or a URL.", _OUTPUTS, metavar="TOPIC")
 
@@ -36,6 +40,8 @@ HalfLife = Annotated[
 RefreshEvery = Annotated[
     int | None, option("Solve this often.", MODEL, default="as it grows", metavar="RECORDS")
 ]
+MaxUsers = Annotated[int | None, option("The most users to know at once.", MODEL, default="100000")]
+MaxItems = Annotated[int | None, option("The most items to keep.", MODEL, default="50000")]
 Seed = Annotated[int | None, option("Seeds every random choice.", MODEL, default="0")]
 Device = Annotated[
     Literal["auto", "cpu", "cuda"] | None, option("Where to solve.", MODEL, default="auto")
@@ -44,17 +50,31 @@ Device = Annotated[
 Field = Annotated[
     str | None, option("The text's column, or field such as post.body.", _RECORDS, default="text")
 ]
+User = Annotated[str | None, _field("Who voted or rated.", "user")]
+Winner = Annotated[str | None, _field("The item that won, or left, right or tie.", "winner")]
+Loser = Annotated[str | None, _field("The item that lost.", "loser")]
+Left = Annotated[str | None, _field("The first item of a pair.", "left")]
+Right = Annotated[str | None, _field("The second item of a pair.", "right")]
+Outcome = Annotated[str | None, _field("left, right or tie; or 1, 0 or 0.5.", "outcome")]
+Ranking = Annotated[
+    str | None, _field("A list, best first; or several fields, such as first,second.", "ranking")
+]
+Ranks = Annotated[
+    str | None, _field("Fields with the ranks of --ranking's items, or named after theirs.", False)
+]
+Item = Annotated[str | None, _field("The item that is rated.", "item")]
+Rating = Annotated[str | None, _field("The number that it got.", "rating")]
 TimeField = Annotated[
     str | None,
     option("The field of the time, for such a half-life.", _RECORDS, default="Kafka's timestamp"),
 ]
 Format = Annotated[
-    Literal["jsonl", "csv", "tsv", "lines", "paragraphs", "whole"] | None,
+    Literal["jsonl", "csv", "tsv", "preflib", "lines", "paragraphs", "whole"] | None,
     option(
-        "The last three are plain text: a document is a line, a paragraph or a file.",
+        "jsonl, csv, tsv or preflib; or plain text as lines, paragraphs or whole files.",
         _RECORDS,
         default="by the file's name",
-        metavar="jsonl|csv|tsv|lines|paragraphs|whole",
+        metavar="FORMAT",
     ),
 ]
 Encoding = Annotated[str, option("The files' encoding.", _RECORDS)]
@@ -85,6 +105,9 @@ Export = Annotated[Path | None, option("Publish snapshots here.", _OUTPUTS, meta
 ExportSeconds = Annotated[
     float | None,
     option("Publish this often.", _OUTPUTS, default="at timed checkpoints", metavar="SECONDS"),
+]
+ExportUsers = Annotated[
+    bool, option("Publish the users' ids and tastes too.", _OUTPUTS, "--export-users")
 ]
 Keep = Annotated[int, option("How many snapshots to keep.", _OUTPUTS, min=1)]
 Announce = Annotated[str | None, _topic("Tell of each snapshot here.")]

@@ -5,16 +5,20 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
-from streamspec.models.topics.anchor import AnchorTopics
-from streamspec.models.topics.tensor import TensorTopics
+import streamspec
 from streamspec.solvers.device import choose
 from streamspec.text.tokenizer import Tokenizer
 
-METHODS: dict[str, tuple[Any, dict[str, str]]] = {
-    "anchor": (AnchorTopics, {}),
-    "tensor": (TensorTopics, {"prior": "dirichlet"}),
-    "single": (TensorTopics, {"prior": "single"}),
+METHODS: dict[str, dict[str, tuple[str, dict[str, str]]]] = {
+    "topics": {
+        "anchor": ("AnchorTopics", {}),
+        "tensor": ("TensorTopics", {"prior": "dirichlet"}),
+        "single": ("TensorTopics", {"prior": "single"}),
+    },
+    "rankings": {name: ("MixedRankings", {"method": name}) for name in ("tensor", "novel_pairs")},
+    "ratings": {"tensor": ("RatingRanker", {})},
 }
+"""The estimator and settings that each name stands for. A family's first is its default."""
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
 
 
@@ -46,6 +50,7 @@ def tokenizer_of(model: Any) -> Tokenizer:
 class Asked:
     """The options as given: None means the stored value, or else the default."""
 
+    family: str
     method: str | None = None
     model: dict[str, Any] = field(default_factory=dict)
     tokenizer: dict[str, Any] = field(default_factory=dict)
@@ -61,19 +66,25 @@ class Asked:
         return self._new() if stored is None else self._checked(stored)
 
     def _new(self) -> Any:
-        kind, prior = METHODS[self.method or "anchor"]
-        settings = _given(self.model | {"device": self.device}) | prior
-        return kind(tokenizer=Tokenizer(**_given(self.tokenizer)), **settings)
+        methods = METHODS[self.family]
+        kind, fixed = methods[self.method or next(iter(methods))]
+        settings = _given(self.model | {"device": self.device}) | fixed
+        if self.family == "topics":
+            settings["tokenizer"] = Tokenizer(**_given(self.tokenizer))
+        return getattr(streamspec, kind)(**settings)
 
     def _checked(self, model: Any) -> Any:
-        tokenizer = tokenizer_of(model)
+        if model.family != self.family:
+            raise ValueError(f"the stored model is of {model.family}: use another --state")
         method = next(
             name
-            for name, (kind, prior) in METHODS.items()
-            if isinstance(model, kind) and prior.items() <= vars(model).items()
+            for name, (kind, fixed) in METHODS[self.family].items()
+            if isinstance(model, getattr(streamspec, kind)) and fixed.items() <= vars(model).items()
         )
-        stored = {"method": method} | vars(model) | asdict(tokenizer)
-        wanted = asdict(replace(tokenizer, **_given(self.tokenizer)))
+        stored, wanted = {"method": method} | vars(model), {}
+        if self.family == "topics":
+            stored |= asdict(tokenizer_of(model))
+            wanted = asdict(replace(model.tokenizer, **_given(self.tokenizer)))
         differences = [
             f"{name} is {stored[name]!s:.80}, not {value!s:.80}"
             for name, value in (_given({"method": self.method} | self.model) | wanted).items()

@@ -8,10 +8,12 @@ from typing import Any
 from streamspec.cli import display
 from streamspec.cli.settings import tokenizer_of
 from streamspec.cli.terminal import say
+from streamspec.daemon.options import Options
 from streamspec.errors import BadRecord, BadSource
-from streamspec.models.topics.snapshot import TopicSnapshot
-from streamspec.runner.fields import TextFields, fields_of, label
+from streamspec.models.snapshot import Snapshot
+from streamspec.runner.fields import Fields, label
 from streamspec.runner.folder import Checkpoint
+from streamspec.runner.reading import fields_of
 from streamspec.runner.source import Record
 from streamspec_connectors.files import FileSource
 
@@ -21,18 +23,21 @@ def show(path: Path, n_words: int, as_json: bool) -> None:
     if as_json:
         print(json.dumps(snapshot.describe(n_words)))
     else:
-        display.topics(snapshot, n_words)
+        display.model(snapshot, n_words)
 
 
-def predict(path: Path, sources: Sequence[FileSource], field: str | None) -> None:
+def predict(path: Path, names: Sequence[str], options: Options) -> None:
     """One line out for each record in, so that the two can be laid side by side."""
     checkpoint = Checkpoint.read(path, "cpu")
     snapshot = checkpoint.snapshot()
-    tokenizer_of(snapshot)
+    options.check_for(family := snapshot.family)
+    if family == "topics":
+        tokenizer_of(snapshot)
     if not snapshot.ready:
-        raise ValueError(f"the model has no topics yet: {snapshot.reason}")
-    fields = TextFields(field) if field else fields_of(checkpoint.options)
-    for source in sources:
+        raise ValueError(f"the model has no {family} yet: {snapshot.reason}")
+    fields = fields_of(family, options.reading(family, checkpoint.options))
+    how = (options.format, options.encoding, path, options.needs_fields(family))
+    for source in [FileSource(name, *how) for name in names]:
         answered, refused, first = 0, 0, "it is empty"
         live = source.progress() is None  # a pipe, whose reader may be waiting for each answer
         for record in source.read({}):
@@ -49,7 +54,7 @@ def predict(path: Path, sources: Sequence[FileSource], field: str | None) -> Non
             say(f"No prediction for {display.counted(refused, 'bad record')}. The first: {first}")
 
 
-def _answer(snapshot: TopicSnapshot, fields: TextFields, record: Record) -> dict[str, Any]:
+def _answer(snapshot: Snapshot, fields: Fields, record: Record) -> dict[str, Any]:
     if record.problem:
         raise BadRecord(record.problem)
-    return label(record.value) | snapshot.answer(fields.document(record.value))
+    return label(record.value) | snapshot.answer(fields.question(record.value))

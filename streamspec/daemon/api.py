@@ -37,6 +37,6 @@ def learn(model: Estimator[Any, Any], *sources: Any, **options: Any) -> Summary:
             model.resume(stored)
         return model
 
-    daemon = Daemon(prepare, sources, Options(**options), model.device)
+    daemon = Daemon(model.family, prepare, sources, Options(**options), model.device)
     daemon.run()
     return daemon.summary

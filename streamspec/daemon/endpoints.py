@@ -27,8 +27,8 @@ LONGEST_OUTAGE, GRACE = 120, 5
 class Endpoints:
     """Checks the names at once. kafka-python is imported only if a topic is among them."""
 
-    def __init__(self, sources: Sequence[Any], options: Options) -> None:
-        self._options = options
+    def __init__(self, sources: Sequence[Any], options: Options, family: str) -> None:
+        self._options, self._has_fields = options, options.needs_fields(family)
         self._sources = [self._understood(source) for source in sources]
         self.topics = [source for source in self._sources if isinstance(source, Address)]
         self.all_are_topics = len(self.topics) == len(sources)
@@ -87,7 +87,7 @@ class Endpoints:
         if is_url(source):
             return Address.parse(source)
         if isinstance(source, str | os.PathLike):
-            how = (options.format, options.encoding, options.state, bool(options.field))
+            how = (options.format, options.encoding, options.state, self._has_fields)
             return FileSource(os.fspath(source), *how, options.export)
         return source if isinstance(source, Source) else IterableSource(source)
 

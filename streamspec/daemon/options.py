@@ -11,7 +11,8 @@ from typing import Any
 
 from streamspec.models.settings import check_integer
 from streamspec.runner.fields import TextFields
-from streamspec_connectors.formats import READERS
+from streamspec.runner.reading import KINDS, names_of
+from streamspec_connectors.files import READERS
 from streamspec_connectors.kafka.selection import Selection
 
 
@@ -23,6 +24,16 @@ class Options:
     checkpoint_every: int | None = None
     checkpoint_seconds: float | None = None
     field: str | None = None
+    user: str | None = None
+    winner: str | None = None
+    loser: str | None = None
+    left: str | None = None
+    right: str | None = None
+    outcome: str | None = None
+    ranking: str | None = None
+    ranks: str | None = None
+    item: str | None = None
+    rating: str | None = None
     time_field: str | None = None
     format: str | None = None
     encoding: str = "utf-8"
@@ -36,6 +47,7 @@ class Options:
     )
     export: Path | None = None
     export_seconds: float | None = None
+    export_users: bool = False
     keep: int = 10
     announce: str | None = None
     predictions: str | None = None
@@ -68,20 +80,40 @@ class Options:
         if self.state and self.export and self.state.resolve() == self.export.resolve():
             raise ValueError("--export needs a folder of its own, since the state holds records")
 
-    def reading(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+    def check_for(self, family: str) -> None:
+        own = {*names_of(family), *["export_users"] * (family != "topics")}
+        for name in {"export_users"}.union(*map(names_of, KINDS)) - own:
+            if getattr(self, option := _OPTIONS.get(name, name)):
+                raise ValueError(f"{flag(option)} does not apply to a model of {family}")
+
+    def needs_fields(self, family: str) -> bool:
+        """Whether a record cannot be plain text."""
+        return bool(self.field) or family != "topics"
+
+    def reading(self, family: str, stored: Mapping[str, Any]) -> dict[str, Any]:
         """How to read records, given the checkpoint's options."""
         if self.values and "proven" in stored and stored["values"] != self.values:
             raise ValueError(
                 f"the stored model differs: values is {stored['values']}, not {self.values}. "
                 "Leave that option out, or use another --state"
             )
-        given = {"text": self.field, "time": self.time_field, "values": self.values}
-        reading = {name: value or stored.get(name) for name, value in given.items()}
-        return _READING | {name: value for name, value in reading.items() if value}
+        given = {name: getattr(self, _OPTIONS.get(name, name)) for name in names_of(family)}
+        if any(given.get(name) for name in _FORM):
+            stored = {name: value for name, value in stored.items() if name not in _FORM}
+        reading = {n: v or stored.get(n) for n, v in (given | {"values": self.values}).items()}
+        defaults = {"text": TextFields.text} if family == "topics" else dict.fromkeys(given)
+        return defaults | {"values": "json"} | {n: v for n, v in reading.items() if v}
 
 
-_READING = {"text": TextFields.text, "values": "json"}
-_NEEDS = {"announce": "export", "export_seconds": "export", "group": "state"}
+_OPTIONS = {"text": "field", "time": "time_field"}
+_FORM = ("winner", "loser", "left", "right", "outcome", "ranking", "ranks")
+"""These say together what form a vote has, so one that is given replaces them all."""
+_NEEDS = {
+    "announce": "export",
+    "export_seconds": "export",
+    "export_users": "export",
+    "group": "state",
+}
 
 
 def flag(name: str) -> str:

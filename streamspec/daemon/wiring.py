@@ -12,11 +12,11 @@ from typing import Any
 from streamspec.daemon.endpoints import OUTPUTS, Endpoints
 from streamspec.daemon.options import Options
 from streamspec.runner.export import EXPORTED_FILES, Exporter
-from streamspec.runner.fields import fields_of
 from streamspec.runner.folder import OWN_FILES, REJECTED_FILE, Checkpoint, locked
 from streamspec.runner.keeper import Keeper, Schedule
 from streamspec.runner.proof import Proof
 from streamspec.runner.pulse import Pulse
+from streamspec.runner.reading import fields_of
 from streamspec.runner.rejected import RejectedFile
 from streamspec.runner.run import Run
 from streamspec.runner.shield import Shield
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 class Daemon:
     """`prepare` gives the estimator to go on with, from the stored one if there is one."""
 
+    family: str
     prepare: Callable[[Any], Any]
     names: Sequence[Any]
     options: Options
@@ -40,7 +41,8 @@ class Daemon:
     model: Any = None
 
     def run(self) -> None:
-        options, endpoints = self.options, Endpoints(self.names, self.options)
+        self.options.check_for(self.family)
+        options, endpoints = self.options, Endpoints(self.names, self.options, self.family)
         with ExitStack() as stack:
             if options.state:
                 stack.enter_context(locked(options.state, *OWN_FILES))
@@ -51,8 +53,8 @@ class Daemon:
     def _assemble(self, endpoints: Endpoints, stack: ExitStack) -> Run:
         options, summary = self.options, self.summary
         checkpoint, shield = self._checkpoint(), Shield(options.stop)
-        reading = options.reading(checkpoint.options)
-        self._check_time("time" in reading, endpoints.all_are_topics)
+        reading = options.reading(self.family, checkpoint.options)
+        self._check_time(bool(reading.get("time")), endpoints.all_are_topics)
         self.sources += endpoints.sources(checkpoint.options, reading["values"], stack)
         announcements, predictions, dead_letters = (
             endpoints.sink(name, shield.is_stopping, stack) for name in OUTPUTS
@@ -67,7 +69,9 @@ class Daemon:
             options.state,
             self.sources,
             [sink for sink in (dead_letters, predictions) if sink],
-            Exporter(options.export, options.keep) if options.export else None,
+            Exporter(options.export, options.keep, options.export_users)
+            if options.export
+            else None,
             announcements,
             saving,
             Schedule(options.export_seconds) if options.export_seconds else saving,
@@ -81,7 +85,8 @@ class Daemon:
             listener = monitor.listening_socket(options.listen)
             stack.enter_context(monitor.monitored(keeper, pulse, listener))
             log.info("health and metrics are at %s", monitor.url_of(listener))
-        fields, proof = fields_of(reading), Proof(checkpoint.options, reading)
+        fields = fields_of(self.family, reading)
+        proof = Proof(self.family, checkpoint.options, reading)
         every = options.checkpoint_every
         return Run(keeper, fields, proof, shield, pulse, dead_letters, predictions, every)
 

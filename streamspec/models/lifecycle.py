@@ -67,6 +67,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
     """
 
     kinds: ClassVar[dict[str, type["Estimator[Any, Any]"]]] = {}
+    family: ClassVar[str]
     _longest_wait: ClassVar[int] = LONGEST_WAIT
     _block: Any
     _state: State

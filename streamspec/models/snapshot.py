@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from streamspec.types import Floats
 @dataclass(frozen=True, eq=False, repr=False)
 class Snapshot(ByFields):
     """A model at one moment: immutable, free of records, and able to predict by itself."""
+
+    family: ClassVar[str]
 
     ids: tuple[int, ...]
     weights: Floats

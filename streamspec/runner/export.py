@@ -30,12 +30,12 @@ def numbered(folder: Path) -> list[tuple[int, Path]]:
 
 
 class Exporter:
-    def __init__(self, folder: Path, keep: int) -> None:
-        self.folder, self._keep = folder, keep
+    def __init__(self, folder: Path, keep: int, users: bool = False) -> None:
+        self.folder, self._keep, self._users = folder, keep, users
 
-    def publish(self, snapshot: Snapshot) -> dict[str, Any]:
+    def publish(self, snapshot: Any) -> dict[str, Any]:
         """Write the files and then the pointer, unless it points at this model. Returns it."""
-        snapshot = snapshot.shareable()
+        snapshot = (snapshot.sharing_users() if self._users else snapshot).shareable()
         data = {"export_format": EXPORT_VERSION} | snapshot.portable()
         content = json.dumps(data, separators=(",", ":"), default=_plain).encode()
         pointer = self._current(content) or self._write(snapshot, content)

@@ -17,7 +17,9 @@ LONGEST_ID = 1000
 
 class Sample(NamedTuple):
     arguments: tuple[Any, ...]
-    """For `learn_one`. The first is what a prediction takes."""
+    """For `learn_one`."""
+    question: Any
+    """For `answer`."""
     lack: str = ""
     """Why it teaches nothing, although it is valid."""
 
@@ -25,6 +27,9 @@ class Sample(NamedTuple):
 class Fields(Protocol):
     def sample(self, record: Record, model: Any) -> Sample:
         """Raises `BadRecord`."""
+
+    def question(self, value: Any) -> Any:
+        """What a record that is only to be predicted asks. Raises `BadRecord`."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,11 @@ class TextFields:
 
     def sample(self, record: Record, model: Any) -> Sample:
         value, tokenize = record.value, model.tokenizer
-        words = tokenize(self.document(value)) if tokenize else self._counts(value)
-        t = timestamp(record, self.time) if isinstance(model.half_life, timedelta) else None
-        return Sample((words, t), "" if words else "there are no words in it")
+        words = tokenize(self.question(value)) if tokenize else self._counts(value)
+        t = time_of(record, self.time, model)
+        return Sample((words, t), words, "" if words else "there are no words in it")
 
-    def document(self, value: Any) -> str:
+    def question(self, value: Any) -> str:
         text = value if isinstance(value, str) else lookup(value, self.text, "--field")
         if not isinstance(text, str):
             raise BadRecord(f"the field {self.text!r} holds {text!r:.40}, not text")
@@ -54,11 +59,6 @@ class TextFields:
         return lookup(value, self.text, "--field")
 
 
-def fields_of(options: Mapping[str, Any]) -> TextFields:
-    """From the options that a checkpoint stores."""
-    return TextFields(options.get("text", TextFields.text), options.get("time"))
-
-
 def label(value: Any) -> dict[str, Any]:
     """The record's own id, to go beside its prediction."""
     given = value.get("id") if isinstance(value, dict) else None
@@ -66,7 +66,11 @@ def label(value: Any) -> dict[str, Any]:
     return {"id": given} if is_plain and len(str(given)) <= LONGEST_ID else {}
 
 
-def timestamp(record: Record, name: str | None) -> float | None:
+def time_of(record: Record, name: str | None, model: Any) -> float | None:
+    return timestamp(record, name) if isinstance(model.half_life, timedelta) else None
+
+
+def timestamp(record: Record, name: str | None) -> float:
     """From a field in ISO 8601 or Unix time, or without one from the source."""
     if name is None:
         if record.time is None:

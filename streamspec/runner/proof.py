@@ -6,11 +6,12 @@ Otherwise a mistyped field would be stored, or would set a whole log aside and p
 from dataclasses import dataclass
 from typing import Any
 
-from streamspec.runner.fields import fields_of
+from streamspec.runner.reading import fields_of
 
 
 @dataclass
 class Proof:
+    family: str
     stored: dict[str, Any]
     """The checkpoint's options, which are updated in place."""
     reading: dict[str, Any]
@@ -18,7 +19,7 @@ class Proof:
 
     @property
     def is_stored(self) -> bool:
-        return fields_of(self.reading) == fields_of(self.stored)
+        return fields_of(self.family, self.reading) == fields_of(self.family, self.stored)
 
     def holds_for(self, log: str) -> bool:
         return bool(self.stored.get("proven", {}).get(log) == self.reading)

@@ -106,7 +106,9 @@ class Run:
         try:
             if record.problem:
                 raise BadRecord(record.problem)
-            arguments, problem = self.fields.sample(record, self._model)
+            arguments, question, problem = self.fields.sample(record, self._model)
+            # A prediction of a target is honest only before the target is learnt.
+            early = self.predictions and self._model._supervised and self._model.answer(question)
             self._model.learn_one(*arguments)  # type: ignore[attr-defined]
         except BadRecord as error:
             learnt, problem = False, str(error)
@@ -118,7 +120,7 @@ class Run:
             self._summary.learnt += 1
             if self.predictions:
                 about = {"position": record.where} | label(record.value)
-                self.predictions.write(about | self._model.answer(arguments[0]), record.key)
+                self.predictions.write(about | (early or self._model.answer(question)), record.key)
         # The next run tries again the bad records at a file's end, which may be half written.
         if record.stream and (learnt or source.log):
             self._positions[record.stream] = record.position

@@ -21,6 +21,8 @@ class Record(NamedTuple):
     time: float | None = None
     """The source's own timestamp, in seconds since 1970."""
     key: bytes | None = None
+    target: Any = None
+    """The y of an (x, y) pair."""
 
 
 class Mark(NamedTuple):

@@ -61,16 +61,16 @@ def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str] | None) 
 
 def _add_model_routes(app: FastAPI, latest: Latest, metrics: Metrics) -> None:
     @app.post("/predict", response_model=schemas.Answer, responses=PROBLEMS)
-    def predict(document: schemas.Document) -> Response:
-        """The topics of one document."""
+    def predict(question: schemas.Question) -> Response:
+        """The topics of one document, or the preferences of one user."""
         served = _ready(latest)
-        answer = _answer(served, document)
+        answer = _answer(served, question)
         metrics.predictions.inc()
         return _json(answer | {"snapshot": served.number})
 
     @app.post("/predict/batch", response_model=schemas.Answers, responses=PROBLEMS)
     def predict_batch(batch: schemas.Batch) -> Response:
-        """The topics of several, in order and all from one snapshot."""
+        """Several answers, in order and all from one snapshot."""
         served = _ready(latest)
         answers = [_answer(served, x, f"records.{i}: ") for i, x in enumerate(batch.records)]
         metrics.predictions.inc(len(answers))
@@ -78,7 +78,7 @@ def _add_model_routes(app: FastAPI, latest: Latest, metrics: Metrics) -> None:
 
     @app.get("/model", response_model=schemas.Description, responses=PROBLEMS)
     def model(words: Annotated[int, Query(ge=0, le=1000)] = 10) -> Response:
-        """The topics, heaviest first."""
+        """The topics or groups, heaviest first, each with so many words or items."""
         served = _loaded(latest)
         return _json({"snapshot": served.number} | served.snapshot.describe(words))
 
@@ -125,14 +125,12 @@ def _ready(latest: Latest) -> Served:
     raise HTTPException(503, f"the model is not ready: {served.snapshot.reason}")
 
 
-def _answer(served: Served, document: schemas.Document, where: str = "") -> dict[str, Any]:
-    if document.counts is None and not served.snapshot.tokenizer:
-        raise HTTPException(422, f"{where}this model has no tokenizer: send counts, not text")
+def _answer(served: Served, question: schemas.Question, where: str = "") -> dict[str, Any]:
     try:
-        answer: dict[str, Any] = served.snapshot.answer(document.x)
+        answer: dict[str, Any] = served.snapshot.answer(question.asked_of(served.snapshot))
     except BadRecord as error:
         raise HTTPException(422, f"{where}{error}") from None
-    return answer if document.id is None else {"id": document.id} | answer
+    return answer if question.id is None else {"id": question.id} | answer
 
 
 def _explain(_: Request, error: Any) -> Response:
@@ -144,7 +142,7 @@ def _explain(_: Request, error: Any) -> Response:
     first = error.errors()[0]
     path = () if first["type"] == "json_invalid" else first["loc"][1:]
     where = ".".join(map(str, path))[:200] or "the body"
-    return _json({"error": f"{where}: {first['msg'].removeprefix('Value error, ')}"}, 422)
+    return _json({"error": f"{where}: {first['msg']}"}, 422)
 
 
 def _json(data: Any, status: int = 200, headers: Any = None) -> Response:

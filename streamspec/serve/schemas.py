@@ -1,42 +1,74 @@
 """The bodies of requests and answers, as the OpenAPI page shows them."""
 
-from typing import Any, Self
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
+
+from streamspec.errors import BadRecord
+from streamspec.runner.reading import fields_of
 
 MOST_RECORDS = 1000
+EXAMPLES: list[Any] = [
+    {"text": "My card was charged twice"},
+    {"votes": [{"winner": "tea", "loser": "coffee"}], "left": "cocoa", "right": "coffee"},
+    {"ratings": [{"item": "tea", "rating": 5}], "top": 3},
+]
+FOREIGN = {
+    "rankings": ("text", "counts", "ratings", "item"),
+    "ratings": ("text", "counts", "votes", "left", "right"),
+}
+NAME = ["string", "integer"]
 
 
-class Document(BaseModel):
-    """A text, or the counts of its words."""
+def _loose(kind: Any, description: str) -> Any:
+    """Checked by the family that reads it, since for another it is just a record's own field."""
+    return Field(None, description=description, json_schema_extra={"type": kind})
 
-    model_config = ConfigDict(
-        strict=True, json_schema_extra={"examples": [{"text": "My card was charged twice"}]}
-    )
 
-    text: Any = Field(None, json_schema_extra={"type": "string"})
-    counts: dict[str, float] | None = Field(None, description="For a model without a tokenizer.")
+class Question(BaseModel):
+    """Topics take a text. Rankings and ratings take a user, and a pair, an item or a list."""
+
+    model_config = ConfigDict(strict=True, extra="allow", json_schema_extra={"examples": EXAMPLES})
+
     id: str | int | None = Field(None, description="Copied to the answer.")
+    text: Any = Field(None, json_schema_extra={"type": "string"})
+    counts: dict[str, float] | None = Field(None, description="For topics without a tokenizer.")
+    user: Any = _loose(NAME, "Known only if the snapshot was exported with its users.")
+    votes: Any = _loose("array", "In place of a user: their votes, as records.")
+    ratings: Any = _loose("array", "Or their ratings.")
+    left: Any = _loose(NAME, "With right: the pair to predict.")
+    right: Any = _loose(NAME, "With left.")
+    item: Any = _loose(NAME, "The item whose rating to predict.")
+    items: Any = _loose("array", "To be ranked. By default, every item.")
+    top: Any = _loose("integer", "How many of the best to give: by default 10, or all of items.")
 
-    @model_validator(mode="after")
-    def _has_one_form(self) -> Self:
+    def asked_of(self, snapshot: Any) -> Any:
+        """What the snapshot's `answer` takes."""
+        if (family := snapshot.family) != "topics":
+            given = {name: part for name, part in self if part is not None}
+            for name in given.keys() & FOREIGN[family]:
+                raise BadRecord(f"a model of {family} takes no {name}")
+            return fields_of(family, {}).question(given)
         if not isinstance(self.text, str if self.counts is None else type(None)):
-            raise ValueError("give either text, as a string, or counts")
-        return self
-
-    @property
-    def x(self) -> Any:
+            raise BadRecord("give either text, as a string, or counts")
+        if self.counts is None and not snapshot.tokenizer:
+            raise BadRecord("this model has no tokenizer: send counts, not text")
         return self.text if self.counts is None else self.counts
 
 
 class Batch(BaseModel):
-    records: list[Document] = Field(max_length=MOST_RECORDS)
+    records: list[Question] = Field(max_length=MOST_RECORDS)
 
 
 class Prediction(BaseModel):
     id: str | int | None = None
-    topic: int = Field(description="The id of the main topic.")
-    shares: dict[int, float] = Field(description="Each topic's share, the largest first.")
+    topic: int | None = Field(None, description="The id of a text's main topic.")
+    group: int | None = Field(None, description="The id of a user's main group.")
+    shares: dict[int, float] = Field(description="Each topic's or group's, the largest first.")
+    known: bool | None = Field(None, description="Whether anything is known of the user.")
+    left_wins: float | None = Field(None, description="The chance that the user prefers left.")
+    rating: float | None = None
+    ranking: list[Any] | None = Field(None, description="Best first.")
 
 
 class Stamped(BaseModel):
@@ -57,11 +89,20 @@ class Topic(BaseModel):
     words: list[Any]
 
 
+class Group(BaseModel):
+    id: int
+    weight: float
+    dispersion: float
+    best: list[Any]
+    favourites: list[Any]
+
+
 class Description(Stamped):
     n_seen: int
     ready: bool
     reason: str
-    topics: list[Topic]
+    topics: list[Topic] | None = None
+    groups: list[Group] | None = None
 
 
 class Problem(BaseModel):

@@ -53,13 +53,17 @@ class Ballots:
         return np.diff(self.indptr)
 
     @property
+    def columns(self) -> tuple[Array, ...]:
+        return self.items, self.values, self.weights
+
+    @property
     def votes(self) -> Votes:
-        return Votes(self.indptr, self.items, self.values, self.weights)
+        return Votes(self.indptr, *self.columns)
 
     def sums(self, per_entry: Floats | Mask) -> Floats:
         return self._reduced(np.add, per_entry)
 
-    def each(self, per_ballot: Floats | Integers) -> Floats:
+    def each(self, per_ballot: Array) -> Array:
         """A ballot's number for each of its entries."""
         return np.repeat(per_ballot, self.lengths)
 
@@ -67,7 +71,7 @@ class Ballots:
         self, entries: Integers, lengths: Integers, keys: Floats, more: "Ballots | None" = None
     ) -> "Ballots":
         """The entries at these positions, which run on into `more`. Nothing else is copied."""
-        mine, theirs = ((side.items, side.values, side.weights) for side in (self, more or self))
+        mine, theirs = self.columns, (more or self).columns
         parts = tuple(np.empty((len(entries), *part.shape[1:]), part.dtype) for part in mine)
         _gather(mine, theirs, entries.astype(np.int32, copy=False), parts)
         return Ballots(np.append(0, np.cumsum(lengths)), keys, *parts)
@@ -121,7 +125,7 @@ class Ballots:
     def run(self, first: int, last: int) -> "Ballots":
         """The ballots from `first` up to `last`, without a copy."""
         start, end = self.indptr[first], self.indptr[last]
-        parts = (part[start:end] for part in (self.items, self.values, self.weights))
+        parts = (part[start:end] for part in self.columns)
         return Ballots(self.indptr[first : last + 1] - start, self.keys[first:last], *parts)
 
     def _reduced(self, operation: np.ufunc, per_entry: Floats | Mask) -> Floats:

@@ -91,8 +91,8 @@ class Totals:
         return Totals(*faded, self.lowest, self.highest)
 
     def renumbered(self, move: Renumbering) -> "Totals":
-        moved = map(move.rows, (self.counts, self.means, self.scatter))
-        return Totals(*moved, self.lowest, self.highest)
+        counts, means, scatter = map(move.rows, (self.counts, self.means, self.scatter))
+        return Totals(counts, means, scatter, self.lowest, self.highest)
 
     def merged(self, other: "Totals", rng: np.random.Generator) -> "Totals":
         counts, gap = self.counts + other.counts, other.means - self.means

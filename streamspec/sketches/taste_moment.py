@@ -1,7 +1,7 @@
 """How a user's liking for one item goes with their liking for another, at low rank."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Sparse, float32
 
 NOISE_MARGIN = 1.1
-FEW_ENTRIES = 5
+FEW_ENTRIES = 40
 _BY_ITEM = ("first", "diagonal", "squares", "exposure")
 
 
@@ -40,7 +40,9 @@ class Batch(NamedTuple):
         """The mean of each third of each ballot, (3, ballots, r), and the mass that they carry."""
         ballots = self.ballots
         cuts = ballots.indptr[:-1, None] + ballots.lengths[:, None] * np.arange(3) // 3
-        thirds = replace(ballots, indptr=np.append(cuts, ballots.indptr[-1]), keys=cuts.ravel())
+        thirds = replace(
+            ballots, indptr=np.append(cuts, ballots.indptr[-1]), keys=np.zeros(cuts.size)
+        )
         sizes = thirds.sums(ballots.weights).reshape(-1, 3).T
         sums = (summed(self.contrasts, thirds.indptr) @ dual).reshape(len(ballots), 3, -1)
         means = sums.transpose(1, 0, 2) / np.maximum(sizes, 1e-30)[:, :, None]
@@ -114,7 +116,7 @@ class TasteMoment(LowRank):
         squared = with_values(sums, sums.data.astype(np.float64) ** 2)
         shares, squares = mass / np.maximum(lengths, 1e-30), pair_weights @ squared
         named = np.repeat(ballots.each(shares) * ballots.weights, ballots.items.shape[1])
-        exposure = np.bincount(ballots.items.ravel(), named, size)
+        exposure = np.bincount(ballots.items.ravel(), named, size) * 1.0
         by_item = (shares @ sums, squares - selves.diagonal(), squares, exposure)
         new = self._with_sums(TasteMoment(self.basis, self.spread, self.values, *by_item))
         scale = float32(np.minimum(1 / new.spread, 1e18))[:, None]
@@ -129,13 +131,19 @@ class TasteMoment(LowRank):
         steps = 3 if mass.sum() > self.mass else 1
         basis, values = self._plus(added, new.spread, probes, rank, steps)
         norms = pair_weights * (squared @ new.spread**-2) * new.squares.sum()
-        sizes = {"mass": self.mass + mass.sum(), "variance": self.variance + norms @ norms}
+        sizes: dict[str, Any] = {
+            "mass": self.mass + mass.sum(),
+            "variance": self.variance + norms @ norms,
+        }
         return replace(new, basis=basis, values=values, **sizes)
 
     def merged(self, other: "TasteMoment", rank: int) -> "TasteMoment":
         new = self._with_sums(other)
         basis, values = self._joined(other, new.spread, rank)
-        sizes = {"mass": self.mass + other.mass, "variance": self.variance + other.variance}
+        sizes: dict[str, Any] = {
+            "mass": self.mass + other.mass,
+            "variance": self.variance + other.variance,
+        }
         return replace(new, basis=basis, values=values, **sizes)
 
     def _with_sums(self, other: "TasteMoment") -> "TasteMoment":

@@ -88,7 +88,7 @@ def refine(cells: Cells, influence: Floats, fit: Fit, steps: int) -> Solution[Fi
     """
     weights = cells.weights * np.repeat(float32(influence), np.diff(cells.indptr))
     by_item, change = cells._replace(weights=weights).transposed(len(fit.items.means)), 0.0
-    n_cells = influence @ np.diff(cells.indptr)
+    n_cells = float(influence @ np.diff(cells.indptr))
     for _ in range(steps if n_cells else 0):
         users = users_of(cells, fit)
         items, misfit = _regress(by_item, users, fit.items.prior, fit.noise)

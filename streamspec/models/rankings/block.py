@@ -80,7 +80,11 @@ class Block:
         keys = np.append(_keys(users), rng.random(nameless.sum()))
         order = np.argsort(np.repeat(owners, lengths) + rng.random(len(named)) / 2)
         indptr = np.append(0, np.cumsum(np.bincount(owners, lengths, len(keys)), dtype=np.int64))
-        entries = (named, np.array(self.values), np.repeat(float32(weights), lengths))
+        entries: tuple[Any, ...] = (
+            named,
+            np.array(self.values),
+            np.repeat(float32(weights), lengths),
+        )
         ballots = Ballots(indptr, keys, *(part.take(order, axis=0) for part in entries))
         return Table(self._vocabulary(named.ravel(), lengths * width, weights), users, ballots)
 

@@ -39,7 +39,7 @@ def started(model: Mixture, estimate: Estimate, moment: TasteMoment, wins: Wins)
     """Turn rates of winning into scores, allowing for the strength of each item's opponents."""
 
     def log_odds(rates: Floats) -> Floats:
-        return 2 * np.arctanh(rates / np.maximum(np.abs(rates).max(axis=0) / SUREST_RATE, 1))
+        return float32(2 * np.arctanh(rates / np.maximum(abs(rates).max(axis=0) / SUREST_RATE, 1)))
 
     overall, matrix = model.overall, wins.matrix
     opponents = (matrix @ overall + overall @ matrix) / (wins.counts + 1e-9)

@@ -74,6 +74,7 @@ class MixedRankings(TasteModel[RankingSnapshot], base.Classifier):
     (False, ['a', 'd', 'f'])
     """
 
+    family = "rankings"
     _snapshot, _entry, _folds_a_stream = RankingSnapshot, "vote", 6
 
     def __init__(

@@ -61,7 +61,8 @@ class Mixture(Model):
         return replace(self, **parts).taken(np.arange(len(self) + len(old)))
 
     def profiles(self, ballots: Ballots) -> Profiles:
-        mixes, places = np.ones((len(ballots), len(self))), np.zeros((len(ballots), factors.WIDTH))
+        mixes: Floats = np.ones((len(ballots), len(self)))
+        places: Floats = np.zeros((len(ballots), factors.WIDTH))
         if len(self) > 1:
             votes = dependence.tempered(ballots, self.dependence, len(self.overall)).votes
             mixes = self.mixes(memberships.infer(votes, self.groups, INFERENCE_STEPS))
@@ -77,7 +78,7 @@ class Mixture(Model):
     def terms(self, profiles: Profiles, pairs: Integers) -> tuple[Floats, Floats, Floats]:
         """The single ranking's log-odds and the two corrections, for a profile and pair a row."""
         left, right = pairs.T
-        single = self.overall[left] - self.overall[right]
+        single: Floats = self.overall[left] - self.overall[right]
         by_groups = by_factors = np.zeros_like(single)
         if len(self) > 1:
             leaning = np.tanh((self.scores[left] - self.scores[right]) / 2)  # 2 σ - 1

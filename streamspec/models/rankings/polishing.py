@@ -35,7 +35,7 @@ def with_dependence(model: Mixture, panel: Panel) -> Mixture:
 
 
 def improved(model: Mixture, panel: Panel, steps: int) -> Improved:
-    """EM with a diagonal Newton step, and a learnt ridge that draws groups to the single ranking."""
+    """EM with a diagonal Newton step. A learnt ridge draws the groups to the single ranking."""
     votes = dependence.tempered(panel.ballots, model.dependence, len(model.overall)).votes
     usage, step, ridge = infer(votes, model.groups, 3), np.zeros_like(model.scores), 1.0
     influence = float32(panel.influence)

@@ -49,6 +49,7 @@ class RatingRanker(TasteModel[RatingSnapshot], Ranker):
     (1, ['b', 'd'])
     """
 
+    family = "ratings"
     _snapshot, _entry, _folds_a_stream = RatingSnapshot, "rating", 24
 
     def __init__(

@@ -76,7 +76,7 @@ def as_user(user: Any) -> "Token | None":
 def as_name(name: Any) -> Token:
     if type(name) is int or (type(name) is str and 0 < len(name) <= LONGEST_TOKEN):
         return name
-    if isinstance(name, float | np.floating) and name.is_integer() and abs(name) < 2**53:
+    if isinstance(name, float | np.floating) and name.is_integer() and abs(float(name)) < 2**53:
         return int(name)  # one gap turns a whole column of ids into floats
     with suppress(BadRecord):
         if 0 < len(str(token := as_token(name))) <= LONGEST_TOKEN:

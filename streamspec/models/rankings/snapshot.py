@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
+from streamspec.errors import BadRecord
 from streamspec.models.rankings.model import Model, Profiles
 from streamspec.models.rankings.records import Entries, as_name, as_user
 from streamspec.models.snapshot import Snapshot
@@ -17,6 +18,7 @@ from streamspec.types import Floats, Integers, Mask, Token, float32
 
 M = TypeVar("M", bound=Model)
 SHOWN = 10
+LONGEST_HISTORY = 20_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,6 @@ class Taste:
 class TasteSnapshot(Snapshot, Generic[M]):
     """The groups, and the means to place a user among them."""
 
-    family: ClassVar[str]
     width: ClassVar[int]
 
     items: tuple[Token, ...]
@@ -83,7 +84,11 @@ class TasteSnapshot(Snapshot, Generic[M]):
 
     def taste(self, history: Iterable[Any]) -> Taste:
         """The taste of someone with this history, to pass in place of a user."""
-        records = [self._read(record) for record in history]
+        records, room = [], LONGEST_HISTORY
+        for record in history:
+            records.append(self._read(record))
+            if (room := room - len(records[-1][2])) < 0:
+                raise BadRecord(f"a history has at most {LONGEST_HISTORY:,} votes or ratings")
         rows = self.rows_of(item for _, items, _ in records for item in items)
         values = float32([value for _, _, values in records for value in values])
         return self.taste_from(rows.reshape(-1, self.width), values, np.ones_like(values))
@@ -159,7 +164,7 @@ class TasteSnapshot(Snapshot, Generic[M]):
 
     def taste_from(self, rows: Integers, values: Floats, weights: Floats) -> Taste:
         ballot = Ballots(np.array([0, len(values)]), np.zeros(1), rows, values, weights)
-        ballot = ballot.where((rows < len(self.items)).all(axis=1))
+        ballot = ballot.where(rows.max(axis=1) < len(self.items))
         return Taste(self._model.profiles(ballot.rescaled()[0]), len(ballot.values) > 0)
 
     def with_users(self, users: tuple[Token, ...], ballots: Ballots) -> Self:

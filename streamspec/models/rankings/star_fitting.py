@@ -29,7 +29,7 @@ def bare(common: Stars, estimate: Estimate, moment: TasteMoment, panel: Panel) -
     """Factors and groups as the moments gave them. None if they are not borne out."""
     loadings = moment.loadings(min(len(estimate.weights) - 1, N_FACTORS)) / common.unit
     model = placed(with_factors(common, loadings), estimate, moment.exposure)
-    return calibrated(model, panel.testers())
+    return calibrated(replace(model, breadth=LEAST_BREADTH), panel.testers())
 
 
 def polished(
@@ -74,11 +74,11 @@ def with_factors(model: Stars, loadings: Floats) -> Stars:
 
 def improved(model: Stars, panel: Panel, steps: int) -> Solution[Stars]:
     """The sample settles the items' offsets. `overall` adds only what the other ratings say."""
-    assert model.factors
-    ballots = panel.ballots
+    ballots, start = panel.ballots, model.factors
+    assert start
     weighted = replace(ballots, weights=ballots.weights * ballots.each(panel.influence))
     model = replace(model, settled=model.overall)
-    solution = factors.refine(model.cells(ballots), panel.influence, model.factors, steps)
+    solution = factors.refine(model.cells(ballots), panel.influence, start, steps)
     settled = model.item_means(Totals.of(weighted, len(model.overall)))
     model = replace(model, factors=solution.value, settled=settled)
     return Solution(model, solution.status, solution.residual)

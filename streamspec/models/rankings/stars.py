@@ -47,7 +47,8 @@ class Stars(Model):
         return cls(np.zeros(0), np.zeros((0, 0)), np.zeros(0), np.zeros(0), None)
 
     def item_means(self, totals: Totals) -> Floats:
-        return (totals.means - self.mean) * totals.counts / (totals.counts + self.doubt)
+        means: Floats = (totals.means - self.mean) * totals.counts / (totals.counts + self.doubt)
+        return means
 
     def following(self, tally: Totals) -> Self:
         if tally.lowest is None or tally.highest is None:

@@ -41,6 +41,7 @@ class Estimate(NamedTuple):
 
 
 class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer):
+    family = "topics"
     _max_topics: ClassVar[int] = 1000
     _third_moment: ClassVar[bool] = False
     _block: Block

@@ -34,6 +34,8 @@ class Anchor(NamedTuple):
 class TopicSnapshot(Snapshot):
     """Topics, and the means to find them in a new document."""
 
+    family = "topics"
+
     words: tuple[Token, ...]
     topic_word: Floats
     """(ids, words): each row is a distribution."""
@@ -105,7 +107,7 @@ class TopicSnapshot(Snapshot):
 
     def portable(self) -> dict[str, Any]:
         return {
-            "family": "topics",
+            "family": self.family,
             **self.describe(),
             "tokenizer": self.tokenizer and asdict(self.tokenizer),
             "single": self.single,

@@ -1,0 +1,148 @@
+"""`streamspec learn`: a command for each family of models."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from streamspec.cli import options as shared
+from streamspec.cli.options import MODEL, WORDS, option
+
+app = typer.Typer(help="Learn a model from files, standard input or Kafka.", no_args_is_help=True)
+
+
+def _run(
+    half_life: shared.HalfLife = None,
+    refresh_every: shared.RefreshEvery = None,
+    seed: shared.Seed = None,
+    device: shared.Device = None,
+    time_field: shared.TimeField = None,
+    format: shared.Format = None,
+    encoding: shared.Encoding = "utf-8",
+    checkpoint_every: shared.CheckpointEvery = None,
+    checkpoint_seconds: shared.CheckpointSeconds = None,
+    values: shared.Values = None,
+    partitions: shared.Partitions = None,
+    until_end: shared.UntilEnd = False,
+    group: shared.Group = None,
+    skip_lost: shared.SkipLost = False,
+    kafka_config: shared.KafkaConfig = None,
+    export: shared.Export = None,
+    export_seconds: shared.ExportSeconds = None,
+    keep: shared.Keep = 10,
+    announce: shared.Announce = None,
+    predictions: shared.Predictions = None,
+    dead_letters: shared.DeadLetters = None,
+    listen: shared.Listen = None,
+) -> None:
+    """The options that every family has."""
+
+
+def _family(command: Callable[..., None]) -> Callable[..., None]:
+    """Register a command, whose `**run` stands for the options of `_run`."""
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    common = inspect.signature(_run).parameters.values()
+    command.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
+    command.__annotations__ |= _run.__annotations__
+    return app.command()(command)
+
+
+@_family
+def topics(
+    sources: shared.Sources,
+    state: shared.State = None,
+    n_topics: Annotated[
+        int | None, option("How many topics.", MODEL, "-k", "--topics", default="20")
+    ] = None,
+    method: Annotated[
+        Literal["anchor", "tensor", "single"] | None,
+        option("Anchor words, or tensors for mixed or single topics.", MODEL, default="anchor"),
+    ] = None,
+    max_vocabulary: Annotated[
+        int | None, option("The most words to keep.", MODEL, default="30000")
+    ] = None,
+    field: shared.Field = None,
+    stop_words: Annotated[Path | None, option("A UTF-8 file of more words to drop.", WORDS)] = None,
+    min_length: Annotated[int | None, option("Drop shorter words.", WORDS, default="2")] = None,
+    lowercase: Annotated[
+        bool | None,
+        option("Ignore letter case.", WORDS, "--lowercase/--keep-case", default="lowercase"),
+    ] = None,
+    **run: Any,
+) -> None:
+    """Learn topics from documents, and print them."""
+    more = stop_words and tuple(stop_words.read_text("utf-8-sig").split())
+    tokenizer = {"stop_words": more, "min_length": min_length, "lowercase": lowercase}
+    model = {"n_topics": n_topics, "max_vocabulary": max_vocabulary}
+    _learn("topics", method, model, sources, run | {"state": state, "field": field}, tokenizer)
+
+
+@_family
+def rankings(
+    sources: shared.Sources,
+    state: shared.State = None,
+    n_rankings: Annotated[
+        int | None, option("The most rankings to find.", MODEL, "-k", "--groups", default="10")
+    ] = None,
+    method: Annotated[
+        Literal["tensor", "novel_pairs"] | None,
+        option("Moments of items, or of ordered pairs.", MODEL, default="tensor"),
+    ] = None,
+    max_users: shared.MaxUsers = None,
+    max_items: shared.MaxItems = None,
+    user: shared.User = None,
+    winner: shared.Winner = None,
+    loser: shared.Loser = None,
+    left: shared.Left = None,
+    right: shared.Right = None,
+    outcome: shared.Outcome = None,
+    ranking: shared.Ranking = None,
+    ranks: shared.Ranks = None,
+    export_users: shared.ExportUsers = False,
+    **run: Any,
+) -> None:
+    """Learn taste groups from votes or ranked lists, and print them."""
+    model = {"n_rankings": n_rankings, "max_users": max_users, "max_items": max_items}
+    run |= {"state": state, "export_users": export_users, "user": user}
+    run |= {"winner": winner, "loser": loser, "left": left, "right": right, "outcome": outcome}
+    _learn("rankings", method, model, sources, run | {"ranking": ranking, "ranks": ranks})
+
+
+@_family
+def ratings(
+    sources: shared.Sources,
+    state: shared.State = None,
+    n_groups: Annotated[
+        int | None, option("The most groups to find.", MODEL, "-k", "--groups", default="5")
+    ] = None,
+    max_users: shared.MaxUsers = None,
+    max_items: shared.MaxItems = None,
+    user: shared.User = None,
+    item: shared.Item = None,
+    rating: shared.Rating = None,
+    export_users: shared.ExportUsers = False,
+    **run: Any,
+) -> None:
+    """Learn to predict ratings, and print the taste groups behind them."""
+    model = {"n_groups": n_groups, "max_users": max_users, "max_items": max_items}
+    run |= {"state": state, "export_users": export_users}
+    _learn("ratings", None, model, sources, run | {"user": user, "item": item, "rating": rating})
+
+
+def _learn(
+    family: str,
+    method: str | None,
+    model: dict[str, Any],
+    sources: list[str],
+    run: dict[str, Any],
+    tokenizer: dict[str, Any] | None = None,
+) -> None:
+    from streamspec.cli import learning, settings
+    from streamspec.daemon.options import Options
+
+    model |= {name: run.pop(name) for name in ("refresh_every", "seed")}
+    model["half_life"] = settings.parse_half_life(run.pop("half_life"))
+    asked = settings.Asked(family, method, model, tokenizer or {}, run.pop("device"))
+    learning.learn(sources, asked, Options(**run))

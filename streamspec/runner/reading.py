@@ -1,0 +1,20 @@
+"""Which fields each family reads, from the options that a checkpoint stores."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from streamspec.runner.fields import Fields, TextFields
+from streamspec.runner.preferences import RatingFields, VoteFields
+
+KINDS: dict[str, Any] = {"topics": TextFields, "rankings": VoteFields, "ratings": RatingFields}
+
+
+def names_of(family: str) -> list[str]:
+    return [field.name for field in fields(KINDS[family])]
+
+
+def fields_of(family: str, options: Mapping[str, Any]) -> Fields:
+    given = {name: options[name] for name in names_of(family) if options.get(name)}
+    found: Fields = KINDS[family](**given)
+    return found
