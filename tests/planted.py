@@ -1,7 +1,7 @@
 """Streams whose true topics are known, and scores against them."""
 
 from collections import Counter
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -73,7 +73,11 @@ def assert_same(a, b):
     """Two snapshots, to the last bit."""
     for field in fields(a):
         left, right = getattr(a, field.name), getattr(b, field.name)
-        assert np.array_equal(left, right) if isinstance(left, np.ndarray) else left == right, field
+        if is_dataclass(left):
+            assert_same(left, right)
+        else:
+            is_array = isinstance(left, np.ndarray)
+            assert np.array_equal(left, right) if is_array else left == right, field
 
 
 def assert_sound(snapshot):

@@ -28,6 +28,8 @@ from running import (
     stored,
     texts,
 )
+from voting import Crowd, Family
+from voting import fit as fit_on
 
 import streamspec
 from streamspec_connectors.kafka.address import Address
@@ -496,3 +498,22 @@ def test_a_broker_restart_and_a_new_partition(state):
         assert ask(port, "/readyz")[0] == 200
     assert ending.result().learnt == stored(state) == 500
     assert len({x["position"] for x in predictions.messages()}) == len(predictions.records()) == 500
+
+
+@pytest.mark.parametrize("name", ["tensor", "ratings"])
+def test_votes_and_ratings_are_predicted_before_they_are_learnt(state, name):
+    family, topic, out = Family(name), Topic(1), Topic(1)
+    stream, plain = family.stream(Crowd(2, 10), 60), family.new()
+    rows, targets = family.batch(stream)
+    values = [
+        x | {"rating" if family.rates else "outcome": y} for x, y in zip(rows, targets, strict=True)
+    ]
+    for part in (values[:500], [b"{}", *values[500:]]):
+        topic.send(part)
+        summary = catch_up(topic, state, model := family.new(), predictions=out.name)
+    assert summary.rejected == 1
+    assert_same(model.snapshot(), fit_on(fit_on(plain, stream[:500]), stream[500:]).snapshot())
+    answers = out.messages()
+    assert len(answers) == len(stream)
+    assert answers[0].get("left_wins", answers[0].get("rating")) == (0 if family.rates else 0.5)
+    assert (answers[0]["known"], answers[-1]["known"]) == (False, True)

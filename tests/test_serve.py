@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import pytest
 from planted import World, fit
 from running import ask, eventually, free_port, metrics, new_model, texts
+from voting import Crowd
 
 import streamspec
 from streamspec.runner.export import Exporter
@@ -166,3 +167,35 @@ def test_it_starts_from_an_older_snapshot_if_the_latest_is_damaged(tmp_path, run
     assert Latest(tmp_path).served.number == 2
     assert "damaged" in run("serve snapshot-00000003.safetensors", code=1).err
     assert "no file or folder" in run("serve missing", code=1).err
+
+
+def test_a_text_may_come_with_fields_that_other_families_read(port):
+    assert post(port, {"text": TEXTS[0], "user": {}, "top": "x", "votes": 3})[0] == 200
+
+
+def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_path):
+    crowd = Crowd(2, 10)
+    votes, ratings = crowd.votes(150), crowd.ratings(200)
+    streamspec.learn(model := streamspec.MixedRankings(), votes, export=tmp_path)
+    pair, own = {"left": 1, "right": 2}, [x | {"outcome": y} for x, y in votes if x["user"] == 3]
+    with serving(tmp_path) as port:
+        records = [pair | {"user": 3}, pair | {"votes": own}, {}]
+        stranger, voter, anyone = post(port, {"records": records}, "/predict/batch")[1][
+            "predictions"
+        ]
+        for answer, user in ((stranger, None), (voter, 3)):
+            chance = model.predict_proba_one(pair | {"user": user})[True]
+            assert answer["left_wins"] == pytest.approx(chance, abs=1e-4)
+            assert answer["known"] == bool(user)
+        assert anyone["ranking"] == model.rank(None)
+        assert len(json.loads(ask(port, "/model")[1])["groups"]) == 2
+        huge = {"votes": [{"ranking": list(range(1000))}] * 2}
+        for bad in ({"text": "a"}, {"left": 1}, {"votes": [1]}, {"top": -1}, {"usr": 3}, huge):
+            assert post(port, bad)[0] == 422
+
+        model = streamspec.RatingRanker()
+        streamspec.learn(model, ratings, export=tmp_path, export_users=True)
+        answer = eventually(lambda: post(port, {"user": "3", "item": 1})[1].get("rating"))
+        assert answer == pytest.approx(model.predict_one(3, 1), abs=1e-4)
+        best = post(port, {"ratings": [{"item": 1, "rating": 5}], "items": [2, 3], "top": 1})[1]
+        assert best["ranking"] == model.rank(model.snapshot().taste([(1, 5)]), [2, 3])[:1]

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from streamspec import MixedRankings, RatingRanker
+
 
 class Crowd:
     """k Mallows orders of the items 0, 1, 2, ..., and users who mix them."""
@@ -85,3 +87,44 @@ def feed(model, stream):
 def fit(model, stream):
     feed(model, stream).refresh()
     return model
+
+
+class Family:
+    """Votes under either method, or ratings, behind one face."""
+
+    def __init__(self, name):
+        self.name, self.rates = name, name == "ratings"
+
+    def new(self, k=3, **settings):
+        return (
+            RatingRanker(k, **settings) if self.rates else MixedRankings(k, self.name, **settings)
+        )
+
+    def stream(self, crowd, users, each=None, shares=None, interleaved=True):
+        if self.rates:
+            return crowd.ratings(users, each or 12, shares, interleaved=interleaved)
+        return crowd.votes(users, each or 30, shares, 0.2, interleaved)
+
+    def record(self, user, liked, other):
+        return (
+            (user, liked, 6)
+            if self.rates
+            else ({"user": user, "left": liked, "right": other}, True)
+        )
+
+    def predict(self, model, user, item, other):
+        if self.rates:
+            return model.predict_one(user, item)
+        return model.predict_proba_one({"user": user, "left": item, "right": other})[True]
+
+    def batch(self, stream):
+        rows = [{"user": r[0], "item": r[1]} if self.rates else r[0] for r in stream]
+        return rows, [record[-1] for record in stream]
+
+    def renamed(self, stream, name, users_only=False):
+        item = (lambda same: same) if users_only else name
+        if self.rates:
+            return [(name(user), item(i), y) for user, i, y in stream]
+        return [
+            ({k: (name if k == "user" else item)(v) for k, v in x.items()}, y) for x, y in stream
+        ]

@@ -68,11 +68,13 @@ class TasteMoment(LowRank):
         sizes, mean = self.squares / self.spread**2, self.first / self.spread / self.mass**0.5
         width = sizes.sum() ** 2 / (sizes @ sizes)  # the items, as if equally used
         values = self.centred(len(self.values))[0]
+        explained = mean @ mean + np.cumsum(values)
         # A user's own quirks lift every eigenvalue, when several entries name the same item.
-        unexplained = np.sum(self.diagonal / self.spread**2) - mean @ mean - np.cumsum(values)
+        unexplained = np.sum(self.diagonal / self.spread**2) - explained
         others = np.maximum(width - 2 - np.arange(len(values)), 1)
         n = self.n_ballots
-        edge = sizes.sum() * (2 / np.sqrt(n * width) + 1 / n)  # Marchenko-Pastur
+        noise = np.maximum(sizes.sum() - explained, sizes.sum() / 10)
+        edge = noise * (2 / np.sqrt(n * width) + 1 / n)  # Marchenko-Pastur
         clear = values > np.maximum(unexplained, 0) / others + NOISE_MARGIN * edge
         return int(np.append(clear, False).argmin())
 

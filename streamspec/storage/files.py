@@ -56,7 +56,10 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     if header.get("sha256") != _digest(arrays):
         raise BadFile(f"{path} is damaged: its checksum does not match its content")
     content = json.loads(arrays["content"].tobytes())
-    sections = {name: decode(data, arrays) for name, data in content["sections"].items()}
+    try:
+        sections = {name: decode(data, arrays) for name, data in content["sections"].items()}
+    except KeyError as tag:
+        raise BadFile(f"{path} holds a {tag}, which is unknown here: upgrade streamspec") from None
     return sections, content["notes"]
 
 

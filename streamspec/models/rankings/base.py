@@ -28,7 +28,7 @@ MOST_GROUPS = 64
 BLOCK_ENTRIES = 262_144
 USERS_TO_RETIRE = 10
 """Recent users a group that it takes before a smaller model may replace the current one."""
-ONE_TASTE = "users differ no more than chance would have them"
+ONE_TASTE = "users differ no more than by chance"
 
 Published = TypeVar("Published", bound=TasteSnapshot[Any])
 

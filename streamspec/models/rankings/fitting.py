@@ -100,14 +100,19 @@ def _calibrated(model: Mixture, quiz: Quiz) -> Mixture | None:
     trust = minimize(loss, (1, 0), jac=True, bounds=[(0, MOST_TRUST)] * 2, tol=1e-6).x
     if trust[1] < SOME_TRUST:
         model, trust[1] = replace(model, factors=None), 0
-    is_gain = quiz.bears_out(fits(trust) - fits(0 * trust))
+    # A small quiz proves little, so it is also enough that the groups as they stand do no harm.
+    unfitted, none = fits(np.array([1.0, 0.0])), fits(0 * trust)
+    is_gain = quiz.bears_out(fits(trust) - none) or weights @ (unfitted - none) > 0
     return replace(model, trust=tuple(trust.tolist())) if is_gain else None
 
 
 def _gains_by_reordering(trial: polishing.Improved, learners: Panel, quiz: Quiz) -> bool:
-    model = trial.model
+    """Whether more of the testers' votes agree with the new orders of their groups."""
+    model, hidden = trial.model, quiz.hidden
     if not quiz.is_telling or learners.ballots.items.size < VOTES_TO_REORDER * model.scores.size:
         return False
-    profiles = model.profiles(quiz.shown)
-    gains = polishing.reordered(trial, learners).fits(profiles, quiz.hidden)
-    return bool(quiz.weights @ (gains - model.fits(profiles, quiz.hidden)) > 0)
+    left, right = hidden.items.T
+    orders = (polishing.reordered(trial, learners).scores, model.scores)
+    new, old = (np.sign(scores[left] - scores[right]) for scores in orders)
+    turned = np.vecdot(model.profiles(quiz.shown).each(hidden).mixes, new - old)
+    return quiz.bears_out(turned * (hidden.values - 0.5), fitted=False)

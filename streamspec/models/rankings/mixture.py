@@ -91,7 +91,8 @@ class Mixture(Model):
 
     def log_odds(self, profiles: Profiles, pairs: Integers) -> Floats:
         single, by_groups, by_factors = self.terms(profiles, pairs)
-        return single + self.trust[0] * by_groups + self.trust[1] * by_factors
+        log_odds: Floats = single + self.trust[0] * by_groups + self.trust[1] * by_factors
+        return log_odds
 
     def groups_alone(self) -> Self:
         return replace(self, factors=None, trust=(1.0, 0.0))

@@ -26,9 +26,15 @@ class Quiz(NamedTuple):
     influence: Floats  # of each tester
 
     @property
+    def influences(self) -> Floats:
+        """Of each ballot."""
+        return np.tile(self.influence, len(self.hidden) // max(len(self.influence), 1))
+
+    @property
     def weights(self) -> Floats:
         """Of each hidden entry."""
-        return self.hidden.weights * self.hidden.each(np.tile(self.influence, FOLDS))
+        weights: Floats = self.hidden.weights * self.hidden.each(self.influences)
+        return weights
 
     def by_tester(self, per_entry: Floats) -> Floats:
         sums: Floats = self.hidden.sums(per_entry * self.hidden.weights).reshape(FOLDS, -1).sum(0)
@@ -39,10 +45,13 @@ class Quiz(NamedTuple):
         asked = (self.shown.lengths > 0) & (self.hidden.lengths > 0)
         return bool(asked.reshape(FOLDS, -1).any(axis=0).sum() >= FEWEST_TESTERS)
 
-    def bears_out(self, gains: Floats) -> bool:
-        """Whether a gain that was fitted to this very quiz is two standard errors from none."""
+    def bears_out(self, gains: Floats, fitted: bool = True) -> bool:
+        """Whether the gain is two standard errors from none.
+
+        One that was `fitted` to this very quiz is half of the slope's t statistic, in its errors.
+        """
         totals = self.by_tester(gains) * self.influence
-        return bool(totals.sum() > np.linalg.norm(totals - totals.mean()) + 1e-9)
+        return bool(totals.sum() > (2 - fitted) * np.linalg.norm(totals - totals.mean()) + 1e-9)
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,11 @@ class Panel:
         shown, hidden = zip(*self._folds(), strict=True)
         joined = (parts[0].joined(parts[1]).joined(parts[2]) for parts in (shown, hidden))
         return Quiz(*joined, self.influence)  # type: ignore[call-arg]
+
+    def halves(self) -> Quiz:
+        """For independent entries, which may as well share items."""
+        even = np.arange(len(self.ballots.values)) % 2 == 0
+        return Quiz(self.ballots.where(even), self.ballots.where(~even), self.influence)
 
     def _folds(self) -> Iterator[tuple[Ballots, Ballots]]:
         ballots = self.ballots

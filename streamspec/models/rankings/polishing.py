@@ -71,12 +71,11 @@ def with_factors(model: Mixture, panel: Panel, start: factors.Fit, steps: int) -
 
 
 def with_dispersions(model: Mixture, panel: Panel) -> Mixture:
-    """A user's mix comes from half of their votes, or it would explain away those that stray."""
+    """A user's mix comes from other votes of theirs, or it would explain away those that stray."""
     panel = panel.at_most(DISPERSION_VOTES * len(model))
-    ballots = panel.ballots
-    even = np.arange(len(ballots.values)) % 2 == 0
-    mixes = model.groups_alone().profiles(ballots.where(even)).mixes * panel.influence[:, None]
-    fit = mallows.fit_dispersions(ballots.where(~even).votes, mixes, model.scores)
+    quiz = panel.quiz() if model.dependence else panel.halves()
+    mixes = model.groups_alone().profiles(quiz.shown).mixes * quiz.influences[:, None]
+    fit = mallows.fit_dispersions(quiz.hidden.votes, mixes, model.scores)
     return replace(model, dispersions=fit.value)
 
 

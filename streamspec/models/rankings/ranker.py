@@ -89,7 +89,7 @@ class RatingRanker(TasteModel[RatingSnapshot], Ranker):
         electorate, tastes, panel, k, estimate, obstacle = evidence
         common, moment = star_fitting.started(electorate.tally), tastes.second
         model, residuals = None, estimate.residuals if estimate else {}
-        if self.polish and moment.mass:
+        if self.polish and len(moment.values):
             loadings = starting_loadings(moment.loadings(N_FACTORS), moment.exposure, rng)
             start = star_fitting.with_factors(common, loadings)
             solution = star_fitting.polished(start, estimate, k, moment.exposure, panel)
@@ -99,7 +99,8 @@ class RatingRanker(TasteModel[RatingSnapshot], Ranker):
         if not model:
             model = star_fitting.with_factors(common, np.zeros((len(common.overall), 0)))
             model = star_fitting.improved(model, panel, 6).value if self.polish else model
-        obstacle = obstacle or ONE_TASTE * (len(model) == 1 < self.n_groups)
+        if len(model) == 1 < self.n_groups:
+            obstacle = obstacle or ONE_TASTE
         return Fitted(star_fitting.described(model, panel), residuals, obstacle and f": {obstacle}")
 
 
