@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from voting import Crowd
 
 from streamspec.cli.arguments import app
 
@@ -18,6 +19,7 @@ PROMISED = {
     "shards.py": r"10 of 10 topics.*\n.*vessels\. -> \w+.*\n.*too much\. -> \w+",
     # Today's subjects are absent from the first era, and among the largest in the last.
     "fading.py": rf"^(1912 (?!.*{MODERN}).*\n){{3}}(19.*\n){{6}}(2010 .*\n)*2010 .*{MODERN}",
+    "votes.py": r"(?s)2 of 5 groups.*taste groups: 0\.[34].*one ranking: 0\.[56]",
 }
 
 
@@ -28,7 +30,11 @@ def run_page(page, **names):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
-def test_example(name, capsys):
+def test_example(name, capsys, tmp_path, monkeypatch):
+    table, votes = tmp_path / "votes.csv", Crowd(2).votes(100)
+    rows = (f"{x['user']},{x['left']},{x['right']},{'left' if y else 'right'}" for x, y in votes)
+    table.write_text("\n".join(["worker,left,right,winner", "0,1,2,tie", *rows]))
+    monkeypatch.setattr("sys.argv", [name, str(table)])
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     assert re.search(PROMISED[name], capsys.readouterr().out)
 
@@ -37,6 +43,11 @@ def test_example(name, capsys):
 def test_the_python_on_a_page(page, world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_page(page, stream=world.texts(300))["topics"].snapshot().ready
+
+
+def test_the_python_on_the_rankings_page():
+    names = run_page("docs/rankings.md")
+    assert names["model"].n_seen == names["stars"].n_seen == 3
 
 
 def test_the_commands_in_the_docs_and_the_service_files_are_valid():

@@ -296,7 +296,8 @@ def test_ratings_are_useful_from_the_start_and_stay_on_the_scale():
     ratings = [(u, i, min(max(round(y), 1), 5)) for u, i, y in Crowd(2).ratings(300)]
     model, errors = RatingRanker(), []
     for user, item, y in ratings:
-        assert 1 <= (stars := model.predict_one(user, item)) <= 5 or not model.n_seen
+        stars = model.predict_one(user, item)
+        assert 1 <= stars <= 5 or not model.n_seen
         errors.append(stars - y)
         model.learn_one(user, item, y)
     assert np.sqrt(np.mean(np.square(errors))) < 1

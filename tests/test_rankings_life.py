@@ -232,7 +232,7 @@ def test_memory_levels_off_under_endless_users_and_items(family, monkeypatch):
 
 def test_a_late_item_gets_in_and_is_placed_before_any_refresh(family):
     crowd = Crowd()
-    model = fit(family.new(max_items=21), family.stream(crowd, 300) + [family.record(0, "?", 0)])
+    model = fit(family.new(max_items=21), [*family.stream(crowd, 300), family.record(0, "?", 0)])
     ids = crowd.ids(model)
     model.refresh_every = model._due = 10**9
     feed(model, [family.record(i % 300, "late", i % 20) for i in range(model.n_seen // 2)])

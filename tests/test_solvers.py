@@ -4,6 +4,7 @@ import array_api_strict
 import naive
 import numpy as np
 import pytest
+import voting
 from planted import World, fit
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
@@ -144,6 +145,19 @@ def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish
     there, here = learn(device), learn(CPU)
     assert there.ids == here.ids == (0, 1, 2, 3)
     np.testing.assert_allclose(there.topic_word, here.topic_word, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["tensor", "novel_pairs", "ratings"])
+def test_taste_groups_agree_across_devices(device, monkeypatch, name):
+    def learn(on):
+        monkeypatch.setattr("streamspec.models.rankings.base.choose", lambda name, size: on)
+        family = voting.Family(name)
+        return voting.fit(family.new(polish=False), family.stream(voting.Crowd(), 300)).snapshot()
+
+    there, here = learn(device), learn(CPU)
+    assert there.ids == here.ids
+    assert len(here.ids) == 3
+    np.testing.assert_allclose(there.scores, here.scores, atol=1e-2)
 
 
 def test_cuda_without_a_gpu_is_an_error_and_auto_is_not(monkeypatch):

@@ -74,7 +74,7 @@ class TasteMoment(LowRank):
         others = np.maximum(width - 2 - np.arange(len(values)), 1)
         n = self.n_ballots
         noise = np.maximum(sizes.sum() - explained, sizes.sum() / 10)
-        edge = noise * (2 / np.sqrt(n * width) + 1 / n)  # Marchenko-Pastur
+        edge = 2 * noise / np.sqrt(n * width) + sizes.sum() / n  # Marchenko-Pastur
         clear = values > np.maximum(unexplained, 0) / others + NOISE_MARGIN * edge
         return int(np.append(clear, False).argmin())
 

@@ -29,6 +29,7 @@ BLOCK_ENTRIES = 262_144
 USERS_TO_RETIRE = 10
 """Recent users a group that it takes before a smaller model may replace the current one."""
 ONE_TASTE = "users differ no more than by chance"
+NO_GROUPS = "users differ, but not in groups"
 
 Published = TypeVar("Published", bound=TasteSnapshot[Any])
 

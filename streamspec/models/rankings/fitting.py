@@ -32,7 +32,7 @@ def single(model: Mixture, wins: Wins) -> Mixture:
     votes = Votes(np.array([0, len(items)]), items, np.ones_like(weights), weights.copy())
     scores, one = model.overall[:, None].copy(), np.ones(1)
     dispersions = mallows.fit_dispersions(votes, one[None], scores).value
-    return Mixture(model.overall, scores, one, dispersions, None, 0 * scores, model.ridge)
+    return replace(model, scores=scores, weights=one, dispersions=dispersions, firmness=0 * scores)
 
 
 def started(model: Mixture, estimate: Estimate, moment: TasteMoment, wins: Wins) -> Mixture:
@@ -69,7 +69,7 @@ def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture
     trial = polishing.improved(model, learners, 10)
     reordering = _gains_by_reordering(trial, learners, quiz)
     model = polishing.distinct(trial.model, learners)
-    if quiz.is_telling and len(model) > 1:
+    if quiz.is_telling:
         model = polishing.with_factors(model, learners, factors.start_from(loadings), 6)
     if not (found := _calibrated(model, quiz)):
         return Solution(None, "deficient", 0.0)
@@ -84,7 +84,7 @@ def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture
 
 def _calibrated(model: Mixture, quiz: Quiz) -> Mixture | None:
     """With the trust that predicts the testers best; None if it is no gain on a single ranking."""
-    if len(model) < 2 or not quiz.is_telling:
+    if not quiz.is_telling:
         return model if len(model) > 1 else None
     hidden, weights = quiz.hidden, quiz.weights / quiz.weights.sum()
     base, *terms = model.terms(model.profiles(quiz.shown).each(hidden), hidden.items)
@@ -103,7 +103,8 @@ def _calibrated(model: Mixture, quiz: Quiz) -> Mixture | None:
     # A small quiz proves little, so it is also enough that the groups as they stand do no harm.
     unfitted, none = fits(np.array([1.0, 0.0])), fits(0 * trust)
     is_gain = quiz.bears_out(fits(trust) - none) or weights @ (unfitted - none) > 0
-    return replace(model, trust=tuple(trust.tolist())) if is_gain else None
+    is_personal = len(model) > 1 or model.factors
+    return replace(model, trust=tuple(trust.tolist())) if is_gain and is_personal else None
 
 
 def _gains_by_reordering(trial: polishing.Improved, learners: Panel, quiz: Quiz) -> bool:

@@ -12,6 +12,7 @@ from streamspec.models.rankings.base import (
     DEFAULT_ITEMS,
     DEFAULT_USERS,
     MOST_GROUPS,
+    NO_GROUPS,
     ONE_TASTE,
     Evidence,
     Fitted,
@@ -134,7 +135,7 @@ class MixedRankings(TasteModel[RankingSnapshot], base.Classifier):
     def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
         electorate, tastes, panel, _, estimate, obstacle = evidence
         wins, moment = electorate.tally, tastes.second
-        common, groups, residuals = self._state.model.following(wins, 25), None, {}
+        common, groups, residuals = self._state.model.groups_alone().following(wins, 25), None, {}
         if estimate:
             start, residuals = fitting.started(common, estimate, moment, wins), estimate.residuals
             if self.polish:
@@ -143,8 +144,10 @@ class MixedRankings(TasteModel[RankingSnapshot], base.Classifier):
                 groups, residuals["polish"] = solution.value, solution.residual
             else:
                 groups = fitting.bare(start, panel)
-            obstacle = "" if groups else ONE_TASTE
+            obstacle = ONE_TASTE if not groups else NO_GROUPS if len(groups) == 1 else ""
+        if not groups or len(groups) == 1:
+            groups = fitting.single(groups or common, wins)
         remark = f": {obstacle}" if obstacle else ""
         if (islands := len(set(wins.islands().tolist()) - {-1})) > 1:
             remark += f"; the items form {islands:,} islands that no vote connects"
-        return Fitted(groups or fitting.single(common, wins), residuals, remark)
+        return Fitted(groups, residuals, remark)

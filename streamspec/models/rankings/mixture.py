@@ -102,10 +102,9 @@ class Mixture(Model):
         return chances
 
     def utilities(self, profile: Profiles, rows: Integers) -> Floats:
-        if len(self) < 2:
-            return self.overall[rows]
-        utilities = self.overall[rows] * (1 - min(self.trust[0], 1))
-        utilities += min(self.trust[0], 1) * (self.scores[rows] @ profile.mixes[0])
+        utilities = self.overall[rows]
+        if len(self) > 1:
+            utilities += min(self.trust[0], 1) * (self.scores[rows] @ profile.mixes[0] - utilities)
         if self.factors:
             utilities += 2 * self.trust[1] * (self.factors.items.means[rows] @ profile.factors[0])
         return utilities

@@ -13,7 +13,7 @@ from streamspec.solvers.memberships import expect, infer
 from streamspec.types import Floats, float32
 
 MOMENTUM = 0.5
-RIDGES = (0.05, 5.0)
+RIDGES = (0.05, 3.0)
 GLANCE = 40_000
 """Votes that are enough to measure one number."""
 DISPERSION_VOTES, FACTOR_VOTES = 20_000, 600_000

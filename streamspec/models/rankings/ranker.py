@@ -13,6 +13,7 @@ from streamspec.models.rankings.base import (
     DEFAULT_ITEMS,
     DEFAULT_USERS,
     MOST_GROUPS,
+    NO_GROUPS,
     ONE_TASTE,
     Evidence,
     Fitted,
@@ -96,11 +97,11 @@ class RatingRanker(TasteModel[RatingSnapshot], Ranker):
             model, residuals["polish"] = solution.value, solution.residual
         elif estimate:
             model = star_fitting.bare(common, estimate, moment, panel)
+        if self.n_groups > 1 and (not model or len(model) == 1):
+            obstacle = NO_GROUPS if model else obstacle or ONE_TASTE
         if not model:
             model = star_fitting.with_factors(common, np.zeros((len(common.overall), 0)))
             model = star_fitting.improved(model, panel, 6).value if self.polish else model
-        if len(model) == 1 < self.n_groups:
-            obstacle = obstacle or ONE_TASTE
         return Fitted(star_fitting.described(model, panel), residuals, obstacle and f": {obstacle}")
 
 
