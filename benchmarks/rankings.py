@@ -1,7 +1,6 @@
 """Votes beside choix and ratings beside river.reco, on one thread. Prints Markdown tables."""
 
 import argparse
-import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -126,24 +125,10 @@ def real(options: argparse.Namespace) -> None:
     race_ratings(table, rng)
 
 
-def million(_: argparse.Namespace) -> None:
-    crowd, model, seconds = Crowd(10, 1000, 0.1), MixedRankings(), 0.0
-    print("| Users | Votes per CPU s | Peak MB | Kendall distance |\n|--:|--:|--:|--:|")
-    for users in range(5000, 1_000_001, 5000):
-        votes = crowd.votes(range(users - 5000, users), 20, concentration=1)
-        crowd.mixes.clear()
-        seconds += timed(feed, model, votes, runs=1)[1]
-        if users in (100_000, 250_000, 500_000, 1_000_000):
-            seconds += timed(model.refresh, runs=1)[1]
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-            speed = rate(range(model.n_seen), seconds)
-            print(f"| {users:,} | {speed} | {peak:.0f} | {crowd.error(model):.4f} |", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(required=True)
-    for part in (planted, million, real):
+    for part in (planted, real):
         (command := parts.add_parser(part.__name__)).set_defaults(run=part)
     command.add_argument("folder", type=Path, help="holds CSV files with user, item and rating")
     command.add_argument("name", help="how the file's name starts")

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.stats import kendalltau
 
 from streamspec import MixedRankings, RatingRanker
 
@@ -48,11 +49,8 @@ class Crowd:
         """For each true order, its Kendall distance to the one found for it, and that one's id."""
         orders = [{item: place for place, item in enumerate(order)} for order in snapshot.orders]
         found = np.array([[order.get(i, 0) for i in range(self.n_items)] for order in orders])
-        true, found = (
-            np.sign(p[:, :, None] - p[:, None]).reshape(len(p), -1).astype(np.float32)
-            for p in (self.places, found)
-        )
-        distances = (1 - true @ found.T / (self.n_items * (self.n_items - 1))) / 2
+        taus = np.array([[kendalltau(a, b).statistic for b in found] for a in self.places])
+        distances = (1 - np.nan_to_num(taus)) / 2
         errors, ids = np.full(self.k, 0.5), [None] * self.k
         for group, row in zip(*linear_sum_assignment(distances), strict=True):
             errors[group], ids[group] = distances[group, row], snapshot.ids[row]

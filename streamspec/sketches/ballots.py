@@ -6,7 +6,7 @@ from itertools import pairwise, starmap
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
 from streamspec.compiled import kernel
 from streamspec.sketches.renumbering import Renumbering
@@ -43,10 +43,12 @@ class Ballots:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, chosen: Mask | Integers) -> "Ballots":
-        lengths = self.lengths[chosen]
-        entries = stretches(self.indptr[:-1][chosen], lengths)
-        return self.gathered(entries, lengths, self.keys[chosen])
+    def chosen(self, which: Mask | Integers, more: "Ballots | None" = None) -> "Ballots":
+        """Some of these ballots, and of the `more` that are numbered after them."""
+        more = more or self.run(0, 0)
+        indptr = np.append(self.indptr, self.indptr[-1] + more.indptr[1:])
+        lengths, keys = np.diff(indptr)[which], np.append(self.keys, more.keys)[which]
+        return self.gathered(stretches(indptr[:-1][which], lengths), lengths, keys, more)
 
     @property
     def lengths(self) -> Integers:
@@ -83,9 +85,7 @@ class Ballots:
         return self.gathered(np.flatnonzero(kept), self.sums(kept).astype(np.int64), self.keys)
 
     def joined(self, other: "Ballots") -> "Ballots":
-        names = ("keys", "items", "values", "weights")
-        parts = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in names)
-        return Ballots(np.append(self.indptr, self.indptr[-1] + other.indptr[1:]), *parts)
+        return self.chosen(np.arange(len(self) + len(other)), other)
 
     def renumbered(self, move: Renumbering) -> "Ballots":
         """An entry goes with either of its items."""
@@ -148,8 +148,8 @@ class BallotSample(Reservoir):
     def renumbered(self, move: Renumbering) -> Self:
         return replace(self, rows=self.rows.renumbered(move))
 
-    def _stacked(self, rows: Ballots) -> Ballots:
-        return self.rows.joined(rows)
+    def _chosen(self, more: Ballots, kept: Mask) -> Ballots:
+        return self.rows.chosen(kept, more)
 
 
 def stretches(starts: Integers, lengths: Integers) -> Integers:
@@ -157,14 +157,6 @@ def stretches(starts: Integers, lengths: Integers) -> Integers:
     positions = np.repeat((starts - np.cumsum(lengths) + lengths).astype(np.int32), lengths)
     positions += np.arange(len(positions), dtype=np.int32)
     return positions
-
-
-def summed(rows: Sparse, indptr: Integers) -> Sparse:
-    """The sums of runs of rows. A product adds up duplicates without the sort that SciPy does."""
-    runs = csr_array(
-        (rows.data, rows.indices, rows.indptr[indptr]), (len(indptr) - 1, rows.shape[1])
-    )
-    return runs @ eye_array(rows.shape[1], dtype=rows.dtype, format="csr")
 
 
 @kernel

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, vstack
 
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Sparse
+from streamspec.types import Floats, Mask, Sparse
 
 FADED = 0.1
 """Records that weigh less than this share of the heaviest are thinned even if there is room."""
@@ -22,7 +22,7 @@ FADED = 0.1
 class Reservoir:
     """Holds every record whose priority, its weight over a uniform draw, beats a threshold.
 
-    A subclass may keep other rows than a sparse matrix's, if they have `indptr` and take a mask.
+    A subclass may keep other rows than a sparse matrix's, if they have an `indptr`.
     """
 
     rows: Sparse = field(default_factory=lambda: csr_array((0, 0), dtype=np.float32))
@@ -57,12 +57,14 @@ class Reservoir:
         overflow = order[np.cumsum(lengths[order] + 8) > capacity]
         limits = FADED * weights.max(initial=0), priorities[overflow].max(initial=0)
         threshold = float(max(self.threshold, other.threshold, *limits))
-        rows = self._above(threshold)._stacked(other._above(threshold).rows)
         kept = priorities > threshold
-        return type(self)(rows, weights[kept], priorities[kept], threshold)
+        return type(self)(
+            self._chosen(other.rows, kept), weights[kept], priorities[kept], threshold
+        )
 
-    def _stacked(self, rows: Sparse) -> Sparse:
-        return vstack([self.rows, rows], format="csr")
+    def _chosen(self, more: Sparse, kept: Mask) -> Sparse:
+        rows = vstack([self.rows, more], format="csr")
+        return rows if kept.all() else rows[kept]
 
     def _above(self, threshold: float) -> Self:
         kept = self.priorities > threshold

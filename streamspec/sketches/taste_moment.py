@@ -4,13 +4,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array
 
-from streamspec.sketches.ballots import Ballots, summed
+from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.counts import with_values
 from streamspec.sketches.low_rank import PROBES, LowRank
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Sparse, float32
+from streamspec.types import Floats, Integers, Sparse, float32
 
 NOISE_MARGIN = 1.1
 FEW_ENTRIES = 40
@@ -33,7 +34,8 @@ class Batch(NamedTuple):
         lengths, contrasts = ballots.sums(ballots.weights), ballots.contrasts(size)
         pairs = lengths**2 - ballots.sums(ballots.weights**2)
         mass = freshness * lengths * ballots.influence() * (pairs > 0.1)
-        sums = summed(contrasts, ballots.indptr)
+        # A product adds up an item's entries without the sort that SciPy would do.
+        sums = _runs(contrasts, ballots.indptr) @ eye_array(size, dtype=np.float32, format="csr")
         return cls(ballots, contrasts, sums, lengths, mass, mass / np.maximum(pairs, 0.1))
 
     def views(self, dual: Floats) -> tuple[Floats, Floats]:
@@ -44,7 +46,7 @@ class Batch(NamedTuple):
             ballots, indptr=np.append(cuts, ballots.indptr[-1]), keys=np.zeros(cuts.size)
         )
         sizes = thirds.sums(ballots.weights).reshape(-1, 3).T
-        sums = (summed(self.contrasts, thirds.indptr) @ dual).reshape(len(ballots), 3, -1)
+        sums = (_runs(self.contrasts, thirds.indptr) @ dual).reshape(len(ballots), 3, -1)
         means = sums.transpose(1, 0, 2) / np.maximum(sizes, 1e-30)[:, :, None]
         return means, self.mass * (sizes > 0).all(axis=0)
 
@@ -154,3 +156,10 @@ class TasteMoment(LowRank):
         squares = sums["squares"]
         floor = squares @ (squares / (squares.sum() + 1e-300))
         return replace(self, spread=np.sqrt(squares + floor + 1e-200), **sums)
+
+
+def _runs(rows: Sparse, indptr: Integers) -> Sparse:
+    """Each run of rows as one row, which may name a column more than once."""
+    return csr_array(
+        (rows.data, rows.indices, rows.indptr[indptr]), (len(indptr) - 1, rows.shape[1])
+    )

@@ -13,7 +13,7 @@ from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Array, Floats, Integers, Token
 
 LONGEST_BALLOT = 2000
-FEWEST_ENTRIES, ENTRIES_A_USER = 4_000_000, 40
+FEWEST_ENTRIES, ENTRIES_A_USER = 3_000_000, 30
 """The table has room for the larger of the first, and the second for each user it may hold."""
 FADED = 0.001
 """An entry of less weight, which is ten half-lives old, is dropped."""

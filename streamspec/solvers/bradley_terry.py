@@ -29,14 +29,16 @@ def fit_strengths(wins: Sparse, start: Strengths, steps: int) -> Solution[Streng
     Interpolation"). The residual is the largest change of a score in the last step.
     """
     (scores, ridge), size, moved = start, wins.shape[0], 0.0
+    ones = np.ones(size)
     for _ in range(steps if wins.nnz else 0):
-        upsets = expit(scores[wins.indices] - np.repeat(scores, np.diff(wins.indptr)))
-        surprise, links = (
-            csr_array((wins.data * part, wins.indices, wins.indptr), wins.shape)
-            for part in (upsets, upsets * (1 - upsets))
+        upsets = scores[wins.indices]
+        upsets -= np.repeat(scores, np.diff(wins.indptr))
+        links = csr_array(
+            (wins.data * expit(upsets, out=upsets), wins.indices, wins.indptr), wins.shape
         )
-        degrees = links.sum(axis=1) + links.sum(axis=0)
-        gradient = surprise.sum(axis=1) - surprise.sum(axis=0) - ridge * scores
+        gradient = links @ ones - ones @ links - ridge * scores
+        links.data *= np.subtract(1, upsets, out=upsets)
+        degrees = links @ ones + ones @ links
         step = _solve(links, degrees + ridge, gradient, 10 * steps)
         moved = float(np.abs(step).max())
         scores = scores + np.clip(step, -LONGEST_STEP, LONGEST_STEP)

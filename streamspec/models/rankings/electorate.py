@@ -88,7 +88,7 @@ class Electorate:
 
     def _without(self, gone: Ballots, plan: Plan, rng: np.random.Generator) -> "Electorate":
         """Move these ballots into the moments and the sample. One entry says nothing of a taste."""
-        if not len(gone := gone[gone.lengths > 1]):
+        if not len(gone := gone.chosen(gone.lengths > 1)):
             return self
         sample = self.sample.merged(BallotSample.drawn(gone), SAMPLE_ENTRIES)
         return replace(

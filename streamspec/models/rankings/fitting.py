@@ -22,6 +22,8 @@ FEW_VOTES = 10
 MOST_TRUST, SOME_TRUST = 2.0, 0.1
 VOTES_TO_REORDER = 30
 """For each item in each group."""
+TRIAL_VOTES, VOTES_A_SCORE = 100_000, 120
+"""The larger is enough to learn from before the testers choose."""
 
 
 def single(model: Mixture, wins: Wins) -> Mixture:
@@ -63,7 +65,8 @@ def bare(model: Mixture, panel: Panel) -> Mixture | None:
 
 def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture | None]:
     """Fit without the testers, let them choose, and then fit with them."""
-    quiz, learners = panel.testers().quiz(), panel.without(panel.testers())
+    quiz, enough = panel.testers().quiz(), max(TRIAL_VOTES, VOTES_A_SCORE * model.scores.size)
+    learners = panel.without(panel.testers()).at_most(enough)
     model = polishing.with_dependence(model, learners)
     model = polishing.with_dependence(polishing.improved(model, learners, 5).model, learners)
     trial = polishing.improved(model, learners, 10)
@@ -75,10 +78,10 @@ def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture
         return Solution(None, "deficient", 0.0)
 
     learners = panel.without(panel.judges())
-    final = polishing.improved(found, learners, 5)
+    final = polishing.improved(found, learners, 7)
     model = polishing.reordered(final, learners) if reordering else final.model
     if model.factors:
-        model = polishing.with_factors(model, learners, model.factors, 3)
+        model = polishing.with_factors(model, learners, model.factors, 4)
     return Solution(polishing.with_dispersions(model, panel), "solved", final.residual)
 
 

@@ -70,7 +70,7 @@ class Panel:
         lots = sample.rows.keys * 2.0**26 % 1  # the high bits have chosen the sample
         order, weights = np.argsort(lots, kind="stable"), sample.unbiased_weights
         influence = weights / max(weights.max(initial=0), 1) * sample.rows.influence()
-        return cls(sample.rows[order], influence[order], lots[order])
+        return cls(sample.rows.chosen(order), influence[order], lots[order])
 
     def judges(self) -> "Panel":
         return self._run(0, self._count(JUDGE_SHARE, FEWEST_JUDGES))

@@ -16,7 +16,7 @@ MOMENTUM = 0.5
 RIDGES = (0.05, 3.0)
 GLANCE = 40_000
 """Votes that are enough to measure one number."""
-DISPERSION_VOTES, FACTOR_VOTES = 20_000, 600_000
+DISPERSION_VOTES, FACTOR_VOTES = 15_000, 600_000
 """The first is for each group."""
 ALIKE, NEGLIGIBLE = 0.05, 1e-3
 """Groups are one if their chances differ by less than the first; one below the second is none."""

@@ -28,10 +28,12 @@ def read_vote(x: Any, y: Any) -> Entries:
         return as_user(x.get("user")), *_votes_in(x["ranking"])
     if not (y is True or y is False or (isinstance(y, Real | np.bool_) and y in (0, 0.5, 1))):
         raise BadRecord(f"y is True if left won, False if right won, 0.5 for a tie; not {y!r:.40}")
-    left, right = pair_of(x)
+    user, left, right = x.get("user"), x.get("left"), x.get("right")
+    if not (type(user) is type(left) is type(right) is int):  # these need no closer look
+        user, (left, right) = as_user(user), pair_of(x)
     if left == right:
         raise BadRecord(f"{left!r:.60} is compared with itself")
-    return as_user(x.get("user")), (left, right), (float(y),)
+    return user, (left, right), (float(y),)
 
 
 def read_rating(user: Any, item: Any, y: Any) -> Entries:
@@ -64,7 +66,7 @@ def rows_of(X: Any, y: Any) -> Iterator[tuple[Any, Any]]:
 
 def as_user(user: Any) -> "Token | None":
     """None, and what tables use for a gap, mean that nobody knows who it was."""
-    if type(user) is int:
+    if type(user) is int or (type(user) is str and 0 < len(user) <= LONGEST_TOKEN):
         return user
     if user is None or type(user).__name__ == "NAType":
         return None

@@ -11,7 +11,7 @@ from streamspec.sketches.taste_moment import Batch, TasteMoment
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.storage.codec import stored
 
-CHUNK = 400_000
+CHUNK = 150_000
 SPARE_RANK = 10
 
 
