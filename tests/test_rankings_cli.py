@@ -147,7 +147,11 @@ def test_preflib(run):
         ("rankings", [{"left": 5, "right": 6, "winner": 1}], "one of the two items"),
         ("rankings", [{"left": 5, "right": 6, "outcome": 5}], "1, 0, 0.5"),
         ("rankings", [{"winner": 5, "loser": "5"}], "with itself"),
-        ("rankings", [{"ranking": "a,b,c"}], "fewer than two"),
+        ("rankings", [{"ranking": "a,b,c"}], "a > b = c"),
+        ("rankings", [{"ranking": "a"}], "fewer than two"),
+        ("rankings --ranks a,b", [{"a": 1, "b": 0}], "ranks start at 1"),
+        ("rankings", [{"winner": 1, "loser": " "}], "the field 'loser' is empty"),
+        ("rankings --left a --loser b", [{"a": 1}], "different forms"),
         ("ratings", [{"user": 1, "item": 2, "rating": "3,5"}], "not a number"),
         ("ratings", [{"item": 2, "rating": 3}], "--user"),
         ("ratings --export-users", [{"item": 2}], "needs --export"),
@@ -189,7 +193,58 @@ def test_show_predict_and_merge(run):
     assert (pair["left_wins"], pair["known"]) == (pytest.approx(chance, abs=1e-4), True)
     assert (best["ranking"], best["group"]) == (model.rank(5)[:4], pair["group"])
     assert (stranger["id"], stranger["known"], set(stranger["ranking"])) == (7, False, {3, "?"})
+    assert (stranger["unknown"], "unknown" in pair) == (["?"], False)
     assert all("error" in answer for answer in bad)
+
+
+def test_a_table_as_other_programs_write_it(run):
+    header = "user,winner,loser,outcome\n"
+    Path("v.csv").write_text(f"{header}1.0,21,47.0,\n{header}NA,47,21.0,Tie\n1,21,4")
+    assert "repeats the header" in run("learn rankings v.csv --state state").err
+    votes = [(1, 21, 47, 1), (None, 47, 21, 0.5)]
+    assert_learnt(
+        MixedRankings(), [({"user": u, "left": a, "right": b}, y) for u, a, b, y in votes]
+    )
+    with Path("v.csv").open("a") as file:
+        file.write("7,\n")
+    assert "Learnt 1 record " in run("learn rankings v.csv --state state").err
+
+
+def test_a_half_written_rating_is_reported(run):
+    for end in ("1", "10\n"):
+        Path("r.csv").write_text(f"user,item,rating\nu,a,{end}")
+        assert ("half written" in run("learn ratings r.csv --state state").err) == (end != "1")
+
+
+@pytest.mark.parametrize(
+    ("question", "options", "why"),
+    [
+        ({"userId": 1, "item": 2}, "", "no field 'user'"),
+        ({"User": 1, "item": 2}, "", "no field 'user'"),
+        ({"user": 1, "Item": 2}, "", "must be spelt 'item'"),
+        ({"user": 1, "film": 2}, "--item flim", "no field 'flim'"),
+        ({"user": 1, "left": 2, "right": 3}, "", "cannot be asked"),
+        ({"votes": [], "item": 2}, "", "cannot be asked"),
+        ({"user": 1, "item": 2, "ratings": "5", "votes": "3", "top": "a", "text": "Good"}, "", ""),
+    ],
+)
+def test_a_question_is_never_taken_for_another(run, question, options, why):
+    fit(RatingRanker(), RATINGS[:50]).save("model")
+    write("ask.jsonl", [question])
+    (answer,) = lines(run(f"predict model ask.jsonl {options}", int(bool(why))))
+    assert why in answer["error"] if why else "rating" in answer
+
+
+def test_a_list_asks_about_its_own_items_alone(run):
+    write("l.csv", [{"ranking": "4111 > tea"}, {"ranking": "tea > coffee > milk"}])
+    run("learn rankings l.csv --state state")
+    assert lines(run("predict state l.csv"))[1]["ranking"] == ["tea", "coffee", "milk"]
+
+
+def test_pairs_from_python_take_the_options_too():
+    pairs = [({"who": "7", "a": "1", "b": "2"}, True)]
+    streamspec.learn(model := MixedRankings(), pairs, user="who", left="a", right="b")
+    assert (model.snapshot().users, model.snapshot().orders) == (("7",), [["1", "2"]])
 
 
 def test_names_stay_text_in_the_terminal(run):

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import logging
 import os
 import sys
 import zlib
@@ -31,6 +32,8 @@ READERS: dict[str, Callable[[Iterator[str]], Iterator[Piece]]] = {
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"}
 BY_SUFFIX |= dict.fromkeys(preflib.SUFFIXES, "preflib")
+
+log = logging.getLogger("streamspec.files")
 
 
 class Changed(BadSource):
@@ -112,6 +115,8 @@ class FileSource(Source):
             if count == known:  # it may have been half written, so only its start must agree
                 if zlib.crc32(raw[: position["last_size"]] + b"\n", checksum) != position["crc"]:
                     raise Changed(label)
+                if len(raw) > position["last_size"]:
+                    log.warning("%s:%d was learnt when it was half written", label, piece.line)
                 self.skipped += known
             checksum = zlib.crc32(raw + b"\n", checksum)
             first = first or checksum

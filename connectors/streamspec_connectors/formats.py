@@ -87,6 +87,8 @@ def table(lines: Iterator[str], delimiter: str) -> Iterator[Piece]:
             continue
         elif header is None:
             header = [name.strip() for name in row]
+        elif len(header) > 1 and [cell.strip().lstrip("\ufeff") for cell in row] == header:
+            yield piece._replace(problem="it repeats the header")
         elif len(row) != len(header):
             problem = f"{len(row)} cells, but the header {delimiter.join(header)!r:.80} has"
             yield piece._replace(problem=f"{problem} {len(header)}")

@@ -48,10 +48,12 @@ def orders(lines: Iterator[str]) -> Iterator[Piece]:
 
 def _order(line: str, names: dict[str, str]) -> tuple[int, list[Any]]:
     if not (match := _ORDER.fullmatch(re.sub(r"\s*([:,{}])\s*", r"\1", line))):
-        raise BadRecord("not a PrefLib order, such as 12: 3,{1,4},2")
+        raise BadRecord("not a PrefLib order in the layout of 2022, such as 12: 3,{1,4},2")
     if int(match[1]) > MOST_VOTERS:
         raise BadRecord(f"more than {MOST_VOTERS:,} voters on one line")
     tiers = [tier.strip("{}").split(",") for tier in re.findall(_TIER, match[2])]
+    if len({n for tier in tiers for n in tier}) < sum(map(len, tiers)):
+        raise BadRecord("it names an alternative twice")
     try:
         return int(match[1]), [[names[n] if names else n for n in tier] for tier in tiers]
     except KeyError as error:

@@ -11,7 +11,7 @@ from streamspec.cli.terminal import say
 from streamspec.daemon.options import Options
 from streamspec.errors import BadRecord, BadSource
 from streamspec.models.snapshot import Snapshot
-from streamspec.runner.fields import Fields, label
+from streamspec.runner.fields import Fields, label, lookup
 from streamspec.runner.folder import Checkpoint
 from streamspec.runner.reading import fields_of
 from streamspec.runner.source import Record
@@ -36,13 +36,18 @@ def predict(path: Path, names: Sequence[str], options: Options) -> None:
     if not snapshot.ready:
         raise ValueError(f"the model has no {family} yet: {snapshot.reason}")
     fields = fields_of(family, options.reading(family, checkpoint.options))
+    named = {
+        name: field
+        for name in ("user", "left", "right", "item")
+        if (field := getattr(options, name))
+    }
     how = (options.format, options.encoding, path, options.needs_fields(family))
     for source in [FileSource(name, *how) for name in names]:
         answered, refused, first = 0, 0, "it is empty"
         live = source.progress() is None  # a pipe, whose reader may be waiting for each answer
         for record in source.read({}):
             try:
-                answer = _answer(snapshot, fields, record)
+                answer = _answer(snapshot, fields, record, named)
                 answered += 1
             except BadRecord as error:
                 answer, refused = {"error": str(error)}, refused + 1
@@ -54,7 +59,11 @@ def predict(path: Path, names: Sequence[str], options: Options) -> None:
             say(f"No prediction for {display.counted(refused, 'bad record')}. The first: {first}")
 
 
-def _answer(snapshot: Snapshot, fields: Fields, record: Record) -> dict[str, Any]:
+def _answer(
+    snapshot: Snapshot, fields: Fields, record: Record, named: dict[str, str]
+) -> dict[str, Any]:
     if record.problem:
         raise BadRecord(record.problem)
+    for option, path in named.items():  # a field that was named for this run must be there
+        lookup(record.value, path, f"--{option}")
     return label(record.value) | snapshot.answer(fields.question(record.value))

@@ -12,6 +12,7 @@ from typing import Any
 from streamspec.models.settings import check_integer
 from streamspec.runner.fields import TextFields
 from streamspec.runner.reading import KINDS, names_of
+from streamspec.runner.votes import FORM_OPTIONS
 from streamspec_connectors.files import READERS
 from streamspec_connectors.kafka.selection import Selection
 
@@ -98,16 +99,14 @@ class Options:
                 "Leave that option out, or use another --state"
             )
         given = {name: getattr(self, _OPTIONS.get(name, name)) for name in names_of(family)}
-        if any(given.get(name) for name in _FORM):
-            stored = {name: value for name, value in stored.items() if name not in _FORM}
+        if any(given.get(name) for name in FORM_OPTIONS):  # they describe one form together
+            stored = {name: value for name, value in stored.items() if name not in FORM_OPTIONS}
         reading = {n: v or stored.get(n) for n, v in (given | {"values": self.values}).items()}
         defaults = {"text": TextFields.text} if family == "topics" else dict.fromkeys(given)
         return defaults | {"values": "json"} | {n: v for n, v in reading.items() if v}
 
 
 _OPTIONS = {"text": "field", "time": "time_field"}
-_FORM = ("winner", "loser", "left", "right", "outcome", "ranking", "ranks")
-"""These say together what form a vote has, so one that is given replaces them all."""
 _NEEDS = {
     "announce": "export",
     "export_seconds": "export",

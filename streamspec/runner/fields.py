@@ -100,8 +100,9 @@ def lookup(value: Any, path: str, option: str) -> Any:
     'found'
     """
     if not isinstance(value, Mapping):
-        kind = "plain text" if isinstance(value, str) else f"a {type(value).__name__}"
-        raise BadRecord(f"{kind} has no field {path!r}")
+        if isinstance(value, str):
+            raise BadRecord(f"plain text has no field {path!r}; for a table, give --format csv")
+        raise BadRecord(f"a value of type {type(value).__name__} has no field {path!r}")
     rest = path
     while rest not in value:
         step, _, deeper = rest.partition(".")

@@ -5,7 +5,8 @@ from dataclasses import fields
 from typing import Any
 
 from streamspec.runner.fields import Fields, TextFields
-from streamspec.runner.preferences import RatingFields, VoteFields
+from streamspec.runner.ratings import RatingFields
+from streamspec.runner.votes import VoteFields
 
 KINDS: dict[str, Any] = {"topics": TextFields, "rankings": VoteFields, "ratings": RatingFields}
 

@@ -13,10 +13,6 @@ EXAMPLES: list[Any] = [
     {"votes": [{"winner": "tea", "loser": "coffee"}], "left": "cocoa", "right": "coffee"},
     {"ratings": [{"item": "tea", "rating": 5}], "top": 3},
 ]
-FOREIGN = {
-    "rankings": ("text", "counts", "ratings", "item"),
-    "ratings": ("text", "counts", "votes", "left", "right"),
-}
 NAME = ["string", "integer"]
 
 
@@ -46,8 +42,6 @@ class Question(BaseModel):
         """What the snapshot's `answer` takes."""
         if (family := snapshot.family) != "topics":
             given = {name: part for name, part in self if part is not None}
-            for name in given.keys() & FOREIGN[family]:
-                raise BadRecord(f"a model of {family} takes no {name}")
             return fields_of(family, {}).question(given)
         if not isinstance(self.text, str if self.counts is None else type(None)):
             raise BadRecord("give either text, as a string, or counts")
@@ -69,6 +63,7 @@ class Prediction(BaseModel):
     left_wins: float | None = Field(None, description="The chance that the user prefers left.")
     rating: float | None = None
     ranking: list[Any] | None = Field(None, description="Best first.")
+    unknown: list[Any] | None = Field(None, description="Items that were taken to be average.")
 
 
 class Stamped(BaseModel):

@@ -158,6 +158,8 @@ class TasteModel(Estimator[TasteState, Published], Generic[Published]):
             raise Unsolvable("too few recent users to replace the current groups")
         reason = f"the data supports {len(model)} of {self._plan.n_groups} groups{remark}"
         new = state.succeeded_by(model, self._plan.n_groups, fading)
+        if quiet := len(new.model) - len(model):
+            reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
         return Proposal(
             new, reason, residuals, not set(state.identity.ids) <= set(new.identity.ids)
         )

@@ -118,6 +118,10 @@ class TasteSnapshot(Snapshot, Generic[M]):
         if not answer or "items" in x:
             top = x.get("top", None if "items" in x else SHOWN)
             answer["ranking"] = self.rank(taste, x.get("items"))[:top]
+        named = [*(x[key] for key in ("left", "right", "item") if key in x), *x.get("items", ())]
+        rows = self.rows_of(map(as_name, named))
+        if unknown := [i for i, row in zip(named, rows, strict=True) if row == len(self.items)]:
+            answer["unknown"] = unknown
         shares = {group: round(share, 4) for group, share in ranked}
         return answer | {"known": taste.known, "group": next(iter(shares), None), "shares": shares}
 

@@ -1,0 +1,40 @@
+"""Find ratings in records."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from streamspec.runner import cells
+from streamspec.runner.fields import Sample, time_of
+from streamspec.runner.preferences import PreferenceFields
+from streamspec.runner.source import Record
+
+
+@dataclass(frozen=True)
+class RatingFields(PreferenceFields):
+    history, foreign = "ratings", ("text", "counts", "votes", "left", "right", "ranking")
+
+    item: str | None = None
+    rating: str | None = None
+
+    def sample(self, record: Record, model: Any) -> Sample:
+        """Ids that come from Python in a tuple stay as they are."""
+        value, y = record.value, record.target
+        if isinstance(value, tuple) and len(value) == 3:
+            user, item, y = value
+        elif y is not None:
+            user, item = self._get(value, "user"), self._get(value, "item")
+        else:
+            (item, y), user = self._rating(value), self._user(value)
+        arguments = (user, item, y, None, time_of(record, self.time, model))
+        return Sample(arguments, {"user": user, "item": item})
+
+    def _rating(self, value: Any) -> tuple[Any, float]:
+        return self._item(value, "item"), cells.number(self._get(value, "rating"), "rating")
+
+    def _subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
+        path = self._path(value, "item")
+        return {"item": self._item(value, "item", path)} if path else {}
+
+    def _past(self, value: Any) -> Any:
+        return RatingFields()._rating(value)
