@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, log_expit
 
 from streamspec.models.rankings import dependence, records
-from streamspec.models.rankings.tastes import Tastes
+from streamspec.models.rankings.moments import BallotMoments
 from streamspec.sketches import tallies, voters
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.pair_rows import PairRows
@@ -52,7 +52,9 @@ def contrasts(ballot):
 
 def sketch(ballots, rng, **detail):
     return (
-        Tastes(**detail).renumbered(Renumbering(np.zeros(0, int), SIZE)).absorbed(ballots, 3, rng)
+        BallotMoments(**detail)
+        .renumbered(Renumbering(np.zeros(0, int), SIZE))
+        .absorbed(ballots, 3, rng)
     )
 
 
@@ -64,7 +66,7 @@ def dense(moment):
 @pytest.mark.parametrize("width", [1, 2])
 def test_the_moments_are_sums_over_different_entries(rng, width):
     ballots = ballots_of(rng, rng.integers(1, 9, 60), width, faded=True)
-    tastes, first, second, third = sketch(ballots, rng), 0, 0, 0
+    moments, first, second, third = sketch(ballots, rng), 0, 0, 0
     for ballot in each_ballot(ballots):
         x, w, n = contrasts(ballot), ballot.weights.astype(float), len(ballot.values)
         pairs = np.outer(w, w) * (1 - np.eye(n))
@@ -74,28 +76,28 @@ def test_the_moments_are_sums_over_different_entries(rng, width):
             parts = [slice(n * i // 3, n * (i + 1) // 3) for i in range(3)]
             for views in itertools.permutations(np.average(x[p], 0, w[p]) for p in parts):
                 third = third + np.einsum("i,j,k", *views) * w.sum() / 6
-    moment, (basis, dual) = tastes.second, tastes.second.frame(13)
+    moment, (basis, dual) = moments.second, moments.second.frame(13)
     np.testing.assert_allclose(moment.first, first, atol=1e-4)
     np.testing.assert_allclose(moment.diagonal, np.diag(second), atol=1e-4)
     scaled = second / moment.spread / moment.spread[:, None]
     top = np.linalg.eigvalsh(scaled)[::-1][: len(moment.values)]
     np.testing.assert_allclose(moment.values, top, atol=1e-4)
     np.testing.assert_allclose(moment.basis.T @ scaled @ moment.basis, np.diag(top), atol=1e-4)
-    np.testing.assert_array_equal(tastes.detail.basis, basis)
+    np.testing.assert_array_equal(moments.detail.basis, basis)
     expected = np.einsum("ijk,ia,jb,kc", third, dual, dual, dual)
-    np.testing.assert_allclose(tastes.detail.third, expected, atol=1e-3)
+    np.testing.assert_allclose(moments.detail.third, expected, atol=1e-3)
 
 
 def test_a_pairs_row_sums_the_other_votes_of_its_voters(rng):
     ballots = ballots_of(rng, rng.integers(2, 9, 60))
-    tastes, counts, sums = sketch(ballots, rng, detail=PairRows()), Counter(), Counter()
+    moments, counts, sums = sketch(ballots, rng, detail=PairRows()), Counter(), Counter()
     for ballot in each_ballot(ballots):
         x = contrasts(ballot)
         for j, ((a, b), won) in enumerate(zip(ballot.items.tolist(), ballot.values, strict=True)):
             for pair, share in (((a, b), won), ((b, a), 1 - won)):
                 counts[pair] += share
                 sums[pair] += share * np.delete(x, j, axis=0).mean(axis=0)
-    rows, dual = tastes.detail, tastes.second.frame(13)[1]
+    rows, dual = moments.detail, moments.second.frame(13)[1]
     pairs = list(map(tuple, rows.pairs.tolist()))
     assert set(pairs) == set(+counts)
     np.testing.assert_allclose(rows.counts, [counts[pair] for pair in pairs], rtol=1e-5)

@@ -262,6 +262,35 @@ def test_ratings_are_predicted_and_their_groups_shown(polish):
     assert not polish or snapshot.dispersions == pytest.approx([0.5] * 3, abs=0.06)
 
 
+@pytest.mark.parametrize("trouble", ["a heavy rater", "an outlier", "an outlier at the start"])
+def test_ratings_withstand(trouble):
+    crowd = Crowd(2, 30)
+    ratings = crowd.ratings(500, 20, shares=[9, 1])
+    stream, test = ratings[500:], ratings[:500]
+    if trouble == "a heavy rater":
+        stream += Crowd(1, 30, seed=9).ratings(["bot"], 20_000)
+    else:
+        stream.insert(0 if "start" in trouble else 5000, (1, 3, 1e6))
+    model = fit(RatingRanker(), stream)
+    assert rmse(model, test) < 0.6
+    assert len(model.snapshot().ids) == 2
+    assert crowd.error(model) < 0.07
+
+
+def test_a_rank_of_two_is_the_predicted_vote(learnt):
+    _, model = learnt
+    for user, pair in itertools.product(range(10), itertools.combinations(range(12), 2)):
+        assert (model.rank(user, pair) == list(pair)) == model.predict_one(beats(*pair, user)[0])
+
+
+def test_a_new_item_leaves_the_moments_of_departed_users_whole():
+    lists = [({"ranking": list(range(8))[:: (-1) ** user]},) for user in range(100)]
+    model = fit(MixedRankings(polish=False), lists)
+    taste = model.snapshot().taste([beats(0, 7)] * 5)
+    assert len(fit(model, [beats("new", 0)]).snapshot().ids) == 2
+    assert model.rank(taste, [7, 0]) == [0, 7]
+
+
 def test_ratings_of_one_taste_are_offsets_alone():
     ratings = Crowd(1, 30).ratings(600)
     model = fit(RatingRanker(), ratings[500:])

@@ -154,7 +154,7 @@ def test_names_keep_their_type_and_either_spelling_is_understood(family, tmp_pat
     assert family.predict(model, "50", "7", 8) == family.predict(model, 50, 7, "8")
 
 
-BAD_NAMES = [None, "", "x" * 1001, 1.5, float("nan"), True, b"a", [1], {}]
+BAD_NAMES = [None, "", "x" * 1001, 1.5, float("nan"), True, b"a", [1], {}, 10**40]
 
 
 @pytest.mark.parametrize(
@@ -278,6 +278,24 @@ def test_time_may_leap_wander_and_run_for_ages(family):
     assert crowd.ids(fit(model, [])) == ids
     assert not model.answer({"user": 0})["known"]
     live(300, 2e8, 20_000)  # 12,500 half-lives
+
+
+@pytest.mark.parametrize("days", [5, 12, 5000])
+def test_departed_users_fade_away_while_none_has_two_entries(family, days):
+    model = family.new(max_users=30, half_life=timedelta(days=1))
+    for record in family.stream(Crowd(), 120, 12, interleaved=False):
+        model.learn_one(*record, t=0)
+    for i in range(200):
+        model.learn_one(*family.record(1000 + i, i % 20, 20), t=days * 86_400 + i)
+    assert_sound(fit(model, []).snapshot())
+
+
+def test_entries_that_cancel_and_frames_of_lists_and_votes():
+    ratings = [(0, 4, 1), (0, 4, 2), (0, 4, 5), (1, 2, 5), (1, 0, 5)]
+    assert_sound(fit(RatingRanker(), ratings).snapshot())
+    rows = [{"user": 1, "left": 1, "right": 2}, {"ranking": [2, 3]}]
+    (model := MixedRankings()).learn_many(pd.DataFrame(rows), [True, None])
+    assert fit(model, []).snapshot().orders == [[1, 2, 3]]
 
 
 def test_a_user_who_changes_their_mind_is_followed():

@@ -86,6 +86,14 @@ class Totals:
         scale = (float(ratings.min()), float(ratings.max())) if len(ratings) else (None, None)
         return cls(counts, means, scatter.astype(np.float64), *scale)
 
+    def within(self, low: float, high: float) -> "Totals":
+        """As near as can be to what ratings within these limits would have given."""
+        if self.lowest is None or self.highest is None:
+            return self
+        scatter = np.minimum(self.scatter, self.counts * (high - low) ** 2 / 4)
+        means = np.where(self.counts > 0, np.clip(self.means, low, high), 0)
+        return Totals(self.counts, means, scatter, max(self.lowest, low), min(self.highest, high))
+
     def decayed(self, factor: float) -> "Totals":
         faded = (self.counts * factor, self.means, self.scatter * factor)
         return Totals(*faded, self.lowest, self.highest)

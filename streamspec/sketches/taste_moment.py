@@ -65,7 +65,7 @@ class TasteMoment(LowRank):
 
     def supported_rank(self) -> int:
         """In how many directions users differ by more than chance would have them."""
-        if not self.squares.any():
+        if not (self.squares.any() and self.variance):
             return 0
         sizes, mean = self.squares / self.spread**2, self.first / self.spread / self.mass**0.5
         width = sizes.sum() ** 2 / (sizes @ sizes)  # the items, as if equally used
@@ -111,6 +111,8 @@ class TasteMoment(LowRank):
 
     def renumbered(self, move: Renumbering) -> "TasteMoment":
         moved = {name: move.rows(getattr(self, name)) for name in ("basis", "spread", *_BY_ITEM)}
+        spread = _spread(moved["squares"], moved["diagonal"])
+        moved["spread"] = np.where(moved["spread"], moved["spread"], spread)  # for the new items
         return replace(self, **moved)
 
     def absorbed(self, batch: Batch, rank: int, rng: np.random.Generator) -> "TasteMoment":
@@ -151,11 +153,16 @@ class TasteMoment(LowRank):
         return replace(new, basis=basis, values=values, **sizes)
 
     def _with_sums(self, other: "TasteMoment") -> "TasteMoment":
-        """Each item's spread has a usual entry's added, so that rare ones fill no dimension."""
         sums = {name: getattr(self, name) + getattr(other, name) for name in _BY_ITEM}
-        squares = sums["squares"]
-        floor = squares @ (squares / (squares.sum() + 1e-300))
-        return replace(self, spread=np.sqrt(squares + floor + 1e-200), **sums)
+        return replace(self, spread=_spread(sums["squares"], sums["diagonal"]), **sums)
+
+
+def _spread(squares: Floats, diagonal: Floats) -> Floats:
+    """Each item's variance has a usual entry's added, so that rare ones fill no dimension."""
+    usual = squares @ (squares / (squares.sum() + 1e-300))
+    least = 1e-3 * np.abs(diagonal).max(initial=0) + 1e-200  # for when every ballot cancels itself
+    spread: Floats = np.sqrt(squares + max(usual, least))
+    return spread
 
 
 def _runs(rows: Sparse, indptr: Integers) -> Sparse:

@@ -21,6 +21,7 @@ WIDTH = 16
 ITEM_OFFSET, USER_OFFSET, TASTE = 0, 1, slice(2, WIDTH)
 LEAST_LOADING = 0.012
 """Variational Bayes switches off weak factors too soon, so their prior variance has a floor."""
+N_FACTORS = WIDTH - 2
 FIXED = 1e-12
 """The prior variance of a coordinate that is 1."""
 LEAST_VARIANCE = 1e-4

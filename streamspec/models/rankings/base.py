@@ -7,19 +7,18 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from streamspec.errors import BadRecord, Unsolvable
-from streamspec.models.clock import OBLIVION, HalfLife
+from streamspec.models.clock import OBLIVION
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.rankings import records, users
 from streamspec.models.rankings.block import Block
 from streamspec.models.rankings.electorate import Electorate, Plan
 from streamspec.models.rankings.model import Model
+from streamspec.models.rankings.moments import BallotMoments
 from streamspec.models.rankings.panel import Panel
 from streamspec.models.rankings.snapshot import Taste, TasteSnapshot
 from streamspec.models.rankings.spectral import Estimate, by_tensor
 from streamspec.models.rankings.state import TasteState
-from streamspec.models.rankings.tastes import Tastes
 from streamspec.models.settings import check_integer
-from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.device import Device, choose
 from streamspec.types import Floats
 
@@ -28,14 +27,13 @@ MOST_GROUPS = 64
 BLOCK_ENTRIES = 262_144
 USERS_TO_RETIRE = 10
 """Recent users a group that it takes before a smaller model may replace the current one."""
-ONE_TASTE = "users differ no more than by chance"
-NO_GROUPS = "users differ, but not in groups"
 
 Published = TypeVar("Published", bound=TasteSnapshot[Any])
 
 
 class Fitted(NamedTuple):
     model: Model
+    is_personal: bool  # whether it predicts by more than what all users share
     residuals: dict[str, float]
     remark: str = ""
 
@@ -44,39 +42,28 @@ class Evidence(NamedTuple):
     """What a refresh works from."""
 
     electorate: Electorate
-    tastes: Tastes
+    moments: BallotMoments
     panel: Panel
     k: int  # how many groups the second moment shows
     estimate: Estimate | None  # if the moments show several groups
-    obstacle: str  # otherwise why not
 
 
-class TasteModel(Estimator[TasteState, Published], Generic[Published]):
+class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
     _longest_wait = 2**21  # a refresh reads every active user's entries
     _snapshot: ClassVar[type[TasteSnapshot[Any]]]
     _entry: ClassVar[str]
-    _folds_a_stream: ClassVar[
-        int
-    ]  # a fold rewrites the users' table, so blocks grow with the stream
+    _blocks_a_stream: ClassVar[int]
+    """A fold rewrites the table of users, so a block waits until it is this part of the stream."""
     _block: Block
     _asked: tuple[Any, Any, Taste] | None = None  # the last user looked up
 
-    def __init__(
-        self,
-        n_groups: int,
-        max_users: int,
-        max_items: int,
-        life: tuple[int | None, HalfLife, int | None, bool, str],
-        start: tuple[Model, Tastes],
-    ) -> None:
-        check_integer("max_users", max_users, 1, 10_000_000)
-        check_integer("max_items", max_items, 2, 1_000_000)
-        super().__init__(*life)
-        self.max_users = max_users
-        self.max_items = max_items
-        self._plan = Plan(int(n_groups), int(max_users), int(max_items))
-        self._block = Block()
-        self._state = TasteState(Electorate.empty(self._snapshot.width, start[1]), start[0])
+    def __init__(self, plan: Plan, model: Model, moments: BallotMoments, **life_cycle: Any) -> None:
+        check_integer("max_users", plan.max_users, 1, 10_000_000)
+        check_integer("max_items", plan.max_items, 2, 1_000_000)
+        super().__init__(**life_cycle)
+        self.max_users, self.max_items = plan.max_users, plan.max_items
+        self._plan, self._block = Plan(*map(int, plan)), Block()
+        self._state = TasteState(Electorate.empty(self._snapshot.width, moments), model)
 
     def memberships(self, user: Any) -> dict[int, float]:
         """A user's share in each group, by id; `{}` until ready. A stranger's are the weights."""
@@ -101,15 +88,17 @@ class TasteModel(Estimator[TasteState, Published], Generic[Published]):
     def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
         """The groups, or one group and the reason."""
 
-    def _solve(self, tastes: Tastes, k: int, device: Device, rng: np.random.Generator) -> Estimate:
-        return by_tensor(tastes, k, device, rng)
+    def _solve(
+        self, moments: BallotMoments, k: int, device: Device, rng: np.random.Generator
+    ) -> Estimate:
+        return by_tensor(moments, k, device, rng)
 
     # For the families' learn and predict methods
 
     def _learn(self, record: records.Entries, timestamp: float | None) -> None:
         block = self._block
         block.append(*record)
-        is_large = len(block.owners) * self._folds_a_stream > self._progress.n_seen
+        is_large = len(block.owners) * self._blocks_a_stream > self._progress.n_seen
         self._count(timestamp, is_large or len(block.values) >= BLOCK_ENTRIES)
 
     def _learn_all(self, X: Any, y: Any, t: Any, read: Callable[..., records.Entries]) -> None:
@@ -150,13 +139,16 @@ class TasteModel(Estimator[TasteState, Published], Generic[Published]):
         if not state.electorate.tally.counts.any():
             raise Unsolvable(f"there are no {self._entry}s yet")
         evidence = self._evidence(rng)
-        model, residuals, remark = self._fit(evidence, rng)
+        model, is_personal, residuals, remark = self._fit(evidence, rng)
         if not all(np.isfinite(part).all() for part in (model.scores, model.weights)):
             raise Unsolvable("the solver gave numbers that are not finite")
         k, recent = len(state.model), evidence.panel.influence.sum()
         if fading and len(model) < k and recent < USERS_TO_RETIRE * k:
             raise Unsolvable("too few recent users to replace the current groups")
+        if len(model) == 1 < self._plan.n_groups:
+            remark = f": {self._why_one_group(evidence, is_personal)}{remark}"
         reason = f"the data supports {len(model)} of {self._plan.n_groups} groups{remark}"
+        residuals |= evidence.estimate.residuals if evidence.estimate else {}
         new = state.succeeded_by(model, self._plan.n_groups, fading)
         if quiet := len(new.model) - len(model):
             reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
@@ -188,20 +180,23 @@ class TasteModel(Estimator[TasteState, Published], Generic[Published]):
 
     def _evidence(self, rng: np.random.Generator) -> Evidence:
         electorate = self._state.electorate
-        tastes, panel = electorate.tastes(self._plan, rng), electorate.panel()
-        k = min(self._plan.n_groups, tastes.second.supported_rank() + 1)
-        obstacle = self._obstacle(electorate, tastes, k)
+        moments, panel = electorate.moments(self._plan, rng), electorate.panel()
+        if not len(panel.ballots.values):  # every sampled entry went with its items
+            moments = moments.emptied()
+        k = min(self._plan.n_groups, moments.second.supported_rank() + 1)
         device = choose(self.device, electorate.items.size * k)
-        estimate = self._solve(tastes, k, device, rng) if k > 1 and not obstacle else None
-        return Evidence(electorate, tastes, panel, k, estimate, obstacle)
+        estimate = self._solve(moments, k, device, rng) if k > 1 and moments.is_solvable else None
+        return Evidence(electorate, moments, panel, k, estimate)
 
-    def _obstacle(self, electorate: Electorate, tastes: Tastes, k: int) -> str:
-        if self._plan.n_groups == 1:
-            return ""
-        if not tastes.second.mass and not electorate.voters.users:
-            return f"the {self._entry}s name no user, and only a user's several can show a taste"
-        if not tastes.second.mass:
-            return f"each user has just one {self._entry}, and only several can show a taste"
-        if isinstance(tastes.detail, ThirdMoment) and not tastes.detail.weight:
+    def _why_one_group(self, evidence: Evidence, is_personal: bool) -> str:
+        if not evidence.moments.second.mass and not evidence.electorate.voters.users:
+            return f"the {self._entry}s name no user, and a taste shows only in several by one"
+        if not evidence.moments.second.mass:
+            return f"each user has just one {self._entry}, and a taste shows only in several"
+        if not evidence.moments.is_solvable:
             return f"no user has the three {self._entry}s that the tensor method needs"
-        return ONE_TASTE if k == 1 else ""
+        return (
+            "users differ, but not in groups"
+            if is_personal
+            else "users differ no more than by chance"
+        )

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamspec.models.rankings import outliers
 from streamspec.models.rankings.block import Table
+from streamspec.models.rankings.moments import BallotMoments
 from streamspec.models.rankings.panel import Panel
-from streamspec.models.rankings.tastes import Tastes
 from streamspec.sketches.ballots import VOTES, Ballots, BallotSample
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.tallies import Totals, Wins
@@ -34,18 +35,18 @@ class Electorate:
 
     tally: Any  # Wins or Totals
     voters: Voters
-    departed: Tastes
+    departed: BallotMoments
     sample: BallotSample  # of the departed, for the polish
     items: Vocabulary = field(default_factory=Vocabulary)
 
     @classmethod
-    def empty(cls, width: int, tastes: Tastes) -> "Electorate":
+    def empty(cls, width: int, moments: BallotMoments) -> "Electorate":
         none = Ballots.empty(width)
         return cls(
-            Wins() if width == VOTES else Totals(), Voters((), none), tastes, BallotSample(none)
+            Wins() if width == VOTES else Totals(), Voters((), none), moments, BallotSample(none)
         )
 
-    def tastes(self, plan: Plan, rng: np.random.Generator) -> Tastes:
+    def moments(self, plan: Plan, rng: np.random.Generator) -> BallotMoments:
         """The moments of every user, active or not."""
         return self.departed.absorbed(self.voters.ballots, plan.n_groups, rng)
 
@@ -56,7 +57,11 @@ class Electorate:
     def decayed(self, factor: float) -> "Electorate":
         if factor == 1:
             return self
-        return replace(self, **{n: getattr(self, n).decayed(factor) for n in ("items", *_BY_ITEM)})
+        new = replace(self, **{n: getattr(self, n).decayed(factor) for n in ("items", *_BY_ITEM)})
+        if new.sample.weights.max(initial=0) > FADED:
+            return new
+        nobody = BallotSample(new.sample.rows.run(0, 0))
+        return replace(new, departed=new.departed.emptied(), sample=nobody)
 
     def absorbed(
         self, block: Table, plan: Plan, rng: np.random.Generator
@@ -66,6 +71,13 @@ class Electorate:
         union = self.items.merged(block.items, plan.max_items, None, float(history))
         new, n = self._renumbered(union.mine, union.vocabulary), len(block.users)
         ballots = block.ballots.renumbered(union.theirs)
+        if isinstance(new.tally, Totals) and (
+            limits := outliers.fences(new.voters.ballots, ballots)
+        ):
+            # The earliest ratings came before there was a range to hold them to.
+            voters = Voters(new.voters.users, outliers.within(new.voters.ballots, limits))
+            new = replace(new, tally=new.tally.within(*limits), voters=voters)
+            ballots = outliers.within(ballots, limits)
         tally = new.tally.merged(new.tally.of(ballots, new.items.size), rng)
         ballots = ballots.where(ballots.weights > FADED)
         voters, gone = new.voters.merged(

@@ -60,7 +60,7 @@ def bare(model: Mixture, panel: Panel) -> Mixture | None:
     """The scores stay as the moments gave them. None if the groups are not borne out."""
     model = polishing.with_dependence(polishing.distinct(model, panel), panel)
     found = _calibrated(model, panel.testers().quiz())
-    return found and polishing.with_dispersions(found, panel)
+    return None if found is None else polishing.with_dispersions(found, panel)
 
 
 def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture | None]:
@@ -74,7 +74,7 @@ def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture
     model = polishing.distinct(trial.model, learners)
     if quiz.is_telling:
         model = polishing.with_factors(model, learners, factors.start_from(loadings), 6)
-    if not (found := _calibrated(model, quiz)):
+    if (found := _calibrated(model, quiz)) is None:
         return Solution(None, "deficient", 0.0)
 
     learners = panel.without(panel.judges())

@@ -12,19 +12,17 @@ from streamspec.models.rankings.base import (
     DEFAULT_ITEMS,
     DEFAULT_USERS,
     MOST_GROUPS,
-    NO_GROUPS,
-    ONE_TASTE,
     Evidence,
     Fitted,
-    TasteModel,
+    TasteEstimator,
 )
+from streamspec.models.rankings.electorate import Plan
 from streamspec.models.rankings.mixture import Mixture
 from streamspec.models.rankings.model import starting_loadings
+from streamspec.models.rankings.moments import BallotMoments
 from streamspec.models.rankings.novel_pairs import by_novel_pairs
 from streamspec.models.rankings.published import RankingSnapshot
 from streamspec.models.rankings.spectral import Estimate, by_tensor
-from streamspec.models.rankings.stars import N_FACTORS
-from streamspec.models.rankings.tastes import Tastes
 from streamspec.models.settings import check_integer
 from streamspec.sketches.pair_rows import PairRows
 from streamspec.sketches.third_moment import ThirdMoment
@@ -33,7 +31,7 @@ from streamspec.solvers.device import Device
 METHODS = {"tensor": (ThirdMoment, by_tensor), "novel_pairs": (PairRows, by_novel_pairs)}
 
 
-class MixedRankings(TasteModel[RankingSnapshot], base.Classifier):
+class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
     """The few rankings that users mix, each user's mix, and predictions of their next votes.
 
     Parameters
@@ -76,7 +74,7 @@ class MixedRankings(TasteModel[RankingSnapshot], base.Classifier):
     """
 
     family = "rankings"
-    _snapshot, _entry, _folds_a_stream = RankingSnapshot, "vote", 6
+    _snapshot, _entry, _blocks_a_stream = RankingSnapshot, "vote", 6
 
     def __init__(
         self,
@@ -94,11 +92,20 @@ class MixedRankings(TasteModel[RankingSnapshot], base.Classifier):
         check_integer("n_rankings", n_rankings, 1, MOST_GROUPS)
         if method not in METHODS:
             raise ValueError(f"method must be one of {tuple(METHODS)}, not {method!r}")
-        life, tastes = (
-            (seed, half_life, refresh_every, polish, device),
-            Tastes(detail=METHODS[method][0]()),
+        plan, moments = (
+            Plan(n_rankings, max_users, max_items),
+            BallotMoments(detail=METHODS[method][0]()),
         )
-        super().__init__(n_rankings, max_users, max_items, life, (Mixture.empty(), tastes))
+        super().__init__(
+            plan,
+            Mixture.empty(),
+            moments,
+            seed=seed,
+            half_life=half_life,
+            refresh_every=refresh_every,
+            polish=polish,
+            device=device,
+        )
         self.n_rankings = n_rankings
         self.method = method
 
@@ -129,25 +136,25 @@ class MixedRankings(TasteModel[RankingSnapshot], base.Classifier):
         left, right = records.pair_of(x)
         return {"left": left, "right": right, "user": self._taste(x.get("user"))}
 
-    def _solve(self, tastes: Tastes, k: int, device: Device, rng: np.random.Generator) -> Estimate:
-        return METHODS[self.method][1](tastes, k, device, rng)
+    def _solve(
+        self, moments: BallotMoments, k: int, device: Device, rng: np.random.Generator
+    ) -> Estimate:
+        return METHODS[self.method][1](moments, k, device, rng)
 
     def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
-        electorate, tastes, panel, _, estimate, obstacle = evidence
-        wins, moment = electorate.tally, tastes.second
-        common, groups, residuals = self._state.model.groups_alone().following(wins, 25), None, {}
-        if estimate:
-            start, residuals = fitting.started(common, estimate, moment, wins), estimate.residuals
+        wins, moment, panel = evidence.electorate.tally, evidence.moments.second, evidence.panel
+        common = self._state.model.groups_alone().following(wins, 25)
+        personal, residuals = None, {}
+        if evidence.estimate:
+            start = fitting.started(common, evidence.estimate, moment, wins)
             if self.polish:
-                loadings = starting_loadings(moment.loadings(N_FACTORS), moment.exposure, rng)
-                solution = fitting.polished(start, panel, loadings)
-                groups, residuals["polish"] = solution.value, solution.residual
+                solution = fitting.polished(start, panel, starting_loadings(moment, rng))
+                personal, residuals = solution.value, {"polish": solution.residual}
             else:
-                groups = fitting.bare(start, panel)
-            obstacle = ONE_TASTE if not groups else NO_GROUPS if len(groups) == 1 else ""
-        if not groups or len(groups) == 1:
-            groups = fitting.single(groups or common, wins)
-        remark = f": {obstacle}" if obstacle else ""
-        if (islands := len(set(wins.islands().tolist()) - {-1})) > 1:
-            remark += f"; the items form {islands:,} islands that no vote connects"
-        return Fitted(groups, residuals, remark)
+                personal = fitting.bare(start, panel)
+        model = common if personal is None else personal
+        if personal is None or len(personal) == 1:
+            model = fitting.single(model, wins)
+        islands = len(set(wins.islands().tolist()) - {-1})
+        remark = f"; the items form {islands:,} islands that no vote connects" * (islands > 1)
+        return Fitted(model, personal is not None, residuals, remark)

@@ -19,7 +19,7 @@ from streamspec.types import Floats, Integers, float32
 INFERENCE_STEPS = 20
 SLIP = 1e-4
 """No group is surer of a vote than this allows."""
-SPARED_WEIGHT = 1e-3
+FINALISTS = 100
 
 
 @stored("mixture")
@@ -54,11 +54,6 @@ class Mixture(Model):
         overall, ridge = fit_strengths(tally.matrix, start, steps).value
         scores = self.scores + (1 - self.firmness) * (overall - self.overall)[:, None]
         return replace(self, overall=overall, ridge=ridge, scores=scores)
-
-    def sparing(self, old: Self) -> Self:
-        old = replace(old, weights=np.full(len(old), SPARED_WEIGHT))
-        parts = {n: np.append(getattr(self, n), getattr(old, n), axis=-1) for n in self._by_group}
-        return replace(self, **parts).taken(np.arange(len(self) + len(old)))
 
     def profiles(self, ballots: Ballots) -> Profiles:
         mixes: Floats = np.ones((len(ballots), len(self)))
@@ -101,13 +96,23 @@ class Mixture(Model):
         chances: Floats = expit(self.log_odds(profiles.each(ballots), ballots.items))
         return chances
 
-    def utilities(self, profile: Profiles, rows: Integers) -> Floats:
+    def order(self, profile: Profiles, rows: Integers) -> Integers:
+        """By mean score, and then the finalists by their predicted wins against each other.
+
+        A mean of scores alone would let a group with wide gaps outvote the user's main one.
+        """
         utilities = self.overall[rows]
         if len(self) > 1:
             utilities += min(self.trust[0], 1) * (self.scores[rows] @ profile.mixes[0] - utilities)
         if self.factors:
             utilities += 2 * self.trust[1] * (self.factors.items.means[rows] @ profile.factors[0])
-        return utilities
+        order = np.argsort(-utilities, kind="stable")
+        if len(self) > 1:
+            head = order[:FINALISTS]
+            pairs = rows[head][np.indices((len(head),) * 2).reshape(2, -1).T]
+            margins = np.tanh(self.log_odds(profile, pairs) / 2).reshape(len(head), len(head))
+            order[:FINALISTS] = head[np.argsort(-margins.sum(axis=1), kind="stable")]
+        return order
 
     def fits(self, profiles: Profiles, ballots: Ballots) -> Floats:
         return log_likelihoods(self.log_odds(profiles.each(ballots), ballots.items), ballots.values)

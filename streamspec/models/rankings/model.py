@@ -8,11 +8,13 @@ import numpy as np
 
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.renumbering import Renumbering
-from streamspec.solvers.factors import TASTE, WIDTH, Fit
+from streamspec.sketches.taste_moment import TasteMoment
+from streamspec.solvers.factors import N_FACTORS, Fit
 from streamspec.storage.codec import ByFields
 from streamspec.types import Floats, Integers
 
 START_LOADING = 0.15
+SPARED_WEIGHT = 1e-3
 
 
 class Profiles(NamedTuple):
@@ -52,21 +54,23 @@ class Model(ByFields, abc.ABC):
         parts = {name: getattr(self, name).take(groups, axis=-1) for name in self._by_group}
         return replace(self, **parts | {"weights": parts["weights"] / parts["weights"].sum()})
 
+    def sparing(self, old: Self) -> Self:
+        """With the groups of an older model added, at next to no weight."""
+        old = replace(old, weights=np.full(len(old), SPARED_WEIGHT))
+        parts = {n: np.append(getattr(self, n), getattr(old, n), axis=-1) for n in self._by_group}
+        return replace(self, **parts).taken(np.arange(len(self) + len(old)))
+
     @abc.abstractmethod
     def following(self, tally: Any) -> Self:
         """With the single ranking fitted again, and the items that groups know little of moved."""
-
-    @abc.abstractmethod
-    def sparing(self, old: Self) -> Self:
-        """With the groups of an older model added, at next to no weight."""
 
     @abc.abstractmethod
     def profiles(self, ballots: Ballots) -> Profiles:
         """For ballots whose freshest entry weighs 1."""
 
     @abc.abstractmethod
-    def utilities(self, profile: Profiles, rows: Integers) -> Floats:
-        """How much one user likes these items."""
+    def order(self, profile: Profiles, rows: Integers) -> Integers:
+        """Positions in `rows`, with the item that one user likes most first."""
 
     @abc.abstractmethod
     def fits(self, profiles: Profiles, ballots: Ballots) -> Floats:
@@ -77,9 +81,10 @@ class Model(ByFields, abc.ABC):
         """What predictions need besides the scores and the users' profiles."""
 
 
-def starting_loadings(loadings: Floats, exposure: Floats, rng: np.random.Generator) -> Floats:
-    """The moments' directions at a usual size, with random ones for the factors left over."""
-    padded = rng.normal(0, START_LOADING / 5, (len(loadings), len(range(WIDTH)[TASTE])))
-    size = np.sqrt(np.mean(exposure @ loadings**2) / exposure.sum()) + 1e-300
-    padded[:, : loadings.shape[1]] = loadings[:, : padded.shape[1]] * (START_LOADING / size)
+def starting_loadings(moment: TasteMoment, rng: np.random.Generator) -> Floats:
+    """The moment's directions at a usual size, with random ones for the factors left over."""
+    loadings, exposure = moment.loadings(N_FACTORS), moment.exposure
+    padded = rng.normal(0, START_LOADING / 5, (len(loadings), N_FACTORS))
+    size = np.sqrt(np.mean(exposure @ loadings**2) / (exposure.sum() + 1e-300)) + 1e-300
+    padded[:, : loadings.shape[1]] = loadings * (START_LOADING / size)
     return padded

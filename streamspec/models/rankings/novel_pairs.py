@@ -7,8 +7,8 @@ Membership Mallows Models from Pairwise Comparisons".
 import numpy as np
 from scipy.sparse import coo_array
 
+from streamspec.models.rankings.moments import BallotMoments
 from streamspec.models.rankings.spectral import Estimate
-from streamspec.models.rankings.tastes import Tastes
 from streamspec.sketches.extreme_points import DIRECTIONS_PER_TOPIC, count_wins
 from streamspec.sketches.pair_rows import PairRows
 from streamspec.solvers import mallows
@@ -23,10 +23,12 @@ NOVEL_SHARE = 0.002
 """This share of the pairs, the furthest towards a corner, is averaged to place it."""
 
 
-def by_novel_pairs(tastes: Tastes, k: int, device: Device, rng: np.random.Generator) -> Estimate:
-    pairs = tastes.detail
+def by_novel_pairs(
+    moments: BallotMoments, k: int, device: Device, rng: np.random.Generator
+) -> Estimate:
+    pairs = moments.detail
     assert isinstance(pairs, PairRows)
-    rows = _rows(tastes, pairs, k)
+    rows = _rows(moments, pairs, k)
     wins = count_wins(
         rows[:, 1:], rng.standard_normal((DIRECTIONS_PER_TOPIC * k, k - 1), np.float32)
     )
@@ -46,9 +48,9 @@ def by_novel_pairs(tastes: Tastes, k: int, device: Device, rng: np.random.Genera
     return Estimate(rates, votes.sum(axis=0) / votes.sum(), 1.0, residuals)
 
 
-def _rows(tastes: Tastes, pairs: PairRows, k: int) -> Floats:
+def _rows(moments: BallotMoments, pairs: PairRows, k: int) -> Floats:
     """A 1, and then the pair's row in whitened coordinates."""
-    values, vectors = tastes.second.centred(pairs.sums.shape[1])
+    values, vectors = moments.second.centred(pairs.sums.shape[1])
     centred = pairs.sums - np.outer(pairs.counts, pairs.sums.sum(axis=0) / pairs.counts.sum())
     rows = centred @ (vectors[:, : k - 1] / np.sqrt(np.maximum(values[: k - 1], 1e-9)))
     rows /= pairs.counts[:, None] + DOUBT

@@ -13,20 +13,19 @@ from streamspec.models.rankings.base import (
     DEFAULT_ITEMS,
     DEFAULT_USERS,
     MOST_GROUPS,
-    NO_GROUPS,
-    ONE_TASTE,
     Evidence,
     Fitted,
-    TasteModel,
+    TasteEstimator,
 )
+from streamspec.models.rankings.electorate import Plan
 from streamspec.models.rankings.model import starting_loadings
+from streamspec.models.rankings.moments import BallotMoments
 from streamspec.models.rankings.published import RatingSnapshot
-from streamspec.models.rankings.stars import N_FACTORS, Stars
-from streamspec.models.rankings.tastes import Tastes
+from streamspec.models.rankings.stars import Stars
 from streamspec.models.settings import check_integer
 
 
-class RatingRanker(TasteModel[RatingSnapshot], Ranker):
+class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
     """Predicts ratings, ranks items, and finds the taste groups among the users.
 
     Parameters
@@ -51,7 +50,7 @@ class RatingRanker(TasteModel[RatingSnapshot], Ranker):
     """
 
     family = "ratings"
-    _snapshot, _entry, _folds_a_stream = RatingSnapshot, "rating", 24
+    _snapshot, _entry, _blocks_a_stream = RatingSnapshot, "rating", 24
 
     def __init__(
         self,
@@ -66,8 +65,16 @@ class RatingRanker(TasteModel[RatingSnapshot], Ranker):
         seed: int | None = 0,
     ) -> None:
         check_integer("n_groups", n_groups, 1, MOST_GROUPS)
-        life = (seed, half_life, refresh_every, polish, device)
-        super().__init__(n_groups, max_users, max_items, life, (Stars.empty(), Tastes()))
+        super().__init__(
+            Plan(n_groups, max_users, max_items),
+            Stars.empty(),
+            BallotMoments(),
+            seed=seed,
+            half_life=half_life,
+            refresh_every=refresh_every,
+            polish=polish,
+            device=device,
+        )
         self.n_groups = n_groups
 
     def learn_one(self, user: Any, item: Any, y: Any, x: Any = None, t: Time | None = None) -> None:
@@ -87,25 +94,22 @@ class RatingRanker(TasteModel[RatingSnapshot], Ranker):
         yield {"n_groups": 3}
 
     def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
-        electorate, tastes, panel, k, estimate, obstacle = evidence
-        common, moment = star_fitting.started(electorate.tally), tastes.second
-        model, residuals = None, estimate.residuals if estimate else {}
+        electorate, moments, panel, k, estimate = evidence
+        common, moment = star_fitting.started(electorate.tally), moments.second
+        personal, residuals = None, {}
         if self.polish and len(moment.values):
-            loadings = starting_loadings(moment.loadings(N_FACTORS), moment.exposure, rng)
-            start = star_fitting.with_factors(common, loadings)
+            start = star_fitting.with_factors(common, starting_loadings(moment, rng))
             solution = star_fitting.polished(start, estimate, k, moment.exposure, panel)
-            model, residuals["polish"] = solution.value, solution.residual
+            personal, residuals = solution.value, {"polish": solution.residual}
         elif estimate:
-            model = star_fitting.bare(common, estimate, moment, panel)
-        if self.n_groups > 1 and (not model or len(model) == 1):
-            obstacle = NO_GROUPS if model else obstacle or ONE_TASTE
-        if not model:
-            model = star_fitting.with_factors(common, np.zeros((len(common.overall), 0)))
-            model = star_fitting.improved(model, panel, 6).value if self.polish else model
-        return Fitted(star_fitting.described(model, panel), residuals, obstacle and f": {obstacle}")
+            personal = star_fitting.bare(common, estimate, moment, panel)
+        model = (
+            star_fitting.offsets_alone(common, panel, self.polish) if personal is None else personal
+        )
+        return Fitted(star_fitting.described(model, panel), personal is not None, residuals)
 
 
 def _read_row(row: Any, y: Any) -> records.Entries:
-    if not isinstance(row, Mapping) or "item" not in row:
+    if not isinstance(row, Mapping) or not {"user", "item"} <= row.keys():
         raise BadRecord('a rating needs a "user" and an "item"')
-    return records.read_rating(row.get("user"), row["item"], y)
+    return records.read_rating(row["user"], row["item"], y)

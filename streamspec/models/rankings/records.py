@@ -15,7 +15,7 @@ from streamspec.types import Token
 LONGEST_LIST = 1000
 OPPONENTS = 24
 """In a longer list an item meets this many others, near and far, and not every other."""
-LARGEST_RATING = 1e12
+LARGEST_RATING, HUGE = 1e12, 10**40
 
 Entries: TypeAlias = tuple["Token | None", Sequence[Token], Sequence[float]]
 """A record: its user if it has one, the items of each entry in turn, and each entry's value."""
@@ -24,12 +24,12 @@ Entries: TypeAlias = tuple["Token | None", Sequence[Token], Sequence[float]]
 def read_vote(x: Any, y: Any) -> Entries:
     if not isinstance(x, (dict, Mapping)):
         raise BadRecord(f'a vote is a dict with "user", "left" and "right", not {type(x).__name__}')
-    if "ranking" in x:
+    if "ranking" in x and not ("left" in x and _is_gap(x["ranking"])):  # as in a frame of both
         return as_user(x.get("user")), *_votes_in(x["ranking"])
     if not (y is True or y is False or (isinstance(y, Real | np.bool_) and y in (0, 0.5, 1))):
         raise BadRecord(f"y is True if left won, False if right won, 0.5 for a tie; not {y!r:.40}")
     user, left, right = x.get("user"), x.get("left"), x.get("right")
-    if not (type(user) is type(left) is type(right) is int):  # these need no closer look
+    if not (type(user) is type(left) is type(right) is int and 0 <= user | left | right < HUGE):
         user, (left, right) = as_user(user), pair_of(x)
     if left == right:
         raise BadRecord(f"{left!r:.60} is compared with itself")
@@ -66,17 +66,15 @@ def rows_of(X: Any, y: Any) -> Iterator[tuple[Any, Any]]:
 
 def as_user(user: Any) -> "Token | None":
     """None, and what tables use for a gap, mean that nobody knows who it was."""
-    if type(user) is int or (type(user) is str and 0 < len(user) <= LONGEST_TOKEN):
-        return user
-    if user is None or type(user).__name__ == "NAType":
-        return None
-    if isinstance(user, str | float | np.floating) and (user == "" or user != user):
-        return None
-    return as_name(user)
+    return None if type(user) is not int and _is_gap(user) else as_name(user)
 
 
 def as_name(name: Any) -> Token:
-    if type(name) is int or (type(name) is str and 0 < len(name) <= LONGEST_TOKEN):
+    if type(name) is str and 0 < len(name) <= LONGEST_TOKEN:
+        return name
+    if type(name) is int:
+        if abs(name) >= HUGE:
+            raise BadRecord("an integer that names a user or item has at most 40 digits")
         return name
     if isinstance(name, float | np.floating) and name.is_integer() and abs(float(name)) < 2**53:
         return int(name)  # one gap turns a whole column of ids into floats
@@ -87,6 +85,13 @@ def as_name(name: Any) -> Token:
         "users and items are named by integers, strings of 1 to "
         f"{LONGEST_TOKEN:,} characters, or tuples of them; not by {name!r:.60}"
     )
+
+
+def _is_gap(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value
+    is_nan = isinstance(value, float | np.floating) and bool(value != value)
+    return value is None or is_nan or type(value).__name__ == "NAType"
 
 
 def _votes_in(ranking: Any) -> tuple[list[Token], list[float]]:

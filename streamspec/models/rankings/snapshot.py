@@ -27,6 +27,8 @@ class Taste:
 
     profile: Profiles
     known: bool
+    model: Model
+    history: tuple[Any, ...] = ()  # from which another model can work it out again
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,23 +77,25 @@ class TasteSnapshot(Snapshot, Generic[M]):
 
     def rank(self, user: Any, items: Iterable[Any] | None = None) -> list[Any]:
         """The items, or else every item, with those that the user will like most first."""
-        profile = self._taste(user).profile
+        rows: Integers
         if items is None:
-            return self._best(self._model.utilities(profile, np.arange(len(self.items))), None)
-        given = sorted(items, key=ascii) if isinstance(items, set | frozenset) else list(items)
-        utilities = self._model.utilities(profile, self.rows_of(map(as_name, given)))
-        return [given[i] for i in np.argsort(-utilities, kind="stable")]
+            given, rows = self.items, np.arange(len(self.items))
+        else:
+            given = tuple(sorted(items, key=ascii) if isinstance(items, set | frozenset) else items)
+            rows = self.rows_of(map(as_name, given))
+        return [given[i] for i in self._model.order(self._taste(user).profile, rows).tolist()]
 
     def taste(self, history: Iterable[Any]) -> Taste:
         """The taste of someone with this history, to pass in place of a user."""
-        records, room = [], LONGEST_HISTORY
+        history, records, room = tuple(history), [], LONGEST_HISTORY
         for record in history:
             records.append(self._read(record))
             if (room := room - len(records[-1][2])) < 0:
                 raise BadRecord(f"a history has at most {LONGEST_HISTORY:,} votes or ratings")
         rows = self.rows_of(item for _, items, _ in records for item in items)
         values = float32([value for _, _, values in records for value in values])
-        return self.taste_from(rows.reshape(-1, self.width), values, np.ones_like(values))
+        taste = self.taste_from(rows.reshape(-1, self.width), values, np.ones_like(values))
+        return replace(taste, history=history)
 
     def sharing_users(self) -> Self:
         """This snapshot, but one whose `save` keeps the users' ids and profiles."""
@@ -166,10 +170,14 @@ class TasteSnapshot(Snapshot, Generic[M]):
             np.int32,
         )
 
+    def exact_rows_of(self, items: Iterable[Token]) -> Integers:
+        """For learnt entries, in which 21 and "21" are two items."""
+        return np.array([self._rows.get(item, len(self.items)) for item in items], np.int32)
+
     def taste_from(self, rows: Integers, values: Floats, weights: Floats) -> Taste:
         ballot = Ballots(np.array([0, len(values)]), np.zeros(1), rows, values, weights)
         ballot = ballot.where(rows.max(axis=1) < len(self.items))
-        return Taste(self._model.profiles(ballot.rescaled()[0]), len(ballot.values) > 0)
+        return Taste(self._model.profiles(ballot.rescaled()[0]), len(ballot.values) > 0, self.model)
 
     def with_users(self, users: tuple[Token, ...], ballots: Ballots) -> Self:
         mixes, factors = self._model.profiles(ballots.rescaled()[0])
@@ -188,11 +196,13 @@ class TasteSnapshot(Snapshot, Generic[M]):
 
     def _taste(self, user: Any) -> Taste:
         if isinstance(user, Taste):
-            return user
+            return user if user.model is self.model else self.taste(user.history)
         row = self._user_rows.get(known_as(as_user(user), self._user_rows))
         if row is None:
             return self._stranger
-        return Taste(Profiles(self.user_mixes[row][None], self.user_factors[row][None]), True)
+        return Taste(
+            Profiles(self.user_mixes[row][None], self.user_factors[row][None]), True, self.model
+        )
 
     def _best(self, scores: Floats, n: int | None) -> list[Token]:
         return [self.items[row] for row in np.argsort(-scores, kind="stable")[:n].tolist()]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.models.rankings.tastes import Tastes
+from streamspec.models.rankings.moments import BallotMoments
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.dirichlet import Moments, unmix
@@ -25,16 +25,16 @@ class Estimate(NamedTuple):
     residuals: dict[str, float]
 
 
-def by_tensor(tastes: Tastes, k: int, device: Device, rng: np.random.Generator) -> Estimate:
-    second, third = tastes.second, tastes.detail
+def by_tensor(moments: BallotMoments, k: int, device: Device, rng: np.random.Generator) -> Estimate:
+    second, third = moments.second, moments.detail
     assert isinstance(third, ThirdMoment)
-    moments = Moments(*map(device.put, third.moments()))
+    on_device = Moments(*map(device.put, third.moments()))
     mean = second.per_entry((second.first / second.mass)[:, None])  # exact, unlike the basis
     for n_groups in range(k, 1, -1):
         probes = device.put(rng.standard_normal((STARTS, n_groups)))
-        solution = unmix(moments, probes, None)
+        solution = unmix(on_device, probes, None)
         if solution.value.concentration > CONCENTRATIONS[1]:
-            solution = unmix(moments, probes, CONCENTRATIONS[1])
+            solution = unmix(on_device, probes, CONCENTRATIONS[1])
         coordinates, weights = map(to_host, solution.value[:2])
         if weights.min() * second.n_ballots >= FEWEST_USERS:
             offsets = third.basis @ (coordinates - (coordinates @ weights)[:, None])

@@ -8,21 +8,26 @@ from scipy.optimize import lsq_linear
 from streamspec.models.rankings.model import Profiles
 from streamspec.models.rankings.panel import Panel
 from streamspec.models.rankings.spectral import Estimate
-from streamspec.models.rankings.stars import N_FACTORS, Stars
+from streamspec.models.rankings.stars import Stars
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.tallies import Totals
 from streamspec.sketches.taste_moment import TasteMoment
 from streamspec.solvers import factors, kmeans
-from streamspec.solvers.factors import ITEM_OFFSET, TASTE, USER_OFFSET
+from streamspec.solvers.factors import ITEM_OFFSET, N_FACTORS, TASTE, USER_OFFSET
 from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, Integers
 
 DOUBTS = (0.5, 25.0)
+ENOUGH_RATINGS = 50
+"""With this many in the sample, where each user's weight is capped, an item needs no others."""
 MOST_TRUST = 1.3
 LEAST_BREADTH = 0.3
-ALIKE = 0.1
-"""Groups are one if their scores differ by less than this many standard deviations of a rating."""
+ALIKE, NEARBY = 0.1, 0.25
+"""Groups are one if their scores differ by less than the first, in standard deviations of a
+rating, or by less than the second times the widest gap between groups."""
 GLANCE = 300_000
+TELLING, FEWEST_MEMBERS = 50, 3
+"""So many ratings place a user as well as any more, and so many users make a group."""
 
 
 def bare(common: Stars, estimate: Estimate, moment: TasteMoment, panel: Panel) -> Stars | None:
@@ -40,11 +45,16 @@ def polished(
     model = improved(start, learners, 6).value
     if estimate:
         model = centred(placed(model, estimate, counts), k, counts, learners)
-    if not (found := calibrated(model, panel.testers())):
+    if (found := calibrated(model, panel.testers())) is None:
         return Solution(None, "deficient", 0.0)
     learners = panel.without(panel.judges())
     final = improved(found, learners, 4)
-    return replace(final, value=centred(final.value, len(found), counts, learners))
+    return replace(final, value=centred(final.value, 0, counts, learners))
+
+
+def offsets_alone(common: Stars, panel: Panel, polish: bool) -> Stars:
+    model = with_factors(common, np.zeros((len(common.overall), 0)))
+    return improved(model, panel, 6).value if polish else model
 
 
 def started(totals: Totals) -> Stars:
@@ -58,9 +68,11 @@ def started(totals: Totals) -> Stars:
     )
     unit = float(np.sqrt((between + within) / total))
     noise = (within + unit**2) / (total - items + 1)
-    doubt = noise * total / max(between - items * noise, 1e-300) if unit else 1
+    doubt = noise * total / max(between - items * noise, noise * total / DOUBTS[1]) if unit else 1
     zeros = np.zeros(len(counts))
-    model = replace(Stars.empty(), overall=zeros, settled=zeros, scores=zeros[:, None][:, :0])
+    model = replace(
+        Stars.empty(), overall=zeros, firmness=zeros, anchors=zeros, scores=zeros[:, None][:, :0]
+    )
     unit = max(unit, 1e-6 * abs(mean)) or 1.0
     return replace(model, unit=unit, doubt=float(np.clip(doubt, *DOUBTS))).following(totals)
 
@@ -77,10 +89,11 @@ def improved(model: Stars, panel: Panel, steps: int) -> Solution[Stars]:
     ballots, start = panel.ballots, model.factors
     assert start
     weighted = replace(ballots, weights=ballots.weights * ballots.each(panel.influence))
-    model = replace(model, settled=model.overall)
+    model = replace(model, anchors=model.overall)
     solution = factors.refine(model.cells(ballots), panel.influence, start, steps)
-    settled = model.item_means(Totals.of(weighted, len(model.overall)))
-    model = replace(model, factors=solution.value, settled=settled)
+    sampled = Totals.of(weighted, len(model.overall))
+    firmness, anchors = np.minimum(sampled.counts / ENOUGH_RATINGS, 1), model.item_means(sampled)
+    model = replace(model, factors=solution.value, firmness=firmness, anchors=anchors)
     return Solution(model, solution.status, solution.residual)
 
 
@@ -108,14 +121,16 @@ def placed(model: Stars, estimate: Estimate, counts: Floats) -> Stars:
 
 
 def centred(model: Stars, k: int, counts: Floats, panel: Panel) -> Stars:
-    """Up to k groups, each in the middle of its users: from the model's, or afresh if better."""
+    """Each group in the middle of its users: the model's, or k fresh ones if they fit better."""
     panel = panel.at_most(GLANCE)
     plain = replace(model, trust=(0.0, 1.0)).profiles(panel.ballots)
     places = plain.factors[:, TASTE].astype(np.float64)
-    mass = panel.influence * panel.ballots.sums(panel.ballots.weights)
-    starts = (kmeans.nearest(places, model.centres), kmeans.bisected(places, mass, k))
+    mass = panel.influence * np.minimum(panel.ballots.sums(panel.ballots.weights), TELLING)
+    starts = [kmeans.nearest(places, model.centres)] + [kmeans.bisected(places, mass, k)] * (k > 1)
     fit = min((kmeans.settle(places, mass, start) for start in starts), key=lambda f: f.residual)
-    labels = _distinct(model, fit.value, counts)[kmeans.nearest(places, fit.value)]
+    members = np.bincount(kmeans.nearest(places, fit.value), minlength=fit.value.shape[1])
+    centres = fit.value[:, members >= min(FEWEST_MEMBERS, members.max())]
+    labels = _distinct(model, centres, counts)[kmeans.nearest(places, centres)]
     fit = kmeans.settle(places, mass, labels)
     weights = np.bincount(kmeans.nearest(places, fit.value), panel.influence, fit.value.shape[1])
     weights, breadth = np.maximum(weights / weights.sum(), 1e-6), max(fit.residual, LEAST_BREADTH)
@@ -128,7 +143,7 @@ def described(model: Stars, panel: Panel) -> Stars:
     vectors = np.zeros((len(model), factors.WIDTH))
     vectors[:, ITEM_OFFSET], vectors[:, TASTE] = 1, model.centres.T
     cells = model.unit * (model.factors.items.means @ vectors.T)
-    scores = cells + (model.overall - model.settled)[:, None]
+    scores = cells + (model.bases(slice(None)) - model.mean)[:, None]
     panel = panel.at_most(GLANCE)
     squares, mass = _misses(model, scores, model.profiles(panel.ballots), panel.ballots)
     variances = (panel.influence @ squares + model.unit**2) / (panel.influence @ mass + 1)
@@ -150,5 +165,6 @@ def _distinct(model: Stars, centres: Floats, counts: Floats) -> Integers:
     assert model.factors
     loadings = model.factors.items.means[:, TASTE]
     gram, gaps = (loadings.T * (counts / counts.sum())) @ loadings, centres.T[:, None] - centres.T
-    first: Integers = np.argmax(np.vecdot(gaps @ gram, gaps) < ALIKE**2, axis=1)
+    distances = np.sqrt(np.maximum(np.vecdot(gaps @ gram, gaps), 0))
+    first: Integers = np.argmax(distances < max(ALIKE, NEARBY * distances.max()), axis=1)
     return first

@@ -6,41 +6,38 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
-from streamspec.models.rankings.mixture import SPARED_WEIGHT
 from streamspec.models.rankings.model import Model, Profiles
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.tallies import Totals
 from streamspec.solvers import factors
-from streamspec.solvers.factors import TASTE, WIDTH, Cells
+from streamspec.solvers.factors import N_FACTORS, TASTE, WIDTH, Cells
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, float32
-
-N_FACTORS = len(range(WIDTH)[TASTE])
 
 
 @stored("stars")
 @dataclass(frozen=True, eq=False)
 class Stars(Model):
-    """A rating is the mean, plus the item's `overall`, plus `unit` times the factor model's cell.
+    """A rating is the item's base plus `unit` times the factor model's cell.
 
     A group is a point among the users' factors. Scores, like `overall`, are relative to the mean.
     """
 
-    _by_item = ("overall", "scores", "settled")
+    _by_item = ("overall", "scores", "firmness", "anchors")
     _by_group = ("scores", "centres", "weights", "dispersions")
 
-    settled: Floats = field(default_factory=lambda: np.zeros(0))
-    """The part of `overall` that the factor model's offsets stand in for."""
+    firmness: Floats = field(default_factory=lambda: np.zeros(0))
+    """How far the factor model's offset stands in for an item's `overall`, from 0 to 1."""
+    anchors: Floats = field(default_factory=lambda: np.zeros(0))
+    """The items' means in the sample that those offsets were fitted to."""
     centres: Floats = field(default_factory=lambda: np.zeros((N_FACTORS, 0)))
     mean: float = 0.0
     unit: float = 1.0
     doubt: float = 3.0  # an item's mean is shrunk by this many ratings
     scale: tuple[float, float] = (0.0, 0.0)
     breadth: float = 1.0  # the variance of a factor within a group
-    trust: tuple[float, float] = (
-        0.0,
-        1.0,
-    )  # in the centre of a user's groups, and in their factors
+    trust: tuple[float, float] = (0.0, 1.0)
+    """In the centre of a user's groups, and in their own factors."""
 
     @classmethod
     def empty(cls) -> "Stars":
@@ -59,13 +56,12 @@ class Stars(Model):
         )
         new = replace(self, mean=float(mean), scale=(tally.lowest, tally.highest))
         overall = new.item_means(tally)
-        return replace(new, overall=overall, scores=self.scores + (overall - self.overall)[:, None])
+        moved = (1 - self.firmness) * (overall - self.overall)
+        return replace(new, overall=overall, scores=self.scores + moved[:, None])
 
     def sparing(self, old: Self) -> Self:
         centres = self.centres_of(old.scores - old.overall[:, None], np.ones(len(self.overall)))
-        old = replace(old, centres=centres, weights=np.full(len(old), SPARED_WEIGHT))
-        parts = {n: np.append(getattr(self, n), getattr(old, n), axis=-1) for n in self._by_group}
-        return replace(self, **parts).taken(np.arange(len(self) + len(old)))
+        return super().sparing(replace(old, centres=centres))
 
     def centres_of(self, offsets: Floats, importance: Floats) -> Floats:
         """The factors that come closest to these departures from the items' means."""
@@ -78,7 +74,7 @@ class Stars(Model):
 
     def cells(self, ballots: Ballots) -> Cells:
         items = ballots.items[:, 0].copy()
-        targets = (ballots.values - self._bases(items)) / self.unit
+        targets = (ballots.values - self.bases(items)) / self.unit
         return Cells(ballots.indptr, items, float32(targets), ballots.weights)
 
     def profiles(self, ballots: Ballots) -> Profiles:
@@ -93,12 +89,15 @@ class Stars(Model):
         users.means[:, TASTE] = tastes
         return Profiles(float32(mixes), users.means)
 
+    def order(self, profile: Profiles, rows: Integers) -> Integers:
+        return np.argsort(-self.utilities(profile, rows), kind="stable")
+
     def utilities(self, profile: Profiles, rows: Integers) -> Floats:
         """Stars, before they are cut to the scale. There may also be a profile for each row."""
         if not self.factors:
-            return self._bases(rows)
+            return self.bases(rows)
         cells = np.vecdot(profile.factors, self.factors.items.means[rows])
-        utilities: Floats = self._bases(rows) + self.unit * cells.astype(np.float64)
+        utilities: Floats = self.bases(rows) + self.unit * cells.astype(np.float64)
         return utilities
 
     def fits(self, profiles: Profiles, ballots: Ballots) -> Floats:
@@ -107,7 +106,8 @@ class Stars(Model):
 
     def portable(self) -> dict[str, Any]:
         loadings = self.factors and self.factors.items.means * self.unit
-        return {"scale": self.scale, "bases": self._bases(slice(None)), "loadings": loadings}
+        return {"scale": self.scale, "bases": self.bases(slice(None)), "loadings": loadings}
 
-    def _bases(self, rows: Integers | slice) -> Floats:
-        return self.mean + self.overall[rows] - self.settled[rows]
+    def bases(self, rows: Integers | slice) -> Floats:
+        """The mean, and what ratings outside the sample say of items that it knows little of."""
+        return self.mean + (1 - self.firmness[rows]) * (self.overall[rows] - self.anchors[rows])

@@ -15,21 +15,31 @@ CHUNK = 150_000
 SPARE_RANK = 10
 
 
-@stored("tastes")
+@stored("ballot_moments")
 @dataclass(frozen=True)
-class Tastes:
+class BallotMoments:
     """The second moment leads, and its basis carries the third moment or the pairs' rows."""
 
     second: TasteMoment = field(default_factory=TasteMoment)
     detail: ThirdMoment | PairRows = field(default_factory=ThirdMoment)
 
-    def decayed(self, factor: float) -> "Tastes":
-        return Tastes(self.second.decayed(factor), self.detail.decayed(factor))
+    @property
+    def is_solvable(self) -> bool:
+        return bool(
+            len(self.detail.pairs) if isinstance(self.detail, PairRows) else self.detail.weight
+        )
 
-    def renumbered(self, move: Renumbering) -> "Tastes":
-        return Tastes(self.second.renumbered(move), self.detail.renumbered(move))
+    def decayed(self, factor: float) -> "BallotMoments":
+        return BallotMoments(self.second.decayed(factor), self.detail.decayed(factor))
 
-    def absorbed(self, ballots: Ballots, k: int, rng: np.random.Generator) -> "Tastes":
+    def renumbered(self, move: Renumbering) -> "BallotMoments":
+        return BallotMoments(self.second.renumbered(move), self.detail.renumbered(move))
+
+    def emptied(self) -> "BallotMoments":
+        items = Renumbering(np.zeros(0, np.intp), len(self.second.first))
+        return BallotMoments(detail=type(self.detail)()).renumbered(items)
+
+    def absorbed(self, ballots: Ballots, k: int, rng: np.random.Generator) -> "BallotMoments":
         second, detail = self.second, self.detail
         for chunk in ballots.chunks(CHUNK):
             batch = Batch.of(chunk, len(second.first))
@@ -42,13 +52,13 @@ class Tastes:
             else:
                 added = ThirdMoment.of_views(*batch.views(dual), basis)
                 detail = detail.rotated(basis, dual).merged(added)
-        return Tastes(second, detail)
+        return BallotMoments(second, detail)
 
-    def merged(self, other: "Tastes", k: int) -> "Tastes":
+    def merged(self, other: "BallotMoments", k: int) -> "BallotMoments":
         second = self.second.merged(other.second, _rank(k))
         frame = second.frame(k + SPARE_RANK)
         mine, theirs = self.detail.rotated(*frame), other.detail.rotated(*frame)
-        return Tastes(second, mine.merged(theirs))  # type: ignore[arg-type]
+        return BallotMoments(second, mine.merged(theirs))  # type: ignore[arg-type]
 
 
 def _rank(k: int) -> int:
