@@ -1,5 +1,6 @@
 """Ballots: the votes or ratings of one user each, in flat arrays."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, starmap
@@ -75,7 +76,9 @@ class Ballots:
         """The entries at these positions, which run on into `more`. Nothing else is copied."""
         mine, theirs = self.columns, (more or self).columns
         parts = tuple(np.empty((len(entries), *part.shape[1:]), part.dtype) for part in mine)
-        _gather(mine, theirs, entries.astype(np.int32, copy=False), parts)
+        entries = entries.astype(np.int32, copy=False)
+        for sides in zip(mine, theirs, parts, strict=True):
+            _gather(*map(_as_words, sides), entries)
         return Ballots(np.append(0, np.cumsum(lengths)), keys, *parts)
 
     def where(self, kept: Mask) -> "Ballots":
@@ -159,15 +162,13 @@ def stretches(starts: Integers, lengths: Integers) -> Integers:
     return positions
 
 
+def _as_words(column: Array) -> Array:
+    """Each entry's bytes as one integer, so that a pair of items moves in one step."""
+    return column.view(f"i{column.itemsize * math.prod(column.shape[1:])}").reshape(-1)
+
+
 @kernel
-def _gather(
-    first: tuple[Array, ...], second: tuple[Array, ...], entries: Array, found: tuple[Array, ...]
-) -> None:
-    n = len(first[1])
+def _gather(first: Array, second: Array, found: Array, entries: Array) -> None:
+    n = len(first)
     for j, entry in enumerate(entries):
-        if entry < n:
-            found[0][j, 0], found[0][j, -1] = first[0][entry, 0], first[0][entry, -1]
-            found[1][j], found[2][j] = first[1][entry], first[2][entry]
-        else:
-            found[0][j, 0], found[0][j, -1] = second[0][entry - n, 0], second[0][entry - n, -1]
-            found[1][j], found[2][j] = second[1][entry - n], second[2][entry - n]
+        found[j] = first[np.uint32(entry)] if entry < n else second[np.uint32(entry - n)]

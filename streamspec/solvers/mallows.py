@@ -18,6 +18,8 @@ REACH = 48
 """How many places an item may move in one round."""
 STRAY = 1e-3
 """The share of votes taken to be slips, so that a few cannot decide a small dispersion."""
+MINOR = 0.01
+"""A user's smaller shares are left out of a reordering, which makes it several times faster."""
 SWEEPS = 4
 
 
@@ -42,6 +44,7 @@ def fit_dispersions(
 
 def leads_of(votes: Votes, mixes: Floats, scores: Floats) -> Floats:
     """(k, items, REACH): the net wins of each place over the next, in each group's votes."""
+    mixes = mixes * (mixes > MINOR * mixes.sum(axis=1, keepdims=True))
     return _tally(votes, mixes, places_of(scores), _broad(*scores.shape), REACH).leads
 
 
@@ -99,19 +102,21 @@ def _share_out(
 ) -> None:
     (starts, items, outcomes, weights), (wrong, slope) = votes, law
     gradient, information, leads = found
-    belief = np.empty(len(wrong), np.float32)
+    belief, active = np.empty(len(wrong), np.float32), np.empty(len(wrong), np.uint32)
     for user in range(len(mixes)):
-        influence = np.float32(0)
+        influence, n = np.float32(0), 0
         for g in range(len(belief)):
-            influence += mixes[user, g]
+            influence, active[n], n = influence + mixes[user, g], g, n + (mixes[user, g] > 0)
+        groups = active[:n]
         for j in range(starts[user], starts[user + 1]):
-            a, b, odds, weight = items[j, 0], items[j, 1], 1e-30, weights[j] * influence
-            for g in range(len(belief)):
+            a, b = np.uint32(items[j, 0]), np.uint32(items[j, 1])
+            odds, weight = 1e-30, weights[j] * influence
+            for g in groups:
                 gap = places[b, g] - places[a, g]
                 assent = (2 * outcomes[j] - 1) * np.sign(gap)  # 1 if the vote agrees, -1 if not
                 belief[g] = mixes[user, g] * (0.5 + assent * (0.5 - wrong[g, np.uint32(abs(gap))]))
                 odds += belief[g]
-            for g in range(len(belief)):
+            for g in groups:
                 gap = places[b, g] - places[a, g]
                 assent = (2 * outcomes[j] - 1) * np.sign(gap)
                 score = -assent * mixes[user, g] * slope[g, np.uint32(abs(gap))] / odds

@@ -91,9 +91,10 @@ def _explain(
             mix, found = used + alpha, alpha * 0.0
             for j in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
                 a, b, won, weight = items[j, 0], items[j, 1], outcomes[j], weights[j]
+                lost = np.float32(1) - won
                 first, second = load(odds, a, width), load(odds, b, width)
                 chance = first / (first + second)
-                fit = chance * (2 * won - 1) + (1 - won)
+                fit = chance * (won - lost) + lost
                 own = fit * mix * (-weight / (total(fit * mix) + tiny))
                 belief = fit * (positive(used + own) + alpha)
                 share = belief * (weight / (total(belief) + tiny))

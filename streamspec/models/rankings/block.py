@@ -54,8 +54,10 @@ class Block:
 
     def append(self, user: "Token | None", items: Sequence[Token], values: Sequence[float]) -> None:
         self.owners.append(ANONYMOUS if user is None else self.users[user])
-        self.named.extend(map(self.items.__getitem__, items))
-        self.values.extend(values)
+        for item in items:  # a loop beats `extend` for the usual one or two
+            self.named.append(self.items[item])
+        for value in values:
+            self.values.append(value)
         self.starts.append(len(self.values))
 
     def entries_of(self, user: Token, width: int, most: int) -> tuple[list[Token], Floats]:

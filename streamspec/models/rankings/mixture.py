@@ -16,7 +16,7 @@ from streamspec.solvers.bradley_terry import Strengths, fit_strengths
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, float32
 
-INFERENCE_STEPS = 20
+INFERENCE_STEPS = 15
 SLIP = 1e-4
 """No group is surer of a vote than this allows."""
 FINALISTS = 100

@@ -14,7 +14,7 @@ from streamspec.types import Floats, float32
 
 MOMENTUM = 0.5
 RIDGES = (0.05, 3.0)
-GLANCE = 40_000
+GLANCE = 20_000
 """Votes that are enough to measure one number."""
 DISPERSION_VOTES, FACTOR_VOTES = 15_000, 600_000
 """The first is for each group."""
@@ -52,7 +52,7 @@ def improved(model: Mixture, panel: Panel, steps: int) -> Improved:
 
 def distinct(model: Mixture, panel: Panel) -> Mixture:
     """Join groups that vote alike, as those do that were only shown different items."""
-    left, right = panel.at_most(GLANCE // 10).ballots.items.T
+    left, right = panel.at_most(GLANCE // 5).ballots.items.T
     chances = np.tanh((model.scores[left] - model.scores[right]) / 2).T / 2
     kept, weights = list[int](), model.weights.copy()
     for group in np.argsort(-weights, kind="stable").tolist():
