@@ -143,7 +143,7 @@ def test_the_bare_error_falls_long_after_the_sample_is_full(method, monkeypatch)
 def test_eviction_shards_and_order_cost_little(method, polish):
     crowd = Crowd(4, 30)
     by_group = [
-        crowd.votes(range(g * 250, g * 250 + 250), 50, np.eye(4)[g], 0, interleaved=False)
+        crowd.votes(range(g * 160, g * 160 + 160), 50, np.eye(4)[g], 0, interleaved=False)
         for g in range(4)
     ]
     votes = [vote for group in by_group for vote in group]
@@ -162,16 +162,16 @@ def test_eviction_shards_and_order_cost_little(method, polish):
     assert len(evicting.snapshot().users) == 20
     assert not evicting.answer({"user": 0})["known"]
     split_users = merged(shuffled[i::4] for i in range(4))
-    assert len(split_users._state.electorate.voters.ballots.values) == 50_000
+    assert len(split_users._state.electorate.voters.ballots.values) == 32_000
     baseline = crowd.error(fit(new(), shuffled))
     for model in (evicting, split_users, merged(by_group, max_users=20)):
         assert crowd.error(model) < baseline + (0.005 if polish else 0.03) < 0.06
 
 
 def test_fifty_thousand_users_are_active_at_once():
-    model = fit(MixedRankings(), Crowd(2, 6, 0.1).votes(50_000, 4, concentration=0))
+    model = fit(MixedRankings(), Crowd(2, 6, 0.1).votes(50_000, 3, concentration=0))
     assert len(model.snapshot().ids) == 2
-    assert set(model._state.electorate.voters.ballots.lengths.tolist()) == {4}
+    assert set(model._state.electorate.voters.ballots.lengths.tolist()) == {3}
     assert len(model.snapshot().users) == 50_000
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from planted import World, assert_same, fit
+from voting import Crowd, Family
 
 import streamspec
 from streamspec import BadFile
-from streamspec.storage import files
+from streamspec.storage import codec, files
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -110,3 +111,27 @@ def test_files_of_format_1_open_whole():
     assert model.refresh().adopted
     assert model._state.corpus.documents == pytest.approx(313, abs=3)
     assert world.error(model) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "prediction"), [("tensor", 0.0323), ("novel_pairs", 0.0327), ("ratings", 1.7263)]
+)
+def test_rankings_and_ratings_of_format_1_open_whole(name, prediction):
+    """Each was saved after 11 entries from each of 100 users, with room for 40 and some waiting."""
+    crowd, family = Crowd(2, 6, 0.1), Family(name)
+    model = streamspec.load(FIXTURES / f"{name}-state-1.safetensors")
+    snapshots = map(streamspec.load, FIXTURES.glob(f"{name}-snapshot-1.safetensors"))
+    for loaded in (model, *snapshots):
+        assert loaded.n_seen == 1100
+        assert family.predict(loaded, 99, 0, 1) == pytest.approx(prediction, abs=0.005)
+    assert model.refresh().adopted
+    assert crowd.error(model) < 0.01
+    assert model._state.electorate.tally.counts.sum() * (1 + family.rates) == pytest.approx(
+        2040, abs=5
+    )
+
+
+def test_a_model_of_a_later_release_is_refused(saved, monkeypatch):
+    monkeypatch.delitem(codec._CLASSES, "corpus")
+    with pytest.raises(BadFile, match=r"'corpus'.*upgrade"):
+        streamspec.load(saved)

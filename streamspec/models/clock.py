@@ -48,6 +48,11 @@ def seconds(t: Any) -> float:
     return value
 
 
+def short_of_oblivion(decay: float, weight: float) -> float:
+    """The decay, limited so that a past of this weight never fades to where sums underflow."""
+    return min(max(decay, 0.5**OBLIVION / (weight + 1e-300)), 1)
+
+
 @stored("clock")
 @dataclass
 class Clock:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from streamspec.errors import BadRecord, Unsolvable
-from streamspec.models.clock import OBLIVION
+from streamspec.models.clock import short_of_oblivion
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.rankings import records, users
 from streamspec.models.rankings.block import Block
@@ -129,10 +129,9 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
     ) -> TasteState:
         electorate = self._state.electorate
-        # The past never fades to nothing, where every sum would underflow.
-        decay = min(max(decay, 0.5**OBLIVION / (electorate.items.frequency.sum() + 1e-300)), 1)
+        decay = short_of_oblivion(decay, float(electorate.items.frequency.sum()))
         table = block.table(self._snapshot.width, weights, rng)
-        return self._state.over(*electorate.decayed(float(decay)).absorbed(table, self._plan, rng))
+        return self._state.over(*electorate.decayed(decay).absorbed(table, self._plan, rng))
 
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[TasteState]:
         state, fading = self._state, self.half_life is not None
@@ -152,9 +151,8 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         new = state.succeeded_by(model, self._plan.n_groups, fading)
         if quiet := len(new.model) - len(model):
             reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
-        return Proposal(
-            new, reason, residuals, not set(state.identity.ids) <= set(new.identity.ids)
-        )
+        retires = not set(state.identity.ids) <= set(new.identity.ids)
+        return Proposal(new, reason, residuals, retires)
 
     def _judge(self, proposed: TasteState) -> tuple[Floats, Floats]:
         if not len(self._state.model):
@@ -190,13 +188,11 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
 
     def _why_one_group(self, evidence: Evidence, is_personal: bool) -> str:
         if not evidence.moments.second.mass and not evidence.electorate.voters.users:
-            return f"the {self._entry}s name no user, and a taste shows only in several by one"
+            return f"the {self._entry}s name no user, and it takes several of one user's to show a taste"
         if not evidence.moments.second.mass:
-            return f"each user has just one {self._entry}, and a taste shows only in several"
+            return f"each user has just one {self._entry}, and it takes several to show a taste"
         if not evidence.moments.is_solvable:
             return f"no user has the three {self._entry}s that the tensor method needs"
-        return (
-            "users differ, but not in groups"
-            if is_personal
-            else "users differ no more than by chance"
+        return "users differ" + (
+            ", but not in groups" if is_personal else " no more than by chance"
         )

@@ -8,7 +8,7 @@ from river.reco.base import Ranker
 
 from streamspec.errors import BadRecord
 from streamspec.models.clock import HalfLife, Time
-from streamspec.models.rankings import records, star_fitting
+from streamspec.models.rankings import records, star_fitting, star_groups
 from streamspec.models.rankings.base import (
     DEFAULT_ITEMS,
     DEFAULT_USERS,
@@ -106,7 +106,7 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
         model = (
             star_fitting.offsets_alone(common, panel, self.polish) if personal is None else personal
         )
-        return Fitted(star_fitting.described(model, panel), personal is not None, residuals)
+        return Fitted(star_groups.described(model, panel), personal is not None, residuals)
 
 
 def _read_row(row: Any, y: Any) -> records.Entries:

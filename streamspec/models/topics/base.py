@@ -10,7 +10,7 @@ import numpy as np
 from river import base
 
 from streamspec.errors import Unsolvable
-from streamspec.models.clock import OBLIVION, HalfLife, Time
+from streamspec.models.clock import HalfLife, Time, short_of_oblivion
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.settings import check_integer
 from streamspec.models.topics import mixing, records
@@ -118,8 +118,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
     ) -> TopicState:
         state = self._state
-        # The past never fades to nothing, where every sum would underflow.
-        decay = min(max(decay, 0.5**OBLIVION / (state.corpus.documents + 1e-300)), 1)
+        decay = short_of_oblivion(decay, state.corpus.documents)
         corpus, move, lesson = state.corpus.decayed(decay).absorbed(
             block.table(), weights, self._plan, self._pinned(), rng
         )
