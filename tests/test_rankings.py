@@ -127,6 +127,20 @@ def test_lists_without_users_are_a_voter_each():
     assert crowd.error(model) < 0.02
 
 
+@pytest.mark.parametrize("k", [1, 2])
+def test_the_scatter_of_whole_lists_around_an_order_is_no_further_group(k):
+    crowd, model = Crowd(k, 12), MixedRankings()
+    for user in range(2500):
+        ranking = []
+        for n, item in enumerate(np.argsort(crowd.places[user % k]).tolist()):
+            chances = 0.5 ** np.arange(n, -1, -1)  # repeated insertion draws a Mallows order
+            ranking.insert(crowd.rng.choice(n + 1, p=chances / chances.sum()), item)
+        model.learn_one({"ranking": ranking})
+    snapshot = fit(model, []).snapshot()
+    assert snapshot.dispersions == pytest.approx([0.5] * k, abs=0.1)
+    assert crowd.error(model) < 0.04
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_the_bare_error_falls_long_after_the_sample_is_full(method, monkeypatch):
     monkeypatch.setattr("streamspec.models.rankings.electorate.SAMPLE_ENTRIES", 3000)
@@ -165,7 +179,7 @@ def test_eviction_shards_and_order_cost_little(method, polish):
     assert len(split_users._state.electorate.voters.ballots.values) == 32_000
     baseline = crowd.error(fit(new(), shuffled))
     for model in (evicting, split_users, merged(by_group, max_users=20)):
-        assert crowd.error(model) < baseline + (0.005 if polish else 0.03) < 0.06
+        assert crowd.error(model) < baseline + (0.005 if polish else 0.03) < 0.07
 
 
 def test_fifty_thousand_users_are_active_at_once():

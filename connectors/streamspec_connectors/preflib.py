@@ -14,7 +14,7 @@ from streamspec_connectors.formats import Piece, text_lines
 SUFFIXES = (".soc", ".soi", ".toc", ".toi")
 MOST_VOTERS = 1_000_000
 """On one line."""
-_NAME = re.compile(r"#\s*ALTERNATIVE NAME (\d+):(.*)")
+_NAME = re.compile(r"#\s*ALTERNATIVE\sNAME\s(\d+):(.*)")
 _VOTERS = re.compile(r"#\s*NUMBER VOTERS:\s*(\d{1,18})")
 _TIER = r"(?:\d+|\{\d+(?:,\d+)*+\})"
 _ORDER = re.compile(rf"(\d{{1,18}}):({_TIER}(?:,{_TIER})*+)")

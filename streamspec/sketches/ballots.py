@@ -78,7 +78,8 @@ class Ballots:
         parts = tuple(np.empty((len(entries), *part.shape[1:]), part.dtype) for part in mine)
         entries = entries.astype(np.int32, copy=False)
         for sides in zip(mine, theirs, parts, strict=True):
-            _gather(*map(_as_words, sides), entries)
+            first, second, found = map(_as_words, sides)
+            _gather(first, second, found, entries)
         return Ballots(np.append(0, np.cumsum(lengths)), keys, *parts)
 
     def where(self, kept: Mask) -> "Ballots":

@@ -188,9 +188,9 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
 
     def _why_one_group(self, evidence: Evidence, is_personal: bool) -> str:
         if not evidence.moments.second.mass and not evidence.electorate.voters.users:
-            return f"the {self._entry}s name no user, and it takes several of one user's to show a taste"
+            return f"the {self._entry}s name no user, and a taste takes several by one user"
         if not evidence.moments.second.mass:
-            return f"each user has just one {self._entry}, and it takes several to show a taste"
+            return f"each user has just one {self._entry}, and a taste takes several"
         if not evidence.moments.is_solvable:
             return f"no user has the three {self._entry}s that the tensor method needs"
         return "users differ" + (

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from streamspec.models.rankings import polishing
+from streamspec.models.rankings import polishing, pruning
 from streamspec.models.rankings.mixture import Mixture, log_likelihoods
 from streamspec.models.rankings.panel import Panel, Quiz
 from streamspec.models.rankings.spectral import Estimate
@@ -58,8 +58,9 @@ def started(model: Mixture, estimate: Estimate, moment: TasteMoment, wins: Wins)
 
 def bare(model: Mixture, panel: Panel) -> Mixture | None:
     """The scores stay as the moments gave them. None if the groups are not borne out."""
-    model = polishing.with_dependence(polishing.distinct(model, panel), panel)
-    found = _calibrated(model, panel.testers().quiz())
+    quiz = panel.testers().quiz()
+    model = polishing.with_dependence(pruning.distinct(model, panel), panel)
+    found = _calibrated(pruning.fewest(model, panel, quiz, 0), quiz)
     return None if found is None else polishing.with_dispersions(found, panel)
 
 
@@ -71,7 +72,7 @@ def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture
     model = polishing.with_dependence(polishing.improved(model, learners, 5).model, learners)
     trial = polishing.improved(model, learners, 10)
     reordering = _gains_by_reordering(trial, learners, quiz)
-    model = polishing.distinct(trial.model, learners)
+    model = pruning.fewest(pruning.distinct(trial.model, learners), learners, quiz, 4)
     if quiz.is_telling:
         model = polishing.with_factors(model, learners, factors.start_from(loadings), 6)
     if (found := _calibrated(model, quiz)) is None:
@@ -88,7 +89,8 @@ def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture
 def _calibrated(model: Mixture, quiz: Quiz) -> Mixture | None:
     """With the trust that predicts the testers best; None if it is no gain on a single ranking."""
     if not quiz.is_telling:
-        return model if len(model) > 1 else None
+        is_ambiguous = model.dependence and len(model.overall) <= 3  # any lists would fit
+        return None if len(model) == 1 or is_ambiguous else model
     hidden, weights = quiz.hidden, quiz.weights / quiz.weights.sum()
     base, *terms = model.terms(model.profiles(quiz.shown).each(hidden), hidden.items)
     corrections = np.array(terms)

@@ -46,9 +46,9 @@ class Quiz(NamedTuple):
         return bool(asked.reshape(FOLDS, -1).any(axis=0).sum() >= FEWEST_TESTERS)
 
     def bears_out(self, gains: Floats, fitted: bool = True) -> bool:
-        """Whether the gain is two standard errors from none.
+        """Whether the gain is two standard errors from none, or one if it was `fitted` here.
 
-        One that was `fitted` to this very quiz is half of the slope's t statistic, in its errors.
+        A fitted slope that is two errors from zero gives a gain of just one.
         """
         totals = self.by_tester(gains) * self.influence
         return bool(totals.sum() > (2 - fitted) * np.linalg.norm(totals - totals.mean()) + 1e-9)

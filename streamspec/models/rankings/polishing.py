@@ -13,13 +13,13 @@ from streamspec.solvers.memberships import expect, infer
 from streamspec.types import Floats, float32
 
 MOMENTUM = 0.5
-RIDGES = (0.05, 3.0)
+RIDGES = (0.05, 1.0)
+DEPENDENT_CONCENTRATION = 1.0
+"""The most α0 for votes that are weighted down, which a larger prior would drown."""
 GLANCE = 20_000
 """Votes that are enough to measure one number."""
 DISPERSION_VOTES, FACTOR_VOTES = 15_000, 600_000
 """The first is for each group."""
-ALIKE, NEGLIGIBLE = 0.05, 1e-3
-"""Groups are one if their chances differ by less than the first; one below the second is none."""
 
 
 class Improved(NamedTuple):
@@ -31,7 +31,9 @@ class Improved(NamedTuple):
 def with_dependence(model: Mixture, panel: Panel) -> Mixture:
     ballots, plain = panel.at_most(GLANCE).ballots, model.groups_alone()
     chances = plain.chances(plain.profiles(ballots), ballots)
-    return replace(model, dependence=dependence.measure(ballots, chances, len(model.overall)))
+    found = dependence.measure(ballots, chances, len(model.overall))
+    most = DEPENDENT_CONCENTRATION if found > dependence.MOST_DEPENDENCE / 2 else np.inf
+    return replace(model, dependence=found, concentration=min(model.concentration, most))
 
 
 def improved(model: Mixture, panel: Panel, steps: int) -> Improved:
@@ -48,20 +50,6 @@ def improved(model: Mixture, panel: Panel, steps: int) -> Improved:
         used = influence @ usage + model.weights
         model = replace(model, scores=model.scores + step, weights=used / used.sum())
     return Improved(model, model.mixes(usage), float(np.sqrt(np.mean(step**2))))
-
-
-def distinct(model: Mixture, panel: Panel) -> Mixture:
-    """Join groups that vote alike, as those do that were only shown different items."""
-    left, right = panel.at_most(GLANCE // 5).ballots.items.T
-    chances = np.tanh((model.scores[left] - model.scores[right]) / 2).T / 2
-    kept, weights = list[int](), model.weights.copy()
-    for group in np.argsort(-weights, kind="stable").tolist():
-        gaps = np.abs(chances[kept] - chances[group]).mean(axis=1)
-        if kept and (gaps.min() < ALIKE or weights[group] < NEGLIGIBLE):
-            weights[kept[gaps.argmin()]] += weights[group]
-        else:
-            kept.append(group)
-    return replace(model, weights=weights).taken(np.array(kept))
 
 
 def with_factors(model: Mixture, panel: Panel, start: factors.Fit, steps: int) -> Mixture:
