@@ -1,31 +1,24 @@
-"""Do people who judge language models agree? Learn from their votes, predicting each one first.
+"""Find the camps among the voters of an election, and what someone's first choices give away.
 
-Run it on crowd-comparisons.csv of Dmitry Ustalov's LLMFAO (CC BY 4.0), which is at
-https://github.com/dustalov/llmfao, or on any table with the columns worker, left, right and winner.
+Run it on the ballots of Dublin West in 2002, which are 00001-00000002.soi of PrefLib's Irish
+election data (https://preflib.github.io), or on any other file of ranked lists or votes.
 """
 
 import sys
 
-from river import metrics, stream
-
 import streamspec
 
-OUTCOMES = {"left": True, "right": False, "tie": 0.5}
+model = streamspec.MixedRankings()
+streamspec.learn(model, sys.argv[1])
+snapshot = model.snapshot()
+print(f"{snapshot.n_seen:,} ballots: {snapshot.reason}")
 
-model, single = streamspec.MixedRankings(n_rankings=5), streamspec.MixedRankings(n_rankings=1)
-losses = {"with taste groups": metrics.LogLoss(), "with one ranking": metrics.LogLoss()}
-for row, winner in stream.iter_csv(sys.argv[1], target="winner"):
-    vote = {"user": row["worker"], "left": row["left"], "right": row["right"]}
-    for learner, loss in zip((model, single), losses.values(), strict=True):
-        if winner != "tie":
-            loss.update(OUTCOMES[winner], learner.predict_proba_one(vote))
-        learner.learn_one(vote, OUTCOMES[winner])
-
-print(model.refresh().reason)
-for group in model.snapshot().describe(3)["groups"]:
-    print(f"\n{group['weight']:.0%} of the votes, dispersion {group['dispersion']:.2f}")
-    print("  best:   ", " > ".join(group["best"]))
-    print("  favours:", "; ".join(group["favourites"]))
-print()
-for name, loss in losses.items():
-    print(f"log-loss {name}: {loss.get():.3f}")
+for group in snapshot.describe(3)["groups"]:
+    print(f"\n{group['weight']:.0%} of the voters, dispersion {group['dispersion']:.2f}")
+    print("  best:", " > ".join(map(str, group["best"])))
+    order = snapshot.orders[snapshot.ids.index(group["id"])]
+    voter = snapshot.taste([({"ranking": [order[0], order[-2], order[-1]]}, None)])
+    for who, user in (("anyone", None), (f"one who put {order[0]} first", voter)):
+        vote = {"user": user, "left": order[1], "right": order[-3]}
+        chance = snapshot.predict_proba_one(vote)[True]
+        print(f"  {chance:.0%} that {who} prefers {order[1]} to {order[-3]}")

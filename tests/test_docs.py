@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import typer
-from voting import Crowd
 
 from streamspec.cli.arguments import app
 
@@ -19,7 +18,7 @@ PROMISED = {
     "shards.py": r"10 of 10 topics.*\n.*vessels\. -> \w+.*\n.*too much\. -> \w+",
     # Today's subjects are absent from the first era, and among the largest in the last.
     "fading.py": rf"^(1912 (?!.*{MODERN}).*\n){{3}}(19.*\n){{6}}(2010 .*\n)*2010 .*{MODERN}",
-    "votes.py": r"(?s)2 of 5 groups.*taste groups: 0\.[34].*one ranking: 0\.[56]",
+    "votes.py": r"(?s)150 ballots.*best: 6 .* [34]\d% that anyone.* [6-9]\d% that one who put 6",
 }
 
 
@@ -31,9 +30,8 @@ def run_page(page, **names):
 
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
 def test_example(name, capsys, tmp_path, monkeypatch):
-    table, votes = tmp_path / "votes.csv", Crowd(2).votes(100)
-    rows = (f"{x['user']},{x['left']},{x['right']},{'left' if y else 'right'}" for x, y in votes)
-    table.write_text("\n".join(["worker,left,right,winner", "0,1,2,tie", *rows]))
+    table = tmp_path / "election.soc"
+    table.write_text("60: 1,2,3,4,5,6\n30: 2,1,3,4,6,5\n40: 6,5,4,3,2,1\n20: 6,4,5,3,1,2\n")
     monkeypatch.setattr("sys.argv", [name, str(table)])
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     assert re.search(PROMISED[name], capsys.readouterr().out)

@@ -58,9 +58,8 @@ def started(model: Mixture, estimate: Estimate, moment: TasteMoment, wins: Wins)
 
 def bare(model: Mixture, panel: Panel) -> Mixture | None:
     """The scores stay as the moments gave them. None if the groups are not borne out."""
-    quiz = panel.testers().quiz()
     model = polishing.with_dependence(pruning.distinct(model, panel), panel)
-    found = _calibrated(pruning.fewest(model, panel, quiz, 0), quiz)
+    found = _calibrated(model, panel.testers().quiz())
     return None if found is None else polishing.with_dispersions(found, panel)
 
 
@@ -72,7 +71,7 @@ def polished(model: Mixture, panel: Panel, loadings: Floats) -> Solution[Mixture
     model = polishing.with_dependence(polishing.improved(model, learners, 5).model, learners)
     trial = polishing.improved(model, learners, 10)
     reordering = _gains_by_reordering(trial, learners, quiz)
-    model = pruning.fewest(pruning.distinct(trial.model, learners), learners, quiz, 4)
+    model = pruning.fewest(pruning.distinct(trial.model, learners), learners, quiz)
     if quiz.is_telling:
         model = polishing.with_factors(model, learners, factors.start_from(loadings), 6)
     if (found := _calibrated(model, quiz)) is None:

@@ -29,8 +29,8 @@ def distinct(model: Mixture, panel: Panel) -> Mixture:
     return model
 
 
-def fewest(model: Mixture, panel: Panel, quiz: Quiz, steps: int) -> Mixture:
-    """The fewest groups that predict the testers about as well as any number, given EM `steps`.
+def fewest(model: Mixture, panel: Panel, quiz: Quiz) -> Mixture:
+    """The fewest groups that predict the testers about as well as any number.
 
     Lists scatter around even one order in patterns, which pass for more groups in the moments.
     """
@@ -38,11 +38,10 @@ def fewest(model: Mixture, panel: Panel, quiz: Quiz, steps: int) -> Mixture:
         return model
     models = [model]
     while len(model) > 1:
-        model = _joined(model, _gaps(model, panel))
-        model = polishing.improved(model, panel, steps).model if steps else model
+        model = polishing.improved(_joined(model, _gaps(model, panel)), panel, 4).model
         models.insert(0, model)
     fits = [_fits(model, quiz) for model in models]
-    means = [np.average(each, weights=quiz.weights) for each in fits]
+    means = [float(np.average(each, weights=quiz.weights)) for each in fits]
 
     def is_enough(n: int) -> bool:
         needed = max(LEAST_GAIN, LEAST_SHARE * (means[n] - means[0]) / max(n, 1))
