@@ -39,6 +39,9 @@ class Identity:
     def renumbered(self, move: Renumbering) -> "Identity":
         return replace(self, origins=move.rows(self.origins))
 
+    def retires_any_of(self, earlier: "Identity") -> bool:
+        return not set(earlier.ids) <= set(self.ids)
+
     def following(
         self, signatures: Floats, continued: Integers, evidence: float | None
     ) -> "Identity":

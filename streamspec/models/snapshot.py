@@ -1,6 +1,7 @@
 """What every family's snapshot has."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -59,3 +60,11 @@ class Snapshot(ByFields):
     def portable(self) -> dict[str, Any]:
         """The summary, and all that a program without streamspec needs to predict."""
         raise NotImplementedError
+
+    def _ranked(self, values: Iterable[float]) -> list[tuple[int, float]]:
+        """Each id with its value, the largest first."""
+        return sorted(zip(self.ids, values, strict=True), key=lambda pair: -pair[1])
+
+    def _shares(self, mix: Iterable[float]) -> dict[int, float]:
+        """A mix as an answer gives it."""
+        return {i: round(share, 4) for i, share in self._ranked(mix)}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar
 
 from streamspec.errors import BadRecord
@@ -56,14 +57,18 @@ class PreferenceFields:
 
     def _check_understood(self, value: Mapping[str, Any], has_subject: bool) -> None:
         """A field that was passed over would give a plausible answer to another question."""
-        known = {*(field.name for field in fields(self)), *astuple(self), "items", "top"}
-        known = (known | {self.history}) - {None, "time", "rating", "outcome"}
+        known = self._askable
         for key in value.keys() - known:
             if key in self.foreign and (isinstance(value[key], list) or not has_subject):
                 raise BadRecord(f"this model cannot be asked about {key!r}")
             for meant in known - value.keys():
                 if str(key).lower() == meant.lower():
                     raise BadRecord(f"the field {key!r} must be spelt {meant!r}")
+
+    @cached_property
+    def _askable(self) -> set[str]:
+        names = {*(field.name for field in fields(self)), *astuple(self)}
+        return (names | {self.history, "items", "top"}) - {None, "time", "rating", "outcome"}
 
     def _has_user(self, value: Mapping[str, Any]) -> bool:
         """A vote needs none, but one whose field is spelt another way must not be lost."""

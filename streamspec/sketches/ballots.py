@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from streamspec.compiled import kernel
+from streamspec.sketches.counts import reduce_rows
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.memberships import Votes
@@ -64,7 +65,7 @@ class Ballots:
         return Votes(self.indptr, *self.columns)
 
     def sums(self, per_entry: Floats | Mask) -> Floats:
-        return self._reduced(np.add, per_entry)
+        return reduce_rows(np.add, self.indptr, per_entry)
 
     def each(self, per_ballot: Array) -> Array:
         """A ballot's number for each of its entries."""
@@ -100,7 +101,7 @@ class Ballots:
 
     def rescaled(self) -> tuple["Ballots", Floats]:
         """Ballots whose freshest entry weighs 1, and what each of those did weigh."""
-        freshest = self._reduced(np.maximum, self.weights)
+        freshest = reduce_rows(np.maximum, self.indptr, self.weights)
         if (freshest == 1).all():
             return self, freshest
         return replace(self, weights=self.weights / self.each(float32(freshest))), freshest
@@ -131,11 +132,6 @@ class Ballots:
         start, end = self.indptr[first], self.indptr[last]
         parts = (part[start:end] for part in self.columns)
         return Ballots(self.indptr[first : last + 1] - start, self.keys[first:last], *parts)
-
-    def _reduced(self, operation: np.ufunc, per_entry: Floats | Mask) -> Floats:
-        result, filled = np.zeros(len(self)), self.lengths > 0
-        result[filled] = operation.reduceat(per_entry, self.indptr[:-1][filled], dtype=np.float64)
-        return result
 
 
 @stored("ballot_sample")

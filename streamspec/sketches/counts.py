@@ -7,7 +7,7 @@ itself c(c - 1) times. A count below 1 is read as the chance of one occurrence, 
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamspec.types import Floats, Sparse
+from streamspec.types import Floats, Integers, Mask, Sparse
 
 
 def with_values(matrix: Sparse, values: Floats) -> Sparse:
@@ -16,10 +16,14 @@ def with_values(matrix: Sparse, values: Floats) -> Sparse:
 
 def row_sums(matrix: Sparse, values: Floats | None = None) -> Floats:
     """Each row's sum, in float64; of `values` in place of its entries if they are given."""
-    entries = matrix.data if values is None else values
-    sums, filled = np.zeros(matrix.shape[0]), np.flatnonzero(np.diff(matrix.indptr))
-    sums[filled] = np.add.reduceat(entries, matrix.indptr[filled], dtype=np.float64)
-    return sums
+    return reduce_rows(np.add, matrix.indptr, matrix.data if values is None else values)
+
+
+def reduce_rows(operation: np.ufunc, indptr: Integers, entries: Floats | Mask) -> Floats:
+    """In float64, and 0 for an empty row."""
+    result, filled = np.zeros(len(indptr) - 1), np.flatnonzero(np.diff(indptr))
+    result[filled] = operation.reduceat(entries, indptr[filled], dtype=np.float64)
+    return result
 
 
 def self_pairs(counts: Floats) -> Floats:

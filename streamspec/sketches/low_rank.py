@@ -14,6 +14,16 @@ PROBES = 16
 Operator: TypeAlias = Callable[[Floats], Floats]
 
 
+def sketch_rank(k: int) -> int:
+    """The directions that a second moment keeps for k components."""
+    return max(2 * k, frame_rank(k))
+
+
+def frame_rank(k: int) -> int:
+    """Those of them in which a third moment is kept."""
+    return k + 10
+
+
 @dataclass(frozen=True)
 class LowRank:
     """F diag(values) Fᵀ, where F is `basis` with each row times its `spread`.

@@ -34,7 +34,8 @@ class Reservoir:
     def of(cls, rows: Sparse, weights: Floats, rng: np.random.Generator) -> Self:
         """Every record that has any weight."""
         priorities = weights / (1 - rng.random(len(weights)))
-        return cls(rows, weights, priorities)._above(0.0)
+        kept = priorities > 0
+        return cls(rows if kept.all() else rows[kept], weights[kept], priorities[kept])
 
     @property
     def unbiased_weights(self) -> Floats:
@@ -65,8 +66,3 @@ class Reservoir:
     def _chosen(self, more: Sparse, kept: Mask) -> Sparse:
         rows = vstack([self.rows, more], format="csr")
         return rows if kept.all() else rows[kept]
-
-    def _above(self, threshold: float) -> Self:
-        kept = self.priorities > threshold
-        rows = self.rows if kept.all() else self.rows[kept]
-        return type(self)(rows, self.weights[kept], self.priorities[kept], threshold)

@@ -1,6 +1,7 @@
 """What all users say together. Every entry counts here, whoever it came from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -9,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.counts import with_values
 from streamspec.sketches.renumbering import Renumbering
-from streamspec.storage.codec import stored
+from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Floats, Integers, Sparse
 
 MOST_PAIRS = 1_500_000
@@ -18,7 +19,7 @@ THINNED_TO = 0.8
 
 @stored("wins")
 @dataclass(frozen=True)
-class Wins:
+class Wins(ByFields):
     """How often each item beat each other; a tie is half a win for both."""
 
     matrix: Sparse = field(default_factory=lambda: csr_array((0, 0)))
@@ -29,7 +30,7 @@ class Wins:
         winners, losers = np.hstack([ballots.items.T, ballots.items.T[::-1]])[:, wins > 0]
         return cls(coo_array((wins[wins > 0], (winners, losers)), (size, size), np.float64).tocsr())
 
-    @property
+    @cached_property
     def counts(self) -> Floats:
         """How many votes each item was in."""
         counts: Floats = self.matrix.sum(axis=0) + self.matrix.sum(axis=1)

@@ -1,7 +1,7 @@
 """How a user's liking for one item goes with their liking for another, at low rank."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
@@ -137,20 +137,14 @@ class TasteMoment(LowRank):
         steps = 3 if mass.sum() > self.mass else 1
         basis, values = self._plus(added, new.spread, probes, rank, steps)
         norms = pair_weights * (squared @ new.spread**-2) * new.squares.sum()
-        sizes: dict[str, Any] = {
-            "mass": self.mass + mass.sum(),
-            "variance": self.variance + norms @ norms,
-        }
-        return replace(new, basis=basis, values=values, **sizes)
+        total, variance = self.mass + mass.sum(), self.variance + norms @ norms
+        return replace(new, basis=basis, values=values, mass=total, variance=variance)
 
     def merged(self, other: "TasteMoment", rank: int) -> "TasteMoment":
         new = self._with_sums(other)
         basis, values = self._joined(other, new.spread, rank)
-        sizes: dict[str, Any] = {
-            "mass": self.mass + other.mass,
-            "variance": self.variance + other.variance,
-        }
-        return replace(new, basis=basis, values=values, **sizes)
+        mass, variance = self.mass + other.mass, self.variance + other.variance
+        return replace(new, basis=basis, values=values, mass=mass, variance=variance)
 
     def _with_sums(self, other: "TasteMoment") -> "TasteMoment":
         sums = {name: getattr(self, name) + getattr(other, name) for name in _BY_ITEM}

@@ -151,8 +151,7 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         new = state.succeeded_by(model, self._plan.n_groups, fading)
         if quiet := len(new.model) - len(model):
             reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
-        retires = not set(state.identity.ids) <= set(new.identity.ids)
-        return Proposal(new, reason, residuals, retires)
+        return Proposal(new, reason, residuals, new.identity.retires_any_of(state.identity))
 
     def _judge(self, proposed: TasteState) -> tuple[Floats, Floats]:
         if not len(self._state.model):

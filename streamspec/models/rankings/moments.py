@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamspec.sketches.ballots import Ballots
+from streamspec.sketches.low_rank import frame_rank, sketch_rank
 from streamspec.sketches.pair_rows import PairRows
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.taste_moment import Batch, TasteMoment
@@ -12,7 +13,6 @@ from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.storage.codec import stored
 
 CHUNK = 150_000
-SPARE_RANK = 10
 
 
 @stored("ballot_moments")
@@ -45,8 +45,8 @@ class BallotMoments:
             batch = Batch.of(chunk, len(second.first))
             if not batch.mass.any():
                 continue
-            second = second.absorbed(batch, _rank(k), rng)
-            basis, dual = second.frame(k + SPARE_RANK)
+            second = second.absorbed(batch, sketch_rank(k), rng)
+            basis, dual = second.frame(frame_rank(k))
             if isinstance(detail, PairRows):
                 detail = detail.rotated(basis, dual).merged(PairRows.of(batch, basis, dual))
             else:
@@ -55,11 +55,7 @@ class BallotMoments:
         return BallotMoments(second, detail)
 
     def merged(self, other: "BallotMoments", k: int) -> "BallotMoments":
-        second = self.second.merged(other.second, _rank(k))
-        frame = second.frame(k + SPARE_RANK)
+        second = self.second.merged(other.second, sketch_rank(k))
+        frame = second.frame(frame_rank(k))
         mine, theirs = self.detail.rotated(*frame), other.detail.rotated(*frame)
         return BallotMoments(second, mine.merged(theirs))  # type: ignore[arg-type]
-
-
-def _rank(k: int) -> int:
-    return max(2 * k, k + SPARE_RANK)

@@ -117,7 +117,6 @@ class TasteSnapshot(Snapshot, Generic[M]):
     def answer(self, x: Mapping[str, Any]) -> dict[str, Any]:
         """`x` has a "user" or a "history", and perhaps "items" to rank and how many "top" ones."""
         taste = self.taste(x["history"]) if "history" in x else self._taste(x.get("user"))
-        ranked = sorted(self.memberships(taste).items(), key=lambda pair: -pair[1])
         answer = self._predicted(taste, x)
         if not answer or "items" in x:
             top = x.get("top", None if "items" in x else SHOWN)
@@ -126,7 +125,7 @@ class TasteSnapshot(Snapshot, Generic[M]):
         rows = self.rows_of(map(as_name, named))
         if unknown := [i for i, row in zip(named, rows, strict=True) if row == len(self.items)]:
             answer["unknown"] = unknown
-        shares = {group: round(share, 4) for group, share in ranked}
+        shares = self._shares(self.memberships(taste).values())
         return answer | {"known": taste.known, "group": next(iter(shares), None), "shares": shares}
 
     def describe(self, n: int = SHOWN) -> dict[str, Any]:

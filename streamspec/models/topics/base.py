@@ -149,7 +149,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         identity = self._state.identity.following(
             topics.signatures, continued, self._evidence(corpus)
         )
-        retires = not set(self._state.identity.ids) <= set(identity.ids)
+        retires = identity.retires_any_of(self._state.identity)
         return Proposal(TopicState(corpus, topics, identity, parameter), reason, residuals, retires)
 
     def _judge(self, proposed: TopicState) -> tuple[Floats, Floats]:

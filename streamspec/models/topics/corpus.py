@@ -15,6 +15,7 @@ from streamspec.models.topics.influence import (
 from streamspec.models.topics.records import Table
 from streamspec.sketches.counts import row_sums, with_values
 from streamspec.sketches.extreme_points import ExtremePoints
+from streamspec.sketches.low_rank import frame_rank, sketch_rank
 from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
@@ -41,7 +42,7 @@ class Plan(NamedTuple):
 
     @property
     def rank(self) -> int:
-        return max(2 * self.n_topics, self.n_topics + 10)
+        return sketch_rank(self.n_topics)
 
     @property
     def corners(self) -> int:
@@ -50,7 +51,7 @@ class Plan(NamedTuple):
 
     @property
     def third_rank(self) -> int:
-        return self.n_topics + 10
+        return frame_rank(self.n_topics)
 
 
 @stored("corpus")

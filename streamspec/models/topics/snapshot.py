@@ -97,7 +97,7 @@ class TopicSnapshot(Snapshot):
         return records.write_many(mixes, self._names, X)
 
     def answer(self, x: Any) -> dict[str, Any]:
-        shares = {topic: round(share, 4) for topic, share in self._ranked(self._mix(x))}
+        shares = self._shares(self._mix(x))
         return {"topic": next(iter(shares), None), "shares": shares}
 
     def describe(self, n: int = 10) -> dict[str, Any]:
@@ -119,10 +119,6 @@ class TopicSnapshot(Snapshot):
             "background": np.flatnonzero(self.background),
             "topic_word": self.topic_word,
         }
-
-    def _ranked(self, values: list[float]) -> list[tuple[int, float]]:
-        """Each id with its value, the largest first."""
-        return sorted(zip(self.ids, values, strict=True), key=lambda pair: -pair[1])
 
     def _mix(self, x: Any) -> list[float]:
         tokens, counts = records.read_one(x, self.tokenizer)
