@@ -7,6 +7,8 @@ from streamspec.errors import BadFile, BadRecord, BadSource
 
 if TYPE_CHECKING:
     from streamspec.daemon.api import learn
+    from streamspec.models.experts.estimator import SpectralExperts
+    from streamspec.models.experts.snapshot import ExpertSnapshot
     from streamspec.models.lifecycle import Refresh
     from streamspec.models.loading import load
     from streamspec.models.rankings.mixed import MixedRankings
@@ -22,11 +24,13 @@ __all__ = [
     "BadFile",
     "BadRecord",
     "BadSource",
+    "ExpertSnapshot",
     "MixedRankings",
     "RankingSnapshot",
     "RatingRanker",
     "RatingSnapshot",
     "Refresh",
+    "SpectralExperts",
     "TensorTopics",
     "Tokenizer",
     "TopicSnapshot",
@@ -37,11 +41,13 @@ __all__ = [
 # Imported on first use, so that `streamspec --help` does not wait for numba and SciPy.
 _HOMES = {
     "AnchorTopics": "models.topics.anchor",
+    "ExpertSnapshot": "models.experts.snapshot",
     "MixedRankings": "models.rankings.mixed",
     "RankingSnapshot": "models.rankings.published",
     "RatingRanker": "models.rankings.ranker",
     "RatingSnapshot": "models.rankings.published",
     "Refresh": "models.lifecycle",
+    "SpectralExperts": "models.experts.estimator",
     "TensorTopics": "models.topics.tensor",
     "Tokenizer": "text.tokenizer",
     "TopicSnapshot": "models.topics.snapshot",

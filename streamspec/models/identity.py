@@ -19,9 +19,13 @@ GROWTH = 1.5
 
 def partners(old: Floats, new: Floats) -> Integers:
     """For each new component, the column of the old one that it continues, or -1."""
-    likeness = new.T @ old
+    return matched(new.T @ old)
+
+
+def matched(likeness: Floats) -> Integers:
+    """The same, from the likeness of each new component (a row) to each old one."""
     rows, columns = linear_sum_assignment(np.where(likeness >= SAME, likeness, 0), maximize=True)
-    found = np.full(new.shape[1], -1)
+    found = np.full(len(likeness), -1)
     found[rows] = np.where(likeness[rows, columns] >= SAME, columns, -1)
     return found
 
@@ -43,17 +47,24 @@ class Identity:
         return not set(earlier.ids) <= set(self.ids)
 
     def following(
-        self, signatures: Floats, continued: Integers, evidence: float | None
+        self,
+        signatures: Floats,
+        continued: Integers,
+        evidence: float | None,
+        likeness: Floats | None = None,
     ) -> "Identity":
         """Name components that continue the given columns (-1: none) of the named ones.
 
         `evidence` is the weight of a stream that decays, and None for one that does not.
+        `likeness`, of each component to each origin, takes the place of the cosine.
         """
         ids, origins, next_id = [], signatures.copy(), self.next_id
         # While evidence still piles up, a change is a better estimate and not a drift.
         maturing = evidence is None or evidence > GROWTH * self.evidence
+        if likeness is None:
+            likeness = signatures.T @ self.origins.reshape(len(signatures), len(self.ids))
         for column, old in enumerate(continued):
-            if old >= 0 and signatures[:, column] @ self.origins[:, old] >= SAME:
+            if old >= 0 and likeness[column, old] >= SAME:
                 ids.append(self.ids[old])
                 if not maturing:
                     origins[:, column] = self.origins[:, old]

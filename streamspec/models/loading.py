@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from streamspec.errors import BadFile
+from streamspec.models.experts import estimator  # noqa: F401
 from streamspec.models.lifecycle import Estimator
 from streamspec.models.rankings import mixed, ranker  # noqa: F401
 from streamspec.models.topics import anchor, tensor  # noqa: F401 (they register their classes)

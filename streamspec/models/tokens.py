@@ -1,6 +1,7 @@
 """What may name a word, an item or a user."""
 
 import re
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +13,19 @@ LONGEST_TOKEN = 1000
 MIN_SHARED_SUPPORT = 5
 """A token in fewer records than this may be someone's card number."""
 _NUMBER = re.compile("0|-?[1-9][0-9]{0,39}")
+
+
+class Numbering(dict[Token, int]):
+    """Numbers names as they come."""
+
+    def __init__(self, names: Iterable[Token] = ()) -> None:
+        self.names = list(names)
+        super().__init__(zip(self.names, range(len(self.names)), strict=True))
+
+    def __missing__(self, name: Token) -> int:
+        number = self[name] = len(self)
+        self.names.append(name)
+        return number
 
 
 def respelt(name: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from streamspec.compiled import kernel
-from streamspec.sketches.counts import reduce_rows
+from streamspec.sketches.counts import reduce_rows, stretches
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.memberships import Votes
@@ -150,13 +150,6 @@ class BallotSample(Reservoir):
 
     def _chosen(self, more: Ballots, kept: Mask) -> Ballots:
         return self.rows.chosen(kept, more)
-
-
-def stretches(starts: Integers, lengths: Integers) -> Integers:
-    """The positions start, start + 1, ... of each stretch in turn."""
-    positions = np.repeat((starts - np.cumsum(lengths) + lengths).astype(np.int32), lengths)
-    positions += np.arange(len(positions), dtype=np.int32)
-    return positions
 
 
 def _as_words(column: Array) -> Array:

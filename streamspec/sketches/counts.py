@@ -26,6 +26,13 @@ def reduce_rows(operation: np.ufunc, indptr: Integers, entries: Floats | Mask) -
     return result
 
 
+def stretches(starts: Integers, lengths: Integers) -> Integers:
+    """The positions start, start + 1, ... of each stretch in turn."""
+    positions = np.repeat((starts - np.cumsum(lengths) + lengths).astype(np.int32), lengths)
+    positions += np.arange(len(positions), dtype=np.int32)
+    return positions
+
+
 def self_pairs(counts: Floats) -> Floats:
     """The part of c² in which a token meets itself."""
     return counts * np.minimum(counts, 1)

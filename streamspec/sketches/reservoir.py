@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, vstack
 
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Mask, Sparse
+from streamspec.types import Floats, Integers, Mask, Sparse
 
 FADED = 0.1
 """Records that weigh less than this share of the heaviest are thinned even if there is room."""
@@ -22,7 +22,7 @@ FADED = 0.1
 class Reservoir:
     """Holds every record whose priority, its weight over a uniform draw, beats a threshold.
 
-    A subclass may keep other rows than a sparse matrix's, if they have an `indptr`.
+    A subclass may keep other rows than a sparse matrix's.
     """
 
     rows: Sparse = field(default_factory=lambda: csr_array((0, 0), dtype=np.float32))
@@ -50,18 +50,22 @@ class Reservoir:
         return replace(self, rows=move.columns(self.rows))
 
     def merged(self, other: Self, capacity: int) -> Self:
-        """Keep the highest priorities of both. A record costs its entries, plus 8 for itself."""
-        lengths = np.concatenate([np.diff(side.rows.indptr) for side in (self, other)])
+        """Keep the highest priorities of both."""
+        costs = np.concatenate([self._costs(), other._costs()])
         weights = np.concatenate([self.weights, other.weights])
         priorities = np.concatenate([self.priorities, other.priorities])
         order = np.argsort(-priorities)
-        overflow = order[np.cumsum(lengths[order] + 8) > capacity]
+        overflow = order[np.cumsum(costs[order]) > capacity]
         limits = FADED * weights.max(initial=0), priorities[overflow].max(initial=0)
         threshold = float(max(self.threshold, other.threshold, *limits))
         kept = priorities > threshold
         return type(self)(
             self._chosen(other.rows, kept), weights[kept], priorities[kept], threshold
         )
+
+    def _costs(self) -> Integers:
+        """A record costs its entries, plus 8 for itself."""
+        return np.diff(self.rows.indptr) + 8
 
     def _chosen(self, more: Sparse, kept: Mask) -> Sparse:
         rows = vstack([self.rows, more], format="csr")

@@ -7,7 +7,8 @@ from itertools import repeat
 import numpy as np
 
 from streamspec.compiled import kernel
-from streamspec.sketches.ballots import Ballots, stretches
+from streamspec.sketches.ballots import Ballots
+from streamspec.sketches.counts import stretches
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Array, Floats, Integers, Token

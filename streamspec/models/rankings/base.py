@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from streamspec.errors import BadRecord, Unsolvable
+from streamspec.errors import Unsolvable
+from streamspec.models.batches import read_all
 from streamspec.models.clock import short_of_oblivion
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.rankings import records, users
@@ -102,12 +103,7 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         self._count(timestamp, is_large or len(block.values) >= BLOCK_ENTRIES)
 
     def _learn_all(self, X: Any, y: Any, t: Any, read: Callable[..., records.Entries]) -> None:
-        checked = []
-        for row, arguments in enumerate(records.rows_of(X, y)):
-            try:
-                checked.append(read(*arguments))
-            except BadRecord as error:
-                raise BadRecord(f"row {row}: {error}") from None
+        checked = read_all(X, y, read)
         for record, timestamp in zip(checked, self._timestamps(t, len(checked)), strict=True):
             self._learn(record, timestamp)
 

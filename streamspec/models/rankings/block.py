@@ -2,13 +2,15 @@
 
 import zlib
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamspec.sketches.ballots import Ballots, stretches
+from streamspec.models.tokens import Numbering
+from streamspec.sketches.ballots import Ballots
+from streamspec.sketches.counts import stretches
 from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Token, float32
@@ -22,19 +24,6 @@ class Table(NamedTuple):
     ballots: Ballots  # one for each user, the latest last; then one for each anonymous record
 
 
-class _Numbers(dict[Token, int]):
-    """Numbers names as they come."""
-
-    def __init__(self, names: Iterable[Token] = ()) -> None:
-        self.names = list(names)
-        super().__init__(zip(self.names, range(len(self.names)), strict=True))
-
-    def __missing__(self, name: Token) -> int:
-        number = self[name] = len(self)
-        self.names.append(name)
-        return number
-
-
 @stored("ballot_block")
 @dataclass
 class Block:
@@ -46,7 +35,7 @@ class Block:
     values: "array[float]" = field(default_factory=lambda: array("f"))
 
     def __post_init__(self) -> None:
-        self.users, self.items = _Numbers(self.users), _Numbers(self.items)
+        self.users, self.items = Numbering(self.users), Numbering(self.items)
 
     def __deepcopy__(self, memo: Any) -> "Block":  # names are immutable, and there are many
         arrays = (self.owners[:], self.starts[:], self.named[:], self.values[:])

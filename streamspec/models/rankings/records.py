@@ -1,14 +1,14 @@
 """Check votes, ranked lists and ratings before they can change anything."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
 from typing import Any, TypeAlias
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from streamspec.errors import BadRecord
+from streamspec.models.batches import is_gap
 from streamspec.models.tokens import LONGEST_TOKEN, as_token
 from streamspec.types import Token
 
@@ -24,7 +24,7 @@ Entries: TypeAlias = tuple["Token | None", Sequence[Token], Sequence[float]]
 def read_vote(x: Any, y: Any) -> Entries:
     if not isinstance(x, (dict, Mapping)):
         raise BadRecord(f'a vote is a dict with "user", "left" and "right", not {type(x).__name__}')
-    if "ranking" in x and not ("left" in x and _is_gap(x["ranking"])):  # as in a frame of both
+    if "ranking" in x and not ("left" in x and is_gap(x["ranking"])):  # as in a frame of both
         return as_user(x.get("user")), *_votes_in(x["ranking"])
     if not (y is True or y is False or (isinstance(y, Real | np.bool_) and y in (0, 0.5, 1))):
         raise BadRecord(f"y is True if left won, False if right won, 0.5 for a tie; not {y!r:.40}")
@@ -52,21 +52,9 @@ def pair_of(x: Mapping[str, Any]) -> tuple[Token, Token]:
         raise BadRecord('a vote is a dict with a "left" and a "right" item') from None
 
 
-def rows_of(X: Any, y: Any) -> Iterator[tuple[Any, Any]]:
-    """A data frame or a list of dicts, and its targets."""
-    if nw.dependencies.is_into_dataframe(X):
-        X = nw.from_native(X, eager_only=True).rows(named=True)
-    if not isinstance(X, list):
-        raise BadRecord(f"a batch is a data frame or a list of dicts, not {type(X).__name__}")
-    targets = [None] * len(X) if y is None else list(y)
-    if len(targets) != len(X):
-        raise BadRecord(f"y has {len(targets)} values for {len(X)} records")
-    return zip(X, targets, strict=True)
-
-
 def as_user(user: Any) -> "Token | None":
     """None, and what tables use for a gap, mean that nobody knows who it was."""
-    return None if type(user) is not int and _is_gap(user) else as_name(user)
+    return None if type(user) is not int and is_gap(user) else as_name(user)
 
 
 def as_name(name: Any) -> Token:
@@ -85,13 +73,6 @@ def as_name(name: Any) -> Token:
         "users and items are named by integers, strings of 1 to "
         f"{LONGEST_TOKEN:,} characters, or tuples of them; not by {name!r:.60}"
     )
-
-
-def _is_gap(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value
-    is_nan = isinstance(value, float | np.floating) and bool(value != value)
-    return value is None or is_nan or type(value).__name__ == "NAType"
 
 
 def _votes_in(ranking: Any) -> tuple[list[Token], list[float]]:

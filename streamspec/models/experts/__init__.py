@@ -1,0 +1,1 @@
+"""Regimes: the linear laws that a stream of (x, y) mixes."""

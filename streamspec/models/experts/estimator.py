@@ -1,0 +1,198 @@
+"""Regimes from (x, y) samples."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from river import base
+
+from streamspec.errors import BadRecord, Unsolvable
+from streamspec.models.batches import read_all
+from streamspec.models.clock import HalfLife, Time, short_of_oblivion
+from streamspec.models.experts import records, solving, spectral
+from streamspec.models.experts.block import Block
+from streamspec.models.experts.publishing import FEWEST_ROWS, publish
+from streamspec.models.experts.snapshot import ExpertSnapshot
+from streamspec.models.experts.state import ExpertState
+from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.settings import check_integer
+from streamspec.sketches.residual_moments import Aim
+from streamspec.sketches.table import Plan
+from streamspec.solvers.convex import cvxpy
+from streamspec.solvers.device import choose
+from streamspec.solvers.regimes import expect
+from streamspec.types import Floats, Token
+
+METHODS, SOLVERS = ("centred", "nuclear"), ("admm", "cvxpy")
+MOST_EXPERTS, MOST_FEATURES = 64, 1000
+BLOCK_ROWS, BLOCKS_A_STREAM = 2048, 16
+"""Predictions lag by a block, so one is also full once it is this part of the stream."""
+
+
+class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegressor):
+    """The linear laws that a stream of (x, y) mixes, and which one each sample follows.
+
+    A feature is a number, or text for a category. It may be absent, None or NaN.
+
+    Parameters
+    ----------
+    n_experts
+        The most lines to find. There are fewer while the data supports fewer.
+    method
+        "centred" scales to hundreds of features. "nuclear" regresses under nuclear norms, in at
+        most 14 directions.
+    solver
+        For "nuclear": "admm", or "cvxpy", which is far slower and needs the `convex` extra.
+    max_features
+        The most features to keep, counting each category. Frequent newcomers replace the rarest.
+    half_life
+        How fast the past fades: a number of records, a `timedelta` of event time, or None.
+    refresh_every
+        Records between solves. By default at doubling counts, and once a half-life.
+    polish
+        Whether EM improves on the moment estimate, and adds a gate where that pays.
+    device
+        Where the moments are solved: "auto", "cpu" or "cuda".
+    seed
+        The same seed, records and refreshes give the same model. None draws one.
+
+    Examples
+    --------
+    >>> import random, streamspec
+    >>> model, rng = streamspec.SpectralExperts(n_experts=3), random.Random(0)
+    >>> for _ in range(1000):
+    ...     km = rng.uniform(1, 20)
+    ...     fare = rng.choice([3 + 2 * km, 10 + 4 * km]) + rng.gauss(0, 0.2)
+    ...     model.learn_one({"km": km}, fare)
+    >>> model.refresh().reason
+    'the data supports 2 of 3 experts'
+    >>> sorted(model.snapshot().coefficients.round(1).tolist())
+    [[2.0], [4.0]]
+    >>> sorted(round(fare) for fare in model.predict_experts_one({"km": 10}).values())
+    [23, 50]
+    """
+
+    family = "experts"
+    _block: Block
+
+    def __init__(
+        self,
+        n_experts: int = 3,
+        method: str = "centred",
+        *,
+        solver: str = "admm",
+        max_features: int = 256,
+        half_life: HalfLife = None,
+        refresh_every: int | None = None,
+        polish: bool = True,
+        device: str = "auto",
+        seed: int | None = 0,
+    ) -> None:
+        check_integer("n_experts", n_experts, 1, MOST_EXPERTS)
+        check_integer("max_features", max_features, 1, MOST_FEATURES)
+        for name, value, choices in (("method", method, METHODS), ("solver", solver, SOLVERS)):
+            if value not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {value!r}")
+        if solver == "cvxpy" and (method != "nuclear" or not cvxpy()):
+            raise ValueError("solver='cvxpy' is for method='nuclear'")
+        super().__init__(seed, half_life, refresh_every, polish, device)
+        self.n_experts, self.method, self.solver = n_experts, method, solver
+        self.max_features = max_features
+        self._plan = Plan(int(max_features), Aim(int(n_experts), method == "nuclear"))
+        self._block, self._state = Block(), ExpertState()
+
+    def learn_one(self, x: Mapping[Any, Any], y: Any, t: Time | None = None) -> None:
+        self._learn(self._read(x, y), self._timestamp(t))
+
+    def learn_many(self, X: Any, y: Any, t: Any = None) -> None:
+        """`learn_one` for each row of a data frame or a list; if any row is bad, for none."""
+        rows = read_all(X, y, self._read)
+        for row, timestamp in zip(rows, self._timestamps(t, len(rows)), strict=True):
+            self._learn(row, timestamp)
+
+    def predict_one(self, x: Mapping[Any, Any], t: Time | None = None) -> float:
+        """The mean of y: by the gated experts where they beat least squares, and else by that."""
+        return self._current().predict_one(x)
+
+    def predict_many(self, X: Any) -> Any:
+        return self._current().predict_many(X)
+
+    def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
+        """What each expert predicts, by id; `{}` until ready."""
+        return self._current().predict_experts_one(x)
+
+    def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
+        """The chance of each expert before y is known."""
+        return self._current().gate_one(x)
+
+    def predict_interval_one(
+        self, x: Mapping[Any, Any], level: float = 0.95
+    ) -> tuple[float, float]:
+        """y falls between the two with this chance, and below or above equally often."""
+        return self._current().predict_interval_one(x, level)
+
+    def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
+        """The chance that this sample follows each expert."""
+        return self._current().responsibilities_one(x, y)
+
+    def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
+        """Of y given x: the lower, the more of an anomaly."""
+        return self._current().log_density_one(x, y)
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield from ({"n_experts": 2, "method": method} for method in METHODS)
+
+    def _read(self, x: Any, y: Any) -> tuple[tuple[Token, ...], list[float], float]:
+        tokens, values = records.read_cells(x)
+        if len(tokens) > self.max_features:
+            raise BadRecord(f"{len(tokens):,} features, but max_features is {self.max_features}")
+        return tokens, values, records.read_number(y)
+
+    def _learn(self, row: tuple[Any, list[float], float], timestamp: float | None) -> None:
+        self._block.append(*row)
+        size = len(self._block.targets)
+        self._count(timestamp, size >= BLOCK_ROWS or size * BLOCKS_A_STREAM > self._progress.n_seen)
+
+    # The life cycle's hooks
+
+    def _folded(
+        self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
+    ) -> ExpertState:
+        state = self._state.decayed(short_of_oblivion(decay, self._state.table.gram.weight))
+        if not len(weights):
+            return state
+        return state.absorbed(block.entries(weights), weights, self._plan, self.polish, rng)
+
+    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[ExpertState]:
+        state, table, fading = self._state, self._state.table, self.half_life is not None
+        if self.n_seen < FEWEST_ROWS:
+            raise Unsolvable(f"a line takes at least {FEWEST_ROWS} rows")
+        k = max(1, min(self.n_experts, int(table.gram.count / (table.line.dof + 3))))
+        if fading and k < len(state.experts):
+            raise Unsolvable("too few recent rows to replace the current experts")
+        moments = table.residual_moments(self._plan.aim)
+        solver = self.solver if self.method == "nuclear" else None
+        device = choose(self.device, moments.cubes.sums.size)
+        estimates = spectral.estimate(moments, table.line, k, solver, device, rng)
+        if self.polish:
+            mixture = solving.polished(table, state.mixture, estimates, k, rng)
+        else:
+            mixture = solving.bare(table, estimates)
+        new, found = state.succeeded_by(mixture, self.n_experts, fading), len(mixture or [None])
+        reason = f"the data supports {found} of {self.n_experts} experts"
+        if quiet := len(new.experts) - found:
+            reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
+        # Pruning always loses a little likelihood, and the search has already made it pay.
+        return Proposal(new, reason, estimates.residuals, retires_ids=False)
+
+    def _judge(self, proposed: ExpertState) -> tuple[Floats, Floats]:
+        judges = solving.rows_of(self._state.table, judging=True)
+        new, old = (expect(state.experts.regimes, judges) for state in (proposed, self._state))
+        return new.log_densities - old.log_densities, judges.weights
+
+    def _merged(self, other: ExpertState, rng: np.random.Generator) -> ExpertState:
+        return self._state.merged(other, self._plan, self.polish)
+
+    def _publish(self, reason: str) -> ExpertSnapshot:
+        return publish(self._state, self.n_seen, reason)

@@ -1,0 +1,88 @@
+"""From the state's coordinates to the user's own units."""
+
+import numpy as np
+
+from streamspec.models.experts.experts import Experts
+from streamspec.models.experts.fits import prior_around
+from streamspec.models.experts.imputer import Imputer
+from streamspec.models.experts.snapshot import ExpertSnapshot
+from streamspec.models.experts.state import ExpertState
+from streamspec.models.tokens import MIN_SHARED_SUPPORT
+from streamspec.sketches.frame import Frame
+from streamspec.sketches.table import Table
+from streamspec.solvers.regimes import posterior
+from streamspec.types import Floats
+
+FEWEST_ROWS = 5
+FEWEST_GAPS = 5
+"""With fewer, what a gap means is not learnt from them, but told from the other features."""
+
+
+def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
+    table, frame, ids = state.table, state.table.frame, state.identity.ids or (0,)
+    experts, ids = state.experts.taken(np.argsort(ids)), tuple(sorted(ids))
+    if n_seen < FEWEST_ROWS:
+        ids, reason = (), f"a line takes at least {FEWEST_ROWS} rows"
+    inputs, unit, k = _inputs(frame), frame.scales[-1], len(ids)
+    lines = unit * np.vstack([experts.regimes.lines, table.line.coefficients]) @ inputs
+    lines[:, 0] += frame.centres[-1]
+    doubt = 1 + experts.dof / np.maximum(experts.claims * experts.count, 1)  # about the line itself
+    support = dict(zip(table.vocabulary.words, table.vocabulary.support, strict=False))
+    if len(experts) > 1 and not experts.pays:
+        reason += "; x does not tell well enough which applies, so it predicts as one line"
+    elif not experts.pays and state.identity.ids and ids:
+        reason += ", so it predicts as one line"
+    return ExpertSnapshot(
+        ids=ids,
+        weights=((experts.shares + 1e-12) / (experts.shares + 1e-12).sum())[:k],
+        n_seen=n_seen,
+        reason=reason,
+        tokens=frame.features,
+        rare=np.array([support[token] < MIN_SHARED_SUPPORT for token in frame.features], bool),
+        lines=lines[:k],
+        gate=(experts.regimes.gate @ inputs)[:k],
+        variances=(unit**2 * doubt[:, None] * experts.regimes.variances @ inputs)[:k],
+        uncertainty=unit * _standard_errors(experts, table, inputs)[:k],
+        common_line=lines[-1],
+        predicts_as_line=not (k and experts.pays),
+        imputer=_imputer(table),
+    )
+
+
+def _inputs(frame: Frame) -> Floats:
+    """The matrix that takes (1, each feature's value or 0, each feature's gap) to z."""
+    n, ones = len(frame.features), np.ones(len(frame.features) + 1)
+    plain = Frame(frame.features, -ones, ones, np.arange(n + 1) < n, 0 * ones, ones)
+    inputs = frame.in_terms_of(plain)[:-1, np.r_[0, n + 1 : 2 * n + 1, 1 : n + 1]]
+    # A category is sketched by its gap, and shown by its presence.
+    flags = np.flatnonzero((frame.lowest == 1) & ~frame.varying & frame.gappy)
+    rows = frame.gap_columns[flags]
+    inputs[rows, 0], inputs[rows, 1 + flags], inputs[rows, 1 + n + flags] = 1, -1, 0
+    return inputs
+
+
+def _standard_errors(experts: Experts, table: Table, inputs: Floats) -> Floats:
+    """Of the intercept and the coefficients. Among collinear features, of the split that is
+    shown, which is the one of least norm."""
+    noise, line = experts.regimes.noise, table.line
+    inverse, _ = posterior(experts.grams * experts.count, noise, prior_around(line))
+    known = np.vstack([np.eye(1, len(inputs)), line.whitening])
+    shown = known.T @ known @ table.gram.means[:-1, :-1] if len(known) < len(inputs) else None
+    terms = inputs[:, : 1 + len(table.frame.features)].T
+    terms = terms if shown is None else terms @ shown
+    variances = ((terms @ inverse) * terms).sum(axis=2) * (noise * experts.inflation)[:, None]
+    errors: Floats = np.sqrt(variances.clip(0))
+    return errors
+
+
+def _imputer(table: Table) -> Imputer:
+    frame, means = table.frame, table.gram.means
+    gaps = frame.gappy * means[0, frame.gap_columns] * table.gram.count
+    features = np.flatnonzero((frame.varying & (gaps < FEWEST_GAPS))[:-1])
+    columns, scales = frame.value_columns[features], frame.scales[features]
+    mean = means[0, columns]
+    covariance = means[np.ix_(columns, columns)] - np.outer(mean, mean)
+    spread = np.sqrt(np.diag(covariance).clip(1e-12))
+    correlation = covariance / np.outer(spread, spread)
+    centres = frame.centres[features] + scales * mean
+    return Imputer(features, centres, scales * spread, correlation)

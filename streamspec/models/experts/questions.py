@@ -1,0 +1,1 @@
+FUNCTIONS = ("lines", "gate", "variances", "common_line")

@@ -1,0 +1,201 @@
+"""The experts at one moment, in the user's own units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import erfc
+from typing import Any, NamedTuple, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from river.utils import dataframe
+from scipy.optimize import brentq
+
+from streamspec.models.batches import read_all
+from streamspec.models.experts import questions, records
+from streamspec.models.experts.imputer import Imputer
+from streamspec.models.snapshot import Snapshot
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Mask, Token
+
+
+class Forecast(NamedTuple):
+    """The distribution of y at one x: a Gaussian for each expert."""
+
+    log_chances: Floats
+    means: Floats
+    variances: Floats
+
+    def log_joint(self, y: float) -> Floats:
+        squares = (y - self.means) ** 2 / self.variances
+        joint: Floats = self.log_chances - (squares + np.log(2 * np.pi * self.variances)) / 2
+        return joint
+
+    def quantile(self, share: float) -> float:
+        widths = np.sqrt(2 * self.variances)
+        parts = np.array([np.exp(self.log_chances), self.means, widths]).T.tolist()
+
+        def excess(y: float) -> float:
+            return float(sum(p * erfc((mean - y) / width) for p, mean, width in parts)) / 2 - share
+
+        reach = 30 * widths + np.abs(self.means) * 1e-12
+        low, high = (self.means - reach).min(), (self.means + reach).max()
+        return float(brentq(excess, low, high, xtol=1e-9 * widths.min(), disp=False))
+
+
+@stored("expert_snapshot")
+@dataclass(frozen=True, eq=False, repr=False)
+class ExpertSnapshot(Snapshot):
+    """Lines, their noise, and the gate that says which is likely at x.
+
+    The rows of `lines`, `gate` and `variances`, and `common_line`, are linear functions of
+    (1, each feature's value or 0, 1 for each feature that is absent).
+    """
+
+    family = "experts"
+
+    tokens: tuple[Token, ...]
+    rare: Mask
+    lines: Floats
+    gate: Floats
+    variances: Floats
+    uncertainty: Floats
+    common_line: Floats
+    predicts_as_line: bool
+    """Whether predictions come from least squares, since the mixture's are no better."""
+    imputer: Imputer
+
+    @cached_property
+    def features(self) -> tuple[Token, ...]:
+        """Numeric features by their names, and categories as "name=value"."""
+        return tuple(map(records.label, self.tokens))
+
+    @property
+    def intercepts(self) -> Floats:
+        return self.lines[:, 0]
+
+    @property
+    def coefficients(self) -> Floats:
+        """ids x features."""
+        return self.lines[:, 1 : 1 + len(self.tokens)]
+
+    @property
+    def intercept_errors(self) -> Floats:
+        return self.uncertainty[:, 0]
+
+    @property
+    def standard_errors(self) -> Floats:
+        """Of the coefficients."""
+        return self.uncertainty[:, 1:]
+
+    @property
+    def noise(self) -> Floats:
+        """The standard deviation of a new y around each line."""
+        return np.sqrt(self.variances[:, 0])
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether the chance of each expert depends on x."""
+        return bool(self.gate[:, 1:].any())
+
+    def predict_one(self, x: Mapping[Any, Any]) -> float:
+        """The mean of y."""
+        inputs, _ = self._inputs(x)
+        if self.predicts_as_line:
+            return float(self.common_line @ inputs)
+        logits = self.gate @ inputs
+        odds = np.exp(logits - logits.max())
+        return float(odds @ (self.lines @ inputs) / odds.sum())
+
+    def predict_many(self, X: Any) -> Any:
+        """A series for a data frame, and an array for a list of dicts."""
+        values = np.array(read_all(X, None, lambda x, _: self.predict_one(x)), float)
+        if isinstance(X, list):
+            return values
+        return dataframe.to_native_series(values, like=nw.from_native(X, eager_only=True), name="y")
+
+    def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
+        """What each expert predicts, by id."""
+        return self._by_id(self.forecast(x).means)
+
+    def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
+        """The chance of each expert before y is known."""
+        return self._by_id(np.exp(self.forecast(x).log_chances))
+
+    def predict_interval_one(
+        self, x: Mapping[Any, Any], level: float = 0.95
+    ) -> tuple[float, float]:
+        """y falls between the two with this chance, and below or above equally often."""
+        if not 0 < level <= 1 - 1e-12:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+        forecast = self.forecast(x)
+        if not self.ready:
+            return -np.inf, np.inf
+        return forecast.quantile((1 - level) / 2), forecast.quantile((1 + level) / 2)
+
+    def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
+        """The chance that this sample follows each expert."""
+        joint = self.forecast(x).log_joint(records.read_number(y))
+        odds = np.exp(joint - joint.max(initial=-np.inf))
+        return self._by_id(odds / odds.sum())
+
+    def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
+        """Of y given x: the lower, the more of an anomaly. It is 0 until the model is ready."""
+        joint = self.forecast(x).log_joint(records.read_number(y))
+        return float(np.logaddexp.reduce(joint)) if self.ready else 0.0
+
+    def forecast(self, x: Mapping[Any, Any]) -> Forecast:
+        inputs, filled = self._inputs(x)
+        logits, variances = self.gate @ inputs, self.variances @ inputs
+        if filled:
+            slopes = self.coefficients[:, filled[0]]
+            variances += ((slopes @ filled[1]) * slopes).sum(axis=1).clip(0)
+        logits -= logits.max(initial=-np.inf)
+        return Forecast(logits - np.logaddexp.reduce(logits), self.lines @ inputs, variances)
+
+    def shareable(self) -> Self:
+        """Rare features are taken to be absent."""
+        if not self.rare.any():
+            return self
+        kept, n = ~self.rare, len(self.tokens)
+        change = np.eye(1 + 2 * n)[:, np.r_[True, kept, kept]]
+        change[1 + n + np.flatnonzero(self.rare), 0] = 1
+        return replace(
+            self,
+            tokens=tuple(token for token, keep in zip(self.tokens, kept, strict=True) if keep),
+            rare=self.rare[kept],
+            uncertainty=self.uncertainty[:, np.r_[True, kept]],
+            imputer=self.imputer.of_only(kept),
+            **{name: getattr(self, name) @ change for name in questions.FUNCTIONS},
+        )
+
+    def answer(self, x: Mapping[str, Any]) -> dict[str, Any]:
+        return questions.answer(self, x["x"], x.get("y"), x.get("level", 0.95))
+
+    def describe(self, n: int = 10) -> dict[str, Any]:
+        return super().describe() | questions.description(self, n)
+
+    def portable(self) -> dict[str, Any]:
+        return self.describe(len(self.tokens)) | questions.portable(self)
+
+    @cached_property
+    def index(self) -> dict[Token, int]:
+        return {token: i for i, token in enumerate(self.tokens)}
+
+    def _inputs(self, x: Mapping[Any, Any]) -> tuple[Floats, Any]:
+        """What the linear functions take, and what `Imputer.fill` says if it was needed."""
+        n, index, filled = len(self.tokens), self.index, None
+        inputs = [1.0] + [np.nan] * n + [0.0] * (n + 1)
+        for token, value in zip(*records.read_cells(x), strict=True):
+            inputs[1 + index.get(token, 2 * n)] = value
+        vector = np.array(inputs[:-1], float)
+        cells = vector[1 : 1 + n]
+        if (absent := np.isnan(cells)).any():
+            if absent[self.imputer.features].any():
+                filled = self.imputer.fill(cells)
+            vector[1 + n :] = absent = np.isnan(cells)
+            cells[absent] = 0
+        return vector, filled
+
+    def _by_id(self, values: Floats) -> dict[int, float]:
+        return dict(zip(self.ids, values.tolist(), strict=True))

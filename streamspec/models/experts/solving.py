@@ -1,0 +1,98 @@
+"""A refresh: from the table and the current experts to the next ones."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamspec.models.experts.experts import Experts
+from streamspec.models.experts.fits import Fit, Fitter, prior_around
+from streamspec.models.experts.search import Search
+from streamspec.models.experts.spectral import Estimates
+from streamspec.sketches.table import Table
+from streamspec.solvers import regimes as em
+from streamspec.solvers.regimes import Regimes, Rows
+
+JUDGES = 8
+"""Once the stream has outgrown the sample, one row in so many is kept out of the search."""
+CLEARLY = 0.02
+"""Nats a row, by which one expert must beat the line to be worth having."""
+
+
+def rows_of(table: Table, judging: bool) -> Rows:
+    sample = table.sample
+    chosen = (np.arange(len(sample.rows)) % JUDGES == 0) & _has_outgrown_sample(table)
+    weights = sample.unbiased_weights[chosen == judging]
+    weights = weights / weights.max(initial=1e-300)
+    worth = weights.sum() / (weights @ weights + 1e-300)
+    return table.rows(sample.rows[chosen == judging], weights * worth)
+
+
+def polished(
+    table: Table, current: Experts | None, estimates: Estimates, k: int, rng: np.random.Generator
+) -> Experts | None:
+    """The current experts stay, with all that they learnt online, unless others fit the sample
+    better than fitting its noise could explain."""
+    fitter = _fitter(table)
+    starts = [_single(fitter), *_best(fitter, estimates.from_slopes, 2)]
+    starts += _best(fitter, estimates.guessed, 2)
+    if current and len(active := np.flatnonzero(current.shares * current.count >= 1)):
+        incumbent = fitter.start(current.regimes.taken(active), current.dof[active])
+        starts.append(incumbent)
+    best = Search(fitter, k, rng).best(starts)
+    if current and len(active) and _has_outgrown_sample(table):
+        parameters = (incumbent.dof + 2).sum() * (1 + incumbent.is_gated)
+        if best.score < incumbent.score + parameters / 2 + 3 * np.sqrt(parameters / 2):
+            fresh = Experts.of(incumbent, fitter, 1)
+            return replace(current.taken(active), inflation=fresh.inflation, errors=fresh.errors)
+    experts = Experts.of(best, fitter, table.gram.weight)
+    return experts if len(experts) > 1 or experts.pays or _beats_line(best, fitter) else None
+
+
+def bare(table: Table, estimates: Estimates) -> Experts | None:
+    """The lines and weights of the moments. The sample gives the noise, and picks their number."""
+    fitter = _fitter(table)
+    single, guessed = _single(fitter), _best(fitter, estimates.guessed, 1)
+    handicapped = [fit._replace(score=fit.score - CLEARLY * fitter.n) for fit in guessed]
+    fits = [single, *_best(fitter, estimates.from_slopes, 1), *handicapped]
+    if (best := max(fits, key=lambda fit: fit.score)) is single:
+        return None
+    # Their errors are at least as large as a step of EM would move them.
+    experts, moved = Experts.of(best, fitter, table.gram.weight), fitter.step(best)
+    gains = (best.seen.errors - moved.seen.errors) ** 2 / best.seen.variances
+    surplus = (gains * best.seen.responsibilities) @ fitter.rows.weights / best.dof
+    return replace(experts, inflation=experts.inflation + surplus)
+
+
+def _has_outgrown_sample(table: Table) -> bool:
+    weights = table.sample.unbiased_weights
+    return bool(table.gram.count * (weights @ weights) > 1.2 * weights.sum() ** 2)
+
+
+def _fitter(table: Table) -> Fitter:
+    return Fitter(rows_of(table, judging=False), table.line, prior_around(table.line))
+
+
+def _single(fitter: Fitter) -> Fit:
+    return fitter.start(Regimes.of(fitter.line.coefficients[None], fitter.line.variance))
+
+
+def _best(fitter: Fitter, candidates: list[Regimes], n: int) -> list[Fit]:
+    fits = (_with_noise(fitter, regimes) for regimes in candidates)
+    return sorted(fits, key=lambda fit: -fit.score)[:n]
+
+
+def _with_noise(fitter: Fitter, regimes: Regimes) -> Fit:
+    fit = fitter.start(regimes)
+    for _ in range(4):
+        squares = (fit.seen.responsibilities * fit.seen.errors**2) @ fitter.rows.weights
+        pooled = em.NOISE_PRIOR * squares.sum() / (fit.counts.sum() + 1e-9)
+        noise = (squares + pooled) / (fit.counts + 1) + fitter.prior.least_noise
+        fit = fitter.start(Regimes.of(regimes.lines, noise, np.exp(regimes.gate[:, 0])))
+    return fit
+
+
+def _beats_line(fit: Fit, fitter: Fitter) -> bool:
+    """As it does if there are outliers, or if rows with gaps are noisier."""
+    rows, line = fitter.rows, fitter.line
+    of_line = -((line.residual @ rows.points) ** 2 + np.log(2 * np.pi * line.variance)) / 2
+    return bool((fit.seen.log_densities - of_line) @ rows.weights > CLEARLY * fitter.n + 5)

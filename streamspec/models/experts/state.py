@@ -1,0 +1,103 @@
+"""The state of an estimator of regimes, and how it follows blocks, shards and solves."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from streamspec.models.experts.block import Entries
+from streamspec.models.experts.experts import Experts
+from streamspec.models.identity import SAME, Identity, matched
+from streamspec.sketches.frame import Frame
+from streamspec.sketches.table import Plan, Table
+from streamspec.solvers.regimes import Regimes
+from streamspec.storage.codec import stored
+from streamspec.types import Floats
+
+
+@stored("expert_state")
+@dataclass(frozen=True)
+class ExpertState:
+    table: Table = field(default_factory=Table)
+    mixture: Experts | None = None  # None if the table's line is all there is
+    identity: Identity = field(default_factory=Identity)  # whose origins are lines
+
+    @property
+    def experts(self) -> Experts:
+        """The mixture, or else the line as the only expert."""
+        if self.mixture:
+            return self.mixture
+        line, gram, one = self.table.line, self.table.gram, np.ones(1)
+        regimes, grams = Regimes.of(line.coefficients[None], line.variance), gram.means[None]
+        weights = gram.weight or 1, gram.squared_weight or 1
+        statistics = grams, one, one, 0 * grams[:, 1:, 1:], one, one * line.dof
+        return Experts(regimes, *statistics, *weights, np.ones(2))
+
+    def decayed(self, factor: float) -> "ExpertState":
+        mixture = self.mixture and self.mixture.decayed(factor)
+        return ExpertState(self.table.decayed(factor), mixture, self.identity)
+
+    def absorbed(
+        self, block: Entries, weights: Floats, plan: Plan, polish: bool, rng: np.random.Generator
+    ) -> "ExpertState":
+        vocabulary, features = self.table.admitting(block.vocabulary, plan)
+        raw = block.raw(features)
+        frame = self.table.frame.joined(Frame.of(features, raw), features)
+        state = self._over(self.table.widened(vocabulary, frame, raw, weights))
+        rows, mixture = state.table.rows(raw, weights), state.mixture
+        if mixture and polish:
+            mixture = mixture.taught(rows, state.table.line)
+        return ExpertState(state.table.absorbed(raw, rows, plan, rng), mixture, state.identity)
+
+    def merged(self, other: "ExpertState", plan: Plan, polish: bool) -> "ExpertState":
+        """This one's experts also take over the other's statistics, if both have the same."""
+        vocabulary, features = self.table.admitting(other.table.vocabulary, plan)
+        frame, sample = self.table.frame.joined(other.table.frame, features), other.table.sample
+        raw = other.table.frame.arranged(sample.rows, features, np.nan)
+        state = self._over(self.table.widened(vocabulary, frame, raw, sample.unbiased_weights))
+        other = other._over(other.table.reframed(state.table.frame))
+        state = replace(state, table=state.table.merged(other.table, plan))
+        mine, theirs = state.mixture, other.mixture
+        if polish and mine and theirs and mine.regimes.is_gated == theirs.regimes.is_gated:
+            partners = matched(state.likeness(mine, theirs.regimes.lines))
+            if len(mine) == len(theirs) and partners.min() >= 0:
+                return replace(state, mixture=mine.merged(theirs.taken(partners), state.table.line))
+        return state
+
+    def succeeded_by(self, mixture: Experts | None, places: int, fading: bool) -> "ExpertState":
+        """Under a half-life a quiet expert is too faint to find. It keeps its place if it can."""
+        old, new, identity = self.experts, replace(self, mixture=mixture).experts, self.identity
+        if not identity.ids:  # the line has had the first id since its first rows
+            identity = identity.following(old.regimes.lines.T, np.full(1, -1), None)
+        likeness = self.likeness(new, old.regimes.lines)
+        continued = matched(likeness)
+        if fading and self.mixture:
+            lost = (likeness.max(axis=0) < SAME) & (old.shares * len(old) < 0.5)
+            heaviest = np.argsort(-old.shares, kind="stable")
+            if len(spared := heaviest[lost[heaviest]][: places - len(new)]):
+                mixture = new = new.sparing(old.taken(spared))
+                continued = np.append(continued, spared)
+        evidence = self.table.gram.weight if fading else None
+        to_origins = self.likeness(new, identity.origins.T)
+        identity = identity.following(new.regimes.lines.T, continued, evidence, to_origins)
+        return ExpertState(self.table, mixture, identity)
+
+    def likeness(self, experts: Experts, lines: Floats) -> Floats:
+        """Of each expert to each line, by how far apart they are over the expert's rows. They are
+        the same within its noise plus a part of the spread among all the lines."""
+        apart, grams = experts.regimes.lines[:, None] - lines, experts.grams[:, :-1, :-1]
+        squares = np.einsum("kli,kli->kl", apart @ grams, apart) / (grams[:, :1, 0] + 1e-300)
+        tolerance = experts.regimes.noise + min(self.table.line.variance, 1) / 4
+        likeness: Floats = SAME ** (squares / tolerance[:, None]).clip(0, 100)
+        return likeness
+
+    def _over(self, table: Table) -> "ExpertState":
+        """The same model, in the frame of a table that has grown."""
+        if table.gram is self.table.gram:
+            return replace(self, table=table)
+        old, new = self.table.frame, table.frame
+        forth, back = new.in_terms_of(old), old.in_terms_of(new)
+        identity, mixture = self.identity, self.mixture and self.mixture.reframed(forth, back)
+        if identity.ids:
+            origins = (identity.origins.T @ back[:-1, :-1] - back[-1, :-1]) / back[-1, -1]
+            identity = replace(identity, origins=origins.T)
+        return ExpertState(table, mixture, identity)
