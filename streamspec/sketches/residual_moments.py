@@ -17,7 +17,6 @@ from streamspec.types import Floats
 
 WIDEST_EXACT = 34
 """Columns of a point. Wider ones have no room for their fourth moments."""
-MOST_DIRECTIONS = 14
 FAINT = 1e-5
 """A direction with less variance than this would drown in the rounding of a high moment."""
 WILD = 100.0
@@ -26,7 +25,8 @@ WILD = 100.0
 
 class Aim(NamedTuple):
     n_experts: int
-    is_nuclear: bool  # then the third moment is kept in as many directions as there is room for
+    directions: int  # in which the third moment is kept
+    keeps_squares: bool
 
 
 @stored("residual_moments")
@@ -40,7 +40,7 @@ class ResidualMoments:
 
     @classmethod
     def of(cls, points: Floats, weights: Floats, line: Line, aim: Aim) -> "ResidualMoments":
-        is_exact = len(points) <= WIDEST_EXACT and not aim.is_nuclear
+        is_exact = len(points) <= WIDEST_EXACT and aim.keeps_squares
         squares = _squares(points, weights, line) if is_exact else None
         spread = _spread(points, weights, line)
         axes = _axes(squares, spread, line, aim)
@@ -99,8 +99,7 @@ def _whitened(line: Line) -> Floats:
 
 
 def _axes(squares: Gram | None, spread: Floats, line: Line, aim: Aim) -> Floats:
-    axes = _whitened(line)
-    n = MOST_DIRECTIONS if aim.is_nuclear else min(aim.n_experts, MOST_DIRECTIONS)
+    axes, n = _whitened(line), aim.directions
     if len(axes) - 2 <= n:
         return axes
     if squares and squares.weight:

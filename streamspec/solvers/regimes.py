@@ -30,8 +30,11 @@ class Prior(NamedTuple):
     """Where an expert has no evidence, it follows the common line."""
 
     centre: Floats
-    precision: Floats
-    least_noise: float
+    variance: float  # of the rows around it, which is about how much the lines differ
+
+    @property
+    def least_noise(self) -> float:
+        return 1e-6 * min(self.variance, 1) + 1e-14
 
 
 class Expectation(NamedTuple):
@@ -122,7 +125,8 @@ def line_grams(seen: Expectation, regimes: Regimes, rows: Rows) -> Floats:
 def posterior(grams: Floats, noise: Floats, prior: Prior) -> tuple[Floats, Floats]:
     """Each line's covariance over its noise, and the ridge that the prior added."""
     inputs = grams[:, :-1, :-1]
-    ridge = noise[:, None] * prior.precision + 1e-11 * (np.einsum("kii->ki", inputs) + 1)
+    ridge = 1e-11 * (np.einsum("kii->ki", inputs) + 1)
+    ridge[:, 1:] += noise[:, None] / (2 * prior.variance)
     return np.linalg.inv(inputs + ridge[:, None] * np.eye(ridge.shape[1])), ridge
 
 
@@ -143,13 +147,15 @@ def maximise(
     return Regimes(lines, variances, regimes.gate), dof
 
 
-def gap_variances(seen: Expectation, regimes: Regimes, rows: Rows) -> Floats:
-    """Scale each by how much larger than expected the errors of its rows are."""
+def with_gap_noise(regimes: Regimes, seen: Expectation, rows: Rows) -> Floats:
+    """The variances, each gap's scaled by how much larger than expected its rows' errors are."""
     trust = seen.responsibilities * rows.weights / seen.variances
     gaps, pseudo = rows.points[rows.gaps].clip(0).T, 1 / seen.variances.max(axis=1, keepdims=True)
     surprise = (trust * seen.errors**2 / seen.variances) @ gaps
-    ratios: Floats = (surprise + pseudo) / (trust @ gaps + pseudo)
-    return np.maximum(regimes.variances[:, rows.gaps], 0.01 * regimes.noise[:, None]) * ratios
+    variances = regimes.variances.copy()
+    before = np.maximum(variances[:, rows.gaps], 0.01 * regimes.noise[:, None])
+    variances[:, rows.gaps] = before * (surprise + pseudo) / (trust @ gaps + pseudo)
+    return variances
 
 
 def gate_terms(claims: Floats, chances: Floats, rows: Rows) -> tuple[Floats, Floats]:

@@ -16,9 +16,13 @@ LEAST_VARIANCE = 1e-14
 class Line(NamedTuple):
     coefficients: Floats  # (D,), the intercept first
     variance: float  # of the noise
-    dof: float
     whitening: Floats  # (rank, D): rows that give uncorrelated inputs of mean 0 and variance 1
     variances: Floats  # (rank,): of those directions before whitening
+    freedoms: Floats  # (rank,): how much of each direction's slope is left after shrinking
+
+    @property
+    def dof(self) -> float:
+        return 1 + float(self.freedoms.sum())
 
     @property
     def residual(self) -> Floats:
@@ -49,7 +53,7 @@ def fit_line(moments: Floats, n: float) -> Line:
     return Line(
         np.append(mean[-1] - mean[:-1] @ slopes, slopes),
         float(chances @ left) * n / max(n - 3, 0.5),
-        1 + float(chances @ gains @ values),
         np.column_stack([-whitening @ mean[:-1], whitening]),
         values,
+        chances @ gains * values,
     )

@@ -1,6 +1,7 @@
 """Rows that wait to be folded into the sketches."""
 
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -48,6 +49,12 @@ class Block:
         self.values.fromlist(values)
         self.laid_out.append(self.layouts[tokens])
         self.targets.append(target)
+
+    def since(self, row: int, value: int) -> Iterator[tuple[Any, "array[float]", float]]:
+        """The rows from this one, whose values begin at that place."""
+        for layout, target in zip(self.laid_out[row:], self.targets[row:], strict=True):
+            tokens = self.layouts.names[layout]
+            yield tokens, self.values[value : (value := value + len(tokens))], target
 
     def entries(self, weights: Floats) -> Entries:
         numbers, laid_out = Numbering(), np.array(self.laid_out)

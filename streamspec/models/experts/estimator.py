@@ -1,6 +1,7 @@
 """Regimes from (x, y) samples."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,21 @@ from streamspec.models.batches import read_all
 from streamspec.models.clock import HalfLife, Time, short_of_oblivion
 from streamspec.models.experts import records, solving, spectral
 from streamspec.models.experts.block import Block
+from streamspec.models.experts.follower import Follower
 from streamspec.models.experts.publishing import FEWEST_ROWS, publish
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.settings import check_integer
-from streamspec.sketches.residual_moments import Aim
 from streamspec.sketches.table import Plan
 from streamspec.solvers.convex import cvxpy
 from streamspec.solvers.device import choose
-from streamspec.solvers.regimes import expect
 from streamspec.types import Floats, Token
 
 METHODS, SOLVERS = ("centred", "nuclear"), ("admm", "cvxpy")
 MOST_EXPERTS, MOST_FEATURES = 64, 1000
 BLOCK_ROWS, BLOCKS_A_STREAM = 2048, 16
-"""Predictions lag by a block, so one is also full once it is this part of the stream."""
+"""The experts lag by a block, so one is also full once it is this part of the stream."""
 
 
 class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegressor):
@@ -98,8 +98,10 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         super().__init__(seed, half_life, refresh_every, polish, device)
         self.n_experts, self.method, self.solver = n_experts, method, solver
         self.max_features = max_features
-        self._plan = Plan(int(max_features), Aim(int(n_experts), method == "nuclear"))
+        self._solved, streamed = spectral.aims(int(n_experts), method == "nuclear", polish)
+        self._plan = Plan(int(max_features), streamed)
         self._block, self._state = Block(), ExpertState()
+        self._follower: Follower | None = None
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, t: Time | None = None) -> None:
         self._learn(self._read(x, y), self._timestamp(t))
@@ -112,14 +114,14 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
 
     def predict_one(self, x: Mapping[Any, Any], t: Time | None = None) -> float:
         """The mean of y: by the gated experts where they beat least squares, and else by that."""
-        return self._current().predict_one(x)
+        return self._freshest().predict_one(x)
 
     def predict_many(self, X: Any) -> Any:
-        return self._current().predict_many(X)
+        return self._freshest().predict_many(X)
 
     def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """What each expert predicts, by id; `{}` until ready."""
-        return self._current().predict_experts_one(x)
+        return self._freshest().predict_experts_one(x)
 
     def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """The chance of each expert before y is known."""
@@ -129,7 +131,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         self, x: Mapping[Any, Any], level: float = 0.95
     ) -> tuple[float, float]:
         """y falls between the two with this chance, and below or above equally often."""
-        return self._current().predict_interval_one(x, level)
+        return self._freshest().predict_interval_one(x, level)
 
     def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
         """The chance that this sample follows each expert."""
@@ -137,11 +139,30 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
 
     def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
         """Of y given x: the lower, the more of an anomaly."""
-        return self._current().log_density_one(x, y)
+        return self._freshest().log_density_one(x, y)
+
+    def snapshot(self) -> ExpertSnapshot:
+        """The current model, which later learning does not touch."""
+        return replace(self._freshest(), n_seen=self.n_seen)
+
+    def answer(self, x: Any) -> dict[str, Any]:
+        return self._freshest().answer(x)
+
+    def __getstate__(self) -> Any:
+        return super().__getstate__() | {"_follower": None}
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield from ({"n_experts": 2, "method": method} for method in METHODS)
+
+    def _freshest(self) -> ExpertSnapshot:
+        """Its line has also learnt the rows that wait in the block."""
+        published, block, follower = self._current(), self._block, self._follower
+        if not (published.predicts_as_line and block.targets):
+            return published
+        if not follower or follower.start is not published or follower.block is not block:
+            follower = self._follower = Follower(published, self._state, block)
+        return follower.caught_up()
 
     def _read(self, x: Any, y: Any) -> tuple[tuple[Token, ...], list[float], float]:
         tokens, values = records.read_cells(x)
@@ -171,7 +192,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         k = max(1, min(self.n_experts, int(table.gram.count / (table.line.dof + 3))))
         if fading and k < len(state.experts):
             raise Unsolvable("too few recent rows to replace the current experts")
-        moments = table.residual_moments(self._plan.aim)
+        moments = table.residual_moments(self._solved)
         solver = self.solver if self.method == "nuclear" else None
         device = choose(self.device, moments.cubes.sums.size)
         estimates = spectral.estimate(moments, table.line, k, solver, device, rng)
@@ -179,6 +200,8 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
             mixture = solving.polished(table, state.mixture, estimates, k, rng)
         else:
             mixture = solving.bare(table, estimates)
+        if mixture and provisional:  # more rows are on their way, and can test it before it is used
+            mixture = mixture.on_trial(state.experts)
         new, found = state.succeeded_by(mixture, self.n_experts, fading), len(mixture or [None])
         reason = f"the data supports {found} of {self.n_experts} experts"
         if quiet := len(new.experts) - found:
@@ -187,9 +210,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         return Proposal(new, reason, estimates.residuals, retires_ids=False)
 
     def _judge(self, proposed: ExpertState) -> tuple[Floats, Floats]:
-        judges = solving.rows_of(self._state.table, judging=True)
-        new, old = (expect(state.experts.regimes, judges) for state in (proposed, self._state))
-        return new.log_densities - old.log_densities, judges.weights
+        return solving.gains(proposed.table, proposed.experts, self._state.experts)
 
     def _merged(self, other: ExpertState, rng: np.random.Generator) -> ExpertState:
         return self._state.merged(other, self._plan, self.polish)

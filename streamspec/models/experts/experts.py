@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamspec.models.experts.fits import Fit, Fitter, prior_around
+from streamspec.models.experts.fits import Fit, Fitter, prior_around, squared_errors
 from streamspec.solvers import regimes as em
 from streamspec.solvers.information import variance_inflation
-from streamspec.solvers.regimes import Expectation, Regimes, Rows
+from streamspec.solvers.regimes import Regimes, Rows
 from streamspec.solvers.ridge import Line
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers
@@ -18,8 +18,6 @@ from streamspec.types import Floats, Integers
 WORTHWHILE = 0.99
 """The mixture predicts only while its squared error is below this share of the line's."""
 RECENT_ROWS = 4096
-LARGEST_ERROR = 30.0
-"""Standard deviations of y. One wild target must not hide which predicts the others better."""
 FASTEST = 12.0
 
 
@@ -30,7 +28,6 @@ class Experts:
 
     regimes: Regimes
     grams: Floats
-    claims: Floats  # the rows behind each Gram matrix; a quiet expert keeps some
     shares: Floats
     curvature: Floats  # the gate's
     inflation: Floats  # of the variance of the coefficients, by not knowing whose each row is
@@ -45,8 +42,9 @@ class Experts:
         seen, rows, n = fit.seen, fitter.rows, fitter.n
         grams, shares = em.line_grams(seen, fit.regimes, rows) / n, fit.counts / n
         curvature = em.gate_terms(seen.responsibilities, seen.chances, rows)[1] / n
-        statistics = grams, shares, shares, curvature, variance_inflation(seen, rows), fit.dof
-        return cls(fit.regimes, *statistics, weight, weight**2 / n, _sample_errors(fit, fitter))
+        statistics = grams, shares, curvature, variance_inflation(seen, rows), fit.dof
+        errors = fitter.errors(seen, fit.dof, fit.is_gated)
+        return cls(fit.regimes, *statistics, weight, weight**2 / n, errors)
 
     def __len__(self) -> int:
         return len(self.regimes)
@@ -54,6 +52,15 @@ class Experts:
     @property
     def count(self) -> float:
         return self.weight**2 / self.squared_weight
+
+    @property
+    def counts(self) -> Floats:
+        return self.shares * self.count
+
+    @property
+    def pace(self) -> float:
+        """EM is slow where lines overlap. Steps that are so much longer make up for it."""
+        return min(2 * float(self.inflation.max()) - 1, FASTEST)
 
     @property
     def pays(self) -> bool:
@@ -77,35 +84,34 @@ class Experts:
             errors=self.errors / unit**2,
         )
 
-    def taught(self, rows: Rows, line: Line) -> "Experts":
+    def taught(self, rows: Rows, before: Line, after: Line) -> "Experts":
         """One step of EM with a block, which first tests the predictions of both models.
 
-        EM is slow where lines overlap. Taking steps as much longer makes up for it.
+        The lines are those without and with the block. The product of their errors adds up to
+        the squared errors of a line that learns after every row, which is the one to beat.
         """
         regimes, weight = self.regimes, float(rows.weights.sum())
         rows = rows._replace(weights=rows.weights / weight)
         seen, share = em.expect(regimes, rows), weight / (self.weight + weight)
-        step = 1 - (1 - share) ** min(2 * self.inflation.max() - 1, FASTEST)
-        recency = 1 - (1 - share) ** max(4, self.count / RECENT_ROWS)
-        claims = seen.responsibilities @ rows.weights
-        kept = np.maximum(
-            1 - step, np.minimum((self.dof + 3) / (self.claims * self.count + 1e-9), 1)
+        step, recency = (
+            1 - (1 - share) ** pace for pace in (self.pace, max(4, self.count / RECENT_ROWS))
         )
+        (first, mixed), (last, _) = (squared_errors(seen, rows, line) for line in (before, after))
+        errors = np.array([np.sqrt(first * last), mixed]) @ rows.weights
         new = replace(
             self,
-            grams=kept[:, None, None] * self.grams + step * em.line_grams(seen, regimes, rows),
-            claims=kept * self.claims + step * claims,
-            shares=(1 - step) * self.shares + step * claims,
+            grams=(1 - step) * self.grams + step * em.line_grams(seen, regimes, rows),
+            shares=(1 - step) * self.shares + step * seen.responsibilities @ rows.weights,
             weight=self.weight + weight,
             squared_weight=self.squared_weight + weight**2 * float(rows.weights @ rows.weights),
-            errors=self.errors + recency * (_squared_errors(seen, rows, line) - self.errors),
+            errors=(1 - recency) * self.errors + recency * errors,
         )
         if regimes.is_gated:
             gradient, curvature = em.gate_terms(seen.responsibilities, seen.chances, rows)
             curvature = (1 - step) * self.curvature + step * curvature
             gate = regimes.gate + em.gate_step(gradient * step * new.count, curvature * new.count)
             new = replace(new, regimes=replace(regimes, gate=gate), curvature=curvature)
-        return new._maximised(line)
+        return new._maximised(after)
 
     def merged(self, other: "Experts", line: Line) -> "Experts":
         """With the same experts, in the same order, from another shard."""
@@ -114,7 +120,7 @@ class Experts:
         def mean(mine: Floats, theirs: Floats) -> Floats:
             return mine + other.weight / weight * (theirs - mine)
 
-        names = ("grams", "claims", "shares", "curvature", "errors")
+        names = ("grams", "shares", "curvature", "errors")
         return replace(
             self,
             regimes=replace(self.regimes, gate=mean(self.regimes.gate, other.regimes.gate)),
@@ -122,6 +128,11 @@ class Experts:
             squared_weight=self.squared_weight + other.squared_weight,
             **{name: mean(getattr(self, name), getattr(other, name)) for name in names},
         )._maximised(line)
+
+    def on_trial(self, before: "Experts") -> "Experts":
+        """With its predecessor's record against the line, in place of the sample's promise."""
+        line, mixture = before.errors + 1e-300
+        return replace(self, errors=self.errors[0] * np.array([1, min(mixture / line, 1)]))
 
     def taken(self, experts: Integers) -> "Experts":
         parts = {name: getattr(self, name)[experts] for name in _BY_EXPERT}
@@ -138,26 +149,13 @@ class Experts:
         )
 
     def _maximised(self, line: Line) -> "Experts":
-        sums = self.grams * self.count, self.claims * self.count
-        regimes, dof = em.maximise(self.regimes, *sums, prior_around(line))
+        """An expert with few recent rows waits, or it would melt into the common line."""
+        old, sums = self.regimes, self.grams * self.count
+        new, dof = em.maximise(old, sums, self.counts, prior_around(line))
+        is_busy = self.counts > 3 * (self.dof + 3)
+        regimes = old.joined(new).taken(np.arange(len(old)) + len(old) * is_busy)
         regimes = regimes if regimes.is_gated else regimes.weighted(self.shares)
-        return replace(self, regimes=regimes, dof=dof)
+        return replace(self, regimes=regimes, dof=np.where(is_busy, dof, self.dof))
 
 
-_BY_EXPERT = ("grams", "claims", "shares", "curvature", "inflation", "dof")
-
-
-def _sample_errors(fit: Fit, fitter: Fitter) -> Floats:
-    """What the line and the mixture can expect on new rows, by generalised cross-validation."""
-    gate_dof = fit.is_gated * (len(fit.dof) - 1) * len(fitter.line.variances)
-    used = np.array([fitter.line.dof, fit.dof.sum() + gate_dof]) / fitter.n
-    errors = _squared_errors(fit.seen, fitter.rows, fitter.line) / fitter.n
-    expected: Floats = errors / np.maximum(1 - used, 1e-3) ** 2
-    return expected
-
-
-def _squared_errors(seen: Expectation, rows: Rows, line: Line) -> Floats:
-    of_line = rows.points[-1] - line.coefficients @ rows.points[:-1]
-    errors = np.array([of_line, (seen.chances * seen.errors).sum(axis=0)])
-    total: Floats = np.minimum(errors**2, LARGEST_ERROR**2) @ rows.weights
-    return total
+_BY_EXPERT = ("grams", "shares", "curvature", "inflation", "dof")

@@ -26,7 +26,7 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
     inputs, unit, k = _inputs(frame), frame.scales[-1], len(ids)
     lines = unit * np.vstack([experts.regimes.lines, table.line.coefficients]) @ inputs
     lines[:, 0] += frame.centres[-1]
-    doubt = 1 + experts.dof / np.maximum(experts.claims * experts.count, 1)  # about the line itself
+    doubt = 1 + experts.dof / np.maximum(experts.counts, 2 * experts.dof)  # about the line itself
     support = dict(zip(table.vocabulary.words, table.vocabulary.support, strict=False))
     if len(experts) > 1 and not experts.pays:
         reason += "; x does not tell well enough which applies, so it predicts as one line"
@@ -47,6 +47,14 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
         predicts_as_line=not (k and experts.pays),
         imputer=_imputer(table),
     )
+
+
+def line_doubts(table: Table) -> Floats:
+    """Rows over the snapshot's inputs, along which the line is uncertain by one noise each."""
+    line, first = table.line, np.eye(1, table.frame.width - 1)
+    directions = np.vstack([first, line.whitening * np.sqrt(line.freedoms)[:, None]])
+    doubts: Floats = directions @ _inputs(table.frame) / np.sqrt(max(table.gram.weight, 1e-6))
+    return doubts
 
 
 def _inputs(frame: Frame) -> Floats:
@@ -70,7 +78,9 @@ def _standard_errors(experts: Experts, table: Table, inputs: Floats) -> Floats:
     shown = known.T @ known @ table.gram.means[:-1, :-1] if len(known) < len(inputs) else None
     terms = inputs[:, : 1 + len(table.frame.features)].T
     terms = terms if shown is None else terms @ shown
-    variances = ((terms @ inverse) * terms).sum(axis=2) * (noise * experts.inflation)[:, None]
+    pace, least = experts.pace, experts.inflation  # longer steps forget more
+    inflation = np.maximum(pace**2 / np.maximum(2 * pace - least, pace), least)
+    variances = ((terms @ inverse) * terms).sum(axis=2) * (noise * inflation)[:, None]
     errors: Floats = np.sqrt(variances.clip(0))
     return errors
 

@@ -10,7 +10,7 @@ from streamspec.models.experts.fits import Fit, Fitter
 from streamspec.solvers.regimes import Regimes
 from streamspec.types import Floats
 
-RANDOM_STARTS, SWAPS = 3, 4
+RANDOM_STARTS, SWAPS, SLICES = 3, 4, 2
 FEW_INPUTS = 8
 """With more, lines seldom come close over a whole region, and so seldom trade their tails."""
 
@@ -35,9 +35,8 @@ class Search:
         """Each line goes through a few rows."""
         fitter, (width, n) = self.fitter, self.fitter.rows.points.shape
         claims = self.rng.random((size, n)) < (width + 1) / n
-        single = Regimes.of(fitter.line.coefficients[None], fitter.line.variance)
-        lines = fitter.claiming(claims * 1.0, single, False).regimes.lines
-        return fitter.start(Regimes.of(lines, fitter.line.variance / size))
+        lines = fitter.claiming(claims * 1.0, fitter.single, False).regimes.lines
+        return fitter.start(Regimes.of(lines, fitter.prior.variance / size))
 
     def _moves(self, fit: Fit) -> Iterator[Fit]:
         fitter, size, claims = self.fitter, len(fit.regimes), fit.seen.responsibilities
@@ -49,8 +48,18 @@ class Search:
             roomy = fit if size < self.k else smaller
         if len(roomy.regimes) < self.k:
             yield from self._grown(roomy)
+        if fit.is_gated and len(fitter.line.variances):
+            yield from (self._sliced(fit) for _ in range(SLICES))
         if size > 1 and 0 < len(fitter.line.variances) <= FEW_INPUTS:
             yield from (self._swapped(fit) for _ in range(SWAPS))
+
+    def _sliced(self, fit: Fit) -> Fit:
+        """A fresh start for a gate: each expert has a slice of one input."""
+        side = self._telling(fit.seen.errors[0], np.ones(fit.seen.errors.shape[1]))
+        side = side + 1e-6 * self.fitter.rows.points[-1]
+        cuts = np.quantile(side, np.sort(self.rng.uniform(0.1, 0.9, len(fit.counts) - 1)))
+        claims = np.eye(len(fit.counts))[:, np.searchsorted(cuts, side)]
+        return self.fitter.claiming(claims, fit.regimes, True)
 
     def _grown(self, fit: Fit) -> Iterator[Fit]:
         """A new expert takes the rows that fit worst, or half of those of the loosest expert."""

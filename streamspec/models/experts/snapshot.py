@@ -1,6 +1,6 @@
 """The experts at one moment, in the user's own units."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import erfc
@@ -100,7 +100,7 @@ class ExpertSnapshot(Snapshot):
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         """The mean of y."""
-        inputs, _ = self._inputs(x)
+        inputs, _ = self.inputs(*records.read_cells(x))
         if self.predicts_as_line:
             return float(self.common_line @ inputs)
         logits = self.gate @ inputs
@@ -145,13 +145,21 @@ class ExpertSnapshot(Snapshot):
         return float(np.logaddexp.reduce(joint)) if self.ready else 0.0
 
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
-        inputs, filled = self._inputs(x)
+        inputs, filled = self.inputs(*records.read_cells(x))
         logits, variances = self.gate @ inputs, self.variances @ inputs
         if filled:
             slopes = self.coefficients[:, filled[0]]
             variances += ((slopes @ filled[1]) * slopes).sum(axis=1).clip(0)
         logits -= logits.max(initial=-np.inf)
         return Forecast(logits - np.logaddexp.reduce(logits), self.lines @ inputs, variances)
+
+    def with_line(self, line: Floats, is_the_expert: bool) -> Self:
+        """A quick `replace`, which keeps the caches."""
+        new, line.flags.writeable = object.__new__(type(self)), False
+        vars(new).update(vars(self), common_line=line)
+        if is_the_expert and self.ready:
+            vars(new)["lines"] = line[None]
+        return new
 
     def shareable(self) -> Self:
         """Rare features are taken to be absent."""
@@ -182,11 +190,11 @@ class ExpertSnapshot(Snapshot):
     def index(self) -> dict[Token, int]:
         return {token: i for i, token in enumerate(self.tokens)}
 
-    def _inputs(self, x: Mapping[Any, Any]) -> tuple[Floats, Any]:
+    def inputs(self, tokens: Sequence[Token], values: Sequence[float]) -> tuple[Floats, Any]:
         """What the linear functions take, and what `Imputer.fill` says if it was needed."""
         n, index, filled = len(self.tokens), self.index, None
         inputs = [1.0] + [np.nan] * n + [0.0] * (n + 1)
-        for token, value in zip(*records.read_cells(x), strict=True):
+        for token, value in zip(tokens, values, strict=True):
             inputs[1 + index.get(token, 2 * n)] = value
         vector = np.array(inputs[:-1], float)
         cells = vector[1 : 1 + n]

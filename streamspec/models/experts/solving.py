@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from streamspec.models.experts.experts import Experts
-from streamspec.models.experts.fits import Fit, Fitter, prior_around
+from streamspec.models.experts.fits import ACCURACY, Fit, Fitter, prior_around, squared_errors
 from streamspec.models.experts.search import Search
 from streamspec.models.experts.spectral import Estimates
 from streamspec.sketches.table import Table
 from streamspec.solvers import regimes as em
 from streamspec.solvers.regimes import Regimes, Rows
+from streamspec.types import Floats
 
 JUDGES = 8
 """Once the stream has outgrown the sample, one row in so many is kept out of the search."""
@@ -18,7 +19,7 @@ CLEARLY = 0.02
 """Nats a row, by which one expert must beat the line to be worth having."""
 
 
-def rows_of(table: Table, judging: bool) -> Rows:
+def _rows(table: Table, judging: bool) -> Rows:
     sample = table.sample
     chosen = (np.arange(len(sample.rows)) % JUDGES == 0) & _has_outgrown_sample(table)
     weights = sample.unbiased_weights[chosen == judging]
@@ -33,17 +34,18 @@ def polished(
     """The current experts stay, with all that they learnt online, unless others fit the sample
     better than fitting its noise could explain."""
     fitter = _fitter(table)
-    starts = [_single(fitter), *_best(fitter, estimates.from_slopes, 2)]
+    starts = [fitter.start(fitter.single), *_best(fitter, estimates.from_slopes, 2)]
     starts += _best(fitter, estimates.guessed, 2)
-    if current and len(active := np.flatnonzero(current.shares * current.count >= 1)):
-        incumbent = fitter.start(current.regimes.taken(active), current.dof[active])
+    if current and len(active := np.flatnonzero(current.counts >= 1)):
+        incumbent = fitter.attuned(fitter.start(current.regimes.taken(active), current.dof[active]))
         starts.append(incumbent)
     best = Search(fitter, k, rng).best(starts)
     if current and len(active) and _has_outgrown_sample(table):
         parameters = (incumbent.dof + 2).sum() * (1 + incumbent.is_gated)
         if best.score < incumbent.score + parameters / 2 + 3 * np.sqrt(parameters / 2):
             fresh = Experts.of(incumbent, fitter, 1)
-            return replace(current.taken(active), inflation=fresh.inflation, errors=fresh.errors)
+            checked = {name: getattr(fresh, name) for name in ("regimes", "inflation", "errors")}
+            return replace(current.taken(active), **checked)
     experts = Experts.of(best, fitter, table.gram.weight)
     return experts if len(experts) > 1 or experts.pays or _beats_line(best, fitter) else None
 
@@ -51,7 +53,7 @@ def polished(
 def bare(table: Table, estimates: Estimates) -> Experts | None:
     """The lines and weights of the moments. The sample gives the noise, and picks their number."""
     fitter = _fitter(table)
-    single, guessed = _single(fitter), _best(fitter, estimates.guessed, 1)
+    single, guessed = fitter.start(fitter.single), _best(fitter, estimates.guessed, 1)
     handicapped = [fit._replace(score=fit.score - CLEARLY * fitter.n) for fit in guessed]
     fits = [single, *_best(fitter, estimates.from_slopes, 1), *handicapped]
     if (best := max(fits, key=lambda fit: fit.score)) is single:
@@ -63,17 +65,23 @@ def bare(table: Table, estimates: Estimates) -> Experts | None:
     return replace(experts, inflation=experts.inflation + surplus)
 
 
+def gains(table: Table, new: Experts, old: Experts) -> tuple[Floats, Floats]:
+    """What each judge gains in the score of the search, and its weight."""
+    judges = _rows(table, judging=True)
+    seen = [em.expect(experts.regimes, judges) for experts in (new, old)]
+    errors = np.array([squared_errors(each, judges, table.line)[1] for each in seen])
+    typical = errors.mean(axis=0) @ judges.weights / (judges.weights.sum() + 1e-300) + 1e-300
+    accuracy = ACCURACY * (errors[1] - errors[0]) / typical / 2
+    return seen[0].log_densities - seen[1].log_densities + accuracy, judges.weights
+
+
 def _has_outgrown_sample(table: Table) -> bool:
     weights = table.sample.unbiased_weights
     return bool(table.gram.count * (weights @ weights) > 1.2 * weights.sum() ** 2)
 
 
 def _fitter(table: Table) -> Fitter:
-    return Fitter(rows_of(table, judging=False), table.line, prior_around(table.line))
-
-
-def _single(fitter: Fitter) -> Fit:
-    return fitter.start(Regimes.of(fitter.line.coefficients[None], fitter.line.variance))
+    return Fitter(_rows(table, judging=False), table.line, prior_around(table.line))
 
 
 def _best(fitter: Fitter, candidates: list[Regimes], n: int) -> list[Fit]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.sketches.gram import Gram
-from streamspec.sketches.residual_moments import ResidualMoments
+from streamspec.sketches.residual_moments import Aim, ResidualMoments
 from streamspec.solvers import convex, tensor_regression
 from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.power import find_simplex
@@ -22,6 +22,7 @@ PENALTY = 0.1
 NOISE_SHARES = (0.1, 0.5)
 """Guesses at how much of the residual's variance at the centre is noise."""
 PROBES = 4
+MOST_DIRECTIONS, BARE_DIRECTIONS = 14, 10
 
 
 class Estimates(NamedTuple):
@@ -31,6 +32,14 @@ class Estimates(NamedTuple):
     from_slopes: list[Regimes]
     guessed: list[Regimes]
     residuals: dict[str, float]
+
+
+def aims(k: int, is_nuclear: bool, polish: bool) -> tuple[Aim, Aim]:
+    """For a solve, and for the stream. With no polish to fall back on, spare directions are kept
+    for the lines that have yet to come."""
+    solved = Aim(k, MOST_DIRECTIONS if is_nuclear else min(k, MOST_DIRECTIONS), not is_nuclear)
+    spare = 0 if polish else BARE_DIRECTIONS
+    return solved, solved._replace(directions=max(solved.directions, spare))
 
 
 def estimate(

@@ -29,7 +29,7 @@ class ExpertState:
         line, gram, one = self.table.line, self.table.gram, np.ones(1)
         regimes, grams = Regimes.of(line.coefficients[None], line.variance), gram.means[None]
         weights = gram.weight or 1, gram.squared_weight or 1
-        statistics = grams, one, one, 0 * grams[:, 1:, 1:], one, one * line.dof
+        statistics = grams, one, 0 * grams[:, 1:, 1:], one, one * line.dof
         return Experts(regimes, *statistics, *weights, np.ones(2))
 
     def decayed(self, factor: float) -> "ExpertState":
@@ -44,9 +44,10 @@ class ExpertState:
         frame = self.table.frame.joined(Frame.of(features, raw), features)
         state = self._over(self.table.widened(vocabulary, frame, raw, weights))
         rows, mixture = state.table.rows(raw, weights), state.mixture
+        table = state.table.absorbed(raw, rows, plan, rng)
         if mixture and polish:
-            mixture = mixture.taught(rows, state.table.line)
-        return ExpertState(state.table.absorbed(raw, rows, plan, rng), mixture, state.identity)
+            mixture = mixture.taught(rows, state.table.line, table.line)
+        return ExpertState(table, mixture, state.identity)
 
     def merged(self, other: "ExpertState", plan: Plan, polish: bool) -> "ExpertState":
         """This one's experts also take over the other's statistics, if both have the same."""
