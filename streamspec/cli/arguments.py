@@ -36,11 +36,19 @@ def demo(
 def show(
     model: shared.Model,
     words: Annotated[
-        int, Option("--words", "--items", min=1, help="How many to show for each topic or group.")
-    ] = 10,
+        int | None,
+        Option(
+            "--words",
+            "--items",
+            "--features",
+            min=1,
+            help="How many to show.",
+            show_default="10, or 30 features",
+        ),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Print a model's topics or taste groups."""
+    """Print a model's topics, taste groups or experts."""
     from streamspec.cli import using
 
     using.show(model, words, as_json)
@@ -57,6 +65,7 @@ def predict(
     left: shared.Left = None,
     right: shared.Right = None,
     item: shared.Item = None,
+    target: shared.Target = None,
     format: shared.Format = None,
     encoding: shared.Encoding = "utf-8",
 ) -> None:
@@ -68,7 +77,7 @@ def predict(
     if any(map(is_url, sources or ())):
         raise ValueError("predict reads files; for Kafka there is `streamspec learn --predictions`")
     fields: dict[str, Any] = {"user": user, "left": left, "right": right, "item": item}
-    options = Options(field=field, format=format, encoding=encoding, **fields)
+    options = Options(field=field, target=target, format=format, encoding=encoding, **fields)
     using.predict(model, sources or ["-"], options)
 
 

@@ -1,4 +1,4 @@
-"""Topics, progress and summaries, for people."""
+"""Models, progress and summaries, for people."""
 
 import sys
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from streamspec.cli import coefficients
 from streamspec.cli.terminal import printable, say
 from streamspec.daemon.options import Options
 from streamspec.runner.folder import REJECTED_FILE
@@ -19,13 +20,16 @@ from streamspec.runner.summary import Summary
 from streamspec.types import Token
 
 
-def model(snapshot: Any, n: int) -> None:
-    """With n words of each topic, or n items of each group."""
-    noun, fill = ("topics", _topics) if snapshot.family == "topics" else ("groups", _groups)
-    table = Table(box=None, pad_edge=False)
-    table.add_column("id", justify="right", style="bold")
-    table.add_column("share", justify="right")
-    fill(table, snapshot.describe(n)[noun])
+def model(snapshot: Any, n: int | None = None) -> None:
+    """With n words of each topic, n items of each group, or n features."""
+    noun = snapshot.family if snapshot.family in ("topics", "experts") else "groups"
+    if noun == "experts":
+        table = coefficients.table_of(snapshot.describe(), n or 30)
+    else:
+        table = Table(box=None, pad_edge=False)
+        table.add_column("id", justify="right", style="bold")
+        table.add_column("share", justify="right")
+        (_topics if noun == "topics" else _groups)(table, snapshot.describe(n or 10)[noun])
     if snapshot.ready:
         console = Console(width=None if sys.stdout.isatty() else 100_000)  # a pipe gets whole lines
         with console.capture() as capture:

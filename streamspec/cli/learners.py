@@ -131,6 +131,35 @@ def ratings(
     _learn("ratings", None, model, sources, run | {"user": user, "item": item, "rating": rating})
 
 
+@_family
+def experts(
+    sources: shared.Sources,
+    state: shared.State = None,
+    n_experts: Annotated[
+        int | None, option("The most lines to find.", MODEL, "-k", "--experts", default="3")
+    ] = None,
+    method: Annotated[
+        Literal["centred", "nuclear"] | None,
+        option("Regress moments plainly, or under nuclear norms.", MODEL, default="centred"),
+    ] = None,
+    solver: Annotated[
+        Literal["admm", "cvxpy"] | None, option("For --method nuclear.", MODEL, default="admm")
+    ] = None,
+    max_features: Annotated[
+        int | None, option("The most features to keep, with each category.", MODEL, default="256")
+    ] = None,
+    target: shared.Target = None,
+    features: shared.Features = None,
+    ignore: shared.Ignore = None,
+    categorical: shared.Categorical = None,
+    **run: Any,
+) -> None:
+    """Learn the linear laws that the rows of a table mix, and print them."""
+    model = {"n_experts": n_experts, "solver": solver, "max_features": max_features}
+    run |= {"state": state, "target": target, "features": features, "ignore": ignore}
+    _learn("experts", method, model, sources, run | {"categorical": categorical})
+
+
 def _learn(
     family: str,
     method: str | None,

@@ -35,7 +35,7 @@ def learn(sources: Sequence[Any], asked: Asked, options: Options) -> None:
         if not is_daemon:
             raise
     else:
-        display.model(daemon.model.snapshot(), 10)
+        display.model(daemon.model.snapshot())
         display.summary(daemon.summary, perf_counter() - started, options)
 
 
@@ -57,13 +57,15 @@ def merge(paths: Sequence[Path], state: Path) -> None:
             raise ValueError(f"{state} already holds a model: name a new folder with --state")
         merged.estimator.refresh()
         merged.write(state)
-    display.model(merged.model.snapshot(), 10)
+    display.model(merged.model.snapshot())
     say(f"Merged {len(paths)} models into {state}.")
 
 
 def _joined(mine: dict[str, Any], theirs: dict[str, Any], path: Path) -> dict[str, Any]:
     """The first model's fields, and the Kafka topics and partitions of both."""
-    joined = dict(mine)
+    joined, targets = dict(mine), (mine.get("target"), theirs.get("target"))
+    if all(targets) and targets[0] != targets[1]:
+        raise ValueError(f"cannot merge {path}: its target is {targets[1]}, not {targets[0]}")
     if "partitions" in theirs:
         shares = (options["partitions"] for options in (mine, theirs) if "partitions" in options)
         joined["partitions"] = ",".join(dict.fromkeys(shares))

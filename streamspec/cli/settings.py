@@ -17,6 +17,7 @@ METHODS: dict[str, dict[str, tuple[str, dict[str, str]]]] = {
     },
     "rankings": {name: ("MixedRankings", {"method": name}) for name in ("tensor", "novel_pairs")},
     "ratings": {"tensor": ("RatingRanker", {})},
+    "experts": {name: ("SpectralExperts", {"method": name}) for name in ("centred", "nuclear")},
 }
 """The estimator and settings that each name stands for. A family's first is its default."""
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}

@@ -18,10 +18,10 @@ from streamspec.runner.source import Record
 from streamspec_connectors.files import FileSource
 
 
-def show(path: Path, n_words: int, as_json: bool) -> None:
+def show(path: Path, n_words: int | None, as_json: bool) -> None:
     snapshot = Checkpoint.read(path, "cpu").snapshot()
     if as_json:
-        print(json.dumps(snapshot.describe(n_words)))
+        print(json.dumps(snapshot.describe(n_words or 10)))
     else:
         display.model(snapshot, n_words)
 
@@ -38,7 +38,7 @@ def predict(path: Path, names: Sequence[str], options: Options) -> None:
     fields = fields_of(family, options.reading(family, checkpoint.options))
     named = {
         name: field
-        for name in ("user", "left", "right", "item")
+        for name in ("user", "left", "right", "item", "target")
         if (field := getattr(options, name))
     }
     how = (options.format, options.encoding, path, options.needs_fields(family))

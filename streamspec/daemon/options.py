@@ -12,6 +12,7 @@ from typing import Any
 from streamspec.models.settings import check_integer
 from streamspec.runner.fields import TextFields
 from streamspec.runner.reading import KINDS, names_of
+from streamspec.runner.rows import LISTS
 from streamspec.runner.votes import FORM_OPTIONS
 from streamspec_connectors.files import READERS
 from streamspec_connectors.kafka.selection import Selection
@@ -35,6 +36,10 @@ class Options:
     ranks: str | None = None
     item: str | None = None
     rating: str | None = None
+    target: str | None = None
+    features: Any = None  # as on the command line, or a list
+    ignore: Any = None
+    categorical: Any = None
     time_field: str | None = None
     format: str | None = None
     encoding: str = "utf-8"
@@ -75,6 +80,9 @@ class Options:
             )
             self.partitions = numbers if isinstance(numbers, str) else ",".join(map(str, numbers))
             Selection.parse(self.partitions)
+        for name in LISTS:
+            if not isinstance(names := getattr(self, name), str | None):
+                setattr(self, name, ",".join(map(str, names)))
         for name, needed in _NEEDS.items():
             if getattr(self, name) and not getattr(self, needed):
                 raise ValueError(f"{flag(name)} needs {flag(needed)}")
@@ -82,10 +90,18 @@ class Options:
             raise ValueError("--export needs a folder of its own, since the state holds records")
 
     def check_for(self, family: str) -> None:
-        own = {*names_of(family), *["export_users"] * (family != "topics")}
+        own = {*names_of(family), *["export_users"] * (family in ("rankings", "ratings"))}
         for name in {"export_users"}.union(*map(names_of, KINDS)) - own:
             if getattr(self, option := _OPTIONS.get(name, name)):
                 raise ValueError(f"{flag(option)} does not apply to a model of {family}")
+
+    def check_target(self, stored: Mapping[str, Any]) -> None:
+        """Other fields may be renamed, but a model of two targets would be a model of neither."""
+        if self.target and stored.get("target") not in (None, self.target):
+            raise ValueError(
+                f"the stored model differs: target is {stored['target']}, not {self.target}. "
+                "Leave that option out, or use another --state"
+            )
 
     def needs_fields(self, family: str) -> bool:
         """Whether a record cannot be plain text."""

@@ -6,9 +6,15 @@ from typing import Any
 
 from streamspec.runner.fields import Fields, TextFields
 from streamspec.runner.ratings import RatingFields
+from streamspec.runner.rows import RowFields
 from streamspec.runner.votes import VoteFields
 
-KINDS: dict[str, Any] = {"topics": TextFields, "rankings": VoteFields, "ratings": RatingFields}
+KINDS: dict[str, Any] = {
+    "topics": TextFields,
+    "rankings": VoteFields,
+    "ratings": RatingFields,
+    "experts": RowFields,
+}
 
 
 def names_of(family: str) -> list[str]:

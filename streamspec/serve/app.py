@@ -62,7 +62,7 @@ def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str] | None) 
 def _add_model_routes(app: FastAPI, latest: Latest, metrics: Metrics) -> None:
     @app.post("/predict", response_model=schemas.Answer, responses=PROBLEMS)
     def predict(question: schemas.Question) -> Response:
-        """The topics of one document, or the preferences of one user."""
+        """The topics of a document, the preferences of a user, or the target of a row."""
         served = _ready(latest)
         answer = _answer(served, question)
         metrics.predictions.inc()
@@ -78,7 +78,7 @@ def _add_model_routes(app: FastAPI, latest: Latest, metrics: Metrics) -> None:
 
     @app.get("/model", response_model=schemas.Description, responses=PROBLEMS)
     def model(words: Annotated[int, Query(ge=0, le=1000)] = 10) -> Response:
-        """The topics or groups, heaviest first, each with so many words or items."""
+        """The components, heaviest first. Topics and groups have so many words or items."""
         served = _loaded(latest)
         return _json({"snapshot": served.number} | served.snapshot.describe(words))
 

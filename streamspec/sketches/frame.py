@@ -52,7 +52,7 @@ class Frame(ByFields):
             np.fmax.reduce(rows, initial=-np.inf),
         )
         ones = np.ones(len(features) + 1)
-        return cls(features, lowest, highest, np.isnan(rows).any(axis=0), 0 * ones, ones)
+        return cls(features, lowest, highest, np.logical_or.reduce(np.isnan(rows)), 0 * ones, ones)
 
     @cached_property
     def varying(self) -> Mask:

@@ -65,7 +65,8 @@ class Reservoir:
 
     def _costs(self) -> Integers:
         """A record costs its entries, plus 8 for itself."""
-        return np.diff(self.rows.indptr) + 8
+        costs: Integers = np.diff(self.rows.indptr) + 8
+        return costs
 
     def _chosen(self, more: Sparse, kept: Mask) -> Sparse:
         rows = vstack([self.rows, more], format="csr")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Token
 
 SAMPLED_ROWS, ROWS_A_COEFFICIENT, MOST_SAMPLED_ROWS = 6000, 12, 24_000
-FEW_CATEGORIES, REPEATED = 12, 5
-"""A column with more values than the first may hold ids or dates. Then a value becomes a feature
-only once it has been in as many rows as the second."""
+FEW_CATEGORIES, REPEATED, COMMON = 12, 5, 0.003
+"""A column with more values than this may hold ids. Then a value is a feature only once it has
+been in so many rows, and in such a share of them."""
 
 
 class Plan(NamedTuple):
@@ -65,14 +65,31 @@ class Table:
     def admitting(self, more: Vocabulary, plan: Plan) -> tuple[Vocabulary, tuple[Token, ...]]:
         """The counts of both, and the tokens that are features from now on."""
         vocabulary = self.vocabulary.merged(more, plan.max_features).vocabulary
-        tokens: tuple[tuple[Token, ...], ...] = vocabulary.tokens  # type: ignore[assignment]
-        rivals = Counter(token[:-1] for token in tokens)
-        room: dict[Token, int] = {(): plan.max_features}
-        return vocabulary, tuple(
-            token
-            for token, support in zip(tokens[: vocabulary.size], vocabulary.support, strict=False)
-            if support >= REPEATED or rivals[token[:-1]] <= room.get(token[:-1], FEW_CATEGORIES)
-        )
+        tokens: Any = vocabulary.tokens
+        rivals, known = Counter(token[:-1] for token in tokens), set(self.frame.features)
+        totals = dict.fromkeys(rivals, 0.0)
+        for token, frequency in zip(tokens, vocabulary.frequency.tolist(), strict=True):
+            totals[token[:-1]] += frequency
+
+        def is_admitted(token: Any, support: float, frequency: float) -> bool:
+            if not (column := token[:-1]):
+                return support >= REPEATED or rivals[column] <= plan.max_features
+            is_common = frequency >= COMMON * totals[column] / (1 + (token in known))
+            return rivals[column] <= FEW_CATEGORIES or (support >= REPEATED and is_common)
+
+        rows = zip(vocabulary.words, vocabulary.support, vocabulary.frequency, strict=False)
+        admitted: Any = (row[0] for row in rows if is_admitted(*row))
+        return vocabulary, tuple(sorted(admitted, key=lambda token: [*map(str, token)]))
+
+    def left_out(self) -> list[Token]:
+        """The columns that are in enough rows to matter, and yet have no feature."""
+        features: Any = self.frame.features
+        tokens: Any = self.vocabulary.tokens
+        rows = Counter[Token]()
+        for token, support in zip(tokens, self.vocabulary.support.tolist(), strict=True):
+            rows[token[0]] += support
+        used = {feature[0] for feature in features}
+        return [name for name, count in rows.items() if count >= REPEATED and name not in used]
 
     def widened(
         self, vocabulary: Vocabulary, frame: Frame, raw: Floats, weights: Floats

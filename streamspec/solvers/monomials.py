@@ -20,7 +20,7 @@ class Monomials(NamedTuple):
 
     def of(self, points: Floats) -> Floats:
         """For points as columns."""
-        values = points[self.factors[0]] * self.roots[:, None]
+        values: Floats = points[self.factors[0]] * self.roots[:, None]
         for factor in self.factors[1:]:
             values *= points[factor]
         return values

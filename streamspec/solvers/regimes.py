@@ -18,6 +18,8 @@ NOISE_PRIOR = 0.1
 """Each expert has one more row, with this share of the pooled variance, so none can collapse."""
 GATE_PRECISION = 0.05
 LEAST_SHARE = 1e-5
+WIDE = 24
+"""With more inputs, it pays to skip the rows that have next to no weight."""
 
 
 class Rows(NamedTuple):
@@ -87,7 +89,7 @@ class Regimes:
 
 
 def log_softmax(logits: Floats) -> Floats:
-    shifted = logits - logits.max(axis=0)
+    shifted: Floats = logits - logits.max(axis=0)
     shifted -= np.log(np.exp(np.maximum(shifted, -100)).sum(axis=0))
     return np.maximum(shifted, -100)  # beyond that, arithmetic on subnormal numbers crawls
 
@@ -110,8 +112,16 @@ def expect(regimes: Regimes, rows: Rows) -> Expectation:
 
 def weighted_grams(points: Floats, weights: Floats) -> Floats:
     """Σ w vvᵀ, for each row of weights."""
-    scaled = (points * root for root in np.sqrt(weights))
-    return np.array([each @ each.T for each in scaled])
+    grams = np.empty((len(weights), len(points), len(points)))
+    for gram, root in zip(grams, np.sqrt(weights), strict=True):
+        if len(points) > WIDE:
+            kept = root > 1e-3 * root.max(initial=0)
+            scaled = points.compress(kept, axis=1)
+            scaled *= root[kept]
+        else:
+            scaled = points * root
+        np.matmul(scaled, scaled.T, out=gram)
+    return grams
 
 
 def line_grams(seen: Expectation, regimes: Regimes, rows: Rows) -> Floats:
@@ -164,6 +174,7 @@ def gate_terms(claims: Floats, chances: Floats, rows: Rows) -> tuple[Floats, Flo
     misses = claims - chances * claimed
     # A sure gate has next to no curvature where it is wrong, and Newton's step would fly off.
     bends = np.maximum(chances * (1 - chances) * claimed, np.abs(misses) / 4)
+    bends *= bends > 1e-3  # it only sets the length of a step
     return (misses * rows.weights) @ z.T, weighted_grams(z, bends * rows.weights)
 
 

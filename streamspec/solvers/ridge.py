@@ -37,7 +37,7 @@ def fit_line(moments: Floats, n: float) -> Line:
     covariance = moments[1:, 1:] - np.outer(mean, mean)
     spread = np.sqrt(np.maximum(np.diag(covariance)[:-1], 1))  # one wild column hides no other
     values, vectors = np.linalg.eigh(covariance[:-1, :-1] / np.outer(spread, spread))
-    varying = values > COLLINEAR
+    varying = (values > COLLINEAR) & (n > 2.5)  # two rows do not even show the inputs' scale
     values, vectors = values[varying], vectors[:, varying] / spread[:, None]
     cross, total = covariance[-1, :-1] @ vectors, max(covariance[-1, -1], 0)
 

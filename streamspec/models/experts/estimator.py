@@ -206,6 +206,10 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         reason = f"the data supports {found} of {self.n_experts} experts"
         if quiet := len(new.experts) - found:
             reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
+        if names := table.left_out():
+            more = f" and {len(names) - 3} more" * (len(names) > 3)
+            listed = ", ".join(f"{name!r:.40}" for name in names[:3]) + more
+            reason += f"; it leaves out {listed} (too rare values, or past max_features)"
         # Pruning always loses a little likelihood, and the search has already made it pay.
         return Proposal(new, reason, estimates.residuals, retires_ids=False)
 

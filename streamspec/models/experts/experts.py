@@ -4,6 +4,7 @@ After Cappé and Moulines, "On-line Expectation-Maximization Algorithm for Laten
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from streamspec.solvers.information import variance_inflation
 from streamspec.solvers.regimes import Regimes, Rows
 from streamspec.solvers.ridge import Line
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers
+from streamspec.types import Array, Floats, Integers, Mask
 
 WORTHWHILE = 0.99
 """The mixture predicts only while its squared error is below this share of the line's."""
@@ -32,6 +33,7 @@ class Experts:
     curvature: Floats  # the gate's
     inflation: Floats  # of the variance of the coefficients, by not knowing whose each row is
     dof: Floats
+    quiet: Mask  # such a line stays put until a refresh, or it would creep to the next new regime
     weight: float
     squared_weight: float
     errors: Floats  # the recent mean squared errors of the line and of the mixture
@@ -43,8 +45,9 @@ class Experts:
         grams, shares = em.line_grams(seen, fit.regimes, rows) / n, fit.counts / n
         curvature = em.gate_terms(seen.responsibilities, seen.chances, rows)[1] / n
         statistics = grams, shares, curvature, variance_inflation(seen, rows), fit.dof
+        quiet = np.zeros(len(shares), bool)
         errors = fitter.errors(seen, fit.dof, fit.is_gated)
-        return cls(fit.regimes, *statistics, weight, weight**2 / n, errors)
+        return cls(fit.regimes, *statistics, quiet, weight, weight**2 / n, errors)
 
     def __len__(self) -> int:
         return len(self.regimes)
@@ -117,7 +120,7 @@ class Experts:
         """With the same experts, in the same order, from another shard."""
         weight = self.weight + other.weight
 
-        def mean(mine: Floats, theirs: Floats) -> Floats:
+        def mean(mine: Array, theirs: Array) -> Array:
             return mine + other.weight / weight * (theirs - mine)
 
         names = ("grams", "shares", "curvature", "errors")
@@ -140,8 +143,13 @@ class Experts:
 
     def sparing(self, quiet: "Experts") -> "Experts":
         """With experts that have no rows just now, and next to no weight."""
-        quiet = replace(quiet, shares=0 * quiet.shares, curvature=0 * quiet.curvature)
-        parts = {n: np.concatenate([getattr(self, n), getattr(quiet, n)]) for n in _BY_EXPERT}
+        quiet = replace(
+            quiet,
+            shares=0 * quiet.shares,
+            curvature=0 * quiet.curvature,
+            quiet=np.ones(len(quiet), bool),
+        )
+        parts: Any = {n: np.concatenate([getattr(self, n), getattr(quiet, n)]) for n in _BY_EXPERT}
         gate = np.tile(self.shares @ self.regimes.gate, (len(quiet), 1))
         gate[:, 0] += np.log(em.LEAST_SHARE)
         return replace(
@@ -152,10 +160,10 @@ class Experts:
         """An expert with few recent rows waits, or it would melt into the common line."""
         old, sums = self.regimes, self.grams * self.count
         new, dof = em.maximise(old, sums, self.counts, prior_around(line))
-        is_busy = self.counts > 3 * (self.dof + 3)
+        is_busy = (self.counts > 3 * (self.dof + 3)) & ~self.quiet
         regimes = old.joined(new).taken(np.arange(len(old)) + len(old) * is_busy)
         regimes = regimes if regimes.is_gated else regimes.weighted(self.shares)
         return replace(self, regimes=regimes, dof=np.where(is_busy, dof, self.dof))
 
 
-_BY_EXPERT = ("grams", "shares", "curvature", "inflation", "dof")
+_BY_EXPERT = ("grams", "shares", "curvature", "inflation", "dof", "quiet")

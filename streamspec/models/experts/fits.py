@@ -19,8 +19,8 @@ LARGEST_ERROR = 30.0
 """Standard deviations of y. One wild target must not hide what predicts the others better."""
 HEAT, MOST_HEATS = 5, 30
 """Steps between the cuts of a race, and how many such heats a fit may run."""
-SETTLED = 0.03
-"""Nats a step."""
+SETTLED = 0.003
+"""Nats a step, for each coefficient."""
 PATIENCE = 25
 """A fit is dropped if, at its pace, it needs more steps than this to catch up."""
 
@@ -49,6 +49,10 @@ class Fit(NamedTuple):
     dof: Floats
     score: float  # the log-likelihood, less a cost for each parameter
     pace: float = np.inf  # the last step's gain
+
+    @property
+    def is_settled(self) -> bool:
+        return bool(self.pace < SETTLED * self.dof.sum() * (1 + 2 * self.is_gated))
 
 
 @dataclass(frozen=True)
@@ -123,13 +127,13 @@ class Fitter:
             fits = sorted(map(self._heat, fits), key=lambda fit: -fit.score)
             hopeful = (f for f in fits[1:] if f.score + PATIENCE * f.pace > fits[0].score + 1)
             fits = [fits[0], *hopeful][: max(len(fits) // 2 + 1, 2)]
-            if all(fit.pace < SETTLED for fit in fits):
+            if all(fit.is_settled for fit in fits):
                 break
         return fits[0]
 
     def _heat(self, fit: Fit) -> Fit:
         for _ in range(HEAT):
-            if fit.pace >= SETTLED:
+            if not fit.is_settled:
                 fit = self.step(fit)
         return fit
 

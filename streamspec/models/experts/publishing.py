@@ -28,10 +28,9 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
     lines[:, 0] += frame.centres[-1]
     doubt = 1 + experts.dof / np.maximum(experts.counts, 2 * experts.dof)  # about the line itself
     support = dict(zip(table.vocabulary.words, table.vocabulary.support, strict=False))
-    if len(experts) > 1 and not experts.pays:
-        reason += "; x does not tell well enough which applies, so it predicts as one line"
-    elif not experts.pays and state.identity.ids and ids:
-        reason += ", so it predicts as one line"
+    if state.identity.ids and not experts.pays:
+        why = ", since the features do not tell well enough which expert applies" * (k > 1)
+        reason += f"; it predicts as one line{why}"
     return ExpertSnapshot(
         ids=ids,
         weights=((experts.shares + 1e-12) / (experts.shares + 1e-12).sum())[:k],
@@ -43,6 +42,7 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
         gate=(experts.regimes.gate @ inputs)[:k],
         variances=(unit**2 * doubt[:, None] * experts.regimes.variances @ inputs)[:k],
         uncertainty=unit * _standard_errors(experts, table, inputs)[:k],
+        leanings=_leanings(experts, table)[:k],
         common_line=lines[-1],
         predicts_as_line=not (k and experts.pays),
         imputer=_imputer(table),
@@ -83,6 +83,15 @@ def _standard_errors(experts: Experts, table: Table, inputs: Floats) -> Floats:
     variances = ((terms @ inverse) * terms).sum(axis=2) * (noise * inflation)[:, None]
     errors: Floats = np.sqrt(variances.clip(0))
     return errors
+
+
+def _leanings(experts: Experts, table: Table) -> Floats:
+    frame, means = table.frame, table.gram.means
+    own = experts.grams[:, 0] / (experts.grams[:, :1, 0] + 1e-300)
+    shifts = (own - means[0]) / np.sqrt((np.diag(means) - means[0] ** 2).clip(1e-9))
+    of_gaps = -shifts[:, frame.gap_columns] * frame.gappy
+    leanings: Floats = np.where(frame.varying, shifts[:, frame.value_columns], of_gaps)
+    return leanings[:, :-1]
 
 
 def _imputer(table: Table) -> Imputer:

@@ -1,1 +1,105 @@
+"""A snapshot's JSON: answers, the description and the export."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamspec.errors import BadRecord
+from streamspec.models.experts import records
+
+if TYPE_CHECKING:
+    from streamspec.models.experts.snapshot import ExpertSnapshot
+
 FUNCTIONS = ("lines", "gate", "variances", "common_line")
+LEANING, MOST_LEANINGS = 0.25, 3
+"""Standard deviations by which an expert's rows must differ in a feature for that to be told."""
+
+
+def answer(snapshot: "ExpertSnapshot", question: Mapping[str, Any]) -> dict[str, Any]:
+    """A question has "x", or else "cells" for `_resolved`; and perhaps "y" and "level"."""
+    x = question["x"] if "x" in question else _resolved(snapshot, question["cells"])
+    found: dict[str, Any] = {"prediction": snapshot.predict_one(x)}
+    if not snapshot.ready:
+        return found | {"expert": None, "shares": {}}
+    y, shares = question.get("y"), snapshot.gate_one(x)
+    known = shares if y is None else snapshot.responsibilities_one(x, y)
+    found |= {
+        "interval": list(snapshot.predict_interval_one(x, question.get("level") or 0.95)),
+        "expert": max(known, key=known.__getitem__),
+        "experts": snapshot.predict_experts_one(x),
+        "shares": snapshot._shares(shares.values()),
+    }
+    if y is not None:
+        found["responsibilities"] = snapshot._shares(known.values())
+        found["log_density"] = round(snapshot.log_density_one(x, y), 4)
+    return found | _surprises(snapshot, x)
+
+
+def description(snapshot: "ExpertSnapshot") -> dict[str, Any]:
+    experts = [
+        {
+            "id": snapshot.ids[i],
+            "weight": float(snapshot.weights[i]),
+            "noise": float(snapshot.noise[i]),
+            "intercept": float(snapshot.intercepts[i]),
+            "intercept_error": float(snapshot.intercept_errors[i]),
+            "coefficients": snapshot.coefficients[i].tolist(),
+            "standard_errors": snapshot.standard_errors[i].tolist(),
+            **_leanings(snapshot, i),
+        }
+        for i in np.argsort(-snapshot.weights, kind="stable")
+    ]
+    about = {"predicts_as_line": snapshot.predicts_as_line, "features": list(snapshot.features)}
+    return about | {"experts": experts}
+
+
+def portable(snapshot: "ExpertSnapshot") -> dict[str, Any]:
+    """In lists, which an export does not round: a feature near 1e9 needs every digit."""
+    return {
+        "family": snapshot.family,
+        "ids": snapshot.ids,
+        "tokens": snapshot.tokens,
+        **{name: getattr(snapshot, name).tolist() for name in FUNCTIONS},
+        "imputer": {name: part.tolist() for name, part in vars(snapshot.imputer).items()},
+    }
+
+
+def _resolved(snapshot: "ExpertSnapshot", cells: Mapping[str, Any]) -> dict[Any, Any]:
+    """Each cell is its text and its number, if it has one. The model knows which it wants."""
+    x: dict[Any, Any] = {}
+    for name, is_numeric in snapshot.columns.items():
+        text, number = cells.get(str(name), (None, None))
+        if not is_numeric or (name, text) in snapshot.index:
+            x[name] = text
+        elif isinstance(number, str):
+            raise BadRecord(f"{name!r:.40} must be a number, not {text!r:.40}")
+        else:
+            x[name] = number
+    if x and not cells.keys() & set(map(str, x)):
+        raise BadRecord(f"it has none of the features {', '.join(map(repr, x)):.200}")
+    return x
+
+
+def _surprises(snapshot: "ExpertSnapshot", x: Mapping[Any, Any]) -> dict[str, Any]:
+    """What the answer did without, so that a misspelt field does not pass unnoticed."""
+    tokens: Any = records.read_cells(x)[0]
+    given, columns = {token[0] for token in tokens}, snapshot.columns
+    unknown = (token for token in tokens if token not in snapshot.index and token[0] in columns)
+    found = {
+        "missing": [name for name in columns if name not in given],
+        "unknown": list(map(records.label, unknown)),
+    }
+    return {key: names for key, names in found.items() if names}
+
+
+def _leanings(snapshot: "ExpertSnapshot", expert: int) -> dict[str, Any]:
+    leanings = snapshot.leanings[expert] * snapshot.is_gated
+    tokens: Any = snapshot.tokens
+    is_category = np.array([len(token) > 1 for token in tokens], bool)
+    leanings[is_category & (leanings < 0)] = 0  # the categories that it does have say more
+    order = np.argsort(-np.abs(leanings), kind="stable")[:MOST_LEANINGS]
+    return {
+        key: [snapshot.features[i] for i in order if sign * leanings[i] > LEANING]
+        for key, sign in (("high", 1), ("low", -1))
+    }

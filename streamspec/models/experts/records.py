@@ -26,10 +26,23 @@ def read_cells(x: Any) -> Cells:
     try:
         if hypot(*values) <= LARGEST:  # all numbers, in one quick call
             return _numeric(tuple(x)), values
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, ArithmeticError):
         pass
-    cells = [_cell(name, value) for name, value in x.items() if not is_gap(value)]
-    return tuple(token for token, _ in cells), [value for _, value in cells]
+    token: Any
+    tokens: list[Token] = []
+    values = []
+    for token, value in zip(_numeric(tuple(x)), x.values(), strict=True):
+        if isinstance(value, str) and value:
+            if len(value) > LONGEST_TOKEN:
+                raise BadRecord(f"{token[0]!r:.40} holds over {LONGEST_TOKEN:,} characters")
+            token, value = (*token, as_token(value)), 1.0
+        elif not (type(value) in (float, int) and abs(value) <= LARGEST):
+            if is_gap(value):
+                continue
+            value = read_number(value, f"{token[0]!r:.40}, unless it is text or None,")
+        tokens.append(token)
+        values.append(value)
+    return tuple(tokens), values
 
 
 def read_number(value: Any, noun: str = "the target") -> float:
@@ -50,16 +63,8 @@ def label(token: Any) -> Token:
     return name if len(token) == 1 else f"{name}={token[1]}"
 
 
-def _cell(name: Any, value: Any) -> tuple[Token, float]:
-    if not isinstance(value, str):
-        return (_name(name),), read_number(value, f"{name!r:.40}, unless it is text or None,")
-    if len(value) > LONGEST_TOKEN:
-        raise BadRecord(f"{name!r:.40} holds more than a category's {LONGEST_TOKEN:,} characters")
-    return (_name(name), as_token(value)), 1.0
-
-
 @lru_cache(64)
-def _numeric(names: tuple[Any, ...]) -> tuple[Token, ...]:
+def _numeric(names: tuple[Any, ...]) -> tuple[tuple[Token], ...]:
     return tuple((_name(name),) for name in names)
 
 

@@ -11,8 +11,11 @@ from streamspec.solvers.regimes import Regimes
 from streamspec.types import Floats
 
 RANDOM_STARTS, SWAPS, SLICES = 3, 4, 2
+PROMISING = 0.03
+"""Nats a row. After a smaller gain, further moves wait for the next refresh."""
 FEW_INPUTS = 8
-"""With more, lines seldom come close over a whole region, and so seldom trade their tails."""
+"""With more, lines seldom come close over a whole region, and so seldom trade their tails.
+Random starts seldom win there either."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,13 @@ class Search:
 
     def best(self, starts: list[Fit]) -> Fit:
         fitter, size = self.fitter, min(self.k, 1 + max(len(fit.regimes) for fit in starts))
-        random = [self._random(size) for _ in range(RANDOM_STARTS * (size > 1))]
+        tries = RANDOM_STARTS if len(fitter.line.variances) <= FEW_INPUTS else 1
+        random = [self._random(size) for _ in range(tries * (size > 1))]
         best = self._distinct(fitter.race(starts + random))
         for _ in range(self.k + 2):
             before, best = best, self._distinct(fitter.race([best, *self._moves(best)]))
-            if best.score < before.score + 2:
+            is_new = len(best.regimes) != len(before.regimes) or best.is_gated != before.is_gated
+            if best.score < before.score + 2 + PROMISING * fitter.n * (not is_new):
                 return max(before, best, key=lambda fit: fit.score)
         return best
 
@@ -99,7 +104,7 @@ class Search:
         """Experts that differ only in their noise, or have hardly more rows than they need to
         fit exactly, are no laws."""
         while len(fit.regimes) > 1:
-            spare = list(np.flatnonzero(fit.counts < fit.dof + 3))
+            spare: list[int] = np.flatnonzero(fit.counts < fit.dof + 3).tolist()
             spare += [h for pair in self._duplicates(fit) for h in pair]
             if not spare:
                 break

@@ -60,6 +60,8 @@ class ExpertSnapshot(Snapshot):
     gate: Floats
     variances: Floats
     uncertainty: Floats
+    leanings: Floats
+    """ids x features: the mean of each expert's rows, in standard deviations from that of all."""
     common_line: Floats
     predicts_as_line: bool
     """Whether predictions come from least squares, since the mixture's are no better."""
@@ -173,22 +175,30 @@ class ExpertSnapshot(Snapshot):
             tokens=tuple(token for token, keep in zip(self.tokens, kept, strict=True) if keep),
             rare=self.rare[kept],
             uncertainty=self.uncertainty[:, np.r_[True, kept]],
+            leanings=self.leanings[:, kept],
             imputer=self.imputer.of_only(kept),
             **{name: getattr(self, name) @ change for name in questions.FUNCTIONS},
         )
 
     def answer(self, x: Mapping[str, Any]) -> dict[str, Any]:
-        return questions.answer(self, x["x"], x.get("y"), x.get("level", 0.95))
+        return questions.answer(self, x)
 
     def describe(self, n: int = 10) -> dict[str, Any]:
-        return super().describe() | questions.description(self, n)
+        """With every feature, since a part of a line would mislead."""
+        return super().describe() | questions.description(self)
 
     def portable(self) -> dict[str, Any]:
-        return self.describe(len(self.tokens)) | questions.portable(self)
+        return self.describe() | questions.portable(self)
 
     @cached_property
     def index(self) -> dict[Token, int]:
         return {token: i for i, token in enumerate(self.tokens)}
+
+    @cached_property
+    def columns(self) -> dict[Token, bool]:
+        """The names that features come from, and whether each takes numbers."""
+        tokens: Any = self.tokens
+        return {token[0]: token[:1] in self.index for token in tokens}
 
     def inputs(self, tokens: Sequence[Token], values: Sequence[float]) -> tuple[Floats, Any]:
         """What the linear functions take, and what `Imputer.fill` says if it was needed."""

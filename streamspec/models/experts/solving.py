@@ -41,12 +41,18 @@ def polished(
         starts.append(incumbent)
     best = Search(fitter, k, rng).best(starts)
     if current and len(active) and _has_outgrown_sample(table):
-        parameters = (incumbent.dof + 2).sum() * (1 + incumbent.is_gated)
-        if best.score < incumbent.score + parameters / 2 + 3 * np.sqrt(parameters / 2):
+        luck = (incumbent.dof + 2).sum() * (1 + incumbent.is_gated) / 2
+        if best.score < incumbent.score + (luck + 3 * luck**0.5) * (
+            1 + min(fitter.n / current.count, 1)
+        ):
             fresh = Experts.of(incumbent, fitter, 1)
-            checked = {name: getattr(fresh, name) for name in ("regimes", "inflation", "errors")}
+            checked = {
+                name: getattr(fresh, name) for name in ("regimes", "inflation", "quiet", "errors")
+            }
             return replace(current.taken(active), **checked)
-    experts = Experts.of(best, fitter, table.gram.weight)
+    # The sample stands for the whole stream, but is no better evidence than its own rows.
+    worth = table.gram.weight * min(fitter.n / table.gram.count, 1) ** 0.5
+    experts = Experts.of(best, fitter, worth)
     return experts if len(experts) > 1 or experts.pays or _beats_line(best, fitter) else None
 
 

@@ -29,7 +29,7 @@ class ExpertState:
         line, gram, one = self.table.line, self.table.gram, np.ones(1)
         regimes, grams = Regimes.of(line.coefficients[None], line.variance), gram.means[None]
         weights = gram.weight or 1, gram.squared_weight or 1
-        statistics = grams, one, 0 * grams[:, 1:, 1:], one, one * line.dof
+        statistics = grams, one, 0 * grams[:, 1:, 1:], one, one * line.dof, one < 0
         return Experts(regimes, *statistics, *weights, np.ones(2))
 
     def decayed(self, factor: float) -> "ExpertState":
