@@ -27,7 +27,7 @@ class Laws:
     def draw(self, n, x=None, weights=None):
         x = self.rng.normal(size=(n, self.d)) if x is None else x
         logits = np.log(np.array(weights or self.weights or [1] * self.k) + 1e-300)
-        logits = logits + self.gated * 3 * x[:, :1] * np.arange(self.k)
+        logits = logits + self.gated * 3 * x[:, :1].sum(axis=1, keepdims=True) * np.arange(self.k)
         experts = np.argmax(logits + self.rng.gumbel(size=(n, self.k)), axis=1)
         noise = np.broadcast_to(self.noise, self.k)[experts] * self.rng.normal(size=n)
         return x, (np.c_[np.ones(n), x] * self.lines[experts]).sum(axis=1) + noise, experts

@@ -18,6 +18,7 @@ PROMISED = {
     "shards.py": r"10 of 10 topics.*\n.*vessels\. -> \w+.*\n.*too much\. -> \w+",
     # Today's subjects are absent from the first era, and among the largest in the last.
     "fading.py": rf"^(1912 (?!.*{MODERN}).*\n){{3}}(19.*\n){{6}}(2010 .*\n)*2010 .*{MODERN}",
+    "regimes.py": r"(?s)3 of 5.* 3\.0 \+ 1\.80 km.* 2\.90 km.* 52\.0 \+ 0\.00 km.*-1\d\.\d\n",
     "votes.py": r"(?s)150 ballots.*best: 6 .* [34]\d% that anyone.* [6-9]\d% that one who put 6",
 }
 
@@ -32,6 +33,7 @@ def run_page(page, **names):
 def test_example(name, capsys, tmp_path, monkeypatch):
     table = tmp_path / "election.soc"
     table.write_text("60: 1,2,3,4,5,6\n30: 2,1,3,4,6,5\n40: 6,5,4,3,2,1\n20: 6,4,5,3,1,2\n")
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [name, str(table)])
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     assert re.search(PROMISED[name], capsys.readouterr().out)
@@ -46,6 +48,11 @@ def test_the_python_on_a_page(page, world, tmp_path, monkeypatch):
 def test_the_python_on_the_rankings_page():
     names = run_page("docs/rankings.md")
     assert names["model"].n_seen == names["stars"].n_seen == 3
+
+
+def test_the_python_on_the_experts_page():
+    stream = [({"km": km, "city": "Lyon"}, 3 + 2 * km) for km in range(20)]
+    assert run_page("docs/experts.md", stream=stream)["snapshot"].features == ("city=Lyon", "km")
 
 
 def test_the_commands_in_the_docs_and_the_service_files_are_valid():

@@ -17,6 +17,7 @@ import pytest
 from cluster import RUN, Topic, admin, broker, fact
 from kafka import KafkaConsumer
 from planted import World, assert_same, fit
+from regimes import Laws, taught
 from running import (
     ask,
     at_each_step,
@@ -517,3 +518,18 @@ def test_votes_and_ratings_are_predicted_before_they_are_learnt(state, name):
     assert len(answers) == len(stream)
     assert answers[0].get("left_wins", answers[0].get("rating")) == (0 if family.rates else 0.5)
     assert (answers[0]["known"], answers[-1]["known"]) == (False, True)
+
+
+def test_rows_are_predicted_and_scored_before_they_are_learnt(state):
+    topic, out, pairs = Topic(1), Topic(1), Laws(2, 2).rows(600)
+    values, plain = [x | {"y": y} for x, y in pairs], streamspec.SpectralExperts()
+    for part in (values[:300], [{"x0": 1}, *values[300:]]):
+        topic.send(part)
+        model = streamspec.SpectralExperts()
+        summary = catch_up(topic, state, model, target="y", predictions=out.name)
+    assert summary.rejected == 1
+    assert_same(model.snapshot(), taught(pairs[300:], taught(pairs[:300], plain)).snapshot())
+    answers = out.messages()
+    assert (len(answers), answers[0]["prediction"], answers[0]["expert"]) == (600, 0, None)
+    before = taught(pairs[:300])
+    assert answers[300]["log_density"] == pytest.approx(before.log_density_one(*pairs[300]), 1e-3)

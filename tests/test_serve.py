@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 from planted import World, fit
+from regimes import Laws
 from running import ask, eventually, free_port, metrics, new_model, texts
 from voting import Crowd
 
@@ -199,3 +200,21 @@ def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_pa
         assert answer == pytest.approx(model.predict_one(3, 1), abs=1e-4)
         best = post(port, {"ratings": [{"item": 1, "rating": 5}], "items": [2, 3], "top": 1})[1]
         assert best["ranking"] == model.rank(model.snapshot().taste([(1, 5)]), [2, 3])[:1]
+
+
+def test_experts_take_a_row_and_perhaps_its_target(tmp_path):
+    pairs = [
+        ({"counts": x["x0"], "text": "ab"[i % 2]}, y)
+        for i, (x, y) in enumerate(Laws(1, 2).rows(300))
+    ]
+    streamspec.learn(model := streamspec.SpectralExperts(), pairs, export=tmp_path)
+    (x, y), ids = pairs[0], model.snapshot().ids
+    with serving(tmp_path) as port:
+        plain, scored = (post(port, body)[1] for body in (x, x | {"target": y}))
+        assert plain["prediction"] == scored["prediction"] == pytest.approx(model.predict_one(x))
+        assert scored["log_density"] == pytest.approx(model.log_density_one(x, y), abs=1e-4)
+        assert {expert["id"] for expert in json.loads(ask(port, "/model")[1])["experts"]} == set(
+            ids
+        )
+        for bad in ({"age": 1}, {"counts": "many"}, {"counts": 1e300}, x | {"interval_level": 95}):
+            assert post(port, bad)[0] == 422

@@ -4,14 +4,16 @@ import array_api_strict
 import naive
 import numpy as np
 import pytest
+import regimes
 import voting
 from planted import World, fit
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
 import streamspec
+from streamspec.sketches.gram import Gram
+from streamspec.solvers import convex, em, tensor_regression
 from streamspec.solvers import device as devices
-from streamspec.solvers import em
 from streamspec.solvers.anchors import select_anchors
 from streamspec.solvers.device import CPU, Device, choose, to_host
 from streamspec.solvers.dirichlet import Moments, unmix
@@ -158,6 +160,60 @@ def test_taste_groups_agree_across_devices(device, monkeypatch, name):
     assert there.ids == here.ids
     assert len(here.ids) == 3
     np.testing.assert_allclose(there.scores, here.scores, atol=1e-2)
+
+
+def regression(rng, degree, collinear, d=3, n=3000):
+    """Of y³ or y² from two lines through the origin; and their tensor."""
+    z, lines = np.vstack([np.ones(n), rng.normal(size=(d, n))]), rng.normal(size=(2, d + 1))
+    z[1:] = np.sign(z[1:]) if collinear else z[1:]
+    y = (lines[rng.integers(2, size=n)].T * z).sum(axis=0)
+    problem = Gram.of(np.vstack([z, y]), np.ones(n), degree).regression()
+    return problem, np.einsum(["hi,hj", "hi,hj,hk"][degree - 2], *[lines] * degree) / 2
+
+
+@pytest.mark.parametrize("degree", [2, 3])
+@pytest.mark.parametrize(("penalty", "collinear"), [(0.01, False), (1.0, False), (0.1, True)])
+def test_nuclear_regression_matches_cvxpy(device, rng, degree, penalty, collinear):
+    problem, _ = regression(rng, degree, collinear)
+    solution = tensor_regression.nuclear(problem._make(map(device.put, problem)), penalty)
+    assert solution.status == "solved"
+    fast, slow = to_host(solution.value), convex.nuclear(problem, penalty).value
+
+    def objective(tensor):
+        theta = np.tensordot(tensor, problem.basis, degree)
+        norm = np.linalg.norm(tensor.reshape(len(tensor), -1), "nuc")
+        return theta @ problem.gram @ theta / 2 - theta @ problem.cross + penalty * norm
+
+    assert objective(fast) == pytest.approx(objective(slow), rel=1e-6)
+    if not collinear:  # otherwise there are many optima
+        np.testing.assert_allclose(fast, slow, atol=1e-3)
+
+
+@pytest.mark.parametrize("collinear", [False, True])
+def test_the_rank_fills_in_what_collinear_monomials_leave_open(device, rng, collinear):
+    problem, truth = regression(rng, 2, collinear, 6, 30_000)
+    problem = problem._make(map(device.put, problem))
+    plain, filled = (
+        np.abs(to_host(solution.value) - truth).max()
+        for solution in (
+            tensor_regression.least_squares(problem),
+            tensor_regression.of_rank(problem, 2),
+        )
+    )
+    assert filled < 0.12
+    assert (plain > 0.2) == collinear
+
+
+@pytest.mark.parametrize("method", ["centred", "nuclear"])
+def test_experts_agree_across_devices(device, monkeypatch, method):
+    def learn(on):
+        monkeypatch.setattr("streamspec.models.experts.estimator.choose", lambda name, size: on)
+        rows = regimes.Laws(3).rows(3000)
+        return regimes.taught(rows, method=method, polish=False, refresh_every=10**6).snapshot()
+
+    there, here = learn(device), learn(CPU)
+    assert len(there.ids) == len(here.ids) == 3
+    np.testing.assert_allclose(there.lines, here.lines, atol=1e-4)
 
 
 def test_cuda_without_a_gpu_is_an_error_and_auto_is_not(monkeypatch):

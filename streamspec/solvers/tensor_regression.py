@@ -16,6 +16,7 @@ CHECK_EVERY = 10
 """Steps between looks at the residual, each of which makes a GPU wait."""
 PULL = 0.03
 """Directions that the data pins down less than this, relative to the mean, follow the rank."""
+MOMENTUM = 0.7
 
 
 class Regression(NamedTuple):
@@ -59,9 +60,9 @@ def of_rank(problem: Regression, rank: int, steps: int = 30) -> Solution[Array]:
     xp = array_namespace(*problem)
     fit = _proximal(problem)
     pull = PULL * float(xp.linalg.trace(problem.gram)) / problem.gram.shape[0]
-    low = problem.basis @ (0 * problem.cross)
-    for _ in range(steps):
-        matrix = fit(low, pull)
+    low = before = problem.basis @ (0 * problem.cross)
+    for step in range(steps):
+        matrix, before = fit(low + MOMENTUM * (step > 1) * (low - before), pull), low
         values, vectors = xp.linalg.eigh(matrix)
         top = vectors[:, -min(rank, low.shape[0]) :]
         low = (top * xp.maximum(values[-top.shape[1] :], 0.0)) @ top.T

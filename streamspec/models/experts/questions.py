@@ -18,7 +18,7 @@ LEANING, MOST_LEANINGS = 0.25, 3
 
 def answer(snapshot: "ExpertSnapshot", question: Mapping[str, Any]) -> dict[str, Any]:
     """A question has "x", or else "cells" for `_resolved`; and perhaps "y" and "level"."""
-    x = question["x"] if "x" in question else _resolved(snapshot, question["cells"])
+    x = question["x"] if "x" in question else _resolved(snapshot, question.get("cells", {}))
     found: dict[str, Any] = {"prediction": snapshot.predict_one(x)}
     if not snapshot.ready:
         return found | {"expert": None, "shares": {}}
@@ -76,7 +76,7 @@ def _resolved(snapshot: "ExpertSnapshot", cells: Mapping[str, Any]) -> dict[Any,
             raise BadRecord(f"{name!r:.40} must be a number, not {text!r:.40}")
         else:
             x[name] = number
-    if x and not cells.keys() & set(map(str, x)):
+    if x and cells and not cells.keys() & set(map(str, x)):
         raise BadRecord(f"it has none of the features {', '.join(map(repr, x)):.200}")
     return x
 

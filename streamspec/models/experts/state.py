@@ -51,6 +51,8 @@ class ExpertState:
 
     def merged(self, other: "ExpertState", plan: Plan, polish: bool) -> "ExpertState":
         """This one's experts also take over the other's statistics, if both have the same."""
+        if not other.table.gram.weight:
+            return self
         vocabulary, features = self.table.admitting(other.table.vocabulary, plan)
         frame, sample = self.table.frame.joined(other.table.frame, features), other.table.sample
         raw = other.table.frame.arranged(sample.rows, features, np.nan)

@@ -1,0 +1,160 @@
+"""Tables through the command line, the runner and the export."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from planted import assert_same
+from regimes import Laws, taught
+from test_docs import run_page
+from test_rankings_cli import lines, write
+
+import streamspec
+
+PAIRS = [
+    (x | {"shop": "ab"[i % 2]}, y + i % 2)
+    for i, (x, y) in enumerate(Laws(2, 2, gated=True).rows(400))
+]
+ROWS = [{"id": i} | x | {"y": y} for i, (x, y) in enumerate(PAIRS)]
+LEARN = "learn experts rows.csv --target y --state state"
+
+
+@pytest.fixture(scope="module")
+def model():
+    return taught(PAIRS)
+
+
+@pytest.fixture
+def learnt(run):
+    write("rows.csv", ROWS)
+    return run(f"{LEARN} --export export")
+
+
+def features():
+    return streamspec.load("state").snapshot().features
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
+def test_a_file_gives_the_model_that_python_does(run, model, name):
+    write(name, ROWS)
+    run(f"learn experts {name} --target y --state state")
+    assert_same(streamspec.load("state").snapshot(), model.snapshot())
+
+
+def test_pairs_and_options_from_python(model):
+    streamspec.learn(new := streamspec.SpectralExperts(), PAIRS)
+    assert_same(new.snapshot(), model.snapshot())
+    streamspec.learn(new := streamspec.SpectralExperts(), ROWS, target="y", ignore=["x0", "shop"])
+    assert new.snapshot().features == ("x1",)
+
+
+def test_show_prints_coefficients_with_errors_and_json_has_them_all(run, learnt, model):
+    assert run("show state").out == run("show export").out == learnt.out
+    assert re.search(r"\nshop=b +0\.\d+ ± 0\.0\d+ +0\.\d+ ± 0\.0\d+\n", learnt.out)
+    assert re.search("more likely with .*(high x0.*low x0|low x0.*high x0)", learnt.out)
+    assert "and 3 more" in run("show state --features 1").out
+    shown, snapshot = json.loads(run("show state --json").out), model.snapshot()
+    assert shown["features"] == ["shop=a", "shop=b", "x0", "x1"]
+    for expert in shown["experts"]:
+        assert expert["coefficients"] == list(
+            snapshot.coefficients[snapshot.ids.index(expert["id"])]
+        )
+
+
+@pytest.mark.parametrize("source", ["state rows.csv", "export rows.csv --target y"])
+def test_predict_answers_as_python_does(run, learnt, model, source):
+    answers = lines(run(f"predict {source}"))
+    assert [answer["id"] for answer in answers] == [str(i) for i in range(len(PAIRS))]
+    for answer, (x, y) in zip(answers[:20], PAIRS, strict=False):
+        claims = model.responsibilities_one(x, y)
+        assert answer["prediction"] == pytest.approx(model.predict_one(x))
+        assert answer["interval"] == pytest.approx(model.predict_interval_one(x))
+        assert answer["log_density"] == pytest.approx(model.log_density_one(x, y), abs=1e-4)
+        assert answer["expert"] == max(claims, key=claims.get)
+
+
+def test_predict_tells_what_it_did_without_and_refuses_what_it_cannot_read(run, learnt):
+    good = {"x0": 1, "x1": "2", "shop": "a"}
+    asked = [good, good | {"interval_level": 0.5}, {"x0": 1, "X1": 2, "shop": "z"}]
+    write("new.jsonl", [*asked, good | {"x0": "1,5"}, {"text": "hi"}, good | {"y": "high"}])
+    whole, narrow, partial, *bad = lines(run("predict state new.jsonl"))
+    assert not whole.keys() & {"missing", "unknown", "log_density"}
+    assert (
+        whole["interval"][0] < narrow["interval"][0] < narrow["interval"][1] < whole["interval"][1]
+    )
+    assert (partial["missing"], partial["unknown"]) == (["x1"], ["shop=z"])
+    for answer, cause in zip(bad, ("'x0' must be", "none of the features", "target"), strict=True):
+        assert cause in answer["error"]
+
+
+def test_the_export_page_reads_an_export(learnt, model):
+    predict = run_page("docs/export-experts.md")["predict"]
+    assert not model.snapshot().predicts_as_line
+    for x, _ in PAIRS[:10]:
+        assert predict(x) == pytest.approx(model.predict_one(x), rel=1e-9)
+
+
+def test_cells_as_people_write_them(run):
+    rows = [
+        {"": i, "n": ["1", " 2.5 ", "NA", ""][i % 4], "zip": ["02139", "NA", "7.0"][i % 3]}
+        | {"day": f"2020-01-{1 + i % 9:02d}", "y": i % 5}
+        for i in range(40)
+    ]
+    odd = [{"n": "1,200"}, {"n": "inf"}, {"n": "45%"}, {"y": ""}, {"y": "many"}]
+    write("rows.csv", rows + [rows[0] | change for change in odd])
+    assert "Set aside 5 bad records" in run(f"{LEARN} --categorical zip").err
+    assert features() == ("n", "zip=02139", "zip=7", "zip=NA")
+    write("new.jsonl", [{"n": 1, "zip": 7}, {"n": 1, "zip": "02139"}])
+    assert not any("unknown" in answer for answer in lines(run("predict state new.jsonl")))
+
+
+def test_nested_json_is_flattened(run):
+    rows = [
+        {"car": {"age": i % 7, "y": i}, "at": [i % 2, i % 3], "own": {"a": i}} for i in range(30)
+    ]
+    write("rows.jsonl", rows)
+    run("learn experts rows.jsonl --target car.y --ignore own --state state")
+    assert features() == ("at.0", "at.1", "car.age")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("", "name one with --target"),
+        ("--target y --features x0,x9", "no field 'x9' for --features"),
+        ("--target y --ignore X0", "no field 'X0' for --ignore"),
+        ("--target shop", "is not a number"),
+    ],
+)
+def test_a_mistyped_name_stores_nothing(run, options, cause):
+    write("rows.csv", ROWS[:30])
+    assert cause in run(f"learn experts rows.csv {options} --state state", 1).err
+    assert not Path("state/model.safetensors").exists()
+
+
+def test_resuming_and_merging_keep_the_options_and_the_target(run):
+    for name, rows in (
+        ("rows.csv", ROWS[:150]),
+        ("more.csv", ROWS[150:300]),
+        ("b.csv", ROWS[300:]),
+    ):
+        write(name, rows)
+    run(f"{LEARN} --features x0,x1")
+    assert "target is y, not x0" in run("learn experts more.csv --target x0 --state state", 1).err
+    run("learn experts more.csv --state state")
+    assert features() == ("x0", "x1")
+    run("learn experts b.csv --target x0 --state other")
+    assert "its target is x0, not y" in run("merge state other --state both", 1).err
+    run("learn experts b.csv --target y --features x0,x1 --state shard")
+    assert "After 400 records" in run("merge state shard --state both").out
+
+
+def test_names_stay_text_in_the_terminal(run):
+    write(
+        "rows.jsonl", [{"[red]\x1b[2J": "[/b]\x07" * (i % 2) + "x", "y": i % 2} for i in range(20)]
+    )
+    out = run("learn experts rows.jsonl --target y").out
+    assert "[red]" in out
+    assert "[/b]" in out
+    assert not set(out) & {"\x1b", "\x07"}
