@@ -238,8 +238,16 @@ def test_categories_are_learnt_and_ids_are_left_out(clean):
     assert snapshot.features == ("c=a", "c=b", "c=c", *laws.features)
     np.testing.assert_allclose(snapshot.coefficients[:, :3], [[-1, 0, 1]] * 3, atol=0.04)
     assert "leaves out 'id'" in snapshot.reason
-    unknown, average = (snapshot.predict_one(rows[0][0] | {"c": c}) for c in "?b")
-    assert unknown == pytest.approx(average, abs=0.1)
+
+
+def test_an_unknown_category_is_as_likely_as_any_row_was():
+    noise = np.random.default_rng(0).normal(size=600)
+    rows = [({"c": "abbbb"[i % 5]}, 100 * (i % 5 == 0) + e) for i, e in enumerate(noise)]
+    model = taught(rows)
+    for x in ({"c": "z"}, {}):
+        assert model.predict_one(x) == pytest.approx(20, abs=2)
+        low, high = model.predict_interval_one(x)
+        assert low < 0 < 90 < high
 
 
 def test_missing_cells_add_noise_to_their_own_rows_alone(clean):

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 from planted import assert_same
 from regimes import Laws, taught
+from rich.console import Console
 from test_docs import run_page
 from test_rankings_cli import lines, write
 
 import streamspec
+from streamspec.cli import coefficients
 
 PAIRS = [
     (x | {"shop": "ab"[i % 2]}, y + i % 2)
@@ -104,7 +106,7 @@ def test_cells_as_people_write_them(run):
     odd = [{"n": "1,200"}, {"n": "inf"}, {"n": "45%"}, {"y": ""}, {"y": "many"}]
     write("rows.csv", rows + [rows[0] | change for change in odd])
     assert "Set aside 5 bad records" in run(f"{LEARN} --categorical zip").err
-    assert features() == ("n", "zip=02139", "zip=7", "zip=NA")
+    assert features() == ("n", "zip=7", "zip=02139", "zip=NA")
     write("new.jsonl", [{"n": 1, "zip": 7}, {"n": 1, "zip": "02139"}])
     assert not any("unknown" in answer for answer in lines(run("predict state new.jsonl")))
 
@@ -141,13 +143,43 @@ def test_resuming_and_merging_keep_the_options_and_the_target(run):
     ):
         write(name, rows)
     run(f"{LEARN} --features x0,x1")
-    assert "target is y, not x0" in run("learn experts more.csv --target x0 --state state", 1).err
+    assert "--target is y, not x0" in run("learn experts more.csv --target x0 --state state", 1).err
     run("learn experts more.csv --state state")
     assert features() == ("x0", "x1")
     run("learn experts b.csv --target x0 --state other")
-    assert "its target is x0, not y" in run("merge state other --state both", 1).err
+    assert "--target is x0, not y" in run("merge state other --state both", 1).err
     run("learn experts b.csv --target y --features x0,x1 --state shard")
     assert "After 400 records" in run("merge state shard --state both").out
+
+
+def test_a_column_that_was_left_out_never_comes_back(run):
+    rows = [{"x": i % 7, "a": i % 2, "b": i % 3, "b.c": i % 4, "target": i % 5} for i in range(40)]
+    for name in ("rows.csv", "more.csv", "last.csv"):
+        write(name, rows)
+    run("learn experts rows.csv --ignore a --ignore b --state state")
+    write("more.csv", [row | {"d": i} for i, row in enumerate(rows)])
+    run("learn experts more.csv --ignore d --state state")
+    run("learn experts last.csv --state state")
+    assert features() == ("b.c", "x")
+    for options in ("--target x", "--categorical x", "--features x"):
+        assert "differs" in run(f"learn experts more.csv {options} --state state", 1).err
+    Path("twice.csv").write_text("x,x,target\n1,2,3\n")
+    assert "two columns are called 'x'" in run("learn experts twice.csv", 1).err
+
+
+def test_booleans_and_codes_mean_the_same_everywhere(run):
+    rows = [{"vip": i % 2 == 0, "hour": i % 3, "target": i % 7} for i in range(60)]
+    write("rows.csv", [row | {"y": 10 * row["vip"] + row["hour"] ** 2} for row in rows])
+    run(f"{LEARN} --categorical hour --export export")
+    write("new.jsonl", [row := {"vip": True, "hour": 2, "target": 3}])
+    (answer,) = lines(run("predict export new.jsonl"))
+    assert answer["prediction"] == streamspec.load("export").predict_one(row) == pytest.approx(14)
+    assert not answer.keys() & {"unknown", "log_density"}  # that target is a feature
+
+
+def test_experts_that_do_not_fit_a_terminal_go_in_another_table(model):
+    parts = list(coefficients.tables(model.snapshot().describe(), 30, Console(width=40)))
+    assert [len(part.columns) for part in parts[::2]] == [2, 2]
 
 
 def test_names_stay_text_in_the_terminal(run):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TextIO
 
 from streamspec.errors import BadRecord, BadSource
 from streamspec.runner.decoding import LONGEST_RECORD, TOO_LONG, json_object
+from streamspec.runner.source import REPEATED
 
 
 class Piece(NamedTuple):
@@ -87,13 +88,15 @@ def table(lines: Iterator[str], delimiter: str) -> Iterator[Piece]:
             continue
         elif header is None:
             header = [name.strip() for name in row]
+            last = {name: i for i, name in enumerate(header)}
+            keys = [name + REPEATED * (i < last[name]) for i, name in enumerate(header)]
         elif len(header) > 1 and [cell.strip().lstrip("\ufeff") for cell in row] == header:
             yield piece._replace(problem="it repeats the header")
         elif len(row) != len(header):
             problem = f"{len(row)} cells, but the header {delimiter.join(header)!r:.80} has"
             yield piece._replace(problem=f"{problem} {len(header)}")
         else:
-            yield piece._replace(value=dict(zip(header, row, strict=True)))
+            yield piece._replace(value=dict(zip(keys, row, strict=True)))
 
 
 def _joined(numbered: Iterator[tuple[int, str]]) -> Iterator[Piece]:

@@ -23,17 +23,18 @@ from streamspec.types import Token
 def model(snapshot: Any, n: int | None = None) -> None:
     """With n words of each topic, n items of each group, or n features."""
     noun = snapshot.family if snapshot.family in ("topics", "experts") else "groups"
+    console = Console(width=None if sys.stdout.isatty() else 100_000)  # a pipe gets whole lines
     if noun == "experts":
-        table = coefficients.table_of(snapshot.describe(), n or 30)
+        parts = list(coefficients.tables(snapshot.describe(), n or 30, console))
     else:
-        table = Table(box=None, pad_edge=False)
+        parts = [table := Table(box=None, pad_edge=False)]
         table.add_column("id", justify="right", style="bold")
         table.add_column("share", justify="right")
         (_topics if noun == "topics" else _groups)(table, snapshot.describe(n or 10)[noun])
     if snapshot.ready:
-        console = Console(width=None if sys.stdout.isatty() else 100_000)  # a pipe gets whole lines
         with console.capture() as capture:
-            console.print(table)
+            for part in parts:
+                console.print(part)
         print("\n".join(line.rstrip() for line in capture.get().splitlines()))
     state = "" if snapshot.ready else f"there are no {noun} yet; "
     print(

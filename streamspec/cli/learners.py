@@ -156,8 +156,9 @@ def experts(
 ) -> None:
     """Learn the linear laws that the rows of a table mix, and print them."""
     model = {"n_experts": n_experts, "solver": solver, "max_features": max_features}
-    run |= {"state": state, "target": target, "features": features, "ignore": ignore}
-    _learn("experts", method, model, sources, run | {"categorical": categorical})
+    lists = {"features": features, "ignore": ignore, "categorical": categorical}
+    run |= {name: ",".join(given) for name, given in lists.items() if given}
+    _learn("experts", method, model, sources, run | {"state": state, "target": target})
 
 
 def _learn(

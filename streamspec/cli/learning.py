@@ -12,6 +12,7 @@ from streamspec.cli.terminal import logging_at, say
 from streamspec.daemon.options import Options
 from streamspec.daemon.wiring import Daemon
 from streamspec.runner.folder import OWN_FILES, Checkpoint, locked
+from streamspec.runner.rows import contradiction
 from streamspec.runner.source import overlaps
 from streamspec.storage.files import MODEL_FILE, model_file
 from streamspec_connectors.kafka.address import is_url
@@ -63,9 +64,9 @@ def merge(paths: Sequence[Path], state: Path) -> None:
 
 def _joined(mine: dict[str, Any], theirs: dict[str, Any], path: Path) -> dict[str, Any]:
     """The first model's fields, and the Kafka topics and partitions of both."""
-    joined, targets = dict(mine), (mine.get("target"), theirs.get("target"))
-    if all(targets) and targets[0] != targets[1]:
-        raise ValueError(f"cannot merge {path}: its target is {targets[1]}, not {targets[0]}")
+    joined = dict(mine)
+    if "target" in mine and "target" in theirs and (differences := contradiction(theirs, mine)):
+        raise ValueError(f"cannot merge {path}: there, {differences}")
     if "partitions" in theirs:
         shares = (options["partitions"] for options in (mine, theirs) if "partitions" in options)
         joined["partitions"] = ",".join(dict.fromkeys(shares))

@@ -65,9 +65,11 @@ Ranks = Annotated[
 Item = Annotated[str | None, _field("The item that is rated.", "item")]
 Rating = Annotated[str | None, _field("The number that it got.", "rating")]
 Target = Annotated[str | None, _field("The number to predict.", "target")]
-Features = Annotated[str | None, _field("Use just these, such as age,city.", "all but id")]
-Ignore = Annotated[str | None, _field("Leave these out.", False)]
-Categorical = Annotated[str | None, _field("These hold codes, although they are numbers.", False)]
+Features = Annotated[list[str] | None, _field("Use just these, such as age,city.", "all but id")]
+Ignore = Annotated[list[str] | None, _field("Leave these out.", False)]
+Categorical = Annotated[
+    list[str] | None, _field("These hold codes, although they are numbers.", False)
+]
 TimeField = Annotated[
     str | None,
     option("The field of the time, for such a half-life.", _RECORDS, default="Kafka's timestamp"),

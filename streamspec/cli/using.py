@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,8 @@ def predict(path: Path, names: Sequence[str], options: Options) -> None:
         tokenizer_of(snapshot)
     if not snapshot.ready:
         raise ValueError(f"the model has no {family} yet: {snapshot.reason}")
-    fields = fields_of(family, options.reading(family, checkpoint.options))
+    reading = replace(options, target=None).reading(family, checkpoint.options)
+    fields = fields_of(family, reading | {"target": options.target or reading.get("target")})
     named = {
         name: field
         for name in ("user", "left", "right", "item", "target")

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from streamspec.models.settings import check_integer
+from streamspec.runner import cells
 from streamspec.runner.fields import TextFields
 from streamspec.runner.reading import KINDS, names_of
-from streamspec.runner.rows import LISTS
+from streamspec.runner.rows import LISTS, contradiction
 from streamspec.runner.votes import FORM_OPTIONS
 from streamspec_connectors.files import READERS
 from streamspec_connectors.kafka.selection import Selection
@@ -80,9 +81,11 @@ class Options:
             )
             self.partitions = numbers if isinstance(numbers, str) else ",".join(map(str, numbers))
             Selection.parse(self.partitions)
+        if not isinstance(self.target, str | None):
+            raise TypeError(f"target is the name of a field, as a string, not {self.target!r}")
         for name in LISTS:
             if not isinstance(names := getattr(self, name), str | None):
-                setattr(self, name, ",".join(map(str, names)))
+                setattr(self, name, _listed(names))
         for name, needed in _NEEDS.items():
             if getattr(self, name) and not getattr(self, needed):
                 raise ValueError(f"{flag(name)} needs {flag(needed)}")
@@ -94,14 +97,6 @@ class Options:
         for name in {"export_users"}.union(*map(names_of, KINDS)) - own:
             if getattr(self, option := _OPTIONS.get(name, name)):
                 raise ValueError(f"{flag(option)} does not apply to a model of {family}")
-
-    def check_target(self, stored: Mapping[str, Any]) -> None:
-        """Other fields may be renamed, but a model of two targets would be a model of neither."""
-        if self.target and stored.get("target") not in (None, self.target):
-            raise ValueError(
-                f"the stored model differs: target is {stored['target']}, not {self.target}. "
-                "Leave that option out, or use another --state"
-            )
 
     def needs_fields(self, family: str) -> bool:
         """Whether a record cannot be plain text."""
@@ -119,7 +114,18 @@ class Options:
             stored = {name: value for name, value in stored.items() if name not in FORM_OPTIONS}
         reading = {n: v or stored.get(n) for n, v in (given | {"values": self.values}).items()}
         defaults = {"text": TextFields.text} if family == "topics" else dict.fromkeys(given)
-        return defaults | {"values": "json"} | {n: v for n, v in reading.items() if v}
+        found = defaults | {"values": "json"} | {n: v for n, v in reading.items() if v}
+        if family == "experts" and "target" in stored:
+            if self.ignore:  # a stream may gain a column to leave out, and none may come back
+                found["ignore"] = _listed(
+                    sorted(cells.names(f"{stored['ignore'] or ''},{self.ignore}"))
+                )
+            if differences := contradiction({**stored, "ignore": found["ignore"]}, found):
+                raise ValueError(
+                    f"the stored model differs: {differences}. "
+                    "Leave that option out, or use another --state"
+                )
+        return found
 
 
 _OPTIONS = {"text": "field", "time": "time_field"}
@@ -129,6 +135,10 @@ _NEEDS = {
     "export_users": "export",
     "group": "state",
 }
+
+
+def _listed(names: Iterable[Any]) -> str:
+    return ",".join('"' + str(name).replace('"', '""') + '"' for name in names)
 
 
 def flag(name: str) -> str:

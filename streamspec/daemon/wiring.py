@@ -53,7 +53,6 @@ class Daemon:
     def _assemble(self, endpoints: Endpoints, stack: ExitStack) -> Run:
         options, summary = self.options, self.summary
         checkpoint, shield = self._checkpoint(), Shield(options.stop)
-        options.check_target(checkpoint.options)
         reading = options.reading(self.family, checkpoint.options)
         self._check_time(bool(reading.get("time")), endpoints.all_are_topics)
         self.sources += endpoints.sources(checkpoint.options, reading["values"], stack)

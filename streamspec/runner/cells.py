@@ -1,5 +1,6 @@
 """Ids, numbers and lists, whether they come as JSON or as the text of a table's cell."""
 
+import csv
 import json
 import re
 from math import isfinite
@@ -42,6 +43,14 @@ def number(value: Any, noun: str) -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise BadRecord(f"the {noun} {value!r:.40} is not a number")
+
+
+def names(listed: str | None) -> set[str]:
+    """
+    >>> sorted(names('age, "a,b",'))
+    ['a,b', 'age']
+    """
+    return {name.strip() for name in next(csv.reader([listed or ""], skipinitialspace=True))} - {""}
 
 
 def is_plain_text(value: Any) -> bool:

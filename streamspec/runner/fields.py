@@ -22,6 +22,8 @@ class Sample(NamedTuple):
     """For `answer`."""
     lack: str = ""
     """Why it teaches nothing, although it is valid."""
+    doubt: str = ""
+    """Why the options may be mistyped, unless they have worked before."""
 
 
 class Fields(Protocol):

@@ -1,28 +1,30 @@
 """Find features and a target in the rows of a table, or in JSON objects."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from streamspec.errors import BadRecord
-from streamspec.runner import cells
+from streamspec.runner import cells, measurements
 from streamspec.runner.fields import Sample, lookup, time_of
-from streamspec.runner.source import Record
+from streamspec.runner.source import REPEATED, Record
 
 LISTS = ("features", "ignore", "categorical")
-NO_FEATURES = ("id", "")
+NO_FEATURES = ("id", "", "unnamed: 0")
 """A record's own name, and the row numbers that pandas and R write."""
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
-_DRESSED_NUMBER = re.compile(r"[-+(]?[$€£]? ?-?\d[\d,.'\u00a0\u202f]{0,40} ?[%$€£]?\)?")
-_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2})([ T]\d\d?:.*)?")
-_DRESS = re.compile("[,'%$€£(\u00a0\u202f]")
+
+Path: TypeAlias = tuple[Any, ...]
+
+
+class Reading(NamedTuple):
+    features: list[tuple[Path, Any, bool]]  # each with its name, and whether it holds codes
+    doubt: str
 
 
 @dataclass(frozen=True)
 class RowFields:
-    """Each field is named after its option. The lists are names with commas between them."""
+    """Each field is named after its option. The lists are written as a line of CSV."""
 
     time: str | None = None
     target: str | None = None
@@ -39,101 +41,75 @@ class RowFields:
             y = cells.number(y, "target")
         if not isinstance(value, Mapping):
             raise BadRecord(f"a row is a dict of features, not {type(value).__name__}")
-        row = value if is_pair else dict(_flattened(value))
-        x, (codes, lack) = {}, _reading(self, tuple(row), is_pair)
-        for name, is_code in codes.items():
-            cell = row[name]
-            x[name] = _spelling(cell) if is_code else cell if is_pair else _learnable(name, cell)
-        arguments = (x, y, time_of(record, self.time, model))
-        return Sample(arguments, {"x": x, "y": y}, lack)
+        row = {(name,): cell for name, cell in value.items()} if is_pair else dict(_leaves(value))
+        x, (features, doubt) = {}, _reading(self, tuple(row), is_pair)
+        for path, name, is_code in features:
+            if is_code:
+                x[name] = measurements.code(row[path])
+            else:
+                x[name] = row[path] if is_pair else measurements.learnable(name, row[path])
+        return Sample((x, y, time_of(record, self.time, model)), {"x": x, "y": y}, doubt=doubt)
 
     def question(self, value: Any) -> dict[str, Any]:
+        """Only the model knows which cells hold categories, so each is given both ways."""
         if not isinstance(value, Mapping):
             raise BadRecord("a question is a JSON object or a row of a table")
-        row = dict(_flattened(value))
-        y, level = (row.get(name) for name in (self.target or "target", "interval_level"))
-        y = None if cells.is_gap(y) else cells.number(y, "target")
-        level = None if cells.is_gap(level) else cells.number(level, "interval_level")
-        if level is not None and not 0 < level <= 0.999999:
-            raise BadRecord(f"interval_level is between 0 and 1, such as 0.95, not {level}")
-        both = {name: (_spelling(cell), _parsed(cell)) for name, cell in row.items()}
-        return {"cells": both, "y": y, "level": level}
+        both = {_name(path): (cell, measurements.parsed(cell)) for path, cell in _leaves(value)}
+        return {"cells": both, "target": self.target or "target"}
 
     @cached_property
-    def _named(self) -> dict[str, list[str]]:
-        return {
-            option: [name.strip() for name in (getattr(self, option) or "").split(",") if name]
-            for option in LISTS
-        }
+    def named(self) -> dict[str, set[str]]:
+        return {option: cells.names(getattr(self, option)) for option in LISTS}
 
-    def role(self, name: Any, is_pair: bool) -> tuple[bool, bool]:
-        """Whether it is a feature, and whether its numbers are just codes."""
-        wanted, ignored, is_category = (_is_among(name, self._named[option]) for option in LISTS)
-        if ignored or name == self.time or (name == (self.target or "target") and not is_pair):
-            return False, False
-        is_usual = not self.features and (is_pair or name not in NO_FEATURES)
-        return wanted or is_category or is_usual, is_category
 
-    def lack(self, row: tuple[Any, ...]) -> str:
-        """A source is trusted only once a record has shown that no name is mistyped."""
-        for option, names in self._named.items():
-            for name in names:
-                if not any(_is_among(key, [name]) for key in row):
-                    found = ", ".join(f"{key!r:.40}" for key in row[:12])
-                    return f"no field {name!r} for --{option} (the fields are {found})"
-        return ""
+def contradiction(*options: Mapping[str, Any]) -> str:
+    """Rows that are read in two ways would show up as two regimes."""
+    sides = [
+        {"target": {side["target"] or "target"}} | {name: cells.names(side[name]) for name in LISTS}
+        for side in options
+    ]
+    return "; ".join(
+        f"--{option} is {','.join(sorted(names)) or 'not set'}, "
+        f"not {','.join(sorted(sides[1][option])) or 'unset'}"
+        for option, names in sides[0].items()
+        if names != sides[1][option]
+    )
 
 
 @lru_cache(16)
-def _reading(
-    fields: RowFields, names: tuple[Any, ...], is_pair: bool
-) -> tuple[dict[Any, bool], str]:
-    """The features among these names, each with whether it holds codes; and what they lack."""
-    roles = {name: fields.role(name, is_pair) for name in names}
-    return {name: is_code for name, (used, is_code) in roles.items() if used}, fields.lack(names)
+def _reading(fields: RowFields, paths: tuple[Path, ...], is_pair: bool) -> Reading:
+    """A name in a list also stands for all that is nested under it."""
+    features, seen = [], set()
+    reserved = fields.time, fields.target or (None if is_pair else "target")
+    for path in paths:
+        name = _name(path).removesuffix(REPEATED)
+        seen |= (names := {name} | {_name(path[:end]) for end in range(1, len(path))})
+        wanted, ignored, is_code = (bool(names & fields.named[option]) for option in LISTS)
+        is_usual = not fields.features and (is_pair or name.lower() not in NO_FEATURES)
+        is_feature = (wanted or is_code or is_usual) and not ignored and name not in reserved
+        if name != _name(path) and (is_feature or name in reserved):
+            raise BadRecord(f"two columns are called {name!r:.40}")
+        if is_feature:
+            features.append((path, path[0] if is_pair else name, is_code))
+    for option in LISTS:
+        for name in sorted(fields.named[option] - seen):
+            found = ", ".join(f"{_name(path)!r:.40}" for path in paths[:12])
+            return Reading(features, f"no field {name!r} for --{option} (the fields are {found})")
+    is_void = fields.features and not features
+    return Reading(features, "--features names only the target or ignored fields" * bool(is_void))
 
 
-def _is_among(name: Any, names: list[str]) -> bool:
-    """A name also stands for all that is nested under it."""
-    return bool(names) and any(f"{name}.".startswith(f"{each}.") for each in names)
+def _name(path: Path) -> str:
+    return ".".join(map(str, path))
 
 
-def _flattened(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """
-    >>> dict(_flattened({"car": {"age": 3}, "sensors": [0.5, 7]}))
-    {'car.age': 3, 'sensors.0': 0.5, 'sensors.1': 7}
+    >>> dict(_leaves({"car": {"age": 3}, "sensors": [0.5]}))
+    {('car', 'age'): 3, ('sensors', 0): 0.5}
     """
     for key, cell in enumerate(value) if isinstance(value, list) else value.items():
         if isinstance(cell, dict | list):
-            yield from _flattened(cell, f"{prefix}{key}.")
+            yield from _leaves(cell, (*path, key))
         else:
-            yield f"{prefix}{key}", cell
-
-
-def _spelling(cell: Any) -> str | None:
-    """One for a category, whether it comes as a JSON number or as text."""
-    return None if cells.is_empty(cell) or cell != cell else str(cells.name(str(cell)))
-
-
-def _parsed(cell: Any) -> Any:
-    """A number, None for a gap, or else the text."""
-    if not isinstance(cell, str):
-        return cell
-    text = cell.strip()
-    if len(text) < 400 and _NUMBER.fullmatch(text):
-        return float(text)
-    return None if cells.is_gap(text) else text
-
-
-def _learnable(name: str, cell: Any) -> Any:
-    parsed = _parsed(cell)
-    if not isinstance(parsed, str):
-        return parsed
-    if _DATE.fullmatch(parsed):  # as a category, it would never come again
-        return None
-    if _DRESSED_NUMBER.fullmatch(parsed) and _DRESS.search(parsed):
-        raise BadRecord(
-            f"{name!r:.40} holds {parsed!r:.40}: write a number plainly, as 1234.5, or else "
-            "name the field with --categorical or --ignore"
-        )
-    return parsed
+            yield (*path, key), cell

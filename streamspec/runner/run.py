@@ -106,7 +106,8 @@ class Run:
         try:
             if record.problem:
                 raise BadRecord(record.problem)
-            arguments, question, problem = self.fields.sample(record, self._model)
+            arguments, question, problem, doubt = self.fields.sample(record, self._model)
+            problem = doubt if doubt and not self.proof.is_stored else problem
             # A prediction of a target is honest only before the target is learnt.
             early = self.predictions and self._model._supervised and self._model.answer(question)
             self._model.learn_one(*arguments)  # type: ignore[attr-defined]

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 IDENTIFYING = ("first", "topic_id")
 """The keys of a position that tell apart two streams of one name: a file's, and a topic's."""
 
+REPEATED = " (repeated)"
+"""Ends the name of a table's column if a later one has the same."""
+
 
 class Record(NamedTuple):
     where: str

@@ -49,7 +49,8 @@ class Question(BaseModel):
             return fields_of(family, {}).question(given)
         if not isinstance(self.text, str if self.counts is None else type(None)):
             raise BadRecord("give either text, as a string, or counts")
-        if not isinstance(self.counts, dict | None):
+        counts = {} if self.counts is None else self.counts
+        if not isinstance(counts, dict) or not set(map(type, counts.values())) <= {int, float}:
             raise BadRecord("counts: give an object of words and their counts")
         if self.counts is None and not snapshot.tokenizer:
             raise BadRecord("this model has no tokenizer: send counts, not text")

@@ -1,5 +1,6 @@
 """All that is kept of a stream of rows."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -78,8 +79,10 @@ class Table:
             return rivals[column] <= FEW_CATEGORIES or (support >= REPEATED and is_common)
 
         rows = zip(vocabulary.words, vocabulary.support, vocabulary.frequency, strict=False)
-        admitted: Any = (row[0] for row in rows if is_admitted(*row))
-        return vocabulary, tuple(sorted(admitted, key=lambda token: [*map(str, token)]))
+        admitted = {row[0] for row in rows if is_admitted(*row)}
+        if admitted == known:
+            return vocabulary, self.frame.features
+        return vocabulary, tuple(sorted(admitted, key=_natural_order))
 
     def left_out(self) -> list[Token]:
         """The columns that are in enough rows to matter, and yet have no feature."""
@@ -159,3 +162,8 @@ class Table:
         sums = np.diag(self.gram.sums) + self.frame.points(raw) ** 2 @ weights
         powers: Floats = np.abs(sums[self.frame.gap_columns[-1] + 1 :]) / (sums[0] or 1) + 1e-100
         return powers
+
+
+def _natural_order(token: Any) -> tuple[list[str], str]:
+    """x9 comes before x10."""
+    return [re.sub(r"\d+", lambda run: run[0].zfill(20), str(part)) for part in token], repr(token)

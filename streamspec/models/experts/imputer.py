@@ -14,14 +14,18 @@ RIDGE = 1e-6
 @dataclass(frozen=True)
 class Imputer:
     features: Integers  # those that it covers
+    columns: Integers  # the same for the categories of one column, which are missing together
     means: Floats
     deviations: Floats
     correlation: Floats
 
-    def fill(self, cells: Floats) -> tuple[Integers, Floats]:
-        """Replace the NaNs that it covers. Returns where they were, and their covariance."""
-        scores = (cells[self.features] - self.means) / self.deviations
-        missing = np.isnan(scores)
+    def fill(self, cells: Floats) -> tuple[Integers, Floats] | None:
+        """Fill in the columns that are all NaN. Returns those features, and their covariance."""
+        own = cells[self.features]
+        missing = np.bincount(self.columns, own == own)[self.columns] == 0
+        if not missing.any():
+            return None
+        scores = (np.nan_to_num(own) - self.means) / self.deviations
         known, rows = self.correlation[~missing], self.correlation[missing]
         ridge = RIDGE * np.eye(len(known))
         slopes = np.linalg.solve(known[:, ~missing] + ridge, known[:, missing]).T
@@ -32,5 +36,6 @@ class Imputer:
 
     def of_only(self, kept: Mask) -> "Imputer":
         own = kept[self.features]
-        parts = self.means[own], self.deviations[own], self.correlation[np.ix_(own, own)]
-        return Imputer((np.cumsum(kept) - 1)[self.features[own]], *parts)
+        parts = self.columns[own], self.means[own], self.deviations[own]
+        features = (np.cumsum(kept) - 1)[self.features[own]]
+        return Imputer(features, *parts, self.correlation[np.ix_(own, own)])

@@ -1,5 +1,7 @@
 """From the state's coordinates to the user's own units."""
 
+from typing import Any
+
 import numpy as np
 
 from streamspec.models.experts.experts import Experts
@@ -7,7 +9,7 @@ from streamspec.models.experts.fits import prior_around
 from streamspec.models.experts.imputer import Imputer
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
-from streamspec.models.tokens import MIN_SHARED_SUPPORT
+from streamspec.models.tokens import MIN_SHARED_SUPPORT, Numbering
 from streamspec.sketches.frame import Frame
 from streamspec.sketches.table import Table
 from streamspec.solvers.regimes import posterior
@@ -95,13 +97,26 @@ def _leanings(experts: Experts, table: Table) -> Floats:
 
 
 def _imputer(table: Table) -> Imputer:
-    frame, means = table.frame, table.gram.means
-    gaps = frame.gappy * means[0, frame.gap_columns] * table.gram.count
-    features = np.flatnonzero((frame.varying & (gaps < FEWEST_GAPS))[:-1])
-    columns, scales = frame.value_columns[features], frame.scales[features]
-    mean = means[0, columns]
-    covariance = means[np.ix_(columns, columns)] - np.outer(mean, mean)
-    spread = np.sqrt(np.diag(covariance).clip(1e-12))
+    frame, means, numbers = table.frame, table.gram.means, Numbering()
+    tokens: Any = frame.features
+    columns = np.array([numbers[token[0], len(token)] for token in tokens], np.intp)
+    is_category = np.array([len(token) > 1 for token in tokens], bool) & frame.gappy[:-1]
+    present = 1 - (frame.gappy * means[0, frame.gap_columns])[:-1]
+    gaps = (1 - np.bincount(columns, present)[columns]) * table.gram.count
+    features = np.flatnonzero((frame.varying[:-1] | is_category) & (gaps < FEWEST_GAPS))
+    # Each is centre + scale times its place in a point. A category is 1 less its gap.
+    places, centres, scales = (
+        np.where(is_category, of_category, of_number[:-1])[features]
+        for of_category, of_number in (
+            (frame.gap_columns[:-1], frame.value_columns),
+            (1, frame.centres),
+            (-1, frame.scales),
+        )
+    )
+    mean = means[0, places]
+    covariance = means[np.ix_(places, places)] - np.outer(mean, mean)
+    spread = np.sqrt(np.diag(covariance).clip(1e-12)) * np.sign(scales)
     correlation = covariance / np.outer(spread, spread)
-    centres = frame.centres[features] + scales * mean
-    return Imputer(features, centres, scales * spread, correlation)
+    return Imputer(
+        features, columns[features], centres + scales * mean, scales * spread, correlation
+    )

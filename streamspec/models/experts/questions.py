@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamspec.errors import BadRecord
+from streamspec.models.batches import is_gap
 from streamspec.models.experts import records
 
 if TYPE_CHECKING:
@@ -17,8 +18,10 @@ LEANING, MOST_LEANINGS = 0.25, 3
 
 
 def answer(snapshot: "ExpertSnapshot", question: Mapping[str, Any]) -> dict[str, Any]:
-    """A question has "x", or else "cells" for `_resolved`; and perhaps "y" and "level"."""
-    x = question["x"] if "x" in question else _resolved(snapshot, question.get("cells", {}))
+    """A question has "x", and perhaps "y" and "level"; or else what `_resolved` takes."""
+    if "cells" in question:
+        question = _resolved(snapshot, **question)
+    x = question.get("x", {})
     found: dict[str, Any] = {"prediction": snapshot.predict_one(x)}
     if not snapshot.ready:
         return found | {"expert": None, "shares": {}}
@@ -65,32 +68,34 @@ def portable(snapshot: "ExpertSnapshot") -> dict[str, Any]:
     }
 
 
-def _resolved(snapshot: "ExpertSnapshot", cells: Mapping[str, Any]) -> dict[Any, Any]:
-    """Each cell is its text and its number, if it has one. The model knows which it wants."""
-    x: dict[Any, Any] = {}
+def _resolved(snapshot: "ExpertSnapshot", cells: Mapping[str, Any], target: str) -> dict[str, Any]:
+    """Each cell comes as it was written, and parsed."""
+    x, others = {}, dict(cells)
     for name, is_numeric in snapshot.columns.items():
-        text, number = cells.get(str(name), (None, None))
-        if not is_numeric or (name, text) in snapshot.index:
-            x[name] = text
-        elif isinstance(number, str):
-            raise BadRecord(f"{name!r:.40} must be a number, not {text!r:.40}")
-        else:
-            x[name] = number
-    if x and cells and not cells.keys() & set(map(str, x)):
+        written, x[name] = others.pop(str(name), (None, None))
+        if isinstance(written, str) and (name, written.strip()) in snapshot.index:
+            x[name] = written.strip()
+        elif is_numeric and isinstance(x[name], str) and (name, x[name]) not in snapshot.index:
+            raise BadRecord(f"{name!r:.40} must be a number, not {written!r:.40}")
+    if x and len(others) == len(cells):
         raise BadRecord(f"it has none of the features {', '.join(map(repr, x)):.200}")
-    return x
+    y, level = (others.get(name, (None, None))[1] for name in (target, "interval_level"))
+    if level is not None and not 0 < records.read_number(level, "interval_level") <= 0.999999:
+        raise BadRecord(f"interval_level is between 0 and 1, such as 0.95, not {level}")
+    return {"x": x, "y": None if is_gap(y) else y, "level": level}
 
 
 def _surprises(snapshot: "ExpertSnapshot", x: Mapping[Any, Any]) -> dict[str, Any]:
     """What the answer did without, so that a misspelt field does not pass unnoticed."""
-    tokens: Any = records.read_cells(x)[0]
-    given, columns = {token[0] for token in tokens}, snapshot.columns
-    unknown = (token for token in tokens if token not in snapshot.index and token[0] in columns)
+    given, index = zip(*records.read_cells(x), strict=True), snapshot.index
+    tokens: Any = [each if each in index else records.as_code(each, value) for each, value in given]
+    names, columns = {token[0] for token in tokens}, snapshot.columns
+    unknown = (token for token in tokens if token not in index and token[0] in columns)
     found = {
-        "missing": [name for name in columns if name not in given],
+        "missing": [name for name in columns if name not in names],
         "unknown": list(map(records.label, unknown)),
     }
-    return {key: names for key, names in found.items() if names}
+    return {key: listed for key, listed in found.items() if listed}
 
 
 def _leanings(snapshot: "ExpertSnapshot", expert: int) -> dict[str, Any]:

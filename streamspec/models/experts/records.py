@@ -54,6 +54,16 @@ def read_number(value: Any, noun: str = "the target") -> float:
     raise BadRecord(f"{noun} must be a number within ±{LARGEST:g}, not {value!r:.40}")
 
 
+def as_code(token: Any, value: float) -> Token:
+    """A number in a column of categories is taken for the category that spells it.
+
+    >>> as_code(("hour",), 7.0), as_code(("city", "Lyon"), 1)
+    (('hour', '7'), ('city', 'Lyon'))
+    """
+    spelt = str(int(value) if value == int(value) else float(value))
+    return (token[0], token[1] if len(token) > 1 else spelt)
+
+
 def label(token: Any) -> Token:
     """
     >>> label(("age",)), label(("smoker", "yes"))

@@ -205,12 +205,13 @@ class ExpertSnapshot(Snapshot):
         n, index, filled = len(self.tokens), self.index, None
         inputs = [1.0] + [np.nan] * n + [0.0] * (n + 1)
         for token, value in zip(tokens, values, strict=True):
-            inputs[1 + index.get(token, 2 * n)] = value
+            if (place := index.get(token)) is None:
+                place, value = index.get(records.as_code(token, value), 2 * n), 1
+            inputs[1 + place] = value
         vector = np.array(inputs[:-1], float)
         cells = vector[1 : 1 + n]
-        if (absent := np.isnan(cells)).any():
-            if absent[self.imputer.features].any():
-                filled = self.imputer.fill(cells)
+        if np.isnan(cells).any():
+            filled = self.imputer.fill(cells)
             vector[1 + n :] = absent = np.isnan(cells)
             cells[absent] = 0
         return vector, filled
