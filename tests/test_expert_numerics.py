@@ -53,8 +53,8 @@ def test_frames_map_points_exactly_as_features_come_go_and_vary(rng):
 
     first, second, names = table(40), table(40) * 2, ("a", "b", "e", "d")
     second[:5, 0] = np.nan
-    old = Frame.of(tuple("abcd"), first).centred(first)
-    new = old.joined(Frame.of(names, second), names).centred(second)
+    old = Frame.of(tuple("abcd"), first).centred(first, np.zeros(5, bool))
+    new = old.joined(Frame.of(names, second), names).centred(second, np.ones(5, bool))
     moved = old.arranged(first, names, np.nan)
     np.testing.assert_allclose(
         new.in_terms_of(old) @ old.points(first), new.points(moved), atol=1e-9

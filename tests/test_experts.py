@@ -295,3 +295,60 @@ def test_a_wild_value_bends_no_expert(clean, where, value):
     model = taught([*rows[:1500], wild, *rows[1500:3000]])
     assert laws.error(model) < 0.015
     assert np.std([model.predict_one(x) - y for x, y in rows[:500]]) < 2
+
+
+@pytest.mark.parametrize(("d", "n"), [(10, 8), (10, 14), (30, 20), (30, 45), (80, 100)])
+def test_intervals_hold_with_hardly_more_rows_than_features(d, n):
+    inside = []
+    for seed in range(6):
+        laws = Laws(d, 1, noise=1, seed=seed)
+        model = taught(laws.rows(n))
+        inside += [
+            low < y < high
+            for x, y in laws.rows(40)
+            for low, high in [model.predict_interval_one(x)]
+        ]
+    assert np.mean(inside) > 0.85
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_a_wild_target_between_refreshes_spoils_no_prediction(k):
+    laws = Laws(k=k)
+    model, rows = taught(laws.rows(1100)), laws.rows(900)
+    usual = np.std([model.predict_one(x) - y for x, y in rows])
+    model.learn_one(rows[0][0], 999_999_999)
+    assert np.sqrt(np.mean(in_turn(model, rows) ** 2)) < 1.05 * usual
+
+
+def test_a_row_far_from_all_others_gets_the_line():
+    snapshot = taught(Laws(1, 2, gated=True, seed=3).rows(1000)).snapshot()
+    near, far = (
+        snapshot.predict_one({"x0": x}) - snapshot.common_line @ [1, x, 0] for x in (5, 50)
+    )
+    assert abs(near) > 1 > 1e-9 > abs(far)
+
+
+def test_a_new_category_is_learnt_within_a_few_rows():
+    laws = Laws(k=1)
+    model = taught([(x | {"c": "uv"[i % 2]}, y) for i, (x, y) in enumerate(laws.rows(9000))])
+    rows = [
+        (x | {"c": "uvw"[i % 3]}, y + 20 * (i % 3 == 2)) for i, (x, y) in enumerate(laws.rows(300))
+    ]
+    assert np.sum(np.abs(in_turn(model, rows)) > 3) <= 3
+
+
+def test_two_close_values_or_mere_rounding_give_no_steep_slope():
+    rows = [({"a": a, "k": [0.3, 0.1 + 0.2][a % 2]}, a + a % 3 / 5) for a in range(40)]
+    rows += [({"a": 1, "b": 1.0}, 2), ({"a": 1, "b": 1.001}, 2.4)]
+    assert abs(taught(rows).predict_one({"a": 0, "b": 2, "k": 0.31})) < 10
+
+
+def test_intervals_widen_at_once_when_a_column_vanishes():
+    laws = Laws(k=1, seed=1)
+    model, inside = taught(laws.rows(8200)), []
+    for x, y in laws.rows(2000):
+        del x["x0"]
+        low, high = model.predict_interval_one(x)
+        inside.append(low < y < high)
+        model.learn_one(x, y)
+    assert np.mean(inside) == pytest.approx(0.95, abs=0.025)

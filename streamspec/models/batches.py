@@ -32,4 +32,4 @@ def is_gap(value: Any) -> bool:
     if isinstance(value, str):
         return not value
     is_nan = isinstance(value, float | np.floating) and bool(value != value)
-    return value is None or is_nan or type(value).__name__ == "NAType"
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")

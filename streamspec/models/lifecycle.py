@@ -259,6 +259,9 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     # Hooks
 
+    def _next_block(self) -> Any:
+        return type(self._block)()
+
     @abc.abstractmethod
     def _folded(self, block: Any, decay: float, weights: Floats, rng: np.random.Generator) -> State:
         """The state decayed, then with the block's records absorbed at these weights."""
@@ -288,7 +291,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
         clock = self._progress.clock
         if clock.unfolded or clock.now != clock.folded_at:
             self._backlog.folds.append(Fold(self._block, *clock.fading(), self._random(0)))
-            self._block = type(self._block)()
+            self._block = self._next_block()
             clock.mark_folded()
         self.settle(wait=self._backlog.is_full)
 

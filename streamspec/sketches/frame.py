@@ -56,7 +56,8 @@ class Frame(ByFields):
 
     @cached_property
     def varying(self) -> Mask:
-        return np.append((self.lowest < self.highest)[:-1], True)
+        is_more_than_rounding = self.highest - self.lowest > 4e-15 * np.abs(self.highest)
+        return np.append(is_more_than_rounding[:-1], True)
 
     @cached_property
     def gap_columns(self) -> Integers:
@@ -108,8 +109,9 @@ class Frame(ByFields):
         """Given that it has room for the other's rows."""
         return (self.features, self.width) == (other.features, other.width)
 
-    def centred(self, rows: Floats) -> "Frame":
-        """On a sample of rows. A feature that does not vary there is scaled by its range."""
+    def centred(self, rows: Floats, scarce: Mask) -> "Frame":
+        """On a sample of rows. A feature that does not vary there is scaled by its range. A few
+        values may be close by chance, so a scarce one is scaled by its size if that is more."""
         ordered, counts = np.sort(rows, axis=0), (~np.isnan(rows)).sum(axis=0)
         columns, tail = np.arange(rows.shape[1]), (TAIL * counts).astype(int)
         low, middle, high = (ordered[at, columns] for at in (tail, counts // 2, counts - 1 - tail))
@@ -118,7 +120,8 @@ class Frame(ByFields):
         shifts = np.nansum(offsets, axis=0) / counts
         scales = np.sqrt(np.nansum((offsets - shifts) ** 2, axis=0) / counts)
         ranges = np.where(self.lowest < self.highest, (self.highest - self.lowest) / 2, 1)
-        scales = np.maximum(np.where(scales > 0, scales, ranges), SMALLEST_SCALE)
+        least = np.maximum(scarce * np.abs(middle) / 2, SMALLEST_SCALE)
+        scales = np.maximum(np.where(scales > 0, scales, ranges), least)
         return replace(self, centres=middle + shifts, scales=scales)
 
     def in_terms_of(self, other: "Frame") -> Floats:

@@ -14,7 +14,7 @@ from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.solvers.regimes import Rows
 from streamspec.solvers.ridge import Line
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Token
+from streamspec.types import Floats, Mask, Token
 
 SAMPLED_ROWS, ROWS_A_COEFFICIENT, MOST_SAMPLED_ROWS = 6000, 12, 24_000
 FEW_CATEGORIES, REPEATED, COMMON = 12, 5, 0.003
@@ -98,13 +98,13 @@ class Table:
         self, vocabulary: Vocabulary, frame: Frame, raw: Floats, weights: Floats
     ) -> "Table":
         """Ready for these raw rows of a block or a shard, for which `frame` has room too."""
-        if self.gram.weight and frame.has_columns_of(self.frame):
-            drift = np.abs(np.log2(self._powers(raw, weights) / self.powers)).max()
-            if drift < 1:
-                return replace(self, vocabulary=vocabulary, frame=frame)
+        table = replace(self, vocabulary=vocabulary)
+        is_alike = self.gram.weight and frame.has_columns_of(self.frame)
+        if is_alike and np.abs(np.log2(table._powers(raw, weights) / self.powers)).max() < 1:
+            return replace(table, frame=frame)
         mine = self.frame.arranged(self.sample.rows, frame.features, np.nan)
-        table = self.reframed(frame.centred(np.concatenate([mine, raw])))
-        return replace(table, vocabulary=vocabulary, powers=table._powers(raw, weights))
+        table = table.reframed(frame.centred(np.concatenate([mine, raw]), table._scarce(frame)))
+        return replace(table, powers=table._powers(raw, weights))
 
     def reframed(self, frame: Frame) -> "Table":
         forth, back = frame.in_terms_of(self.frame), self.frame.in_terms_of(frame)
@@ -161,7 +161,14 @@ class Table:
         """Each value's mean square with these rows, which any drift of centre or scale changes."""
         sums = np.diag(self.gram.sums) + self.frame.points(raw) ** 2 @ weights
         powers: Floats = np.abs(sums[self.frame.gap_columns[-1] + 1 :]) / (sums[0] or 1) + 1e-100
+        powers[self._scarce(self.frame)[self.frame.varying]] = 1e-200  # until it is no longer
         return powers
+
+    def _scarce(self, frame: Frame) -> Mask:
+        support = dict(zip(self.vocabulary.words, self.vocabulary.support.tolist(), strict=False))
+        is_few = [support[feature] <= REPEATED for feature in frame.features]
+        scarce: Mask = frame.gappy & np.array([*is_few, False])
+        return scarce
 
 
 def _natural_order(token: Any) -> tuple[list[str], str]:

@@ -16,13 +16,10 @@ LEAST_VARIANCE = 1e-14
 class Line(NamedTuple):
     coefficients: Floats  # (D,), the intercept first
     variance: float  # of the noise
+    dof: float
     whitening: Floats  # (rank, D): rows that give uncorrelated inputs of mean 0 and variance 1
     variances: Floats  # (rank,): of those directions before whitening
-    freedoms: Floats  # (rank,): how much of each direction's slope is left after shrinking
-
-    @property
-    def dof(self) -> float:
-        return 1 + float(self.freedoms.sum())
+    doubts: Floats  # (D, D): at z, the line is off by about ‖doubts @ z‖ times the noise
 
     @property
     def residual(self) -> Floats:
@@ -38,8 +35,9 @@ def fit_line(moments: Floats, n: float) -> Line:
     spread = np.sqrt(np.maximum(np.diag(covariance)[:-1], 1))  # one wild column hides no other
     values, vectors = np.linalg.eigh(covariance[:-1, :-1] / np.outer(spread, spread))
     varying = (values > COLLINEAR) & (n > 2.5)  # two rows do not even show the inputs' scale
-    values, vectors = values[varying], vectors[:, varying] / spread[:, None]
-    cross, total = covariance[-1, :-1] @ vectors, max(covariance[-1, -1], 0)
+    directions = np.column_stack([-mean[:-1] / spread @ vectors, vectors.T / spread])
+    everywhere, values = values * varying, values[varying]
+    cross, total = directions[varying, 1:] @ covariance[-1, :-1], max(covariance[-1, -1], 0)
 
     ridges = RIDGES[:, None] / n
     gains = 1 / (values + ridges)
@@ -49,11 +47,12 @@ def fit_line(moments: Floats, n: float) -> Line:
     chances = np.exp(evidence - evidence.max())
     chances /= chances.sum()
 
-    slopes, whitening = vectors @ (chances @ gains * cross), (vectors / np.sqrt(values)).T
+    intercept, ridge = np.eye(1, len(mean)), max(np.exp(chances @ np.log(RIDGES)), 1e-6)
     return Line(
-        np.append(mean[-1] - mean[:-1] @ slopes, slopes),
+        mean[-1] * intercept[0] + (chances @ gains * cross) @ directions[varying],
         float(chances @ left) * n / max(n - 3, 0.5),
-        np.column_stack([-whitening @ mean[:-1], whitening]),
+        1 + float(chances @ gains @ values),
+        directions[varying] / np.sqrt(values)[:, None],
         values,
-        chances @ gains * values,
+        np.vstack([intercept / n**0.5, directions / np.sqrt(n * everywhere + ridge)[:, None]]),
     )

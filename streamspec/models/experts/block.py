@@ -1,6 +1,7 @@
 """Rows that wait to be folded into the sketches."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from streamspec.sketches.counts import stretches
 from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Token
+
+RECURRING, MOST_FAMILIAR = 3, 4096
 
 
 class Entries(NamedTuple):
@@ -38,17 +41,31 @@ class Block:
     laid_out: "array[int]" = field(default_factory=lambda: array("i"))  # each row's
     values: "array[float]" = field(default_factory=lambda: array("d"))
     targets: "array[float]" = field(default_factory=lambda: array("d"))
+    familiar: Any = ()  # the latest tokens to have recurred within an earlier block
 
     def __post_init__(self) -> None:
-        self.layouts = Numbering(self.layouts)
+        self.layouts, self.familiar = Numbering(self.layouts), dict.fromkeys(self.familiar)
+        self._news = [self._unfamiliar(tokens) for tokens in self.layouts]
+        self._sightings = Counter(token for each in self.laid_out for token in self._news[each])
 
     def __deepcopy__(self, memo: Any) -> "Block":
-        return Block(self.layouts, self.laid_out[:], self.values[:], self.targets[:])
+        return Block(self.layouts, self.laid_out[:], self.values[:], self.targets[:], self.familiar)
 
-    def append(self, tokens: tuple[Token, ...], values: list[float], target: float) -> None:
+    def append(self, tokens: tuple[Token, ...], values: list[float], target: float) -> bool:
+        """Says whether a new feature has now recurred, so that it should not wait to be learnt."""
         self.values.fromlist(values)
-        self.laid_out.append(self.layouts[tokens])
+        self.laid_out.append(layout := self.layouts[tokens])
         self.targets.append(target)
+        if layout == len(self._news):
+            self._news.append(self._unfamiliar(tokens))
+        if not (news := self._news[layout]):
+            return False
+        self._sightings.update(news)
+        return any(self._sightings[token] == RECURRING for token in news)
+
+    def successor(self) -> "Block":
+        news = sorted((token for token, n in self._sightings.items() if n >= RECURRING), key=repr)
+        return Block(familiar=[*self.familiar, *news][-MOST_FAMILIAR:])
 
     def since(self, row: int, value: int) -> Iterator[tuple[Any, "array[float]", float]]:
         """The rows from this one, whose values begin at that place."""
@@ -65,3 +82,6 @@ class Block:
         frequency, support = (np.bincount(tokens, w, len(numbers)) for w in (weights[rows], None))
         vocabulary = Vocabulary(tuple(numbers), frequency * 1.0, support * 1.0, len(numbers))
         return Entries(vocabulary, rows, tokens, np.array(self.values), np.array(self.targets))
+
+    def _unfamiliar(self, tokens: tuple[Token, ...]) -> list[Token]:
+        return [token for token in tokens if token not in self.familiar]

@@ -171,11 +171,14 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         return tokens, values, records.read_number(y)
 
     def _learn(self, row: tuple[Any, list[float], float], timestamp: float | None) -> None:
-        self._block.append(*row)
-        size = len(self._block.targets)
-        self._count(timestamp, size >= BLOCK_ROWS or size * BLOCKS_A_STREAM > self._progress.n_seen)
+        has_news, size = self._block.append(*row), len(self._block.targets)
+        is_large = size >= BLOCK_ROWS or size * BLOCKS_A_STREAM > self._progress.n_seen
+        self._count(timestamp, has_news or is_large)
 
     # The life cycle's hooks
+
+    def _next_block(self) -> Block:
+        return self._block.successor()
 
     def _folded(
         self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
@@ -188,7 +191,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[ExpertState]:
         state, table, fading = self._state, self._state.table, self.half_life is not None
         if self.n_seen < FEWEST_ROWS:
-            raise Unsolvable(f"a line takes at least {FEWEST_ROWS} rows")
+            raise Unsolvable("there were too few rows to look for experts")
         k = max(1, min(self.n_experts, int(table.gram.count / (table.line.dof + 3))))
         if fading and k < len(state.experts):
             raise Unsolvable("too few recent rows to replace the current experts")

@@ -37,6 +37,7 @@ class Experts:
     weight: float
     squared_weight: float
     errors: Floats  # the recent mean squared errors of the line and of the mixture
+    stands_by: bool = False  # a lone expert that adds nothing, unless outliers ruin the line
 
     @classmethod
     def of(cls, fit: Fit, fitter: Fitter, weight: float) -> "Experts":
@@ -74,17 +75,20 @@ class Experts:
             self, weight=self.weight * factor, squared_weight=self.squared_weight * factor**2
         )
 
-    def reframed(self, forth: Floats, back: Floats) -> "Experts":
-        """`forth` takes old points to new ones, and `back` new ones to old."""
+    def reframed(self, forth: Floats, back: Floats, gaps: Integers, values: Integers) -> "Experts":
+        """`forth` takes old points to new ones, and `back` new ones to old. The features with
+        these values have just had their first gaps, which are taken to hide what they would add."""
         old, unit, inputs = self.regimes, back[-1, -1], back[:-1, :-1]
         lines = (old.lines @ inputs - back[-1, :-1]) / unit
         variances = old.variances @ inputs / unit**2
+        variances[:, gaps] += lines[:, values] ** 2
         return replace(
             self,
             regimes=Regimes(lines, variances, old.gate @ inputs),
             grams=forth @ self.grams @ forth.T,
             curvature=forth[:-1, :-1] @ self.curvature @ forth[:-1, :-1].T,
             errors=self.errors / unit**2,
+            stands_by=self.stands_by and bool(variances[0, gaps].sum() < variances[0, 0] / 4),
         )
 
     def taught(self, rows: Rows, before: Line, after: Line) -> "Experts":

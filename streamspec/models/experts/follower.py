@@ -9,7 +9,7 @@ from threading import Lock
 import numpy as np
 
 from streamspec.models.experts.block import Block
-from streamspec.models.experts.publishing import line_doubts
+from streamspec.models.experts.fits import LARGEST_ERROR
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
 
@@ -19,7 +19,10 @@ _LOCK = Lock()  # several threads may read one estimator
 class Follower:
     def __init__(self, start: ExpertSnapshot, state: ExpertState, block: Block) -> None:
         self.start, self.block, self._latest = start, block, start
-        self._doubts, self._is_the_expert = line_doubts(state.table), not state.mixture
+        gram = state.table.gram  # whose rows may have faded, while those of the block have not
+        self._doubts = start.doubts * np.sqrt(max(gram.count, 1) / max(gram.weight, 1e-6))
+        self._is_the_expert = not state.has_mixture
+        self._wild = LARGEST_ERROR * state.table.frame.scales[-1] if state.mixture else np.inf
         self._covariance = np.eye(len(self._doubts))
         self._rows = self._values = 0
 
@@ -35,8 +38,10 @@ class Follower:
             inputs, _ = snapshot.inputs(tokens, values)
             doubts = self._doubts @ inputs
             spread = covariance @ doubts
-            gain = spread / (1 + abs(spread @ doubts))
-            covariance -= gain[:, None] * spread
-            line = line + (gain * (target - line @ inputs)) @ self._doubts
+            error, leverage = target - line @ inputs, abs(spread @ doubts)
+            if abs(error) < self._wild * (1 + leverage):  # else the next fold tests its harm first
+                gain = spread / (1 + leverage)
+                covariance -= gain[:, None] * spread
+                line = line + (gain * error) @ self._doubts
             self._rows, self._values = self._rows + 1, self._values + len(tokens)
         return snapshot.with_line(line, self._is_the_expert)

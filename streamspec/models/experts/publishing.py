@@ -16,6 +16,8 @@ from streamspec.solvers.regimes import posterior
 from streamspec.types import Floats
 
 FEWEST_ROWS = 5
+FAR = 30.0
+"""Standard deviations of the features, in any direction."""
 FEWEST_GAPS = 5
 """With fewer, what a gap means is not learnt from them, but told from the other features."""
 
@@ -28,7 +30,6 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
     inputs, unit, k = _inputs(frame), frame.scales[-1], len(ids)
     lines = unit * np.vstack([experts.regimes.lines, table.line.coefficients]) @ inputs
     lines[:, 0] += frame.centres[-1]
-    doubt = 1 + experts.dof / np.maximum(experts.counts, 2 * experts.dof)  # about the line itself
     support = dict(zip(table.vocabulary.words, table.vocabulary.support, strict=False))
     if state.identity.ids and not experts.pays:
         why = ", since the features do not tell well enough which expert applies" * (k > 1)
@@ -42,21 +43,16 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
         rare=np.array([support[token] < MIN_SHARED_SUPPORT for token in frame.features], bool),
         lines=lines[:k],
         gate=(experts.regimes.gate @ inputs)[:k],
-        variances=(unit**2 * doubt[:, None] * experts.regimes.variances @ inputs)[:k],
+        variances=(unit**2 * experts.regimes.variances @ inputs)[:k],
         uncertainty=unit * _standard_errors(experts, table, inputs)[:k],
         leanings=_leanings(experts, table)[:k],
+        scarcity=(table.gram.count / np.maximum(experts.counts, 2 * experts.dof)).clip(1)[:k],
+        doubts=table.line.doubts @ inputs,
+        reach=(FAR**2 + 10 * table.line.dof) / max(table.gram.count, 1),
         common_line=lines[-1],
         predicts_as_line=not (k and experts.pays),
         imputer=_imputer(table),
     )
-
-
-def line_doubts(table: Table) -> Floats:
-    """Rows over the snapshot's inputs, along which the line is uncertain by one noise each."""
-    line, first = table.line, np.eye(1, table.frame.width - 1)
-    directions = np.vstack([first, line.whitening * np.sqrt(line.freedoms)[:, None]])
-    doubts: Floats = directions @ _inputs(table.frame) / np.sqrt(max(table.gram.weight, 1e-6))
-    return doubts
 
 
 def _inputs(frame: Frame) -> Floats:

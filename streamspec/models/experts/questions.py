@@ -12,7 +12,7 @@ from streamspec.models.experts import records
 if TYPE_CHECKING:
     from streamspec.models.experts.snapshot import ExpertSnapshot
 
-FUNCTIONS = ("lines", "gate", "variances", "common_line")
+FUNCTIONS = ("lines", "gate", "variances", "doubts", "common_line")
 LEANING, MOST_LEANINGS = 0.25, 3
 """Standard deviations by which an expert's rows must differ in a feature for that to be told."""
 
@@ -63,7 +63,8 @@ def portable(snapshot: "ExpertSnapshot") -> dict[str, Any]:
         "family": snapshot.family,
         "ids": snapshot.ids,
         "tokens": snapshot.tokens,
-        **{name: getattr(snapshot, name).tolist() for name in FUNCTIONS},
+        **{name: getattr(snapshot, name).tolist() for name in (*FUNCTIONS, "scarcity")},
+        "reach": snapshot.reach,
         "imputer": {name: part.tolist() for name, part in vars(snapshot.imputer).items()},
     }
 

@@ -104,7 +104,7 @@ class Search:
         """Experts that differ only in their noise, or have hardly more rows than they need to
         fit exactly, are no laws."""
         while len(fit.regimes) > 1:
-            spare: list[int] = np.flatnonzero(fit.counts < fit.dof + 3).tolist()
+            spare: list[int] = np.flatnonzero(fit.counts < 1.3 * fit.dof + 3).tolist()
             spare += [h for pair in self._duplicates(fit) for h in pair]
             if not spare:
                 break

@@ -48,8 +48,8 @@ class Forecast(NamedTuple):
 class ExpertSnapshot(Snapshot):
     """Lines, their noise, and the gate that says which is likely at x.
 
-    The rows of `lines`, `gate` and `variances`, and `common_line`, are linear functions of
-    (1, each feature's value or 0, 1 for each feature that is absent).
+    The rows of `lines`, `gate`, `variances` and `doubts`, and `common_line`, are linear functions
+    of (1, each feature's value or 0, 1 for each feature that is absent).
     """
 
     family = "experts"
@@ -62,6 +62,12 @@ class ExpertSnapshot(Snapshot):
     uncertainty: Floats
     leanings: Floats
     """ids x features: the mean of each expert's rows, in standard deviations from that of all."""
+    scarcity: Floats
+    """How many times fewer rows each expert rests on than the common line does."""
+    doubts: Floats
+    """Rows whose values at x, squared, add up to the leverage of the common line there."""
+    reach: float
+    """At more leverage the gate has seen nothing like x, and the common line predicts."""
     common_line: Floats
     predicts_as_line: bool
     """Whether predictions come from least squares, since the mixture's are no better."""
@@ -92,7 +98,7 @@ class ExpertSnapshot(Snapshot):
 
     @property
     def noise(self) -> Floats:
-        """The standard deviation of a new y around each line."""
+        """The standard deviation of y around each line."""
         return np.sqrt(self.variances[:, 0])
 
     @property
@@ -103,7 +109,7 @@ class ExpertSnapshot(Snapshot):
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         """The mean of y."""
         inputs, _ = self.inputs(*records.read_cells(x))
-        if self.predicts_as_line:
+        if self.predicts_as_line or self._leverage(inputs) > self.reach:
             return float(self.common_line @ inputs)
         logits = self.gate @ inputs
         odds = np.exp(logits - logits.max())
@@ -149,6 +155,7 @@ class ExpertSnapshot(Snapshot):
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
         inputs, filled = self.inputs(*records.read_cells(x))
         logits, variances = self.gate @ inputs, self.variances @ inputs
+        variances += self.variances[:, 0] * self.scarcity * self._leverage(inputs)
         if filled:
             slopes = self.coefficients[:, filled[0]]
             variances += ((slopes @ filled[1]) * slopes).sum(axis=1).clip(0)
@@ -165,11 +172,10 @@ class ExpertSnapshot(Snapshot):
 
     def shareable(self) -> Self:
         """Rare features are taken to be absent."""
-        if not self.rare.any():
+        if self.ready and not self.rare.any():
             return self
-        kept, n = ~self.rare, len(self.tokens)
-        change = np.eye(1 + 2 * n)[:, np.r_[True, kept, kept]]
-        change[1 + n + np.flatnonzero(self.rare), 0] = 1
+        kept = ~self.rare
+        change = self._without_rare() * self.ready  # the line of a few rows would tell them
         return replace(
             self,
             tokens=tuple(token for token, keep in zip(self.tokens, kept, strict=True) if keep),
@@ -215,6 +221,22 @@ class ExpertSnapshot(Snapshot):
             vector[1 + n :] = absent = np.isnan(cells)
             cells[absent] = 0
         return vector, filled
+
+    def _without_rare(self) -> Floats:
+        """The matrix that takes the inputs of the other features to those of all."""
+        n, imputer, is_rare = len(self.tokens), self.imputer, self.rare[self.imputer.features]
+        change = np.eye(1 + 2 * n)
+        change[1 + n + np.flatnonzero(self.rare), 0] = 1
+        # A column's coefficients sum to zero, and must again, or they would tell the hidden one.
+        for column in np.unique(imputer.columns[is_rare]):
+            if len(others := 1 + imputer.features[(imputer.columns == column) & ~is_rare]):
+                change[others, 0] = 1 / len(others)
+                change[np.ix_(others, others)] -= 1 / len(others)
+        return change[:, np.r_[True, ~self.rare, ~self.rare]]
+
+    def _leverage(self, inputs: Floats) -> float:
+        doubts = self.doubts @ inputs
+        return float(doubts @ doubts)
 
     def _by_id(self, values: Floats) -> dict[int, float]:
         return dict(zip(self.ids, values.tolist(), strict=True))

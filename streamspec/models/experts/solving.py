@@ -49,11 +49,11 @@ def polished(
             checked = {
                 name: getattr(fresh, name) for name in ("regimes", "inflation", "quiet", "errors")
             }
-            return replace(current.taken(active), **checked)
+            return _unless_idle(replace(current.taken(active), **checked), incumbent, fitter)
     # The sample stands for the whole stream, but is no better evidence than its own rows.
     worth = table.gram.weight * min(fitter.n / table.gram.count, 1) ** 0.5
     experts = Experts.of(best, fitter, worth)
-    return experts if len(experts) > 1 or experts.pays or _beats_line(best, fitter) else None
+    return _unless_idle(experts, best, fitter)
 
 
 def bare(table: Table, estimates: Estimates) -> Experts | None:
@@ -105,8 +105,13 @@ def _with_noise(fitter: Fitter, regimes: Regimes) -> Fit:
     return fit
 
 
-def _beats_line(fit: Fit, fitter: Fitter) -> bool:
-    """As it does if there are outliers, or if rows with gaps are noisier."""
+def _unless_idle(experts: Experts, fit: Fit, fitter: Fitter) -> Experts | None:
+    """A lone expert beats the line only if there are outliers, or rows with gaps are noisier."""
     rows, line = fitter.rows, fitter.line
+    if len(experts) > 1:
+        return experts
+    if fit.counts[0] < 2 * rows.points.shape[0] + 10:  # it could fit the noise
+        return None
     of_line = -((line.residual @ rows.points) ** 2 + np.log(2 * np.pi * line.variance)) / 2
-    return bool((fit.seen.log_densities - of_line) @ rows.weights > CLEARLY * fitter.n + 5)
+    gain = (fit.seen.log_densities - of_line) @ rows.weights - fit.dof[0]
+    return replace(experts, stands_by=bool(gain < CLEARLY * fitter.n + 5))

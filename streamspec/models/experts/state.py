@@ -22,9 +22,13 @@ class ExpertState:
     identity: Identity = field(default_factory=Identity)  # whose origins are lines
 
     @property
+    def has_mixture(self) -> bool:
+        return bool(self.mixture and (self.mixture.pays or not self.mixture.stands_by))
+
+    @property
     def experts(self) -> Experts:
         """The mixture, or else the line as the only expert."""
-        if self.mixture:
+        if self.mixture and self.has_mixture:
             return self.mixture
         line, gram, one = self.table.line, self.table.gram, np.ones(1)
         regimes, grams = Regimes.of(line.coefficients[None], line.variance), gram.means[None]
@@ -73,7 +77,7 @@ class ExpertState:
             identity = identity.following(old.regimes.lines.T, np.full(1, -1), None)
         likeness = self.likeness(new, old.regimes.lines)
         continued = matched(likeness)
-        if fading and self.mixture:
+        if fading and self.has_mixture:
             lost = (likeness.max(axis=0) < SAME) & (old.shares * len(old) < 0.5)
             heaviest = np.argsort(-old.shares, kind="stable")
             if len(spared := heaviest[lost[heaviest]][: places - len(new)]):
@@ -99,7 +103,12 @@ class ExpertState:
             return replace(self, table=table)
         old, new = self.table.frame, table.frame
         forth, back = new.in_terms_of(old), old.in_terms_of(new)
-        identity, mixture = self.identity, self.mixture and self.mixture.reframed(forth, back)
+        first = new.gappy & new.varying & (old.arranged(old.gappy * 1.0, new.features, 1) == 0)
+        places = new.gap_columns[first], new.value_columns[first]
+        identity, mixture = (
+            self.identity,
+            self.mixture and self.mixture.reframed(forth, back, *places),
+        )
         if identity.ids:
             origins = (identity.origins.T @ back[:-1, :-1] - back[-1, :-1]) / back[-1, -1]
             identity = replace(identity, origins=origins.T)
