@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from planted import World, assert_same, fit
+from regimes import Laws
 from voting import Crowd, Family
 
 import streamspec
@@ -129,6 +130,20 @@ def test_rankings_and_ratings_of_format_1_open_whole(name, prediction):
     assert model._state.electorate.tally.counts.sum() * (1 + family.rates) == pytest.approx(
         2040, abs=5
     )
+
+
+def test_experts_of_format_1_open_whole():
+    """Saved after 1,100 rows with gaps and a category, with a sample of 150 and some waiting."""
+    model, x = streamspec.load(FIXTURES / "experts-state-1.safetensors"), {"x0": 0.1, "x1": 1}
+    for loaded in (model, streamspec.load(FIXTURES / "experts-snapshot-1.safetensors")):
+        answers = (
+            loaded.predict_one(x | {"shop": "a"}),
+            loaded.log_density_one(x | {"shop": "a"}, 0),
+        )
+        assert (loaded.n_seen, *answers) == pytest.approx((1100, 0.256, -4.502), abs=0.001)
+    assert model.refresh().adopted
+    assert Laws(2, 2, seed=3).error(model) < 0.1
+    assert model._state.table.gram.weight == pytest.approx(914.8, abs=0.1)
 
 
 def test_a_model_of_a_later_release_is_refused(saved, monkeypatch):

@@ -1,12 +1,11 @@
 """All that is kept of a stream of rows."""
 
-import re
-from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from streamspec.sketches.features import REPEATED, admitted, support_of
 from streamspec.sketches.frame import Frame, RowSample
 from streamspec.sketches.gram import Gram
 from streamspec.sketches.residual_moments import Aim, ResidualMoments
@@ -17,9 +16,6 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Mask, Token
 
 SAMPLED_ROWS, ROWS_A_COEFFICIENT, MOST_SAMPLED_ROWS = 6000, 12, 24_000
-FEW_CATEGORIES, REPEATED, COMMON = 12, 5, 0.003
-"""A column with more values than this may hold ids. Then a value is a feature only once it has
-been in so many rows, and in such a share of them."""
 
 
 class Plan(NamedTuple):
@@ -30,8 +26,6 @@ class Plan(NamedTuple):
 @stored("table")
 @dataclass(frozen=True)
 class Table:
-    """A numeric feature is known by the token (name,), and a category by (name, value)."""
-
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     frame: Frame = field(default_factory=lambda: Frame.of((), np.zeros((0, 1))))
     gram: Gram = field(default_factory=lambda: Gram.of(np.zeros((2, 0)), np.zeros(0), 1))
@@ -66,33 +60,7 @@ class Table:
     def admitting(self, more: Vocabulary, plan: Plan) -> tuple[Vocabulary, tuple[Token, ...]]:
         """The counts of both, and the tokens that are features from now on."""
         vocabulary = self.vocabulary.merged(more, plan.max_features).vocabulary
-        tokens: Any = vocabulary.tokens
-        rivals, known = Counter(token[:-1] for token in tokens), set(self.frame.features)
-        totals = dict.fromkeys(rivals, 0.0)
-        for token, frequency in zip(tokens, vocabulary.frequency.tolist(), strict=True):
-            totals[token[:-1]] += frequency
-
-        def is_admitted(token: Any, support: float, frequency: float) -> bool:
-            if not (column := token[:-1]):
-                return support >= REPEATED or rivals[column] <= plan.max_features
-            is_common = frequency >= COMMON * totals[column] / (1 + (token in known))
-            return rivals[column] <= FEW_CATEGORIES or (support >= REPEATED and is_common)
-
-        rows = zip(vocabulary.words, vocabulary.support, vocabulary.frequency, strict=False)
-        admitted = {row[0] for row in rows if is_admitted(*row)}
-        if admitted == known:
-            return vocabulary, self.frame.features
-        return vocabulary, tuple(sorted(admitted, key=_natural_order))
-
-    def left_out(self) -> list[Token]:
-        """The columns that are in enough rows to matter, and yet have no feature."""
-        features: Any = self.frame.features
-        tokens: Any = self.vocabulary.tokens
-        rows = Counter[Token]()
-        for token, support in zip(tokens, self.vocabulary.support.tolist(), strict=True):
-            rows[token[0]] += support
-        used = {feature[0] for feature in features}
-        return [name for name, count in rows.items() if count >= REPEATED and name not in used]
+        return vocabulary, admitted(vocabulary, self.frame.features, plan.max_features)
 
     def widened(
         self, vocabulary: Vocabulary, frame: Frame, raw: Floats, weights: Floats
@@ -120,15 +88,12 @@ class Table:
     def absorbed(self, raw: Floats, rows: Rows, plan: Plan, rng: np.random.Generator) -> "Table":
         """Add a block, in this table's frame."""
         points, weights, _ = rows
-        new, offered = (
-            self.gram.merged(Gram.of(points, weights, 1)),
-            RowSample.of(raw, weights, rng),
-        )
-        table = replace(self, gram=new, sample=self.sample.merged(offered, self._capacity(plan)))
+        sample = self.sample.merged(RowSample.of(raw, weights, rng), self._capacity(plan))
+        table = replace(self, gram=self.gram.merged(Gram.of(points, weights, 1)), sample=sample)
         if self.moments:
             moments = self.moments.absorbed(points, weights, table.line)
-            if 2 * moments.age > new.weight:
-                moments = moments.aimed(new, table.line, plan.aim)
+            if 2 * moments.age > table.gram.weight:
+                moments = moments.aimed(table.gram, table.line, plan.aim)
         elif len(table.sample.rows) < len(self.sample.rows) + len(raw):
             points = np.hstack([self.frame.points(self.sample.rows), points])
             weights = np.append(self.sample.weights, weights)
@@ -165,12 +130,6 @@ class Table:
         return powers
 
     def _scarce(self, frame: Frame) -> Mask:
-        support = dict(zip(self.vocabulary.words, self.vocabulary.support.tolist(), strict=False))
-        is_few = [support[feature] <= REPEATED for feature in frame.features]
-        scarce: Mask = frame.gappy & np.array([*is_few, False])
+        is_few = support_of(self.vocabulary, frame.features) <= REPEATED
+        scarce: Mask = frame.gappy & np.append(is_few, False)
         return scarce
-
-
-def _natural_order(token: Any) -> tuple[list[str], str]:
-    """x9 comes before x10."""
-    return [re.sub(r"\d+", lambda run: run[0].zfill(20), str(part)) for part in token], repr(token)

@@ -13,7 +13,7 @@ from streamspec.models.clock import HalfLife, Time, short_of_oblivion
 from streamspec.models.experts import records, solving, spectral
 from streamspec.models.experts.block import Block
 from streamspec.models.experts.follower import Follower
-from streamspec.models.experts.publishing import FEWEST_ROWS, publish
+from streamspec.models.experts.publishing import FEWEST_ROWS, publish, status
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
 from streamspec.models.lifecycle import Estimator, Proposal
@@ -93,8 +93,10 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         for name, value, choices in (("method", method, METHODS), ("solver", solver, SOLVERS)):
             if value not in choices:
                 raise ValueError(f"{name} must be one of {choices}, not {value!r}")
-        if solver == "cvxpy" and (method != "nuclear" or not cvxpy()):
-            raise ValueError("solver='cvxpy' is for method='nuclear'")
+        if solver == "cvxpy":
+            if method != "nuclear":
+                raise ValueError("solver='cvxpy' is for method='nuclear'")
+            cvxpy()  # a missing extra is an error now, not at the first refresh
         super().__init__(seed, half_life, refresh_every, polish, device)
         self.n_experts, self.method, self.solver = n_experts, method, solver
         self.max_features = max_features
@@ -205,14 +207,8 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
             mixture = solving.bare(table, estimates)
         if mixture and provisional:  # more rows are on their way, and can test it before it is used
             mixture = mixture.on_trial(state.experts)
-        new, found = state.succeeded_by(mixture, self.n_experts, fading), len(mixture or [None])
-        reason = f"the data supports {found} of {self.n_experts} experts"
-        if quiet := len(new.experts) - found:
-            reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
-        if names := table.left_out():
-            more = f" and {len(names) - 3} more" * (len(names) > 3)
-            listed = ", ".join(f"{name!r:.40}" for name in names[:3]) + more
-            reason += f"; it leaves out {listed} (too rare values, or past max_features)"
+        new = state.succeeded_by(mixture, self.n_experts, fading)
+        reason = status(new, len(mixture) if mixture else 1, self.n_experts)
         # Pruning always loses a little likelihood, and the search has already made it pay.
         return Proposal(new, reason, estimates.residuals, retires_ids=False)
 

@@ -136,6 +136,13 @@ class Experts:
             **{name: mean(getattr(self, name), getattr(other, name)) for name in names},
         )._maximised(line)
 
+    def reviewed(self, fit: Fit, fitter: Fitter) -> "Experts":
+        """With what only the sample can tell, from their own fit to it."""
+        new = Experts.of(fit, fitter, 1)
+        return replace(
+            self, regimes=new.regimes, inflation=new.inflation, quiet=new.quiet, errors=new.errors
+        )
+
     def on_trial(self, before: "Experts") -> "Experts":
         """With its predecessor's record against the line, in place of the sample's promise."""
         line, mixture = before.errors + 1e-300

@@ -10,6 +10,7 @@ from streamspec.models.experts.imputer import Imputer
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
 from streamspec.models.tokens import MIN_SHARED_SUPPORT, Numbering
+from streamspec.sketches.features import left_out, support_of
 from streamspec.sketches.frame import Frame
 from streamspec.sketches.table import Table
 from streamspec.solvers.regimes import posterior
@@ -30,7 +31,6 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
     inputs, unit, k = _inputs(frame), frame.scales[-1], len(ids)
     lines = unit * np.vstack([experts.regimes.lines, table.line.coefficients]) @ inputs
     lines[:, 0] += frame.centres[-1]
-    support = dict(zip(table.vocabulary.words, table.vocabulary.support, strict=False))
     if state.identity.ids and not experts.pays:
         why = ", since the features do not tell well enough which expert applies" * (k > 1)
         reason += f"; it predicts as one line{why}"
@@ -40,7 +40,7 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
         n_seen=n_seen,
         reason=reason,
         tokens=frame.features,
-        rare=np.array([support[token] < MIN_SHARED_SUPPORT for token in frame.features], bool),
+        rare=support_of(table.vocabulary, frame.features) < MIN_SHARED_SUPPORT,
         lines=lines[:k],
         gate=(experts.regimes.gate @ inputs)[:k],
         variances=(unit**2 * experts.regimes.variances @ inputs)[:k],
@@ -53,6 +53,17 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
         predicts_as_line=not (k and experts.pays),
         imputer=_imputer(table),
     )
+
+
+def status(state: ExpertState, found: int, places: int) -> str:
+    reason = f"the data supports {found} of {places} experts"
+    if quiet := len(state.experts) - found:
+        reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
+    if names := left_out(state.table.vocabulary, state.table.frame.features):
+        more = f" and {len(names) - 3} more" * (len(names) > 3)
+        listed = ", ".join(f"{name!r:.40}" for name in names[:3]) + more
+        reason += f"; it leaves out {listed} (too rare values, or past max_features)"
+    return reason
 
 
 def _inputs(frame: Frame) -> Floats:

@@ -3,44 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import erfc
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from river.utils import dataframe
-from scipy.optimize import brentq
 
 from streamspec.models.batches import read_all
 from streamspec.models.experts import questions, records
+from streamspec.models.experts.forecast import Forecast
 from streamspec.models.experts.imputer import Imputer
 from streamspec.models.snapshot import Snapshot
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Mask, Token
-
-
-class Forecast(NamedTuple):
-    """The distribution of y at one x: a Gaussian for each expert."""
-
-    log_chances: Floats
-    means: Floats
-    variances: Floats
-
-    def log_joint(self, y: float) -> Floats:
-        squares = (y - self.means) ** 2 / self.variances
-        joint: Floats = self.log_chances - (squares + np.log(2 * np.pi * self.variances)) / 2
-        return joint
-
-    def quantile(self, share: float) -> float:
-        widths = np.sqrt(2 * self.variances)
-        parts = np.array([np.exp(self.log_chances), self.means, widths]).T.tolist()
-
-        def excess(y: float) -> float:
-            return float(sum(p * erfc((mean - y) / width) for p, mean, width in parts)) / 2 - share
-
-        reach = 30 * widths + np.abs(self.means) * 1e-12
-        low, high = (self.means - reach).min(), (self.means + reach).max()
-        return float(brentq(excess, low, high, xtol=1e-9 * widths.min(), disp=False))
 
 
 @stored("expert_snapshot")

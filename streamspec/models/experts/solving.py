@@ -1,12 +1,13 @@
 """A refresh: from the table and the current experts to the next ones."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from streamspec.models.experts.experts import Experts
 from streamspec.models.experts.fits import ACCURACY, Fit, Fitter, prior_around, squared_errors
-from streamspec.models.experts.search import Search
+from streamspec.models.experts.search import FEW_INPUTS, Search
 from streamspec.models.experts.spectral import Estimates
 from streamspec.sketches.table import Table
 from streamspec.solvers import regimes as em
@@ -19,15 +20,6 @@ CLEARLY = 0.02
 """Nats a row, by which one expert must beat the line to be worth having."""
 
 
-def _rows(table: Table, judging: bool) -> Rows:
-    sample = table.sample
-    chosen = (np.arange(len(sample.rows)) % JUDGES == 0) & _has_outgrown_sample(table)
-    weights = sample.unbiased_weights[chosen == judging]
-    weights = weights / weights.max(initial=1e-300)
-    worth = weights.sum() / (weights @ weights + 1e-300)
-    return table.rows(sample.rows[chosen == judging], weights * worth)
-
-
 def polished(
     table: Table, current: Experts | None, estimates: Estimates, k: int, rng: np.random.Generator
 ) -> Experts | None:
@@ -35,25 +27,19 @@ def polished(
     better than fitting its noise could explain."""
     fitter = _fitter(table)
     starts = [fitter.start(fitter.single), *_best(fitter, estimates.from_slopes, 2)]
-    starts += _best(fitter, estimates.guessed, 2)
-    if current and len(active := np.flatnonzero(current.counts >= 1)):
-        incumbent = fitter.attuned(fitter.start(current.regimes.taken(active), current.dof[active]))
-        starts.append(incumbent)
-    best = Search(fitter, k, rng).best(starts)
-    if current and len(active) and _has_outgrown_sample(table):
+    if len(table.line.variances) <= max(FEW_INPUTS, k):
+        starts += _best(fitter, estimates.guessed, 2)
+    active = current and current.taken(np.flatnonzero(current.counts >= 1))
+    incumbent = fitter.attuned(fitter.start(active.regimes, active.dof)) if active else None
+    best = Search(fitter, k, rng).best([*starts, incumbent] if incumbent else starts)
+    if active and incumbent and _has_outgrown_sample(table):
         luck = (incumbent.dof + 2).sum() * (1 + incumbent.is_gated) / 2
-        if best.score < incumbent.score + (luck + 3 * luck**0.5) * (
-            1 + min(fitter.n / current.count, 1)
-        ):
-            fresh = Experts.of(incumbent, fitter, 1)
-            checked = {
-                name: getattr(fresh, name) for name in ("regimes", "inflation", "quiet", "errors")
-            }
-            return _unless_idle(replace(current.taken(active), **checked), incumbent, fitter)
+        margin = (luck + 3 * luck**0.5) * (1 + min(fitter.n / active.count, 1))
+        if best.score < incumbent.score + margin:
+            return _unless_idle(active.reviewed(incumbent, fitter), incumbent, fitter)
     # The sample stands for the whole stream, but is no better evidence than its own rows.
     worth = table.gram.weight * min(fitter.n / table.gram.count, 1) ** 0.5
-    experts = Experts.of(best, fitter, worth)
-    return _unless_idle(experts, best, fitter)
+    return _unless_idle(Experts.of(best, fitter, worth), best, fitter)
 
 
 def bare(table: Table, estimates: Estimates) -> Experts | None:
@@ -81,6 +67,15 @@ def gains(table: Table, new: Experts, old: Experts) -> tuple[Floats, Floats]:
     return seen[0].log_densities - seen[1].log_densities + accuracy, judges.weights
 
 
+def _rows(table: Table, judging: bool) -> Rows:
+    sample = table.sample
+    chosen = (np.arange(len(sample.rows)) % JUDGES == 0) & _has_outgrown_sample(table)
+    weights = sample.unbiased_weights[chosen == judging]
+    weights = weights / weights.max(initial=1e-300)
+    worth = weights.sum() / (weights @ weights + 1e-300)
+    return table.rows(sample.rows[chosen == judging], weights * worth)
+
+
 def _has_outgrown_sample(table: Table) -> bool:
     weights = table.sample.unbiased_weights
     return bool(table.gram.count * (weights @ weights) > 1.2 * weights.sum() ** 2)
@@ -90,7 +85,7 @@ def _fitter(table: Table) -> Fitter:
     return Fitter(_rows(table, judging=False), table.line, prior_around(table.line))
 
 
-def _best(fitter: Fitter, candidates: list[Regimes], n: int) -> list[Fit]:
+def _best(fitter: Fitter, candidates: Iterable[Regimes], n: int) -> list[Fit]:
     fits = (_with_noise(fitter, regimes) for regimes in candidates)
     return sorted(fits, key=lambda fit: -fit.score)[:n]
 

@@ -1,6 +1,6 @@
 """Lines from moments alone: regress the residual's square and cube, whiten, and decompose."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ class Estimates(NamedTuple):
     Parallel lines, or too few features, leave only the guesses."""
 
     from_slopes: list[Regimes]
-    guessed: list[Regimes]
+    guessed: Iterable[Regimes]  # worked out only if they are looked at
     residuals: dict[str, float]
 
 
@@ -78,7 +78,7 @@ def estimate(
     guesses = (matrix - share * corner for share in NOISE_SHARES)
     return Estimates(
         list(of_each_size(slopes, matrix)),
-        [regimes for guess in guesses for regimes in of_each_size(guess, guess)],
+        (regimes for guess in guesses for regimes in of_each_size(guess, guess)),
         {"second_moment": second.residual, "third_moment": third.residual},
     )
 

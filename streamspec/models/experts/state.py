@@ -105,11 +105,8 @@ class ExpertState:
         forth, back = new.in_terms_of(old), old.in_terms_of(new)
         first = new.gappy & new.varying & (old.arranged(old.gappy * 1.0, new.features, 1) == 0)
         places = new.gap_columns[first], new.value_columns[first]
-        identity, mixture = (
-            self.identity,
-            self.mixture and self.mixture.reframed(forth, back, *places),
-        )
-        if identity.ids:
+        mixture = self.mixture and self.mixture.reframed(forth, back, *places)
+        if (identity := self.identity).ids:
             origins = (identity.origins.T @ back[:-1, :-1] - back[-1, :-1]) / back[-1, -1]
             identity = replace(identity, origins=origins.T)
         return ExpertState(table, mixture, identity)
