@@ -15,7 +15,7 @@ from streamspec.solvers.ridge import Line
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Mask, Token
 
-SAMPLED_ROWS, ROWS_A_COEFFICIENT, MOST_SAMPLED_ROWS = 6000, 12, 24_000
+SAMPLED_ROWS, ROWS_A_COEFFICIENT = 6000, 12
 
 
 class Plan(NamedTuple):
@@ -119,8 +119,12 @@ class Table:
         return ResidualMoments.of(points, self.sample.weights, line, aim)
 
     def _capacity(self, plan: Plan) -> int:
-        wanted = ROWS_A_COEFFICIENT * plan.aim.n_experts * self.frame.width
-        return min(max(SAMPLED_ROWS, wanted), MOST_SAMPLED_ROWS)
+        """Narrow rows are cheap, and their lines cross in ways that few rows cannot tell apart."""
+        width = self.frame.width
+        wanted = max(
+            ROWS_A_COEFFICIENT * plan.aim.n_experts * width, SAMPLED_ROWS * 100 // width**2
+        )
+        return min(max(SAMPLED_ROWS, wanted), 4 * SAMPLED_ROWS)
 
     def _powers(self, raw: Floats, weights: Floats) -> Floats:
         """Each value's mean square with these rows, which any drift of centre or scale changes."""

@@ -16,6 +16,8 @@ from streamspec.types import Floats
 
 JUDGES = 8
 """Once the stream has outgrown the sample, one row in so many is kept out of the search."""
+ELSEWHERE = 3.0
+"""Nats by which another optimum must beat that of the current experts."""
 CLEARLY = 0.02
 """Nats a row, by which one expert must beat the line to be worth having."""
 
@@ -31,11 +33,13 @@ def polished(
         starts += _best(fitter, estimates.guessed, 2)
     active = current and current.taken(np.flatnonzero(current.counts >= 1))
     incumbent = fitter.attuned(fitter.start(active.regimes, active.dof)) if active else None
-    best = Search(fitter, k, rng).best([*starts, incumbent] if incumbent else starts)
+    refitted = [fitter.race([incumbent])] if incumbent else []
+    best = Search(fitter, k, rng).best(starts + refitted)
     if active and incumbent and _has_outgrown_sample(table):
         luck = (incumbent.dof + 2).sum() * (1 + incumbent.is_gated) / 2
         margin = (luck + 3 * luck**0.5) * (1 + min(fitter.n / active.count, 1))
-        if best.score < incumbent.score + margin:
+        lead = margin if incumbent.is_gated else ELSEWHERE
+        if best.score < min(incumbent.score + margin, refitted[0].score + lead):
             return _unless_idle(active.reviewed(incumbent, fitter), incumbent, fitter)
     # The sample stands for the whole stream, but is no better evidence than its own rows.
     worth = table.gram.weight * min(fitter.n / table.gram.count, 1) ** 0.5
