@@ -6,6 +6,13 @@ from regimes import Laws, taught
 from river import compose, datasets, evaluate, metrics
 
 from streamspec import SpectralExperts
+from streamspec.sketches import table
+
+
+@pytest.fixture(autouse=True)
+def smaller_sample(monkeypatch):
+    """So that the longer streams outgrow it. With four features it has some 5,500 rows."""
+    monkeypatch.setattr(table, "SAMPLED_ROWS", 2000)
 
 
 def least_squares_in_turn(rows):

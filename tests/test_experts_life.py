@@ -236,7 +236,8 @@ def test_memory_levels_off_under_names_that_never_recur(small_sample):
 
 @pytest.mark.parametrize(("polish", "limit"), [(True, 0.005), (False, 0.05)])
 @pytest.mark.parametrize("by_expert", [False, True])
-def test_merged_shards_are_about_as_good_as_one_stream(polish, limit, by_expert):
+def test_merged_shards_are_about_as_good_as_one_stream(polish, limit, by_expert, monkeypatch):
+    monkeypatch.setattr(table, "SAMPLED_ROWS", 2000)
     laws = Laws()
     x, y, experts = laws.draw(24_000)
     order = np.argsort(experts * by_expert, kind="stable")
@@ -298,9 +299,9 @@ def test_ten_thousand_half_lives():
     assert_sound(model, {"x0": 1})
 
 
-def test_a_worse_solve_is_turned_down(monkeypatch):
+def test_a_worse_solve_is_turned_down(monkeypatch, small_sample):
     laws = Laws()
-    model = taught(laws.rows(9000))
+    model = taught(laws.rows(3000))
     before, good = model.snapshot(), model._state.mixture
     bad = replace(good, regimes=replace(good.regimes, lines=good.regimes.lines + 0.2))
     monkeypatch.setattr(solving, "polished", lambda *_: bad)
