@@ -124,16 +124,17 @@ class Fitter:
     def race(self, fits: list[Fit]) -> Fit:
         """The best once it has settled. After each heat the slower half drops out."""
         for _ in range(MOST_HEATS):
-            fits = sorted(map(self._heat, fits), key=lambda fit: -fit.score)
+            lead = max(fit.score for fit in fits)
+            fits = sorted((self._heat(fit, lead) for fit in fits), key=lambda fit: -fit.score)
             hopeful = (f for f in fits[1:] if f.score + PATIENCE * f.pace > fits[0].score + 1)
             fits = [fits[0], *hopeful][: max(len(fits) // 2 + 1, 2)]
             if all(fit.is_settled for fit in fits):
                 break
         return fits[0]
 
-    def _heat(self, fit: Fit) -> Fit:
+    def _heat(self, fit: Fit, lead: float) -> Fit:
         for _ in range(HEAT):
-            if not fit.is_settled:
+            if not fit.is_settled and fit.score + 2 * PATIENCE * fit.pace > lead:
                 fit = self.step(fit)
         return fit
 
