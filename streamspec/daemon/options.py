@@ -105,27 +105,25 @@ class Options:
     def reading(self, family: str, stored: Mapping[str, Any]) -> dict[str, Any]:
         """How to read records, given the checkpoint's options."""
         if self.values and "proven" in stored and stored["values"] != self.values:
-            raise ValueError(
-                f"the stored model differs: values is {stored['values']}, not {self.values}. "
-                "Leave that option out, or use another --state"
-            )
+            raise _differs(f"values is {stored['values']}, not {self.values}")
         given = {name: getattr(self, _OPTIONS.get(name, name)) for name in names_of(family)}
         if any(given.get(name) for name in FORM_OPTIONS):  # they describe one form together
             stored = {name: value for name, value in stored.items() if name not in FORM_OPTIONS}
         reading = {n: v or stored.get(n) for n, v in (given | {"values": self.values}).items()}
         defaults = {"text": TextFields.text} if family == "topics" else dict.fromkeys(given)
         found = defaults | {"values": "json"} | {n: v for n, v in reading.items() if v}
-        if family == "experts" and "target" in stored:
-            if self.ignore:  # a stream may gain a column to leave out, and none may come back
-                found["ignore"] = _listed(
-                    sorted(cells.names(f"{stored['ignore'] or ''},{self.ignore}"))
-                )
-            if differences := contradiction({**stored, "ignore": found["ignore"]}, found):
-                raise ValueError(
-                    f"the stored model differs: {differences}. "
-                    "Leave that option out, or use another --state"
-                )
-        return found
+        return (
+            self._continuing(stored, found) if family == "experts" and "target" in stored else found
+        )
+
+    def _continuing(self, stored: Mapping[str, Any], reading: dict[str, Any]) -> dict[str, Any]:
+        """A table may gain a column to leave out. None may come back, and nothing else change."""
+        if self.ignore:
+            ignored = cells.names(f"{stored['ignore'] or ''},{self.ignore}")
+            reading = reading | {"ignore": _listed(sorted(ignored))}
+        if differences := contradiction({**stored, "ignore": reading["ignore"]}, reading):
+            raise _differs(differences)
+        return reading
 
 
 _OPTIONS = {"text": "field", "time": "time_field"}
@@ -135,6 +133,12 @@ _NEEDS = {
     "export_users": "export",
     "group": "state",
 }
+
+
+def _differs(how: str) -> ValueError:
+    return ValueError(
+        f"the stored model differs: {how}. Leave that option out, or use another --state"
+    )
 
 
 def _listed(names: Iterable[Any]) -> str:

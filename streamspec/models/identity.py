@@ -15,6 +15,8 @@ from streamspec.types import Floats, Integers
 SAME = 0.65
 """The least likeness at which two components are one."""
 GROWTH = 1.5
+QUIET = 0.5
+"""A component is quiet below this share of an equal weight."""
 
 
 def partners(old: Floats, new: Floats) -> Integers:
@@ -28,6 +30,18 @@ def matched(likeness: Floats) -> Integers:
     found = np.full(len(likeness), -1)
     found[rows] = np.where(likeness[rows, columns] >= SAME, columns, -1)
     return found
+
+
+def quiet_ones(weights: Floats, likeness: Floats, room: int) -> Integers:
+    """The heaviest old components, as many as have room, that are quiet and like no new one."""
+    lost = (weights * len(weights) < QUIET) & (likeness.max(axis=0) < SAME)
+    heaviest = np.argsort(-weights, kind="stable")
+    spared: Integers = heaviest[lost[heaviest]][:room]
+    return spared
+
+
+def quiet_remark(n: int) -> str:
+    return f"; {n} more {'has' if n == 1 else 'have'} gone quiet" if n else ""
 
 
 @stored("identity")

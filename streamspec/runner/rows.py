@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from streamspec.errors import BadRecord
@@ -57,10 +57,6 @@ class RowFields:
         both = {_name(path): (cell, measurements.parsed(cell)) for path, cell in _leaves(value)}
         return {"cells": both, "target": self.target or "target"}
 
-    @cached_property
-    def named(self) -> dict[str, set[str]]:
-        return {option: cells.names(getattr(self, option)) for option in LISTS}
-
 
 def contradiction(*options: Mapping[str, Any]) -> str:
     """Rows that are read in two ways would show up as two regimes."""
@@ -80,11 +76,12 @@ def contradiction(*options: Mapping[str, Any]) -> str:
 def _reading(fields: RowFields, paths: tuple[Path, ...], is_pair: bool) -> Reading:
     """A name in a list also stands for all that is nested under it."""
     features, seen = [], set()
+    named = {option: cells.names(getattr(fields, option)) for option in LISTS}
     reserved = fields.time, fields.target or (None if is_pair else "target")
     for path in paths:
         name = _name(path).removesuffix(REPEATED)
         seen |= (names := {name} | {_name(path[:end]) for end in range(1, len(path))})
-        wanted, ignored, is_code = (bool(names & fields.named[option]) for option in LISTS)
+        wanted, ignored, is_code = (bool(names & named[option]) for option in LISTS)
         is_usual = not fields.features and (is_pair or name.lower() not in NO_FEATURES)
         is_feature = (wanted or is_code or is_usual) and not ignored and name not in reserved
         if name != _name(path) and (is_feature or name in reserved):
@@ -92,7 +89,7 @@ def _reading(fields: RowFields, paths: tuple[Path, ...], is_pair: bool) -> Readi
         if is_feature:
             features.append((path, path[0] if is_pair else name, is_code))
     for option in LISTS:
-        for name in sorted(fields.named[option] - seen):
+        for name in sorted(named[option] - seen):
             found = ", ".join(f"{_name(path)!r:.40}" for path in paths[:12])
             return Reading(features, f"no field {name!r} for --{option} (the fields are {found})")
     is_void = fields.features and not features

@@ -1,6 +1,7 @@
 """EM on the sample, for many candidates at once, with the effort going to the leaders."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,10 @@ class Fit(NamedTuple):
 class Fitter:
     rows: Rows
     line: Line
-    prior: Prior
+
+    @cached_property
+    def prior(self) -> Prior:
+        return prior_around(self.line)
 
     @property
     def n(self) -> float:

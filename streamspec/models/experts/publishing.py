@@ -9,6 +9,7 @@ from streamspec.models.experts.fits import prior_around
 from streamspec.models.experts.imputer import Imputer
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
+from streamspec.models.identity import quiet_remark
 from streamspec.models.tokens import MIN_SHARED_SUPPORT, Numbering
 from streamspec.sketches.features import left_out, support_of
 from streamspec.sketches.frame import Frame
@@ -57,8 +58,7 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
 
 def status(state: ExpertState, found: int, places: int) -> str:
     reason = f"the data supports {found} of {places} experts"
-    if quiet := len(state.experts) - found:
-        reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
+    reason += quiet_remark(len(state.experts) - found)
     if names := left_out(state.table.vocabulary, state.table.frame.features):
         more = f" and {len(names) - 3} more" * (len(names) > 3)
         listed = ", ".join(f"{name!r:.40}" for name in names[:3]) + more

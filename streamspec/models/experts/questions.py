@@ -25,17 +25,18 @@ def answer(snapshot: "ExpertSnapshot", question: Mapping[str, Any]) -> dict[str,
     found: dict[str, Any] = {"prediction": snapshot.predict_one(x)}
     if not snapshot.ready:
         return found | {"expert": None, "shares": {}}
-    y, shares = question.get("y"), snapshot.gate_one(x)
-    known = shares if y is None else snapshot.responsibilities_one(x, y)
+    forecast, y = snapshot.forecast(x), question.get("y")
+    y = None if y is None else records.read_number(y)
+    known = forecast.chances if y is None else forecast.responsibilities(y)
     found |= {
-        "interval": list(snapshot.predict_interval_one(x, question.get("level") or 0.95)),
-        "expert": max(known, key=known.__getitem__),
-        "experts": snapshot.predict_experts_one(x),
-        "shares": snapshot._shares(shares.values()),
+        "interval": list(forecast.interval(question.get("level") or 0.95)),
+        "expert": snapshot.ids[np.argmax(known)],
+        "experts": snapshot._by_id(forecast.means),
+        "shares": snapshot._shares(forecast.chances.tolist()),
     }
     if y is not None:
-        found["responsibilities"] = snapshot._shares(known.values())
-        found["log_density"] = round(snapshot.log_density_one(x, y), 4)
+        found["responsibilities"] = snapshot._shares(known.tolist())
+        found["log_density"] = round(forecast.log_density(y), 4)
     return found | _surprises(snapshot, x)
 
 

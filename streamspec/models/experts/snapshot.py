@@ -103,29 +103,21 @@ class ExpertSnapshot(Snapshot):
 
     def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """The chance of each expert before y is known."""
-        return self._by_id(np.exp(self.forecast(x).log_chances))
+        return self._by_id(self.forecast(x).chances)
 
     def predict_interval_one(
         self, x: Mapping[Any, Any], level: float = 0.95
     ) -> tuple[float, float]:
         """y falls between the two with this chance, and below or above equally often."""
-        if not 0 < level <= 1 - 1e-12:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-        forecast = self.forecast(x)
-        if not self.ready:
-            return -np.inf, np.inf
-        return forecast.quantile((1 - level) / 2), forecast.quantile((1 + level) / 2)
+        return self.forecast(x).interval(level)
 
     def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
         """The chance that this sample follows each expert."""
-        joint = self.forecast(x).log_joint(records.read_number(y))
-        odds = np.exp(joint - joint.max(initial=-np.inf))
-        return self._by_id(odds / odds.sum())
+        return self._by_id(self.forecast(x).responsibilities(records.read_number(y)))
 
     def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
         """Of y given x: the lower, the more of an anomaly. It is 0 until the model is ready."""
-        joint = self.forecast(x).log_joint(records.read_number(y))
-        return float(np.logaddexp.reduce(joint)) if self.ready else 0.0
+        return self.forecast(x).log_density(records.read_number(y))
 
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
         inputs, filled = self.inputs(*records.read_cells(x))

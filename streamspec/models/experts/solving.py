@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamspec.models.experts.experts import Experts
-from streamspec.models.experts.fits import ACCURACY, Fit, Fitter, prior_around, squared_errors
+from streamspec.models.experts.fits import ACCURACY, Fit, Fitter, squared_errors
 from streamspec.models.experts.search import FEW_INPUTS, Search
 from streamspec.models.experts.spectral import Estimates
 from streamspec.sketches.table import Table
@@ -86,7 +86,7 @@ def _has_outgrown_sample(table: Table) -> bool:
 
 
 def _fitter(table: Table) -> Fitter:
-    return Fitter(_rows(table, judging=False), table.line, prior_around(table.line))
+    return Fitter(_rows(table, judging=False), table.line)
 
 
 def _best(fitter: Fitter, candidates: Iterable[Regimes], n: int) -> list[Fit]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamspec.models.experts.block import Entries
 from streamspec.models.experts.experts import Experts
-from streamspec.models.identity import SAME, Identity, matched
+from streamspec.models.identity import SAME, Identity, matched, quiet_ones
 from streamspec.sketches.frame import Frame
 from streamspec.sketches.table import Plan, Table
 from streamspec.solvers.regimes import Regimes
@@ -77,12 +77,10 @@ class ExpertState:
             identity = identity.following(old.regimes.lines.T, np.full(1, -1), None)
         likeness = self.likeness(new, old.regimes.lines)
         continued = matched(likeness)
-        if fading and self.has_mixture:
-            lost = (likeness.max(axis=0) < SAME) & (old.shares * len(old) < 0.5)
-            heaviest = np.argsort(-old.shares, kind="stable")
-            if len(spared := heaviest[lost[heaviest]][: places - len(new)]):
-                mixture = new = new.sparing(old.taken(spared))
-                continued = np.append(continued, spared)
+        spared = quiet_ones(old.shares, likeness, places - len(new))
+        if fading and self.has_mixture and len(spared):
+            mixture = new = new.sparing(old.taken(spared))
+            continued = np.append(continued, spared)
         evidence = self.table.gram.weight if fading else None
         to_origins = self.likeness(new, identity.origins.T)
         identity = identity.following(new.regimes.lines.T, continued, evidence, to_origins)

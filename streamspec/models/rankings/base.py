@@ -9,6 +9,7 @@ import numpy as np
 from streamspec.errors import Unsolvable
 from streamspec.models.batches import read_all
 from streamspec.models.clock import short_of_oblivion
+from streamspec.models.identity import quiet_remark
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.rankings import records, users
 from streamspec.models.rankings.block import Block
@@ -145,8 +146,7 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         reason = f"the data supports {len(model)} of {self._plan.n_groups} groups{remark}"
         residuals |= evidence.estimate.residuals if evidence.estimate else {}
         new = state.succeeded_by(model, self._plan.n_groups, fading)
-        if quiet := len(new.model) - len(model):
-            reason += f"; {quiet} more {'has' if quiet == 1 else 'have'} gone quiet"
+        reason += quiet_remark(len(new.model) - len(model))
         return Proposal(new, reason, residuals, new.identity.retires_any_of(state.identity))
 
     def _judge(self, proposed: TasteState) -> tuple[Floats, Floats]:

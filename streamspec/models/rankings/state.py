@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.models.identity import SAME, Identity, partners
+from streamspec.models.identity import Identity, matched, quiet_ones
 from streamspec.models.rankings.electorate import Electorate
 from streamspec.models.rankings.model import Model
 from streamspec.models.tokens import MIN_SHARED_SUPPORT
@@ -13,9 +13,6 @@ from streamspec.sketches.renumbering import Renumbering
 from streamspec.solvers.factors import WIDTH
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, float32
-
-QUIET = 0.5
-"""A group is quiet below this share of an equal weight."""
 
 
 @stored("taste_state")
@@ -33,13 +30,9 @@ class TasteState:
     def succeeded_by(self, model: Model, places: int, fading: bool) -> "TasteState":
         """Under a half-life a quiet group is too faint to find. It keeps its place if it can."""
         old, was, now = self.model, self._signatures(self.model), self._signatures(model)
-        continued = partners(was, now)
-        if fading:
-            lost = (old.weights * len(old) < QUIET) & ((now.T @ was).max(axis=0) < SAME)
-            heaviest = np.argsort(-old.weights, kind="stable")
-            spared = heaviest[lost[heaviest]][: places - len(model)]
-            if len(spared):
-                model, continued = model.sparing(old.taken(spared)), np.append(continued, spared)
+        continued = matched(likeness := now.T @ was)
+        if fading and len(spared := quiet_ones(old.weights, likeness, places - len(model))):
+            model, continued = model.sparing(old.taken(spared)), np.append(continued, spared)
         evidence = float(self.electorate.tally.counts.sum()) if fading else None
         identity = self.identity.following(self._signatures(model), continued, evidence)
         return TasteState(self.electorate, model, identity)
