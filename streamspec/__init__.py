@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from streamspec.models.rankings.published import RankingSnapshot, RatingSnapshot
     from streamspec.models.rankings.ranker import RatingRanker
     from streamspec.models.topics.anchor import AnchorTopics
+    from streamspec.models.topics.network import NetworkTopics
     from streamspec.models.topics.snapshot import TopicSnapshot
+    from streamspec.models.topics.sparse import SparseTopics
     from streamspec.models.topics.tensor import TensorTopics
     from streamspec.text.tokenizer import Tokenizer
 
@@ -26,10 +28,12 @@ __all__ = [
     "BadSource",
     "ExpertSnapshot",
     "MixedRankings",
+    "NetworkTopics",
     "RankingSnapshot",
     "RatingRanker",
     "RatingSnapshot",
     "Refresh",
+    "SparseTopics",
     "SpectralExperts",
     "TensorTopics",
     "Tokenizer",
@@ -43,10 +47,12 @@ _HOMES = {
     "AnchorTopics": "models.topics.anchor",
     "ExpertSnapshot": "models.experts.snapshot",
     "MixedRankings": "models.rankings.mixed",
+    "NetworkTopics": "models.topics.network",
     "RankingSnapshot": "models.rankings.published",
     "RatingRanker": "models.rankings.ranker",
     "RatingSnapshot": "models.rankings.published",
     "Refresh": "models.lifecycle",
+    "SparseTopics": "models.topics.sparse",
     "SpectralExperts": "models.experts.estimator",
     "TensorTopics": "models.topics.tensor",
     "Tokenizer": "text.tokenizer",

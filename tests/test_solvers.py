@@ -16,10 +16,10 @@ from streamspec.solvers import convex, em, tensor_regression
 from streamspec.solvers import device as devices
 from streamspec.solvers.anchors import select_anchors
 from streamspec.solvers.device import CPU, Device, choose, to_host
-from streamspec.solvers.dirichlet import Moments, unmix
 from streamspec.solvers.inference import Documents, Prior, expect
 from streamspec.solvers.power import decompose
 from streamspec.solvers.simplex import simplex_least_squares
+from streamspec.solvers.unmixing import Moments, unmix
 from streamspec.solvers.whitening import whiten
 
 # Its second device refuses every conversion to NumPy and every mix of devices, as a GPU would.
@@ -74,7 +74,7 @@ def test_exact_moments_give_the_exact_topics_and_prior(device, rng, concentratio
     topics, shares = rng.dirichlet(np.full(12, 0.3), 5).T, np.array([0.1, 0.15, 0.2, 0.25, 0.3])
     moments = Moments(*map(device.put, naive.dirichlet_moments(topics, concentration * shares)))
     found = unmix(moments, device.put(rng.normal(size=(3, 5))), None).value
-    assert found.concentration == pytest.approx(concentration, rel=1e-5)
+    assert found.parameter == pytest.approx(concentration, rel=1e-5)
     assert closest(to_host(found.topics), topics) < 1e-6
     np.testing.assert_allclose(np.sort(to_host(found.weights)), shares, atol=1e-6)
 
@@ -139,7 +139,7 @@ def test_polish_sharpens_blurred_topics(device, world):
 @pytest.mark.parametrize("prior", [None, "dirichlet", "single"])
 def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish):
     def learn(on):
-        monkeypatch.setattr("streamspec.models.topics.base.choose", lambda name, size: on)
+        monkeypatch.setattr("streamspec.models.topics.core.choose", lambda name, size: on)
         kind = streamspec.TensorTopics if prior else streamspec.AnchorTopics
         model = kind(4, *[prior] * bool(prior), polish=polish, refresh_every=400)
         return fit(model, World().documents(1000)).snapshot()

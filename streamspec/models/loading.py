@@ -8,7 +8,7 @@ from streamspec.errors import BadFile
 from streamspec.models.experts import estimator  # noqa: F401
 from streamspec.models.lifecycle import Estimator
 from streamspec.models.rankings import mixed, ranker  # noqa: F401
-from streamspec.models.topics import anchor, tensor  # noqa: F401 (they register their classes)
+from streamspec.models.topics import anchor, network, tensor  # noqa: F401 (they register classes)
 from streamspec.storage import files
 
 

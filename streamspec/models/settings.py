@@ -1,6 +1,6 @@
 """Check an estimator's settings, alone and against another's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -18,6 +18,11 @@ def check_integer(name: str, value: Any, least: int, most: float = np.inf) -> No
     ):
         limits = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be an integer {limits}, not {value!r}")
+
+
+def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    if value not in tuple(choices):
+        raise ValueError(f"{name} must be one of {tuple(choices)}, not {value!r}")
 
 
 def check_mergeable(mine: Any, other: Any) -> None:

@@ -81,7 +81,8 @@ def _orthonormaliser(span: Floats) -> Floats:
 
 def _top_pairs(operator: Operator, span: Floats, rank: int) -> tuple[Floats, Floats]:
     """Rayleigh-Ritz: the largest positive eigenpairs of the operator, as seen within a span."""
-    change = _orthonormaliser(span).astype(np.float64)
-    values, rotation = np.linalg.eigh(change.T @ (span.T @ operator(span)) @ change)
+    # First, or the operator's rounding errors would be magnified into eigenvalues of their own.
+    span = span @ _orthonormaliser(span)
+    values, rotation = np.linalg.eigh((span.T @ operator(span)).astype(np.float64))
     top = np.flatnonzero(values > 1e-6)[::-1][:rank]
-    return float32(span @ (change @ rotation[:, top]).astype(span.dtype)), values[top]
+    return float32(span @ rotation[:, top].astype(span.dtype)), values[top]

@@ -37,11 +37,11 @@ class SecondMoment(LowRank):
         scaled = self.basis[:, :rank] * float32(np.minimum(per_count, 1e12))[:, None]
         return scaled * float32(self.values[:rank])
 
-    def supported_rank(self) -> int:
+    def supported_rank(self, margin: float = NOISE_MARGIN) -> int:
         """How many eigenvalues stand clear of those that sampling noise alone would give."""
         words = self.totals @ _spread(self.totals, self.squares) ** -2
         noise = 2 * np.sqrt(words * self.variance) / (self.totals.sum() + 1e-300)
-        values = self.values[self.values > NOISE_MARGIN * noise + 1e-4]
+        values = self.values[self.values > margin * noise + 1e-4]
         documents = self.documents**2 / (self.variance + 1e-300)  # as if of equal weight
         values = values[: max(1, int(documents / DOCUMENTS_A_TOPIC))]
         # The Marchenko-Pastur edge. It is too strict for weak topics, but the first must pass it.

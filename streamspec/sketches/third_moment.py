@@ -1,12 +1,13 @@
 """The first three moments of the documents, in a small basis that follows the stream."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from streamspec.sketches.counts import row_sums, self_pairs, self_triples, with_values
 from streamspec.sketches.renumbering import Renumbering
-from streamspec.solvers.dirichlet import Moments
+from streamspec.solvers.unmixing import Moments
 from streamspec.solvers.whitening import three_placements, transform_cube
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Sparse
@@ -39,7 +40,10 @@ class ThirdMoment:
 
     def rotated(self, basis: Floats, dual: Floats) -> "ThirdMoment":
         """Move to a new basis, in which the coordinates of x are dual.T @ x."""
-        change = self.basis.T @ dual
+        return self.mapped(basis, self.basis.T @ dual)
+
+    def mapped(self, basis: Floats, change: Floats) -> "ThirdMoment":
+        """The same, given what becomes of the coordinates."""
         second, third = change.T @ self.second @ change, transform_cube(self.third, change)
         return ThirdMoment(basis, self.weight, self.first @ change, second, third)
 
@@ -52,20 +56,28 @@ class ThirdMoment:
     def of(cls, counts: Sparse, weights: Floats, basis: Floats, dual: Floats) -> "ThirdMoment":
         """The sketch of a block. Documents of fewer than three tokens are left out."""
         counts = counts.astype(np.float64)
+        lengths, selves = row_sums(counts), row_sums(counts, self_pairs(counts.data))
+        pairs = lengths**2 - selves
+        triples = lengths**3 - 3 * lengths * selves + row_sums(counts, self_triples(counts.data))
+        mass = np.where(triples > 1e-3 * lengths, weights * lengths, 0)
+        by_order = [mass / np.maximum(ways, 1e-30) for ways in (lengths, pairs, triples)]
+        return cls.of_weighted(counts, by_order, float(mass.sum()), basis, dual)
+
+    @classmethod
+    def of_weighted(
+        cls, counts: Sparse, by_order: Sequence[Floats], weight: float, basis: Floats, dual: Floats
+    ) -> "ThirdMoment":
+        """The same, with each document's weights for its single tokens, pairs and triples."""
+        w1, w2, w3 = by_order
         twice = with_values(counts, self_pairs(counts.data))
         thrice = with_values(counts, self_triples(counts.data))
-        lengths, selves = row_sums(counts), row_sums(twice)
-        pairs, triples = lengths**2 - selves, lengths**3 - 3 * lengths * selves + row_sums(thrice)
-        mass = np.where(triples > 1e-3 * lengths, weights * lengths, 0)
-        w1, w2, w3 = (mass / np.maximum(ways, 1e-30) for ways in (lengths, pairs, triples))
-
         projected = counts @ dual
         second = (projected.T * w2) @ projected - (dual.T * (w2 @ twice)) @ dual
         repeats = twice.T @ (projected * w3[:, None]) - dual * (w3 @ thrice)[:, None] / 3
         present = np.flatnonzero(w3 @ counts)
         third = _sum_of_cubes(projected, projected * w3[:, None])
         third -= three_placements(_sum_of_cubes(dual[present], repeats[present]))
-        return cls(basis, float(mass.sum()), w1 @ projected, second, third)
+        return cls(basis, weight, w1 @ projected, second, third)
 
     @classmethod
     def of_views(cls, views: Floats, weights: Floats, basis: Floats) -> "ThirdMoment":

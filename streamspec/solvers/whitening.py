@@ -41,4 +41,4 @@ def transform_cube(tensor: Array, matrix: Array) -> Array:
 def three_placements(tensor: Array) -> Array:
     """For a tensor that is symmetric in its first two axes, the sum over where the third goes."""
     xp = array_namespace(tensor)
-    return tensor + xp.permute_dims(tensor, (0, 2, 1)) + xp.permute_dims(tensor, (2, 0, 1))
+    return tensor + xp.moveaxis(tensor, -1, -2) + xp.moveaxis(tensor, -1, -3)

@@ -17,7 +17,7 @@ from streamspec.models.experts.publishing import FEWEST_ROWS, publish, status
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
 from streamspec.models.lifecycle import Estimator, Proposal
-from streamspec.models.settings import check_integer
+from streamspec.models.settings import check_choice, check_integer
 from streamspec.sketches.table import Plan
 from streamspec.solvers.convex import cvxpy
 from streamspec.solvers.device import choose
@@ -90,9 +90,8 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
     ) -> None:
         check_integer("n_experts", n_experts, 1, MOST_EXPERTS)
         check_integer("max_features", max_features, 1, MOST_FEATURES)
-        for name, value, choices in (("method", method, METHODS), ("solver", solver, SOLVERS)):
-            if value not in choices:
-                raise ValueError(f"{name} must be one of {choices}, not {value!r}")
+        check_choice("method", method, METHODS)
+        check_choice("solver", solver, SOLVERS)
         if solver == "cvxpy":
             if method != "nuclear":
                 raise ValueError("solver='cvxpy' is for method='nuclear'")

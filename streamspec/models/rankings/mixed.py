@@ -23,7 +23,7 @@ from streamspec.models.rankings.moments import BallotMoments
 from streamspec.models.rankings.novel_pairs import by_novel_pairs
 from streamspec.models.rankings.published import RankingSnapshot
 from streamspec.models.rankings.spectral import Estimate, by_tensor
-from streamspec.models.settings import check_integer
+from streamspec.models.settings import check_choice, check_integer
 from streamspec.sketches.pair_rows import PairRows
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.device import Device
@@ -90,8 +90,7 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
         seed: int | None = 0,
     ) -> None:
         check_integer("n_rankings", n_rankings, 1, MOST_GROUPS)
-        if method not in METHODS:
-            raise ValueError(f"method must be one of {tuple(METHODS)}, not {method!r}")
+        check_choice("method", method, METHODS)
         plan, moments = (
             Plan(n_rankings, max_users, max_items),
             BallotMoments(detail=METHODS[method][0]()),

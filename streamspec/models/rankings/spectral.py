@@ -7,7 +7,7 @@ import numpy as np
 from streamspec.models.rankings.moments import BallotMoments
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.device import Device, to_host
-from streamspec.solvers.dirichlet import Moments, unmix
+from streamspec.solvers.unmixing import Moments, unmix
 from streamspec.types import Floats
 
 STARTS = 3
@@ -33,12 +33,12 @@ def by_tensor(moments: BallotMoments, k: int, device: Device, rng: np.random.Gen
     for n_groups in range(k, 1, -1):
         probes = device.put(rng.standard_normal((STARTS, n_groups)))
         solution = unmix(on_device, probes, None)
-        if solution.value.concentration > CONCENTRATIONS[1]:
+        if solution.value.parameter > CONCENTRATIONS[1]:
             solution = unmix(on_device, probes, CONCENTRATIONS[1])
         coordinates, weights = map(to_host, solution.value[:2])
         if weights.min() * second.n_ballots >= FEWEST_USERS:
             offsets = third.basis @ (coordinates - (coordinates @ weights)[:, None])
-            concentration = max(solution.value.concentration, CONCENTRATIONS[0])
+            concentration = max(solution.value.parameter, CONCENTRATIONS[0])
             residuals = {"power": solution.residual}
             return Estimate(mean + second.per_entry(offsets), weights, concentration, residuals)
     # The third moment is all noise, so the users are taken to lie evenly along the main axis.

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from streamspec.models.topics.base import Estimate, TopicModel
+from streamspec.models.topics.base import TopicModel
+from streamspec.models.topics.core import Estimate
 from streamspec.models.topics.corpus import Corpus
 from streamspec.models.topics.topics import Topics
+from streamspec.sketches.extreme_points import ExtremePoints
+from streamspec.sketches.second_moment import SecondMoment
 from streamspec.solvers.anchors import select_anchors
 from streamspec.solvers.device import Device, to_host
-from streamspec.solvers.inference import Prior
 from streamspec.solvers.simplex import simplex_least_squares
-from streamspec.types import float32
-
-STARTING_ALPHA = 0.05
+from streamspec.types import Floats, float32
 
 
 class AnchorTopics(TopicModel):
@@ -59,17 +59,20 @@ class AnchorTopics(TopicModel):
     """
 
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
-        totals, extremes = corpus.pairs.totals, corpus.extremes
-        rank = corpus.n_corners(self._plan)
-        rows = corpus.pairs.rows(rank)
-        selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
-        candidates, centre, solid_angles = (device.put(float32(part)) for part in selection)
-        anchors = select_anchors(candidates, centre, solid_angles, rank)
-        corners = device.namespace.take(candidates, anchors.value, axis=0)
-        products, steps = device.put(rows) @ corners.T, 10 if self.polish else 40  # EM goes on
-        splits = simplex_least_squares(corners @ corners.T, products, steps)
-        prior = Prior(np.full(corners.shape[0], STARTING_ALPHA))
-        topics = Topics.of(to_host(splits.value) * totals[:, None], prior)
-        if len(topics := topics.distinct()) > k:  # heaviest first
-            topics = topics.taken(np.arange(k)).matching(totals)
-        return Estimate(topics, {"anchors": anchors.residual, "simplex": splits.residual})
+        rank, steps = corpus.n_corners(self._plan), 10 if self.polish else 40  # EM goes on
+        counts, residuals = split_by_anchors(corpus.pairs, corpus.extremes, rank, steps, device)
+        return Estimate(Topics.heaviest(counts, k, corpus.pairs.totals), residuals)
+
+
+def split_by_anchors(
+    pairs: SecondMoment, extremes: ExtremePoints, rank: int, steps: int, device: Device
+) -> tuple[Floats, dict[str, float]]:
+    """Each word's count, shared among up to `rank` anchors; and the solvers' residuals."""
+    totals, rows = pairs.totals, pairs.rows(rank)
+    selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
+    candidates, centre, solid_angles = (device.put(float32(part)) for part in selection)
+    anchors = select_anchors(candidates, centre, solid_angles, rank)
+    corners = device.namespace.take(candidates, anchors.value, axis=0)
+    splits = simplex_least_squares(corners @ corners.T, device.put(rows) @ corners.T, steps)
+    residuals = {"anchors": anchors.residual, "simplex": splits.residual}
+    return to_host(splits.value) * totals[:, None], residuals

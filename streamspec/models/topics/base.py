@@ -1,47 +1,34 @@
-"""What the topic estimators share. Each adds only its way of solving the sketches."""
+"""What the models of bags of words share. Each adds only its way of solving the sketches."""
 
-import abc
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from river import base
 
-from streamspec.errors import Unsolvable
-from streamspec.models.clock import HalfLife, Time, short_of_oblivion
-from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.clock import HalfLife, Time
 from streamspec.models.settings import check_integer
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.block import Block
+from streamspec.models.topics.core import Estimate, TopicCore
 from streamspec.models.topics.corpus import Corpus, Plan
 from streamspec.models.topics.polishing import polished
+from streamspec.models.topics.publishing import published
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
-from streamspec.models.topics.succession import head_start, succeed
+from streamspec.models.topics.succession import head_start
 from streamspec.models.topics.topics import Topics
-from streamspec.solvers.device import Device, choose
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.solvers.device import Device
 from streamspec.solvers.solution import Solution
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.types import Floats, Integers, Token
+from streamspec.types import Floats, Token
 
 DEFAULT_VOCABULARY = 30_000
-DOCUMENTS_TO_RETIRE = 30
-"""Recent documents a topic that it takes before a smaller model may replace the current one."""
 
 
-class Estimate(NamedTuple):
-    """A spectral solver's answer."""
-
-    topics: Topics
-    residuals: dict[str, float]
-    prior_parameter: float | None = None
-    remark: str = ""
-
-
-class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer):
-    family = "topics"
+class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
     _max_topics: ClassVar[int] = 1000
     _third_moment: ClassVar[bool] = False
     _block: Block
@@ -68,7 +55,7 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         self.max_vocabulary = max_vocabulary
         self.filter_words = filter_words
         self.tokenizer = tokenizer
-        self._block, self._state = Block(), TopicState()
+        self._block, self._state = Block(), self._empty_state()
 
     def learn_one(self, x: Any, t: Time | None = None) -> None:
         """Learn from `{token: count}`, or from text if the model has a tokenizer."""
@@ -87,100 +74,29 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
             row = names[counts.indices[start:end]], counts.data[start:end]
             self._count(timestamp, self._block.append(*row))
 
-    def transform_one(self, x: Any, t: Time | None = None) -> dict[Any, float]:
-        """Each topic's share of a document, as `{"topic_7": 0.91, ...}`; `{}` until ready."""
-        return self._current().transform_one(x)
-
-    def predict_one(self, x: Any, t: Time | None = None) -> int | None:
-        """The id of a document's main topic; None until ready."""
-        return self._current().predict_one(x)
-
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
         """`transform_one` for each row: a frame for a frame, an array for a matrix."""
         return self._current().transform_many(X, words)
 
-    @abc.abstractmethod
-    def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
-        """Up to k topics from the moments alone."""
+    def _empty_state(self) -> TopicState[Corpus]:
+        return TopicState(Corpus())
 
     @property
     def _prior_is_fixed(self) -> bool:
-        """Whether the user has said what α0 is."""
+        """Whether the user has given the prior's parameter."""
         return False
 
-    @classmethod
-    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
-        yield {"n_topics": 3}
-
-    # The life cycle's hooks
-
-    def _folded(
-        self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
-    ) -> TopicState:
-        state = self._state
-        decay = short_of_oblivion(decay, state.corpus.documents)
-        corpus, move, lesson = state.corpus.decayed(decay).absorbed(
-            block.table(), weights, self._plan, self._pinned(), rng
-        )
-        topics = state.topics.decayed(decay).renumbered(move)
-        identity = state.identity.renumbered(move)
-        if self.polish and len(topics) and lesson.weights.any():
-            topics = topics.taught(lesson, None if self.half_life else corpus.totals)
-            identity = identity.following(
-                topics.signatures, np.arange(len(topics)), self._evidence(corpus)
-            )
-        return replace(state, corpus=corpus, topics=topics, identity=identity)
-
-    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[TopicState]:
-        corpus, old = self._state.corpus, self._state.topics
-        k = min(self.n_topics, corpus.pairs.supported_rank())
-        if not k:
-            raise Unsolvable("too few documents: no words occur together more than by chance")
-        if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
-            raise Unsolvable("too few recent documents to replace the current topics")
-        device = choose(self.device, corpus.vocabulary.size * k)
-        topics, residuals, parameter, remark = self._solve(corpus, k, device, rng)
-        if self.polish:
-            polish = self._polish(_finite(topics), parameter, provisional, device, rng)
-            topics, residuals["polish"] = polish.value, polish.residual
-        topics = _finite(topics).distinct()
-        reason = f"the data supports {len(topics)} of {self.n_topics} topics{remark}"
-        topics, continued = succeed(old, topics, self.n_topics, self.half_life is not None)
-        identity = self._state.identity.following(
-            topics.signatures, continued, self._evidence(corpus)
-        )
-        retires = identity.retires_any_of(self._state.identity)
-        return Proposal(TopicState(corpus, topics, identity, parameter), reason, residuals, retires)
-
-    def _judge(self, proposed: TopicState) -> tuple[Floats, Floats]:
-        judges, current = self._state.corpus.judges, self._state.topics
-        if not len(current):
-            return np.zeros(0), np.zeros(0)
-        gains = proposed.topics.completion_scores(judges) - current.completion_scores(judges)
-        return gains, judges.unbiased_weights
-
-    def _merged(self, other: TopicState, rng: np.random.Generator) -> TopicState:
-        state = self._state
-        corpus, move = state.corpus.merged(other.corpus, self._plan, self._pinned(), rng)
-        topics, identity = state.topics.renumbered(move), state.identity.renumbered(move)
-        return replace(state, corpus=corpus, topics=topics, identity=identity)
-
-    def _publish(self, reason: str) -> TopicSnapshot:
-        return self._state.snapshot(self.n_seen, reason, self.polish, self.tokenizer)
-
-    # Internals
+    @property
+    def _plan(self) -> Plan:
+        sizes = int(self.n_topics), int(self.max_vocabulary)
+        return Plan(*sizes, self.filter_words, self._third_moment, self.polish)
 
     def _polish(
-        self,
-        topics: Topics,
-        concentration: float | None,
-        provisional: bool,
-        device: Device,
-        rng: np.random.Generator,
+        self, estimate: Estimate, provisional: bool, device: Device, rng: np.random.Generator
     ) -> Solution[Topics]:
-        """Trust the estimate and its prior if the moments hold no more topics than were asked."""
-        corpus = self._state.corpus
-        fits = corpus.pairs.supported_rank() <= self.n_topics
+        """Trust the estimate and its prior if the model fits."""
+        corpus, topics, concentration = self._state.corpus, estimate.topics, estimate.concentration
+        fits = self._fits(corpus)
         if fits:
             concentration = concentration or mixing.concentration(corpus.pairs, topics.shapes)
         elif not self._prior_is_fixed:
@@ -189,20 +105,19 @@ class TopicModel(Estimator[TopicState, TopicSnapshot], base.MiniBatchTransformer
         start = head_start(self._state.topics, topics.distinct(), blur, mean_length)
         return polished(start, corpus, concentration, provisional, device, rng)
 
-    @property
-    def _plan(self) -> Plan:
-        sizes = int(self.n_topics), int(self.max_vocabulary)
-        return Plan(*sizes, self.filter_words, self._third_moment, self.polish)
+    def _taught(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Topics:
+        totals = None if self.half_life else corpus.totals
+        return topics.taught(self._word_counts(topics, lesson, corpus), totals)
 
-    def _evidence(self, corpus: Corpus) -> float | None:
-        return corpus.documents if self.half_life else None
+    def _word_counts(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Floats:
+        return topics.word_counts(lesson)
 
-    def _pinned(self) -> Integers:
-        """Words that must not be evicted, so that a quiet topic keeps its own."""
-        return self._state.topics.top_rows(self.max_vocabulary // 2)
+    def _fits(self, corpus: Corpus) -> bool:
+        """Whether the moments hold no more topics than were asked for."""
+        return corpus.pairs.supported_rank() <= self.n_topics
 
+    def _scores(self, topics: Topics) -> Floats:
+        return topics.completion_scores(self._state.corpus.judges)
 
-def _finite(topics: Topics) -> Topics:
-    if not all(np.isfinite(part).all() for part in (topics.shapes, topics.mass, topics.alpha)):
-        raise Unsolvable("the solver gave numbers that are not finite")
-    return topics
+    def _publish(self, reason: str) -> TopicSnapshot:
+        return published(self._state, self.n_seen, reason, self.polish, self.tokenizer)

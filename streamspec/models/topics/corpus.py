@@ -16,6 +16,7 @@ from streamspec.models.topics.records import Table
 from streamspec.sketches.counts import row_sums, with_values
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import frame_rank, sketch_rank
+from streamspec.sketches.rate_moments import RateMoments
 from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
@@ -60,7 +61,7 @@ class Corpus:
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     background: Background = field(default_factory=Background)
     pairs: SecondMoment = field(default_factory=SecondMoment)
-    triples: ThirdMoment = field(default_factory=ThirdMoment)
+    triples: ThirdMoment | RateMoments = field(default_factory=ThirdMoment)
     extremes: ExtremePoints = field(default_factory=ExtremePoints)
     sample: Reservoir = field(default_factory=Reservoir)  # for the polish
     judges: Reservoir = field(default_factory=Reservoir)  # in the moments, but never in EM
@@ -78,8 +79,8 @@ class Corpus:
         """Also returns how the words moved, and the block's documents that EM may see."""
         original = within_copy_limit(block.counts)
         new, move, counts = self._admitting(block, weights * original, plan, pinned)
-        # One token says nothing of what goes together.
-        weights = weights * original * (row_sums(counts) > 1)
+        every = weights * original
+        weights = every * (row_sums(counts) > 1)  # one token says nothing of what goes together
         new, counts = new._filtering(counts, weights, plan)
         lengths = row_sums(counts)
         in_moments = weights * length_weights(lengths, LONGEST_IN_MOMENTS)
@@ -88,7 +89,9 @@ class Corpus:
         judging = rng.random(len(weights)) < JUDGE_SHARE
         lesson = Reservoir.of(counts, weights * ~judging, rng)
         pairs, triples = new.pairs.absorbed(counts, in_moments, plan.rank, rng), new.triples
-        if plan.third_moment:
+        if isinstance(triples, RateMoments):
+            triples = triples.absorbed(counts, every, *pairs.frame(plan.third_rank), rng)
+        elif plan.third_moment:
             frame = pairs.frame(plan.third_rank)
             triples = triples.rotated(*frame).merged(ThirdMoment.of(counts, in_moments, *frame))
         if plan.samples:
@@ -108,7 +111,7 @@ class Corpus:
         pairs, triples = new.pairs.merged(other.pairs, plan.rank), new.triples
         if plan.third_moment:
             frame = pairs.frame(plan.third_rank)
-            triples = triples.rotated(*frame).merged(other.triples.rotated(*frame))
+            triples = triples.rotated(*frame).merged(other.triples.rotated(*frame))  # type: ignore[arg-type]
         new = new._with_samples(other.sample, other.judges)
         documents = self.documents + other.documents
         new = replace(new, pairs=pairs, triples=triples, documents=documents)

@@ -3,19 +3,25 @@
 import numpy as np
 
 from streamspec.sketches.second_moment import SecondMoment
-from streamspec.solvers.dirichlet import MAX_CONCENTRATION
+from streamspec.solvers.priors import MAX_CONCENTRATION
 from streamspec.types import Floats, float32
 
 LEAST_CONCENTRATION = 0.3
 """The lightest prior that inference uses; a few words outweigh it."""
 
 
-def covariance(pairs: SecondMoment, shapes: Floats) -> tuple[Floats, Floats]:
-    """The mean and covariance of a document's mix h, from E[hhᵀ] = Φ⁺ Q Φ⁺ᵀ."""
+def in_topics(pairs: SecondMoment, shapes: Floats) -> Floats:
+    """(k, r): each vector of `pairs.frame` as a sum of the topics, by weighted least squares."""
     spread = np.where(pairs.spread > 0, pairs.spread, np.inf)
     scaled = shapes * float32(pairs.spread.max(initial=0) / spread)[:, None]
     gram = (scaled.T @ scaled).astype(np.float64)
-    factors = np.linalg.pinv(gram, 1e-6, hermitian=True) @ (scaled.T @ pairs.basis)
+    factors: Floats = np.linalg.pinv(gram, 1e-6, hermitian=True) @ (scaled.T @ pairs.basis)
+    return factors
+
+
+def covariance(pairs: SecondMoment, shapes: Floats) -> tuple[Floats, Floats]:
+    """The mean and covariance of a document's mix h, from E[hhᵀ] = Φ⁺ Q Φ⁺ᵀ."""
+    factors = in_topics(pairs, shapes)
     second = (factors * pairs.values) @ factors.T
     second /= second.sum() + 1e-200
     mean = second.sum(axis=0)

@@ -1,10 +1,10 @@
 """A topic model at one moment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class TopicSnapshot(Snapshot):
     """Topics, and the means to find them in a new document."""
 
     family = "topics"
+    ordered: ClassVar[bool] = False
+    """Whether a record is a list of tokens, and not their counts."""
 
     words: tuple[Token, ...]
     topic_word: Floats
@@ -42,7 +44,7 @@ class TopicSnapshot(Snapshot):
     topic_correlation: Floats
     """(ids, ids): the correlation of the topics' shares across documents."""
     prior_parameter: float | None
-    """The Dirichlet α0 of a `TensorTopics`."""
+    """The α0, γ or θ of a `TensorTopics`."""
     tokenizer: Tokenizer | None
     single: bool
     """Whether a document has just one topic."""
@@ -52,6 +54,10 @@ class TopicSnapshot(Snapshot):
     """Words seen in fewer than five documents, which `save` leaves out."""
     anchor_rows: Integers
     solid_angles: Floats
+
+    @classmethod
+    def extending(cls, plain: "TopicSnapshot", **more: Any) -> Self:
+        return cls(**{field.name: getattr(plain, field.name) for field in fields(plain)} | more)
 
     @property
     def anchors(self) -> Mapping[int, Anchor]:
@@ -129,8 +135,12 @@ class TopicSnapshot(Snapshot):
         return [f"topic_{topic}" for topic in self.ids]
 
     @property
+    def _concentration(self) -> float:
+        return self.prior_parameter or 0
+
+    @property
     def _alpha(self) -> Floats:
-        return self.weights * max(self.prior_parameter or 0, LEAST_CONCENTRATION) + 1e-20
+        return self.weights * max(self._concentration, LEAST_CONCENTRATION) + 1e-20
 
     @cached_property
     def _predictor(self) -> Predictor:

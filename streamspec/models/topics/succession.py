@@ -6,7 +6,7 @@ import numpy as np
 
 from streamspec.models.identity import partners
 from streamspec.models.topics.topics import Topics
-from streamspec.types import Integers, float32
+from streamspec.types import Integers
 
 INHERITED, LONG_ENOUGH = 0.5, 40
 """Shorter documents inherit less, because every further round of EM overfits them."""
@@ -17,7 +17,7 @@ def head_start(old: Topics, new: Topics, blur: float, mean_length: float) -> Top
 
     A topic that has been found again also inherits from its polished self.
     """
-    shapes = (1 - blur) * new.shapes + blur * (new.shapes @ float32(new.weights))[:, None]
+    shapes = new.blurred(blur).shapes
     alpha, continued = new.alpha.copy(), partners(old.signatures, new.signatures)
     found, was = continued >= 0, continued[continued >= 0]
     inherited = INHERITED * min(1, mean_length / LONG_ENOUGH)

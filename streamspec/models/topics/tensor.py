@@ -1,22 +1,34 @@
 """Topics from the third moment."""
 
+from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
 
 from streamspec.errors import Unsolvable
 from streamspec.models.clock import HalfLife
-from streamspec.models.topics.base import DEFAULT_VOCABULARY, Estimate, TopicModel
+from streamspec.models.settings import check_choice
+from streamspec.models.topics.base import DEFAULT_VOCABULARY, TopicModel
+from streamspec.models.topics.core import Estimate
 from streamspec.models.topics.corpus import Corpus
+from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.topics import Topics
+from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.device import Device, to_host
-from streamspec.solvers.dirichlet import MAX_CONCENTRATION, Moments, unmix
 from streamspec.solvers.inference import Prior
+from streamspec.solvers.priors import DIRICHLET, InverseGaussian, Stable
+from streamspec.solvers.unmixing import Moments, unmix
+from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 
-PRIORS = ("dirichlet", "single")
+PRIORS = {
+    "dirichlet": DIRICHLET,
+    "single": DIRICHLET,
+    "stable": Stable(),
+    "inverse_gaussian": InverseGaussian(),
+}
 STARTS = 3
-MISFIT_SKEW = 1.05
+MISFIT = 1.05
 
 
 class TensorTopics(TopicModel):
@@ -25,9 +37,11 @@ class TensorTopics(TopicModel):
     Parameters
     ----------
     prior
-        "dirichlet": each document mixes topics. "single": each has one topic.
+        "dirichlet": each document mixes topics. "single": each has one topic. "stable" and
+        "inverse_gaussian": mixes with heavier tails than a Dirichlet law's.
     prior_parameter
-        The Dirichlet α0, the sum of its weights: the larger, the more evenly documents mix.
+        The Dirichlet α0, which is the sum of its weights, the stable γ or the inverse Gaussian θ:
+        the larger, the more evenly documents mix.
         By default it is learnt from the moments, which takes three topics or more.
 
     The other parameters are those of `AnchorTopics`.
@@ -51,15 +65,14 @@ class TensorTopics(TopicModel):
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        if prior not in PRIORS:
-            raise ValueError(f"prior must be one of {PRIORS}, not {prior!r}")
+        check_choice("prior", prior, PRIORS)
         if prior_parameter is not None:
             if prior == "single":
                 raise ValueError("the single-topic prior has no prior_parameter")
-            if not (isinstance(prior_parameter, Real) and 0 < prior_parameter <= MAX_CONCENTRATION):
+            most = PRIORS[prior].limits[1]
+            if not (isinstance(prior_parameter, Real) and 0 < prior_parameter <= most):
                 raise ValueError(
-                    f"prior_parameter must be above 0 and at most {MAX_CONCENTRATION:g}, "
-                    f"not {prior_parameter!r}"
+                    f"prior_parameter must be above 0 and at most {most:g}, not {prior_parameter!r}"
                 )
         super().__init__(
             n_topics,
@@ -81,19 +94,41 @@ class TensorTopics(TopicModel):
 
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         triples, totals, single = corpus.triples, corpus.pairs.totals, self.prior == "single"
-        if not triples.weight:
+        if not isinstance(triples, ThirdMoment) or not triples.weight:
             raise Unsolvable("the third moment needs documents of three words or more")
+        family, given = PRIORS[self.prior], 0.0 if single else self.prior_parameter
         moments = Moments(*map(device.put, triples.moments()))
-        probes = device.put(rng.standard_normal((STARTS, k)))
-        solution = unmix(moments, probes, 0.0 if single else self.prior_parameter)
-        coordinates, weights, concentration, skew = solution.value
+        solution = unmix(moments, device.put(rng.standard_normal((STARTS, k))), given, family)
+        coordinates, weights, parameter, skew = solution.value
         shapes, weights = np.maximum(triples.basis @ to_host(coordinates), 0), to_host(weights)
         counts = shapes * (weights * totals.sum() / (shapes.sum(axis=0) + 1e-200))
+        concentration = family.concentration(parameter)
         prior = Prior(weights if single else weights * max(concentration, 0.01 * k), single)
+        least, most = sorted(map(family.skew, family.limits))
         remark = ""
-        if skew > MISFIT_SKEW:
-            remark = f"; the moments are more skewed than the {self.prior} prior allows"
-        elif len(weights) < 3 and not single and self.prior_parameter is None:
-            remark = f"; α0 is taken as {concentration:g}, since learning it takes three topics"
-        residuals = {"power": solution.residual}
-        return Estimate(Topics.of(counts, prior), residuals, concentration, remark)
+        if not least / MISFIT <= skew <= most * MISFIT:
+            side = "more" if skew > most else "less"
+            remark = f"; the moments are {side} skewed than the {self.prior} prior allows"
+        elif len(weights) < 3 and given is None:
+            assumed = f"{family.symbol} is taken as {parameter:g}"
+            remark = f"; {assumed}, since learning it takes three topics"
+        residuals, findings = {"power": solution.residual}, {"prior_parameter": parameter}
+        return Estimate(Topics.of(counts, prior), residuals, remark, concentration, findings)
+
+    def _publish(self, reason: str) -> TopicSnapshot:
+        plain = super()._publish(reason)
+        if PRIORS[self.prior] is DIRICHLET:
+            return plain
+        concentration = PRIORS[self.prior].concentration(plain.prior_parameter or 0)
+        return NidSnapshot.extending(plain, concentration=concentration)
+
+
+@stored("nid_snapshot")
+@dataclass(frozen=True, eq=False, repr=False)
+class NidSnapshot(TopicSnapshot):
+    concentration: float
+    """The α0 of the Dirichlet law that has the prior's covariance, and stands in for it."""
+
+    @property
+    def _concentration(self) -> float:
+        return self.concentration

@@ -16,6 +16,7 @@ QUIET = 0.3
 DUPLICATE = 0.9
 """Topics whose signatures are more alike than this are one topic."""
 PINNED_WORDS = 100
+STARTING_ALPHA = 0.05
 
 
 @stored("topics")
@@ -33,6 +34,12 @@ class Topics:
         return cls(
             shapes.astype(np.float32, "C"), mass, prior.alpha.astype(np.float32), prior.single
         )
+
+    @classmethod
+    def heaviest(cls, counts: Floats, k: int, totals: Floats) -> "Topics":
+        """At most k distinct topics from a solve with spares, whose words go to those kept."""
+        topics = cls.of(counts, Prior(np.full(counts.shape[1], STARTING_ALPHA))).distinct()
+        return topics.taken(np.arange(k)).matching(totals) if len(topics) > k else topics
 
     def __len__(self) -> int:
         return len(self.mass)
@@ -76,6 +83,11 @@ class Topics:
             return replace(self, shapes=shapes)
         return replace(self, shapes=shapes / (em.column_sums(shapes) + 1e-30))
 
+    def blurred(self, share: float) -> "Topics":
+        """With this share of the unigram mixed into each topic."""
+        unigram = (self.shapes @ float32(self.weights))[:, None]
+        return replace(self, shapes=(1 - share) * self.shapes + share * unigram)
+
     def taken(self, columns: Integers) -> "Topics":
         shapes = np.ascontiguousarray(self.shapes[:, columns])
         return Topics(shapes, self.mass[columns], self.alpha[columns], self.single)
@@ -101,14 +113,18 @@ class Topics:
         counts = self.shapes @ (pooling * self.mass[:, None])
         return Topics.of(counts, Prior(self.alpha @ pooling, self.single))
 
-    def taught(self, lesson: Reservoir, totals: Floats | None) -> "Topics":
-        """One step of online EM, towards the stream's exact word `totals` unless it decays.
+    def word_counts(self, lesson: Reservoir) -> Floats:
+        """(V, k): how many of these documents' words come from each topic."""
+        documents = Documents.of(lesson.rows, lesson.weights)
+        counts: Floats = expect(documents, self.smoothed(), self.prior, em.COLD_STEPS).word_counts
+        return counts
+
+    def taught(self, fresh: Floats, totals: Floats | None) -> "Topics":
+        """Step towards a block's word counts, and the stream's exact `totals` unless it decays.
 
         Each topic steps by its own share of new tokens, so a burst on one subject leaves the
         others as they are.
         """
-        documents = Documents.of(lesson.rows, lesson.weights)
-        fresh = expect(documents, self.smoothed(), self.prior, em.COLD_STEPS).word_counts
         gained = em.column_sums(fresh).astype(np.float64)
         grown = replace(self, mass=self.mass + gained)
         step = np.minimum(em.MAX_STEP, em.HASTE * gained / grown.mass) * (gained > 1e-9)

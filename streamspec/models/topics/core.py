@@ -1,0 +1,155 @@
+"""The life of a model whose topics are distributions of words, whatever its records look like."""
+
+import abc
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, NamedTuple
+
+import numpy as np
+from river import base
+
+from streamspec.errors import Unsolvable
+from streamspec.models.clock import Time, short_of_oblivion
+from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.topics.snapshot import TopicSnapshot
+from streamspec.models.topics.state import Remembered, TopicState
+from streamspec.models.topics.succession import succeed
+from streamspec.models.topics.topics import Topics
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.solvers.device import Device, choose
+from streamspec.solvers.solution import Solution
+from streamspec.types import Floats, Integers
+
+DOCUMENTS_TO_RETIRE = 30
+"""Recent documents a topic that it takes before a smaller model may replace the current one."""
+
+
+class Estimate(NamedTuple):
+    """A spectral solver's answer."""
+
+    topics: Topics
+    residuals: dict[str, float]
+    remark: str = ""
+    concentration: float | None = None  # of the Dirichlet law that comes closest to the prior
+    findings: Mapping[str, Any] = {}  # for the state's fields of these names
+
+
+class TopicCore(
+    Estimator[TopicState[Remembered], TopicSnapshot], base.Transformer, Generic[Remembered]
+):
+    family = "topics"
+    ordered: ClassVar[bool] = False
+    """Whether a record is a list of tokens, and not their counts."""
+    n_topics: int
+    max_vocabulary: int
+
+    def transform_one(self, x: Any, t: Time | None = None) -> dict[Any, float]:
+        """Each topic's share of a document, as `{"topic_7": 0.91, ...}`; `{}` until ready."""
+        return self._current().transform_one(x)
+
+    def predict_one(self, x: Any, t: Time | None = None) -> int | None:
+        """The id of a document's main topic; None until ready."""
+        return self._current().predict_one(x)
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {"n_topics": 3}
+
+    # What a kind of record, and a model of it, supply
+
+    @property
+    @abc.abstractmethod
+    def _plan(self) -> Any:
+        """What the corpus is to keep."""
+
+    @abc.abstractmethod
+    def _solve(
+        self, corpus: Remembered, k: int, device: Device, rng: np.random.Generator
+    ) -> Estimate:
+        """Up to k topics from the moments alone."""
+
+    @abc.abstractmethod
+    def _polish(
+        self, estimate: Estimate, provisional: bool, device: Device, rng: np.random.Generator
+    ) -> Solution[Topics]:
+        """The estimate, improved on the sample."""
+
+    @abc.abstractmethod
+    def _taught(self, topics: Topics, lesson: Reservoir, corpus: Remembered) -> Topics:
+        """The topics after one step of online EM."""
+
+    @abc.abstractmethod
+    def _scores(self, topics: Topics) -> Floats:
+        """Each judge's log-likelihood for one part of it, given the other."""
+
+    # The life cycle's hooks
+
+    def _folded(
+        self, block: Any, decay: float, weights: Floats, rng: np.random.Generator
+    ) -> TopicState[Remembered]:
+        state = self._state
+        decay = short_of_oblivion(decay, state.corpus.documents)
+        corpus, move, lesson = state.corpus.decayed(decay).absorbed(
+            block.table(), weights, self._plan, self._pinned(), rng
+        )
+        topics = state.topics.decayed(decay).renumbered(move)
+        identity = state.identity.renumbered(move)
+        if self.polish and len(topics) and lesson.weights.any():
+            topics = self._taught(topics, lesson, corpus)
+            identity = identity.following(
+                topics.signatures, np.arange(len(topics)), self._evidence(corpus)
+            )
+        return replace(state, corpus=corpus, topics=topics, identity=identity)
+
+    def _propose(
+        self, provisional: bool, rng: np.random.Generator
+    ) -> Proposal[TopicState[Remembered]]:
+        corpus, old = self._state.corpus, self._state.topics
+        k = min(self.n_topics, corpus.pairs.supported_rank())
+        if not k:
+            raise Unsolvable("too few documents: no words occur together more than by chance")
+        if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
+            raise Unsolvable("too few recent documents to replace the current topics")
+        device = choose(self.device, len(corpus.pairs.totals) * k)
+        estimate = self._solve(corpus, k, device, rng)
+        topics, residuals = _finite(estimate.topics), estimate.residuals
+        if self.polish:
+            polish = self._polish(estimate, provisional, device, rng)
+            topics, residuals["polish"] = _finite(polish.value), polish.residual
+        topics = topics.distinct()
+        reason = f"the data supports {len(topics)} of {self.n_topics} topics{estimate.remark}"
+        topics, continued = succeed(old, topics, self.n_topics, self.half_life is not None)
+        identity = self._state.identity.following(
+            topics.signatures, continued, self._evidence(corpus)
+        )
+        state = replace(self._state, topics=topics, identity=identity, **estimate.findings)
+        return Proposal(state, reason, residuals, identity.retires_any_of(self._state.identity))
+
+    def _judge(self, proposed: TopicState[Remembered]) -> tuple[Floats, Floats]:
+        if not len(current := self._state.topics):
+            return np.zeros(0), np.zeros(0)
+        gains = self._scores(proposed.topics) - self._scores(current)
+        return gains, self._state.corpus.judges.unbiased_weights
+
+    def _merged(
+        self, other: TopicState[Remembered], rng: np.random.Generator
+    ) -> TopicState[Remembered]:
+        state = self._state
+        corpus, move = state.corpus.merged(other.corpus, self._plan, self._pinned(), rng)
+        topics, identity = state.topics.renumbered(move), state.identity.renumbered(move)
+        return replace(state, corpus=corpus, topics=topics, identity=identity)
+
+    # Internals
+
+    def _evidence(self, corpus: Remembered) -> float | None:
+        return corpus.documents if self.half_life else None
+
+    def _pinned(self) -> Integers:
+        """Words that must not be evicted, so that a quiet topic keeps its own."""
+        return self._state.topics.top_rows(self.max_vocabulary // 2)
+
+
+def _finite(topics: Topics) -> Topics:
+    if not all(np.isfinite(part).all() for part in (topics.shapes, topics.mass, topics.alpha)):
+        raise Unsolvable("the solver gave numbers that are not finite")
+    return topics

@@ -1,0 +1,168 @@
+"""Topics as the sparsest vectors in the span of the second moment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamspec.models.clock import HalfLife
+from streamspec.models.settings import check_choice
+from streamspec.models.topics import mixing
+from streamspec.models.topics.base import DEFAULT_VOCABULARY, TopicModel
+from streamspec.models.topics.core import Estimate
+from streamspec.models.topics.corpus import Corpus
+from streamspec.models.topics.polishing import polished
+from streamspec.models.topics.predictor import DOUBT
+from streamspec.models.topics.snapshot import TopicSnapshot
+from streamspec.models.topics.state import TopicState
+from streamspec.models.topics.topics import Topics
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.second_moment import SecondMoment
+from streamspec.solvers import convex, l1
+from streamspec.solvers.device import CPU, Device, to_host
+from streamspec.solvers.expansion import expansion_margin
+from streamspec.solvers.solution import Solution
+from streamspec.storage.codec import stored
+from streamspec.text.tokenizer import Tokenizer
+from streamspec.types import Array, Floats
+
+SOLVERS = {"admm": l1.least_l1, "cvxpy": convex.least_l1}
+WORDS_A_TOPIC = 200
+"""The l1 programs see only this many words: those that the moment says most about."""
+KEPT, CERTAIN = 2.0, 4.0
+"""Standard errors above which an entry stays in a topic, and counts in the expansion check."""
+
+
+@stored("sparse_state")
+@dataclass(frozen=True)
+class SparseState(TopicState[Corpus]):
+    expansion_margin: int | None = None
+
+
+@stored("sparse_snapshot")
+@dataclass(frozen=True, eq=False, repr=False)
+class SparseSnapshot(TopicSnapshot):
+    expansion_margin: int | None
+    """Words to spare in the expansion condition, which holds from 0 up. None below two topics."""
+
+    def describe(self, n: int = 10) -> dict[str, Any]:
+        return super().describe(n) | {"expansion_margin": self.expansion_margin}
+
+
+class SparseTopics(TopicModel):
+    """Topics that may be correlated in any way, from the second moment alone.
+
+    It assumes that each topic uses a minority of the words, and needs no anchor words. The
+    snapshot's `expansion_margin` says whether the topics' words differ enough to identify them.
+
+    Parameters
+    ----------
+    solver
+        For the l1 programs: "admm", which solves them in batches, or "cvxpy", which is far slower.
+
+    The other parameters are those of `AnchorTopics`.
+    """
+
+    _max_topics = 200  # the programs' cost grows with the cube
+    _state: SparseState
+
+    def __init__(
+        self,
+        n_topics: int = 20,
+        solver: str = "admm",
+        *,
+        max_vocabulary: int = DEFAULT_VOCABULARY,
+        filter_words: bool = True,
+        tokenizer: Tokenizer | None = None,
+        half_life: HalfLife = None,
+        refresh_every: int | None = None,
+        polish: bool = True,
+        device: str = "auto",
+        seed: int | None = 0,
+    ) -> None:
+        check_choice("solver", solver, SOLVERS)
+        if solver == "cvxpy":
+            convex.cvxpy()
+        super().__init__(
+            n_topics,
+            max_vocabulary=max_vocabulary,
+            filter_words=filter_words,
+            tokenizer=tokenizer,
+            half_life=half_life,
+            refresh_every=refresh_every,
+            polish=polish,
+            device=device,
+            seed=seed,
+        )
+        self.solver = solver
+
+    def _empty_state(self) -> SparseState:
+        return SparseState(Corpus())
+
+    def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
+        pairs, place = corpus.pairs, CPU if self.solver == "cvxpy" else device
+        fits = self._fits(corpus)
+        search = partial(l1.sparsest_basis, solve=SOLVERS[self.solver], exact=fits)
+        found = _sparsest(pairs.basis[:, : corpus.n_corners(self._plan)], search, place)
+        scores = _standard_scores(found.value, pairs)
+        cuts = KEPT * (fits & (scores.max(axis=1, keepdims=True) > KEPT))  # no word goes altogether
+        shapes = found.value * pairs.spread[:, None] * (scores > cuts)
+        shapes /= shapes.sum(axis=0) + 1e-300
+        weights = np.maximum(mixing.covariance(pairs, shapes)[0], 1e-3 / k)
+        topics = Topics.heaviest(shapes * weights * pairs.totals.sum(), k, pairs.totals)
+        supports = scores[:, np.argsort(-weights)[:k]] > CERTAIN
+        margin = expansion_margin(supports) if k > 1 else None
+        remark = "; their words fail the expansion check" * ((margin or 0) < 0)
+        return Estimate(topics, {"l1": found.residual}, remark, None, {"expansion_margin": margin})
+
+    def _polish(
+        self, estimate: Estimate, provisional: bool, device: Device, rng: np.random.Generator
+    ) -> Solution[Topics]:
+        """EM takes the topics to be independent, so an estimate that fits meets it only halfway."""
+        corpus, start = self._state.corpus, estimate.topics
+        if not self._fits(corpus):
+            return super()._polish(estimate, provisional, device, rng)
+        concentration = mixing.concentration(corpus.pairs, start.shapes)
+        fit = polished(start, corpus, concentration, True, device, rng)
+        kept = _within(start, (start.shapes + fit.value.shapes) / 2 * fit.value.mass)
+        return replace(fit, value=Topics.of(kept, fit.value.prior).matching(corpus.totals))
+
+    def _word_counts(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Floats:
+        counts = topics.word_counts(lesson)
+        return _within(topics, counts) if self._fits(corpus) else counts
+
+    def _scores(self, topics: Topics) -> Floats:
+        """As predictions do, allow that a word with a zero may come all the same."""
+        return super()._scores(topics.blurred(DOUBT))
+
+    def _publish(self, reason: str) -> SparseSnapshot:
+        margin = self._state.expansion_margin
+        return SparseSnapshot.extending(super()._publish(reason), expansion_margin=margin)
+
+
+def _within(topics: Topics, counts: Floats) -> Floats:
+    """Without the counts of words in topics that lack them, unless all the topics do."""
+    present = topics.shapes > 1e-9
+    return counts * (present | ~present.any(axis=1, keepdims=True))
+
+
+def _sparsest(
+    basis: Floats, search: Callable[[Array], Solution[Array]], on: Device
+) -> Solution[Floats]:
+    telling = np.argsort(-np.vecdot(basis, basis), kind="stable")[: WORDS_A_TOPIC * basis.shape[1]]
+    orthonormal, triangle = np.linalg.qr(basis[telling])
+    found = search(on.put(orthonormal))
+    vectors = basis @ np.linalg.solve(triangle, to_host(found.value))
+    return Solution(vectors, found.status, found.residual)
+
+
+def _standard_scores(vectors: Floats, pairs: SecondMoment) -> Floats:
+    """Entries over their noise, which the negative ones show, since no true entry is negative."""
+    evening = pairs.spread / np.sqrt(pairs.squares + 1e-300) * (pairs.totals > 0)
+    scores: Floats = vectors * evening[:, None]
+    negative = np.minimum(scores, 0)
+    noise = -np.sqrt(np.pi / 2) * negative.sum(axis=0) / np.maximum((negative < 0).sum(axis=0), 1)
+    scores /= np.minimum(noise, scores.max(axis=0) / (2 * CERTAIN)) + 1e-30
+    return scores

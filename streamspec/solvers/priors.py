@@ -1,0 +1,86 @@
+"""Laws by which documents mix topics, as far as three moments show them.
+
+After Arabshahi and Anandkumar, "Spectral Methods for Correlated Topic Models". A mix is z / Σz for
+independent zᵢ with E exp(-u zᵢ) = exp(-pᵢ Ψ(u)). Mixing shrinks the topics' covariance by one plus
+a concentration, which for a Dirichlet law is α0, and scales their whitened third moment by a skew.
+"""
+
+import abc
+import math
+from typing import ClassVar
+
+import numpy as np
+from scipy.optimize import brentq
+
+MAX_CONCENTRATION = 100.0
+
+
+class Family(abc.ABC):
+    """Laws with one parameter, on which the skew depends monotonically."""
+
+    symbol: ClassVar[str]
+    limits: ClassVar[tuple[float, float]]
+    assumed: ClassVar[float]
+    """The parameter for one or two topics, whose moments do not determine it."""
+
+    @abc.abstractmethod
+    def concentration(self, parameter: float) -> float: ...
+
+    @abc.abstractmethod
+    def skew(self, parameter: float) -> float: ...
+
+    def parameter(self, skew: float) -> float:
+        """The one that gives this skew, or else the limit that comes closest."""
+        low, high = (self.skew(limit) - skew for limit in self.limits)
+        if low * high >= 0:
+            return self.limits[abs(high) < abs(low)]
+        return float(brentq(lambda parameter: self.skew(parameter) - skew, *self.limits))
+
+
+class Dirichlet(Family):
+    """Ψ = α0 log(1 + u). α0 = 0 is the model with one topic a document."""
+
+    symbol, limits, assumed = "α0", (0.0, MAX_CONCENTRATION), 1.0
+
+    def concentration(self, parameter: float) -> float:
+        return parameter
+
+    def skew(self, parameter: float) -> float:
+        return 2 * math.sqrt(parameter + 1) / (parameter + 2)
+
+
+class Stable(Family):
+    """Ψ = u^γ."""
+
+    symbol, limits, assumed = "γ", (0.0, 0.99), 0.5
+
+    def concentration(self, parameter: float) -> float:
+        return parameter / (1 - parameter)
+
+    def skew(self, parameter: float) -> float:
+        return (1 - parameter / 2) / math.sqrt(1 - parameter)
+
+
+class InverseGaussian(Family):
+    """Ψ = θ (√(1 + 2u) - 1). θ = 0 is the stable law with γ = ½."""
+
+    symbol, limits, assumed = "θ", (0.0, MAX_CONCENTRATION), 1.0
+    _PSI = np.exp(np.arange(-30, 4, 0.2))
+
+    def concentration(self, parameter: float) -> float:
+        a, _ = self._integrals(parameter)
+        return a / (1 - a)
+
+    def skew(self, parameter: float) -> float:
+        a, c = self._integrals(parameter)
+        return float((1 - a - c) / (1 - a) ** 1.5)
+
+    def _integrals(self, theta: float) -> tuple[float, float]:
+        """∫ u Ψ′² exp(-Ψ) du and -½ ∫ u² Ψ′ Ψ″ exp(-Ψ) du, by trapezoids in log Ψ."""
+        psi = self._PSI
+        slope = psi * (psi + 2 * theta) / (2 * (psi + theta))  # u Ψ′
+        mass = 0.2 * psi * np.exp(-psi)
+        return float(mass @ slope), float(mass @ (slope**2 / (psi + theta))) / 2
+
+
+DIRICHLET = Dirichlet()
