@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streamspec.models.rankings.ranker import RatingRanker
     from streamspec.models.topics.anchor import AnchorTopics
     from streamspec.models.topics.network import NetworkTopics
+    from streamspec.models.topics.persistent.estimator import PersistentTopics
     from streamspec.models.topics.snapshot import TopicSnapshot
     from streamspec.models.topics.sparse import SparseTopics
     from streamspec.models.topics.tensor import TensorTopics
@@ -29,6 +30,7 @@ __all__ = [
     "ExpertSnapshot",
     "MixedRankings",
     "NetworkTopics",
+    "PersistentTopics",
     "RankingSnapshot",
     "RatingRanker",
     "RatingSnapshot",
@@ -48,6 +50,7 @@ _HOMES = {
     "ExpertSnapshot": "models.experts.snapshot",
     "MixedRankings": "models.rankings.mixed",
     "NetworkTopics": "models.topics.network",
+    "PersistentTopics": "models.topics.persistent.estimator",
     "RankingSnapshot": "models.rankings.published",
     "RatingRanker": "models.rankings.ranker",
     "RatingSnapshot": "models.rankings.published",

@@ -1,6 +1,6 @@
 """Batches of records with targets, and the gaps that tables have."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import narwhals.stable.v2 as nw
@@ -20,9 +20,14 @@ def read_all(X: Any, y: Any, read: Callable[[Any, Any], T]) -> list[T]:
     targets = [None] * len(X) if y is None else list(y)
     if len(targets) != len(X):
         raise BadRecord(f"y has {len(targets)} values for {len(X)} records")
+    return read_each(read, X, targets)
+
+
+def read_each(read: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
+    """`map`, with the number of a bad row in its error."""
     checked: list[T] = []
     try:
-        checked.extend(map(read, X, targets))
+        checked.extend(map(read, *columns))
     except BadRecord as error:
         raise BadRecord(f"row {len(checked)}: {error}") from None
     return checked

@@ -1,9 +1,11 @@
 """Word co-occurrence at low rank."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
 from streamspec.compiled import kernel
 from streamspec.sketches.counts import row_sums, self_pairs, with_values
@@ -11,7 +13,7 @@ from streamspec.sketches.low_rank import PROBES, LowRank
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.solvers.simd import Width, aligned_zeros, load, store, widen, width_of
 from streamspec.storage.codec import stored
-from streamspec.types import Array, Floats, Sparse, float32
+from streamspec.types import Array, Floats, Integers, Sparse, float32
 
 NOVELTY = 0.05
 """If this share of all counts is of words that are new in a block, it may bring many topics."""
@@ -69,27 +71,75 @@ class SecondMoment(LowRank):
         if not weights.any():
             return self
         pair_weights = weights * lengths / np.maximum(pairs, 1e-30)
-        added = weights @ counts
-        squares = self.squares + weights @ with_values(counts, counts.data**2)
-        spread = _spread(self.totals + added, squares)
-        novel = added[added > 9 * self.totals].sum() > NOVELTY * (self.totals + added).sum()
-        n_probes = rank + max(PROBES, novel * rank // 2) - len(self.values)
-        # Random mixes of the new documents lie closer to new topics than random words would.
-        mixes = rng.standard_normal((len(weights), n_probes), np.float32)
-        mixes *= float32(np.sqrt(pair_weights))[:, None]
-        probes = counts.T @ mixes / float32(spread)[:, None]
-        steps = 2 if 2 * len(self.values) < rank else int(novel)  # 2: next to no basis yet
-        operator = partial(pairs_times, counts, pair_weights, 1 / spread)
-        basis, top = self._plus(operator, spread, probes, rank, steps)
-        variance = self.variance + float(np.sum((pair_weights * selves) ** 2))
-        documents = self.documents + float(weights.sum())
-        return SecondMoment(basis, spread, top, self.totals + added, squares, documents, variance)
+        variance = float(np.sum((pair_weights * selves) ** 2))
+        squares = weights @ with_values(counts, counts.data**2)
+        sums = SecondMoment(
+            totals=weights @ counts,
+            squares=squares,
+            documents=float(weights.sum()),
+            variance=variance,
+        )
+        times = partial(pairs_times, counts, pair_weights)
+        return self._grown(sums, times, counts, pair_weights, rank, rng)
+
+    def absorbed_pieces(
+        self, pieces: Sparse, owners: Integers, weights: Floats, rank: int, rng: np.random.Generator
+    ) -> "SecondMoment":
+        """Fold in documents that are sums of independent rows, none of which pairs with itself.
+
+        A row may have negative entries, and stands for as many tokens as it sums to.
+        """
+        joining = csr_array(
+            (np.ones(len(owners)), (owners, np.arange(len(owners)))), (len(weights), len(owners))
+        )
+        sizes, noises = row_sums(pieces), row_sums(pieces, pieces.data**2)
+        pairs, noise = ((joining @ each) ** 2 - joining @ each**2 for each in (sizes, noises))
+        weights = np.where(pairs > 1e-3 * (lengths := joining @ sizes), weights, 0)
+        if not weights.any():
+            return self
+        pair_weights, counts = weights * lengths / np.maximum(pairs, 1e-30), joining @ pieces
+        uses = (weights @ joining) @ with_values(pieces, np.maximum(pieces.data, 0))
+        totals = uses * (weights @ lengths / uses.sum())
+        variance = float(pair_weights**2 @ noise)
+        sums = SecondMoment(
+            totals=totals, squares=totals, documents=float(weights.sum()), variance=variance
+        )
+        rows = vstack([counts, pieces], format="csr")
+        signed = np.append(pair_weights, -pair_weights[owners])[:, None]
+
+        def times(scale: Floats, vectors: Floats) -> Floats:
+            return float32(rows.T @ (signed * (rows @ (vectors * scale[:, None]))) * scale[:, None])
+
+        return self._grown(sums, times, counts, pair_weights, rank, rng)
 
     def merged(self, other: "SecondMoment", rank: int) -> "SecondMoment":
         totals, squares = self.totals + other.totals, self.squares + other.squares
         spread = _spread(totals, squares)
         basis, top = self._joined(other, spread, rank)
         sizes = (self.documents + other.documents, self.variance + other.variance)
+        return SecondMoment(basis, spread, top, totals, squares, *sizes)
+
+    def _grown(
+        self,
+        block: "SecondMoment",
+        times: Callable[[Floats, Floats], Floats],
+        counts: Sparse,
+        pair_weights: Floats,
+        rank: int,
+        rng: np.random.Generator,
+    ) -> "SecondMoment":
+        """Add a block of which the sums are given, and the product, as by `pairs_times`."""
+        totals, squares = self.totals + block.totals, self.squares + block.squares
+        spread = _spread(totals, squares)
+        novel = block.totals[block.totals > 9 * self.totals].sum() > NOVELTY * totals.sum()
+        n_probes = rank + max(PROBES, novel * rank // 2) - len(self.values)
+        # Random mixes of the new documents lie closer to new topics than random words would.
+        mixes = rng.standard_normal((len(pair_weights), n_probes), np.float32)
+        mixes *= float32(np.sqrt(pair_weights))[:, None]
+        probes = float32(counts.T @ mixes / float32(spread)[:, None])
+        steps = 2 if 2 * len(self.values) < rank else int(novel)  # 2: next to no basis yet
+        basis, top = self._plus(partial(times, 1 / spread), spread, probes, rank, steps)
+        sizes = (self.documents + block.documents, self.variance + block.variance)
         return SecondMoment(basis, spread, top, totals, squares, *sizes)
 
 

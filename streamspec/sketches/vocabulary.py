@@ -45,6 +45,13 @@ class Vocabulary:
         """How many documents each word's row rests on."""
         return np.minimum(self.frequency, self.support)[: self.size]
 
+    def share_beyond(self, n: int) -> float:
+        """Of all uses of tokens that have come more than once, those not of the n commonest."""
+        if len(self.tokens) <= n:
+            return 0.0
+        ranked = np.sort(self.frequency[self.support > 1])[::-1]
+        return float(ranked[n:].sum() / (ranked.sum() + 1e-300))
+
     def decayed(self, factor: float) -> "Vocabulary":
         return replace(self, frequency=self.frequency * factor)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from array_api_compat import array_namespace
 
-from streamspec.solvers.inference import Documents, Prior, expect
+from streamspec.solvers.inference import Documents, EStep, Prior, expect
 from streamspec.solvers.solution import Solution
 from streamspec.types import Array
 
@@ -25,7 +25,9 @@ class Fit(NamedTuple):
     prior: Prior
 
 
-def polish(start: Fit, batches: Sequence[Documents], passes: int, refit: bool) -> Solution[Fit]:
+def polish(
+    start: Fit, batches: Sequence[Documents], passes: int, refit: bool, e_step: EStep = expect
+) -> Solution[Fit]:
     """Raise the likelihood of `batches`, which are random parts of one sample.
 
     The rows of the starting counts sum to the sample's word counts. With `refit` the prior is
@@ -40,7 +42,7 @@ def polish(start: Fit, batches: Sequence[Documents], passes: int, refit: bool) -
         before, exact = counts, xp.zeros_like(counts)
         for i, batch in enumerate(batches):
             steps = WARM_STEPS if sweep else COLD_STEPS
-            usages[i], fresh = expect(batch, smooth(counts), prior, steps, usages[i])
+            usages[i], fresh = e_step(batch, smooth(counts), prior, steps, usages[i])
             counts = rescale_rows(counts * (1 - step) + fresh * (step * len(batches)), totals)
             if refit:
                 prior = refit_prior(prior, usages[i], batch.weights, step)

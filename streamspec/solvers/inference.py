@@ -3,7 +3,8 @@
 NumPy input goes to a compiled loop. Any other array library runs the same arithmetic below.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_numpy_array
@@ -39,6 +40,9 @@ class Prior(NamedTuple):
 class Expectation(NamedTuple):
     usage: Array  # (n, k): tokens of each document that come from each topic
     word_counts: Array  # (V, k): the same for each word, summed with the documents' weights
+
+
+EStep: TypeAlias = Callable[[Documents, Array, Prior, int, Array | None], Expectation]
 
 
 def expect(

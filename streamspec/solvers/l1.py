@@ -64,7 +64,8 @@ def sparsest_basis(basis: Array, solve: Solver = least_l1, exact: bool = True) -
         found = xp.concat([found, unit_columns(solution.value)], axis=1)
         x = basis @ found
         found = xp.take(found, xp.argsort(xp.sum(xp.maximum(x, -tilt * x), axis=0)), axis=1)
-        found = independent_columns(xp.concat([found, spares], axis=1), k)
+        found = xp.concat([found, spares], axis=1)
+        found = xp.take(found, independent_columns(found, k), axis=1)
         found = found * xp.sign(xp.sum((basis @ found) ** 3, axis=0) + 1e-20)
         constraints = xp.linalg.inv(found).T
     return Solution(found, solution.status, solution.residual)

@@ -13,7 +13,7 @@ def unit_columns(matrix: Array) -> Array:
 
 
 def independent_columns(candidates: Array, k: int) -> Array:
-    """k unit columns: each time the first that is NOVELTY from their span, or the furthest."""
+    """Indices of k unit columns: each time the first NOVELTY from their span, or the furthest."""
     xp, picks, unspanned = array_namespace(candidates), [], candidates
     n = candidates.shape[1]
     priority = 2 - xp.arange(n, dtype=candidates.dtype, device=device(candidates)) / n
@@ -22,4 +22,4 @@ def independent_columns(candidates: Array, k: int) -> Array:
         picks.append(xp.reshape(xp.argmax(xp.where(novelty > NOVELTY, priority, novelty)), (1,)))
         direction = unit_columns(xp.take(unspanned, picks[-1], axis=1))
         unspanned = unspanned - direction * (direction.T @ unspanned)
-    return xp.take(candidates, xp.concat(picks), axis=1)
+    return xp.concat(picks)

@@ -16,6 +16,7 @@ from streamspec.models.topics.state import Remembered, TopicState
 from streamspec.models.topics.succession import succeed
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.second_moment import NOISE_MARGIN
 from streamspec.solvers.device import Device, choose
 from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, Integers
@@ -40,6 +41,7 @@ class TopicCore(
     family = "topics"
     ordered: ClassVar[bool] = False
     """Whether a record is a list of tokens, and not their counts."""
+    _noise_margin: ClassVar[float] = NOISE_MARGIN
     n_topics: int
     max_vocabulary: int
 
@@ -105,7 +107,7 @@ class TopicCore(
         self, provisional: bool, rng: np.random.Generator
     ) -> Proposal[TopicState[Remembered]]:
         corpus, old = self._state.corpus, self._state.topics
-        k = min(self.n_topics, corpus.pairs.supported_rank())
+        k = min(self.n_topics, corpus.pairs.supported_rank(self._noise_margin))
         if not k:
             raise Unsolvable("too few documents: no words occur together more than by chance")
         if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:

@@ -21,7 +21,7 @@ from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
-from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.sketches.vocabulary import Union, Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Sparse
 
@@ -130,13 +130,9 @@ class Corpus:
         self, block: Table, weights: Floats, plan: Plan, pinned: Integers
     ) -> tuple["Corpus", Renumbering, Sparse]:
         """Let the block's tokens compete for rows, and put its counts in those rows."""
-        present = with_values(block.counts, np.ones(block.counts.nnz))
-        frequency = (weights * length_weights(row_sums(present))) @ present
-        seen = Vocabulary(
-            tuple(block.tokens), frequency, (weights > 0) @ present, len(block.tokens)
+        union = admitted(
+            self.vocabulary, self.documents, block, weights, plan.max_vocabulary, pinned
         )
-        history = self.documents / (float(weights.sum()) + 1e-300)
-        union = self.vocabulary.merged(seen, plan.max_vocabulary, pinned, history)
         counts = as_counts(in_column_order(union.theirs.columns(block.counts)))
         return self._renumbered(union.mine, union.vocabulary), union.mine, counts
 
@@ -168,3 +164,18 @@ class Corpus:
     def _recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
         frequency, k = self.vocabulary.evidence, self.n_corners(plan)
         return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))
+
+
+def admitted(
+    vocabulary: Vocabulary,
+    past: float,
+    block: Table,
+    weights: Floats,
+    capacity: int,
+    pinned: Integers,
+) -> Union:
+    """Let a block's tokens compete for rows, after documents of the weight `past`."""
+    present = with_values(block.counts, np.ones(block.counts.nnz))
+    frequency = (weights * length_weights(row_sums(present))) @ present
+    seen = Vocabulary(tuple(block.tokens), frequency, (weights > 0) @ present, len(block.tokens))
+    return vocabulary.merged(seen, capacity, pinned, past / (float(weights.sum()) + 1e-300))

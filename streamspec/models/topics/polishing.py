@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from streamspec.models.topics.corpus import Corpus
 from streamspec.models.topics.mixing import LEAST_CONCENTRATION
+from streamspec.models.topics.state import Memory
 from streamspec.models.topics.topics import Topics
 from streamspec.solvers import em
 from streamspec.solvers.device import Device, to_host
-from streamspec.solvers.inference import Documents, Prior
+from streamspec.solvers.inference import Documents, EStep, Prior, expect
 from streamspec.solvers.solution import Solution
 from streamspec.types import float32
 
@@ -21,11 +21,12 @@ TRUST = 3.0
 
 def polished(
     start: Topics,
-    corpus: Corpus,
+    corpus: Memory,
     concentration: float | None,
     provisional: bool,
     device: Device,
     rng: np.random.Generator,
+    e_step: EStep = expect,
 ) -> Solution[Topics]:
     """The sample decides how words split among topics; their counts are the whole stream's.
 
@@ -51,7 +52,7 @@ def polished(
     prior = Prior(device.put(float32(alpha)), start.single)
     first = em.Fit(device.put(split * sampled[:, None]), prior)
     passes = PROVISIONAL_PASSES if provisional else PASSES
-    fit = em.polish(first, batches, passes, refit=concentration is None)
+    fit = em.polish(first, batches, passes, concentration is None, e_step)
 
     unseen = np.clip(totals - sampled, 1e-6, TRUST).astype(np.float32)
     counts = to_host(fit.value.counts) + unseen[:, None] * split

@@ -161,3 +161,16 @@ class TopicSnapshot(Snapshot):
             rare=self.rare[kept],
             anchor_rows=rows[self.anchor_rows],
         )
+
+
+@stored("mixed_topic_snapshot")
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedSnapshot(TopicSnapshot):
+    """Of a model whose documents mix topics by another law than Dirichlet's."""
+
+    concentration: float
+    """The α0 of the Dirichlet law that has the prior's covariance, and stands in for it."""
+
+    @property
+    def _concentration(self) -> float:
+        return self.concentration

@@ -1,6 +1,5 @@
 """Topics from the third moment."""
 
-from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
@@ -11,14 +10,13 @@ from streamspec.models.settings import check_choice
 from streamspec.models.topics.base import DEFAULT_VOCABULARY, TopicModel
 from streamspec.models.topics.core import Estimate
 from streamspec.models.topics.corpus import Corpus
-from streamspec.models.topics.snapshot import TopicSnapshot
+from streamspec.models.topics.snapshot import MixedSnapshot, TopicSnapshot
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Prior
 from streamspec.solvers.priors import DIRICHLET, InverseGaussian, Stable
 from streamspec.solvers.unmixing import Moments, unmix
-from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 
 PRIORS = {
@@ -120,15 +118,4 @@ class TensorTopics(TopicModel):
         if PRIORS[self.prior] is DIRICHLET:
             return plain
         concentration = PRIORS[self.prior].concentration(plain.prior_parameter or 0)
-        return NidSnapshot.extending(plain, concentration=concentration)
-
-
-@stored("nid_snapshot")
-@dataclass(frozen=True, eq=False, repr=False)
-class NidSnapshot(TopicSnapshot):
-    concentration: float
-    """The α0 of the Dirichlet law that has the prior's covariance, and stands in for it."""
-
-    @property
-    def _concentration(self) -> float:
-        return self.concentration
+        return MixedSnapshot.extending(plain, concentration=concentration)

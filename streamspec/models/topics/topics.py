@@ -7,7 +7,7 @@ import numpy as np
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers import em
-from streamspec.solvers.inference import Documents, Prior, expect, proportions
+from streamspec.solvers.inference import Documents, EStep, Prior, expect, proportions
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, float32
 
@@ -113,10 +113,12 @@ class Topics:
         counts = self.shapes @ (pooling * self.mass[:, None])
         return Topics.of(counts, Prior(self.alpha @ pooling, self.single))
 
-    def word_counts(self, lesson: Reservoir) -> Floats:
+    def word_counts(self, lesson: Reservoir, e_step: EStep = expect) -> Floats:
         """(V, k): how many of these documents' words come from each topic."""
         documents = Documents.of(lesson.rows, lesson.weights)
-        counts: Floats = expect(documents, self.smoothed(), self.prior, em.COLD_STEPS).word_counts
+        counts: Floats = e_step(
+            documents, self.smoothed(), self.prior, em.COLD_STEPS, None
+        ).word_counts
         return counts
 
     def taught(self, fresh: Floats, totals: Floats | None) -> "Topics":

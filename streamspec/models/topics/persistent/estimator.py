@@ -1,0 +1,189 @@
+"""The estimator of persistent topics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from river import base
+
+from streamspec.errors import BadSource, Unsolvable
+from streamspec.models.batches import read_each
+from streamspec.models.clock import HalfLife, Time
+from streamspec.models.settings import check_choice, check_integer
+from streamspec.models.tokens import MIN_SHARED_SUPPORT
+from streamspec.models.topics import mixing
+from streamspec.models.topics.block import Block
+from streamspec.models.topics.core import Estimate, TopicCore
+from streamspec.models.topics.persistent import records, solving
+from streamspec.models.topics.persistent.records import MOST_WORDS
+from streamspec.models.topics.persistent.sequences import UNBROKEN, Plan, Sequences
+from streamspec.models.topics.persistent.snapshot import PersistentSnapshot
+from streamspec.models.topics.polishing import polished
+from streamspec.models.topics.predictor import DOUBT
+from streamspec.models.topics.state import TopicState
+from streamspec.models.topics.topics import Topics
+from streamspec.sketches.low_rank import sketch_rank
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.symbols import pair_shapes
+from streamspec.solvers.device import CPU, Device
+from streamspec.solvers.runs import Runs
+from streamspec.solvers.solution import Solution
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Token
+
+MOST_TOPICS = 150
+BOUNDARIES = ("auto", "pairs", "unknown")
+ON_TRIAL = 10_000
+"""Records within which too large a vocabulary is refused. Later, the rarest words are left out."""
+MOST_LEFT_OUT = 0.05
+
+
+@stored("persistent_state")
+@dataclass(frozen=True)
+class PersistentState(TopicState[Sequences]):
+    runs: Runs = UNBROKEN
+
+
+class PersistentTopics(TopicCore[Sequences]):
+    """Topics from tokens in order, such as event codes. They may outnumber the words.
+
+    It assumes that a document draws a topic for a run of tokens, and not for each.
+
+    Parameters
+    ----------
+    boundaries
+        "pairs": tokens 1 and 2 share a topic, as do 3 and 4, and so on. "unknown": runs may start
+        anywhere, and their lengths are learnt. "auto" tells which from the stream.
+    max_vocabulary
+        At most 300, since the sketch grows with its square. A stream of more is refused.
+
+    The other parameters are those of `AnchorTopics`.
+
+    Examples
+    --------
+    >>> import random, streamspec
+    >>> rng, model = random.Random(0), streamspec.PersistentTopics(n_topics=6)
+    >>> for _ in range(4000):  # six topics over five words
+    ...     habits = rng.sample(["ab", "bc", "cd", "de", "ea", "ac"], 2)
+    ...     runs = [rng.choices(rng.choice(habits), k=2) for _ in range(20)]
+    ...     model.learn_one([token for run in runs for token in run])
+    >>> model.refresh().reason
+    'the data supports 6 of 6 topics'
+    >>> sorted(model.snapshot().top_words(2)[model.predict_one(list("cdddcc"))])
+    ['c', 'd']
+    """
+
+    ordered = True
+    tokenizer = None
+    _noise_margin = 0.5  # the solver drops the doubtful directions that give no topic
+    _block: Block
+    _state: PersistentState
+
+    def __init__(
+        self,
+        n_topics: int = 20,
+        boundaries: str = "auto",
+        *,
+        max_vocabulary: int = MOST_WORDS,
+        half_life: HalfLife = None,
+        refresh_every: int | None = None,
+        polish: bool = True,
+        device: str = "auto",
+        seed: int | None = 0,
+    ) -> None:
+        check_integer("n_topics", n_topics, 1, MOST_TOPICS)
+        check_choice("boundaries", boundaries, BOUNDARIES)
+        check_integer("max_vocabulary", max_vocabulary, 2, MOST_WORDS)
+        super().__init__(seed, half_life, refresh_every, polish, device)
+        self.n_topics = n_topics
+        self.boundaries = boundaries
+        self.max_vocabulary = max_vocabulary
+        self._block, self._state = Block(), PersistentState(Sequences())
+
+    def learn_one(self, x: Any, t: Time | None = None) -> None:
+        """Learn from a list of tokens in order, or from a text to be split at white space."""
+        self._learn(records.learnable(x), self._timestamp(t))
+
+    def learn_many(self, X: Any, t: Any = None) -> None:
+        """`learn_one` for each document of a list, array or series; if any is bad, for none."""
+        documents = read_each(records.learnable, records.documents_of(X))
+        for tokens, timestamp in zip(documents, self._timestamps(t, len(documents)), strict=True):
+            self._learn(tokens, timestamp)
+
+    def transform_many(self, X: Any) -> Any:
+        """`transform_one` for each document: a frame for a series, an array otherwise."""
+        return self._current().transform_many(X)
+
+    def _more_tags(self) -> set[str]:
+        return {base.tags.TEXT_INPUT}
+
+    def _learn(self, tokens: Sequence[Token], timestamp: float | None) -> None:
+        if refusal := self._refusal():
+            raise BadSource(refusal)
+        self._count(timestamp, self._block.append(tokens, np.ones(len(tokens), np.float32)))
+
+    def _refusal(self) -> str:
+        vocabulary = self._state.corpus.vocabulary
+        if self.n_seen > ON_TRIAL or vocabulary.share_beyond(MOST_WORDS) <= MOST_LEFT_OUT:
+            return ""
+        return records.too_many(f"this stream has shown {len(vocabulary.tokens):,} already")
+
+    @property
+    def _plan(self) -> Plan:
+        sizes = sketch_rank(int(self.n_topics)), int(self.max_vocabulary)
+        return Plan(*sizes, self.boundaries, self.polish)
+
+    def _solve(
+        self, corpus: Sequences, k: int, device: Device, rng: np.random.Generator
+    ) -> Estimate:
+        if refusal := self._refusal():
+            raise Unsolvable(refusal)
+        found, runs = solving.topics_of(corpus, k, device, rng), corpus.runs(self.boundaries)
+        concentration = mixing.concentration(corpus.pairs, pair_shapes(found.value.shapes))
+        left_out = corpus.vocabulary.share_beyond(self.max_vocabulary)
+        remark = "; no runs show, so each document is taken to have one topic" * (runs == UNBROKEN)
+        remark += f"; {left_out:.0%} of the words in use are left out" * (left_out > MOST_LEFT_OUT)
+        topics = solving.with_prior(found.value, concentration)
+        return Estimate(topics, {"rank_one": found.residual}, remark, concentration, {"runs": runs})
+
+    def _polish(
+        self, estimate: Estimate, provisional: bool, device: Device, rng: np.random.Generator
+    ) -> Solution[Topics]:
+        bare, e_step, corpus = estimate.topics, estimate.findings["runs"].expect, self._state.corpus
+        start = bare.blurred(DOUBT)
+        fit = polished(start, corpus, estimate.concentration, provisional, CPU, rng, e_step)
+        return replace(fit, value=solving.reconciled(bare, fit.value, corpus.pairs))
+
+    def _taught(self, topics: Topics, lesson: Reservoir, corpus: Sequences) -> Topics:
+        """Only their weights follow the stream, since nothing here could check EM's bias."""
+        fresh = topics.word_counts(lesson, self._state.runs.expect)
+        return replace(topics, mass=topics.mass + fresh.sum(axis=0))
+
+    def _scores(self, topics: Topics) -> Floats:
+        corpus = self._state.corpus
+        return solving.completion_scores(topics, corpus.judges, corpus.runs(self.boundaries))
+
+    def _publish(self, reason: str) -> PersistentSnapshot:
+        state, vocabulary = self._state, self._state.corpus.vocabulary
+        topics = state.topics.taken(state.id_order)
+        size = vocabulary.size if len(topics) else 0
+        shapes = topics.smoothed() if self.polish and len(topics) else topics.shapes
+        return PersistentSnapshot(
+            ids=tuple(sorted(state.identity.ids)),
+            weights=topics.weights,
+            n_seen=self.n_seen,
+            reason=reason,
+            words=vocabulary.words[:size],
+            topic_word=np.ascontiguousarray(shapes.T[:, :size]),
+            topic_correlation=mixing.correlation(state.corpus.pairs, pair_shapes(topics.shapes)),
+            prior_parameter=None,
+            tokenizer=None,
+            single=False,
+            background=np.zeros(size, bool),
+            rare=vocabulary.support[:size] < MIN_SHARED_SUPPORT,
+            anchor_rows=np.full(len(topics), -1),
+            solid_angles=np.zeros(len(topics)),
+            concentration=float(topics.alpha.sum()),
+            runs=state.runs,
+        )

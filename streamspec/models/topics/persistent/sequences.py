@@ -1,0 +1,120 @@
+"""All that is remembered of a stream of token lists."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamspec.models.topics.corpus import JUDGE_ENTRIES, JUDGE_SHARE, admitted
+from streamspec.models.topics.influence import LONGEST_IN_MOMENTS, length_weights, within_copy_limit
+from streamspec.models.topics.persistent.pieces import pieces
+from streamspec.models.topics.records import Table
+from streamspec.sketches import symbols
+from streamspec.sketches.counts import row_sums
+from streamspec.sketches.lags import Lags
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.second_moment import SecondMoment
+from streamspec.sketches.vocabulary import Union, Vocabulary
+from streamspec.solvers.runs import Runs
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Integers
+
+SAMPLED_TOKENS = 600_000
+UNBROKEN = Runs(1.0, 1.0, False)
+"""Assumed while no runs show."""
+
+
+class Plan(NamedTuple):
+    rank: int
+    max_vocabulary: int
+    boundaries: str
+    samples: bool
+
+
+@stored("ordered_reservoir")
+class OrderedReservoir(Reservoir):
+    def renumbered(self, move: Renumbering) -> Self:
+        return replace(self, rows=symbols.in_place(move, self.rows))
+
+
+@stored("sequences")
+@dataclass(frozen=True)
+class Sequences:
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    totals: Floats = field(default_factory=lambda: np.zeros(0))  # each word's count
+    lags: Lags = field(default_factory=Lags)
+    pairs: SecondMoment = field(
+        default_factory=SecondMoment
+    )  # of symbols: a fourth moment of words
+    sample: Reservoir = field(default_factory=OrderedReservoir)
+    judges: Reservoir = field(default_factory=OrderedReservoir)
+    documents: float = 0.0
+
+    def runs(self, boundaries: str) -> Runs:
+        return Runs() if boundaries == "pairs" else self.lags.runs(boundaries == "auto") or UNBROKEN
+
+    def decayed(self, factor: float) -> "Sequences":
+        names = ("vocabulary", "lags", "pairs", "sample", "judges")
+        faded = {name: getattr(self, name).decayed(factor) for name in names}
+        return Sequences(totals=self.totals * factor, documents=self.documents * factor, **faded)
+
+    def absorbed(
+        self, block: Table, weights: Floats, plan: Plan, pinned: Integers, rng: np.random.Generator
+    ) -> tuple["Sequences", Renumbering, Reservoir]:
+        """Also returns how the words moved, and the block's documents that EM may see."""
+        bags = block.counts.copy()
+        bags.sum_duplicates()
+        weights = weights * within_copy_limit(bags)
+        union = admitted(
+            self.vocabulary,
+            self.documents,
+            Table(block.tokens, bags),
+            weights,
+            plan.max_vocabulary,
+            pinned,
+        )
+        new, rows = (
+            self._renumbered(union, union.mine),
+            symbols.in_place(union.theirs, block.counts),
+        )
+        places, lengths = symbols.Places.of(rows), row_sums(rows)
+        weights = weights * (lengths > 1)
+        in_moments = weights * length_weights(lengths, LONGEST_IN_MOMENTS)
+        weights = weights * length_weights(np.diff(rows.indptr))
+        new = replace(new, lags=new.lags.merged(Lags.of(places, in_moments, rng)))
+        cut = pieces(places, new.runs(plan.boundaries))
+        pairs = new.pairs.absorbed_pieces(*cut, in_moments, plan.rank, rng)
+
+        judging = rng.random(len(weights)) < JUDGE_SHARE
+        lesson = OrderedReservoir.of(rows, weights * ~judging, rng)
+        if plan.samples:
+            new = new._with_samples(lesson, OrderedReservoir.of(rows, weights * judging, rng))
+        totals, documents = new.totals + weights @ rows, self.documents + float(weights.sum())
+        return replace(new, totals=totals, pairs=pairs, documents=documents), union.mine, lesson
+
+    def merged(
+        self, other: "Sequences", plan: Plan, pinned: Integers, rng: np.random.Generator
+    ) -> tuple["Sequences", Renumbering]:
+        union = self.vocabulary.merged(other.vocabulary, plan.max_vocabulary, pinned)
+        new, other = self._renumbered(union, union.mine), other._renumbered(union, union.theirs)
+        joined = replace(
+            new._with_samples(other.sample, other.judges),
+            totals=new.totals + other.totals,
+            lags=new.lags.merged(other.lags),
+            pairs=new.pairs.merged(other.pairs, plan.rank),
+            documents=new.documents + other.documents,
+        )
+        return joined, union.mine
+
+    def _renumbered(self, union: Union, move: Renumbering) -> "Sequences":
+        by_symbol = symbols.of_symbols(move)
+        moments = self.lags.renumbered(by_symbol), self.pairs.renumbered(by_symbol)
+        samples = self.sample.renumbered(move), self.judges.renumbered(move)
+        return Sequences(
+            union.vocabulary, move.rows(self.totals), *moments, *samples, self.documents
+        )
+
+    def _with_samples(self, sample: Reservoir, judges: Reservoir) -> "Sequences":
+        sample = self.sample.merged(sample, SAMPLED_TOKENS)
+        return replace(self, sample=sample, judges=self.judges.merged(judges, JUDGE_ENTRIES))
