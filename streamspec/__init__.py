@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streamspec.models.rankings.ranker import RatingRanker
     from streamspec.models.topics.anchor import AnchorTopics
     from streamspec.models.topics.network import NetworkTopics
+    from streamspec.models.topics.nmf.estimator import OnlineNMF
     from streamspec.models.topics.persistent.estimator import PersistentTopics
     from streamspec.models.topics.snapshot import TopicSnapshot
     from streamspec.models.topics.sparse import SparseTopics
@@ -30,6 +31,7 @@ __all__ = [
     "ExpertSnapshot",
     "MixedRankings",
     "NetworkTopics",
+    "OnlineNMF",
     "PersistentTopics",
     "RankingSnapshot",
     "RatingRanker",
@@ -50,6 +52,7 @@ _HOMES = {
     "ExpertSnapshot": "models.experts.snapshot",
     "MixedRankings": "models.rankings.mixed",
     "NetworkTopics": "models.topics.network",
+    "OnlineNMF": "models.topics.nmf.estimator",
     "PersistentTopics": "models.topics.persistent.estimator",
     "RankingSnapshot": "models.rankings.published",
     "RatingRanker": "models.rankings.ranker",

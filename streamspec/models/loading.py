@@ -9,6 +9,7 @@ from streamspec.models.experts import estimator  # noqa: F401
 from streamspec.models.lifecycle import Estimator
 from streamspec.models.rankings import mixed, ranker  # noqa: F401
 from streamspec.models.topics import anchor, network, tensor  # noqa: F401 (they register classes)
+from streamspec.models.topics.nmf import estimator as nmf  # noqa: F401
 from streamspec.models.topics.persistent import estimator as persistent  # noqa: F401
 from streamspec.storage import files
 

@@ -49,9 +49,9 @@ class Reservoir:
     def renumbered(self, move: Renumbering) -> Self:
         return replace(self, rows=move.columns(self.rows))
 
-    def merged(self, other: Self, capacity: int) -> Self:
-        """Keep the highest priorities of both."""
-        costs = np.concatenate([self._costs(), other._costs()])
+    def merged(self, other: Self, capacity: int, surcharge: int = 0) -> Self:
+        """Keep the highest priorities of both. Each record costs the `surcharge` more."""
+        costs = np.concatenate([self._costs(), other._costs()]) + surcharge
         weights = np.concatenate([self.weights, other.weights])
         priorities = np.concatenate([self.priorities, other.priorities])
         order = np.argsort(-priorities)

@@ -6,7 +6,7 @@ After Cappé and Moulines, "On-line Expectation-Maximization Algorithm for Laten
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 
 from streamspec.solvers.inference import Documents, EStep, Prior, expect
 from streamspec.solvers.solution import Solution
@@ -65,7 +65,8 @@ def rescale_rows(counts: Array, totals: Array) -> Array:
 
 def column_sums(matrix: Array) -> Array:
     """As a product, which for a tall matrix is several times as fast as `sum`."""
-    return array_namespace(matrix).ones_like(matrix[:, 0]) @ matrix
+    xp = array_namespace(matrix)
+    return xp.ones(matrix.shape[0], dtype=matrix.dtype, device=device(matrix)) @ matrix
 
 
 def refit_prior(prior: Prior, usage: Array, weights: Array, step: float) -> Prior:

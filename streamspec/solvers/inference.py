@@ -12,6 +12,7 @@ from array_api_compat import array_namespace, device, is_numpy_array
 from streamspec.solvers import inference_kernels as kernels
 from streamspec.solvers.device import CPU, Device
 from streamspec.solvers.simd import aligned_zeros, widen, width_of
+from streamspec.solvers.sparse import sum_runs
 from streamspec.types import Array, Floats, Sparse
 
 
@@ -92,25 +93,17 @@ def _expect_anywhere(
         return counts * (odds / (xp.sum(odds, axis=1, keepdims=True) + 1e-20))
 
     if prior.single:
-        belief = _sum_runs(counts * xp.log(rows + 1e-30), starts) + xp.log(prior.alpha + 1e-30)
+        belief = sum_runs(counts * xp.log(rows + 1e-30), starts) + xp.log(prior.alpha + 1e-30)
         belief = xp.exp(belief - xp.max(belief, axis=1, keepdims=True))
         shares = share_out(xp.take(belief, owners, axis=0))
-        usage = _sum_runs(shares, starts)
+        usage = sum_runs(shares, starts)
     else:
         for _ in range(steps):
             mix = usage * usage / (usage + kernels.OWN_TOKEN) + prior.alpha
             shares = share_out(rows * xp.take(mix, owners, axis=0))
-            usage = _sum_runs(shares, starts)
+            usage = sum_runs(shares, starts)
     by_word = xp.argsort(words)
     every_word = xp.arange(topics.shape[0] + 1, dtype=words.dtype, device=device(words))
     weighted = xp.take(shares * xp.take(weights, owners)[:, None], by_word, axis=0)
-    word_counts = _sum_runs(weighted, xp.searchsorted(xp.take(words, by_word), every_word))
+    word_counts = sum_runs(weighted, xp.searchsorted(xp.take(words, by_word), every_word))
     return Expectation(usage, xp.maximum(word_counts, 0.0))
-
-
-def _sum_runs(values: Array, bounds: Array) -> Array:
-    """Sums of the rows between successive bounds: the standard has no scatter."""
-    xp = array_namespace(values)
-    running = xp.cumulative_sum(values, axis=0, dtype=xp.float64, include_initial=True)
-    at_bounds = xp.take(running, bounds, axis=0)
-    return xp.astype(at_bounds[1:, :] - at_bounds[:-1, :], values.dtype)

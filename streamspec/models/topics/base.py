@@ -1,7 +1,6 @@
 """What the models of bags of words share. Each adds only its way of solving the sketches."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -47,9 +46,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         seed: int | None = 0,
     ) -> None:
         check_integer("n_topics", n_topics, 1, self._max_topics)
-        check_integer("max_vocabulary", max_vocabulary, max(n_topics, 2), 1_000_000)
-        if tokenizer is not None and not isinstance(tokenizer, Tokenizer):
-            raise TypeError("tokenizer must be a streamspec.Tokenizer, which can be saved")
+        check_words(max_vocabulary, n_topics, tokenizer)
         super().__init__(seed, half_life, refresh_every, polish, device)
         self.n_topics = n_topics
         self.max_vocabulary = max_vocabulary
@@ -68,10 +65,9 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         A matrix's tokens are its column numbers, unless `words` names them. With a tokenizer, a
         list or series of texts will do too.
         """
-        tokens, counts = records.read_many(X, words, self.tokenizer)
-        times, names = self._timestamps(t, counts.shape[0]), np.fromiter(tokens, object)
-        for timestamp, (start, end) in zip(times, pairwise(counts.indptr.tolist()), strict=True):
-            row = names[counts.indices[start:end]], counts.data[start:end]
+        table = records.read_many(X, words, self.tokenizer)
+        times = self._timestamps(t, table.counts.shape[0])
+        for timestamp, row in zip(times, table.rows(), strict=True):
             self._count(timestamp, self._block.append(*row))
 
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
@@ -121,3 +117,9 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _publish(self, reason: str) -> TopicSnapshot:
         return published(self._state, self.n_seen, reason, self.polish, self.tokenizer)
+
+
+def check_words(max_vocabulary: int, k: int, tokenizer: Tokenizer | None) -> None:
+    check_integer("max_vocabulary", max_vocabulary, max(k, 2), 1_000_000)
+    if tokenizer is not None and not isinstance(tokenizer, Tokenizer):
+        raise TypeError("tokenizer must be a streamspec.Tokenizer, which can be saved")

@@ -28,6 +28,7 @@ from streamspec.types import Floats, Integers, Sparse
 RESERVOIR_ENTRIES = 1_200_000
 JUDGE_ENTRIES = 150_000
 JUDGE_SHARE = 0.02
+SPARE_CORNERS = 3
 
 _BY_WORD = ("background", "pairs", "triples", "sample", "judges")
 
@@ -48,7 +49,7 @@ class Plan(NamedTuple):
     @property
     def corners(self) -> int:
         """Spare anchors are found, so that no topic is wasted on a duplicate or a small clique."""
-        return self.n_topics + 3
+        return self.n_topics + SPARE_CORNERS
 
     @property
     def third_rank(self) -> int:

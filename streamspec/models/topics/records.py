@@ -1,6 +1,7 @@
 """Check documents, one at a time or as a table, before they can change anything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -22,6 +23,11 @@ class Table(NamedTuple):
     tokens: list[Token]
     counts: Sparse
 
+    def rows(self) -> Iterator[tuple[Iterable[Token], Floats]]:
+        names, counts = np.fromiter(self.tokens, object), self.counts
+        for start, end in pairwise(counts.indptr.tolist()):
+            yield names[counts.indices[start:end]], counts.data[start:end]
+
 
 def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], Floats]:
     """A document's tokens, and its float32 counts in the same order, without those of zero."""
@@ -37,13 +43,26 @@ def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], 
             return x, np.frombuffer(small, np.uint8).astype(np.float32)
     except (TypeError, ValueError):
         pass
-    checked = ((token, _as_count(token, count)) for token, count in x.items())
+    checked = ((token, as_count(token, count)) for token, count in x.items())
     clean = {token: count for token, count in checked if count >= MIN_COUNT}
     return clean, np.fromiter(clean.values(), np.float32)
 
 
 def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None) -> Table:
     """A data frame, a SciPy sparse matrix or a 2-D array, with one row a document."""
+    tokens, matrix = named_matrix(X, words, tokenizer)
+    counts = csr_array(matrix, dtype=np.float64, copy=True)
+    counts.sum_duplicates()
+    check_counts(counts, tokens)
+    counts.data[counts.data < MIN_COUNT] = 0
+    counts.eliminate_zeros()
+    return Table(tokens, counts.astype(np.float32))
+
+
+def named_matrix(
+    X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None
+) -> tuple[list[Token], Any]:
+    """A batch's tokens, and its numbers as they came: dense or sparse."""
     names: Any
     if issparse(X) or isinstance(X, np.ndarray):
         if X.ndim != 2:
@@ -60,14 +79,13 @@ def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None
         raise BadRecord(f"the {matrix.shape[1]} columns need as many distinct words")
     if matrix.dtype.kind not in "biuf":
         raise BadRecord(f"{_COUNT_RULE}, not {matrix.dtype}")
-    counts = csr_array(matrix, dtype=np.float64, copy=True)
-    counts.sum_duplicates()
+    return tokens, matrix
+
+
+def check_counts(counts: Sparse, tokens: Sequence[Token]) -> None:
     for entry in np.flatnonzero(~((counts.data >= 0) & (counts.data <= MAX_COUNT)))[:1]:
         row, token = np.searchsorted(counts.indptr, entry, "right") - 1, counts.indices[entry]
         raise BadRecord(f"row {row}: {tokens[token]!r:.60} has {counts.data[entry]}; {_COUNT_RULE}")
-    counts.data[counts.data < MIN_COUNT] = 0
-    counts.eliminate_zeros()
-    return Table(tokens, counts.astype(np.float32))
 
 
 def write_many(values: Floats, columns: list[str], like: Any) -> Any:
@@ -81,7 +99,7 @@ def write_many(values: Floats, columns: list[str], like: Any) -> Any:
     return dataframe.to_native_frame(values, like=frame, columns=columns)
 
 
-def _as_count(token: Any, count: Any) -> float:
+def as_count(token: Any, count: Any) -> float:
     try:
         if 0 <= count <= MAX_COUNT:
             return float(count)

@@ -96,9 +96,7 @@ class TopicSnapshot(Snapshot):
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
         """`transform_one` for each row: a frame for a frame, an array for a matrix."""
         table = records.read_many(X, words, self.tokenizer)
-        numbered = table.tokens[:1] == [0] and words is None
-        if numbered and self.ready and not any(isinstance(word, int) for word in self.words):
-            raise BadRecord("this model knows no column numbers: name the columns with words=")
+        self._check_named(table.tokens, words)
         mixes = self._predictor.many(table) if self.ready else np.zeros((table.counts.shape[0], 0))
         return records.write_many(mixes, self._names, X)
 
@@ -125,6 +123,11 @@ class TopicSnapshot(Snapshot):
             "background": np.flatnonzero(self.background),
             "topic_word": self.topic_word,
         }
+
+    def _check_named(self, tokens: list[Token], words: Sequence[Token] | None) -> None:
+        numbered = tokens[:1] == [0] and words is None
+        if numbered and self.ready and not any(isinstance(word, int) for word in self.words):
+            raise BadRecord("this model knows no column numbers: name the columns with words=")
 
     def _mix(self, x: Any) -> list[float]:
         tokens, counts = records.read_one(x, self.tokenizer)

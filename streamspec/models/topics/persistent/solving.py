@@ -8,7 +8,7 @@ from streamspec.models.topics import mixing
 from streamspec.models.topics.persistent.sequences import Sequences
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.reservoir import Reservoir
-from streamspec.sketches.second_moment import SecondMoment
+from streamspec.sketches.second_moment import WIDE_MARGIN, SecondMoment
 from streamspec.sketches.symbols import Places, as_matrices, pair_shapes
 from streamspec.solvers import em
 from streamspec.solvers.device import Device, to_host
@@ -30,7 +30,9 @@ def topics_of(
 ) -> Solution[Topics]:
     """Directions near the noise count only if they give topics, which noise leaves no weight."""
     found = _decomposed(corpus, k, device, rng)
-    real = max(corpus.pairs.supported_rank(), int(np.sum(found.value.weights * k > SPURIOUS)))
+    real = max(
+        corpus.pairs.supported_rank(WIDE_MARGIN), int(np.sum(found.value.weights * k > SPURIOUS))
+    )
     return _decomposed(corpus, real, device, rng) if real < k else found
 
 

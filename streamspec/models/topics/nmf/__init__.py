@@ -1,0 +1,1 @@
+"""Non-negative matrix factorisation, of counts or of real values, with or without gaps."""

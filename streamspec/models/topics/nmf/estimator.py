@@ -1,0 +1,239 @@
+"""The NMF estimator."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from river import base
+
+from streamspec.errors import Unsolvable
+from streamspec.models.clock import HalfLife, Time, short_of_oblivion
+from streamspec.models.identity import partners
+from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.settings import check_choice, check_integer
+from streamspec.models.topics.base import DEFAULT_VOCABULARY, check_words
+from streamspec.models.topics.block import Block
+from streamspec.models.topics.corpus import RESERVOIR_ENTRIES
+from streamspec.models.topics.nmf import records
+from streamspec.models.topics.nmf.fitting import Polisher, by_anchors
+from streamspec.models.topics.nmf.parts import Parts
+from streamspec.models.topics.nmf.rows import Plan, Rows
+from streamspec.models.topics.nmf.snapshot import NmfSnapshot
+from streamspec.models.topics.nmf.state import NmfState
+from streamspec.solvers.device import choose
+from streamspec.solvers.nmf import Objective
+from streamspec.solvers.solution import Solution
+from streamspec.text.tokenizer import Tokenizer
+from streamspec.types import Floats, Integers, Token
+
+MOST_COMPONENTS, MOST_WITH_GAPS = 300, 40
+MISSING = (None, "nan", "absent")
+MARGIN = 0.02
+"""A fresh start must lower the loss by this share to replace the polished current components."""
+
+
+class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
+    """Non-negative rows as sums of a few non-negative parts, by least squares.
+
+    Parameters
+    ----------
+    n_components
+        There are fewer if the rows' rank is lower, or they are counts and the rest is their noise.
+    l1, l2
+        Penalties on both factors. The objective is the mean of ½‖x - Vu‖² + p(u), plus p(V),
+        where p is l1 times the sum plus l2 times half the sum of squares.
+    missing
+        None: an absent feature is 0, and None or NaN is an error. "nan": those two are gaps.
+        "absent": so is each absent feature, as in a table of ratings.
+
+    The other parameters are those of `AnchorTopics`.
+
+    Examples
+    --------
+    >>> import random, streamspec
+    >>> rng, model = random.Random(0), streamspec.OnlineNMF(n_components=2)
+    >>> for _ in range(200):
+    ...     bread, cake = rng.random(), rng.random()
+    ...     model.learn_one({"flour": 5 * bread + 2 * cake, "yeast": bread, "sugar": 2 * cake})
+    >>> model.refresh().reason
+    'the data supports 2 of 2 components'
+    >>> round(model.complete_one({"flour": None, "yeast": 0.5, "sugar": 1})["flour"], 1)
+    3.5
+    """
+
+    family = "topics"
+    ordered = False
+    _block: Block
+
+    def __init__(
+        self,
+        n_components: int = 20,
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        missing: str | None = None,
+        max_vocabulary: int = DEFAULT_VOCABULARY,
+        filter_words: bool = True,
+        tokenizer: Tokenizer | None = None,
+        half_life: HalfLife = None,
+        refresh_every: int | None = None,
+        polish: bool = True,
+        device: str = "auto",
+        seed: int | None = 0,
+    ) -> None:
+        check_choice("missing", missing, MISSING)
+        check_integer(
+            "n_components", n_components, 1, MOST_WITH_GAPS if missing else MOST_COMPONENTS
+        )
+        check_words(max_vocabulary, n_components, tokenizer)
+        for name, penalty in (("l1", l1), ("l2", l2)):
+            if not (isinstance(penalty, Real) and 0 <= penalty <= 1e24):
+                raise ValueError(f"{name} must be a number from 0 to 1e24, not {penalty!r}")
+        if not polish and (missing or l1 or l2):
+            raise ValueError(
+                "missing, l1 and l2 need polish=True: the moments know nothing of them"
+            )
+        if missing and tokenizer:
+            raise ValueError("a text has no gaps: give missing or tokenizer, not both")
+        super().__init__(seed, half_life, refresh_every, polish, device)
+        self.n_components = n_components
+        self.l1 = l1
+        self.l2 = l2
+        self.missing = missing
+        self.max_vocabulary = max_vocabulary
+        self.filter_words = filter_words
+        self.tokenizer = tokenizer
+        self._block, self._state = Block(), NmfState()
+
+    def learn_one(self, x: Any, t: Time | None = None) -> None:
+        """Learn from `{feature: value}`, or from text if the model has a tokenizer."""
+        row = records.read_one(x, self.tokenizer, self.missing)
+        self._count(self._timestamp(t), self._block.append(*row))
+
+    def learn_many(self, X: Any, t: Any = None, words: Sequence[Token] | None = None) -> None:
+        """`learn_one` for each row of a frame or matrix; if any row is bad, for none."""
+        table = records.read_many(X, words, self.tokenizer, self.missing)
+        for timestamp, row in zip(
+            self._timestamps(t, table.counts.shape[0]), table.rows(), strict=True
+        ):
+            self._count(timestamp, self._block.append(*row))
+
+    def transform_one(self, x: Any, t: Time | None = None) -> dict[Any, float]:
+        """Each component's amount in the row, as `{"topic_7": 31.5, ...}`; `{}` until ready."""
+        return self._current().transform_one(x)
+
+    def predict_one(self, x: Any, t: Time | None = None) -> int | None:
+        """The id of the row's largest component; None until ready."""
+        return self._current().predict_one(x)
+
+    def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
+        """`transform_one` for each row: a frame for a frame, an array for a matrix."""
+        return self._current().transform_many(X, words)
+
+    def complete_one(self, x: Mapping[Token, Any]) -> dict[Token, Any]:
+        """The row with a value in each gap."""
+        return self._current().complete_one(x)
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {"n_components": 3}
+
+    # The life cycle's hooks
+
+    def _folded(
+        self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
+    ) -> NmfState:
+        state = self._state
+        decay = short_of_oblivion(decay, state.rows.documents)
+        rows, move, lesson = state.rows.decayed(decay).absorbed(
+            block.table(), weights, self._plan, self._pinned(), rng
+        )
+        parts, identity = (
+            state.parts.decayed(decay).renumbered(move),
+            state.identity.renumbered(move),
+        )
+        if self.polish and len(parts) and lesson.weights.any():
+            parts = parts.taught(lesson, self._objective, bool(self.half_life))
+            identity = identity.following(
+                parts.topics.signatures, np.arange(len(parts)), self._evidence(rows)
+            )
+        return NmfState(rows, parts, identity)
+
+    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[NmfState]:
+        rows, old = self._state.rows, self._state.parts
+        if not (rank := rows.n_corners(self._plan)):
+            raise Unsolvable("too few rows: no features occur together more than by chance")
+        device = choose(self.device, rows.vocabulary.size * self.n_components)
+        parts, residuals = by_anchors(rows, rank, self.n_components, device)
+        if self.polish and rows.sample.rows.nnz:
+            fit = self._polish(
+                parts, Polisher(rows.sample, self._objective, provisional, device, rng)
+            )
+            parts, residuals["polish"] = fit.value, fit.residual
+        if not len(parts) or not np.isfinite(parts.components).all():
+            raise Unsolvable("no component is left: the penalties are too heavy for these values")
+        signatures = parts.topics.signatures
+        continued = partners(old.topics.signatures, signatures)
+        parts = replace(
+            parts, peaks=np.maximum(parts.topics.weights, np.append(old.peaks, 0)[continued])
+        )
+        identity = self._state.identity.following(signatures, continued, self._evidence(rows))
+        reason = f"the data supports {len(parts)} of {self.n_components} components"
+        retires = identity.retires_any_of(self._state.identity)
+        return Proposal(NmfState(rows, parts, identity), reason, residuals, retires)
+
+    def _judge(self, proposed: NmfState) -> tuple[Floats, Floats]:
+        """More components always fit a whole row better, so they cannot judge fewer."""
+        judges, current = self._state.rows.judges, self._state.parts
+        if not 0 < len(current) <= len(proposed.parts) or not len(judges.weights):
+            return np.zeros(0), np.zeros(0)
+        objective = self._objective
+        old, new = (
+            parts.embedded(judges, objective).losses + objective.penalties(parts.components).sum()
+            for parts in (current, proposed.parts)
+        )
+        return (old - new) / (old.mean() + 1e-300), judges.unbiased_weights
+
+    def _merged(self, other: NmfState, rng: np.random.Generator) -> NmfState:
+        state = self._state
+        rows, move = state.rows.merged(other.rows, self._plan, self._pinned(), rng)
+        return NmfState(rows, state.parts.renumbered(move), state.identity.renumbered(move))
+
+    def _publish(self, reason: str) -> NmfSnapshot:
+        return self._state.snapshot(self.n_seen, reason, self._objective, self.tokenizer)
+
+    # Internals
+
+    def _polish(self, anchored: Parts, polisher: Polisher) -> Solution[Parts]:
+        """Race the anchors' start against the current components, of which the quiet ones rest."""
+        rows, old = self._state.rows, self._state.parts
+        counted = None if self.missing else rows.counted_rank()
+        k = min(polisher.rank(self.n_components), counted or self.n_components)
+        start = anchored.components[:, :k]
+        fresh = polisher.polished(start, np.zeros(start.shape[1], bool), k)
+        resting = old.quiet & bool(self.half_life)
+        if not len(old) or len(old) - resting.sum() > k:
+            return fresh
+        kept = polisher.polished(old.components, resting, k)
+        # Any place that is freed would fit some noise, which is no reason to evict its holder.
+        margin = MARGIN + 2 * resting.sum() / max(rows.vocabulary.size - k, 4)
+        return fresh if fresh.residual < (1 - margin) * kept.residual else kept
+
+    @property
+    def _objective(self) -> Objective:
+        return Objective(float(self.l1), float(self.l2), self.missing)
+
+    @property
+    def _plan(self) -> Plan:
+        k, filtering = int(self.n_components), self.filter_words and not self.missing
+        row_cost = k * k // 8 if self.missing else k
+        sampled = RESERVOIR_ENTRIES * self.polish
+        return Plan(k, int(self.max_vocabulary), filtering, bool(self.tokenizer), sampled, row_cost)
+
+    def _evidence(self, rows: Rows) -> float | None:
+        return rows.documents if self.half_life else None
+
+    def _pinned(self) -> Integers:
+        return self._state.parts.topics.top_rows(self.max_vocabulary // 2)

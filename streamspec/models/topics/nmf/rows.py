@@ -1,0 +1,183 @@
+"""All that is remembered of a stream of non-negative rows."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamspec.models.topics.background import Background
+from streamspec.models.topics.corpus import JUDGE_ENTRIES, JUDGE_SHARE, SPARE_CORNERS, admitted
+from streamspec.models.topics.influence import length_weights, within_copy_limit
+from streamspec.models.topics.records import Table
+from streamspec.sketches.counts import reduce_rows, row_sums, self_pairs, with_values
+from streamspec.sketches.extreme_points import ExtremePoints
+from streamspec.sketches.low_rank import sketch_rank
+from streamspec.sketches.renumbering import Renumbering, in_column_order
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.second_moment import SecondMoment
+from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Integers, Mask, Sparse
+
+OUTSIZED = 5.0
+"""A row longer than this many typical ones weighs as one of that length. For text it is 1."""
+PROSE = 25
+"""Function words that show a stream to be prose. A table's columns may well be "a", "in", "out"."""
+UNCOUNTED = 1e6
+"""Real values are scaled up to this sum, so that the allowance for counting noise vanishes."""
+STEADY = 0.85
+"""Whole numbers are not counts if the moment leaves them less than this of a Poisson variance."""
+
+
+class Plan(NamedTuple):
+    n_components: int
+    max_vocabulary: int
+    filter_words: bool
+    is_text: bool
+    sampled_entries: int
+    row_cost: int
+
+
+@stored("nmf_rows")
+@dataclass(frozen=True)
+class Rows:
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    background: Background = field(default_factory=Background)
+    pairs: SecondMoment = field(default_factory=SecondMoment)  # Σ x xᵀ, with 0 in the gaps
+    extremes: ExtremePoints = field(default_factory=ExtremePoints)
+    sums: Floats = field(default_factory=lambda: np.zeros((0, 3)))  # x, x², and x in rows of counts
+    sample: Reservoir = field(default_factory=Reservoir)
+    judges: Reservoir = field(default_factory=Reservoir)
+    sizes: Floats = field(default_factory=lambda: np.zeros(2))  # Σ w and Σ w log ‖x‖
+    documents: float = 0.0
+
+    @property
+    def ignored(self) -> Mask:
+        mask = self.background.mask
+        found = sum(
+            len(str(self.vocabulary.tokens[row])) > 1
+            for row in np.flatnonzero(mask & (self.background.as_function > 0))
+        )
+        return mask & (found >= PROSE)
+
+    def counted_rank(self) -> int | None:
+        """If the rows are counts, how many components stand clear of the noise of counting."""
+        (total, squares, counts), pairs = self.sums.T, self.pairs
+        if not len(pairs.values) or counts.sum() < 0.99 * total.sum():
+            return None
+        rank = pairs.supported_rank()
+        left = squares - pairs.basis[:, :rank] ** 2 @ pairs.values[:rank] * pairs.spread**2
+        too_steady = left < counts * (STEADY - 4 / np.sqrt(self.documents))
+        return None if counts @ too_steady > 0.05 * counts.sum() else rank
+
+    def n_corners(self, plan: Plan) -> int:
+        return min(plan.n_components + SPARE_CORNERS, self.pairs.supported_rank())
+
+    def decayed(self, factor: float) -> "Rows":
+        names = ("vocabulary", "background", "pairs", "sample", "judges")
+        faded = {name: getattr(self, name).decayed(factor) for name in names}
+        return replace(
+            self, **faded, **{n: getattr(self, n) * factor for n in ("sums", "sizes", "documents")}
+        )
+
+    def absorbed(
+        self, block: Table, weights: Floats, plan: Plan, pinned: Integers, rng: np.random.Generator
+    ) -> tuple["Rows", Renumbering, Reservoir]:
+        """Also returns how the features moved, and the block's rows that HALS may see."""
+        known = with_values(block.counts, np.nan_to_num(block.counts.data))
+        weights = weights * (within_copy_limit(known) | (_norms(known) <= self._longest(OUTSIZED)))
+        union = admitted(
+            self.vocabulary, self.documents, block, weights, plan.max_vocabulary, pinned
+        )
+        rows = in_column_order(union.theirs.columns(block.counts))
+        new = self._renumbered(union.mine, union.vocabulary)
+        if plan.filter_words:
+            new = new._examining(rows, weights)
+        ignored = new.ignored
+        rows = Renumbering.keeping(~ignored).columns(rows)
+        known = with_values(rows, np.nan_to_num(rows.data))
+        norms = _norms(known)
+        sizes = np.array([weights @ (norms > 0), weights @ np.log(np.where(norms > 0, norms, 1))])
+        new = replace(new, sizes=new.sizes + sizes)
+        longest = new._longest(1 if plan.is_text or ignored.any() else OUTSIZED)
+        weights = weights * (np.diff(rows.indptr) > 0)
+        new, weights = (
+            replace(new, documents=new.documents + float(weights.sum())),
+            weights * length_weights(norms, longest) ** 2,
+        )
+
+        judging = rng.random(len(weights)) < JUDGE_SHARE
+        lesson = Reservoir.of(rows, weights * ~judging, rng)
+        if plan.sampled_entries:
+            new = new._with_samples(lesson, Reservoir.of(rows, weights * judging, rng), plan)
+        return (
+            new._with_moments(known, weights, plan, rng)._recounted(plan, rng),
+            union.mine,
+            lesson,
+        )
+
+    def merged(
+        self, other: "Rows", plan: Plan, pinned: Integers, rng: np.random.Generator
+    ) -> tuple["Rows", Renumbering]:
+        union = self.vocabulary.merged(other.vocabulary, plan.max_vocabulary, pinned)
+        new = self._renumbered(union.mine, union.vocabulary)
+        other = other._renumbered(union.theirs, union.vocabulary)
+        joined = replace(
+            new._with_samples(other.sample, other.judges, plan),
+            background=new.background.merged(other.background),
+            pairs=new.pairs.merged(other.pairs, sketch_rank(plan.n_components)),
+            **{n: getattr(new, n) + getattr(other, n) for n in ("sums", "sizes", "documents")},
+        )
+        return joined._without_ignored()._recounted(plan, rng), union.mine
+
+    def _recounted(self, plan: Plan, rng: np.random.Generator) -> "Rows":
+        frequency, k = self.vocabulary.evidence, self.n_corners(plan)
+        return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))
+
+    def _longest(self, multiple: float) -> float:
+        n, logs = self.sizes
+        return multiple * float(np.exp(logs / n)) if n > 1e-100 else 1e100
+
+    def _examining(self, rows: Sparse, weights: Floats) -> "Rows":
+        counts = with_values(rows, np.nan_to_num(rows.data))
+        weights = weights * length_weights(row_sums(counts))
+        background = self.background.counted(counts, weights)
+        background = background.examined(counts, weights, self.vocabulary.words)
+        return replace(self, background=background)._without_ignored()
+
+    def _without_ignored(self) -> "Rows":
+        return self._moved(Renumbering.keeping(~(self.ignored & self.sums.any(axis=1))))
+
+    def _renumbered(self, move: Renumbering, vocabulary: Vocabulary) -> "Rows":
+        background = self.background.renumbered(move)
+        return replace(self._moved(move), vocabulary=vocabulary, background=background)
+
+    def _moved(self, move: Renumbering) -> "Rows":
+        moved = {n: getattr(self, n).renumbered(move) for n in ("pairs", "sample", "judges")}
+        return replace(self, sums=move.rows(self.sums), **moved)
+
+    def _with_samples(self, sample: Reservoir, judges: Reservoir, plan: Plan) -> "Rows":
+        sample = self.sample.merged(sample, plan.sampled_entries, plan.row_cost)
+        return replace(
+            self, sample=sample, judges=self.judges.merged(judges, JUDGE_ENTRIES, plan.row_cost)
+        )
+
+    def _with_moments(
+        self, known: Sparse, weights: Floats, plan: Plan, rng: np.random.Generator
+    ) -> "Rows":
+        are_counts = reduce_rows(np.maximum, known.indptr, known.data % 1) == 0
+        squares = with_values(known, known.data.astype(np.float64) ** 2)
+        sums = np.column_stack([weights @ known, weights @ squares, (weights * are_counts) @ known])
+        factors = np.where(are_counts, 1, UNCOUNTED / (row_sums(known) + 1e-100))
+        values = known.data * np.repeat(factors, np.diff(known.indptr))
+        scaled = with_values(known, values.astype(np.float32))
+        # The sketch divides a row's pairs by their number per token, which these weights undo.
+        lengths = row_sums(scaled)
+        per_token = lengths - row_sums(scaled, self_pairs(scaled.data)) / np.maximum(lengths, 1)
+        rank = sketch_rank(plan.n_components)
+        pairs = self.pairs.absorbed(scaled, weights * per_token / factors**2, rank, rng)
+        return replace(self, pairs=pairs, sums=self.sums + sums)
+
+
+def _norms(rows: Sparse) -> Floats:
+    return np.sqrt(row_sums(rows, rows.data.astype(np.float64) ** 2))
