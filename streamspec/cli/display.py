@@ -25,12 +25,15 @@ def model(snapshot: Any, n: int | None = None) -> None:
     noun = snapshot.family if snapshot.family in ("topics", "experts") else "groups"
     console = Console(width=None if sys.stdout.isatty() else 100_000)  # a pipe gets whole lines
     if noun == "experts":
-        parts = list(coefficients.tables(snapshot.describe(), n or 30, console))
+        parts: list[Any] = list(coefficients.tables(snapshot.describe(), n or 30, console))
     else:
         parts = [table := Table(box=None, pad_edge=False)]
         table.add_column("id", justify="right", style="bold")
         table.add_column("share", justify="right")
-        (_topics if noun == "topics" else _groups)(table, snapshot.describe(n or 10)[noun])
+        described = snapshot.describe(n or 10)
+        (_topics if noun == "topics" else _groups)(table, described[noun])
+        if described.get("edges"):
+            parts += ["", _edges(described["edges"], snapshot.top_words(2))]
     if snapshot.ready:
         with console.capture() as capture:
             for part in parts:
@@ -86,6 +89,15 @@ def _topics(table: Table, topics: list[dict[str, Any]]) -> None:
     table.add_column("words", overflow="fold")
     for topic in topics:
         table.add_row(str(topic["id"]), f"{topic['weight']:.1%}", _joined(" ", topic["words"]))
+
+
+def _edges(edges: list[dict[str, Any]], words: dict[int, list[Token]]) -> Table:
+    table = Table("parent", "child", box=None, pad_edge=False)
+    table.add_column("weight", justify="right")
+    for edge in edges:
+        ends = (_joined(" ", [edge[end], *words[edge[end]]]) for end in ("parent", "child"))
+        table.add_row(*ends, f"{edge['weight']:.2f} ± {edge['error']:.2f}")
+    return table
 
 
 def _groups(table: Table, groups: list[dict[str, Any]]) -> None:

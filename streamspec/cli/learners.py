@@ -12,6 +12,18 @@ from streamspec.cli.options import MODEL, WORDS, option
 
 app = typer.Typer(help="Learn a model from files, standard input or Kafka.", no_args_is_help=True)
 
+TopicMethod = Literal[
+    "anchor",
+    "tensor",
+    "single",
+    "stable",
+    "inverse_gaussian",
+    "sparse",
+    "network",
+    "persistent",
+    "nmf",
+]
+
 
 def _run(
     half_life: shared.HalfLife = None,
@@ -57,9 +69,21 @@ def topics(
         int | None, option("How many topics.", MODEL, "-k", "--topics", default="20")
     ] = None,
     method: Annotated[
-        Literal["anchor", "tensor", "single"] | None,
-        option("Anchor words, or tensors for mixed or single topics.", MODEL, default="anchor"),
+        TopicMethod | None,
+        option("The model; docs/which-model.md compares them.", MODEL, default="anchor"),
     ] = None,
+    prior_parameter: Annotated[
+        float | None, option("For tensor, stable and inverse_gaussian.", MODEL, default="learnt")
+    ] = None,
+    solver: Annotated[
+        Literal["admm", "cvxpy"] | None, option("For sparse and network.", MODEL, default="admm")
+    ] = None,
+    boundaries: Annotated[
+        Literal["auto", "pairs", "unknown"] | None,
+        option("For persistent: where runs of tokens start.", MODEL, default="auto"),
+    ] = None,
+    l1: Annotated[float | None, option("For nmf: a penalty on sums.", MODEL, default="0")] = None,
+    l2: Annotated[float | None, option("For nmf: one on squares.", MODEL, default="0")] = None,
     max_vocabulary: Annotated[
         int | None, option("The most words to keep.", MODEL, default="30000")
     ] = None,
@@ -75,7 +99,9 @@ def topics(
     """Learn topics from documents, and print them."""
     more = stop_words and tuple(stop_words.read_text("utf-8-sig").split())
     tokenizer = {"stop_words": more, "min_length": min_length, "lowercase": lowercase}
-    model = {"n_topics": n_topics, "max_vocabulary": max_vocabulary}
+    model: dict[str, Any] = {"n_topics": n_topics, "max_vocabulary": max_vocabulary}
+    model |= {"l1": l1, "l2": l2}
+    model |= {"prior_parameter": prior_parameter, "solver": solver, "boundaries": boundaries}
     _learn("topics", method, model, sources, run | {"state": state, "field": field}, tokenizer)
 
 

@@ -1,11 +1,13 @@
 """Start a model from the options, or check them against the one that is stored."""
 
+import inspect
 import re
 from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
 import streamspec
+from streamspec.daemon.options import flag
 from streamspec.solvers.device import choose
 from streamspec.text.tokenizer import Tokenizer
 
@@ -13,7 +15,11 @@ METHODS: dict[str, dict[str, tuple[str, dict[str, str]]]] = {
     "topics": {
         "anchor": ("AnchorTopics", {}),
         "tensor": ("TensorTopics", {"prior": "dirichlet"}),
-        "single": ("TensorTopics", {"prior": "single"}),
+        **{p: ("TensorTopics", {"prior": p}) for p in ("single", "stable", "inverse_gaussian")},
+        "network": ("NetworkTopics", {}),  # before the class that it extends
+        "sparse": ("SparseTopics", {}),
+        "persistent": ("PersistentTopics", {}),
+        "nmf": ("OnlineNMF", {}),
     },
     "rankings": {name: ("MixedRankings", {"method": name}) for name in ("tensor", "novel_pairs")},
     "ratings": {"tensor": ("RatingRanker", {})},
@@ -67,12 +73,23 @@ class Asked:
         return self._new() if stored is None else self._checked(stored)
 
     def _new(self) -> Any:
-        methods = METHODS[self.family]
-        kind, fixed = methods[self.method or next(iter(methods))]
-        settings = _given(self.model | {"device": self.device}) | fixed
-        if self.family == "topics":
+        method = self.method or next(iter(METHODS[self.family]))
+        name, fixed = METHODS[self.family][method]
+        kind = getattr(streamspec, name)
+        settings = self._settings(kind, method) | _given({"device": self.device}) | fixed
+        if _takes(kind, "tokenizer"):
             settings["tokenizer"] = Tokenizer(**_given(self.tokenizer))
-        return getattr(streamspec, kind)(**settings)
+        return kind(**settings)
+
+    def _settings(self, kind: type, method: str) -> dict[str, Any]:
+        """The options that were given, under the estimator's names for them."""
+        settings = _given(self.model)
+        if "n_topics" in settings and _takes(kind, "n_components"):
+            settings["n_components"] = settings.pop("n_topics")
+        foreign = [name for name in settings if not _takes(kind, name)]
+        for name in foreign + list(_given(self.tokenizer)) * (not _takes(kind, "tokenizer")):
+            raise ValueError(f"{flag(name)} does not apply to --method {method}")
+        return settings
 
     def _checked(self, model: Any) -> Any:
         if model.family != self.family:
@@ -82,13 +99,15 @@ class Asked:
             for name, (kind, fixed) in METHODS[self.family].items()
             if isinstance(model, getattr(streamspec, kind)) and fixed.items() <= vars(model).items()
         )
-        stored, wanted = {"method": method} | vars(model), {}
-        if self.family == "topics":
+        stored, wanted = vars(model) | {"method": method}, _given({"method": self.method})
+        if self.method in (None, method):
+            wanted |= self._settings(type(model), method)
+        if _takes(type(model), "tokenizer"):
             stored |= asdict(tokenizer_of(model))
-            wanted = asdict(replace(model.tokenizer, **_given(self.tokenizer)))
+            wanted |= asdict(replace(model.tokenizer, **_given(self.tokenizer)))
         differences = [
             f"{name} is {stored[name]!s:.80}, not {value!s:.80}"
-            for name, value in (_given({"method": self.method} | self.model) | wanted).items()
+            for name, value in wanted.items()
             if value != stored[name]
         ]
         if differences:
@@ -101,3 +120,7 @@ class Asked:
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _takes(kind: type, name: str) -> bool:
+    return name in inspect.signature(kind).parameters

@@ -32,7 +32,7 @@ def predict(path: Path, names: Sequence[str], options: Options) -> None:
     checkpoint = Checkpoint.read(path, "cpu")
     snapshot = checkpoint.snapshot()
     options.check_for(family := snapshot.family)
-    if family == "topics":
+    if family == "topics" and not snapshot.ordered:
         tokenizer_of(snapshot)
     if not snapshot.ready:
         raise ValueError(f"the model has no {family} yet: {snapshot.reason}")

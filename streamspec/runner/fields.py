@@ -41,13 +41,15 @@ class TextFields:
 
     def sample(self, record: Record, model: Any) -> Sample:
         value, tokenize = record.value, model.tokenizer
-        words = tokenize(self.question(value)) if tokenize else self._counts(value)
+        words = self.question(value) if tokenize or model.ordered else self._counts(value)
+        words = tokenize(words) if tokenize and isinstance(words, str) else words
         t = time_of(record, self.time, model)
         return Sample((words, t), words, "" if words else "there are no words in it")
 
-    def question(self, value: Any) -> str:
-        text = value if isinstance(value, str) else lookup(value, self.text, "--field")
-        if not isinstance(text, str):
+    def question(self, value: Any) -> str | list[Any]:
+        """A text, or a list of tokens, which only a model of ordered tokens will take."""
+        text = value if isinstance(value, str | list) else lookup(value, self.text, "--field")
+        if not isinstance(text, str | list):
             raise BadRecord(f"the field {self.text!r} holds {text!r:.40}, not text")
         return text
 

@@ -31,6 +31,7 @@ class Question(BaseModel):
     id: str | int | None = Field(None, description="Copied to the answer.")
     text: Any = Field(None, json_schema_extra={"type": "string"})
     counts: Any = _loose("object", "Words and their counts, for topics without a tokenizer.")
+    tokens: Any = _loose("array", "In order, for persistent topics, in place of a text.")
     user: Any = _loose(NAME, "Known only if the snapshot was exported with its users.")
     votes: Any = _loose("array", "In place of a user: their votes, as records.")
     ratings: Any = _loose("array", "Or their ratings.")
@@ -47,6 +48,10 @@ class Question(BaseModel):
         if (family := snapshot.family) != "topics":
             given = {name: part for name, part in self if part is not None}
             return fields_of(family, {}).question(given)
+        if snapshot.ordered:
+            if not isinstance(self.text, str if self.tokens is None else type(None)):
+                raise BadRecord("give either text, as a string, or tokens")
+            return self.text if self.tokens is None else self.tokens
         if not isinstance(self.text, str if self.counts is None else type(None)):
             raise BadRecord("give either text, as a string, or counts")
         counts = {} if self.counts is None else self.counts
@@ -67,6 +72,7 @@ class Prediction(BaseModel):
     group: int | None = Field(None, description="The id of a user's main group.")
     expert: int | None = Field(None, description="The id of a row's likeliest expert.")
     shares: dict[int, float] = Field(description="Each component's, the largest first.")
+    embedding: dict[int, float] | None = Field(None, description="For NMF: each one's amount.")
     known: bool | None = Field(None, description="Whether anything is known of the user.")
     left_wins: float | None = Field(None, description="The chance that the user prefers left.")
     rating: float | None = None
@@ -98,6 +104,13 @@ class Topic(BaseModel):
     words: list[Any]
 
 
+class Edge(BaseModel):
+    parent: int
+    child: int
+    weight: float
+    error: float
+
+
 class Group(BaseModel):
     id: int
     weight: float
@@ -123,6 +136,10 @@ class Description(Stamped):
     ready: bool
     reason: str
     topics: list[Topic] | None = None
+    expansion_margin: int | None = None
+    edges: list[Edge] | None = None
+    edges_withheld: str | None = None
+    runs: dict[str, float | bool] | None = None
     groups: list[Group] | None = None
     experts: list[Expert] | None = None
     features: list[Any] | None = None

@@ -34,6 +34,8 @@ def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], 
     if tokenizer is not None and isinstance(x, str):
         x = tokenizer(x)
     if not isinstance(x, (dict, Mapping)):
+        if tokenizer is not None:
+            raise BadRecord(f"a document is a text or its word counts, not {type(x).__name__}")
         raise BadRecord(
             f"a document is a dict of token counts, not {type(x).__name__}: "
             "put text through river's BagOfWords, or pass tokenizer=streamspec.Tokenizer()"
