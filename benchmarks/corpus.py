@@ -10,6 +10,8 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from xopen import xopen
 
+SPLITTING = {"token_pattern": r"\b[^\W\d_]{3,}\b", "stop_words": "english"}
+
 
 def read(folder: Path, name: str) -> list[dict[str, Any]]:
     """The records of the JSON Lines file in `folder` whose name starts with `name`."""
@@ -22,18 +24,17 @@ def read(folder: Path, name: str) -> list[dict[str, Any]]:
 
 @dataclass
 class Corpus:
-    """Shuffled, cut to 10,000 content words, and with a tenth of the documents held out."""
+    """Shuffled, cut to the commonest content words, and with a tenth of the documents held out."""
 
     train: Any
     labels: np.ndarray
     held_out: Any
     words: list[str]
+    texts: list[str]  # of the training documents
 
     @classmethod
-    def of(cls, records: list[dict[str, Any]], seed: int) -> "Corpus":
-        vectorizer = CountVectorizer(
-            token_pattern=r"\b[^\W\d_]{3,}\b", stop_words="english", min_df=5, max_features=10_000
-        )
+    def of(cls, records: list[dict[str, Any]], seed: int, n_words: int = 10_000) -> "Corpus":
+        vectorizer = CountVectorizer(**SPLITTING, min_df=5, max_features=n_words)
         counts = vectorizer.fit_transform(record["text"] for record in records)
         order = np.random.default_rng(seed).permutation(np.flatnonzero(counts.getnnz(axis=1) > 2))
         held_out, train = np.split(order, [len(order) // 10])
@@ -42,7 +43,14 @@ class Corpus:
             weighted = TfidfTransformer().fit_transform(counts[train])
             labels = KMeans(20, n_init=1, random_state=0).fit_predict(weighted)
         words = vectorizer.get_feature_names_out().tolist()
-        return cls(counts[train], labels, counts[held_out], words)
+        return cls(
+            counts[train], labels, counts[held_out], words, [records[i]["text"] for i in train]
+        )
+
+    def in_order(self) -> list[list[str]]:
+        """The training documents as lists of their known words."""
+        split, known = CountVectorizer(**SPLITTING).build_analyzer(), set(self.words)
+        return [[word for word in split(text) if word in known] for text in self.texts]
 
     def perplexity(self, topic_word: np.ndarray) -> float:
         """Of a random half of each held-out document's tokens, given the other half."""

@@ -25,14 +25,22 @@ def timed(work: Callable[[], Any]) -> float:
 
 def spectral(counts: Any, words: list[str], k: int, kind: str, shards: int = 1) -> Result:
     """Through learn_one, with the defaults and a last refresh."""
-    bags = [
+    models = [getattr(streamspec, kind)(k, seed=seed) for seed in range(shards)]
+    return streamed(models, bags(counts, words), words)
+
+
+def bags(counts: Any, words: list[str]) -> list[dict[str, int]]:
+    return [
         dict(zip((words[i] for i in row.indices), row.data.tolist(), strict=True)) for row in counts
     ]
-    models = [getattr(streamspec, kind)(k, seed=seed) for seed in range(shards)]
+
+
+def streamed(models: list[Any], documents: list[Any], words: list[str]) -> Result:
+    """Each model learns a stretch of the documents, and the first absorbs the others."""
 
     def learn() -> None:
-        for i, bag in enumerate(bags):
-            models[i * shards // len(bags)].learn_one(bag)
+        for i, document in enumerate(documents):
+            models[i * len(models) // len(documents)].learn_one(document)
         for other in models[1:]:
             models[0].merge(other)
         models[0].refresh()

@@ -7,16 +7,27 @@ import sys
 from typing import NamedTuple
 
 import pytest
-from planted import World
+from planted import NAMES, World
 
 import streamspec
 from streamspec.cli import main
 
 
-@pytest.fixture(params=["AnchorTopics", "TensorTopics"])
-def kind(request):
-    """Every topic estimator: a test that takes this holds for them all."""
-    return getattr(streamspec, request.param)
+def kinds(without=""):
+    """A fixture of the topic estimators, with documents to suit each."""
+
+    @pytest.fixture(params=[name for name in NAMES if name != without])
+    def fixture(request, monkeypatch):
+        kind = getattr(streamspec, request.param)
+        monkeypatch.setattr(World, "ordered", kind.ordered)
+        return kind
+
+    return fixture
+
+
+kind = kinds()
+bag_kind = kinds(without="PersistentTopics")  # those that take counts
+mixing_kind = kinds(without="OnlineNMF")  # those that answer with shares
 
 
 @pytest.fixture

@@ -7,9 +7,20 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 
+NAMES = [
+    "AnchorTopics",
+    "TensorTopics",
+    "SparseTopics",
+    "NetworkTopics",
+    "PersistentTopics",
+    "OnlineNMF",
+]
+
 
 class World:
     """k topics. Each has words of its own, and all draw on a common pool."""
+
+    ordered = False  # whether documents are lists of tokens, two from each draw of a topic
 
     def __init__(self, k=4, own=20, common=20, seed=0, prefix="w"):
         self.k, self.rng = k, np.random.default_rng(seed)
@@ -18,21 +29,40 @@ class World:
         weights = np.hstack([private, self.rng.uniform(0, 0.6, (k, common))])
         self.topics = weights / weights.sum(axis=1, keepdims=True)
 
-    def matrix(self, n, shares=None, concentration=0.5, length=40):
+    def mixes(self, n, shares=None, concentration=0.5):
         """A concentration of 0 gives one topic a document."""
         shares = np.ones(self.k) if shares is None else np.array(shares, float)
         shares /= shares.sum()
         if concentration:
-            mixes = self.rng.dirichlet(shares * concentration, n)
-        else:
-            mixes = self.rng.multinomial(1, shares, n)
-        return csr_array(self.rng.multinomial(length, mixes @ self.topics))
+            return self.rng.dirichlet(shares * concentration, n)
+        return self.rng.multinomial(1, shares, n)
 
-    def documents(self, n, *args, **kwargs):
-        return bags(self.matrix(n, *args, **kwargs), self.words)
+    def matrix(self, n, *args, length=40, **kwargs):
+        return csr_array(self.rng.multinomial(length, self.mixes(n, *args, **kwargs) @ self.topics))
+
+    def lists(self, mixes, starts):
+        """A topic is drawn at each position where `starts` is true, and lasts until the next."""
+        shape, positions = (len(mixes), starts.shape[-1]), np.arange(starts.shape[-1])
+        drawn = (self.rng.random((*shape, 1)) > mixes.cumsum(axis=1)[:, None, :-1]).sum(axis=2)
+        latest = np.maximum.accumulate(np.broadcast_to(starts * positions, shape), axis=1)
+        topics, tokens = np.take_along_axis(drawn, latest, axis=1), np.empty(shape, int)
+        for topic, chances in enumerate(self.topics):
+            tokens[topics == topic] = self.rng.choice(
+                len(chances), np.sum(topics == topic), p=chances
+            )
+        return list(map(Tokens, np.fromiter(self.words, object)[tokens].tolist()))
+
+    def documents(self, n, *args, length=40, **kwargs):
+        if self.ordered:
+            return self.lists(self.mixes(n, *args, **kwargs), np.arange(length) % 2 == 0)
+        return bags(self.matrix(n, *args, length=length, **kwargs), self.words)
+
+    def document(self, counts):
+        return Tokens() | counts if self.ordered else counts
 
     def texts(self, n, *args, **kwargs):
-        return [" ".join(Counter(bag).elements()) for bag in self.documents(n, *args, **kwargs)]
+        documents = self.documents(n, *args, **kwargs)
+        return [" ".join(d if self.ordered else Counter(d).elements()) for d in documents]
 
     def match(self, snapshot):
         """For each true topic, its l1 distance to the topic found for it, and that topic's id."""
@@ -50,6 +80,12 @@ class World:
 
     def ids(self, model):
         return self.match(model.snapshot())[1]
+
+
+class Tokens(list):
+    def __or__(self, counts):
+        """As for a dict: the document with these words too."""
+        return Tokens([*self, *Counter(counts).elements()])
 
 
 def bags(matrix, words):
@@ -87,5 +123,6 @@ def assert_sound(snapshot):
     np.testing.assert_allclose(snapshot.topic_word.sum(axis=1), 1, atol=1e-4)
     assert len(set(snapshot.ids)) == len(snapshot.ids) == len(snapshot.weights)
     assert snapshot.reason
-    mix = snapshot.transform_one(dict.fromkeys(snapshot.words[:5], 1))
-    assert not snapshot.ready or abs(sum(mix.values()) - 1) < 1e-6
+    words = snapshot.words[:5]
+    answer = snapshot.answer(words if snapshot.ordered else dict.fromkeys(words, 1))
+    assert not snapshot.ready or abs(sum(answer["shares"].values()) - 1) < 1e-4 * len(snapshot.ids)

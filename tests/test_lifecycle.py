@@ -10,14 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from planted import World, assert_same, assert_sound, feed, fit
+from planted import NAMES, World, assert_same, assert_sound, feed, fit
 
 import streamspec
 from streamspec.models.verdict import objection
+from streamspec.sketches.symbols import symbol
 
 
-def test_at_zero_records(kind, tmp_path):
-    model = kind(3)
+def test_at_zero_records(kind, world, tmp_path):
+    model, x = kind(3), world.document({"a": 1})
     model.save(tmp_path / "model")
     model.snapshot().save(tmp_path / "snapshot")
     loaded = streamspec.load(tmp_path / "model")
@@ -25,7 +26,7 @@ def test_at_zero_records(kind, tmp_path):
     assert not loaded.refresh().adopted
     for snapshot in (model.snapshot(), loaded.snapshot(), streamspec.load(tmp_path / "snapshot")):
         assert (snapshot.ready, snapshot.n_seen, snapshot.ids) == (False, 0, ())
-        assert (snapshot.transform_one({"a": 1}), snapshot.predict_one({"a": 1})) == ({}, None)
+        assert (snapshot.transform_one(x), snapshot.predict_one(x)) == ({}, None)
         assert (snapshot.top_words(), dict(snapshot.anchors)) == ({}, {})
         assert_sound(snapshot)
 
@@ -39,16 +40,16 @@ def test_the_status_says_what_the_data_supports(kind, world, n, k, supported, po
     snapshot = fit(kind(k, polish=polish), World(*world).documents(n, length=20)).snapshot()
     assert_sound(snapshot)
     assert len(snapshot.ids) in supported
-    assert f"supports {len(snapshot.ids)} of {k} topics" in snapshot.reason
+    assert f"supports {len(snapshot.ids)} of {k} " in snapshot.reason
     gaps = np.abs(snapshot.topic_word[:, None] - snapshot.topic_word).sum(axis=2)
     assert (gaps + np.eye(len(gaps)) > 0.5).all()
 
 
 @pytest.mark.parametrize("half_life", [None, 300])
 @pytest.mark.parametrize("size", [1, 7, 1000])
-def test_batches_of_any_size_give_the_same_model(kind, size, half_life):
+def test_batches_of_any_size_give_the_same_model(bag_kind, size, half_life):
     world = World()
-    counts, one, many = world.matrix(1100), *(kind(4, half_life=half_life) for _ in range(2))
+    counts, one, many = world.matrix(1100), *(bag_kind(4, half_life=half_life) for _ in range(2))
     for row in counts.toarray():
         one.learn_one(dict(reversed(list(zip(world.words, row.tolist(), strict=True)))))
     for start in range(0, 1100, size):
@@ -57,11 +58,15 @@ def test_batches_of_any_size_give_the_same_model(kind, size, half_life):
     assert_same(fit(one, []).snapshot(), fit(many, []).snapshot())
 
 
-def test_another_process_and_hash_seed_give_the_same_model(kind, tmp_path):
+def test_another_process_and_hash_seed_give_the_same_model(tmp_path):
     script = f"""
 import sys, planted, streamspec
-stream = [{{word: bag[word] for word in set(bag)}} for bag in planted.World().documents(600)]
-planted.fit(streamspec.{kind.__name__}(4, max_vocabulary=90), stream).snapshot().save(sys.argv[1])
+for name in {NAMES}:
+    kind = getattr(streamspec, name)
+    planted.World.ordered = kind.ordered
+    stream = planted.World().documents(600)
+    stream = stream if kind.ordered else [{{w: bag[w] for w in set(bag)}} for bag in stream]
+    planted.fit(kind(4, max_vocabulary=90), stream).snapshot().save(sys.argv[1] + name)
 """
     for seed in "12":
         environment = os.environ | {
@@ -69,8 +74,10 @@ planted.fit(streamspec.{kind.__name__}(4, max_vocabulary=90), stream).snapshot()
             "PYTHONPATH": str(Path(__file__).parent),
         }
         subprocess.run([sys.executable, "-c", script, tmp_path / seed], env=environment, check=True)
-    assert streamspec.load(tmp_path / "1").ready
-    assert_same(streamspec.load(tmp_path / "1"), streamspec.load(tmp_path / "2"))
+    for name in NAMES:
+        first, second = (streamspec.load(tmp_path / (seed + name)) for seed in "12")
+        assert first.ready
+        assert_same(first, second)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -105,18 +112,19 @@ def test_a_snapshot_is_immutable_and_stands_alone(kind, world):
     kept = copy.deepcopy(snapshot)
     fit(model, world.documents(1000))
     assert_same(snapshot, kept)
-    assert kept.transform_one({"w1": 1}) == snapshot.transform_one({"w1": 1})
+    x = world.document({"w1": 1})
+    assert kept.transform_one(x) == snapshot.transform_one(x)
     with pytest.raises(ValueError, match="read-only"):
         kept.topic_word[0, 0] = 1
     with pytest.raises(FrozenInstanceError):
         snapshot.ids = ()
 
 
-def test_a_clearly_worse_solve_is_not_adopted(kind, world, monkeypatch):
-    model = fit(kind(4), world.documents(4000))
-    before, solve = model.snapshot(), kind._solve
+def test_a_clearly_worse_solve_is_not_adopted(mixing_kind, world, monkeypatch):
+    model = fit(mixing_kind(4), world.documents(4000))
+    before, solve = model.snapshot(), mixing_kind._solve
     monkeypatch.setattr(
-        kind, "_solve", lambda self, corpus, k, *rest: solve(self, corpus, 2, *rest)
+        mixing_kind, "_solve", lambda self, corpus, k, *rest: solve(self, corpus, 2, *rest)
     )
     refresh = model.refresh()
     assert not refresh.adopted
@@ -125,10 +133,10 @@ def test_a_clearly_worse_solve_is_not_adopted(kind, world, monkeypatch):
 
 
 @pytest.mark.parametrize(("n", "polish"), [(300, True), (4000, False)])
-def test_without_judges_any_valid_solve_is_adopted(kind, world, monkeypatch, n, polish):
-    model, solve = fit(kind(4, polish=polish), world.documents(n)), kind._solve
+def test_without_judges_any_valid_solve_is_adopted(mixing_kind, world, monkeypatch, n, polish):
+    model, solve = fit(mixing_kind(4, polish=polish), world.documents(n)), mixing_kind._solve
     monkeypatch.setattr(
-        kind, "_solve", lambda self, corpus, k, *rest: solve(self, corpus, 2, *rest)
+        mixing_kind, "_solve", lambda self, corpus, k, *rest: solve(self, corpus, 2, *rest)
     )
     refresh = model.refresh()
     assert refresh.adopted
@@ -138,8 +146,8 @@ def test_without_judges_any_valid_solve_is_adopted(kind, world, monkeypatch, n, 
 
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("failure", ["raises", "not finite"])
-def test_a_failed_solve_leaves_the_model(kind, world, monkeypatch, failure, polish):
-    model, solve = fit(kind(4, polish=polish), world.documents(500)), kind._solve
+def test_a_failed_solve_leaves_the_model(mixing_kind, world, monkeypatch, failure, polish):
+    model, solve = fit(mixing_kind(4, polish=polish), world.documents(500)), mixing_kind._solve
 
     def fail(*arguments):
         if failure == "raises":
@@ -149,7 +157,7 @@ def test_a_failed_solve_leaves_the_model(kind, world, monkeypatch, failure, poli
         return estimate._replace(topics=topics)
 
     before = model.snapshot()
-    monkeypatch.setattr(kind, "_solve", fail)
+    monkeypatch.setattr(mixing_kind, "_solve", fail)
     refresh = model.refresh()
     assert not refresh.adopted
     assert failure in refresh.reason
@@ -183,28 +191,32 @@ def test_merging_is_commutative_and_associative_with_an_identity(kind, seed):
             result.merge(model)
         return result
 
-    def pairs_and_triples(model):
+    def sums(model):
+        """The sketches, in forms that depend on neither the order of words nor the basis."""
         corpus = model._state.corpus
         order = np.argsort(corpus.vocabulary.words)
-        factors = (corpus.pairs.basis * corpus.pairs.spread[:, None])[order]
-        basis = corpus.triples.basis[order]
-        cubes = np.einsum("ijk,wi,wj,wk->w", corpus.triples.third, basis, basis, basis)
-        return corpus.totals[order], factors * corpus.pairs.values @ factors.T, cubes
+        if kind.ordered:
+            order = symbol(*(order[each] for each in np.triu_indices(len(order), 0)))[::5]
+        factors = (corpus.pairs.basis * corpus.pairs.spread[:, None])[order, :4]
+        yield from (corpus.pairs.totals[order], factors * corpus.pairs.values[:4] @ factors.T)
+        if getattr(model, "_third_moment", False):
+            third = sum(lot.third for lot in getattr(corpus.triples, "lots", [corpus.triples]))
+            yield np.einsum("ijk,wi,wj,wk->w", third, *[corpus.triples.basis[order]] * 3)
 
-    expected = pairs_and_triples(merged(a, b, c))
+    expected = list(sums(merged(a, b, c)))
     for model in (merged(c, b, a), merged(a, merged(b, c)), merged(kind(4, polish=False), a, b, c)):
         assert model.n_seen == 2930
-        for found, wanted in zip(pairs_and_triples(model), expected, strict=True):
+        for found, wanted in zip(sums(model), expected, strict=True):
             assert np.linalg.norm(found - wanted) <= 0.02 * np.linalg.norm(wanted)
 
 
 def test_a_merge_that_makes_no_sense_is_refused(kind):
     model = kind(4)
-    with pytest.raises(ValueError, match="n_topics is 4 here and 5 there; half_life"):
+    with pytest.raises(ValueError, match="is 4 here and 5 there; half_life"):
         model.merge(kind(5, half_life=10))
     with pytest.raises(ValueError, match="twice"):
         model.merge(model)
-    with pytest.raises(TypeError, match="TopicSnapshot"):
+    with pytest.raises(TypeError, match="Snapshot"):
         model.merge(model.snapshot())
 
 
@@ -224,11 +236,15 @@ def test_a_merge_that_makes_no_sense_is_refused(kind):
     ],
 )
 def test_a_bad_setting_is_named(kind, setting):
+    if kind is streamspec.OnlineNMF and "n_topics" in setting:
+        setting = {"n_components": setting["n_topics"]}
     with pytest.raises(ValueError, match=next(iter(setting))):
         kind(**setting)
 
 
-@pytest.mark.parametrize("prior", [("flat", None), ("single", 1.0), ("dirichlet", 0)])
+@pytest.mark.parametrize(
+    "prior", [("flat", None), ("single", 1.0), ("dirichlet", 0), ("stable", 1)]
+)
 def test_a_bad_prior_is_named(prior):
     with pytest.raises(ValueError, match="prior"):
         streamspec.TensorTopics(3, *prior)
@@ -237,7 +253,9 @@ def test_a_bad_prior_is_named(prior):
 @pytest.mark.parametrize("n", [30, 100, 1000])
 def test_noise_is_one_topic(kind, n):
     model = kind(20)
-    model.learn_many(np.random.default_rng(n).multinomial(50, np.full(500, 1 / 500), n))
+    rng = np.random.default_rng(n)
+    noise = rng.integers(100, size=(n, 50)), rng.multinomial(50, np.full(500, 1 / 500), n)
+    model.learn_many(noise[not kind.ordered])
     assert fit(model, []).snapshot().reason.startswith("the data supports 1 of 20")
 
 

@@ -14,18 +14,18 @@ from streamspec import BadRecord
 
 
 @pytest.mark.parametrize("first", [{}, {"w0": 1}, {"w0": 0}, {"w0": 1e-300}])
-def test_a_first_batch_with_nothing_in_it(kind, world, first):
-    model = fit(kind(4), [first] * 300)
+def test_a_first_batch_with_nothing_in_it(bag_kind, world, first):
+    model = fit(bag_kind(4), [first] * 300)
     assert (model.n_seen, model.snapshot().ready, model.predict_one(first)) == (300, False, None)
     fit(model, [record for bag in world.documents(2000) for record in (bag, first)])
     assert model.n_seen == 4300
     assert world.error(model) < 0.1
 
 
-def test_output_rows_line_up_with_input_rows(kind, world):
+def test_output_rows_line_up_with_input_rows(bag_kind, world):
     documents = [{}, {"w0": 1}, {"unknown": 4}, {"w30": 2, "w31": 1}, {"w50": 0.25, "w3": 0.5}]
     frame = pd.DataFrame(documents, index=list("edcba")).fillna(0)
-    model = kind(4)
+    model = bag_kind(4)
     assert model.transform_many(frame).shape == (5, 0)
     mixes = fit(model, world.documents(800)).transform_many(frame)
     assert list(mixes.index) == list("edcba")
@@ -42,8 +42,8 @@ BAD_COUNTS = [float("nan"), float("inf"), -1, -0.5, 1e13, 10**400, "2", None, 1j
     + ["raw text", ["a", "list"], None],
     ids=lambda record: repr(record)[:40],
 )
-def test_a_bad_record_is_refused_and_changes_nothing(kind, world, record):
-    model = feed(kind(4), world.documents(70))
+def test_a_bad_record_is_refused_and_changes_nothing(bag_kind, world, record):
+    model = feed(bag_kind(4), world.documents(70))
     before = pickle.dumps(model)
     with pytest.raises(BadRecord, match=r"'w0' has|tokens must be|a dict of token counts"):
         model.learn_one(record)
@@ -52,8 +52,8 @@ def test_a_bad_record_is_refused_and_changes_nothing(kind, world, record):
 
 @pytest.mark.parametrize("wrap", [np.array, csr_array, pd.DataFrame])
 @pytest.mark.parametrize("count", [np.nan, np.inf, -1])
-def test_one_bad_row_refuses_the_whole_batch(kind, wrap, count):
-    model = kind(2)
+def test_one_bad_row_refuses_the_whole_batch(bag_kind, wrap, count):
+    model = bag_kind(2)
     before = pickle.dumps(model)
     with pytest.raises(BadRecord, match="row 1"):
         model.learn_many(wrap(np.array([[1, 2], [3, count]])))
@@ -86,9 +86,9 @@ def test_any_kind_of_number_is_a_count(world, number):
 
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("copies", [1, 10_000])
-def test_a_million_token_document(kind, world, copies, polish):
+def test_a_million_token_document(bag_kind, world, copies, polish):
     giant = {f"spam{i}": 20_000 for i in range(50)}
-    model = fit(kind(4, polish=polish), world.documents(4000))
+    model = fit(bag_kind(4, polish=polish), world.documents(4000))
     ids = world.ids(model)
     fit(model, [giant] * copies + world.documents(500))
     assert model.n_seen == 4500 + copies
@@ -102,16 +102,16 @@ def test_a_million_different_tokens_in_one_document(world):
     assert world.error(model) < 0.15
 
 
-def test_an_ordinary_document_ten_thousand_times(kind, world):
-    model = fit(kind(4), world.documents(3000) + world.documents(1) * 10_000)
+def test_an_ordinary_document_ten_thousand_times(bag_kind, world):
+    model = fit(bag_kind(4), world.documents(3000) + world.documents(1) * 10_000)
     assert np.sort(world.match(model.snapshot())[0])[-2] < 0.1
     assert world.error(model) < 0.4
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_wild_counts_give_finite_models(kind, seed):
+def test_wild_counts_give_finite_models(bag_kind, seed):
     rng = np.random.default_rng(seed)
-    model = kind(int(rng.integers(1, 6)), refresh_every=7, half_life=[None, 3][seed % 2])
+    model = bag_kind(int(rng.integers(1, 6)), refresh_every=7, half_life=[None, 3][seed % 2])
     for _ in range(150):
         words = rng.choice(12, rng.integers(5), replace=False).tolist()
         model.learn_one({word: 10 ** rng.uniform(-12, 12) for word in words})

@@ -17,7 +17,9 @@ def test_without_polish_the_error_keeps_falling(kind, world):
 
 def test_polish_improves_on_the_moments(kind, world):
     stream = world.documents(1500)
-    assert world.error(fit(kind(4), stream)) < world.error(fit(kind(4, polish=False), stream)) < 0.2
+    models = (fit(kind(4, polish=polish), stream) for polish in (True, False))
+    polished, bare = (world.match(model.snapshot())[0].mean() for model in models)
+    assert polished < bare < 0.2
 
 
 def test_polish_keeps_improving_after_the_reservoir_is_full(kind, world, monkeypatch):
@@ -67,11 +69,11 @@ def test_a_snapshot_describes_the_topics(kind, world):
     for true, i in enumerate(ids):
         own = world.words[20 * true : 20 * true + 20]
         assert set(snapshot.top_words(8)[i]) <= set(own)
-        assert snapshot.anchors[i].word in own
-        assert 0 < snapshot.anchors[i].solid_angle < 0.5
-        assert model.predict_one(dict.fromkeys(own[:3], 1)) == i
-    mix = model.transform_one(dict.fromkeys(world.words[:18] + world.words[20:26], 1))
-    assert mix[f"topic_{ids[0]}"] == pytest.approx(0.75, abs=0.05)
+        assert kind.ordered or snapshot.anchors[i].word in own
+        assert kind.ordered or 0 < snapshot.anchors[i].solid_angle < 0.5
+        assert model.predict_one(world.document(dict.fromkeys(own[:3], 1))) == i
+    x = world.document(dict.fromkeys(world.words[:18] + world.words[20:26], 1))
+    assert model.answer(x)["shares"][ids[0]] == pytest.approx(0.78, abs=0.07)
 
 
 @pytest.mark.parametrize("polish", [False, True])

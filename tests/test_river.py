@@ -30,9 +30,9 @@ def test_check_estimator_with_no_skips(model):
 
 
 @pytest.mark.parametrize("series", [pd.Series, pl.Series])
-def test_one_and_many_mode_agree_after_bag_of_words(kind, world, series):
+def test_one_and_many_mode_agree_after_bag_of_words(bag_kind, world, series):
     texts = [*world.texts(400), "", "unheard"]
-    one, many = (feature_extraction.BagOfWords() | kind(4) for _ in range(2))
+    one, many = (feature_extraction.BagOfWords() | bag_kind(4) for _ in range(2))
     for text in texts:
         one.learn_one(text)
     for start in range(0, len(texts), 100):
@@ -46,29 +46,29 @@ def test_one_and_many_mode_agree_after_bag_of_words(kind, world, series):
 
 
 @pytest.mark.parametrize("series", [pd.Series, pl.Series])
-def test_a_batch_before_the_model_is_ready_keeps_its_rows(kind, series):
-    model = feature_extraction.BagOfWords() | kind(4)
+def test_a_batch_before_the_model_is_ready_keeps_its_rows(bag_kind, series):
+    model = feature_extraction.BagOfWords() | bag_kind(4)
     model.learn_many(series(["", "one word"]))
     assert model[-1].n_seen == 2
     assert model.transform_many(series(["aa", "", "bb"])).shape == (3, 0)
 
 
-def test_a_pandas_batch_of_empty_texts_is_counted(kind):
-    model = feature_extraction.BagOfWords() | kind(4)
+def test_a_pandas_batch_of_empty_texts_is_counted(bag_kind):
+    model = feature_extraction.BagOfWords() | bag_kind(4)
     model.learn_many(pd.Series(["", "", ""]))
     assert model[-1].n_seen == 3
 
 
-def test_sparse_frames_of_weights_and_ngrams(kind, world):
-    model = feature_extraction.TFIDF(ngram_range=(1, 2)) | kind(4)
+def test_sparse_frames_of_weights_and_ngrams(bag_kind, world):
+    model = feature_extraction.TFIDF(ngram_range=(1, 2)) | bag_kind(4)
     model.learn_many(pd.Series(world.texts(300)))
     assert {type(word) for word in model[-1].snapshot().words} == {str, tuple}
 
 
-def test_a_sparse_matrix_from_scikit_learn(kind, world):
+def test_a_sparse_matrix_from_scikit_learn(bag_kind, world):
     texts, vectorizer = world.texts(1000), CountVectorizer()
     counts, words = vectorizer.fit_transform(texts), vectorizer.get_feature_names_out()
-    named, numbered = kind(4), kind(4)
+    named, numbered = bag_kind(4), bag_kind(4)
     named.learn_many(counts, words=words)
     numbered.learn_many(counts)
     assert world.error(fit(named, [])) < 0.15
@@ -81,26 +81,26 @@ def test_a_sparse_matrix_from_scikit_learn(kind, world):
     assert mixes[0].tolist() == list(named.transform_one(first).values())
 
 
-def test_topics_as_features_for_a_classifier(kind, world):
+def test_topics_as_features_for_a_classifier(bag_kind, world):
     texts = [world.texts(600, shares, 0) for shares in ([1, 1, 0, 0], [0, 0, 1, 1])]
     stream = [
         (text, bool(label)) for pair in zip(*texts, strict=True) for label, text in enumerate(pair)
     ]
-    model = feature_extraction.BagOfWords() | kind(4) | linear_model.LogisticRegression()
+    model = feature_extraction.BagOfWords() | bag_kind(4) | linear_model.LogisticRegression()
     assert evaluate.progressive_val_score(stream, model, metrics.Accuracy()).get() > 0.85
 
 
-def test_a_pipeline_passes_the_time_on(kind, world):
-    model = feature_extraction.BagOfWords() | kind(4, half_life=timedelta(hours=1))
+def test_a_pipeline_passes_the_time_on(bag_kind, world):
+    model = feature_extraction.BagOfWords() | bag_kind(4, half_life=timedelta(hours=1))
     for t, text in enumerate(world.texts(300)):
         model.learn_one(text, t=t)
     assert model.predict_one("w0 w1", t=300) == world.ids(model[-1])[0]
 
 
 @pytest.mark.parametrize("batch", [list, pd.Series, pl.Series])
-def test_a_model_with_a_tokenizer_takes_batches_of_text(kind, batch):
+def test_a_model_with_a_tokenizer_takes_batches_of_text(bag_kind, batch):
     texts = [*World(prefix="word").texts(300), ""]
-    one, many = (kind(4, tokenizer=Tokenizer()) for _ in range(2))
+    one, many = (bag_kind(4, tokenizer=Tokenizer()) for _ in range(2))
     many.learn_many(batch(texts))
     assert_same(fit(one, texts).snapshot(), fit(many, []).snapshot())
     mixes = np.asarray(many.transform_many(batch(texts[-3:])))

@@ -35,16 +35,16 @@ TEXTS = texts(300)
 WITH_BAD = [*TEXTS[:100], {"text": 7}, *TEXTS[100:]]
 
 
-def test_river_streams_texts_and_counts_give_the_model_of_a_plain_loop(kind, tmp_path):
+def test_river_streams_texts_and_counts_give_the_model_of_a_plain_loop(bag_kind, tmp_path):
     pd.DataFrame({"body": TEXTS, "y": 1}).to_csv(tmp_path / "a.csv", index=False)
     tokenizer = streamspec.Tokenizer()
-    expected = fit(kind(3, tokenizer=tokenizer), TEXTS).snapshot()
+    expected = fit(bag_kind(3, tokenizer=tokenizer), TEXTS).snapshot()
     for source in (TEXTS, stream.iter_csv(tmp_path / "a.csv", target="y"), tmp_path / "a.csv"):
-        model = kind(3, tokenizer=tokenizer)
+        model = bag_kind(3, tokenizer=tokenizer)
         assert streamspec.learn(model, source, field="body").learnt == 300
         assert_same(model.snapshot(), expected)
     for wrap in (lambda x: x, lambda x: {"text": x}):
-        streamspec.learn(model := kind(3), (wrap(tokenizer(text)) for text in TEXTS))
+        streamspec.learn(model := bag_kind(3), (wrap(tokenizer(text)) for text in TEXTS))
         assert (model.snapshot().topic_word == expected.topic_word).all()
 
 

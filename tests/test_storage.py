@@ -87,13 +87,13 @@ def test_a_saved_snapshot_holds_no_token_seen_in_fewer_than_five_documents(kind,
     assert b"4111111111111111" not in (tmp_path / "snapshot").read_bytes()
     assert set(shared.words) == {*world.words, "seen-five-times"}
     assert shared.anchors == snapshot.anchors
-    assert shared.transform_one(stream[1]) == pytest.approx(
-        snapshot.transform_one(stream[1]), abs=0.02
-    )
+    shares = [each.answer(stream[1])["shares"] for each in (shared, snapshot)]
+    assert shares[0] == pytest.approx(shares[1], abs=0.02)
 
 
 def test_a_snapshot_of_common_words_is_saved_exactly(kind, world, tmp_path):
-    snapshot = fit(kind(4, tokenizer=streamspec.Tokenizer()), world.documents(500)).snapshot()
+    settings = {} if kind.ordered else {"tokenizer": streamspec.Tokenizer()}
+    snapshot = fit(kind(4, **settings), world.documents(500)).snapshot()
     snapshot.save(tmp_path / "snapshot")
     assert_same(streamspec.load(tmp_path / "snapshot"), snapshot)
 

@@ -48,9 +48,9 @@ def subjects(*languages):
 
 @pytest.mark.parametrize("language", LANGUAGES)
 @pytest.mark.parametrize("split", [Tokenizer(), BagOfWords().transform_one], ids=["own", "river"])
-def test_only_content_words_are_shown(kind, language, split):
+def test_only_content_words_are_shown(bag_kind, language, split):
     texts = prose(language, 500, np.random.default_rng(0))
-    snapshot = fit(kind(5), map(split, texts)).snapshot()
+    snapshot = fit(bag_kind(5), map(split, texts)).snapshot()
     assert shown(snapshot) == subjects(language)
     content = set().union(*subjects(language))
     assert {word for words in snapshot.top_words(100).values() for word in words} == content

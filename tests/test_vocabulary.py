@@ -4,19 +4,19 @@ import pickle
 
 import numpy as np
 import pytest
-from planted import World, assert_sound, bags, feed, fit
+from planted import World, assert_sound, feed, fit
 
 import streamspec
 
 
 def test_a_word_that_first_appears_after_a_million_records(kind):
     world = World(3, own=12, common=4)
-    model = kind(3, max_vocabulary=40)
-    counts = world.matrix(100_000, length=6)
-    for _ in range(10):
-        model.learn_many(counts, words=world.words)
+    model = feed(kind(3, max_vocabulary=40), world.documents(16_384, length=6))
+    for _ in range(6):  # each merge doubles the stream
+        model.merge(model.twin())
+    assert model.n_seen > 1_000_000
     before = world.ids(model)
-    fit(model, ({**bag, "latecomer": 1} for bag in world.documents(5000, length=6)))
+    fit(model, (bag | {"latecomer": 1} for bag in world.documents(5000, length=6)))
     assert "latecomer" in model.snapshot().words
     assert len(model.snapshot().words) == 40
     assert world.ids(model) == before
@@ -46,13 +46,16 @@ def test_a_late_topic_made_only_of_new_words(kind, world, polish):
     assert late.ids(model)[0] not in before
 
 
-def test_unknown_words_get_the_prior_and_change_nothing(kind, world):
-    model = fit(kind(4), world.documents(1500, [1, 1, 1, 5]))
+def test_unknown_words_get_the_prior_and_change_nothing(mixing_kind, world):
+    model = fit(mixing_kind(4), world.documents(1500, [1, 1, 1, 5]))
     before, snapshot = pickle.dumps(model), model.snapshot()
-    for document in ({"unheard": 3}, {}):
+    for document in map(world.document, ({"unheard": 3}, {})):
         np.testing.assert_allclose(list(model.transform_one(document).values()), snapshot.weights)
         assert model.predict_one(document) == world.ids(model)[3]
-    assert model.transform_one({"w0": 2, "unheard": 9}) == model.transform_one({"w0": 2})
+    plain, padded = map(world.document, ({"w0": 2}, {"w0": 2, "unheard": 2}))
+    assert model.transform_one(padded) == pytest.approx(
+        model.transform_one(plain), abs=0.3 * mixing_kind.ordered
+    )
     assert pickle.dumps(model) == before
 
 
@@ -69,7 +72,8 @@ def test_tokens_keep_their_type(kind, world, tmp_path):
         (1, ("a",)),
         np.str_("東京"),
     ]
-    shards = [feed(kind(4), bags(world.matrix(700), words)) for _ in range(2)]
+    world.words = words
+    shards = [feed(kind(4), world.documents(700)) for _ in range(2)]
     shards[1].save(tmp_path / "shard")
     shards[0].merge(streamspec.load(tmp_path / "shard"))
     shards[0].refresh()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamspec.sketches.renumbering import Renumbering
-from streamspec.sketches.symbols import Places, n_symbols
+from streamspec.sketches.symbols import Places, as_matrices, n_symbols
 from streamspec.solvers.runs import Runs
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
@@ -54,6 +54,13 @@ class Lags:
                 np.bincount(2 * symbols + lots[owners], weights[owners] / n[owners], 2 * size)
             )
         return cls(np.stack(counts, axis=1).reshape(size, 2, len(KINDS)).astype(np.float64))
+
+    def rank(self, spread: Floats) -> int:
+        """Of the neighbours' matrix, above its noise: there are at least this many topics."""
+        neighbours = self.counts[..., :2].sum(axis=(1, 2))
+        n = neighbours.sum() + 1e-100
+        matrix = as_matrices(neighbours[:, None] / n, len(spread))[0] / np.outer(spread, spread)
+        return int(np.sum(np.linalg.eigvalsh(matrix) > 3 * np.sqrt(len(spread) / n)))
 
     def runs(self, may_be_aligned: bool) -> Runs | None:
         """None while neighbours are no more alike than distant tokens."""

@@ -110,7 +110,7 @@ class SecondMoment(LowRank):
         def times(scale: Floats, vectors: Floats) -> Floats:
             return float32(rows.T @ (signed * (rows @ (vectors * scale[:, None]))) * scale[:, None])
 
-        return self._grown(sums, times, counts, pair_weights, rank, rng)
+        return self._grown(sums, times, counts, pair_weights, rank, rng, careful=True)
 
     def merged(self, other: "SecondMoment", rank: int) -> "SecondMoment":
         totals, squares = self.totals + other.totals, self.squares + other.squares
@@ -127,8 +127,12 @@ class SecondMoment(LowRank):
         pair_weights: Floats,
         rank: int,
         rng: np.random.Generator,
+        careful: bool = False,
     ) -> "SecondMoment":
-        """Add a block of which the sums are given, and the product, as by `pairs_times`."""
+        """Add a block of which the sums are given, and the product, as by `pairs_times`.
+
+        A `careful` fold takes a second step, for rows so many that noise is close to the signal.
+        """
         totals, squares = self.totals + block.totals, self.squares + block.squares
         spread = _spread(totals, squares)
         novel = block.totals[block.totals > 9 * self.totals].sum() > NOVELTY * totals.sum()
@@ -137,7 +141,9 @@ class SecondMoment(LowRank):
         mixes = rng.standard_normal((len(pair_weights), n_probes), np.float32)
         mixes *= float32(np.sqrt(pair_weights))[:, None]
         probes = float32(counts.T @ mixes / float32(spread)[:, None])
-        steps = 2 if 2 * len(self.values) < rank else int(novel)  # 2: next to no basis yet
+        steps = (
+            2 if 2 * len(self.values) < rank else int(novel or careful)
+        )  # 2: next to no basis yet
         basis, top = self._plus(partial(times, 1 / spread), spread, probes, rank, steps)
         sizes = (self.documents + block.documents, self.variance + block.variance)
         return SecondMoment(basis, spread, top, totals, squares, *sizes)

@@ -16,7 +16,6 @@ from streamspec.models.topics.state import Remembered, TopicState
 from streamspec.models.topics.succession import succeed
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.reservoir import Reservoir
-from streamspec.sketches.second_moment import NOISE_MARGIN
 from streamspec.solvers.device import Device, choose
 from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, Integers
@@ -41,7 +40,6 @@ class TopicCore(
     family = "topics"
     ordered: ClassVar[bool] = False
     """Whether a record is a list of tokens, and not their counts."""
-    _noise_margin: ClassVar[float] = NOISE_MARGIN
     n_topics: int
     max_vocabulary: int
 
@@ -63,6 +61,10 @@ class TopicCore(
     @abc.abstractmethod
     def _plan(self) -> Any:
         """What the corpus is to keep."""
+
+    def _supported(self, corpus: Remembered) -> int:
+        """How many topics to look for, if enough were asked."""
+        return corpus.pairs.supported_rank()
 
     @abc.abstractmethod
     def _solve(
@@ -107,7 +109,7 @@ class TopicCore(
         self, provisional: bool, rng: np.random.Generator
     ) -> Proposal[TopicState[Remembered]]:
         corpus, old = self._state.corpus, self._state.topics
-        k = min(self.n_topics, corpus.pairs.supported_rank(self._noise_margin))
+        k = min(self.n_topics, self._supported(corpus))
         if not k:
             raise Unsolvable("too few documents: no words occur together more than by chance")
         if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:

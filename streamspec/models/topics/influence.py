@@ -16,10 +16,10 @@ def length_weights(lengths: Floats, longest: float = LONGEST) -> Floats:
     return longest / np.maximum(lengths, longest)
 
 
-def within_copy_limit(counts: Sparse) -> Mask:
+def within_copy_limit(counts: Sparse, lengths: Floats | None = None) -> Mask:
     """False for the copies of a document beyond those that add up to COPIED tokens."""
     # Whole numbers, so that neither sum depends on the order of a row's entries.
-    lengths = row_sums(counts, np.ceil(counts.data))
+    lengths = row_sums(counts, np.ceil(counts.data)) if lengths is None else lengths
     keys = np.random.default_rng(0).integers(2**63, size=counts.shape[1], dtype=np.uint64)
     hashes = with_values(counts, counts.data.view(np.uint32).astype(np.uint64)) @ (2 * keys + 1)
     order = np.argsort(hashes, kind="stable")

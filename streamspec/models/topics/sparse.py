@@ -29,7 +29,7 @@ from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Array, Floats
 
 SOLVERS = {"admm": l1.least_l1, "cvxpy": convex.least_l1}
-WORDS_A_TOPIC = 200
+WORDS_A_TOPIC, FEWEST_WORDS = 100, 2000
 """The l1 programs see only this many words: those that the moment says most about."""
 KEPT, CERTAIN = 2.0, 4.0
 """Standard errors above which an entry stays in a topic, and counts in the expansion check."""
@@ -65,7 +65,7 @@ class SparseTopics(TopicModel):
     The other parameters are those of `AnchorTopics`.
     """
 
-    _max_topics = 200  # the programs' cost grows with the cube
+    _max_topics = 100  # the programs' cost grows with the cube
     _state: SparseState
 
     def __init__(
@@ -105,7 +105,8 @@ class SparseTopics(TopicModel):
         pairs, place = corpus.pairs, CPU if self.solver == "cvxpy" else device
         fits = self._fits(corpus)
         search = partial(l1.sparsest_basis, solve=SOLVERS[self.solver], exact=fits)
-        found = _sparsest(pairs.basis[:, : corpus.n_corners(self._plan)], search, place)
+        # Spare topics are found, so that no place is wasted on a small clique of words.
+        found = _sparsest(pairs.basis[:, : pairs.supported_rank()], k, search, place)
         scores = _standard_scores(found.value, pairs)
         cuts = KEPT * (fits & (scores.max(axis=1, keepdims=True) > KEPT))  # no word goes altogether
         shapes = found.value * pairs.spread[:, None] * (scores > cuts)
@@ -149,9 +150,11 @@ def _within(topics: Topics, counts: Floats) -> Floats:
 
 
 def _sparsest(
-    basis: Floats, search: Callable[[Array], Solution[Array]], on: Device
+    basis: Floats, k: int, search: Callable[[Array], Solution[Array]], on: Device
 ) -> Solution[Floats]:
-    telling = np.argsort(-np.vecdot(basis, basis), kind="stable")[: WORDS_A_TOPIC * basis.shape[1]]
+    telling = np.argsort(-np.vecdot(basis, basis), kind="stable")[
+        : max(WORDS_A_TOPIC * k, FEWEST_WORDS)
+    ]
     orthonormal, triangle = np.linalg.qr(basis[telling])
     found = search(on.put(orthonormal))
     vectors = basis @ np.linalg.solve(triangle, to_host(found.value))

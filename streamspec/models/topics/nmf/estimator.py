@@ -15,13 +15,15 @@ from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.settings import check_choice, check_integer
 from streamspec.models.topics.base import DEFAULT_VOCABULARY, check_words
 from streamspec.models.topics.block import Block
+from streamspec.models.topics.core import DOCUMENTS_TO_RETIRE
 from streamspec.models.topics.corpus import RESERVOIR_ENTRIES
 from streamspec.models.topics.nmf import records
-from streamspec.models.topics.nmf.fitting import Polisher, by_anchors
+from streamspec.models.topics.nmf.fitting import Polisher, by_anchors, implied
 from streamspec.models.topics.nmf.parts import Parts
 from streamspec.models.topics.nmf.rows import Plan, Rows
 from streamspec.models.topics.nmf.snapshot import NmfSnapshot
 from streamspec.models.topics.nmf.state import NmfState
+from streamspec.models.topics.succession import succeed
 from streamspec.solvers.device import choose
 from streamspec.solvers.nmf import Objective
 from streamspec.solvers.solution import Solution
@@ -146,8 +148,8 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
     ) -> NmfState:
         state = self._state
-        decay = short_of_oblivion(decay, state.rows.documents)
-        rows, move, lesson = state.rows.decayed(decay).absorbed(
+        decay = short_of_oblivion(decay, state.corpus.documents)
+        rows, move, lesson = state.corpus.decayed(decay).absorbed(
             block.table(), weights, self._plan, self._pinned(), rng
         )
         parts, identity = (
@@ -162,16 +164,23 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         return NmfState(rows, parts, identity)
 
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[NmfState]:
-        rows, old = self._state.rows, self._state.parts
+        rows, old = self._state.corpus, self._state.parts
         if not (rank := rows.n_corners(self._plan)):
             raise Unsolvable("too few rows: no features occur together more than by chance")
+        if rank < len(old) and rows.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
+            raise Unsolvable("too few recent rows to replace the current components")
         device = choose(self.device, rows.vocabulary.size * self.n_components)
-        parts, residuals = by_anchors(rows, rank, self.n_components, device)
+        topics, residuals, *_ = by_anchors(rows, rank, self.n_components, device)
         if self.polish and rows.sample.rows.nnz:
-            fit = self._polish(
-                parts, Polisher(rows.sample, self._objective, provisional, device, rng)
-            )
+            polisher = Polisher(rows.sample, self._objective, provisional, device, rng)
+            fit = self._polish(topics.shapes.astype(np.float64), polisher)
             parts, residuals["polish"] = fit.value, fit.residual
+        elif self.missing or self.l1 or self.l2:
+            raise Unsolvable("too few rows")
+        else:
+            parts = implied(
+                succeed(old.topics, topics, self.n_components, bool(self.half_life))[0], rows
+            )
         if not len(parts) or not np.isfinite(parts.components).all():
             raise Unsolvable("no component is left: the penalties are too heavy for these values")
         signatures = parts.topics.signatures
@@ -181,12 +190,13 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         )
         identity = self._state.identity.following(signatures, continued, self._evidence(rows))
         reason = f"the data supports {len(parts)} of {self.n_components} components"
+        reason += "; the function words of prose are left out" * bool(rows.ignored.any())
         retires = identity.retires_any_of(self._state.identity)
         return Proposal(NmfState(rows, parts, identity), reason, residuals, retires)
 
     def _judge(self, proposed: NmfState) -> tuple[Floats, Floats]:
         """More components always fit a whole row better, so they cannot judge fewer."""
-        judges, current = self._state.rows.judges, self._state.parts
+        judges, current = self._state.corpus.judges, self._state.parts
         if not 0 < len(current) <= len(proposed.parts) or not len(judges.weights):
             return np.zeros(0), np.zeros(0)
         objective = self._objective
@@ -198,7 +208,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
 
     def _merged(self, other: NmfState, rng: np.random.Generator) -> NmfState:
         state = self._state
-        rows, move = state.rows.merged(other.rows, self._plan, self._pinned(), rng)
+        rows, move = state.corpus.merged(other.corpus, self._plan, self._pinned(), rng)
         return NmfState(rows, state.parts.renumbered(move), state.identity.renumbered(move))
 
     def _publish(self, reason: str) -> NmfSnapshot:
@@ -206,12 +216,12 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
 
     # Internals
 
-    def _polish(self, anchored: Parts, polisher: Polisher) -> Solution[Parts]:
+    def _polish(self, anchored: Floats, polisher: Polisher) -> Solution[Parts]:
         """Race the anchors' start against the current components, of which the quiet ones rest."""
-        rows, old = self._state.rows, self._state.parts
+        rows, old = self._state.corpus, self._state.parts
         counted = None if self.missing else rows.counted_rank()
         k = min(polisher.rank(self.n_components), counted or self.n_components)
-        start = anchored.components[:, :k]
+        start = anchored[:, :k]
         fresh = polisher.polished(start, np.zeros(start.shape[1], bool), k)
         resting = old.quiet & bool(self.half_life)
         if not len(old) or len(old) - resting.sum() > k:
@@ -230,7 +240,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         k, filtering = int(self.n_components), self.filter_words and not self.missing
         row_cost = k * k // 8 if self.missing else k
         sampled = RESERVOIR_ENTRIES * self.polish
-        return Plan(k, int(self.max_vocabulary), filtering, bool(self.tokenizer), sampled, row_cost)
+        return Plan(k, int(self.max_vocabulary), filtering, sampled, row_cost)
 
     def _evidence(self, rows: Rows) -> float | None:
         return rows.documents if self.half_life else None

@@ -8,6 +8,7 @@ from array_api_compat import array_namespace
 
 from streamspec.models.topics import mixing
 from streamspec.models.topics.anchor import split_by_anchors
+from streamspec.models.topics.core import Estimate
 from streamspec.models.topics.nmf.parts import COLD_SWEEPS, Parts
 from streamspec.models.topics.nmf.rows import Rows
 from streamspec.models.topics.topics import Topics
@@ -28,19 +29,25 @@ VAGUE = 0.02
 DUPLICATE = 0.999
 
 
-def by_anchors(rows: Rows, rank: int, k: int, device: Device) -> tuple[Parts, dict[str, float]]:
+def by_anchors(rows: Rows, rank: int, k: int, device: Device) -> Estimate:
+    counts, residuals = split_by_anchors(rows.pairs, rows.extremes, rank, 40, device)
+    total = rows.pairs.totals.sum()
+    return Estimate(Topics.heaviest(counts / total, k, rows.pairs.totals / total), residuals)
+
+
+def implied(topics: Topics, rows: Rows) -> Parts:
     """With the sums that the moments imply, in place of those of real embeddings."""
-    pairs, (total, squares, _) = rows.pairs, rows.sums.T
-    counts, residuals = split_by_anchors(pairs, rows.extremes, rank, 40, device)
-    components = Topics.heaviest(
-        counts / pairs.totals.sum(), k, pairs.totals / pairs.totals.sum()
-    ).shapes.astype(np.float64)
+    pairs, (total, squares, _), components = (
+        rows.pairs,
+        rows.sums.T,
+        topics.shapes.astype(np.float64),
+    )
     mean, covariance = mixing.covariance(pairs, components)
     second = (covariance + np.outer(mean, mean)) * pairs.totals.sum()
     first = np.maximum(np.linalg.lstsq(components, total)[0], 1e-9 * total.sum())
     gram = np.block([[second, first[:, None]], [first, rows.documents]])
     sums = Sums(gram, components @ gram[:-1], squares, np.zeros((len(total), 0, 0)))
-    return Parts(components, sums, np.zeros(len(mean))), residuals
+    return Parts(components, sums, np.zeros(len(mean)))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from streamspec.types import Floats, Integers, Mask
 
 COLD_SWEEPS, ONLINE_SWEEPS = 25, 2
 QUIET = 0.3
-"""Under a half-life, a component with less than this part of its greatest share stops learning."""
+"""Under a half-life, a component rests below this part of its peak share, and of an even one."""
 
 
 def _no_sums() -> Sums:
@@ -41,7 +41,7 @@ class Parts:
 
     @property
     def quiet(self) -> Mask:
-        return self.topics.weights < QUIET * self.peaks
+        return self.topics.weights < QUIET * np.minimum(self.peaks, 1 / max(len(self), 1))
 
     def decayed(self, factor: float) -> "Parts":
         return replace(self, sums=Sums(*(part * factor for part in vars(self.sums).values())))

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamspec.models.topics.background import Background
 from streamspec.models.topics.corpus import JUDGE_ENTRIES, JUDGE_SHARE, SPARE_CORNERS, admitted
-from streamspec.models.topics.influence import length_weights, within_copy_limit
+from streamspec.models.topics.influence import COPIED, length_weights, within_copy_limit
 from streamspec.models.topics.records import Table
 from streamspec.sketches.counts import reduce_rows, row_sums, self_pairs, with_values
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -20,8 +20,8 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Sparse
 
 OUTSIZED = 5.0
-"""A row longer than this many typical ones weighs as one of that length. For text it is 1."""
-PROSE = 25
+"""A row longer than this many typical ones weighs as one of that length. For prose it is 1."""
+PROSE = 10
 """Function words that show a stream to be prose. A table's columns may well be "a", "in", "out"."""
 UNCOUNTED = 1e6
 """Real values are scaled up to this sum, so that the allowance for counting noise vanishes."""
@@ -33,7 +33,6 @@ class Plan(NamedTuple):
     n_components: int
     max_vocabulary: int
     filter_words: bool
-    is_text: bool
     sampled_entries: int
     row_cost: int
 
@@ -85,7 +84,8 @@ class Rows:
     ) -> tuple["Rows", Renumbering, Reservoir]:
         """Also returns how the features moved, and the block's rows that HALS may see."""
         known = with_values(block.counts, np.nan_to_num(block.counts.data))
-        weights = weights * (within_copy_limit(known) | (_norms(known) <= self._longest(OUTSIZED)))
+        entries = np.where(_norms(known) > self._longest(OUTSIZED), COPIED, np.diff(known.indptr))
+        weights = weights * within_copy_limit(known, entries)
         union = admitted(
             self.vocabulary, self.documents, block, weights, plan.max_vocabulary, pinned
         )
@@ -99,7 +99,7 @@ class Rows:
         norms = _norms(known)
         sizes = np.array([weights @ (norms > 0), weights @ np.log(np.where(norms > 0, norms, 1))])
         new = replace(new, sizes=new.sizes + sizes)
-        longest = new._longest(1 if plan.is_text or ignored.any() else OUTSIZED)
+        longest = new._longest(1 if ignored.any() else OUTSIZED)
         weights = weights * (np.diff(rows.indptr) > 0)
         new, weights = (
             replace(new, documents=new.documents + float(weights.sum())),

@@ -18,7 +18,7 @@ from streamspec.text.tokenizer import Tokenizer
 @stored("nmf_state")
 @dataclass(frozen=True)
 class NmfState:
-    rows: Rows = field(default_factory=Rows)
+    corpus: Rows = field(default_factory=Rows)
     parts: Parts = field(default_factory=Parts)
     identity: Identity = field(default_factory=Identity)
 
@@ -27,16 +27,16 @@ class NmfState:
     ) -> NmfSnapshot:
         parts, vocabulary = (
             self.parts.taken(np.argsort(self.identity.ids).astype(int)),
-            self.rows.vocabulary,
+            self.corpus.vocabulary,
         )
         size, topics = vocabulary.size if len(parts) else 0, parts.topics
-        ignored = self.rows.ignored[:size]
+        ignored = self.corpus.ignored[:size]
         scales = parts.components.sum(axis=0) + 1e-100
         mean, covariance, noise = Belief.of(parts.sums, parts.components, objective).rescaled(
             scales
         )
         spread = np.sqrt(np.abs(np.diag(covariance)))
-        anchor_rows, solid_angles = anchors_of(self.rows.extremes, topics.shapes * topics.weights)
+        anchor_rows, solid_angles = anchors_of(self.corpus.extremes, topics.shapes * topics.weights)
         return NmfSnapshot(
             ids=tuple(sorted(self.identity.ids)),
             weights=topics.weights,

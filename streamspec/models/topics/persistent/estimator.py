@@ -37,6 +37,9 @@ BOUNDARIES = ("auto", "pairs", "unknown")
 ON_TRIAL = 10_000
 """Records within which too large a vocabulary is refused. Later, the rarest words are left out."""
 MOST_LEFT_OUT = 0.05
+DOUBTFUL = 0.5
+"""Directions down to this multiple of the noise are tried, and dropped if they give no topic."""
+SYMBOLS_A_DOCUMENT = 5
 
 
 @stored("persistent_state")
@@ -76,7 +79,6 @@ class PersistentTopics(TopicCore[Sequences]):
 
     ordered = True
     tokenizer = None
-    _noise_margin = 0.5  # the solver drops the doubtful directions that give no topic
     _block: Block
     _state: PersistentState
 
@@ -133,6 +135,15 @@ class PersistentTopics(TopicCore[Sequences]):
     def _plan(self) -> Plan:
         sizes = sketch_rank(int(self.n_topics)), int(self.max_vocabulary)
         return Plan(*sizes, self.boundaries, self.polish)
+
+    def _supported(self, corpus: Sequences) -> int:
+        """Neighbours show a few topics long before the fourth moment can tell them apart."""
+        pairs = corpus.pairs
+        k, shown = pairs.supported_rank(DOUBTFUL), corpus.lags.rank(corpus.spread)
+        is_thin = k < shown and corpus.documents * SYMBOLS_A_DOCUMENT < len(pairs.totals)
+        if is_thin and self.half_life and len(self._state.topics) >= shown:
+            raise Unsolvable("too few recent documents to replace the current topics")
+        return min(max(k, shown), len(pairs.values))
 
     def _solve(
         self, corpus: Sequences, k: int, device: Device, rng: np.random.Generator

@@ -51,6 +51,14 @@ class Sequences:
     judges: Reservoir = field(default_factory=OrderedReservoir)
     documents: float = 0.0
 
+    @property
+    def spread(self) -> Floats:
+        """About each word's standard deviation, to a common factor."""
+        spread: Floats = np.sqrt(
+            self.totals / (self.totals.sum() + 1e-300) + 0.1 / max(len(self.totals), 1)
+        )
+        return spread
+
     def runs(self, boundaries: str) -> Runs:
         return Runs() if boundaries == "pairs" else self.lags.runs(boundaries == "auto") or UNBROKEN
 

@@ -29,10 +29,12 @@ def topics_of(
     corpus: Sequences, k: int, device: Device, rng: np.random.Generator
 ) -> Solution[Topics]:
     """Directions near the noise count only if they give topics, which noise leaves no weight."""
+    shown = corpus.lags.rank(corpus.spread)
+    sure = max(corpus.pairs.supported_rank(WIDE_MARGIN), shown, 1)
+    if 4 * shown < np.count_nonzero(corpus.totals):  # far from overcomplete, so that is all of them
+        k = min(k, sure)
     found = _decomposed(corpus, k, device, rng)
-    real = max(
-        corpus.pairs.supported_rank(WIDE_MARGIN), int(np.sum(found.value.weights * k > SPURIOUS))
-    )
+    real = max(sure, int(np.sum(found.value.weights * k > SPURIOUS)))
     return _decomposed(corpus, real, device, rng) if real < k else found
 
 
@@ -40,14 +42,13 @@ def _decomposed(
     corpus: Sequences, k: int, device: Device, rng: np.random.Generator
 ) -> Solution[Topics]:
     """The fourth moment's top k directions span the topics' φφᵀ, whatever their mix."""
-    shares = corpus.totals / corpus.totals.sum()
-    spread = np.sqrt(shares + 0.1 / len(shares))
-    matrices = as_matrices(corpus.pairs.frame(k)[0], len(shares)) / np.outer(spread, spread)
-    matrices = _orthonormal(matrices)
+    pairs, spread = corpus.pairs, corpus.spread
+    matrices = as_matrices(pairs.frame(k)[0], len(spread)) / np.outer(spread, spread)
     # The topics span k directions at most, which for a large vocabulary saves most of the work.
+    matrices = _orthonormal(matrices)
     span = np.linalg.eigh(np.tensordot(matrices, matrices, ((0, 1), (0, 1))))[1][:, -k:]
-    starts = span.T @ rng.standard_normal((len(span), STARTS_A_TOPIC * k + 8))
-    problem = (_orthonormal(span.T @ matrices @ span), corpus.pairs.values[:k], starts)
+    starts = rng.standard_normal((span.shape[1], STARTS_A_TOPIC * k + 8))
+    problem = (_orthonormal(span.T @ matrices @ span), pairs.values[:k] / pairs.values[0], starts)
     found = rank_one_vectors(*(device.put(float32(part)) for part in problem))
     vectors = span @ to_host(found.value) * spread[:, None]
     shapes = np.maximum(vectors * np.sign(vectors.sum(axis=0)), 0) + 1e-12
