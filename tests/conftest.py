@@ -6,11 +6,26 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import sys
 from typing import NamedTuple
 
+import array_api_strict
 import pytest
 from planted import NAMES, World
 
 import streamspec
 from streamspec.cli import main
+from streamspec.solvers.device import CPU, Device, choose
+
+# Its second device refuses every conversion to NumPy and every mix of devices, as a GPU would.
+STRICT = Device(array_api_strict, array_api_strict.Device("device1"))
+
+
+@pytest.fixture(params=["numpy", "strict", "cupy"])
+def device(request):
+    if request.param != "cupy":
+        return {"numpy": CPU, "strict": STRICT}[request.param]
+    try:
+        return choose("cuda", 0)
+    except RuntimeError:
+        pytest.skip("CuPy parity needs a GPU")
 
 
 def kinds(without=""):

@@ -12,6 +12,7 @@ import pytest
 from planted import World, assert_same, fit
 
 import streamspec
+from streamspec.cli.settings import METHODS
 from streamspec.runner.folder import locked
 
 COMMAND = [sys.executable, "-m", "streamspec"]
@@ -38,8 +39,9 @@ def shown(run, state="state"):
     return json.loads(run(f"show {state} --json").out)
 
 
-@pytest.mark.parametrize("method", ["anchor", "tensor", "single"])
+@pytest.mark.parametrize("method", METHODS["topics"])
 def test_learn_show_and_predict(run, write, world, method):
+    world.ordered = method == "persistent"
     write("a.jsonl", 600)
     learnt = run(f"learn topics a.jsonl -k 3 --state state --method {method}")
     assert learnt.out == run("show state").out
@@ -57,6 +59,22 @@ def test_learn_show_and_predict(run, write, world, method):
         assert [a["topic"] for a in answers] == [
             python.predict_one(json.loads(x)["text"]) for x in file
         ]
+    assert run("learn topics a.jsonl -k 3 --state state --export export").out == learnt.out
+    assert shown(run, "export") == model
+    other = "sparse" if method == "network" else "network"
+    assert (
+        f"method is {method}" in run(f"learn topics a.jsonl --state state --method {other}", 1).err
+    )
+
+
+def test_a_list_of_tokens_is_a_record_only_for_persistent_topics(run, world, tmp_path):
+    world.ordered, world.words = True, list(range(80))
+    lines = (json.dumps({"events": tokens}) for tokens in world.documents(600))
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    learn = "learn topics a.jsonl -k 3 --field events"
+    assert "a text or its word counts, not list" in run(learn, code=1).err
+    assert "3 of 3" in run(f"{learn} --method persistent --boundaries pairs --state state").out
+    assert run("predict state a.jsonl").out.count('"shares"') == 600
 
 
 def test_the_tokenizer_and_the_field_travel_with_the_model(run, world, tmp_path):
@@ -150,6 +168,9 @@ def test_rotated_files_are_refused_before_any_counts_twice(run, write, tmp_path)
     [
         ("missing.txt", "no file or folder missing.txt"),
         ("a.jsonl -k 0", "n_topics must be"),
+        ("a.jsonl --l1 1", "--l1 does not apply to --method anchor"),
+        ("a.jsonl --method persistent --min-length 3", "--min-length does not apply"),
+        ("a.jsonl --method stable --prior-parameter 2", "at most 0.99"),
         ("a.jsonl --half-life soon", "--half-life takes"),
         ("a.jsonl --half-life 7d", "--time-field"),
         ("a.jsonl --half-life 7d --time-field when", "no field 'when'"),

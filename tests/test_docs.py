@@ -39,7 +39,9 @@ def test_example(name, capsys, tmp_path, monkeypatch):
     assert re.search(PROMISED[name], capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/daemon.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/daemon.md", "docs/which-model.md"]
+)
 def test_the_python_on_a_page(page, world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_page(page, stream=world.texts(300))["topics"].snapshot().ready
@@ -48,6 +50,17 @@ def test_the_python_on_a_page(page, world, tmp_path, monkeypatch):
 def test_the_python_on_the_rankings_page():
     names = run_page("docs/rankings.md")
     assert names["model"].n_seen == names["stars"].n_seen == 3
+
+
+def test_the_python_on_the_nmf_page():
+    stream = [
+        {"flour": 5 * a + 2 * b, "yeast": a, "sugar": 2 * b}
+        for a in (0, 0.3, 1.1)
+        for b in (0, 0.5, 0.9)
+    ]
+    model = run_page("docs/nmf.md", stream=stream * 20)["model"]
+    amounts = model.transform_one({"flour": 7, "yeast": 1, "sugar": 2}).values()
+    assert sorted(amounts) == pytest.approx([4, 6], abs=0.1)
 
 
 def test_the_python_on_the_experts_page():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from planted import World, assert_same, fit
 from running import eventually, new_model, stored, texts
+from scipy.optimize import minimize
 from test_docs import run_page
 
 import streamspec
@@ -96,6 +97,26 @@ def test_the_documented_reader_predicts_as_the_snapshot_does(tmp_path, monkeypat
     for text in (*TEXTS[:5], "word1 the unknown word25 word25", "unknown"):
         shares = reader["shares"](model.tokenizer(text))
         assert shares == pytest.approx(snapshot.answer(text)["shares"], abs=1e-3)
+
+
+@pytest.mark.parametrize("has_gap", [False, True])
+def test_the_documented_objectives_give_the_embeddings_of_an_nmf(tmp_path, world, has_gap):
+    stream = world.documents(300)
+    model = fit(streamspec.OnlineNMF(4, l1=0.02, l2=0.02, missing="nan"), stream)
+    pointer = Exporter(tmp_path, 1).publish(model.snapshot())
+    data = json.loads((tmp_path / pointer["json"]).read_text())
+    x = stream[0] | {"w0": np.nan} if has_gap else stream[0]
+    row, topics = np.array([x.get(word, 0) for word in data["words"]]), np.array(data["topic_word"])
+    _, l1, l2, mean, covariance, noise = map(np.array, data["nmf"].values())
+
+    def objective(u):
+        errors = (row - u @ topics) ** 2
+        if has_gap:
+            return np.nansum(errors / noise) + (u - mean) @ np.linalg.solve(covariance, u - mean)
+        return errors.sum() / 2 + l1 @ u + l2 @ u**2 / 2
+
+    best = minimize(objective, mean, bounds=[(0, None)] * 4, tol=1e-12).x
+    assert list(model.answer(x)["embedding"].values()) == pytest.approx(best, abs=0.01)
 
 
 def test_the_json_keeps_the_types_of_tokens_and_the_numbers(tmp_path):

@@ -10,6 +10,7 @@ from planted import World, assert_same, fit
 from river import checks, evaluate, feature_extraction, linear_model, metrics
 from sklearn.feature_extraction.text import CountVectorizer
 
+import streamspec
 from streamspec import AnchorTopics, BadRecord, TensorTopics, Tokenizer
 
 
@@ -21,8 +22,11 @@ from streamspec import AnchorTopics, BadRecord, TensorTopics, Tokenizer
         # These are ready within the few rows that the checks feed.
         AnchorTopics(3, refresh_every=10, seed=None, half_life=100, tokenizer=Tokenizer()),
         TensorTopics(3, "single", refresh_every=10, seed=None),
+        streamspec.NetworkTopics(3, refresh_every=50),
+        streamspec.OnlineNMF(2, refresh_every=90),
+        streamspec.PersistentTopics(),
     ],
-    ids=["anchor", "tensor", "anchor-early", "single-early"],
+    ids=["anchor", "tensor", "anchor-early", "single-early", "network", "nmf", "persistent"],
 )
 def test_check_estimator_with_no_skips(model):
     assert not model._unit_test_skips()

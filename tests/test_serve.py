@@ -64,6 +64,18 @@ def test_predictions_are_those_of_the_model(port, model):
     assert [x["topic"] for x in many["predictions"]] == [model.predict_one(x) for x in TEXTS[:20]]
 
 
+def test_persistent_topics_take_tokens_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(World, "ordered", True)
+    stream = World(3, 6, 2).documents(400)
+    model = fit(streamspec.PersistentTopics(3), stream)
+    model.save(tmp_path / "model.safetensors")
+    with serving(tmp_path) as port:
+        for body in ({"tokens": stream[0]}, {"text": " ".join(stream[0])}):
+            assert post(port, body)[1]["topic"] == model.predict_one(stream[0])
+        assert post(port, {"counts": {"w0": 1}})[0] == 422
+        assert json.loads(ask(port, "/model")[1])["runs"]["aligned"] is True
+
+
 def test_the_model_is_described_without_its_rare_tokens(port, model):
     described = json.loads(ask(port, "/model?words=3")[1])
     assert {x["id"]: x["words"] for x in described["topics"]} == model.snapshot().top_words(3)

@@ -1,11 +1,11 @@
 """Each solver against planted truth or a reference, on every device there is."""
 
-import array_api_strict
 import naive
 import numpy as np
 import pytest
 import regimes
 import voting
+from conftest import STRICT
 from planted import World, fit
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
@@ -15,25 +15,12 @@ from streamspec.sketches.gram import Gram
 from streamspec.solvers import convex, em, tensor_regression
 from streamspec.solvers import device as devices
 from streamspec.solvers.anchors import select_anchors
-from streamspec.solvers.device import CPU, Device, choose, to_host
+from streamspec.solvers.device import CPU, choose, to_host
 from streamspec.solvers.inference import Documents, Prior, expect
 from streamspec.solvers.power import decompose
 from streamspec.solvers.simplex import simplex_least_squares
 from streamspec.solvers.unmixing import Moments, unmix
 from streamspec.solvers.whitening import whiten
-
-# Its second device refuses every conversion to NumPy and every mix of devices, as a GPU would.
-STRICT = Device(array_api_strict, array_api_strict.Device("device1"))
-
-
-@pytest.fixture(params=["numpy", "strict", "cupy"])
-def device(request):
-    if request.param != "cupy":
-        return {"numpy": CPU, "strict": STRICT}[request.param]
-    try:
-        return choose("cuda", 0)
-    except RuntimeError:
-        pytest.skip("CuPy parity needs a GPU")
 
 
 @pytest.fixture

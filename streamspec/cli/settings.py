@@ -102,6 +102,7 @@ class Asked:
         stored, wanted = vars(model) | {"method": method}, _given({"method": self.method})
         if self.method in (None, method):
             wanted |= self._settings(type(model), method)
+        wanted |= {name: value for name, value in _given(self.model).items() if name in stored}
         if _takes(type(model), "tokenizer"):
             stored |= asdict(tokenizer_of(model))
             wanted |= asdict(replace(model.tokenizer, **_given(self.tokenizer)))

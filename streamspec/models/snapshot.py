@@ -47,6 +47,10 @@ class Snapshot(ByFields):
         """This snapshot without anything that might give a record away."""
         raise NotImplementedError
 
+    def warm_up(self) -> None:
+        """Answer once, so that no later question waits for the tables, or for the compiler."""
+        self.answer({})
+
     # Each family's JSON
 
     def answer(self, x: Any) -> dict[str, Any]:

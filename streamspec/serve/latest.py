@@ -74,7 +74,7 @@ class Latest:
         try:
             written_at = file.stat().st_mtime
             snapshot = Checkpoint.read(file, "cpu").snapshot().shareable()
-            snapshot.answer({})  # so that no request waits for the tables, or for the compiler
+            snapshot.warm_up()
         except Exception as error:  # whatever is in the file, the old snapshot must stay
             self._refuse(error)
             return False

@@ -35,7 +35,7 @@ class SecondMoment(LowRank):
 
     def rows(self, rank: int) -> Floats:
         """Each word's distribution of neighbours, in the top `rank` coordinates."""
-        per_count = self.spread * self.spread.mean() / (self.totals + 1e-300)
+        per_count = self.spread * self.spread.mean() / (self.totals + 1e-200)
         scaled = self.basis[:, :rank] * float32(np.minimum(per_count, 1e12))[:, None]
         return scaled * float32(self.values[:rank])
 

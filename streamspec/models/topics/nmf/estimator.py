@@ -204,7 +204,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
             parts.embedded(judges, objective).losses + objective.penalties(parts.components).sum()
             for parts in (current, proposed.parts)
         )
-        return (old - new) / (old.mean() + 1e-300), judges.unbiased_weights
+        return (old - new) / (np.abs([old, new]).mean() + 1e-300), judges.unbiased_weights
 
     def _merged(self, other: NmfState, rng: np.random.Generator) -> NmfState:
         state = self._state

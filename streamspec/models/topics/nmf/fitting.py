@@ -9,7 +9,7 @@ from array_api_compat import array_namespace
 from streamspec.models.topics import mixing
 from streamspec.models.topics.anchor import split_by_anchors
 from streamspec.models.topics.core import Estimate
-from streamspec.models.topics.nmf.parts import COLD_SWEEPS, Parts
+from streamspec.models.topics.nmf.parts import COLD_SWEEPS, VANISHED, Parts
 from streamspec.models.topics.nmf.rows import Rows
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.counts import with_values
@@ -81,7 +81,7 @@ class Polisher:
             seeds = self._seeds(fit.value, places - alive.sum())
             frozen = np.append(frozen[alive], np.zeros(seeds.shape[1], bool))
             fit = self._fitted(np.hstack([fit.value.components[:, alive], seeds]), frozen, budget)
-        return fit if alive.any() else replace(fit, value=fit.value.taken(np.flatnonzero(alive)))
+        return replace(fit, value=fit.value.taken(np.flatnonzero(_distinct(fit.value) | frozen)))
 
     @cached_property
     def _batch(self) -> Batch:
@@ -103,7 +103,7 @@ class Polisher:
         )
         nothing, loss = float(xp.sum(batch.feature_squares)) / 2 + 1e-300, np.inf
         for _ in range(steps):
-            scales = _balance(components, sums, objective)
+            scales = xp.clip(_balance(components, sums, objective), 1e-30, 1e30)
             belief = Belief.of(sums, components, objective).rescaled(1 / scales)
             fitted = components * scales
             embeddings, losses, sums = nmf.embed(
@@ -166,5 +166,5 @@ def _distinct(parts: Parts) -> Mask:
     amounts = parts.components * usage
     directions = unit_columns(amounts / (amounts.sum(axis=1, keepdims=True) + 1e-300))
     is_copy = (np.triu(directions.T @ directions, 1) > DUPLICATE).any(axis=0)
-    alive: Mask = amounts.any(axis=0) & ~is_copy
+    alive: Mask = (usage > 0) & (parts.components.sum(axis=0) > VANISHED) & ~is_copy
     return alive

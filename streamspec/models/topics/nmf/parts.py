@@ -15,12 +15,13 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask
 
 COLD_SWEEPS, ONLINE_SWEEPS = 25, 2
+VANISHED = 1e-25
 QUIET = 0.3
 """Under a half-life, a component rests below this part of its peak share, and of an even one."""
 
 
 def _no_sums() -> Sums:
-    return Sums(np.zeros((1, 1)), np.zeros((0, 1)), np.zeros(0), np.zeros((0, 0, 0)))
+    return Sums(np.zeros((1, 1)), np.zeros((0, 1)), np.zeros(0), np.zeros((0, 1, 1)))
 
 
 @stored("nmf_parts")
@@ -68,7 +69,7 @@ class Parts:
         grown = replace(self, sums=Sums(**{n: a + fresh[n] for n, a in vars(self.sums).items()}))
         free = np.flatnonzero(~(grown.quiet & fading)).tolist()
         components = nmf.refit(self.components, grown.sums, free * ONLINE_SWEEPS, objective)
-        components = np.where(components.any(axis=0), components, self.components)
+        components = np.where(components.sum(axis=0) > VANISHED, components, self.components)
         return Parts(
             np.ascontiguousarray(components),
             grown.sums,

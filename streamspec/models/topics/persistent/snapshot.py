@@ -31,6 +31,9 @@ class PersistentSnapshot(MixedSnapshot):
         mixes = read_each(self._mix, records.documents_of(X))
         return write_many(np.reshape(mixes, (len(mixes), len(self.ids))), self._names, X)
 
+    def warm_up(self) -> None:
+        self.answer(self.words)
+
     def describe(self, n: int = 10) -> dict[str, Any]:
         return super().describe(n) | {"runs": asdict(self.runs)}
 
