@@ -169,7 +169,7 @@ def test_rotated_files_are_refused_before_any_counts_twice(run, write, tmp_path)
         ("missing.txt", "no file or folder missing.txt"),
         ("a.jsonl -k 0", "n_topics must be"),
         ("a.jsonl --l1 1", "--l1 does not apply to --method anchor"),
-        ("a.jsonl --method persistent --min-length 3", "--min-length does not apply"),
+        ("a.jsonl --method persistent --min-length 3", "has no word options"),
         ("a.jsonl --method stable --prior-parameter 2", "at most 0.99"),
         ("a.jsonl --half-life soon", "--half-life takes"),
         ("a.jsonl --half-life 7d", "--time-field"),

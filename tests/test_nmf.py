@@ -212,3 +212,25 @@ def test_a_worse_or_failed_solve_leaves_the_model(world, monkeypatch):
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         OnlineNMF(**settings)
+
+
+@pytest.mark.parametrize("missing", ["nan", "absent"])
+def test_with_gaps_allowed_it_answers_before_it_is_ready(missing):
+    model = learnt(np.zeros((70, 3)), 2, missing=missing)
+    assert (model.transform_one({0: 1}), model.complete_one({0: None})) == ({}, {0: None})
+
+
+def test_a_mask_marks_gaps():
+    rows, _ = planted(100)
+    masked = np.ma.masked_greater(rows, 2)
+    assert_same(*(learnt(X, 3, missing="nan").snapshot() for X in (masked, masked.filled(np.nan))))
+
+
+@pytest.mark.parametrize(("idle", "polish"), [(0, False), (0.9, True)])
+def test_steady_amounts_and_mostly_idle_rows(idle, polish):
+    rng = np.random.default_rng(0)
+    active = rng.random((3000, 3)) @ planted(0)[1]
+    rows = np.where(rng.random((3000, 1)) < idle, 1e-4 * rng.random(active.shape), active)
+    model = learnt(rows, 3, polish=polish)
+    rebuilt = model.transform_many(active[:200]) @ parts(model, 10)
+    assert np.linalg.norm(rebuilt - active[:200]) < 0.02 * np.linalg.norm(active[:200])

@@ -140,3 +140,25 @@ def test_a_million_tokens_and_ten_thousand_copies(world):
     assert world.match(model.snapshot())[0].mean() < 0.1
     with pytest.raises(BadRecord, match="1,000,000"):
         model.learn_one(["w1"] * 1_000_001)
+
+
+@pytest.mark.parametrize("length", [10, 40])
+def test_long_runs_and_a_document_that_breaks_them(world, length):
+    stream = world.lists(world.mixes(3000), POSITIONS % length == 0)
+    model = fit(PersistentTopics(12), stream)
+    mixed = [token for tokens in stream[:5] for token in tokens]
+    assert np.isfinite(list(model.transform_one(mixed).values())).all()
+    assert_sound(fit(model, [mixed]).snapshot())
+    assert ("no runs show" in model.snapshot().reason) == (length == 40)
+    assert world.match(model.snapshot())[0].mean() < 0.06
+
+
+def test_a_later_flood_of_words_is_left_out_and_reported(world):
+    model = fit(PersistentTopics(12), world.documents(2000))
+    fit(model, world.rng.integers(2000, size=(300, 40)))
+    assert fit(model, world.documents(100)).n_seen == 2400
+    assert "left out" in model.snapshot().reason
+
+
+def test_documents_that_are_too_short_say_so(world):
+    assert "too short" in fit(PersistentTopics(), world.documents(200, length=3)).snapshot().reason

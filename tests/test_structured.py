@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from planted import assert_same, fit
+from planted import World, assert_same, fit
 from structured import SparseWorld, nid_amounts, normalised
 
 import streamspec
@@ -35,6 +35,11 @@ def test_a_family_that_cannot_fit_says_so(world):
     assert "less skewed than the stable prior allows" in snapshot.reason
 
 
+def test_a_parameter_from_too_few_topics_is_called_rough():
+    model = fit(TensorTopics(4, "inverse_gaussian"), World(5).documents(2000, concentration=3))
+    assert "θ is only rough" in model.snapshot().reason
+
+
 @pytest.mark.parametrize(("used", "polish"), [(25, False), (25, True), (50, False)])
 def test_correlated_topics_and_their_correlations(used, polish):
     world = SparseWorld(used=used)
@@ -57,6 +62,15 @@ def test_nested_topics_fail_the_expansion_check():
     snapshot = world.learnt(SparseTopics(3), world.matrix(8000))
     assert snapshot.expansion_margin < 0
     assert "fail the expansion check" in snapshot.reason
+
+
+def test_dense_topics_are_reported_and_still_found_roughly():
+    world = SparseWorld(4)
+    world.topics = world.rng.dirichlet(np.ones(100), 4)
+    snapshot = world.learnt(SparseTopics(4), world.matrix(8000, length=100))
+    assert "not sparse" in snapshot.reason
+    assert snapshot.expansion_margin < 0
+    assert world.match(snapshot)[0].mean() < 0.2
 
 
 def test_cvxpy_finds_the_same_topics():
@@ -93,11 +107,12 @@ def test_a_network_is_found_however_lengths_vary(stretch, polish, tmp_path):
     assert streamspec.load(tmp_path / "snapshot").edges == snapshot.edges
 
 
-def test_a_network_survives_shards_and_a_giant_document():
+def test_a_network_survives_shards_and_freak_documents():
     world, shards = SparseWorld(4), [NetworkTopics(4, seed=seed) for seed in range(3)]
     for shard in shards:
         shard.learn_many(world.counts(rates(world, 4000)), words=world.words)
     shards[1].learn_one(dict.fromkeys(world.words[:30], 10_000))
+    shards[2].learn_one(dict.fromkeys(np.array(world.words)[world.topics[2] > 0], 30))
     for other in shards[1:]:
         shards[0].merge(other)
     assert edges_of(world, fit(shards[0], []).snapshot()) == pytest.approx(EDGES, abs=0.08)
@@ -111,6 +126,11 @@ def test_a_network_follows_a_change():
     assert edges_of(world, snapshot) == pytest.approx(later, abs=0.1)
 
 
+def wordy_subject(world):
+    mixes = world.rng.dirichlet([0.3] * 4, 20_000)
+    return mixes * (mixes @ [30, 30, 30, 90] * world.rng.gamma(2, 0.5, len(mixes)))[:, None]
+
+
 def common_cause(world):
     return rates(world) + 15 * world.rng.gamma(0.6, size=(12_000, 1)) * [0, 0, 1, 1]
 
@@ -122,9 +142,10 @@ def common_cause(world):
         (lambda w: w.counts(rates(w), 50), "lengths vary less"),
         (lambda w: w.counts(rates(w), w.rng.integers(20, 150, 12_000)), "unrelated to the mix"),
         (lambda w: w.counts(common_cause(w)), "no linear network fits|which way"),
+        (lambda w: w.counts(wordy_subject(w)), "no linear network fits|lengths vary less"),
         (lambda w: w.counts(rates(w, 200)), "too few|three topics"),
     ],
-    ids=["independent", "fixed length", "free length", "common cause", "few"],
+    ids=["independent", "fixed length", "free length", "common cause", "wordy", "few"],
 )
 def test_edges_are_withheld_with_the_reason(stream, why):
     world = SparseWorld(4)

@@ -86,9 +86,11 @@ class Asked:
         settings = _given(self.model)
         if "n_topics" in settings and _takes(kind, "n_components"):
             settings["n_components"] = settings.pop("n_topics")
-        foreign = [name for name in settings if not _takes(kind, name)]
-        for name in foreign + list(_given(self.tokenizer)) * (not _takes(kind, "tokenizer")):
-            raise ValueError(f"{flag(name)} does not apply to --method {method}")
+        for name in settings:
+            if not _takes(kind, name):
+                raise ValueError(f"{flag(name)} does not apply to --method {method}")
+        if _given(self.tokenizer) and not _takes(kind, "tokenizer"):
+            raise ValueError(f"--method {method} splits at white space, and has no word options")
         return settings
 
     def _checked(self, model: Any) -> Any:

@@ -55,7 +55,8 @@ class Question(BaseModel):
         if not isinstance(self.text, str if self.counts is None else type(None)):
             raise BadRecord("give either text, as a string, or counts")
         counts = {} if self.counts is None else self.counts
-        if not isinstance(counts, dict) or not set(map(type, counts.values())) <= {int, float}:
+        numbers = {int, float, type(None)}  # a model that has no gaps refuses None itself
+        if not isinstance(counts, dict) or not set(map(type, counts.values())) <= numbers:
             raise BadRecord("counts: give an object of words and their counts")
         if self.counts is None and not snapshot.tokenizer:
             raise BadRecord("this model has no tokenizer: send counts, not text")

@@ -17,8 +17,8 @@ STANDARD_ERRORS = 5.0
 ALIGNED = 0.2
 """Runs are pairs from the first token on if odd neighbours show under this of even ones' tie."""
 RARE_NEIGHBOURS = 0.02
-SHORTEST = 0.05
-"""The least chance of a second token that is assumed."""
+SHORTEST, LONGEST = 0.05, 0.99
+"""Limits on the chance that a run goes on. At 1, a change of topic would have no likelihood."""
 
 
 @stored("lags")
@@ -77,7 +77,7 @@ class Lags:
             return None
         if may_be_aligned and abs(along_tie(odd - far)) < ALIGNED * along_tie(even - far):
             return Runs()
-        laters, first_drop = np.linspace(0, 1, 201), max(along_tie(one - two), 1e-100)
+        laters, first_drop = np.linspace(0, LONGEST, 199), max(along_tie(one - two), 1e-100)
         drops = np.sum(laters[:, None] ** np.arange(DISTANT - 1), axis=1)
         later = float(np.interp(along_tie(tie) / first_drop, drops, laters))
         return Runs(float(np.clip(self._least_second(), max(later, SHORTEST), 1)), later, False)

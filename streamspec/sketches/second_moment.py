@@ -39,10 +39,19 @@ class SecondMoment(LowRank):
         scaled = self.basis[:, :rank] * float32(np.minimum(per_count, 1e12))[:, None]
         return scaled * float32(self.values[:rank])
 
+    def errors(self, vectors: Floats) -> Floats:
+        """About the squared length of the sampling error in each column that the span gave.
+
+        The columns are over words, and already divided by the spread.
+        """
+        rank = self.supported_rank()
+        relative = (self.basis[:, :rank].T @ vectors) / self.values[:rank, None]
+        errors: Floats = self._noise()[0] ** 2 / 8 * np.sum(relative**2, axis=0)
+        return errors
+
     def supported_rank(self, margin: float = NOISE_MARGIN) -> int:
         """How many eigenvalues stand clear of those that sampling noise alone would give."""
-        words = self.totals @ _spread(self.totals, self.squares) ** -2
-        noise = 2 * np.sqrt(words * self.variance) / (self.totals.sum() + 1e-300)
+        noise, words = self._noise()
         values = self.values[self.values > margin * noise + 1e-4]
         documents = self.documents**2 / (self.variance + 1e-300)  # as if of equal weight
         values = values[: max(1, int(documents / DOCUMENTS_A_TOPIC))]
@@ -118,6 +127,11 @@ class SecondMoment(LowRank):
         basis, top = self._joined(other, spread, rank)
         sizes = (self.documents + other.documents, self.variance + other.variance)
         return SecondMoment(basis, spread, top, totals, squares, *sizes)
+
+    def _noise(self) -> tuple[float, float]:
+        """A bound on the eigenvalues of sampling noise, and the number of words that share it."""
+        words = float(self.totals @ _spread(self.totals, self.squares) ** -2)
+        return 2 * np.sqrt(words * self.variance) / (self.totals.sum() + 1e-300), words
 
     def _grown(
         self,

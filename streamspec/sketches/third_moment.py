@@ -29,7 +29,9 @@ class ThirdMoment:
     third: Floats = field(default_factory=lambda: np.zeros((0, 0, 0)))
 
     def moments(self) -> Moments:
-        return Moments(*(total / self.weight for total in (self.first, self.second, self.third)))
+        return Moments(
+            *(total / (self.weight or 1) for total in (self.first, self.second, self.third))
+        )
 
     def decayed(self, factor: float) -> "ThirdMoment":
         sums = (self.first * factor, self.second * factor, self.third * factor)

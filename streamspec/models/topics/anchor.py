@@ -7,11 +7,10 @@ from streamspec.models.topics.core import Estimate
 from streamspec.models.topics.corpus import Corpus
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.extreme_points import ExtremePoints
-from streamspec.sketches.second_moment import SecondMoment
 from streamspec.solvers.anchors import select_anchors
 from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.simplex import simplex_least_squares
-from streamspec.types import Floats, float32
+from streamspec.types import Floats
 
 
 class AnchorTopics(TopicModel):
@@ -60,18 +59,18 @@ class AnchorTopics(TopicModel):
 
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         rank, steps = corpus.n_corners(self._plan), 10 if self.polish else 40  # EM goes on
-        counts, residuals = split_by_anchors(corpus.pairs, corpus.extremes, rank, steps, device)
-        return Estimate(Topics.heaviest(counts, k, corpus.pairs.totals), residuals)
+        rows, totals = corpus.pairs.rows(rank), corpus.pairs.totals
+        counts, residuals = split_by_anchors(rows, totals, corpus.extremes, steps, device)
+        return Estimate(Topics.heaviest(counts, k, totals), residuals)
 
 
 def split_by_anchors(
-    pairs: SecondMoment, extremes: ExtremePoints, rank: int, steps: int, device: Device
+    rows: Floats, totals: Floats, extremes: ExtremePoints, steps: int, device: Device
 ) -> tuple[Floats, dict[str, float]]:
-    """Each word's count, shared among up to `rank` anchors; and the solvers' residuals."""
-    totals, rows = pairs.totals, pairs.rows(rank)
+    """Each word's count, shared among as many anchors as `rows` has columns; and the residuals."""
     selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
-    candidates, centre, solid_angles = (device.put(float32(part)) for part in selection)
-    anchors = select_anchors(candidates, centre, solid_angles, rank)
+    candidates, centre, solid_angles = (device.put(part.astype(rows.dtype)) for part in selection)
+    anchors = select_anchors(candidates, centre, solid_angles, rows.shape[1])
     corners = device.namespace.take(candidates, anchors.value, axis=0)
     splits = simplex_least_squares(corners @ corners.T, device.put(rows) @ corners.T, steps)
     residuals = {"anchors": anchors.residual, "simplex": splits.residual}

@@ -12,7 +12,7 @@ from streamspec.models.topics import mixing, records
 from streamspec.models.topics.block import Block
 from streamspec.models.topics.core import Estimate, TopicCore
 from streamspec.models.topics.corpus import Corpus, Plan
-from streamspec.models.topics.polishing import polished
+from streamspec.models.topics.polishing import lightly_polished, polished
 from streamspec.models.topics.publishing import published
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
@@ -92,6 +92,8 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
     ) -> Solution[Topics]:
         """Trust the estimate and its prior if the model fits."""
         corpus, topics, concentration = self._state.corpus, estimate.topics, estimate.concentration
+        if self._defies_em(corpus):
+            return lightly_polished(topics, corpus, device, rng)
         fits = self._fits(corpus)
         if fits:
             concentration = concentration or mixing.concentration(corpus.pairs, topics.shapes)
@@ -102,11 +104,12 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         return polished(start, corpus, concentration, provisional, device, rng)
 
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Topics:
-        totals = None if self.half_life else corpus.totals
-        return topics.taught(self._word_counts(topics, lesson, corpus), totals)
+        fresh, totals = topics.word_counts(lesson), None if self.half_life else corpus.totals
+        return topics.reweighted(fresh) if self._defies_em(corpus) else topics.taught(fresh, totals)
 
-    def _word_counts(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Floats:
-        return topics.word_counts(lesson)
+    def _defies_em(self, corpus: Corpus) -> bool:
+        """Whether the model fits, and its mixes are not the Dirichlet ones that EM assumes."""
+        return False
 
     def _fits(self, corpus: Corpus) -> bool:
         """Whether the moments hold no more topics than were asked for."""

@@ -16,13 +16,14 @@ from streamspec.types import Floats
 
 LEAST_WEIGHT = 0.1
 """Errors in the topics themselves can pass for lighter edges."""
-STANDARD_ERRORS = 4.0
+STANDARD_ERRORS, POOLED_ERRORS = 4.0, 1.6
 CLEAR_OF_NOISE = 2.0
 """The weakest topic's eigenvalue must be this many times the noise, or its words are too rough."""
 LEAST_DISPERSION = 1.2
-LEAST_SQUARE = 0.9
-"""No multiplier of mean 1 has a mean square below 1; the rest is for sampling error."""
+LEAST_SQUARE = 0.96
+"""No multiplier of mean 1 has a mean square below 1; the rest is for errors in the topics."""
 MOST_DEPENDENCE = 0.05
+FREAK = 6.0
 
 TOO_EVEN = "the documents' lengths vary less than a network's would, so the topics compete"
 TOO_FEW = "there are too few documents to tell the topics apart well"
@@ -59,17 +60,23 @@ def find_edges(corpus: Corpus, shapes: Floats, device: Device) -> Edges:
 def _samples(rates: RateMoments, to_topics: Floats) -> Moments:
     """The whole stream's moments, and then those of halves, which differ from it by one error."""
     lots = [lot.mapped(lot.basis, to_topics.T) for lot in rates.lots]
-    members = (hadamard(LOTS) > 0).astype(float)
+    members = (hadamard(LOTS) > 0) * _are_alike([lot.moments().third for lot in lots])
     members /= (members @ [lot.weight for lot in lots] + 1e-300)[:, None]
     sums = ([getattr(lot, name) for lot in lots] for name in Moments._fields)
     return Moments(*(np.tensordot(members, part, 1) for part in sums))
+
+
+def _are_alike(cubes: list[Floats]) -> Floats:
+    """1 for each lot, but 0 for one in which a freak document outweighs all the others."""
+    distances = np.linalg.norm((cubes - np.median(cubes, axis=0)).reshape(len(cubes), -1), axis=1)
+    alike: Floats = 1.0 * (distances <= FREAK * np.median(distances))
+    return alike
 
 
 def _judged(networks: Network, samples: Moments) -> Edges:
     whole, errors = Network(*(part[0] for part in networks)), Network(*map(_error, networks))
     sizes, doubts = np.abs(whole.weights), STANDARD_ERRORS * errors.weights
     kept = sizes > np.maximum(LEAST_WEIGHT, doubts)
-    allowed = MOST_DEPENDENCE + STANDARD_ERRORS * errors.dependence
     # In a network a parent that runs high makes a document longer, and shifts its mix.
     mixes = [
         part / part.sum(axis=1)[:, None] for part in (samples.first, samples.second.sum(axis=1))
@@ -78,14 +85,23 @@ def _judged(networks: Network, samples: Moments) -> Edges:
     is_tied = (np.abs(shift[0]) > STANDARD_ERRORS * _error(shift)).any()
     objections = {
         "the lengths are unrelated to the mix, so the topics compete": kept.any() and not is_tied,
-        TOO_EVEN: whole.square + errors.square < LEAST_SQUARE,
-        "no linear network fits the third moments": not (np.abs(whole.dependence) < allowed).all(),
+        TOO_EVEN: whole.square + 2 * errors.square < LEAST_SQUARE,
+        "no linear network fits the third moments": not _is_diagonal(whole, errors),
         "the moments do not show which way the links run": (sizes[~kept] > 2 * LEAST_WEIGHT).any(),
         "the topics are independent, as far as the data shows": not kept.any(),
     }
     if withheld := next((reason for reason, holds in objections.items() if holds), ""):
         return Edges(withheld=withheld)
     return Edges(whole.weights * kept, errors.weights * kept, "")
+
+
+def _is_diagonal(whole: Network, errors: Network) -> bool:
+    """Within error or next to it, both entry by entry and in all."""
+    allowed = MOST_DEPENDENCE + STANDARD_ERRORS * errors.dependence
+    rest, noise, skew = map(np.linalg.norm, (whole.dependence, errors.dependence, whole.skews))
+    return bool((np.abs(whole.dependence) < allowed).all()) and rest < max(
+        POOLED_ERRORS * noise, MOST_DEPENDENCE * skew
+    )
 
 
 def _error(by_sample: Floats) -> Floats:

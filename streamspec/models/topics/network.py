@@ -69,6 +69,10 @@ class NetworkTopics(SparseTopics):
         assert isinstance(state, NetworkState)
         shapes = state.topics.shapes
         edges = find_edges(state.corpus, shapes, choose(self.device, shapes.size))
+        if not edges.withheld and (state.expansion_margin or 0) < 0:
+            edges = Edges(
+                withheld="topics that are not identified would show links that are not there"
+            )
         reason = proposal.reason + f"; no edges, since {edges.withheld}" * bool(edges.withheld)
         return replace(proposal, state=replace(state, edges=edges), reason=reason)
 

@@ -1,8 +1,10 @@
 """Polish a spectral estimate on the reservoir."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from streamspec.models.topics.mixing import LEAST_CONCENTRATION
+from streamspec.models.topics import mixing
 from streamspec.models.topics.state import Memory
 from streamspec.models.topics.topics import Topics
 from streamspec.solvers import em
@@ -48,7 +50,7 @@ def polished(
     if concentration is None:
         alpha = start.alpha * (PRIOR_SHARE * sampled.sum() / weights.sum() / start.alpha.sum())
     else:
-        alpha = start.weights * max(concentration, LEAST_CONCENTRATION)
+        alpha = start.weights * max(concentration, mixing.LEAST_CONCENTRATION)
     prior = Prior(device.put(float32(alpha)), start.single)
     first = em.Fit(device.put(split * sampled[:, None]), prior)
     passes = PROVISIONAL_PASSES if provisional else PASSES
@@ -58,3 +60,18 @@ def polished(
     counts = to_host(fit.value.counts) + unseen[:, None] * split
     topics = Topics.of(counts, Prior(to_host(fit.value.prior.alpha), start.single))
     return Solution(topics.matching(totals), fit.status, fit.residual)
+
+
+def lightly_polished(
+    bare: Topics, corpus: Memory, device: Device, rng: np.random.Generator
+) -> Solution[Topics]:
+    """For topics that the moments fit, but not EM's Dirichlet law, which would bias them.
+
+    They move towards one pass of EM only as far as their own sampling error could explain.
+    """
+    pairs = corpus.pairs
+    fit = polished(bare, corpus, mixing.concentration(pairs, bare.shapes), True, device, rng)
+    scale = (pairs.totals > 0) * (pairs.spread.max() / pairs.spread)
+    before, after = (topics.shapes * scale[:, None] for topics in (bare, fit.value))
+    step = pairs.errors(before).sum() / (np.sum((after - before) ** 2) + 1e-300)
+    return replace(fit, value=bare.towards(fit.value, min(1.0, step)))

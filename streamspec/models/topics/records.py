@@ -92,7 +92,7 @@ def check_counts(counts: Sparse, tokens: Sequence[Token]) -> None:
 
 def write_many(values: Floats, columns: list[str], like: Any) -> Any:
     """A frame of the same library and index as `like`; an array for a matrix or a list."""
-    if issparse(like) or isinstance(like, np.ndarray | list):
+    if issparse(like) or isinstance(like, np.ndarray | list | tuple):
         return values
     frame = nw.from_native(like, eager_only=True, allow_series=True)
     frame = frame.to_frame() if isinstance(frame, nw.Series) else frame

@@ -1,7 +1,6 @@
 """Topics as the sparsest vectors in the span of the second moment."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,12 +12,10 @@ from streamspec.models.topics import mixing
 from streamspec.models.topics.base import DEFAULT_VOCABULARY, TopicModel
 from streamspec.models.topics.core import Estimate
 from streamspec.models.topics.corpus import Corpus
-from streamspec.models.topics.polishing import polished
 from streamspec.models.topics.predictor import DOUBT
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
 from streamspec.models.topics.topics import Topics
-from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.solvers import convex, l1
 from streamspec.solvers.device import CPU, Device, to_host
@@ -26,11 +23,12 @@ from streamspec.solvers.expansion import expansion_margin
 from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.types import Array, Floats
+from streamspec.types import Floats
 
 SOLVERS = {"admm": l1.least_l1, "cvxpy": convex.least_l1}
 WORDS_A_TOPIC, FEWEST_WORDS = 100, 2000
 """The l1 programs see only this many words: those that the moment says most about."""
+MOST_NEGATIVE = 0.02
 KEPT, CERTAIN = 2.0, 4.0
 """Standard errors above which an entry stays in a topic, and counts in the expansion check."""
 
@@ -103,36 +101,27 @@ class SparseTopics(TopicModel):
 
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         pairs, place = corpus.pairs, CPU if self.solver == "cvxpy" else device
-        fits = self._fits(corpus)
-        search = partial(l1.sparsest_basis, solve=SOLVERS[self.solver], exact=fits)
         # Spare topics are found, so that no place is wasted on a small clique of words.
-        found = _sparsest(pairs.basis[:, : pairs.supported_rank()], k, search, place)
+        search = partial(
+            _sparsest, pairs.basis[:, : pairs.supported_rank()], k, SOLVERS[self.solver], place
+        )
+        found = search(exact := self._fits(corpus))
+        if are_dense := exact and _are_signed(found.value, pairs):
+            found = search(exact := False)
         scores = _standard_scores(found.value, pairs)
-        cuts = KEPT * (fits & (scores.max(axis=1, keepdims=True) > KEPT))  # no word goes altogether
+        cuts = KEPT * (exact & (scores.max(axis=1, keepdims=True) > KEPT))  # no word goes entirely
         shapes = found.value * pairs.spread[:, None] * (scores > cuts)
         shapes /= shapes.sum(axis=0) + 1e-300
         weights = np.maximum(mixing.covariance(pairs, shapes)[0], 1e-3 / k)
         topics = Topics.heaviest(shapes * weights * pairs.totals.sum(), k, pairs.totals)
-        supports = scores[:, np.argsort(-weights)[:k]] > CERTAIN
+        supports = scores[:, np.argsort(-weights)[:k]] > (-np.inf if are_dense else CERTAIN)
         margin = expansion_margin(supports) if k > 1 else None
-        remark = "; their words fail the expansion check" * ((margin or 0) < 0)
+        remark = "; they are not sparse, and so may be rough" * are_dense
+        remark = remark or "; their words fail the expansion check" * ((margin or 0) < 0)
         return Estimate(topics, {"l1": found.residual}, remark, None, {"expansion_margin": margin})
 
-    def _polish(
-        self, estimate: Estimate, provisional: bool, device: Device, rng: np.random.Generator
-    ) -> Solution[Topics]:
-        """EM takes the topics to be independent, so an estimate that fits meets it only halfway."""
-        corpus, start = self._state.corpus, estimate.topics
-        if not self._fits(corpus):
-            return super()._polish(estimate, provisional, device, rng)
-        concentration = mixing.concentration(corpus.pairs, start.shapes)
-        fit = polished(start, corpus, concentration, True, device, rng)
-        kept = _within(start, (start.shapes + fit.value.shapes) / 2 * fit.value.mass)
-        return replace(fit, value=Topics.of(kept, fit.value.prior).matching(corpus.totals))
-
-    def _word_counts(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Floats:
-        counts = topics.word_counts(lesson)
-        return _within(topics, counts) if self._fits(corpus) else counts
+    def _defies_em(self, corpus: Corpus) -> bool:
+        return self._fits(corpus)
 
     def _scores(self, topics: Topics) -> Floats:
         """As predictions do, allow that a word with a zero may come all the same."""
@@ -143,22 +132,24 @@ class SparseTopics(TopicModel):
         return SparseSnapshot.extending(super()._publish(reason), expansion_margin=margin)
 
 
-def _within(topics: Topics, counts: Floats) -> Floats:
-    """Without the counts of words in topics that lack them, unless all the topics do."""
-    present = topics.shapes > 1e-9
-    return counts * (present | ~present.any(axis=1, keepdims=True))
-
-
 def _sparsest(
-    basis: Floats, k: int, search: Callable[[Array], Solution[Array]], on: Device
+    basis: Floats, k: int, solver: l1.Solver, on: Device, exact: bool
 ) -> Solution[Floats]:
     telling = np.argsort(-np.vecdot(basis, basis), kind="stable")[
         : max(WORDS_A_TOPIC * k, FEWEST_WORDS)
     ]
     orthonormal, triangle = np.linalg.qr(basis[telling])
-    found = search(on.put(orthonormal))
+    found = l1.sparsest_basis(on.put(orthonormal), solver, exact)
     vectors = basis @ np.linalg.solve(triangle, to_host(found.value))
     return Solution(vectors, found.status, found.residual)
+
+
+def _are_signed(vectors: Floats, pairs: SecondMoment) -> bool:
+    """Whether some are differences of topics, as the sparsest are where no topic is sparse."""
+    negative = np.sum(np.minimum(vectors, 0) ** 2, axis=0)
+    return bool(
+        (negative > MOST_NEGATIVE * np.sum(vectors**2, axis=0) + 4 * pairs.errors(vectors)).any()
+    )
 
 
 def _standard_scores(vectors: Floats, pairs: SecondMoment) -> Floats:

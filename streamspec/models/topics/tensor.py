@@ -90,6 +90,9 @@ class TensorTopics(TopicModel):
     def _prior_is_fixed(self) -> bool:
         return self.prior_parameter is not None
 
+    def _defies_em(self, corpus: Corpus) -> bool:
+        return PRIORS[self.prior] is not DIRICHLET and self._fits(corpus)
+
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         triples, totals, single = corpus.triples, corpus.pairs.totals, self.prior == "single"
         if not isinstance(triples, ThirdMoment) or not triples.weight:
@@ -110,6 +113,8 @@ class TensorTopics(TopicModel):
         elif len(weights) < 3 and given is None:
             assumed = f"{family.symbol} is taken as {parameter:g}"
             remark = f"; {assumed}, since learning it takes three topics"
+        elif given is None and not self._fits(corpus):
+            remark = f"; {family.symbol} is only rough, since the data holds more topics"
         residuals, findings = {"power": solution.residual}, {"prior_parameter": parameter}
         return Estimate(Topics.of(counts, prior), residuals, remark, concentration, findings)
 

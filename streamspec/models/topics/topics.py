@@ -136,6 +136,14 @@ class Topics:
         grown = replace(grown, shapes=self.shapes * kept + fresh * added)
         return grown if totals is None else grown.matching(totals)
 
+    def reweighted(self, fresh: Floats) -> "Topics":
+        """In place of `taught`, where EM's model of a mix is wrong and would bias the words."""
+        return replace(self, mass=self.mass + em.column_sums(fresh))
+
+    def towards(self, other: "Topics", step: float) -> "Topics":
+        shapes = self.shapes + np.float32(step) * (other.shapes - self.shapes)
+        return replace(other, shapes=shapes, mass=self.mass + step * (other.mass - self.mass))
+
     def matching(self, totals: Floats) -> "Topics":
         """Keep how each word splits among the topics, and give it its exact count."""
         weights = self.weights.astype(np.float32)

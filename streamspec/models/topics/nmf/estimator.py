@@ -166,7 +166,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[NmfState]:
         rows, old = self._state.corpus, self._state.parts
         if not (rank := rows.n_corners(self._plan)):
-            raise Unsolvable("too few rows: no features occur together more than by chance")
+            raise Unsolvable("no features have occurred together yet, more than by chance")
         if rank < len(old) and rows.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
             raise Unsolvable("too few recent rows to replace the current components")
         device = choose(self.device, rows.vocabulary.size * self.n_components)

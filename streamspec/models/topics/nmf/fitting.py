@@ -30,7 +30,9 @@ DUPLICATE = 0.999
 
 
 def by_anchors(rows: Rows, rank: int, k: int, device: Device) -> Estimate:
-    counts, residuals = split_by_anchors(rows.pairs, rows.extremes, rank, 40, device)
+    """On whitened rows: those of a table whose columns seldom fall to 0 are next to parallel."""
+    whitened = rows.pairs.rows(rank) / rows.pairs.values[:rank]
+    counts, residuals = split_by_anchors(whitened, rows.pairs.totals, rows.extremes, 40, device)
     total = rows.pairs.totals.sum()
     return Estimate(Topics.heaviest(counts / total, k, rows.pairs.totals / total), residuals)
 

@@ -37,7 +37,8 @@ def read_many(
         return records.read_many(X, words, tokenizer)
     tokens, matrix = records.named_matrix(X, words, tokenizer)
     if not issparse(matrix):  # a zero of a dense matrix is a value
-        matrix = with_values(csr_array(np.ones(matrix.shape)), matrix.ravel())
+        values = np.ravel(np.ma.filled(matrix.astype(np.float64), np.nan))
+        matrix = with_values(csr_array(np.ones(matrix.shape)), values)
     matrix = csr_array(matrix, dtype=np.float64, copy=True)
     matrix.sum_duplicates()
     gaps = np.isnan(matrix.data)

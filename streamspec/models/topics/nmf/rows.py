@@ -19,8 +19,10 @@ from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Sparse
 
-OUTSIZED = 5.0
-"""A row longer than this many typical ones weighs as one of that length. For prose it is 1."""
+OUTSIZED, LONGEST_SHARE, LONGEST_ROWS = 3.0, 0.01, 3
+"""A row weighs at most as one this many times as long as all but the longest few. In prose, where
+length says nothing of importance, it weighs at most as the median row."""
+LENGTHS = 2 ** np.arange(-40, 52, 0.25)
 PROSE = 10
 """Function words that show a stream to be prose. A table's columns may well be "a", "in", "out"."""
 UNCOUNTED = 1e6
@@ -47,7 +49,7 @@ class Rows:
     sums: Floats = field(default_factory=lambda: np.zeros((0, 3)))  # x, x², and x in rows of counts
     sample: Reservoir = field(default_factory=Reservoir)
     judges: Reservoir = field(default_factory=Reservoir)
-    sizes: Floats = field(default_factory=lambda: np.zeros(2))  # Σ w and Σ w log ‖x‖
+    sizes: Floats = field(default_factory=lambda: np.zeros(len(LENGTHS)))  # a histogram of ‖x‖
     documents: float = 0.0
 
     @property
@@ -62,7 +64,8 @@ class Rows:
     def counted_rank(self) -> int | None:
         """If the rows are counts, how many components stand clear of the noise of counting."""
         (total, squares, counts), pairs = self.sums.T, self.pairs
-        if not len(pairs.values) or counts.sum() < 0.99 * total.sum():
+        are_flags = squares.sum() < 1.0001 * total.sum()
+        if not len(pairs.values) or are_flags or counts.sum() < 0.99 * total.sum():
             return None
         rank = pairs.supported_rank()
         left = squares - pairs.basis[:, :rank] ** 2 @ pairs.values[:rank] * pairs.spread**2
@@ -84,7 +87,7 @@ class Rows:
     ) -> tuple["Rows", Renumbering, Reservoir]:
         """Also returns how the features moved, and the block's rows that HALS may see."""
         known = with_values(block.counts, np.nan_to_num(block.counts.data))
-        entries = np.where(_norms(known) > self._longest(OUTSIZED), COPIED, np.diff(known.indptr))
+        entries = np.where(_norms(known) > self._outsized, COPIED, np.diff(known.indptr))
         weights = weights * within_copy_limit(known, entries)
         union = admitted(
             self.vocabulary, self.documents, block, weights, plan.max_vocabulary, pinned
@@ -97,9 +100,11 @@ class Rows:
         rows = Renumbering.keeping(~ignored).columns(rows)
         known = with_values(rows, np.nan_to_num(rows.data))
         norms = _norms(known)
-        sizes = np.array([weights @ (norms > 0), weights @ np.log(np.where(norms > 0, norms, 1))])
+        sizes = np.bincount(
+            np.searchsorted(LENGTHS[:-1], norms), weights * (norms > 0), len(LENGTHS)
+        )
         new = replace(new, sizes=new.sizes + sizes)
-        longest = new._longest(1 if ignored.any() else OUTSIZED)
+        longest = new._length_below(0.5) if ignored.any() else new._outsized
         weights = weights * (np.diff(rows.indptr) > 0)
         new, weights = (
             replace(new, documents=new.documents + float(weights.sum())),
@@ -134,9 +139,14 @@ class Rows:
         frequency, k = self.vocabulary.evidence, self.n_corners(plan)
         return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))
 
-    def _longest(self, multiple: float) -> float:
-        n, logs = self.sizes
-        return multiple * float(np.exp(logs / n)) if n > 1e-100 else 1e100
+    @property
+    def _outsized(self) -> float:
+        return OUTSIZED * self._length_below(LONGEST_SHARE)
+
+    def _length_below(self, share: float) -> float:
+        """That of the longest row once this share of the rows, or a few, are set aside."""
+        longer = np.cumsum(self.sizes[::-1])[::-1]
+        return float(LENGTHS[np.count_nonzero(longer > max(share * longer[0], LONGEST_ROWS)) - 1])
 
     def _examining(self, rows: Sparse, weights: Floats) -> "Rows":
         counts = with_values(rows, np.nan_to_num(rows.data))

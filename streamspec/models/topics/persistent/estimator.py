@@ -34,8 +34,8 @@ from streamspec.types import Floats, Token
 
 MOST_TOPICS = 150
 BOUNDARIES = ("auto", "pairs", "unknown")
-ON_TRIAL = 10_000
-"""Records within which too large a vocabulary is refused. Later, the rarest words are left out."""
+ON_TRIAL = 1024
+"""Up to this record, and until there are topics, too large a vocabulary is refused."""
 MOST_LEFT_OUT = 0.05
 DOUBTFUL = 0.5
 """Directions down to this multiple of the noise are tried, and dropped if they give no topic."""
@@ -108,7 +108,10 @@ class PersistentTopics(TopicCore[Sequences]):
         self._learn(records.learnable(x), self._timestamp(t))
 
     def learn_many(self, X: Any, t: Any = None) -> None:
-        """`learn_one` for each document of a list, array or series; if any is bad, for none."""
+        """`learn_one` for each document of a list, array or series; if any is bad, for none.
+
+        A `BadSource` for too large a vocabulary may come partway: `n_seen` then says where.
+        """
         documents = read_each(records.learnable, records.documents_of(X))
         for tokens, timestamp in zip(documents, self._timestamps(t, len(documents)), strict=True):
             self._learn(tokens, timestamp)
@@ -127,7 +130,8 @@ class PersistentTopics(TopicCore[Sequences]):
 
     def _refusal(self) -> str:
         vocabulary = self._state.corpus.vocabulary
-        if self.n_seen > ON_TRIAL or vocabulary.share_beyond(MOST_WORDS) <= MOST_LEFT_OUT:
+        is_established = self.n_seen > ON_TRIAL and len(self._state.topics) > 0
+        if is_established or vocabulary.share_beyond(MOST_WORDS) <= MOST_LEFT_OUT:
             return ""
         return records.too_many(f"this stream has shown {len(vocabulary.tokens):,} already")
 
@@ -139,6 +143,8 @@ class PersistentTopics(TopicCore[Sequences]):
     def _supported(self, corpus: Sequences) -> int:
         """Neighbours show a few topics long before the fourth moment can tell them apart."""
         pairs = corpus.pairs
+        if corpus.documents and not pairs.documents:
+            raise Unsolvable("the documents are too short: it takes 6 tokens, or 4 in known pairs")
         k, shown = pairs.supported_rank(DOUBTFUL), corpus.lags.rank(corpus.spread)
         is_thin = k < shown and corpus.documents * SYMBOLS_A_DOCUMENT < len(pairs.totals)
         if is_thin and self.half_life and len(self._state.topics) >= shown:
@@ -167,9 +173,7 @@ class PersistentTopics(TopicCore[Sequences]):
         return replace(fit, value=solving.reconciled(bare, fit.value, corpus.pairs))
 
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Sequences) -> Topics:
-        """Only their weights follow the stream, since nothing here could check EM's bias."""
-        fresh = topics.word_counts(lesson, self._state.runs.expect)
-        return replace(topics, mass=topics.mass + fresh.sum(axis=0))
+        return topics.reweighted(topics.word_counts(lesson, self._state.runs.expect))
 
     def _scores(self, topics: Topics) -> Floats:
         corpus = self._state.corpus

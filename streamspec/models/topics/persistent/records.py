@@ -16,7 +16,7 @@ MOST_TOKENS = 1_000_000
 
 def read_one(x: Any) -> Sequence[Token]:
     """A list, tuple or array of tokens; or a text, which is split at white space."""
-    tokens = x.split() if isinstance(x, str) else x.tolist() if isinstance(x, np.ndarray) else x
+    tokens = x.split() if isinstance(x, str) else _listed(x)
     if not isinstance(tokens, list | tuple):
         raise BadRecord(f"a document is a list of tokens in order, not {type(x).__name__}")
     if len(tokens) > MOST_TOKENS:
@@ -34,11 +34,15 @@ def learnable(x: Any) -> Sequence[Token]:
 
 
 def documents_of(X: Any) -> list[Any]:
-    if nw.dependencies.is_into_series(X):
-        X = nw.from_native(X, series_only=True).to_list()
-    if not isinstance(X, list | np.ndarray):
+    if not isinstance(X := _listed(X), list | tuple):
         raise BadRecord(f"a batch is a list, array or series of documents, not {type(X).__name__}")
     return list(X)
+
+
+def _listed(x: Any) -> Any:
+    if not isinstance(x, list) and nw.dependencies.is_into_series(x):
+        return nw.from_native(x, series_only=True).to_list()
+    return x.tolist() if isinstance(x, np.ndarray) else x
 
 
 def too_many(evidence: str) -> str:

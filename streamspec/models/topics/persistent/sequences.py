@@ -21,7 +21,7 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers
 
 SAMPLED_TOKENS = 600_000
-UNBROKEN = Runs(1.0, 1.0, False)
+UNBROKEN = Runs(1.0, 0.995, False)
 """Assumed while no runs show."""
 
 

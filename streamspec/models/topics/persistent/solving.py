@@ -65,8 +65,7 @@ def reconciled(bare: Topics, polished: Topics, pairs: SecondMoment) -> Topics:
     data removes. While the moments are the noisier, both answers are equally far from their span.
     """
     step = min(1.0, _distance(bare, pairs) / _distance(polished, pairs)) ** 2
-    shapes = bare.shapes + np.float32(step) * (polished.shapes - bare.shapes)
-    return Topics(shapes, bare.mass + step * (polished.mass - bare.mass), polished.alpha)
+    return bare.towards(polished, step)
 
 
 def _distance(topics: Topics, pairs: SecondMoment) -> float:
