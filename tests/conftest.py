@@ -30,8 +30,11 @@ def device(request):
 
 def kinds(without=""):
     """A fixture of the topic estimators, with documents to suit each."""
+    others = [
+        pytest.param(name, marks=pytest.mark.thorough) for name in NAMES[1:] if name != without
+    ]
 
-    @pytest.fixture(params=[name for name in NAMES if name != without])
+    @pytest.fixture(params=[NAMES[0], *others])
     def fixture(request, monkeypatch):
         kind = getattr(streamspec, request.param)
         monkeypatch.setattr(World, "ordered", kind.ordered)

@@ -146,6 +146,35 @@ def test_experts_of_format_1_open_whole():
     assert model._state.table.gram.weight == pytest.approx(914.8, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("name", "share"),
+    [
+        ("stable", 0.6591),
+        ("sparse", 0.6525),
+        ("network", 0.6469),
+        ("persistent", 0.6185),
+        ("nmf", 0.7076),
+    ],
+)
+def test_the_other_topic_models_of_format_1_open_whole(name, share):
+    """Each was saved after 4,110 documents of this world, with a small sample and 14 waiting."""
+    model, snapshot = (
+        streamspec.load(FIXTURES / f"{name}-{part}-1.safetensors") for part in ("state", "snapshot")
+    )
+    world = World(3, own=3, common=0)
+    world.ordered = model.ordered
+    for loaded in (model, snapshot):
+        answer = loaded.answer(world.document({"w0": 4, "w4": 2}))
+        assert (loaded.n_seen, max(answer["shares"].values())) == pytest.approx(
+            (4110, share), abs=0.002
+        )
+    model.refresh()
+    assert world.error(model) < 0.06
+    assert model._state.corpus.documents > 3800
+    for each in (snapshot, model.snapshot()) if name == "network" else ():
+        assert list(each.edges.values()) == pytest.approx([0.5], abs=0.03)
+
+
 def test_a_model_of_a_later_release_is_refused(saved, monkeypatch):
     monkeypatch.delitem(codec._CLASSES, "corpus")
     with pytest.raises(BadFile, match=r"'corpus'.*upgrade"):

@@ -92,7 +92,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
     ) -> Solution[Topics]:
         """Trust the estimate and its prior if the model fits."""
         corpus, topics, concentration = self._state.corpus, estimate.topics, estimate.concentration
-        if self._defies_em(corpus):
+        if self._defies_em(corpus, estimate.findings.get("prior_parameter")):
             return lightly_polished(topics, corpus, device, rng)
         fits = self._fits(corpus)
         if fits:
@@ -105,9 +105,11 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Topics:
         fresh, totals = topics.word_counts(lesson), None if self.half_life else corpus.totals
-        return topics.reweighted(fresh) if self._defies_em(corpus) else topics.taught(fresh, totals)
+        if self._defies_em(corpus, self._state.prior_parameter):
+            return topics.reweighted(fresh)
+        return topics.taught(fresh, totals)
 
-    def _defies_em(self, corpus: Corpus) -> bool:
+    def _defies_em(self, corpus: Corpus, parameter: float | None) -> bool:
         """Whether the model fits, and its mixes are not the Dirichlet ones that EM assumes."""
         return False
 

@@ -120,7 +120,7 @@ class SparseTopics(TopicModel):
         remark = remark or "; their words fail the expansion check" * ((margin or 0) < 0)
         return Estimate(topics, {"l1": found.residual}, remark, None, {"expansion_margin": margin})
 
-    def _defies_em(self, corpus: Corpus) -> bool:
+    def _defies_em(self, corpus: Corpus, parameter: float | None) -> bool:
         return self._fits(corpus)
 
     def _scores(self, topics: Topics) -> Floats:

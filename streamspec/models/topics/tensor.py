@@ -90,8 +90,9 @@ class TensorTopics(TopicModel):
     def _prior_is_fixed(self) -> bool:
         return self.prior_parameter is not None
 
-    def _defies_em(self, corpus: Corpus) -> bool:
-        return PRIORS[self.prior] is not DIRICHLET and self._fits(corpus)
+    def _defies_em(self, corpus: Corpus, parameter: float | None) -> bool:
+        family = PRIORS[self.prior]  # a parameter at its limit shows that no law of it fits
+        return family is not DIRICHLET and parameter not in family.limits and self._fits(corpus)
 
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         triples, totals, single = corpus.triples, corpus.pairs.totals, self.prior == "single"
