@@ -122,32 +122,21 @@ class Embedded(NamedTuple):
 
 
 def embed(
-    batch: Batch,
-    components: Array,
-    start: Array,
-    sweeps: int,
-    objective: Objective,
-    belief: Belief | None,
+    batch: Batch, components: Array, start: Array, sweeps: int, objective: Objective, belief: Belief
 ) -> Embedded:
-    """With a `belief`, the sums also count the doubt in the embeddings of rows with gaps."""
+    """Rows with gaps get their likeliest embeddings, and the sums count the doubt in those."""
     xp, k = array_namespace(components), components.shape[1]
     gram, products = components.T @ components, batch.values @ components
     curvature, pull = gram + objective.l2 * _identity(components), products - objective.l1
     if objective.missing:
-        gram = objective.observed(gram, _times(batch.marks, _outer(components)))
-        curvature = gram + objective.l2 * _identity(components)
-    if objective.missing and belief:
+        gram, gaps = _row_grams(batch, components, objective), batch.has_gaps[:, None]
         scaled = components / xp.sqrt(belief.noise)[:, None]
-        precision, gaps = xp.linalg.inv(belief.covariance), batch.has_gaps[:, None]
-        posterior = (
-            objective.observed(scaled.T @ scaled, _times(batch.marks, _outer(scaled))) + precision
-        )
+        precision = xp.linalg.inv(belief.covariance)
+        posterior = _row_grams(batch, scaled, objective) + precision
         evidence = batch.values @ (components / belief.noise[:, None]) + precision @ belief.mean
         doubt = xp.where(gaps[..., None], xp.linalg.inv(posterior), 0.0)
-        curvature, pull = (
-            xp.where(gaps[..., None], posterior, curvature),
-            xp.where(gaps, evidence, pull),
-        )
+        curvature = xp.where(gaps[..., None], posterior, curvature)
+        pull = xp.where(gaps, evidence, pull)
     found = hals(curvature, pull, start, [*range(k)] * sweeps)
     fitted = (found[:, None, :] @ gram)[:, 0, :] if objective.missing else found @ gram
     losses = (batch.row_squares + xp.vecdot(found, fitted - 2 * products)) / 2
@@ -157,8 +146,7 @@ def embed(
     total, marked = weighted.T @ u, components[:, :0, None][..., :0]
     if objective.missing:
         each = _outer(u)
-        if belief:
-            each[:, :k, :k] += doubt
+        each[:, :k, :k] += doubt
         each = each * batch.weights[:, None, None]
         total, marked = xp.sum(each, axis=0), _times(batch.marks_by_feature, each)
     sums = Sums(total, batch.values_by_feature @ weighted, batch.feature_squares, marked)
@@ -191,6 +179,11 @@ def _pseudo_rows(components: Array, sums: Sums, objective: Objective) -> tuple[A
     n = 0.1 + PSEUDO_ROWS * components.shape[1] * xp.clip(unexplained, 0.0, 1.0)
     grams = sums.gram * (n / xp.maximum(sums.weight, n))
     return grams, means[:, None] * (average @ grams[:-1, :])
+
+
+def _row_grams(batch: Batch, components: Array, objective: Objective) -> Array:
+    """(n, k, k): the components' Gram matrix over the features that each row has."""
+    return objective.observed(components.T @ components, _times(batch.marks, _outer(components)))
 
 
 def _identity(components: Array) -> Array:

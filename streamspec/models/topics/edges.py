@@ -1,5 +1,6 @@
 """The edges among a set of topics, or why the data does not give them."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,14 +17,16 @@ from streamspec.types import Floats
 
 LEAST_WEIGHT = 0.1
 """Errors in the topics themselves can pass for lighter edges."""
-STANDARD_ERRORS, POOLED_ERRORS = 4.0, 1.6
+STANDARD_ERRORS = 4.0
 CLEAR_OF_NOISE = 2.0
 """The weakest topic's eigenvalue must be this many times the noise, or its words are too rough."""
 LEAST_DISPERSION = 1.2
 LEAST_SQUARE = 0.96
 """No multiplier of mean 1 has a mean square below 1; the rest is for errors in the topics."""
 MOST_DEPENDENCE = 0.05
+"""Of standardised third cumulants: what errors in the topics can leave off the diagonal."""
 FREAK = 6.0
+"""A lot is left out if it is this many times further from the median than is usual."""
 
 TOO_EVEN = "the documents' lengths vary less than a network's would, so the topics compete"
 TOO_FEW = "there are too few documents to tell the topics apart well"
@@ -78,10 +81,8 @@ def _judged(networks: Network, samples: Moments) -> Edges:
     sizes, doubts = np.abs(whole.weights), STANDARD_ERRORS * errors.weights
     kept = sizes > np.maximum(LEAST_WEIGHT, doubts)
     # In a network a parent that runs high makes a document longer, and shifts its mix.
-    mixes = [
-        part / part.sum(axis=1)[:, None] for part in (samples.first, samples.second.sum(axis=1))
-    ]
-    shift = mixes[1] - mixes[0]
+    by_token, by_pair = samples.first, samples.second.sum(axis=1)
+    shift = by_pair / by_pair.sum(axis=1)[:, None] - by_token / by_token.sum(axis=1)[:, None]
     is_tied = (np.abs(shift[0]) > STANDARD_ERRORS * _error(shift)).any()
     objections = {
         "the lengths are unrelated to the mix, so the topics compete": kept.any() and not is_tied,
@@ -99,9 +100,9 @@ def _is_diagonal(whole: Network, errors: Network) -> bool:
     """Within error or next to it, both entry by entry and in all."""
     allowed = MOST_DEPENDENCE + STANDARD_ERRORS * errors.dependence
     rest, noise, skew = map(np.linalg.norm, (whole.dependence, errors.dependence, whole.skews))
-    return bool((np.abs(whole.dependence) < allowed).all()) and rest < max(
-        POOLED_ERRORS * noise, MOST_DEPENDENCE * skew
-    )
+    freedom = math.comb(len(whole.skews) + 2, 3) - len(whole.skews) - 2
+    in_all = max((1.3 + 2 / math.sqrt(freedom)) * noise, MOST_DEPENDENCE * skew)
+    return bool(rest < in_all and (np.abs(whole.dependence) < allowed).all())
 
 
 def _error(by_sample: Floats) -> Floats:

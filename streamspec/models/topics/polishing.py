@@ -67,11 +67,12 @@ def lightly_polished(
 ) -> Solution[Topics]:
     """For topics that the moments fit, but not EM's Dirichlet law, which would bias them.
 
-    They move towards one pass of EM only as far as their own sampling error could explain.
+    They move towards one pass of EM halfway at most, and no further than their own sampling
+    error could explain.
     """
     pairs = corpus.pairs
     fit = polished(bare, corpus, mixing.concentration(pairs, bare.shapes), True, device, rng)
     scale = (pairs.totals > 0) * (pairs.spread.max() / pairs.spread)
     before, after = (topics.shapes * scale[:, None] for topics in (bare, fit.value))
     step = pairs.errors(before).sum() / (np.sum((after - before) ** 2) + 1e-300)
-    return replace(fit, value=bare.towards(fit.value, min(1.0, step)))
+    return replace(fit, value=bare.towards(fit.value, min(0.5, step)))

@@ -102,9 +102,8 @@ class SparseTopics(TopicModel):
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         pairs, place = corpus.pairs, CPU if self.solver == "cvxpy" else device
         # Spare topics are found, so that no place is wasted on a small clique of words.
-        search = partial(
-            _sparsest, pairs.basis[:, : pairs.supported_rank()], k, SOLVERS[self.solver], place
-        )
+        basis = pairs.basis[:, : pairs.supported_rank()]
+        search = partial(_sparsest, basis, k, SOLVERS[self.solver], place)
         found = search(exact := self._fits(corpus))
         if are_dense := exact and _are_signed(found.value, pairs):
             found = search(exact := False)
@@ -135,9 +134,8 @@ class SparseTopics(TopicModel):
 def _sparsest(
     basis: Floats, k: int, solver: l1.Solver, on: Device, exact: bool
 ) -> Solution[Floats]:
-    telling = np.argsort(-np.vecdot(basis, basis), kind="stable")[
-        : max(WORDS_A_TOPIC * k, FEWEST_WORDS)
-    ]
+    n_words = max(WORDS_A_TOPIC * k, FEWEST_WORDS)
+    telling = np.argsort(-np.vecdot(basis, basis), kind="stable")[:n_words]
     orthonormal, triangle = np.linalg.qr(basis[telling])
     found = l1.sparsest_basis(on.put(orthonormal), solver, exact)
     vectors = basis @ np.linalg.solve(triangle, to_host(found.value))
@@ -147,9 +145,8 @@ def _sparsest(
 def _are_signed(vectors: Floats, pairs: SecondMoment) -> bool:
     """Whether some are differences of topics, as the sparsest are where no topic is sparse."""
     negative = np.sum(np.minimum(vectors, 0) ** 2, axis=0)
-    return bool(
-        (negative > MOST_NEGATIVE * np.sum(vectors**2, axis=0) + 4 * pairs.errors(vectors)).any()
-    )
+    allowed = MOST_NEGATIVE * np.sum(vectors**2, axis=0) + 4 * pairs.errors(vectors)
+    return bool((negative > allowed).any())
 
 
 def _standard_scores(vectors: Floats, pairs: SecondMoment) -> Floats:
@@ -158,5 +155,7 @@ def _standard_scores(vectors: Floats, pairs: SecondMoment) -> Floats:
     scores: Floats = vectors * evening[:, None]
     negative = np.minimum(scores, 0)
     noise = -np.sqrt(np.pi / 2) * negative.sum(axis=0) / np.maximum((negative < 0).sum(axis=0), 1)
+    expected = np.sqrt(pairs.errors(vectors) / np.sum(evening[evening > 0] ** -2))
+    noise = np.maximum(noise, expected)  # a small vocabulary has too few negative ones to go by
     scores /= np.minimum(noise, scores.max(axis=0) / (2 * CERTAIN)) + 1e-30
     return scores

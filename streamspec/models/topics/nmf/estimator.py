@@ -152,10 +152,8 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         rows, move, lesson = state.corpus.decayed(decay).absorbed(
             block.table(), weights, self._plan, self._pinned(), rng
         )
-        parts, identity = (
-            state.parts.decayed(decay).renumbered(move),
-            state.identity.renumbered(move),
-        )
+        parts = state.parts.decayed(decay).renumbered(move)
+        identity = state.identity.renumbered(move)
         if self.polish and len(parts) and lesson.weights.any():
             parts = parts.taught(lesson, self._objective, bool(self.half_life))
             identity = identity.following(
@@ -178,16 +176,14 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         elif self.missing or self.l1 or self.l2:
             raise Unsolvable("too few rows")
         else:
-            parts = implied(
-                succeed(old.topics, topics, self.n_components, bool(self.half_life))[0], rows
-            )
+            topics, _ = succeed(old.topics, topics, self.n_components, bool(self.half_life))
+            parts = implied(topics, rows)
         if not len(parts) or not np.isfinite(parts.components).all():
             raise Unsolvable("no component is left: the penalties are too heavy for these values")
         signatures = parts.topics.signatures
         continued = partners(old.topics.signatures, signatures)
-        parts = replace(
-            parts, peaks=np.maximum(parts.topics.weights, np.append(old.peaks, 0)[continued])
-        )
+        peaks = np.maximum(parts.topics.weights, np.append(old.peaks, 0)[continued])
+        parts = replace(parts, peaks=peaks)
         identity = self._state.identity.following(signatures, continued, self._evidence(rows))
         reason = f"the data supports {len(parts)} of {self.n_components} components"
         reason += "; the function words of prose are left out" * bool(rows.ignored.any())

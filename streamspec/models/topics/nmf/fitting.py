@@ -10,9 +10,8 @@ from streamspec.models.topics import mixing
 from streamspec.models.topics.anchor import split_by_anchors
 from streamspec.models.topics.core import Estimate
 from streamspec.models.topics.nmf.parts import COLD_SWEEPS, VANISHED, Parts
-from streamspec.models.topics.nmf.rows import Rows
+from streamspec.models.topics.nmf.rows import Rows, zero_filled
 from streamspec.models.topics.topics import Topics
-from streamspec.sketches.counts import with_values
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers import nmf
 from streamspec.solvers.device import Device, to_host
@@ -26,6 +25,7 @@ WORK, FEWEST_STEPS, MOST_STEPS = 2e7, 10, 200
 TOLERANCE = 1e-4
 SWEEPS = 2
 VAGUE = 0.02
+"""Before any fit, a feature's noise is taken as this share of its mean square."""
 DUPLICATE = 0.999
 
 
@@ -39,11 +39,8 @@ def by_anchors(rows: Rows, rank: int, k: int, device: Device) -> Estimate:
 
 def implied(topics: Topics, rows: Rows) -> Parts:
     """With the sums that the moments imply, in place of those of real embeddings."""
-    pairs, (total, squares, _), components = (
-        rows.pairs,
-        rows.sums.T,
-        topics.shapes.astype(np.float64),
-    )
+    pairs, (total, squares, _) = rows.pairs, rows.sums.T
+    components = topics.shapes.astype(np.float64)
     mean, covariance = mixing.covariance(pairs, components)
     second = (covariance + np.outer(mean, mean)) * pairs.totals.sum()
     first = np.maximum(np.linalg.lstsq(components, total)[0], 1e-9 * total.sum())
@@ -62,9 +59,7 @@ class Polisher:
 
     def rank(self, most: int) -> int:
         """That of the sample, whatever its features' scales, as far as `most`."""
-        rows = with_values(
-            self.sample.rows, np.nan_to_num(self.sample.rows.data).astype(np.float64)
-        )
+        rows = zero_filled(self.sample.rows).astype(np.float64)
         scales = np.sqrt((rows * rows).sum(axis=0)) + 1e-100
         probes = self.rng.standard_normal((len(scales), most + 5)) / scales[:, None]
         values = np.linalg.svd(rows @ (probes * (scales > 1e-50)[:, None]), compute_uv=False)
@@ -136,9 +131,8 @@ class Polisher:
         drawn = self.rng.choice(len(chances), n, p=chances / chances.sum())
         rows = np.nan_to_num(self.sample.rows[drawn].toarray().T)
         rest = np.maximum(rows - parts.components @ embeddings[drawn].T, 0)
-        seeds: Floats = rest + 0.05 * rest.max(axis=0) * unit_columns(
-            rows * self.rng.random(rows.shape)
-        )
+        jitter = unit_columns(rows * self.rng.random(rows.shape))  # a row may be drawn twice
+        seeds: Floats = rest + 0.05 * rest.max(axis=0) * jitter
         return seeds
 
 
@@ -149,16 +143,13 @@ def _balance(components: Array, sums: Sums, objective: Objective) -> Array:
     l1, l2, _ = objective
     if not l1 and not l2:
         return 1 / xp.where(squares > 0, total, 1.0)
-    usage, energy = (
-        part / sums.weight for part in (sums.gram[-1, :-1], xp.linalg.diagonal(sums.gram)[:-1])
-    )
-    scales = xp.ones_like(total)
+    usage = sums.gram[-1, :-1] / sums.weight
+    energy = xp.linalg.diagonal(sums.gram)[:-1] / sums.weight
+    scales, is_alive = xp.ones_like(total), (squares > 0) & (usage > 0)
     for _ in range(8):
         down = l1 * total * scales + l2 * squares * scales**2
         up = l1 * usage / scales + l2 * energy / scales**2
-        scales = scales * xp.where(
-            (squares > 0) & (usage > 0), (up + 1e-300) / (down + 1e-300), 1.0
-        ) ** (1 / 3)
+        scales = scales * xp.where(is_alive, (up + 1e-300) / (down + 1e-300), 1.0) ** (1 / 3)
     return scales
 
 

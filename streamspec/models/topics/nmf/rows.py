@@ -54,12 +54,9 @@ class Rows:
 
     @property
     def ignored(self) -> Mask:
-        mask = self.background.mask
-        found = sum(
-            len(str(self.vocabulary.tokens[row])) > 1
-            for row in np.flatnonzero(mask & (self.background.as_function > 0))
-        )
-        return mask & (found >= PROSE)
+        mask, tokens = self.background.mask, self.vocabulary.tokens
+        function_words = np.flatnonzero(mask & (self.background.as_function > 0))
+        return mask & (sum(len(str(tokens[row])) > 1 for row in function_words) >= PROSE)
 
     def counted_rank(self) -> int | None:
         """If the rows are counts, how many components stand clear of the noise of counting."""
@@ -86,40 +83,23 @@ class Rows:
         self, block: Table, weights: Floats, plan: Plan, pinned: Integers, rng: np.random.Generator
     ) -> tuple["Rows", Renumbering, Reservoir]:
         """Also returns how the features moved, and the block's rows that HALS may see."""
-        known = with_values(block.counts, np.nan_to_num(block.counts.data))
+        known = zero_filled(block.counts)
         entries = np.where(_norms(known) > self._outsized, COPIED, np.diff(known.indptr))
-        weights = weights * within_copy_limit(known, entries)
-        union = admitted(
-            self.vocabulary, self.documents, block, weights, plan.max_vocabulary, pinned
-        )
+        weights, capacity = weights * within_copy_limit(known, entries), plan.max_vocabulary
+        union = admitted(self.vocabulary, self.documents, block, weights, capacity, pinned)
         rows = in_column_order(union.theirs.columns(block.counts))
         new = self._renumbered(union.mine, union.vocabulary)
         if plan.filter_words:
             new = new._examining(rows, weights)
-        ignored = new.ignored
-        rows = Renumbering.keeping(~ignored).columns(rows)
-        known = with_values(rows, np.nan_to_num(rows.data))
-        norms = _norms(known)
-        sizes = np.bincount(
-            np.searchsorted(LENGTHS[:-1], norms), weights * (norms > 0), len(LENGTHS)
-        )
-        new = replace(new, sizes=new.sizes + sizes)
-        longest = new._length_below(0.5) if ignored.any() else new._outsized
-        weights = weights * (np.diff(rows.indptr) > 0)
-        new, weights = (
-            replace(new, documents=new.documents + float(weights.sum())),
-            weights * length_weights(norms, longest) ** 2,
-        )
+        rows = Renumbering.keeping(~new.ignored).columns(rows)
+        new, weights = new._sizing(zero_filled(rows), weights * (np.diff(rows.indptr) > 0))
 
         judging = rng.random(len(weights)) < JUDGE_SHARE
         lesson = Reservoir.of(rows, weights * ~judging, rng)
         if plan.sampled_entries:
             new = new._with_samples(lesson, Reservoir.of(rows, weights * judging, rng), plan)
-        return (
-            new._with_moments(known, weights, plan, rng)._recounted(plan, rng),
-            union.mine,
-            lesson,
-        )
+        new = new._with_moments(zero_filled(rows), weights, plan, rng)
+        return new._recounted(plan, rng), union.mine, lesson
 
     def merged(
         self, other: "Rows", plan: Plan, pinned: Integers, rng: np.random.Generator
@@ -139,6 +119,15 @@ class Rows:
         frequency, k = self.vocabulary.evidence, self.n_corners(plan)
         return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))
 
+    def _sizing(self, rows: Sparse, weights: Floats) -> tuple["Rows", Floats]:
+        """Count the rows by their lengths, and weigh the outsized ones down."""
+        norms, documents = _norms(rows), self.documents + float(weights.sum())
+        bins = np.searchsorted(LENGTHS[:-1], norms)
+        sizes = self.sizes + np.bincount(bins, weights * (norms > 0), len(LENGTHS))
+        new = replace(self, sizes=sizes, documents=documents)
+        longest = new._length_below(0.5) if new.ignored.any() else new._outsized
+        return new, weights * length_weights(norms, longest) ** 2
+
     @property
     def _outsized(self) -> float:
         return OUTSIZED * self._length_below(LONGEST_SHARE)
@@ -149,7 +138,7 @@ class Rows:
         return float(LENGTHS[np.count_nonzero(longer > max(share * longer[0], LONGEST_ROWS)) - 1])
 
     def _examining(self, rows: Sparse, weights: Floats) -> "Rows":
-        counts = with_values(rows, np.nan_to_num(rows.data))
+        counts = zero_filled(rows)
         weights = weights * length_weights(row_sums(counts))
         background = self.background.counted(counts, weights)
         background = background.examined(counts, weights, self.vocabulary.words)
@@ -187,6 +176,10 @@ class Rows:
         rank = sketch_rank(plan.n_components)
         pairs = self.pairs.absorbed(scaled, weights * per_token / factors**2, rank, rng)
         return replace(self, pairs=pairs, sums=self.sums + sums)
+
+
+def zero_filled(rows: Sparse) -> Sparse:
+    return with_values(rows, np.nan_to_num(rows.data))
 
 
 def _norms(rows: Sparse) -> Floats:
