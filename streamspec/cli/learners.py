@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
@@ -70,7 +70,9 @@ def topics(
     ] = None,
     method: Annotated[
         TopicMethod | None,
-        option("The model; docs/which-model.md compares them.", MODEL, default="anchor"),
+        option(
+            f"One of {', '.join(get_args(TopicMethod))}.", MODEL, metavar="NAME", default="anchor"
+        ),
     ] = None,
     prior_parameter: Annotated[
         float | None, option("For tensor, stable and inverse_gaussian.", MODEL, default="learnt")

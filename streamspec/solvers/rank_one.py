@@ -11,7 +11,9 @@ from streamspec.solvers.solution import Solution
 from streamspec.solvers.spanning import independent_columns, unit_columns
 from streamspec.types import Array
 
-CLIMBS, SWEEPS = 30, 100
+CLIMBS, SWEEPS = 30, 80
+RESCUES, GAIN = 4, 0.97
+"""A vector is moved elsewhere this often at most, while that cuts the residual to this share."""
 SHIFT = 0.3
 """Part of the old vector is kept in each climbing step, so that none can overshoot."""
 NUDGE = 0.05
@@ -27,22 +29,32 @@ def rank_one_vectors(matrices: Array, trust: Array, starts: Array) -> Solution[A
     they have one summit. The residual is the share of the weighted matrices that is left over.
     """
     xp, k = array_namespace(matrices, starts), matrices.shape[0]
-    found = unit_columns(starts)
+    summits = _summits(matrices, starts)
+    picks = independent_columns(unit_columns(_coordinates(matrices, summits)), k)
+    nudged = xp.take(summits, picks, axis=1) + NUDGE * unit_columns(starts[:, :k])
+    weighted = matrices * trust[:, None, None]
+    best = _fit_jointly(weighted, unit_columns(nudged))
+    for _ in range(RESCUES):
+        other = _fit_jointly(weighted, _reseeded(weighted, best.value, starts[:, :k]))
+        if other.residual > GAIN * best.residual:
+            return min(best, other, key=lambda fit: fit.residual)
+        best = other
+    return best
+
+
+def _summits(matrices: Array, starts: Array) -> Array:
+    """The local maxima of Σ (xᵀBx)² that the starts climb to, the highest first."""
+    xp, found = array_namespace(matrices), unit_columns(starts)
     for _ in range(CLIMBS):
         images = _images(matrices, found)
         pull = xp.sum(images * xp.sum(images * found, axis=1, keepdims=True), axis=0)
         found = unit_columns(unit_columns(pull) + SHIFT * found)
-    coordinates = xp.sum(_images(matrices, found) * found, axis=1)
-    order = xp.argsort(-xp.sum(coordinates**2, axis=0))
-    picks = independent_columns(unit_columns(xp.take(coordinates, order, axis=1)), k)
-    found = xp.take(found, xp.take(order, picks), axis=1) + NUDGE * unit_columns(starts[:, :k])
-    return _fit_jointly(matrices * trust[:, None, None], unit_columns(found))
+    return xp.take(found, xp.argsort(-xp.sum(_coordinates(matrices, found) ** 2, axis=0)), axis=1)
 
 
 def _fit_jointly(matrices: Array, vectors: Array) -> Solution[Array]:
     """Alternating least squares for Bⱼ ≈ Σᵢ cⱼᵢ xᵢ xᵢᵀ."""
-    xp = array_namespace(matrices)
-    identity = xp.eye(matrices.shape[0], dtype=matrices.dtype, device=device(matrices))
+    xp, identity = array_namespace(matrices), _identity(matrices)
     for _ in range(SWEEPS):
         images, gram = _images(matrices, vectors), vectors.T @ vectors
         coordinates = xp.sum(images * vectors, axis=1)
@@ -53,6 +65,25 @@ def _fit_jointly(matrices: Array, vectors: Array) -> Solution[Array]:
         vectors = unit_columns(vectors + step)
     residual = 1 - float(xp.sum(loads * coordinates) / xp.sum(matrices**2))
     return Solution(vectors, "solved" if residual < 0.05 else "inexact", residual)
+
+
+def _reseeded(matrices: Array, vectors: Array, starts: Array) -> Array:
+    """Move the vector that would be missed least to the summit of what the fit leaves over."""
+    xp, identity = array_namespace(matrices), _identity(matrices)
+    inverse = xp.linalg.inv((vectors.T @ vectors) ** 2 + RIDGE * identity)
+    loads = _coordinates(matrices, vectors) @ inverse
+    left_over = matrices - (vectors * loads[:, None, :]) @ vectors.T
+    worth = xp.sum(loads**2, axis=0) / xp.linalg.diagonal(inverse)
+    return xp.where(worth == xp.min(worth), _summits(left_over, starts)[:, :1], vectors)
+
+
+def _coordinates(matrices: Array, vectors: Array) -> Array:
+    return array_namespace(matrices).sum(_images(matrices, vectors) * vectors, axis=1)
+
+
+def _identity(matrices: Array) -> Array:
+    xp = array_namespace(matrices)
+    return xp.eye(matrices.shape[0], dtype=matrices.dtype, device=device(matrices))
 
 
 def _images(matrices: Array, vectors: Array) -> Array:

@@ -14,7 +14,7 @@ from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import Remembered, TopicState
 from streamspec.models.topics.succession import succeed
-from streamspec.models.topics.topics import Topics
+from streamspec.models.topics.topics import DUPLICATE, Topics
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import Device, choose
 from streamspec.solvers.solution import Solution
@@ -40,6 +40,7 @@ class TopicCore(
     family = "topics"
     ordered: ClassVar[bool] = False
     """Whether a record is a list of tokens, and not their counts."""
+    _duplicate: ClassVar[float] = DUPLICATE
     n_topics: int
     max_vocabulary: int
 
@@ -120,7 +121,7 @@ class TopicCore(
         if self.polish:
             polish = self._polish(estimate, provisional, device, rng)
             topics, residuals["polish"] = _finite(polish.value), polish.residual
-        topics = topics.distinct()
+        topics = topics.distinct(self._duplicate)
         reason = f"the data supports {len(topics)} of {self.n_topics} topics{estimate.remark}"
         topics, continued = succeed(old, topics, self.n_topics, self.half_life is not None)
         identity = self._state.identity.following(

@@ -96,14 +96,14 @@ class Topics:
         shapes, mass = np.hstack([self.shapes, other.shapes]), np.append(self.mass, other.mass)
         return Topics(shapes, mass, np.append(self.alpha, other.alpha), self.single)
 
-    def distinct(self) -> "Topics":
+    def distinct(self, duplicate: float = DUPLICATE) -> "Topics":
         """Heaviest first, without the empty topics, and with each duplicate added to its twin."""
         signatures, order = self.signatures, np.argsort(-self.mass, kind="stable")
         likeness = signatures.T @ signatures
         kept: list[int] = []
         pooling = np.zeros((len(self), len(self)))
         for topic in order[self.weights[order] > 1e-6]:
-            twin = next((other for other in kept if likeness[topic, other] > DUPLICATE), topic)
+            twin = next((other for other in kept if likeness[topic, other] > duplicate), topic)
             pooling[topic, twin] = 1
             if twin == topic:
                 kept.append(topic)

@@ -79,6 +79,7 @@ class PersistentTopics(TopicCore[Sequences]):
 
     ordered = True
     tokenizer = None
+    _duplicate = solving.DUPLICATE
     _block: Block
     _state: PersistentState
 

@@ -21,6 +21,8 @@ from streamspec.solvers.spanning import unit_columns
 from streamspec.types import Floats, float32
 
 STARTS_A_TOPIC = 6
+DUPLICATE = 0.96
+"""Many topics over few words may be much alike, and still be told apart."""
 SPURIOUS = 0.25
 """A share of an even weight."""
 
@@ -55,7 +57,9 @@ def _decomposed(
     shapes /= shapes.sum(axis=0)
     weights = np.maximum(mixing.covariance(corpus.pairs, pair_shapes(shapes))[0], 1e-2 / k)
     counts = shapes * (weights * corpus.totals.sum() / weights.sum())
-    return Solution(Topics.of(counts, Prior(weights)).distinct(), found.status, found.residual)
+    return Solution(
+        Topics.of(counts, Prior(weights)).distinct(DUPLICATE), found.status, found.residual
+    )
 
 
 def reconciled(bare: Topics, polished: Topics, pairs: SecondMoment) -> Topics:
