@@ -54,6 +54,11 @@ class Identity:
     evidence: float = 0.0  # the stream's weight when the origins were last taken
     next_id: int = 0
 
+    @property
+    def order(self) -> Integers:
+        """The components' columns, by ascending id."""
+        return np.argsort(self.ids).astype(int)
+
     def renumbered(self, move: Renumbering) -> "Identity":
         return replace(self, origins=move.rows(self.origins))
 

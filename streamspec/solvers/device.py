@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, is_cupy_array, is_numpy_array
+from array_api_compat import array_namespace, device, is_cupy_array, is_numpy_array
 
 from streamspec.types import Array
 
@@ -55,6 +55,11 @@ def _gpu() -> Device | str:
     except Exception as error:  # CuPy has a different error for each missing piece
         return f"{type(error).__name__}: {error}"
     return Device(cupy)
+
+
+def eye(n: int, like: Array) -> Array:
+    """The identity matrix, of this array's type and on its device."""
+    return array_namespace(like).eye(n, dtype=like.dtype, device=device(like))
 
 
 def to_host(array: Array) -> Any:

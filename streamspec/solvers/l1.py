@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from array_api_compat import array_namespace, device
 
+from streamspec.solvers.device import eye
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.spanning import independent_columns, unit_columns
 from streamspec.types import Array
@@ -58,7 +59,7 @@ def sparsest_basis(basis: Array, solve: Solver = least_l1, exact: bool = True) -
     """
     xp, k = array_namespace(basis), basis.shape[1]
     constraints, found = _leading_rows(basis), basis[:0, :].T
-    spares = xp.eye(k, dtype=basis.dtype, device=device(basis))
+    spares = eye(k, basis)
     for tilt in (*TILTS, 1.0) if exact else TILTS:
         solution = solve(basis, constraints, tilt)
         found = xp.concat([found, unit_columns(solution.value)], axis=1)

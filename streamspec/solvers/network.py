@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from array_api_compat import array_namespace, device
 
+from streamspec.solvers.device import eye
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.unmixing import Moments
 from streamspec.types import Array
@@ -87,8 +88,7 @@ def _mean_share(moments: Moments) -> Array:
 
 
 def _any_order(moments: Moments) -> Array:
-    xp, mean = array_namespace(moments.first), moments.first
-    return xp.eye(mean.shape[1], dtype=mean.dtype, device=device(mean))[None, ...]
+    return eye(moments.first.shape[1], moments.first)[None, ...]
 
 
 def _causal_order(cumulants: Moments) -> Array:

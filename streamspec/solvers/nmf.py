@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from array_api_compat import array_namespace, device
+from array_api_compat import array_namespace
 
-from streamspec.solvers.device import Device
+from streamspec.solvers.device import Device, eye
 from streamspec.solvers.hals import hals
 from streamspec.solvers.sparse import operand
 from streamspec.storage.codec import stored
@@ -108,7 +108,7 @@ class Belief(NamedTuple):
         # A feature of few rows is fitted too well, so it borrows from the others.
         few = xp.clip(FEW_ROWS - seen, 0.0, FEW_ROWS)
         noise = (errors + few * pooled) / (xp.maximum(seen, 0.0) + few) + 1e-20 * pooled
-        return cls(mean, covariance + floor * _identity(components), noise)
+        return cls(mean, covariance + floor * eye(mean.shape[0], mean), noise)
 
     def rescaled(self, scales: Array) -> "Belief":
         """For embeddings that are multiplied by these factors."""
@@ -127,7 +127,7 @@ def embed(
     """Rows with gaps get their likeliest embeddings, and the sums count the doubt in those."""
     xp, k = array_namespace(components), components.shape[1]
     gram, products = components.T @ components, batch.values @ components
-    curvature, pull = gram + objective.l2 * _identity(components), products - objective.l1
+    curvature, pull = gram + objective.l2 * eye(k, gram), products - objective.l1
     if objective.missing:
         gram, gaps = _row_grams(batch, components, objective), batch.has_gaps[:, None]
         scaled = components / xp.sqrt(belief.noise)[:, None]
@@ -160,7 +160,7 @@ def refit(components: Array, sums: Sums, free: list[int], objective: Objective) 
     if objective.missing:
         more_grams, more_cross = _pseudo_rows(components, sums, objective)
         grams, cross = grams + more_grams, cross + more_cross
-    curvature = grams[..., :-1, :-1] + weight * objective.l2 * _identity(components)
+    curvature = grams[..., :-1, :-1] + weight * objective.l2 * eye(components.shape[1], grams)
     fitted = hals(curvature, cross[:, :-1] - weight * objective.l1, components, free)
     return xp.where(sums.gram[-1, :-1] > 0, fitted, components)
 
@@ -184,11 +184,6 @@ def _pseudo_rows(components: Array, sums: Sums, objective: Objective) -> tuple[A
 def _row_grams(batch: Batch, components: Array, objective: Objective) -> Array:
     """(n, k, k): the components' Gram matrix over the features that each row has."""
     return objective.observed(components.T @ components, _times(batch.marks, _outer(components)))
-
-
-def _identity(components: Array) -> Array:
-    xp = array_namespace(components)
-    return xp.eye(components.shape[1], dtype=components.dtype, device=device(components))
 
 
 def _outer(rows: Array) -> Array:

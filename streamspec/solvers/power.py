@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from array_api_compat import array_namespace, device
 
+from streamspec.solvers.device import eye
 from streamspec.solvers.solution import Solution
 from streamspec.types import Array
 
@@ -57,7 +58,7 @@ def find_simplex(skewness: Array, probes: Array) -> Solution[Simplex]:
     """
     xp = array_namespace(skewness, probes)
     k = skewness.shape[0] + 1
-    identity = xp.eye(k, dtype=skewness.dtype, device=device(skewness))
+    identity = eye(k, skewness)
     lifted = xp.zeros((k, k, k), dtype=skewness.dtype, device=device(skewness))
     lifted[0, :, :] = lifted[:, 0, :] = lifted[:, :, 0] = identity
     lifted[1:, 1:, 1:] = skewness

@@ -5,8 +5,9 @@ Identifiable?"; the search is after Kileel and Pereira, "Subspace Power Method f
 Decomposition".
 """
 
-from array_api_compat import array_namespace, device
+from array_api_compat import array_namespace
 
+from streamspec.solvers.device import eye
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.spanning import independent_columns, unit_columns
 from streamspec.types import Array
@@ -54,7 +55,7 @@ def _summits(matrices: Array, starts: Array) -> Array:
 
 def _fit_jointly(matrices: Array, vectors: Array) -> Solution[Array]:
     """Alternating least squares for Bⱼ ≈ Σᵢ cⱼᵢ xᵢ xᵢᵀ."""
-    xp, identity = array_namespace(matrices), _identity(matrices)
+    xp, identity = array_namespace(matrices), eye(matrices.shape[0], matrices)
     for _ in range(SWEEPS):
         images, gram = _images(matrices, vectors), vectors.T @ vectors
         coordinates = xp.sum(images * vectors, axis=1)
@@ -69,7 +70,7 @@ def _fit_jointly(matrices: Array, vectors: Array) -> Solution[Array]:
 
 def _reseeded(matrices: Array, vectors: Array, starts: Array) -> Array:
     """Move the vector that would be missed least to the summit of what the fit leaves over."""
-    xp, identity = array_namespace(matrices), _identity(matrices)
+    xp, identity = array_namespace(matrices), eye(matrices.shape[0], matrices)
     inverse = xp.linalg.inv((vectors.T @ vectors) ** 2 + RIDGE * identity)
     loads = _coordinates(matrices, vectors) @ inverse
     left_over = matrices - (vectors * loads[:, None, :]) @ vectors.T
@@ -79,11 +80,6 @@ def _reseeded(matrices: Array, vectors: Array, starts: Array) -> Array:
 
 def _coordinates(matrices: Array, vectors: Array) -> Array:
     return array_namespace(matrices).sum(_images(matrices, vectors) * vectors, axis=1)
-
-
-def _identity(matrices: Array) -> Array:
-    xp = array_namespace(matrices)
-    return xp.eye(matrices.shape[0], dtype=matrices.dtype, device=device(matrices))
 
 
 def _images(matrices: Array, vectors: Array) -> Array:

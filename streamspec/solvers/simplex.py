@@ -1,7 +1,8 @@
 """Least squares on the probability simplex, for many targets at once."""
 
-from array_api_compat import array_namespace, device
+from array_api_compat import array_namespace
 
+from streamspec.solvers.device import eye
 from streamspec.solvers.solution import Solution
 from streamspec.types import Array
 
@@ -13,7 +14,7 @@ def simplex_least_squares(gram: Array, products: Array, steps: int) -> Solution[
     mean l1 gap between ADMM's two iterates, which is zero at the optimum.
     """
     xp = array_namespace(gram, products)
-    identity = xp.eye(gram.shape[0], dtype=gram.dtype, device=device(gram))
+    identity = eye(gram.shape[0], gram)
     # A penalty for each corner in its own scale, since corners differ much in length.
     penalty = 0.5 * xp.linalg.diagonal(gram)
     inverse = xp.linalg.inv(gram + identity * penalty)

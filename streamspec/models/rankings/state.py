@@ -39,7 +39,7 @@ class TasteState:
 
     def snapshot(self, kind: Any, n_seen: int, reason: str) -> Any:
         items, tally = self.electorate.items, self.electorate.tally
-        model = self.model.taken(np.argsort(self.identity.ids).astype(int))
+        model = self.model.taken(self.identity.order)
         return kind(
             ids=tuple(sorted(self.identity.ids)),
             weights=model.weights.copy(),

@@ -15,7 +15,7 @@ from streamspec.types import Floats, Integers
 def published(
     state: TopicState[Corpus], n_seen: int, reason: str, smooth: bool, tokenizer: Tokenizer | None
 ) -> TopicSnapshot:
-    corpus, topics = state.corpus, state.topics.taken(state.id_order)
+    corpus, topics = state.corpus, state.topics.taken(state.identity.order)
     size = corpus.vocabulary.size if len(topics) else 0
     shapes = topics.smoothed() if smooth and len(topics) else topics.shapes
     anchor_rows, solid_angles = anchors_of(corpus.extremes, topics.shapes * topics.weights)

@@ -53,8 +53,3 @@ class TopicState(Generic[Remembered]):
     topics: Topics = field(default_factory=Topics)
     identity: Identity = field(default_factory=Identity)
     prior_parameter: float | None = None
-
-    @property
-    def id_order(self) -> Integers:
-        """The topics' columns, by ascending id."""
-        return np.argsort(self.identity.ids).astype(int)

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.symbols import Places
 from streamspec.solvers import em
 from streamspec.solvers.inference import Documents, EStep, Prior, expect, proportions
 from streamspec.storage.codec import stored
@@ -154,8 +155,8 @@ class Topics:
     def completion_scores(self, judges: Reservoir) -> Floats:
         """Each document's log-likelihood for every other word, given the ones between."""
         rows, topics = judges.rows, self.smoothed()
-        owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
-        asked = (np.arange(rows.nnz) - rows.indptr[owners]) % 2 == 1
+        _, owners, positions, _ = Places.of(rows)
+        asked = positions % 2 == 1
         shown = Documents.of(rows, judges.weights)._replace(counts=rows.data * ~asked)
         mixes = proportions(expect(shown, topics, self.prior, 2 * em.COLD_STEPS).usage, self.prior)
         owners, mixes = owners[asked], mixes.astype(np.float32)

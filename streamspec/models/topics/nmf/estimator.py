@@ -180,9 +180,10 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
             parts = implied(topics, rows)
         if not len(parts) or not np.isfinite(parts.components).all():
             raise Unsolvable("no component is left: the penalties are too heavy for these values")
-        signatures = parts.topics.signatures
+        topics = parts.topics
+        signatures = topics.signatures
         continued = partners(old.topics.signatures, signatures)
-        peaks = np.maximum(parts.topics.weights, np.append(old.peaks, 0)[continued])
+        peaks = np.maximum(topics.weights, np.append(old.peaks, 0)[continued])
         parts = replace(parts, peaks=peaks)
         identity = self._state.identity.following(signatures, continued, self._evidence(rows))
         reason = f"the data supports {len(parts)} of {self.n_components} components"

@@ -25,10 +25,7 @@ class NmfState:
     def snapshot(
         self, n_seen: int, reason: str, objective: Objective, tokenizer: Tokenizer | None
     ) -> NmfSnapshot:
-        parts, vocabulary = (
-            self.parts.taken(np.argsort(self.identity.ids).astype(int)),
-            self.corpus.vocabulary,
-        )
+        parts, vocabulary = self.parts.taken(self.identity.order), self.corpus.vocabulary
         size, topics = vocabulary.size if len(parts) else 0, parts.topics
         ignored = self.corpus.ignored[:size]
         scales = parts.components.sum(axis=0) + 1e-100

@@ -130,11 +130,11 @@ class PersistentTopics(TopicCore[Sequences]):
         self._count(timestamp, self._block.append(tokens, np.ones(len(tokens), np.float32)))
 
     def _refusal(self) -> str:
-        vocabulary = self._state.corpus.vocabulary
+        corpus = self._state.corpus
         is_established = self.n_seen > ON_TRIAL and len(self._state.topics) > 0
-        if is_established or vocabulary.share_beyond(MOST_WORDS) <= MOST_LEFT_OUT:
+        if is_established or corpus.share_past_limit <= MOST_LEFT_OUT:
             return ""
-        return records.too_many(f"this stream has shown {len(vocabulary.tokens):,} already")
+        return records.too_many(f"this stream has shown {len(corpus.vocabulary.tokens):,} already")
 
     @property
     def _plan(self) -> Plan:
@@ -146,7 +146,7 @@ class PersistentTopics(TopicCore[Sequences]):
         pairs = corpus.pairs
         if corpus.documents and not pairs.documents:
             raise Unsolvable("the documents are too short: it takes 6 tokens, or 4 in known pairs")
-        k, shown = pairs.supported_rank(DOUBTFUL), corpus.lags.rank(corpus.spread)
+        k, shown = pairs.supported_rank(DOUBTFUL), corpus.fewest_topics
         is_thin = k < shown and corpus.documents * SYMBOLS_A_DOCUMENT < len(pairs.totals)
         if is_thin and self.half_life and len(self._state.topics) >= shown:
             raise Unsolvable("too few recent documents to replace the current topics")
@@ -182,7 +182,7 @@ class PersistentTopics(TopicCore[Sequences]):
 
     def _publish(self, reason: str) -> PersistentSnapshot:
         state, vocabulary = self._state, self._state.corpus.vocabulary
-        topics = state.topics.taken(state.id_order)
+        topics = state.topics.taken(state.identity.order)
         size = vocabulary.size if len(topics) else 0
         shapes = topics.smoothed() if self.polish and len(topics) else topics.shapes
         return PersistentSnapshot(

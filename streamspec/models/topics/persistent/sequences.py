@@ -1,6 +1,7 @@
 """All that is remembered of a stream of token lists."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from streamspec.models.topics.corpus import JUDGE_ENTRIES, JUDGE_SHARE, admitted
 from streamspec.models.topics.influence import LONGEST_IN_MOMENTS, length_weights, within_copy_limit
 from streamspec.models.topics.persistent.pieces import pieces
+from streamspec.models.topics.persistent.records import MOST_WORDS
 from streamspec.models.topics.records import Table
 from streamspec.sketches import symbols
 from streamspec.sketches.counts import row_sums
@@ -17,7 +19,7 @@ from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.vocabulary import Union, Vocabulary
 from streamspec.solvers.runs import Runs
-from streamspec.storage.codec import stored
+from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Floats, Integers
 
 SAMPLED_TOKENS = 600_000
@@ -40,7 +42,7 @@ class OrderedReservoir(Reservoir):
 
 @stored("sequences")
 @dataclass(frozen=True)
-class Sequences:
+class Sequences(ByFields):
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     totals: Floats = field(default_factory=lambda: np.zeros(0))  # each word's count
     lags: Lags = field(default_factory=Lags)
@@ -58,6 +60,15 @@ class Sequences:
             self.totals / (self.totals.sum() + 1e-300) + 0.1 / max(len(self.totals), 1)
         )
         return spread
+
+    @cached_property
+    def fewest_topics(self) -> int:
+        return self.lags.rank(self.spread)
+
+    @cached_property
+    def share_past_limit(self) -> float:
+        """Every record asks, until the model is established."""
+        return self.vocabulary.share_beyond(MOST_WORDS)
 
     def runs(self, boundaries: str) -> Runs:
         return Runs() if boundaries == "pairs" else self.lags.runs(boundaries == "auto") or UNBROKEN

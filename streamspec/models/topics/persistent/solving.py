@@ -31,7 +31,7 @@ def topics_of(
     corpus: Sequences, k: int, device: Device, rng: np.random.Generator
 ) -> Solution[Topics]:
     """Directions near the noise count only if they give topics, which noise leaves no weight."""
-    shown = corpus.lags.rank(corpus.spread)
+    shown = corpus.fewest_topics
     sure = max(corpus.pairs.supported_rank(WIDE_MARGIN), shown, 1)
     if 4 * shown < np.count_nonzero(corpus.totals):  # far from overcomplete, so that is all of them
         k = min(k, sure)
