@@ -14,6 +14,7 @@ from rich.text import Text
 from streamspec.cli import coefficients
 from streamspec.cli.terminal import printable, say
 from streamspec.daemon.options import Options
+from streamspec.models.tokens import spelt
 from streamspec.runner.folder import REJECTED_FILE
 from streamspec.runner.source import Source
 from streamspec.runner.summary import Summary
@@ -112,8 +113,4 @@ def _groups(table: Table, groups: list[dict[str, Any]]) -> None:
 
 
 def _joined(separator: str, tokens: list[Token]) -> Text:
-    return Text(printable(separator.join(map(_spelt, tokens))))
-
-
-def _spelt(token: Token) -> str:
-    return "_".join(map(_spelt, token)) if isinstance(token, tuple) else str(token)
+    return Text(printable(separator.join(map(spelt, tokens))))

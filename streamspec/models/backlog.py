@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from streamspec.models.chronicle import Moment
 from streamspec.types import Floats
 
 MOST_BLOCKS = 4
@@ -26,6 +27,7 @@ class Fold(NamedTuple):
     decay: float
     weights: Floats
     rng: np.random.Generator
+    moment: Moment
 
 
 class Solve(NamedTuple):

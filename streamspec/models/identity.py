@@ -53,6 +53,7 @@ class Identity:
     origins: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     evidence: float = 0.0  # the stream's weight when the origins were last taken
     next_id: int = 0
+    likeness: tuple[float, ...] = ()  # of each component to its origin
 
     @property
     def order(self) -> Integers:
@@ -78,6 +79,7 @@ class Identity:
         `likeness`, of each component to each origin, takes the place of the cosine.
         """
         ids, origins, next_id = [], signatures.copy(), self.next_id
+        closeness = np.ones(len(continued))
         # While evidence still piles up, a change is a better estimate and not a drift.
         maturing = evidence is None or evidence > GROWTH * self.evidence
         if likeness is None:
@@ -87,9 +89,9 @@ class Identity:
                 ids.append(self.ids[old])
                 if not maturing:
                     origins[:, column] = self.origins[:, old]
+                    closeness[column] = likeness[column, old]
             else:
                 ids.append(next_id)
                 next_id += 1
-        return Identity(
-            tuple(ids), origins, (evidence or 0.0) if maturing else self.evidence, next_id
-        )
+        evidence = (evidence or 0.0) if maturing else self.evidence
+        return Identity(tuple(ids), origins, evidence, next_id, tuple(closeness.tolist()))

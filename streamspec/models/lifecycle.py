@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from time import perf_counter
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from river import base
@@ -17,7 +17,11 @@ from river import base
 from streamspec.errors import BadRecord, Unsolvable
 from streamspec.models.backlog import Backlog, Fold, Solve, Submit
 from streamspec.models.cadence import LONGEST_WAIT, is_provisional, next_refresh
+from streamspec.models.chronicle import Chronicle, Moment
 from streamspec.models.clock import Clock, HalfLife, seconds
+from streamspec.models.events import Event
+from streamspec.models.history import History, Measured, to_measure
+from streamspec.models.identity import Identity
 from streamspec.models.settings import check_integer, check_mergeable, check_resumable
 from streamspec.models.snapshot import Snapshot
 from streamspec.models.verdict import objection
@@ -25,19 +29,30 @@ from streamspec.solvers.device import choose
 from streamspec.storage import files
 from streamspec.storage.atomic import PRIVATE
 from streamspec.storage.codec import stored
-from streamspec.types import Floats
+from streamspec.types import Floats, Integers
 
-State = TypeVar("State")
+
+class Named(Protocol):
+    @property
+    def identity(self) -> Identity: ...
+
+
+State = TypeVar("State", bound=Named)
 Published = TypeVar("Published", bound=Snapshot)
 
 
-class Refresh(NamedTuple):
-    """What a refresh did, and why."""
-
+class _Outcome(NamedTuple):
     adopted: bool
     reason: str
     residuals: dict[str, float]
     seconds: float
+
+
+class Refresh(_Outcome):
+    """What a refresh did, and why. It unpacks into those four."""
+
+    events: tuple[Event, ...] = ()
+    """What has happened since the refresh before."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +114,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
         self._due = self._next_refresh()
         self._published: Published | None = None
         self._backlog = Backlog()
+        self._chronicle = Chronicle(History(is_dated=isinstance(half_life, timedelta)))
 
     @property
     def n_seen(self) -> int:
@@ -110,11 +126,15 @@ class Estimator(base.Estimator, Generic[State, Published]):
         """How many records have come since the last refresh."""
         return self.n_seen - self._progress.n_solved
 
+    @property
+    def events(self) -> tuple[Event, ...]:
+        """The latest 500 births, retirements, shifts and surges, oldest first."""
+        return self._chronicle.events
+
     def refresh(self) -> Refresh:
         """Solve the sketches now. The model stays as it is if that fails or is clearly worse."""
         started = perf_counter()
-        self._prepare_refresh()
-        return self._finish_refresh(False)._replace(seconds=perf_counter() - started)
+        return self._finish_refresh(False, self._prepare_refresh(), started)
 
     def snapshot(self) -> Published:
         """The current model, which later learning does not touch."""
@@ -144,6 +164,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
         settings = tuple((name, getattr(self, name)) for name in self._get_params())
         sections = {"kind": type(self).__name__, "settings": settings}
         parts = {"progress": self._progress, "block": self._block, "state": self._state}
+        parts["chronicle"] = self._chronicle
         files.write(Path(path), sections | parts, notes or {}, PRIVATE)
 
     @classmethod
@@ -152,6 +173,10 @@ class Estimator(base.Estimator, Generic[State, Published]):
         model._progress = sections["progress"]
         model._block, model._state = sections["block"], sections["state"]
         model._due = model._next_refresh()
+        if "chronicle" in sections:
+            model._chronicle = sections["chronicle"]
+        elif model._state.identity.ids:  # format 1, whose history starts now
+            model._chronicle = model._chronicle.starting_with(model._labels())
         return model
 
     def __getstate__(self) -> Any:
@@ -173,12 +198,13 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     def start_refresh(self, provisional: bool = False) -> None:
         """Refresh, in the other thread if there is one."""
-        self._prepare_refresh()
+        fold = self._prepare_refresh()
         if submit := self._backlog.submit:
             twin = self.twin()
-            self._backlog.solve = Solve(submit(lambda: twin._finish_refresh(provisional)), twin)
+            solving = submit(lambda: twin._finish_refresh(provisional, fold, perf_counter()))
+            self._backlog.solve = Solve(solving, twin)
         else:
-            self._finish_refresh(provisional)
+            self._finish_refresh(provisional, fold, perf_counter())
 
     def settle(self, wait: bool = True) -> bool:
         """Adopt the other thread's solve and fold the blocks behind it, or say that it is busy."""
@@ -189,11 +215,12 @@ class Estimator(base.Estimator, Generic[State, Published]):
                 return False
             done.result()
             self._state, self._published, backlog.solve = twin._state, None, None
+            self._chronicle = twin._chronicle
             progress.reason = twin._progress.reason
             progress.provisional = twin._progress.provisional
         while backlog.folds:
-            self._state, self._published = self._folded(*backlog.folds[0]), None
-            backlog.folds.popleft()
+            self._state, self._published = self._folded(*backlog.folds[0][:4]), None
+            self._note(backlog.folds.popleft())
         return True
 
     def twin(self) -> Self:
@@ -205,15 +232,13 @@ class Estimator(base.Estimator, Generic[State, Published]):
     def preview(self) -> Published:
         """The most recent model that has the current ids, worked out on a copy.
 
-        An id that only a copy had given out would later be given to something else.
+        An id or an event's number that only a copy had given out would later mean something else.
         """
-        best = self
-        for step in (Estimator._fold_block, Estimator.refresh) if self.n_unsolved else ():
-            step(twin := best.twin())
-            if twin._current().ids != best._current().ids:
-                break
-            best = twin
-        return best.snapshot()
+        for step in (Estimator.refresh, Estimator._fold_block) if self.n_unsolved else ():
+            step(twin := self.twin())
+            if twin._current().ids == self._current().ids:
+                return replace(twin.snapshot(), events=self.events)
+        return self.snapshot()
 
     def answer(self, x: Any) -> dict[str, Any]:
         """The current model's prediction, as JSON data."""
@@ -223,7 +248,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
         """Become a stored estimator of the same settings."""
         check_resumable(self, stored)
         self._progress, self._block, self._state = stored._progress, stored._block, stored._state
-        self._due, self._published = stored._due, None
+        self._due, self._published, self._chronicle = stored._due, None, stored._chronicle
 
     # For the families' learn and predict methods
 
@@ -254,7 +279,8 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     def _current(self) -> Published:
         if self._published is None:
-            self._published = self._publish(self._progress.reason)
+            plain, chronicle = self._publish(self._progress.reason), self._chronicle
+            self._published = replace(plain, history=chronicle.history, events=chronicle.events)
         return self._published
 
     # Hooks
@@ -278,6 +304,13 @@ class Estimator(base.Estimator, Generic[State, Published]):
         """Each held-out record's gain in log-likelihood over the current model, and its weight."""
 
     @abc.abstractmethod
+    def _measure(self, block: Any, records: Integers) -> Measured:
+        """How these records of a block that has been folded mix the components, by column."""
+
+    def _labels(self) -> dict[int, str]:
+        return self._current().labels()
+
+    @abc.abstractmethod
     def _merged(self, other: State, rng: np.random.Generator) -> State:
         """This state's model, with the sketches of both."""
 
@@ -287,36 +320,72 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     # Internals
 
-    def _fold_block(self) -> None:
+    def _waiting(self) -> Fold | None:
         clock = self._progress.clock
-        if clock.unfolded or clock.now != clock.folded_at:
-            self._backlog.folds.append(Fold(self._block, *clock.fading(), self._random(0)))
-            self._block = self._next_block()
-            clock.mark_folded()
+        if not clock.unfolded and clock.now == clock.folded_at:
+            return None
+        return Fold(self._block, *clock.fading(), self._random(0), self._moment())
+
+    def _start_block(self) -> None:
+        self._block = self._next_block()
+        self._progress.clock.mark_folded()
+
+    def _fold_block(self) -> None:
+        if fold := self._waiting():
+            self._backlog.folds.append(fold)
+            self._start_block()
         self.settle(wait=self._backlog.is_full)
 
-    def _prepare_refresh(self) -> None:
+    def _prepare_refresh(self) -> Fold | None:
+        """Returns the last block, which only the refreshed model can measure well."""
         self.settle()
-        self._fold_block()
+        if fold := self._waiting():
+            self._state = self._folded(*fold[:4])
+            self._start_block()
         progress = self._progress
         progress.n_solved, progress.clock.refreshed_at = self.n_seen, progress.clock.now
         self._due, self._published = self._next_refresh(), None
+        return fold
 
-    def _finish_refresh(self, provisional: bool) -> Refresh:
-        started, progress = perf_counter(), self._progress
+    def _finish_refresh(self, provisional: bool, last: Fold | None, started: float) -> Refresh:
+        verdict, known = self._solve_and_judge(provisional), self._chronicle.reviewed_events
+        self._note(last)
+        chronicle = self._chronicle.reviewed(self._state.identity, self._labels, self._moment())
+        self._chronicle, self._published = chronicle, None
+        outcome = Refresh(*verdict, perf_counter() - started)
+        outcome.events = chronicle.since(known)
+        return outcome
+
+    def _solve_and_judge(self, provisional: bool) -> tuple[bool, str, dict[str, float]]:
+        progress = self._progress
         try:
             proposal = self._propose(provisional, self._random(1))
         except (Unsolvable, np.linalg.LinAlgError) as failure:
             if not self._current().ready:
                 progress.reason, self._published = str(failure), None
-            return Refresh(False, str(failure), {}, perf_counter() - started)
+            return False, str(failure), {}
         must_gain = proposal.retires_ids and not progress.provisional
         reason = self.polish and objection(*self._judge(proposal.state), must_gain)
         if reason:
-            return Refresh(False, reason, proposal.residuals, perf_counter() - started)
+            return False, reason, proposal.residuals
         self._state, self._published = proposal.state, None
         progress.reason, progress.provisional = proposal.reason, provisional
-        return Refresh(True, proposal.reason, proposal.residuals, perf_counter() - started)
+        return True, proposal.reason, proposal.residuals
+
+    def _note(self, fold: Fold | None) -> None:
+        """Add a folded block to the history, and any change of ids to the events."""
+        identity, now, measured = self._state.identity, self._moment(), None
+        if fold:
+            now = fold.moment
+            if identity.ids and len(now.latest):
+                measured = self._measure(fold.block, to_measure(len(now.latest)))
+        self._chronicle = self._chronicle.following(identity, self._labels, now, measured)
+        self._published = None
+
+    def _moment(self) -> Moment:
+        clock = self._progress.clock
+        time = clock.now if isinstance(self.half_life, timedelta) else None
+        return Moment(self.n_seen, time, np.array(clock.unfolded))
 
     def _half_life_has_passed(self) -> bool:
         clock = self._progress.clock

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from streamspec.models.events import Event
+from streamspec.models.history import History
 from streamspec.storage import files
 from streamspec.storage.atomic import SHARED
 from streamspec.storage.codec import ByFields
@@ -26,10 +28,13 @@ class Snapshot(ByFields):
     n_seen: int
     reason: str
     """Why the model is not ready, or else what the data supports."""
+    history: History = field(default_factory=History, kw_only=True)
+    events: tuple[Event, ...] = field(default=(), kw_only=True)
+    """The latest 500, oldest first."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if isinstance(value := getattr(self, field.name), np.ndarray):
+        for each in fields(self):
+            if isinstance(value := getattr(self, each.name), np.ndarray):
                 value.flags.writeable = False
 
     def __repr__(self) -> str:
@@ -45,6 +50,10 @@ class Snapshot(ByFields):
 
     def shareable(self) -> Self:
         """This snapshot without anything that might give a record away."""
+        raise NotImplementedError
+
+    def labels(self) -> dict[int, str]:
+        """A few words on each component, by id, which are safe to share."""
         raise NotImplementedError
 
     def warm_up(self) -> None:
@@ -64,6 +73,9 @@ class Snapshot(ByFields):
     def portable(self) -> dict[str, Any]:
         """The summary, and all that a program without streamspec needs to predict."""
         raise NotImplementedError
+
+    def changes(self) -> dict[str, Any]:
+        return {"events": list(map(asdict, self.events)), "history": self.history.portable()}
 
     def _ranked(self, values: Iterable[float]) -> list[tuple[int, float]]:
         """Each id with its value, the largest first."""

@@ -39,6 +39,14 @@ def respelt(name: Any) -> Any:
     return int(name) if type(name) is str and _NUMBER.fullmatch(name) else name
 
 
+def spelt(token: Token) -> str:
+    """
+    >>> spelt(("new", "york")), spelt(7)
+    ('new_york', '7')
+    """
+    return "_".join(map(spelt, token)) if isinstance(token, tuple) else str(token)
+
+
 def as_token(token: Any) -> Token:
     """The token in plain Python types, which are those that a saved model gives back."""
     if isinstance(token, str):

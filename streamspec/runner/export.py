@@ -36,7 +36,7 @@ class Exporter:
     def publish(self, snapshot: Any) -> dict[str, Any]:
         """Write the files and then the pointer, unless it points at this model. Returns it."""
         snapshot = (snapshot.sharing_users() if self._users else snapshot).shareable()
-        data = {"export_format": EXPORT_VERSION} | snapshot.portable()
+        data = {"export_format": EXPORT_VERSION} | snapshot.portable() | snapshot.changes()
         content = json.dumps(data, separators=(",", ":"), default=_plain).encode()
         pointer = self._current(content) or self._write(snapshot, content)
         files = numbered(self.folder)

@@ -29,7 +29,11 @@ class ByFields:
     """A dataclass that is pickled and copied without its caches, so reading never changes it."""
 
     def __reduce__(self: Any) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+        return _built, (type(self), {f.name: getattr(self, f.name) for f in fields(self)})
+
+
+def _built(cls: type[T], parts: dict[str, Any]) -> T:
+    return cls(**parts)
 
 
 def encode(value: Any, arrays: dict[str, Any], path: str) -> Any:

@@ -16,12 +16,14 @@ from streamspec.models.experts.follower import Follower
 from streamspec.models.experts.publishing import FEWEST_ROWS, publish, status
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
+from streamspec.models.history import Measured
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.settings import check_choice, check_integer
 from streamspec.sketches.table import Plan
 from streamspec.solvers.convex import cvxpy
 from streamspec.solvers.device import choose
-from streamspec.types import Floats, Token
+from streamspec.solvers.regimes import expect
+from streamspec.types import Floats, Integers, Token
 
 METHODS, SOLVERS = ("centred", "nuclear"), ("admm", "cvxpy")
 MOST_EXPERTS, MOST_FEATURES = 64, 1000
@@ -213,6 +215,13 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
 
     def _judge(self, proposed: ExpertState) -> tuple[Floats, Floats]:
         return solving.gains(proposed.table, proposed.experts, self._state.experts)
+
+    def _measure(self, block: Block, records: Integers) -> Measured:
+        table, weights = self._state.table, np.ones(len(block.targets))
+        raw = block.entries(weights).raw(table.frame.features)[records]
+        claims = expect(self._state.experts.regimes, table.rows(raw, weights[records]))[0].T
+        explained = claims.sum(axis=1)
+        return Measured(claims / (explained[:, None] + 1e-300), explained)
 
     def _merged(self, other: ExpertState, rng: np.random.Generator) -> ExpertState:
         return self._state.merged(other, self._plan, self.polish)

@@ -8,6 +8,7 @@ import numpy as np
 from streamspec.errors import BadRecord
 from streamspec.models.batches import is_gap
 from streamspec.models.experts import records
+from streamspec.models.tokens import spelt
 
 if TYPE_CHECKING:
     from streamspec.models.experts.snapshot import ExpertSnapshot
@@ -56,6 +57,18 @@ def description(snapshot: "ExpertSnapshot") -> dict[str, Any]:
     ]
     about = {"predicts_as_line": snapshot.predicts_as_line, "features": list(snapshot.features)}
     return about | {"experts": experts}
+
+
+def labels(snapshot: "ExpertSnapshot") -> dict[int, str]:
+    """Each line, as its intercept and its three surest terms."""
+    found = {}
+    for i, expert in enumerate(snapshot.ids):
+        slopes = snapshot.coefficients[i]
+        surest = np.argsort(-np.abs(slopes) / (snapshot.standard_errors[i] + 1e-300), kind="stable")
+        terms = [f"{slopes[j]:+.3g} {spelt(snapshot.features[j])}" for j in np.sort(surest[:3])]
+        more = ["..."] * (len(surest) > 3)
+        found[expert] = " ".join([f"y = {snapshot.intercepts[i]:.3g}", *terms, *more])
+    return found
 
 
 def portable(snapshot: "ExpertSnapshot") -> dict[str, Any]:

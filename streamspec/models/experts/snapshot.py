@@ -129,6 +129,9 @@ class ExpertSnapshot(Snapshot):
         logits -= logits.max(initial=-np.inf)
         return Forecast(logits - np.logaddexp.reduce(logits), self.lines @ inputs, variances)
 
+    def labels(self) -> dict[int, str]:
+        return questions.labels(self.shareable())
+
     def with_line(self, line: Floats, is_the_expert: bool) -> Self:
         """A quick `replace`, which keeps the caches."""
         new, line.flags.writeable = object.__new__(type(self)), False

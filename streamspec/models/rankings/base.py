@@ -9,6 +9,7 @@ import numpy as np
 from streamspec.errors import Unsolvable
 from streamspec.models.batches import read_all
 from streamspec.models.clock import short_of_oblivion
+from streamspec.models.history import Measured
 from streamspec.models.identity import quiet_remark
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.rankings import records, users
@@ -21,8 +22,9 @@ from streamspec.models.rankings.snapshot import Taste, TasteSnapshot
 from streamspec.models.rankings.spectral import Estimate, by_tensor
 from streamspec.models.rankings.state import TasteState
 from streamspec.models.settings import check_integer
+from streamspec.sketches.renumbering import Renumbering
 from streamspec.solvers.device import Device, choose
-from streamspec.types import Floats
+from streamspec.types import Floats, Integers
 
 DEFAULT_USERS, DEFAULT_ITEMS = 100_000, 50_000
 MOST_GROUPS = 64
@@ -157,6 +159,17 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         new, old = (model.fits(model.profiles(quiz.shown), quiz.hidden) for model in models)
         asked = quiz.by_tester(np.ones(len(new)))
         return quiz.by_tester(new - old) / np.maximum(asked, 1e-9), quiz.influence * np.sqrt(asked)
+
+    def _measure(self, block: Block, records: Integers) -> Measured:
+        """A record has the mix that its user shows in this block, and each user counts once."""
+        words = self._state.electorate.items.words
+        index = dict(zip(words, range(len(words)), strict=True))
+        move = Renumbering(np.array([index.get(item, -1) for item in block.items]), len(words))
+        ballots, whose = block.ballots_of(records, self._snapshot.width)
+        model, mixes = self._state.model, np.ones((len(ballots), 1), np.float32)
+        if len(model) > 1:
+            mixes = np.asarray(model.profiles(ballots.renumbered(move)).mixes, np.float32)
+        return Measured(mixes[whose], 1 / np.bincount(whose)[whose])
 
     def _merged(self, other: TasteState, rng: np.random.Generator) -> TasteState:
         return self._state.over(*self._state.electorate.merged(other.electorate, self._plan, rng))

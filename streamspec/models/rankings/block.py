@@ -57,6 +57,22 @@ class Block:
         named = np.asarray(self.named).reshape(-1, width)[entries].ravel().tolist()
         return [names[number] for number in named], np.asarray(self.values)[entries]
 
+    def ballots_of(self, records: Integers, width: int) -> tuple[Ballots, Integers]:
+        """The ballots of these records' users, over this block's items; and which is whose."""
+        owners, starts = np.array(self.owners), np.asarray(self.starts)
+        nameless = owners == ANONYMOUS
+        owners[nameless] = len(self.users) + np.arange(nameless.sum())
+        users, whose = np.unique(owners[records], return_inverse=True)
+        theirs = np.flatnonzero(np.isin(owners, users))
+        theirs = theirs[np.argsort(owners[theirs], kind="stable")]
+        lengths = np.diff(starts)[theirs]
+        entries = stretches(starts[theirs], lengths)
+        sizes = np.bincount(np.searchsorted(users, owners[theirs]), lengths).astype(np.int64)
+        named = np.asarray(self.named).reshape(-1, width)[entries]
+        values = np.asarray(self.values)[entries]
+        indptr = np.append(0, np.cumsum(sizes))
+        return Ballots(indptr, np.zeros(len(users)), named, values, np.ones_like(values)), whose
+
     def table(self, width: int, weights: Floats, rng: np.random.Generator) -> Table:
         """`weights` has one for each record."""
         owners, lengths, n = np.array(self.owners), np.diff(self.starts), len(self.users)

@@ -11,7 +11,7 @@ from streamspec.errors import BadRecord
 from streamspec.models.rankings.model import Model, Profiles
 from streamspec.models.rankings.records import Entries, as_name, as_user
 from streamspec.models.snapshot import Snapshot
-from streamspec.models.tokens import respelt
+from streamspec.models.tokens import respelt, spelt
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.types import Floats, Integers, Mask, Token, float32
@@ -69,6 +69,11 @@ class TasteSnapshot(Snapshot, Generic[M]):
         surplus = (scores - self.weights @ scores) * np.sqrt(self.counts / (self.counts + 50))
         fond = zip(self.ids, surplus, strict=True)
         return {i: self._best(each, min(n, int(np.sum(each > 1e-9)))) for i, each in fond}
+
+    def labels(self) -> dict[int, str]:
+        shared = self.shareable()
+        best = (shared._best(scores, 4) for scores in shared.scores)
+        return {i: " > ".join(map(spelt, items)) for i, items in zip(self.ids, best, strict=True)}
 
     def memberships(self, user: Any) -> dict[int, float]:
         """A user's share in each group, by id. A stranger's are the `weights`."""

@@ -7,11 +7,13 @@ import numpy as np
 from river import base
 
 from streamspec.models.clock import HalfLife, Time
+from streamspec.models.history import Measured
 from streamspec.models.settings import check_integer
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.block import Block
 from streamspec.models.topics.core import Estimate, TopicCore
 from streamspec.models.topics.corpus import Corpus, Plan
+from streamspec.models.topics.influence import as_counts
 from streamspec.models.topics.polishing import lightly_polished, polished
 from streamspec.models.topics.publishing import published
 from streamspec.models.topics.snapshot import TopicSnapshot
@@ -20,9 +22,11 @@ from streamspec.models.topics.succession import head_start
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import Device
+from streamspec.solvers.em import COLD_STEPS
+from streamspec.solvers.inference import Documents, Prior, expect, proportions
 from streamspec.solvers.solution import Solution
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.types import Floats, Token
+from streamspec.types import Floats, Integers, Token, float32
 
 DEFAULT_VOCABULARY = 30_000
 
@@ -108,6 +112,14 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         if self._defies_em(corpus, self._state.prior_parameter):
             return topics.reweighted(fresh)
         return topics.taught(fresh, totals)
+
+    def _measure(self, block: Block, records: Integers) -> Measured:
+        corpus, topics = self._state.corpus, self._state.topics
+        rows = block.table().over(corpus.vocabulary.words, corpus.totals > 0, records)
+        prior = Prior(float32(topics.weights * mixing.LEAST_CONCENTRATION), topics.single)
+        documents = Documents.of(as_counts(rows), np.ones(len(records)))
+        usage = expect(documents, topics.smoothed(), prior, COLD_STEPS).usage
+        return Measured(proportions(usage, prior), np.diff(rows.indptr).clip(max=1) * 1.0)
 
     def _defies_em(self, corpus: Corpus, parameter: float | None) -> bool:
         """Whether the model fits, and its mixes are not the Dirichlet ones that EM assumes."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
+from itertools import compress
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from streamspec.errors import BadRecord
 from streamspec.models.snapshot import Snapshot
+from streamspec.models.tokens import spelt
 from streamspec.models.topics import records
 from streamspec.models.topics.mixing import LEAST_CONCENTRATION
 from streamspec.models.topics.predictor import Predictor
@@ -83,6 +85,11 @@ class TopicSnapshot(Snapshot):
             order = np.lexsort((-merit, self.rare[rows], chances[rows] < 0.9 * overall[rows]))
             shown[topic] = [self.words[row] for row in rows[order[:n]]]
         return shown
+
+    def labels(self) -> dict[int, str]:
+        rare = set(compress(self.words, self.rare))
+        shown = {i: [w for w in words if w not in rare] for i, words in self.top_words(6).items()}
+        return {i: " ".join(map(spelt, words)) for i, words in shown.items()}
 
     def transform_one(self, x: Any) -> dict[str, float]:
         """Each topic's share of a document; `{}` until the model is ready."""

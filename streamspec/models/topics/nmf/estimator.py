@@ -10,6 +10,7 @@ from river import base
 
 from streamspec.errors import Unsolvable
 from streamspec.models.clock import HalfLife, Time, short_of_oblivion
+from streamspec.models.history import Measured
 from streamspec.models.identity import partners
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.settings import check_choice, check_integer
@@ -24,6 +25,7 @@ from streamspec.models.topics.nmf.rows import Plan, Rows
 from streamspec.models.topics.nmf.snapshot import NmfSnapshot
 from streamspec.models.topics.nmf.state import NmfState
 from streamspec.models.topics.succession import succeed
+from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import choose
 from streamspec.solvers.nmf import Objective
 from streamspec.solvers.solution import Solution
@@ -202,6 +204,14 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
             for parts in (current, proposed.parts)
         )
         return (old - new) / (np.abs([old, new]).mean() + 1e-300), judges.unbiased_weights
+
+    def _measure(self, block: Block, records: Integers) -> Measured:
+        corpus, parts = self._state.corpus, self._state.parts
+        rows = block.table().over(corpus.vocabulary.words, ~corpus.ignored, records)
+        everything = Reservoir(rows, np.ones(len(records)))
+        amounts = parts.embedded(everything, self._objective).embeddings * parts.components.sum(0)
+        totals = amounts.sum(axis=1)
+        return Measured(amounts / (totals[:, None] + 1e-300), (totals > 0) * 1.0)
 
     def _merged(self, other: NmfState, rng: np.random.Generator) -> NmfState:
         state = self._state

@@ -10,6 +10,7 @@ from river import base
 from streamspec.errors import BadSource, Unsolvable
 from streamspec.models.batches import read_each
 from streamspec.models.clock import HalfLife, Time
+from streamspec.models.history import Measured
 from streamspec.models.settings import check_choice, check_integer
 from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing
@@ -21,6 +22,7 @@ from streamspec.models.topics.persistent.sequences import UNBROKEN, Plan, Sequen
 from streamspec.models.topics.persistent.snapshot import PersistentSnapshot
 from streamspec.models.topics.polishing import polished
 from streamspec.models.topics.predictor import DOUBT
+from streamspec.models.topics.records import Table
 from streamspec.models.topics.state import TopicState
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.low_rank import sketch_rank
@@ -30,7 +32,7 @@ from streamspec.solvers.device import CPU, Device
 from streamspec.solvers.runs import Runs
 from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Token
+from streamspec.types import Floats, Integers, Token
 
 MOST_TOPICS = 150
 BOUNDARIES = ("auto", "pairs", "unknown")
@@ -175,6 +177,12 @@ class PersistentTopics(TopicCore[Sequences]):
 
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Sequences) -> Topics:
         return topics.reweighted(topics.word_counts(lesson, self._state.runs.expect))
+
+    def _measure(self, block: Block, records: Integers) -> Measured:
+        tokens, counts = block.table()
+        documents = [list(each) for each, _ in Table(tokens, counts[records]).rows()]
+        mixes = self._current().transform_many(documents)
+        return Measured(mixes[:, self._state.identity.order.argsort()], np.ones(len(records)))
 
     def _scores(self, topics: Topics) -> Floats:
         corpus = self._state.corpus
