@@ -66,6 +66,10 @@ class Identity:
     def retires_any_of(self, earlier: "Identity") -> bool:
         return not set(earlier.ids) <= set(self.ids)
 
+    def is_maturing(self, evidence: float | None) -> bool:
+        """While evidence still piles up, a change is a better estimate and not a drift."""
+        return evidence is None or evidence > GROWTH * self.evidence
+
     def following(
         self,
         signatures: Floats,
@@ -80,8 +84,7 @@ class Identity:
         """
         ids, origins, next_id = [], signatures.copy(), self.next_id
         closeness = np.ones(len(continued))
-        # While evidence still piles up, a change is a better estimate and not a drift.
-        maturing = evidence is None or evidence > GROWTH * self.evidence
+        maturing = self.is_maturing(evidence)
         if likeness is None:
             likeness = signatures.T @ self.origins.reshape(len(signatures), len(self.ids))
         for column, old in enumerate(continued):

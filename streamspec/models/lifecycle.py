@@ -364,13 +364,15 @@ class Estimator(base.Estimator, Generic[State, Published]):
             if not self._current().ready:
                 progress.reason, self._published = str(failure), None
             return False, str(failure), {}
-        must_gain = proposal.retires_ids and not progress.provisional
-        reason = self.polish and objection(*self._judge(proposal.state), must_gain)
-        if reason:
+        if reason := self._objection(proposal):
             return False, reason, proposal.residuals
         self._state, self._published = proposal.state, None
         progress.reason, progress.provisional = proposal.reason, provisional
         return True, proposal.reason, proposal.residuals
+
+    def _objection(self, proposal: Proposal[State]) -> str:
+        must_gain = proposal.retires_ids and not self._progress.provisional
+        return objection(*self._judge(proposal.state), must_gain) if self.polish else ""
 
     def _note(self, fold: Fold | None) -> None:
         """Add a folded block to the history, and any change of ids to the events."""

@@ -63,6 +63,9 @@ class Reservoir:
             self._chosen(other.rows, kept), weights[kept], priorities[kept], threshold
         )
 
+    def thinned(self, capacity: int) -> Self:
+        return self.merged(type(self)(self.rows[:0]), capacity)
+
     def _costs(self) -> Integers:
         """A record costs its entries, plus 8 for itself."""
         costs: Integers = np.diff(self.rows.indptr) + 8

@@ -13,20 +13,19 @@ from streamspec.models.topics import mixing, records
 from streamspec.models.topics.block import Block
 from streamspec.models.topics.core import Estimate, TopicCore
 from streamspec.models.topics.corpus import Corpus, Plan
+from streamspec.models.topics.grafting import grafted
 from streamspec.models.topics.influence import as_counts
 from streamspec.models.topics.polishing import lightly_polished, polished
 from streamspec.models.topics.publishing import published
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
-from streamspec.models.topics.succession import head_start
+from streamspec.models.topics.succession import are_continued, head_start
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import Device
-from streamspec.solvers.em import COLD_STEPS
-from streamspec.solvers.inference import Documents, Prior, expect, proportions
 from streamspec.solvers.solution import Solution
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.types import Floats, Integers, Token, float32
+from streamspec.types import Floats, Integers, Token
 
 DEFAULT_VOCABULARY = 30_000
 
@@ -107,6 +106,13 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         start = head_start(self._state.topics, topics.distinct(), blur, mean_length)
         return polished(start, corpus, concentration, provisional, device, rng)
 
+    def _grafted(self, fresh: Topics, device: Device, rng: np.random.Generator) -> Topics | None:
+        corpus, old = self._state.corpus, self._state.topics
+        if self._fits(corpus) and are_continued(old, fresh):
+            return None
+        start = grafted(old, fresh, corpus.sample, self.n_topics).blurred(0.02)
+        return polished(start, corpus, None, True, device, rng).value
+
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Topics:
         fresh, totals = topics.word_counts(lesson), None if self.half_life else corpus.totals
         if self._defies_em(corpus, self._state.prior_parameter):
@@ -116,10 +122,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
     def _measure(self, block: Block, records: Integers) -> Measured:
         corpus, topics = self._state.corpus, self._state.topics
         rows = block.table().over(corpus.vocabulary.words, corpus.totals > 0, records)
-        prior = Prior(float32(topics.weights * mixing.LEAST_CONCENTRATION), topics.single)
-        documents = Documents.of(as_counts(rows), np.ones(len(records)))
-        usage = expect(documents, topics.smoothed(), prior, COLD_STEPS).usage
-        return Measured(proportions(usage, prior), np.diff(rows.indptr).clip(max=1) * 1.0)
+        return Measured(topics.mixes(as_counts(rows)), np.diff(rows.indptr).clip(max=1) * 1.0)
 
     def _defies_em(self, corpus: Corpus, parameter: float | None) -> bool:
         """Whether the model fits, and its mixes are not the Dirichlet ones that EM assumes."""

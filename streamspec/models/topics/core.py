@@ -13,7 +13,7 @@ from streamspec.models.clock import Time, short_of_oblivion
 from streamspec.models.lifecycle import Estimator, Proposal
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import Remembered, TopicState
-from streamspec.models.topics.succession import succeed
+from streamspec.models.topics.succession import followed, named, succeed
 from streamspec.models.topics.topics import DUPLICATE, Topics
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import Device, choose
@@ -79,6 +79,10 @@ class TopicCore(
     ) -> Solution[Topics]:
         """The estimate, improved on the sample."""
 
+    def _grafted(self, fresh: Topics, device: Device, rng: np.random.Generator) -> Topics | None:
+        """The current topics with just the news of a fresh solve; None to take all of it."""
+        return None
+
     @abc.abstractmethod
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Remembered) -> Topics:
         """The topics after one step of online EM."""
@@ -101,9 +105,7 @@ class TopicCore(
         identity = state.identity.renumbered(move)
         if self.polish and len(topics) and lesson.weights.any():
             topics = self._taught(topics, lesson, corpus)
-            identity = identity.following(
-                topics.signatures, np.arange(len(topics)), self._evidence(corpus)
-            )
+            identity = followed(identity, topics, self._evidence(corpus), decay)
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 
     def _propose(
@@ -121,14 +123,16 @@ class TopicCore(
         if self.polish:
             polish = self._polish(estimate, provisional, device, rng)
             topics, residuals["polish"] = _finite(polish.value), polish.residual
-        topics = topics.distinct(self._duplicate)
-        reason = f"the data supports {len(topics)} of {self.n_topics} topics{estimate.remark}"
-        topics, continued = succeed(old, topics, self.n_topics, self.half_life is not None)
-        identity = self._state.identity.following(
-            topics.signatures, continued, self._evidence(corpus)
+        whole = self._proposal(topics, estimate)
+        if not (self.half_life and self.polish and len(old)):
+            return whole
+        # An established model changes a topic at a time, as does a young one that is not beaten.
+        if self._state.identity.is_maturing(corpus.documents) and not self._objection(whole):
+            return whole
+        graft = self._grafted(topics.distinct(self._duplicate), device, rng)
+        return (
+            replace(self._proposal(_finite(graft), estimate), retires_ids=False) if graft else whole
         )
-        state = replace(self._state, topics=topics, identity=identity, **estimate.findings)
-        return Proposal(state, reason, residuals, identity.retires_any_of(self._state.identity))
 
     def _judge(self, proposed: TopicState[Remembered]) -> tuple[Floats, Floats]:
         if not len(current := self._state.topics):
@@ -145,6 +149,14 @@ class TopicCore(
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 
     # Internals
+
+    def _proposal(self, topics: Topics, estimate: Estimate) -> Proposal[TopicState[Remembered]]:
+        old, topics = self._state, topics.distinct(self._duplicate)
+        reason = f"the data supports {len(topics)} of {self.n_topics} topics{estimate.remark}"
+        topics, continued = succeed(old.topics, topics, self.n_topics, self.half_life is not None)
+        identity = named(old.identity, topics, continued, self._evidence(old.corpus))
+        state = replace(old, topics=topics, identity=identity, **estimate.findings)
+        return Proposal(state, reason, estimate.residuals, identity.retires_any_of(old.identity))
 
     def _evidence(self, corpus: Remembered) -> float | None:
         return corpus.documents if self.half_life else None

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamspec.models.identity import partners
+from streamspec.models.identity import Identity, partners
 from streamspec.models.topics.topics import Topics
-from streamspec.types import Integers
+from streamspec.types import Floats, Integers
 
 INHERITED, LONG_ENOUGH = 0.5, 40
 """Shorter documents inherit less, because every further round of EM overfits them."""
+MAIN_WORDS = 30
 
 
 def head_start(old: Topics, new: Topics, blur: float, mean_length: float) -> Topics:
@@ -24,6 +25,31 @@ def head_start(old: Topics, new: Topics, blur: float, mean_length: float) -> Top
     shapes[:, found] += inherited * (old.shapes[:, was] - shapes[:, found])
     alpha[found] = old.alpha[was]
     return replace(new, shapes=shapes, alpha=alpha)
+
+
+def named(
+    identity: Identity, topics: Topics, continued: Integers, evidence: float | None
+) -> Identity:
+    """Under a half-life a topic's rarer words are mostly noise, so its main ones may vouch."""
+    signatures, likeness = topics.signatures, None
+    if evidence and identity.ids:
+        likeness = np.maximum(
+            signatures.T @ identity.origins, _main_likeness(signatures, identity.origins)
+        )
+    return identity.following(signatures, continued, evidence, likeness)
+
+
+def followed(identity: Identity, topics: Topics, evidence: float | None, decay: float) -> Identity:
+    """After an online step. Only a solve can end a spell of maturing, and growth that is slower
+    than the fading starts none."""
+    new = named(identity, topics, np.arange(len(topics)), evidence)
+    growth = max((evidence or 0) - identity.evidence, 0)
+    return replace(new, evidence=identity.evidence + growth * (1 - decay) / 2)
+
+
+def are_continued(old: Topics, new: Topics) -> bool:
+    """Whether each old topic that is in use has been found again."""
+    return bool(np.isin(np.flatnonzero(~old.quiet), partners(old.signatures, new.signatures)).all())
 
 
 def succeed(old: Topics, new: Topics, places: int, fading: bool) -> tuple[Topics, Integers]:
@@ -41,3 +67,18 @@ def succeed(old: Topics, new: Topics, places: int, fading: bool) -> tuple[Topics
     lost = np.setdiff1d(np.flatnonzero(old.quiet), continued)
     spared = lost[np.argsort(-old.mass[lost], kind="stable")][: places - len(new)]
     return replace(new, shapes=shapes).joined(old.taken(spared)), np.append(continued, spared)
+
+
+def _main_likeness(new: Floats, old: Floats) -> Floats:
+    """The cosine of each two signatures, over the main words of either."""
+    n = min(MAIN_WORDS, len(new))
+    mains = [each >= np.partition(each.T.copy(), -n)[:, -n].clip(1e-9) for each in (new, old)]
+    rows = mains[0].any(axis=1) | mains[1].any(axis=1)
+    new, old, in_new, in_old = (each[rows].astype(np.float64) for each in (new, old, *mains))
+
+    def over_either(a: Floats, b: Floats) -> Floats:
+        return (a * in_new).T @ b + (a * (1 - in_new)).T @ (b * in_old)
+
+    norms = over_either(new**2, np.ones_like(old)) * over_either(np.ones_like(new), old**2)
+    likeness: Floats = over_either(new, old) / np.sqrt(norms + 1e-300)
+    return likeness

@@ -4,18 +4,21 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from streamspec.models.topics.mixing import LEAST_CONCENTRATION
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.symbols import Places
 from streamspec.solvers import em
 from streamspec.solvers.inference import Documents, EStep, Prior, expect, proportions
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, Mask, float32
+from streamspec.types import Floats, Integers, Mask, Sparse, float32
 
 QUIET = 0.3
 """Under a half-life, a topic with less than this part of an even share stops learning."""
 DUPLICATE = 0.9
 """Topics whose signatures are more alike than this are one topic."""
+FADING_HASTE = 1.5
+"""In place of `em.HASTE`, under which topics would rest on the last few blocks alone."""
 PINNED_WORDS = 100
 STARTING_ALPHA = 0.05
 
@@ -122,6 +125,12 @@ class Topics:
         ).word_counts
         return counts
 
+    def mixes(self, rows: Sparse) -> Floats:
+        """Each document's shares, under a prior as light as that of predictions."""
+        prior = Prior(float32(self.weights * LEAST_CONCENTRATION), self.single)
+        documents = Documents.of(rows, np.ones(rows.shape[0]))
+        return proportions(expect(documents, self.smoothed(), prior, em.COLD_STEPS).usage, prior)
+
     def taught(self, fresh: Floats, totals: Floats | None) -> "Topics":
         """Step towards a block's word counts, and the stream's exact `totals` unless it decays.
 
@@ -130,7 +139,8 @@ class Topics:
         """
         gained = em.column_sums(fresh).astype(np.float64)
         grown = replace(self, mass=self.mass + gained)
-        step = np.minimum(em.MAX_STEP, em.HASTE * gained / grown.mass) * (gained > 1e-9)
+        haste = FADING_HASTE if totals is None else em.HASTE
+        step = np.minimum(em.MAX_STEP, haste * gained / grown.mass) * (gained > 1e-9)
         if totals is None:
             step[grown.quiet] = 0
         kept, added = float32(1 - step), float32(step / (gained + 1e-30))

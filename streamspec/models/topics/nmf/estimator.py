@@ -24,7 +24,7 @@ from streamspec.models.topics.nmf.parts import Parts
 from streamspec.models.topics.nmf.rows import Plan, Rows
 from streamspec.models.topics.nmf.snapshot import NmfSnapshot
 from streamspec.models.topics.nmf.state import NmfState
-from streamspec.models.topics.succession import succeed
+from streamspec.models.topics.succession import followed, named, succeed
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import choose
 from streamspec.solvers.nmf import Objective
@@ -158,9 +158,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         identity = state.identity.renumbered(move)
         if self.polish and len(parts) and lesson.weights.any():
             parts = parts.taught(lesson, self._objective, bool(self.half_life))
-            identity = identity.following(
-                parts.topics.signatures, np.arange(len(parts)), self._evidence(rows)
-            )
+            identity = followed(identity, parts.topics, self._evidence(rows), decay)
         return NmfState(rows, parts, identity)
 
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[NmfState]:
@@ -183,11 +181,10 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         if not len(parts) or not np.isfinite(parts.components).all():
             raise Unsolvable("no component is left: the penalties are too heavy for these values")
         topics = parts.topics
-        signatures = topics.signatures
-        continued = partners(old.topics.signatures, signatures)
+        continued = partners(old.topics.signatures, topics.signatures)
         peaks = np.maximum(topics.weights, np.append(old.peaks, 0)[continued])
         parts = replace(parts, peaks=peaks)
-        identity = self._state.identity.following(signatures, continued, self._evidence(rows))
+        identity = named(self._state.identity, topics, continued, self._evidence(rows))
         reason = f"the data supports {len(parts)} of {self.n_components} components"
         reason += "; the function words of prose are left out" * bool(rows.ignored.any())
         retires = identity.retires_any_of(self._state.identity)
