@@ -78,8 +78,8 @@ def test_predict_answers_as_python_does(run, learnt, model, source):
 
 def test_predict_tells_what_it_did_without_and_refuses_what_it_cannot_read(run, learnt):
     good = {"x0": 1, "x1": "2", "shop": "a"}
-    asked = [good, good | {"interval_level": 0.5}, {"x0": 1, "X1": 2, "shop": "z"}]
-    write("new.jsonl", [*asked, good | {"x0": "1,5"}, {"text": "hi"}, good | {"y": "high"}])
+    asked = [good, good | {"interval_level": 0.5}, {"x0": 1, "x9": 2, "shop": "z"}]
+    write("new.jsonl", [*asked, good | {"x0": "1,5,7"}, {"text": "hi"}, good | {"y": "high"}])
     whole, narrow, partial, *bad = lines(run("predict state new.jsonl"))
     assert not whole.keys() & {"missing", "unknown", "log_density"}
     assert (
@@ -103,7 +103,7 @@ def test_cells_as_people_write_them(run):
         | {"day": f"2020-01-{1 + i % 9:02d}", "y": i % 5}
         for i in range(40)
     ]
-    odd = [{"n": "1,200"}, {"n": "inf"}, {"n": "45%"}, {"y": ""}, {"y": "many"}]
+    odd = [{"n": "1,2"}, {"n": "inf"}, {"n": "45%"}, {"y": ""}, {"y": "many"}]
     write("rows.csv", rows + [rows[0] | change for change in odd])
     assert "Set aside 5 bad records" in run(f"{LEARN} --categorical zip").err
     assert features() == ("n", "zip=7", "zip=02139", "zip=NA")
@@ -125,7 +125,7 @@ def test_nested_json_is_flattened(run):
     [
         ("", "name one with --target"),
         ("--target y --features x0,x9", "no field 'x9' for --features"),
-        ("--target y --ignore X0", "no field 'X0' for --ignore"),
+        ("--target y --ignore z0", "no field 'z0' for --ignore"),
         ("--target shop", "is not a number"),
     ],
 )

@@ -1,37 +1,23 @@
 """Files, folders and standard input as sources, compressed or not."""
 
 import codecs
-import io
 import logging
-import os
-import sys
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
-from itertools import chain, repeat
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from xopen import xopen
-
 from streamspec.errors import BadSource
 from streamspec.runner.folder import OWN_FILES
+from streamspec.runner.notation import Notation, Row
 from streamspec.runner.source import Record, Source
-from streamspec_connectors import formats, preflib
-from streamspec_connectors.formats import Piece, lines_of
-
-READERS: dict[str, Callable[[Iterator[str]], Iterator[Piece]]] = {
-    "jsonl": formats.json_lines,
-    "csv": lambda lines: formats.table(lines, ","),
-    "tsv": lambda lines: formats.table(lines, "\t"),
-    "preflib": preflib.orders,
-    "lines": formats.text_lines,
-    "paragraphs": formats.paragraphs,
-    "whole": formats.whole_file,
-}
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"}
-BY_SUFFIX |= dict.fromkeys(preflib.SUFFIXES, "preflib")
+from streamspec.runner.spelling import Spellings
+from streamspec_connectors import naming, vocabularies
+from streamspec_connectors.formats import Piece
+from streamspec_connectors.reader import Reader
 
 log = logging.getLogger("streamspec.files")
 
@@ -39,8 +25,9 @@ log = logging.getLogger("streamspec.files")
 class Changed(BadSource):
     def __init__(self, label: str) -> None:
         super().__init__(
-            f"{label} has changed since this model read it, or was read with another --format or "
-            "--encoding. Give just its new records on standard input, or use a new --state"
+            f"{label} has changed since this model read it, or was read with another --format, "
+            "--encoding or --vocabulary. Give just its new records on standard input, or use a "
+            "new --state"
         )
 
 
@@ -51,6 +38,9 @@ class FileSource(Source):
     is resumed and one that was replaced is noticed.
     """
 
+    columns: Sequence[str] = ()
+    """The fields that will be looked for. They show a table's header, in any letter case."""
+
     def __init__(
         self,
         name: str,
@@ -59,15 +49,18 @@ class FileSource(Source):
         state: Path | None = None,
         has_fields: bool = False,
         export: Path | None = None,
+        vocabulary: str | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
     ) -> None:
         """A folder is read without `export` and the files of `state`. If records must have
         fields, input of no known format is taken for CSV and not for plain text."""
         self.name = "standard input" if name == "-" else name
-        self._format, self._has_fields = format, has_fields
+        self._notation = partial(Notation, decimal, date_order)
         own = {(state / name).resolve() for name in OWN_FILES} if state else set()
         own |= {export.resolve()} if export else set()
         try:
-            self._encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+            encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         except LookupError:
             raise BadSource(f"there is no encoding called {encoding!r}") from None
         path = None if name == "-" else Path(name)
@@ -75,11 +68,17 @@ class FileSource(Source):
             raise BadSource(f"there is no file or folder {name}")
         if path and path.resolve() in own:
             raise BadSource(f"{name} cannot be both a source and an output")
-        self._in_folder = path is not None and path.is_dir()
-        self._paths = list(_files_under(path, own)) if path and self._in_folder else [path]
+        if vocabulary and vocabulary != vocabularies.NONE:
+            if not Path(vocabulary).exists():
+                raise BadSource(f"there is no vocabulary file {vocabulary}")
+            own.add(Path(vocabulary).resolve())
+        folder = path if path and path.is_dir() else None
+        self._paths: Sequence[Path | None] = (
+            naming.files_under(folder, own, format) if folder else [path]
+        )
+        self._reader = Reader(path, folder, format, encoding, vocabulary, has_fields, ())
         self._size = sum(path.stat().st_size for path in self._paths if path and path.is_file())
         self._bytes_done = 0
-        self._open: Any = None
 
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record]:
         streams = [str(path.resolve()) if path and path.is_file() else "" for path in self._paths]
@@ -87,12 +86,14 @@ class FileSource(Source):
         # Known files go first: if they were rotated, that shows before a renamed one is relearnt.
         for path, stream in sorted(files, key=lambda file: file[1] not in positions):
             label = str(path or self.name)
+            self._reader = replace(self._reader, path=path, columns=self.columns)
             try:
-                yield from self._after(positions.get(stream), self._pieces(path), label, stream)
+                records = self._after(positions.get(stream), self._reader.pieces(), label, stream)
+                yield from self._as_rows(records, self._reader)
             except Changed:
                 raise
             except BadSource as error:
-                if not self._in_folder:
+                if not self._reader.folder:
                     raise BadSource(f"cannot read {label}: {error}") from error
                 yield Record(label, "", str(error))
             self._bytes_done += path.stat().st_size if path and path.is_file() else 0
@@ -100,11 +101,26 @@ class FileSource(Source):
     def progress(self) -> float | None:
         if not self._size:
             return None
-        try:  # this may run in a display's thread, so it asks the system and not the buffer
-            within = os.lseek(self._open.fileno(), 0, os.SEEK_CUR)
-        except (AttributeError, OSError, ValueError):
-            within = 0
-        return min((self._bytes_done + within) / self._size, 1.0)
+        return min((self._bytes_done + self._reader.bytes_read()) / self._size, 1.0)
+
+    def _as_rows(self, records: Iterator[Record], reader: Reader) -> Iterator[Record]:
+        """With their fields spelt as they will be looked for, and with the file's notation."""
+        spellings, notation = Spellings(self.columns), None
+
+        def respelt(value: dict[str, Any]) -> Any:
+            names = spellings.of(written := tuple(value))
+            return value if names == written else dict(zip(names, value.values(), strict=True))
+
+        def rows() -> Iterator[dict[str, Any]]:
+            with suppress(BadSource):  # the reading proper will come to it, and say so
+                pieces = () if reader.is_pipe else replace(reader).pieces()
+                yield from (respelt(piece.value) for piece in pieces if type(piece.value) is dict)
+
+        for record in records:
+            if type(record.value) is dict:
+                notation = notation or self._notation(rows, has_points=reader.separator == ",")
+                record = record._replace(value=Row(respelt(record.value), notation, record.where))
+            yield record
 
     def _after(
         self, position: Any, pieces: Iterator[Piece], label: str, stream: str
@@ -120,56 +136,9 @@ class FileSource(Source):
                 self.skipped += known
             checksum = zlib.crc32(raw + b"\n", checksum)
             first = first or checksum
-            if count > known:
+            if count > known and (piece.problem or piece.value is not None):
                 here = {"records": count, "crc": checksum, "last_size": len(raw), "first": first}
                 value = piece.raw if piece.problem else piece.value
                 yield Record(f"{label}:{piece.line}", value, piece.problem, stream, here)
         if count < known:
             raise Changed(label)
-
-    def _pieces(self, path: Path | None) -> Iterator[Piece]:
-        try:
-            with ExitStack() as stack:
-                self._open = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
-                plain = xopen(self._open, "rb", threads=0)
-                text = io.TextIOWrapper(plain, self._encoding, "surrogateescape", newline="")
-                lines = lines_of(stack.enter_context(text))
-                blanks, first = _first_line(lines)
-                reader = READERS[self._format or self._format_of(path, "".join(first))]
-                yield from reader(chain(repeat("\n", blanks), first, lines))
-        except BadSource:
-            raise
-        except Exception as error:  # every decompressor has errors of its own
-            raise BadSource(str(error) or type(error).__name__) from error
-
-    def _format_of(self, path: Path | None, first_line: str) -> str:
-        name = path.name.lower() if path else ""
-        suffix = Path(Path(name).stem if name.endswith(COMPRESSED) else name).suffix
-        start = "".join(first_line[:200].split())
-        if start == "[" or start.startswith('[{"'):
-            raise BadSource("it is one JSON array; `jq -c '.[]'` turns that into JSON Lines")
-        if suffix in BY_SUFFIX:
-            return BY_SUFFIX[suffix]
-        if start.startswith('{"'):
-            return "jsonl"
-        if start.startswith("#FILENAME:") and self._has_fields:
-            return "preflib"
-        if self._in_folder:
-            return "whole"
-        return "csv" if self._has_fields and suffix != ".txt" else "lines"
-
-
-def _first_line(lines: Iterator[str]) -> tuple[int, list[str]]:
-    """How many blank lines come first, and the line after them if there is one."""
-    return next(((n, [line]) for n, line in enumerate(lines) if not line.isspace()), (0, []))
-
-
-def _files_under(folder: Path, exclude: set[Path]) -> Iterator[Path | None]:
-    """In name order, without hidden entries and without following links to folders."""
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.resolve() in exclude:
-            continue
-        if path.is_file():
-            yield path
-        elif path.is_dir() and not path.is_symlink():
-            yield from _files_under(path, exclude)

@@ -1,21 +1,32 @@
 """Split an open text file into records."""
 
-import csv
-from collections import deque
+import io
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any, NamedTuple, TextIO
+from typing import Any, BinaryIO, NamedTuple, TextIO
 
-from streamspec.errors import BadRecord, BadSource
+from streamspec.errors import BadRecord
 from streamspec.runner.decoding import LONGEST_RECORD, TOO_LONG, json_object
-from streamspec.runner.source import REPEATED
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
 class Piece(NamedTuple):
     line: int
+    """Or, where records are not lines, the number of the row or document."""
     raw: str
     value: Any = None
+    """None, without a problem, is no record."""
     problem: str = ""
+
+
+def uncompressed(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(COMPRESSED) else name
+
+
+def decoded(file: BinaryIO, encoding: str) -> Iterator[str]:
+    with io.TextIOWrapper(file, encoding, "surrogateescape", newline="") as text:
+        yield from lines_of(text)
 
 
 def lines_of(file: TextIO) -> Iterator[str]:
@@ -28,7 +39,7 @@ def lines_of(file: TextIO) -> Iterator[str]:
 
 
 def text_lines(lines: Iterator[str]) -> Iterator[Piece]:
-    return (_piece(n, line) for n, line in enumerate(lines, 1) if not line.isspace())
+    return (piece_of(n, line) for n, line in enumerate(lines, 1) if not line.isspace())
 
 
 def paragraphs(lines: Iterator[str]) -> Iterator[Piece]:
@@ -49,56 +60,6 @@ def json_lines(lines: Iterator[str]) -> Iterator[Piece]:
             yield piece._replace(problem=str(error))
 
 
-def table(lines: Iterator[str], delimiter: str) -> Iterator[Piece]:
-    """Rows by the names in the first. One unclosed quote costs one line, not the rest of them."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
-    numbered, header = enumerate(lines, 1), None
-    again: deque[tuple[int, str]] = deque()
-    taken: list[tuple[int, str]] = []
-
-    def take() -> str:
-        taken.append(again.popleft() if again else next(numbered, (0, "")))
-        if len(taken[-1][1]) > LONGEST_RECORD:
-            raise csv.Error(TOO_LONG)
-        return taken[-1][1]
-
-    while True:
-        taken.clear()
-        try:
-            row = next(csv.reader(iter(take, ""), delimiter=delimiter, strict=True), None)
-            problem = ""
-        except csv.Error as error:
-            row, problem = [], f"not CSV: {error}"
-        if row is None:
-            return
-        # Many TSV writers do not quote, so there a quote that makes trouble is just a character.
-        plain = [line.rstrip("\r\n").split("\t") for _, line in taken[: 1 if problem else None]]
-        unquoted = delimiter == "\t" and header and {len(cells) for cells in plain} == {len(header)}
-        if problem or (unquoted and len(taken) > 1):
-            again.extendleft(entry for entry in reversed(taken[1:]) if entry[1])
-            del taken[1:]
-            row, problem = (plain[0], "") if unquoted else (row, problem)
-        piece = _piece(taken[0][0], "".join(line for _, line in taken))
-        piece = piece._replace(problem=piece.problem or problem)
-        if piece.problem and header is None:
-            raise BadSource(f"the header is {piece.problem}")
-        if piece.problem:
-            yield piece
-        elif not piece.raw.replace(delimiter, "").strip():
-            continue
-        elif header is None:
-            header = [name.strip() for name in row]
-            last = {name: i for i, name in enumerate(header)}
-            keys = [name + REPEATED * (i < last[name]) for i, name in enumerate(header)]
-        elif len(header) > 1 and [cell.strip().lstrip("\ufeff") for cell in row] == header:
-            yield piece._replace(problem="it repeats the header")
-        elif len(row) != len(header):
-            problem = f"{len(row)} cells, but the header {delimiter.join(header)!r:.80} has"
-            yield piece._replace(problem=f"{problem} {len(header)}")
-        else:
-            yield piece._replace(value=dict(zip(keys, row, strict=True)))
-
-
 def _joined(numbered: Iterator[tuple[int, str]]) -> Iterator[Piece]:
     parts, size, first = [], 0, 0
     for number, line in numbered:
@@ -107,10 +68,10 @@ def _joined(numbered: Iterator[tuple[int, str]]) -> Iterator[Piece]:
             parts.append(line)
             size += len(line)
     if (text := "".join(parts)).strip():
-        yield _piece(first, text)
+        yield piece_of(first, text)
 
 
-def _piece(line: int, raw: str) -> Piece:
+def piece_of(line: int, raw: str) -> Piece:
     if len(raw) > LONGEST_RECORD:
         return Piece(line, raw[:1000], problem=TOO_LONG)
     raw = raw.rstrip("\r\n")

@@ -55,6 +55,7 @@ def show(
 
 
 @app.command()
+@shared.taking(shared.reading)
 def predict(
     model: shared.Model,
     sources: Annotated[
@@ -66,8 +67,7 @@ def predict(
     right: shared.Right = None,
     item: shared.Item = None,
     target: shared.Target = None,
-    format: shared.Format = None,
-    encoding: shared.Encoding = "utf-8",
+    **reading: Any,
 ) -> None:
     """Print a line of JSON for each record, with its prediction."""
     from streamspec.cli import using
@@ -77,7 +77,7 @@ def predict(
     if any(map(is_url, sources or ())):
         raise ValueError("predict reads files; for Kafka there is `streamspec learn --predictions`")
     fields: dict[str, Any] = {"user": user, "left": left, "right": right, "item": item}
-    options = Options(field=field, target=target, format=format, encoding=encoding, **fields)
+    options = Options(field=field, target=target, **fields, **reading)
     using.predict(model, sources or ["-"], options)
 
 

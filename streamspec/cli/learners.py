@@ -1,6 +1,5 @@
 """`streamspec learn`: a command for each family of models."""
 
-import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -31,8 +30,6 @@ def _run(
     seed: shared.Seed = None,
     device: shared.Device = None,
     time_field: shared.TimeField = None,
-    format: shared.Format = None,
-    encoding: shared.Encoding = "utf-8",
     checkpoint_every: shared.CheckpointEvery = None,
     checkpoint_seconds: shared.CheckpointSeconds = None,
     values: shared.Values = None,
@@ -53,12 +50,8 @@ def _run(
 
 
 def _family(command: Callable[..., None]) -> Callable[..., None]:
-    """Register a command, whose `**run` stands for the options of `_run`."""
-    own = list(inspect.signature(command).parameters.values())[:-1]
-    common = inspect.signature(_run).parameters.values()
-    command.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
-    command.__annotations__ |= _run.__annotations__
-    return app.command()(command)
+    """Register a command, whose `**run` stands for the options that all of them share."""
+    return app.command()(shared.taking(shared.reading, _run)(command))
 
 
 @_family

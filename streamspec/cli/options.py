@@ -1,5 +1,7 @@
 """The options that the commands share: those of `learn` are the same for every kind of model."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -74,16 +76,47 @@ TimeField = Annotated[
     str | None,
     option("The field of the time, for such a half-life.", _RECORDS, default="Kafka's timestamp"),
 ]
+FormatName = Literal[
+    "jsonl",
+    "csv",
+    "tsv",
+    "parquet",
+    "preflib",
+    "uci",
+    "ldac",
+    "mm",
+    "mm-transposed",
+    "lines",
+    "paragraphs",
+    "whole",
+]
 Format = Annotated[
-    Literal["jsonl", "csv", "tsv", "preflib", "lines", "paragraphs", "whole"] | None,
+    FormatName | None,
     option(
-        "jsonl, csv, tsv or preflib; or plain text as lines, paragraphs or whole files.",
+        "jsonl, csv, tsv, parquet or preflib; counts as uci, ldac, mm or mm-transposed; or plain "
+        "text as lines, paragraphs or whole files.",
         _RECORDS,
         default="by the file's name",
         metavar="FORMAT",
     ),
 ]
 Encoding = Annotated[str, option("The files' encoding.", _RECORDS)]
+Decimal = Annotated[
+    Literal[".", ","] | None, option("The decimal mark.", _RECORDS, default="as the file shows")
+]
+DateOrder = Annotated[
+    Literal["dmy", "mdy", "ymd"] | None,
+    option("How to read a date such as 01/02/24.", _RECORDS, default="as the file shows"),
+]
+Vocabulary = Annotated[
+    str | None,
+    option(
+        "The words of a file of counts, or none for column numbers.",
+        _RECORDS,
+        default="the one beside it",
+        metavar="FILE",
+    ),
+]
 
 CheckpointEvery = Annotated[
     int | None, option("Save this often, besides by time.", _SAVING, min=1, metavar="RECORDS")
@@ -123,3 +156,27 @@ Listen = Annotated[
     str | None,
     option("Answer /healthz, /readyz and /metrics here.", _OUTPUTS, metavar="[HOST:]PORT"),
 ]
+
+
+def reading(
+    format: Format = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    vocabulary: Vocabulary = None,
+) -> None:
+    """The options of every command that reads files."""
+
+
+def taking(*groups: Callable[..., None]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Make a command's last parameter, such as `**files`, stand for the options of the groups."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        parameters = list(inspect.signature(command).parameters.values())[:-1]
+        for group in groups:
+            parameters += inspect.signature(group).parameters.values()
+            command.__annotations__ |= group.__annotations__
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return command
+
+    return decorate

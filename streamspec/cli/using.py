@@ -9,12 +9,12 @@ from typing import Any
 from streamspec.cli import display
 from streamspec.cli.settings import tokenizer_of
 from streamspec.cli.terminal import say
+from streamspec.daemon.endpoints import file_source
 from streamspec.daemon.options import Options
 from streamspec.errors import BadRecord, BadSource
-from streamspec.models.snapshot import Snapshot
 from streamspec.runner.fields import Fields, label, lookup
 from streamspec.runner.folder import Checkpoint
-from streamspec.runner.reading import fields_of
+from streamspec.runner.reading import columns_of, fields_of
 from streamspec.runner.source import Record
 from streamspec_connectors.files import FileSource
 
@@ -27,24 +27,34 @@ def show(path: Path, n_words: int | None, as_json: bool) -> None:
         display.model(snapshot, n_words)
 
 
+def opened(
+    path: Path, checkpoint: Checkpoint, names: Sequence[str], options: Options
+) -> tuple[Fields, list[FileSource]]:
+    """The files to put to the model at `path`, and how to find its fields in their records."""
+    snapshot = checkpoint.snapshot()
+    reading = replace(options, target=None).reading(snapshot.family, checkpoint.options)
+    reading["target"] = options.target or reading.get("target")
+    fields = fields_of(snapshot.family, reading)
+    sources = [file_source(name, replace(options, state=path), snapshot.family) for name in names]
+    for source in sources:
+        source.columns = columns_of(fields, snapshot)
+    return fields, sources
+
+
 def predict(path: Path, names: Sequence[str], options: Options) -> None:
     """One line out for each record in, so that the two can be laid side by side."""
     checkpoint = Checkpoint.read(path, "cpu")
     snapshot = checkpoint.snapshot()
     options.check_for(family := snapshot.family)
-    if family == "topics" and not snapshot.ordered:
-        tokenizer_of(snapshot)
     if not snapshot.ready:
         raise ValueError(f"the model has no {family} yet: {snapshot.reason}")
-    reading = replace(options, target=None).reading(family, checkpoint.options)
-    fields = fields_of(family, reading | {"target": options.target or reading.get("target")})
+    fields, sources = opened(path, checkpoint, names, options)
     named = {
         name: field
         for name in ("user", "left", "right", "item", "target")
         if (field := getattr(options, name))
     }
-    how = (options.format, options.encoding, path, options.needs_fields(family))
-    for source in [FileSource(name, *how) for name in names]:
+    for source in sources:
         answered, refused, first = 0, 0, "it is empty"
         live = source.progress() is None  # a pipe, whose reader may be waiting for each answer
         for record in source.read({}):
@@ -61,11 +71,13 @@ def predict(path: Path, names: Sequence[str], options: Options) -> None:
             say(f"No prediction for {display.counted(refused, 'bad record')}. The first: {first}")
 
 
-def _answer(
-    snapshot: Snapshot, fields: Fields, record: Record, named: dict[str, str]
-) -> dict[str, Any]:
+def _answer(snapshot: Any, fields: Fields, record: Record, named: dict[str, str]) -> dict[str, Any]:
     if record.problem:
         raise BadRecord(record.problem)
     for option, path in named.items():  # a field that was named for this run must be there
         lookup(record.value, path, f"--{option}")
-    return label(record.value) | snapshot.answer(fields.question(record.value))
+    question = fields.question(record.value)
+    if isinstance(question, str) and not snapshot.ordered:
+        tokenizer_of(snapshot)
+    answer: dict[str, Any] = snapshot.answer(question)
+    return label(record.value) | answer

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from streamspec.daemon.options import Options, flag
+from streamspec.runner.reading import columns_of, fields_of
 from streamspec.runner.sink import Sink
 from streamspec.runner.source import Source
 from streamspec_connectors.files import FileSource
@@ -19,18 +20,34 @@ if TYPE_CHECKING:
     from streamspec_connectors.kafka.client import Connector
 
 FOR_KAFKA = ("values", "partitions", "group", "skip_lost")
+FOR_FILES = ("decimal", "date_order", "vocabulary")
 OUTPUTS = ("announce", "predictions", "dead_letters")
 LONGEST_OUTAGE, GRACE = 120, 5
 """Seconds that a run with an end, and one that is being stopped, wait for a broker."""
+
+
+def file_source(name: str | os.PathLike[str], options: Options, family: str) -> FileSource:
+    return FileSource(
+        os.fspath(name),
+        options.format,
+        options.encoding,
+        options.state,
+        options.needs_fields(family),
+        options.export,
+        os.fspath(options.vocabulary) if options.vocabulary else None,
+        options.decimal,
+        options.date_order,
+    )
 
 
 class Endpoints:
     """Checks the names at once. kafka-python is imported only if a topic is among them."""
 
     def __init__(self, sources: Sequence[Any], options: Options, family: str) -> None:
-        self._options, self._has_fields = options, options.needs_fields(family)
+        self._options, self._family = options, family
         self._sources = [self._understood(source) for source in sources]
         self.topics = [source for source in self._sources if isinstance(source, Address)]
+        self._files = [source for source in self._sources if isinstance(source, FileSource)]
         self.all_are_topics = len(self.topics) == len(sources)
         self._longest_outage = math.inf if self.topics and not options.until_end else LONGEST_OUTAGE
         beside = self.topics[-1] if self.topics else None
@@ -42,6 +59,9 @@ class Endpoints:
         """`stored` holds the checkpoint's options, which come to say which partitions are read."""
         if self.topics:
             stored["partitions"] = self._options.partitions or stored.get("partitions", EVERY)
+        fields = fields_of(self._family, self._options.reading(self._family, stored))
+        for source in self._files:
+            source.columns = columns_of(fields)
         opened = (
             self._open(source, stored["partitions"], values)
             if isinstance(source, Address)
@@ -83,12 +103,10 @@ class Endpoints:
         )
 
     def _understood(self, source: Any) -> Source | Address:
-        options = self._options
         if is_url(source):
             return Address.parse(source)
         if isinstance(source, str | os.PathLike):
-            how = (options.format, options.encoding, options.state, self._has_fields)
-            return FileSource(os.fspath(source), *how, options.export)
+            return file_source(source, self._options, self._family)
         return source if isinstance(source, Source) else IterableSource(source)
 
     def _check(self) -> None:
@@ -102,6 +120,9 @@ class Endpoints:
         for name in FOR_KAFKA:
             if getattr(options, name) and not topics:
                 raise ValueError(f"{flag(name)} is for a kafka:// source")
+        for name in FOR_FILES:
+            if getattr(options, name) and not self._files:
+                raise ValueError(f"{flag(name)} is for files")
         if self.all_are_topics and (options.format or options.encoding != Options.encoding):
             raise ValueError("--format and --encoding are for files; Kafka has --values, in UTF-8")
         for name, address in self._outputs.items():

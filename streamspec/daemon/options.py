@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from streamspec.models.settings import check_integer
-from streamspec.runner import cells
+from streamspec.runner import cells, dates, numerals
 from streamspec.runner.fields import TextFields
 from streamspec.runner.reading import KINDS, names_of
 from streamspec.runner.rows import LISTS, contradiction
 from streamspec.runner.votes import FORM_OPTIONS
-from streamspec_connectors.files import READERS
 from streamspec_connectors.kafka.selection import Selection
+from streamspec_connectors.reader import FORMATS
 
 
 @dataclass
@@ -44,6 +44,9 @@ class Options:
     time_field: str | None = None
     format: str | None = None
     encoding: str = "utf-8"
+    decimal: str | None = None
+    date_order: str | None = None
+    vocabulary: str | os.PathLike[str] | None = None
     values: str | None = None
     partitions: Any = None  # as on the command line, or numbers
     until_end: bool = False
@@ -72,9 +75,9 @@ class Options:
             seconds: Any = getattr(self, name)
             if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
                 raise ValueError(f"{flag(name)} must be a positive number, not {seconds!r}")
-        for name, choices in (("format", READERS), ("values", ("json", "text"))):
+        for name, choices in _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
-                raise ValueError(f"{flag(name)} must be one of {', '.join(choices)}")
+                raise ValueError(f"{flag(name)} must be one of {', '.join(map(repr, choices))}")
         if self.partitions is not None:
             numbers = (
                 self.partitions if isinstance(self.partitions, Iterable) else [self.partitions]
@@ -127,6 +130,12 @@ class Options:
 
 
 _OPTIONS = {"text": "field", "time": "time_field"}
+_CHOICES = {
+    "format": FORMATS,
+    "decimal": numerals.MARKS,
+    "date_order": dates.ORDERS,
+    "values": ("json", "text"),
+}
 _NEEDS = {
     "announce": "export",
     "export_seconds": "export",

@@ -3,8 +3,9 @@
 import csv
 import json
 import re
+from collections.abc import Iterator
 from math import isfinite
-from typing import Any
+from typing import Any, TypeAlias
 
 from streamspec.errors import BadRecord
 from streamspec.models.tokens import respelt
@@ -13,6 +14,8 @@ LARGEST_NUMBER = 10**15
 """A larger id is kept as text, since JSON readers would round it."""
 GAPS = ("", "na", "n/a", "nan", "null")
 _WITH_POINT = re.compile(r"-?\d+\.0")  # as pandas writes ids, in a column that has a gap
+
+Path: TypeAlias = tuple[Any, ...]
 
 
 def name(value: Any) -> Any:
@@ -24,6 +27,8 @@ def name(value: Any) -> Any:
     if isinstance(value, str):
         value = value.strip()
         value = respelt(value[:-2] if _WITH_POINT.fullmatch(value) else value)
+    elif isinstance(value, float) and value.is_integer() and abs(value) < LARGEST_NUMBER:
+        value = int(value)
     return str(value) if type(value) is int and abs(value) >= LARGEST_NUMBER else value
 
 
@@ -79,3 +84,19 @@ def tiers(ranking: Any) -> list[list[Any]]:
         ranking = [tier.split("=") for tier in re.split("-?>", ranking)]
     found = (tier if isinstance(tier, list) else [tier] for tier in sequence(ranking, "a ranking"))
     return [[name(item) for item in tier if not is_empty(item)] for tier in found]
+
+
+def dotted(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """
+    >>> dict(leaves({"car": {"age": 3}, "sensors": [0.5]}))
+    {('car', 'age'): 3, ('sensors', 0): 0.5}
+    """
+    for key, cell in enumerate(value) if isinstance(value, list) else value.items():
+        if isinstance(cell, dict | list):
+            yield from leaves(cell, (*path, key))
+        else:
+            yield (*path, key), cell

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 from streamspec.errors import BadRecord
 from streamspec.models.clock import seconds
-from streamspec.runner.source import Record
+from streamspec.runner.notation import moment_in
+from streamspec.runner.source import Counts, Record
 
 SECONDS, MILLISECONDS = (1e8, 1e11), (1e12, 1e13)
 """1973 to 5138, and 2001 to 2286. Any other number is more likely a year or a date."""
@@ -33,6 +34,9 @@ class Fields(Protocol):
     def question(self, value: Any) -> Any:
         """What a record that is only to be predicted asks. Raises `BadRecord`."""
 
+    def columns(self) -> list[str]:
+        """The names or paths that it looks for."""
+
 
 @dataclass(frozen=True)
 class TextFields:
@@ -42,21 +46,29 @@ class TextFields:
     def sample(self, record: Record, model: Any) -> Sample:
         value, tokenize = record.value, model.tokenizer
         words = self.question(value) if tokenize or model.ordered else self._counts(value)
+        if isinstance(words, Counts) and tokenize and tokenize.stop_words:
+            dropped = set(tokenize.stop_words)
+            words = {word: n for word, n in words.items() if str(word).lower() not in dropped}
         words = tokenize(words) if tokenize and isinstance(words, str) else words
         t = time_of(record, self.time, model)
         return Sample((words, t), words, "" if words else "there are no words in it")
 
-    def question(self, value: Any) -> str | list[Any]:
-        """A text, or a list of tokens, which only a model of ordered tokens will take."""
+    def question(self, value: Any) -> str | list[Any] | Counts:
+        """A text, counts, or a list of tokens, which only a model of ordered tokens will take."""
+        if isinstance(value, Counts):
+            return value
         text = value if isinstance(value, str | list) else lookup(value, self.text, "--field")
         if not isinstance(text, str | list):
             raise BadRecord(f"the field {self.text!r} holds {text!r:.40}, not text")
         return text
 
+    def columns(self) -> list[str]:
+        return [name for name in (self.text, self.time) if name]
+
     def _counts(self, value: Any) -> Any:
         """Without a tokenizer the field holds the counts, or else the record is the counts."""
-        if isinstance(value, str):
-            return value  # the model refuses it, and says to pass a tokenizer
+        if isinstance(value, str | Counts):
+            return value  # the model refuses text, and says to pass a tokenizer
         is_unnamed = isinstance(value, Mapping) and self.text == TextFields.text
         if is_unnamed and not isinstance(value.get(self.text), str | Mapping):
             return {token: count for token, count in value.items() if token != self.time}
@@ -65,7 +77,8 @@ class TextFields:
 
 def label(value: Any) -> dict[str, Any]:
     """The record's own id, to go beside its prediction."""
-    given = value.get("id") if isinstance(value, dict) else None
+    fields = value if isinstance(value, dict) and not isinstance(value, Counts) else {}
+    given = next((fields[name] for name in ("id", "ID", "Id") if name in fields), None)
     is_plain = isinstance(given, str | int) or (isinstance(given, float) and math.isfinite(given))
     return {"id": given} if is_plain and len(str(given)) <= LONGEST_ID else {}
 
@@ -75,7 +88,7 @@ def time_of(record: Record, name: str | None, model: Any) -> float | None:
 
 
 def timestamp(record: Record, name: str | None) -> float:
-    """From a field in ISO 8601 or Unix time, or without one from the source."""
+    """From a field with a date or Unix time, or without one from the source."""
     if name is None:
         if record.time is None:
             raise BadRecord("it has no timestamp; name a field that has one with --time-field")
@@ -91,9 +104,11 @@ def timestamp(record: Record, name: str | None) -> float:
                     return float(spelt) / unit
         return seconds(datetime.fromisoformat(spelt))
     except ValueError:
+        if moment := moment_in(record.value, name, spelt):
+            return seconds(moment)
         raise BadRecord(
             f"the field {name!r} holds {stamp!r:.40}, "
-            "not an ISO 8601 date, or seconds or milliseconds since 1970"
+            "not a date such as 2024-01-31, or seconds or milliseconds since 1970"
         ) from None
 
 

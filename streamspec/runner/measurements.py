@@ -6,14 +6,14 @@ from unicodedata import normalize
 
 from streamspec.errors import BadRecord
 from streamspec.models.batches import is_gap
-from streamspec.runner import cells
+from streamspec.runner import cells, dates
 
 WORDS = dict.fromkeys((*cells.GAPS, "?", "-", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"))
 WORDS |= {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
 _DRESSED_NUMBER = re.compile(r"[-+(]?[$€£]? ?-?\d[\d,.'\u00a0\u202f]{0,40} ?[%$€£]?\)?")
 _DRESS = re.compile("[,'%$€£(\u00a0\u202f]")
-_DAY = r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d"
+_DAY = r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
 _DATE = re.compile(rf"(?:{_DAY})([ T]\d\d?:.*)?")
 
 
@@ -30,15 +30,18 @@ def parsed(cell: Any) -> Any:
     return WORDS.get(text.lower(), normalize("NFC", text))
 
 
+def is_date(text: str) -> bool:
+    """Not a version such as 1.2.10, although a time field could be read from that."""
+    return bool(_DATE.fullmatch(text) or (re.search("[A-Za-z]", text) and dates.readings(text)))
+
+
 def learnable(name: str, cell: Any) -> Any:
     if not isinstance(value := parsed(cell), str):
         return value
-    if _DATE.fullmatch(value):  # as a category, it would never come again
-        return None
     if _DRESSED_NUMBER.fullmatch(value) and _DRESS.search(value):
         raise BadRecord(
-            f"{name!r:.40} holds {value!r:.40}: write a number plainly, as 1234.5, or else "
-            "name the field with --categorical or --ignore"
+            f"{name!r:.40} holds {value!r:.40}: write a number plainly, as the column's others "
+            "are, or else name the field with --categorical or --ignore"
         )
     return value
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from streamspec.errors import BadRecord
 from streamspec.runner import cells
 from streamspec.runner.fields import lookup
+from streamspec.runner.spelling import folded
 
 MOST_TOP = 1000
 _USER_FIELD = re.compile("user[ _-]?(id|name)?", re.IGNORECASE)
@@ -46,6 +47,11 @@ class PreferenceFields:
         if not user and len(found) == 1 and value.keys() - {"id"}:
             self._get(value, "user")  # which says what is there instead
         return found
+
+    def columns(self) -> list[str]:
+        given = [name for each in astuple(self) if each for name in (each, *each.split(","))]
+        usual = {field.name for field in fields(self)} - {"time"} | {self.history, "items", "top"}
+        return given + sorted((usual | set(self.foreign)) - set(map(folded, given)))
 
     def _subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
         """The pair, the item or the items that a record is about."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from streamspec.runner import cells
 from streamspec.runner.fields import Sample, time_of
+from streamspec.runner.notation import number_in
 from streamspec.runner.preferences import PreferenceFields
 from streamspec.runner.source import Record
 
@@ -30,7 +31,8 @@ class RatingFields(PreferenceFields):
         return Sample(arguments, {"user": user, "item": item})
 
     def _rating(self, value: Any) -> tuple[Any, float]:
-        return self._item(value, "item"), cells.number(self._get(value, "rating"), "rating")
+        item, rating = self._item(value, "item"), self._get(value, "rating")
+        return item, cells.number(number_in(value, self.rating or "rating", rating), "rating")
 
     def _subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
         path = self._path(value, "item")

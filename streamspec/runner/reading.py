@@ -25,3 +25,9 @@ def fields_of(family: str, options: Mapping[str, Any]) -> Fields:
     given = {name: options[name] for name in names_of(family) if options.get(name)}
     found: Fields = KINDS[family](**given)
     return found
+
+
+def columns_of(found: Fields, snapshot: Any = None) -> list[str]:
+    """The names to look for in a file: to learn from it, or to ask a snapshot about it."""
+    features = found.ask_of(snapshot) if snapshot and isinstance(found, RowFields) else []
+    return [name for path in found.columns() + features for name in (path, path.partition(".")[0])]

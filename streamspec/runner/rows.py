@@ -1,20 +1,35 @@
 """Find features and a target in the rows of a table, or in JSON objects."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from streamspec.errors import BadRecord
 from streamspec.runner import cells, measurements
+from streamspec.runner.cells import Path, dotted, leaves
 from streamspec.runner.fields import Sample, lookup, time_of
+from streamspec.runner.notation import Row, number_in
 from streamspec.runner.source import REPEATED, Record
+from streamspec.runner.spelling import Spellings
 
 LISTS = ("features", "ignore", "categorical")
-NO_FEATURES = ("id", "", "unnamed: 0")
+NO_FEATURES = ("id", "", "unnamed: 0", "__index_level_0__")
 """A record's own name, and the row numbers that pandas and R write."""
+MOST_NOTICES = 100
 
-Path: TypeAlias = tuple[Any, ...]
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Memory:
+    """What a run knows of the columns."""
+
+    dated: set[str] = field(default_factory=set)
+    numeric: tuple[str, ...] = ()
+    """The features that the model takes as numbers. Only their notation matters to a question."""
+    spellings: Spellings | None = None
 
 
 class Reading(NamedTuple):
@@ -38,24 +53,69 @@ class RowFields:
         if not is_pair:
             if cells.is_gap(y := lookup(value, self.target or "target", "--target")):
                 raise BadRecord("the target is missing")
-            y = cells.number(y, "target")
+            y = cells.number(number_in(value, self.target or "target", y), "target")
         if not isinstance(value, Mapping):
             raise BadRecord(f"a row is a dict of features, not {type(value).__name__}")
-        row = {(name,): cell for name, cell in value.items()} if is_pair else dict(_leaves(value))
+        row = {(name,): cell for name, cell in value.items()} if is_pair else dict(leaves(value))
         x, (features, doubt) = {}, _reading(self, tuple(row), is_pair)
         for path, name, is_code in features:
             if is_code:
                 x[name] = measurements.code(row[path])
+            elif is_pair:
+                x[name] = row[path]
             else:
-                x[name] = row[path] if is_pair else measurements.learnable(name, row[path])
+                x[name] = cell = measurements.learnable(name, number_in(value, name, row[path]))
+                if isinstance(cell, str) and measurements.is_date(cell):
+                    x[name], complaint = None, self._leave_out_date(name, cell, record.where)
+                    doubt = doubt or complaint
+        if isinstance(value, Row):
+            x = dict(zip(self._spellings(model).of(tuple(x)), x.values(), strict=True))
         return Sample((x, y, time_of(record, self.time, model)), {"x": x, "y": y}, doubt=doubt)
 
     def question(self, value: Any) -> dict[str, Any]:
         """Only the model knows which cells hold categories, so each is given both ways."""
         if not isinstance(value, Mapping):
             raise BadRecord("a question is a JSON object or a row of a table")
-        both = {_name(path): (cell, measurements.parsed(cell)) for path, cell in _leaves(value)}
+        both, numeric = {}, {self.target or "target", "interval_level", *self._memory.numeric}
+        for path, cell in leaves(value):
+            name = dotted(path)
+            is_number = name in numeric
+            number = number_in(value, name, cell) if is_number else cell
+            both[name] = cell, measurements.parsed(number)
         return {"cells": both, "target": self.target or "target"}
+
+    def columns(self) -> list[str]:
+        listed = sorted(name for option in LISTS for name in cells.names(getattr(self, option)))
+        return [self.target or "target", *filter(None, [self.time]), *listed, "interval_level"]
+
+    def ask_of(self, snapshot: Any) -> list[str]:
+        """Prepare for questions to this snapshot, and give the columns that it looks for."""
+        takes_numbers = {str(name): numeric for name, numeric in snapshot.columns.items()}
+        self._memory.numeric = tuple(filter(takes_numbers.get, takes_numbers))
+        self._memory.spellings = Spellings(takes_numbers)
+        return list(takes_numbers)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory()
+
+    def _spellings(self, model: Any) -> Spellings:
+        """A feature keeps the spelling that the model has for it, or else the first file's."""
+        if not self._memory.spellings:
+            known = [name for name in model.snapshot().columns if isinstance(name, str)]
+            self._memory.spellings = Spellings(known, learns=True)
+        return self._memory.spellings
+
+    def _leave_out_date(self, name: str, cell: str, where: str) -> str:
+        """As a category it would never come again. Gives a doubt if it was asked for by name."""
+        complaint = (
+            f"{name!r:.40} holds the date {cell!r:.40}, and dates are not features. Name it with "
+            "--ignore, --categorical or --time-field, or turn it into a number"
+        )
+        if name not in (dated := self._memory.dated) and len(dated) < MOST_NOTICES:
+            dated.add(name)
+            log.warning("%s: %s. Its dates are left out", where, complaint)
+        return complaint if self.features and name in cells.names(self.features) else ""
 
 
 def contradiction(*options: Mapping[str, Any]) -> str:
@@ -79,34 +139,18 @@ def _reading(fields: RowFields, paths: tuple[Path, ...], is_pair: bool) -> Readi
     named = {option: cells.names(getattr(fields, option)) for option in LISTS}
     reserved = fields.time, fields.target or (None if is_pair else "target")
     for path in paths:
-        name = _name(path).removesuffix(REPEATED)
-        seen |= (names := {name} | {_name(path[:end]) for end in range(1, len(path))})
+        name = dotted(path).removesuffix(REPEATED)
+        seen |= (names := {name} | {dotted(path[:end]) for end in range(1, len(path))})
         wanted, ignored, is_code = (bool(names & named[option]) for option in LISTS)
         is_usual = not fields.features and (is_pair or name.lower() not in NO_FEATURES)
         is_feature = (wanted or is_code or is_usual) and not ignored and name not in reserved
-        if name != _name(path) and (is_feature or name in reserved):
+        if name != dotted(path) and (is_feature or name in reserved):
             raise BadRecord(f"two columns are called {name!r:.40}")
         if is_feature:
             features.append((path, path[0] if is_pair else name, is_code))
     for option in LISTS:
         for name in sorted(named[option] - seen):
-            found = ", ".join(f"{_name(path)!r:.40}" for path in paths[:12])
+            found = ", ".join(f"{dotted(path)!r:.40}" for path in paths[:12])
             return Reading(features, f"no field {name!r} for --{option} (the fields are {found})")
     is_void = fields.features and not features
     return Reading(features, "--features names only the target or ignored fields" * bool(is_void))
-
-
-def _name(path: Path) -> str:
-    return ".".join(map(str, path))
-
-
-def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """
-    >>> dict(_leaves({"car": {"age": 3}, "sensors": [0.5]}))
-    {('car', 'age'): 3, ('sensors', 0): 0.5}
-    """
-    for key, cell in enumerate(value) if isinstance(value, list) else value.items():
-        if isinstance(cell, dict | list):
-            yield from _leaves(cell, (*path, key))
-        else:
-            yield (*path, key), cell

@@ -11,6 +11,10 @@ REPEATED = " (repeated)"
 """Ends the name of a table's column if a later one has the same."""
 
 
+class Counts(dict[Any, float]):
+    """A document as its words and their counts. None of them is the name of a field."""
+
+
 class Record(NamedTuple):
     where: str
     """For people: a file and line, say."""

@@ -10,6 +10,7 @@ from typing import Any
 from streamspec.errors import BadRecord
 from streamspec.runner import cells
 from streamspec.runner.fields import Sample, lookup, time_of
+from streamspec.runner.notation import number_in
 from streamspec.runner.preferences import PreferenceFields
 from streamspec.runner.source import Record
 
@@ -23,6 +24,7 @@ FORMS = (
 MARKS = {"list": "ranking", "pair": "left", "win": "loser"}
 FORM_OPTIONS = frozenset(chain.from_iterable(options for _, options in FORMS))
 SIDES = {"left": 1.0, "right": 0.0, "tie": 0.5, "draw": 0.5}
+CODES = {"true": "1", "false": "0"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class VoteFields(PreferenceFields):
         given = self._item(value, "winner" if by_winner else "outcome")
         if not by_winner:
             with suppress(TypeError, ValueError, OverflowError):
-                code = float({"true": 1, "false": 0}.get(str(given).lower(), given))
+                code = float(CODES.get(word := str(given).lower(), word.replace(",", ".")))
                 if code in (0, 0.5, 1):
                     return code
         if isinstance(given, str) or (by_winner and type(given) is int):
@@ -100,7 +102,7 @@ class VoteFields(PreferenceFields):
         items = [lookup(value, column, "--ranking") for column in columns]
         if not self.ranks:
             return cells.tiers(items)
-        ranks = [lookup(value, column, "--ranks") for column in self.ranks.split(",")]
+        ranks = [number_in(value, c, lookup(value, c, "--ranks")) for c in self.ranks.split(",")]
         if items and len(items) != len(ranks):
             raise BadRecord(f"--ranking names {len(items)} fields and --ranks {len(ranks)}")
         pairs = zip(ranks, items or self.ranks.split(","), strict=True)

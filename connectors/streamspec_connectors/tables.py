@@ -1,0 +1,108 @@
+"""The rows of a table, as programs write it and as people save it."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from streamspec.errors import BadSource
+from streamspec.runner.decoding import LONGEST_RECORD, TOO_LONG
+from streamspec.runner.source import REPEATED
+from streamspec.runner.spelling import folded
+from streamspec_connectors.formats import Piece, piece_of
+from streamspec_connectors.layout import Layout
+
+MOST_NOTES = 10
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+
+
+def rows(lines: Iterator[str], layout: Layout) -> Iterator[Piece]:
+    """Rows by the names in the header."""
+    return _without_total(_rows(lines, layout))
+
+
+def keys_of(header: Sequence[str]) -> list[str]:
+    names = [name.strip() for name in header]
+    last = {name: i for i, name in enumerate(names)}
+    return [name + REPEATED * (i < last[name]) for i, name in enumerate(names)]
+
+
+def _rows(lines: Iterator[str], layout: Layout) -> Iterator[Piece]:
+    """One unclosed quote costs one line, not the rest of them."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
+    separator, title_lines, is_spaced = layout
+    dialect = csv.reader([], delimiter=separator, skipinitialspace=is_spaced, strict=True).dialect
+    numbered, header = islice(enumerate(lines, 1), title_lines, None), None
+    again: deque[tuple[int, str]] = deque()
+    taken: list[tuple[int, str]] = []
+
+    def take() -> str:
+        taken.append(again.popleft() if again else next(numbered, (0, "")))
+        if len(taken[-1][1]) > LONGEST_RECORD:
+            raise csv.Error(TOO_LONG)
+        return taken[-1][1]
+
+    while True:
+        taken.clear()
+        try:
+            row, problem = next(csv.reader(iter(take, ""), dialect), None), ""
+        except csv.Error as error:
+            row, problem = [], f"not CSV: {error}"
+        if row is None:
+            return
+        # Many TSV writers do not quote, so there a quote that makes trouble is just a character.
+        plain = [line.rstrip("\r\n").split("\t") for _, line in taken[: 1 if problem else None]]
+        unquoted = separator == "\t" and header and {len(cells) for cells in plain} == {len(header)}
+        if problem or (unquoted and len(taken) > 1):
+            again.extendleft(entry for entry in reversed(taken[1:]) if entry[1])
+            del taken[1:]
+            row, problem = (plain[0], "") if unquoted else (row, problem)
+        piece = piece_of(taken[0][0], "".join(line for _, line in taken))
+        piece = piece._replace(problem=piece.problem or problem)
+        if piece.problem and header is None:
+            raise BadSource(f"the header is {piece.problem}")
+        if piece.problem:
+            yield piece
+        elif not piece.raw.replace(separator, "").strip():
+            continue
+        elif header is None:
+            header, keys, folds = row, keys_of(row), list(map(folded, row))
+        elif len(row) > 1 and not any(map(str.strip, row)):
+            yield piece._replace(value=None)  # empty cells in quotes, which positions count
+        elif len(row) != len(header):
+            problem = f"{len(row)} cells, but the header {separator.join(header)!r:.80} has"
+            yield piece._replace(problem=f"{problem} {len(header)}")
+        elif len(row) > 1 and all(map(_is_name, row, folds)):
+            yield piece._replace(problem="it repeats the header")
+        else:
+            yield piece._replace(value=dict(zip(keys, row, strict=True)))
+
+
+def _is_name(cell: str, fold: str) -> bool:
+    return folded(cell.lstrip("\ufeff")) == fold
+
+
+def _without_total(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """Only notes can follow one. If rows do, Total is just a name, there and further down."""
+    for piece in pieces:
+        if not _is_like_a_total(piece):
+            yield piece
+            continue
+        below = list(islice(pieces, MOST_NOTES))
+        is_last = all(len(_filled(each)) < 2 or _is_like_a_total(each) for each in below)
+        for each in (piece, *below):
+            is_total = is_last and len(below) < MOST_NOTES and _is_like_a_total(each)
+            yield each._replace(problem="it is a row of totals") if is_total else each
+        yield from pieces
+
+
+def _is_like_a_total(piece: Piece) -> bool:
+    if not _TOTAL.search(piece.raw, 0, 100) or len(filled := _filled(piece)) < 2:
+        return False
+    return bool(_TOTAL.fullmatch(filled[0])) and not any(map(str.isalpha, "".join(filled[1:])))
+
+
+def _filled(piece: Piece) -> list[str]:
+    cells = piece.value.values() if isinstance(piece.value, dict) else ()
+    return list(filter(None, map(str.strip, cells)))

@@ -1,0 +1,45 @@
+"""Column names that differ only in letter case are one name."""
+
+from collections import Counter
+from collections.abc import Iterable
+from unicodedata import normalize
+
+MOST_NAMES = 10_000
+
+
+def folded(name: str) -> str:
+    return normalize("NFC", name.strip()).casefold()
+
+
+class Spellings:
+    """
+    >>> Spellings(["age", "t"]).of(("AGE", "City", "t", "T"))
+    ('age', 'City', 't', 'T')
+    """
+
+    def __init__(self, known: Iterable[str], learns: bool = False) -> None:
+        """If it `learns`, the first spelling of any other name is that name from then on."""
+        self._exact, self._learns = set[str](), learns
+        self._by_fold: dict[str, str] = {}
+        self._last: tuple[tuple[str, ...], tuple[str, ...]] = (), ()
+        self._add(known)
+
+    def of(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Names that one record has in two cases are different, and stay as they are."""
+        if names != self._last[0]:
+            folds = Counter(map(folded, names))
+            respelt = tuple(
+                name
+                if name in self._exact or folds[folded(name)] > 1
+                else self._by_fold.get(folded(name), name)
+                for name in names
+            )
+            self._last = names, respelt
+            if self._learns and len(self._exact) < MOST_NAMES:
+                self._add(respelt)
+        return self._last[1]
+
+    def _add(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._exact.add(name)
+            self._by_fold.setdefault(folded(name), name)
