@@ -31,6 +31,10 @@ class Changed(BadSource):
         )
 
 
+class Ambiguous(BadSource):
+    """It stops a folder too: to read on would learn a file in part."""
+
+
 class FileSource(Source):
     """A file, every visible file under a folder, or "-" for standard input.
 
@@ -90,7 +94,7 @@ class FileSource(Source):
             try:
                 records = self._after(positions.get(stream), self._reader.pieces(), label, stream)
                 yield from self._as_rows(records, self._reader)
-            except Changed:
+            except (Changed, Ambiguous):
                 raise
             except BadSource as error:
                 if not self._reader.folder:
@@ -119,8 +123,10 @@ class FileSource(Source):
         for record in records:
             if type(record.value) is dict:
                 notation = notation or self._notation(rows, has_points=reader.separator == ",")
-                record = record._replace(value=Row(respelt(record.value), notation, record.where))
+                record = record._replace(value=Row(respelt(record.value), notation))
             yield record
+            if notation and notation.ambiguity:
+                raise Ambiguous(f"{record.where}: {notation.ambiguity}")
 
     def _after(
         self, position: Any, pieces: Iterator[Piece], label: str, stream: str

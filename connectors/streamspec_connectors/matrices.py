@@ -63,6 +63,8 @@ def _market_header(lines: Lines) -> Header:
     match kind, [int(size) if size.isdecimal() else None for size in sizes]:
         case [banner, *_], _ if banner != BANNER:
             pass
+        case [_, _, _, "complex", _], _:
+            raise BadSource("its entries are complex, so they are not counts")
         case [_, "matrix", "coordinate", cell, "general"], [int(m), int(n), int(entries)]:
             return Header(m, n, entries, 2 if cell == "pattern" else 3)
         case [_, "matrix", "array", _, "general"], [int(m), int(n)]:

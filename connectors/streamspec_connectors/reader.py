@@ -90,8 +90,8 @@ class Reader:
         )
         if format in naming.COUNTS:
             return self._counts(format, self._again(lines, stack))
-        if self.vocabulary and not self.folder:
-            raise BadSource(f"--vocabulary is for --format {', '.join(naming.COUNTS)}")
+        if self.vocabulary and format == "lines":
+            raise BadSource(f"--vocabulary needs a --format among {', '.join(naming.COUNTS)}")
         if format in TABLES:
             found, head = layout.find(lines, TABLES[format], self.columns, self.is_pipe)
             self.separator = found.separator

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
-from streamspec.errors import BadSource
+from streamspec.errors import BadRecord
 from streamspec.runner import cells, dates, numerals
 
 WITNESS_ROWS = 1000
@@ -27,10 +27,13 @@ class Notation:
     """Reads the file afresh. A pipe has only the values that have gone by to show for itself."""
     has_points: bool = True
     """Whether the format has decimal points as a rule, as JSON and comma-separated values do."""
+    ambiguity: str = ""
+    """Why the file must be read no further. Its source raises that between two records, since an
+    error in the middle of one would keep the run from saving."""
     _marks: dict[str, str] = field(default_factory=dict)
     _orders: dict[str, set[str]] = field(default_factory=dict)
 
-    def number(self, text: str, column: str, where: str) -> float | str:
+    def number(self, text: str, column: str) -> float | str:
         """Text that is no number in the column's notation stays as it is."""
         mark = self.decimal or self._marks.get(column)
         if text.isdecimal() or (mark == "." and text.replace(".", "", 1).isdecimal()):
@@ -43,13 +46,11 @@ class Notation:
         if mark:
             return readings.get(mark, text)
         if len(values) > 1:
-            raise BadSource(
-                f"{where}: {column!r:.40} holds {text!r}, which is {readings['.']:g} with "
-                f"--decimal . and {readings[',']:g} with --decimal , so give one of them"
-            )
+            ways = {f"--decimal '{mark}'": f"{value:g}" for mark, value in readings.items()}
+            self._refuse(text, column, ways)
         return values.pop()
 
-    def moment(self, text: str, column: str, where: str) -> datetime | None:
+    def moment(self, text: str, column: str) -> datetime | None:
         readings = dates.readings(text)
         if self.date_order:
             return readings.get(self.date_order)
@@ -60,11 +61,15 @@ class Notation:
         self._orders[column] &= readings.keys()
         fitting = {order: readings[order] for order in sorted(self._orders[column] or readings)}
         if len(moments := set(fitting.values())) > 1:
-            ways = " and ".join(f"{at.date()} with --date-order {o}" for o, at in fitting.items())
-            raise BadSource(
-                f"{where}: {column!r:.40} holds {text!r}, which is {ways}, so give one of them"
+            self._refuse(
+                text, column, {f"--date-order {o}": at.date() for o, at in fitting.items()}
             )
         return moments.pop()
+
+    def _refuse(self, text: str, column: str, ways: Mapping[str, Any]) -> NoReturn:
+        choice = " and ".join(f"{value} with {option}" for option, value in ways.items())
+        self.ambiguity = f"{column!r:.40} holds {text!r:.60}, which is {choice}: give one of them"
+        raise BadRecord(self.ambiguity)
 
     def _mark(self, text: str, column: str) -> str | None:
         """The one that the column shows, or else the one that all columns of numbers show."""
@@ -107,22 +112,22 @@ class Notation:
 class Row(dict[str, Any]):
     """A record from a file."""
 
-    __slots__ = ("notation", "where")
+    __slots__ = ("notation",)
 
-    def __init__(self, cells: Any, notation: Notation, where: str) -> None:
+    def __init__(self, cells: Any, notation: Notation) -> None:
         super().__init__(cells)
-        self.notation, self.where = notation, where
+        self.notation = notation
 
 
 def number_in(row: Any, column: str, cell: Any) -> Any:
     """The number that a cell spells in its file's notation, or else the cell."""
     is_written = isinstance(cell, str) and isinstance(row, Row)
-    return row.notation.number(cell, column, row.where) if is_written else cell
+    return row.notation.number(cell, column) if is_written else cell
 
 
 def moment_in(row: Any, column: str, text: str) -> datetime | None:
     if isinstance(row, Row):
-        return row.notation.moment(text, column, row.where)
+        return row.notation.moment(text, column)
     readings = dates.readings(text)
     return readings["ymd"] if _is_evident(readings) else None
 

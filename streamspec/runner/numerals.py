@@ -4,6 +4,7 @@ import re
 
 MARKS = (".", ",")
 _SPACERS = "'\u2019 \u00a0\u202f"
+_SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")  # the true minus, and full-width forms
 _BY_MARK = {
     mark: (
         re.compile(
@@ -22,7 +23,7 @@ def readings(text: str) -> dict[str, float]:
     >>> readings("1.234"), readings("1.234,5"), readings("0.125"), readings("1,2,3")
     ({'.': 1.234, ',': 1234.0}, {',': 1234.5}, {'.': 0.125}, {})
     """
-    text = text.strip()
+    text = text.strip().translate(_SIGNS)
     return {
         mark: float(text.translate(plain))
         for mark, (pattern, plain) in _BY_MARK.items()

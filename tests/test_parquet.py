@@ -1,0 +1,79 @@
+"""Parquet gives the records that JSON Lines would."""
+
+import gzip
+import sys
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from planted import assert_same
+from test_rankings_cli import lines, write
+
+import streamspec
+from streamspec.errors import BadSource
+from streamspec_connectors import parquet
+from streamspec_connectors.files import FileSource
+
+
+def values(path):
+    return [record.problem or record.value for record in FileSource(str(path)).read({})]
+
+
+def test_typed_cells(tmp_path):
+    nanoseconds, moment = 1_700_000_000_000_001_999, "2023-11-14T22:13:20.000001"
+    columns = {
+        "price": (pa.array([Decimal("1.25"), None]), 1.25),
+        "key": (pa.array([Decimal(10**20), None]), 10**20),
+        "x": (pa.array([0.5, float("nan")]), 0.5),
+        "at": (pa.array([nanoseconds, None], pa.timestamp("ns", "UTC")), f"{moment}+00:00"),
+        "day": (pa.array([date(2024, 1, 2), None]), "2024-01-02"),
+        "city": (pa.array(["Lyon", None]).dictionary_encode(), "Lyon"),
+        "old": (pa.array(["é".encode(), None]), "é"),
+        "times": (pa.array([[nanoseconds], None], pa.list_(pa.timestamp("ns"))), [moment]),
+        "car": (pa.array([{"age": Decimal(3)}, None]), {"age": 3}),
+        "map": (pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())), {"a": 1}),
+    }
+    pq.write_table(pa.table({name: both[0] for name, both in columns.items()}), tmp_path / "a")
+    (tmp_path / "a.gz").write_bytes(gzip.compress((tmp_path / "a").read_bytes()))
+    expected = [{name: both[1] for name, both in columns.items()}, dict.fromkeys(columns)]
+    assert values(tmp_path / "a") == values(tmp_path / "a.gz") == expected
+
+
+def test_a_folder_of_parts(tmp_path):
+    pq.write_to_dataset(pa.table({"n": [1, 2], "city": ["La Paz", None]}), tmp_path, ["city"])
+    (tmp_path / "_temporary").mkdir()
+    for name in ("_SUCCESS", "_metadata", "a.parquet.crc", "_temporary/a.parquet"):
+        (tmp_path / name).write_text("not a part")
+    assert values(tmp_path) == [{"n": 1, "city": "La Paz"}, {"n": 2, "city": None}]
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(BadSource, match="Delta table"):
+        values(tmp_path)
+
+
+def test_a_cut_file_and_a_missing_extra_are_named(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"n": [1]}), path := tmp_path / "a.parquet")
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(BadSource, match=r"cannot read .*a\.parquet"):
+        values(path)
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(BadSource, match=r"streamspec\[parquet\]"):
+        values(path)
+
+
+def test_it_gives_the_model_that_json_does_and_resumes(run, monkeypatch):
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 7)
+    rows = [{"id": i, "user": i % 6, "item": i % 5, "rating": i % 9 / 2} for i in range(40)]
+    write("a.jsonl", rows)
+    table = pa.Table.from_pylist([row | {"user": float(row["user"])} for row in rows])
+    for n, state in ((25, "resumed"), (40, "resumed"), (40, "whole")):
+        pq.write_table(
+            table[:n].rename_columns(["ID", "User", "Item", "Rating"]), Path("a.parquet")
+        )
+        run(f"learn ratings a.parquet --state {state}")
+    run("learn ratings a.jsonl --state json")
+    assert streamspec.load("resumed").n_seen == 40
+    assert_same(streamspec.load("whole").snapshot(), streamspec.load("json").snapshot())
+    assert [answer["id"] for answer in lines(run("predict whole a.parquet"))] == list(range(40))

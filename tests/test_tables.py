@@ -1,0 +1,206 @@
+"""A table as people save it is read as a clean one is, or else the cause is named."""
+
+import io
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from planted import assert_same
+
+import streamspec
+from streamspec.errors import BadRecord, BadSource
+from streamspec.runner.fields import timestamp
+from streamspec.runner.notation import number_in
+from streamspec.runner.source import Record
+from streamspec_connectors.files import FileSource
+
+CLEAN = 'user,text,n\nann,"one, two",1\nbob,three; four,2\n'
+ROWS = [
+    {"user": "ann", "text": "one, two", "n": "1"},
+    {"user": "bob", "text": "three; four", "n": "2"},
+]
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    def read(content, columns=("user", "text", "n"), name="a.csv", **options):
+        if name == "-":
+            pipe = io.BufferedReader(io.BytesIO(content.encode()))
+            monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=pipe))
+        else:
+            (name := tmp_path / name).write_bytes(content.encode())
+        source = FileSource(str(name), has_fields=True, **options)
+        source.columns = columns
+        return source.read({})
+
+    return read
+
+
+@pytest.mark.parametrize("name", ["a.csv", "-"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        '\ufeffUSER;Text ;N\r\nann;one, two;1\r\n;;\r\n"";"";""\r\nbob;"three; four";2\r\n',
+        "user\ttext\tn\nann\tone, two\t1\nbob\tthree; four\t2",
+        'user, text, n\nann, "one, two", 1\nbob, three; four, 2\n',
+        "sep=|\nuser|text|n\nann|one, two|1\nbob|three; four|2\n",
+        "Notes, March\n\n" + CLEAN,
+        "Text,,\nUser,carol,\nRows,2,\n,,\n" + CLEAN,
+        "who,what,what\n" + CLEAN,
+    ],
+)
+def test_layouts(read, name, content):
+    assert [record.value for record in read(content, name=name)] == ROWS
+
+
+def test_a_cell_that_holds_a_wanted_name_is_no_header(read):
+    records = read("id,kind,body\na,text,hello\nb,image,cat\n", ["text"])
+    assert [record.value["body"] for record in records] == ["hello", "cat"]
+
+
+def test_a_row_of_totals_is_set_aside_and_a_user_called_total_is_not(read):
+    problems = [record.problem for record in read(CLEAN + "Total,,3\nPrinted today\n")]
+    assert problems[:3] == ["", "", "it is a row of totals"]
+    assert not any(record.problem for record in read(CLEAN + "Total,,3\nann,five,1\nTotal,,4\n"))
+
+
+def as_a_run_does(read_one, records):
+    found = []
+    for record in records:
+        try:
+            found.append(read_one(record))
+        except BadRecord as error:
+            found.append(str(error))
+    return found
+
+
+def numbers(records):
+    return as_a_run_does(lambda record: number_in(record.value, "x", record.value["x"]), records)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("x;y\n1.234;a\n1.234,5;b\n\u22120,5;c\n1\u00a0234;d", {}, [1234, 1234.5, -0.5, 1234]),
+        ("x;y\n1,234;a\n2,5;b", {}, [1.234, 2.5]),
+        ("x;y\n1,234;a\n2.5;b", {}, [1234, 2.5]),
+        ("x;y\n1.234;7,5", {}, [1234]),
+        ("x;y\n1.234;a", {"decimal": "."}, [1.234]),
+        ("x;y\n1.234;7.5", {"decimal": ","}, [1234]),
+        ("x;y\n7;1,234", {}, [7]),
+        ("x,y\n1.234,a\n10.100.100.200,b", {}, [1.234, "10.100.100.200"]),
+        ('x,y\n1.234,a\n"2,5",b', {}, [1234, 2.5]),
+        ("x;y\n2,5;a\n1.234;b", {"name": "-"}, [2.5, 1234]),
+    ],
+)
+def test_numbers_are_settled_by_the_file_or_an_option(read, content, options, expected):
+    assert numbers(read(content, ["x"], **options)) == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x;y\n1.234;a",
+        "x\ty\n1,234\t3",
+        'x,y\n"1,234",a',
+        'x,y\n1.234,"1,2"',
+        "x;y\n1.234;1.2\n5;1.2.3",
+        "x;y\n1.234;a\n2,5;b\n2.5;c",
+    ],
+)
+def test_an_ambiguous_number_is_never_guessed(read, content):
+    with pytest.raises(BadSource, match=r"a.csv:2: 'x' holds '1.234'.*--decimal"):
+        numbers(read(content, ["x"]))
+
+
+def days(read, *cells, **options):
+    records = read("x;y\n" + "".join(f"{cell};1\n" for cell in cells), ["x"], **options)
+
+    def day(record):
+        return f"{datetime.fromtimestamp(timestamp(record, 'x'), UTC):%F %R}".removesuffix(" 00:00")
+
+    return as_a_run_does(day, records)
+
+
+def test_dates(read):
+    assert days(read, "01/02/2024", "13/02/2024") == ["2024-02-01", "2024-02-13"]
+    assert days(read, "1/2/24 12:30 AM", "1/13/24") == ["2024-01-02 00:30", "2024-01-13"]
+    assert days(read, "01.02.24", date_order="dmy") == ["2024-02-01"]
+    evident = ["2024/2/1", "1 Feb 2024", "February 1st, 2024", "Thu, 01 Feb 2024 01:00:00 +0100"]
+    assert days(read, *evident, "01-FEB-24") == ["2024-02-01"] * 5
+    for others in ((), ("13/01/2024", "01/13/2024")):
+        with pytest.raises(BadSource, match=r":2: 'x' holds '01/02/2024'.*--date-order mdy"):
+            days(read, "01/02/2024", *others)
+    assert "not a date" in days(read, "13/02/2024", date_order="mdy")[0]
+    with pytest.raises(BadRecord, match="not a date"):  # nothing could settle the rest of a log
+        timestamp(Record("", {"x": "13/02/2024"}), "x")
+
+
+def saved(name, rows, as_in_germany=False):
+    def cell(value):
+        if isinstance(value, datetime):
+            return f"{value:%d.%m.%Y}" if as_in_germany else f"{value:%F}"
+        return str(value).replace(".", "," if as_in_germany else ".")
+
+    header = [key.upper() for key in rows[0]] if as_in_germany else list(rows[0])
+    lines = [header, *(map(cell, row.values()) for row in rows)]
+    text = "\n".join(map((";" if as_in_germany else ",").join, lines))
+    Path(name).write_text("\ufeffExport\n\n" * as_in_germany + text, "utf-8", newline="\r\n")
+
+
+TABLE = [
+    {"user": i % 7, "left": "ab"[i % 2], "right": "cde"[i % 3], "outcome": i % 3 / 2}
+    | {"item": i % 5, "rating": i % 9 / 2, "text": f"pear plum fig{'s' * (i % 3)}"}
+    | {"when": datetime(2024, 1, 1) + timedelta(i)}
+    for i in range(40)
+]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "options"),
+    [
+        ("AnchorTopics", {"tokenizer": streamspec.Tokenizer()}, {}),
+        ("MixedRankings", {}, {}),
+        ("RatingRanker", {}, {}),
+        ("SpectralExperts", {}, {"target": "rating", "features": "outcome,left"}),
+    ],
+)
+def test_every_family_learns_the_same_model(tmp_path, kind, settings, options):
+    models = [getattr(streamspec, kind)(1, half_life=timedelta(30), **settings) for _ in "ab"]
+    for as_in_germany, model in enumerate(models):
+        saved(tmp_path / "a.csv", TABLE, as_in_germany)
+        assert (
+            streamspec.learn(model, tmp_path / "a.csv", time_field="when", **options).learnt == 40
+        )
+    assert_same(*(model.snapshot() for model in models))
+
+
+def test_features_keep_their_first_spelling_and_dates_are_not_dropped_in_silence(run):
+    rows = [{"Km": i / 8, "day": TABLE[i]["when"], "fare": 2 + i / 4} for i in range(40)]
+    saved("a.csv", rows)
+    saved("b.csv", rows, as_in_germany=True)
+    learn = "learn experts a.csv --target fare"
+    assert "dates are not features" in run(f"{learn} --features Km,day", 1).err
+    assert run(f"{learn} --state state").err.count("a.csv:2: 'day' holds the date") == 1
+    assert "date" not in run("learn experts b.csv --state state --ignore day").err
+    assert streamspec.load("state").snapshot().features == ("Km",)
+    clean, german = (
+        [json.loads(line) | {"position": 0} for line in run(f"predict state {n}").out.splitlines()]
+        for n in ("a.csv", "b.csv")
+    )
+    assert clean == german
+    assert clean[9]["prediction"] == pytest.approx(4.25, abs=0.01)
+    Path("c.csv").write_text("km;note\n1.500;x\n")
+    assert "c.csv:2: 'Km' holds '1.500'" in run("predict state c.csv", 1).err
+    assert json.loads(run("predict state c.csv --decimal .").out)["prediction"] == pytest.approx(
+        5, abs=0.01
+    )
+
+
+def test_a_run_that_stops_at_an_ambiguity_resumes_with_the_option(run):
+    Path("a.csv").write_text("user;item;rating\nu;a;3\nu;b;1,500\nv;a;2\n")
+    assert "a.csv:3: 'rating' holds" in run("learn ratings . --state state", 1).err
+    assert "Skipped 1 record " in run("learn ratings a.csv --state state --decimal ,").err
+    assert streamspec.load("state").n_seen == 3
