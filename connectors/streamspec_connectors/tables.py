@@ -52,14 +52,16 @@ def _rows(lines: Iterator[str], layout: Layout) -> Iterator[Piece]:
         if row is None:
             return
         # Many TSV writers do not quote, so there a quote that makes trouble is just a character.
-        plain = [line.rstrip("\r\n").split("\t") for _, line in taken[: 1 if problem else None]]
-        unquoted = separator == "\t" and header and {len(cells) for cells in plain} == {len(header)}
-        if problem or (unquoted and len(taken) > 1):
-            again.extendleft(entry for entry in reversed(taken[1:]) if entry[1])
-            del taken[1:]
-            row, problem = (plain[0], "") if unquoted else (row, problem)
+        if problem or len(taken) > 1:
+            plain = [line.rstrip("\r\n").split("\t") for _, line in taken[: 1 if problem else None]]
+            unquoted = separator == "\t" and header and set(map(len, plain)) == {len(header)}
+            if problem or unquoted:
+                again.extendleft(entry for entry in reversed(taken[1:]) if entry[1])
+                del taken[1:]
+                row, problem = (plain[0], "") if unquoted else (row, problem)
         piece = piece_of(taken[0][0], "".join(line for _, line in taken))
-        piece = piece._replace(problem=piece.problem or problem)
+        if problem and not piece.problem:
+            piece = piece._replace(problem=problem)
         if piece.problem and header is None:
             raise BadSource(f"the header is {piece.problem}")
         if piece.problem:
@@ -76,7 +78,7 @@ def _rows(lines: Iterator[str], layout: Layout) -> Iterator[Piece]:
         elif len(row) > 1 and all(map(_is_name, row, folds)):
             yield piece._replace(problem="it repeats the header")
         else:
-            yield piece._replace(value=dict(zip(keys, row, strict=True)))
+            yield Piece(piece.line, piece.raw, dict(zip(keys, row, strict=True)))
 
 
 def _is_name(cell: str, fold: str) -> bool:
@@ -98,7 +100,8 @@ def _without_total(pieces: Iterator[Piece]) -> Iterator[Piece]:
 
 
 def _is_like_a_total(piece: Piece) -> bool:
-    if not _TOTAL.search(piece.raw, 0, 100) or len(filled := _filled(piece)) < 2:
+    start = piece.raw[:100].lower()  # a quick test, since every row takes it
+    if ("total" not in start and "sum" not in start) or len(filled := _filled(piece)) < 2:
         return False
     return bool(_TOTAL.fullmatch(filled[0])) and not any(map(str.isalpha, "".join(filled[1:])))
 

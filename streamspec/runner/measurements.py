@@ -32,6 +32,8 @@ def parsed(cell: Any) -> Any:
 
 def is_date(text: str) -> bool:
     """Not a version such as 1.2.10, although a time field could be read from that."""
+    if text.isalpha():
+        return False
     return bool(_DATE.fullmatch(text) or (re.search("[A-Za-z]", text) and dates.readings(text)))
 
 

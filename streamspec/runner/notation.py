@@ -38,7 +38,7 @@ class Notation:
         mark = self.decimal or self._marks.get(column)
         if text.isdecimal() or (mark == "." and text.replace(".", "", 1).isdecimal()):
             return float(text)
-        if not (readings := numerals.readings(text)):
+        if text[:1].isalpha() or not (readings := numerals.readings(text)):
             return text
         values = set(readings.values())
         if not mark and len(values) == len(readings) and (mark := self._mark(text, column)):
@@ -115,7 +115,7 @@ class Row(dict[str, Any]):
     __slots__ = ("notation",)
 
     def __init__(self, cells: Any, notation: Notation) -> None:
-        super().__init__(cells)
+        self.update(cells)
         self.notation = notation
 
 
