@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from streamspec.models.topics.snapshot import TopicSnapshot
     from streamspec.models.topics.sparse import SparseTopics
     from streamspec.models.topics.tensor import TensorTopics
+    from streamspec.report.api import write_report
     from streamspec.text.tokenizer import Tokenizer
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "TopicSnapshot",
     "learn",
     "load",
+    "write_report",
 ]
 
 # Imported on first use, so that `streamspec --help` does not wait for numba and SciPy.
@@ -65,6 +67,7 @@ _HOMES = {
     "TopicSnapshot": "models.topics.snapshot",
     "learn": "daemon.api",
     "load": "models.loading",
+    "write_report": "report.api",
 }
 
 

@@ -40,6 +40,12 @@ class Snapshot(ByFields):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.n_seen:,} records: {self.reason}>"
 
+    def _repr_html_(self) -> str:
+        """The report, for a notebook."""
+        from streamspec.report.page import notebook
+
+        return notebook(self)
+
     @property
     def ready(self) -> bool:
         return bool(self.ids)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
@@ -18,6 +18,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from streamspec.errors import BadRecord
 from streamspec.serve import schemas
 from streamspec.serve.latest import Latest, Served
+from streamspec.serve.live import add_live_page
 from streamspec.serve.metrics import Metrics
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {
@@ -39,6 +40,7 @@ def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str] | None) 
     metrics = Metrics(latest)
     _add_model_routes(app, latest, metrics)
     _add_probes(app, latest, metrics)
+    add_live_page(app, latest)
     app.add_exception_handler(HTTPException, _explain)
     app.add_exception_handler(RequestValidationError, _explain)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=max_request_bytes)
@@ -84,10 +86,6 @@ def _add_model_routes(app: FastAPI, latest: Latest, metrics: Metrics) -> None:
 
 
 def _add_probes(app: FastAPI, latest: Latest, metrics: Metrics) -> None:
-    @app.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
-
     @app.get("/healthz", response_class=PlainTextResponse)
     async def health() -> str:
         """Whether the server is up."""

@@ -34,6 +34,6 @@ def serve(path: Path, address: str, max_request_bytes: int, hosts: Sequence[str]
         )
         if not latest.served:
             log.info("waiting: %s", latest.problem)
-        log.info("listening at %s, with its documentation at /docs", url)
+        log.info("listening at %s, with the report there and documentation at /docs", url)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # uvicorn sends it again once it has stopped
         uvicorn.Server(config).run([listener])

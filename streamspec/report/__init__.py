@@ -1,0 +1,1 @@
+"""A snapshot as one HTML page that works offline. Python computes, and `static/` draws."""

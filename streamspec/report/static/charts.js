@@ -1,0 +1,75 @@
+// What the charts share. Plotly reads markup in its text, so all that goes through `plain`, and
+// no chart has a template.
+
+const INK = "#1f2933", MUTED = "#5f6b76", GRID = "#e6e9ec", BLUE = "#2f6c9f", ACCENT = "#b8500f";
+const PALETTE = [BLUE, ACCENT, "#1b7f62", "#8a4fa8", "#a8325e", "#7a6a00", "#0f7c8f", "#55606b"];
+const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x", "triangle-down", "star"];
+
+const plain = (text) => text.replace(/[&<>]/g, (c) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[c]);
+const described = (id) => plain(`${id}: ${cut(component(id).label, 44)}`);
+const isNarrow = () => innerWidth < 700;
+
+// An id keeps its place in the palette when a live model gains or loses others.
+const slots = new Map();
+function slotOf(id) {
+  if (!slots.has(id)) {
+    const taken = data.components.map((each) => slots.get(each.id));
+    slots.set(id, [...taken.keys()].find((slot) => !taken.includes(slot)));
+  }
+  return slots.get(id);
+}
+
+function colourOf(id) {
+  if (!data.components.some((each) => each.id === id)) return MUTED;
+  return data.family === "topics" ? BLUE : PALETTE[slotOf(id) % PALETTE.length];
+}
+const symbolOf = (id) => SYMBOLS[slotOf(id) % SYMBOLS.length];
+
+const undrawn = []; // Plotly can measure a chart only once it is in the page
+
+function chart(label, height, traces, { xaxis, yaxis, ...layout }, onclick) {
+  const node = el("div.chart", { role: "img", "aria-label": label, style: `height: ${height}px` });
+  const axis = { fixedrange: true, zeroline: false, gridcolor: GRID, automargin: true };
+  undrawn.push(async () => {
+    if (!node.isConnected) return;
+    await Plotly.newPlot(node, traces.map((trace) => ({ hoverinfo: "text", ...trace })), {
+      height,
+      font: { family: getComputedStyle(node).fontFamily, size: 12, color: MUTED },
+      margin: { l: 8, r: 8, t: 8, b: 8 },
+      paper_bgcolor: "#0000", plot_bgcolor: "#0000", showlegend: false, dragmode: false,
+      hovermode: "closest",
+      hoverlabel: { bgcolor: "#fff", bordercolor: MUTED, font: { color: INK }, align: "left" },
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+      xaxis: { ...axis, ...xaxis }, yaxis: { ...axis, ...yaxis }, ...layout,
+    }, { displayModeBar: false, typesetMath: false });
+    if (onclick) node.on("plotly_click", ({ points }) => onclick(points[0]));
+  });
+  return node;
+}
+
+/** An axis with a name at each whole number. A category axis would merge equal names. */
+function named(names, more) {
+  const ticks = { tickvals: [...names.keys()], ticktext: names.map(plain) };
+  return { ...ticks, range: [names.length - 0.5, -0.5], ticklabelstandoff: 6, ...more };
+}
+
+function correlations(label, ids, matrix, nameAt, onclick) {
+  const k = ids.length, z = matrix.map((row, i) => row.map((r, j) => (i === j ? null : r)));
+  const reach = k > 8 ? Math.max(0.3, largest(z.flat().map(Math.abs))) : 1;
+  const pair = (i, j) => `${described(ids[i])}<br>${described(ids[j])}<br>${figure(matrix[i][j])}`;
+  const trace = {
+    type: "heatmap", z, zmin: -reach, zmax: reach, hoverongaps: false,
+    xgap: +(k <= 40), ygap: +(k <= 40),
+    colorscale: [[0, "#d9884a"], [0.5, "#f7f7f5"], [1, "#4686bb"]],
+    colorbar: { thickness: 8, outlinewidth: 0, len: 0.6, xpad: 4 },
+    hovertext: z.map((row, i) => row.map((_, j) => pair(i, j))),
+  };
+  const annotations = k > 8 ? [] : z.flatMap((row, y) => row.map((r, x) => (
+    { x, y, text: r === null ? "" : figure(r), showarrow: false, font: { color: INK } })));
+  const style = { showgrid: false, ticks: "", showticklabels: k <= 40, tickfont: { size: k > 24 ? 9 : 11 } };
+  return chart(label, Math.min(140 + 50 * k, 480), [trace], {
+    annotations,
+    xaxis: named(ids.map(String), { ...style, range: [-0.5, k - 0.5] }),
+    yaxis: named(ids.map(nameAt), style),
+  }, onclick);
+}

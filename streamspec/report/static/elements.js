@@ -1,0 +1,76 @@
+// Elements and controls. Text only ever enters the page as a text node.
+
+let data; // what content.py made
+const state = {}; // the reader's choices, which outlast a new snapshot
+
+function el(name, attributes = {}, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  for (const [key, value] of Object.entries(attributes)) {
+    if (key.startsWith("on")) node[key] = value;
+    else if (value != null) node.setAttribute(key, value);
+  }
+  node.append(...children.flat(Infinity).filter(Boolean));
+  return node;
+}
+
+const count = (n) => Math.round(n).toLocaleString("en");
+const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+const percent = (share) => `${(100 * share).toFixed(share < 0.001 && share > 0 ? 2 : 1)}%`;
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const cut = (text, n) => ([...text].length > n ? [...text].slice(0, n - 1).join("") + "…" : text);
+const largest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+
+function figure(x, digits = 3, isPadded = false) {
+  const notation = x && (Math.abs(x) >= 1e9 || Math.abs(x) < 1e-4) ? "scientific" : "standard";
+  const shown = { minimumSignificantDigits: isPadded ? digits : 1, maximumSignificantDigits: digits };
+  return x.toLocaleString("en", { ...shown, notation }).replace("-", "−");
+}
+
+const component = (id) => [...data.components, ...data.retired].find((each) => each.id === id);
+const heaviest = () => [...data.components].sort((a, b) => b.weight - a.weight);
+const nameOf = (id) => `${capital(data.noun)} ${id}`;
+const own = (text) => el("bdi", {}, text); // the user's text, which may run right to left
+const note = (...text) => el("p.note", {}, text);
+const section = (title, ...children) => el("section", {}, el("h2", {}, title), children);
+const scroller = (id, label, child) =>
+  el("div.scroller", { id, tabindex: 0, role: "region", "aria-label": label }, child);
+
+function chip(id) {
+  return el("span.chip", { style: `background: ${colourOf(id)}` }, String(id));
+}
+
+function table(header, rows) {
+  const head = el("tr", {}, header.map((cell) => el("th", { scope: "col" }, cell)));
+  const body = rows.map((row) => el("tr", {}, row.map((cell) => el("td", {}, cell))));
+  return el("table", {}, el("thead", {}, head), el("tbody", {}, body));
+}
+
+/** The value of a choice: the reader's while it is on offer, and otherwise the first. */
+const chosen = (key, values) => (values.includes(state[key]) ? state[key] : values[0]);
+
+/** Radio buttons for `state[key]`, from pairs of a value and its label. */
+function choice(key, label, options) {
+  const current = chosen(key, options.map(([value]) => value));
+  const button = ([value, text]) =>
+    el("label", {}, el("input", {
+      type: "radio", name: key, id: `${key}-${value}`, checked: value === current ? "" : null,
+      onchange: () => change({ [key]: value }),
+    }), el("span", {}, text));
+  return options.length > 1 &&
+    el("div.choice", { role: "radiogroup", "aria-label": label }, options.map(button));
+}
+
+function download(name, text) {
+  const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
+  el("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** A value to the digits that its error leaves meaningful. */
+function estimate(value, error) {
+  const digits = error && value ? Math.floor(Math.log10(Math.abs(value))) - Math.floor(Math.log10(error)) + 2 : 3;
+  const text = figure(value, Math.min(Math.max(digits, 1), 7), Boolean(value && error));
+  return el("span.estimate", {}, text, el("small", {}, ` ± ${figure(error, 2)}`));
+}

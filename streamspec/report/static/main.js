@@ -1,0 +1,88 @@
+// Put the page together, and on a server follow its snapshots.
+
+const SECTIONS = { topics: topicSections, rankings: groupSections, ratings: groupSections, experts: expertSections };
+const POLL_MILLISECONDS = 2000;
+const main = document.querySelector("main"), liveness = el("p.note.live", { role: "status" });
+
+function header() {
+  const { n_read, n_bad, problem } = data.examples;
+  const unplaced = n_read - n_bad - (data.n_placed ?? n_read);
+  return el("header", {}, el("h1", {}, own(data.title)), liveness,
+    el("p", {}, `After ${counted(data.n_seen, "record")}, `, !data.components && "the model is not ready: ", data.reason, "."),
+    n_bad > 0 && note(`${count(n_bad)} of ${counted(n_read, "example")} could not be read. The first: `, own(problem)),
+    unplaced > 0.05 * n_read && note(`${count(unplaced)} of ${counted(n_read, "example")} had no word that the model knows.`));
+}
+
+function downloads() {
+  const button = ([name, text]) => el("button.file", { id: `csv-${name}`, onclick: () => download(`${name}.csv`, text) }, `${name}.csv`);
+  return section("Tables", el("div.controls", {}, Object.entries(data.tables).map(button)),
+    note("Made by streamspec. ", data.examples.n_read > 0 && "This page holds parts of the examples that it was given."));
+}
+
+/** Replace an element's content, and keep the reader's focus, scrolling and open lists. */
+async function swap(parent, children) {
+  const focused = document.activeElement?.id, top = scrollY;
+  const kept = [...parent.querySelectorAll(".scroller, aside, details")]
+    .map(({ id, scrollTop, scrollLeft, open }) => [id, { scrollTop, scrollLeft, open }]);
+  const old = [...parent.querySelectorAll(".js-plotly-plot")];
+  main.ariaBusy = true;
+  parent.replaceChildren(...[children].flat(Infinity).filter(Boolean));
+  old.forEach((node) => Plotly.purge(node));
+  for (const [id, place] of kept) Object.assign(document.getElementById(id) ?? {}, place);
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  scrollTo(0, top);
+  if (data.components) markPicked();
+  await Promise.all(undrawn.splice(0).map((draw) => draw()));
+  main.ariaBusy = false;
+}
+
+function render() {
+  document.title = `${data.title} · streamspec`;
+  if (data.components) state.topic = pickedId(); // so that it stays when another outgrows it
+  return swap(main, [header(), data.components && [SECTIONS[data.family](), downloads()]]);
+}
+
+function change(choices) {
+  Object.assign(state, choices);
+  render();
+}
+
+async function follow() {
+  let version, isPressed = false;
+  for (const type of ["pointerdown", "pointerup", "pointercancel"]) {
+    addEventListener(type, () => (isPressed = type === "pointerdown"));
+  }
+  main.replaceChildren(liveness);
+  for (;; await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS))) {
+    if (document.hidden && data) continue;
+    const reply = await fetch("report.json", { cache: "no-cache" }).catch(() => null);
+    const tag = reply?.headers.get("ETag");
+    const fresh = reply?.status === 200 && tag !== version && await reply.json().catch(() => null);
+    const status = !reply?.ok ? "The server does not answer" : tag ? "Live" : "Waiting for the first snapshot";
+    if (liveness.textContent !== status) liveness.textContent = status;
+    // Not in the middle of a drag, or of copying some text.
+    if (fresh && !isPressed && !String(getSelection())) {
+      [data, version] = [fresh, tag];
+      await render();
+    }
+  }
+}
+
+async function loadLibrary() {
+  const packed = atob(document.getElementById("library").textContent);
+  const bytes = new Uint8Array(packed.length).map((_, i) => packed.charCodeAt(i));
+  const source = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  document.head.append(el("script", {}, await new Response(source).text()));
+}
+
+await loadLibrary();
+let drawnWidth = innerWidth, resizing;
+addEventListener("resize", () => {
+  clearTimeout(resizing);
+  resizing = setTimeout(() => {
+    if (data && innerWidth !== drawnWidth) render();
+    drawnWidth = innerWidth;
+  }, 150);
+});
+data = JSON.parse(document.getElementById("data").textContent);
+data ? render() : follow();

@@ -1,0 +1,132 @@
+// Topics: the list, the one that is picked, the map and the network.
+
+const pickedId = () => chosen("topic", [...heaviest(), ...data.retired].map((each) => each.id));
+
+function topicSections() {
+  const detail = el("aside", { id: "detail", "aria-label": `The chosen ${data.noun}` }, topicDetail());
+  return [
+    el("div.split", {}, section(`The ${data.noun}s, and their shares over time`, timeline(pickTopic)), detail),
+    data.map && mapSection(),
+    data.network && networkSection(),
+    eventSection(pickTopic),
+  ];
+}
+
+function pickTopic(id) {
+  state.topic = id;
+  const detail = document.getElementById("detail");
+  swap(detail, topicDetail());
+  detail.scrollTop = 0;
+  const { top } = detail.getBoundingClientRect();
+  if (top < -20 || top > innerHeight - 200) detail.scrollIntoView();
+}
+
+function markPicked() {
+  for (const row of document.querySelectorAll("button.row")) {
+    row.setAttribute("aria-pressed", +row.dataset.id === pickedId());
+  }
+}
+
+function topicDetail() {
+  const topic = component(pickedId());
+  const rowIn = (view) => view?.rows.find((row) => row.id === topic.id);
+  const view = [currentView(), ...data.views].find(rowIn);
+  const back = () => document.getElementById(`row-${topic.id}`)?.focus();
+  return [
+    el("button.link.back", { onclick: back }, "↑ Back to the list"),
+    el("h2", {}, chip(topic.id), own(topic.label)),
+    note(topic.retired ? "Retired: the model keeps only these words of it." : `Share ${percent(topic.weight)}`),
+    !topic.retired && wordBars(topic),
+    topic.documents?.length > 0 && [el("h3", {}, "Typical documents"), topic.documents.map((d) => excerpt(d, topic))],
+    topic.documents?.length === 0 && data.n_placed > 0 && note("No example is mainly about this."),
+    view && [el("h3", {}, "Its share"), shareChart(view, rowIn(view))],
+  ];
+}
+
+function wordBars(topic) {
+  const list = el("ol.words"), value = el("output", { for: "relevance" });
+  const steps = topic.orders.length - 1, step = () => state.relevance ?? data.relevance;
+  function fill() {
+    const words = topic.orders[step()].map((i) => topic.words[i]);
+    const most = largest(words.flatMap(([, here, overall]) => [here, overall]));
+    const bar = (name, share) => el(`span.${name}`, { style: `width: ${(100 * share) / most}%` });
+    value.textContent = `Relevance ${(step() / steps).toFixed(1)}`;
+    list.replaceChildren(...words.map(([word, here, overall]) => el("li",
+      { title: `${word}: ${percent(here)} here, and ${percent(overall)} of the whole stream` },
+      own(word), el("span.bars", {}, bar("here", here), bar("overall", overall)),
+      el("span.weight", {}, percent(here)))));
+  }
+  fill();
+  const slider = el("input", {
+    id: "relevance", type: "range", min: 0, max: steps, value: step(),
+    "aria-label": "Relevance, from distinctive to frequent words",
+    oninput: () => { state.relevance = +slider.value; fill(); },
+  });
+  return [
+    el("div.slider", {}, "Distinctive", slider, "Frequent"), list,
+    el("p.key", {}, value, el("span", {}, el("span.here"), `in this ${data.noun}`),
+      el("span", {}, el("span.overall"), "in the stream")),
+  ];
+}
+
+function excerpt({ text, name, date, share }, topic) {
+  const telling = new Set(topic.orders[data.relevance].map((i) => topic.words[i][0].toLowerCase()));
+  const parts = text.split(/([\p{L}\p{M}\p{N}_]+)/u);
+  return el("blockquote", {},
+    el("p", { dir: "auto" }, parts.map((p) => (telling.has(p.toLowerCase()) ? el("b", {}, p) : p))),
+    el("footer", {}, own(name), date && ` · ${date.slice(0, 10)}`, ` · ${Math.round(100 * share)}% this ${data.noun}`));
+}
+
+const firstWords = (id, n) => cut(component(id).label.split(" ").slice(0, n).join(" "), 9 + 5 * n);
+
+function bubbles(ids, points, nWords, size) {
+  return [{
+    mode: "markers+text", x: points.map((p) => p[0]), y: points.map((p) => p[1]), customdata: ids,
+    text: ids.map(String), textfont: { color: INK, size: ids.length > 40 ? 9 : 11 },
+    hovertext: ids.map((id) => `${described(id)}<br>${percent(component(id).weight)}`),
+    marker: { size: ids.map(size), color: "#cfe0ee", opacity: 0.9, line: { color: BLUE, width: 1 } },
+    cliponaxis: false,
+  }, {
+    mode: "markers+text", x: points.map((p) => p[0]), y: points.map((p) => p[1]), hoverinfo: "skip",
+    text: ids.map((id) => plain(firstWords(id, nWords))), textposition: "bottom center",
+    marker: { size: ids.map((id) => 0.8 * size(id)), opacity: 0 }, textfont: { size: 11 }, cliponaxis: false,
+  }].slice(0, nWords ? 2 : 1);
+}
+
+function mapSection() {
+  const { ids, points, correlation } = data.map, k = ids.length, hidden = { visible: false };
+  const widest = (isNarrow() ? 0.7 : 1) * (k > 40 ? 34 : 52), most = heaviest()[0].weight;
+  const size = (id) => Math.max(6, widest * Math.sqrt(component(id).weight / most));
+  const traces = bubbles(ids, points, k > 40 ? 0 : k > 10 || isNarrow() ? 1 : 2, size);
+  const layout = { xaxis: hidden, yaxis: hidden, margin: { l: 24, r: 24, t: 8, b: 20 } };
+  return el("div.pair", {},
+    section("Which are alike",
+      note(`Near ${data.noun}s use like words, as far as a plane can show. Area is share.`,
+        k < data.components.length && ` These are the largest ${k}.`),
+      chart("A map of the topics", Math.min(140 + 50 * k, 480), traces, layout, (p) => pickTopic(p.customdata))),
+    section("Which go together",
+      note("The correlation of their shares across documents: above zero, they appear together. Shares compete, so a little below is usual."),
+      correlations("Correlations", ids, correlation, (id) => `${firstWords(id, 1)} ${id}`, (p) => pickTopic(ids[p.y]))));
+}
+
+function networkSection() {
+  const { links, places, withheld } = data.network, title = "Which drive which";
+  if (!links.length) return section(title, note(`There are no edges${withheld && `, since ${withheld}`}.`));
+  const ids = Object.keys(places).map(Number), depth = largest(ids.map((id) => places[id][1]));
+  const strongest = Math.abs(links[0][2]);
+  const annotations = links.map(([parent, child, weight]) => ({
+    ax: places[parent][0], ay: places[parent][1], axref: "x", ayref: "y", text: "",
+    x: places[child][0], y: places[child][1], standoff: 18, startstandoff: 34, arrowhead: 2,
+    arrowwidth: 1 + (1.5 * Math.abs(weight)) / strongest, arrowcolor: weight < 0 ? ACCENT : MUTED,
+  }));
+  const traces = bubbles(ids, ids.map((id) => places[id]), isNarrow() ? 1 : 2, () => 30);
+  const end = (id) => el("span.what", {}, chip(id), own(firstWords(id, 2)));
+  return section(title,
+    note("A weight is the child's tokens that one token of the parent brings, with its standard error."),
+    el("div.pair", {},
+      chart("The network", 110 * (depth + 1), traces, {
+        annotations, xaxis: { visible: false, range: [0, 1] }, yaxis: { visible: false, range: [depth + 0.45, -0.3] },
+      }, (point) => pickTopic(point.customdata)),
+      scroller("edges", "Edges", table(["Parent", "Child", "Weight"], links.map(
+        ([parent, child, weight, error]) => [end(parent), end(child), estimate(weight, error)])))));
+}
