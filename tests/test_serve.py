@@ -9,6 +9,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from urllib.request import urlopen
 
 import pytest
 from planted import World, fit
@@ -121,6 +122,16 @@ def test_a_large_request_is_refused_before_its_end(port, rest):
 def test_on_loopback_it_answers_only_to_known_names(port):
     names = ("localhost:80", "[::1]:80", "Topics.example", "other.example")
     assert [ask(port, "/model", Host=name)[0] for name in names] == [200, 200, 200, 400]
+
+
+def test_the_report_is_served_without_rare_tokens_and_only_when_it_has_changed(port, model):
+    assert "connect-src 'self'" in ask(port, "/")[1]
+    with urlopen(f"http://127.0.0.1:{port}/report.json") as reply:
+        body, tag = reply.read().decode(), reply.headers["ETag"]
+    assert [topic["id"] for topic in json.loads(body)["components"]] == list(model.snapshot().ids)
+    assert "swordfish" not in body
+    assert ask(port, "/report.json", **{"If-None-Match": tag}) == (304, "")
+    assert ask(port, "/report.json", Host="other.example")[0] == 400
 
 
 def test_the_openapi_page_needs_no_other_host(port):

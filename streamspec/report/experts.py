@@ -31,7 +31,7 @@ def content(snapshot: ExpertSnapshot, examples: Examples) -> dict[str, Any]:
         | {key: list(map(shown, described[i][key])) for key in ("high", "low")}
         for row, i in enumerate(snapshot.ids)
     ]
-    sureness = np.abs(snapshot.coefficients) / (snapshot.standard_errors + 1e-300)
+    sureness = np.abs(snapshot.coefficients) / (snapshot.standard_errors + 1e-200)
     surest = np.argsort(-snapshot.weights @ sureness.clip(0, 1e9), kind="stable").tolist()
     tokens: Any = snapshot.tokens
     axes = (_axis(snapshot, j, points) for j in surest if len(tokens[j]) == 1)
@@ -49,7 +49,7 @@ def content(snapshot: ExpertSnapshot, examples: Examples) -> dict[str, Any]:
 def _equation(snapshot: ExpertSnapshot, row: int) -> str:
     """As `labels` has it, but in numbers that are easier on the eye."""
     slopes, errors = snapshot.coefficients[row], snapshot.standard_errors[row]
-    surest = np.argsort(-np.abs(slopes) / (errors + 1e-300), kind="stable")
+    surest = np.argsort(-np.abs(slopes) / (errors + 1e-200), kind="stable")
     terms = [
         f"{'+' if slopes[j] >= 0 else '−'} {_figure(abs(slopes[j]))} {shown(snapshot.features[j])}"
         for j in np.sort(surest[:3])

@@ -13,6 +13,8 @@ from streamspec.types import Floats
 
 OPENING = 1024
 """Records in which a model is still finding what was there from the start."""
+SETTLED = 4096
+"""Until about here ids change hands as the evidence grows, even if the stream does not change."""
 MOST_RETIRED = 30
 
 
@@ -69,7 +71,7 @@ def of_stream(snapshot: Snapshot, ids: Sequence[int]) -> dict[str, Any] | None:
         ]
         if row["arrival"] is not None and row["id"] not in born:  # the history outlasts the events
             row["marks"].append({"kind": "born", "place": row["arrival"]})
-    return view | {"source": "stream", "left_out": len(history.ids) - len(ids)}
+    return view | {"source": "stream", "is_partial": len(history.ids) > len(ids)}
 
 
 def of_examples(spans: Spans, ids: Sequence[int], is_dated: bool) -> dict[str, Any]:
@@ -85,9 +87,9 @@ def of_examples(spans: Spans, ids: Sequence[int], is_dated: bool) -> dict[str, A
 def has_moved_on(snapshot: Snapshot) -> bool:
     """Whether today's components would misread the past, since much of it went to others."""
     history = snapshot.history
-    late = history.ends > opening(snapshot)
+    late = history.ends > min(SETTLED, snapshot.n_seen * 2 / 3)
     living = history.shares[late][:, np.isin(history.ids, snapshot.ids)].sum(axis=1)
-    return bool(history.sizes[late] @ (1 - living) > 0.4 * history.sizes.sum())
+    return bool(history.sizes[late] @ (1 - living) > 0.4 * history.sizes[late].sum())
 
 
 def tables(snapshot: Snapshot, views: Sequence[dict[str, Any]]) -> dict[str, str]:

@@ -47,9 +47,16 @@ function chart(label, height, traces, { xaxis, yaxis, ...layout }, onclick) {
   return node;
 }
 
+/** On two lines of about n characters. */
+function folded(name, n) {
+  const space = name.lastIndexOf(" ", n);
+  if (name.length <= n || space < 1) return cut(name, n);
+  return `${name.slice(0, space)}\n${cut(name.slice(space + 1), n)}`;
+}
+
 /** An axis with a name at each whole number. A category axis would merge equal names. */
 function named(names, more) {
-  const ticks = { tickvals: [...names.keys()], ticktext: names.map(plain) };
+  const ticks = { tickvals: [...names.keys()], ticktext: names.map((name) => plain(name).replace("\n", "<br>")) };
   return { ...ticks, range: [names.length - 0.5, -0.5], ticklabelstandoff: 6, ...more };
 }
 
@@ -60,7 +67,7 @@ function correlations(label, ids, matrix, nameAt, onclick) {
   const trace = {
     type: "heatmap", z, zmin: -reach, zmax: reach, hoverongaps: false,
     xgap: +(k <= 40), ygap: +(k <= 40),
-    colorscale: [[0, "#d9884a"], [0.5, "#f7f7f5"], [1, "#4686bb"]],
+    colorscale: [[0, "#d9884a"], [0.5, "#f7f7f5"], [1, k > 8 ? "#4686bb" : "#74a7d0"]],
     colorbar: { thickness: 8, outlinewidth: 0, len: 0.6, xpad: 4 },
     hovertext: z.map((row, i) => row.map((_, j) => pair(i, j))),
   };

@@ -47,7 +47,7 @@ function disputes() {
     x: values.flatMap((own) => [Math.min(...own), Math.max(...own), null]),
     y: values.flatMap((_, i) => [i, i, null]),
   };
-  const near = (largest(values.flat()) - Math.min(...values.flat())) / 50;
+  const near = (largest(values.flat()) - Math.min(...values.flat())) / (isNarrow() ? 14 : 36);
   function dodge(own, column) { // so that groups which agree do not hide each other
     const tied = [...own.keys()].filter((other) => Math.abs(own[other] - own[column]) <= near);
     return tied.length > 1 ? 0.4 * (tied.indexOf(column) / (tied.length - 1) - 0.5) : 0;
@@ -63,6 +63,6 @@ function disputes() {
   const ranks = { title: { text: "Rank, with the best at the right" }, range: [data.n_items + reach, 1 - reach], dtick: data.n_items <= 12 ? 1 : undefined };
   return chart("Disputed items", 60 + 33 * items.length, [ranges, ...dots], {
     xaxis: hasStars() ? { title: { text: "Rating" } } : ranks,
-    yaxis: named(items.map((item) => cut(item.name, isNarrow() ? 17 : 34)), { showgrid: false }),
+    yaxis: named(items.map((item) => folded(item.name, isNarrow() ? 20 : 34)), { showgrid: false }),
   });
 }

@@ -48,20 +48,18 @@ function change(choices) {
 }
 
 async function follow() {
-  let version, isPressed = false;
-  for (const type of ["pointerdown", "pointerup", "pointercancel"]) {
-    addEventListener(type, () => (isPressed = type === "pointerdown"));
-  }
+  let version;
   main.replaceChildren(liveness);
   for (;; await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS))) {
     if (document.hidden && data) continue;
     const reply = await fetch("report.json", { cache: "no-cache" }).catch(() => null);
     const tag = reply?.headers.get("ETag");
     const fresh = reply?.status === 200 && tag !== version && await reply.json().catch(() => null);
-    const status = !reply?.ok ? "The server does not answer" : tag ? "Live" : "Waiting for the first snapshot";
+    const isCopying = data && String(getSelection()), isDragging = main.matches(":active");
+    let status = isCopying ? "Paused while text is selected" : "Live";
+    if (!tag) status = reply?.ok ? "Waiting for the first snapshot" : "The server does not answer";
     if (liveness.textContent !== status) liveness.textContent = status;
-    // Not in the middle of a drag, or of copying some text.
-    if (fresh && !isPressed && !String(getSelection())) {
+    if (fresh && !isCopying && !isDragging) {
       [data, version] = [fresh, tag];
       await render();
     }

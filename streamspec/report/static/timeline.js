@@ -7,7 +7,7 @@ const MARKS = {
   shifted: ["◆", "diamond", "shifted"],
   retired: ["✕", "x", "retired"],
 };
-const SOURCES = { examples: "In your documents", stream: "While learning" };
+const SOURCES = { examples: "In the documents", stream: "While learning" };
 
 function currentView() {
   const source = chosen("source", data.views.map((view) => view.source));
@@ -127,7 +127,7 @@ function timeline(onpick) {
 
   const rows = listed.map((each) => el(onpick ? "button.row" : "div.row", {
     id: `row-${each.id}`, "data-id": each.id, title: each.label, style: `height: ${step}px`,
-    onclick: () => onpick?.(each.id),
+    onclick: () => onpick?.(each.id), onkeydown: stepThroughRows,
   }, el("span.name", {}, chip(each.id), own(each.label),
     el("span.weight", {}, each.retired ? "retired" : percent(each.weight)))));
   if (!view) return [el("div.rows.bare", {}, rows), note("There is no history to draw yet.")];
@@ -165,6 +165,14 @@ function timeline(onpick) {
   ];
 }
 
+function stepThroughRows(event) {
+  const row = event.target, next = { ArrowDown: row.nextSibling, ArrowUp: row.previousSibling }[event.key];
+  if (!next?.matches("button")) return;
+  event.preventDefault();
+  next.focus();
+  if (!isNarrow()) next.click();
+}
+
 function about(view) {
   const axis = view.dated ? "by date (UTC)" : "by position", plural = `${data.noun}s`;
   const total = view.sizes.reduce((a, b) => a + b);
@@ -176,7 +184,7 @@ function about(view) {
     view.source === "examples" && data.moved_on &&
       ` Much of the stream went to ${plural} that are now retired, so today's may misread its past.`,
     silences(view).length > 0 && " Long periods without records are cut from the axis.",
-    view.left_out > 0 && ` Not shown: ${counted(view.left_out, `minor retired ${data.noun}`)}.`,
+    view.is_partial && ` Minor retired ${plural} are not shown.`,
   ];
 }
 

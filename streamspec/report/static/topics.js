@@ -82,9 +82,10 @@ const firstWords = (id, n) => cut(component(id).label.split(" ").slice(0, n).joi
 function bubbles(ids, points, nWords, size) {
   return [{
     mode: "markers+text", x: points.map((p) => p[0]), y: points.map((p) => p[1]), customdata: ids,
-    text: ids.map(String), textfont: { color: INK, size: ids.length > 40 ? 9 : 11 },
+    text: ids.map((id) => (nWords || isNarrow() ? String(id) : plain(firstWords(id, 1)))),
+    textfont: { color: INK, size: nWords ? 11 : 10 },
     hovertext: ids.map((id) => `${described(id)}<br>${percent(component(id).weight)}`),
-    marker: { size: ids.map(size), color: "#cfe0ee", opacity: 0.9, line: { color: BLUE, width: 1 } },
+    marker: { size: ids.map(size), color: "#cfe0ee", opacity: 0.9, line: { color: BLUE, width: nWords ? 1 : 0 } },
     cliponaxis: false,
   }, {
     mode: "markers+text", x: points.map((p) => p[0]), y: points.map((p) => p[1]), hoverinfo: "skip",

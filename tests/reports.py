@@ -1,0 +1,97 @@
+"""Models to report on, and a way to read a page's content without a browser."""
+
+import json
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from planted import World, fit
+from regimes import taught
+
+import streamspec
+from streamspec.report.page import Example, html
+
+FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("*.safetensors"))
+HOSTILE = [
+    "</script><!--",
+    "=1+1",
+    "<img src=x onerror=alert(1)>",
+    "<b>&amp;</b>%{x}$data",
+    '<a href="x">@a</a>',
+    "שלום",
+    "東京",
+    "a\u202e\ud800",
+]
+DAY = 86_400
+
+
+def content_of(page):
+    return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
+
+
+def drawn(snapshot, examples=()):
+    return content_of(html(snapshot, examples))
+
+
+def fixture(name):
+    loaded = streamspec.load(Path(__file__).with_name("fixtures") / Path(name).name)
+    return loaded.snapshot() if hasattr(loaded, "snapshot") else loaded
+
+
+@cache
+def arriving():
+    """A world whose last topic comes in the second half, its documents, and a snapshot."""
+    world = World(4)
+    stream = world.documents(1500, [1, 1, 1, 1e-9]) + world.documents(1500)
+    return world, stream, fit(streamspec.AnchorTopics(4), stream).snapshot()
+
+
+def dated(stream):
+    return [Example(x, None, 1.7e9 + i * DAY / 10, f"d{i}") for i, x in enumerate(stream)]
+
+
+def hostile_topics():
+    """Every word that a topic shows begins with one of `HOSTILE`."""
+    *_, snapshot = arriving()
+    words = tuple(f"{HOSTILE[i % len(HOSTILE)]} {i}" for i in range(len(snapshot.words)))
+    return replace(snapshot, words=words)
+
+
+def hostile_votes():
+    model, rng = streamspec.MixedRankings(2), np.random.default_rng(0)
+    for user in range(300):
+        order = np.argsort(np.arange(len(HOSTILE)) * (-1) ** user + rng.normal(size=len(HOSTILE)))
+        model.learn_one({"user": user, "ranking": [HOSTILE[i] for i in order]})
+    model.refresh()
+    return model.snapshot()
+
+
+def hostile_rows(n=400):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, len(HOSTILE)))
+    y = np.where(np.arange(n) % 2, 3 * x[:, 0] + 5, -2 * x[:, 0]) + 0.1 * rng.normal(size=n)
+    rows = [(dict(zip(HOSTILE, a, strict=True)), b) for a, b in zip(x.tolist(), y, strict=True)]
+    return taught(rows, n_experts=2).snapshot(), [Example(*row) for row in rows]
+
+
+def huge_topics(k=100, n_words=30_000):
+    *_, snapshot = arriving()
+    rng, nothing = np.random.default_rng(0), np.zeros(n_words, bool)
+    return streamspec.TopicSnapshot(
+        tuple(range(k)),
+        np.full(k, 1 / k),
+        n_seen=1,
+        reason="it is made up",
+        words=tuple(range(n_words)),
+        topic_word=rng.dirichlet(np.full(n_words, 0.1), k).astype(np.float32),
+        topic_correlation=np.corrcoef(rng.normal(size=(k, 300))),
+        prior_parameter=snapshot.prior_parameter,
+        tokenizer=None,
+        single=False,
+        background=nothing,
+        rare=nothing,
+        anchor_rows=np.full(k, -1),
+        solid_angles=np.zeros(k),
+    )

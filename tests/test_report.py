@@ -1,0 +1,230 @@
+"""What the report says. `test_report_browser.py` checks that it is drawn."""
+
+import csv
+import io
+import os
+import random
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from planted import fit
+from regimes import Laws, taught
+from reports import (
+    DAY,
+    FIXTURES,
+    HOSTILE,
+    arriving,
+    content_of,
+    dated,
+    drawn,
+    fixture,
+    hostile_topics,
+    hostile_votes,
+)
+from test_docs import run_page
+
+import streamspec
+from streamspec.models.events import Event
+from streamspec.models.history import History
+from streamspec.report import spans
+from streamspec.report.page import Example, html
+from streamspec.report.spelling import table
+
+
+def written(tmp_path, *args, **kwargs):
+    streamspec.write_report(args[0], tmp_path / "report.html", *args[1:], **kwargs)
+    return content_of((tmp_path / "report.html").read_text("utf-8"))
+
+
+def view_of(data, source):
+    return next(view for view in data["views"] if view["source"] == source)
+
+
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
+def test_every_family_without_a_history(path):
+    snapshot = fixture(path)
+    data = drawn(snapshot)
+    assert [each["id"] for each in data["components"]] == list(snapshot.ids)
+    assert data["views"] == data["events"] == []
+
+
+@pytest.mark.parametrize("name", ["AnchorTopics", "MixedRankings", "SpectralExperts"])
+def test_a_model_that_is_not_ready_says_why(name, tmp_path):
+    model = getattr(streamspec, name)()
+    data = written(tmp_path, model)
+    assert (data["reason"], "components" in data) == (model.snapshot().reason, False)
+    assert len(model.snapshot()._repr_html_()) < 300
+
+
+def test_the_slider_gives_the_top_words_at_each_relevance():
+    *_, snapshot = arriving()
+    for topic in drawn(snapshot)["components"]:
+        for step, order in enumerate(topic["orders"]):
+            expected = snapshot.top_words(12, step / 10)[topic["id"]]
+            words = [topic["words"][i][0] for i in order]
+            # At 0, the words that only this topic has differ by rounding alone.
+            assert words == expected if step else len(set(words)) == 12
+
+
+def test_an_arrival_shows_at_its_date_in_whatever_order_the_examples_come():
+    world, stream, snapshot = arriving()
+    examples = [*dated(stream), Example(stream[0], time=0), Example(stream[0], time=1.7e12)]
+    random.Random(0).shuffle(examples)
+    view = view_of(drawn(snapshot, iter(examples)), "examples")
+    arrivals = {row["id"]: row["arrival"] for row in view["rows"] if row["marks"]}
+    assert arrivals == {world.match(snapshot)[1][3]: pytest.approx(1.7e9 + 150 * DAY, abs=10 * DAY)}
+    assert (view["dated"], sum(view["sizes"]), len(view["stretches"])) == (True, 3000, 1)
+
+
+def test_no_line_crosses_a_silence_and_one_date_is_no_axis():
+    _, stream, snapshot = arriving()
+    gapped = [Example(x, time=i * 60 + (i >= 200) * 90 * DAY) for i, x in enumerate(stream[:400])]
+    assert len(view_of(drawn(snapshot, gapped), "examples")["stretches"]) == 2
+    same = [Example(x, time=DAY) for x in stream[:400]]
+    assert not view_of(drawn(snapshot, same), "examples")["dated"]
+
+
+def test_bins_stay_few_and_lose_nothing(monkeypatch):
+    monkeypatch.setattr(spans, "MOST_BINS", 16)
+    bins = spans.Bins()
+    for place in np.random.default_rng(0).permutation(1000):
+        bins.add(place - 500, np.array([place < 250, place >= 250]))
+    found = bins.spans()
+    assert len(bins) <= 16
+    assert found.sizes @ found.shares == pytest.approx([250, 750])
+
+
+def test_first_births_are_not_news_and_a_retired_topic_that_mattered_is_shown():
+    *_, snapshot = arriving()
+    a, b, c, late = snapshot.ids
+    ends = np.arange(1, 101) * 100
+    shares = np.array([[1, 1, 1, end > 6000, end <= 6000, end <= 200] for end in ends], float)
+    history = History(
+        (a, b, c, late, 90, 91),
+        ("a", "b", "c", "late", "old", "brief"),
+        shares / shares.sum(axis=1, keepdims=True),
+        *(ends, np.full(100, 100), ends - 50.0, np.full(100, 100.0)),
+    )
+    told = [("born", i, 100) for i in (a, b, c, 90, 91)]
+    told += [("retired", 91, 256), ("retired", 90, 6100), ("born", late, 6100)]
+    events = tuple(Event(n, kind, i, "", 0.2, at, None) for n, (kind, i, at) in enumerate(told, 1))
+    data = drawn(replace(snapshot, n_seen=10_000, history=history, events=events))
+    assert [event["id"] for event in data["events"] if not event["early"]] == [90, late]
+    assert [each["label"] for each in data["retired"]] == ["old"]
+    rows = {row["id"]: row for row in view_of(data, "stream")["rows"]}
+    assert (rows[a]["marks"], rows[late]["marks"]) == ([], [{"kind": "born", "place": 6100}])
+    assert rows[late]["shares"][0] is rows[90]["shares"][-1] is None
+
+
+def test_typical_documents_are_of_their_topic_and_are_not_copies():
+    world, stream, snapshot = arriving()
+    ideal = dict(zip(world.words, 200 * world.topics[0], strict=True))
+    examples = [Example(ideal, name="copy")] * 5 + [Example(["w0"], name="short"), Example(7)]
+    data = drawn(snapshot, examples + dated(stream[-300:]))
+    topic = next(t for t in data["components"] if t["id"] == world.match(snapshot)[1][0])
+    names = [document["name"] for document in topic["documents"]]
+    assert (names.count("copy"), "short" in names, len(names)) == (1, False, 4)
+    assert all(document["share"] > 0.7 for document in topic["documents"])
+    assert (data["examples"]["n_read"], data["examples"]["n_bad"]) == (307, 1)
+
+
+def test_rare_tokens_and_users_stay_out():
+    *_, snapshot = arriving()
+    secret = snapshot.top_words(1)[snapshot.ids[0]][0]
+    words = tuple("swordfish" if word == secret else word for word in snapshot.words)
+    named = replace(snapshot, words=words)
+    assert "swordfish" in html(named)
+    assert "swordfish" not in html(replace(named, rare=np.array(words) == "swordfish"))
+    votes = hostile_votes()
+    users = tuple(f"swordfish{user}" for user in votes.users)
+    assert "swordfish" not in html(replace(votes, users=users).sharing_users())
+
+
+def test_a_model_with_nothing_to_share_still_has_a_page():
+    for snapshot in (arriving()[2], hostile_votes()):
+        data = drawn(replace(snapshot, rare=np.ones_like(snapshot.rare)), [Example("w1")])
+        assert {each["label"] for each in data["components"]} == {""}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes are POSIX's")
+def test_a_file_with_examples_is_private(tmp_path):
+    _, stream, snapshot = arriving()
+    before, modes = os.umask(0o022), []
+    try:
+        for X in (None, stream[:3], []):
+            written(tmp_path, snapshot, X)
+            modes.append((tmp_path / "report.html").stat().st_mode & 0o777)
+    finally:
+        os.umask(before)
+    assert modes == [0o644, 0o600, 0o644]
+
+
+def test_hostile_text_ends_no_element_and_starts_no_formula():
+    page = html(hostile_topics(), [Example("w1", name=HOSTILE[0])], HOSTILE[0])
+    assert page.count("</script") == 3
+    assert content_of(page)["title"] == HOSTILE[0]
+    cells = ["=1+1", " +1", "-x", "@a", "\t=1", "a;=1", 'a;"=1', "a-b", -1.5]
+    _, row = csv.reader(io.StringIO(table(["x"], [cells])))
+    assert row == ["'=1+1", "' +1", "'-x", "'@a", "\\t=1", "a;'=1", "a;'\"=1", "a-b", "-1.5"]
+
+
+def test_write_report_takes_what_learn_many_takes(tmp_path):
+    world, stream, snapshot = arriving()
+    frame = pd.DataFrame(stream[:40], columns=world.words).fillna(0)
+    texts = [" ".join(w for w, n in x.items() for _ in range(int(n))) for x in stream[:40]]
+    days = pd.Series(pd.date_range("2024-01-01", periods=40))
+    expected = written(tmp_path, snapshot, stream[:40], t=days)["views"]
+    for X in (frame, pl.DataFrame(frame.to_dict("list")), pl.Series(texts), iter(texts)):
+        assert written(tmp_path, snapshot, X, t=days.to_numpy())["views"] == expected
+    matrix = written(tmp_path, snapshot, frame.to_numpy(), t=date(2024, 1, 1), words=world.words)
+    assert matrix["components"][0]["documents"][0]["date"].startswith("2024-01-01")
+    with pytest.raises(streamspec.BadRecord, match="t has 2 values for 40"):
+        written(tmp_path, snapshot, frame, t=[1, 2])
+    with pytest.raises(TypeError, match="estimator or snapshot"):
+        written(tmp_path, "model")
+
+
+@pytest.mark.parametrize("name", ["nmf-snapshot-1", "persistent-snapshot-1"])
+def test_other_kinds_of_record_have_typical_ones(name):
+    snapshot = fixture(f"{name}.safetensors")
+    data = drawn(snapshot, [Example(words * 4) for words in snapshot.top_words(2).values()])
+    assert data["n_placed"] == len(snapshot.ids)
+    assert all(topic["documents"] for topic in data["components"])
+
+
+def test_the_python_on_the_report_page(world, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page("docs/report.md", stream=world.texts(100))
+    assert content_of((tmp_path / "report.html").read_text("utf-8"))["n_placed"] == 100
+
+
+def test_one_topic_of_tuples_and_integers():
+    stream = [{("new", "york"): 2, 7: 1 + i % 2, 8: 1} for i in range(100)]
+    data = drawn(fit(streamspec.AnchorTopics(1), stream).snapshot(), map(Example, stream))
+    assert "new_york" in data["components"][0]["label"]
+    assert data["map"] is None
+
+
+def test_opposite_groups_disagree_most_about_the_ends():
+    data = drawn(hostile_votes())
+    assert data["agreement"][0][1] < -0.9
+    first, second = (data["items"][str(row)] for row in data["disputed"][:2])
+    assert sorted(first["ranks"]) == sorted(second["ranks"]) == [1, 8]
+
+
+def test_the_lines_are_the_experts_with_or_without_points(tmp_path):
+    rows = Laws(1, 2, noise=0.1).rows(2000)
+    snapshot = taught(rows[:600]).snapshot()
+    X, y = pd.DataFrame([x for x, _ in rows]), [y for _, y in rows]
+    for data, n in ((written(tmp_path, snapshot), 0), (written(tmp_path, snapshot, X, y), 1500)):
+        (axis,) = data["axes"]
+        assert len(axis["x"]) == len(data["points"]["y"]) == n
+        for expert, line in zip(snapshot.ids, axis["lines"], strict=True):
+            expected = [snapshot.predict_experts_one({"x0": x})[expert] for x in line["x"]]
+            assert line["y"] == pytest.approx(expected)
+    with pytest.raises(streamspec.BadRecord, match="pass y="):
+        written(tmp_path, snapshot, X)

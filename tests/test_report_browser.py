@@ -1,0 +1,213 @@
+"""The report in headless Chromium."""
+
+import csv
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from planted import fit
+from regimes import Laws, taught
+from reports import (
+    HOSTILE,
+    arriving,
+    dated,
+    fixture,
+    hostile_rows,
+    hostile_topics,
+    hostile_votes,
+    huge_topics,
+)
+from test_serve import serving
+
+import streamspec
+from streamspec.report.page import Example, write
+from streamspec.runner.export import Exporter
+
+pytestmark = pytest.mark.thorough
+
+LAPTOP, PHONE = 1280, 390
+DRAWN = "main[aria-busy=false]"
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        required = os.environ.get("STREAMSPEC_REQUIRE_CHROMIUM")
+        (pytest.fail if required else pytest.skip)("the report's tests need chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test on any error or dialogue, and lists its requests."""
+    page, problems = browser.new_page(viewport={"width": LAPTOP, "height": 800}), []
+    page.requested, page.problems = [], problems
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(error.stack))
+    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: page.requested.append(request.url))
+    yield page
+    page.close()
+    assert not problems
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    """Open a report, and check what holds of every one."""
+
+    def show(snapshot, examples=(), width=PHONE):
+        write(snapshot, path := tmp_path / "report.html", examples, HOSTILE[0])
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(path.as_uri())
+        page.wait_for_selector(DRAWN)
+        assert page.text_content("h1") == HOSTILE[0]
+        assert page.locator(".chart").count() == page.locator(".chart:has(.main-svg)").count()
+        assert not page.locator("main img, main a, main script").count()
+        assert not {"NaN", "undefined", "null", "false"} & set(page.inner_text("main").split())
+        # The page clips, so its own width would hide what sticks out.
+        assert page.evaluate("document.querySelector('main').scrollWidth") <= width
+
+    yield show
+    assert all(url.startswith(("data:", "blob:", tmp_path.as_uri())) for url in page.requested)
+
+
+def words(page):
+    return page.locator(".words bdi").all_text_contents()
+
+
+def network():
+    snapshot = fixture("network-snapshot-1.safetensors")
+    a, b, c = snapshot.ids[:3]
+    return replace(snapshot, links=((a, b, 0.6, 0.01), (a, c, -0.3, 0.02)), edges_withheld="")
+
+
+def wide_experts():
+    rows = Laws(256, 1).rows(400)
+    return taught(rows, n_experts=1).snapshot(), [Example(*row) for row in rows]
+
+
+CASES = {
+    "documents": lambda: (arriving()[2], dated(arriving()[1])),
+    "one topic": lambda: (fit(streamspec.AnchorTopics(1), arriving()[1][:200]).snapshot(), []),
+    "huge": lambda: (huge_topics(), []),
+    "network": lambda: (network(), []),
+    "ratings": lambda: (fixture("ratings-snapshot-1.safetensors"), []),
+    "old experts": lambda: (fixture("experts-snapshot-1.safetensors"), []),
+    "wide experts": wide_experts,
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_page_is_drawn_and_fits_a_phone(case, page, show):
+    snapshot, examples = CASES[case]()
+    show(snapshot, examples)
+    assert page.locator(".row").count() >= len(snapshot.ids)
+    assert snapshot.reason in page.inner_text("header")
+
+
+def test_the_slider_the_rows_the_keys_and_the_map_work(page, show):
+    _, stream, snapshot = arriving()
+    show(snapshot, dated(stream), LAPTOP)
+    first, second, *_, last = (int(x.get_attribute("data-id")) for x in page.locator(".row").all())
+    page.click(f"#row-{first} .name")
+    page.press("#relevance", "Home")
+    distinctive = words(page)
+    page.press("#relevance", "End")
+    assert words(page) == snapshot.top_words(12, 1)[first] != distinctive
+    page.press(f"#row-{first}", "ArrowDown")
+    assert words(page) == snapshot.top_words(12, 1)[second]
+    assert page.locator("blockquote").count() == 4
+
+    box = page.locator(f"#row-{last}").bounding_box()
+    page.mouse.click(box["x"] + 0.7 * box["width"], box["y"] + box["height"] / 2)
+    assert page.get_attribute(f"#row-{last}", "aria-pressed") == "true"
+    bubble = page.locator("[aria-label='A map of the topics'] text", has_text=str(first)).first
+    bubble.hover(force=True)
+    page.wait_for_selector(".hovertext")
+    bubble.click(force=True)
+    page.wait_for_selector(f"#row-{first}[aria-pressed=true]")
+
+    page.check("#source-stream")
+    assert "as the model saw it then" in page.inner_text("main")
+    assert page.evaluate("document.activeElement.id") == "source-stream"
+
+
+def test_hostile_words_stay_text_in_the_page_its_hover_labels_and_its_tables(page, show):
+    show(snapshot := hostile_topics(), [Example({snapshot.words[0]: 3}, name=HOSTILE[2])])
+    assert {word.rsplit(" ", 1)[0] for word in words(page)} <= {*HOSTILE, "a\\u202e\\ud800"}
+    chart = page.locator("[aria-label='A map of the topics']")
+    for point in chart.locator(".trace").first.locator(".point").all():
+        point.hover(force=True)
+        page.wait_for_selector(".hovertext")
+        assert not page.locator(".hovertext a, .hovertext [style*=bold]").count()
+    with page.expect_download() as download:
+        page.click("#csv-words")
+    with download.value.path().open(encoding="utf-8-sig") as file:
+        cells = {row["word"].rsplit(" ", 1)[0] for row in csv.DictReader(file)}
+    assert {"'=1+1", HOSTILE[0], "東京"} <= cells
+
+
+def test_hostile_items_stay_text_in_charts_and_can_be_found_in_each_group(page, show):
+    show(hostile_votes())
+    ticks = page.locator("[aria-label='Disputed items'] .ytick").all_text_contents()
+    assert set(HOSTILE[:5]) <= set(ticks)
+    page.locator(".item", has_text="=1+1").first.click()
+    assert page.locator(".item[aria-pressed=true] bdi").all_text_contents() == ["=1+1"] * 2
+
+
+def test_the_lines_follow_the_chosen_feature(page, show):
+    show(*hostile_rows())
+    chart = page.locator("[aria-label='The fitted lines']")
+    assert (chart.locator(".xtitle").text_content(), chart.locator(".point").count()) == (
+        HOSTILE[0],
+        400,
+    )
+    page.select_option("#feature", HOSTILE[3])
+    page.check("#heights-adjusted")
+    page.wait_for_selector(DRAWN)
+    assert chart.locator(".xtitle").text_content() == HOSTILE[3]
+
+
+def test_a_page_that_is_not_ready_says_so_and_may_request_nothing(page, show):
+    show(streamspec.AnchorTopics().snapshot())
+    assert "not ready" in page.inner_text("header")
+    assert page.evaluate("fetch('data:,').then(() => 'allowed', () => 'refused')") == "refused"
+    assert "Content Security Policy" in page.problems[0]
+    page.problems.clear()
+
+
+def test_two_snapshots_in_a_notebook_keep_to_themselves(page):
+    topics, votes = arriving()[2]._repr_html_(), hostile_votes()._repr_html_()
+    assert len(topics) < 2_500_000
+    page.set_content(f"<style>h1 {{ display: none }}</style>{topics}{votes}")
+    for frame, title in zip(page.main_frame.child_frames, ("Topics", "Rankings"), strict=True):
+        frame.wait_for_selector(DRAWN, state="attached")
+        assert frame.locator("h1:visible").text_content() == title
+        assert frame.locator(".main-svg").count()
+        assert frame.evaluate("origin") == "null"
+    assert page.evaluate("typeof Plotly") == "undefined"
+    assert all(url.startswith("data:") for url in page.requested)
+
+
+def test_the_live_page_follows_the_snapshots_and_keeps_the_readers_place(page, tmp_path):
+    snapshot, exporter = arriving()[2], Exporter(tmp_path, keep=1)
+    with serving(tmp_path) as port:
+        page.goto(f"http://127.0.0.1:{port}/")
+        page.wait_for_selector("text=Waiting for the first snapshot")
+        exporter.publish(snapshot)
+        lightest = snapshot.ids[np.argmin(snapshot.weights)]
+        page.click(f"#row-{lightest} .name")
+        page.press("#relevance", "End")
+        page.evaluate("scrollTo(0, 200)")
+        exporter.publish(replace(snapshot, n_seen=4321))
+        page.wait_for_selector("text=After 4,321 records")
+        assert words(page) == snapshot.top_words(12, 1)[lightest]
+        assert page.evaluate("[scrollY, document.activeElement.id]") == [200, "relevance"]
+        page.goto("about:blank")
+    assert all(url.startswith((f"http://127.0.0.1:{port}/", "data:")) for url in page.requested)
