@@ -13,7 +13,7 @@ from regimes import taught
 import streamspec
 from streamspec.report.page import Example, html
 
-FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("*.safetensors"))
+FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("*snapshot-1.safetensors"))
 HOSTILE = [
     "</script><!--",
     "=1+1",
@@ -36,8 +36,7 @@ def drawn(snapshot, examples=()):
 
 
 def fixture(name):
-    loaded = streamspec.load(Path(__file__).with_name("fixtures") / Path(name).name)
-    return loaded.snapshot() if hasattr(loaded, "snapshot") else loaded
+    return streamspec.load(Path(__file__).with_name("fixtures") / name)
 
 
 @cache

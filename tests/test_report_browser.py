@@ -155,8 +155,10 @@ def test_hostile_words_stay_text_in_the_page_its_hover_labels_and_its_tables(pag
 
 def test_hostile_items_stay_text_in_charts_and_can_be_found_in_each_group(page, show):
     show(hostile_votes())
-    ticks = page.locator("[aria-label='Disputed items'] .ytick").all_text_contents()
-    assert set(HOSTILE[:5]) <= set(ticks)
+    page.set_viewport_size({"width": LAPTOP, "height": 800})  # where no name is cut
+    ticks = page.locator("[aria-label='Disputed items'] .ytick")
+    ticks.get_by_text(HOSTILE[2]).wait_for()
+    assert set(HOSTILE[:7]) <= set(ticks.all_text_contents())
     page.locator(".item", has_text="=1+1").first.click()
     assert page.locator(".item[aria-pressed=true] bdi").all_text_contents() == ["=1+1"] * 2
 

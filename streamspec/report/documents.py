@@ -111,8 +111,10 @@ def _excerpt(example: Example, place: int) -> dict[str, Any]:
     elif not isinstance(x, str):
         x = " ".join(map(shown, islice(x, EXCERPT)))
     text = " ".join(x[: 20 * EXCERPT].split())
+    if len(text) > EXCERPT:
+        text = text[: max(text.rfind(" ", 0, EXCERPT), EXCERPT - 30)] + "…"
     return {
-        "text": shown(text[:EXCERPT]) + "…" * (len(text) > EXCERPT),
+        "text": shown(text),
         "name": shown(place if example.name is None else example.name)[:80],
         "date": timeline.date(example.time),
     }

@@ -31,8 +31,7 @@ def content(snapshot: ExpertSnapshot, examples: Examples) -> dict[str, Any]:
         | {key: list(map(shown, described[i][key])) for key in ("high", "low")}
         for row, i in enumerate(snapshot.ids)
     ]
-    sureness = np.abs(snapshot.coefficients) / (snapshot.standard_errors + 1e-200)
-    surest = np.argsort(-snapshot.weights @ sureness.clip(0, 1e9), kind="stable").tolist()
+    surest = np.argsort(-snapshot.weights @ _sureness(snapshot), kind="stable").tolist()
     tokens: Any = snapshot.tokens
     axes = (_axis(snapshot, j, points) for j in surest if len(tokens[j]) == 1)
     return {
@@ -46,12 +45,16 @@ def content(snapshot: ExpertSnapshot, examples: Examples) -> dict[str, Any]:
     }
 
 
+def _sureness(snapshot: ExpertSnapshot) -> Floats:
+    return np.abs(snapshot.coefficients) / (snapshot.standard_errors + 1e-200)
+
+
 def _equation(snapshot: ExpertSnapshot, row: int) -> str:
     """As `labels` has it, but in numbers that are easier on the eye."""
-    slopes, errors = snapshot.coefficients[row], snapshot.standard_errors[row]
-    surest = np.argsort(-np.abs(slopes) / (errors + 1e-200), kind="stable")
+    slopes, names = snapshot.coefficients[row], snapshot.features
+    surest = np.argsort(-_sureness(snapshot)[row], kind="stable")
     terms = [
-        f"{'+' if slopes[j] >= 0 else '−'} {_figure(abs(slopes[j]))} {shown(snapshot.features[j])}"
+        f"{'+' if slopes[j] >= 0 else '−'} {_figure(abs(slopes[j]))} × {shown(names[j])}"
         for j in np.sort(surest[:3])
     ]
     return " ".join([f"y = {_figure(snapshot.intercepts[row])}", *terms, *"…" * (len(surest) > 3)])

@@ -23,16 +23,23 @@ class Spans(NamedTuple):
     sizes: Floats
     shares: Floats  # (spans, components)
 
-    def stretches(self, is_dated: bool) -> list["Spans"]:
-        """About `MOST_POINTS` spans in all, in runs that silences divide. A run of a few records,
-        as stray dates make, is left out."""
+    def stretches(self, is_dated: bool) -> list[tuple["Spans", float, float]]:
+        """About `MOST_POINTS` spans in all, in runs that silences divide, each with its start and
+        end. A run of a few records, as stray dates make, is left out."""
         runs = np.split(np.arange(len(self.places)), self._silences() if is_dated else [])
         fewest = min(FEWEST_RECORDS, self.sizes.sum() / 10)
         runs = [run for run in runs if self.sizes[run].sum() >= fewest] or runs
-        width = float(sum(np.ptp(self.places[run]) for run in runs)) / MOST_POINTS or 1
+        period = sum(np.ptp(self.places[run]) for run in runs) or np.ptp(self.places) or 1
+        width = float(period) / MOST_POINTS
         steady = RECORDS_A_COMPONENT * np.count_nonzero(self.shares) / len(self.shares)
         fewest = max(fewest, min(steady, self.sizes.sum() / FEWEST_POINTS))
-        return [self._joined(run, list(self._starts(run, width, fewest))) for run in runs]
+        found = []
+        for run in runs:
+            first, last = self.places[run[[0, -1]]].tolist()
+            margin = max(2 * width - (last - first), 0) / 2  # so that a short run can be seen
+            joined = self._joined(run, list(self._starts(run, width, fewest)))
+            found.append((joined, first - margin, last + margin))
+        return found
 
     def _silences(self) -> Integers:
         gaps, records = np.diff(self.places), np.cumsum(self.sizes)

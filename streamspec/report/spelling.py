@@ -18,9 +18,8 @@ _FORMULA = regex.compile(r"(^|[;\t])(?=[\s\"]*[-=+@－＝＋＠])")
 def shown(token: Any) -> str:
     r"""As text, in which whatever would control or reverse the text around it is spelt out.
 
-    >>> shown(("new", "york")), print(shown("a\u202eb"))
-    a\u202eb
-    ('new_york', None)
+    >>> print(shown(("new", "york")), shown("a\u202eb"))
+    new_york a\u202eb
     """
     return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], spelt(token))
 

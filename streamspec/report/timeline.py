@@ -110,19 +110,17 @@ def tables(snapshot: Snapshot, views: Sequence[dict[str, Any]]) -> dict[str, str
 
 def _view(spans: Spans, ids: Sequence[int], is_dated: bool) -> dict[str, Any]:
     """A share is None where its id was not in the model."""
-    stretches = spans.stretches(is_dated)
-    places, sizes, shares = map(np.concatenate, zip(*stretches, strict=True))
-    steps = np.concatenate([np.diff(stretch.places) for stretch in stretches])
-    margin = np.median(steps) / 2 if len(steps) else max(np.ptp(places) / 100, 1)
-    ends = np.cumsum([len(stretch.places) for stretch in stretches]).tolist()
+    runs, starts, stops = zip(*spans.stretches(is_dated), strict=True)
+    places, sizes, shares = map(np.concatenate, zip(*runs, strict=True))
+    ends = np.cumsum([len(run.places) for run in runs]).tolist()
     columns = np.where(shares > 0, shares.round(4), np.array(None)).T.tolist()
     return {
         "dated": is_dated,
         "places": rounded(places, 1),
         "sizes": sizes.astype(int).tolist(),
         "stretches": [
-            {"end": end, "from": each.places[0] - margin, "to": each.places[-1] + margin}
-            for end, each in zip(ends, stretches, strict=True)
+            {"end": end, "from": start, "to": stop}
+            for end, start, stop in zip(ends, starts, stops, strict=True)
         ],
         "rows": [{"id": i, "shares": own} for i, own in zip(ids, columns, strict=True)],
     }

@@ -16,7 +16,7 @@ function currentView() {
 
 const iso = (seconds) => new Date(1000 * seconds).toISOString().slice(0, -1).replace("T", " ");
 const at = (view, place) => (view.dated ? iso(place) : place);
-const extent = (view) => [view.stretches[0].from, view.stretches.at(-1).to];
+const extent = (view) => [view.dated ? view.stretches[0].from : 0, view.stretches.at(-1).to];
 
 function when(view, place) {
   const [from, to] = extent(view), days = (to - from) / 86400;
@@ -134,8 +134,8 @@ function timeline(onpick) {
 
   const highest = largest(view.rows.map(peakOf)), room = isNarrow() ? 0.48 : 0.8;
   const drawn = listed.map((each, i) => [rowOf(each.id), i + 0.92]).filter(([row]) => row);
-  const margin = { l: 6, r: 52, t: 0, b: 0 };
-  const ridges = chart("Shares over time", step * listed.length, drawn.flatMap(([row, base]) => (
+  const margin = { l: 6, r: 52, t: 0, b: 6 };
+  const ridges = chart("Shares over time", step * listed.length + margin.b, drawn.flatMap(([row, base]) => (
     ridge(view, row, (share) => base - (room * share) / (isOwn ? peakOf(row) : highest)))), {
     margin,
     xaxis: timeAxis(view, { showticklabels: false, showgrid: !isNarrow() }),
@@ -149,7 +149,7 @@ function timeline(onpick) {
     rows[Math.floor((clientY - ridges.getBoundingClientRect().top) / step)]?.click();
   };
   const axis = chart("The axis of time", 40, [], {
-    margin: { ...margin, t: 36 },
+    margin: { ...margin, t: 36, b: 0 },
     xaxis: timeAxis(view, { side: "top", showgrid: false }),
     yaxis: { visible: false, automargin: false },
     annotations: [{ xref: "paper", yref: "paper", x: 1, y: 1, xanchor: "right", xshift: 50, yanchor: "bottom", text: "peak", showarrow: false }],
