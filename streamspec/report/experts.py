@@ -46,7 +46,7 @@ def content(snapshot: ExpertSnapshot, examples: Examples) -> dict[str, Any]:
 
 
 def _sureness(snapshot: ExpertSnapshot) -> Floats:
-    return np.abs(snapshot.coefficients) / (snapshot.standard_errors + 1e-200)
+    return np.asarray(np.abs(snapshot.coefficients) / (snapshot.standard_errors + 1e-200))
 
 
 def _equation(snapshot: ExpertSnapshot, row: int) -> str:
