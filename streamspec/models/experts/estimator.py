@@ -203,7 +203,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         device = choose(self.device, moments.cubes.sums.size)
         estimates = spectral.estimate(moments, table.line, k, solver, device, rng)
         if self.polish:
-            mixture = solving.polished(table, state.mixture, estimates, k, rng)
+            mixture = solving.polished(table, state.mixture, estimates, k, fading, rng)
         else:
             mixture = solving.bare(table, estimates)
         if mixture and provisional:  # more rows are on their way, and can test it before it is used

@@ -9,10 +9,11 @@ from streamspec.models.experts.experts import Experts
 from streamspec.models.experts.fits import ACCURACY, Fit, Fitter, squared_errors
 from streamspec.models.experts.search import FEW_INPUTS, Search
 from streamspec.models.experts.spectral import Estimates
+from streamspec.models.trend import RECENT, trend
 from streamspec.sketches.table import Table
 from streamspec.solvers import regimes as em
 from streamspec.solvers.regimes import Regimes, Rows
-from streamspec.types import Floats
+from streamspec.types import Floats, Mask
 
 JUDGES = 8
 """Once the stream has outgrown the sample, one row in so many is kept out of the search."""
@@ -23,12 +24,19 @@ CLEARLY = 0.02
 
 
 def polished(
-    table: Table, current: Experts | None, estimates: Estimates, k: int, rng: np.random.Generator
+    table: Table,
+    current: Experts | None,
+    estimates: Estimates,
+    k: int,
+    fading: bool,
+    rng: np.random.Generator,
 ) -> Experts | None:
     """The current experts stay, with all that they learnt online, unless others fit the sample
     better than fitting its noise could explain."""
-    fitter = _fitter(table)
-    starts = [fitter.start(fitter.single), *_best(fitter, estimates.from_slopes, 2)]
+    fitter, survivors = _fitter(table), []
+    if fading and current and len(current) == k:
+        fitter, survivors = _without_an_ended_regime(table, fitter, current, rng)
+    starts = [fitter.start(fitter.single), *survivors, *_best(fitter, estimates.from_slopes, 2)]
     if len(table.line.variances) <= max(FEW_INPUTS, k):
         starts += _best(fitter, estimates.guessed, 2)
     active = current and current.taken(np.flatnonzero(current.counts >= 1))
@@ -62,18 +70,43 @@ def bare(table: Table, estimates: Estimates) -> Experts | None:
 
 
 def gains(table: Table, new: Experts, old: Experts) -> tuple[Floats, Floats]:
-    """What each judge gains in the score of the search, and its weight."""
+    """What each judge gains in the score of the search, and its weight. Just the recent ones judge,
+    since the others may follow a regime that has ended."""
     judges = _rows(table, judging=True)
     seen = [em.expect(experts.regimes, judges) for experts in (new, old)]
     errors = np.array([squared_errors(each, judges, table.line)[1] for each in seen])
     typical = errors.mean(axis=0) @ judges.weights / (judges.weights.sum() + 1e-300) + 1e-300
     accuracy = ACCURACY * (errors[1] - errors[0]) / typical / 2
-    return seen[0].log_densities - seen[1].log_densities + accuracy, judges.weights
+    weights = table.sample.weights
+    is_recent = weights[_judging(table)] > RECENT[0] * weights.max(initial=0)
+    return seen[0].log_densities - seen[1].log_densities + accuracy, judges.weights * is_recent
+
+
+def _without_an_ended_regime(
+    table: Table, fitter: Fitter, current: Experts, rng: np.random.Generator
+) -> tuple[Fitter, list[Fit]]:
+    """While one regime gives way to another the sample holds one too many, and a line would go
+    between the two. So the rows of the one that is ending are left out, and the others returned."""
+    k = len(current)
+    roomy = Search(fitter, k + 1, rng).best([fitter.start(current.regimes, current.dof)])
+    claims, weights = roomy.seen.responsibilities, table.sample.weights[~_judging(table)]
+    trends = np.array([trend(each, weights) for each in claims])
+    if len(claims) <= k or trends.min() >= 1:
+        return fitter, []
+    ended = int(trends.argmin())
+    rows = fitter.rows._replace(weights=fitter.rows.weights * (1 - claims[ended]))
+    fitter, others = Fitter(rows, fitter.line), np.delete(claims, ended, axis=0)
+    others /= others.sum(axis=0) + 1e-200
+    return fitter, [fitter.claiming(others, roomy.regimes, roomy.is_gated and k > 1)]
+
+
+def _judging(table: Table) -> Mask:
+    judging: Mask = (np.arange(len(table.sample.rows)) % JUDGES == 0) & _has_outgrown_sample(table)
+    return judging
 
 
 def _rows(table: Table, judging: bool) -> Rows:
-    sample = table.sample
-    chosen = (np.arange(len(sample.rows)) % JUDGES == 0) & _has_outgrown_sample(table)
+    sample, chosen = table.sample, _judging(table)
     weights = sample.unbiased_weights[chosen == judging]
     weights = weights / weights.max(initial=1e-300)
     worth = weights.sum() / (weights @ weights + 1e-300)

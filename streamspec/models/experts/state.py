@@ -76,7 +76,8 @@ class ExpertState:
         if not identity.ids:  # the line has had the first id since its first rows
             identity = identity.following(old.regimes.lines.T, np.full(1, -1), None)
         likeness = self.likeness(new, old.regimes.lines)
-        continued = matched(likeness)
+        # A line that another regime has dragged away may have come back to where it began.
+        continued = matched(np.maximum(likeness, self.likeness(new, identity.origins.T)))
         spared = quiet_ones(old.shares, likeness, places - len(new))
         if fading and self.has_mixture and len(spared):
             mixture = new = new.sparing(old.taken(spared))

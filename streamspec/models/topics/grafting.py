@@ -10,6 +10,7 @@ import numpy as np
 
 from streamspec.models.identity import partners
 from streamspec.models.topics.topics import Topics
+from streamspec.models.trend import trend
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.types import Floats, Integers
@@ -18,9 +19,6 @@ ENTRIES = 200_000
 MARGIN, STANDARD_ERRORS = 4.0, 2.0
 """A newcomer must add more than the loser did, by so many standard errors; and this many times as
 much unless it is on the rise."""
-RISE, RISE_ERRORS, RECENT = 2.0, 3.0, (0.75, 0.5, 0.3)
-"""A topic is on the rise if it has this multiple of its earlier share, by so many standard errors,
-among the documents that still have one of these parts of their weight."""
 USED = 0.1
 """A topic is taken to make no difference to a document of which it has less than this share."""
 PATIENCE = 3
@@ -30,12 +28,12 @@ PATIENCE = 3
 def grafted(old: Topics, fresh: Topics, sample: Reservoir, places: int) -> Topics:
     """The old topics, with those of a fresh solve that have earned a place."""
     sample, kept, failures = sample.thinned(ENTRIES), old, 0
-    trial, freshness = _trial(sample), sample.weights / sample.weights.max(initial=1e-300)
+    trial = _trial(sample)
     newcomers = fresh.taken(np.flatnonzero(partners(old.signatures, fresh.signatures) < 0))
     newcomers = replace(newcomers, alpha=np.full(len(newcomers), np.median(old.alpha), np.float32))
     pool, columns = old.joined(newcomers), len(old) + np.arange(len(newcomers))
     shares, gains = pool.mixes(trial.rows), _losses(pool, trial, columns).sum(axis=1)
-    margins = np.array([1 if _is_rising(shares[:, j], freshness) else MARGIN for j in columns])
+    margins = np.array([1 if trend(shares[:, j], sample.weights) > 1 else MARGIN for j in columns])
     for i in np.argsort(-gains / margins):
         pool = kept.joined(newcomers.taken(i[None]))
         losses = _losses(pool, trial, np.arange(len(pool)))
@@ -54,16 +52,6 @@ def _trial(sample: Reservoir) -> Reservoir:
     lengths = row_sums(sample.rows)
     weights = sample.unbiased_weights * sample.weights / np.maximum(lengths, np.median(lengths))
     return Reservoir(sample.rows, weights)
-
-
-def _is_rising(shares: Floats, freshness: Floats) -> bool:
-    for cut in RECENT:
-        now, before = shares[freshness > cut], shares[freshness <= cut]
-        if len(now) and len(before) and now.mean() > RISE * before.mean():
-            error = shares.std() * np.sqrt(1 / len(now) + 1 / len(before))
-            if now.mean() - before.mean() > RISE_ERRORS * error:
-                return True
-    return False
 
 
 def _losses(topics: Topics, trial: Reservoir, columns: Integers) -> Floats:
