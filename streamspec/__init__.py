@@ -7,8 +7,12 @@ from streamspec.errors import BadFile, BadRecord, BadSource
 
 if TYPE_CHECKING:
     from streamspec.daemon.api import learn
+    from streamspec.evaluation.api import evaluate
+    from streamspec.models.choosing import Suggestion
+    from streamspec.models.events import Event
     from streamspec.models.experts.estimator import SpectralExperts
     from streamspec.models.experts.snapshot import ExpertSnapshot
+    from streamspec.models.history import History
     from streamspec.models.lifecycle import Refresh
     from streamspec.models.loading import load
     from streamspec.models.rankings.mixed import MixedRankings
@@ -29,7 +33,9 @@ __all__ = [
     "BadFile",
     "BadRecord",
     "BadSource",
+    "Event",
     "ExpertSnapshot",
+    "History",
     "MixedRankings",
     "NetworkTopics",
     "OnlineNMF",
@@ -40,9 +46,11 @@ __all__ = [
     "Refresh",
     "SparseTopics",
     "SpectralExperts",
+    "Suggestion",
     "TensorTopics",
     "Tokenizer",
     "TopicSnapshot",
+    "evaluate",
     "learn",
     "load",
     "write_report",
@@ -51,7 +59,9 @@ __all__ = [
 # Imported on first use, so that `streamspec --help` does not wait for numba and SciPy.
 _HOMES = {
     "AnchorTopics": "models.topics.anchor",
+    "Event": "models.events",
     "ExpertSnapshot": "models.experts.snapshot",
+    "History": "models.history",
     "MixedRankings": "models.rankings.mixed",
     "NetworkTopics": "models.topics.network",
     "OnlineNMF": "models.topics.nmf.estimator",
@@ -63,8 +73,10 @@ _HOMES = {
     "SparseTopics": "models.topics.sparse",
     "SpectralExperts": "models.experts.estimator",
     "TensorTopics": "models.topics.tensor",
+    "Suggestion": "models.choosing",
     "Tokenizer": "text.tokenizer",
     "TopicSnapshot": "models.topics.snapshot",
+    "evaluate": "evaluation.api",
     "learn": "daemon.api",
     "load": "models.loading",
     "write_report": "report.api",

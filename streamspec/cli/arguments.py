@@ -20,7 +20,8 @@ app.add_typer(learners.app, name="learn")
 
 @app.command()
 def demo(
-    n_topics: Annotated[int, Option("-k", "--topics", help="How many topics.")] = 20,
+    n_topics: Annotated[Any, shared.size("How many topics.", "--topics", "20")] = 20,
+    report: shared.Report = Path("streamspec-demo.html"),
 ) -> None:
     """Learn the topics of the State of the Union addresses. Needs the demo extra."""
     from streamspec.cli import learning, settings, terminal
@@ -29,7 +30,8 @@ def demo(
 
     source = AddressSource()
     terminal.say("Streaming the State of the Union, {} to {}, by paragraph.".format(*source.years))
-    learning.learn([source], settings.Asked("topics", model={"n_topics": n_topics}), Options())
+    asked = settings.Asked("topics", model={"n_topics": n_topics})
+    learning.learn([source], asked, Options(), report, source.name)
 
 
 @app.command()
@@ -46,7 +48,7 @@ def show(
             show_default="10, or 30 features",
         ),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Print a model's topics, taste groups or experts."""
     from streamspec.cli import using
@@ -58,9 +60,7 @@ def show(
 @shared.taking(shared.reading)
 def predict(
     model: shared.Model,
-    sources: Annotated[
-        list[str] | None, Argument(metavar="[SOURCE]...", help=shared.FILES, show_default="-")
-    ] = None,
+    sources: shared.Files = None,
     field: shared.Field = None,
     user: shared.User = None,
     left: shared.Left = None,
@@ -72,19 +72,101 @@ def predict(
     """Print a line of JSON for each record, with its prediction."""
     from streamspec.cli import using
     from streamspec.daemon.options import Options
-    from streamspec_connectors.kafka.address import is_url
 
-    if any(map(is_url, sources or ())):
-        raise ValueError("predict reads files; for Kafka there is `streamspec learn --predictions`")
     fields: dict[str, Any] = {"user": user, "left": left, "right": right, "item": item}
     options = Options(field=field, target=target, **fields, **reading)
     using.predict(model, sources or ["-"], options)
 
 
 @app.command()
+def events(model: shared.Model, as_json: shared.AsJson = False) -> None:
+    """Print the latest births, retirements, shifts and surges of components."""
+    from streamspec.cli import using
+
+    using.events(model, as_json)
+
+
+@app.command()
+@shared.taking(shared.reading)
+def report(
+    model: shared.Model,
+    sources: Annotated[
+        list[str] | None,
+        Argument(metavar="[SOURCE]...", help="Documents to quote, or rows to plot."),
+    ] = None,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE")] = Path("report.html"),
+    title: Annotated[str | None, Option(help="The page's heading.")] = None,
+    field: shared.Field = None,
+    time_field: Annotated[str | None, Option(metavar="FIELD", help="The documents' dates.")] = None,
+    target: shared.Target = None,
+    **reading: Any,
+) -> None:
+    """Write one HTML file that shows a model, and works offline."""
+    from streamspec.cli import examining
+    from streamspec.daemon.options import Options
+    from streamspec.runner.folder import Checkpoint
+
+    examining.check_page(output)
+    options = Options(field=field, time_field=time_field, target=target, **reading)
+    examining.report(
+        Checkpoint.read(model, "cpu"), model, sources or [], options, output, title
+    ).tell()
+
+
+@app.command()
+@shared.taking(shared.reading)
+def evaluate(
+    model: shared.Model,
+    sources: shared.Files = None,
+    as_json: shared.AsJson = False,
+    field: shared.Field = None,
+    user: shared.User = None,
+    winner: shared.Winner = None,
+    loser: shared.Loser = None,
+    left: shared.Left = None,
+    right: shared.Right = None,
+    outcome: shared.Outcome = None,
+    ranking: shared.Ranking = None,
+    ranks: shared.Ranks = None,
+    item: shared.Item = None,
+    rating: shared.Rating = None,
+    target: shared.Target = None,
+    **reading: Any,
+) -> None:
+    """Score a model on records that it has not learnt."""
+    from streamspec.cli import examining
+    from streamspec.daemon.options import Options
+
+    reading |= {"field": field, "user": user, "winner": winner, "loser": loser, "left": left}
+    reading |= {"right": right, "outcome": outcome, "ranking": ranking, "ranks": ranks}
+    options = Options(item=item, rating=rating, target=target, **reading)
+    examining.evaluate(model, sources or ["-"], options, as_json)
+
+
+@app.command()
+def suggest(model: shared.Model, as_json: shared.AsJson = False) -> None:
+    """Suggest the number of components from a stored state, with the evidence."""
+    from streamspec.cli import sizing
+
+    sizing.suggest(model, as_json)
+
+
+@app.command()
+def resize(
+    model: shared.Model,
+    state: shared.NewState,
+    k: Annotated[Any, shared.size("How many components.", "--components", "auto")] = "auto",
+) -> None:
+    """Solve a stored state for another number of components, without its records."""
+    from streamspec.cli import sizing
+
+    sizing.resize(model, k, state)
+
+
+@app.command()
 def merge(
     models: Annotated[list[Path], Argument(metavar="DIR...", help="The first keeps its ids.")],
-    state: Annotated[Path, Option(metavar="DIR", help="A new folder for the result.")],
+    state: shared.NewState,
 ) -> None:
     """Join models that learnt from different records."""
     from streamspec.cli import learning

@@ -24,9 +24,8 @@ from streamspec.types import Token
 def model(snapshot: Any, n: int | None = None) -> None:
     """With n words of each topic, n items of each group, or n features."""
     noun = snapshot.family if snapshot.family in ("topics", "experts") else "groups"
-    console = Console(width=None if sys.stdout.isatty() else 100_000)  # a pipe gets whole lines
     if noun == "experts":
-        parts: list[Any] = list(coefficients.tables(snapshot.describe(), n or 30, console))
+        parts: list[Any] = list(coefficients.tables(snapshot.describe(), n or 30, _console()))
     else:
         parts = [table := Table(box=None, pad_edge=False)]
         table.add_column("id", justify="right", style="bold")
@@ -36,15 +35,27 @@ def model(snapshot: Any, n: int | None = None) -> None:
         if described.get("edges"):
             parts += ["", _edges(described["edges"], snapshot.top_words(2))]
     if snapshot.ready:
-        with console.capture() as capture:
-            for part in parts:
-                console.print(part)
-        print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+        show(*parts)
     state = "" if snapshot.ready else f"there are no {noun} yet; "
     print(
         printable(f"After {counted(snapshot.n_seen, 'record')}, {state}{snapshot.reason}."),
         flush=True,
     )
+
+
+def figures(named: dict[str, float]) -> None:
+    table = Table(box=None, pad_edge=False, show_header=False)
+    for name, value in named.items():
+        table.add_row(name, f"{value:,}" if isinstance(value, int) else f"{value:.5g}")
+    show(table)
+
+
+def show(*parts: Any) -> None:
+    console = _console()
+    with console.capture() as capture:
+        for part in parts:
+            console.print(part)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 
 def progress(
@@ -84,6 +95,10 @@ def summary(counts: Summary, seconds: float, options: Options) -> None:
 
 def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def _console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else 100_000)  # a pipe gets whole lines
 
 
 def _topics(table: Table, topics: list[dict[str, Any]]) -> None:

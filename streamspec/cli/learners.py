@@ -38,6 +38,7 @@ def _run(
     group: shared.Group = None,
     skip_lost: shared.SkipLost = False,
     kafka_config: shared.KafkaConfig = None,
+    report: shared.Report = None,
     export: shared.Export = None,
     export_seconds: shared.ExportSeconds = None,
     keep: shared.Keep = 10,
@@ -58,9 +59,7 @@ def _family(command: Callable[..., None]) -> Callable[..., None]:
 def topics(
     sources: shared.Sources,
     state: shared.State = None,
-    n_topics: Annotated[
-        int | None, option("How many topics.", MODEL, "-k", "--topics", default="20")
-    ] = None,
+    n_topics: Annotated[Any, shared.size("How many topics.", "--topics", "20")] = None,
     method: Annotated[
         TopicMethod | None,
         option(
@@ -104,9 +103,7 @@ def topics(
 def rankings(
     sources: shared.Sources,
     state: shared.State = None,
-    n_rankings: Annotated[
-        int | None, option("The most rankings to find.", MODEL, "-k", "--groups", default="10")
-    ] = None,
+    n_rankings: Annotated[Any, shared.size("The most rankings to find.", "--groups", "10")] = None,
     method: Annotated[
         Literal["tensor", "novel_pairs"] | None,
         option("Moments of items, or of ordered pairs.", MODEL, default="tensor"),
@@ -135,9 +132,7 @@ def rankings(
 def ratings(
     sources: shared.Sources,
     state: shared.State = None,
-    n_groups: Annotated[
-        int | None, option("The most groups to find.", MODEL, "-k", "--groups", default="5")
-    ] = None,
+    n_groups: Annotated[Any, shared.size("The most groups to find.", "--groups", "5")] = None,
     max_users: shared.MaxUsers = None,
     max_items: shared.MaxItems = None,
     user: shared.User = None,
@@ -156,9 +151,7 @@ def ratings(
 def experts(
     sources: shared.Sources,
     state: shared.State = None,
-    n_experts: Annotated[
-        int | None, option("The most lines to find.", MODEL, "-k", "--experts", default="3")
-    ] = None,
+    n_experts: Annotated[Any, shared.size("The most lines to find.", "--experts", "3")] = None,
     method: Annotated[
         Literal["centred", "nuclear"] | None,
         option("Regress moments plainly, or under nuclear norms.", MODEL, default="centred"),
@@ -196,4 +189,5 @@ def _learn(
     model |= {name: run.pop(name) for name in ("refresh_every", "seed")}
     model["half_life"] = settings.parse_half_life(run.pop("half_life"))
     asked = settings.Asked(family, method, model, tokenizer or {}, run.pop("device"))
-    learning.learn(sources, asked, Options(**run))
+    report = run.pop("report")
+    learning.learn(sources, asked, Options(**run), report)

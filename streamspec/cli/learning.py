@@ -1,25 +1,40 @@
 """The commands that write a model."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from streamspec.cli import display
+from streamspec.cli import display, examining
 from streamspec.cli.settings import Asked
 from streamspec.cli.terminal import logging_at, say
 from streamspec.daemon.options import Options
 from streamspec.daemon.wiring import Daemon
 from streamspec.runner.folder import OWN_FILES, Checkpoint, locked
 from streamspec.runner.rows import contradiction
-from streamspec.runner.source import overlaps
+from streamspec.runner.source import Source, overlaps
 from streamspec.storage.files import MODEL_FILE, model_file
 from streamspec_connectors.kafka.address import is_url
 
 
-def learn(sources: Sequence[Any], asked: Asked, options: Options) -> None:
+def learn(
+    sources: Sequence[Any],
+    asked: Asked,
+    options: Options,
+    report: Path | None = None,
+    title: str | None = None,
+) -> None:
     """A daemon keeps a log, and being stopped is its normal end. Other runs show their progress."""
+    dating = options.time_field
+    if report:
+        examining.check_page(report)
+        options = replace(
+            options, time_field=None if _only_dates_the_report(asked, options) else dating
+        )
     daemon = Daemon(asked.family, asked.estimator, sources, options, asked.device)
     started = perf_counter()
     is_daemon = is_url(sources[-1]) and not options.until_end
@@ -38,6 +53,18 @@ def learn(sources: Sequence[Any], asked: Asked, options: Options) -> None:
     else:
         display.model(daemon.model.snapshot())
         display.summary(daemon.summary, perf_counter() - started, options)
+    if report and daemon.checkpoint:
+        again = list(filter(_can_be_read_again, sources)) * (asked.family in examining.SHOWN)
+        options = replace(options, time_field=dating)
+        examining.report(daemon.checkpoint, options.state, again, options, report, title)
+
+
+@contextmanager
+def new_state(state: Path) -> Iterator[None]:
+    with locked(state, *OWN_FILES):
+        if (state / MODEL_FILE).exists():
+            raise ValueError(f"{state} already holds a model: name a new folder with --state")
+        yield
 
 
 def merge(paths: Sequence[Path], state: Path) -> None:
@@ -53,13 +80,26 @@ def merge(paths: Sequence[Path], state: Path) -> None:
         merged.estimator.merge(other.estimator)
         merged.positions = other.positions | merged.positions
         merged.options = _joined(merged.options, other.options, path)
-    with locked(state, *OWN_FILES):
-        if (state / MODEL_FILE).exists():
-            raise ValueError(f"{state} already holds a model: name a new folder with --state")
+    with new_state(state):
         merged.estimator.refresh()
         merged.write(state)
     display.model(merged.model.snapshot())
     say(f"Merged {len(paths)} models into {state}.")
+
+
+def _only_dates_the_report(asked: Asked, options: Options) -> bool:
+    half_life = asked.model.get("half_life")
+    if half_life is None and options.state and (options.state / MODEL_FILE).exists():
+        half_life = Checkpoint.read(options.state, "cpu").model.half_life
+    return asked.family == "topics" and not isinstance(half_life, timedelta)
+
+
+def _can_be_read_again(source: Any) -> bool:
+    if isinstance(source, Source):
+        return True
+    return (
+        source != "-" and not is_url(source) and (Path(source).is_file() or Path(source).is_dir())
+    )
 
 
 def _joined(mine: dict[str, Any], theirs: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 MODEL, WORDS = "The model", "Splitting text into words"
 _RECORDS, _SAVING, _KAFKA, _OUTPUTS = "Reading records", "Checkpoints", "Kafka", "Outputs"
@@ -15,6 +15,18 @@ FILES = "Files, folders, or - for standard input. They may be compressed."
 def option(help: str, panel: str, *names: str, default: str | bool = True, **more: Any) -> Any:
     """With a `default` in words, None stands for it, or for the value stored with the model."""
     return Option(*names, help=help, rich_help_panel=panel, show_default=default, **more)
+
+
+def size(help: str, name: str, default: str) -> Any:
+    return option(
+        f"{help} Or auto.", MODEL, "-k", name, default=default, metavar="K", parser=parse_size
+    )
+
+
+def parse_size(text: str) -> Any:
+    if text != "auto" and not str(text).removeprefix("-").isdecimal():
+        raise BadParameter(f"{text!r} is neither a whole number nor auto")
+    return text if text == "auto" else int(text)
 
 
 def _field(help: str, default: str | bool) -> Any:
@@ -34,6 +46,10 @@ Model = Annotated[
 State = Annotated[
     Path | None, Option(metavar="DIR", help="Keep the model here, and go on from it if it is.")
 ]
+
+Files = Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help=FILES, show_default="-")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+NewState = Annotated[Path, Option("--state", metavar="DIR", help="A new folder for the result.")]
 
 HalfLife = Annotated[
     str | None,
@@ -74,7 +90,11 @@ Categorical = Annotated[
 ]
 TimeField = Annotated[
     str | None,
-    option("The field of the time, for such a half-life.", _RECORDS, default="Kafka's timestamp"),
+    option(
+        "The field of the time, for such a half-life or a report.",
+        _RECORDS,
+        default="Kafka's timestamp",
+    ),
 ]
 FormatName = Literal[
     "jsonl",
@@ -147,6 +167,9 @@ ExportSeconds = Annotated[
 ]
 ExportUsers = Annotated[
     bool, option("Publish the users' ids and tastes too.", _OUTPUTS, "--export-users")
+]
+Report = Annotated[
+    Path | None, option("At the end, write an HTML report here.", _OUTPUTS, metavar="FILE")
 ]
 Keep = Annotated[int, option("How many snapshots to keep.", _OUTPUTS, min=1)]
 Announce = Annotated[str | None, _topic("Tell of each snapshot here.")]

@@ -2,21 +2,21 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from streamspec.cli import display
 from streamspec.cli.settings import tokenizer_of
-from streamspec.cli.terminal import say
+from streamspec.cli.terminal import printable, say
 from streamspec.daemon.endpoints import file_source
 from streamspec.daemon.options import Options
 from streamspec.errors import BadRecord, BadSource
 from streamspec.runner.fields import Fields, label, lookup
 from streamspec.runner.folder import Checkpoint
 from streamspec.runner.reading import columns_of, fields_of
-from streamspec.runner.source import Record
-from streamspec_connectors.files import FileSource
+from streamspec.runner.source import Record, Source
+from streamspec_connectors.kafka.address import is_url
 
 
 def show(path: Path, n_words: int | None, as_json: bool) -> None:
@@ -27,15 +27,26 @@ def show(path: Path, n_words: int | None, as_json: bool) -> None:
         display.model(snapshot, n_words)
 
 
+def events(path: Path, as_json: bool) -> None:
+    for event in Checkpoint.read(path, "cpu").model.events:
+        print(json.dumps(asdict(event)) if as_json else printable(str(event)))
+
+
 def opened(
-    path: Path, checkpoint: Checkpoint, names: Sequence[str], options: Options
-) -> tuple[Fields, list[FileSource]]:
+    path: Path | None, checkpoint: Checkpoint, names: Sequence[Any], options: Options
+) -> tuple[Fields, list[Any]]:
     """The files to put to the model at `path`, and how to find its fields in their records."""
     snapshot = checkpoint.snapshot()
     reading = replace(options, target=None).reading(snapshot.family, checkpoint.options)
     reading["target"] = options.target or reading.get("target")
     fields = fields_of(snapshot.family, reading)
-    sources = [file_source(name, replace(options, state=path), snapshot.family) for name in names]
+    if any(map(is_url, names)):
+        raise ValueError("this reads files; for Kafka there is `streamspec learn --predictions`")
+    options = replace(options, state=path)
+    sources: list[Any] = [
+        name if isinstance(name, Source) else file_source(name, options, snapshot.family)
+        for name in names
+    ]
     for source in sources:
         source.columns = columns_of(fields, snapshot)
     return fields, sources

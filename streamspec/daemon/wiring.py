@@ -39,6 +39,7 @@ class Daemon:
     summary: Summary = field(default_factory=Summary)
     sources: list[Source] = field(default_factory=list)
     model: Any = None
+    checkpoint: Checkpoint | None = None
 
     def run(self) -> None:
         self.options.check_for(self.family)
@@ -52,7 +53,8 @@ class Daemon:
 
     def _assemble(self, endpoints: Endpoints, stack: ExitStack) -> Run:
         options, summary = self.options, self.summary
-        checkpoint, shield = self._checkpoint(), Shield(options.stop)
+        checkpoint = self.checkpoint = self._checkpoint()
+        shield = Shield(options.stop)
         reading = options.reading(self.family, checkpoint.options)
         self._check_time(bool(reading.get("time")), endpoints.all_are_topics)
         self.sources += endpoints.sources(checkpoint.options, reading["values"], stack)
@@ -100,7 +102,7 @@ class Daemon:
     def _check_time(self, has_field: bool, has_timestamps: bool) -> None:
         in_event_time = isinstance(self.model.half_life, timedelta)
         if has_field and not in_event_time:
-            raise ValueError("--time-field is for a --half-life in time, such as 7d")
+            raise ValueError("--time-field is for a --half-life in time, such as 7d, or a --report")
         if in_event_time and not has_field and not has_timestamps:
             raise ValueError("a --half-life in time needs --time-field, except from Kafka")
 

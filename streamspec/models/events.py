@@ -33,7 +33,9 @@ class Event:
     """Seconds since 1970, under a half-life in event time."""
 
     def __str__(self) -> str:
-        return f"{self.id} {self.kind} at record {self.n_seen:,} ({self.share:.1%}): {self.label}"
+        return (
+            f"id {self.id} {self.kind} at record {self.n_seen:,} ({self.share:.1%}): {self.label}"
+        )
 
 
 def surges(history: History, since: int, earlier: tuple[Event, ...]) -> Iterator[tuple[int, float]]:

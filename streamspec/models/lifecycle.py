@@ -17,12 +17,13 @@ from river import base
 from streamspec.errors import BadRecord, Unsolvable
 from streamspec.models.backlog import Backlog, Fold, Solve, Submit
 from streamspec.models.cadence import LONGEST_WAIT, is_provisional, next_refresh
+from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.chronicle import Chronicle, Moment
 from streamspec.models.clock import Clock, HalfLife, seconds
 from streamspec.models.events import Event
 from streamspec.models.history import History, Measured, to_measure
 from streamspec.models.identity import Identity
-from streamspec.models.settings import check_integer, check_mergeable, check_resumable
+from streamspec.models.settings import check_integer, check_mergeable, check_resumable, check_size
 from streamspec.models.snapshot import Snapshot
 from streamspec.models.verdict import objection
 from streamspec.solvers.device import choose
@@ -83,6 +84,8 @@ class Estimator(base.Estimator, Generic[State, Published]):
 
     kinds: ClassVar[dict[str, type["Estimator[Any, Any]"]]] = {}
     family: ClassVar[str]
+    _size: ClassVar[str]  # the name of the setting that is k
+    _auto: ClassVar[int]  # the room that "auto" makes
     _longest_wait: ClassVar[int] = LONGEST_WAIT
     _block: Any
     _state: State
@@ -139,6 +142,30 @@ class Estimator(base.Estimator, Generic[State, Published]):
     def snapshot(self) -> Published:
         """The current model, which later learning does not touch."""
         return replace(self._current(), n_seen=self.n_seen)
+
+    def suggest_k(self) -> Suggestion:
+        """How many components the state speaks for, with the evidence. It changes nothing."""
+        (twin := self.twin())._prepare_refresh()
+        try:
+            return twin._suggest(twin._random(3))
+        except (Unsolvable, np.linalg.LinAlgError) as failure:
+            raise ValueError(f"no k can be suggested: {failure}") from None
+
+    def resized(self, k: Size) -> Self:
+        """A copy that is solved for k components, or for the suggested number if k is "auto".
+
+        The components that are found again keep their ids, and the copy can go on learning.
+        """
+        check_size("k", k, self._most)
+        k = self.suggest_k().k if k == "auto" else k
+        (twin := self.twin())._note(twin._prepare_refresh())
+        new = twin._sized(int(k))
+        try:
+            new._adopt(new._propose(False, new._random(1)), False)
+        except (Unsolvable, np.linalg.LinAlgError) as failure:
+            raise ValueError(f"cannot solve for k = {k}: {failure}") from None
+        new._note(None)
+        return new
 
     def merge(self, other: Self) -> None:
         """Absorb another estimator of the same settings, which is left as it was.
@@ -247,10 +274,16 @@ class Estimator(base.Estimator, Generic[State, Published]):
     def resume(self, stored: "Estimator[Any, Any]") -> None:
         """Become a stored estimator of the same settings."""
         check_resumable(self, stored)
-        self._progress, self._block, self._state = stored._progress, stored._block, stored._state
-        self._due, self._published, self._chronicle = stored._due, None, stored._chronicle
+        self._become(stored)
 
     # For the families' learn and predict methods
+
+    @property
+    def _k(self) -> int:
+        return self._room(getattr(self, self._size))
+
+    def _room(self, size: Size) -> int:
+        return self._auto if size == "auto" else int(size)
 
     def _timestamp(self, t: Any) -> float | None:
         """Check a record's time. Call this before the record changes anything."""
@@ -284,6 +317,21 @@ class Estimator(base.Estimator, Generic[State, Published]):
         return self._published
 
     # Hooks
+
+    @property
+    @abc.abstractmethod
+    def _most(self) -> int:
+        """The largest k that the sketches can be solved for."""
+
+    @abc.abstractmethod
+    def _suggest(self, rng: np.random.Generator) -> Suggestion:
+        """From the folded state; or raise `Unsolvable`."""
+
+    def _sized(self, k: int) -> Self:
+        """A twin with another k, which has yet to be solved."""
+        new, twin = self.clone({self._size: k}), self.twin()
+        new._become(twin)
+        return new
 
     def _next_block(self) -> Any:
         return type(self._block)()
@@ -319,6 +367,10 @@ class Estimator(base.Estimator, Generic[State, Published]):
         """The state's model as a snapshot."""
 
     # Internals
+
+    def _become(self, other: "Estimator[Any, Any]") -> None:
+        self._progress, self._block, self._state = other._progress, other._block, other._state
+        self._due, self._published, self._chronicle = other._due, None, other._chronicle
 
     def _waiting(self) -> Fold | None:
         clock = self._progress.clock
@@ -366,9 +418,12 @@ class Estimator(base.Estimator, Generic[State, Published]):
             return False, str(failure), {}
         if reason := self._objection(proposal):
             return False, reason, proposal.residuals
-        self._state, self._published = proposal.state, None
-        progress.reason, progress.provisional = proposal.reason, provisional
+        self._adopt(proposal, provisional)
         return True, proposal.reason, proposal.residuals
+
+    def _adopt(self, proposal: Proposal[State], provisional: bool) -> None:
+        self._state, self._published = proposal.state, None
+        self._progress.reason, self._progress.provisional = proposal.reason, provisional
 
     def _objection(self, proposal: Proposal[State]) -> str:
         must_gain = proposal.retires_ids and not self._progress.provisional

@@ -10,14 +10,19 @@ FREE_SETTINGS = ("seed", "refresh_every", "device")
 """Shards may differ in these and still merge."""
 
 
-def check_integer(name: str, value: Any, least: int, most: float = np.inf) -> None:
+def check_integer(name: str, value: Any, least: int, most: float = np.inf, other: str = "") -> None:
     if (
         isinstance(value, bool)
         or not isinstance(value, Integral)
         or not least <= int(value) <= most
     ):
         limits = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
-        raise ValueError(f"{name} must be an integer {limits}, not {value!r}")
+        raise ValueError(f"{name} must be an integer {limits}{other}, not {value!r}")
+
+
+def check_size(name: str, value: Any, most: int) -> None:
+    if not (isinstance(value, str) and value == "auto"):
+        check_integer(name, value, 1, most, ', or "auto"')
 
 
 def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:

@@ -84,7 +84,9 @@ def label(value: Any) -> dict[str, Any]:
 
 
 def time_of(record: Record, name: str | None, model: Any) -> float | None:
-    return timestamp(record, name) if isinstance(model.half_life, timedelta) else None
+    """A snapshot has no half-life, and needs no time."""
+    in_event_time = isinstance(getattr(model, "half_life", None), timedelta)
+    return timestamp(record, name) if in_event_time else None
 
 
 def timestamp(record: Record, name: str | None) -> float:

@@ -40,6 +40,7 @@ class Run:
     def __post_init__(self) -> None:
         self._model, self._summary = self.keeper.checkpoint.estimator, self.keeper.summary
         self._positions = self.keeper.checkpoint.positions
+        self._last_event = max((event.number for event in self._model.events), default=0)
 
     def consume(self) -> None:
         """Read each source to its end, refresh, and save. An early end saves what was learnt."""
@@ -57,6 +58,7 @@ class Run:
             finally:
                 with shield:
                     self.keeper.finish()
+                    self._log_events()
 
     def _drain(self, source: Source) -> None:
         """Nothing of a source is saved until it has shown that its records can be read."""
@@ -149,3 +151,10 @@ class Run:
     def _tick(self) -> None:
         self.pulse.beat()
         self.keeper.tick()
+        self._log_events()
+
+    def _log_events(self) -> None:
+        for event in self._model.events:
+            if event.number > self._last_event:
+                log.info("event %d: %s", event.number, event)
+                self._last_event = event.number

@@ -49,5 +49,6 @@ def left_out(vocabulary: Vocabulary, features: Any) -> list[Token]:
 
 
 def _natural_order(token: Any) -> tuple[list[str], str]:
-    """x9 comes before x10."""
-    return [re.sub(r"\d+", lambda run: run[0].zfill(20), str(part)) for part in token], repr(token)
+    """x9 comes before x10, in any letter case."""
+    parts = (str(part).casefold() for part in token)
+    return [re.sub(r"\d+", lambda run: run[0].zfill(20), part) for part in parts], repr(token)

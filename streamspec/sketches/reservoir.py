@@ -66,6 +66,10 @@ class Reservoir:
     def thinned(self, capacity: int) -> Self:
         return self.merged(type(self)(self.rows[:0]), capacity)
 
+    def where(self, kept: Mask) -> Self:
+        parts = self.rows[kept], self.weights[kept], self.priorities[kept]
+        return type(self)(*parts, self.threshold)
+
     def _costs(self) -> Integers:
         """A record costs its entries, plus 8 for itself."""
         costs: Integers = np.diff(self.rows.indptr) + 8

@@ -33,6 +33,11 @@ class SecondMoment(LowRank):
     documents: float = 0.0  # Σ of their weights
     variance: float = 0.0  # Σ (w L)², which sets the size of the sampling noise
 
+    @property
+    def noise(self) -> float:
+        """A bound on the eigenvalues of sampling noise."""
+        return float(self._noise()[0])
+
     def rows(self, rank: int) -> Floats:
         """Each word's distribution of neighbours, in the top `rank` coordinates."""
         per_count = self.spread * self.spread.mean() / (self.totals + 1e-200)

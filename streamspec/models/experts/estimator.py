@@ -9,17 +9,19 @@ from river import base
 
 from streamspec.errors import BadRecord, Unsolvable
 from streamspec.models.batches import read_all
+from streamspec.models.choosing import Size, Suggestion, by_search, gains, ladder
 from streamspec.models.clock import HalfLife, Time, short_of_oblivion
 from streamspec.models.experts import records, solving, spectral
 from streamspec.models.experts.block import Block
+from streamspec.models.experts.experts import Experts
 from streamspec.models.experts.follower import Follower
 from streamspec.models.experts.publishing import FEWEST_ROWS, publish, status
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
 from streamspec.models.history import Measured
 from streamspec.models.lifecycle import Estimator, Proposal
-from streamspec.models.settings import check_choice, check_integer
-from streamspec.sketches.table import Plan
+from streamspec.models.settings import check_choice, check_integer, check_size
+from streamspec.sketches.table import Plan, Table
 from streamspec.solvers.convex import cvxpy
 from streamspec.solvers.device import choose
 from streamspec.solvers.regimes import expect
@@ -27,6 +29,7 @@ from streamspec.types import Floats, Integers, Token
 
 METHODS, SOLVERS = ("centred", "nuclear"), ("admm", "cvxpy")
 MOST_EXPERTS, MOST_FEATURES = 64, 1000
+TOO_FEW = "there were too few rows to look for experts"
 BLOCK_ROWS, BLOCKS_A_STREAM = 2048, 16
 """The experts lag by a block, so one is also full once it is this part of the stream."""
 
@@ -75,11 +78,12 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
     """
 
     family = "experts"
+    _size, _auto, _most = "n_experts", 8, MOST_EXPERTS
     _block: Block
 
     def __init__(
         self,
-        n_experts: int = 3,
+        n_experts: Size = 3,
         method: str = "centred",
         *,
         solver: str = "admm",
@@ -90,7 +94,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        check_integer("n_experts", n_experts, 1, MOST_EXPERTS)
+        check_size("n_experts", n_experts, MOST_EXPERTS)
         check_integer("max_features", max_features, 1, MOST_FEATURES)
         check_choice("method", method, METHODS)
         check_choice("solver", solver, SOLVERS)
@@ -101,7 +105,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         super().__init__(seed, half_life, refresh_every, polish, device)
         self.n_experts, self.method, self.solver = n_experts, method, solver
         self.max_features = max_features
-        self._solved, streamed = spectral.aims(int(n_experts), method == "nuclear", polish)
+        self._solved, streamed = spectral.aims(self._k, method == "nuclear", polish)
         self._plan = Plan(int(max_features), streamed)
         self._block, self._state = Block(), ExpertState()
         self._follower: Follower | None = None
@@ -194,22 +198,15 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[ExpertState]:
         state, table, fading = self._state, self._state.table, self.half_life is not None
         if self.n_seen < FEWEST_ROWS:
-            raise Unsolvable("there were too few rows to look for experts")
-        k = max(1, min(self.n_experts, int(table.gram.count / (table.line.dof + 3))))
-        if fading and k < len(state.experts):
+            raise Unsolvable(TOO_FEW)
+        if fading and self._room_in(table) < min(len(state.experts), self._k):
             raise Unsolvable("too few recent rows to replace the current experts")
-        moments = table.residual_moments(self._solved)
-        solver = self.solver if self.method == "nuclear" else None
-        device = choose(self.device, moments.cubes.sums.size)
-        estimates = spectral.estimate(moments, table.line, k, solver, device, rng)
-        if self.polish:
-            mixture = solving.polished(table, state.mixture, estimates, k, fading, rng)
-        else:
-            mixture = solving.bare(table, estimates)
+        current = state.mixture if state.mixture and len(state.mixture) <= self._k else None
+        mixture, estimates = self._solve(table, current, rng)
         if mixture and provisional:  # more rows are on their way, and can test it before it is used
             mixture = mixture.on_trial(state.experts)
-        new = state.succeeded_by(mixture, self.n_experts, fading)
-        reason = status(new, len(mixture) if mixture else 1, self.n_experts)
+        new = state.succeeded_by(mixture, self._k, fading)
+        reason = status(new, len(mixture) if mixture else 1, self._k)
         # Pruning always loses a little likelihood, and the search has already made it pay.
         return Proposal(new, reason, estimates.residuals, retires_ids=False)
 
@@ -228,3 +225,36 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
 
     def _publish(self, reason: str) -> ExpertSnapshot:
         return publish(self._state, self.n_seen, reason)
+
+    def _suggest(self, rng: np.random.Generator) -> Suggestion:
+        if self.n_seen < FEWEST_ROWS:
+            raise Unsolvable(TOO_FEW)
+        most, state = max(self._k, self._auto), self._state
+        mixture, estimates = self._sized(most)._solve(state.table, state.mixture, rng)
+        found = len(mixture) if mixture else 1
+        learning, held = solving.split(state.table)
+        trials = (
+            self._sized(k)._solve(learning, None, rng)[0]
+            for k in ladder(min(found + 1, most), found)
+        )
+        scores = gains(solving.score(ExpertState(learning, each).experts, held) for each in trials)
+        return Suggestion(
+            found, by_search(found, most, "experts"), most, estimates.spectrum, scores=scores
+        )
+
+    # Internals
+
+    def _room_in(self, table: Table) -> int:
+        return max(1, min(self._k, int(table.gram.count / (table.line.dof + 3))))
+
+    def _solve(
+        self, table: Table, current: Experts | None, rng: np.random.Generator
+    ) -> tuple[Experts | None, spectral.Estimates]:
+        moments, k = table.residual_moments(self._solved), self._room_in(table)
+        solver = self.solver if self.method == "nuclear" else None
+        device = choose(self.device, moments.cubes.sums.size)
+        estimates = spectral.estimate(moments, table.line, k, solver, device, rng)
+        if not self.polish:
+            return solving.bare(table, estimates), estimates
+        fading = self.half_life is not None
+        return solving.polished(table, current, estimates, k, fading, rng), estimates

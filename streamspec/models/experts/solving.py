@@ -15,6 +15,7 @@ from streamspec.solvers import regimes as em
 from streamspec.solvers.regimes import Regimes, Rows
 from streamspec.types import Floats, Mask
 
+HELD_OUT = 7
 JUDGES = 8
 """Once the stream has outgrown the sample, one row in so many is kept out of the search."""
 ELSEWHERE = 3.0
@@ -33,7 +34,7 @@ def polished(
 ) -> Experts | None:
     """The current experts stay, with all that they learnt online, unless others fit the sample
     better than fitting its noise could explain."""
-    fitter, survivors = _fitter(table), []
+    fitter, survivors = _fitter(table), list[Fit]()
     if fading and current and len(current) == k:
         fitter, survivors = _without_an_ended_regime(table, fitter, current, rng)
     starts = [fitter.start(fitter.single), *survivors, *_best(fitter, estimates.from_slopes, 2)]
@@ -80,6 +81,19 @@ def gains(table: Table, new: Experts, old: Experts) -> tuple[Floats, Floats]:
     weights = table.sample.weights
     is_recent = weights[_judging(table)] > RECENT[0] * weights.max(initial=0)
     return seen[0].log_densities - seen[1].log_densities + accuracy, judges.weights * is_recent
+
+
+def split(table: Table) -> tuple[Table, Rows]:
+    """The table with fewer sampled rows, and those that were taken out."""
+    sample = table.sample
+    held = np.arange(len(sample.rows)) % HELD_OUT == 0
+    rows = table.rows(sample.rows[held], sample.unbiased_weights[held])
+    return replace(table, sample=sample.where(~held)), rows
+
+
+def score(experts: Experts, rows: Rows) -> tuple[int, float]:
+    densities = em.expect(experts.regimes, rows).log_densities
+    return len(experts), float(np.average(densities, weights=rows.weights))
 
 
 def _without_an_ended_regime(

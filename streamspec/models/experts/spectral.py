@@ -32,6 +32,7 @@ class Estimates(NamedTuple):
     from_slopes: list[Regimes]
     guessed: Iterable[Regimes]  # worked out only if they are looked at
     residuals: dict[str, float]
+    spectrum: tuple[float, ...] = ()  # of how the slopes differ: k experts give k - 1 values
 
 
 def aims(k: int, is_nuclear: bool, polish: bool) -> tuple[Aim, Aim]:
@@ -80,6 +81,7 @@ def estimate(
         list(of_each_size(slopes, matrix)),
         (regimes for guess in guesses for regimes in of_each_size(guess, guess)),
         {"second_moment": second.residual, "third_moment": third.residual},
+        tuple(np.linalg.eigvalsh(np.nan_to_num(matrix[1:, 1:]))[::-1].clip(0).tolist()),
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamspec.errors import Unsolvable
 from streamspec.models.batches import read_all
+from streamspec.models.choosing import Suggestion, by_search, gains, ladder
 from streamspec.models.clock import short_of_oblivion
 from streamspec.models.history import Measured
 from streamspec.models.identity import quiet_remark
@@ -22,6 +23,7 @@ from streamspec.models.rankings.snapshot import Taste, TasteSnapshot
 from streamspec.models.rankings.spectral import Estimate, by_tensor
 from streamspec.models.rankings.state import TasteState
 from streamspec.models.settings import check_integer
+from streamspec.sketches.low_rank import frame_rank
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.solvers.device import Device, choose
 from streamspec.types import Floats, Integers
@@ -54,6 +56,7 @@ class Evidence(NamedTuple):
 
 class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
     _longest_wait = 2**21  # a refresh reads every active user's entries
+    _auto = 20
     _snapshot: ClassVar[type[TasteSnapshot[Any]]]
     _entry: ClassVar[str]
     _blocks_a_stream: ClassVar[int]
@@ -178,7 +181,33 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         published: Published = self._state.snapshot(self._snapshot, self.n_seen, reason)
         return published
 
+    @property
+    def _most(self) -> int:
+        return min(frame_rank(self._k), MOST_GROUPS)
+
+    def _suggest(self, rng: np.random.Generator) -> Suggestion:
+        if not self._state.electorate.tally.counts.any():
+            raise Unsolvable(f"there are no {self._entry}s yet")
+        most = self._k if getattr(self, self._size) == "auto" else self._most
+        roomy = self._sized(most)
+        found = len(roomy._fit(evidence := roomy._evidence(rng), rng).model)
+        second = evidence.moments.second
+        spectrum = second.centred(len(second.values))[0].clip(0).tolist() if second.mass else []
+        scores = gains(self._sized(k)._trial(rng) for k in ladder(max(found, evidence.k), found))
+        return Suggestion(
+            found, by_search(found, most, "groups"), most, tuple(spectrum), scores=scores
+        )
+
     # Internals
+
+    def _trial(self, rng: np.random.Generator) -> tuple[int, float] | None:
+        evidence = self._evidence(rng)
+        learners, held = evidence.panel.split()
+        if not (quiz := held.quiz()).is_telling:
+            return None
+        model = self._fit(evidence._replace(panel=learners), rng).model
+        fits = model.fits(model.profiles(quiz.shown), quiz.hidden)
+        return len(model), float(np.average(fits, weights=quiz.weights))
 
     def _blocks(self) -> Iterator[Block]:
         yield from (fold.block for fold in self._backlog.folds)

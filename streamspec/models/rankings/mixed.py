@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife, Time
 from streamspec.models.rankings import fitting, records
 from streamspec.models.rankings.base import (
@@ -23,7 +24,7 @@ from streamspec.models.rankings.moments import BallotMoments
 from streamspec.models.rankings.novel_pairs import by_novel_pairs
 from streamspec.models.rankings.published import RankingSnapshot
 from streamspec.models.rankings.spectral import Estimate, by_tensor
-from streamspec.models.settings import check_choice, check_integer
+from streamspec.models.settings import check_choice, check_size
 from streamspec.sketches.pair_rows import PairRows
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.device import Device
@@ -74,11 +75,12 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
     """
 
     family = "rankings"
+    _size = "n_rankings"
     _snapshot, _entry, _blocks_a_stream = RankingSnapshot, "vote", 6
 
     def __init__(
         self,
-        n_rankings: int = 10,
+        n_rankings: Size = 10,
         method: str = "tensor",
         *,
         max_users: int = DEFAULT_USERS,
@@ -89,10 +91,10 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        check_integer("n_rankings", n_rankings, 1, MOST_GROUPS)
+        check_size("n_rankings", n_rankings, MOST_GROUPS)
         check_choice("method", method, METHODS)
         plan, moments = (
-            Plan(n_rankings, max_users, max_items),
+            Plan(self._room(n_rankings), max_users, max_items),
             BallotMoments(detail=METHODS[method][0]()),
         )
         super().__init__(

@@ -12,6 +12,7 @@ from streamspec.types import Floats
 JUDGE_SHARE, TESTER_SHARE = 0.04, 0.28
 FEWEST_JUDGES, FEWEST_TESTERS = 20, 8
 TEST_ENTRIES = 60_000
+HELD_SHARE = 0.2
 FOLDS = 3
 
 
@@ -80,6 +81,12 @@ class Panel:
 
     def without(self, first: "Panel") -> "Panel":
         return self._run(len(first.lots), len(self.lots))
+
+    def split(self) -> tuple["Panel", "Panel"]:
+        """Those who fit and test a model, and the last few, who have no part in either."""
+        held = self._run(int(np.searchsorted(self.lots, 1 - HELD_SHARE)), len(self.lots))
+        held = held.at_most(TEST_ENTRIES)
+        return self._run(0, len(self.lots) - len(held.lots)), held
 
     def at_most(self, entries: int) -> "Panel":
         indptr = self.ballots.indptr

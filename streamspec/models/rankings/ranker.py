@@ -1,12 +1,12 @@
 """Stars, and the taste groups behind them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from river.reco.base import Ranker
 
-from streamspec.errors import BadRecord
+from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife, Time
 from streamspec.models.rankings import records, star_fitting, star_groups
 from streamspec.models.rankings.base import (
@@ -22,7 +22,7 @@ from streamspec.models.rankings.model import starting_loadings
 from streamspec.models.rankings.moments import BallotMoments
 from streamspec.models.rankings.published import RatingSnapshot
 from streamspec.models.rankings.stars import Stars
-from streamspec.models.settings import check_integer
+from streamspec.models.settings import check_size
 
 
 class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
@@ -50,11 +50,12 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
     """
 
     family = "ratings"
+    _size = "n_groups"
     _snapshot, _entry, _blocks_a_stream = RatingSnapshot, "rating", 24
 
     def __init__(
         self,
-        n_groups: int = 5,
+        n_groups: Size = 5,
         *,
         max_users: int = DEFAULT_USERS,
         max_items: int = DEFAULT_ITEMS,
@@ -64,9 +65,9 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        check_integer("n_groups", n_groups, 1, MOST_GROUPS)
+        check_size("n_groups", n_groups, MOST_GROUPS)
         super().__init__(
-            Plan(n_groups, max_users, max_items),
+            Plan(self._room(n_groups), max_users, max_items),
             Stars.empty(),
             BallotMoments(),
             seed=seed,
@@ -83,7 +84,7 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
 
     def learn_many(self, X: Any, y: Any, t: Any = None) -> None:
         """`learn_one` for each row's "user" and "item"; if any row is bad, for none."""
-        self._learn_all(X, y, t, _read_row)
+        self._learn_all(X, y, t, records.read_row)
 
     def predict_one(self, user: Any, item: Any, x: Any = None, t: Time | None = None) -> Any:
         """The rating that the user would give, within the scale that has been seen."""
@@ -107,9 +108,3 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
             star_fitting.offsets_alone(common, panel, self.polish) if personal is None else personal
         )
         return Fitted(star_groups.described(model, panel), personal is not None, residuals)
-
-
-def _read_row(row: Any, y: Any) -> records.Entries:
-    if not isinstance(row, Mapping) or not {"user", "item"} <= row.keys():
-        raise BadRecord('a rating needs a "user" and an "item"')
-    return records.read_rating(row["user"], row["item"], y)

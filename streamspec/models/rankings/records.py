@@ -45,6 +45,12 @@ def read_rating(user: Any, item: Any, y: Any) -> Entries:
     return as_user(user), (as_name(item),), (y,)
 
 
+def read_row(row: Any, y: Any) -> Entries:
+    if not isinstance(row, Mapping) or not {"user", "item"} <= row.keys():
+        raise BadRecord('a rating needs a "user" and an "item"')
+    return read_rating(row["user"], row["item"], y)
+
+
 def pair_of(x: Mapping[str, Any]) -> tuple[Token, Token]:
     try:
         return as_name(x["left"]), as_name(x["right"])

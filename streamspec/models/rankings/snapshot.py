@@ -75,6 +75,9 @@ class TasteSnapshot(Snapshot, Generic[M]):
         best = (shared._best(scores, 4) for scores in shared.scores)
         return {i: " > ".join(map(spelt, items)) for i, items in zip(self.ids, best, strict=True)}
 
+    def knows(self, user: Any) -> bool:
+        return self._taste(user).known
+
     def memberships(self, user: Any) -> dict[int, float]:
         """A user's share in each group, by id. A stranger's are the `weights`."""
         mix = self._taste(user).profile.mixes[0].astype(np.float64)

@@ -5,12 +5,7 @@ import numpy as np
 from streamspec.models.topics.base import TopicModel
 from streamspec.models.topics.core import Estimate
 from streamspec.models.topics.corpus import Corpus
-from streamspec.models.topics.topics import Topics
-from streamspec.sketches.extreme_points import ExtremePoints
-from streamspec.solvers.anchors import select_anchors
-from streamspec.solvers.device import Device, to_host
-from streamspec.solvers.simplex import simplex_least_squares
-from streamspec.types import Floats
+from streamspec.solvers.device import Device
 
 
 class AnchorTopics(TopicModel):
@@ -23,7 +18,8 @@ class AnchorTopics(TopicModel):
     Parameters
     ----------
     n_topics
-        The most topics to find. There are fewer while the data supports fewer.
+        The most topics to find. There are fewer while the data supports fewer. With "auto",
+        each refresh takes the number that `suggest_k` gives.
     max_vocabulary
         The most words to keep. Frequent newcomers replace the rarest.
     filter_words
@@ -58,20 +54,4 @@ class AnchorTopics(TopicModel):
     """
 
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
-        rank, steps = corpus.n_corners(self._plan), 10 if self.polish else 40  # EM goes on
-        rows, totals = corpus.pairs.rows(rank), corpus.pairs.totals
-        counts, residuals = split_by_anchors(rows, totals, corpus.extremes, steps, device)
-        return Estimate(Topics.heaviest(counts, k, totals), residuals)
-
-
-def split_by_anchors(
-    rows: Floats, totals: Floats, extremes: ExtremePoints, steps: int, device: Device
-) -> tuple[Floats, dict[str, float]]:
-    """Each word's count, shared among as many anchors as `rows` has columns; and the residuals."""
-    selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
-    candidates, centre, solid_angles = (device.put(part.astype(rows.dtype)) for part in selection)
-    anchors = select_anchors(candidates, centre, solid_angles, rows.shape[1])
-    corners = device.namespace.take(candidates, anchors.value, axis=0)
-    splits = simplex_least_squares(corners @ corners.T, device.put(rows) @ corners.T, steps)
-    residuals = {"anchors": anchors.residual, "simplex": splits.residual}
-    return to_host(splits.value) * totals[:, None], residuals
+        return self._by_anchors(corpus, k, device)

@@ -1,15 +1,18 @@
 """What the models of bags of words share. Each adds only its way of solving the sketches."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from river import base
 
+from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife, Time
 from streamspec.models.history import Measured
-from streamspec.models.settings import check_integer
+from streamspec.models.settings import check_integer, check_size
 from streamspec.models.topics import mixing, records
+from streamspec.models.topics.anchoring import split_by_anchors
 from streamspec.models.topics.block import Block
 from streamspec.models.topics.core import Estimate, TopicCore
 from streamspec.models.topics.corpus import Corpus, Plan
@@ -21,6 +24,7 @@ from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
 from streamspec.models.topics.succession import are_continued, head_start
 from streamspec.models.topics.topics import Topics
+from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import Device
 from streamspec.solvers.solution import Solution
@@ -31,13 +35,12 @@ DEFAULT_VOCABULARY = 30_000
 
 
 class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
-    _max_topics: ClassVar[int] = 1000
     _third_moment: ClassVar[bool] = False
     _block: Block
 
     def __init__(
         self,
-        n_topics: int = 20,
+        n_topics: Size = 20,
         *,
         max_vocabulary: int = DEFAULT_VOCABULARY,
         filter_words: bool = True,
@@ -48,8 +51,8 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        check_integer("n_topics", n_topics, 1, self._max_topics)
-        check_words(max_vocabulary, n_topics, tokenizer)
+        check_size("n_topics", n_topics, self._max_topics)
+        check_words(max_vocabulary, 1 if n_topics == "auto" else n_topics, tokenizer)
         super().__init__(seed, half_life, refresh_every, polish, device)
         self.n_topics = n_topics
         self.max_vocabulary = max_vocabulary
@@ -87,8 +90,37 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     @property
     def _plan(self) -> Plan:
-        sizes = int(self.n_topics), int(self.max_vocabulary)
+        sizes = self._k, int(self.max_vocabulary)
         return Plan(*sizes, self.filter_words, self._third_moment, self.polish)
+
+    @property
+    def _most(self) -> int:
+        return min(super()._most, self._plan.third_rank) if self._third_moment else super()._most
+
+    def _supported(self, corpus: Corpus) -> int:
+        rank = corpus.pairs.supported_rank()
+        return min(rank, corpus.triples.basis.shape[1] or rank) if self._third_moment else rank
+
+    def _sized(self, k: int) -> Self:
+        new = super()._sized(k)
+        new._state = replace(
+            new._state, corpus=new._state.corpus.recounted(new._plan, new._random(0))
+        )
+        return new
+
+    def _extremes(self) -> ExtremePoints:
+        return self._state.corpus.extremes
+
+    def _by_anchors(self, corpus: Corpus, k: int, device: Device) -> Estimate:
+        rank, steps = corpus.n_corners(self._plan), 10 if self.polish else 40  # EM goes on
+        rows, totals = corpus.pairs.rows(rank), corpus.pairs.totals
+        counts, residuals = split_by_anchors(rows, totals, corpus.extremes, steps, device)
+        return Estimate(Topics.heaviest(counts, k, totals), residuals)
+
+    def _rough(self, corpus: Corpus, device: Device, rng: np.random.Generator) -> Topics:
+        """By anchors whatever the model, since they are by far the quickest."""
+        start = self._by_anchors(corpus, self._k, device).topics.blurred(0.1)
+        return polished(start, corpus, None, True, device, rng).value
 
     def _polish(
         self, estimate: Estimate, provisional: bool, device: Device, rng: np.random.Generator
@@ -110,7 +142,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         corpus, old = self._state.corpus, self._state.topics
         if self._fits(corpus) and are_continued(old, fresh):
             return None
-        start = grafted(old, fresh, corpus.sample, self.n_topics).blurred(0.02)
+        start = grafted(old, fresh, corpus.sample, self._k).blurred(0.02)
         return polished(start, corpus, None, True, device, rng).value
 
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Topics:
@@ -130,7 +162,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _fits(self, corpus: Corpus) -> bool:
         """Whether the moments hold no more topics than were asked for."""
-        return corpus.pairs.supported_rank() <= self.n_topics
+        return corpus.pairs.supported_rank() <= self._k
 
     def _scores(self, topics: Topics) -> Floats:
         return topics.completion_scores(self._state.corpus.judges)

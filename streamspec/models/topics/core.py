@@ -9,17 +9,23 @@ import numpy as np
 from river import base
 
 from streamspec.errors import Unsolvable
+from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.clock import Time, short_of_oblivion
 from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.topics.choosing import automatic, suggestion, with_more_judges
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import Remembered, TopicState
 from streamspec.models.topics.succession import followed, named, succeed
 from streamspec.models.topics.topics import DUPLICATE, Topics
+from streamspec.sketches.counts import row_sums
+from streamspec.sketches.extreme_points import ExtremePoints
+from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import Device, choose
 from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, Integers
 
+TOO_FEW = "too few documents: no words occur together more than by chance"
 DOCUMENTS_TO_RETIRE = 30
 """Recent documents a topic that it takes before a smaller model may replace the current one."""
 
@@ -41,7 +47,9 @@ class TopicCore(
     ordered: ClassVar[bool] = False
     """Whether a record is a list of tokens, and not their counts."""
     _duplicate: ClassVar[float] = DUPLICATE
-    n_topics: int
+    _size, _auto = "n_topics", 50
+    _max_topics: ClassVar[int] = 1000
+    n_topics: Size
     max_vocabulary: int
 
     def transform_one(self, x: Any, t: Time | None = None) -> dict[Any, float]:
@@ -79,6 +87,13 @@ class TopicCore(
     ) -> Solution[Topics]:
         """The estimate, improved on the sample."""
 
+    def _rough(self, corpus: Remembered, device: Device, rng: np.random.Generator) -> Topics:
+        """Topics that are good enough to tell how many there should be."""
+        return self._polish(self._solve(corpus, self._k, device, rng), True, device, rng).value
+
+    def _extremes(self) -> ExtremePoints:
+        return ExtremePoints()
+
     def _grafted(self, fresh: Topics, device: Device, rng: np.random.Generator) -> Topics | None:
         """The current topics with just the news of a fresh solve; None to take all of it."""
         return None
@@ -112,9 +127,12 @@ class TopicCore(
         self, provisional: bool, rng: np.random.Generator
     ) -> Proposal[TopicState[Remembered]]:
         corpus, old = self._state.corpus, self._state.topics
-        k = min(self.n_topics, self._supported(corpus))
-        if not k:
-            raise Unsolvable("too few documents: no words occur together more than by chance")
+        if not (k := min(self._k, self._supported(corpus))):
+            raise Unsolvable(TOO_FEW)
+        if self.n_topics == "auto":
+            is_settled = not self._state.identity.is_maturing(self._evidence(corpus))
+            k = max(self._suggest(rng).k, len(old) * is_settled)
+            return automatic(self._sized(k)._propose(provisional, rng))
         if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
             raise Unsolvable("too few recent documents to replace the current topics")
         device = choose(self.device, len(corpus.pairs.totals) * k)
@@ -124,7 +142,7 @@ class TopicCore(
             polish = self._polish(estimate, provisional, device, rng)
             topics, residuals["polish"] = _finite(polish.value), polish.residual
         whole = self._proposal(topics, estimate)
-        if not (self.half_life and self.polish and len(old)):
+        if not (self.half_life and self.polish and 0 < len(old) <= self._k):
             return whole
         # An established model changes a topic at a time, as does a young one that is not beaten.
         if self._state.identity.is_maturing(corpus.documents) and not self._objection(whole):
@@ -135,7 +153,11 @@ class TopicCore(
         )
 
     def _judge(self, proposed: TopicState[Remembered]) -> tuple[Floats, Floats]:
-        if not len(current := self._state.topics):
+        current = self._state.topics
+        may_shrink = (
+            self.n_topics == "auto" or len(current) > self._k
+        )  # which always loses a little
+        if not len(current) or (may_shrink and len(proposed.topics) < len(current)):
             return np.zeros(0), np.zeros(0)
         gains = self._scores(proposed.topics) - self._scores(current)
         return gains, self._state.corpus.judges.unbiased_weights
@@ -148,12 +170,36 @@ class TopicCore(
         topics, identity = state.topics.renumbered(move), state.identity.renumbered(move)
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 
+    @property
+    def _most(self) -> int:
+        return min(sketch_rank(self._k), self._max_topics, self.max_vocabulary)
+
+    def _suggest(self, rng: np.random.Generator) -> Suggestion:
+        state = self._state
+        if not self._supported(state.corpus):
+            raise Unsolvable(TOO_FEW)
+        tester, corpus = self.twin(), with_more_judges(state.corpus)
+        tester._state = replace(state, corpus=corpus, topics=state.topics.taken(np.arange(0)))
+        most = min(self._most, self._auto) if self.n_topics == "auto" else self._most
+        in_use = len(state.topics) * (self.n_topics == "auto")
+        pairs, extremes = state.corpus.pairs, self._extremes()
+        return suggestion(
+            pairs, extremes, most, in_use, lambda k: corpus and tester._sized(k)._trial(rng)
+        )
+
     # Internals
+
+    def _trial(self, rng: np.random.Generator) -> tuple[int, float]:
+        corpus = self._state.corpus
+        topics = self._rough(corpus, choose(self.device, len(corpus.totals) * self._k), rng)
+        weights = corpus.judges.unbiased_weights
+        asked = weights @ row_sums(corpus.judges.rows) / 2
+        return len(topics), float(weights @ self._scores(topics) / (asked + 1e-300))
 
     def _proposal(self, topics: Topics, estimate: Estimate) -> Proposal[TopicState[Remembered]]:
         old, topics = self._state, topics.distinct(self._duplicate)
-        reason = f"the data supports {len(topics)} of {self.n_topics} topics{estimate.remark}"
-        topics, continued = succeed(old.topics, topics, self.n_topics, self.half_life is not None)
+        reason = f"the data supports {len(topics)} of {self._k} topics{estimate.remark}"
+        topics, continued = succeed(old.topics, topics, self._k, self.half_life is not None)
         identity = named(old.identity, topics, continued, self._evidence(old.corpus))
         state = replace(old, topics=topics, identity=identity, **estimate.findings)
         return Proposal(state, reason, estimate.residuals, identity.retires_any_of(old.identity))

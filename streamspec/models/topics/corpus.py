@@ -99,7 +99,7 @@ class Corpus:
             new = new._with_samples(lesson, Reservoir.of(counts, weights * judging, rng))
         documents = self.documents + float(weights.sum())
         new = replace(new, pairs=pairs, triples=triples, documents=documents)
-        return new._recounted(plan, rng), move, lesson
+        return new.recounted(plan, rng), move, lesson
 
     def merged(
         self, other: "Corpus", plan: Plan, pinned: Integers, rng: np.random.Generator
@@ -116,7 +116,7 @@ class Corpus:
         new = new._with_samples(other.sample, other.judges)
         documents = self.documents + other.documents
         new = replace(new, pairs=pairs, triples=triples, documents=documents)
-        return new._recounted(plan, rng), union.mine
+        return new.recounted(plan, rng), union.mine
 
     @property
     def totals(self) -> Floats:
@@ -162,7 +162,7 @@ class Corpus:
         sample = self.sample.merged(sample, RESERVOIR_ENTRIES)
         return replace(self, sample=sample, judges=self.judges.merged(judges, JUDGE_ENTRIES))
 
-    def _recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
+    def recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
         frequency, k = self.vocabulary.evidence, self.n_corners(plan)
         return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife
 from streamspec.models.settings import check_choice
 from streamspec.models.topics import mixing
@@ -64,11 +65,12 @@ class SparseTopics(TopicModel):
     """
 
     _max_topics = 100  # the programs' cost grows with the cube
+    _auto = 30
     _state: SparseState
 
     def __init__(
         self,
-        n_topics: int = 20,
+        n_topics: Size = 20,
         solver: str = "admm",
         *,
         max_vocabulary: int = DEFAULT_VOCABULARY,

@@ -5,6 +5,7 @@ from numbers import Real
 import numpy as np
 
 from streamspec.errors import Unsolvable
+from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife
 from streamspec.models.settings import check_choice
 from streamspec.models.topics.base import DEFAULT_VOCABULARY, TopicModel
@@ -46,11 +47,12 @@ class TensorTopics(TopicModel):
     """
 
     _max_topics = 150  # the sketch grows with the cube
+    _auto = 40
     _third_moment = True
 
     def __init__(
         self,
-        n_topics: int = 20,
+        n_topics: Size = 20,
         prior: str = "dirichlet",
         prior_parameter: float | None = None,
         *,

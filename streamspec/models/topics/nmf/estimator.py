@@ -3,19 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from river import base
 
 from streamspec.errors import Unsolvable
+from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.clock import HalfLife, Time, short_of_oblivion
 from streamspec.models.history import Measured
 from streamspec.models.identity import partners
 from streamspec.models.lifecycle import Estimator, Proposal
-from streamspec.models.settings import check_choice, check_integer
+from streamspec.models.settings import check_choice, check_size
 from streamspec.models.topics.base import DEFAULT_VOCABULARY, check_words
 from streamspec.models.topics.block import Block
+from streamspec.models.topics.choosing import automatic, suggestion, with_more_judges
 from streamspec.models.topics.core import DOCUMENTS_TO_RETIRE
 from streamspec.models.topics.corpus import RESERVOIR_ENTRIES
 from streamspec.models.topics.nmf import records
@@ -25,6 +27,7 @@ from streamspec.models.topics.nmf.rows import Plan, Rows
 from streamspec.models.topics.nmf.snapshot import NmfSnapshot
 from streamspec.models.topics.nmf.state import NmfState
 from streamspec.models.topics.succession import followed, named, succeed
+from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import choose
 from streamspec.solvers.nmf import Objective
@@ -33,6 +36,7 @@ from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Token
 
 MOST_COMPONENTS, MOST_WITH_GAPS = 300, 40
+TOO_FEW = "no features have occurred together yet, more than by chance"
 MISSING = (None, "nan", "absent")
 MARGIN = 0.02
 """A fresh start must lower the loss by this share to replace the polished current components."""
@@ -69,11 +73,12 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
 
     family = "topics"
     ordered = False
+    _size, _auto = "n_components", MOST_WITH_GAPS
     _block: Block
 
     def __init__(
         self,
-        n_components: int = 20,
+        n_components: Size = 20,
         *,
         l1: float = 0.0,
         l2: float = 0.0,
@@ -88,10 +93,8 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         seed: int | None = 0,
     ) -> None:
         check_choice("missing", missing, MISSING)
-        check_integer(
-            "n_components", n_components, 1, MOST_WITH_GAPS if missing else MOST_COMPONENTS
-        )
-        check_words(max_vocabulary, n_components, tokenizer)
+        check_size("n_components", n_components, MOST_WITH_GAPS if missing else MOST_COMPONENTS)
+        check_words(max_vocabulary, 1 if n_components == "auto" else n_components, tokenizer)
         for name, penalty in (("l1", l1), ("l2", l2)):
             if not (isinstance(penalty, Real) and 0 <= penalty <= 1e24):
                 raise ValueError(f"{name} must be a number from 0 to 1e24, not {penalty!r}")
@@ -164,11 +167,15 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[NmfState]:
         rows, old = self._state.corpus, self._state.parts
         if not (rank := rows.n_corners(self._plan)):
-            raise Unsolvable("no features have occurred together yet, more than by chance")
+            raise Unsolvable(TOO_FEW)
+        if self.n_components == "auto":
+            is_settled = not self._state.identity.is_maturing(self._evidence(rows))
+            k = max(self._suggest(rng).k, len(old) * is_settled)
+            return automatic(self._sized(k)._propose(provisional, rng))
         if rank < len(old) and rows.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
             raise Unsolvable("too few recent rows to replace the current components")
-        device = choose(self.device, rows.vocabulary.size * self.n_components)
-        topics, residuals, *_ = by_anchors(rows, rank, self.n_components, device)
+        device = choose(self.device, rows.vocabulary.size * self._k)
+        topics, residuals, *_ = by_anchors(rows, rank, self._k, device)
         if self.polish and rows.sample.rows.nnz:
             polisher = Polisher(rows.sample, self._objective, provisional, device, rng)
             fit = self._polish(topics.shapes.astype(np.float64), polisher)
@@ -176,7 +183,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         elif self.missing or self.l1 or self.l2:
             raise Unsolvable("too few rows")
         else:
-            topics, _ = succeed(old.topics, topics, self.n_components, bool(self.half_life))
+            topics, _ = succeed(old.topics, topics, self._k, bool(self.half_life))
             parts = implied(topics, rows)
         if not len(parts) or not np.isfinite(parts.components).all():
             raise Unsolvable("no component is left: the penalties are too heavy for these values")
@@ -185,7 +192,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         peaks = np.maximum(topics.weights, np.append(old.peaks, 0)[continued])
         parts = replace(parts, peaks=peaks)
         identity = named(self._state.identity, topics, continued, self._evidence(rows))
-        reason = f"the data supports {len(parts)} of {self.n_components} components"
+        reason = f"the data supports {len(parts)} of {self._k} components"
         reason += "; the function words of prose are left out" * bool(rows.ignored.any())
         retires = identity.retires_any_of(self._state.identity)
         return Proposal(NmfState(rows, parts, identity), reason, residuals, retires)
@@ -218,13 +225,49 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
     def _publish(self, reason: str) -> NmfSnapshot:
         return self._state.snapshot(self.n_seen, reason, self._objective, self.tokenizer)
 
+    @property
+    def _most(self) -> int:
+        limit = MOST_WITH_GAPS if self.missing else MOST_COMPONENTS
+        return min(sketch_rank(self._k), limit, self.max_vocabulary)
+
+    def _sized(self, k: int) -> Self:
+        new = super()._sized(k)
+        new._state = replace(
+            new._state, corpus=new._state.corpus.recounted(new._plan, new._random(0))
+        )
+        return new
+
+    def _suggest(self, rng: np.random.Generator) -> Suggestion:
+        rows, is_auto = self._state.corpus, self.n_components == "auto"
+        if not rows.n_corners(self._plan):
+            raise Unsolvable(TOO_FEW)
+        tester, held = self.twin(), with_more_judges(rows)
+        tester._state = replace(self._state, corpus=held)
+        most, in_use = self._k if is_auto else self._most, len(self._state.parts) * is_auto
+        return suggestion(
+            rows.pairs, rows.extremes, most, in_use, lambda k: held and tester._sized(k)._trial(rng)
+        )
+
     # Internals
+
+    def _trial(self, rng: np.random.Generator) -> tuple[int, float]:
+        """Scored by a Gaussian likelihood, whose noise has the freedom that the parts leave."""
+        rows, k, objective = self._state.corpus, self._k, self._objective
+        device = choose(self.device, rows.vocabulary.size * k)
+        start = by_anchors(rows, rows.n_corners(self._plan), k, device).topics.shapes.astype(
+            np.float64
+        )
+        polisher = Polisher(rows.sample, objective, True, device, rng)
+        parts = polisher.roughly(start)
+        loss = rows.judges.unbiased_weights @ parts.embedded(rows.judges, objective).losses
+        freedom = max(rows.vocabulary.size - len(parts), 0.5)
+        return len(parts), -float(np.log(max(loss, 1e-300) / freedom**2)) / 2
 
     def _polish(self, anchored: Floats, polisher: Polisher) -> Solution[Parts]:
         """Race the anchors' start against the current components, of which the quiet ones rest."""
         rows, old = self._state.corpus, self._state.parts
         counted = None if self.missing else rows.counted_rank()
-        k = min(polisher.rank(self.n_components), counted or self.n_components)
+        k = min(polisher.rank(self._k), counted or self._k)
         start = anchored[:, :k]
         fresh = polisher.polished(start, np.zeros(start.shape[1], bool), k)
         resting = old.quiet & bool(self.half_life)
@@ -241,7 +284,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
 
     @property
     def _plan(self) -> Plan:
-        k, filtering = int(self.n_components), self.filter_words and not self.missing
+        k, filtering = self._k, self.filter_words and not self.missing
         row_cost = k * k // 8 if self.missing else k
         sampled = RESERVOIR_ENTRIES * self.polish
         return Plan(k, int(self.max_vocabulary), filtering, sampled, row_cost)

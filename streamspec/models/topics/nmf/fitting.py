@@ -7,7 +7,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from streamspec.models.topics import mixing
-from streamspec.models.topics.anchor import split_by_anchors
+from streamspec.models.topics.anchoring import split_by_anchors
 from streamspec.models.topics.core import Estimate
 from streamspec.models.topics.nmf.parts import COLD_SWEEPS, VANISHED, Parts
 from streamspec.models.topics.nmf.rows import Rows, zero_filled
@@ -79,6 +79,9 @@ class Polisher:
             frozen = np.append(frozen[alive], np.zeros(seeds.shape[1], bool))
             fit = self._fitted(np.hstack([fit.value.components[:, alive], seeds]), frozen, budget)
         return replace(fit, value=fit.value.taken(np.flatnonzero(_distinct(fit.value) | frozen)))
+
+    def roughly(self, start: Floats) -> Parts:
+        return self._fitted(start, np.zeros(start.shape[1], bool), FEWEST_STEPS).value
 
     @cached_property
     def _batch(self) -> Batch:

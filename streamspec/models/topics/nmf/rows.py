@@ -99,7 +99,7 @@ class Rows:
         if plan.sampled_entries:
             new = new._with_samples(lesson, Reservoir.of(rows, weights * judging, rng), plan)
         new = new._with_moments(zero_filled(rows), weights, plan, rng)
-        return new._recounted(plan, rng), union.mine, lesson
+        return new.recounted(plan, rng), union.mine, lesson
 
     def merged(
         self, other: "Rows", plan: Plan, pinned: Integers, rng: np.random.Generator
@@ -113,9 +113,9 @@ class Rows:
             pairs=new.pairs.merged(other.pairs, sketch_rank(plan.n_components)),
             **{n: getattr(new, n) + getattr(other, n) for n in ("sums", "sizes", "documents")},
         )
-        return joined._without_ignored()._recounted(plan, rng), union.mine
+        return joined._without_ignored().recounted(plan, rng), union.mine
 
-    def _recounted(self, plan: Plan, rng: np.random.Generator) -> "Rows":
+    def recounted(self, plan: Plan, rng: np.random.Generator) -> "Rows":
         frequency, k = self.vocabulary.evidence, self.n_corners(plan)
         return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))
 

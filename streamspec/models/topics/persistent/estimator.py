@@ -9,9 +9,10 @@ from river import base
 
 from streamspec.errors import BadSource, Unsolvable
 from streamspec.models.batches import read_each
+from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife, Time
 from streamspec.models.history import Measured
-from streamspec.models.settings import check_choice, check_integer
+from streamspec.models.settings import check_choice, check_integer, check_size
 from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing
 from streamspec.models.topics.block import Block
@@ -34,7 +35,6 @@ from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Token
 
-MOST_TOPICS = 150
 BOUNDARIES = ("auto", "pairs", "unknown")
 ON_TRIAL = 1024
 """Up to this record, and until there are topics, too large a vocabulary is refused."""
@@ -79,6 +79,7 @@ class PersistentTopics(TopicCore[Sequences]):
     ['c', 'd']
     """
 
+    _max_topics = 150
     ordered = True
     tokenizer = None
     _duplicate = solving.DUPLICATE
@@ -87,7 +88,7 @@ class PersistentTopics(TopicCore[Sequences]):
 
     def __init__(
         self,
-        n_topics: int = 20,
+        n_topics: Size = 20,
         boundaries: str = "auto",
         *,
         max_vocabulary: int = MOST_WORDS,
@@ -97,7 +98,7 @@ class PersistentTopics(TopicCore[Sequences]):
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        check_integer("n_topics", n_topics, 1, MOST_TOPICS)
+        check_size("n_topics", n_topics, self._max_topics)
         check_choice("boundaries", boundaries, BOUNDARIES)
         check_integer("max_vocabulary", max_vocabulary, 2, MOST_WORDS)
         super().__init__(seed, half_life, refresh_every, polish, device)
@@ -140,7 +141,7 @@ class PersistentTopics(TopicCore[Sequences]):
 
     @property
     def _plan(self) -> Plan:
-        sizes = sketch_rank(int(self.n_topics)), int(self.max_vocabulary)
+        sizes = sketch_rank(self._k), int(self.max_vocabulary)
         return Plan(*sizes, self.boundaries, self.polish)
 
     def _supported(self, corpus: Sequences) -> int:

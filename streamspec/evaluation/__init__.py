@@ -1,0 +1,1 @@
+"""Scores of a model on records that it has not learnt."""

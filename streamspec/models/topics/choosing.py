@@ -1,0 +1,78 @@
+"""The number of topics: by a gap in the spectrum, or else by what each adds on held-out text."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamspec.models.choosing import Suggestion, gains, ladder
+from streamspec.models.lifecycle import Proposal
+from streamspec.sketches.extreme_points import ExtremePoints
+from streamspec.sketches.second_moment import SecondMoment
+
+PRICE = 0.01
+"""What a topic must add to the held-out score, since on real text more always add something. It is
+less in proportion where all of them together add under half a nat."""
+TOLERANCE = 2
+"""A number that is in use stays while it is within the price of so many topics of the best."""
+GAP, LAST_GAP = 2.0, 1.4
+"""Eigenvalues that drop by the first factor end the topics; by the second, if into the noise."""
+ENTRIES, HELD_OUT, FEWEST_HELD_OUT = 400_000, 6, 10
+USUAL = 20
+
+
+def suggestion(
+    pairs: SecondMoment,
+    extremes: ExtremePoints,
+    most: int,
+    in_use: int,
+    trial: Callable[[int], tuple[int, float] | None],
+) -> Suggestion:
+    """`trial` solves for k, and gives how many it found and their held-out score."""
+    supported = max(min(pairs.supported_rank(), most), 1)
+    clear = _last_gap(pairs, supported)
+    scores = gains(map(trial, ladder(supported, clear, in_use)))
+    price = PRICE * min(1, 2 * max(scores.values(), default=0))
+    net = {k: score - price * k for k, score in scores.items()}
+    k = max(net, key=net.__getitem__, default=clear or min(supported, USUAL))
+    if in_use in net and net[in_use] > net[k] - TOLERANCE * price:
+        k = in_use
+    if clear and (clear >= k or net.get(clear, -np.inf) >= net[k] - TOLERANCE * price):
+        k, reason = clear, "the spectrum has a gap there"
+    elif not scores:
+        reason = "the spectrum has no gap, and no documents could be held out, so this is a guess"
+    elif k == most:
+        reason = "held-out documents still gain there, so there may be more topics"
+    elif k == supported:
+        reason = "no more eigenvalues stand clear of the noise yet"
+    else:
+        reason = f"further topics improve held-out documents by less than {price:.2%} each"
+    angles = np.sort(extremes.solid_angles[extremes.wins > 0])[::-1][: len(pairs.values)]
+    spectrum, corners = tuple(pairs.values.tolist()), tuple(angles.tolist())
+    return Suggestion(k, reason, most, spectrum, pairs.noise, corners, scores)
+
+
+def automatic(proposal: Proposal[Any]) -> Proposal[Any]:
+    return replace(proposal, reason=f"{proposal.reason}; their number is chosen automatically")
+
+
+def with_more_judges(corpus: Any) -> Any:
+    """A smaller sample, part of which judges; or None if there is too little to spare."""
+    sample = corpus.sample.thinned(ENTRIES)
+    held = np.arange(len(sample.weights)) % HELD_OUT == 0
+    if held.sum() < FEWEST_HELD_OUT:
+        return None
+    return replace(corpus, sample=sample.where(~held), judges=sample.where(held))
+
+
+def _last_gap(pairs: SecondMoment, supported: int) -> int:
+    """The first eigenvalue is that of the mean document, and so always stands apart."""
+    values = np.append(pairs.values, pairs.values[-1:] * (len(pairs.values) > supported))
+    drops = values[:supported] / (values[1 : supported + 1] + 1e-12)
+    is_gap = (drops > GAP) & (np.arange(supported) > 0)
+    if len(pairs.values) > supported == pairs.supported_rank():
+        is_gap[-1] |= drops[-1] > LAST_GAP
+    elif len(pairs.values) == supported:  # the sketch may have been cut here
+        is_gap[-1] = False
+    return int(np.flatnonzero(is_gap).max(initial=-1)) + 1
