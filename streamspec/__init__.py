@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from streamspec.models.experts.estimator import SpectralExperts
     from streamspec.models.experts.snapshot import ExpertSnapshot
     from streamspec.models.history import History
-    from streamspec.models.lifecycle import Refresh
     from streamspec.models.loading import load
+    from streamspec.models.progress import Refresh
     from streamspec.models.rankings.mixed import MixedRankings
     from streamspec.models.rankings.published import RankingSnapshot, RatingSnapshot
     from streamspec.models.rankings.ranker import RatingRanker
@@ -69,7 +69,7 @@ _HOMES = {
     "RankingSnapshot": "models.rankings.published",
     "RatingRanker": "models.rankings.ranker",
     "RatingSnapshot": "models.rankings.published",
-    "Refresh": "models.lifecycle",
+    "Refresh": "models.progress",
     "SparseTopics": "models.topics.sparse",
     "SpectralExperts": "models.experts.estimator",
     "TensorTopics": "models.topics.tensor",

@@ -55,8 +55,7 @@ class Chronicle:
         retired = sorted(set(self.living) - set(identity.ids))
         new = self._telling("retired", self._latest(retired), now)
         if born or retired:
-            named = labels() if born else {}
-            history = self.history.naming({i: named[i] for i in born}, identity.ids)
+            history = self.history.naming(labels(), identity.ids)
             new = replace(new, history=history, living=identity.ids)
         if measured:
             history = new.history.extended(identity.ids, measured, now.latest, now.n_seen)
@@ -70,9 +69,8 @@ class Chronicle:
         shifted = self._latest(sorted(set(away) - set(self.shifted)))
         surged = dict(surges(self.history, self.reviewed_at, self.events))
         new = self
-        if news := shifted | surged:
-            named = {i: label for i, label in labels().items() if i in news}
-            new = replace(new, history=self.history.naming(named, identity.ids))
+        if shifted or surged:
+            new = replace(new, history=self.history.naming(labels(), identity.ids))
         new = new._telling("shifted", shifted, now)._telling("surged", surged, now)
         return replace(
             new, shifted=tuple(away), reviewed_at=now.n_seen, reviewed_events=new.n_events

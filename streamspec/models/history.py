@@ -35,7 +35,7 @@ class History(ByFields):
 
     ids: tuple[int, ...] = ()
     labels: tuple[str, ...] = ()
-    """What each id stood for at its latest event, so that a retired one can still be named."""
+    """What each id stood for at the last event in its life, so that a retired one has a name."""
     shares: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     """(spans, ids)."""
     ends: Integers = field(default_factory=lambda: np.zeros(0, np.int64))

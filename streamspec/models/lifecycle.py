@@ -1,94 +1,41 @@
 """The life that every estimator leads: hold records, fold them, refresh, merge, save."""
 
-import abc
 import copy
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from time import perf_counter
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from river import base
 
 from streamspec.errors import BadRecord, Unsolvable
 from streamspec.models.backlog import Backlog, Fold, Solve, Submit
-from streamspec.models.cadence import LONGEST_WAIT, is_provisional, next_refresh
+from streamspec.models.cadence import is_provisional, next_refresh
 from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.chronicle import Chronicle, Moment
 from streamspec.models.clock import Clock, HalfLife, seconds
 from streamspec.models.events import Event
-from streamspec.models.history import History, Measured, to_measure
-from streamspec.models.identity import Identity
+from streamspec.models.family import Family, Proposal, Published, State
+from streamspec.models.history import History, to_measure
+from streamspec.models.progress import Progress, Refresh
 from streamspec.models.settings import check_integer, check_mergeable, check_resumable, check_size
-from streamspec.models.snapshot import Snapshot
 from streamspec.models.verdict import objection
 from streamspec.solvers.device import choose
 from streamspec.storage import files
 from streamspec.storage.atomic import PRIVATE
-from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers
 
 
-class Named(Protocol):
-    @property
-    def identity(self) -> Identity: ...
-
-
-State = TypeVar("State", bound=Named)
-Published = TypeVar("Published", bound=Snapshot)
-
-
-class _Outcome(NamedTuple):
-    adopted: bool
-    reason: str
-    residuals: dict[str, float]
-    seconds: float
-
-
-class Refresh(_Outcome):
-    """What a refresh did, and why. It unpacks into those four."""
-
-    events: tuple[Event, ...] = ()
-    """What has happened since the refresh before."""
-
-
-@dataclass(frozen=True)
-class Proposal(Generic[State]):
-    state: State  # the whole state, with the new model in it
-    reason: str
-    residuals: dict[str, float]
-    retires_ids: bool
-
-
-@stored("progress")
-@dataclass
-class Progress:
-    entropy: int
-    clock: Clock
-    n_seen: int = 0
-    n_solved: int = 0  # `n_seen` at the last refresh
-    provisional: bool = False  # whether the current model came from such a refresh
-    reason: str = "no refresh has run yet"
-
-
-class Estimator(base.Estimator, Generic[State, Published]):
-    """A family supplies a mutable block of waiting records, an immutable state, and the hooks.
-
-    Nothing here reads a wall clock, except to report a duration. Every random draw comes from the
-    seed and `n_seen`, and the state is replaced in one assignment, never edited.
+class Estimator(base.Estimator, Family[State, Published]):
+    """Nothing here reads a wall clock, except to report a duration. Every random draw comes from
+    the seed and `n_seen`, and the state is replaced in one assignment, never edited.
     """
 
     kinds: ClassVar[dict[str, type["Estimator[Any, Any]"]]] = {}
-    family: ClassVar[str]
-    _size: ClassVar[str]  # the name of the setting that is k
-    _auto: ClassVar[int]  # the room that "auto" makes
-    _longest_wait: ClassVar[int] = LONGEST_WAIT
-    _block: Any
-    _state: State
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -316,16 +263,7 @@ class Estimator(base.Estimator, Generic[State, Published]):
             self._published = replace(plain, history=chronicle.history, events=chronicle.events)
         return self._published
 
-    # Hooks
-
-    @property
-    @abc.abstractmethod
-    def _most(self) -> int:
-        """The largest k that the sketches can be solved for."""
-
-    @abc.abstractmethod
-    def _suggest(self, rng: np.random.Generator) -> Suggestion:
-        """From the folded state; or raise `Unsolvable`."""
+    # A family may extend these
 
     def _sized(self, k: int) -> Self:
         """A twin with another k, which has yet to be solved."""
@@ -333,38 +271,8 @@ class Estimator(base.Estimator, Generic[State, Published]):
         new._become(twin)
         return new
 
-    def _next_block(self) -> Any:
-        return type(self._block)()
-
-    @abc.abstractmethod
-    def _folded(self, block: Any, decay: float, weights: Floats, rng: np.random.Generator) -> State:
-        """The state decayed, then with the block's records absorbed at these weights."""
-
-    @abc.abstractmethod
-    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[State]:
-        """Solve the sketches, or raise `Unsolvable`.
-
-        A provisional solve is due again once the stream doubles, so it deserves less polish.
-        """
-
-    @abc.abstractmethod
-    def _judge(self, proposed: State) -> tuple[Floats, Floats]:
-        """Each held-out record's gain in log-likelihood over the current model, and its weight."""
-
-    @abc.abstractmethod
-    def _measure(self, block: Any, records: Integers) -> Measured:
-        """How these records of a block that has been folded mix the components, by column."""
-
     def _labels(self) -> dict[int, str]:
         return self._current().labels()
-
-    @abc.abstractmethod
-    def _merged(self, other: State, rng: np.random.Generator) -> State:
-        """This state's model, with the sketches of both."""
-
-    @abc.abstractmethod
-    def _publish(self, reason: str) -> Published:
-        """The state's model as a snapshot."""
 
     # Internals
 

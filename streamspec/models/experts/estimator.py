@@ -18,8 +18,9 @@ from streamspec.models.experts.follower import Follower
 from streamspec.models.experts.publishing import FEWEST_ROWS, publish, status
 from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
+from streamspec.models.family import Proposal
 from streamspec.models.history import Measured
-from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.lifecycle import Estimator
 from streamspec.models.settings import check_choice, check_integer, check_size
 from streamspec.sketches.table import Plan, Table
 from streamspec.solvers.convex import cvxpy

@@ -10,9 +10,10 @@ from streamspec.errors import Unsolvable
 from streamspec.models.batches import read_all
 from streamspec.models.choosing import Suggestion, by_search, gains, ladder
 from streamspec.models.clock import short_of_oblivion
+from streamspec.models.family import Proposal
 from streamspec.models.history import Measured
 from streamspec.models.identity import quiet_remark
-from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.lifecycle import Estimator
 from streamspec.models.rankings import records, users
 from streamspec.models.rankings.block import Block
 from streamspec.models.rankings.electorate import Electorate, Plan

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamspec.models.choosing import Suggestion, gains, ladder
-from streamspec.models.lifecycle import Proposal
+from streamspec.models.family import Proposal
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.second_moment import SecondMoment
 
@@ -36,10 +36,10 @@ def suggestion(
     price = PRICE * min(1, 2 * max(scores.values(), default=0))
     net = {k: score - price * k for k, score in scores.items()}
     k = max(net, key=net.__getitem__, default=clear or min(supported, USUAL))
-    if in_use in net and net[in_use] > net[k] - TOLERANCE * price:
-        k = in_use
     if clear and (clear >= k or net.get(clear, -np.inf) >= net[k] - TOLERANCE * price):
         k, reason = clear, "the spectrum has a gap there"
+    elif in_use != k and in_use in net and net[in_use] > net[k] - TOLERANCE * price:
+        k, reason = in_use, f"it is in use, and about as good on held-out documents as {k}"
     elif not scores:
         reason = "the spectrum has no gap, and no documents could be held out, so this is a guess"
     elif k == most:

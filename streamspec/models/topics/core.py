@@ -11,7 +11,8 @@ from river import base
 from streamspec.errors import Unsolvable
 from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.clock import Time, short_of_oblivion
-from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.family import Proposal
+from streamspec.models.lifecycle import Estimator
 from streamspec.models.topics.choosing import automatic, suggestion, with_more_judges
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import Remembered, TopicState
@@ -26,6 +27,7 @@ from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, Integers
 
 TOO_FEW = "too few documents: no words occur together more than by chance"
+TOO_FEW_RECENT = "too few recent documents to replace the current topics"
 DOCUMENTS_TO_RETIRE = 30
 """Recent documents a topic that it takes before a smaller model may replace the current one."""
 
@@ -119,7 +121,8 @@ class TopicCore(
         topics = state.topics.decayed(decay).renumbered(move)
         identity = state.identity.renumbered(move)
         if self.polish and len(topics) and lesson.weights.any():
-            topics = self._taught(topics, lesson, corpus)
+            taught = self._taught(topics, lesson, corpus)
+            topics = replace(taught, shapes=topics.shapes) if self._is_starved(corpus) else taught
             identity = followed(identity, topics, self._evidence(corpus), decay)
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 
@@ -129,12 +132,14 @@ class TopicCore(
         corpus, old = self._state.corpus, self._state.topics
         if not (k := min(self._k, self._supported(corpus))):
             raise Unsolvable(TOO_FEW)
+        if self.polish and self._is_starved(corpus):
+            raise Unsolvable(TOO_FEW_RECENT)
         if self.n_topics == "auto":
             is_settled = not self._state.identity.is_maturing(self._evidence(corpus))
             k = max(self._suggest(rng).k, len(old) * is_settled)
             return automatic(self._sized(k)._propose(provisional, rng))
         if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
-            raise Unsolvable("too few recent documents to replace the current topics")
+            raise Unsolvable(TOO_FEW_RECENT)
         device = choose(self.device, len(corpus.pairs.totals) * k)
         estimate = self._solve(corpus, k, device, rng)
         topics, residuals = _finite(estimate.topics), estimate.residuals
@@ -203,6 +208,11 @@ class TopicCore(
         identity = named(old.identity, topics, continued, self._evidence(old.corpus))
         state = replace(old, topics=topics, identity=identity, **estimate.findings)
         return Proposal(state, reason, estimate.residuals, identity.retires_any_of(old.identity))
+
+    def _is_starved(self, corpus: Remembered) -> bool:
+        """As after a gap, when a handful of documents would rewrite every topic."""
+        usual, needed = self._state.identity.evidence, DOCUMENTS_TO_RETIRE * len(self._state.topics)
+        return corpus.documents < min(needed, usual / 4)
 
     def _evidence(self, corpus: Remembered) -> float | None:
         return corpus.documents if self.half_life else None

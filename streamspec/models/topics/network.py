@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.models.lifecycle import Proposal
+from streamspec.models.family import Proposal
 from streamspec.models.topics.corpus import Corpus
 from streamspec.models.topics.edges import Edges, find_edges
 from streamspec.models.topics.sparse import SparseSnapshot, SparseState, SparseTopics

@@ -11,6 +11,8 @@ from streamspec.types import Floats, Integers
 INHERITED, LONG_ENOUGH = 0.5, 40
 """Shorter documents inherit less, because every further round of EM overfits them."""
 MAIN_WORDS = 30
+GROWING, SHRINKING = 1 / 2, 1 / 8
+"""How fast the evidence that counts as usual follows the stream's, next to the pace of fading."""
 
 
 def head_start(old: Topics, new: Topics, blur: float, mean_length: float) -> Topics:
@@ -43,8 +45,9 @@ def followed(identity: Identity, topics: Topics, evidence: float | None, decay: 
     """After an online step. Only a solve can end a spell of maturing, and growth that is slower
     than the fading starts none."""
     new = named(identity, topics, np.arange(len(topics)), evidence)
-    growth = max((evidence or 0) - identity.evidence, 0)
-    return replace(new, evidence=identity.evidence + growth * (1 - decay) / 2)
+    growth = (evidence or 0) - identity.evidence
+    pace = (1 - decay) * (GROWING if growth > 0 else SHRINKING)
+    return replace(new, evidence=identity.evidence + growth * pace)
 
 
 def are_continued(old: Topics, new: Topics) -> bool:

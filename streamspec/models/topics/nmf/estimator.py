@@ -11,9 +11,10 @@ from river import base
 from streamspec.errors import Unsolvable
 from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.clock import HalfLife, Time, short_of_oblivion
+from streamspec.models.family import Proposal
 from streamspec.models.history import Measured
 from streamspec.models.identity import partners
-from streamspec.models.lifecycle import Estimator, Proposal
+from streamspec.models.lifecycle import Estimator
 from streamspec.models.settings import check_choice, check_size
 from streamspec.models.topics.base import DEFAULT_VOCABULARY, check_words
 from streamspec.models.topics.block import Block
