@@ -40,7 +40,15 @@ def test_example(name, capsys, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/daemon.md", "docs/which-model.md"]
+    "page",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/daemon.md",
+        "docs/which-model.md",
+        "docs/change.md",
+        "docs/choosing.md",
+    ],
 )
 def test_the_python_on_a_page(page, world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -73,7 +81,8 @@ def test_the_commands_in_the_docs_and_the_service_files_are_valid():
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/daemon/*")]:
         text = re.sub(r"\\\n|\n +(?=--)", " ", path.read_text("utf-8"))
         found += re.findall(
-            r"(?m)(?:^ *|bin/|: )streamspec ((?:learn|serve|merge|show) [^#\n]*)", text
+            r"(?m)(?:^ *|bin/|: )streamspec ((?:learn|serve|merge|show|events|report|evaluate|suggest|resize) [^#\n]*)",
+            text,
         )
     assert len(found) >= 15
     for line in found:

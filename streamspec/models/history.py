@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Floats, Integers, float32
 
@@ -62,6 +63,12 @@ class History(ByFields):
         """One id's share of each span."""
         return self.shares[:, self.ids.index(component)]
 
+    def shareable(self) -> "History":
+        """Without a last span so short that it would describe single records."""
+        if not len(self) or self.sizes[-1] >= MIN_SHARED_SUPPORT:
+            return self
+        return replace(self, **{name: getattr(self, name)[:-1] for name in _BY_SPAN})
+
     def portable(self) -> dict[str, Any]:
         times = self.middles.round(3).tolist() if self.is_dated else None  # not cut to 7 digits
         spans = {"ends": self.ends, "sizes": self.sizes, "times": times}
@@ -97,19 +104,26 @@ class History(ByFields):
             np.concatenate([getattr(self, name), more])
             for name, more in zip(_BY_SPAN, new, strict=True)
         ]
-        while len(spans[0]) > MOST_SPANS:
-            spans = _thinned(*spans)
+        while (first := _next_to_join(spans[2])) is not None:
+            spans = _joined(first, *spans)
         return replace(self, **dict(zip(_BY_SPAN, spans, strict=True)))
 
 
 _BY_SPAN = ("shares", "ends", "sizes", "middles", "evidence")
 
 
-def _thinned(
-    shares: Floats, ends: Integers, sizes: Integers, times: Floats, evidence: Floats
+def _next_to_join(sizes: Integers) -> int | None:
+    """A span that has yet to fill, or else the first of the two shortest for their age."""
+    if len(short := np.flatnonzero(sizes[:-1] < SHORTEST_SPAN)):
+        return int(short[0])
+    if len(sizes) > MOST_SPANS:
+        return int(np.argmin((sizes[:-1] + sizes[1:]) / (sizes.sum() - np.cumsum(sizes)[:-1])))
+    return None
+
+
+def _joined(
+    i: int, shares: Floats, ends: Integers, sizes: Integers, times: Floats, evidence: Floats
 ) -> list[Any]:
-    """Join the two neighbours that are shortest for their age."""
-    i = int(np.argmin((sizes[:-1] + sizes[1:]) / (sizes.sum() - np.cumsum(sizes)[:-1])))
     pair = slice(i, i + 2)
     parts = sizes[pair] / sizes[pair].sum()
     sums = sizes[pair].sum(), parts @ times[pair], evidence[pair].sum()

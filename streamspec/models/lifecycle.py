@@ -260,7 +260,9 @@ class Estimator(base.Estimator, Family[State, Published]):
     def _current(self) -> Published:
         if self._published is None:
             plain, chronicle = self._publish(self._progress.reason), self._chronicle
-            self._published = replace(plain, history=chronicle.history, events=chronicle.events)
+            self._published = replace(
+                plain, history=chronicle.history.shareable(), events=chronicle.events
+            )
         return self._published
 
     # A family may extend these

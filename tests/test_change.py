@@ -1,0 +1,250 @@
+"""Arrivals, events and the history of shares."""
+
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import numpy as np
+import pytest
+import voting
+from planted import World, assert_same, feed, fit
+from regimes import Laws
+
+import streamspec
+from streamspec.models import history as spans
+from streamspec.models.events import surges
+from streamspec.models.history import History, Measured
+from streamspec.models.topics.succession import _main_likeness
+from streamspec.models.trend import trend
+
+BEFORE, AFTER = [1, 1, 1, 1e-9], [1, 1, 1e-9, 1]
+thorough = pytest.mark.thorough
+
+
+def news(model, after):
+    return sorted((e.kind, e.id) for e in model.events if e.n_seen > after)
+
+
+def assert_one_gave_way(model, start, old, new):
+    """The third of four components ended at `start`, and the fourth began."""
+    assert new[:2] == old[:2]
+    assert new[3] not in old
+    changes = [each for each in news(model, start) if each[0] in ("born", "retired")]
+    assert changes == [("born", new[3]), ("retired", old[2])]
+    history = model.snapshot().history
+    assert not history.of(new[3])[history.ends <= start].any()
+    assert history.of(new[3])[-8:].mean() == pytest.approx(1 / 3, abs=0.12)
+    assert not history.of(old[2])[-1]
+
+
+def test_a_new_theme_takes_the_place_of_one_that_has_ended(kind):
+    world, model = World(4), kind(3, half_life=600)
+    old = world.ids(feed(model, world.documents(5000, BEFORE)))
+    assert not news(model, 2500)
+    feed(model, world.documents(2400, AFTER))
+    assert_one_gave_way(model, 5000, old, world.ids(model))
+    born = next(event for event in reversed(model.events) if event.kind == "born")
+    assert set(born.label.split()) <= set(world.words[60:80])
+
+
+@pytest.mark.parametrize(
+    "name", ["tensor", *(pytest.param(name, marks=thorough) for name in ("novel_pairs", "ratings"))]
+)
+def test_a_new_taste_group_takes_the_place_of_one_that_has_ended(name):
+    family, crowd = voting.Family(name), voting.Crowd(4, 20, seed=1)
+    model, users = family.new(3, half_life=3000), 60 if family.rates else 25
+
+    def arrive(rounds, shares):
+        for _ in range(rounds):
+            voting.feed(
+                model,
+                family.stream(crowd, range(model.n_seen, model.n_seen + users), shares=shares),
+            )
+
+    arrive(28, BEFORE)
+    old, start = crowd.ids(model), model.n_seen
+    assert not news(model, 9000)
+    arrive(16, AFTER)
+    assert crowd.match(model.snapshot())[0][3] < 0.1
+    assert_one_gave_way(model, start, old, crowd.ids(model))
+
+
+@pytest.mark.parametrize(
+    ("seed", "gated"), [(0, False), *(pytest.param(s, s > 2, marks=thorough) for s in range(1, 6))]
+)
+def test_a_new_regime_takes_the_place_of_one_that_has_ended(seed, gated):
+    laws, model = Laws(4, 4, seed=seed, gated=gated), streamspec.SpectralExperts(3, half_life=800)
+
+    def nearest():
+        snapshot = model.snapshot()
+        apart = np.abs(laws.lines[:, None] - laws.found(snapshot)).max(axis=2)
+        return [snapshot.ids[row.argmin()] if row.min() < 0.25 else None for row in apart]
+
+    voting.feed(model, laws.rows(5000, weights=BEFORE))
+    old = nearest()
+    assert not news(model, 2500)
+    voting.feed(model, laws.rows(2000, weights=AFTER))
+    new = nearest()
+    assert None not in new[:2] + new[3:]
+    assert new[:2] == old[:2]
+    assert [e for e in news(model, 5000) if e[0] != "surged"] == [
+        ("born", new[3]),
+        ("retired", old[2]),
+    ]
+
+
+@pytest.mark.parametrize("name", ["AnchorTopics", pytest.param("TensorTopics", marks=thorough)])
+def test_with_more_themes_than_places_just_the_new_one_is_let_in(name):
+    """Any eight of the twelve would do, so each fresh solve picks others."""
+    world, model = World(13, own=12), getattr(streamspec, name)(8, half_life=1000)
+    feed(model, world.documents(9000, [1] * 12 + [1e-9], 0.2))
+    old = set(model.snapshot().ids)
+    assert not news(model, 4096)
+    feed(model, world.documents(3000, [1] * 12 + [3], 0.2))
+    new = model.predict_one(dict.fromkeys(world.words[144:156], 1))
+    assert set(model.snapshot().ids) - old == {new}
+
+
+def test_a_surge_is_told_once_and_a_slow_change_of_words_as_a_shift():
+    world, model = World(6), streamspec.AnchorTopics(6, half_life=1000)
+    ids = world.ids(feed(model, world.documents(5096)))
+    feed(model, world.documents(3000, [6, 1, 1, 1, 1, 1]))
+    assert news(model, 4096) == [("surged", ids[0])]
+    start, world.words[20:26] = model.n_seen, [f"new{i}" for i in range(6)]
+    feed(model, world.documents(5000, [6, 1, 1, 1, 1, 1]))
+    assert news(model, start) == [("shifted", ids[1])]
+    assert world.ids(model) == ids
+
+
+def test_a_refresh_returns_the_events_since_the_one_before(world):
+    model = feed(streamspec.AnchorTopics(4, refresh_every=10_000), world.documents(500))
+    adopted, *_ = outcome = model.refresh()
+    assert adopted
+    assert len(outcome) == 4
+    assert outcome.events == model.events == model.snapshot().events
+    assert [(e.number, e.kind, e.n_seen) for e in outcome.events] == [
+        (n, "born", 500) for n in (1, 2, 3, 4)
+    ]
+    assert sum(event.share for event in outcome.events) == pytest.approx(1, abs=0.001)
+    assert model.refresh().events == ()
+
+
+def test_the_history_follows_the_planted_shares_by_date(world):
+    model = streamspec.AnchorTopics(4, half_life=timedelta(days=8))
+    for day in range(20):
+        for document in world.documents(150, [1 + 4 * (day >= 10), 1, 1, 1], 0):
+            model.learn_one(document, t=day * 86_400)
+    history, first = fit(model, ()).snapshot().history, world.ids(model)[0]
+    np.testing.assert_allclose(history.shares.sum(axis=1), 1, atol=1e-3)
+    assert history.sizes.sum() == history.ends[-1] == 3000
+    late, known = history.times >= 10 * 86_400, history.of(first) > 0
+    means = [
+        np.average(history.of(first), weights=history.sizes * part)
+        for part in (~late & known, late)
+    ]
+    assert means == pytest.approx([0.25, 0.625], abs=0.04)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_thinning_is_bounded_and_keeps_each_total(seed, monkeypatch):
+    monkeypatch.setattr(spans, "MOST_SPANS", 40)
+    rng, history, totals, end = (
+        np.random.default_rng(seed),
+        History().naming({0: "a", 1: "b"}, (0, 1)),
+        0,
+        0,
+    )
+    for n in rng.integers(1, 200, 300).tolist():
+        mixes, end = rng.dirichlet([1, 3], n), end + n
+        history = history.extended((1, 0), Measured(mixes, np.ones(n)), np.zeros(n), end)
+        totals += mixes.sum(axis=0)
+    assert len(history) == 40
+    np.testing.assert_allclose(history.sizes @ history.shares, totals[::-1], rtol=1e-4)
+    np.testing.assert_array_equal(history.ends, np.cumsum(history.sizes))
+    assert history.sizes[:5].min() > 5 * history.sizes[-5:].max()
+
+
+def test_retired_ids_and_events_are_bounded(monkeypatch):
+    monkeypatch.setattr(spans, "MOST_RETIRED", 3)
+    monkeypatch.setattr("streamspec.models.chronicle.MOST_EVENTS", 10)
+    model = streamspec.AnchorTopics(2, half_life=100)
+    for era in range(6):
+        feed(model, World(2, common=0, prefix=f"era{era}-").documents(500))
+    snapshot = model.snapshot()
+    assert len(snapshot.history.ids) == 5
+    assert set(snapshot.ids) <= set(snapshot.history.ids)
+    assert len(model.events) == 10 < model.events[0].number
+
+
+def test_a_clumpy_stream_is_no_surge():
+    def surged(shares):
+        n = len(shares)
+        sizes = np.full(n, 100)
+        history = History(
+            (0,), ("",), np.c_[shares], np.cumsum(sizes), sizes, np.zeros(n), sizes * 1.0
+        )
+        return dict(surges(history, 100 * n - 200, ()))
+
+    assert surged([0.1] * 12 + [0.4] * 2) == {0: pytest.approx(0.4)}
+    assert not surged([0.01, 0.01, 0.01, 0.4] * 3 + [0.4] * 2)
+
+
+def test_a_trend_takes_more_than_a_few_records():
+    weights = 0.5 ** np.linspace(3, 0, 600)
+    assert trend(1.0 * (np.arange(600) > 500), weights) > 2
+    assert trend(1.0 * (np.arange(600) < 200), weights) < 0.5
+    assert trend(1.0 * (np.arange(600) % 7 == 0), weights) == trend(np.eye(600)[-1], weights) == 1
+
+
+def test_the_likeness_of_main_words_is_a_cosine_over_those_of_either():
+    new, old = (np.random.default_rng(seed).random((200, 3)) ** 8 for seed in (0, 1))
+    for (i, j), likeness in np.ndenumerate(_main_likeness(new, old)):
+        rows = np.union1d(np.argsort(new[:, i])[-30:], np.argsort(old[:, j])[-30:])
+        a, b = new[rows, i], old[rows, j]
+        assert likeness == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+def test_topics_rest_while_a_gap_has_left_few_documents(world):
+    model = streamspec.AnchorTopics(4, half_life=timedelta(days=1))
+    model.learn_many(world.matrix(2000), 0, world.words)
+    before = fit(model, ()).snapshot()
+    model.learn_many(world.matrix(100, length=5), 1e8, world.words)
+    assert not model.refresh().adopted
+    assert world.error(model) < 0.15
+    assert model.snapshot().ids == before.ids
+
+
+def test_events_are_the_same_when_solved_in_the_background_or_reloaded(tmp_path):
+    world = World(4)
+    stream = world.documents(1500, BEFORE) + world.documents(1500, AFTER)
+    plain, threaded = (streamspec.AnchorTopics(3, half_life=300) for _ in range(2))
+    with ThreadPoolExecutor(1) as pool, threaded.solving_with(pool.submit):
+        feed(threaded, stream).settle()
+    feed(plain, stream[:1700]).save(tmp_path / "model")
+    reloaded = feed(streamspec.load(tmp_path / "model"), stream[1700:])
+    assert news(reloaded, 1500)
+    assert_same(reloaded.snapshot(), threaded.snapshot())
+
+
+def test_events_reach_the_log_the_export_and_the_terminal(world, run, tmp_path, caplog):
+    model = streamspec.AnchorTopics(4)
+    with caplog.at_level(logging.INFO, "streamspec"):
+        streamspec.learn(model, world.documents(600), state="state", export="export")
+    assert [line for line in caplog.messages if line.startswith("event")] == [
+        f"event {event.number}: {event}" for event in model.events
+    ]
+    exported = json.loads(max((tmp_path / "export").glob("snapshot-*.json")).read_text())
+    assert exported["events"] == list(map(json.loads, run("events export --json").out.splitlines()))
+    assert run("events state").out.splitlines() == list(map(str, model.events))
+    assert np.shape(exported["history"]["shares"]) == model.snapshot().history.shares.shape
+    assert {e["id"] for e in exported["events"] if e["kind"] == "born"} >= set(exported["ids"])
+
+
+def test_labels_hold_no_rare_token(kind, world):
+    stream = world.documents(70)
+    for i in range(4):
+        stream[i] |= {"secret": 200}
+    model = fit(kind(4), stream)
+    assert model.events
+    assert "secret" not in repr((model.events, model.snapshot().history.labels))

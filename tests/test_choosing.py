@@ -1,0 +1,122 @@
+"""Suggesting k, solving for another, and "auto"."""
+
+import json
+import pickle
+
+import pytest
+import voting
+from planted import World, assert_same, assert_sound, feed, fit
+from regimes import Laws, taught
+
+import streamspec
+
+
+def test_the_planted_number_of_topics_is_suggested_from_above_and_below(kind):
+    world = World(6, own=8)
+    stream = world.documents(2500)
+    for asked in (3, 10):
+        model = feed(kind(asked), stream)
+        before, suggestion = pickle.dumps(model), model.suggest_k()
+        assert suggestion.k == 6
+        assert suggestion.spectrum[5] > 2 * suggestion.spectrum[6]
+        assert suggestion.scores[6] > suggestion.scores[3] > suggestion.scores[1] == 0
+        resized = model.resized("auto")
+        assert pickle.dumps(model) == before
+        assert world.error(resized) < 0.25
+        assert world.error(fit(resized, world.documents(300))) < 0.25
+    assert set(resized.snapshot().ids) <= set(model.snapshot().ids)
+
+
+def test_resizing_retires_ids_for_good_and_stops_at_what_the_sketch_holds(kind):
+    model = fit(kind(6), World(6, own=8).documents(1500))
+    smaller = model.resized(4)
+    assert len(smaller.snapshot().ids) == 4
+    retired = {event.id for event in smaller.events[len(model.events) :] if event.kind == "retired"}
+    assert retired == set(model.snapshot().ids) - set(smaller.snapshot().ids)
+    assert not retired & set(smaller.resized(6).snapshot().ids)
+    assert_sound(model.resized(16).resized(26).snapshot())
+    with pytest.raises(ValueError, match="from 1 to 16"):
+        model.resized(17)
+
+
+def test_auto_finds_the_planted_topics_and_is_saved_and_merged_as_any_setting(kind, tmp_path):
+    world = World(5, own=8)
+    stream = world.documents(1500)
+    feed(kind("auto"), stream[:700]).save(tmp_path / "model")
+    model = fit(streamspec.load(tmp_path / "model"), stream[700:])
+    assert_same(model.snapshot(), fit(kind("auto"), stream).snapshot())
+    model.merge(feed(kind("auto"), world.documents(200)))
+    assert model.refresh().reason.startswith("the data supports 5 of 5")
+    assert world.error(model) < 0.25
+
+
+def test_auto_makes_room_for_a_new_theme():
+    world, model = World(5), streamspec.AnchorTopics("auto", half_life=500)
+    old = set(feed(model, world.documents(2500, [1, 1, 1, 1, 1e-9])).snapshot().ids)
+    assert len(old) == 4
+    assert set(world.ids(feed(model, world.documents(1500)))[:4]) == old
+    assert len(model.snapshot().ids) == 5
+
+
+def test_without_a_gap_the_held_out_score_stops_at_the_topics_that_matter():
+    world = World(40, own=6, common=0)
+    model = feed(streamspec.AnchorTopics(12), world.documents(4000, [60] * 5 + [1] * 35, 0.3))
+    suggestion = model.suggest_k()
+    assert 5 <= suggestion.k < suggestion.most == 24
+    assert len(suggestion.solid_angles) > 5
+
+
+def test_without_a_polish_the_spectrum_alone_decides(world):
+    suggestion = feed(streamspec.TensorTopics(8, polish=False), world.documents(1500)).suggest_k()
+    assert (suggestion.k, suggestion.scores) == (4, {})
+
+
+@pytest.mark.parametrize("name", ["tensor", "ratings"])
+def test_the_planted_number_of_taste_groups(name):
+    family, crowd = voting.Family(name), voting.Crowd(4, 20)
+    stream = family.stream(crowd, 500)
+    model = voting.feed(family.new(2), stream)
+    suggestion = model.suggest_k()
+    assert suggestion.k == 4
+    assert suggestion.scores[4] > suggestion.scores[2]
+    assert suggestion.spectrum[2] > 2 * suggestion.spectrum[3]
+    for found in (model.resized(4), voting.fit(family.new("auto"), stream)):
+        assert len(found.snapshot().ids) == 4
+        assert crowd.error(found) < 0.05
+    assert len(found.resized(2).snapshot().ids) == 2
+
+
+def test_the_planted_number_of_experts():
+    laws = Laws(4, 4)
+    rows = laws.rows(2000)
+    model = taught(rows, n_experts=2)
+    suggestion = model.suggest_k()
+    assert suggestion.k == 4
+    assert suggestion.scores[4] > suggestion.scores[2] > 0
+    assert laws.error(model.resized(4)) < 0.05
+    assert laws.error(found := taught(rows, n_experts="auto")) < 0.05
+    assert len(found.resized(2).snapshot().ids) == 2
+
+
+@pytest.mark.parametrize("name", ["AnchorTopics", "OnlineNMF", "MixedRankings", "SpectralExperts"])
+def test_an_empty_model_and_a_bad_k_get_clear_errors(name):
+    kind = getattr(streamspec, name)
+    with pytest.raises(ValueError, match="no k can be suggested"):
+        kind("auto").suggest_k()
+    with pytest.raises(ValueError, match="cannot solve for k = 2"):
+        kind().resized(2)
+    with pytest.raises(ValueError, match='or "auto"'):
+        kind("many")
+
+
+def test_the_commands(run, tmp_path):
+    (tmp_path / "posts.txt").write_text("\n".join(World(5, prefix="word").texts(1200)))
+    assert "5 of 5 topics" in run("learn topics posts.txt -k auto").out
+    run("learn topics posts.txt -k 3 --state small")
+    assert json.loads(run("suggest small --json").out)["k"] == 5
+    assert "suggests k = 5: the spectrum has a gap" in run("suggest small").out
+    assert "5 of 5 topics" in run("resize small --state right").out
+    assert "Skipped 1,200" in run("learn topics posts.txt -k 5 --state right").err
+    assert "already holds" in run("resize small -k 2 --state right", 1).err
+    assert "from 1 to 13" in run("resize small -k 14 --state large", 1).err
+    assert "nor auto" in run("learn topics posts.txt -k some", 2).err
