@@ -119,4 +119,4 @@ def test_the_commands(run, tmp_path):
     assert "Skipped 1,200" in run("learn topics posts.txt -k 5 --state right").err
     assert "already holds" in run("resize small -k 2 --state right", 1).err
     assert "from 1 to 13" in run("resize small -k 14 --state large", 1).err
-    assert "nor auto" in run("learn topics posts.txt -k some", 2).err
+    assert "neither" in run("learn topics posts.txt -k some", 2).err

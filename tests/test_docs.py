@@ -12,6 +12,7 @@ import typer
 from streamspec.cli.arguments import app
 
 ROOT = Path(__file__).parent.parent
+COMMANDS = "learn|serve|merge|show|events|report|evaluate|suggest|resize"
 MODERN = "(health|energy|jobs|budget)"
 PROMISED = {
     "pipeline.py": r"safe school\.\n -> .*(school|education|children)",
@@ -81,7 +82,7 @@ def test_the_commands_in_the_docs_and_the_service_files_are_valid():
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/daemon/*")]:
         text = re.sub(r"\\\n|\n +(?=--)", " ", path.read_text("utf-8"))
         found += re.findall(
-            r"(?m)(?:^ *|bin/|: )streamspec ((?:learn|serve|merge|show|events|report|evaluate|suggest|resize) [^#\n]*)",
+            rf"(?m)(?:^ *|bin/|: )streamspec ((?:{COMMANDS}) [^#\n]*)",
             text,
         )
     assert len(found) >= 15

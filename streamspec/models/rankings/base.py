@@ -19,11 +19,12 @@ from streamspec.models.rankings.block import Block
 from streamspec.models.rankings.electorate import Electorate, Plan
 from streamspec.models.rankings.model import Model
 from streamspec.models.rankings.moments import BallotMoments
-from streamspec.models.rankings.panel import Panel
+from streamspec.models.rankings.panel import TEST_ENTRIES, Panel
 from streamspec.models.rankings.snapshot import Taste, TasteSnapshot
 from streamspec.models.rankings.spectral import Estimate, by_tensor
 from streamspec.models.rankings.state import TasteState
 from streamspec.models.settings import check_integer
+from streamspec.models.trend import RECENT, trend
 from streamspec.sketches.low_rank import frame_rank
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.solvers.device import Device, choose
@@ -141,7 +142,9 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         if not state.electorate.tally.counts.any():
             raise Unsolvable(f"there are no {self._entry}s yet")
         evidence = self._evidence(rng)
-        model, is_personal, residuals, remark = self._fit(evidence, rng)
+        is_full = fading and self.polish and len(state.model) == self._k < MOST_GROUPS
+        survivors = self._without_an_ended_group(rng) if is_full else None
+        model, is_personal, residuals, remark = survivors or self._fit(evidence, rng)
         if not all(np.isfinite(part).all() for part in (model.scores, model.weights)):
             raise Unsolvable("the solver gave numbers that are not finite")
         k, recent = len(state.model), evidence.panel.influence.sum()
@@ -162,7 +165,10 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         models = (proposed.model, self._state.model)
         new, old = (model.fits(model.profiles(quiz.shown), quiz.hidden) for model in models)
         asked = quiz.by_tester(np.ones(len(new)))
-        return quiz.by_tester(new - old) / np.maximum(asked, 1e-9), quiz.influence * np.sqrt(asked)
+        weights = quiz.influence * np.sqrt(asked)
+        if self.half_life:  # the earlier ones may belong to a group that has ended
+            weights *= quiz.influence > RECENT[1] * quiz.influence.max(initial=0)
+        return quiz.by_tester(new - old) / np.maximum(asked, 1e-9), weights
 
     def _measure(self, block: Block, records: Integers) -> Measured:
         """A record has the mix that its user shows in this block, and each user counts once."""
@@ -200,6 +206,19 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         )
 
     # Internals
+
+    def _without_an_ended_group(self, rng: np.random.Generator) -> Fitted | None:
+        """While one group gives way to another the sample holds one too many, and a solve would
+        blend two. So solve with a place to spare, and drop a group if its users are leaving."""
+        roomy = self._sized(self._k + 1)
+        if (evidence := roomy._evidence(rng)).k <= self._k:
+            return None
+        fitted, panel = roomy._fit(evidence, rng), evidence.panel.at_most(TEST_ENTRIES * 5)
+        if len(model := fitted.model) <= self._k:
+            return None
+        trends = [trend(each, panel.influence) for each in model.profiles(panel.ballots).mixes.T]
+        others = np.delete(np.arange(len(model)), np.argmin(trends))
+        return fitted._replace(model=model.taken(others)) if min(trends) < 1 else None
 
     def _trial(self, rng: np.random.Generator) -> tuple[int, float] | None:
         evidence = self._evidence(rng)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from river import base
 
 from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife, Time
+from streamspec.models.family import Proposal
 from streamspec.models.history import Measured
 from streamspec.models.settings import check_integer, check_size
 from streamspec.models.topics import mixing, records
@@ -22,7 +24,7 @@ from streamspec.models.topics.polishing import lightly_polished, polished
 from streamspec.models.topics.publishing import published
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
-from streamspec.models.topics.succession import are_continued, head_start
+from streamspec.models.topics.succession import head_start
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.reservoir import Reservoir
@@ -32,6 +34,8 @@ from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Token
 
 DEFAULT_VOCABULARY = 30_000
+SPARE_TOPICS = 3
+"""Without room for both, a solve would blend a new theme into an old one."""
 
 
 class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
@@ -138,12 +142,27 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         start = head_start(self._state.topics, topics.distinct(), blur, mean_length)
         return polished(start, corpus, concentration, provisional, device, rng)
 
-    def _grafted(self, fresh: Topics, device: Device, rng: np.random.Generator) -> Topics | None:
-        corpus, old = self._state.corpus, self._state.topics
-        if self._fits(corpus) and are_continued(old, fresh):
-            return None
-        start = grafted(old, fresh, corpus.sample, self._k).blurred(0.02)
-        return polished(start, corpus, None, True, device, rng).value
+    def _renewed(
+        self, k: int, provisional: bool, device: Device, rng: np.random.Generator
+    ) -> Proposal[TopicState[Corpus]]:
+        """Under a half-life a model changes a topic at a time, unless a whole solve is harmless."""
+        corpus, old, identity = self._state.corpus, self._state.topics, self._state.identity
+        if not (self.half_life and self.polish and 0 < len(old) <= self._k):
+            return super()._renewed(k, provisional, device, rng)
+        is_young = identity.is_maturing(corpus.documents)
+        if is_young or self._fits(corpus):
+            whole = super()._renewed(k, provisional, device, rng)
+            in_use = set(compress(identity.ids, ~old.quiet))
+            keeps_ids = self._fits(corpus) and in_use <= set(whole.state.identity.ids)
+            if keeps_ids or (is_young and not self._objection(whole)):
+                return whole
+        roomy = self._sized(min(self._k + SPARE_TOPICS, self._most))
+        roomy._state = replace(roomy._state, topics=old.taken(np.arange(0)))  # nothing to inherit
+        fresh, estimate = roomy._solved(min(roomy._k, self._supported(corpus)), True, device, rng)
+        kept, leaving = grafted(old, fresh.distinct(), identity, corpus.sample, self._k)
+        both = polished(kept.joined(leaving).blurred(0.02), corpus, None, True, device, rng).value
+        topics = both.taken(np.arange(len(kept)))
+        return replace(self._proposal(topics, estimate), retires_ids=False)  # the graft was tested
 
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Corpus) -> Topics:
         fresh, totals = topics.word_counts(lesson), None if self.half_life else corpus.totals

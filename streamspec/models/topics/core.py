@@ -16,7 +16,7 @@ from streamspec.models.lifecycle import Estimator
 from streamspec.models.topics.choosing import automatic, suggestion, with_more_judges
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import Remembered, TopicState
-from streamspec.models.topics.succession import followed, named, succeed
+from streamspec.models.topics.succession import followed, named, strays, succeed
 from streamspec.models.topics.topics import DUPLICATE, Topics
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -96,9 +96,11 @@ class TopicCore(
     def _extremes(self) -> ExtremePoints:
         return ExtremePoints()
 
-    def _grafted(self, fresh: Topics, device: Device, rng: np.random.Generator) -> Topics | None:
-        """The current topics with just the news of a fresh solve; None to take all of it."""
-        return None
+    def _renewed(
+        self, k: int, provisional: bool, device: Device, rng: np.random.Generator
+    ) -> Proposal[TopicState[Remembered]]:
+        """A whole new set of up to k topics."""
+        return self._proposal(*self._solved(k, provisional, device, rng))
 
     @abc.abstractmethod
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Remembered) -> Topics:
@@ -122,8 +124,11 @@ class TopicCore(
         identity = state.identity.renumbered(move)
         if self.polish and len(topics) and lesson.weights.any():
             taught = self._taught(topics, lesson, corpus)
-            topics = replace(taught, shapes=topics.shapes) if self._is_starved(corpus) else taught
-            identity = followed(identity, topics, self._evidence(corpus), decay)
+            evidence = self._evidence(corpus)
+            held = strays(identity, taught, evidence) | self._is_starved(corpus)
+            shapes = np.where(held, topics.shapes, taught.shapes) if held.any() else taught.shapes
+            topics = replace(taught, shapes=shapes)
+            identity = followed(identity, topics, evidence, decay)
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 
     def _propose(
@@ -141,27 +146,11 @@ class TopicCore(
         if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
             raise Unsolvable(TOO_FEW_RECENT)
         device = choose(self.device, len(corpus.pairs.totals) * k)
-        estimate = self._solve(corpus, k, device, rng)
-        topics, residuals = _finite(estimate.topics), estimate.residuals
-        if self.polish:
-            polish = self._polish(estimate, provisional, device, rng)
-            topics, residuals["polish"] = _finite(polish.value), polish.residual
-        whole = self._proposal(topics, estimate)
-        if not (self.half_life and self.polish and 0 < len(old) <= self._k):
-            return whole
-        # An established model changes a topic at a time, as does a young one that is not beaten.
-        if self._state.identity.is_maturing(corpus.documents) and not self._objection(whole):
-            return whole
-        graft = self._grafted(topics.distinct(self._duplicate), device, rng)
-        return (
-            replace(self._proposal(_finite(graft), estimate), retires_ids=False) if graft else whole
-        )
+        return self._renewed(k, provisional, device, rng)
 
     def _judge(self, proposed: TopicState[Remembered]) -> tuple[Floats, Floats]:
         current = self._state.topics
-        may_shrink = (
-            self.n_topics == "auto" or len(current) > self._k
-        )  # which always loses a little
+        may_shrink = self.n_topics == "auto" or len(current) > self._k  # at some loss, always
         if not len(current) or (may_shrink and len(proposed.topics) < len(current)):
             return np.zeros(0), np.zeros(0)
         gains = self._scores(proposed.topics) - self._scores(current)
@@ -194,6 +183,16 @@ class TopicCore(
 
     # Internals
 
+    def _solved(
+        self, k: int, provisional: bool, device: Device, rng: np.random.Generator
+    ) -> tuple[Topics, Estimate]:
+        estimate = self._solve(self._state.corpus, k, device, rng)
+        topics = _finite(estimate.topics)
+        if self.polish:
+            polish = self._polish(estimate, provisional, device, rng)
+            topics, estimate.residuals["polish"] = polish.value, polish.residual
+        return topics, estimate
+
     def _trial(self, rng: np.random.Generator) -> tuple[int, float]:
         corpus = self._state.corpus
         topics = self._rough(corpus, choose(self.device, len(corpus.totals) * self._k), rng)
@@ -202,9 +201,10 @@ class TopicCore(
         return len(topics), float(weights @ self._scores(topics) / (asked + 1e-300))
 
     def _proposal(self, topics: Topics, estimate: Estimate) -> Proposal[TopicState[Remembered]]:
-        old, topics = self._state, topics.distinct(self._duplicate)
+        old, topics = self._state, _finite(topics).distinct(self._duplicate)
         reason = f"the data supports {len(topics)} of {self._k} topics{estimate.remark}"
-        topics, continued = succeed(old.topics, topics, self._k, self.half_life is not None)
+        origins = old.identity if self.half_life else None
+        topics, continued = succeed(old.topics, topics, self._k, origins)
         identity = named(old.identity, topics, continued, self._evidence(old.corpus))
         state = replace(old, topics=topics, identity=identity, **estimate.findings)
         return Proposal(state, reason, estimate.residuals, identity.retires_any_of(old.identity))

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamspec.models.identity import partners
+from streamspec.models.identity import Identity, matched, partners
+from streamspec.models.topics.succession import to_origins
 from streamspec.models.topics.topics import Topics
 from streamspec.models.trend import trend
 from streamspec.sketches.counts import row_sums
@@ -21,30 +22,49 @@ MARGIN, STANDARD_ERRORS = 4.0, 2.0
 much unless it is on the rise."""
 USED = 0.1
 """A topic is taken to make no difference to a document of which it has less than this share."""
+DRAGGED = 0.05
 PATIENCE = 3
 """The search ends once so many newcomers have failed."""
 
 
-def grafted(old: Topics, fresh: Topics, sample: Reservoir, places: int) -> Topics:
-    """The old topics, with those of a fresh solve that have earned a place."""
-    sample, kept, failures = sample.thinned(ENTRIES), old, 0
-    trial = _trial(sample)
+def grafted(
+    old: Topics, fresh: Topics, identity: Identity, sample: Reservoir, places: int
+) -> tuple[Topics, Topics]:
+    """The old topics, with those of a fresh solve that have earned a place; and those that are
+    leaving, whose documents are still in the sample and must not be polished into the others."""
+    sample, old = sample.thinned(ENTRIES), _restored(old, fresh, identity)
+    trial, kept, failures = _trial(sample), old, 0
     newcomers = fresh.taken(np.flatnonzero(partners(old.signatures, fresh.signatures) < 0))
     newcomers = replace(newcomers, alpha=np.full(len(newcomers), np.median(old.alpha), np.float32))
     pool, columns = old.joined(newcomers), len(old) + np.arange(len(newcomers))
     shares, gains = pool.mixes(trial.rows), _losses(pool, trial, columns).sum(axis=1)
-    margins = np.array([1 if trend(shares[:, j], sample.weights) > 1 else MARGIN for j in columns])
-    for i in np.argsort(-gains / margins):
+    trends = np.array([trend(shares[:, j], sample.weights) for j in columns])
+    margins, leaving = np.where(trends > 1, 1, MARGIN), newcomers.taken(np.flatnonzero(trends < 1))
+    for i in (i for i in np.argsort(-gains / margins) if trends[i] >= 1):
         pool = kept.joined(newcomers.taken(i[None]))
         losses = _losses(pool, trial, np.arange(len(pool)))
         weakest, has_room = int(losses[:-1].sum(axis=1).argmin()), len(kept) < places
         is_expected = has_room and np.sum(~kept.quiet) < len(fresh)
         lead = losses[-1] - margins[i] * losses[weakest] * (not is_expected)
-        if lead.sum() > STANDARD_ERRORS * np.linalg.norm(lead):
-            kept = pool if has_room else pool.taken(np.delete(np.arange(len(pool)), weakest))
-        elif (failures := failures + 1) == PATIENCE:
-            break
-    return kept
+        if lead.sum() <= STANDARD_ERRORS * np.linalg.norm(lead):
+            if (failures := failures + 1) == PATIENCE:
+                break
+        elif has_room:
+            kept = pool
+        else:
+            kept = pool.taken(np.delete(np.arange(len(pool)), weakest))
+            leaving = leaving.joined(pool.taken(np.array([weakest])))
+    return kept, leaving
+
+
+def _restored(old: Topics, fresh: Topics, identity: Identity) -> Topics:
+    """A topic that has taken in a new theme gets back its own words, if the solve found those."""
+    likeness, own = to_origins(identity, fresh), np.diag(to_origins(identity, old))
+    shapes, mass = old.shapes.copy(), old.mass.copy()
+    for i, j in enumerate(matched(likeness)):
+        if j >= 0 and likeness[i, j] > own[j] + DRAGGED:
+            shapes[:, j], mass[j] = fresh.shapes[:, i], fresh.mass[i]
+    return replace(old, shapes=shapes, mass=mass)
 
 
 def _trial(sample: Reservoir) -> Reservoir:

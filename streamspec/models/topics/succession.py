@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamspec.models.identity import Identity, partners
+from streamspec.models.identity import SAME, Identity, matched, partners
 from streamspec.models.topics.topics import Topics
-from streamspec.types import Floats, Integers
+from streamspec.types import Floats, Integers, Mask
 
 INHERITED, LONG_ENOUGH = 0.5, 40
 """Shorter documents inherit less, because every further round of EM overfits them."""
@@ -29,16 +29,28 @@ def head_start(old: Topics, new: Topics, blur: float, mean_length: float) -> Top
     return replace(new, shapes=shapes, alpha=alpha)
 
 
+def to_origins(identity: Identity, topics: Topics) -> Floats:
+    """Each topic's likeness to each id's origin. Under a half-life a topic's rarer words are
+    mostly noise, so its main ones may vouch for it."""
+    if not identity.ids:
+        return np.zeros((len(topics), 0))
+    signatures = topics.signatures
+    return np.maximum(signatures.T @ identity.origins, _main_likeness(signatures, identity.origins))
+
+
 def named(
     identity: Identity, topics: Topics, continued: Integers, evidence: float | None
 ) -> Identity:
-    """Under a half-life a topic's rarer words are mostly noise, so its main ones may vouch."""
-    signatures, likeness = topics.signatures, None
-    if evidence and identity.ids:
-        likeness = np.maximum(
-            signatures.T @ identity.origins, _main_likeness(signatures, identity.origins)
-        )
-    return identity.following(signatures, continued, evidence, likeness)
+    likeness = to_origins(identity, topics) if evidence else None
+    return identity.following(topics.signatures, continued, evidence, likeness)
+
+
+def strays(identity: Identity, topics: Topics, evidence: float | None) -> Mask:
+    """The topics that an online step would cost their ids. They may just be taking in a new theme
+    that has no place yet, so they wait for a refresh."""
+    if identity.is_maturing(evidence):
+        return np.zeros(len(topics), bool)
+    return np.diag(to_origins(identity, topics)) < SAME
 
 
 def followed(identity: Identity, topics: Topics, evidence: float | None, decay: float) -> Identity:
@@ -50,20 +62,18 @@ def followed(identity: Identity, topics: Topics, evidence: float | None, decay: 
     return replace(new, evidence=identity.evidence + growth * pace)
 
 
-def are_continued(old: Topics, new: Topics) -> bool:
-    """Whether each old topic that is in use has been found again."""
-    return bool(np.isin(np.flatnonzero(~old.quiet), partners(old.signatures, new.signatures)).all())
-
-
-def succeed(old: Topics, new: Topics, places: int, fading: bool) -> tuple[Topics, Integers]:
+def succeed(
+    old: Topics, new: Topics, places: int, fading: Identity | None
+) -> tuple[Topics, Integers]:
     """The next topics, and for each the column of the old one that it continues, or -1.
 
     Under a half-life a quiet topic is too faint in the sketches to be found well, or at all. It
-    keeps the words it had, and its place until the new topics need them all.
+    keeps the words it had, and its place until the new topics need them all. `fading` has the
+    old topics' origins, to which one that another theme had dragged away may have come back.
     """
-    continued = partners(old.signatures, new.signatures)
     if not fading or not len(old):
-        return new, continued
+        return new, partners(old.signatures, new.signatures)
+    continued = matched(np.maximum(new.signatures.T @ old.signatures, to_origins(fading, new)))
     shapes = new.shapes.copy()
     resting = (continued >= 0) & new.quiet
     shapes[:, resting] = old.shapes[:, continued[resting]]

@@ -184,7 +184,8 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         elif self.missing or self.l1 or self.l2:
             raise Unsolvable("too few rows")
         else:
-            topics, _ = succeed(old.topics, topics, self._k, bool(self.half_life))
+            origins = self._state.identity if self.half_life else None
+            topics, _ = succeed(old.topics, topics, self._k, origins)
             parts = implied(topics, rows)
         if not len(parts) or not np.isfinite(parts.components).all():
             raise Unsolvable("no component is left: the penalties are too heavy for these values")
