@@ -175,6 +175,31 @@ def test_the_other_topic_models_of_format_1_open_whole(name, share):
         assert list(each.edges.values()) == pytest.approx([0.5], abs=0.03)
 
 
+def test_files_of_format_2_open_whole():
+    """Saved after 610 documents, 30 s apart, of which the last 310 had a third topic."""
+    model, snapshot = (
+        streamspec.load(FIXTURES / f"{name}-2.safetensors") for name in ("state", "snapshot")
+    )
+    for loaded in (model.snapshot(), snapshot):
+        born = [(event.kind, event.id, event.n_seen) for event in loaded.events]
+        assert born == [("born", 0, 64), ("born", 1, 64), ("born", 2, 376)]
+        history = loaded.history
+        assert (len(history), history.ends[-1], history.times[-1]) == (13, 592, 17_265)
+        assert history.of(2)[-1] == pytest.approx(0.3035, abs=1e-4)
+    assert (model.n_topics, model.n_unsolved, model.refresh().events) == ("auto", 114, ())
+    assert World(3, own=4, common=0).error(model) < 0.2
+
+
+def test_a_model_of_format_1_starts_its_history_without_false_births():
+    for path in FIXTURES.glob("*state-1.safetensors"):
+        model = streamspec.load(path)
+        ids = model.snapshot().ids
+        assert not [
+            event for event in model.refresh().events if event.id in ids and event.kind == "born"
+        ]
+        assert set(model.snapshot().history.ids) >= set(ids)
+
+
 def test_a_model_of_a_later_release_is_refused(saved, monkeypatch):
     monkeypatch.delitem(codec._CLASSES, "corpus")
     with pytest.raises(BadFile, match=r"'corpus'.*upgrade"):

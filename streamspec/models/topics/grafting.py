@@ -23,7 +23,7 @@ much unless it is on the rise."""
 USED = 0.1
 """A topic is taken to make no difference to a document of which it has less than this share."""
 DRAGGED = 0.05
-PATIENCE = 3
+PATIENCE = 5
 """The search ends once so many newcomers have failed."""
 
 

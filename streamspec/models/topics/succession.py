@@ -11,6 +11,8 @@ from streamspec.types import Floats, Integers, Mask
 INHERITED, LONG_ENOUGH = 0.5, 40
 """Shorter documents inherit less, because every further round of EM overfits them."""
 MAIN_WORDS = 30
+GOES_ON = 0.5
+"""A theme goes on while its words come at this part of their usual rates."""
 GROWING, SHRINKING = 1 / 2, 1 / 8
 """How fast the evidence that counts as usual follows the stream's, next to the pace of fading."""
 
@@ -45,12 +47,17 @@ def named(
     return identity.following(topics.signatures, continued, evidence, likeness)
 
 
-def strays(identity: Identity, topics: Topics, evidence: float | None) -> Mask:
-    """The topics that an online step would cost their ids. They may just be taking in a new theme
-    that has no place yet, so they wait for a refresh."""
+def strays(
+    identity: Identity, topics: Topics, evidence: float | None, latest: Floats, totals: Floats
+) -> Mask:
+    """The topics that an online step would cost their ids, although the `latest` word counts show
+    that their own themes go on. They are taking in a new one, which a refresh must place."""
     if identity.is_maturing(evidence):
         return np.zeros(len(topics), bool)
-    return np.diag(to_origins(identity, topics)) < SAME
+    rates = (latest / latest.sum()) / (totals / totals.sum() + 1e-12)
+    goes_on = np.minimum(rates, 1) @ identity.origins**2 > GOES_ON
+    held: Mask = goes_on & (np.diag(to_origins(identity, topics)) < SAME)
+    return held
 
 
 def followed(identity: Identity, topics: Topics, evidence: float | None, decay: float) -> Identity:
