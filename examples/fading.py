@@ -17,8 +17,5 @@ for date, text in zip(addresses["date"], addresses["text"], strict=True):
 model.refresh()
 for event in model.events:
     if event.kind in ("born", "surged") and event.n_seen > 1024:
-        print(
-            (datetime(1970, 1, 1) + timedelta(seconds=event.time)).year,
-            f"{event.kind:6}",
-            event.label,
-        )
+        when = datetime(1970, 1, 1) + timedelta(seconds=event.time)
+        print(when.year, f"{event.kind:6}", event.label)

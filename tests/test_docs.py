@@ -16,7 +16,7 @@ COMMANDS = "learn|serve|merge|show|events|report|evaluate|suggest|resize"
 PROMISED = {
     "pipeline.py": r"safe school\.\n -> .*(school|education|children)",
     "shards.py": r"10 of 10 topics.*\n.*vessels\. -> \w+.*\n.*too much\. -> \w+",
-    "fading.py": r"(?s)19[45]\d born +[^\n]*war.*(19[6-9]\d|200\d) born +[^\n]*(health|children)",
+    "fading.py": r"(?s)19[45]\d \w+ +[^\n]*(war|democracy).*19[6-9]\d born +[^\n]*(budget|cities)",
     "regimes.py": r"(?s)3 of 5.* 3\.0 \+ 1\.80 km.* 2\.90 km.* 52\.0 \+ 0\.00 km.*-1\d\.\d\n",
     "votes.py": r"(?s)150 ballots.*best: 6 .* [34]\d% that anyone.* [6-9]\d% that one who put 6",
 }

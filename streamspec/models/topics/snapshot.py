@@ -82,7 +82,10 @@ class TopicSnapshot(Snapshot):
             rows = np.flatnonzero((chances > 0) & (wordlike | ~mostly_words))
             merit = chances[rows] / overall[rows] ** (1 - relevance)
             # A word that the topic uses less than the stream does is no description of it.
-            order = np.lexsort((-merit, self.rare[rows], chances[rows] < 0.9 * overall[rows]))
+            keys = np.log(merit, dtype=float) - 1e4 * self.rare[rows]
+            keys -= 2e4 * (chances[rows] < 0.9 * overall[rows])
+            best = np.flatnonzero(keys >= np.sort(keys)[-n:].min(initial=np.inf))
+            order = best[np.argsort(-keys[best], kind="stable")]
             shown[topic] = [self.words[row] for row in rows[order[:n]]]
         return shown
 

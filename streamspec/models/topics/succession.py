@@ -61,9 +61,9 @@ def strays(
 
 
 def followed(identity: Identity, topics: Topics, evidence: float | None, decay: float) -> Identity:
-    """After an online step. Only a solve can end a spell of maturing, and growth that is slower
-    than the fading starts none."""
-    new = named(identity, topics, np.arange(len(topics)), evidence)
+    """After an online step. Under a half-life only a solve takes new origins, or every burst of
+    records would hide a drift; and growth that is slower than the fading is no maturing."""
+    new = named(identity, topics, np.arange(len(topics)), evidence and identity.evidence)
     growth = (evidence or 0) - identity.evidence
     pace = (1 - decay) * (GROWING if growth > 0 else SHRINKING)
     return replace(new, evidence=identity.evidence + growth * pace)
