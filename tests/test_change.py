@@ -111,7 +111,7 @@ def test_a_surge_is_told_once_and_a_slow_change_of_words_as_a_shift():
     ids = world.ids(feed(model, world.documents(5096)))
     feed(model, world.documents(3000, [6, 1, 1, 1, 1, 1]))
     assert news(model, 4096) == [("surged", ids[0])]
-    start, world.words[20:29] = model.n_seen, [f"new{i}" for i in range(9)]
+    start, world.words[20:30] = model.n_seen, [f"new{i}" for i in range(10)]
     feed(model, world.documents(5000, [6, 1, 1, 1, 1, 1]))
     assert news(model, start) == [("shifted", ids[1])]
     assert world.ids(model) == ids

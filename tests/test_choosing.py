@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 import voting
 from planted import World, assert_same, assert_sound, feed, fit
@@ -34,9 +35,13 @@ def test_resizing_retires_ids_for_good_and_stops_at_what_the_sketch_holds(kind):
     retired = {event.id for event in smaller.events[len(model.events) :] if event.kind == "retired"}
     assert retired == set(model.snapshot().ids) - set(smaller.snapshot().ids)
     assert not retired & set(smaller.resized(6).snapshot().ids)
-    assert_sound(model.resized(16).resized(26).snapshot())
-    with pytest.raises(ValueError, match="from 1 to 16"):
-        model.resized(17)
+    assert all(event.share > 0.05 for event in smaller.resized(6).events[-2:])
+    most = model.suggest_k().most
+    assert_sound((larger := model.resized(most)).snapshot())
+    assert 10 < most <= 16
+    for each in (model, larger):
+        with pytest.raises(ValueError, match=f"from 1 to {most}"):
+            each.resized(17)
 
 
 def test_auto_finds_the_planted_topics_and_is_saved_and_merged_as_any_setting(kind, tmp_path):
@@ -64,6 +69,15 @@ def test_without_a_gap_the_held_out_score_stops_at_the_topics_that_matter():
     suggestion = model.suggest_k()
     assert 5 <= suggestion.k < suggestion.most == 24
     assert len(suggestion.solid_angles) > 5
+
+
+def test_the_held_out_gain_is_that_on_unseen_documents():
+    """Most words are rare, and would give their documents away to a sketch that had seen them."""
+    world = World(12, own=250, common=0)
+    model = feed(streamspec.AnchorTopics(12), world.documents(900, length=20))
+    unseen = streamspec.evaluate(model.resized(12), world.documents(500, length=20))
+    gain = np.log(unseen["unigram_perplexity"] / unseen["perplexity"])
+    assert 0 < max(model.suggest_k().scores.values()) < gain + 0.1
 
 
 def test_without_a_polish_the_spectrum_alone_decides(world):

@@ -80,6 +80,8 @@ def test_experts_reach_the_planted_density_and_refuse_other_columns():
         evaluate(model, [X[0], {"other": 1}], [1, 2])
     with pytest.raises(BadRecord, match="2 values for 1000"):
         evaluate(model, X, [1, 2])
+    with pytest.raises(BadRecord, match="more records than values"):
+        evaluate(model, iter(X), [1, 2])
     with pytest.raises(ValueError, match="no topics yet"):
         evaluate(streamspec.AnchorTopics(), [{"a": 1}])
 

@@ -50,7 +50,7 @@ def evaluate(
     """
     snapshot = given.snapshot_of(model_or_snapshot)
     scores, records = scores_for(snapshot), given.records_of(snapshot, X, words, y=y)
-    for row, (x, target) in enumerate(zip(records, given.each(y), strict=False)):
+    for row, (x, target) in enumerate(given.alongside(records, y)):
         try:
             scores.add(x, target)
         except BadRecord as error:

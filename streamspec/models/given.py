@@ -1,6 +1,6 @@
 """A model and records as users give them, to be shown or scored and not learnt."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import repeat
 from typing import Any
 
@@ -13,6 +13,8 @@ from streamspec.models.lifecycle import Estimator
 from streamspec.models.snapshot import Snapshot
 from streamspec.models.topics.nmf.records import read_many
 from streamspec.types import Token
+
+_END = object()
 
 
 def snapshot_of(model: Any) -> Snapshot:
@@ -44,6 +46,13 @@ def records_of(snapshot: Any, X: Any, words: Sequence[Token] | None, **columns: 
     return nw.from_native(X, series_only=True) if nw.dependencies.is_into_series(X) else X
 
 
-def each(values: Any) -> Iterable[Any]:
-    """One value serves every record."""
-    return values if isinstance(values, Iterable) else repeat(values)
+def alongside(records: Iterable[Any], *columns: Any) -> Iterator[tuple[Any, ...]]:
+    """Each record with its value of each column, where one value may serve them all."""
+    values = [iter(each) if isinstance(each, Iterable) else repeat(each) for each in columns]
+    for record in records:
+        row = [next(each, _END) for each in values]
+        if any(value is _END for value in row):
+            raise BadRecord("there are more records than values of y or t")
+        yield record, *row
+    if any(not isinstance(each, repeat) and next(each, _END) is not _END for each in values):
+        raise BadRecord("there are more values of y or t than records")

@@ -150,7 +150,8 @@ class Estimator(base.Estimator, Family[State, Published]):
         if "chronicle" in sections:
             model._chronicle = sections["chronicle"]
         elif model._state.identity.ids:  # format 1, whose history starts now
-            model._chronicle = model._chronicle.starting_with(model._labels())
+            model._chronicle = model._chronicle.starting_with(model._current().labels())
+            model._published = None
         return model
 
     def __getstate__(self) -> Any:
@@ -265,16 +266,13 @@ class Estimator(base.Estimator, Family[State, Published]):
             )
         return self._published
 
-    # A family may extend these
+    # A family may extend this
 
     def _sized(self, k: int) -> Self:
         """A twin with another k, which has yet to be solved."""
         new, twin = self.clone({self._size: k}), self.twin()
         new._become(twin)
         return new
-
-    def _labels(self) -> dict[int, str]:
-        return self._current().labels()
 
     # Internals
 
@@ -312,7 +310,7 @@ class Estimator(base.Estimator, Family[State, Published]):
     def _finish_refresh(self, provisional: bool, last: Fold | None, started: float) -> Refresh:
         verdict, known = self._solve_and_judge(provisional), self._chronicle.reviewed_events
         self._note(last)
-        chronicle = self._chronicle.reviewed(self._state.identity, self._labels, self._moment())
+        chronicle = self._chronicle.reviewed(self._state.identity, self._current, self._moment())
         self._chronicle, self._published = chronicle, None
         outcome = Refresh(*verdict, perf_counter() - started)
         outcome.events = chronicle.since(known)
@@ -346,7 +344,7 @@ class Estimator(base.Estimator, Family[State, Published]):
             now = fold.moment
             if identity.ids and len(now.latest):
                 measured = self._measure(fold.block, to_measure(len(now.latest)))
-        self._chronicle = self._chronicle.following(identity, self._labels, now, measured)
+        self._chronicle = self._chronicle.following(identity, self._current, now, measured)
         self._published = None
 
     def _moment(self) -> Moment:

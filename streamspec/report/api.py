@@ -39,6 +39,5 @@ def write_report(
 def _examples(snapshot: Any, X: Any, y: Any, t: Any, words: Any) -> Iterator[Example]:
     records = given.records_of(snapshot, X, words, y=y, t=t)
     is_pandas = nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_pandas_series(X)
-    times = (None if is_gap(each) or each != each else seconds(each) for each in given.each(t))
-    names = given.each(X.index if is_pandas else None)
-    return map(Example, records, given.each(y), times, names)
+    for x, target, time, name in given.alongside(records, y, t, X.index if is_pandas else None):
+        yield Example(x, target, None if is_gap(time) or time != time else seconds(time), name)

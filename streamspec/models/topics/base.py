@@ -99,7 +99,8 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     @property
     def _most(self) -> int:
-        return min(super()._most, self._plan.third_rank) if self._third_moment else super()._most
+        rank = max(self._k, self._state.corpus.triples.basis.shape[1])
+        return min(super()._most, rank) if self._third_moment else super()._most
 
     def _supported(self, corpus: Corpus) -> int:
         rank = corpus.pairs.supported_rank()
@@ -111,6 +112,12 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
             new._state, corpus=new._state.corpus.recounted(new._plan, new._random(0))
         )
         return new
+
+    def _for_trials(self, rng: np.random.Generator) -> Corpus | None:
+        """The sketch has seen which rare words a judge uses, which would flatter a large k."""
+        corpus = super()._for_trials(rng)
+        corpus = corpus and corpus.of_sample_alone(rng)
+        return corpus if corpus and corpus.pairs.supported_rank() else None
 
     def _extremes(self) -> ExtremePoints:
         return self._state.corpus.extremes

@@ -8,7 +8,9 @@ import numpy as np
 
 from streamspec.models.choosing import Suggestion, gains, ladder
 from streamspec.models.family import Proposal
+from streamspec.models.topics.topics import Topics
 from streamspec.sketches.extreme_points import ExtremePoints
+from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.second_moment import SecondMoment
 
 PRICE = 0.01
@@ -53,7 +55,19 @@ def suggestion(
     return Suggestion(k, reason, most, spectrum, pairs.noise, corners, scores)
 
 
-def automatic(proposal: Proposal[Any]) -> Proposal[Any]:
+def room_in(pairs: SecondMoment, k: int) -> int:
+    """A model that has just been enlarged still has the sketch of the smaller one."""
+    return max(k, min(sketch_rank(k), len(pairs.values)))
+
+
+def automatic(
+    model: Any, current: Topics, is_young: bool, provisional: bool, rng: np.random.Generator
+) -> Proposal[Any]:
+    """A solve for the suggested k. A settled model gives up places only if half are needless."""
+    k = model._suggest(rng).k
+    if not is_young and 2 * k > np.sum(~current.quiet):
+        k = max(k, len(current))
+    proposal: Proposal[Any] = model._sized(k)._propose(provisional, rng)
     return replace(proposal, reason=f"{proposal.reason}; their number is chosen automatically")
 
 
@@ -71,7 +85,7 @@ def _last_gap(pairs: SecondMoment, supported: int) -> int:
     values = np.append(pairs.values, pairs.values[-1:] * (len(pairs.values) > supported))
     drops = values[:supported] / (values[1 : supported + 1] + 1e-12)
     is_gap = (drops > GAP) & (np.arange(supported) > 0)
-    if len(pairs.values) > supported == pairs.supported_rank():
+    if len(pairs.values) > supported == pairs.supported_rank() > 1:
         is_gap[-1] |= drops[-1] > LAST_GAP
     elif len(pairs.values) == supported:  # the sketch may have been cut here
         is_gap[-1] = False

@@ -13,14 +13,13 @@ from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.clock import Time, short_of_oblivion
 from streamspec.models.family import Proposal
 from streamspec.models.lifecycle import Estimator
-from streamspec.models.topics.choosing import automatic, suggestion, with_more_judges
+from streamspec.models.topics.choosing import automatic, room_in, suggestion, with_more_judges
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import Remembered, TopicState
 from streamspec.models.topics.succession import followed, named, strays, succeed
 from streamspec.models.topics.topics import DUPLICATE, Topics
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
-from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import Device, choose
 from streamspec.solvers.solution import Solution
@@ -93,6 +92,10 @@ class TopicCore(
         """Topics that are good enough to tell how many there should be."""
         return self._polish(self._solve(corpus, self._k, device, rng), True, device, rng).value
 
+    def _for_trials(self, rng: np.random.Generator) -> Remembered | None:
+        corpus: Remembered | None = with_more_judges(self._state.corpus)
+        return corpus
+
     def _extremes(self) -> ExtremePoints:
         return ExtremePoints()
 
@@ -142,9 +145,8 @@ class TopicCore(
         if self.polish and self._is_starved(corpus):
             raise Unsolvable(TOO_FEW_RECENT)
         if self.n_topics == "auto":
-            is_settled = not self._state.identity.is_maturing(self._evidence(corpus))
-            k = max(self._suggest(rng).k, len(old) * is_settled)
-            return automatic(self._sized(k)._propose(provisional, rng))
+            is_young = self._state.identity.is_maturing(self._evidence(corpus))
+            return automatic(self, old, is_young, provisional, rng)
         if k < len(old) and corpus.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
             raise Unsolvable(TOO_FEW_RECENT)
         device = choose(self.device, len(corpus.pairs.totals) * k)
@@ -168,13 +170,15 @@ class TopicCore(
 
     @property
     def _most(self) -> int:
-        return min(sketch_rank(self._k), self._max_topics, self.max_vocabulary)
+        return min(
+            room_in(self._state.corpus.pairs, self._k), self._max_topics, self.max_vocabulary
+        )
 
     def _suggest(self, rng: np.random.Generator) -> Suggestion:
         state = self._state
         if not self._supported(state.corpus):
             raise Unsolvable(TOO_FEW)
-        tester, corpus = self.twin(), with_more_judges(state.corpus)
+        tester, corpus = self.twin(), self._for_trials(rng)
         tester._state = replace(state, corpus=corpus, topics=state.topics.taken(np.arange(0)))
         most = min(self._most, self._auto) if self.n_topics == "auto" else self._most
         in_use = len(state.topics) * (self.n_topics == "auto")

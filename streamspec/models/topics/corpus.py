@@ -118,6 +118,17 @@ class Corpus:
         new = replace(new, pairs=pairs, triples=triples, documents=documents)
         return new.recounted(plan, rng), union.mine
 
+    def of_sample_alone(self, rng: np.random.Generator) -> "Corpus":
+        """With a second moment and word counts that owe nothing to the judges."""
+        rows, weights = self.sample.rows, self.sample.unbiased_weights
+        blank = Renumbering(np.zeros(0, np.intp), rows.shape[1])
+        in_moments = weights * length_weights(row_sums(rows), LONGEST_IN_MOMENTS)
+        pairs = (
+            SecondMoment().renumbered(blank).absorbed(rows, in_moments, len(self.pairs.values), rng)
+        )
+        background = Background().renumbered(blank).counted(rows, weights)
+        return replace(self, pairs=pairs, background=background)
+
     @property
     def totals(self) -> Floats:
         """Each word's count, or zero for the background."""

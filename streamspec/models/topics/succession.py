@@ -10,7 +10,8 @@ from streamspec.types import Floats, Integers, Mask
 
 INHERITED, LONG_ENOUGH = 0.5, 40
 """Shorter documents inherit less, because every further round of EM overfits them."""
-MAIN_WORDS = 30
+MAIN_WORDS, LENIENCE = 30, 0.75
+"""Even a small topic's main words come in bursts, so their likeness is raised to this power."""
 GOES_ON = 0.5
 """A theme goes on while its words come at this part of their usual rates."""
 GROWING, SHRINKING = 1 / 2, 1 / 8
@@ -37,7 +38,8 @@ def to_origins(identity: Identity, topics: Topics) -> Floats:
     if not identity.ids:
         return np.zeros((len(topics), 0))
     signatures = topics.signatures
-    return np.maximum(signatures.T @ identity.origins, _main_likeness(signatures, identity.origins))
+    main = _main_likeness(signatures, identity.origins) ** LENIENCE
+    return np.maximum(signatures.T @ identity.origins, main)
 
 
 def named(

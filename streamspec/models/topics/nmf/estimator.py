@@ -18,7 +18,7 @@ from streamspec.models.lifecycle import Estimator
 from streamspec.models.settings import check_choice, check_size
 from streamspec.models.topics.base import DEFAULT_VOCABULARY, check_words
 from streamspec.models.topics.block import Block
-from streamspec.models.topics.choosing import automatic, suggestion, with_more_judges
+from streamspec.models.topics.choosing import automatic, room_in, suggestion, with_more_judges
 from streamspec.models.topics.core import DOCUMENTS_TO_RETIRE
 from streamspec.models.topics.corpus import RESERVOIR_ENTRIES
 from streamspec.models.topics.nmf import records
@@ -28,7 +28,6 @@ from streamspec.models.topics.nmf.rows import Plan, Rows
 from streamspec.models.topics.nmf.snapshot import NmfSnapshot
 from streamspec.models.topics.nmf.state import NmfState
 from streamspec.models.topics.succession import followed, named, succeed
-from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import choose
 from streamspec.solvers.nmf import Objective
@@ -170,9 +169,8 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         if not (rank := rows.n_corners(self._plan)):
             raise Unsolvable(TOO_FEW)
         if self.n_components == "auto":
-            is_settled = not self._state.identity.is_maturing(self._evidence(rows))
-            k = max(self._suggest(rng).k, len(old) * is_settled)
-            return automatic(self._sized(k)._propose(provisional, rng))
+            is_young = self._state.identity.is_maturing(self._evidence(rows))
+            return automatic(self, old.topics, is_young, provisional, rng)
         if rank < len(old) and rows.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
             raise Unsolvable("too few recent rows to replace the current components")
         device = choose(self.device, rows.vocabulary.size * self._k)
@@ -230,7 +228,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
     @property
     def _most(self) -> int:
         limit = MOST_WITH_GAPS if self.missing else MOST_COMPONENTS
-        return min(sketch_rank(self._k), limit, self.max_vocabulary)
+        return min(room_in(self._state.corpus.pairs, self._k), limit, self.max_vocabulary)
 
     def _sized(self, k: int) -> Self:
         new = super()._sized(k)

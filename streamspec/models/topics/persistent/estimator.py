@@ -16,7 +16,7 @@ from streamspec.models.settings import check_choice, check_integer, check_size
 from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing
 from streamspec.models.topics.block import Block
-from streamspec.models.topics.core import Estimate, TopicCore
+from streamspec.models.topics.core import TOO_FEW_RECENT, Estimate, TopicCore
 from streamspec.models.topics.persistent import records, solving
 from streamspec.models.topics.persistent.records import MOST_WORDS
 from streamspec.models.topics.persistent.sequences import UNBROKEN, Plan, Sequences
@@ -151,8 +151,9 @@ class PersistentTopics(TopicCore[Sequences]):
             raise Unsolvable("the documents are too short: it takes 6 tokens, or 4 in known pairs")
         k, shown = pairs.supported_rank(DOUBTFUL), corpus.fewest_topics
         is_thin = k < shown and corpus.documents * SYMBOLS_A_DOCUMENT < len(pairs.totals)
-        if is_thin and self.half_life and len(self._state.topics) >= shown:
-            raise Unsolvable("too few recent documents to replace the current topics")
+        is_unusual = corpus.documents < self._state.identity.evidence / 2
+        if is_thin and is_unusual and len(self._state.topics) >= shown:
+            raise Unsolvable(TOO_FEW_RECENT)
         return min(max(k, shown), len(pairs.values))
 
     def _solve(
