@@ -128,4 +128,7 @@ def test_one_command_leads_from_tickets_to_a_report(run, tmp_path):
     assert "quotes" not in run("report model --title Support").err
     assert not any(text[:100] in (tmp_path / "report.html").read_text() for text in texts[:20])
     assert "no field 'when'" in run("report model tickets.csv --time-field when", 1).err
+    mistyped = run("learn topics tickets.csv --field body --time-field when --report other.html")
+    assert "by position" in mistyped.err
+    assert (tmp_path / "other.html").exists()
     assert "no folder" in run("report model -o nowhere/report.html", 1).err

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,6 +15,7 @@ from streamspec.cli.settings import Asked
 from streamspec.cli.terminal import logging_at, say
 from streamspec.daemon.options import Options
 from streamspec.daemon.wiring import Daemon
+from streamspec.errors import BadSource
 from streamspec.runner.folder import OWN_FILES, Checkpoint, locked
 from streamspec.runner.rows import contradiction
 from streamspec.runner.source import Source, overlaps
@@ -55,8 +57,18 @@ def learn(
         display.summary(daemon.summary, perf_counter() - started, options)
     if report and daemon.checkpoint:
         again = list(filter(_can_be_read_again, sources)) * (asked.family in examining.SHOWN)
-        options = replace(options, time_field=dating)
-        examining.report(daemon.checkpoint, options.state, again, options, report, title)
+        write = partial(
+            examining.report, daemon.checkpoint, options.state, again, output=report, title=title
+        )
+        try:
+            write(replace(options, time_field=dating))
+        except BadSource as error:
+            if dating == options.time_field:
+                raise
+            say(f"The report goes by position and not by date: {error}")  # the run is not lost
+            write(options)
+        if not again and asked.family in examining.SHOWN:
+            say("It shows no records, which cannot be read again. Give `report` a file of them.")
 
 
 @contextmanager

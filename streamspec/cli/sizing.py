@@ -29,8 +29,8 @@ def suggest(path: Path, as_json: bool) -> None:
 
 def resize(path: Path, k: Size, state: Path) -> None:
     checkpoint = Checkpoint.read(path)
+    checkpoint.model = checkpoint.estimator.resized(k)
     with learning.new_state(state):
-        checkpoint.model = checkpoint.estimator.resized(k)
         checkpoint.write(state)
     display.model(checkpoint.snapshot())
     say(f"The model is in {state}.")

@@ -41,7 +41,7 @@ class Checkpoint:
     @property
     def estimator(self) -> Estimator[Any, Any]:
         if not isinstance(self.model, Estimator):
-            raise BadFile("a snapshot holds no sketches, so it can neither learn nor merge")
+            raise BadFile("a snapshot holds no sketches, which this takes: give a state folder")
         return self.model
 
     def snapshot(self) -> Any:

@@ -13,7 +13,7 @@ from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.second_moment import SecondMoment
 
-PRICE = 0.01
+PRICE = 0.005
 """What a topic must add to the held-out score, since on real text more always add something. It is
 less in proportion where all of them together add under half a nat."""
 TOLERANCE = 2
@@ -21,7 +21,7 @@ TOLERANCE = 2
 GAP, LAST_GAP = 2.0, 1.4
 """Eigenvalues that drop by the first factor end the topics; by the second, if into the noise."""
 ENTRIES, HELD_OUT, FEWEST_HELD_OUT = 400_000, 6, 10
-USUAL = 20
+USUAL, SMOOTHED_RUNGS = 20, 9
 
 
 def suggestion(
@@ -36,9 +36,10 @@ def suggestion(
     clear = _last_gap(pairs, supported)
     scores = gains(map(trial, ladder(supported, clear, in_use)))
     price = PRICE * min(1, 2 * max(scores.values(), default=0))
-    net = {k: score - price * k for k, score in scores.items()}
+    net = {k: score - price * k for k, score in _smoothed(scores).items()}
     k = max(net, key=net.__getitem__, default=clear or min(supported, USUAL))
-    if clear and (clear >= k or net.get(clear, -np.inf) >= net[k] - TOLERANCE * price):
+    beyond = scores[k] - scores[clear] if clear in scores else np.inf
+    if clear and (clear >= k or beyond <= price * (k - clear + TOLERANCE)):
         k, reason = clear, "the spectrum has a gap there"
     elif in_use != k and in_use in net and net[in_use] > net[k] - TOLERANCE * price:
         k, reason = in_use, f"it is in use, and about as good on held-out documents as {k}"
@@ -64,7 +65,7 @@ def automatic(
     model: Any, current: Topics, is_young: bool, provisional: bool, rng: np.random.Generator
 ) -> Proposal[Any]:
     """A solve for the suggested k. A settled model gives up places only if half are needless."""
-    k = model._suggest(rng).k
+    k = model._suggest(model._random(3)).k
     if not is_young and 2 * k > np.sum(~current.quiet):
         k = max(k, len(current))
     proposal: Proposal[Any] = model._sized(k)._propose(provisional, rng)
@@ -78,6 +79,15 @@ def with_more_judges(corpus: Any) -> Any:
     if held.sum() < FEWEST_HELD_OUT:
         return None
     return replace(corpus, sample=sample.where(~held), judges=sample.where(held))
+
+
+def _smoothed(scores: dict[int, float]) -> dict[int, float]:
+    """Each trial has luck of its own, which is as large as the price of several topics."""
+    if len(scores) < SMOOTHED_RUNGS:
+        return scores
+    logs = np.log(list(scores))
+    curve = np.polynomial.Polynomial.fit(logs, list(scores.values()), 3)
+    return dict(zip(scores, curve(logs).tolist(), strict=True))
 
 
 def _last_gap(pairs: SecondMoment, supported: int) -> int:

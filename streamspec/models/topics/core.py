@@ -170,22 +170,23 @@ class TopicCore(
 
     @property
     def _most(self) -> int:
-        return min(
-            room_in(self._state.corpus.pairs, self._k), self._max_topics, self.max_vocabulary
-        )
+        room = room_in(self._state.corpus.pairs, self._k)
+        return min(room, self._max_topics, self.max_vocabulary)
 
     def _suggest(self, rng: np.random.Generator) -> Suggestion:
         state = self._state
         if not self._supported(state.corpus):
             raise Unsolvable(TOO_FEW)
-        tester, corpus = self.twin(), self._for_trials(rng)
-        tester._state = replace(state, corpus=corpus, topics=state.topics.taken(np.arange(0)))
+        tester, none = self.twin(), state.topics.taken(np.arange(0))
+        if corpus := self._for_trials(rng):
+            tester._state = replace(state, corpus=corpus, topics=none)
+
+        def trial(k: int) -> tuple[int, float] | None:
+            return tester._sized(k)._trial(rng) if corpus else None
+
         most = min(self._most, self._auto) if self.n_topics == "auto" else self._most
         in_use = len(state.topics) * (self.n_topics == "auto")
-        pairs, extremes = state.corpus.pairs, self._extremes()
-        return suggestion(
-            pairs, extremes, most, in_use, lambda k: corpus and tester._sized(k)._trial(rng)
-        )
+        return suggestion(state.corpus.pairs, self._extremes(), most, in_use, trial)
 
     # Internals
 

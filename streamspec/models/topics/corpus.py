@@ -127,7 +127,9 @@ class Corpus:
             SecondMoment().renumbered(blank).absorbed(rows, in_moments, len(self.pairs.values), rng)
         )
         background = Background().renumbered(blank).counted(rows, weights)
-        return replace(self, pairs=pairs, background=background)
+        # An unseen word gets only pseudo-counts, of which more topics have more.
+        judges = self.judges.renumbered(Renumbering.keeping(background.uses > 0))
+        return replace(self, pairs=pairs, background=background, judges=judges)
 
     @property
     def totals(self) -> Floats:

@@ -39,7 +39,8 @@ def to_origins(identity: Identity, topics: Topics) -> Floats:
         return np.zeros((len(topics), 0))
     signatures = topics.signatures
     main = _main_likeness(signatures, identity.origins) ** LENIENCE
-    return np.maximum(signatures.T @ identity.origins, main)
+    likeness: Floats = np.maximum(signatures.T @ identity.origins, main)
+    return likeness
 
 
 def named(

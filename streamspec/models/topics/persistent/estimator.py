@@ -151,7 +151,7 @@ class PersistentTopics(TopicCore[Sequences]):
             raise Unsolvable("the documents are too short: it takes 6 tokens, or 4 in known pairs")
         k, shown = pairs.supported_rank(DOUBTFUL), corpus.fewest_topics
         is_thin = k < shown and corpus.documents * SYMBOLS_A_DOCUMENT < len(pairs.totals)
-        is_unusual = corpus.documents < self._state.identity.evidence / 2
+        is_unusual = corpus.documents < 0.8 * self._state.identity.evidence
         if is_thin and is_unusual and len(self._state.topics) >= shown:
             raise Unsolvable(TOO_FEW_RECENT)
         return min(max(k, shown), len(pairs.values))
