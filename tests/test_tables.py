@@ -13,6 +13,7 @@ import streamspec
 from streamspec.errors import BadRecord, BadSource
 from streamspec.runner.fields import timestamp
 from streamspec.runner.notation import number_in
+from streamspec.runner.rows import RowFields
 from streamspec.runner.source import Record
 from streamspec_connectors.files import FileSource
 
@@ -77,7 +78,10 @@ def as_a_run_does(read_one, records):
 
 
 def numbers(records):
-    return as_a_run_does(lambda record: number_in(record.value, "x", record.value["x"]), records)
+    def x(record):
+        return number_in(record.value, "x", record.value["x"], {"x", "y"})
+
+    return as_a_run_does(x, records)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +94,10 @@ def numbers(records):
         ("x;y\n1.234;a", {"decimal": "."}, [1.234]),
         ("x;y\n1.234;7.5", {"decimal": ","}, [1234]),
         ("x;y\n7;1,234", {}, [7]),
+        ("x\ty\tunread\n1.234\t3\t1,3", {}, [1.234]),
+        ("x\ty\n1.234\t7,5", {}, [1234]),
+        ("x\ty\n1.234\t7,5", {"name": "-"}, [1234]),
+        ("x\ty\n1.234\ta\n1.234.567\tb", {}, [1234, 1234567]),
         ("x,y\n1.234,a\n10.100.100.200,b", {}, [1.234, "10.100.100.200"]),
         ('x,y\n1.234,a\n"2,5",b', {}, [1234, 2.5]),
         ("x;y\n2,5;a\n1.234;b", {"name": "-"}, [2.5, 1234]),
@@ -103,6 +111,8 @@ def test_numbers_are_settled_by_the_file_or_an_option(read, content, options, ex
     "content",
     [
         "x;y\n1.234;a",
+        "x;y\n1.234;2.1",
+        "x;unread\n1.234;2,1",
         "x\ty\n1,234\t3",
         'x,y\n"1,234",a',
         'x,y\n1.234,"1,2"',
@@ -113,6 +123,20 @@ def test_numbers_are_settled_by_the_file_or_an_option(read, content, options, ex
 def test_an_ambiguous_number_is_never_guessed(read, content):
     with pytest.raises(BadSource, match=r"a.csv:2: 'x' holds '1.234'.*--decimal"):
         numbers(read(content, ["x"]))
+
+
+@pytest.mark.parametrize("option", ["ignore", "categorical"])
+def test_only_columns_that_are_read_as_numbers_show_the_decimal_mark(read, option):
+    fields, model = RowFields(target="y", **{option: "codes"}), streamspec.SpectralExperts(1)
+    [record] = read('x,codes,y\n1.234,"1,3",2.345', ["y"])
+    assert fields.sample(record, model).arguments[1] == 2.345
+
+
+def test_a_pipe_stops_when_it_belies_the_decimal_point_that_was_assumed(read):
+    fields, model = RowFields(target="y"), streamspec.SpectralExperts(1)
+    records = read("x\ty\n2\t1.234\n2,5\t2.345", ["y"], "-")
+    with pytest.raises(BadSource, match=r"'y' holds '1.234'.*--decimal"):
+        as_a_run_does(lambda record: fields.sample(record, model), records)
 
 
 def days(read, *cells, **options):

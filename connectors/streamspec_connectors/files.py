@@ -122,7 +122,7 @@ class FileSource(Source):
 
         for record in records:
             if type(record.value) is dict:
-                notation = notation or self._notation(rows, has_points=reader.separator == ",")
+                notation = notation or self._notation(rows, reader.separator)
                 record = Record(record.where, Row(respelt(record.value), notation), *record[2:])
             yield record
             if notation and notation.ambiguity:

@@ -4,12 +4,11 @@ A column is settled only when a model reads it as such, so ids and unused column
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NoReturn
 
 from streamspec.errors import BadRecord
@@ -25,15 +24,19 @@ class Notation:
     date_order: str | None = None
     rows: Callable[[], Iterable[Mapping[str, Any]]] = tuple
     """Reads the file afresh. A pipe has only the values that have gone by to show for itself."""
-    has_points: bool = True
-    """Whether the format has decimal points as a rule, as JSON and comma-separated values do."""
+    separator: str = ","
+    """Commas and tabs come with decimal points as a rule. So does JSON, which counts as commas."""
     ambiguity: str = ""
     """Why the file must be read no further. Its source raises that between two records, since an
     error in the middle of one would keep the run from saving."""
     _marks: dict[str, str] = field(default_factory=dict)
+    _shown: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    _wordy: set[str] = field(default_factory=set)
+    _assumed: tuple[str, str] | None = None
+    """A text, and its column, that was given a decimal point only as a rule."""
     _orders: dict[str, set[str]] = field(default_factory=dict)
 
-    def number(self, text: str, column: str) -> float | str:
+    def number(self, text: str, column: str, row: Any, peers: Collection[str]) -> float | str:
         """Text that is no number in the column's notation stays as it is."""
         mark = self.decimal or self._marks.get(column)
         if text.isdecimal() or (mark == "." and text.replace(".", "", 1).isdecimal()):
@@ -41,13 +44,16 @@ class Notation:
         if text[:1].isalpha() or not (readings := numerals.readings(text)):
             return text
         values = set(readings.values())
-        if not mark and len(values) == len(readings) and (mark := self._mark(text, column)):
-            self._marks[column] = mark
+        if not mark and len(values) == len(readings):
+            self._witness(row)
+            if mark := self._mark(text, column, peers):
+                self._marks[column] = mark
+            if mark == "," and self._assumed and column not in self._wordy:
+                self._refuse_number(*self._assumed)
         if mark:
             return readings.get(mark, text)
         if len(values) > 1:
-            ways = {f"--decimal '{mark}'": f"{value:g}" for mark, value in readings.items()}
-            self._refuse(text, column, ways)
+            self._refuse_number(text, column)
         return values.pop()
 
     def moment(self, text: str, column: str) -> datetime | None:
@@ -66,37 +72,47 @@ class Notation:
             )
         return moments.pop()
 
+    def _refuse_number(self, text: str, column: str) -> NoReturn:
+        readings = numerals.readings(text).items()
+        self._refuse(text, column, {f"--decimal '{mark}'": f"{n:g}" for mark, n in readings})
+
     def _refuse(self, text: str, column: str, ways: Mapping[str, Any]) -> NoReturn:
         choice = " and ".join(f"{value} with {option}" for option, value in ways.items())
         self.ambiguity = f"{column!r:.40} holds {text!r:.60}, which is {choice}: give one of them"
         raise BadRecord(self.ambiguity)
 
-    def _mark(self, text: str, column: str) -> str | None:
-        """The one that the column shows, or else the one that all columns of numbers show."""
-        by_column, common = self._marks_shown
-        own = by_column.get(column, set()) | self._shown_by(text)
+    def _mark(self, text: str, column: str, peers: Collection[str]) -> str | None:
+        """The one that the column shows, or else its peers, as far as the format bears them out."""
+        own = self._shown[column]
+        common = {mark for peer in set(peers) - self._wordy for mark in self._shown[peer]}
         if len(own) == 1:
-            return own.pop()
-        if not self.has_points:
-            return next(iter(common)) if len(common) == 1 and not own else None
-        is_point = own or common == {"."} or ("," not in text and "," not in common)
-        return "." if is_point else None
+            return next(iter(own))
+        if not own and common == {","} and self.separator != ",":
+            return ","
+        if self.separator not in ",\t":  # where 2.1 may well be a version or a day
+            return None
+        if own or common == {"."}:
+            return "."
+        if common or "," in text:
+            return None
+        if len(numerals.readings(text)) > 1:
+            self._assumed = text, column
+        return "."
 
-    @cached_property
-    def _marks_shown(self) -> tuple[dict[str, set[str]], set[str]]:
-        shown, wordy = defaultdict[str, set[str]](set), set[str]()
-        for row in islice(self.rows(), WITNESS_ROWS):
+    def _witness(self, current: Mapping[str, Any]) -> None:
+        ahead = () if self._shown else islice(self.rows(), WITNESS_ROWS)
+        for row in chain(ahead, [current]):
             for path, cell in cells.leaves(row):
                 if isinstance(cell, str) and not cell.isdecimal() and not cells.is_gap(cell):
-                    shown[column := cells.dotted(path)] |= self._shown_by(cell)
+                    self._shown[column := cells.dotted(path)] |= self._shown_by(cell)
                     if not numerals.readings(cell):
-                        wordy.add(column)
-        return shown, {mark for column in shown.keys() - wordy for mark in shown[column]}
+                        self._wordy.add(column)
 
     def _shown_by(self, text: str) -> set[str]:
         if len(marks := set(numerals.readings(text))) != 1:
             return set()
-        is_address = self.has_points and marks == {","} and "," not in text  # as 10.100.100.200
+        is_dotted = marks == {","} and "," not in text
+        is_address = is_dotted and (self.separator == "," or text.count(".") == 3)
         return set() if is_address else marks
 
     def _orders_that_fit(self, column: str) -> set[str]:
@@ -119,10 +135,13 @@ class Row(dict[str, Any]):
         self.notation = notation
 
 
-def number_in(row: Any, column: str, cell: Any) -> Any:
-    """The number that a cell spells in its file's notation, or else the cell."""
+def number_in(row: Any, column: str, cell: Any, peers: Collection[str] = ()) -> Any:
+    """The number that a cell spells in its file's notation, or else the cell.
+
+    `peers` are the columns that are read as numbers. No other has a say in the decimal mark.
+    """
     is_written = isinstance(cell, str) and isinstance(row, Row)
-    return row.notation.number(cell, column) if is_written else cell
+    return row.notation.number(cell, column, row, peers) if is_written else cell
 
 
 def moment_in(row: Any, column: str, text: str) -> datetime | None:

@@ -34,6 +34,7 @@ class Memory:
 
 class Reading(NamedTuple):
     features: list[tuple[Path, Any, bool]]  # each with its name, and whether it holds codes
+    numeric: set[str]  # the target, and the features that may hold numbers
     doubt: str
 
 
@@ -50,21 +51,23 @@ class RowFields:
     def sample(self, record: Record, model: Any) -> Sample:
         """The x of a pair from Python keeps its types."""
         value, y, is_pair = record.value, record.target, record.target is not None
-        if not is_pair:
-            if cells.is_gap(y := lookup(value, self.target or "target", "--target")):
-                raise BadRecord("the target is missing")
-            y = cells.number(number_in(value, self.target or "target", y), "target")
+        target = self.target or "target"
+        if not is_pair and cells.is_gap(y := lookup(value, target, "--target")):
+            raise BadRecord("the target is missing")
         if not isinstance(value, Mapping):
             raise BadRecord(f"a row is a dict of features, not {type(value).__name__}")
         row = {(name,): cell for name, cell in value.items()} if is_pair else dict(leaves(value))
-        x, (features, doubt) = {}, _reading(self, tuple(row), is_pair)
+        x, (features, numeric, doubt) = {}, _reading(self, tuple(row), is_pair)
+        if not is_pair:
+            y = cells.number(number_in(value, target, y, numeric), "target")
         for path, name, is_code in features:
             if is_code:
                 x[name] = measurements.code(row[path])
             elif is_pair:
                 x[name] = row[path]
             else:
-                x[name] = cell = measurements.learnable(name, number_in(value, name, row[path]))
+                cell = number_in(value, name, row[path], numeric)
+                x[name] = cell = measurements.learnable(name, cell)
                 if isinstance(cell, str) and measurements.is_date(cell):
                     x[name], complaint = None, self._leave_out_date(name, cell, record.where)
                     doubt = doubt or complaint
@@ -80,7 +83,7 @@ class RowFields:
         for path, cell in leaves(value):
             name = dotted(path)
             is_number = name in numeric
-            number = number_in(value, name, cell) if is_number else cell
+            number = number_in(value, name, cell, numeric) if is_number else cell
             both[name] = cell, measurements.parsed(number)
         return {"cells": both, "target": self.target or "target"}
 
@@ -148,9 +151,12 @@ def _reading(fields: RowFields, paths: tuple[Path, ...], is_pair: bool) -> Readi
             raise BadRecord(f"two columns are called {name!r:.40}")
         if is_feature:
             features.append((path, path[0] if is_pair else name, is_code))
+    numeric = {fields.target or "target", *(name for _, name, is_code in features if not is_code)}
     for option in LISTS:
         for name in sorted(named[option] - seen):
             found = ", ".join(f"{dotted(path)!r:.40}" for path in paths[:12])
-            return Reading(features, f"no field {name!r} for --{option} (the fields are {found})")
+            doubt = f"no field {name!r} for --{option} (the fields are {found})"
+            return Reading(features, numeric, doubt)
     is_void = fields.features and not features
-    return Reading(features, "--features names only the target or ignored fields" * bool(is_void))
+    doubt = "--features names only the target or ignored fields" * bool(is_void)
+    return Reading(features, numeric, doubt)

@@ -102,10 +102,11 @@ class VoteFields(PreferenceFields):
         items = [lookup(value, column, "--ranking") for column in columns]
         if not self.ranks:
             return cells.tiers(items)
-        ranks = [number_in(value, c, lookup(value, c, "--ranks")) for c in self.ranks.split(",")]
+        names = self.ranks.split(",")
+        ranks = [number_in(value, name, lookup(value, name, "--ranks"), names) for name in names]
         if items and len(items) != len(ranks):
             raise BadRecord(f"--ranking names {len(items)} fields and --ranks {len(ranks)}")
-        pairs = zip(ranks, items or self.ranks.split(","), strict=True)
+        pairs = zip(ranks, items or names, strict=True)
         ranked = [(cells.number(r, "rank"), item) for r, item in pairs if not cells.is_gap(r)]
         ranked.sort(key=lambda pair: pair[0])
         if ranked and ranked[0][0] < 1:
