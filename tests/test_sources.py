@@ -144,3 +144,11 @@ def test_quotes_in_a_tsv_file_that_does_not_escape_them(tmp_path):
 def test_naming_a_field_means_a_table_and_an_empty_cell_is_a_record(tmp_path):
     (tmp_path / "piped").write_text('text\none\n""\n\ntwo\n')
     assert texts(read(tmp_path / "piped", has_fields=True)) == ["one", "", "two"]
+
+
+def test_a_folder_is_read_without_report_pages(tmp_path):
+    tag = '<meta name="generator" content="streamspec">'
+    kept = {"a.html": "<p>pear", "b.html": "x" * 300 + tag, "c.txt": tag}
+    for name, text in (kept | {"d.HTM": f"<!doctype html>{tag}", "e.html": tag}).items():
+        (tmp_path / name).write_text(text)
+    assert texts(read(tmp_path)) == list(kept.values())

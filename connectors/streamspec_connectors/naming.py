@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamspec.errors import BadSource
+from streamspec.storage.reports import is_report
 from streamspec_connectors import matrices, preflib, vocabularies
 from streamspec_connectors.formats import uncompressed
 
@@ -50,8 +51,8 @@ def format_of(path: Path | None, first_line: str, has_fields: bool, in_folder: b
 
 
 def files_under(folder: Path, exclude: set[Path], format: str | None) -> list[Path]:
-    """In name order, without what only accompanies a file of records."""
-    paths = list(_visible(folder, exclude))
+    """In name order, without reports and what only accompanies a file of records."""
+    paths = [path for path in _visible(folder, exclude) if not is_report(path)]
     formats = {path: format or format_by_name(path) for path in paths}
     if "parquet" in formats.values() or folder / "_SUCCESS" in formats:
         if (folder / "_delta_log").exists():
