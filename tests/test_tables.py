@@ -32,7 +32,7 @@ def read(tmp_path, monkeypatch):
             monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=pipe))
         else:
             (name := tmp_path / name).write_bytes(content.encode())
-        source = FileSource(str(name), has_fields=True, **options)
+        source = FileSource(str(name), **{"has_fields": True} | options)
         source.columns = columns
         return source.read({})
 
@@ -54,6 +54,20 @@ def read(tmp_path, monkeypatch):
 )
 def test_layouts(read, name, content):
     assert [record.value for record in read(content, name=name)] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('id,Body\n1,"pear,\nplum"\n', {"id": "1", "body": "pear,\nplum"}),
+        ("body\npear\n", {"body": "pear"}),
+        ("My card was charged twice\n", "My card was charged twice"),
+        ("Good for mind, body, and soul\n", "Good for mind, body, and soul"),
+    ],
+)
+def test_a_pipe_is_a_table_if_its_header_names_the_stored_field(read, content, expected):
+    [record] = read(content, ["body"], "-", has_fields=False)
+    assert record.value == expected
 
 
 def test_a_cell_that_holds_a_wanted_name_is_no_header(read):

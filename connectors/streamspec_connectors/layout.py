@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from streamspec.runner.fields import TextFields
 from streamspec.runner.spelling import folded
 
 SEPARATORS = ",;\t|"
@@ -40,6 +41,21 @@ def find(
         if len(head) == HEAD_LINES or size > HEAD_CHARACTERS:
             break
     return _best(head, usual, wanted)[1], head
+
+
+def is_header(line: str, columns: Collection[str]) -> bool:
+    """Whether a line that could be plain text names one of `columns`.
+
+    >>> [is_header(line, ["text"]) for line in ("id;Text", "I call, text, and write", "text")]
+    [True, False, False]
+    """
+    wanted = set(map(folded, columns))
+    for separator in SEPARATORS:
+        for _, row in _rows([line], separator):
+            is_prose = f"{separator} " in line and any(" " in cell for cell in set(row) - wanted)
+            if wanted.intersection(row) and not is_prose and row != [TextFields.text]:
+                return True
+    return False
 
 
 def _best(head: list[str], usual: str, wanted: set[str]) -> tuple[int, Layout]:

@@ -1,12 +1,12 @@
 """What a file's name says: its format, and whether in a folder it holds records at all."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from streamspec.errors import BadSource
 from streamspec.storage.reports import is_report
-from streamspec_connectors import matrices, preflib, vocabularies
+from streamspec_connectors import layout, matrices, preflib, vocabularies
 from streamspec_connectors.formats import uncompressed
 
 COUNTS = ("uci", "ldac", "mm", "mm-transposed")
@@ -31,7 +31,9 @@ def format_by_name(path: Path | None) -> str | None:
     return "uci" if is_uci else BY_SUFFIX.get(_suffix(path))
 
 
-def format_of(path: Path | None, first_line: str, has_fields: bool, in_folder: bool) -> str:
+def format_of(
+    path: Path | None, first_line: str, has_fields: bool, columns: Collection[str], in_folder: bool
+) -> str:
     start, suffix = "".join(first_line[:200].split()), _suffix(path)
     if start == "[" or start.startswith('[{"'):
         raise BadSource("it is one JSON array; `jq -c '.[]'` turns that into JSON Lines")
@@ -47,7 +49,8 @@ def format_of(path: Path | None, first_line: str, has_fields: bool, in_folder: b
         return "preflib"
     if in_folder:
         return "whole"
-    return "csv" if has_fields and suffix != ".txt" else "lines"
+    is_table = suffix != ".txt" and (has_fields or layout.is_header(first_line, columns))
+    return "csv" if is_table else "lines"
 
 
 def files_under(folder: Path, exclude: set[Path], format: str | None) -> list[Path]:

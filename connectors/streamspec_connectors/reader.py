@@ -86,7 +86,7 @@ class Reader:
         blanks, first = _first_line(lines)
         lines = chain(repeat("\n", blanks), first, lines)
         format = self.format or naming.format_of(
-            self.path, "".join(first), self.has_fields, bool(self.folder)
+            self.path, "".join(first), self.has_fields, self.columns, bool(self.folder)
         )
         if format in naming.COUNTS:
             return self._counts(format, self._again(lines, stack))
