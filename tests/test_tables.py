@@ -81,6 +81,23 @@ def test_a_row_of_totals_is_set_aside_and_a_user_called_total_is_not(read):
     assert not any(record.problem for record in read(CLEAN + "Total,,3\nann,five,1\nTotal,,4\n"))
 
 
+@pytest.mark.parametrize(
+    ("last", "is_total"),
+    [
+        (";25;10.002,5", True),
+        ("Gesamt;25;10002,5\nPrinted today;;", True),
+        ("Total (5 rides);5;7", True),
+        ("Total of all rides;5;10002,5", True),
+        ("Total Recall;5;7", False),
+        (";25;7", False),
+        (";25;10002,5\nb;5;7", False),
+    ],
+)
+def test_totals_show_by_their_label_or_their_sums(read, last, is_total):
+    records = list(read("name;x;y\n" + "a;5;2.000,5\n" * 5 + last, ["x"]))
+    assert [bool(record.problem) for record in records[:6]] == [False] * 5 + [is_total]
+
+
 def as_a_run_does(read_one, records):
     found = []
     for record in records:

@@ -1,7 +1,6 @@
 """The rows of a table, as programs write it and as people save it."""
 
 import csv
-import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -10,16 +9,14 @@ from streamspec.errors import BadSource
 from streamspec.runner.decoding import LONGEST_RECORD, TOO_LONG
 from streamspec.runner.source import REPEATED
 from streamspec.runner.spelling import folded
+from streamspec_connectors import totals
 from streamspec_connectors.formats import Piece, piece_of
 from streamspec_connectors.layout import Layout
-
-MOST_NOTES = 10
-_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
 def rows(lines: Iterator[str], layout: Layout) -> Iterator[Piece]:
     """Rows by the names in the header."""
-    return _without_total(_rows(lines, layout))
+    return totals.set_aside(_rows(lines, layout))
 
 
 def keys_of(header: Sequence[str]) -> list[str]:
@@ -83,29 +80,3 @@ def _rows(lines: Iterator[str], layout: Layout) -> Iterator[Piece]:
 
 def _is_name(cell: str, fold: str) -> bool:
     return folded(cell.lstrip("\ufeff")) == fold
-
-
-def _without_total(pieces: Iterator[Piece]) -> Iterator[Piece]:
-    """Only notes can follow one. If rows do, Total is just a name, there and further down."""
-    for piece in pieces:
-        if not _is_like_a_total(piece):
-            yield piece
-            continue
-        below = list(islice(pieces, MOST_NOTES))
-        is_last = all(len(_filled(each)) < 2 or _is_like_a_total(each) for each in below)
-        for each in (piece, *below):
-            is_total = is_last and len(below) < MOST_NOTES and _is_like_a_total(each)
-            yield each._replace(problem="it is a row of totals") if is_total else each
-        yield from pieces
-
-
-def _is_like_a_total(piece: Piece) -> bool:
-    start = piece.raw[:100].lower()  # a quick test, since every row takes it
-    if ("total" not in start and "sum" not in start) or len(filled := _filled(piece)) < 2:
-        return False
-    return bool(_TOTAL.fullmatch(filled[0])) and not any(map(str.isalpha, "".join(filled[1:])))
-
-
-def _filled(piece: Piece) -> list[str]:
-    cells = piece.value.values() if isinstance(piece.value, dict) else ()
-    return list(filter(None, map(str.strip, cells)))
