@@ -193,6 +193,14 @@ def test_dates(read):
         timestamp(Record("", {"x": "13/02/2024"}), "x")
 
 
+def test_hours_without_separators_are_not_unix_seconds(read):
+    *found, bad = days(read, "2024010100", "2024013123", "20240131235900", "2024013125")
+    assert found == ["2024-01-01", "2024-01-31 23:00", "2024-01-31 23:59"]
+    assert "YYYYMMDDHH" in bad
+    assert days(read, "2024010100", name="-") == ["2024-01-01"]
+    assert days(read, "2024010100", "2024010160") == ["2034-02-20 01:01", "2034-02-20 01:02"]
+
+
 def saved(name, rows, as_in_germany=False):
     def cell(value):
         if isinstance(value, datetime):

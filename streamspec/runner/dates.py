@@ -6,6 +6,7 @@ from datetime import date, datetime, time
 from functools import lru_cache
 
 ORDERS = ("dmy", "mdy", "ymd")
+COMPACT = re.compile(r"(19|20)\d{6}(\d\d){1,3}")
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
     r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/. ]{1,2}"
@@ -32,6 +33,18 @@ def readings(text: str) -> dict[str, datetime]:
     except ValueError:
         return {}
     return {order: datetime.combine(day, clock) for order, day in _days(match.group(1, 2, 3))}
+
+
+def compact(text: str) -> datetime | None:
+    """From YYYYMMDDHH, with or without minutes and seconds.
+
+    >>> str(compact("202401312305")), compact("2024013124")
+    ('2024-01-31 23:05:00', None)
+    """
+    try:
+        return datetime.fromisoformat(f"{text[:8]}T{text[8:]}")
+    except ValueError:
+        return None
 
 
 @lru_cache(1024)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 from streamspec.errors import BadRecord
 from streamspec.models.clock import seconds
-from streamspec.runner.notation import moment_in
+from streamspec.runner import dates
+from streamspec.runner.notation import is_compact_in, moment_in
 from streamspec.runner.source import Counts, Record
 
 SECONDS, MILLISECONDS = (1e8, 1e11), (1e12, 1e13)
@@ -99,6 +100,10 @@ def timestamp(record: Record, name: str | None) -> float:
     if isinstance(stamp, date):
         return seconds(stamp)
     spelt = str(stamp).strip()
+    if is_compact_in(record.value, name, spelt):
+        if moment := dates.compact(spelt):
+            return seconds(moment)
+        raise BadRecord(f"the field {name!r} holds {spelt}, not a time that starts as YYYYMMDDHH")
     try:
         if spelt.replace(".", "", 1).isdecimal():
             for (least, most), unit in ((SECONDS, 1), (MILLISECONDS, 1000)):

@@ -4,8 +4,7 @@ A column is settled only when a model reads it as such, so ids and unused column
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, islice
@@ -34,6 +33,7 @@ class Notation:
     _wordy: set[str] = field(default_factory=set)
     _assumed: tuple[str, str] | None = None
     """A text, and its column, that was given a decimal point only as a rule."""
+    _hours: dict[str, bool] = field(default_factory=dict)
     _orders: dict[str, set[str]] = field(default_factory=dict)
 
     def number(self, text: str, column: str, row: Any, peers: Collection[str]) -> float | str:
@@ -71,6 +71,14 @@ class Notation:
                 text, column, {f"--date-order {o}": at.date() for o, at in fitting.items()}
             )
         return moments.pop()
+
+    def has_hours(self, text: str, column: str) -> bool:
+        """Whether most of the column spells YYYYMMDDHH, as under 1% of Unix times do."""
+        if column not in self._hours:
+            texts = list(islice(self._texts(column), WITNESS_ROWS)) or [text]
+            fits = [bool(dates.compact(each)) for each in texts if each.isdecimal()]
+            self._hours[column] = 2 * sum(fits) > len(fits)
+        return self._hours[column]
 
     def _refuse_number(self, text: str, column: str) -> NoReturn:
         readings = numerals.readings(text).items()
@@ -117,12 +125,14 @@ class Notation:
 
     def _orders_that_fit(self, column: str) -> set[str]:
         orders = set(dates.ORDERS)
-        for row in self.rows():
-            with suppress(StopIteration):
-                nested = (cell for path, cell in cells.leaves(row) if cells.dotted(path) == column)
-                cell = row[column] if column in row else next(nested)
-                orders &= dates.readings(str(cell)).keys() or orders
+        for text in self._texts(column):
+            orders &= dates.readings(text).keys() or orders
         return orders
+
+    def _texts(self, column: str) -> Iterator[str]:
+        for row in self.rows():
+            nested = (cell for path, cell in cells.leaves(row) if cells.dotted(path) == column)
+            yield str(row[column] if column in row else next(nested, "")).strip()
 
 
 class Row(dict[str, Any]):
@@ -142,6 +152,13 @@ def number_in(row: Any, column: str, cell: Any, peers: Collection[str] = ()) -> 
     """
     is_written = isinstance(cell, str) and isinstance(row, Row)
     return row.notation.number(cell, column, row, peers) if is_written else cell
+
+
+def is_compact_in(row: Any, column: str, text: str) -> bool:
+    """Whether digits are a date and time. Ten of them could be Unix seconds of the 2030s."""
+    if not dates.COMPACT.fullmatch(text):
+        return False
+    return len(text) > 10 or (isinstance(row, Row) and row.notation.has_hours(text, column))
 
 
 def moment_in(row: Any, column: str, text: str) -> datetime | None:
