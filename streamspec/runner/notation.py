@@ -46,7 +46,8 @@ class Notation:
         values = set(readings.values())
         if not mark and len(values) == len(readings):
             self._witness(row)
-            if mark := self._mark(text, column, peers):
+            mark = self._mark(text, column, peers)
+            if mark:
                 self._marks[column] = mark
             if mark == "," and self._assumed and column not in self._wordy:
                 self._refuse_number(*self._assumed)
