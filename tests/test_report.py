@@ -31,7 +31,7 @@ import streamspec
 from streamspec.models.events import Event
 from streamspec.models.history import History
 from streamspec.report import spans
-from streamspec.report.page import Example, html
+from streamspec.report.page import Example, html, live
 from streamspec.report.spelling import table
 
 
@@ -58,6 +58,11 @@ def test_a_model_that_is_not_ready_says_why(name, tmp_path):
     data = written(tmp_path, model)
     assert (data["reason"], "components" in data) == (model.snapshot().reason, False)
     assert len(model.snapshot()._repr_html_()) < 300
+
+
+def test_a_page_begins_by_saying_what_made_it():
+    for page in (html(arriving()[2], title="x" * 300), live()):
+        assert b'<meta name="generator" content="streamspec">' in page.encode()[:200]
 
 
 def test_the_slider_gives_the_top_words_at_each_relevance():
@@ -226,5 +231,11 @@ def test_the_lines_are_the_experts_with_or_without_points(tmp_path):
         for expert, line in zip(snapshot.ids, axis["lines"], strict=True):
             expected = [snapshot.predict_experts_one({"x0": x})[expert] for x in line["x"]]
             assert line["y"] == pytest.approx(expected)
+    for given, name in (
+        (y, "Target"),
+        (pd.Series(y, name="fare"), "fare"),
+        (pl.Series("tip", y), "tip"),
+    ):
+        assert written(tmp_path, snapshot, X, given)["target"] == name
     with pytest.raises(streamspec.BadRecord, match="pass y="):
         written(tmp_path, snapshot, X)

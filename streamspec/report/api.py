@@ -33,7 +33,9 @@ def write_report(
     snapshot = given.snapshot_of(model_or_snapshot)
     if X is not None and y is None and snapshot.family == "experts":
         raise BadRecord("the rows behind the experts' lines need their targets: pass y= too")
-    page.write(snapshot, path, () if X is None else _examples(snapshot, X, y, t, words), title)
+    examples = () if X is None else _examples(snapshot, X, y, t, words)
+    name = getattr(y, "name", None)
+    page.write(snapshot, path, examples, title, name if isinstance(name, str) else None)
 
 
 def _examples(snapshot: Any, X: Any, y: Any, t: Any, words: Any) -> Iterator[Example]:

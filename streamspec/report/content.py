@@ -17,12 +17,15 @@ FAMILIES: dict[str, Callable[[Any, Examples], dict[str, Any]]] = {
 }
 
 
-def content(snapshot: Snapshot, examples: Examples, title: str | None = None) -> str:
+def content(
+    snapshot: Snapshot, examples: Examples, title: str | None = None, target: str | None = None
+) -> str:
     """In ASCII and without "<", so that nothing in it can end the element that holds it."""
     snapshot = snapshot.shareable()
     data = {
         "family": snapshot.family,
         "title": shown(title or snapshot.family.capitalize()),
+        "target": shown(target or "Target"),
         "n_seen": snapshot.n_seen,
         "reason": shown(snapshot.reason),
         **(_findings(snapshot, examples) if snapshot.ready else {}),

@@ -26,15 +26,21 @@ def write(
     path: str | os.PathLike[str],
     examples: Iterable[Example] = (),
     title: str | None = None,
+    target: str | None = None,
 ) -> None:
-    """Only its owner can read a file that holds examples."""
+    """Only its owner can read a file that holds examples. `target` names the experts' y axis."""
     given = Examples(examples)
-    page = _page(content(snapshot, given, title))
+    page = _page(content(snapshot, given, title, target))
     write_atomically(Path(path), page.encode(), PRIVATE if given.n_read else SHARED)
 
 
-def html(snapshot: Snapshot, examples: Iterable[Example] = (), title: str | None = None) -> str:
-    return _page(content(snapshot, Examples(examples), title))
+def html(
+    snapshot: Snapshot,
+    examples: Iterable[Example] = (),
+    title: str | None = None,
+    target: str | None = None,
+) -> str:
+    return _page(content(snapshot, Examples(examples), title, target))
 
 
 def notebook(snapshot: Snapshot) -> str:

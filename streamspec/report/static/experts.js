@@ -38,7 +38,7 @@ function scatter(label, traces, across, more) {
   const canZoom = matchMedia("(pointer: fine)").matches; // a finger must still scroll the page
   const axis = (text) => ({ title: { text: plain(cut(text, 40)) }, fixedrange: !canZoom, type: "linear" });
   return chart(label, 420, traces, {
-    xaxis: axis(across), yaxis: axis("Target"), dragmode: canZoom && "zoom",
+    xaxis: axis(across), yaxis: axis(data.target), dragmode: canZoom && "zoom",
     showlegend: data.points.y.length > 0 && data.components.length <= 8,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemsizing: "constant" }, ...more,
   });
