@@ -93,6 +93,33 @@ def test_no_line_crosses_a_silence_and_one_date_is_no_axis():
     assert not view_of(drawn(snapshot, same), "examples")["dated"]
 
 
+def test_a_brief_burst_has_points_by_its_records():
+    _, stream, snapshot = arriving()
+    times = [i * 3600 for i in range(1000)] + [90 * DAY + i * 60 for i in range(1000)]
+    view = view_of(drawn(snapshot, map(Example, stream, [None] * 2000, times)), "examples")
+    slow, both = (stretch["end"] for stretch in view["stretches"])
+    assert both - slow >= 0.7 * slow > 5
+
+
+def test_births_are_marked_in_the_documents_only_where_they_can_be_placed():
+    world, stream, snapshot = arriving()
+    steady, *_, late = world.match(snapshot)[1]
+
+    def births(time, examples):
+        events = tuple(Event(9, "born", i, "", 0.2, 1600, time) for i in (steady, late))
+        rows = view_of(drawn(replace(snapshot, events=events), examples), "examples")["rows"]
+        assert [row["id"] for row in rows if row["arrival"]] in ([], [late])
+        return {r["id"]: m["place"] for r in rows for m in r["marks"] if m["kind"] == "born"}
+
+    then = 1.7e9 + 160 * DAY
+    assert births(then, dated(stream)[::2]) == {steady: then, late: then}
+    assert births(None, dated(stream)) == {late: pytest.approx(then, abs=DAY)}
+    assert births(None, map(Example, stream)) == {late: pytest.approx(1600, abs=5)}
+    assert not births(then, dated(stream)[:500])
+    assert not births(None, dated(stream)[1:])
+    assert not births(None, dated(stream)[::-1])
+
+
 def test_bins_stay_few_and_lose_nothing(monkeypatch):
     monkeypatch.setattr(spans, "MOST_BINS", 16)
     bins = spans.Bins()

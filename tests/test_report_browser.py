@@ -138,6 +138,18 @@ def test_the_slider_the_rows_the_keys_and_the_map_work(page, show):
     assert page.evaluate("document.activeElement.id") == "source-stream"
 
 
+def test_each_burst_has_a_label_and_an_arrival_comes_first(page, show):
+    world, stream, snapshot = arriving()
+    days = np.r_[
+        np.linspace(0, 58, 2600), np.linspace(151, 152.9, 200), np.linspace(291, 292.9, 200)
+    ]
+    show(snapshot, [Example(x, time=86400 * day) for x, day in zip(stream, days, strict=True)])
+    ticks = page.locator(".axis .xtick").all_text_contents()
+    assert ticks[-2:] == ["1\u20132Jun", "19\u201320Oct"]
+    assert page.locator(".row").first.get_attribute("data-id") == str(world.match(snapshot)[1][3])
+    assert "weight" in page.text_content(".axis")
+
+
 def test_hostile_words_stay_text_in_the_page_its_hover_labels_and_its_tables(page, show):
     show(snapshot := hostile_topics(), [Example({snapshot.words[0]: 3}, name=HOSTILE[2])])
     assert {word.rsplit(" ", 1)[0] for word in words(page)} <= {*HOSTILE, "a\\u202e\\ud800"}

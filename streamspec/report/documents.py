@@ -43,10 +43,12 @@ class Reading:
         self._roots = np.sqrt(snapshot.topic_word)
         self._best: list[list[Candidate]] = [[] for _ in snapshot.ids]
         self._by_place, self._by_time = Bins(), Bins()
+        self._latest, self._steps = -np.inf, Counter[bool]()  # of time, by whether forward
         for example, (counts, amounts) in examples.read(self._read):
             # Without a known word a document gets the topics' weights, which say nothing of it.
             if counts and amounts.sum() > 0:
                 self._note(example, examples.n_read, counts, amounts / amounts.sum())
+        self._is_the_stream = snapshot.n_seen in (examples.n_read, examples.n_read - examples.n_bad)
 
     @property
     def n_placed(self) -> int:
@@ -60,7 +62,9 @@ class Reading:
         bins = self._by_time if is_dated else self._by_place
         if len(bins) < 2:
             return None
-        return timeline.of_examples(bins.spans(), self._snapshot.ids, is_dated)
+        is_in_order = not is_dated or self._steps[False] <= self._steps[True] / 10
+        is_aligned = self._is_the_stream and is_in_order
+        return timeline.of_examples(bins.spans(), self._snapshot, is_dated, is_aligned)
 
     def _read(self, example: Example) -> tuple[dict[int, float], Floats]:
         """The counts of its known words, by row, and each topic's amount."""
@@ -83,6 +87,8 @@ class Reading:
         self._by_place.add(place, mix)
         if example.time is not None and is_date(example.time):
             self._by_time.add(example.time, mix)
+            self._steps[example.time > self._latest] += example.time != self._latest
+            self._latest = example.time
         rows, amounts = list(counts), np.fromiter(counts.values(), float)
         roots = np.sqrt(amounts / amounts.sum())
         for topic in np.flatnonzero(mix >= min(LEAST_SHARE, mix.max())):

@@ -10,7 +10,7 @@ from streamspec.types import Floats, Integers
 MOST_BINS, MOST_POINTS, FEWEST_RECORDS = 2048, 60, 30
 RECORDS_A_COMPONENT, FEWEST_POINTS = 20, 16
 """A point rests on so many records, so that chance does not look like change."""
-SILENCE = 0.04
+SILENCE = 0.03
 """A part of the whole period. No line is drawn across a longer gap."""
 DATES = (-6e10, 2.5e11)
 """Seconds that fall in the years which a calendar can show."""
@@ -23,20 +23,29 @@ class Spans(NamedTuple):
     sizes: Floats
     shares: Floats  # (spans, components)
 
+    def place_of(self, part: float) -> float:
+        """Of the span in which this part of the records is reached."""
+        records = np.cumsum(self.sizes)
+        return float(self.places[np.searchsorted(records, min(part, 1) * records[-1])])
+
+    def part_before(self, place: float) -> float:
+        return float(self.sizes[self.places <= place].sum() / self.sizes.sum())
+
     def stretches(self, is_dated: bool) -> list[tuple["Spans", float, float]]:
         """About `MOST_POINTS` spans in all, in runs that silences divide, each with its start and
         end. A run of a few records, as stray dates make, is left out."""
         runs = np.split(np.arange(len(self.places)), self._silences() if is_dated else [])
         fewest = min(FEWEST_RECORDS, self.sizes.sum() / 10)
         runs = [run for run in runs if self.sizes[run].sum() >= fewest] or runs
-        period = sum(np.ptp(self.places[run]) for run in runs) or np.ptp(self.places) or 1
-        width = float(period) / MOST_POINTS
         steady = RECORDS_A_COMPONENT * np.count_nonzero(self.shares) / len(self.shares)
         fewest = max(fewest, min(steady, self.sizes.sum() / FEWEST_POINTS))
+        width = float(np.ptp(self.places[runs[0]]) or np.ptp(self.places) or 1) / MOST_POINTS
+        if len(runs) > 1:  # bursts are drawn as wide as their records, however brief they are
+            width, fewest = 0, max(fewest, self.sizes.sum() / MOST_POINTS)
         found = []
         for run in runs:
             first, last = self.places[run[[0, -1]]].tolist()
-            margin = max(2 * width - (last - first), 0) / 2  # so that a short run can be seen
+            margin = width * (first == last)  # so that the axis has a length
             joined = self._joined(run, list(self._starts(run, width, fewest)))
             found.append((joined, first - margin, last + margin))
         return found

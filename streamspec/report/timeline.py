@@ -1,13 +1,14 @@
 """Shares over time and the events, from a snapshot's history or from examples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
 
+from streamspec.models.events import Event
 from streamspec.models.snapshot import Snapshot
-from streamspec.report.spans import Spans, is_date
+from streamspec.report.spans import MOST_POINTS, Spans, is_date
 from streamspec.report.spelling import rounded, shown, table
 from streamspec.types import Floats
 
@@ -74,13 +75,24 @@ def of_stream(snapshot: Snapshot, ids: Sequence[int]) -> dict[str, Any] | None:
     return view | {"source": "stream", "is_partial": len(history.ids) > len(ids)}
 
 
-def of_examples(spans: Spans, ids: Sequence[int], is_dated: bool) -> dict[str, Any]:
-    """As today's topics see them."""
-    view = _view(spans._replace(shares=spans.shares.clip(1e-6)), ids, is_dated)
+def of_examples(
+    spans: Spans, snapshot: Snapshot, is_dated: bool, is_aligned: bool
+) -> dict[str, Any]:
+    """As today's topics see them. If aligned, they are the model's own records in its order."""
+    view = _view(spans._replace(shares=spans.shares.clip(1e-6)), snapshot.ids, is_dated)
+    sizes, news = np.array(view["sizes"]), list(_placed(snapshot, spans, view, is_aligned))
     for row in view["rows"]:
-        start = _take_off(np.array(row["shares"]), np.array(view["sizes"]))
+        shares = np.array(row["shares"])
+        start = _take_off(shares, sizes)
         row["arrival"] = view["places"][start] if start else None
         row["marks"] = [{"kind": "rose", "place": row["arrival"]}] * bool(start)
+        for event, place in (each for each in news if each[0].id == row["id"]):
+            # A model may find late what was always there, above all without a half-life.
+            is_rising = _is_rising(shares, sizes, spans.part_before(place))
+            if is_rising or event.time is not None:
+                row["marks"].append({"kind": event.kind, "place": place})
+            if is_rising and event.kind == "born" and not start:
+                row["arrival"] = place
     return view | {"source": "examples"}
 
 
@@ -133,6 +145,34 @@ def _take_off(shares: Floats, sizes: Floats) -> int:
     before = shares[:start] @ sizes[:start] / max(sizes[:start].sum(), 1)
     is_clear = start >= 3 and before < 0.12 * shares[peak] and shares[peak] * sizes[peak] >= 8
     return start * bool(is_clear)
+
+
+def _placed(
+    snapshot: Snapshot, spans: Spans, view: dict[str, Any], is_aligned: bool
+) -> Iterator[tuple[Event, float]]:
+    """The later births and surges that have a place among the examples."""
+    end = opening(snapshot)
+    for event in (e for e in snapshot.events if e.kind in ("born", "surged") and e.n_seen > end):
+        if view["dated"] and event.time is not None:
+            if _covers(view, event.time):
+                yield event, event.time
+        elif is_aligned:
+            yield event, spans.place_of(event.n_seen / snapshot.n_seen)
+
+
+def _covers(view: dict[str, Any], time: float) -> bool:
+    """Whether the view has records from about then."""
+    slack = sum(each["to"] - each["from"] for each in view["stretches"]) / MOST_POINTS
+    return any(each["from"] - slack <= time <= each["to"] + slack for each in view["stretches"])
+
+
+def _is_rising(shares: Floats, sizes: Floats, part: float) -> bool:
+    """Whether a share around this part of the records is twice what it was shortly before."""
+    parts = np.cumsum(sizes) / sizes.sum()
+    before, around = abs(parts - part + 0.25) <= 0.15, abs(parts - part) < 0.1
+    if not (before.any() and around.any()):
+        return False
+    return bool(shares[around].max() >= 2 * np.average(shares[before], weights=sizes[before]))
 
 
 def _predates(snapshot: Snapshot, n_seen: int) -> bool:

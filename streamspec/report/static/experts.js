@@ -16,7 +16,7 @@ function expertSections() {
 function expertCard({ id, weight, label, noise, high, low }) {
   const signs = [...high.map((name) => (name.includes("=") ? name : `high ${name}`)), ...low.map((name) => `low ${name}`)];
   return el("article.card", { style: `border-top-color: ${colourOf(id)}` },
-    el("h3", {}, chip(id), `Share ${percent(weight)}`), el("p", {}, label),
+    el("h3", {}, chip(id), `Weight ${percent(weight)}`), el("p", {}, label),
     note(`Noise ${figure(noise)}.`, signs.length > 0 && [" More likely with ", signs.map((s, i) => [i > 0 && ", ", own(s)]), "."]));
 }
 

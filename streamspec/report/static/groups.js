@@ -34,7 +34,7 @@ function groupCard(group) {
   };
   const spread = hasStars() ? `ratings scatter by ${figure(group.dispersion, 2)}` : `dispersion ${figure(group.dispersion, 2)}, where 0 is unanimous`;
   return el("article.card", { style: `border-top-color: ${colourOf(group.id)}` },
-    el("h3", {}, chip(group.id), `Share ${percent(group.weight)}`), note(capital(spread)),
+    el("h3", {}, chip(group.id), `Weight ${percent(group.weight)}`), note(capital(spread)),
     el("ol", {}, group.best.map(entry), picked !== undefined && !group.best.includes(picked) && entry(picked)),
     group.favourites.length > 0 && note("Likes more than the others do: ",
       group.favourites.map((name, i) => [i > 0 && "; ", own(name)])));

@@ -15,7 +15,7 @@ function currentView() {
 }
 
 const iso = (seconds) => new Date(1000 * seconds).toISOString().slice(0, -1).replace("T", " ");
-const at = (view, place) => (view.dated ? iso(place) : place);
+const isBursty = (view) => view.stretches.length > 1;
 const extent = (view) => [view.dated ? view.stretches[0].from : 0, view.stretches.at(-1).to];
 
 function when(view, place) {
@@ -24,76 +24,110 @@ function when(view, place) {
   return iso(place).slice(0, days > 7000 ? 4 : days > 20 ? 10 : 19);
 }
 
-/** The silences between stretches, which the axis shrinks to a narrow band. */
-function silences(view) {
-  const band = view.stretches.reduce((sum, each) => sum + each.to - each.from, 0) / 40;
-  const gaps = view.stretches.slice(1).map((next, i) => [view.stretches[i].to, next.from]);
-  return gaps.filter(([from, to]) => to - from > band).map(([from, to]) => ({ from, to, band }));
+/** Each stretch, with the [place, x] of its start, its points and its end. Bursts lie between 0
+ * and 1, with room by their records: by the clock, a busy day would be a sliver. */
+function laidOut(view) {
+  const n = view.stretches.length, least = Math.min(0.09, 0.5 / n), gap = least / 5;
+  const free = 1 - n * least - (n - 1) * gap, total = sum(view.sizes);
+  let x = -gap;
+  return view.stretches.map(({ end, from, to }, s) => {
+    const start = s ? view.stretches[s - 1].end : 0, sizes = view.sizes.slice(start, end);
+    const places = [from, ...view.places.slice(start, end), to], unit = least / sum(sizes) + free / total;
+    const xs = [x += gap, ...sizes.map((size) => (x += size * unit) - (size * unit) / 2), x];
+    return { start, knots: places.map((place, i) => [place, isBursty(view) ? xs[i] : place]) };
+  });
+}
+
+const sum = (numbers) => numbers.reduce((a, b) => a + b);
+const at = (view, x) => (view.dated && !isBursty(view) ? iso(x) : x);
+
+/** A place's x. One without records goes to the nearest end of a stretch. */
+function xOf(stretches, place) {
+  const beyond = ({ knots }) => Math.max(knots[0][0] - place, place - knots.at(-1)[0]);
+  const { knots } = stretches.reduce((a, b) => (beyond(b) < beyond(a) ? b : a));
+  const i = knots.findIndex(([own]) => own >= place);
+  if (i <= 0) return knots.at(i)[1];
+  const [[from, left], [to, right]] = knots.slice(i - 1);
+  return left + ((right - left) * (place - from)) / (to - from);
 }
 
 function timeAxis(view, more) {
-  const rangebreaks = silences(view).map(({ from, to, band }) => (
-    { bounds: [iso(from + band / 2), iso(to - band / 2)] }));
-  const range = extent(view).map((place) => at(view, place));
-  const axis = { type: view.dated ? "date" : "linear", range, rangebreaks, automargin: false };
-  const tickformatstops = [{ dtickrange: ["M1", "M6"], value: "%b<br>%Y" }];
-  const ticks = rangebreaks.length ? brokenTicks(view) : { nticks: 6, tickformatstops: view.dated ? tickformatstops : [] };
-  return { ...axis, ...ticks, tickangle: 0, ticklabeloverflow: "hide past div", ...more };
+  const tickformatstops = view.dated ? [{ dtickrange: ["M1", "M6"], value: "%b<br>%Y" }] : [];
+  const axis = isBursty(view)
+    ? { type: "linear", range: [0, 1], ...burstTicks(view), tickfont: { size: 10.5 }, showgrid: false }
+    : { type: view.dated ? "date" : "linear", range: extent(view).map((x) => at(view, x)), nticks: 6, tickformatstops };
+  return { ...more, ...axis, automargin: false, tickangle: 0, ticklabeloverflow: "hide past div" };
 }
 
-/** Evenly spaced over the stretches. Plotly's own would fall in the silences. */
-function brokenTicks({ stretches }) {
-  const total = stretches.reduce((sum, { from, to }) => sum + to - from, 0), days = total / 86400;
-  const tickvals = [0.06, 0.28, 0.5, 0.72, 0.99].map((part) => {
-    let left = part * total;
-    return iso(stretches.find(({ from, to }) => (left -= to - from) <= 0).to + left);
-  });
-  return { tickvals, tickformat: days > 2000 ? "%Y" : days > 4 ? "%-d %b<br>%Y" : "%H:%M<br>%-d %b" };
+/** A narrow stretch is named by its days, and a wide one at a few of its points. */
+function burstTicks(view) {
+  const [from, to] = extent(view), days = (to - from) / 86400;
+  const parts = (place) => {
+    const [, day, month, year, time] = new Date(1000 * place).toUTCString().split(" ");
+    return days > 365 ? [month, year] : days > 4 ? [+day, month] : [time.slice(0, 5), `${+day} ${month}`];
+  };
+  const named = (first, last = first) => {
+    const [[a, b], [c, d]] = [first, last].map(parts), isRange = days > 4 && days <= 365 && b === d && a !== c;
+    return isRange ? `${a}–${c}<br>${b}` : parts((first + last) / 2).join("<br>");
+  };
+  const ticks = laidOut(view).flatMap(({ knots }) => {
+    const [[first, left], [last, right]] = [knots[0], knots.at(-1)], n = Math.floor((right - left) / 0.12);
+    if (n < 2) return [[(left + right) / 2, named(first, last)]];
+    return Array.from({ length: n }, (_, i) => {
+      const away = ([, x]) => Math.abs(x - left - ((i + 0.5) * (right - left)) / n);
+      const [place, x] = knots.reduce((a, b) => (away(b) < away(a) ? b : a));
+      return [x, named(place)];
+    });
+  }).reduce((kept, tick) => (tick[0] - kept.at(-1)?.[0] < 0.1 ? kept : [...kept, tick]), []);
+  return { tickvals: ticks.map(([x]) => x), ticktext: ticks.map(([, text]) => text) };
 }
 
-/** Runs of [place, share], broken at silences and where the id was not in the model. */
-function runsOf(view, row) {
+/** Runs of [x, share, place], broken at silences and where the id was not in the model. */
+function runsOf(stretches, row) {
   const runs = [];
-  view.stretches.forEach(({ end, from, to }, s) => {
-    const start = s ? view.stretches[s - 1].end : 0, { places } = view;
-    for (let i = start; i < end; i++) {
-      const share = row.shares[i];
-      if (share === null) continue;
-      if (i === start) runs.push([[from, share]]);
-      else if (row.shares[i - 1] === null) runs.push([[(places[i - 1] + places[i]) / 2, share]]);
-      runs.at(-1).push([places[i], share]);
-      if (i === end - 1) runs.at(-1).push([to, share]);
-      else if (row.shares[i + 1] === null) runs.at(-1).push([(places[i] + places[i + 1]) / 2, share]);
-    }
-  });
+  for (const { start, knots } of stretches) {
+    const shares = row.shares.slice(start, start + knots.length - 2);
+    shares.forEach((share, i) => {
+      if (share === null) return;
+      const [place, x] = knots[i + 1];
+      const edge = (j) => [j in shares ? (x + knots[j + 1][1]) / 2 : knots[j + 1][1], share, place];
+      if (shares[i - 1] == null) runs.push([edge(i - 1)]);
+      runs.at(-1).push([x, share, place]);
+      if (shares[i + 1] == null) runs.at(-1).push(edge(i + 1));
+    });
+  }
   return runs;
 }
 
+/** Other families' colours tell their components apart. */
+const standsOut = (row) => data.family === "topics" && row.arrival !== null && colourOf(row.id) !== MUTED;
+
 /** A row's traces. `height` takes a share to its y. */
 function ridge(view, row, height) {
-  const colour = colourOf(row.id), runs = runsOf(view, row), [from, to] = extent(view);
+  const colour = standsOut(row) ? ACCENT : colourOf(row.id);
+  const stretches = laidOut(view), runs = runsOf(stretches, row);
   const line = (paths) => {
     const points = paths.flatMap((path) => [...path, null]);
     return {
       mode: "lines",
       x: points.map((p) => p && at(view, p[0])),
       y: points.map((p) => p && height(p[1])),
-      hovertext: points.map((p) => p && `${percent(p[1])} around ${when(view, p[0])}`),
+      hovertext: points.map((p) => p && `${percent(p[1])} around ${when(view, p[2])}`),
     };
   };
-  const areas = runs.map((run) => [[run[0][0], 0], ...run, [run.at(-1)[0], 0]]);
+  const areas = runs.map((run) => [run[0].with(1, 0), ...run, run.at(-1).with(1, 0)]);
   return [
     { ...line(areas), fill: "toself", fillcolor: `${colour}40`, line: { width: 0 }, hoverinfo: "skip" },
     { ...line(runs), line: { color: colour, width: 1.3 } },
     {
       mode: "markers", cliponaxis: false,
-      x: row.marks.map(({ place }) => at(view, Math.min(Math.max(place, from), to))),
+      x: row.marks.map(({ place }) => at(view, xOf(stretches, place))),
       y: row.marks.map(() => height(0)),
       hovertext: row.marks.map(({ kind, place }) => `${MARKS[kind][2]}: ${when(view, place)}`),
       marker: {
         symbol: row.marks.map(({ kind }) => MARKS[kind][1]),
         color: row.marks.map(({ kind }) => (kind === "born" || kind === "rose" ? ACCENT : INK)),
-        size: row.marks.map(({ kind }) => (kind === "born" || kind === "rose" ? 9 : 6)),
+        size: row.marks.map(({ kind }) => (kind === "born" ? 11 : kind === "rose" ? 9 : 6)),
         line: { width: row.marks.map(({ kind }) => (kind === "rose" ? 1.5 : 0)) }, opacity: 1,
       },
     },
@@ -113,7 +147,7 @@ function shareChart(view, row) {
 /** Every component, beside its share over time if there is a view. `onpick` takes an id. */
 function timeline(onpick) {
   const view = currentView(), rowOf = (id) => view?.rows.find((row) => row.id === id);
-  const arrival = (each) => rowOf(each.id)?.arrival ?? -1e99;
+  const arrival = (each) => rowOf(each.id)?.arrival ?? 1e99;
   const orders = [["arrival", "By arrival"], ["size", "By size"]]
     .slice(view?.rows.some((row) => row.arrival !== null) ? 0 : 1);
   if (data.family !== "topics") orders.reverse();
@@ -152,16 +186,18 @@ function timeline(onpick) {
     margin: { ...margin, t: 36, b: 0 },
     xaxis: timeAxis(view, { side: "top", showgrid: false }),
     yaxis: { visible: false, automargin: false },
-    annotations: [{ xref: "paper", yref: "paper", x: 1, y: 1, xanchor: "right", xshift: 50, yanchor: "bottom", text: "peak", showarrow: false }],
+    annotations: [{ xref: "paper", yref: "paper", x: 1, y: 1, xanchor: "right", xshift: 50, yanchor: "bottom", text: isNarrow() ? "weight,<br>peak" : "peak<br>share", align: "right", showarrow: false }],
   });
   const kinds = new Set(view.rows.flatMap((row) => row.marks.map((mark) => mark.kind)));
   return [
     el("div.controls", {},
       choice("source", "Shares of", data.views.map(({ source }) => [source, SOURCES[source]])),
       choice("order", "Order", orders), listed.length > 1 && choice("scale", "Scale", scales)),
-    el("div.axis", {}, el("span.key", {}, Object.keys(MARKS).filter((k) => kinds.has(k)).map(mark)), axis),
+    el("div.axis", {}, el("span.key", {}, Object.keys(MARKS).filter((k) => kinds.has(k)).map(mark),
+      !isNarrow() && el("span.weight", {}, "weight")), axis),
     el("div.rows", {}, rows, ridges),
-    note(about(view), isOwn && " Each row is scaled to its own peak."),
+    note(about(view), isOwn && " Each row is scaled to its own peak.",
+      " The weight is today's model's own estimate, and need not lie within the shares drawn."),
   ];
 }
 
@@ -175,7 +211,7 @@ function stepThroughRows(event) {
 
 function about(view) {
   const axis = view.dated ? "by date (UTC)" : "by position", plural = `${data.noun}s`;
-  const total = view.sizes.reduce((a, b) => a + b);
+  const total = sum(view.sizes), [from, to] = extent(view).map((place) => when(view, place));
   return [
     view.source === "examples"
       ? `Shares of ${counted(total, "document")} ${axis}, as today's ${plural} see them.`
@@ -183,7 +219,11 @@ function about(view) {
         `${data.noun} was not in the model, although the stream may have had it.`,
     view.source === "examples" && data.moved_on &&
       ` Much of the stream went to ${plural} that are now retired, so today's may misread its past.`,
-    silences(view).length > 0 && " Long periods without records are cut from the axis.",
+    isBursty(view) && ` The records come in bursts, from ${from} to ${to}, so the axis gives room ` +
+      "by records and not by days, and is cut where there are none for long.",
+    view.rows.some(standsOut) && " Orange rows arrive after the start.",
+    view.source === "examples" && view.rows.some((row) => row.marks.some(({ kind }) => kind === "born")) &&
+      " Born is when the model found it, which may be long after its first documents.",
     view.is_partial && ` Minor retired ${plural} are not shown.`,
   ];
 }

@@ -35,7 +35,7 @@ function topicDetail() {
   return [
     el("button.link.back", { onclick: back }, "↑ Back to the list"),
     el("h2", {}, chip(topic.id), own(topic.label)),
-    note(topic.retired ? "Retired: the model keeps only these words of it." : `Share ${percent(topic.weight)}`),
+    note(topic.retired ? "Retired: the model keeps only these words of it." : `Weight ${percent(topic.weight)}`),
     !topic.retired && wordBars(topic),
     topic.documents?.length > 0 && [el("h3", {}, "Typical documents"), topic.documents.map((d) => excerpt(d, topic))],
     topic.documents?.length === 0 && data.n_placed > 0 && note("No example is mainly about this."),
@@ -102,7 +102,7 @@ function mapSection() {
   const layout = { xaxis: hidden, yaxis: hidden, margin: { l: 24, r: 24, t: 8, b: 20 } };
   return el("div.pair", {},
     section("Which are alike",
-      note(`Near ${data.noun}s use like words, as far as a plane can show. Area is share.`,
+      note(`Near ${data.noun}s use like words, as far as a plane can show. Area is weight.`,
         k < data.components.length && ` These are the largest ${k}.`),
       chart("A map of the topics", Math.min(140 + 50 * k, 480), traces, layout, (p) => pickTopic(p.customdata))),
     section("Which go together",
