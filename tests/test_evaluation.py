@@ -131,4 +131,6 @@ def test_one_command_leads_from_tickets_to_a_report(run, tmp_path):
     mistyped = run("learn topics tickets.csv --field body --time-field when --report other.html")
     assert "by position" in mistyped.err
     assert (tmp_path / "other.html").exists()
+    (tmp_path / "mine.html").write_text("<p>Mine</p>")
+    assert "is no report" in run("report model -o mine.html", 1).err
     assert "no folder" in run("report model -o nowhere/report.html", 1).err

@@ -16,6 +16,7 @@ from streamspec.report import page
 from streamspec.runner.fields import Fields, label, timestamp
 from streamspec.runner.folder import Checkpoint
 from streamspec.runner.source import Record, Source
+from streamspec.storage.reports import is_report
 
 SHOWN = ("topics", "experts")
 """The families whose reports can show records."""
@@ -74,6 +75,8 @@ def check_page(path: Path) -> None:
     """Before any work, and so that a slip cannot overwrite data."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"the report's name must end in .html, and {path} does not")
+    if path.exists() and not is_report(path):
+        raise ValueError(f"{path} exists and is no report of streamspec's: name another file")
     if not path.resolve().parent.is_dir():
         raise ValueError(f"there is no folder {path.parent} for the report")
 
@@ -113,7 +116,8 @@ def report(
         if options.time_field and undated.bad == tally.used > 0:
             raise BadSource(f"no record has a usable time: {undated.first}")
 
-    page.write(snapshot, output, examples(), title)
+    target = options.target or checkpoint.options.get("target")
+    page.write(snapshot, output, examples(), title, target=target)
     if undated.bad:
         say(f"No date for {display.counted(undated.bad, 'record')}. The first: {undated.first}")
     say(f"The report is in {output}." + " It quotes records." * (tally.used > 0))
