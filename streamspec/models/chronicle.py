@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeAlias
 from streamspec.models.events import Event, Kind, surges
 from streamspec.models.history import History, Measured
 from streamspec.models.identity import Identity
-from streamspec.models.snapshot import Snapshot
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
@@ -15,8 +14,8 @@ MOST_EVENTS = 500
 SHIFTED, BACK = 0.8, 0.9
 """Likeness to its origin below which a component has shifted, and above which it may again."""
 
-Current: TypeAlias = Callable[[], Snapshot]
-"""Worked out only when there is news."""
+Roll: TypeAlias = Callable[[], tuple[Mapping[int, str], Mapping[int, float]]]
+"""Each id's label and weight. Worked out only when there is news."""
 
 
 class Moment(NamedTuple):
@@ -49,24 +48,24 @@ class Chronicle:
         return tuple(event for event in self.events if event.number > number)
 
     def following(
-        self, identity: Identity, current: Current, now: Moment, measured: Measured | None
+        self, identity: Identity, roll: Roll, now: Moment, measured: Measured | None
     ) -> "Chronicle":
         """Note the latest records, and which ids have come or gone."""
         born = sorted(set(identity.ids) - set(self.living))
         retired = sorted(set(self.living) - set(identity.ids))
         new = self._telling("retired", self._latest(retired), now)
         if born or retired:
-            history = self.history.naming(current().labels(), identity.ids)
+            history = self.history.naming(roll()[0], identity.ids)
             new = replace(new, history=history, living=identity.ids)
         if measured:
             history = new.history.extended(identity.ids, measured, now.latest, now.n_seen)
             new = replace(new, history=history)
         shares = new._latest(born)
         if born and not measured:
-            shares = {i: float(current().weights[current().ids.index(i)]) for i in born}
+            shares = {i: weight for i, weight in sorted(roll()[1].items()) if i in born}
         return new._telling("born", shares, now)
 
-    def reviewed(self, identity: Identity, current: Current, now: Moment) -> "Chronicle":
+    def reviewed(self, identity: Identity, roll: Roll, now: Moment) -> "Chronicle":
         """After a refresh: note which components have shifted or surged since the last one."""
         likeness = dict(zip(identity.ids, identity.likeness, strict=False))
         away = [i for i, x in likeness.items() if x < (BACK if i in self.shifted else SHIFTED)]
@@ -74,7 +73,7 @@ class Chronicle:
         surged = dict(surges(self.history, self.reviewed_at, self.events))
         new = self
         if shifted or surged:
-            new = replace(new, history=self.history.naming(current().labels(), identity.ids))
+            new = replace(new, history=self.history.naming(roll()[0], identity.ids))
         new = new._telling("shifted", shifted, now)._telling("surged", surged, now)
         return replace(
             new, shifted=tuple(away), reviewed_at=now.n_seen, reviewed_events=new.n_events

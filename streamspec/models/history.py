@@ -13,7 +13,7 @@ from streamspec.types import Floats, Integers, float32
 MOST_SPANS, MOST_RETIRED = 256, 64
 SHORTEST_SPAN, SPANS_A_STREAM = 32, 48
 """A block is cut into spans of so many records, or of this part of the stream if that is more."""
-MOST_MEASURED = 1536
+MOST_MEASURED = 1024
 """Of a larger block, so many evenly spaced records are measured."""
 
 

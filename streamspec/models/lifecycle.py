@@ -266,13 +266,17 @@ class Estimator(base.Estimator, Family[State, Published]):
             )
         return self._published
 
-    # A family may extend this
+    # A family may extend these
 
     def _sized(self, k: int) -> Self:
         """A twin with another k, which has yet to be solved."""
         new, twin = self.clone({self._size: k}), self.twin()
         new._become(twin)
         return new
+
+    def _roll(self) -> tuple[dict[int, str], dict[int, float]]:
+        current = self._current()
+        return current.labels(), dict(zip(current.ids, current.weights.tolist(), strict=True))
 
     # Internals
 
@@ -310,7 +314,7 @@ class Estimator(base.Estimator, Family[State, Published]):
     def _finish_refresh(self, provisional: bool, last: Fold | None, started: float) -> Refresh:
         verdict, known = self._solve_and_judge(provisional), self._chronicle.reviewed_events
         self._note(last)
-        chronicle = self._chronicle.reviewed(self._state.identity, self._current, self._moment())
+        chronicle = self._chronicle.reviewed(self._state.identity, self._roll, self._moment())
         self._chronicle, self._published = chronicle, None
         outcome = Refresh(*verdict, perf_counter() - started)
         outcome.events = chronicle.since(known)
@@ -344,7 +348,7 @@ class Estimator(base.Estimator, Family[State, Published]):
             now = fold.moment
             if identity.ids and len(now.latest):
                 measured = self._measure(fold.block, to_measure(len(now.latest)))
-        self._chronicle = self._chronicle.following(identity, self._current, now, measured)
+        self._chronicle = self._chronicle.following(identity, self._roll, now, measured)
         self._published = None
 
     def _moment(self) -> Moment:

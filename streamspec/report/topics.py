@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from streamspec.models.topics.labels import RELEVANCE
 from streamspec.models.topics.network import NetworkSnapshot
 from streamspec.models.topics.nmf.snapshot import NmfSnapshot
-from streamspec.models.topics.snapshot import RELEVANCE, TopicSnapshot
+from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.report import layout
 from streamspec.report.documents import Reading
 from streamspec.report.examples import Examples

@@ -13,6 +13,7 @@ from streamspec.models.clock import HalfLife, Time
 from streamspec.models.family import Proposal
 from streamspec.models.history import Measured
 from streamspec.models.settings import check_integer, check_size
+from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.anchoring import split_by_anchors
 from streamspec.models.topics.block import Block
@@ -20,6 +21,7 @@ from streamspec.models.topics.core import Estimate, TopicCore
 from streamspec.models.topics.corpus import Corpus, Plan
 from streamspec.models.topics.grafting import grafted
 from streamspec.models.topics.influence import as_counts
+from streamspec.models.topics.labels import labels_of
 from streamspec.models.topics.polishing import lightly_polished, polished
 from streamspec.models.topics.publishing import published
 from streamspec.models.topics.snapshot import TopicSnapshot
@@ -181,6 +183,14 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         corpus, topics = self._state.corpus, self._state.topics
         rows = block.table().over(corpus.vocabulary.words, corpus.totals > 0, records)
         return Measured(topics.mixes(as_counts(rows)), np.diff(rows.indptr).clip(max=1) * 1.0)
+
+    def _roll(self) -> tuple[dict[int, str], dict[int, float]]:
+        """Without a snapshot, which would cost more than the rest of an early refresh."""
+        corpus, topics, ids = self._state.corpus, self._state.topics, self._state.identity.ids
+        words, weights = corpus.vocabulary.words, topics.weights
+        rare = corpus.vocabulary.support[: len(words)] < MIN_SHARED_SUPPORT
+        labels = labels_of(words, topics.shapes.T.copy(), weights, corpus.background.mask | rare)
+        return dict(zip(ids, labels, strict=True)), dict(zip(ids, weights.tolist(), strict=True))
 
     def _defies_em(self, corpus: Corpus, parameter: float | None) -> bool:
         """Whether the model fits, and its mixes are not the Dirichlet ones that EM assumes."""

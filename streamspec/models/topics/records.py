@@ -1,7 +1,7 @@
 """Check documents, one at a time or as a table, before they can change anything."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress, pairwise
+from itertools import compress, pairwise, repeat
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -32,9 +32,11 @@ class Table(NamedTuple):
     def over(self, words: Sequence[Token], kept: Mask, chosen: Integers) -> Sparse:
         """The chosen rows, with a column for each word, and entries just in those that are kept."""
         counts, targets = self.counts[chosen], np.full(len(self.tokens), -1)
-        index = dict(zip(compress(words, kept), np.flatnonzero(kept).tolist(), strict=True))
-        used = np.flatnonzero(np.bincount(counts.indices))
-        targets[used] = [index.get(self.tokens[column], -1) for column in used.tolist()]
+        index = dict(
+            zip(compress(words, kept.tolist()), np.flatnonzero(kept).tolist(), strict=True)
+        )
+        used = np.bincount(counts.indices, minlength=len(targets)) > 0
+        targets[used] = list(map(index.get, compress(self.tokens, used.tolist()), repeat(-1)))
         return in_column_order(Renumbering(targets, len(words)).columns(counts))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
-from itertools import compress
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,8 +10,8 @@ import numpy as np
 
 from streamspec.errors import BadRecord
 from streamspec.models.snapshot import Snapshot
-from streamspec.models.tokens import spelt
 from streamspec.models.topics import records
+from streamspec.models.topics.labels import RELEVANCE, labels_of
 from streamspec.models.topics.mixing import LEAST_CONCENTRATION
 from streamspec.models.topics.predictor import Predictor
 from streamspec.sketches.renumbering import Renumbering
@@ -21,9 +20,6 @@ from streamspec.storage.codec import stored
 from streamspec.text.shapes import is_word
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Mask, Token
-
-RELEVANCE = 0.6
-"""λ of Sievert and Shirley, "LDAvis": 1 ranks words by probability, 0 by lift."""
 
 
 class Anchor(NamedTuple):
@@ -90,9 +86,8 @@ class TopicSnapshot(Snapshot):
         return shown
 
     def labels(self) -> dict[int, str]:
-        rare = set(compress(self.words, self.rare))
-        shown = {i: [w for w in words if w not in rare] for i, words in self.top_words(6).items()}
-        return {i: " ".join(map(spelt, words)) for i, words in shown.items()}
+        labels = labels_of(self.words, self.topic_word, self.weights, self.background | self.rare)
+        return dict(zip(self.ids, labels, strict=True))
 
     def transform_one(self, x: Any) -> dict[str, float]:
         """Each topic's share of a document; `{}` until the model is ready."""

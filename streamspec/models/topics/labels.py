@@ -1,0 +1,31 @@
+"""A few words on each topic. Refreshes ask for them, so they are quick to find."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamspec.models.tokens import spelt
+from streamspec.text.shapes import is_word
+from streamspec.types import Floats, Mask, Token
+
+RELEVANCE = 0.6
+"""λ of Sievert and Shirley, "LDAvis": 1 ranks words by probability, 0 by lift."""
+SHOWN, CANDIDATES = 6, 24
+
+
+def labels_of(
+    words: Sequence[Token], topic_word: Floats, weights: Floats, hidden: Mask
+) -> list[str]:
+    """Codes such as "win32" appear only where they are most of the candidates."""
+    overall = weights.astype(np.float32) @ topic_word
+    scales, found = ~hidden / (overall + np.float32(1e-30)) ** (1 - RELEVANCE), []
+    for chances in topic_word:
+        merits = chances * scales * (chances >= 0.9 * overall)
+        best = np.flatnonzero(merits > 0)
+        best = best[merits[best] >= np.sort(merits[best])[-CANDIDATES:].min(initial=np.inf)]
+        tokens = [words[row] for row in best[np.argsort(-merits[best], kind="stable")][:CANDIDATES]]
+        plain = list(filter(is_word, tokens))
+        found.append(
+            " ".join(map(spelt, (plain if 2 * len(plain) > len(tokens) else tokens)[:SHOWN]))
+        )
+    return found
