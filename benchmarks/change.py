@@ -65,10 +65,10 @@ def alarms(folder: Path, seeds: int) -> None:
 def arrivals(folder: Path, seeds: int) -> None:
     """A subject is held back, and then takes its part of the stream."""
     posts = bags(folder, "20newsgroups")
-    print("| Subject | Found after, by seed | Other ids kept, of 19 |\n|---|--:|--:|")
+    print("| Subject | Found after so many documents, by seed | Ids kept |\n|---|--:|--:|")
     for subject in SUBJECTS:
         runs = [arrival(posts, subject, random.Random(seed)) for seed in range(seeds)]
-        print(f"| {subject} | {' | '.join(map(', '.join, zip(*runs, strict=True)))} |", flush=True)
+        print(f"| {subject} | {' | '.join(map('; '.join, zip(*runs, strict=True)))} |", flush=True)
 
 
 def arrival(posts: list[tuple[Any, Any]], subject: str, rng: random.Random) -> tuple[str, str]:
@@ -98,7 +98,7 @@ def chosen(folder: Path, seeds: int) -> None:
             model.refresh()
             found.append(str(len(model.snapshot().ids)))
         labels = len({str(label) for _, label in documents if label is not None})
-        print(f"| {name} | {labels or ''} | {', '.join(found)} |", flush=True)
+        print(f"| {name} | {labels or ''} | {'; '.join(found)} |", flush=True)
 
 
 def main() -> None:

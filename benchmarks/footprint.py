@@ -32,8 +32,9 @@ def main() -> None:
     records = read(options.folder, options.name)
     print("| Run | Wall s | Peak MB |\n|---|--:|--:|")
     with TemporaryDirectory() as folder:
+        demo = ["demo", "--report", f"{folder}/demo.html"]
         for label in ("empty", "filled"):
-            measure(f"`demo`, numba cache {label}", ["demo"], NUMBA_CACHE_DIR=f"{folder}/cache")
+            measure(f"`demo`, numba cache {label}", demo, NUMBA_CACHE_DIR=f"{folder}/cache")
         for repeats in (1, 10):
             source = Path(folder, f"{repeats}.jsonl")
             with source.open("w") as file:
