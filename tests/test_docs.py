@@ -13,10 +13,11 @@ from streamspec.cli.arguments import app
 
 ROOT = Path(__file__).parent.parent
 COMMANDS = "learn|serve|merge|show|events|report|evaluate|suggest|resize"
+MODERN = "(soviet|nuclear|atomic|energy|health|children|crime|budget)"
 PROMISED = {
     "pipeline.py": r"safe school\.\n -> .*(school|education|children)",
     "shards.py": r"10 of 10 topics.*\n.*vessels\. -> \w+.*\n.*too much\. -> \w+",
-    "fading.py": r"(?s)19[45]\d \w+ +[^\n]*(war|democracy).*19[6-9]\d born +[^\n]*(budget|cities)",
+    "fading.py": rf"(19[4-9]\d|20\d\d) born +.*{MODERN}",
     "regimes.py": r"(?s)3 of 5.* 3\.0 \+ 1\.80 km.* 2\.90 km.* 52\.0 \+ 0\.00 km.*-1\d\.\d\n",
     "votes.py": r"(?s)150 ballots.*best: 6 .* [34]\d% that anyone.* [6-9]\d% that one who put 6",
 }

@@ -55,6 +55,7 @@ def test_lines_weights_and_each_noise_are_recovered(method):
         (40, {"polish": False}, 0.05),
     ],
 )
+@pytest.mark.thorough
 def test_the_error_goes_on_falling_long_after_the_sample_is_full(d, settings, limit):
     laws, model = Laws(d, seed=1), SpectralExperts(**settings)
     early, late = (laws.error(taught(laws.rows(n), model)) for n in (6000, 90_000))
@@ -116,6 +117,7 @@ def test_a_gate_predicts_better_and_all_the_answers_are_calibrated():
 
 
 @pytest.mark.parametrize(("noise", "n", "runs"), [(0.3, 600, 12), (1, 2500, 6), (0.3, 20_000, 4)])
+@pytest.mark.thorough
 def test_standard_errors_match_the_real_errors(noise, n, runs):
     scores = []
     for seed in range(runs):

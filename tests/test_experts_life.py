@@ -263,6 +263,7 @@ def test_shards_with_other_features_and_origins_merge_exactly():
             assert model.predict_one(x) == pytest.approx(y, abs=1e-2)
 
 
+@pytest.mark.thorough
 def test_ids_hold_while_shares_swap_and_a_quiet_expert_keeps_its_own():
     laws, model = Laws(), SpectralExperts(half_life=600)
 

@@ -134,6 +134,7 @@ def test_a_first_batch_with_next_to_nothing_in_it(world, first):
     assert world.match(fit(model, world.documents(3000)).snapshot())[0].mean() < 0.1
 
 
+@pytest.mark.thorough
 def test_a_million_tokens_and_ten_thousand_copies(world):
     model = fit(PersistentTopics(12), world.documents(4000))
     fit(model, [["w1", "w2"] * 500_000] + world.documents(1) * 10_000)

@@ -154,6 +154,7 @@ def test_the_bare_error_falls_long_after_the_sample_is_full(method, monkeypatch)
 
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.thorough
 def test_eviction_shards_and_order_cost_little(method, polish):
     crowd = Crowd(4, 30)
     by_group = [
@@ -182,6 +183,7 @@ def test_eviction_shards_and_order_cost_little(method, polish):
         assert crowd.error(model) < baseline + (0.005 if polish else 0.03) < 0.07
 
 
+@pytest.mark.thorough
 def test_fifty_thousand_users_are_active_at_once():
     model = fit(MixedRankings(), Crowd(2, 6, 0.1).votes(50_000, 3, concentration=0))
     assert len(model.snapshot().ids) == 2

@@ -22,7 +22,9 @@ import streamspec
 from streamspec import BadRecord, MixedRankings, RatingRanker
 
 
-@pytest.fixture(params=["tensor", "novel_pairs", "ratings"])
+@pytest.fixture(
+    params=["tensor", pytest.param("novel_pairs", marks=pytest.mark.thorough), "ratings"]
+)
 def family(request):
     return Family(request.param)
 
@@ -240,6 +242,7 @@ def test_a_late_item_gets_in_and_is_placed_before_any_refresh(family):
     assert crowd.ids(model) == ids
 
 
+@pytest.mark.thorough
 def test_ids_hold_as_groups_trade_places_go_quiet_and_are_joined(family):
     crowd, model, users = Crowd(4, 25), family.new(4, half_life=5000), 0
 

@@ -145,6 +145,7 @@ def test_the_openapi_page_needs_no_other_host(port):
     assert all(ask(port, link)[0] == 200 for link in links if not link.endswith(".png"))
 
 
+@pytest.mark.thorough
 def test_new_snapshots_are_taken_up_under_load_and_damaged_ones_are_not(tmp_path):
     model, exporter, done = new_model(), Exporter(tmp_path, keep=1), threading.Event()
 

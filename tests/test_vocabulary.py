@@ -23,6 +23,7 @@ def test_a_word_that_first_appears_after_a_million_records(kind):
     assert world.error(model) < 0.15
 
 
+@pytest.mark.thorough
 def test_millions_of_tokens_that_never_repeat(world, tmp_path):
     model, sizes = streamspec.AnchorTopics(4, max_vocabulary=500), []
     for step in range(8):
