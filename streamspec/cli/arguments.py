@@ -57,25 +57,13 @@ def show(
 
 
 @app.command()
-@shared.taking(shared.reading)
-def predict(
-    model: shared.Model,
-    sources: shared.Files = None,
-    field: shared.Field = None,
-    user: shared.User = None,
-    left: shared.Left = None,
-    right: shared.Right = None,
-    item: shared.Item = None,
-    target: shared.Target = None,
-    **reading: Any,
-) -> None:
+@shared.taking(shared.asking, shared.reading)
+def predict(model: shared.Model, sources: shared.Files = None, **reading: Any) -> None:
     """Print a line of JSON for each record, with its prediction."""
     from streamspec.cli import using
     from streamspec.daemon.options import Options
 
-    fields: dict[str, Any] = {"user": user, "left": left, "right": right, "item": item}
-    options = Options(field=field, target=target, **fields, **reading)
-    using.predict(model, sources or ["-"], options)
+    using.predict(model, sources or ["-"], Options(**reading))
 
 
 @app.command()
@@ -114,33 +102,19 @@ def report(
 
 
 @app.command()
-@shared.taking(shared.reading)
+@shared.taking(shared.asking, shared.voting, shared.reading)
 def evaluate(
     model: shared.Model,
     sources: shared.Files = None,
     as_json: shared.AsJson = False,
-    field: shared.Field = None,
-    user: shared.User = None,
-    winner: shared.Winner = None,
-    loser: shared.Loser = None,
-    left: shared.Left = None,
-    right: shared.Right = None,
-    outcome: shared.Outcome = None,
-    ranking: shared.Ranking = None,
-    ranks: shared.Ranks = None,
-    item: shared.Item = None,
     rating: shared.Rating = None,
-    target: shared.Target = None,
     **reading: Any,
 ) -> None:
     """Score a model on records that it has not learnt."""
     from streamspec.cli import examining
     from streamspec.daemon.options import Options
 
-    reading |= {"field": field, "user": user, "winner": winner, "loser": loser, "left": left}
-    reading |= {"right": right, "outcome": outcome, "ranking": ranking, "ranks": ranks}
-    options = Options(item=item, rating=rating, target=target, **reading)
-    examining.evaluate(model, sources or ["-"], options, as_json)
+    examining.evaluate(model, sources or ["-"], Options(rating=rating, **reading), as_json)
 
 
 @app.command()

@@ -57,7 +57,8 @@ def evaluate(path: Path, names: Sequence[str], options: Options, as_json: bool) 
     checkpoint, tally = Checkpoint.read(path, "cpu"), Tally()
     snapshot = checkpoint.snapshot()
     options.check_for(snapshot.family)
-    scores, (fields, sources) = scores_for(snapshot), opened(path, checkpoint, names, options)
+    scores = scores_for(snapshot)
+    fields, sources = opened(path, snapshot, checkpoint.options, names, options)
     for _ in tally.each(sources, lambda record: scores.add(*_pair(record, fields, snapshot))):
         pass
     figures = scores.figures()
@@ -94,7 +95,7 @@ def report(
     options.check_for(snapshot.family)
     if names and snapshot.family not in SHOWN:
         raise ValueError(f"a report of {snapshot.family} shows no records: leave the files out")
-    fields, sources = opened(home, checkpoint, names, options)
+    fields, sources = opened(home, snapshot, checkpoint.options, names, options)
     time_field = options.time_field or checkpoint.options.get("time")
     undated = Tally()
 

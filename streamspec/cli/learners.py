@@ -50,12 +50,12 @@ def _run(
     """The options that every family has."""
 
 
-def _family(command: Callable[..., None]) -> Callable[..., None]:
-    """Register a command, whose `**run` stands for the options that all of them share."""
-    return app.command()(shared.taking(shared.reading, _run)(command))
+def _family(*groups: Callable[..., None]) -> Callable[[Callable[..., None]], Any]:
+    """Register a command, whose `**run` stands for these options and those that all share."""
+    return lambda command: app.command()(shared.taking(*groups, shared.reading, _run)(command))
 
 
-@_family
+@_family()
 def topics(
     sources: shared.Sources,
     state: shared.State = None,
@@ -99,7 +99,7 @@ def topics(
     _learn("topics", method, model, sources, run | {"state": state, "field": field}, tokenizer)
 
 
-@_family
+@_family(shared.voting)
 def rankings(
     sources: shared.Sources,
     state: shared.State = None,
@@ -110,25 +110,16 @@ def rankings(
     ] = None,
     max_users: shared.MaxUsers = None,
     max_items: shared.MaxItems = None,
-    user: shared.User = None,
-    winner: shared.Winner = None,
-    loser: shared.Loser = None,
-    left: shared.Left = None,
-    right: shared.Right = None,
-    outcome: shared.Outcome = None,
-    ranking: shared.Ranking = None,
-    ranks: shared.Ranks = None,
     export_users: shared.ExportUsers = False,
     **run: Any,
 ) -> None:
     """Learn taste groups from votes or ranked lists, and print them."""
     model = {"n_rankings": n_rankings, "max_users": max_users, "max_items": max_items}
-    run |= {"state": state, "export_users": export_users, "user": user}
-    run |= {"winner": winner, "loser": loser, "left": left, "right": right, "outcome": outcome}
-    _learn("rankings", method, model, sources, run | {"ranking": ranking, "ranks": ranks})
+    run |= {"state": state, "export_users": export_users}
+    _learn("rankings", method, model, sources, run)
 
 
-@_family
+@_family()
 def ratings(
     sources: shared.Sources,
     state: shared.State = None,
@@ -147,7 +138,7 @@ def ratings(
     _learn("ratings", None, model, sources, run | {"user": user, "item": item, "rating": rating})
 
 
-@_family
+@_family()
 def experts(
     sources: shared.Sources,
     state: shared.State = None,

@@ -10,7 +10,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from streamspec.cli import display, examining
+from streamspec.cli import display
 from streamspec.cli.settings import Asked
 from streamspec.cli.terminal import logging_at, say
 from streamspec.daemon.options import Options
@@ -33,10 +33,11 @@ def learn(
     """A daemon keeps a log, and being stopped is its normal end. Other runs show their progress."""
     dating = options.time_field
     if report:
+        from streamspec.cli import examining  # other runs need not load the report
+
         examining.check_page(report)
-        options = replace(
-            options, time_field=None if _only_dates_the_report(asked, options) else dating
-        )
+        if dating and asked.family == "topics" and not _is_in_event_time(asked, options):
+            options = replace(options, time_field=None)  # it only dates the report
     daemon = Daemon(asked.family, asked.estimator, sources, options, asked.device)
     started = perf_counter()
     is_daemon = is_url(sources[-1]) and not options.until_end
@@ -99,11 +100,11 @@ def merge(paths: Sequence[Path], state: Path) -> None:
     say(f"Merged {len(paths)} models into {state}.")
 
 
-def _only_dates_the_report(asked: Asked, options: Options) -> bool:
+def _is_in_event_time(asked: Asked, options: Options) -> bool:
     half_life = asked.model.get("half_life")
     if half_life is None and options.state and (options.state / MODEL_FILE).exists():
         half_life = Checkpoint.read(options.state, "cpu").model.half_life
-    return asked.family == "topics" and not isinstance(half_life, timedelta)
+    return isinstance(half_life, timedelta)
 
 
 def _can_be_read_again(source: Any) -> bool:

@@ -191,15 +191,40 @@ def reading(
     """The options of every command that reads files."""
 
 
+def asking(
+    field: Field = None,
+    user: User = None,
+    left: Left = None,
+    right: Right = None,
+    item: Item = None,
+    target: Target = None,
+) -> None:
+    """The fields of a record that is put to a model of any family."""
+
+
+def voting(
+    user: User = None,
+    winner: Winner = None,
+    loser: Loser = None,
+    left: Left = None,
+    right: Right = None,
+    outcome: Outcome = None,
+    ranking: Ranking = None,
+    ranks: Ranks = None,
+) -> None:
+    """The fields of a vote or a ranked list."""
+
+
 def taking(*groups: Callable[..., None]) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Make a command's last parameter, such as `**files`, stand for the options of the groups."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        parameters = list(inspect.signature(command).parameters.values())[:-1]
+        parameters = dict(inspect.signature(command).parameters)
+        parameters.popitem()
         for group in groups:
-            parameters += inspect.signature(group).parameters.values()
+            parameters |= inspect.signature(group).parameters
             command.__annotations__ |= group.__annotations__
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
         return command
 
     return decorate

@@ -1,7 +1,7 @@
 """The commands that only read a model."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,14 @@ def events(path: Path, as_json: bool) -> None:
 
 
 def opened(
-    path: Path | None, checkpoint: Checkpoint, names: Sequence[Any], options: Options
+    path: Path | None,
+    snapshot: Any,
+    stored: Mapping[str, Any],
+    names: Sequence[Any],
+    options: Options,
 ) -> tuple[Fields, list[Any]]:
     """The files to put to the model at `path`, and how to find its fields in their records."""
-    snapshot = checkpoint.snapshot()
-    reading = replace(options, target=None).reading(snapshot.family, checkpoint.options)
+    reading = replace(options, target=None).reading(snapshot.family, stored)
     reading["target"] = options.target or reading.get("target")
     fields = fields_of(snapshot.family, reading)
     if any(map(is_url, names)):
@@ -59,7 +62,7 @@ def predict(path: Path, names: Sequence[str], options: Options) -> None:
     options.check_for(family := snapshot.family)
     if not snapshot.ready:
         raise ValueError(f"the model has no {family} yet: {snapshot.reason}")
-    fields, sources = opened(path, checkpoint, names, options)
+    fields, sources = opened(path, snapshot, checkpoint.options, names, options)
     named = {
         name: field
         for name in ("user", "left", "right", "item", "target")

@@ -58,7 +58,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         seed: int | None = 0,
     ) -> None:
         check_size("n_topics", n_topics, self._max_topics)
-        check_words(max_vocabulary, 1 if n_topics == "auto" else n_topics, tokenizer)
+        check_words(max_vocabulary, n_topics, tokenizer)
         super().__init__(seed, half_life, refresh_every, polish, device)
         self.n_topics = n_topics
         self.max_vocabulary = max_vocabulary
@@ -207,7 +207,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         return published(self._state, self.n_seen, reason, self.polish, self.tokenizer)
 
 
-def check_words(max_vocabulary: int, k: int, tokenizer: Tokenizer | None) -> None:
-    check_integer("max_vocabulary", max_vocabulary, max(k, 2), 1_000_000)
+def check_words(max_vocabulary: int, k: Size, tokenizer: Tokenizer | None) -> None:
+    check_integer("max_vocabulary", max_vocabulary, 2 if k == "auto" else max(k, 2), 1_000_000)
     if tokenizer is not None and not isinstance(tokenizer, Tokenizer):
         raise TypeError("tokenizer must be a streamspec.Tokenizer, which can be saved")

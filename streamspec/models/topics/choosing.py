@@ -92,7 +92,7 @@ def _smoothed(scores: dict[int, float]) -> dict[int, float]:
 
 def _last_gap(pairs: SecondMoment, supported: int) -> int:
     """The first eigenvalue is that of the mean document, and so always stands apart."""
-    values = np.append(pairs.values, pairs.values[-1:] * (len(pairs.values) > supported))
+    values = np.append(pairs.values, 0)
     drops = values[:supported] / (values[1 : supported + 1] + 1e-12)
     is_gap = (drops > GAP) & (np.arange(supported) > 0)
     if len(pairs.values) > supported == pairs.supported_rank() > 1:

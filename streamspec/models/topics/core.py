@@ -127,10 +127,9 @@ class TopicCore(
         identity = state.identity.renumbered(move)
         if self.polish and len(topics) and lesson.weights.any():
             taught = self._taught(topics, lesson, corpus)
-            evidence, latest = self._evidence(corpus), lesson.weights @ lesson.rows
-            held = strays(identity, taught, evidence, latest, corpus.totals) | self._is_starved(
-                corpus
-            )
+            evidence = self._evidence(corpus)
+            held = strays(identity, taught, evidence, lesson, corpus.totals)
+            held |= self._is_starved(corpus)
             shapes = np.where(held, topics.shapes, taught.shapes) if held.any() else taught.shapes
             topics = replace(taught, shapes=shapes)
             identity = followed(identity, topics, evidence, decay)

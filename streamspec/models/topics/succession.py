@@ -6,6 +6,7 @@ import numpy as np
 
 from streamspec.models.identity import SAME, Identity, matched, partners
 from streamspec.models.topics.topics import Topics
+from streamspec.sketches.reservoir import Reservoir
 from streamspec.types import Floats, Integers, Mask
 
 INHERITED, LONG_ENOUGH = 0.5, 40
@@ -51,12 +52,13 @@ def named(
 
 
 def strays(
-    identity: Identity, topics: Topics, evidence: float | None, latest: Floats, totals: Floats
+    identity: Identity, topics: Topics, evidence: float | None, lesson: Reservoir, totals: Floats
 ) -> Mask:
-    """The topics that an online step would cost their ids, although the `latest` word counts show
+    """The topics that an online step would cost their ids, although the latest documents show
     that their own themes go on. They are taking in a new one, which a refresh must place."""
     if identity.is_maturing(evidence):
         return np.zeros(len(topics), bool)
+    latest = lesson.weights @ lesson.rows
     rates = (latest / latest.sum()) / (totals / totals.sum() + 1e-12)
     goes_on = np.minimum(rates, 1) @ identity.origins**2 > GOES_ON
     held: Mask = goes_on & (np.diag(to_origins(identity, topics)) < SAME)

@@ -94,7 +94,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
     ) -> None:
         check_choice("missing", missing, MISSING)
         check_size("n_components", n_components, MOST_WITH_GAPS if missing else MOST_COMPONENTS)
-        check_words(max_vocabulary, 1 if n_components == "auto" else n_components, tokenizer)
+        check_words(max_vocabulary, n_components, tokenizer)
         for name, penalty in (("l1", l1), ("l2", l2)):
             if not (isinstance(penalty, Real) and 0 <= penalty <= 1e24):
                 raise ValueError(f"{name} must be a number from 0 to 1e24, not {penalty!r}")
