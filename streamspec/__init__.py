@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from streamspec.models.topics.sparse import SparseTopics
     from streamspec.models.topics.tensor import TensorTopics
     from streamspec.report.api import write_report
+    from streamspec.runner.background import in_background
     from streamspec.text.tokenizer import Tokenizer
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "Tokenizer",
     "TopicSnapshot",
     "evaluate",
+    "in_background",
     "learn",
     "load",
     "write_report",
@@ -77,6 +79,7 @@ _HOMES = {
     "Tokenizer": "text.tokenizer",
     "TopicSnapshot": "models.topics.snapshot",
     "evaluate": "evaluation.api",
+    "in_background": "runner.background",
     "learn": "daemon.api",
     "load": "models.loading",
     "write_report": "report.api",

@@ -2,9 +2,13 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timedelta
+from threading import current_thread
 
+import numpy as np
 import pytest
 from planted import World, assert_same, feed, fit
+from river.feature_extraction import BagOfWords
+from sklearn.feature_extraction import DictVectorizer
 
 import streamspec
 from streamspec.models.backlog import MOST_BLOCKS
@@ -44,11 +48,11 @@ def test_learning_and_predicting_go_on_during_a_solve_within_a_bound(world, monk
     monkeypatch.setattr("streamspec.models.topics.block.BLOCK_DOCUMENTS", 50)
     model, solves = fit(streamspec.AnchorTopics(4), world.documents(1000)), []
     with model.solving_with(lambda work: solves.append(Reluctant(work)) or solves[-1]):
-        feed(model, world.documents(24 + 50 * MOST_BLOCKS + 49))
+        feed(model, world.documents(24 + 50 * (MOST_BLOCKS - 1) + 49))
         assert model.predict_one(world.documents(1)[0]) in model.snapshot().ids
         assert not model.settle(wait=False)
         feed(model, world.documents(1))
-        assert [solve.done() for solve in solves] == [True]
+        assert [solve.done() for solve in solves] == [True] + [False] * MOST_BLOCKS
 
 
 def test_a_solve_that_crashes_is_raised_and_not_saved_over(world, tmp_path):
@@ -74,3 +78,37 @@ def test_a_preview_gives_out_no_id_of_its_own(kind):
     preview = model.preview()
     assert (preview.ids, preview.n_seen) == (model.snapshot().ids, 956)
     assert len(preview.ids) == 3 < len(fit(model, []).snapshot().ids)
+
+
+def test_a_pipeline_learns_in_the_background(world, monkeypatch):
+    monkeypatch.setattr("streamspec.models.topics.block.BLOCK_DOCUMENTS", 100)
+    texts = [" ".join(document) for document in world.documents(1300)]
+    plain, aside = (streamspec.AnchorTopics(4) for _ in "ab")
+    threads, folded = set(), type(aside)._folded
+    feed(BagOfWords() | plain, texts)
+    monkeypatch.setattr(
+        type(aside), "_folded", lambda *given: threads.add(current_thread()) or folded(*given)
+    )
+    with streamspec.in_background(aside):
+        feed(BagOfWords() | aside, texts)
+    assert_same(plain.snapshot(), aside.snapshot())
+    assert [thread.is_alive() for thread in threads] == [False]
+    with pytest.raises(TypeError, match="not a Pipeline"):
+        streamspec.in_background(BagOfWords() | aside).__enter__()
+
+
+@pytest.mark.parametrize("half_life", [None, 200, timedelta(seconds=150)])
+@pytest.mark.parametrize("limit", ["BLOCK_DOCUMENTS", "BLOCK_ENTRIES"])
+def test_batches_are_cut_where_single_records_would_be(world, half_life, limit, monkeypatch):
+    monkeypatch.setattr(f"streamspec.models.topics.block.{limit}", 40 if "DOC" in limit else 900)
+    documents, times = world.documents(500), np.arange(500.0)
+    documents[100:103] = [{}] * 3
+    single, batched = (streamspec.AnchorTopics(4, half_life=half_life) for _ in "ab")
+    for document, t in zip(documents, times, strict=True):
+        single.learn_one(document, t)
+    matrix = (vectorizer := DictVectorizer()).fit_transform(documents)
+    with streamspec.in_background(batched):
+        for part in np.split(np.arange(500), [1, 1, 63, 64, 310]):
+            batched.learn_many(matrix[part], times[part], vectorizer.feature_names_)
+    assert_same(fit(single, []).snapshot(), fit(batched, []).snapshot())
+    assert single.snapshot().history.ends.tolist() == batched.snapshot().history.ends.tolist()

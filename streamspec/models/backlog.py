@@ -1,7 +1,7 @@
-"""The work that an estimator owes while a solve runs in another thread.
+"""The work that an estimator has handed to another thread.
 
-A block of records does not depend on the state. So blocks can go on filling during a solve, and
-folding them after its adoption gives the very model that solving on the spot would have given.
+A block of records does not depend on the state. So blocks can go on filling while earlier ones
+are folded and solved, in order, which gives the very model that working on the spot would.
 """
 
 from collections import deque
@@ -10,37 +10,33 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from streamspec.models.chronicle import Moment
-from streamspec.types import Floats
-
 MOST_BLOCKS = 4
-"""With more than this many waiting, learning waits for the solve, so that memory stays bounded."""
+"""With more than this many waiting, learning waits for the oldest, so that memory stays bounded."""
 
 Submit: TypeAlias = Callable[[Callable[[], Any]], Future[Any]]
 """Starts a function in another thread, as `Executor.submit` does."""
 
 
-class Fold(NamedTuple):
-    block: Any
-    decay: float
-    weights: Floats
-    rng: np.random.Generator
-    moment: Moment
-
-
-class Solve(NamedTuple):
+class Step(NamedTuple):
     done: Future[Any]
-    twin: Any  # the copy of the estimator that is being refreshed
+    deputy: Any  # the copy of the estimator that does the work
+    block: Any
+    solves: bool
 
 
 @dataclass
 class Backlog:
-    submit: Submit | None = None
-    solve: Solve | None = None
-    folds: deque[Fold] = field(default_factory=deque)
+    solve: Submit | None = None
+    fold: Submit | None = None
+    steps: deque[Step] = field(default_factory=deque)
 
-    @property
-    def is_full(self) -> bool:
-        return len(self.folds) > MOST_BLOCKS
+    def finished(self, leaving: int) -> Any | None:
+        """The deputy of the latest step that is done, once no more than `leaving` are left.
+
+        A step that has failed stays, and raises its error each time.
+        """
+        steps, count = self.steps, 0
+        while count < len(steps) and (len(steps) - count > leaving or steps[count].done.done()):
+            steps[count].done.result()
+            count += 1
+        return [steps.popleft() for _ in range(count)][-1].deputy if count else None

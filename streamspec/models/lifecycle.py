@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -14,7 +14,7 @@ import numpy as np
 from river import base
 
 from streamspec.errors import BadRecord, Unsolvable
-from streamspec.models.backlog import Backlog, Fold, Solve, Submit
+from streamspec.models.backlog import MOST_BLOCKS, Backlog, Step, Submit
 from streamspec.models.cadence import is_provisional, next_refresh
 from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.chronicle import Chronicle, Moment
@@ -22,7 +22,7 @@ from streamspec.models.clock import Clock, HalfLife, seconds
 from streamspec.models.events import Event
 from streamspec.models.family import Family, Proposal, Published, State
 from streamspec.models.history import History, to_measure
-from streamspec.models.progress import Progress, Refresh
+from streamspec.models.progress import Fold, Progress, Refresh
 from streamspec.models.settings import check_integer, check_mergeable, check_resumable, check_size
 from streamspec.models.verdict import objection
 from streamspec.solvers.device import choose
@@ -83,8 +83,7 @@ class Estimator(base.Estimator, Family[State, Published]):
 
     def refresh(self) -> Refresh:
         """Solve the sketches now. The model stays as it is if that fails or is clearly worse."""
-        started = perf_counter()
-        return self._finish_refresh(False, self._prepare_refresh(), started)
+        return self._refresh(False)
 
     def snapshot(self) -> Published:
         """The current model, which later learning does not touch."""
@@ -162,41 +161,32 @@ class Estimator(base.Estimator, Family[State, Published]):
     # For the runner, which owns the threads
 
     @contextmanager
-    def solving_with(self, submit: Submit) -> Iterator[None]:
-        """Hand the automatic refreshes to another thread. The model is the same to the last bit,
-        but predictions come from the one before until `settle` or a fold finds the solve done."""
-        self._backlog.submit = submit
+    def solving_with(self, solve: Submit, fold: Submit | None = None) -> Iterator[None]:
+        """Hand the automatic refreshes and folds to another thread. The model is the same to the
+        last bit, but predictions come from the one before until a record finds the work done."""
+        backlog = self._backlog
+        outer, (backlog.solve, backlog.fold) = (backlog.solve, backlog.fold), (solve, fold or solve)
         try:
             yield
         finally:
-            self._backlog.submit = None
+            backlog.solve, backlog.fold = outer
 
     def start_refresh(self, provisional: bool = False) -> None:
         """Refresh, in the other thread if there is one."""
-        fold = self._prepare_refresh()
-        if submit := self._backlog.submit:
-            twin = self.twin()
-            solving = submit(lambda: twin._finish_refresh(provisional, fold, perf_counter()))
-            self._backlog.solve = Solve(solving, twin)
+        if submit := self._backlog.solve:
+            self._hand_over(submit, lambda deputy: deputy._refresh(provisional), solves=True)
         else:
-            self._finish_refresh(provisional, fold, perf_counter())
+            self._refresh(provisional)
+
+    @property
+    def is_solving(self) -> bool:
+        return any(step.solves for step in self._backlog.steps)
 
     def settle(self, wait: bool = True) -> bool:
-        """Adopt the other thread's solve and fold the blocks behind it, or say that it is busy."""
-        backlog, progress = self._backlog, self._progress
-        if backlog.solve:
-            done, twin = backlog.solve
-            if not (wait or done.done()):
-                return False
-            done.result()
-            self._state, self._published, backlog.solve = twin._state, None, None
-            self._chronicle = twin._chronicle
-            progress.reason = twin._progress.reason
-            progress.provisional = twin._progress.provisional
-        while backlog.folds:
-            self._state, self._published = self._folded(*backlog.folds[0][:4]), None
-            self._note(backlog.folds.popleft())
-        return True
+        """Adopt what the other thread has done, and say whether that was all of its work."""
+        if deputy := self._backlog.finished(0 if wait else MOST_BLOCKS):
+            self._follow(deputy)
+        return not self._backlog.steps
 
     def twin(self) -> Self:
         """An independent copy, which is cheap because it shares the immutable state."""
@@ -248,15 +238,25 @@ class Estimator(base.Estimator, Family[State, Published]):
 
     def _count(self, timestamp: float | None, block_is_full: bool) -> None:
         """Count the record that was just put in the block, and fold or refresh if that is due."""
-        progress, clock = self._progress, self._progress.clock
+        progress = self._progress
         progress.n_seen += 1
-        clock.tick(timestamp)
-        if progress.n_seen >= self._due:
-            self.start_refresh(is_provisional(self.n_seen, self.refresh_every))
-        elif clock.half_life and self._half_life_has_passed():
-            self.start_refresh()
-        elif block_is_full or (clock.half_life and clock.calls_for_a_fold()):
-            self._fold_block()
+        progress.clock.tick(timestamp)
+        if block_is_full or progress.n_seen >= self._due or progress.clock.half_life:
+            self._do_what_is_due(block_is_full)
+        if self._backlog.steps:
+            self.settle(wait=False)
+
+    def _count_rows(self, times: Sequence[float | None], rows: Any) -> None:
+        """`_count` for each row of a batch, which the block takes in whole stretches."""
+        start = 0
+        while start < len(times):
+            progress = copy.deepcopy(self._progress)  # so that an interrupt finds the two in step
+            most = min(self._block.room(rows, start), self._due - progress.n_seen)
+            end = start + progress.advance(times[start : start + most], not self.refresh_every)
+            block_is_full, self._progress = self._block.extend(rows, start, end), progress
+            self._do_what_is_due(block_is_full)
+            start = end
+        self.settle(wait=False)
 
     def _current(self) -> Published:
         if self._published is None:
@@ -290,28 +290,74 @@ class Estimator(base.Estimator, Family[State, Published]):
             return None
         return Fold(self._block, *clock.fading(), self._random(0), self._moment())
 
+    def _do_what_is_due(self, block_is_full: bool) -> None:
+        progress = self._progress
+        if progress.n_seen >= self._due:
+            self.start_refresh(is_provisional(self.n_seen, self.refresh_every))
+        elif not self.refresh_every and progress.half_life_has_passed():
+            self.start_refresh()
+        elif block_is_full or progress.clock.calls_for_a_fold():
+            if submit := self._backlog.fold:
+                self._hand_over(submit, Estimator._fold_block, solves=False)
+            else:
+                self._fold_block()
+
+    def _hand_over(self, submit: Submit, work: Callable[[Self], Any], solves: bool) -> None:
+        """Give the waiting block to a deputy, which starts from where the one before has ended."""
+        deputy, steps, is_read = object.__new__(type(self)), self._backlog.steps, self._published
+        vars(deputy).update(vars(self), _progress=copy.deepcopy(self._progress), _backlog=Backlog())
+        earlier = steps[-1] if steps else None
+
+        def step() -> Any:
+            if earlier:
+                earlier.done.result()
+                deputy._follow(earlier.deputy)
+            outcome = work(deputy)
+            if is_read:  # or the next prediction would wait for it
+                deputy._current()
+            return outcome
+
+        steps.append(Step(submit(step), deputy, self._block, solves))
+        self._start_block()
+        if solves:
+            self._mark_solved()
+        self.settle(wait=False)
+
+    def _follow(self, deputy: Self) -> None:
+        self._state, self._chronicle = deputy._state, deputy._chronicle
+        self._progress.reason = deputy._progress.reason
+        self._progress.provisional = deputy._progress.provisional
+        self._published = deputy._published
+
     def _start_block(self) -> None:
         self._block = self._next_block()
         self._progress.clock.mark_folded()
 
     def _fold_block(self) -> None:
+        if fold := self._absorb():
+            self._note(fold)
+
+    def _absorb(self) -> Fold | None:
+        self.settle()
         if fold := self._waiting():
-            self._backlog.folds.append(fold)
+            self._state, self._published = self._folded(*fold[:4]), None
             self._start_block()
-        self.settle(wait=self._backlog.is_full)
+        return fold
+
+    def _mark_solved(self) -> None:
+        progress = self._progress
+        progress.n_solved, progress.clock.refreshed_at = self.n_seen, progress.clock.now
+        self._due = self._next_refresh()
 
     def _prepare_refresh(self) -> Fold | None:
         """Returns the last block, which only the refreshed model can measure well."""
-        self.settle()
-        if fold := self._waiting():
-            self._state = self._folded(*fold[:4])
-            self._start_block()
-        progress = self._progress
-        progress.n_solved, progress.clock.refreshed_at = self.n_seen, progress.clock.now
-        self._due, self._published = self._next_refresh(), None
+        fold = self._absorb()
+        self._mark_solved()
+        self._published = None
         return fold
 
-    def _finish_refresh(self, provisional: bool, last: Fold | None, started: float) -> Refresh:
+    def _refresh(self, provisional: bool) -> Refresh:
+        started, last = perf_counter(), self._prepare_refresh()
         verdict, known = self._solve_and_judge(provisional), self._chronicle.reviewed_events
         self._note(last)
         chronicle = self._chronicle.reviewed(self._state.identity, self._roll, self._moment())
@@ -355,10 +401,6 @@ class Estimator(base.Estimator, Family[State, Published]):
         clock = self._progress.clock
         time = clock.now if isinstance(self.half_life, timedelta) else None
         return Moment(self.n_seen, time, np.array(clock.unfolded))
-
-    def _half_life_has_passed(self) -> bool:
-        clock = self._progress.clock
-        return not self.refresh_every and clock.has_run(1, clock.refreshed_at, self.n_unsolved)
 
     def _next_refresh(self) -> int:
         return next_refresh(self.n_seen, self.refresh_every, self._longest_wait)

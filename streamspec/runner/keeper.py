@@ -82,7 +82,8 @@ class Keeper:
         self._tell_sources()
         if self._export and self._export.done():
             self._collect_export()
-        solves, settled = self.summary.solves.count, self.checkpoint.estimator.settle(wait=False)
+        (model := self.checkpoint.estimator).settle(wait=False)
+        solves, settled = self.summary.solves.count, not model.is_solving
         if settled:
             self._solves_when_settled = solves
         export = self.exporting.is_due() and not self._export and self._is_unexported()

@@ -44,8 +44,11 @@ class Run:
 
     def consume(self) -> None:
         """Read each source to its end, refresh, and save. An early end saves what was learnt."""
-        shield = self.shield
-        with shield.installed(), self._model.solving_with(self._solve), shield.ticking(self._tick):
+        shield, aside = (
+            self.shield,
+            self._model.solving_with(self._solve, self.keeper.worker.submit),
+        )
+        with shield.installed(), aside, shield.ticking(self._tick):
             try:
                 for source in self.keeper.sources:
                     self._drain(source)

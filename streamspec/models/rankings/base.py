@@ -230,7 +230,7 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         return len(model), float(np.average(fits, weights=quiz.weights))
 
     def _blocks(self) -> Iterator[Block]:
-        yield from (fold.block for fold in self._backlog.folds)
+        yield from (step.block for step in self._backlog.steps)
         yield self._block
 
     def _evidence(self, rng: np.random.Generator) -> Evidence:

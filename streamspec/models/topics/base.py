@@ -78,9 +78,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         list or series of texts will do too.
         """
         table = records.read_many(X, words, self.tokenizer)
-        times = self._timestamps(t, table.counts.shape[0])
-        for timestamp, row in zip(times, table.rows(), strict=True):
-            self._count(timestamp, self._block.append(*row))
+        self._count_rows(self._timestamps(t, table.counts.shape[0]), table)
 
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
         """`transform_one` for each row: a frame for a frame, an array for a matrix."""

@@ -56,7 +56,27 @@ class Block:
         self.columns.frombytes(columns.tobytes())
         self.counts.frombytes(counts.tobytes())
         self.starts.append(len(self.counts))
-        return len(self.starts) > BLOCK_DOCUMENTS or len(self.counts) >= BLOCK_ENTRIES
+        return self._is_full()
+
+    def room(self, table: Table, start: int) -> int:
+        """How many of the table's rows from `start` on it takes to fill the block; 1 at least."""
+        ends = table.counts.indptr[start : start + max(BLOCK_DOCUMENTS + 1 - len(self.starts), 1)]
+        return max(int(np.searchsorted(ends - ends[0], BLOCK_ENTRIES - len(self.counts))), 1)
+
+    def extend(self, table: Table, start: int, end: int) -> bool:
+        """`append` for these rows, whose tokens have been checked."""
+        starts = table.counts.indptr[start : end + 1]
+        entries = slice(starts[0], starts[-1])
+        theirs, columns = table.counts.indices[entries], np.zeros(len(table.tokens), np.intc)
+        columns[theirs] = 1
+        used = np.flatnonzero(columns)
+        tokens = map(table.tokens.__getitem__, used.tolist())
+        columns[used] = np.fromiter(map(self.tokens.__getitem__, tokens), np.intc, len(used))
+        starts = (starts[1:] - starts[0] + len(self.counts)).astype(np.intc)
+        self.columns.frombytes(columns.take(theirs).tobytes())
+        self.counts.frombytes(table.counts.data[entries].tobytes())
+        self.starts.frombytes(starts.tobytes())
+        return self._is_full()
 
     def table(self) -> Table:
         tokens = list(self.tokens)
@@ -66,3 +86,6 @@ class Block:
             counts = Renumbering.selecting(np.arange(len(tokens)) != column).columns(counts)
             del tokens[column]
         return Table(tokens, counts)
+
+    def _is_full(self) -> bool:
+        return len(self.starts) > BLOCK_DOCUMENTS or len(self.counts) >= BLOCK_ENTRIES

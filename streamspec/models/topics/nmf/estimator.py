@@ -122,10 +122,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
     def learn_many(self, X: Any, t: Any = None, words: Sequence[Token] | None = None) -> None:
         """`learn_one` for each row of a frame or matrix; if any row is bad, for none."""
         table = records.read_many(X, words, self.tokenizer, self.missing)
-        for timestamp, row in zip(
-            self._timestamps(t, table.counts.shape[0]), table.rows(), strict=True
-        ):
-            self._count(timestamp, self._block.append(*row))
+        self._count_rows(self._timestamps(t, table.counts.shape[0]), table)
 
     def transform_one(self, x: Any, t: Time | None = None) -> dict[Any, float]:
         """Each component's amount in the row, as `{"topic_7": 31.5, ...}`; `{}` until ready."""

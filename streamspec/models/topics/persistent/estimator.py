@@ -128,14 +128,19 @@ class PersistentTopics(TopicCore[Sequences]):
         return {base.tags.TEXT_INPUT}
 
     def _learn(self, tokens: Sequence[Token], timestamp: float | None) -> None:
+        if not self._is_established:
+            self.settle()  # a refusal must not depend on how far another thread has come
         if refusal := self._refusal():
             raise BadSource(refusal)
         self._count(timestamp, self._block.append(tokens, np.ones(len(tokens), np.float32)))
 
+    @property
+    def _is_established(self) -> bool:
+        return self.n_seen > ON_TRIAL and len(self._state.topics) > 0
+
     def _refusal(self) -> str:
         corpus = self._state.corpus
-        is_established = self.n_seen > ON_TRIAL and len(self._state.topics) > 0
-        if is_established or corpus.share_past_limit <= MOST_LEFT_OUT:
+        if self._is_established or corpus.share_past_limit <= MOST_LEFT_OUT:
             return ""
         return records.too_many(f"this stream has shown {len(corpus.vocabulary.tokens):,} already")
 
