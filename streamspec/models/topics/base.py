@@ -68,8 +68,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def learn_one(self, x: Any, t: Time | None = None) -> None:
         """Learn from `{token: count}`, or from text if the model has a tokenizer."""
-        tokens, counts = records.read_one(x, self.tokenizer)
-        self._count(self._timestamp(t), self._block.append(tokens, counts))
+        self._count(self._timestamp(t), self._block.read(x, self.tokenizer))
 
     def learn_many(self, X: Any, t: Any = None, words: Sequence[Token] | None = None) -> None:
         """`learn_one` for each row of a frame or matrix; if any row is bad, for none.

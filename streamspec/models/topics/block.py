@@ -10,10 +10,12 @@ from scipy.sparse import csr_array
 
 from streamspec.errors import BadRecord
 from streamspec.models.tokens import LONGEST_TOKEN, as_token
-from streamspec.models.topics.records import Table
+from streamspec.models.topics.dicts import numbered
+from streamspec.models.topics.records import Table, read_one
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Token
+from streamspec.text.tokenizer import Tokenizer
+from streamspec.types import Floats, Integers, Token
 
 BLOCK_DOCUMENTS, BLOCK_ENTRIES = 8192, 600_000
 _TOO_LONG = "?" * (LONGEST_TOKEN + 1)
@@ -44,19 +46,23 @@ class Block:
     def __post_init__(self) -> None:
         self.tokens = _Columns((token, column) for column, token in enumerate(self.tokens))
 
+    def read(self, x: Any, tokenizer: Tokenizer | None) -> bool:
+        """Check and add a document, and say whether the block is now full."""
+        known, x = len(self.tokens), tokenizer(x) if tokenizer and isinstance(x, str) else x
+        if row := numbered(x, self.tokens, True):
+            return self._add(*row)
+        self._forget_from(known)
+        return self.append(*read_one(x, tokenizer))
+
     def append(self, tokens: Iterable[Token], counts: Floats) -> bool:
-        """Add a document with float32 counts, and say whether the block is now full."""
+        """The same for a document whose float32 counts have been checked."""
         known = len(self.tokens)
         try:
             columns = np.fromiter(map(self.tokens.__getitem__, tokens), np.intc, len(counts))
         except BadRecord:
-            while len(self.tokens) > known:
-                self.tokens.popitem()
+            self._forget_from(known)
             raise
-        self.columns.frombytes(columns.tobytes())
-        self.counts.frombytes(counts.tobytes())
-        self.starts.append(len(self.counts))
-        return self._is_full()
+        return self._add(columns, counts)
 
     def room(self, table: Table, start: int) -> int:
         """How many of the table's rows from `start` on it takes to fill the block; 1 at least."""
@@ -86,6 +92,16 @@ class Block:
             counts = Renumbering.selecting(np.arange(len(tokens)) != column).columns(counts)
             del tokens[column]
         return Table(tokens, counts)
+
+    def _add(self, columns: Integers, counts: Floats) -> bool:
+        self.columns.frombytes(columns.tobytes())
+        self.counts.frombytes(counts.tobytes())
+        self.starts.append(len(self.counts))
+        return self._is_full()
+
+    def _forget_from(self, column: int) -> None:
+        while len(self.tokens) > column:
+            self.tokens.popitem()
 
     def _is_full(self) -> bool:
         return len(self.starts) > BLOCK_DOCUMENTS or len(self.counts) >= BLOCK_ENTRIES

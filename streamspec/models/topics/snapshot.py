@@ -135,8 +135,10 @@ class TopicSnapshot(Snapshot):
             raise BadRecord("this model knows no column numbers: name the columns with words=")
 
     def _mix(self, x: Any) -> list[float]:
-        tokens, counts = records.read_one(x, self.tokenizer)
-        return self._predictor.one(tokens, counts) if self.ready else []
+        if self.ready:
+            return self._predictor.one(x, self.tokenizer)
+        records.read_one(x, self.tokenizer)  # a bad record is an error even now
+        return []
 
     @cached_property
     def _names(self) -> list[str]:
