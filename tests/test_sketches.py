@@ -41,7 +41,7 @@ def dense(moment):
 def test_the_pair_kernel_matches_its_reference(rng, width):
     counts = csr_array((rng.poisson(0.7, (20, V)) * rng.choice([0.3, 1], V)).astype(np.float32))
     arguments = counts, rng.random(20), rng.random(V), np.float32(rng.normal(size=(V, width)))
-    np.testing.assert_allclose(pairs_times(*arguments), naive.pairs_times(*arguments), atol=1e-4)
+    np.testing.assert_allclose(Pairs(*arguments[:3]).times(arguments[3]), naive.pairs_times(*arguments), atol=1e-4)
 
 
 def test_at_full_rank_the_second_moment_is_exact_through_folds_decay_and_merges(rng):

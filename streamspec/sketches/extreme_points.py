@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers
 
 DIRECTIONS_PER_TOPIC = 64
+FIRST_ROUND = 8
+"""One in so many directions is tried on every word."""
 CHUNK = 128
 MIN_COVERAGE = 0.2
 
@@ -18,7 +21,8 @@ MIN_COVERAGE = 0.2
 class ExtremePoints:
     """A word's share of the wins estimates the solid angle of its corner.
 
-    The counts are a function of the second moment, so they decay and merge by being recounted.
+    The counts are a function of the second moment, so they decay and merge by being recounted,
+    which each refresh does.
     """
 
     words: Integers = field(default_factory=lambda: np.zeros(0, np.int64))  # the contestants
@@ -42,7 +46,21 @@ class ExtremePoints:
             missed = np.sum(loadings[words] ** 2, axis=0) < MIN_COVERAGE
             words = np.union1d(words, np.abs(loadings[:, missed]).argmax(axis=0))
         directions = rng.standard_normal((DIRECTIONS_PER_TOPIC * k, k), np.float32)
-        return cls(words, count_wins(moment.rows(k)[words].astype(np.float32), directions))
+        return cls(words, screened_wins(moment.rows(k, words), directions))
+
+    def renumbered(self, move: Renumbering) -> "ExtremePoints":
+        words = move.targets[self.words]
+        return ExtremePoints(words[words >= 0], self.wins[words >= 0])
+
+
+def screened_wins(rows: Floats, directions: Floats) -> Integers:
+    """Nearly `count_wins`. Most rows never win, so after a first round only the winners go on,
+    with the rows that are furthest out."""
+    first = len(directions) // FIRST_ROUND
+    wins, apart = count_wins(rows, directions[:first]), rows - rows.mean(axis=0)
+    finalists = np.union1d(np.flatnonzero(wins), np.argsort(-np.vecdot(apart, apart))[:first])
+    wins[finalists] += count_wins(rows[finalists], directions[first:])
+    return wins
 
 
 def count_wins(rows: Floats, directions: Floats) -> Integers:

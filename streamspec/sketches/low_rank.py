@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,28 @@ PROBES = 16
 """Fresh directions tried at each fold: without them a component of new rows could never enter."""
 
 Operator: TypeAlias = Callable[[Floats], Floats]
+
+
+class Term(Protocol):
+    """A symmetric matrix that is to be added."""
+
+    def times(self, vectors: Floats) -> Floats: ...
+
+    def within(self, span: Floats) -> Floats:
+        """spanᵀ times(span)."""
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A term of which only the product is known."""
+
+    operator: Operator
+
+    def times(self, vectors: Floats) -> Floats:
+        return self.operator(vectors)
+
+    def within(self, span: Floats) -> Floats:
+        return span.T @ self.operator(span)
 
 
 def sketch_rank(k: int) -> int:
@@ -42,7 +64,7 @@ class LowRank:
         return self.basis[:, :rank] * spread, self.basis[:, :rank] / np.where(spread, spread, 1)
 
     def _plus(
-        self, added: Operator, spread: Floats, probes: Floats, rank: int, steps: int
+        self, added: Term, spread: Floats, probes: Floats, rank: int, steps: int
     ) -> tuple[Floats, Floats]:
         """The basis and values of a sum, after `steps` more subspace iterations than one.
 
@@ -52,18 +74,23 @@ class LowRank:
 
         def operator(vectors: Floats) -> Floats:
             image: Floats = old @ (values * (old.T @ vectors))
-            image += added(vectors)
+            image += added.times(vectors)
             return image
+
+        def within(span: Floats) -> Floats:
+            overlap = old.T @ span
+            form: Floats = overlap.T @ (values * overlap) + added.within(span)
+            return form
 
         span = operator(np.hstack([old, probes]))
         for _ in range(steps):
             span = operator(span @ _orthonormaliser(span))
-        return _top_pairs(operator, span, rank)
+        return _top_pairs(within, span, rank)
 
     def _joined(self, other: "LowRank", spread: Floats, rank: int) -> tuple[Floats, Floats]:
         values = np.append(self.values, other.values)
         both = np.hstack([self._basis_for(spread), other._basis_for(spread)], dtype=np.float64)
-        return _top_pairs(lambda vectors: both * values @ (both.T @ vectors), both, rank)
+        return _top_pairs(lambda span: (seen := span.T @ both) * values @ seen.T, both, rank)
 
     def _basis_for(self, spread: Floats) -> Floats:
         return self.basis * float32(np.minimum(self.spread / spread, 1e6))[:, None]
@@ -79,10 +106,10 @@ def _orthonormaliser(span: Floats) -> Floats:
     return change.astype(span.dtype)
 
 
-def _top_pairs(operator: Operator, span: Floats, rank: int) -> tuple[Floats, Floats]:
-    """Rayleigh-Ritz: the largest positive eigenpairs of the operator, as seen within a span."""
-    # First, or the operator's rounding errors would be magnified into eigenvalues of their own.
+def _top_pairs(within: Operator, span: Floats, rank: int) -> tuple[Floats, Floats]:
+    """Rayleigh-Ritz: the largest positive eigenpairs of a matrix, as seen within a span."""
+    # First, or the product's rounding errors would be magnified into eigenvalues of their own.
     span = span @ _orthonormaliser(span)
-    values, rotation = np.linalg.eigh((span.T @ operator(span)).astype(np.float64))
+    values, rotation = np.linalg.eigh(within(span).astype(np.float64))
     top = np.flatnonzero(values > 1e-6)[::-1][:rank]
     return float32(span @ rotation[:, top].astype(span.dtype)), values[top]

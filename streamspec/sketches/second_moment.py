@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from streamspec.compiled import kernel
 from streamspec.sketches.counts import row_sums, self_pairs, with_values
-from streamspec.sketches.low_rank import PROBES, LowRank
+from streamspec.sketches.low_rank import PROBES, Applied, LowRank, Term
+from streamspec.sketches.pairs import Pairs
 from streamspec.sketches.renumbering import Renumbering
-from streamspec.solvers.simd import Width, aligned_zeros, load, store, widen, width_of
 from streamspec.storage.codec import stored
-from streamspec.types import Array, Floats, Integers, Sparse, float32
+from streamspec.types import Floats, Integers, Sparse, float32
 
 NOVELTY = 0.05
 """If this share of all counts is of words that are new in a block, it may bring many topics."""
@@ -38,11 +37,12 @@ class SecondMoment(LowRank):
         """A bound on the eigenvalues of sampling noise."""
         return float(self._noise()[0])
 
-    def rows(self, rank: int) -> Floats:
+    def rows(self, rank: int, words: Integers | slice = slice(None)) -> Floats:
         """Each word's distribution of neighbours, in the top `rank` coordinates."""
         per_count = self.spread * self.spread.mean() / (self.totals + 1e-200)
-        scaled = self.basis[:, :rank] * float32(np.minimum(per_count, 1e12))[:, None]
-        return scaled * float32(self.values[:rank])
+        scaled = self.basis[words, :rank] * float32(np.minimum(per_count[words], 1e12))[:, None]
+        scaled *= float32(self.values[:rank])
+        return scaled
 
     def errors(self, vectors: Floats) -> Floats:
         """About the squared length of the sampling error in each column that the span gave.
@@ -93,8 +93,8 @@ class SecondMoment(LowRank):
             documents=float(weights.sum()),
             variance=variance,
         )
-        times = partial(pairs_times, counts, pair_weights)
-        return self._grown(sums, times, counts, pair_weights, rank, rng)
+        term = partial(Pairs, counts, pair_weights)
+        return self._grown(sums, term, counts, pair_weights, rank, rng)
 
     def absorbed_pieces(
         self, pieces: Sparse, owners: Integers, weights: Floats, rank: int, rng: np.random.Generator
@@ -124,7 +124,10 @@ class SecondMoment(LowRank):
         def times(scale: Floats, vectors: Floats) -> Floats:
             return float32(rows.T @ (signed * (rows @ (vectors * scale[:, None]))) * scale[:, None])
 
-        return self._grown(sums, times, counts, pair_weights, rank, rng, careful=True)
+        def term(scale: Floats) -> Term:
+            return Applied(partial(times, scale))
+
+        return self._grown(sums, term, counts, pair_weights, rank, rng, careful=True)
 
     def merged(self, other: "SecondMoment", rank: int) -> "SecondMoment":
         totals, squares = self.totals + other.totals, self.squares + other.squares
@@ -141,14 +144,14 @@ class SecondMoment(LowRank):
     def _grown(
         self,
         block: "SecondMoment",
-        times: Callable[[Floats, Floats], Floats],
+        term: Callable[[Floats], Term],
         counts: Sparse,
         pair_weights: Floats,
         rank: int,
         rng: np.random.Generator,
         careful: bool = False,
     ) -> "SecondMoment":
-        """Add a block of which the sums are given, and the product, as by `pairs_times`.
+        """Add a block of which the sums are given, and its matrix for any scale of the words.
 
         A `careful` fold takes a second step, for rows so many that noise is close to the signal.
         """
@@ -163,40 +166,9 @@ class SecondMoment(LowRank):
         steps = (
             2 if 2 * len(self.values) < rank else int(novel or careful)
         )  # 2: next to no basis yet
-        basis, top = self._plus(partial(times, 1 / spread), spread, probes, rank, steps)
+        basis, top = self._plus(term(1 / spread), spread, probes, rank, steps)
         sizes = (self.documents + block.documents, self.variance + block.variance)
         return SecondMoment(basis, spread, top, totals, squares, *sizes)
-
-
-def pairs_times(counts: Sparse, weights: Floats, scale: Floats, vectors: Floats) -> Floats:
-    """D (Σ weight · (c cᵀ - diag self_pairs(c))) D vectors, for D = diag(scale)."""
-    rows = (np.asarray(counts.indptr, np.int32), np.asarray(counts.indices, np.int32), counts.data)
-    wide = widen(vectors)
-    image = aligned_zeros(wide.shape)
-    _add_pairs(rows, weights, scale, wide, image, width_of(wide))
-    return image[:, : vectors.shape[1]]
-
-
-@kernel
-def _add_pairs(
-    rows: tuple[Array, Array, Array],
-    weights: Array,
-    scale: Array,
-    vectors: Array,
-    image: Array,
-    width: Width,
-) -> None:
-    starts, words, counts = rows
-    for d in range(len(weights)):
-        entries = range(np.uint64(starts[d]), np.uint64(starts[d + 1]))
-        projection = load(vectors, 0, width) * 0.0
-        for j in entries:
-            projection = projection + load(vectors, words[j], width) * (counts[j] * scale[words[j]])
-        for j in entries:
-            word = words[j]
-            others = projection + load(vectors, word, width) * (-min(counts[j], 1.0) * scale[word])
-            gain = others * (weights[d] * counts[j] * scale[word])
-            store(image, word, load(image, word, width) + gain)
 
 
 def _spread(totals: Floats, squares: Floats) -> Floats:

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, eye_array
 
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.counts import with_values
-from streamspec.sketches.low_rank import PROBES, LowRank
+from streamspec.sketches.low_rank import PROBES, Applied, LowRank
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Sparse, float32
@@ -135,7 +135,7 @@ class TasteMoment(LowRank):
         shape = (len(ballots), rank + PROBES - len(self.values))
         probes = sums.T @ (rng.standard_normal(shape, np.float32) * np.sqrt(weights)) * scale
         steps = 3 if mass.sum() > self.mass else 1
-        basis, values = self._plus(added, new.spread, probes, rank, steps)
+        basis, values = self._plus(Applied(added), new.spread, probes, rank, steps)
         norms = pair_weights * (squared @ new.spread**-2) * new.squares.sum()
         total, variance = self.mass + mass.sum(), self.variance + norms @ norms
         return replace(new, basis=basis, values=values, mass=total, variance=variance)

@@ -6,6 +6,7 @@ their solid angle.
 
 from array_api_compat import array_namespace
 
+from streamspec.solvers.device import eye
 from streamspec.solvers.solution import Solution
 from streamspec.types import Array
 
@@ -28,19 +29,21 @@ def select_anchors(rows: Array, centre: Array, solid_angles: Array, k: int) -> S
     def unit(vectors: Array) -> Array:
         return vectors / (lengths(vectors)[:, None] + 1e-30)
 
-    bearings, unspanned = unit(rows - centre), unit(rows)
-    closeness = xp.zeros_like(solid_angles)
+    bearings, units = unit(rows - centre), unit(rows)
+    closeness, unspanned = xp.zeros_like(solid_angles), xp.vecdot(units, units)
+    outside = eye(rows.shape[1], rows)  # projects away from the anchors so far
     picks, novelties = [], []
     for _ in range(k):
-        novelty = lengths(unspanned)
+        novelty = xp.sqrt(xp.maximum(unspanned, 0.0))
         wait = sum(xp.astype(closeness > limit, rows.dtype) for limit in COSINE_LIMITS)
         merit = xp.where(novelty > MIN_NOVELTY, solid_angles + 1e-6 * novelty - 2 * wait, -10.0)
         pick = xp.reshape(xp.argmax(merit), (1,))
         picks.append(pick)
         novelties.append(xp.take(novelty, pick))
         closeness = xp.maximum(closeness, (bearings @ xp.take(bearings, pick, axis=0).T)[:, 0])
-        direction = unit(xp.take(unspanned, pick, axis=0))
-        unspanned = unspanned - (unspanned @ direction.T) * direction
+        direction = unit(xp.take(units, pick, axis=0) @ outside)
+        outside = outside - direction.T @ direction
+        unspanned = unspanned - (units @ direction.T)[:, 0] ** 2
     anchors = xp.concat(picks)[xp.concat(novelties) > MIN_NOVELTY]
-    residual = float(xp.max(lengths(unspanned)))
+    residual = max(float(xp.max(unspanned)), 0.0) ** 0.5
     return Solution(anchors, "solved" if anchors.shape[0] == k else "deficient", residual)

@@ -6,11 +6,14 @@ After Cappé and Moulines, "On-line Expectation-Maximization Algorithm for Laten
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from array_api_compat import array_namespace, device
+import numpy as np
+from array_api_compat import array_namespace, device, is_numpy_array
 
+from streamspec.solvers import inference_kernels as kernels
 from streamspec.solvers.inference import Documents, EStep, Prior, expect
+from streamspec.solvers.simd import aligned_zeros, widen, width_of
 from streamspec.solvers.solution import Solution
-from streamspec.types import Array
+from streamspec.types import Array, Floats
 
 SMOOTHING = 0.05
 """Pseudo-count of each word in each topic."""
@@ -34,22 +37,66 @@ def polish(
     shared out anew. The residual is the share of tokens that changed topic in the last pass.
     """
     xp = array_namespace(start.counts)
-    counts, prior = start
-    totals = xp.sum(counts, axis=1)
-    step = min(MAX_STEP, HASTE / len(batches))
+    prior, step = start.prior, min(MAX_STEP, HASTE / len(batches))
+    is_compiled = e_step is expect and is_numpy_array(start.counts) and not prior.single
+    table = _CompiledTable(start.counts) if is_compiled else _Table(start.counts, e_step)
     usages: list[Array | None] = [None] * len(batches)
     for sweep in range(passes):
-        before, exact = counts, xp.zeros_like(counts)
+        is_last, steps = sweep == passes - 1, WARM_STEPS if sweep else COLD_STEPS
+        before = table.counts() if is_last and sweep else start.counts
         for i, batch in enumerate(batches):
-            steps = WARM_STEPS if sweep else COLD_STEPS
-            usages[i], fresh = e_step(batch, smooth(counts), prior, steps, usages[i])
-            counts = rescale_rows(counts * (1 - step) + fresh * (step * len(batches)), totals)
+            usages[i] = usage = table.expect(batch, prior, steps, usages[i])
+            table.maximise(1 - step, step * len(batches), is_last)
             if refit:
-                prior = refit_prior(prior, usages[i], batch.weights, step)
-            if sweep == passes - 1:  # steps are noisy for rare words; the plain sum is not
-                exact += fresh
-    moved = float(xp.sum(xp.abs(counts - before)) / (2 * xp.sum(totals)))
-    return Solution(Fit(exact, prior), "solved" if moved < 0.02 else "inexact", moved)
+                prior = refit_prior(prior, usage[:, : before.shape[1]], batch.weights, step)
+    moved = float(xp.sum(xp.abs(table.counts() - before)) / (2 * xp.sum(table.totals)))
+    return Solution(Fit(table.exact, prior), "solved" if moved < 0.02 else "inexact", moved)
+
+
+class _Table:
+    """The counts that EM moves. Steps are noisy for rare words; `exact`, a plain sum, is not."""
+
+    def __init__(self, counts: Array, e_step: EStep) -> None:
+        xp = array_namespace(counts)
+        self.totals, self.exact = xp.sum(counts, axis=1), xp.zeros_like(counts)
+        self._counts, self._e_step = counts, e_step
+
+    def counts(self) -> Array:
+        return self._counts
+
+    def expect(self, batch: Documents, prior: Prior, steps: int, usage: Array | None) -> Array:
+        usage, self._fresh = self._e_step(batch, smooth(self._counts), prior, steps, usage)
+        return usage
+
+    def maximise(self, kept: float, gained: float, summing: bool) -> None:
+        self._counts = rescale_rows(self._counts * kept + self._fresh * gained, self.totals)
+        if summing:
+            self.exact += self._fresh
+
+
+class _CompiledTable:
+    """The same in place, on widened rows, and only for the words of each batch."""
+
+    def __init__(self, counts: Floats) -> None:
+        self._k, self._smooth = counts.shape[1], widen(counts)
+        self._smooth += SMOOTHING
+        self._credit, self._exact = (aligned_zeros(self._smooth.shape) for _ in range(2))
+        self._sums, self._width = column_sums(self._smooth), width_of(self._smooth)
+        self.totals, self.exact = counts @ np.ones_like(counts[0]), self._exact[:, : self._k]
+
+    def counts(self) -> Floats:
+        return self._smooth[:, : self._k] - np.float32(SMOOTHING)
+
+    def expect(self, batch: Documents, prior: Prior, steps: int, usage: Floats | None) -> Floats:
+        if usage is None:
+            usage = widen(np.ones((len(batch.weights), self._k), np.float32))
+        model = (self._smooth, 1 / self._sums, widen(prior.alpha))
+        kernels.mixed_documents(tuple(batch), *model, usage, self._credit, steps, self._width)
+        return usage
+
+    def maximise(self, kept: float, gained: float, summing: bool) -> None:
+        table = (self._smooth, self._sums, self._credit, self._exact[: None if summing else 0])
+        kernels.step_counts(table, self.totals, SMOOTHING, kept, gained, self._width)
 
 
 def smooth(counts: Array) -> Array:

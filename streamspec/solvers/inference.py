@@ -15,6 +15,8 @@ from streamspec.solvers.simd import aligned_zeros, widen, width_of
 from streamspec.solvers.sparse import sum_runs
 from streamspec.types import Array, Floats, Sparse
 
+_ONES = np.ones(2048, np.float32)  # as wide as any row
+
 
 class Documents(NamedTuple):
     """Weighted rows of a sparse count matrix."""
@@ -62,15 +64,24 @@ def expect(
     return Expectation(usage[:, :k], credit[:, :k] if prior.single else credit[:, :k] * topics)
 
 
+def usage_of(documents: Documents, topics: Floats, prior: Prior, steps: int) -> Floats:
+    """`expect(...).usage` alone, on the CPU."""
+    wide, k = widen(topics), topics.shape[1]
+    usage = widen(np.ones((len(documents.weights), k), np.float32))
+    run_kernel(documents, wide, Prior(widen(prior.alpha), prior.single), steps, usage, wide[:0])
+    return usage[:, :k]
+
+
 def run_kernel(
     documents: Documents, topics: Floats, prior: Prior, steps: int, usage: Floats, credit: Floats
 ) -> None:
     """The compiled E-step, on arrays that are already widened."""
-    rows = (documents.starts, documents.words, documents.counts, documents.weights)
+    rows = tuple(documents)
     if prior.single:
         kernels.pure_documents(rows, topics, prior.alpha, usage, credit)
     else:
-        kernels.mixed_documents(rows, topics, prior.alpha, usage, credit, steps, width_of(topics))
+        width = width_of(topics)
+        kernels.mixed_documents(rows, topics, _ONES, prior.alpha, usage, credit, steps, width)
 
 
 def proportions(usage: Floats, prior: Prior) -> Floats:

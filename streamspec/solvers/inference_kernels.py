@@ -1,4 +1,4 @@
-"""The E-step on the CPU. `inference.py` defines it and holds the form that runs anywhere."""
+"""EM on the CPU. `inference.py` and `em.py` define it, and hold the forms that run anywhere."""
 
 import numpy as np
 
@@ -14,20 +14,24 @@ OWN_TOKEN = 0.8
 def mixed_documents(
     documents: tuple[Array, Array, Array, Array],
     topics: Array,
+    scale: Array,
     prior: Array,
     usage: Array,
     credit: Array,
     steps: int,
     width: Width,
 ) -> None:
-    """Refine `usage` in place. Unless it is empty, `credit` gains the word counts over `topics`."""
+    """Refine `usage` in place. Unless it is empty, `credit` gains the word counts over `topics`.
+
+    Each topic is a column of `topics` times its entry of `scale`.
+    """
     starts, words, counts, weights = documents
-    alpha = load(prior, 0, width)
+    alpha, norm = load(prior, 0, width), load(scale, 0, width)
     for d in range(len(weights)):
         used = load(usage, d, width)
         for step in range(steps):
             crediting = step == steps - 1 and len(credit) > 0
-            mix, pull = used * used / (used + OWN_TOKEN) + alpha, alpha * 0.0
+            mix, pull = (used * used / (used + OWN_TOKEN) + alpha) * norm, alpha * 0.0
             # Unsigned, so that numba does not test each index for wrap-around.
             for j in range(np.uint64(starts[d]), np.uint64(starts[d + 1])):
                 row = load(topics, words[j], width)
@@ -38,6 +42,36 @@ def mixed_documents(
                     store(credit, words[j], load(credit, words[j], width) + earned)
             used = pull * mix
         store(usage, d, used)
+
+
+@kernel
+def step_counts(
+    table: tuple[Array, Array, Array, Array],
+    totals: Array,
+    smoothing: float,
+    kept: float,
+    gained: float,
+    width: Width,
+) -> None:
+    """Move the smoothed counts and their column sums towards the credit, which is used up.
+
+    Each row keeps its total. Unless it is empty, `exact` gains the credited counts.
+    """
+    smooth, sums, credit, exact = table
+    change = load(sums, 0, width) * 0.0
+    for word in range(len(totals)):
+        earned = load(credit, word, width)
+        if total(earned) > 0:
+            row = load(smooth, word, width)
+            old, fresh = row + -smoothing, earned * row
+            new = old * kept + fresh * gained
+            new = new * (totals[word] / (total(new) + np.float32(1e-20)))
+            change = change + (new + old * -1.0)
+            store(smooth, word, new + smoothing)
+            store(credit, word, load(sums, 0, width) * 0.0)
+            if len(exact):
+                store(exact, word, load(exact, word, width) + fresh)
+    store(sums, 0, load(sums, 0, width) + change)
 
 
 @kernel

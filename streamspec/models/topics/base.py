@@ -12,6 +12,7 @@ from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife, Time
 from streamspec.models.family import Proposal
 from streamspec.models.history import Measured
+from streamspec.models.progress import Fold
 from streamspec.models.settings import check_integer, check_size
 from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing, records
@@ -107,10 +108,17 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _sized(self, k: int) -> Self:
         new = super()._sized(k)
-        new._state = replace(
-            new._state, corpus=new._state.corpus.recounted(new._plan, new._random(0))
-        )
+        new._recount()
         return new
+
+    def _prepare_refresh(self) -> Fold | None:
+        last = super()._prepare_refresh()
+        self._recount()
+        return last
+
+    def _recount(self) -> None:
+        corpus = self._state.corpus.recounted(self._plan, self._random(4))
+        self._state = replace(self._state, corpus=corpus)
 
     def _for_trials(self, rng: np.random.Generator) -> Corpus | None:
         """The sketch has seen which rare words a judge uses, which would flatter a large k."""

@@ -98,8 +98,7 @@ class Corpus:
         if plan.samples:
             new = new._with_samples(lesson, Reservoir.of(counts, weights * judging, rng))
         documents = self.documents + float(weights.sum())
-        new = replace(new, pairs=pairs, triples=triples, documents=documents)
-        return new.recounted(plan, rng), move, lesson
+        return replace(new, pairs=pairs, triples=triples, documents=documents), move, lesson
 
     def merged(
         self, other: "Corpus", plan: Plan, pinned: Integers, rng: np.random.Generator
@@ -115,8 +114,7 @@ class Corpus:
             triples = triples.rotated(*frame).merged(other.triples.rotated(*frame))  # type: ignore[arg-type]
         new = new._with_samples(other.sample, other.judges)
         documents = self.documents + other.documents
-        new = replace(new, pairs=pairs, triples=triples, documents=documents)
-        return new.recounted(plan, rng), union.mine
+        return replace(new, pairs=pairs, triples=triples, documents=documents), union.mine
 
     def of_sample_alone(self, rng: np.random.Generator) -> "Corpus":
         """With a second moment and word counts that owe nothing to the judges."""
@@ -160,7 +158,7 @@ class Corpus:
         return self._with_background(background), content
 
     def _renumbered(self, move: Renumbering, vocabulary: Vocabulary) -> "Corpus":
-        return replace(self, vocabulary=vocabulary, **self._moved(move, _BY_WORD))
+        return replace(self, vocabulary=vocabulary, **self._moved(move, (*_BY_WORD, "extremes")))
 
     def _with_background(self, background: Background) -> "Corpus":
         """Also erases from the other sketches any word that has only now become background."""

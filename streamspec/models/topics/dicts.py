@@ -42,7 +42,7 @@ def _api(name: str, result: Any, arguments: int = 1) -> Any:
 
 
 _next_item, _size = _api("PyDict_Next", types.intc, 4), _api("PyDict_Size", types.intp)
-_get, _set = _api("PyDict_GetItem", types.intp, 2), _api("PyDict_SetItem", types.intc, 3)
+_get, _set = _api("PyDict_GetItemWithError", types.intp, 2), _api("PyDict_SetItem", types.intc, 3)
 _as_int = _api("PyLong_AsLongLongAndOverflow", types.int64, 2)  # -1 if it is too large
 _as_float = _api("PyFloat_AsDouble", types.float64)
 _length = _api("PyUnicode_GetLength", types.intp)

@@ -9,7 +9,7 @@ from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.symbols import Places
 from streamspec.solvers import em
-from streamspec.solvers.inference import Documents, EStep, Prior, expect, proportions
+from streamspec.solvers.inference import Documents, EStep, Prior, expect, proportions, usage_of
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Sparse, float32
 
@@ -36,7 +36,7 @@ class Topics:
         mass = em.column_sums(counts).astype(np.float64) + 1e-200
         shapes = counts * (1 / np.maximum(mass, 1e-30)).astype(counts.dtype)
         return cls(
-            shapes.astype(np.float32, "C"), mass, prior.alpha.astype(np.float32), prior.single
+            np.ascontiguousarray(shapes, np.float32), mass, prior.alpha.astype(np.float32), prior.single
         )
 
     @classmethod
@@ -93,7 +93,7 @@ class Topics:
         return replace(self, shapes=(1 - share) * self.shapes + share * unigram)
 
     def taken(self, columns: Integers) -> "Topics":
-        shapes = np.ascontiguousarray(self.shapes[:, columns])
+        shapes = self.shapes.take(columns, axis=1)
         return Topics(shapes, self.mass[columns], self.alpha[columns], self.single)
 
     def joined(self, other: "Topics") -> "Topics":
@@ -129,7 +129,7 @@ class Topics:
         """Each document's shares, under a prior as light as that of predictions."""
         prior = Prior(float32(self.weights * LEAST_CONCENTRATION), self.single)
         documents = Documents.of(rows, np.ones(rows.shape[0]))
-        return proportions(expect(documents, self.smoothed(), prior, em.COLD_STEPS).usage, prior)
+        return proportions(usage_of(documents, self.smoothed(), prior, em.COLD_STEPS), prior)
 
     def taught(self, fresh: Floats, totals: Floats | None) -> "Topics":
         """Step towards a block's word counts, and the stream's exact `totals` unless it decays.
@@ -168,7 +168,7 @@ class Topics:
         _, owners, positions, _ = Places.of(rows)
         asked = positions % 2 == 1
         shown = Documents.of(rows, judges.weights)._replace(counts=rows.data * ~asked)
-        mixes = proportions(expect(shown, topics, self.prior, 2 * em.COLD_STEPS).usage, self.prior)
+        mixes = proportions(usage_of(shown, topics, self.prior, 2 * em.COLD_STEPS), self.prior)
         owners, mixes = owners[asked], mixes.astype(np.float32)
         chances = np.einsum("et,et->e", topics[rows.indices[asked]], mixes[owners])
         scores = rows.data[asked] * np.log(chances + 1e-30)
