@@ -52,11 +52,11 @@ def streamed(models: list[Any], documents: list[Any], words: list[str]) -> Resul
     return topic_word, seconds
 
 
-def gibbs(counts: Any, words: list[str], k: int) -> Result:
+def gibbs(counts: Any, words: list[str], k: int, sweeps: int = 200) -> Result:
     model = tomotopy.LDAModel(k=k, seed=0)
     for row in counts:
         model.add_doc(np.repeat(row.indices, row.data).astype(str).tolist())
-    seconds = timed(lambda: model.train(200, workers=1))
+    seconds = timed(lambda: model.train(sweeps, workers=1))
     topic_word = np.zeros((k, len(words)))
     for topic in range(k):
         topic_word[topic, list(map(int, model.used_vocabs))] = model.get_topic_word_dist(topic)

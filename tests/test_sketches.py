@@ -140,7 +140,7 @@ def test_a_word_waits_until_it_beats_the_weakest_and_rows_follow_their_words():
     assert union.vocabulary.words == ("apple", "cherry", "damson")
     assert union.mine.rows(np.array([1, 2, 3])).tolist() == [1, 3, 0]
     assert union.theirs.columns(csr_array([[7, 5]])).toarray().tolist() == [[5, 0, 7]]
-    pinned = vocabulary.merged(tally(damson=4), 3, pinned=np.array([1])).vocabulary
+    pinned = vocabulary.merged(tally(damson=4), 3, pinned=lambda: np.array([1])).vocabulary
     assert pinned.words == vocabulary.words
 
 

@@ -1,5 +1,6 @@
 """Each component's share of the stream over time, in bounded space."""
 
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -98,7 +99,7 @@ class History(ByFields):
         shares = np.zeros((n_spans, len(self.ids)), np.float32)
         sums = np.add.reduceat(measured.mixes * worth[:, None], starts)
         shares[:, np.searchsorted(self.ids, ids)] = np.maximum(sums / evidence[:, None], 1e-6)
-        middles = [np.median(part) for part in np.split(times, cuts[1:-1])]
+        middles = [statistics.median(part.tolist()) for part in np.split(times, cuts[1:-1])]
         new = shares, end - n + cuts[1:], np.diff(cuts), middles, evidence
         spans: list[Any] = [
             np.concatenate([getattr(self, name), more])

@@ -9,8 +9,8 @@ from streamspec.sketches.second_moment import SecondMoment
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers
 
-DIRECTIONS_PER_TOPIC = 64
-FIRST_ROUND = 8
+DIRECTIONS_PER_TOPIC = 32
+FIRST_ROUND = 4
 """One in so many directions is tried on every word."""
 CHUNK = 128
 MIN_COVERAGE = 0.2

@@ -158,7 +158,7 @@ class SecondMoment(LowRank):
         totals, squares = self.totals + block.totals, self.squares + block.squares
         spread = _spread(totals, squares)
         novel = block.totals[block.totals > 9 * self.totals].sum() > NOVELTY * totals.sum()
-        n_probes = rank + max(PROBES, novel * rank // 2) - len(self.values)
+        n_probes = max(rank + PROBES - len(self.values), novel * rank // 4)
         # Random mixes of the new documents lie closer to new topics than random words would.
         mixes = rng.standard_normal((len(pair_weights), n_probes), np.float32)
         mixes *= float32(np.sqrt(pair_weights))[:, None]

@@ -1,8 +1,9 @@
 """A bounded vocabulary that lets a word in whenever it becomes frequent."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import repeat
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,9 @@ SURGE = 20
 """Documents in one block that make a token frequent beyond doubt."""
 TENURE = 1.25
 """A newcomer must be this much more frequent than the word it evicts, which loses its history."""
+
+Pinned: TypeAlias = Callable[[], Integers]
+"""Gives the rows of words that must stay. It is asked only if some word has to go."""
 
 
 class Union(NamedTuple):
@@ -56,9 +60,9 @@ class Vocabulary:
         return replace(self, frequency=self.frequency * factor)
 
     def merged(
-        self, other: "Vocabulary", capacity: int, pinned: Integers | None = None, history: float = 0
+        self, other: "Vocabulary", capacity: int, pinned: Pinned | None = None, history: float = 0
     ) -> Union:
-        """Add the counts of a block or another shard. The words in rows `pinned` are not evicted.
+        """Add the counts of a block or another shard. The words that are `pinned` are not evicted.
 
         `history` is how many times longer than the block the stream has been. An outsider that
         is frequent in the block counts as if it had been so for half that time; otherwise the
@@ -67,8 +71,10 @@ class Vocabulary:
         index = dict(zip(self.tokens, range(len(self.tokens)), strict=True))
         places = np.fromiter(map(index.get, other.tokens, repeat(-1)), np.intp, len(other.tokens))
         # Sorted, so that row numbers do not depend on the order of a record's keys.
-        new = sorted(np.flatnonzero(places < 0).tolist(), key=lambda i: repr(other.tokens[i]))
-        unseen = [other.tokens[i] for i in new]
+        new = np.flatnonzero(places < 0)
+        spellings = list(map(repr, _picked(other.tokens, new)))
+        new = new[sorted(range(len(new)), key=spellings.__getitem__)]
+        unseen = _picked(other.tokens, new)
         places[new] = len(self.tokens) + np.arange(len(new))
         frequency, support = (np.pad(a, (0, len(unseen))) for a in (self.frequency, self.support))
         frequency[places] += other.frequency
@@ -77,10 +83,17 @@ class Vocabulary:
         backdated = other.frequency[surging] * history / 2
         frequency[places[surging]] = np.maximum(frequency[places[surging]], backdated)
 
+        if len(frequency) <= capacity and self.size == len(self.tokens):  # all get in
+            size, tokens = len(frequency), self.tokens + unseen
+            moves = (
+                Renumbering(rows, size) for rows in (np.arange(self.size), places[: other.size])
+            )
+            return Union(Vocabulary(tokens, frequency, support, size), *moves)
+
         claim = frequency.copy()
         claim[: self.size] = TENURE * claim[: self.size] + 1
         if pinned is not None:
-            claim[pinned] = np.inf
+            claim[pinned()] = np.inf
         ranking = np.argsort(-claim, kind="stable")
         words, outside = np.sort(ranking[:capacity]), ranking[capacity:]
         room = max(capacity, MIN_WAITING_ROOM)
@@ -88,12 +101,15 @@ class Vocabulary:
             frequency[outside] -= np.partition(frequency[outside], -room - 1)[-room - 1]
             outside = outside[frequency[outside] > 0]
 
-        kept, tokens = np.concatenate([words, outside]), (*self.tokens, *unseen)
-        kept_tokens = tuple(map(tokens.__getitem__, kept.tolist()))
+        kept, tokens = np.concatenate([words, outside]), self.tokens + unseen
         rows = np.full(len(tokens), -1)
         rows[words] = np.arange(len(words))
         return Union(
-            Vocabulary(kept_tokens, frequency[kept], support[kept], len(words)),
+            Vocabulary(_picked(tokens, kept), frequency[kept], support[kept], len(words)),
             Renumbering(rows[: self.size], len(words)),
             Renumbering(rows[places[: other.size]], len(words)),
         )
+
+
+def _picked(tokens: tuple[Token, ...], places: Integers) -> tuple[Token, ...]:
+    return tuple(map(tokens.__getitem__, places.tolist()))

@@ -126,7 +126,8 @@ def refit_prior(prior: Prior, usage: Array, weights: Array, step: float) -> Prio
     if prior.single:
         shares = weights @ (usage / (xp.sum(usage, axis=1, keepdims=True) + 1e-20))
     else:
-        shares = (weights @ (usage * usage / (usage * usage + 1))) ** 3
+        squares = usage * usage
+        shares = (weights @ (squares / (squares + 1))) ** 3
     shares = shares + 1e-3 * xp.mean(shares) + 1e-20
     target = shares * (xp.sum(prior.alpha) / xp.sum(shares))
     return Prior(prior.alpha + step * (target - prior.alpha), prior.single)

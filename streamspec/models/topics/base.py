@@ -130,7 +130,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         return self._state.corpus.extremes
 
     def _by_anchors(self, corpus: Corpus, k: int, device: Device) -> Estimate:
-        rank, steps = corpus.n_corners(self._plan), 10 if self.polish else 40  # EM goes on
+        rank, steps = corpus.n_corners(self._plan), 5 if self.polish else 40  # EM goes on
         rows, totals = corpus.pairs.rows(rank), corpus.pairs.totals
         counts, residuals = split_by_anchors(rows, totals, corpus.extremes, steps, device)
         return Estimate(Topics.heaviest(counts, k, totals), residuals)
@@ -186,7 +186,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _measure(self, block: Block, records: Integers) -> Measured:
         corpus, topics = self._state.corpus, self._state.topics
-        rows = block.table().over(corpus.vocabulary.words, corpus.totals > 0, records)
+        rows = block.over(corpus.vocabulary.words, corpus.totals > 0, records)
         return Measured(topics.mixes(as_counts(rows)), np.diff(rows.indptr).clip(max=1) * 1.0)
 
     def _roll(self) -> tuple[dict[int, str], dict[int, float]]:

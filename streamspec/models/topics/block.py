@@ -1,8 +1,9 @@
 """Documents that wait to be folded into the sketches."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from streamspec.errors import BadRecord
 from streamspec.models.tokens import LONGEST_TOKEN, as_token
 from streamspec.models.topics.dicts import numbered
 from streamspec.models.topics.records import Table, read_one
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.types import Floats, Integers, Token
+from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
 BLOCK_DOCUMENTS, BLOCK_ENTRIES = 8192, 600_000
 _TOO_LONG = "?" * (LONGEST_TOKEN + 1)
@@ -85,13 +86,22 @@ class Block:
         return self._is_full()
 
     def table(self) -> Table:
-        tokens = list(self.tokens)
-        parts = (np.array(self.counts), np.array(self.columns), np.array(self.starts))
-        counts = csr_array(parts, shape=(len(self.starts) - 1, len(tokens)))
+        tokens, counts = list(self.tokens), self._matrix().copy()
         if (column := self.tokens.get(_TOO_LONG)) is not None:
             counts = Renumbering.selecting(np.arange(len(tokens)) != column).columns(counts)
             del tokens[column]
         return Table(tokens, counts)
+
+    def over(self, words: Sequence[Token], kept: Mask, chosen: Integers) -> Sparse:
+        """The chosen rows, with a column for each word, and entries just in those that are kept."""
+        columns = np.fromiter(map(self.tokens.get, words, repeat(-1)), np.intp, len(words))
+        targets = Renumbering(columns, len(self.tokens)).rows(np.arange(1, len(words) + 1) * kept)
+        return in_column_order(Renumbering(targets - 1, len(words)).columns(self._matrix()[chosen]))
+
+    def _matrix(self) -> Sparse:
+        """A view, during whose life the block cannot grow."""
+        parts = tuple(map(np.asarray, (self.counts, self.columns, self.starts)))
+        return csr_array(parts, shape=(len(self.starts) - 1, len(self.tokens)))
 
     def _add(self, columns: Integers, counts: Floats) -> bool:
         self.columns.frombytes(columns.tobytes())

@@ -121,7 +121,7 @@ class TopicCore(
         state = self._state
         decay = short_of_oblivion(decay, state.corpus.documents)
         corpus, move, lesson = state.corpus.decayed(decay).absorbed(
-            block.table(), weights, self._plan, self._pinned(), rng
+            block.table(), weights, self._plan, self._pinned, rng
         )
         topics = state.topics.decayed(decay).renumbered(move)
         identity = state.identity.renumbered(move)
@@ -163,7 +163,7 @@ class TopicCore(
         self, other: TopicState[Remembered], rng: np.random.Generator
     ) -> TopicState[Remembered]:
         state = self._state
-        corpus, move = state.corpus.merged(other.corpus, self._plan, self._pinned(), rng)
+        corpus, move = state.corpus.merged(other.corpus, self._plan, self._pinned, rng)
         topics, identity = state.topics.renumbered(move), state.identity.renumbered(move)
         return replace(state, corpus=corpus, topics=topics, identity=identity)
 

@@ -21,11 +21,12 @@ from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
-from streamspec.sketches.vocabulary import Union, Vocabulary
+from streamspec.sketches.vocabulary import Pinned, Union, Vocabulary
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, Sparse
+from streamspec.types import Floats, Sparse
 
-RESERVOIR_ENTRIES = 1_200_000
+SAMPLE_A_TOPIC, SMALLEST_SAMPLE, LARGEST_SAMPLE = 50_000, 1_200_000, 6_000_000
+"""Entries. More topics take more documents to polish."""
 JUDGE_ENTRIES = 150_000
 JUDGE_SHARE = 0.02
 SPARE_CORNERS = 3
@@ -52,6 +53,10 @@ class Plan(NamedTuple):
         return self.n_topics + SPARE_CORNERS
 
     @property
+    def sample_entries(self) -> int:
+        return min(max(SAMPLE_A_TOPIC * self.n_topics, SMALLEST_SAMPLE), LARGEST_SAMPLE)
+
+    @property
     def third_rank(self) -> int:
         return frame_rank(self.n_topics)
 
@@ -75,7 +80,7 @@ class Corpus:
         return replace(self, documents=self.documents * factor, **faded)
 
     def absorbed(
-        self, block: Table, weights: Floats, plan: Plan, pinned: Integers, rng: np.random.Generator
+        self, block: Table, weights: Floats, plan: Plan, pinned: Pinned, rng: np.random.Generator
     ) -> tuple["Corpus", Renumbering, Reservoir]:
         """Also returns how the words moved, and the block's documents that EM may see."""
         original = within_copy_limit(block.counts)
@@ -96,12 +101,12 @@ class Corpus:
             frame = pairs.frame(plan.third_rank)
             triples = triples.rotated(*frame).merged(ThirdMoment.of(counts, in_moments, *frame))
         if plan.samples:
-            new = new._with_samples(lesson, Reservoir.of(counts, weights * judging, rng))
+            new = new._with_samples(lesson, Reservoir.of(counts, weights * judging, rng), plan)
         documents = self.documents + float(weights.sum())
         return replace(new, pairs=pairs, triples=triples, documents=documents), move, lesson
 
     def merged(
-        self, other: "Corpus", plan: Plan, pinned: Integers, rng: np.random.Generator
+        self, other: "Corpus", plan: Plan, pinned: Pinned, rng: np.random.Generator
     ) -> tuple["Corpus", Renumbering]:
         union = self.vocabulary.merged(other.vocabulary, plan.max_vocabulary, pinned)
         new = self._renumbered(union.mine, union.vocabulary)
@@ -112,7 +117,7 @@ class Corpus:
         if plan.third_moment:
             frame = pairs.frame(plan.third_rank)
             triples = triples.rotated(*frame).merged(other.triples.rotated(*frame))  # type: ignore[arg-type]
-        new = new._with_samples(other.sample, other.judges)
+        new = new._with_samples(other.sample, other.judges, plan)
         documents = self.documents + other.documents
         return replace(new, pairs=pairs, triples=triples, documents=documents), union.mine
 
@@ -139,7 +144,7 @@ class Corpus:
         return min(plan.corners, self.pairs.supported_rank())
 
     def _admitting(
-        self, block: Table, weights: Floats, plan: Plan, pinned: Integers
+        self, block: Table, weights: Floats, plan: Plan, pinned: Pinned
     ) -> tuple["Corpus", Renumbering, Sparse]:
         """Let the block's tokens compete for rows, and put its counts in those rows."""
         union = admitted(
@@ -169,8 +174,8 @@ class Corpus:
     def _moved(self, move: Renumbering, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: getattr(self, name).renumbered(move) for name in names}
 
-    def _with_samples(self, sample: Reservoir, judges: Reservoir) -> "Corpus":
-        sample = self.sample.merged(sample, RESERVOIR_ENTRIES)
+    def _with_samples(self, sample: Reservoir, judges: Reservoir, plan: Plan) -> "Corpus":
+        sample = self.sample.merged(sample, plan.sample_entries)
         return replace(self, sample=sample, judges=self.judges.merged(judges, JUDGE_ENTRIES))
 
     def recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
@@ -184,7 +189,7 @@ def admitted(
     block: Table,
     weights: Floats,
     capacity: int,
-    pinned: Integers,
+    pinned: Pinned,
 ) -> Union:
     """Let a block's tokens compete for rows, after documents of the weight `past`."""
     present = with_values(block.counts, np.ones(block.counts.nnz))

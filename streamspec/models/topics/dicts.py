@@ -59,7 +59,14 @@ def _peek(_: Any, address: Any) -> Any:
 
 @python_kernel
 def _fill(
-    x: int, numbers: int, grows: bool, text: int, whole: int, real: int, columns: Array, counts: Array
+    x: int,
+    numbers: int,
+    grows: bool,
+    text: int,
+    whole: int,
+    real: int,
+    columns: Array,
+    counts: Array,
 ) -> int:
     cursor, n = np.zeros(4, np.intp), 0  # a position in the dict, its key, its value, and a flag
     at, step = np.intp(cursor.ctypes.data), cursor.itemsize
@@ -67,7 +74,7 @@ def _fill(
         token, value, flag = cursor[1], cursor[2], at + 3 * step
         kind, unit = _peek(token + _TYPE_FIELD), _peek(value + _TYPE_FIELD)
         count = _as_int(value, flag) if unit == whole else _as_float(value) if unit == real else -1
-        if not (0 <= count <= MAX_COUNT and (kind == text or kind == whole)):
+        if not (0 <= count <= MAX_COUNT and kind in (text, whole)):
             return -1
         if count < MIN_COUNT:
             continue

@@ -18,12 +18,13 @@ def labels_of(
 ) -> list[str]:
     """Codes such as "win32" appear only where they are most of the candidates."""
     overall = weights.astype(np.float32) @ topic_word
-    scales, found = ~hidden / (overall + np.float32(1e-30)) ** (1 - RELEVANCE), []
+    scales, found = 1 / (overall + np.float32(1e-30)) ** (1 - RELEVANCE), []
+    usual = np.where(hidden, np.inf, 0.9 * overall + np.float32(1e-30))
     for chances in topic_word:
-        merits = chances * scales * (chances >= 0.9 * overall)
-        best = np.flatnonzero(merits > 0)
-        best = best[merits[best] >= np.sort(merits[best])[-CANDIDATES:].min(initial=np.inf)]
-        tokens = [words[row] for row in best[np.argsort(-merits[best], kind="stable")][:CANDIDATES]]
+        rows = np.flatnonzero(chances >= usual)
+        merits = chances[rows] * scales[rows]
+        best = np.flatnonzero(merits >= np.sort(merits)[-CANDIDATES:].min(initial=np.inf))
+        tokens = [words[row] for row in rows[best[np.argsort(-merits[best], kind="stable")[:CANDIDATES]]]]
         plain = list(filter(is_word, tokens))
         found.append(
             " ".join(map(spelt, (plain if 2 * len(plain) > len(tokens) else tokens)[:SHOWN]))

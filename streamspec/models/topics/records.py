@@ -1,7 +1,7 @@
 """Check documents, one at a time or as a table, before they can change anything."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress, pairwise, repeat
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -11,9 +11,8 @@ from scipy.sparse import csr_array, issparse
 
 from streamspec.errors import BadRecord
 from streamspec.models.tokens import as_token
-from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.types import Floats, Integers, Mask, Sparse, Token
+from streamspec.types import Floats, Sparse, Token
 
 MIN_COUNT, MAX_COUNT = 1e-12, 1e12
 """A smaller count is zero; a larger one is refused."""
@@ -28,16 +27,6 @@ class Table(NamedTuple):
         names, counts = np.fromiter(self.tokens, object), self.counts
         for start, end in pairwise(counts.indptr.tolist()):
             yield names[counts.indices[start:end]], counts.data[start:end]
-
-    def over(self, words: Sequence[Token], kept: Mask, chosen: Integers) -> Sparse:
-        """The chosen rows, with a column for each word, and entries just in those that are kept."""
-        counts, targets = self.counts[chosen], np.full(len(self.tokens), -1)
-        index = dict(
-            zip(compress(words, kept.tolist()), np.flatnonzero(kept).tolist(), strict=True)
-        )
-        used = np.bincount(counts.indices, minlength=len(targets)) > 0
-        targets[used] = list(map(index.get, compress(self.tokens, used.tolist()), repeat(-1)))
-        return in_column_order(Renumbering(targets, len(words)).columns(counts))
 
 
 def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], Floats]:

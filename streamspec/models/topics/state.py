@@ -10,8 +10,9 @@ from streamspec.models.topics.topics import Topics
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
+from streamspec.sketches.vocabulary import Pinned
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers
+from streamspec.types import Floats
 
 
 class Memory(Protocol):
@@ -35,11 +36,11 @@ class Memory(Protocol):
     def decayed(self, factor: float) -> Self: ...
 
     def absorbed(
-        self, block: Any, weights: Floats, plan: Any, pinned: Integers, rng: np.random.Generator
+        self, block: Any, weights: Floats, plan: Any, pinned: Pinned, rng: np.random.Generator
     ) -> tuple[Self, Renumbering, Reservoir]: ...
 
     def merged(
-        self, other: Self, plan: Any, pinned: Integers, rng: np.random.Generator
+        self, other: Self, plan: Any, pinned: Pinned, rng: np.random.Generator
     ) -> tuple[Self, Renumbering]: ...
 
 

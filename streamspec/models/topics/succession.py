@@ -7,7 +7,7 @@ import numpy as np
 from streamspec.models.identity import SAME, Identity, matched, partners
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.reservoir import Reservoir
-from streamspec.types import Floats, Integers, Mask
+from streamspec.types import Floats, Integers, Mask, float32
 
 INHERITED, LONG_ENOUGH = 0.5, 40
 """Shorter documents inherit less, because every further round of EM overfits them."""
@@ -28,7 +28,8 @@ def head_start(old: Topics, new: Topics, blur: float, mean_length: float) -> Top
     alpha, continued = new.alpha.copy(), partners(old.signatures, new.signatures)
     found, was = continued >= 0, continued[continued >= 0]
     inherited = INHERITED * min(1, mean_length / LONG_ENOUGH)
-    shapes[:, found] += inherited * (old.shapes[:, was] - shapes[:, found])
+    if found.any():  # in whole arrays, since indexing by column is several times slower
+        shapes += float32(inherited * found) * (old.shapes.take(continued, axis=1) - shapes)
     alpha[found] = old.alpha[was]
     return replace(new, shapes=shapes, alpha=alpha)
 

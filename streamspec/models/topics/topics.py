@@ -36,7 +36,10 @@ class Topics:
         mass = em.column_sums(counts).astype(np.float64) + 1e-200
         shapes = counts * (1 / np.maximum(mass, 1e-30)).astype(counts.dtype)
         return cls(
-            np.ascontiguousarray(shapes, np.float32), mass, prior.alpha.astype(np.float32), prior.single
+            np.ascontiguousarray(shapes, np.float32),
+            mass,
+            prior.alpha.astype(np.float32),
+            prior.single,
         )
 
     @classmethod
@@ -104,6 +107,8 @@ class Topics:
         """Heaviest first, without the empty topics, and with each duplicate added to its twin."""
         signatures, order = self.signatures, np.argsort(-self.mass, kind="stable")
         likeness = signatures.T @ signatures
+        if np.triu(likeness, 1).max(initial=0) <= duplicate and (self.weights > 1e-6).all():
+            return self if (np.diff(order) > 0).all() else self.taken(order)
         kept: list[int] = []
         pooling = np.zeros((len(self), len(self)))
         for topic in order[self.weights[order] > 1e-6]:
@@ -111,8 +116,6 @@ class Topics:
             pooling[topic, twin] = 1
             if twin == topic:
                 kept.append(topic)
-        if len(kept) == len(self):
-            return self.taken(order)
         pooling = pooling[:, kept]
         counts = self.shapes @ (pooling * self.mass[:, None])
         return Topics.of(counts, Prior(self.alpha @ pooling, self.single))

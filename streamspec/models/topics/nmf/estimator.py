@@ -20,7 +20,7 @@ from streamspec.models.topics.base import DEFAULT_VOCABULARY, check_words
 from streamspec.models.topics.block import Block
 from streamspec.models.topics.choosing import automatic, room_in, suggestion, with_more_judges
 from streamspec.models.topics.core import DOCUMENTS_TO_RETIRE
-from streamspec.models.topics.corpus import RESERVOIR_ENTRIES
+from streamspec.models.topics.corpus import SMALLEST_SAMPLE
 from streamspec.models.topics.nmf import records
 from streamspec.models.topics.nmf.fitting import Polisher, by_anchors, implied
 from streamspec.models.topics.nmf.parts import Parts
@@ -152,7 +152,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         state = self._state
         decay = short_of_oblivion(decay, state.corpus.documents)
         rows, move, lesson = state.corpus.decayed(decay).absorbed(
-            block.table(), weights, self._plan, self._pinned(), rng
+            block.table(), weights, self._plan, self._pinned, rng
         )
         parts = state.parts.decayed(decay).renumbered(move)
         identity = state.identity.renumbered(move)
@@ -208,7 +208,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
 
     def _measure(self, block: Block, records: Integers) -> Measured:
         corpus, parts = self._state.corpus, self._state.parts
-        rows = block.table().over(corpus.vocabulary.words, ~corpus.ignored, records)
+        rows = block.over(corpus.vocabulary.words, ~corpus.ignored, records)
         everything = Reservoir(rows, np.ones(len(records)))
         amounts = parts.embedded(everything, self._objective).embeddings * parts.components.sum(0)
         totals = amounts.sum(axis=1)
@@ -216,7 +216,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
 
     def _merged(self, other: NmfState, rng: np.random.Generator) -> NmfState:
         state = self._state
-        rows, move = state.corpus.merged(other.corpus, self._plan, self._pinned(), rng)
+        rows, move = state.corpus.merged(other.corpus, self._plan, self._pinned, rng)
         return NmfState(rows, state.parts.renumbered(move), state.identity.renumbered(move))
 
     def _publish(self, reason: str) -> NmfSnapshot:
@@ -283,7 +283,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
     def _plan(self) -> Plan:
         k, filtering = self._k, self.filter_words and not self.missing
         row_cost = k * k // 8 if self.missing else k
-        sampled = RESERVOIR_ENTRIES * self.polish
+        sampled = SMALLEST_SAMPLE * self.polish
         return Plan(k, int(self.max_vocabulary), filtering, sampled, row_cost)
 
     def _evidence(self, rows: Rows) -> float | None:

@@ -15,9 +15,9 @@ from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
-from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.sketches.vocabulary import Pinned, Vocabulary
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, Mask, Sparse
+from streamspec.types import Floats, Mask, Sparse
 
 OUTSIZED, LONGEST_SHARE, LONGEST_ROWS = 3.0, 0.01, 3
 """A row weighs at most as one this many times as long as all but the longest few. In prose, where
@@ -80,7 +80,7 @@ class Rows:
         )
 
     def absorbed(
-        self, block: Table, weights: Floats, plan: Plan, pinned: Integers, rng: np.random.Generator
+        self, block: Table, weights: Floats, plan: Plan, pinned: Pinned, rng: np.random.Generator
     ) -> tuple["Rows", Renumbering, Reservoir]:
         """Also returns how the features moved, and the block's rows that HALS may see."""
         known = zero_filled(block.counts)
@@ -102,7 +102,7 @@ class Rows:
         return new.recounted(plan, rng), union.mine, lesson
 
     def merged(
-        self, other: "Rows", plan: Plan, pinned: Integers, rng: np.random.Generator
+        self, other: "Rows", plan: Plan, pinned: Pinned, rng: np.random.Generator
     ) -> tuple["Rows", Renumbering]:
         union = self.vocabulary.merged(other.vocabulary, plan.max_vocabulary, pinned)
         new = self._renumbered(union.mine, union.vocabulary)

@@ -17,10 +17,10 @@ from streamspec.sketches.lags import Lags
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
-from streamspec.sketches.vocabulary import Union, Vocabulary
+from streamspec.sketches.vocabulary import Pinned, Union, Vocabulary
 from streamspec.solvers.runs import Runs
 from streamspec.storage.codec import ByFields, stored
-from streamspec.types import Floats, Integers
+from streamspec.types import Floats
 
 SAMPLED_TOKENS = 600_000
 UNBROKEN = Runs(1.0, 0.995, False)
@@ -79,7 +79,7 @@ class Sequences(ByFields):
         return Sequences(totals=self.totals * factor, documents=self.documents * factor, **faded)
 
     def absorbed(
-        self, block: Table, weights: Floats, plan: Plan, pinned: Integers, rng: np.random.Generator
+        self, block: Table, weights: Floats, plan: Plan, pinned: Pinned, rng: np.random.Generator
     ) -> tuple["Sequences", Renumbering, Reservoir]:
         """Also returns how the words moved, and the block's documents that EM may see."""
         bags = block.counts.copy()
@@ -113,7 +113,7 @@ class Sequences(ByFields):
         return replace(new, totals=totals, pairs=pairs, documents=documents), union.mine, lesson
 
     def merged(
-        self, other: "Sequences", plan: Plan, pinned: Integers, rng: np.random.Generator
+        self, other: "Sequences", plan: Plan, pinned: Pinned, rng: np.random.Generator
     ) -> tuple["Sequences", Renumbering]:
         union = self.vocabulary.merged(other.vocabulary, plan.max_vocabulary, pinned)
         new, other = self._renumbered(union, union.mine), other._renumbered(union, union.theirs)
