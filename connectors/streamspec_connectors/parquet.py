@@ -31,7 +31,7 @@ def rows(file: BinaryIO, folders: Path) -> Iterator[Piece]:
     table = pyarrow.parquet.ParquetFile(file, buffer_size=BUFFER_BYTES, pre_buffer=False)
     keys, number = keys_of(table.schema_arrow.names), 0
     for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
-        for cells in zip(*map(_cells, batch.columns), strict=True):
+        for cells in zip(*map(cells_of, batch.columns), strict=True):
             number += 1
             if len(raw := json.dumps(cells, ensure_ascii=False, default=repr)) > LONGEST_RECORD:
                 yield Piece(number, raw[:1000], problem=TOO_LONG)
@@ -39,7 +39,8 @@ def rows(file: BinaryIO, folders: Path) -> Iterator[Piece]:
                 yield Piece(number, raw, partition | dict(zip(keys, cells, strict=True)))
 
 
-def _cells(column: Any) -> list[Any]:
+def cells_of(column: Any) -> list[Any]:
+    """An Arrow array as JSON would hold it."""
     if (kind := _in_microseconds(column.type)) != column.type:
         column = column.cast(kind, safe=False)
     return list(map(_plain, column.to_pylist(maps_as_pydicts="lossy")))

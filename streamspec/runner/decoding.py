@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from streamspec.errors import BadRecord
+from streamspec.runner.rejected import EXCERPT
 
 LONGEST_RECORD = 10_000_000
 """Characters."""
@@ -24,6 +25,25 @@ def json_object(text: str) -> dict[str, Any]:
     if text.count("{") + text.count("[") > DEEPEST_RECORD and _is_too_deep(value):
         raise BadRecord(TOO_DEEP)
     return value
+
+
+def decoded(raw: bytes | None, size: int, as_json: bool) -> tuple[Any, str]:
+    """A message's text or JSON object, and what is wrong with it. `size` is before any cut."""
+    if raw is None:
+        return None, "a tombstone: it has no value"
+    try:
+        if size > LONGEST_RECORD:
+            raise BadRecord(f"longer than {LONGEST_RECORD:,} bytes")
+        if b"\0" in raw:
+            raise BadRecord("binary data, not UTF-8 text")
+        text = raw.decode("utf-8").removeprefix("\ufeff")
+        return json_object(text) if as_json else text, ""
+    except UnicodeDecodeError:
+        problem = "not UTF-8 text"
+    except BadRecord as error:
+        is_prose = str(error).startswith("not JSON") and not raw.lstrip().startswith(b"{")
+        problem = str(error) + "; for plain text use --values text" * is_prose
+    return raw[:EXCERPT].decode(errors="backslashreplace"), problem
 
 
 def _is_too_deep(value: Any) -> bool:

@@ -20,6 +20,7 @@ from kafka.errors import (
 )
 
 from streamspec.errors import BadSource
+from streamspec.runner.decoding import decoded
 from streamspec.runner.source import Mark, Record, Source
 from streamspec_connectors.kafka import positions as places
 from streamspec_connectors.kafka.address import Address
@@ -27,7 +28,6 @@ from streamspec_connectors.kafka.client import Connector
 from streamspec_connectors.kafka.cursors import Cursor, Cursors, fetch_settings
 from streamspec_connectors.kafka.scout import Layout, Scout
 from streamspec_connectors.kafka.selection import Selection, spelt
-from streamspec_connectors.kafka.values import decoded
 
 BUSY_SURVEY, IDLE_SURVEY = 1.0, 5.0
 """Seconds between looks at the topic's id, partitions and ends."""
@@ -233,7 +233,7 @@ class KafkaSource(Source):
         topic, partition, offset = message.topic, message.partition, message.offset
         return Record(
             _where(topic, partition, offset),
-            *decoded(message, self._as_json),
+            *decoded(message.value, message.serialized_value_size, self._as_json),
             *self._place(topic, partition, offset + 1),
             message.timestamp / 1000 if message.timestamp >= 0 else None,
             message.key,
