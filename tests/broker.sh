@@ -5,31 +5,30 @@
 #   stop     also deletes the topics
 #   pause    stops it and keeps the topics and ports, for the next start
 #   status   succeeds if it is running
+#   connector VERSION   prints the folder of the jars with which that Spark reads Kafka
 set -euo pipefail
 umask 077
 KAFKA=4.4.0
 home=$(cd "$(dirname "$0")/.." && pwd)/.broker
 jars=$home/kafka-$KAFKA
 run=$home/run
+DEPENDENCY='<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>'
 
+# Into the folder $1, the packages that follow it as GROUP:NAME:VERSION, and all that they need.
 resolve() {
+    [[ -d $1 ]] && return
     mkdir -p "$home"
-    cat >"$home/pom.xml" <<EOF
+    cat >"$1.xml" <<EOF
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>streamspec</groupId><artifactId>broker</artifactId><version>0</version>
   <dependencies>
-    <dependency>
-      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>$KAFKA</version>
-    </dependency>
-    <dependency>
-      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
-    </dependency>
+$(IFS=:; for package in "${@:2}"; do printf "$DEPENDENCY" $package; done)
   </dependencies>
 </project>
 EOF
-    mvn -q -B -f "$home/pom.xml" dependency:copy-dependencies -DoutputDirectory="$jars.part" >&2
-    mv "$jars.part" "$jars"
+    mvn -q -B -f "$1.xml" dependency:copy-dependencies -DoutputDirectory="$1.part" >&2
+    mv "$1.part" "$1"
 }
 
 # Beside the plain listener there is one with TLS and SASL, whose secrets are made here.
@@ -99,13 +98,17 @@ halt() {
 
 case ${1:-} in
 start)
-    [[ -d $jars ]] || resolve
+    resolve "$jars" "org.apache.kafka:kafka_2.13:$KAFKA" org.slf4j:slf4j-simple:1.7.36
     [[ -f $run/address ]] || configure
     running || launch
     cat "$run/address"
     ;;
+connector)
+    resolve "$home/spark-$2" "org.apache.spark:spark-sql-kafka-0-10_2.13:$2"
+    echo "$home/spark-$2"
+    ;;
 pause) halt ;;
 status) running ;;
 stop) halt && rm -rf "$run" ;;
-*) echo "usage: $0 start|stop|pause|status" >&2 && exit 2 ;;
+*) echo "usage: $0 start|stop|pause|status|connector VERSION" >&2 && exit 2 ;;
 esac

@@ -1,0 +1,12 @@
+"""Learn from Spark: sketch each partition, merge the sketches in a tree, and solve once."""
+
+from importlib.util import find_spec
+
+if not (find_spec("pyspark") and find_spec("pyarrow")):
+    raise ImportError('this needs Spark and Arrow: pip install "streamspec[spark]"')
+
+from streamspec_connectors.spark.fitting import fit
+from streamspec_connectors.spark.following import follow
+from streamspec_connectors.spark.summary import Summary
+
+__all__ = ["Summary", "fit", "follow"]

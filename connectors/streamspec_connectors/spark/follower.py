@@ -1,0 +1,87 @@
+"""Take a micro-batch into a state folder: whole, and once."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from streamspec.errors import BadSource
+from streamspec.models.cadence import is_provisional
+from streamspec.runner.folder import REJECTED_FILE, Checkpoint
+from streamspec.runner.proof import Proof
+from streamspec.runner.rejected import RejectedFile
+from streamspec_connectors.spark.ledger import Ledger
+from streamspec_connectors.spark.reading import Reading
+from streamspec_connectors.spark.summary import Summary
+from streamspec_connectors.spark.teaching import teach
+from streamspec_connectors.spark.tree import Tree
+
+SPARED_ROWS = 2048
+"""The model learns a batch's latest rows itself. That is far cheaper than merging a tiny sketch,
+and it keeps up the history of shares, to which a merge adds nothing."""
+FEWEST_TO_SOLVE = 16
+LOG = "spark"
+
+
+@dataclass
+class Follower:
+    checkpoint: Checkpoint
+    folder: Path
+    reading: Reading
+    shards: int | None
+    skip_lost: bool
+    summary: Summary = field(default_factory=Summary)
+
+    def take(self, batch: DataFrame, number: int, ledger: Ledger) -> None:
+        if (rows := ledger.replayed(number, batch.count)) is not None:
+            self.summary.skipped += rows
+            return
+        model = self.checkpoint.estimator.twin()  # so that a failure leaves the caller's as saved
+        root = Tree.of(model, self.reading, SPARED_ROWS).root(batch, self.shards)
+        if root.sketch is not None:
+            model.merge(root.sketch)
+        if root.rows:
+            teach(model, root.rows, self.reading, root.summary)
+        self._prove(root.summary)
+        if _is_due(model):
+            model.start_refresh(is_provisional(model.n_seen, model.refresh_every))
+        self._set_aside(root.summary, number)
+        ledger.note(number, root.summary.learnt + root.summary.rejected)
+        self._save(model)
+        self.summary.add(root.summary)
+
+    def finish(self) -> None:
+        if (model := self.checkpoint.estimator.twin()).n_unsolved:
+            model.refresh()
+            self._save(model)
+
+    def _prove(self, summary: Summary) -> None:
+        """A mistyped field inside JSON would set a whole log aside, and pass it by for good."""
+        proof = Proof(self.checkpoint.model.family, self.checkpoint.options, self.reading.options)
+        if summary.useful:
+            proof.note(LOG)
+        elif (summary.learnt or summary.rejected) and not (self.skip_lost or proof.holds_for(LOG)):
+            raise BadSource(
+                f"no usable row in the first batch: {summary.complaint()}. "
+                "To read on past it, pass skip_lost=True"
+            )
+
+    def _set_aside(self, summary: Summary, number: int) -> None:
+        file = RejectedFile(self.folder / REJECTED_FILE)
+        for letter in summary.dead_letters:
+            letter["position"] = f"batch {number}, {letter['position']}"
+            file.write(letter)
+        file.flush()
+        summary.warn()
+
+    def _save(self, model: Any) -> None:
+        replace(self.checkpoint, model=model).write(self.folder)
+        self.checkpoint.estimator.resume(model)
+
+
+def _is_due(model: Any) -> bool:
+    """A merge may leap over a refresh. As in the daemon, there are about two for each doubling."""
+    solved = model.n_seen - model.n_unsolved
+    usual = min(max(solved // 2, FEWEST_TO_SOLVE), model._longest_wait)
+    return bool(model.n_unsolved >= (model.refresh_every or usual))

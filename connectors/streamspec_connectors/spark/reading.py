@@ -1,0 +1,162 @@
+"""Check a model and its options against a frame's schema, before Spark does any work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from pyspark.sql import types
+
+from streamspec.errors import BadRecord, BadSource
+from streamspec.models.lifecycle import Estimator
+from streamspec.models.settings import check_choice
+from streamspec.runner import cells
+from streamspec.runner.fields import Fields, TextFields, lookup
+from streamspec.runner.reading import fields_of, names_of
+from streamspec.runner.rows import LISTS
+from streamspec.runner.source import Record
+
+KAFKA_PLACE = ("topic", "partition", "offset")
+KAFKA_COLUMNS = {"key", "value", *KAFKA_PLACE, "timestamp", "timestampType", "headers"}
+OPTIONS = {"text": "field", "time": "time_field"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a row becomes a record. The workers get a copy."""
+
+    options: dict[str, Any]  # as a checkpoint stores them
+    fields: Fields
+    values: str | None  # "json" or "text", if the record is packed in the column `value`
+    document: str | None  # the column that is the whole record, if one is
+    words: Sequence[Any] | None  # of a vector's places
+
+    @classmethod
+    def of(cls, model: Any, schema: types.StructType, **given: Any) -> "Reading":
+        _check_model(model)
+        values, words = _packing(schema, given.pop("values", None)), given.pop("words", None)
+        options = _options(model.family, given) | {"values": values or "json"}
+        fields, document = fields_of(model.family, options), None
+        _check_time(model, options["time"], bool(values) and "timestamp" in schema.names)
+        if values == "text" and (model.family != "topics" or any(given.values())):
+            raise ValueError("plain text has no fields: leave out values='text' to read JSON")
+        if not values:
+            _check_columns(model, schema, options)
+            document = _document(model, schema, fields)
+        if words is not None and not document:
+            raise ValueError("words names the places of a topic model's column of vectors")
+        return cls(options, fields, values, document, None if words is None else list(words))
+
+
+def is_vector(kind: types.DataType | None) -> bool:
+    return type(kind).__name__ == "VectorUDT"  # of either of Spark's two libraries
+
+
+def _check_model(model: Any) -> None:
+    if not issubclass(type(model), Estimator):  # to `isinstance`, a pipeline is its last step
+        raise TypeError(
+            f"a {type(model).__name__} cannot be merged: pass a streamspec estimator, "
+            "with tokenizer=streamspec.Tokenizer() if it is to read text"
+        )
+    if model.half_life is not None and not isinstance(model.half_life, timedelta):
+        raise ValueError(
+            "a half-life in records needs their order, and partitions have none: "
+            "give a timedelta, and name a time_field"
+        )
+
+
+def _check_time(model: Any, name: str | None, has_timestamps: bool) -> None:
+    if name and not model.half_life:
+        raise ValueError("time_field is for a model whose half_life is a timedelta")
+    if model.half_life and not name and not has_timestamps:
+        raise ValueError("a half-life in time needs a time_field, except from Kafka")
+
+
+def _packing(schema: types.StructType, values: str | None) -> str | None:
+    kind = schema["value"].dataType if "value" in schema.names else None
+    if values is None:
+        is_kafka = isinstance(kind, types.BinaryType) and set(schema.names) <= KAFKA_COLUMNS
+        return "json" if is_kafka else None
+    check_choice("values", values, ("json", "text"))
+    if not isinstance(kind, types.BinaryType | types.StringType):
+        raise BadSource(f"values needs a column 'value' of bytes or text: {schema.simpleString()}")
+    return values
+
+
+def _options(family: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    names = {OPTIONS.get(name, name): name for name in names_of(family)}
+    options: dict[str, Any] = dict.fromkeys(names.values())
+    for option, value in given.items():
+        if option not in names:
+            raise TypeError(f"a model of {family} has no option {option}, only {', '.join(names)}")
+        if option in LISTS and isinstance(value, list | tuple | set):
+            value = ",".join('"' + name.replace('"', '""') + '"' for name in sorted(value))
+        if not isinstance(value, str | None):
+            raise TypeError(f"{option} is the name of a column, as a string, not {value!r}")
+        options[names[option]] = value
+    return options | {"text": options["text"] or TextFields.text} if "text" in options else options
+
+
+def _check_columns(model: Any, schema: types.StructType, options: Mapping[str, Any]) -> None:
+    """Read a made-up row, so that the runner's fields say which name is missing."""
+    row = _made_up(schema)
+    try:
+        for name in names_of(model.family):
+            paths = {options[name]} - {None}
+            if name in (*LISTS, "ranking", "ranks"):
+                paths = cells.names(options[name])
+            if options[name] != TextFields.text or name != "text":
+                for path in sorted(paths):
+                    lookup(row, path, OPTIONS.get(name, name))
+        fields_of(model.family, options).sample(Record("", row), model)
+    except BadRecord as error:
+        if "no field" in str(error):
+            raise BadSource(str(error).replace("with --", "with ") + "=") from None
+
+
+def _document(model: Any, schema: types.StructType, fields: Fields) -> str | None:
+    if not isinstance(fields, TextFields):
+        return None
+    if fields.text == TextFields.text and fields.text not in schema.names:
+        others = [each for each in schema.fields if each.name != fields.time]
+        if others and all(isinstance(each.dataType, types.NumericType) for each in others):
+            return None  # each column is a word
+        raise BadSource(f"no field 'text' in {schema.simpleString()}; name one with field=")
+    kind, problem = _kind_at(schema, fields.text), ""
+    if isinstance(kind, types.StringType):
+        if not (model.tokenizer or model.ordered):
+            problem = "give the model tokenizer=streamspec.Tokenizer()"
+    elif isinstance(kind, types.ArrayType | types.MapType) or is_vector(kind):
+        token = getattr(kind, "elementType", None) or getattr(kind, "keyType", types.StringType())
+        if not isinstance(token, types.StringType | types.NumericType):
+            problem = "a token is a string or an integer"
+    elif kind is not None:
+        problem = "a document is a text, an array of tokens, a map of counts or a vector"
+    if kind is not None and problem:
+        raise BadSource(f"the column {fields.text!r} holds {kind.simpleString()}: {problem}")
+    return fields.text
+
+
+def _kind_at(kind: Any, path: str) -> types.DataType | None:
+    """None if the path leads through a map or an array."""
+    if not isinstance(kind, types.StructType):
+        return None
+    step, _, rest = (path, "", "") if path in kind.names else path.partition(".")
+    return _kind_at(kind[step].dataType, rest) if rest else kind[step].dataType
+
+
+class _Anything(dict[str, Any]):
+    """A map, an array or a vector, whose keys only the rows know."""
+
+    def __contains__(self, key: object) -> bool:
+        return True
+
+    def __missing__(self, key: str) -> "_Anything":
+        return self
+
+
+def _made_up(kind: types.DataType) -> Any:
+    if isinstance(kind, types.StructType):
+        return {each.name: _made_up(each.dataType) for each in kind.fields}
+    is_open = isinstance(kind, types.ArrayType | types.MapType) or is_vector(kind)
+    return _Anything() if is_open else 1
