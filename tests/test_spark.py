@@ -285,6 +285,7 @@ def test_bad_rows_are_counted_and_listed(frame, world, caplog):
     [
         (new_model(), {}, "no field 'text' .*'body', 'n'.* name one with field="),
         (new_model(), {"field": "bdy"}, "no field 'bdy'"),
+        (new_model(), {"field": "body.title"}, "no field 'body.title'"),
         (new_model(), {"field": "n"}, "'n' holds int: a document is"),
         (new_model(), {"field": "body", "target": "n"}, "topics has no option target"),
         (new_model(), {"field": "body", "time_field": "n"}, "time_field is for"),

@@ -13,8 +13,9 @@ from streamspec.runner.fields import timestamp
 from streamspec.runner.preferences import PreferenceFields
 from streamspec.runner.reading import columns_of
 from streamspec.runner.rows import RowFields
-from streamspec_connectors.spark.reading import KAFKA_PLACE, Reading, is_vector
+from streamspec_connectors.spark.reading import KAFKA_PLACE, Reading
 from streamspec_connectors.spark.records import CELLS, PLACE, PROBLEM, TIME, stamped
+from streamspec_connectors.spark.schemas import is_vector, located
 
 GRACE_SECONDS = 86_400
 
@@ -45,24 +46,17 @@ def _columns(frame: DataFrame, reading: Reading, dated: bool) -> list[Column]:
         value = frame["value"].cast("binary").alias("value")
         return [value, *(frame[name] for name in extras if name in names)]
     if reading.document:
-        return [_at(frame, path).alias(path) for path in dict.fromkeys(fields.columns())]
+        return [
+            located(frame.schema, path)[0].alias(path) for path in dict.fromkeys(fields.columns())
+        ]
     if isinstance(fields, PreferenceFields) or (isinstance(fields, RowFields) and fields.features):
         names = [name for name in names if name in columns_of(fields)]
     return [_dense(frame, name).alias(name) for name in names]
 
 
-def _at(frame: DataFrame, path: str) -> Column:
-    """The column of that name, or else what is at the end of that dotted path."""
-    root, *steps = [path] if path in frame.columns else path.split(".")
-    column = functions.col("`" + root.replace("`", "``") + "`")
-    for step in steps:
-        column = functions.get(column, int(step)) if step.isdecimal() else column[step]
-    return column
-
-
 def _dense(frame: DataFrame, name: str) -> Column:
-    column = _at(frame, name)
-    if not is_vector(frame.schema[name].dataType):
+    column, kind = located(frame.schema, name)
+    if not is_vector(kind):
         return column
     from pyspark.ml.functions import vector_to_array  # which is slow to import
 
@@ -76,7 +70,7 @@ def _user(frame: DataFrame, reading: Reading) -> Column | None:
     if reading.values:
         return functions.get_json_object(functions.col("value").cast("string"), f"$.{path}")
     is_there = {path, path.partition(".")[0]} & set(frame.columns)
-    return _at(frame, path).cast("string") if is_there else None
+    return located(frame.schema, path)[0].cast("string") if is_there else None
 
 
 def _cores(frame: DataFrame) -> int:

@@ -72,16 +72,17 @@ def follow(
             # Beforehand too: a refused query would leave its starting offsets for the next try.
             Ledger(dict(positions), _query_at(stream, location)).admit(replaces)
         stop, turn, schedule, exported = stop or Event(), Lock(), Schedule(), 0
+        file = folder / MODEL_FILE  # ids that were not saved must not reach readers
         with _running(writer, follower, replaces, turn) as query:
             while not stop.wait(LOOK_SECONDS) and not query.awaitTermination(0.001):
-                if exporter and schedule.is_due() and model.n_seen > exported:
+                if exporter and schedule.is_due() and model.n_seen > exported and file.exists():
                     with turn:
                         saved = model.twin()
                     exported = exporter.publish(saved.preview())["n_seen"]
                     schedule.restart()
         if not stop.is_set():
             follower.finish()
-        if exporter and (folder / MODEL_FILE).exists():
+        if exporter and file.exists():
             exporter.publish(model.preview())
     return follower.summary
 
@@ -95,12 +96,12 @@ def _running(writer: Any, follower: Follower, replaces: str | None, turn: Lock) 
     def take(batch: DataFrame, number: int) -> None:
         with turn:
             try:
-                if ledger is None:
-                    raise InterruptedError("the batch is left for the next run")
-                follower.take(batch, number, ledger)
+                if ledger:
+                    return follower.take(batch, number, ledger)
             except Exception as error:
                 failures.append(error)
-                raise
+        # Spark matches a failure's text with a pattern that overflows its stack on a long one.
+        raise InterruptedError("the batch is left for the next run")
 
     query = None
     try:
@@ -117,7 +118,7 @@ def _running(writer: Any, follower: Follower, replaces: str | None, turn: Lock) 
         ledger = None
         if query:
             query.stop()
-        with turn:
+        with turn:  # a batch may still be saving
             pass
 
 

@@ -15,6 +15,7 @@ from streamspec.runner.fields import Fields, TextFields, lookup
 from streamspec.runner.reading import fields_of, names_of
 from streamspec.runner.rows import LISTS
 from streamspec.runner.source import Record
+from streamspec_connectors.spark.schemas import is_vector, located, made_up
 
 KAFKA_PLACE = ("topic", "partition", "offset")
 KAFKA_COLUMNS = {"key", "value", *KAFKA_PLACE, "timestamp", "timestampType", "headers"}
@@ -46,10 +47,6 @@ class Reading:
         if words is not None and not document:
             raise ValueError("words names the places of a topic model's column of vectors")
         return cls(options, fields, values, document, None if words is None else list(words))
-
-
-def is_vector(kind: types.DataType | None) -> bool:
-    return type(kind).__name__ == "VectorUDT"  # of either of Spark's two libraries
 
 
 def _check_model(model: Any) -> None:
@@ -99,15 +96,13 @@ def _options(family: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _check_columns(model: Any, schema: types.StructType, options: Mapping[str, Any]) -> None:
     """Read a made-up row, so that the runner's fields say which name is missing."""
-    row = _made_up(schema)
+    row = made_up(schema)
     try:
         for name in names_of(model.family):
-            paths = {options[name]} - {None}
-            if name in (*LISTS, "ranking", "ranks"):
-                paths = cells.names(options[name])
-            if options[name] != TextFields.text or name != "text":
-                for path in sorted(paths):
-                    lookup(row, path, OPTIONS.get(name, name))
+            is_list = name in (*LISTS, "ranking", "ranks")
+            paths = cells.names(options[name]) if is_list else {options[name]}
+            for path in sorted(paths - {None} if name != "text" else ()):
+                lookup(row, path, OPTIONS.get(name, name))
         fields_of(model.family, options).sample(Record("", row), model)
     except BadRecord as error:
         if "no field" in str(error):
@@ -122,41 +117,16 @@ def _document(model: Any, schema: types.StructType, fields: Fields) -> str | Non
         if others and all(isinstance(each.dataType, types.NumericType) for each in others):
             return None  # each column is a word
         raise BadSource(f"no field 'text' in {schema.simpleString()}; name one with field=")
-    kind, problem = _kind_at(schema, fields.text), ""
+    kind, problem = located(schema, fields.text)[1], ""
     if isinstance(kind, types.StringType):
         if not (model.tokenizer or model.ordered):
             problem = "give the model tokenizer=streamspec.Tokenizer()"
-    elif isinstance(kind, types.ArrayType | types.MapType) or is_vector(kind):
-        token = getattr(kind, "elementType", None) or getattr(kind, "keyType", types.StringType())
+    elif isinstance(kind, types.ArrayType | types.MapType):
+        token = kind.keyType if isinstance(kind, types.MapType) else kind.elementType
         if not isinstance(token, types.StringType | types.NumericType):
             problem = "a token is a string or an integer"
-    elif kind is not None:
+    elif not is_vector(kind):
         problem = "a document is a text, an array of tokens, a map of counts or a vector"
-    if kind is not None and problem:
+    if problem:
         raise BadSource(f"the column {fields.text!r} holds {kind.simpleString()}: {problem}")
     return fields.text
-
-
-def _kind_at(kind: Any, path: str) -> types.DataType | None:
-    """None if the path leads through a map or an array."""
-    if not isinstance(kind, types.StructType):
-        return None
-    step, _, rest = (path, "", "") if path in kind.names else path.partition(".")
-    return _kind_at(kind[step].dataType, rest) if rest else kind[step].dataType
-
-
-class _Anything(dict[str, Any]):
-    """A map, an array or a vector, whose keys only the rows know."""
-
-    def __contains__(self, key: object) -> bool:
-        return True
-
-    def __missing__(self, key: str) -> "_Anything":
-        return self
-
-
-def _made_up(kind: types.DataType) -> Any:
-    if isinstance(kind, types.StructType):
-        return {each.name: _made_up(each.dataType) for each in kind.fields}
-    is_open = isinstance(kind, types.ArrayType | types.MapType) or is_vector(kind)
-    return _Anything() if is_open else 1
