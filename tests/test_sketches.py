@@ -7,9 +7,10 @@ from planted import World
 from scipy.sparse import csr_array
 
 from streamspec.sketches.extreme_points import ExtremePoints, count_wins
+from streamspec.sketches.pairs import Pairs
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.sketches.reservoir import Reservoir
-from streamspec.sketches.second_moment import SecondMoment, pairs_times
+from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.sketches.vocabulary import Vocabulary
 
@@ -41,7 +42,9 @@ def dense(moment):
 def test_the_pair_kernel_matches_its_reference(rng, width):
     counts = csr_array((rng.poisson(0.7, (20, V)) * rng.choice([0.3, 1], V)).astype(np.float32))
     arguments = counts, rng.random(20), rng.random(V), np.float32(rng.normal(size=(V, width)))
-    np.testing.assert_allclose(Pairs(*arguments[:3]).times(arguments[3]), naive.pairs_times(*arguments), atol=1e-4)
+    pairs, vectors, expected = Pairs(*arguments[:3]), arguments[3], naive.pairs_times(*arguments)
+    np.testing.assert_allclose(pairs.times(vectors), expected, atol=1e-4)
+    np.testing.assert_allclose(pairs.within(vectors), vectors.T @ expected, atol=1e-3)
 
 
 def test_at_full_rank_the_second_moment_is_exact_through_folds_decay_and_merges(rng):

@@ -1,13 +1,14 @@
 """The counts of records at which refreshes fall due."""
 
 FIRST_REFRESHES = (64, 256, 1024, 4096)
+QUADRUPLINGS = (*FIRST_REFRESHES, 16_384, 65_536)
 LONGEST_WAIT = 65_536
 """After the first few, refreshes come each time the count doubles, or after this many records."""
 
 
-def next_refresh(n: int, every: int | None, longest_wait: int) -> int:
+def next_refresh(n: int, every: int | None, first: tuple[int, ...], longest_wait: int) -> int:
     doubling = min(1 << n.bit_length(), longest_wait)
-    period = every or next((due for due in FIRST_REFRESHES if due > n), doubling)
+    period = every or next((due for due in first if due > n), doubling)
     return (n // period + 1) * period
 
 

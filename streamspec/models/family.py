@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from streamspec.models.cadence import LONGEST_WAIT
+from streamspec.models.cadence import FIRST_REFRESHES, LONGEST_WAIT
 from streamspec.models.choosing import Suggestion
 from streamspec.models.history import Measured
 from streamspec.models.identity import Identity
@@ -37,6 +37,7 @@ class Family(Generic[State, Published]):
     family: ClassVar[str]
     _size: ClassVar[str]  # the name of the setting that is k
     _auto: ClassVar[int]  # the room that "auto" makes
+    _first_refreshes: ClassVar[tuple[int, ...]] = FIRST_REFRESHES
     _longest_wait: ClassVar[int] = LONGEST_WAIT
     _block: Any
     _state: State

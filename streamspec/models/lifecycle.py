@@ -246,15 +246,16 @@ class Estimator(base.Estimator, Family[State, Published]):
         if self._backlog.steps:
             self.settle(wait=False)
 
-    def _count_rows(self, times: Sequence[float | None], rows: Any) -> None:
+    def _count_rows(self, times: Sequence[float | None], rows: Any, entries: int) -> None:
         """`_count` for each row of a batch, which the block takes in whole stretches."""
         start = 0
         while start < len(times):
             progress = copy.deepcopy(self._progress)  # so that an interrupt finds the two in step
-            most = min(self._block.room(rows, start), self._due - progress.n_seen)
+            most = min(self._block.room(rows, start, entries), self._due - progress.n_seen)
             end = start + progress.advance(times[start : start + most], not self.refresh_every)
-            block_is_full, self._progress = self._block.extend(rows, start, end), progress
-            self._do_what_is_due(block_is_full)
+            self._block.extend(rows, start, end)
+            self._progress = progress
+            self._do_what_is_due(self._block.is_full(entries))
             start = end
         self.settle(wait=False)
 
@@ -403,7 +404,9 @@ class Estimator(base.Estimator, Family[State, Published]):
         return Moment(self.n_seen, time, np.array(clock.unfolded))
 
     def _next_refresh(self) -> int:
-        return next_refresh(self.n_seen, self.refresh_every, self._longest_wait)
+        return next_refresh(
+            self.n_seen, self.refresh_every, self._first_refreshes, self._longest_wait
+        )
 
     def _random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._progress.entropy, purpose, self.n_seen])

@@ -49,6 +49,8 @@ def spelt(token: Token) -> str:
 
 def as_token(token: Any) -> Token:
     """The token in plain Python types, which are those that a saved model gives back."""
+    if type(token) is str or type(token) is int:
+        return token
     if isinstance(token, str):
         return str.__str__(token)
     if isinstance(token, tuple):

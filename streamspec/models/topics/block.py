@@ -18,8 +18,13 @@ from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
-BLOCK_DOCUMENTS, BLOCK_ENTRIES = 8192, 600_000
+BLOCK_DOCUMENTS, BLOCK_ENTRIES, MOST_ENTRIES = 16_384, 1_000_000, 4_000_000
 _TOO_LONG = "?" * (LONGEST_TOKEN + 1)
+
+
+def entries_for(k: int, max_vocabulary: int) -> int:
+    """A fold of any block works on every word and topic, so a large model has large blocks."""
+    return min(max(k * max_vocabulary // 2, BLOCK_ENTRIES), MOST_ENTRIES)
 
 
 class _Columns(dict[Token, int]):
@@ -47,15 +52,16 @@ class Block:
     def __post_init__(self) -> None:
         self.tokens = _Columns((token, column) for column, token in enumerate(self.tokens))
 
-    def read(self, x: Any, tokenizer: Tokenizer | None) -> bool:
-        """Check and add a document, and say whether the block is now full."""
+    def read(self, x: Any, tokenizer: Tokenizer | None) -> None:
+        """Check a document, and add it."""
         known, x = len(self.tokens), tokenizer(x) if tokenizer and isinstance(x, str) else x
         if row := numbered(x, self.tokens, True):
-            return self._add(*row)
-        self._forget_from(known)
-        return self.append(*read_one(x, tokenizer))
+            self._add(*row)
+        else:
+            self._forget_from(known)
+            self.append(*read_one(x, tokenizer))
 
-    def append(self, tokens: Iterable[Token], counts: Floats) -> bool:
+    def append(self, tokens: Iterable[Token], counts: Floats) -> None:
         """The same for a document whose float32 counts have been checked."""
         known = len(self.tokens)
         try:
@@ -63,14 +69,17 @@ class Block:
         except BadRecord:
             self._forget_from(known)
             raise
-        return self._add(columns, counts)
+        self._add(columns, counts)
 
-    def room(self, table: Table, start: int) -> int:
+    def is_full(self, entries: int) -> bool:
+        return len(self.starts) > BLOCK_DOCUMENTS or len(self.counts) >= entries
+
+    def room(self, table: Table, start: int, entries: int) -> int:
         """How many of the table's rows from `start` on it takes to fill the block; 1 at least."""
         ends = table.counts.indptr[start : start + max(BLOCK_DOCUMENTS + 1 - len(self.starts), 1)]
-        return max(int(np.searchsorted(ends - ends[0], BLOCK_ENTRIES - len(self.counts))), 1)
+        return max(int(np.searchsorted(ends - ends[0], entries - len(self.counts))), 1)
 
-    def extend(self, table: Table, start: int, end: int) -> bool:
+    def extend(self, table: Table, start: int, end: int) -> None:
         """`append` for these rows, whose tokens have been checked."""
         starts = table.counts.indptr[start : end + 1]
         entries = slice(starts[0], starts[-1])
@@ -83,7 +92,6 @@ class Block:
         self.columns.frombytes(columns.take(theirs).tobytes())
         self.counts.frombytes(table.counts.data[entries].tobytes())
         self.starts.frombytes(starts.tobytes())
-        return self._is_full()
 
     def table(self) -> Table:
         tokens, counts = list(self.tokens), self._matrix().copy()
@@ -103,15 +111,11 @@ class Block:
         parts = tuple(map(np.asarray, (self.counts, self.columns, self.starts)))
         return csr_array(parts, shape=(len(self.starts) - 1, len(self.tokens)))
 
-    def _add(self, columns: Integers, counts: Floats) -> bool:
+    def _add(self, columns: Integers, counts: Floats) -> None:
         self.columns.frombytes(columns.tobytes())
         self.counts.frombytes(counts.tobytes())
         self.starts.append(len(self.counts))
-        return self._is_full()
 
     def _forget_from(self, column: int) -> None:
         while len(self.tokens) > column:
             self.tokens.popitem()
-
-    def _is_full(self) -> bool:
-        return len(self.starts) > BLOCK_DOCUMENTS or len(self.counts) >= BLOCK_ENTRIES

@@ -76,7 +76,9 @@ def named_matrix(
         names, matrix = _read_texts(X, tokenizer)
     else:
         raise BadRecord(f"a batch is a data frame or a matrix of counts, not {type(X).__name__}")
-    tokens = [as_token(name) for name in (names if words is None else words)]
+    tokens = list(names if words is None else words)
+    if not set(map(type, tokens)) <= {str, int}:
+        tokens = list(map(as_token, tokens))
     if len(tokens) != matrix.shape[1] or len(set(tokens)) != len(tokens):
         raise BadRecord(f"the {matrix.shape[1]} columns need as many distinct words")
     if matrix.dtype.kind not in "biuf":

@@ -15,7 +15,7 @@ from streamspec.models.history import Measured
 from streamspec.models.settings import check_choice, check_integer, check_size
 from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing
-from streamspec.models.topics.block import Block
+from streamspec.models.topics.block import BLOCK_ENTRIES, Block
 from streamspec.models.topics.core import TOO_FEW_RECENT, Estimate, TopicCore
 from streamspec.models.topics.persistent import records, solving
 from streamspec.models.topics.persistent.records import MOST_WORDS
@@ -132,7 +132,8 @@ class PersistentTopics(TopicCore[Sequences]):
             self.settle()  # a refusal must not depend on how far another thread has come
         if refusal := self._refusal():
             raise BadSource(refusal)
-        self._count(timestamp, self._block.append(tokens, np.ones(len(tokens), np.float32)))
+        self._block.append(tokens, np.ones(len(tokens), np.float32))
+        self._count(timestamp, self._block.is_full(BLOCK_ENTRIES))
 
     @property
     def _is_established(self) -> bool:
