@@ -69,7 +69,8 @@ def growth(folder: Path) -> Iterator[str]:
     yield "|--:|--:|--:|--:|--:|"
     path, marks = synthetic.fitted_topics(folder, 20), (20_000, 200_000, 2_000_000)
     for n, seconds, _, peak, errors in apart(path, "AnchorTopics", marks, 100):
-        yield f"| {n:,} | {seconds:.1f} | {seconds / n * 1e6:.0f} | {peak:.0f} | {errors.mean():.3f} |"
+        costs = f"{seconds:.1f} | {seconds / n * 1e6:.0f} | {peak:.0f}"
+        yield f"| {n:,} | {costs} | {errors.mean():.3f} |"
 
 
 def main() -> None:

@@ -98,7 +98,7 @@ def test_a_pipeline_learns_in_the_background(world, monkeypatch):
 
 
 @pytest.mark.parametrize("half_life", [None, 200, timedelta(seconds=150)])
-@pytest.mark.parametrize("limit", ["BLOCK_DOCUMENTS", "BLOCK_ENTRIES"])
+@pytest.mark.parametrize("limit", ["BLOCK_DOCUMENTS", "MOST_ENTRIES"])
 def test_batches_are_cut_where_single_records_would_be(world, half_life, limit, monkeypatch):
     monkeypatch.setattr(f"streamspec.models.topics.block.{limit}", 40 if "DOC" in limit else 900)
     documents, times = world.documents(500), np.arange(500.0)

@@ -246,16 +246,16 @@ class Estimator(base.Estimator, Family[State, Published]):
         if self._backlog.steps:
             self.settle(wait=False)
 
-    def _count_rows(self, times: Sequence[float | None], rows: Any, entries: int) -> None:
+    def _count_rows(self, times: Sequence[float | None], rows: Any, capacity: Any) -> None:
         """`_count` for each row of a batch, which the block takes in whole stretches."""
         start = 0
         while start < len(times):
             progress = copy.deepcopy(self._progress)  # so that an interrupt finds the two in step
-            most = min(self._block.room(rows, start, entries), self._due - progress.n_seen)
+            most = min(self._block.room(rows, start, capacity), self._due - progress.n_seen)
             end = start + progress.advance(times[start : start + most], not self.refresh_every)
             self._block.extend(rows, start, end)
             self._progress = progress
-            self._do_what_is_due(self._block.is_full(entries))
+            self._do_what_is_due(self._block.is_full(capacity))
             start = end
         self.settle(wait=False)
 

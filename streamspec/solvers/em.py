@@ -3,14 +3,15 @@
 After Cappé and Moulines, "On-line Expectation-Maximization Algorithm for Latent Data Models".
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_numpy_array
 
 from streamspec.solvers import inference_kernels as kernels
-from streamspec.solvers.inference import Documents, EStep, Prior, expect
+from streamspec.solvers.inference import Arranged, Documents, EStep, Expectation, Prior, expect
 from streamspec.solvers.simd import aligned_zeros, widen, width_of
 from streamspec.solvers.solution import Solution
 from streamspec.types import Array, Floats
@@ -38,14 +39,13 @@ def polish(
     """
     xp = array_namespace(start.counts)
     prior, step = start.prior, min(MAX_STEP, HASTE / len(batches))
-    is_compiled = e_step is expect and is_numpy_array(start.counts) and not prior.single
-    table = _CompiledTable(start.counts) if is_compiled else _Table(start.counts, e_step)
+    table = _table(start, batches, e_step)
     usages: list[Array | None] = [None] * len(batches)
     for sweep in range(passes):
         is_last, steps = sweep == passes - 1, WARM_STEPS if sweep else COLD_STEPS
         before = table.counts() if is_last and sweep else start.counts
         for i, batch in enumerate(batches):
-            usages[i] = usage = table.expect(batch, prior, steps, usages[i])
+            usages[i] = usage = table.expect(i, prior, steps, usages[i])
             table.maximise(1 - step, step * len(batches), is_last)
             if refit:
                 prior = refit_prior(prior, usage[:, : before.shape[1]], batch.weights, step)
@@ -53,19 +53,27 @@ def polish(
     return Solution(Fit(table.exact, prior), "solved" if moved < 0.02 else "inexact", moved)
 
 
+def _table(start: Fit, batches: Sequence[Documents], e_step: EStep) -> "_Table | _CompiledTable":
+    if not is_numpy_array(counts := start.counts):
+        return _Table(counts, [Arranged(batch, counts.shape[0]).expect for batch in batches])
+    if e_step is expect and not start.prior.single:
+        return _CompiledTable(counts, batches)
+    return _Table(counts, [partial(e_step, batch) for batch in batches])
+
+
 class _Table:
     """The counts that EM moves. Steps are noisy for rare words; `exact`, a plain sum, is not."""
 
-    def __init__(self, counts: Array, e_step: EStep) -> None:
+    def __init__(self, counts: Array, e_steps: Sequence[Callable[..., Expectation]]) -> None:
         xp = array_namespace(counts)
         self.totals, self.exact = xp.sum(counts, axis=1), xp.zeros_like(counts)
-        self._counts, self._e_step = counts, e_step
+        self._counts, self._e_steps = counts, e_steps
 
     def counts(self) -> Array:
         return self._counts
 
-    def expect(self, batch: Documents, prior: Prior, steps: int, usage: Array | None) -> Array:
-        usage, self._fresh = self._e_step(batch, smooth(self._counts), prior, steps, usage)
+    def expect(self, batch: int, prior: Prior, steps: int, usage: Array | None) -> Array:
+        usage, self._fresh = self._e_steps[batch](smooth(self._counts), prior, steps, usage)
         return usage
 
     def maximise(self, kept: float, gained: float, summing: bool) -> None:
@@ -77,7 +85,8 @@ class _Table:
 class _CompiledTable:
     """The same in place, on widened rows, and only for the words of each batch."""
 
-    def __init__(self, counts: Floats) -> None:
+    def __init__(self, counts: Floats, batches: Sequence[Documents]) -> None:
+        self._batches = batches
         self._k, self._smooth = counts.shape[1], widen(counts)
         self._smooth += SMOOTHING
         self._credit, self._exact = (aligned_zeros(self._smooth.shape) for _ in range(2))
@@ -87,11 +96,12 @@ class _CompiledTable:
     def counts(self) -> Floats:
         return self._smooth[:, : self._k] - np.float32(SMOOTHING)
 
-    def expect(self, batch: Documents, prior: Prior, steps: int, usage: Floats | None) -> Floats:
+    def expect(self, batch: int, prior: Prior, steps: int, usage: Floats | None) -> Floats:
+        documents = self._batches[batch]
         if usage is None:
-            usage = widen(np.ones((len(batch.weights), self._k), np.float32))
+            usage = widen(np.ones((len(documents.weights), self._k), np.float32))
         model = (self._smooth, 1 / self._sums, widen(prior.alpha))
-        kernels.mixed_documents(tuple(batch), *model, usage, self._credit, steps, self._width)
+        kernels.mixed_documents(tuple(documents), *model, usage, self._credit, steps, self._width)
         return usage
 
     def maximise(self, kept: float, gained: float, summing: bool) -> None:

@@ -11,8 +11,8 @@ from array_api_compat import array_namespace, device, is_numpy_array
 
 from streamspec.solvers import inference_kernels as kernels
 from streamspec.solvers.device import CPU, Device
+from streamspec.solvers.pieces import Pieces, gather
 from streamspec.solvers.simd import aligned_zeros, widen, width_of
-from streamspec.solvers.sparse import sum_runs
 from streamspec.types import Array, Floats, Sparse
 
 _ONES = np.ones(2048, np.float32)  # as wide as any row
@@ -52,13 +52,10 @@ def expect(
     documents: Documents, topics: Array, prior: Prior, steps: int, usage: Array | None = None
 ) -> Expectation:
     """Take fixed-point steps from `usage`, or from an even mix; `topics` is (V, k) float32."""
-    xp = array_namespace(topics)
-    k = topics.shape[1]
-    if usage is None:
-        usage = xp.ones((documents.weights.shape[0], k), dtype=xp.float32, device=device(topics))
     if not is_numpy_array(topics):
-        return _expect_anywhere(documents, topics, prior, steps, usage)
-    wide, usage = widen(topics), widen(usage)
+        return Arranged(documents, topics.shape[0]).expect(topics, prior, steps, usage)
+    wide, k = widen(topics), topics.shape[1]
+    usage = widen(np.ones((len(documents.weights), k)) if usage is None else usage)
     credit = aligned_zeros(wide.shape)
     run_kernel(documents, wide, Prior(widen(prior.alpha), prior.single), steps, usage, credit)
     return Expectation(usage[:, :k], credit[:, :k] if prior.single else credit[:, :k] * topics)
@@ -91,30 +88,44 @@ def proportions(usage: Floats, prior: Prior) -> Floats:
     return mix
 
 
-def _expect_anywhere(
-    documents: Documents, topics: Array, prior: Prior, steps: int, usage: Array
-) -> Expectation:
-    xp = array_namespace(topics)
-    starts, words, counts, weights = documents
-    entries = xp.arange(words.shape[0], dtype=starts.dtype, device=device(words))
-    owners = xp.searchsorted(starts, entries, side="right") - 1
-    rows, counts = xp.take(topics, words, axis=0), counts[:, None]
+class Arranged:
+    """Documents as another array library needs them: in pieces, by document and by word.
 
-    def share_out(odds: Array) -> Array:
-        return counts * (odds / (xp.sum(odds, axis=1, keepdims=True) + 1e-20))
+    Arranging sorts and waits for the device, so do it once for many E-steps.
+    """
 
-    if prior.single:
-        belief = sum_runs(counts * xp.log(rows + 1e-30), starts) + xp.log(prior.alpha + 1e-30)
-        belief = xp.exp(belief - xp.max(belief, axis=1, keepdims=True))
-        shares = share_out(xp.take(belief, owners, axis=0))
-        usage = sum_runs(shares, starts)
-    else:
+    def __init__(self, documents: Documents, n_words: int) -> None:
+        starts, words, counts, self._weights = documents
+        xp, on = array_namespace(words), device(words)
+        self._by_document = rows = Pieces.of(starts)
+        self._words, self._counts = rows.laid_out(words), rows.laid_out(counts)
+        # Entries are now named by their places in those pieces, where the padding sorts last.
+        keys = xp.reshape(xp.where(rows.entries < words.shape[0], self._words, n_words), (-1,))
+        order, every_word = xp.argsort(keys), xp.arange(n_words + 1, dtype=keys.dtype, device=on)
+        self._by_word = Pieces.of(xp.searchsorted(xp.take(keys, order), every_word))
+        self._places = self._by_word.laid_out(order[: words.shape[0]])
+        self._is_entry = xp.astype(self._by_word.entries < words.shape[0], counts.dtype)
+        self._owners = gather(rows.owners, self._places // rows.entries.shape[1])
+
+    def expect(self, topics: Array, prior: Prior, steps: int, usage: Array | None) -> Expectation:
+        xp, documents, counts = array_namespace(topics), self._by_document, self._counts
+        rows = gather(topics, self._words)
+        if prior.single:
+            belief = documents.sums(counts, xp.log(rows + 1e-30)) + xp.log(prior.alpha + 1e-30)
+            belief = xp.exp(belief - xp.max(belief, axis=1, keepdims=True))
+            mix = belief / xp.sum(belief, axis=1, keepdims=True)
+            lengths = documents.sums(counts, xp.ones_like(counts)[..., None])
+            return Expectation(mix * lengths, self._credited(counts, mix, None))
+        if usage is None:
+            usage = xp.ones_like(self._weights)[:, None] * xp.ones_like(prior.alpha)
         for _ in range(steps):
             mix = usage * usage / (usage + kernels.OWN_TOKEN) + prior.alpha
-            shares = share_out(rows * xp.take(mix, owners, axis=0))
-            usage = sum_runs(shares, starts)
-    by_word = xp.argsort(words)
-    every_word = xp.arange(topics.shape[0] + 1, dtype=words.dtype, device=device(words))
-    weighted = xp.take(shares * xp.take(weights, owners)[:, None], by_word, axis=0)
-    word_counts = sum_runs(weighted, xp.searchsorted(xp.take(words, by_word), every_word))
-    return Expectation(usage, xp.maximum(word_counts, 0.0))
+            ratios = counts / ((rows @ gather(mix, documents.owners)[..., None])[..., 0] + 1e-20)
+            usage = xp.maximum(documents.sums(ratios, rows, mix), 0.0)
+        return Expectation(usage, self._credited(ratios, mix, topics))
+
+    def _credited(self, ratios: Array, mix: Array, topics: Array | None) -> Array:
+        xp = array_namespace(mix)
+        factors = gather(xp.reshape(ratios, (-1,)), self._places) * self._is_entry
+        mixes = gather(mix * self._weights[:, None], self._owners)
+        return xp.maximum(self._by_word.sums(factors, mixes, topics), 0.0)

@@ -22,12 +22,12 @@ def simplex_least_squares(gram: Array, products: Array, steps: int) -> Solution[
     within_plane = inverse - xp.sum(inverse, axis=1)[:, None] * offset
     base, pull = products @ within_plane + offset, penalty[:, None] * within_plane
     # One array holds both the feasible iterate (its positive part) and the dual (the rest).
-    state = xp.zeros_like(base)
-    for _ in range(steps):
+    state = on_plane = base
+    for _ in range(steps - 1):
         on_plane = base + xp.abs(state) @ pull
         state = on_plane + xp.minimum(state, 0.0)
     weights = xp.maximum(state, 0.0)
-    residual = float(xp.mean(xp.sum(xp.abs(weights - on_plane), axis=1)))
-    weights = weights + 1e-12
-    weights = weights / xp.sum(weights, axis=1, keepdims=True)
+    residual = float(xp.sum(xp.abs(weights - on_plane))) / weights.shape[0]
+    weights += 1e-12
+    weights *= 1 / (weights @ xp.ones_like(offset))[:, None]
     return Solution(weights, "solved" if residual < 1e-2 else "inexact", residual)

@@ -18,7 +18,7 @@ from streamspec.models.settings import check_integer, check_size
 from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.anchoring import split_by_anchors
-from streamspec.models.topics.block import Block, entries_for
+from streamspec.models.topics.block import Block, Capacity
 from streamspec.models.topics.core import Estimate, TopicCore
 from streamspec.models.topics.corpus import Corpus, Plan
 from streamspec.models.topics.grafting import grafted
@@ -67,14 +67,14 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         self.max_vocabulary = max_vocabulary
         self.filter_words = filter_words
         self.tokenizer = tokenizer
-        self._block_entries = entries_for(self._k, int(max_vocabulary))
+        self._capacity = Capacity.for_topics(self._k, int(max_vocabulary))
         self._block, self._state = Block(), self._empty_state()
 
     def learn_one(self, x: Any, t: Time | None = None) -> None:
         """Learn from `{token: count}`, or from text if the model has a tokenizer."""
         timestamp, block = self._timestamp(t), self._block
         block.read(x, self.tokenizer)
-        self._count(timestamp, block.is_full(self._block_entries))
+        self._count(timestamp, block.is_full(self._capacity))
 
     def learn_many(self, X: Any, t: Any = None, words: Sequence[Token] | None = None) -> None:
         """`learn_one` for each row of a frame or matrix; if any row is bad, for none.
@@ -83,7 +83,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         list or series of texts will do too.
         """
         table = records.read_many(X, words, self.tokenizer)
-        self._count_rows(self._timestamps(t, table.counts.shape[0]), table, self._block_entries)
+        self._count_rows(self._timestamps(t, table.counts.shape[0]), table, self._capacity)
 
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
         """`transform_one` for each row: a frame for a frame, an array for a matrix."""

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -18,13 +18,20 @@ from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
-BLOCK_DOCUMENTS, BLOCK_ENTRIES, MOST_ENTRIES = 16_384, 1_000_000, 4_000_000
+BLOCK_DOCUMENTS, FEWEST_ENTRIES, MOST_ENTRIES = 16_384, 1_000_000, 4_000_000
 _TOO_LONG = "?" * (LONGEST_TOKEN + 1)
 
 
-def entries_for(k: int, max_vocabulary: int) -> int:
-    """A fold of any block works on every word and topic, so a large model has large blocks."""
-    return min(max(k * max_vocabulary // 2, BLOCK_ENTRIES), MOST_ENTRIES)
+class Capacity(NamedTuple):
+    """A block is full at either."""
+
+    documents: int = 8192
+    entries: int = 600_000
+
+    @classmethod
+    def for_topics(cls, k: int, max_vocabulary: int) -> "Capacity":
+        """A fold of any block works on every word and topic, so a large model has large blocks."""
+        return cls(BLOCK_DOCUMENTS, min(max(k * max_vocabulary // 2, FEWEST_ENTRIES), MOST_ENTRIES))
 
 
 class _Columns(dict[Token, int]):
@@ -71,13 +78,14 @@ class Block:
             raise
         self._add(columns, counts)
 
-    def is_full(self, entries: int) -> bool:
-        return len(self.starts) > BLOCK_DOCUMENTS or len(self.counts) >= entries
+    def is_full(self, capacity: Capacity) -> bool:
+        return len(self.starts) > capacity.documents or len(self.counts) >= capacity.entries
 
-    def room(self, table: Table, start: int, entries: int) -> int:
+    def room(self, table: Table, start: int, capacity: Capacity) -> int:
         """How many of the table's rows from `start` on it takes to fill the block; 1 at least."""
-        ends = table.counts.indptr[start : start + max(BLOCK_DOCUMENTS + 1 - len(self.starts), 1)]
-        return max(int(np.searchsorted(ends - ends[0], entries - len(self.counts))), 1)
+        most = max(capacity.documents + 1 - len(self.starts), 1)
+        ends = table.counts.indptr[start : start + most]
+        return max(int(np.searchsorted(ends - ends[0], capacity.entries - len(self.counts))), 1)
 
     def extend(self, table: Table, start: int, end: int) -> None:
         """`append` for these rows, whose tokens have been checked."""

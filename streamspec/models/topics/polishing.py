@@ -41,8 +41,11 @@ def polished(
     # EM's pseudo-counts are measured against the sample's own size.
     weights = float32(weights / np.quantile(weights, 0.9))
     sampled = weights @ rows
-    joint = (start.shapes + np.float32(1e-9)) * float32(start.weights)
-    split = em.rescale_rows(joint, np.ones_like(sampled))
+    unseen = np.clip(totals - sampled, 1e-6, TRUST)
+    shapes, shares, in_sample, unseen = (
+        device.put(float32(part)) for part in (start.shapes, start.weights, sampled, unseen)
+    )
+    split = em.rescale_rows((shapes + 1e-9) * shares, device.namespace.ones_like(in_sample))
 
     n_batches = int(np.clip(len(weights) // SMALLEST_BATCH, 1, BATCHES))
     parts = map(np.sort, np.array_split(rng.permutation(len(weights)), n_batches))
@@ -52,14 +55,14 @@ def polished(
     else:
         alpha = start.weights * max(concentration, mixing.LEAST_CONCENTRATION)
     prior = Prior(device.put(float32(alpha)), start.single)
-    first = em.Fit(device.put(split * sampled[:, None]), prior)
+    first = em.Fit(split * in_sample[:, None], prior)
     passes = PROVISIONAL_PASSES if provisional else PASSES
     fit = em.polish(first, batches, passes, concentration is None, e_step)
 
-    unseen = np.clip(totals - sampled, 1e-6, TRUST).astype(np.float32)
-    counts = to_host(fit.value.counts) + unseen[:, None] * split
-    topics = Topics.of(counts, Prior(to_host(fit.value.prior.alpha), start.single))
-    return Solution(topics.matching(totals), fit.status, fit.residual)
+    stream = device.put(float32(totals / totals.sum()))  # shares, since faded counts underflow
+    joint = em.rescale_rows(fit.value.counts + unseen[:, None] * split, stream)
+    topics = Topics.of(to_host(joint), Prior(to_host(fit.value.prior.alpha), start.single))
+    return Solution(replace(topics, mass=topics.mass * totals.sum()), fit.status, fit.residual)
 
 
 def lightly_polished(

@@ -17,7 +17,7 @@ from streamspec.models.identity import partners
 from streamspec.models.lifecycle import Estimator
 from streamspec.models.settings import check_choice, check_size
 from streamspec.models.topics.base import DEFAULT_VOCABULARY, check_words
-from streamspec.models.topics.block import BLOCK_ENTRIES, Block
+from streamspec.models.topics.block import Block, Capacity
 from streamspec.models.topics.choosing import automatic, room_in, suggestion, with_more_judges
 from streamspec.models.topics.core import DOCUMENTS_TO_RETIRE
 from streamspec.models.topics.corpus import SMALLEST_SAMPLE
@@ -74,6 +74,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
     family = "topics"
     ordered = False
     _size, _auto = "n_components", MOST_WITH_GAPS
+    _capacity = Capacity()
     _block: Block
 
     def __init__(
@@ -119,12 +120,12 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         row = records.read_one(x, self.tokenizer, self.missing)
         timestamp = self._timestamp(t)
         self._block.append(*row)
-        self._count(timestamp, self._block.is_full(BLOCK_ENTRIES))
+        self._count(timestamp, self._block.is_full(self._capacity))
 
     def learn_many(self, X: Any, t: Any = None, words: Sequence[Token] | None = None) -> None:
         """`learn_one` for each row of a frame or matrix; if any row is bad, for none."""
         table = records.read_many(X, words, self.tokenizer, self.missing)
-        self._count_rows(self._timestamps(t, table.counts.shape[0]), table, BLOCK_ENTRIES)
+        self._count_rows(self._timestamps(t, table.counts.shape[0]), table, self._capacity)
 
     def transform_one(self, x: Any, t: Time | None = None) -> dict[Any, float]:
         """Each component's amount in the row, as `{"topic_7": 31.5, ...}`; `{}` until ready."""

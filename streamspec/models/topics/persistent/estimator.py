@@ -15,7 +15,7 @@ from streamspec.models.history import Measured
 from streamspec.models.settings import check_choice, check_integer, check_size
 from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing
-from streamspec.models.topics.block import BLOCK_ENTRIES, Block
+from streamspec.models.topics.block import Block, Capacity
 from streamspec.models.topics.core import TOO_FEW_RECENT, Estimate, TopicCore
 from streamspec.models.topics.persistent import records, solving
 from streamspec.models.topics.persistent.records import MOST_WORDS
@@ -83,6 +83,7 @@ class PersistentTopics(TopicCore[Sequences]):
     ordered = True
     tokenizer = None
     _duplicate = solving.DUPLICATE
+    _capacity = Capacity()
     _block: Block
     _state: PersistentState
 
@@ -133,7 +134,7 @@ class PersistentTopics(TopicCore[Sequences]):
         if refusal := self._refusal():
             raise BadSource(refusal)
         self._block.append(tokens, np.ones(len(tokens), np.float32))
-        self._count(timestamp, self._block.is_full(BLOCK_ENTRIES))
+        self._count(timestamp, self._block.is_full(self._capacity))
 
     @property
     def _is_established(self) -> bool:
