@@ -37,7 +37,7 @@ class Family(Generic[State, Published]):
     family: ClassVar[str]
     _size: ClassVar[str]  # the name of the setting that is k
     _auto: ClassVar[int]  # the room that "auto" makes
-    _first_refreshes: ClassVar[tuple[int, ...]] = FIRST_REFRESHES
+    _first_refreshes: tuple[int, ...] = FIRST_REFRESHES
     _longest_wait: ClassVar[int] = LONGEST_WAIT
     _block: Any
     _state: State

@@ -404,9 +404,8 @@ class Estimator(base.Estimator, Family[State, Published]):
         return Moment(self.n_seen, time, np.array(clock.unfolded))
 
     def _next_refresh(self) -> int:
-        return next_refresh(
-            self.n_seen, self.refresh_every, self._first_refreshes, self._longest_wait
-        )
+        schedule = self._first_refreshes, self._longest_wait
+        return next_refresh(self.n_seen, self.refresh_every, *schedule)
 
     def _random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._progress.entropy, purpose, self.n_seen])

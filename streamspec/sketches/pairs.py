@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamspec.compiled import kernel
-from streamspec.sketches.counts import self_pairs, with_values
+from streamspec.sketches.counts import arrays_of, column_sums, self_pairs
 from streamspec.solvers.simd import Width, aligned_zeros, load, store, width_of
 from streamspec.types import Array, Floats, Sparse, float32
 
@@ -17,10 +17,9 @@ class Pairs:
     """D (Σ weight · (c cᵀ - diag self_pairs(c))) D, for D = diag(scale)."""
 
     def __init__(self, counts: Sparse, weights: Floats, scale: Floats) -> None:
-        starts, words = (np.asarray(part, np.int32) for part in (counts.indptr, counts.indices))
-        selves = weights @ with_values(counts, self_pairs(counts.data))
+        selves = column_sums(weights, counts, self_pairs(counts.data))
         # In float64 so far, since weights that have faded go with scales that have grown.
-        self._rows = (starts, words, float32(counts.data), np.sqrt(weights), scale)
+        self._rows = (*arrays_of(counts), np.sqrt(weights), scale)
         self._selves = float32(selves * scale**2)[:, None]
 
     def times(self, vectors: Floats) -> Floats:

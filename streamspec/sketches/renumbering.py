@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy.sparse import csr_array
 
 from streamspec.compiled import kernel
+from streamspec.sketches.counts import arrays_of
 from streamspec.types import Array, Integers, Mask, Sparse
 
 
@@ -69,4 +71,42 @@ def _move_entries(
 
 def in_column_order(matrix: Sparse) -> Sparse:
     """Sort each row, so that sums do not depend on the order in which its keys came."""
-    return matrix.tocsc().tocsr()  # a counting sort, and faster than `sort_indices`
+    starts, columns, data = given = arrays_of(matrix)
+    ordered = np.empty_like(starts), np.empty_like(columns), np.empty_like(data)
+    marks = np.zeros(matrix.shape[1] // 64 + 1, np.uint64)
+    scratch = (
+        np.zeros(matrix.shape[1], np.float32),
+        marks,
+        np.zeros(len(marks) // 64 + 1, np.uint64),
+    )
+    n = _sort_entries(given, scratch, ordered)
+    return csr_array((ordered[2][:n], ordered[1][:n], ordered[0]), shape=matrix.shape)
+
+
+@kernel
+def _sort_entries(
+    matrix: tuple[Array, Array, Array],
+    scratch: tuple[Array, Array, Array],
+    ordered: tuple[Array, Array, Array],
+) -> int:
+    """Mark a row's columns in a bit set, and its used words in another; then read them off."""
+    (starts, columns, data), (new_starts, new_columns, new_data) = matrix, ordered
+    (values, marks, groups), one = scratch, np.uint64(1)
+    n = new_starts[0] = 0
+    for row in range(len(starts) - 1):
+        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            column = np.uint32(columns[j])
+            values[column] += data[j]
+            marks[np.uint32(column >> 6)] |= one << np.uint64(column & 63)
+            groups[np.uint32(column >> 12)] |= one << np.uint64((column >> 6) & 63)
+        for group in range(len(groups)):
+            while groups[group]:
+                word = np.uint32(64 * group + np.int64(trailing_zeros(groups[group])))
+                column = np.uint32(64 * word + np.int64(trailing_zeros(marks[word])))
+                marks[word] &= marks[word] - one
+                groups[group] &= groups[group] - np.uint64(marks[word] == 0)  # with no branch
+                new_columns[np.uint64(n)], new_data[np.uint64(n)] = column, values[column]
+                values[column] = 0
+                n += 1
+        new_starts[row + 1] = n
+    return n

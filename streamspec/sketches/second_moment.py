@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from streamspec.sketches.counts import row_sums, self_pairs, with_values
+from streamspec.sketches.counts import column_sums, row_sums, self_pairs, with_values
 from streamspec.sketches.low_rank import PROBES, Applied, LowRank, Term
 from streamspec.sketches.pairs import Pairs
 from streamspec.sketches.renumbering import Renumbering
@@ -86,9 +86,9 @@ class SecondMoment(LowRank):
             return self
         pair_weights = weights * lengths / np.maximum(pairs, 1e-30)
         variance = float(np.sum((pair_weights * selves) ** 2))
-        squares = weights @ with_values(counts, counts.data**2)
+        squares = column_sums(weights, counts, counts.data**2)
         sums = SecondMoment(
-            totals=weights @ counts,
+            totals=column_sums(weights, counts),
             squares=squares,
             documents=float(weights.sum()),
             variance=variance,

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streamspec.sketches.counts import row_sums, with_values
+from streamspec.sketches.counts import column_sums, row_sums, with_values
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
 from streamspec.text.function_words import listed
 from streamspec.text.shapes import LONGEST_WORD, is_debris
-from streamspec.types import Floats, Integers, Mask, Sparse, Token
+from streamspec.types import Floats, Integers, Mask, Sparse, Token, float32
 
 MIN_FUNCTION_WORDS, MIN_FUNCTION_SHARE = 2, 0.15
 """A document is in a language if it has this many of its function words, as this share."""
@@ -46,7 +46,7 @@ class Background:
         return function | (self.spelling & DEBRIS > 0) | (self.in_encoded > self.uses / 2)
 
     def counted(self, counts: Sparse, weights: Floats) -> "Background":
-        return replace(self, uses=self.uses + weights @ counts)
+        return replace(self, uses=self.uses + column_sums(weights, counts))
 
     def examined(self, counts: Sparse, weights: Floats, words: Sequence[Token]) -> "Background":
         """Find each document's language, and credit that language's function words."""
@@ -64,7 +64,7 @@ class Background:
         as_function, function_words = self.as_function.copy(), suspects.data * in_language
         as_function[rows] += (weights * recognised) @ with_values(suspects, function_words)
 
-        scraps = np.diff(Renumbering.selecting(spelling & SCRAP > 0).columns(counts).indptr)
+        scraps = row_sums(counts, float32(spelling & SCRAP > 0).take(counts.indices))
         encoded = scraps >= np.maximum(MIN_SCRAPS, MIN_SCRAP_SHARE * np.diff(counts.indptr))
         in_encoded = self.in_encoded + weights[encoded] @ counts[encoded]
         return Background(self.uses, as_function, in_encoded, spelling)

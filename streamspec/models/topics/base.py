@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from river import base
 
-from streamspec.models.cadence import QUADRUPLINGS
+from streamspec.models.cadence import SPARSE_REFRESHES
 from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife, Time
 from streamspec.models.family import Proposal
@@ -38,13 +38,13 @@ from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Token
 
 DEFAULT_VOCABULARY = 30_000
+FEW_TOPICS = 10
 SPARE_TOPICS = 3
 """Without room for both, a solve would blend a new theme into an old one."""
 
 
 class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
     _third_moment: ClassVar[bool] = False
-    _first_refreshes = QUADRUPLINGS  # each solves for every word, however few the documents
     _block: Block
 
     def __init__(
@@ -67,6 +67,8 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         self.max_vocabulary = max_vocabulary
         self.filter_words = filter_words
         self.tokenizer = tokenizer
+        if self._k > FEW_TOPICS:
+            self._first_refreshes = SPARSE_REFRESHES
         self._capacity = Capacity.for_topics(self._k, int(max_vocabulary))
         self._block, self._state = Block(), self._empty_state()
 

@@ -13,7 +13,7 @@ from streamspec.models.topics.influence import (
     within_copy_limit,
 )
 from streamspec.models.topics.records import Table
-from streamspec.sketches.counts import row_sums, with_values
+from streamspec.sketches.counts import column_sums, row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import frame_rank, sketch_rank
 from streamspec.sketches.rate_moments import RateMoments
@@ -192,7 +192,8 @@ def admitted(
     pinned: Pinned,
 ) -> Union:
     """Let a block's tokens compete for rows, after documents of the weight `past`."""
-    present = with_values(block.counts, np.ones(block.counts.nnz))
-    frequency = (weights * length_weights(row_sums(present))) @ present
-    seen = Vocabulary(tuple(block.tokens), frequency, (weights > 0) @ present, len(block.tokens))
+    counts, present = block.counts, np.ones(block.counts.nnz, np.float32)
+    frequency = column_sums(weights * length_weights(np.diff(counts.indptr)), counts, present)
+    support = column_sums(weights > 0, counts, present)
+    seen = Vocabulary(tuple(block.tokens), frequency, support, len(block.tokens))
     return vocabulary.merged(seen, capacity, pinned, past / (float(weights.sum()) + 1e-300))

@@ -24,9 +24,8 @@ def labels_of(
         rows = np.flatnonzero(chances >= usual)
         merits = chances[rows] * scales[rows]
         best = np.flatnonzero(merits >= np.sort(merits)[-CANDIDATES:].min(initial=np.inf))
-        tokens = [
-            words[row] for row in rows[best[np.argsort(-merits[best], kind="stable")[:CANDIDATES]]]
-        ]
+        order = best[np.argsort(-merits[best], kind="stable")[:CANDIDATES]]
+        tokens = [words[row] for row in rows[order].tolist()]
         plain = list(filter(is_word, tokens))
         found.append(
             " ".join(map(spelt, (plain if 2 * len(plain) > len(tokens) else tokens)[:SHOWN]))

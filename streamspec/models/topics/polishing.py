@@ -7,6 +7,7 @@ import numpy as np
 from streamspec.models.topics import mixing
 from streamspec.models.topics.state import Memory
 from streamspec.models.topics.topics import Topics
+from streamspec.sketches.counts import column_sums
 from streamspec.solvers import em
 from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Documents, EStep, Prior, expect
@@ -40,7 +41,7 @@ def polished(
         return Solution(start, "deficient", 0.0)
     # EM's pseudo-counts are measured against the sample's own size.
     weights = float32(weights / np.quantile(weights, 0.9))
-    sampled = weights @ rows
+    sampled = float32(column_sums(weights, rows))
     unseen = np.clip(totals - sampled, 1e-6, TRUST)
     shapes, shares, in_sample, unseen = (
         device.put(float32(part)) for part in (start.shapes, start.weights, sampled, unseen)
