@@ -2,8 +2,8 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import repeat
+from dataclasses import dataclass
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,10 @@ from scipy.sparse import csr_array
 
 from streamspec.errors import BadRecord
 from streamspec.models.tokens import LONGEST_TOKEN, as_token
-from streamspec.models.topics.dicts import numbered
+from streamspec.models.topics.dicts import fill
 from streamspec.models.topics.records import Table, read_one
 from streamspec.sketches.renumbering import Renumbering, in_column_order
-from streamspec.storage.codec import stored
+from streamspec.storage.codec import ByFields, stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
@@ -47,62 +47,70 @@ class _Columns(dict[Token, int]):
 
 
 @stored("block")
-@dataclass
-class Block:
-    """A sparse matrix that grows by rows, over the tokens of its own documents."""
+@dataclass(init=False)
+class Block(ByFields):
+    """A sparse matrix that grows by rows, over the tokens of its own documents.
 
-    tokens: Any = ()
-    starts: "array[int]" = field(default_factory=lambda: array("i", [0]))
-    columns: "array[int]" = field(default_factory=lambda: array("i"))
-    counts: "array[float]" = field(default_factory=lambda: array("f"))
+    The entries are written straight into arrays with room to spare, and stored without it.
+    """
 
-    def __post_init__(self) -> None:
-        self.tokens = _Columns((token, column) for column, token in enumerate(self.tokens))
+    tokens: Any
+    starts: "array[int]"
+    columns: Any = property(lambda self: array("i", self._columns[: self.starts[-1]].tobytes()))
+    counts: Any = property(lambda self: array("f", self._counts[: self.starts[-1]].tobytes()))
+
+    def __init__(
+        self, tokens: Any = (), starts: Any = (0,), columns: Any = (), counts: Any = ()
+    ) -> None:
+        self.tokens, self.starts = _Columns(zip(tokens, count())), array("i", starts)
+        self._columns, self._counts = np.array(columns, np.int32), np.array(counts, np.float32)
+
+    def __deepcopy__(self, memo: Any) -> "Block":  # tokens are immutable, and there are many
+        return Block(self.tokens, self.starts, self.columns, self.counts)
 
     def read(self, x: Any, tokenizer: Tokenizer | None) -> None:
         """Check a document, and add it."""
         known, x = len(self.tokens), tokenizer(x) if tokenizer and isinstance(x, str) else x
-        if row := numbered(x, self.tokens, True):
-            self._add(*row)
-        else:
+        if isinstance(x, dict):
+            start = self._make_room(len(x))
+            if (end := fill(x, self.tokens, True, self._columns, self._counts, start)) >= 0:
+                return self.starts.append(end)
             self._forget_from(known)
-            self.append(*read_one(x, tokenizer))
+        return self.append(*read_one(x, tokenizer))
 
     def append(self, tokens: Iterable[Token], counts: Floats) -> None:
         """The same for a document whose float32 counts have been checked."""
         known = len(self.tokens)
         try:
-            columns = np.fromiter(map(self.tokens.__getitem__, tokens), np.intc, len(counts))
+            columns = np.fromiter(map(self.tokens.__getitem__, tokens), np.int32, len(counts))
         except BadRecord:
             self._forget_from(known)
             raise
-        self._add(columns, counts)
-
-    def is_full(self, capacity: Capacity) -> bool:
-        return len(self.starts) > capacity.documents or len(self.counts) >= capacity.entries
-
-    def room(self, table: Table, start: int, capacity: Capacity) -> int:
-        """How many of the table's rows from `start` on it takes to fill the block; 1 at least."""
-        most = max(capacity.documents + 1 - len(self.starts), 1)
-        ends = table.counts.indptr[start : start + most]
-        return max(int(np.searchsorted(ends - ends[0], capacity.entries - len(self.counts))), 1)
+        self.starts.append(self._write(columns, counts) + len(counts))
 
     def extend(self, table: Table, start: int, end: int) -> None:
         """`append` for these rows, whose tokens have been checked."""
         starts = table.counts.indptr[start : end + 1]
         entries = slice(starts[0], starts[-1])
-        theirs, columns = table.counts.indices[entries], np.zeros(len(table.tokens), np.intc)
+        theirs, columns = table.counts.indices[entries], np.zeros(len(table.tokens), np.int32)
         columns[theirs] = 1
         used = np.flatnonzero(columns)
         tokens = map(table.tokens.__getitem__, used.tolist())
-        columns[used] = np.fromiter(map(self.tokens.__getitem__, tokens), np.intc, len(used))
-        starts = (starts[1:] - starts[0] + len(self.counts)).astype(np.intc)
-        self.columns.frombytes(columns.take(theirs).tobytes())
-        self.counts.frombytes(table.counts.data[entries].tobytes())
-        self.starts.frombytes(starts.tobytes())
+        columns[used] = np.fromiter(map(self.tokens.__getitem__, tokens), np.int32, len(used))
+        first = self._write(columns.take(theirs), table.counts.data[entries])
+        self.starts.extend((starts[1:] - starts[0] + first).tolist())
+
+    def is_full(self, capacity: Capacity) -> bool:
+        return len(self.starts) > capacity.documents or self.starts[-1] >= capacity.entries
+
+    def room(self, table: Table, start: int, capacity: Capacity) -> int:
+        """How many of the table's rows from `start` on it takes to fill the block; 1 at least."""
+        most = max(capacity.documents + 1 - len(self.starts), 1)
+        ends = table.counts.indptr[start : start + most]
+        return max(int(np.searchsorted(ends - ends[0], capacity.entries - self.starts[-1])), 1)
 
     def table(self) -> Table:
-        tokens, counts = list(self.tokens), self._matrix().copy()
+        tokens, counts = list(self.tokens), self._matrix()
         if (column := self.tokens.get(_TOO_LONG)) is not None:
             counts = Renumbering.selecting(np.arange(len(tokens)) != column).columns(counts)
             del tokens[column]
@@ -115,14 +123,27 @@ class Block:
         return in_column_order(Renumbering(targets - 1, len(words)).columns(self._matrix()[chosen]))
 
     def _matrix(self) -> Sparse:
-        """A view, during whose life the block cannot grow."""
-        parts = tuple(map(np.asarray, (self.counts, self.columns, self.starts)))
-        return csr_array(parts, shape=(len(self.starts) - 1, len(self.tokens)))
+        """It shares the entries, so it is only to be read."""
+        entries = (self._counts[: self.starts[-1]], self._columns[: self.starts[-1]])
+        shape = len(self.starts) - 1, len(self.tokens)
+        return csr_array((*entries, np.array(self.starts)), shape=shape)
 
-    def _add(self, columns: Integers, counts: Floats) -> None:
-        self.columns.frombytes(columns.tobytes())
-        self.counts.frombytes(counts.tobytes())
-        self.starts.append(len(self.counts))
+    def _write(self, columns: Integers, counts: Floats) -> int:
+        start = self._make_room(len(counts))
+        self._columns[start : start + len(counts)] = columns
+        self._counts[start : start + len(counts)] = counts
+        return start
+
+    def _make_room(self, more: int) -> int:
+        """Returns where the next entry goes. Spare room is never touched, and so takes none."""
+        start = self.starts[-1]
+        if start + more > len(self._counts):
+            columns, counts = (
+                np.empty(4 * (start + more), kind) for kind in (np.int32, np.float32)
+            )
+            columns[:start], counts[:start] = self._columns[:start], self._counts[:start]
+            self._columns, self._counts = columns, counts
+        return start
 
     def _forget_from(self, column: int) -> None:
         while len(self.tokens) > column:

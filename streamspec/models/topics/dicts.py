@@ -15,25 +15,32 @@ from numba.extending import intrinsic
 from streamspec.compiled import python_kernel
 from streamspec.models.tokens import LONGEST_TOKEN
 from streamspec.models.topics.records import MAX_COUNT, MIN_COUNT
-from streamspec.types import Array, Floats, Integers, Token
+from streamspec.types import Array, Token
 
 _intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic
-_STR, _INT, _FLOAT = id(str), id(int), id(float)
+_KINDS = np.array(
+    [id(str), id(int), id(float)], np.intp
+)  # passed in: a cached kernel outlives them
 _TYPE_FIELD = object.__basicsize__ - np.intp().itemsize  # the last of an object's header
 
 
-def numbered(x: Any, numbers: dict[Token, int], grows: bool) -> tuple[Integers, Floats] | None:
-    """The int32 numbers of a dict's tokens and their float32 counts, or None if it is not ordinary.
+def fill(
+    x: dict[Any, Any],
+    numbers: dict[Token, int],
+    grows: bool,
+    columns: Array,
+    counts: Array,
+    at: int,
+) -> int:
+    """Write the int32 numbers of x's tokens and their float32 counts from `at` on, and return where
+    they end; or -1 if x is not ordinary.
 
-    A token that `numbers` lacks is given the next if it `grows`, even when None comes back, and is
+    A token that `numbers` lacks is given the next if it `grows`, even when -1 comes back, and is
     otherwise left out. So are counts of zero.
     """
-    if not isinstance(x, dict) or type(x).values is not dict.values:
-        return None
-    size = len(x)
-    columns, counts = np.empty(size, np.int32), np.empty(size, np.float32)
-    n = _fill(id(x), id(numbers), grows, _STR, _INT, _FLOAT, columns, counts)
-    return (columns, counts) if n == size else None if n < 0 else (columns[:n], counts[:n])
+    if type(x).values is not dict.values:
+        return -1
+    return _fill(id(x), id(numbers), grows, _KINDS, columns, counts, at)
 
 
 def _api(name: str, result: Any, arguments: int = 1) -> Any:
@@ -59,16 +66,10 @@ def _peek(_: Any, address: Any) -> Any:
 
 @python_kernel
 def _fill(
-    x: int,
-    numbers: int,
-    grows: bool,
-    text: int,
-    whole: int,
-    real: int,
-    columns: Array,
-    counts: Array,
+    x: int, numbers: int, grows: bool, kinds: Array, columns: Array, counts: Array, n: int
 ) -> int:
-    cursor, n = np.zeros(4, np.intp), 0  # a position in the dict, its key, its value, and a flag
+    text, whole, real = kinds[0], kinds[1], kinds[2]
+    cursor = np.zeros(4, np.intp)  # a position in the dict, its key, its value, and a flag
     at, step = np.intp(cursor.ctypes.data), cursor.itemsize
     while n < len(counts) and _next_item(x, at, at + step, at + 2 * step):
         token, value, flag = cursor[1], cursor[2], at + 3 * step

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.models.topics.dicts import numbered
+from streamspec.models.topics.dicts import fill
 from streamspec.models.topics.influence import as_counts
 from streamspec.models.topics.records import Table, read_one
 from streamspec.sketches.renumbering import Renumbering, in_column_order
@@ -34,8 +34,7 @@ class Predictor:
         self.unit_weight = np.ones(1, np.float32)
 
     def one(self, x: Any, tokenizer: Tokenizer | None) -> list[float]:
-        x = tokenizer(x) if tokenizer and isinstance(x, str) else x
-        rows, counts = numbered(x, self.rows, False) or self._known(*read_one(x, tokenizer))
+        rows, counts = self._known(x, tokenizer)
         order = rows.argsort()
         known = counts[order]
         if len(known) and (mean := sum(known.tolist()) / len(known)) < 1:
@@ -50,7 +49,13 @@ class Predictor:
         counts = in_column_order(Renumbering(rows, len(self.topics)).columns(table.counts))
         return self._mixes(Documents.of(as_counts(counts), np.ones(counts.shape[0])))
 
-    def _known(self, tokens: Any, counts: Floats) -> tuple[Integers, Floats]:
+    def _known(self, x: Any, tokenizer: Tokenizer | None) -> tuple[Integers, Floats]:
+        x = tokenizer(x) if tokenizer and isinstance(x, str) else x
+        if isinstance(x, dict):
+            rows, values = np.empty(len(x), np.int32), np.empty(len(x), np.float32)
+            if (n := fill(x, self.rows, False, rows, values, 0)) >= 0:
+                return rows[:n], values[:n]
+        tokens, counts = read_one(x, tokenizer)
         rows = np.fromiter(map(self.rows.get, tokens, repeat(-1)), np.int32, len(counts))
         return rows[rows >= 0], counts[rows >= 0]
 
