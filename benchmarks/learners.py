@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import tomotopy
 import vowpalwabbit
-from sklearn.decomposition import LatentDirichletAllocation
+from sklearn.decomposition import LatentDirichletAllocation, MiniBatchNMF
+from sklearn.feature_extraction.text import TfidfTransformer
 
 import streamspec
 
@@ -45,11 +46,22 @@ def streamed(models: list[Any], documents: list[Any], words: list[str]) -> Resul
             models[0].merge(other)
         models[0].refresh()
 
-    seconds, snapshot = timed(learn), models[0].snapshot()
+    seconds = timed(learn)
+    return topics_of(models[0].snapshot(), words), seconds
+
+
+def batched(counts: Any, words: list[str], k: int) -> Result:
+    """Through learn_many, on the matrix."""
+    model = streamspec.AnchorTopics(k)
+    seconds = timed(lambda: (model.learn_many(counts, words=words), model.refresh()))
+    return topics_of(model.snapshot(), words), seconds
+
+
+def topics_of(snapshot: Any, words: list[str]) -> np.ndarray:
     column = {word: i for i, word in enumerate(words)}
     topic_word = np.zeros((len(snapshot.ids), len(words)))
     topic_word[:, [column[word] for word in snapshot.words]] = snapshot.topic_word
-    return topic_word, seconds
+    return topic_word
 
 
 def gibbs(counts: Any, words: list[str], k: int, sweeps: int = 200) -> Result:
@@ -69,6 +81,15 @@ def scikit_learn(counts: Any, words: list[str], k: int) -> Result:
     )
     seconds = timed(lambda: model.partial_fit(counts))
     return model.components_, seconds
+
+
+def nmf(counts: Any, words: list[str], k: int) -> Result:
+    """On tf-idf weights, which are worked out beforehand and taken out again for scoring."""
+    weighting, model = TfidfTransformer().fit(counts), MiniBatchNMF(k, random_state=0)
+    weighted, size = weighting.transform(counts), model.batch_size
+    batches = [weighted[start : start + size] for start in range(0, counts.shape[0], size)]
+    seconds = timed(lambda: [model.partial_fit(batch) for batch in batches])
+    return model.components_ / weighting.idf_ + 1e-30, seconds
 
 
 def vowpal_wabbit(counts: Any, words: list[str], k: int) -> Result:

@@ -10,11 +10,15 @@ from corpus import Corpus, read
 from threadpoolctl import threadpool_limits
 
 ANCHOR = partial(learners.spectral, kind="AnchorTopics")
-ONE_PASS = {
-    "AnchorTopics": ANCHOR,
-    "TensorTopics": partial(learners.spectral, kind="TensorTopics"),
-    "Vowpal Wabbit": learners.vowpal_wabbit,
-    "scikit-learn online LDA": learners.scikit_learn,
+MARK, GIBBS = "Vowpal Wabbit", "tomotopy, 200 Gibbs sweeps"
+LEARNERS = {  # and how many rounds each takes part in
+    "AnchorTopics": (ANCHOR, 5),
+    "AnchorTopics, `learn_many`": (learners.batched, 5),
+    "TensorTopics": (partial(learners.spectral, kind="TensorTopics"), 3),
+    MARK: (learners.vowpal_wabbit, 5),
+    "scikit-learn online LDA": (learners.scikit_learn, 1),
+    "scikit-learn MiniBatchNMF": (learners.nmf, 3),
+    GIBBS: (learners.gibbs, 1),
 }
 
 
@@ -29,18 +33,21 @@ def main() -> None:
     by_label = corpus.train[np.argsort(corpus.labels, kind="stable")]
 
     print(f"{corpus.train.shape[0]:,} documents, {corpus.train.sum():,} tokens, k = {k}\n")
-    print("| Learner | CPU s | Perplexity | NPMI | Perplexity, sorted by label |")
-    print("|---|--:|--:|--:|--:|")
-    contenders = ONE_PASS | {"AnchorTopics, 4 shards merged": partial(ANCHOR, shards=4)}
-    for name, learn in (contenders | {"tomotopy, 200 Gibbs sweeps": learners.gibbs}).items():
-        # The fastest of three leaves out compiling, and most of a shared machine's noise.
-        runs = [learn(corpus.train, corpus.words, k) for _ in range(3 if name in contenders else 1)]
-        topics, seconds = min(runs, key=lambda run: run[1])
+    # In turns, so that a shared machine's moods fall on all. The fastest leaves out compiling.
+    runs = {name: [] for name in LEARNERS}
+    for turn in range(max(rounds for _, rounds in LEARNERS.values())):
+        for name, (learn, rounds) in LEARNERS.items():
+            if turn < rounds:
+                runs[name].append(learn(corpus.train, corpus.words, k))
+    best = {name: min(each, key=lambda run: run[1]) for name, each in runs.items()}
+    print("| Learner | CPU s | Speed | Perplexity | NPMI | Sorted by label |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, (topics, seconds) in best.items():
         ordered = ""
-        if name in contenders:
-            ordered = f"{corpus.perplexity(learn(by_label, corpus.words, k)[0]):.0f}"
-        scores = f"{corpus.perplexity(topics):.0f} | {corpus.coherence(topics):.3f}"
-        print(f"| {name} | {seconds:.2f} | {scores} | {ordered} |", flush=True)
+        if name != GIBBS:
+            ordered = f"{corpus.perplexity(LEARNERS[name][0](by_label, corpus.words, k)[0]):.0f}"
+        scores = f"{corpus.perplexity(topics):.0f} | {corpus.coherence(topics):.3f} | {ordered}"
+        print(f"| {name} | {seconds:.2f} | {best[MARK][1] / seconds:.2f} | {scores} |", flush=True)
 
 
 if __name__ == "__main__":

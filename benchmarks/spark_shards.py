@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 from corpus import Corpus, read
+from learners import topics_of
 from pyspark.sql import functions
 from threadpoolctl import threadpool_limits
 
@@ -36,10 +37,7 @@ def cpu_seconds() -> float:
 
 
 def perplexity(model: AnchorTopics, corpus: Corpus) -> float:
-    snapshot, column = model.snapshot(), {word: i for i, word in enumerate(corpus.words)}
-    topic_word = np.zeros((len(snapshot.ids), len(column)))
-    topic_word[:, [column[word] for word in snapshot.words]] = snapshot.topic_word
-    return corpus.perplexity(topic_word)
+    return corpus.perplexity(topics_of(model.snapshot(), corpus.words))
 
 
 def quality(spark, folder: Path) -> None:

@@ -6,9 +6,10 @@ import pytest
 from planted import World
 from scipy.sparse import csr_array
 
-from streamspec.sketches.extreme_points import ExtremePoints, count_wins
+from streamspec.sketches.counts import column_sums, row_sums
+from streamspec.sketches.extreme_points import ExtremePoints, count_wins, screened_wins
 from streamspec.sketches.pairs import Pairs
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
@@ -154,3 +155,25 @@ def test_a_full_waiting_room_still_lets_a_steady_newcomer_through():
         vocabulary = vocabulary.merged(tally(newcomer=3), 5).vocabulary
         assert len(vocabulary.tokens) <= 10_005
     assert "newcomer" in vocabulary.words
+
+
+@pytest.mark.parametrize("width", [1, 64, 4097, 300_000])
+def test_the_entry_loops_match_scipy(rng, width):
+    starts = np.append(0, np.cumsum(rng.integers(0, 200, 30) * (rng.random(30) < 0.8)))
+    columns = np.append(rng.integers(width, size=starts[-1] - 1), width - 1)
+    values, weights = np.float32(rng.integers(0, 9, starts[-1])), rng.random(30)
+    matrix = csr_array((values, columns, starts), (30, width))
+    np.testing.assert_allclose(row_sums(matrix), matrix.sum(axis=1))
+    np.testing.assert_allclose(column_sums(weights, matrix), weights @ matrix)
+    ordered = in_column_order(matrix)
+    matrix.sum_duplicates()
+    for part in ("indptr", "indices", "data"):
+        np.testing.assert_array_equal(getattr(ordered, part), getattr(matrix, part))
+
+
+def test_screening_keeps_a_corner_that_is_close_to_the_centre(rng):
+    mixes = np.vstack([np.eye(6), rng.dirichlet([9, 1, 1, 1, 1, 1], 3000)])
+    rows, directions = np.float32(mixes @ rng.normal(size=(6, 6))), rng.normal(size=(192, 6))
+    wins = screened_wins(rows, directions)
+    np.testing.assert_array_equal(wins, count_wins(rows, directions))
+    assert np.flatnonzero(wins).tolist() == list(range(6))

@@ -1,5 +1,8 @@
 """Each solver against planted truth or a reference, on every device there is."""
 
+from importlib import import_module
+from pathlib import Path
+
 import naive
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ from streamspec.solvers import device as devices
 from streamspec.solvers.anchors import select_anchors
 from streamspec.solvers.device import CPU, choose, to_host
 from streamspec.solvers.inference import Documents, Prior, expect
+from streamspec.solvers.l1 import least_l1
 from streamspec.solvers.power import decompose
 from streamspec.solvers.simplex import simplex_least_squares
 from streamspec.solvers.unmixing import Moments, unmix
@@ -122,6 +126,49 @@ def test_polish_sharpens_blurred_topics(device, world):
     np.testing.assert_allclose(found.sum(axis=1), counts.sum(axis=0), rtol=1e-3)
 
 
+def polishing(world, device, passes):
+    counts = world.matrix(400, length=150)
+    start = em.rescale_rows(world.topics.T + 0.003, counts.sum(axis=0)).astype(np.float32)
+    batches = [Documents.of(counts[i::4], np.linspace(0.5, 1, 100), device) for i in range(4)]
+    prior = Prior(device.put(np.full(4, 0.2, np.float32)))
+    return em.polish(em.Fit(device.put(start), prior), batches, passes, refit=True)
+
+
+@pytest.mark.parametrize("passes", [1, 3])
+def test_the_compiled_polish_is_the_portable_one(passes):
+    compiled, portable = (polishing(World(), on, passes) for on in (CPU, STRICT))
+    np.testing.assert_allclose(compiled.value.counts, to_host(portable.value.counts), atol=0.02)
+    np.testing.assert_allclose(compiled.value.prior[0], to_host(portable.value.prior[0]), 1e-3)
+    assert compiled.residual == pytest.approx(portable.residual, abs=1e-4)
+
+
+ITERATIONS = {
+    "polish": lambda put, n: polishing(World(), STRICT, n),
+    "anchors": lambda put, n: select_anchors(put(30, 9), put(9), put(30), n),
+    "simplex": lambda put, n: simplex_least_squares(STRICT.put(np.eye(4)), put(9, 4), n),
+    "power": lambda put, n: decompose(put(4, 4, 4), put(3, 4), n),
+    "l1": lambda put, n: least_l1(put(30, 4), put(4, 4), 1.0, n),
+    "rank": lambda put, n: tensor_regression.of_rank(
+        tensor_regression.Regression(STRICT.put(np.eye(3)), put(3), put(2, 2, 3)), 1, n
+    ),
+}
+
+
+@pytest.mark.parametrize("solver", ITERATIONS)
+def test_no_iteration_waits_for_the_device(solver, rng, monkeypatch):
+    kind, waits = type(STRICT.put(0)), []
+    for name in ("__bool__", "__float__", "__int__", "__index__", "to_device"):
+        plain = getattr(kind, name)
+        monkeypatch.setattr(kind, name, lambda *given, f=plain: waits.append(f) or f(*given))
+
+    def count(iterations):
+        waits.clear()
+        ITERATIONS[solver](lambda *shape: STRICT.put(rng.random(shape)), iterations)
+        return len(waits)
+
+    assert 0 < count(2) == count(6)
+
+
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("prior", [None, "dirichlet", "single"])
 def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish):
@@ -213,3 +260,12 @@ def test_cuda_without_a_gpu_is_an_error_and_auto_is_not(monkeypatch):
 def test_auto_takes_a_gpu_only_for_a_large_problem(monkeypatch):
     monkeypatch.setattr(devices, "_gpu", lambda: STRICT)
     assert [choose("auto", 1000), choose("auto", 10**7), choose("cpu", 10**7)] == [CPU, STRICT, CPU]
+
+
+def test_the_gpu_benchmark_runs_on_another_device(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    benchmark = import_module("gpu")
+    monkeypatch.setattr(benchmark.synthetic, "AT_ONCE", 300)
+    rows = list(benchmark.compared(benchmark.stages(4, 400, 300, 3), STRICT))
+    assert len(rows) == 6
+    assert max(difference for *_, difference in rows) < 1e-3

@@ -46,6 +46,13 @@ class _Columns(dict[Token, int]):
         return column
 
 
+def _filled(name: str, typecode: str) -> property:
+    """A field that is the used part of one of the block's arrays."""
+    return property(
+        lambda block: array(typecode, getattr(block, name)[: block.starts[-1]].tobytes())
+    )
+
+
 @stored("block")
 @dataclass(init=False)
 class Block(ByFields):
@@ -56,8 +63,8 @@ class Block(ByFields):
 
     tokens: Any
     starts: "array[int]"
-    columns: Any = property(lambda self: array("i", self._columns[: self.starts[-1]].tobytes()))
-    counts: Any = property(lambda self: array("f", self._counts[: self.starts[-1]].tobytes()))
+    columns: Any = _filled("_columns", "i")  # noqa: RUF009
+    counts: Any = _filled("_counts", "f")  # noqa: RUF009
 
     def __init__(
         self, tokens: Any = (), starts: Any = (0,), columns: Any = (), counts: Any = ()

@@ -1,0 +1,108 @@
+"""Run the CuPy parity tests, then time each solver on the GPU and on the CPU. Needs no data.
+
+Times are by the wall clock, with every transfer, and with as many BLAS threads as the machine has.
+"""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from time import perf_counter
+from unittest.mock import patch
+
+import numpy as np
+import synthetic
+
+import streamspec
+from streamspec.sketches.gram import Gram
+from streamspec.solvers import tensor_regression
+from streamspec.solvers.device import CPU, Device, choose, to_host
+
+TESTS = Path(__file__).parent.parent / "tests"
+PARITY = ["-k", "cupy", TESTS / "test_solvers.py", TESTS / "test_structured_numerics.py"]
+
+Stage = Callable[[Device], np.ndarray]
+"""Gives a result as columns, which are compared across devices."""
+
+
+def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str, Stage]:
+    """A solve's cost depends on the state's size, which stops growing once the sample is full."""
+    rng = np.random.default_rng(0)
+    topics = rng.gamma(0.05, size=(k, n_words)) / (50 + np.arange(n_words))  # Zipf's law
+    settings = {"max_vocabulary": n_words, "refresh_every": 10**9, "device": "cpu"}
+    tensor = streamspec.TensorTopics(k, **settings)
+    for batch in synthetic.batches(topics, n_documents):
+        tensor.learn_many(batch)
+    tensor._prepare_refresh()
+    anchor, sparse = (
+        kind(k, **settings) for kind in (streamspec.AnchorTopics, streamspec.SparseTopics)
+    )
+    anchor._state, corpus = tensor._state, tensor._state.corpus
+    start = anchor._solve(corpus, k, CPU, rng)
+    z = np.vstack([np.ones(20_000), rng.normal(size=(n_features, 20_000))])
+    y = (rng.normal(size=(len(z), 3))[:, rng.integers(3, size=20_000)] * z).sum(axis=0)
+    problem = Gram.of(np.vstack([z, y]), np.ones(20_000), 3).regression()
+
+    def solving(model) -> Stage:
+        return lambda on: model._solve(corpus, k, on, np.random.default_rng(0)).topics.shapes
+
+    def polishing(on: Device) -> np.ndarray:
+        return anchor._polish(start, False, on, np.random.default_rng(0)).value.shapes
+
+    def regressing(on: Device) -> np.ndarray:
+        found = tensor_regression.nuclear(problem._make(map(on.put, problem)), 0.1)
+        return to_host(found.value).reshape(-1, 1)
+
+    def refreshing(on: Device) -> np.ndarray:
+        with patch("streamspec.models.topics.core.choose", lambda name, size: on):
+            (twin := anchor.twin()).refresh()
+        return twin._state.topics.shapes
+
+    return {
+        "Whitening and tensor power": solving(tensor),
+        "Anchor recovery": solving(anchor),
+        "l1": solving(sparse),
+        f"Low-rank regression, {n_features} features": regressing,
+        "The polish": polishing,
+        "All of AnchorTopics' `refresh()`": refreshing,
+    }
+
+
+def compared(work: dict[str, Stage], gpu: Device) -> Iterator[tuple[str, float, float, float]]:
+    """Seconds on each device, of a second run, and the results' relative l1 difference."""
+    for name, stage in work.items():
+        seconds, results = [], []
+        for on in (CPU, gpu):
+            stage(on)  # compiles
+            started = perf_counter()
+            results.append(stage(on))
+            seconds.append(perf_counter() - started)
+        here, there = results
+        gap = (
+            np.abs(here - there).sum() / np.abs(here).sum() if here.shape == there.shape else np.inf
+        )
+        yield name, *seconds, float(gap)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-k", type=int, default=100)
+    parser.add_argument("--words", type=int, default=synthetic.WORDS)
+    parser.add_argument("--documents", type=int, default=30_000, help="enough to fill the sample")
+    parser.add_argument("--features", type=int, default=20, help="of the regression")
+    options = parser.parse_args()
+    try:
+        gpu = choose("cuda", 0)
+    except RuntimeError as error:
+        raise SystemExit(f"nothing was measured: {error}") from None
+    if subprocess.run([sys.executable, "-m", "pytest", *PARITY]).returncode:
+        raise SystemExit("the parity tests failed, so nothing was timed")
+    print("\n| Stage | CPU, s | GPU, s | Ratio | Difference |\n|---|--:|--:|--:|--:|")
+    work = stages(options.k, options.words, options.documents, options.features)
+    for name, here, there, gap in compared(work, gpu):
+        print(f"| {name} | {here:.2f} | {there:.2f} | {here / there:.1f} | {gap:.0e} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
