@@ -24,7 +24,7 @@ def row_sums(matrix: Sparse, values: Floats | None = None) -> Floats:
     return sums
 
 
-def column_sums(weights: Floats, matrix: Sparse, values: Floats | None = None) -> Floats:
+def column_sums(weights: Floats | Mask, matrix: Sparse, values: Floats | None = None) -> Floats:
     """`weights @ matrix` in float64, without SciPy's copy of the entries in that type."""
     weights, sums = np.ascontiguousarray(weights, np.float64), np.zeros(matrix.shape[1])
     _sum_columns(arrays_of(matrix, values), weights, sums)

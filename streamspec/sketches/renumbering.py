@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 from scipy.sparse import csr_array
 
 from streamspec.compiled import kernel
 from streamspec.sketches.counts import arrays_of
 from streamspec.types import Array, Integers, Mask, Sparse
+
+trailing_zeros: Any = numbers.trailing_zeros
 
 
 @dataclass(frozen=True)

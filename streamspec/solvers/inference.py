@@ -39,6 +39,12 @@ class Prior(NamedTuple):
     alpha: Array  # (k,) float32: Dirichlet weights, or each topic's chance if `single`
     single: bool = False
 
+    @property
+    def pseudo_counts(self) -> Floats:
+        """What it adds to a document's usage."""
+        counts: Floats = self.alpha.astype(np.float64) * (1e-9 if self.single else 1)
+        return counts
+
 
 class Expectation(NamedTuple):
     usage: Array  # (n, k): tokens of each document that come from each topic
@@ -83,7 +89,7 @@ def run_kernel(
 
 def proportions(usage: Floats, prior: Prior) -> Floats:
     """Each document's expected mix of topics, which is the prior's for an empty one."""
-    mix: Floats = usage + prior.alpha.astype(np.float64) * (1e-9 if prior.single else 1)
+    mix: Floats = usage + prior.pseudo_counts
     mix /= mix.sum(axis=-1, keepdims=True)
     return mix
 

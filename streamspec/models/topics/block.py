@@ -145,9 +145,8 @@ class Block(ByFields):
         """Returns where the next entry goes. Spare room is never touched, and so takes none."""
         start = self.starts[-1]
         if start + more > len(self._counts):
-            columns, counts = (
-                np.empty(4 * (start + more), kind) for kind in (np.int32, np.float32)
-            )
+            size = 4 * (start + more)
+            columns, counts = np.empty(size, np.int32), np.empty(size, np.float32)
             columns[:start], counts[:start] = self._columns[:start], self._counts[:start]
             self._columns, self._counts = columns, counts
         return start
