@@ -62,7 +62,7 @@ class Family(Generic[State, Published]):
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[State]:
         """Solve the sketches, or raise `Unsolvable`.
 
-        A provisional solve is due again once the stream doubles, so it deserves less polish.
+        A provisional solve is soon due again, so it deserves less polish.
         """
 
     @abc.abstractmethod

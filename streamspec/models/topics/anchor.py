@@ -29,7 +29,7 @@ class AnchorTopics(TopicModel):
     half_life
         How fast the past fades: a number of records, a `timedelta` of event time, or None.
     refresh_every
-        Records between solves. By default at doubling counts, and once a half-life.
+        Records between solves. By default ever more, up to 65,536, and at most a half-life.
     polish
         Whether EM improves the moment estimate. Without it no document is stored past a fold.
     device
