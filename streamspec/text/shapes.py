@@ -8,6 +8,9 @@ _LETTERS = r"\p{L}[\p{L}\p{M}\u200c]*"
 _WORD = regex.compile(rf"{_LETTERS}(?:[-' ]{_LETTERS})*")
 _CODE = regex.compile(r"\p{L}{2}[\p{L}\p{M}_-]*\d*")
 LONGEST_WORD = 40
+SYMBOLS = "0123456789@#$%^&*<>=+\\"
+ENCODED_LENGTH, ENCODED_SYMBOLS = 30, 3
+"""ASCII text this long without a space, and with this many symbols, is encoded data."""
 
 
 def is_word(token: Token) -> bool:

@@ -4,14 +4,19 @@ import html
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, compress, count, repeat
 
+import numpy as np
 import regex
+from scipy.sparse import csr_array
 
 from streamspec.storage.codec import stored
-from streamspec.text.shapes import LONGEST_WORD
+from streamspec.text.pieces import count_pieces
+from streamspec.text.shapes import ENCODED_LENGTH, ENCODED_SYMBOLS, LONGEST_WORD, SYMBOLS
+from streamspec.types import Sparse
 
 _MARKUP = re.compile(
     r"<(script|style)\b[^<>]*+>(?:[^<]++|<(?!/?\1))*+</\1>"
@@ -23,8 +28,7 @@ _ENDLESS_ENTITY = re.compile(r"&#\d{9,}")  # `html.unescape` would raise
 # Soft hyphens, and piles of accents that would take quadratic time to normalise.
 _INVISIBLE = regex.compile(r"[\p{M}\uff9e\uff9f]{31,}|\u00ad")
 _ENTITY = re.compile(r"&?\b(?:quot|amp|nbsp|lt|gt);")  # left by text that was escaped twice
-_SYMBOL = re.compile(r"[0-9@#$%^&*<>=+\\]")
-_ENCODED_LENGTH = 30
+_SYMBOL = re.compile(f"[{re.escape(SYMBOLS)}]")
 _LONGEST_CACHED = 100
 
 # Chinese and Japanese have no spaces: runs of each script are tokens, and hiragana is grammar.
@@ -60,30 +64,58 @@ class Tokenizer:
         object.__setattr__(self, "stop_words", tuple(sorted(words)))
 
     def __call__(self, text: str) -> dict[str, int]:
-        text = html.unescape(_ENDLESS_ENTITY.sub(" ", text))
+        counts = Counter(_all_tokens(self._cleaned(text)))
+        return {token: counts[token] for token in self._kept(counts)}
+
+    def count_many(self, texts: Iterable[str]) -> tuple[list[str], Sparse]:
+        """The same counts for many texts, and far quicker: their tokens, and a row for each text.
+
+        >>> tokens, counts = Tokenizer().count_many(["Orbit, orbit", "a «low» orbit"])
+        >>> tokens, counts.toarray().tolist()
+        (['orbit', 'low'], [[2, 0], [1, 1]])
+        """
+        pieces, is_odd, counts = count_pieces(map(self._cleaned, texts))
+        odd = [list(_all_tokens(piece)) for piece in compress(pieces, is_odd.tolist())]
+        found = [*compress(pieces, (~is_odd).tolist()), *chain.from_iterable(odd)]
+        column_of = dict(zip(self._kept(dict.fromkeys(found)), count()))
+        columns = np.fromiter(map(column_of.get, found, repeat(-1)), np.int32, len(found))
+        owners = np.append(np.flatnonzero(~is_odd), np.flatnonzero(is_odd).repeat([*map(len, odd)]))
+        places = owners.astype(np.int32)[columns >= 0], columns[columns >= 0]
+        uses = csr_array((np.ones_like(places[0]), places), (len(pieces), len(column_of)))
+        return list(column_of), counts @ uses
+
+    def _cleaned(self, text: str) -> str:
+        if "&" in text:
+            text = html.unescape(_ENDLESS_ENTITY.sub(" ", text))
         if not text.isascii():
             text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
-        text = _MARKUP.sub(" ", text)
-        chunks = (text.lower() if self.lowercase else text).split()
-        tokens = (_tokens(c) if len(c) > _LONGEST_CACHED else _cached_tokens(c) for c in chunks)
-        dropped = self._dropped
-        return {
-            token: count
-            for token, count in Counter(chain.from_iterable(tokens)).items()
-            if len(token) >= self.min_length and not (dropped and token.lower() in dropped)
-        }
+        if "<" in text:
+            text = _MARKUP.sub(" ", text)
+        return text.lower() if self.lowercase else text
+
+    def _kept(self, tokens: Iterable[str]) -> list[str]:
+        least, dropped = self.min_length, self._dropped
+        return [t for t in tokens if len(t) >= least and not (dropped and t.lower() in dropped)]
 
     @cached_property
     def _dropped(self) -> frozenset[str]:
         return frozenset(self.stop_words)
 
 
+def _all_tokens(text: str) -> Iterator[str]:
+    chunks = text.split()
+    if max(map(len, chunks), default=0) <= _LONGEST_CACHED:
+        return chain.from_iterable(map(_cached_tokens, chunks))
+    tokens = (_tokens(c) if len(c) > _LONGEST_CACHED else _cached_tokens(c) for c in chunks)
+    return chain.from_iterable(tokens)
+
+
 def _tokens(chunk: str) -> list[str]:
-    """The tokens of a run of text that has no space in it."""
+    """The tokens of a run of text that has no space in it. `pieces` repeats the ASCII rules."""
     if chunk.isascii():
-        if chunk.isalpha() and len(chunk) < _ENCODED_LENGTH:
+        if chunk.isalpha() and len(chunk) < ENCODED_LENGTH:
             return [chunk]
-        if len(chunk) >= _ENCODED_LENGTH and len(_SYMBOL.findall(chunk)) >= 3:
+        if len(chunk) >= ENCODED_LENGTH and len(_SYMBOL.findall(chunk)) >= ENCODED_SYMBOLS:
             return []
     if "@" in chunk or "://" in chunk or "ww." in chunk.lower():
         chunk = _ADDRESS.sub(" ", chunk)

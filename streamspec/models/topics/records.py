@@ -138,6 +138,9 @@ def _read_frame(X: Any) -> tuple[Any, Any]:
 
 
 def _read_texts(texts: Any, tokenizer: Tokenizer) -> tuple[Any, Any]:
+    texts = list(texts)
+    if type(tokenizer) is Tokenizer and all(isinstance(text, str) for text in texts):
+        return tokenizer.count_many(texts)  # a subclass may count in its own way
     column_of: dict[Token, int] = {}
     columns: list[int] = []
     starts, counts = [0], [np.zeros(0, np.float32)]
