@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import os
 import platform
 import sys
 
@@ -12,6 +13,7 @@ M_ARENA_MAX = -8
 
 
 def main() -> None:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # spinning BLAS threads would starve the reader
     if platform.libc_ver()[0] == "glibc":  # or each thread would hoard the memory that it frees
         ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may lack some of the letters

@@ -8,6 +8,7 @@ from typing import Any
 
 from streamspec.errors import BadRecord, BadSource
 from streamspec.models.cadence import is_due_without_an_end, is_provisional
+from streamspec.runner.batch import Batch
 from streamspec.runner.fields import Fields, label
 from streamspec.runner.keeper import Keeper
 from streamspec.runner.proof import Proof
@@ -26,7 +27,10 @@ class _Stopped(Exception):
 
 @dataclass
 class Run:
-    """Feeds the keeper's sources to its estimator."""
+    """Feeds the keeper's sources to its estimator.
+
+    Positions move as records are read, so the batch is learnt before the keeper does anything.
+    """
 
     keeper: Keeper
     fields: Fields
@@ -40,14 +44,13 @@ class Run:
     def __post_init__(self) -> None:
         self._model, self._summary = self.keeper.checkpoint.estimator, self.keeper.summary
         self._positions = self.keeper.checkpoint.positions
+        self._batch = Batch(self._model, self.fields)
         self._last_event = max((event.number for event in self._model.events), default=0)
 
     def consume(self) -> None:
         """Read each source to its end, refresh, and save. An early end saves what was learnt."""
-        shield, aside = (
-            self.shield,
-            self._model.solving_with(self._solve, self.keeper.worker.submit),
-        )
+        shield = self.shield
+        aside = self._model.solving_with(self._solve, self.keeper.worker.submit)
         with shield.installed(), aside, shield.ticking(self._tick):
             try:
                 for source in self.keeper.sources:
@@ -60,6 +63,7 @@ class Run:
                 pass
             finally:
                 with shield:
+                    self._catch_up()
                     self.keeper.finish()
                     self._log_events()
 
@@ -76,7 +80,7 @@ class Run:
                 if isinstance(item, Mark):
                     keeper.unsaved |= self._follow(item, source) and proven
                 else:
-                    learnt, problem = self._take(item, source)
+                    learnt, problem = self._take(item, source, proven)
                     if not proven and not problem:
                         proven = True
                         self.proof.note(source.log)
@@ -92,6 +96,8 @@ class Run:
                 )
             if shield.is_stopping():
                 raise _Stopped
+        with shield:
+            self._catch_up()
         self._summary.skipped += source.skipped
         # With the fields of last time, the bad records at the end of a known file are no news.
         is_old_news = source.skipped and (self.proof.is_stored or not useless)
@@ -106,38 +112,51 @@ class Run:
         self._positions[mark.stream] = mark.position
         return True
 
-    def _take(self, record: Record, source: Source) -> tuple[bool, str]:
+    def _take(self, record: Record, source: Source, proven: bool) -> tuple[bool, str]:
         """Learn from a record or set it aside. Says whether it was counted, and what was amiss."""
         try:
             if record.problem:
                 raise BadRecord(record.problem)
-            arguments, question, problem, doubt = self.fields.sample(record, self._model)
-            problem = doubt if doubt and not self.proof.is_stored else problem
-            # A prediction of a target is honest only before the target is learnt.
-            early = self.predictions and self._model._supervised and self._model.answer(question)
-            self._model.learn_one(*arguments)  # type: ignore[attr-defined]
+            # A prediction needs a record's words at once, and so does the proof of the fields.
+            can_wait = proven and not self.predictions and self._batch.add(record)
+            learnt, problem = True, "" if can_wait else self._learn(record)
         except BadRecord as error:
             learnt, problem = False, str(error)
             self._summary.reject(f"{record.where}: {problem}")
             if self.dead_letters:
                 self.dead_letters.write(dead_letter(record, problem), record.key)
-        else:
-            learnt = True
-            self._summary.learnt += 1
-            if self.predictions:
-                about = {"position": record.where} | label(record.value)
-                self.predictions.write(about | (early or self._model.answer(question)), record.key)
         # The next run tries again the bad records at a file's end, which may be half written.
         if record.stream and (learnt or source.log):
             self._positions[record.stream] = record.position
         return learnt, problem
 
+    def _learn(self, record: Record) -> str:
+        """Raises `BadRecord`, or says what was amiss nonetheless."""
+        arguments, question, lack, doubt = self.fields.sample(record, self._model)
+        self._catch_up()
+        # A prediction of a target is honest only before the target is learnt.
+        early = self.predictions and self._model._supervised and self._model.answer(question)
+        self._model.learn_one(*arguments)  # type: ignore[attr-defined]
+        self._summary.learnt += 1
+        if self.predictions:
+            about = {"position": record.where} | label(record.value)
+            self.predictions.write(about | (early or self._model.answer(question)), record.key)
+        return doubt if doubt and not self.proof.is_stored else lack
+
+    def _catch_up(self) -> None:
+        self._summary.learnt += self._batch.learn()
+
     def _keep_count(self, source: Source) -> None:
         """What falls due by the number of records, and so at the same point of every replay."""
-        model, n, every = self._model, self._model.n_seen, self._model.refresh_every
-        if source.endless and is_due_without_an_end(n, every) and model.n_unsolved:
-            model.start_refresh(is_provisional(n, every))
-        if self.checkpoint_every and self._summary.learnt % self.checkpoint_every == 0:
+        model, waiting = self._model, len(self._batch)
+        n, learnt = model.n_seen + waiting, self._summary.learnt + waiting
+        solves = source.endless and is_due_without_an_end(n, model.refresh_every)
+        saves = self.checkpoint_every and learnt % self.checkpoint_every == 0
+        if solves or saves or self._batch.is_full:
+            self._catch_up()
+        if solves and model.n_unsolved:
+            model.start_refresh(is_provisional(n, model.refresh_every))
+        if saves:
             self.keeper.save()
 
     def _solve(self, refresh: Callable[[], Any]) -> Future[None]:
@@ -152,6 +171,7 @@ class Run:
         return self.keeper.worker.submit(timed)
 
     def _tick(self) -> None:
+        self._catch_up()
         self.pulse.beat()
         self.keeper.tick()
         self._log_events()
