@@ -55,7 +55,7 @@ def whole_file(lines: Iterator[str]) -> Iterator[Piece]:
 def json_lines(lines: Iterator[str]) -> Iterator[Piece]:
     for piece in text_lines(lines):
         try:
-            yield piece if piece.problem else piece._replace(value=json_object(piece.raw))
+            yield piece if piece.problem else Piece(piece.line, piece.raw, json_object(piece.raw))
         except BadRecord as error:
             yield piece._replace(problem=str(error))
 

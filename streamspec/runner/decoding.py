@@ -21,7 +21,8 @@ def json_object(text: str) -> dict[str, Any]:
         raise BadRecord(f"not JSON: {getattr(error, 'msg', error)}") from None
     if not isinstance(value, dict):
         raise BadRecord("not a JSON object")
-    if text.count("{") + text.count("[") > DEEPEST_RECORD and _is_too_deep(value):
+    is_flat = "[" not in text and text.find("{", 1) < 0  # far quicker to find than to count
+    if not is_flat and text.count("{") + text.count("[") > DEEPEST_RECORD and _is_too_deep(value):
         raise BadRecord(TOO_DEEP)
     return value
 

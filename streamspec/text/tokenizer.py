@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count
 
 import numpy as np
 import regex
@@ -64,8 +64,10 @@ class Tokenizer:
         object.__setattr__(self, "stop_words", tuple(sorted(words)))
 
     def __call__(self, text: str) -> dict[str, int]:
-        counts = Counter(_all_tokens(self._cleaned(text)))
-        return {token: counts[token] for token in self._kept(counts)}
+        counts = dict(Counter(_all_tokens(self._cleaned(text))))
+        for token in self._unwanted(counts):
+            del counts[token]
+        return counts
 
     def count_many(self, texts: Iterable[str]) -> tuple[list[str], Sparse]:
         """The same counts for many texts, and far quicker: their tokens, and a row for each text.
@@ -75,14 +77,16 @@ class Tokenizer:
         (['orbit', 'low'], [[2, 0], [1, 1]])
         """
         pieces, is_odd, counts = count_pieces(map(self._cleaned, texts))
-        odd = [list(_all_tokens(piece)) for piece in compress(pieces, is_odd.tolist())]
-        found = [*compress(pieces, (~is_odd).tolist()), *chain.from_iterable(odd)]
-        column_of = dict(zip(self._kept(dict.fromkeys(found)), count()))
-        columns = np.fromiter(map(column_of.get, found, repeat(-1)), np.int32, len(found))
-        owners = np.append(np.flatnonzero(~is_odd), np.flatnonzero(is_odd).repeat([*map(len, odd)]))
-        places = owners.astype(np.int32)[columns >= 0], columns[columns >= 0]
-        uses = csr_array((np.ones_like(places[0]), places), (len(pieces), len(column_of)))
-        return list(column_of), counts @ uses
+        plain, odd = np.flatnonzero(~is_odd), np.flatnonzero(is_odd)
+        found = [list(_all_tokens(pieces[i])) for i in odd.tolist()]
+        numbers = dict(zip(pieces, count()))  # a plain piece is its own token
+        more = [numbers.setdefault(token, len(numbers)) for token in chain.from_iterable(found)]
+        sources = np.append(plain, odd.repeat(list(map(len, found)))).astype(np.int32)
+        targets = np.append(plain, more).astype(np.int32)
+        uses = csr_array((np.ones_like(sources), (sources, targets)), (len(pieces), len(numbers)))
+        kept = np.bincount(targets, minlength=len(numbers)) > 0
+        kept[[numbers[token] for token in self._unwanted(numbers)]] = False
+        return list(compress(numbers, kept.tolist())), counts @ uses[:, kept]
 
     def _cleaned(self, text: str) -> str:
         if "&" in text:
@@ -93,9 +97,9 @@ class Tokenizer:
             text = _MARKUP.sub(" ", text)
         return text.lower() if self.lowercase else text
 
-    def _kept(self, tokens: Iterable[str]) -> list[str]:
+    def _unwanted(self, tokens: Iterable[str]) -> list[str]:
         least, dropped = self.min_length, self._dropped
-        return [t for t in tokens if len(t) >= least and not (dropped and t.lower() in dropped)]
+        return [t for t in tokens if len(t) < least or (dropped and t.lower() in dropped)]
 
     @cached_property
     def _dropped(self) -> frozenset[str]:

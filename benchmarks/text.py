@@ -1,0 +1,95 @@
+"""Raw text to topics beside scikit-learn, and the gain from a second core, on Linux.
+
+Prints Markdown tables.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import text_rival
+from corpus import read
+from threadpoolctl import threadpool_limits
+
+import streamspec
+
+CORES = sorted(os.sched_getaffinity(0))
+
+
+def top_words(texts: list[str], k: int) -> object:
+    model = streamspec.AnchorTopics(k, tokenizer=streamspec.Tokenizer())
+    model.learn_many(texts)
+    model.refresh()
+    return model.snapshot().top_words(10)
+
+
+def process(cores: int, *arguments: object) -> None:
+    pin = partial(os.sched_setaffinity, 0, CORES[:cores])
+    command = [sys.executable, *map(str, arguments)]
+    subprocess.run(command, preexec_fn=pin, check=True, capture_output=True)
+
+
+def command_line(cores: int, source: Path, k: int) -> None:
+    process(cores, "-m", "streamspec", "learn", "topics", source, "-k", k)
+
+
+def race(label: str, n: int, rounds: int, *runs: Callable[[], object]) -> None:
+    """The two take turns. Each one's best leaves out compiling, and a shared machine's noise."""
+    seconds = [float("inf")] * len(runs)
+    for _ in range(rounds):
+        for i, run in enumerate(runs):
+            started = perf_counter()
+            run()
+            seconds[i] = min(seconds[i], perf_counter() - started)
+    slow, fast = seconds
+    figures = f"{n:,} | {slow:.2f} | {fast:.2f} | {n / fast:,.0f} | {slow / fast:.2f}"
+    print(f"| {label} | {figures} |", flush=True)
+
+
+def write(texts: list[str], path: Path) -> None:
+    with path.open("w") as file:
+        file.writelines(json.dumps({"text": text}) + "\n" for text in texts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds JSON Lines files with a text field")
+    parser.add_argument("name", help="how the file's name starts")
+    parser.add_argument("-k", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=10, help="of the texts, for two cores")
+    parser.add_argument("--rounds", type=int, default=3, help="runs to take the best of")
+    options = parser.parse_args()
+    if len(CORES) < 2:
+        raise SystemExit("this needs two cores")
+    once = [record["text"] for record in read(options.folder, options.name)]
+    k, rounds = options.k, options.rounds
+    os.sched_setaffinity(0, CORES[:1])
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "texts.jsonl")
+        print(f"{sum(map(len, once)):,} characters in {len(once):,} documents, k = {k}\n")
+        print("| On one core | Documents | scikit-learn s | streamspec s | Documents/s | Ratio |")
+        print("|---|--:|--:|--:|--:|--:|")
+        for texts in (once, once * 4):
+            runs = (partial(learn, texts, k) for learn in (text_rival.top_words, top_words))
+            race("In Python, from a list", len(texts), rounds, *runs)
+            write(texts, file)
+            rival = partial(process, 1, text_rival.__file__, file, k)
+            ours = partial(command_line, 1, file, k)
+            race("Whole process, from a file", len(texts), rounds, rival, ours)
+        print("\n| Command line | Documents | One core s | Two cores s | Documents/s | Ratio |")
+        print("|---|--:|--:|--:|--:|--:|")
+        write(texts := once * options.repeats, file)
+        runs = (partial(command_line, cores, file, k) for cores in (1, 2))
+        race("`learn topics`", len(texts), rounds, *runs)
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()
