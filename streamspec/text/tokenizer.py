@@ -4,7 +4,7 @@ import html
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, compress, count
@@ -78,7 +78,7 @@ class Tokenizer:
         """
         pieces, is_odd, counts = count_pieces(map(self._cleaned, texts))
         plain, odd = np.flatnonzero(~is_odd), np.flatnonzero(is_odd)
-        found = [list(_all_tokens(pieces[i])) for i in odd.tolist()]
+        found = [_all_tokens(pieces[i]) for i in odd.tolist()]
         numbers = dict(zip(pieces, count()))  # a plain piece is its own token
         more = [numbers.setdefault(token, len(numbers)) for token in chain.from_iterable(found)]
         sources = np.append(plain, odd.repeat(list(map(len, found)))).astype(np.int32)
@@ -106,21 +106,21 @@ class Tokenizer:
         return frozenset(self.stop_words)
 
 
-def _all_tokens(text: str) -> Iterator[str]:
-    chunks = text.split()
-    if max(map(len, chunks), default=0) <= _LONGEST_CACHED:
-        return chain.from_iterable(map(_cached_tokens, chunks))
-    tokens = (_tokens(c) if len(c) > _LONGEST_CACHED else _cached_tokens(c) for c in chunks)
-    return chain.from_iterable(tokens)
+def _all_tokens(text: str) -> list[str]:
+    tokens = []
+    for chunk in text.split():
+        if chunk.isalpha() and chunk.isascii() and len(chunk) <= LONGEST_WORD:
+            tokens.append(chunk)
+        else:
+            tokens += _tokens(chunk) if len(chunk) > _LONGEST_CACHED else _cached_tokens(chunk)
+    return tokens
 
 
 def _tokens(chunk: str) -> list[str]:
     """The tokens of a run of text that has no space in it. `pieces` repeats the ASCII rules."""
-    if chunk.isascii():
-        if chunk.isalpha() and len(chunk) < ENCODED_LENGTH:
-            return [chunk]
-        if len(chunk) >= ENCODED_LENGTH and len(_SYMBOL.findall(chunk)) >= ENCODED_SYMBOLS:
-            return []
+    is_long = len(chunk) >= ENCODED_LENGTH
+    if is_long and chunk.isascii() and len(_SYMBOL.findall(chunk)) >= ENCODED_SYMBOLS:
+        return []
     if "@" in chunk or "://" in chunk or "ww." in chunk.lower():
         chunk = _ADDRESS.sub(" ", chunk)
     tokens = []
