@@ -272,13 +272,14 @@ def test_a_stopped_run_resumes_to_the_same_model(run, write, tmp_path, name):
     write("a.jsonl", 1500)
     learn = "learn topics a.jsonl -k 3 --checkpoint-every 200 --state"
     stop_inside_a_record = f"""
-import os, signal, streamspec, streamspec.cli
-learn_one = streamspec.AnchorTopics.learn_one
-def stopping(self, *record):
-    if self.n_seen == 700:
+import os, signal, streamspec.cli
+from streamspec.runner.batch import Batch
+add = Batch.add
+def stopping(self, record):
+    if record.where == "a.jsonl:701":
         os.kill(os.getpid(), signal.{name})
-    learn_one(self, *record)
-streamspec.AnchorTopics.learn_one = stopping
+    return add(self, record)
+Batch.add = stopping
 streamspec.cli.main()
 """
     stopped = subprocess.run([sys.executable, "-c", stop_inside_a_record, *learn.split(), "state"])

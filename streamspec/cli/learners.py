@@ -8,6 +8,7 @@ import typer
 
 from streamspec.cli import options as shared
 from streamspec.cli.options import MODEL, WORDS, option
+from streamspec.cli.process import importing
 
 app = typer.Typer(help="Learn a model from files, standard input or Kafka.", no_args_is_help=True)
 
@@ -174,8 +175,9 @@ def _learn(
     run: dict[str, Any],
     tokenizer: dict[str, Any] | None = None,
 ) -> None:
-    from streamspec.cli import learning, settings
-    from streamspec.daemon.options import Options
+    with importing():
+        from streamspec.cli import learning, settings
+        from streamspec.daemon.options import Options
 
     model |= {name: run.pop(name) for name in ("refresh_every", "seed")}
     model["half_life"] = settings.parse_half_life(run.pop("half_life"))

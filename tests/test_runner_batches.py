@@ -1,0 +1,94 @@
+"""The runner's batches change nothing but its speed."""
+
+import json
+import signal
+from datetime import timedelta
+
+import pytest
+from planted import assert_same, fit
+from running import new_model, stored, texts
+
+import streamspec
+from streamspec.models.cadence import is_due_without_an_end
+from streamspec.runner import batch
+from streamspec.runner.source import Counts, Record, Source
+
+TEXTS = texts(300)
+
+
+class Endless(Source):
+    name, endless = "the texts", True
+
+    def read(self, positions):
+        return (Record("", text) for text in TEXTS)
+
+
+@pytest.mark.parametrize("size", [7, 1000])
+def test_texts_among_counts_and_bad_records_give_the_model_of_a_loop(
+    bag_kind, size, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(batch, "MOST_TEXTS", size)
+    tokenizer = streamspec.Tokenizer()
+    model, expected = (bag_kind(3, tokenizer=tokenizer, half_life=timedelta(1)) for _ in range(2))
+    rows = [{"text": text, "t": 2e9 + 500 * n} for n, text in enumerate(TEXTS)]
+    rows[20]["text"], rows[60]["t"], rows[90]["text"], rows[150]["text"] = 7, "soon", ["a"], ""
+    rows[40] = Counts(tokenizer(TEXTS[40]), t=2e9)
+    summary = streamspec.learn(model, rows, time_field="t", state=tmp_path)
+    for n in sorted(set(range(300)) - {20, 60, 90}):
+        expected.learn_one(rows[n].get("text", rows[n]), rows[n]["t"])
+    assert_same(model.snapshot(), fit(expected, []).snapshot())
+    letters = map(json.loads, (tmp_path / "rejected.jsonl").read_text().splitlines())
+    assert [letter["position"] for letter in letters] == ["item 21", "item 61", "item 91"]
+    assert summary.learnt == 297
+
+
+def test_checkpoints_fall_at_exact_counts(tmp_path):
+    seen = []
+
+    def watching():
+        for n, text in enumerate(TEXTS, 1):
+            yield from (text, {"text": 7})
+            if n % 130 in (0, 129):
+                seen.append(stored(tmp_path))
+
+    streamspec.learn(
+        new_model(), watching(), state=tmp_path, checkpoint_every=130, checkpoint_seconds=1e6
+    )
+    assert seen == [0, 130, 130, 260]
+
+
+def test_an_endless_source_is_refreshed_at_exact_counts(monkeypatch):
+    start, counts = streamspec.AnchorTopics.start_refresh, []
+
+    def noting(self, provisional=False):
+        counts.append(self.n_seen)
+        start(self, provisional)
+
+    monkeypatch.setattr(streamspec.AnchorTopics, "start_refresh", noting)
+    streamspec.learn(new_model(), Endless())
+    assert counts == [*(n for n in range(300) if is_due_without_an_end(n, None)), 300]
+
+
+def test_a_signal_saves_the_texts_that_were_waiting(tmp_path):
+    def interrupted():
+        yield from TEXTS[:50]
+        signal.raise_signal(signal.SIGTERM)
+        yield from TEXTS[50:]
+
+    with pytest.raises(KeyboardInterrupt):
+        streamspec.learn(new_model(), interrupted(), state=tmp_path)
+    assert stored(tmp_path) == 50
+    assert streamspec.learn(new_model(), TEXTS, state=tmp_path).learnt == 250
+
+
+def test_long_texts_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(batch, "MOST_CHARACTERS", 1000)
+    model, waiting = new_model(), []
+
+    def watching():
+        for n in range(1, 30):
+            yield "word " * 80
+            waiting.append(n - model.n_seen)
+
+    streamspec.learn(model, watching())
+    assert max(waiting) == 2
