@@ -59,14 +59,7 @@ def _peek(_: Any, address: Any) -> Any:
 
 @python_kernel
 def _fill(
-    x: int,
-    numbers: int,
-    grows: bool,
-    text: int,
-    whole: int,
-    real: int,
-    columns: Array,
-    counts: Array,
+    x: int, numbers: int, grows: bool, text: int, whole: int, real: int, columns: Array, counts: Array
 ) -> int:
     cursor, n = np.zeros(4, np.intp), 0  # a position in the dict, its key, its value, and a flag
     at, step = np.intp(cursor.ctypes.data), cursor.itemsize
