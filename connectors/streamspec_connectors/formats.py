@@ -9,6 +9,8 @@ from streamspec.errors import BadRecord
 from streamspec.runner.decoding import LONGEST_RECORD, TOO_LONG, json_object
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+READ_BYTES = 1 << 18
+"""The most at once. A thread that waits for the GIL starts its wait afresh at every read."""
 
 
 class Piece(NamedTuple):
@@ -26,6 +28,7 @@ def uncompressed(name: str) -> str:
 
 def decoded(file: BinaryIO, encoding: str) -> Iterator[str]:
     with io.TextIOWrapper(file, encoding, "surrogateescape", newline="") as text:
+        text._CHUNK_SIZE = READ_BYTES  # type: ignore[attr-defined]
         yield from lines_of(text)
 
 

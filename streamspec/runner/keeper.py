@@ -64,7 +64,8 @@ class Keeper:
 
     def save(self) -> None:
         """A crash at any step loses nothing: a restart reads just the one atomic file."""
-        self.checkpoint.estimator.settle()
+        if self.folder:
+            self.checkpoint.estimator.settle()
         for sink in self.sinks:  # first, so that no position passes a record whose output is lost
             sink.flush()
         self._n_listed = self.summary.rejected
@@ -101,6 +102,7 @@ class Keeper:
                 self.exporting.restart()
 
     def finish(self) -> None:
+        self.checkpoint.estimator.settle()
         self.save()
         self._collect_export()
         if self._is_unexported():
