@@ -21,6 +21,7 @@ from threadpoolctl import threadpool_limits
 import streamspec
 
 CORES = sorted(os.sched_getaffinity(0))
+Run = Callable[[], object]
 
 
 def top_words(texts: list[str], k: int) -> object:
@@ -40,14 +41,19 @@ def command_line(cores: int, source: Path, k: int) -> None:
     process(cores, "-m", "streamspec", "learn", "topics", source, "-k", k)
 
 
-def race(label: str, n: int, rounds: int, *runs: Callable[[], object]) -> None:
+def cpu_seconds() -> float:
+    """Of this process and its children."""
+    return sum(os.times()[:4])
+
+
+def race(label: str, n: int, rounds: int, clock: Callable[[], float], runs: list[Run]) -> None:
     """The two take turns. Each one's best leaves out compiling, and a shared machine's noise."""
     seconds = [float("inf")] * len(runs)
     for _ in range(rounds):
         for i, run in enumerate(runs):
-            started = perf_counter()
+            started = clock()
             run()
-            seconds[i] = min(seconds[i], perf_counter() - started)
+            seconds[i] = min(seconds[i], clock() - started)
     slow, fast = seconds
     figures = f"{n:,} | {slow:.2f} | {fast:.2f} | {n / fast:,.0f} | {slow / fast:.2f}"
     print(f"| {label} | {figures} |", flush=True)
@@ -74,20 +80,20 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         file = Path(folder, "texts.jsonl")
         print(f"{sum(map(len, once)):,} characters in {len(once):,} documents, k = {k}\n")
-        print("| On one core | Documents | scikit-learn s | streamspec s | Documents/s | Ratio |")
+        print("| CPU s, one core | Documents | scikit-learn | streamspec | Documents/s | Ratio |")
         print("|---|--:|--:|--:|--:|--:|")
         for texts in (once, once * 4):
-            runs = (partial(learn, texts, k) for learn in (text_rival.top_words, top_words))
-            race("In Python, from a list", len(texts), rounds, *runs)
+            runs = [partial(learn, texts, k) for learn in (text_rival.top_words, top_words)]
+            race("In Python, from a list", len(texts), rounds, cpu_seconds, runs)
             write(texts, file)
             rival = partial(process, 1, text_rival.__file__, file, k)
             ours = partial(command_line, 1, file, k)
-            race("Whole process, from a file", len(texts), rounds, rival, ours)
-        print("\n| Command line | Documents | One core s | Two cores s | Documents/s | Ratio |")
+            race("Whole process, from a file", len(texts), rounds, cpu_seconds, [rival, ours])
+        print("\n| Wall s | Documents | One core | Two cores | Documents/s | Ratio |")
         print("|---|--:|--:|--:|--:|--:|")
         write(texts := once * options.repeats, file)
-        runs = (partial(command_line, cores, file, k) for cores in (1, 2))
-        race("`learn topics`", len(texts), rounds, *runs)
+        runs = [partial(command_line, cores, file, k) for cores in (1, 2)]
+        race("`learn topics`", len(texts), rounds, perf_counter, runs)
 
 
 if __name__ == "__main__":
