@@ -246,16 +246,16 @@ class Estimator(base.Estimator, Family[State, Published]):
         if self._backlog.steps:
             self.settle(wait=False)
 
-    def _count_rows(self, times: Sequence[float | None], rows: Any, entries: int) -> None:
+    def _count_rows(self, times: Sequence[float | None], rows: Any, capacity: Any) -> None:
         """`_count` for each row of a batch, which the block takes in whole stretches."""
         start = 0
         while start < len(times):
             progress = copy.deepcopy(self._progress)  # so that an interrupt finds the two in step
-            most = min(self._block.room(rows, start, entries), self._due - progress.n_seen)
+            most = min(self._block.room(rows, start, capacity), self._due - progress.n_seen)
             end = start + progress.advance(times[start : start + most], not self.refresh_every)
             self._block.extend(rows, start, end)
             self._progress = progress
-            self._do_what_is_due(self._block.is_full(entries))
+            self._do_what_is_due(self._block.is_full(capacity))
             start = end
         self.settle(wait=False)
 
@@ -404,9 +404,8 @@ class Estimator(base.Estimator, Family[State, Published]):
         return Moment(self.n_seen, time, np.array(clock.unfolded))
 
     def _next_refresh(self) -> int:
-        return next_refresh(
-            self.n_seen, self.refresh_every, self._first_refreshes, self._longest_wait
-        )
+        schedule = self._first_refreshes, self._longest_wait
+        return next_refresh(self.n_seen, self.refresh_every, *schedule)
 
     def _random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._progress.entropy, purpose, self.n_seen])
