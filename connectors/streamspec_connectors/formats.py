@@ -9,6 +9,8 @@ from streamspec.errors import BadRecord
 from streamspec.runner.decoding import LONGEST_RECORD, TOO_LONG, json_object
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+READ_BYTES = 1 << 18
+"""The most at once. A thread that waits for the GIL starts its wait afresh at every read."""
 
 
 class Piece(NamedTuple):
@@ -26,6 +28,7 @@ def uncompressed(name: str) -> str:
 
 def decoded(file: BinaryIO, encoding: str) -> Iterator[str]:
     with io.TextIOWrapper(file, encoding, "surrogateescape", newline="") as text:
+        text._CHUNK_SIZE = READ_BYTES  # type: ignore[attr-defined]
         yield from lines_of(text)
 
 
@@ -55,7 +58,7 @@ def whole_file(lines: Iterator[str]) -> Iterator[Piece]:
 def json_lines(lines: Iterator[str]) -> Iterator[Piece]:
     for piece in text_lines(lines):
         try:
-            yield piece if piece.problem else piece._replace(value=json_object(piece.raw))
+            yield piece if piece.problem else Piece(piece.line, piece.raw, json_object(piece.raw))
         except BadRecord as error:
             yield piece._replace(problem=str(error))
 

@@ -4,14 +4,19 @@ import html
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, compress, count
 
+import numpy as np
 import regex
+from scipy.sparse import csr_array
 
 from streamspec.storage.codec import stored
-from streamspec.text.shapes import LONGEST_WORD
+from streamspec.text.pieces import count_pieces
+from streamspec.text.shapes import ENCODED_LENGTH, ENCODED_SYMBOLS, LONGEST_WORD, SYMBOLS
+from streamspec.types import Sparse
 
 _MARKUP = re.compile(
     r"<(script|style)\b[^<>]*+>(?:[^<]++|<(?!/?\1))*+</\1>"
@@ -23,8 +28,7 @@ _ENDLESS_ENTITY = re.compile(r"&#\d{9,}")  # `html.unescape` would raise
 # Soft hyphens, and piles of accents that would take quadratic time to normalise.
 _INVISIBLE = regex.compile(r"[\p{M}\uff9e\uff9f]{31,}|\u00ad")
 _ENTITY = re.compile(r"&?\b(?:quot|amp|nbsp|lt|gt);")  # left by text that was escaped twice
-_SYMBOL = re.compile(r"[0-9@#$%^&*<>=+\\]")
-_ENCODED_LENGTH = 30
+_SYMBOL = re.compile(f"[{re.escape(SYMBOLS)}]")
 _LONGEST_CACHED = 100
 
 # Chinese and Japanese have no spaces: runs of each script are tokens, and hiragana is grammar.
@@ -60,31 +64,63 @@ class Tokenizer:
         object.__setattr__(self, "stop_words", tuple(sorted(words)))
 
     def __call__(self, text: str) -> dict[str, int]:
-        text = html.unescape(_ENDLESS_ENTITY.sub(" ", text))
+        counts = dict(Counter(_all_tokens(self._cleaned(text))))
+        for token in self._unwanted(counts):
+            del counts[token]
+        return counts
+
+    def count_many(self, texts: Iterable[str]) -> tuple[list[str], Sparse]:
+        """The same counts for many texts, and far quicker: their tokens, and a row for each text.
+
+        >>> tokens, counts = Tokenizer().count_many(["Orbit, orbit", "a «low» orbit"])
+        >>> tokens, counts.toarray().tolist()
+        (['orbit', 'low'], [[2, 0], [1, 1]])
+        """
+        pieces, is_odd, counts = count_pieces(map(self._cleaned, texts))
+        plain, odd = np.flatnonzero(~is_odd), np.flatnonzero(is_odd)
+        found = [_all_tokens(pieces[i]) for i in odd.tolist()]
+        numbers = dict(zip(pieces, count()))  # a plain piece is its own token
+        more = [numbers.setdefault(token, len(numbers)) for token in chain.from_iterable(found)]
+        sources = np.append(plain, odd.repeat(list(map(len, found)))).astype(np.int32)
+        targets = np.append(plain, more).astype(np.int32)
+        uses = csr_array((np.ones_like(sources), (sources, targets)), (len(pieces), len(numbers)))
+        kept = np.bincount(targets, minlength=len(numbers)) > 0
+        kept[[numbers[token] for token in self._unwanted(numbers)]] = False
+        return list(compress(numbers, kept.tolist())), counts @ uses[:, kept]
+
+    def _cleaned(self, text: str) -> str:
+        if "&" in text:
+            text = html.unescape(_ENDLESS_ENTITY.sub(" ", text))
         if not text.isascii():
             text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
-        text = _MARKUP.sub(" ", text)
-        chunks = (text.lower() if self.lowercase else text).split()
-        tokens = (_tokens(c) if len(c) > _LONGEST_CACHED else _cached_tokens(c) for c in chunks)
-        dropped = self._dropped
-        return {
-            token: count
-            for token, count in Counter(chain.from_iterable(tokens)).items()
-            if len(token) >= self.min_length and not (dropped and token.lower() in dropped)
-        }
+        if "<" in text:
+            text = _MARKUP.sub(" ", text)
+        return text.lower() if self.lowercase else text
+
+    def _unwanted(self, tokens: Iterable[str]) -> list[str]:
+        least, dropped = self.min_length, self._dropped
+        return [t for t in tokens if len(t) < least or (dropped and t.lower() in dropped)]
 
     @cached_property
     def _dropped(self) -> frozenset[str]:
         return frozenset(self.stop_words)
 
 
+def _all_tokens(text: str) -> list[str]:
+    tokens = []
+    for chunk in text.split():
+        if chunk.isalpha() and chunk.isascii() and len(chunk) <= LONGEST_WORD:
+            tokens.append(chunk)
+        else:
+            tokens += _tokens(chunk) if len(chunk) > _LONGEST_CACHED else _cached_tokens(chunk)
+    return tokens
+
+
 def _tokens(chunk: str) -> list[str]:
-    """The tokens of a run of text that has no space in it."""
-    if chunk.isascii():
-        if chunk.isalpha() and len(chunk) < _ENCODED_LENGTH:
-            return [chunk]
-        if len(chunk) >= _ENCODED_LENGTH and len(_SYMBOL.findall(chunk)) >= 3:
-            return []
+    """The tokens of a run of text that has no space in it. `pieces` repeats the ASCII rules."""
+    is_long = len(chunk) >= ENCODED_LENGTH
+    if is_long and chunk.isascii() and len(_SYMBOL.findall(chunk)) >= ENCODED_SYMBOLS:
+        return []
     if "@" in chunk or "://" in chunk or "ww." in chunk.lower():
         chunk = _ADDRESS.sub(" ", chunk)
     tokens = []
