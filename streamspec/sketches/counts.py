@@ -10,6 +10,8 @@ from scipy.sparse import csr_array
 from streamspec.compiled import kernel
 from streamspec.types import Array, Floats, Integers, Mask, Sparse, float32
 
+MOST_ENTRIES = 2**31 - 1
+
 
 def with_values(matrix: Sparse, values: Floats) -> Sparse:
     return csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
@@ -33,6 +35,8 @@ def column_sums(weights: Floats | Mask, matrix: Sparse, values: Floats | None = 
 
 def arrays_of(matrix: Sparse, values: Floats | None = None) -> tuple[Array, Array, Array]:
     """The starts, columns and entries, in the one set of types that kernels are compiled for."""
+    if matrix.indptr[-1] > MOST_ENTRIES:
+        raise ValueError(f"a batch may hold {MOST_ENTRIES:,} entries: pass it in parts")
     starts, columns = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
     return starts, columns, float32(matrix.data if values is None else values)
 

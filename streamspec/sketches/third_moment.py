@@ -12,6 +12,8 @@ from streamspec.solvers.whitening import three_placements, transform_cube
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Sparse
 
+ROWS_IN_CACHE = 1024
+
 
 @stored("third_moment")
 @dataclass(frozen=True)
@@ -98,8 +100,11 @@ class ThirdMoment:
 
 def _sum_of_cubes(a: Floats, b: Floats) -> Floats:
     """Σ a⊗a⊗b over rows, a slice at a time so that nothing of size rows x r² is held."""
-    r, columns = a.shape[1], np.ascontiguousarray(a.T)
-    total = np.empty((r, r, r))
-    for i in range(r):
-        total[i, i:] = total[i:, i] = (columns[i:] * columns[i]) @ b
+    total = np.zeros((a.shape[1],) * 3)
+    for start in range(0, len(a), ROWS_IN_CACHE):
+        columns, other = a[start : start + ROWS_IN_CACHE].T.copy(), b[start : start + ROWS_IN_CACHE]
+        for i, column in enumerate(columns):
+            total[i, i:] += (columns[i:] * column) @ other
+    for i in range(len(total)):
+        total[i:, i] = total[i, i:]
     return total

@@ -70,42 +70,40 @@ class Vocabulary:
         """
         index = dict(zip(self.tokens, range(len(self.tokens)), strict=True))
         places = np.fromiter(map(index.get, other.tokens, repeat(-1)), np.intp, len(other.tokens))
-        # Sorted, so that row numbers do not depend on the order of a record's keys.
         new = np.flatnonzero(places < 0)
-        spellings = list(map(repr, _picked(other.tokens, new)))
-        new = new[sorted(range(len(new)), key=spellings.__getitem__)]
-        unseen = _picked(other.tokens, new)
         places[new] = len(self.tokens) + np.arange(len(new))
-        frequency, support = (np.pad(a, (0, len(unseen))) for a in (self.frequency, self.support))
+        frequency, support = (np.pad(a, (0, len(new))) for a in (self.frequency, self.support))
         frequency[places] += other.frequency
         support[places] += other.support
         surging = (places >= self.size) & (other.support >= SURGE) & (len(frequency) > capacity)
         backdated = other.frequency[surging] * history / 2
         frequency[places[surging]] = np.maximum(frequency[places[surging]], backdated)
 
-        if len(frequency) <= capacity and self.size == len(self.tokens):  # all get in
-            size, tokens = len(frequency), self.tokens + unseen
-            moves = (
-                Renumbering(rows, size) for rows in (np.arange(self.size), places[: other.size])
-            )
-            return Union(Vocabulary(tokens, frequency, support, size), *moves)
-
-        claim = frequency.copy()
+        claim, room = frequency.copy(), max(capacity, MIN_WAITING_ROOM)
         claim[: self.size] = TENURE * claim[: self.size] + 1
-        if pinned is not None:
+        if pinned is not None and len(claim) > capacity:
             claim[pinned()] = np.inf
         ranking = np.argsort(-claim, kind="stable")
-        words, outside = np.sort(ranking[:capacity]), ranking[capacity:]
-        room = max(capacity, MIN_WAITING_ROOM)
-        if len(outside) > room:
-            frequency[outside] -= np.partition(frequency[outside], -room - 1)[-room - 1]
-            outside = outside[frequency[outside] > 0]
+        toll, least = -np.inf, claim[ranking[:capacity]].min(initial=np.inf)
+        if len(outside := ranking[capacity:]) > room:
+            toll = np.partition(frequency[outside], -room - 1)[-room - 1]
+        # Newcomers that may stay are sorted, so that no tie depends on the order of a record's keys.
+        new = new[(claim[places[new]] >= least) | (frequency[places[new]] > toll)]
+        spellings = list(map(repr, _picked(other.tokens, new)))
+        new = new[sorted(range(len(new)), key=spellings.__getitem__)]
+        tokens = self.tokens + _picked(other.tokens, new)
+        at = np.concatenate([np.arange(len(self.tokens)), places[new]])
 
-        kept, tokens = np.concatenate([words, outside]), self.tokens + unseen
-        rows = np.full(len(tokens), -1)
-        rows[words] = np.arange(len(words))
+        ranking = np.argsort(-claim[at], kind="stable")
+        words, outside = np.sort(ranking[:capacity]), ranking[capacity:]
+        frequency[at[outside]] -= max(toll, 0)
+        kept = np.concatenate([words, outside[frequency[at[outside]] > min(toll, 0)]])
+        rows = np.full(len(claim), -1)
+        rows[at[words]] = np.arange(len(words))
+        if len(outside):
+            tokens = _picked(tokens, kept)
         return Union(
-            Vocabulary(_picked(tokens, kept), frequency[kept], support[kept], len(words)),
+            Vocabulary(tokens, frequency[at[kept]], support[at[kept]], len(words)),
             Renumbering(rows[: self.size], len(words)),
             Renumbering(rows[places[: other.size]], len(words)),
         )

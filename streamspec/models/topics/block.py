@@ -45,6 +45,12 @@ class _Columns(dict[Token, int]):
         column = self[token] = len(self)
         return column
 
+    def of_checked(self, tokens: list[Token]) -> Integers:
+        numbers = map(self.setdefault, tokens, map(len, repeat(self)))  # with no call of Python
+        if max(map(len, map(str, tokens)), default=0) > LONGEST_TOKEN:
+            numbers = map(self.__getitem__, tokens)
+        return np.fromiter(numbers, np.int32, len(tokens))
+
 
 def _filled(name: str, typecode: str) -> property:
     """A field that is the used part of one of the block's arrays."""
@@ -102,8 +108,7 @@ class Block(ByFields):
         theirs, columns = table.counts.indices[entries], np.zeros(len(table.tokens), np.int32)
         columns[theirs] = 1
         used = np.flatnonzero(columns)
-        tokens = map(table.tokens.__getitem__, used.tolist())
-        columns[used] = np.fromiter(map(self.tokens.__getitem__, tokens), np.int32, len(used))
+        columns[used] = self.tokens.of_checked(list(map(table.tokens.__getitem__, used.tolist())))
         first = self._write(columns.take(theirs), table.counts.data[entries])
         self.starts.extend((starts[1:] - starts[0] + first).tolist())
 

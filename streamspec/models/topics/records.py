@@ -11,6 +11,8 @@ from scipy.sparse import csr_array, issparse
 
 from streamspec.errors import BadRecord
 from streamspec.models.tokens import as_token
+from streamspec.sketches.counts import with_values
+from streamspec.sketches.renumbering import in_column_order
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Sparse, Token
 
@@ -53,12 +55,12 @@ def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], 
 def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None) -> Table:
     """A data frame, a SciPy sparse matrix or a 2-D array, with one row a document."""
     tokens, matrix = named_matrix(X, words, tokenizer)
-    counts = csr_array(matrix, dtype=np.float64, copy=True)
-    counts.sum_duplicates()
+    counts = csr_array(matrix, dtype=None if issparse(matrix) else np.float64)
+    counts.check_format()  # compiled loops will trust its indices
     check_counts(counts, tokens)
-    counts.data[counts.data < MIN_COUNT] = 0
+    counts = in_column_order(with_values(counts, counts.data * (counts.data >= MIN_COUNT)))
     counts.eliminate_zeros()
-    return Table(tokens, counts.astype(np.float32))
+    return Table(tokens, counts)
 
 
 def named_matrix(
