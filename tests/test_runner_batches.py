@@ -91,4 +91,13 @@ def test_long_texts_do_not_pile_up(monkeypatch):
             waiting.append(n - model.n_seen)
 
     streamspec.learn(model, watching())
-    assert max(waiting) == 2
+    assert max(waiting) == 3 + 2  # being counted, and waiting
+
+
+def test_no_save_passes_over_texts_that_could_not_be_counted(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(streamspec.Tokenizer, "count_many", lambda *_: [0] * 10**15)
+        with pytest.raises(MemoryError):
+            streamspec.learn(new_model(), TEXTS, state=tmp_path)
+    streamspec.learn(new_model(), TEXTS, state=tmp_path)
+    assert stored(tmp_path) == 300

@@ -90,7 +90,8 @@ class Daemon:
         fields = fields_of(self.family, reading)
         proof = Proof(self.family, checkpoint.options, reading)
         every = options.checkpoint_every
-        return Run(keeper, fields, proof, shield, pulse, dead_letters, predictions, every)
+        counter = stack.enter_context(ThreadPoolExecutor(1, "streamspec-counter"))
+        return Run(keeper, fields, proof, shield, pulse, counter, dead_letters, predictions, every)
 
     def _checkpoint(self) -> Checkpoint:
         state = self.options.state

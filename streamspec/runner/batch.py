@@ -1,8 +1,10 @@
 """Texts that wait to be learnt together, which is far quicker and gives the same model."""
 
+from concurrent.futures import Executor, Future
 from typing import Any
 
 from streamspec.models.clock import seconds
+from streamspec.models.topics.records import Table
 from streamspec.runner.fields import Fields, TextFields, time_of
 from streamspec.runner.source import Record
 from streamspec.text.tokenizer import Tokenizer
@@ -11,16 +13,21 @@ MOST_TEXTS, MOST_CHARACTERS = 8192, 4_000_000
 
 
 class Batch:
-    """It takes only what the model cannot refuse, so bad records are still found one by one."""
+    """It takes only what the model cannot refuse, so bad records are still found one by one.
 
-    def __init__(self, model: Any, fields: Fields) -> None:
-        self._model, self._fields = model, None
+    Another thread counts the words of some while the next are read.
+    """
+
+    def __init__(self, model: Any, fields: Fields, counter: Executor) -> None:
+        self._model, self._fields, self._counter = model, None, counter
+        self._counting: tuple[Future[Table], list[float | None]] | None = None
+        self._failure: BaseException | None = None
         if isinstance(fields, TextFields) and type(model.tokenizer) is Tokenizer:
             self._fields = fields
         self._empty()
 
     def __len__(self) -> int:
-        return len(self._texts)
+        return len(self._texts) + (len(self._counting[1]) if self._counting else 0)
 
     @property
     def is_full(self) -> bool:
@@ -37,12 +44,26 @@ class Batch:
         self._characters += len(text)
         return True
 
+    def advance(self) -> int:
+        """Hand the waiting texts to the counter, and learn those that it had. Says how many."""
+        if self._failure:  # or a save would pass over records that were never learnt
+            raise self._failure
+        earlier, self._counting = self._counting, None
+        try:
+            if self._texts:
+                table = self._counter.submit(Table.of_texts, self._texts, self._model.tokenizer)
+                self._counting = table, self._times
+                self._empty()
+            if earlier:
+                self._model.learn_many(earlier[0].result(), earlier[1])
+        except BaseException as failure:
+            self._failure = failure
+            raise
+        return len(earlier[1]) if earlier else 0
+
     def learn(self) -> int:
-        """Says how many records that was."""
-        if texts := self._texts:
-            self._model.learn_many(texts, self._times)
-            self._empty()
-        return len(texts)
+        """Learn them all, and say how many that was."""
+        return self.advance() + self.advance()
 
     def _empty(self) -> None:
         self._texts: list[str] = []

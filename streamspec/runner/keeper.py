@@ -1,7 +1,7 @@
 """When and in what order a run's work is made durable."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +54,7 @@ class Keeper:
     worker: Executor
     summary: Summary
     unsaved: bool = False
+    before_saving: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
         self.summary.saved, self._exported = self.checkpoint.estimator.n_seen, (0, 0)
@@ -64,6 +65,7 @@ class Keeper:
 
     def save(self) -> None:
         """A crash at any step loses nothing: a restart reads just the one atomic file."""
+        self.before_saving()
         if self.folder:
             self.checkpoint.estimator.settle()
         for sink in self.sinks:  # first, so that no position passes a record whose output is lost

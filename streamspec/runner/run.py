@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,7 @@ class _Stopped(Exception):
 class Run:
     """Feeds the keeper's sources to its estimator.
 
-    Positions move as records are read, so the batch is learnt before the keeper does anything.
+    Positions move as records are read, so the batch is learnt before the keeper saves.
     """
 
     keeper: Keeper
@@ -37,6 +37,7 @@ class Run:
     proof: Proof
     shield: Shield
     pulse: Pulse
+    counter: Executor
     dead_letters: Sink | None = None
     predictions: Sink | None = None
     checkpoint_every: int | None = None
@@ -44,7 +45,8 @@ class Run:
     def __post_init__(self) -> None:
         self._model, self._summary = self.keeper.checkpoint.estimator, self.keeper.summary
         self._positions = self.keeper.checkpoint.positions
-        self._batch = Batch(self._model, self.fields)
+        self._batch = Batch(self._model, self.fields, self.counter)
+        self.keeper.before_saving = self._catch_up
         self._last_event = max((event.number for event in self._model.events), default=0)
 
     def consume(self) -> None:
@@ -63,7 +65,6 @@ class Run:
                 pass
             finally:
                 with shield:
-                    self._catch_up()
                     self.keeper.finish()
                     self._log_events()
 
@@ -152,8 +153,10 @@ class Run:
         n, learnt = model.n_seen + waiting, self._summary.learnt + waiting
         solves = source.endless and is_due_without_an_end(n, model.refresh_every)
         saves = self.checkpoint_every and learnt % self.checkpoint_every == 0
-        if solves or saves or self._batch.is_full:
+        if solves:
             self._catch_up()
+        elif self._batch.is_full:
+            self._summary.learnt += self._batch.advance()
         if solves and model.n_unsolved:
             model.start_refresh(is_provisional(n, model.refresh_every))
         if saves:
@@ -171,7 +174,7 @@ class Run:
         return self.keeper.worker.submit(timed)
 
     def _tick(self) -> None:
-        self._catch_up()
+        self._summary.learnt += self._batch.advance()
         self.pulse.beat()
         self.keeper.tick()
         self._log_events()

@@ -87,7 +87,7 @@ class Vocabulary:
         toll, least = -np.inf, claim[ranking[:capacity]].min(initial=np.inf)
         if len(outside := ranking[capacity:]) > room:
             toll = np.partition(frequency[outside], -room - 1)[-room - 1]
-        # Newcomers that may stay are sorted, so that no tie depends on the order of a record's keys.
+        # Newcomers that may stay are sorted, so that no tie depends on a record's order of keys.
         new = new[(claim[places[new]] >= least) | (frequency[places[new]] > toll)]
         spellings = list(map(repr, _picked(other.tokens, new)))
         new = new[sorted(range(len(new)), key=spellings.__getitem__)]

@@ -42,6 +42,7 @@ _MULTIPLIER = secrets.randbits(63) | 1
 
 class Pieces(NamedTuple):
     spellings: list[str]
+    sizes: Integers  # in bytes
     is_odd: Mask
     counts: Sparse
     """(texts, pieces)"""
@@ -61,7 +62,7 @@ def count_pieces(texts: Iterable[str]) -> Pieces:
     data, bounds = np.frombuffer(joined, np.uint8), np.array(ends)
     # These have room for the worst case, but pages that are never written take no memory.
     spans = np.empty((np.diff(bounds).max(initial=0) // 2 + 1, 4), np.int64)
-    counts, columns = (np.empty(len(data) // 2, np.int32) for _ in range(2))
+    counts, columns = (np.empty(len(data) // 2 + 1, np.int32) for _ in range(2))
     starts, spelt = np.zeros_like(bounds), np.empty_like(data)
     n, room = -1, 1 << len(data).bit_length() * 2 // 3  # vocabularies grow at about this power
     while n < 0:
@@ -72,7 +73,7 @@ def count_pieces(texts: Iterable[str]) -> Pieces:
     spellings = spelt[: seen[n, _START]].tobytes().decode("utf-8", "surrogatepass").split(" ")
     starts = starts.astype(get_index_dtype(maxval=starts[-1]))
     matrix = csr_array((counts[: starts[-1]], columns[: starts[-1]], starts), (len(ends) - 1, n))
-    return Pieces(spellings[:n], seen[:n, _ODD] > 0, matrix)
+    return Pieces(spellings[:n], np.diff(seen[: n + 1, _START]) - 1, seen[:n, _ODD] > 0, matrix)
 
 
 @kernel
@@ -118,10 +119,10 @@ def _tally(
                 seen[n, _CODE], seen[n, _ODD], seen[n, _ENTRY] = code, spans[span, _ODD], -1
                 slots[slot], n = n, n + 1
             piece = slots[slot]
-            if seen[piece, _ENTRY] < starts[row]:
-                seen[piece, _ENTRY], columns[entries], counts[entries] = entries, piece, 0
-                entries += 1
-            counts[seen[piece, _ENTRY]] += 1
+            # Without a branch, since nothing predicts whether the text has had this piece.
+            is_first, counts[entries] = seen[piece, _ENTRY] < starts[row], 0
+            entry = seen[piece, _ENTRY] = max(seen[piece, _ENTRY], is_first * entries)
+            columns[entry], counts[entry], entries = piece, counts[entry] + 1, entries + is_first
         starts[row + 1] = entries
     return n
 

@@ -76,17 +76,25 @@ class Tokenizer:
         >>> tokens, counts.toarray().tolist()
         (['orbit', 'low'], [[2, 0], [1, 1]])
         """
-        pieces, is_odd, counts = count_pieces(map(self._cleaned, texts))
-        plain, odd = np.flatnonzero(~is_odd), np.flatnonzero(is_odd)
-        found = [_all_tokens(pieces[i]) for i in odd.tolist()]
-        numbers = dict(zip(pieces, count()))  # a plain piece is its own token
-        more = [numbers.setdefault(token, len(numbers)) for token in chain.from_iterable(found)]
+        tokens, sizes, is_odd, counts = count_pieces(map(self._cleaned, texts))
+        n, odd = len(tokens), np.flatnonzero(is_odd)
+        found = [_all_tokens(tokens[i]) for i in odd.tolist()]
+        # A plain piece is its own token. Only the few from odd ones need a dict, which is slow.
+        numbers = dict.fromkeys(chain.from_iterable(found), -1)
+        is_known = np.fromiter(map(numbers.__contains__, tokens), bool, n) & ~is_odd
+        numbers.update((tokens[i], i) for i in np.flatnonzero(is_known).tolist())
+        new = [token for token, number in numbers.items() if number < 0]
+        numbers.update(zip(new, count(n)))
+        tokens += new
+        kept = np.append(sizes, np.fromiter(map(len, new), int)) >= self.min_length
+        kept[odd] = False
+        if self._dropped:
+            kept &= ~np.fromiter(map(self._dropped.__contains__, map(str.lower, tokens)), bool)
+        plain, more = np.flatnonzero(~is_odd), map(numbers.get, chain.from_iterable(found))
         sources = np.append(plain, odd.repeat(list(map(len, found)))).astype(np.int32)
-        targets = np.append(plain, more).astype(np.int32)
-        uses = csr_array((np.ones_like(sources), (sources, targets)), (len(pieces), len(numbers)))
-        kept = np.bincount(targets, minlength=len(numbers)) > 0
-        kept[[numbers[token] for token in self._unwanted(numbers)]] = False
-        return list(compress(numbers, kept.tolist())), counts @ uses[:, kept]
+        targets = np.append(plain, np.fromiter(more, int)).astype(np.int32)
+        uses = csr_array((np.ones_like(sources), (sources, targets)), (n, len(tokens)))
+        return list(compress(tokens, kept.tolist())), counts @ uses[:, kept]
 
     def _cleaned(self, text: str) -> str:
         if "&" in text:

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count, repeat
+from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,9 +45,9 @@ class _Columns(dict[Token, int]):
         column = self[token] = len(self)
         return column
 
-    def of_checked(self, tokens: list[Token]) -> Integers:
+    def of_checked(self, tokens: list[Token], are_short: bool) -> Integers:
         numbers = map(self.setdefault, tokens, map(len, repeat(self)))  # with no call of Python
-        if max(map(len, map(str, tokens)), default=0) > LONGEST_TOKEN:
+        if not are_short and max(map(len, map(str, tokens)), default=0) > LONGEST_TOKEN:
             numbers = map(self.__getitem__, tokens)
         return np.fromiter(numbers, np.int32, len(tokens))
 
@@ -107,8 +107,9 @@ class Block(ByFields):
         entries = slice(starts[0], starts[-1])
         theirs, columns = table.counts.indices[entries], np.zeros(len(table.tokens), np.int32)
         columns[theirs] = 1
-        used = np.flatnonzero(columns)
-        columns[used] = self.tokens.of_checked(list(map(table.tokens.__getitem__, used.tolist())))
+        used = columns > 0
+        tokens = table.tokens if used.all() else list(compress(table.tokens, used.tolist()))
+        columns[used] = self.tokens.of_checked(tokens, table.are_short)
         first = self._write(columns.take(theirs), table.counts.data[entries])
         self.starts.extend((starts[1:] - starts[0] + first).tolist())
 

@@ -14,7 +14,7 @@ from streamspec.models.tokens import as_token
 from streamspec.sketches.counts import with_values
 from streamspec.sketches.renumbering import in_column_order
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.types import Floats, Sparse, Token
+from streamspec.types import Floats, Sparse, Token, float32
 
 MIN_COUNT, MAX_COUNT = 1e-12, 1e12
 """A smaller count is zero; a larger one is refused."""
@@ -24,6 +24,13 @@ _COUNT_RULE = f"counts must be numbers from 0 to {MAX_COUNT:g}"
 class Table(NamedTuple):
     tokens: list[Token]
     counts: Sparse
+    are_short: bool = False
+    """Whether no token can be too long, as none of a `Tokenizer`'s is."""
+
+    @classmethod
+    def of_texts(cls, texts: Iterable[str], tokenizer: Tokenizer) -> "Table":
+        tokens, counts = tokenizer.count_many(texts)
+        return cls(list(tokens), with_values(counts, float32(counts.data)), True)
 
     def rows(self) -> Iterator[tuple[Iterable[Token], Floats]]:
         names, counts = np.fromiter(self.tokens, object), self.counts
@@ -54,6 +61,8 @@ def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], 
 
 def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None) -> Table:
     """A data frame, a SciPy sparse matrix or a 2-D array, with one row a document."""
+    if isinstance(X := _counted(X, tokenizer), Table) and words is None:
+        return X
     tokens, matrix = named_matrix(X, words, tokenizer)
     counts = csr_array(matrix, dtype=None if issparse(matrix) else np.float64)
     counts.check_format()  # compiled loops will trust its indices
@@ -68,13 +77,15 @@ def named_matrix(
 ) -> tuple[list[Token], Any]:
     """A batch's tokens, and its numbers as they came: dense or sparse."""
     names: Any
-    if issparse(X) or isinstance(X, np.ndarray):
+    if isinstance(X, Table):
+        names, matrix = X.tokens, X.counts
+    elif issparse(X) or isinstance(X, np.ndarray):
         if X.ndim != 2:
             raise BadRecord(f"a batch needs a row for each document, not the shape {X.shape}")
         names, matrix = range(X.shape[1]), X
     elif nw.dependencies.is_into_dataframe(X):
         names, matrix = _read_frame(X)
-    elif tokenizer is not None and (isinstance(X, list) or nw.dependencies.is_into_series(X)):
+    elif tokenizer is not None and _is_column(X):
         names, matrix = _read_texts(X, tokenizer)
     else:
         raise BadRecord(f"a batch is a data frame or a matrix of counts, not {type(X).__name__}")
@@ -130,10 +141,18 @@ def _read_frame(X: Any) -> tuple[Any, Any]:
         raise BadRecord(f"each column needs its own token, and {_COUNT_RULE}: {error}") from error
 
 
+def _is_column(X: Any) -> bool:
+    return isinstance(X, list) or nw.dependencies.is_into_series(X)
+
+
+def _counted(X: Any, tokenizer: Tokenizer | None) -> Any:
+    """A table if X is all texts. A subclass of `Tokenizer` may count in its own way."""
+    if type(tokenizer) is Tokenizer and _is_column(X) and all(isinstance(x, str) for x in X):
+        return Table.of_texts(X, tokenizer)
+    return X
+
+
 def _read_texts(texts: Any, tokenizer: Tokenizer) -> tuple[Any, Any]:
-    texts = list(texts)
-    if type(tokenizer) is Tokenizer and all(isinstance(text, str) for text in texts):
-        return tokenizer.count_many(texts)  # a subclass may count in its own way
     column_of: dict[Token, int] = {}
     columns: list[int] = []
     starts, counts = [0], [np.zeros(0, np.float32)]

@@ -33,7 +33,7 @@ class NmfSnapshot(TopicSnapshot):
 
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
         """`transform_one` for each row: a frame for a frame, an array for a matrix."""
-        tokens, matrix = records.read_many(X, words, self.tokenizer, self.missing)
+        tokens, matrix, _ = records.read_many(X, words, self.tokenizer, self.missing)
         self._check_named(tokens, words)
         found, columns = np.zeros((matrix.shape[0], len(self.ids))), self._columns(tokens)
         for row, (start, end) in enumerate(pairwise(matrix.indptr) if self.ready else ()):

@@ -188,7 +188,7 @@ class PersistentTopics(TopicCore[Sequences]):
         return topics.reweighted(topics.word_counts(lesson, self._state.runs.expect))
 
     def _measure(self, block: Block, records: Integers) -> Measured:
-        tokens, counts = block.table()
+        tokens, counts, _ = block.table()
         documents = [list(each) for each, _ in Table(tokens, counts[records]).rows()]
         mixes = self._current().transform_many(documents)
         return Measured(mixes[:, self._state.identity.order.argsort()], np.ones(len(records)))
