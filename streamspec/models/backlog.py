@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-MOST_BLOCKS = 4
+MOST_BLOCKS = 2
 """With more than this many waiting, learning waits for the oldest, so that memory stays bounded."""
 
 Submit: TypeAlias = Callable[[Callable[[], Any]], Future[Any]]

@@ -1,6 +1,7 @@
 """Texts that wait to be learnt together, which is far quicker and gives the same model."""
 
 from concurrent.futures import Executor, Future
+from time import monotonic
 from typing import Any
 
 from streamspec.models.clock import seconds
@@ -9,7 +10,9 @@ from streamspec.runner.fields import Fields, TextFields, time_of
 from streamspec.runner.source import Record
 from streamspec.text.tokenizer import Tokenizer
 
-MOST_TEXTS, MOST_CHARACTERS = 8192, 4_000_000
+MOST_TEXTS, MOST_CHARACTERS = 8192, 8_000_000
+"""Most of the cost is for each distinct word of a batch, so large ones are cheaper."""
+MOST_SECONDS = 1.0
 
 
 class Batch:
@@ -21,6 +24,7 @@ class Batch:
     def __init__(self, model: Any, fields: Fields, counter: Executor) -> None:
         self._model, self._fields, self._counter = model, None, counter
         self._counting: tuple[Future[Table], list[float | None]] | None = None
+        self._advanced_at = monotonic()
         self._failure: BaseException | None = None
         if isinstance(fields, TextFields) and type(model.tokenizer) is Tokenizer:
             self._fields = fields
@@ -32,6 +36,10 @@ class Batch:
     @property
     def is_full(self) -> bool:
         return len(self._texts) >= MOST_TEXTS or self._characters >= MOST_CHARACTERS
+
+    @property
+    def is_stale(self) -> bool:
+        return monotonic() - self._advanced_at >= MOST_SECONDS
 
     def add(self, record: Record) -> bool:
         """Says whether the record could join. Raises `BadRecord`."""
@@ -48,7 +56,7 @@ class Batch:
         """Hand the waiting texts to the counter, and learn those that it had. Says how many."""
         if self._failure:  # or a save would pass over records that were never learnt
             raise self._failure
-        earlier, self._counting = self._counting, None
+        earlier, self._counting, self._advanced_at = self._counting, None, monotonic()
         try:
             if self._texts:
                 table = self._counter.submit(Table.of_texts, self._texts, self._model.tokenizer)

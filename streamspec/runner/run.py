@@ -174,7 +174,8 @@ class Run:
         return self.keeper.worker.submit(timed)
 
     def _tick(self) -> None:
-        self._summary.learnt += self._batch.advance()
+        if self._batch.is_stale:
+            self._summary.learnt += self._batch.advance()
         self.pulse.beat()
         self.keeper.tick()
         self._log_events()
