@@ -5,10 +5,12 @@ Prints Markdown tables.
 
 import argparse
 import json
+import operator
 import os
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,14 +33,19 @@ def top_words(texts: list[str], k: int) -> object:
     return model.snapshot().top_words(10)
 
 
-def process(cores: int, *arguments: object) -> None:
-    pin = partial(os.sched_setaffinity, 0, CORES[:cores])
+def process(cores: list[int], *arguments: object) -> None:
+    pin = partial(os.sched_setaffinity, 0, cores)
     command = [sys.executable, *map(str, arguments)]
     subprocess.run(command, preexec_fn=pin, check=True, capture_output=True)
 
 
-def command_line(cores: int, source: Path, k: int) -> None:
-    process(cores, "-m", "streamspec", "learn", "topics", source, "-k", k)
+def learning(source: Path, k: int) -> tuple[object, ...]:
+    return "-m", "streamspec", "learn", "topics", source, "-k", k
+
+
+def at_once(runs: list[Run]) -> None:
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(operator.call, runs))
 
 
 def cpu_seconds() -> float:
@@ -86,14 +93,18 @@ def main() -> None:
             runs = [partial(learn, texts, k) for learn in (text_rival.top_words, top_words)]
             race("In Python, from a list", len(texts), rounds, cpu_seconds, runs)
             write(texts, file)
-            rival = partial(process, 1, text_rival.__file__, file, k)
-            ours = partial(command_line, 1, file, k)
+            rival = partial(process, CORES[:1], text_rival.__file__, file, k)
+            ours = partial(process, CORES[:1], *learning(file, k))
             race("Whole process, from a file", len(texts), rounds, cpu_seconds, [rival, ours])
         print("\n| Wall s | Documents | One core | Two cores | Documents/s | Ratio |")
         print("|---|--:|--:|--:|--:|--:|")
         write(texts := once * options.repeats, file)
-        runs = [partial(command_line, cores, file, k) for cores in (1, 2)]
+        runs = [partial(process, CORES[:n], *learning(file, k)) for n in (1, 2)]
         race("`learn topics`", len(texts), rounds, perf_counter, runs)
+        # The most that any program could gain here: virtual cores often share one real core.
+        alone = [partial(process, [core], *learning(file, k)) for core in CORES[:2]]
+        runs = [lambda: [run() for run in alone], partial(at_once, alone)]
+        race("Two separate runs", 2 * len(texts), 1, perf_counter, runs)
 
 
 if __name__ == "__main__":
