@@ -117,7 +117,7 @@ def planted(_: argparse.Namespace) -> None:
 
 def real(options: argparse.Namespace) -> None:
     rng = np.random.default_rng(0)
-    table = pd.read_csv(next(options.folder.glob(f"{options.name}*")))
+    table = pd.read_csv(next(options.folder.rglob(f"{options.name}*")))
     head = table[table["item"].isin(table["item"].value_counts().index[:100])]
     head = head.assign(item=pd.factorize(head["item"])[0])
     held = rng.random(len(head)) < 0.2  # ratings, since votes made from one give each other away

@@ -112,3 +112,22 @@ def test_batches_are_cut_where_single_records_would_be(world, half_life, limit, 
             batched.learn_many(matrix[part], times[part], vectorizer.feature_names_)
     assert_same(fit(single, []).snapshot(), fit(batched, []).snapshot())
     assert single.snapshot().history.ends.tolist() == batched.snapshot().history.ends.tolist()
+
+
+def test_an_interrupt_while_handing_over_counts_no_block_twice(world):
+    model, documents = streamspec.AnchorTopics(4), world.documents(65)
+
+    def interrupted(work):
+        work()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), model.solving_with(interrupted):
+        feed(model, documents)
+    assert feed(model, documents[64:])._state.corpus.documents == model.n_seen == 65
+
+
+def test_the_thread_is_waited_for_after_an_error(world):
+    model = streamspec.AnchorTopics(4)
+    with pytest.raises(streamspec.BadRecord), streamspec.in_background(model):
+        feed(model, [*world.documents(64), {"w0": -1}])
+    assert model.snapshot().ready

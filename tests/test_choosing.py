@@ -134,3 +134,13 @@ def test_the_commands(run, tmp_path):
     assert "already holds" in run("resize small -k 2 --state right", 1).err
     assert "from 1 to 13" in run("resize small -k 14 --state large", 1).err
     assert "neither" in run("learn topics posts.txt -k some", 2).err
+
+
+def test_a_resized_model_refreshes_when_its_saved_self_would(world, tmp_path):
+    small = fit(streamspec.AnchorTopics(12), world.documents(100)).resized(3)
+    small.save(tmp_path / "small")
+    loaded = streamspec.load(tmp_path / "small")
+    for document in world.documents(200):
+        small.learn_one(document)
+        loaded.learn_one(document)
+    assert small.n_unsolved == loaded.n_unsolved == 300 - 256

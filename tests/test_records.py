@@ -116,3 +116,13 @@ def test_wild_counts_give_finite_models(bag_kind, seed):
         words = rng.choice(12, rng.integers(5), replace=False).tolist()
         model.learn_one({word: 10 ** rng.uniform(-12, 12) for word in words})
         assert_sound(model.snapshot())
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [([], [], [0, 5_000_000, 0]), ([1], [7], [0, 1, 1]), ([1e12] * 3, [0] * 3, [0, 3, 3])],
+)
+def test_a_damaged_sparse_matrix_is_refused(parts):
+    arrays = tuple(map(np.array, parts, (float, int, int)))
+    with pytest.raises(BadRecord, match=r"damaged|counts must be"):
+        streamspec.AnchorTopics(2).learn_many(csr_array(arrays, shape=(2, 2)))

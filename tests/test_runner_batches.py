@@ -3,9 +3,10 @@
 import json
 import signal
 from datetime import timedelta
+from threading import Event
 
 import pytest
-from planted import assert_same, fit
+from planted import assert_same, feed, fit
 from running import new_model, stored, texts
 
 import streamspec
@@ -101,3 +102,10 @@ def test_no_save_passes_over_texts_that_could_not_be_counted(tmp_path, monkeypat
             streamspec.learn(new_model(), TEXTS, state=tmp_path)
     streamspec.learn(new_model(), TEXTS, state=tmp_path)
     assert stored(tmp_path) == 300
+
+
+def test_a_stopped_run_without_a_state_returns_the_model_of_all_that_it_learnt():
+    stop, model = Event(), new_model()
+    stream = (stop.set() or text if n == 280 else text for n, text in enumerate(TEXTS))
+    learnt = streamspec.learn(model, stream, stop=stop).learnt
+    assert_same(model.snapshot(), feed(new_model(), TEXTS[:learnt]).snapshot())

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -164,12 +165,12 @@ class Estimator(base.Estimator, Family[State, Published]):
     def solving_with(self, solve: Submit, fold: Submit | None = None) -> Iterator[None]:
         """Hand the automatic refreshes and folds to another thread. The model is the same to the
         last bit, but predictions come from the one before until a record finds the work done."""
-        backlog = self._backlog
-        outer, (backlog.solve, backlog.fold) = (backlog.solve, backlog.fold), (solve, fold or solve)
+        outer = self._backlog.solve, self._backlog.fold
+        self._backlog.solve, self._backlog.fold = solve, fold or solve
         try:
             yield
         finally:
-            backlog.solve, backlog.fold = outer
+            self._backlog.solve, self._backlog.fold = outer
 
     def start_refresh(self, provisional: bool = False) -> None:
         """Refresh, in the other thread if there is one."""
@@ -212,6 +213,7 @@ class Estimator(base.Estimator, Family[State, Published]):
     def resume(self, stored: "Estimator[Any, Any]") -> None:
         """Become a stored estimator of the same settings."""
         check_resumable(self, stored)
+        self.settle()
         self._become(stored)
 
     # For the families' learn and predict methods
@@ -273,6 +275,7 @@ class Estimator(base.Estimator, Family[State, Published]):
         """A twin with another k, which has yet to be solved."""
         new, twin = self.clone({self._size: k}), self.twin()
         new._become(twin)
+        new._due = new._next_refresh()  # the schedule may depend on k
         return new
 
     def _roll(self) -> tuple[dict[int, str], dict[int, float]]:
@@ -305,8 +308,8 @@ class Estimator(base.Estimator, Family[State, Published]):
 
     def _hand_over(self, submit: Submit, work: Callable[[Self], Any], solves: bool) -> None:
         """Give the waiting block to a deputy, which starts from where the one before has ended."""
-        deputy, steps, is_read = object.__new__(type(self)), self._backlog.steps, self._published
-        vars(deputy).update(vars(self), _progress=copy.deepcopy(self._progress), _backlog=Backlog())
+        deputy, successor = self._stand_in(Backlog()), self._stand_in(copy.copy(self._backlog))
+        steps, is_read = self._backlog.steps, self._published is not None
         earlier = steps[-1] if steps else None
 
         def step() -> Any:
@@ -318,11 +321,18 @@ class Estimator(base.Estimator, Family[State, Published]):
                 deputy._current()
             return outcome
 
-        steps.append(Step(submit(step), deputy, self._block, solves))
-        self._start_block()
+        successor._start_block()
         if solves:
-            self._mark_solved()
+            successor._mark_solved()
+        successor._backlog.steps = deque([*steps, Step(submit(step), deputy, self._block, solves)])
+        vars(self).update(vars(successor))  # at once, or an interrupt could leave the block to both
         self.settle(wait=False)
+
+    def _stand_in(self, backlog: Backlog) -> Self:
+        """Unlike a twin, it shares the block and waits for nothing."""
+        new = object.__new__(type(self))
+        vars(new).update(vars(self), _progress=copy.deepcopy(self._progress), _backlog=backlog)
+        return new
 
     def _follow(self, deputy: Self) -> None:
         self._state, self._chronicle = deputy._state, deputy._chronicle

@@ -29,5 +29,7 @@ def in_background(model: Estimator[Any, Any]) -> Iterator[None]:
             "the pipeline around it can then be used as usual"
         )
     with ThreadPoolExecutor(1, "streamspec-solver") as worker, model.solving_with(worker.submit):
-        yield
-    model.settle()
+        try:
+            yield
+        finally:
+            model.settle()

@@ -104,6 +104,7 @@ class Keeper:
                 self.exporting.restart()
 
     def finish(self) -> None:
+        self.before_saving()
         self.checkpoint.estimator.settle()
         self.save()
         self._collect_export()

@@ -31,7 +31,7 @@ JUDGE_ENTRIES = 150_000
 JUDGE_SHARE = 0.02
 SPARE_CORNERS = 3
 
-_BY_WORD = ("background", "pairs", "triples", "sample", "judges")
+_BY_WORD = ("background", "pairs", "triples", "sample", "judges", "extremes")
 
 
 class Plan(NamedTuple):
@@ -76,7 +76,9 @@ class Corpus:
     def decayed(self, factor: float) -> "Corpus":
         if factor == 1:
             return self
-        faded = {name: getattr(self, name).decayed(factor) for name in ("vocabulary", *_BY_WORD)}
+        faded = {
+            name: getattr(self, name).decayed(factor) for name in ("vocabulary", *_BY_WORD[:-1])
+        }
         return replace(self, documents=self.documents * factor, **faded)
 
     def absorbed(
@@ -163,7 +165,7 @@ class Corpus:
         return self._with_background(background), content
 
     def _renumbered(self, move: Renumbering, vocabulary: Vocabulary) -> "Corpus":
-        return replace(self, vocabulary=vocabulary, **self._moved(move, (*_BY_WORD, "extremes")))
+        return replace(self, vocabulary=vocabulary, **self._moved(move, _BY_WORD))
 
     def _with_background(self, background: Background) -> "Corpus":
         """Also erases from the other sketches any word that has only now become background."""

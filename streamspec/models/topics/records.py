@@ -25,7 +25,7 @@ class Table(NamedTuple):
     tokens: list[Token]
     counts: Sparse
     are_short: bool = False
-    """Whether no token can be too long, as none of a `Tokenizer`'s is."""
+    """Whether no token can be too long, as with a `Tokenizer`'s and with column numbers."""
 
     @classmethod
     def of_texts(cls, texts: Iterable[str], tokenizer: Tokenizer) -> "Table":
@@ -65,11 +65,12 @@ def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None
         return X
     tokens, matrix = named_matrix(X, words, tokenizer)
     counts = csr_array(matrix, dtype=None if issparse(matrix) else np.float64)
-    counts.check_format()  # compiled loops will trust its indices
+    _check_indices(counts)
     check_counts(counts, tokens)
     counts = in_column_order(with_values(counts, counts.data * (counts.data >= MIN_COUNT)))
+    check_counts(counts, tokens)  # now that repeated entries are summed
     counts.eliminate_zeros()
-    return Table(tokens, counts)
+    return Table(tokens, counts, words is None and issparse(X))
 
 
 def named_matrix(
@@ -89,13 +90,14 @@ def named_matrix(
         names, matrix = _read_texts(X, tokenizer)
     else:
         raise BadRecord(f"a batch is a data frame or a matrix of counts, not {type(X).__name__}")
-    tokens = list(names if words is None else words)
-    if not set(map(type, tokens)) <= {str, int}:
-        tokens = list(map(as_token, tokens))
-    if len(tokens) != matrix.shape[1] or len(set(tokens)) != len(tokens):
-        raise BadRecord(f"the {matrix.shape[1]} columns need as many distinct words")
     if matrix.dtype.kind not in "biuf":
         raise BadRecord(f"{_COUNT_RULE}, not {matrix.dtype}")
+    tokens = list(names := names if words is None else words)
+    are_numbered = isinstance(names, range)  # and so need no checks, of which there may be millions
+    if not (are_numbered or set(map(type, tokens)) <= {str, int}):
+        tokens = list(map(as_token, tokens))
+    if len(tokens) != matrix.shape[1] or not (are_numbered or len(set(tokens)) == len(tokens)):
+        raise BadRecord(f"the {matrix.shape[1]} columns need as many distinct words")
     return tokens, matrix
 
 
@@ -123,6 +125,14 @@ def as_count(token: Any, count: Any) -> float:
     except (TypeError, ValueError, ArithmeticError):
         pass
     raise BadRecord(f"{token!r:.60} has {count!r:.60}; {_COUNT_RULE}")
+
+
+def _check_indices(counts: Sparse) -> None:
+    """Compiled loops will trust them."""
+    columns = counts.indices
+    is_inside = columns.min(initial=0) >= 0 and columns.max(initial=-1) < counts.shape[1]
+    if not is_inside or (np.diff(counts.indptr) < 0).any():
+        raise BadRecord("the sparse matrix is damaged: its indices do not fit its shape")
 
 
 def _read_frame(X: Any) -> tuple[Any, Any]:
