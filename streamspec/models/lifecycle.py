@@ -2,9 +2,7 @@
 
 import copy
 import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -15,13 +13,14 @@ import numpy as np
 from river import base
 
 from streamspec.errors import BadRecord, Unsolvable
-from streamspec.models.backlog import MOST_BLOCKS, Backlog, Step, Submit
+from streamspec.models.backlog import Backlog
 from streamspec.models.cadence import is_provisional, next_refresh
 from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.chronicle import Chronicle, Moment
 from streamspec.models.clock import Clock, HalfLife, seconds
+from streamspec.models.delegating import Delegating
 from streamspec.models.events import Event
-from streamspec.models.family import Family, Proposal, Published, State
+from streamspec.models.family import Proposal, Published, State
 from streamspec.models.history import History, to_measure
 from streamspec.models.progress import Fold, Progress, Refresh
 from streamspec.models.settings import check_integer, check_mergeable, check_resumable, check_size
@@ -31,7 +30,7 @@ from streamspec.storage import files
 from streamspec.storage.atomic import PRIVATE
 
 
-class Estimator(base.Estimator, Family[State, Published]):
+class Estimator(base.Estimator, Delegating[State, Published]):
     """Nothing here reads a wall clock, except to report a duration. Every random draw comes from
     the seed and `n_seen`, and the state is replaced in one assignment, never edited.
     """
@@ -159,35 +158,7 @@ class Estimator(base.Estimator, Family[State, Published]):
         fresh = {"_published": None, "_backlog": Backlog()}  # reading never changes a pickle
         return super().__getstate__() | fresh
 
-    # For the runner, which owns the threads
-
-    @contextmanager
-    def solving_with(self, solve: Submit, fold: Submit | None = None) -> Iterator[None]:
-        """Hand the automatic refreshes and folds to another thread. The model is the same to the
-        last bit, but predictions come from the one before until a record finds the work done."""
-        outer = self._backlog.solve, self._backlog.fold
-        self._backlog.solve, self._backlog.fold = solve, fold or solve
-        try:
-            yield
-        finally:
-            self._backlog.solve, self._backlog.fold = outer
-
-    def start_refresh(self, provisional: bool = False) -> None:
-        """Refresh, in the other thread if there is one."""
-        if submit := self._backlog.solve:
-            self._hand_over(submit, lambda deputy: deputy._refresh(provisional), solves=True)
-        else:
-            self._refresh(provisional)
-
-    @property
-    def is_solving(self) -> bool:
-        return any(step.solves for step in self._backlog.steps)
-
-    def settle(self, wait: bool = True) -> bool:
-        """Adopt what the other thread has done, and say whether that was all of its work."""
-        if deputy := self._backlog.finished(0 if wait else MOST_BLOCKS):
-            self._follow(deputy)
-        return not self._backlog.steps
+    # For the runner
 
     def twin(self) -> Self:
         """An independent copy, which is cheap because it shares the immutable state."""
@@ -253,7 +224,7 @@ class Estimator(base.Estimator, Family[State, Published]):
         start = 0
         while start < len(times):
             progress = copy.deepcopy(self._progress)  # so that an interrupt finds the two in step
-            most = min(self._block.room(rows, start, capacity), self._due - progress.n_seen)
+            most = min(self._block.room(rows, start, capacity), max(self._due - progress.n_seen, 1))
             end = start + progress.advance(times[start : start + most], not self.refresh_every)
             self._block.extend(rows, start, end)
             self._progress = progress
@@ -301,44 +272,7 @@ class Estimator(base.Estimator, Family[State, Published]):
         elif not self.refresh_every and progress.half_life_has_passed():
             self.start_refresh()
         elif block_is_full or progress.clock.calls_for_a_fold():
-            if submit := self._backlog.fold:
-                self._hand_over(submit, Estimator._fold_block, solves=False)
-            else:
-                self._fold_block()
-
-    def _hand_over(self, submit: Submit, work: Callable[[Self], Any], solves: bool) -> None:
-        """Give the waiting block to a deputy, which starts from where the one before has ended."""
-        deputy, successor = self._stand_in(Backlog()), self._stand_in(copy.copy(self._backlog))
-        steps, is_read = self._backlog.steps, self._published is not None
-        earlier = steps[-1] if steps else None
-
-        def step() -> Any:
-            if earlier:
-                earlier.done.result()
-                deputy._follow(earlier.deputy)
-            outcome = work(deputy)
-            if is_read:  # or the next prediction would wait for it
-                deputy._current()
-            return outcome
-
-        successor._start_block()
-        if solves:
-            successor._mark_solved()
-        successor._backlog.steps = deque([*steps, Step(submit(step), deputy, self._block, solves)])
-        vars(self).update(vars(successor))  # at once, or an interrupt could leave the block to both
-        self.settle(wait=False)
-
-    def _stand_in(self, backlog: Backlog) -> Self:
-        """Unlike a twin, it shares the block and waits for nothing."""
-        new = object.__new__(type(self))
-        vars(new).update(vars(self), _progress=copy.deepcopy(self._progress), _backlog=backlog)
-        return new
-
-    def _follow(self, deputy: Self) -> None:
-        self._state, self._chronicle = deputy._state, deputy._chronicle
-        self._progress.reason = deputy._progress.reason
-        self._progress.provisional = deputy._progress.provisional
-        self._published = deputy._published
+            self._start_fold()
 
     def _start_block(self) -> None:
         self._block = self._next_block()

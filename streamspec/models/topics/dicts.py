@@ -18,9 +18,8 @@ from streamspec.models.topics.records import MAX_COUNT, MIN_COUNT
 from streamspec.types import Array, Token
 
 _intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic
-_KINDS = np.array(
-    [id(str), id(int), id(float)], np.intp
-)  # passed in: a cached kernel outlives them
+_KINDS = np.array([id(str), id(int), id(float)], np.intp)
+"""An argument and no constant, since a cached kernel outlives these addresses."""
 _TYPE_FIELD = object.__basicsize__ - np.intp().itemsize  # the last of an object's header
 
 
