@@ -311,6 +311,7 @@ def test_help_does_not_wait_for_the_numerics():
     assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
 
 
+@pytest.mark.thorough
 def test_it_runs_where_no_cache_can_be_written(world):
     # With this locator alone, numba finds no place for the cache of a module in a file.
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
@@ -321,6 +322,7 @@ def test_it_runs_where_no_cache_can_be_written(world):
     assert b"3 of 3 topics" in out
 
 
+@pytest.mark.thorough
 def test_the_demo(run):
     topics = [set(line.split()[2:]) for line in run("demo").out.splitlines()[1:-1]]
     assert len(topics) == 20

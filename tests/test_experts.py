@@ -185,6 +185,7 @@ def test_half_the_targets_exactly_zero():
     assert snapshot.noise[1 - flat] == pytest.approx(0.3, rel=0.1)
 
 
+@pytest.mark.thorough
 def test_no_variance_collapses_on_eighteen_points_and_two():
     for seed in range(100):
         laws = Laws(1, 2, seed=seed)

@@ -231,6 +231,7 @@ def test_only_ties_give_equal_scores_and_ties_count():
     assert model.predict_proba_one(x)[True] == pytest.approx(0.75, abs=0.01)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", METHODS)
 def test_thirty_thousand_items_allocate_nothing_of_their_square(method):
     rng = np.random.default_rng(0)

@@ -80,6 +80,7 @@ def test_batches_of_any_size_give_the_same_model(family, size, form):
     assert_same(fit(one, []).snapshot(), fit(many, []).snapshot())
 
 
+@pytest.mark.thorough
 def test_another_process_and_hash_seed_give_the_same_model(tmp_path):
     script = """
 import sys, voting

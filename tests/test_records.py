@@ -96,6 +96,7 @@ def test_a_million_token_document(bag_kind, world, copies, polish):
     assert world.error(model) < 0.4  # with no topic to spare, one must carry a few copies
 
 
+@pytest.mark.thorough
 def test_a_million_different_tokens_in_one_document(world):
     model = fit(streamspec.AnchorTopics(4, max_vocabulary=1000), world.documents(3000))
     fit(model, [{f"t{i}": 1 for i in range(1_000_000)}])
