@@ -67,7 +67,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         self.max_vocabulary = max_vocabulary
         self.filter_words = filter_words
         self.tokenizer = tokenizer
-        if self._k > FEW_TOPICS:
+        if self._k > FEW_TOPICS and not half_life:  # under which topics must mature early
             self._first_refreshes = SPARSE_REFRESHES
         self._capacity = Capacity.for_topics(self._k, int(max_vocabulary))
         self._block, self._state = Block(), self._empty_state()
