@@ -1,4 +1,4 @@
-"""Run every benchmark in turn, which takes about two hours. Prints their Markdown tables."""
+"""Run every benchmark in turn, which takes more than an hour. Prints their Markdown tables."""
 
 import argparse
 import shlex
@@ -15,12 +15,12 @@ race.py {data} reuters -k 50
 race.py {data} news_t -k 50
 plot.py {data} race.png
 models.py {data} 20newsgroups
-text.py {data} 20newsgroups
+text.py {data} 20newsgroups --rounds 2 --repeats 8
 latency.py {data}
 scale.py growth {data}
 scale.py papers {data}
 footprint.py {data} 20newsgroups
-daemon.py {data} arxiv {broker}
+daemon.py {data} arxiv {broker} --records 200000
 spark_shards.py {data}
 rankings.py planted
 rankings.py real {data} jester
