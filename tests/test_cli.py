@@ -254,6 +254,7 @@ def test_a_model_from_python_is_shown_with_its_tokens_as_text(run, write):
     assert "learnt from word counts" in run("predict model a.jsonl", code=1).err
 
 
+@pytest.mark.thorough
 def test_compressed_standard_input(write, tmp_path):
     piped = gzip.compress(write("a.jsonl", 300).read_bytes())
     learn = [*COMMAND, "learn", "topics", "-", "-k", "3", "--state", tmp_path / "state"]
@@ -266,6 +267,7 @@ def test_compressed_standard_input(write, tmp_path):
     assert answer["topic"] == streamspec.load(tmp_path / "state").predict_one("word0 word1 word2")
 
 
+@pytest.mark.thorough
 @posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_stopped_run_resumes_to_the_same_model(run, write, tmp_path, name):

@@ -29,6 +29,7 @@ def run_page(page, **names):
     return names
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
 def test_example(name, capsys, tmp_path, monkeypatch):
     table = tmp_path / "election.soc"

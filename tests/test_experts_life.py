@@ -72,6 +72,7 @@ def test_at_zero_records(tmp_path):
     assert model.predict_one({"a": 2}) == 5
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(6))
 def test_small_and_odd_streams_give_finite_numbers(seed):
     rng = np.random.default_rng(seed)
@@ -176,6 +177,7 @@ regimes.taught(rows).snapshot().save(sys.argv[1])
     assert_same(*(streamspec.load(tmp_path / seed) for seed in "12"))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(4))
 def test_saving_copying_reading_and_threads_change_nothing(tmp_path, seed, small_sample):
     rng = np.random.default_rng(seed)
@@ -234,6 +236,7 @@ def test_memory_levels_off_under_names_that_never_recur(small_sample):
     assert "late" in taught(late, model).snapshot().features
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("polish", "limit"), [(True, 0.005), (False, 0.05)])
 @pytest.mark.parametrize("by_expert", [False, True])
 def test_merged_shards_are_about_as_good_as_one_stream(polish, limit, by_expert, monkeypatch):

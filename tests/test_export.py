@@ -62,6 +62,7 @@ def test_a_second_writer_is_refused_and_exports_are_not_read_as_records(tmp_path
         streamspec.learn(new_model(), TEXTS, export=tmp_path / "export")
 
 
+@pytest.mark.thorough
 def test_timed_exports_leave_the_model_as_it_would_have_been(tmp_path):
     def pausing():
         for n, text in enumerate(TEXTS):

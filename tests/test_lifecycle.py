@@ -58,6 +58,7 @@ def test_batches_of_any_size_give_the_same_model(bag_kind, size, half_life):
     assert_same(fit(one, []).snapshot(), fit(many, []).snapshot())
 
 
+@pytest.mark.thorough
 def test_another_process_and_hash_seed_give_the_same_model(tmp_path):
     script = f"""
 import sys, planted, streamspec

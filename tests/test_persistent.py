@@ -30,6 +30,7 @@ def starts(law, n, rng):
     }[law]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize(
     ("law", "runs"),

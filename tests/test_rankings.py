@@ -127,6 +127,7 @@ def test_lists_without_users_are_a_voter_each():
     assert crowd.error(model) < 0.02
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("k", [1, 2])
 def test_the_scatter_of_whole_lists_around_an_order_is_no_further_group(k):
     crowd, model = Crowd(k, 12), MixedRankings()
@@ -141,6 +142,7 @@ def test_the_scatter_of_whole_lists_around_an_order_is_no_further_group(k):
     assert crowd.error(model) < 0.04
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", METHODS)
 def test_the_bare_error_falls_long_after_the_sample_is_full(method, monkeypatch):
     monkeypatch.setattr("streamspec.models.rankings.electorate.SAMPLE_ENTRIES", 3000)
@@ -246,6 +248,7 @@ def test_thirty_thousand_items_allocate_nothing_of_their_square(method):
     assert set(snapshot.orders[0][:15_000]) == set(range(15_000))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("polish", [False, True])
 def test_one_voter_with_most_of_the_votes_hides_no_group(polish):
     crowd = Crowd(4, 30)

@@ -41,6 +41,7 @@ def lines(result):
     return [json.loads(line) for line in result.out.splitlines()]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["votes.csv", "votes.jsonl"])
 @pytest.mark.parametrize(
     ("row", "options"),
@@ -254,6 +255,7 @@ def test_names_stay_text_in_the_terminal(run):
     assert "name no user" in out
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["tensor", "ratings"])
 @pytest.mark.parametrize("users", [False, True])
 def test_an_export_names_users_only_if_asked_and_its_json_predicts(

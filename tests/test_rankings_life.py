@@ -50,6 +50,7 @@ def test_at_zero_records(family, tmp_path):
         assert snapshot.portable()["groups"] == []
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("seed", range(4))
 def test_small_and_odd_streams_give_finite_numbers(family, polish, seed):
@@ -99,6 +100,7 @@ for name in ("tensor", "ratings"):
         assert_same(*(streamspec.load(tmp_path / f"{seed}{name}") for seed in "12"))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(3))
 def test_saving_copying_reading_and_threads_change_nothing(family, tmp_path, seed):
     rng, stream = np.random.default_rng(seed), family.stream(Crowd(), 150, interleaved=seed)
@@ -203,6 +205,7 @@ def test_a_merge_that_makes_no_sense_is_refused():
         MixedRankings().merge(RatingRanker())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("failure", ["worse", "raises", "not finite"])
 def test_a_worse_or_failed_solve_leaves_the_model(family, monkeypatch, failure):
     model = fit(family.new(), family.stream(Crowd(), 900, 20))
@@ -263,6 +266,7 @@ def test_ids_hold_as_groups_trade_places_go_quiet_and_are_joined(family):
     assert errors[3] < 0.1
 
 
+@pytest.mark.thorough
 def test_time_may_leap_wander_and_run_for_ages(family):
     crowd, model = Crowd(2, 12), family.new(half_life=timedelta(hours=1))
     with pytest.raises(BadRecord, match="timestamp"):

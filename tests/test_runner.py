@@ -216,6 +216,7 @@ def test_a_kill_at_each_step_of_a_checkpoint_and_an_export(tmp_path, monkeypatch
         assert_resumes(image, expected)
 
 
+@pytest.mark.thorough
 def test_a_full_disk_at_each_step_of_a_checkpoint_and_an_export(tmp_path, monkeypatch):
     steps = []
     with at_each_step(monkeypatch, steps.append):

@@ -65,6 +65,7 @@ def test_predictions_are_those_of_the_model(port, model):
     assert [x["topic"] for x in many["predictions"]] == [model.predict_one(x) for x in TEXTS[:20]]
 
 
+@pytest.mark.thorough
 def test_persistent_topics_take_tokens_in_order(tmp_path, monkeypatch):
     monkeypatch.setattr(World, "ordered", True)
     stream = World(3, 6, 2).documents(400)
@@ -198,6 +199,7 @@ def test_a_text_may_come_with_fields_that_other_families_read(port):
     assert post(port, {"text": TEXTS[0], "user": {}, "top": "x", "votes": 3})[0] == 200
 
 
+@pytest.mark.thorough
 def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_path):
     crowd = Crowd(2, 10)
     votes, ratings = crowd.votes(150), crowd.ratings(200)
@@ -226,6 +228,7 @@ def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_pa
         assert best["ranking"] == model.rank(model.snapshot().taste([(1, 5)]), [2, 3])[:1]
 
 
+@pytest.mark.thorough
 def test_experts_take_a_row_and_perhaps_its_target(tmp_path):
     pairs = [
         ({"counts": x["x0"], "text": "ab"[i % 2]}, y)

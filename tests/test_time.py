@@ -43,6 +43,7 @@ def test_ids_hold_as_the_window_shifts_by_four_percent(kind, world, polish):
         assert world.ids(fit(model, world.documents(58))) == ids
 
 
+@pytest.mark.thorough
 @both_ways
 def test_a_quiet_topic_keeps_its_words_and_id_until_its_place_is_needed(kind, polish):
     world = World(5, 8, 8) if kind.ordered else World(5)
