@@ -1,8 +1,6 @@
 """Files, folders and standard input as sources, compressed or not."""
 
 import codecs
-import logging
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,22 +11,11 @@ from typing import Any
 from streamspec.errors import BadSource
 from streamspec.runner.folder import OWN_FILES
 from streamspec.runner.notation import Notation, Row
-from streamspec.runner.source import Record, Source
+from streamspec.runner.source import Mark, Record, Source
 from streamspec.runner.spelling import Spellings
 from streamspec_connectors import naming, vocabularies
-from streamspec_connectors.formats import Piece
 from streamspec_connectors.reader import Reader
-
-log = logging.getLogger("streamspec.files")
-
-
-class Changed(BadSource):
-    def __init__(self, label: str) -> None:
-        super().__init__(
-            f"{label} has changed since this model read it, or was read with another --format, "
-            "--encoding or --vocabulary. Give just its new records on standard input, or use a "
-            "new --state"
-        )
+from streamspec_connectors.resuming import KnownFiles
 
 
 class Ambiguous(BadSource):
@@ -38,8 +25,7 @@ class Ambiguous(BadSource):
 class FileSource(Source):
     """A file, every visible file under a folder, or "-" for standard input.
 
-    A file's position is the number of records read and their checksum, so a file that has grown
-    is resumed and one that was replaced is noticed.
+    `KnownFiles` decides which of a file's records are still to be read.
     """
 
     columns: Sequence[str] = ()
@@ -84,30 +70,31 @@ class FileSource(Source):
         self._size = sum(path.stat().st_size for path in self._paths if path and path.is_file())
         self._bytes_done = 0
 
-    def read(self, positions: Mapping[str, Any]) -> Iterator[Record]:
-        streams = [str(path.resolve()) if path and path.is_file() else "" for path in self._paths]
-        files = zip(self._paths, streams, strict=True)
-        # Known files go first: if they were rotated, that shows before a renamed one is relearnt.
-        for path, stream in sorted(files, key=lambda file: file[1] not in positions):
+    def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
+        known = KnownFiles(positions)
+        for path in self._paths:
             label = str(path or self.name)
             self._reader = replace(self._reader, path=path, columns=self.columns)
             try:
-                records = self._after(positions.get(stream), self._reader.pieces(), label, stream)
+                records = known.unread(path, label, self._reader.pieces)
                 yield from self._as_rows(records, self._reader)
-            except (Changed, Ambiguous):
+            except Ambiguous:
                 raise
             except BadSource as error:
                 if not self._reader.folder:
                     raise BadSource(f"cannot read {label}: {error}") from error
                 yield Record(label, "", str(error))
+            finally:
+                self.skipped = known.skipped
             self._bytes_done += path.stat().st_size if path and path.is_file() else 0
+        known.check_unchanged()
 
     def progress(self) -> float | None:
         if not self._size:
             return None
         return min((self._bytes_done + self._reader.bytes_read()) / self._size, 1.0)
 
-    def _as_rows(self, records: Iterator[Record], reader: Reader) -> Iterator[Record]:
+    def _as_rows(self, records: Iterator[Record | Mark], reader: Reader) -> Iterator[Record | Mark]:
         """With their fields spelt as they will be looked for, and with the file's notation."""
         spellings, notation = Spellings(self.columns), None
 
@@ -121,30 +108,12 @@ class FileSource(Source):
                 yield from (respelt(piece.value) for piece in pieces if type(piece.value) is dict)
 
         for record in records:
+            if isinstance(record, Mark):
+                yield record
+                continue
             if type(record.value) is dict:
                 notation = notation or self._notation(rows, reader.separator)
                 record = Record(record.where, Row(respelt(record.value), notation), *record[2:])
             yield record
             if notation and notation.ambiguity:
                 raise Ambiguous(f"{record.where}: {notation.ambiguity}")
-
-    def _after(
-        self, position: Any, pieces: Iterator[Piece], label: str, stream: str
-    ) -> Iterator[Record]:
-        known, count, checksum, first = position["records"] if position else 0, 0, 0, 0
-        for count, piece in enumerate(pieces, 1):
-            raw = piece.raw.encode(errors="surrogatepass")
-            if count == known:  # it may have been half written, so only its start must agree
-                if zlib.crc32(raw[: position["last_size"]] + b"\n", checksum) != position["crc"]:
-                    raise Changed(label)
-                if len(raw) > position["last_size"]:
-                    log.warning("%s:%d was learnt when it was half written", label, piece.line)
-                self.skipped += known
-            checksum = zlib.crc32(raw + b"\n", checksum)
-            first = first or checksum
-            if count > known and (piece.problem or piece.value is not None):
-                here = {"records": count, "crc": checksum, "last_size": len(raw), "first": first}
-                value = piece.raw if piece.problem else piece.value
-                yield Record(f"{label}:{piece.line}", value, piece.problem, stream, here)
-        if count < known:
-            raise Changed(label)

@@ -17,6 +17,7 @@ from xopen import xopen
 from streamspec.errors import BadSource
 from streamspec_connectors import (
     formats,
+    growing,
     layout,
     ldac,
     matrices,
@@ -82,7 +83,7 @@ class Reader:
                 plain = copy
             within = self.path.relative_to(self.folder) if self.path and self.folder else Path()
             return parquet.rows(plain, within.parent)
-        lines = formats.decoded(plain, self.encoding)
+        lines = growing.finished_lines(formats.decoded(plain, self.encoding), self.path)
         blanks, first = _first_line(lines)
         lines = chain(repeat("\n", blanks), first, lines)
         format = self.format or naming.format_of(

@@ -42,6 +42,7 @@ def _run(
     report: shared.Report = None,
     export: shared.Export = None,
     export_seconds: shared.ExportSeconds = None,
+    replace_export: shared.ReplaceExport = False,
     keep: shared.Keep = 10,
     announce: shared.Announce = None,
     predictions: shared.Predictions = None,

@@ -80,6 +80,7 @@ Ranking = Annotated[
 Ranks = Annotated[
     str | None, _field("Fields with the ranks of --ranking's items, or named after theirs.", False)
 ]
+Weight = Annotated[str | None, _field("How many votes the record stands for.", "count or weight")]
 Item = Annotated[str | None, _field("The item that is rated.", "item")]
 Rating = Annotated[str | None, _field("The number that it got.", "rating")]
 Target = Annotated[str | None, _field("The number to predict.", "target")]
@@ -168,6 +169,12 @@ ExportSeconds = Annotated[
 ExportUsers = Annotated[
     bool, option("Publish the users' ids and tastes too.", _OUTPUTS, "--export-users")
 ]
+ReplaceExport = Annotated[
+    bool,
+    option(
+        "Take over a folder that holds another model's snapshots.", _OUTPUTS, "--replace-export"
+    ),
+]
 Report = Annotated[
     Path | None, option("At the end, write an HTML report here.", _OUTPUTS, metavar="FILE")
 ]
@@ -211,6 +218,7 @@ def voting(
     outcome: Outcome = None,
     ranking: Ranking = None,
     ranks: Ranks = None,
+    weight: Weight = None,
 ) -> None:
     """The fields of a vote or a ranked list."""
 

@@ -35,6 +35,7 @@ class Options:
     outcome: str | None = None
     ranking: str | None = None
     ranks: str | None = None
+    weight: str | None = None
     item: str | None = None
     rating: str | None = None
     target: str | None = None
@@ -58,6 +59,7 @@ class Options:
     export: Path | None = None
     export_seconds: float | None = None
     export_users: bool = False
+    replace_export: bool = False
     keep: int = 10
     announce: str | None = None
     predictions: str | None = None
@@ -140,6 +142,7 @@ _NEEDS = {
     "announce": "export",
     "export_seconds": "export",
     "export_users": "export",
+    "replace_export": "export",
     "group": "state",
 }
 

@@ -38,6 +38,7 @@ class VoteFields(PreferenceFields):
     outcome: str | None = None
     ranking: str | None = None
     ranks: str | None = None
+    weight: str | None = None
 
     def __post_init__(self) -> None:
         if not self._forms:
