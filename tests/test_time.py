@@ -10,6 +10,7 @@ from planted import World, assert_same, assert_sound, feed, fit
 
 import streamspec
 from streamspec import BadRecord
+from streamspec.models.clock import Clock
 
 DAY = 86_400.0
 both_ways = pytest.mark.parametrize("polish", [False, True])
@@ -189,3 +190,64 @@ def test_a_shard_with_one_wrong_timestamp_does_not_set_the_clock(kind, world, fl
     model, other = reversed(shards) if flip else shards
     model.merge(other)
     assert model._state.corpus.documents > 700
+
+
+def remembered(model):
+    return fit(model, [])._state.corpus.documents
+
+
+@pytest.mark.parametrize("wrong", [60, 400])
+@pytest.mark.parametrize("ahead", [3, 3650, 1e9])
+def test_a_run_of_wrong_dates_costs_nothing(bag_kind, world, wrong, ahead):
+    stream, times = world.documents(2200 + wrong), np.arange(2200 + wrong) * DAY / 10_000
+    right, model = (bag_kind(4, half_life=timedelta(days=1)) for _ in range(2))
+    for i, bag in enumerate(stream):
+        right.learn_one(bag, t=times[i])
+        model.learn_one(bag, t=times[i] + ahead * DAY * (2000 <= i < 2000 + wrong))
+        if i == 1999 + wrong:
+            assert remembered(model) == pytest.approx(remembered(right), rel=0.03)
+    assert remembered(model) == pytest.approx(remembered(right), rel=0.03)
+    assert model.snapshot().ids == right.snapshot().ids
+
+
+def test_milliseconds_taken_for_seconds_cost_nothing(world):
+    model = timed(streamspec.AnchorTopics(4, half_life=timedelta(1)), world.documents(3000), 50)
+    before = remembered(model)
+    timed(model, world.documents(300), 53_000, per_day=1)
+    assert remembered(timed(model, world.documents(100), 53)) > before
+    assert model.snapshot().history.times.max() < 53_500 * DAY
+
+
+@pytest.mark.parametrize(("refreshing", "most"), [(False, 0.02), (True, 0.3)])
+def test_a_real_gap_is_forgotten_once_the_stream_has_gone_on(world, refreshing, most):
+    model = streamspec.AnchorTopics(4, half_life=timedelta(days=1), polish=False)
+    timed(model, world.documents(4200, [1, 0, 0, 0], 0), 0)
+    for part in range(20):
+        timed(model, world.documents(50, [0, 1, 0, 0], 0), 100 + part / 20)
+        assert not refreshing or remembered(model) > 400
+    model.refresh()
+    assert weight_of(model, world.ids(model)[1]) > 1 - most
+
+
+def test_a_stream_that_resumes_at_a_trickle_still_confirms_its_gap():
+    clock = Clock(DAY)
+    for t in (*np.linspace(0, DAY, 50_000), *(100 + np.arange(1100) / 10) * DAY):
+        clock.tick(t)
+    assert clock.now > 200 * DAY
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_small_shard_with_a_wrong_clock_does_not_erase_a_large_one(world, flip):
+    shards = [streamspec.AnchorTopics(4, half_life=timedelta(days=1)) for _ in range(2)]
+    before = remembered(timed(shards[0], world.documents(2000), 0))
+    timed(shards[1], world.documents(200), 3650)
+    model, other = reversed(shards) if flip else shards
+    model.merge(other)
+    assert remembered(timed(model, world.documents(200), 2)) > before
+
+
+def test_small_shards_together_confirm_a_gap(world):
+    model = timed(streamspec.AnchorTopics(4, half_life=timedelta(1)), world.documents(2000), 0)
+    for part in range(5):
+        model.merge(timed(model.clone(), world.documents(100), 100 + part / 10))
+    assert remembered(model) == pytest.approx(450, abs=50)

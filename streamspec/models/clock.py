@@ -19,9 +19,10 @@ Time: TypeAlias = date | np.datetime64 | float
 
 WITNESSES = 101
 """Event time is the median of this many timestamps, so a few wrong ones do not move it."""
-QUORUM = 11
-"""A shard with fewer timestamps than this does not set the time of one that has more."""
-LEAP = 10.0
+LEAP = 2.0
+"""Half-lives. The clock moves further than this in one step only once `is_confirmed` agrees."""
+SHARE_TO_CONFIRM, ENOUGH_TO_CONFIRM = 0.25, 1000
+FAR_BEHIND = 10.0
 """Half-lives. Records this far behind the clock are evidence that it has gone wrong."""
 FEWEST_RECORDS = 32
 """Time alone never folds a smaller block."""
@@ -53,6 +54,17 @@ def short_of_oblivion(decay: float, weight: float) -> float:
     return min(max(decay, 0.5**OBLIVION / (weight + 1e-300)), 1)
 
 
+def is_confirmed(new: float, old: float, half_lives: float = 0) -> bool:
+    """Whether `new` records, which span `half_lives`, justify a leap that would erase `old` ones.
+
+    A run of wrong dates looks just like a real gap until it ends, so the evidence that is asked
+    for grows with what is at stake. A stream that resumes at a far lower rate would never supply
+    that many records, and confirms the leap by lasting instead.
+    """
+    has_lasted = half_lives >= 1 and new >= ENOUGH_TO_CONFIRM
+    return has_lasted or new >= min(old, SHARE_TO_CONFIRM * old + WITNESSES)
+
+
 @stored("clock")
 @dataclass
 class Clock:
@@ -63,6 +75,9 @@ class Clock:
     backing: int = 0  # since the last leap, records that bore the clock out less those that did not
     recent: list[float] = field(default_factory=list)  # the latest timestamps
     unfolded: MutableSequence[float] = field(default_factory=lambda: array("d"))  # of the block
+    weight: float = 0.0  # the number of records, decayed to `now`
+    ahead: float = 0.0  # records in a row that speak for a leap which the clock has not made
+    ahead_since: float = 0.0  # the time that the first of them proposed
 
     @classmethod
     def for_half_life(cls, half_life: HalfLife) -> "Clock":
@@ -100,22 +115,82 @@ class Clock:
     def mark_folded(self) -> None:
         self.folded_at, self.unfolded = self.now, array("d")
 
+    @property
+    def apparent_time(self) -> float:
+        """The time that the latest records show, which is past `now` while a leap is in doubt."""
+        return self._median() if self.ahead else self.now
+
+    def plausible_times(self) -> Floats:
+        """The times of the buffered records, with any that is far in the future set to now."""
+        times, now = np.array(self.unfolded), self.apparent_time
+        return np.where(times > now + LEAP * (self.half_life or math.inf), now, times)
+
     def meet(self, other: "Clock") -> None:
-        """Set both clocks to the later event time. Shards that count records are both current."""
-        later = max((self, other), key=lambda clock: (min(len(clock.recent), QUORUM), clock.now))
-        if later.recent:
-            self.now = other.now = later.now
-            self.recent, self.backing = list(later.recent), later.backing
+        """Set both clocks to the later event time, unless that is an unconfirmed leap.
+
+        Shards that count records are both current.
+        """
+        dated = sorted((clock for clock in (self, other) if clock.recent), key=lambda c: c.now)
+        if not dated:
+            return
+        early, late = dated[0], dated[-1]
+        ahead, since = self.ahead + other.ahead, (early if early.ahead else late).ahead_since
+        leader, recent = late, late.recent
+        if late.now - early.now > LEAP * (self.half_life or math.inf):
+            ahead, since = early.ahead + late.weight, since if early.ahead else late.now
+            if is_confirmed(ahead, early.weight - early.ahead):
+                ahead = 0
+            else:  # as if the later records had just been given to the earlier clock
+                leader, recent = early, (early.recent + late.recent)[-WITNESSES:]
+        now, backing = leader.now, leader.backing
+        for clock in (self, other):
+            clock._move_to(now)
+        self.weight += other.weight
+        self.recent, self.backing, self.ahead, self.ahead_since = [*recent], backing, ahead, since
+
+    def _median(self) -> float:
+        return sorted(self.recent)[(len(self.recent) - 1) // 2]
 
     def _witness(self, timestamp: float) -> None:
-        settled = len(self.recent) == WITNESSES
+        if not self.recent:
+            self.now = self.refreshed_at = timestamp
+        settled, half_life = len(self.recent) == WITNESSES, self.half_life or math.inf
         self.recent.append(timestamp)
         del self.recent[:-WITNESSES]
-        median = sorted(self.recent)[(len(self.recent) - 1) // 2]
-        lead = (median - self.now) / (self.half_life or math.inf)
-        self.backing = 0 if lead > LEAP else self.backing + (1 if lead > -LEAP else -1)
-        if settled and self.backing > -WITNESSES:
-            self.now = max(self.now, median)
-        else:  # the clock may go back while it is young, or once it is outvoted
-            self.now, self.backing = median, max(self.backing, 0)
-        self.refreshed_at = min(self.refreshed_at, self.now) if len(self.recent) > 1 else self.now
+        self.weight += 1
+        median = self._median()
+        lead = (median - self.now) / half_life
+        if lead > LEAP:
+            self.ahead, self.ahead_since = (
+                self.ahead + 1,
+                self.ahead_since if self.ahead else median,
+            )
+            span = (median - self.ahead_since) / half_life
+            if is_confirmed(self.ahead, self.weight - self.ahead - 1, span):
+                self._move_to(median)
+                self.backing = 0
+            return
+        self.ahead = 0
+        self.backing += 1 if lead > -FAR_BEHIND else -1
+        if not settled or self.backing <= -WITNESSES:  # it may go back while young, or if outvoted
+            self.now, self.backing = min(self.now, median), max(self.backing, 0)
+            self.refreshed_at = min(self.refreshed_at, self.now)
+        if lead > 0:
+            self.now, self.weight = median, self.weight * 0.5**lead
+
+    def _move_to(self, now: float) -> None:
+        """End any doubt about a leap. A move backwards decays nothing."""
+        half_life = self.half_life or math.inf
+        lead = max(now - self.now, 0) / half_life
+        if lead > LEAP:
+            # Records that confirmed the leap may be in the sketches by now, where they cannot be
+            # told from the past. The sketches then keep as much weight as those records have.
+            buffered = len(self.unfolded)
+            if (flushed := self.ahead - buffered) > 0:
+                kept = flushed / (self.weight - buffered)
+                self.folded_at = max(self.folded_at, now + half_life * math.log2(kept))
+            self.weight = (self.weight - self.ahead) * 0.5**lead + self.ahead
+            self.ahead = 0
+        else:
+            self.weight *= 0.5**lead
+        self.now, self.refreshed_at = now, min(self.refreshed_at, now)

@@ -144,6 +144,8 @@ class Estimator(base.Estimator, Delegating[State, Published]):
     def _restore(cls, sections: dict[str, Any], overrides: dict[str, Any]) -> "Estimator[Any, Any]":
         model = cls.kinds[sections["kind"]](**dict(sections["settings"]) | overrides)
         model._progress = sections["progress"]
+        if (clock := model._progress.clock).recent and not clock.weight:  # before format 3
+            clock.weight = model.n_seen
         model._block, model._state = sections["block"], sections["state"]
         model._due = model._next_refresh()
         if "chronicle" in sections:
@@ -344,8 +346,8 @@ class Estimator(base.Estimator, Delegating[State, Published]):
 
     def _moment(self) -> Moment:
         clock = self._progress.clock
-        time = clock.now if isinstance(self.half_life, timedelta) else None
-        return Moment(self.n_seen, time, np.array(clock.unfolded))
+        time = clock.apparent_time if isinstance(self.half_life, timedelta) else None
+        return Moment(self.n_seen, time, clock.plausible_times())
 
     def _next_refresh(self) -> int:
         schedule = self._first_refreshes, self._longest_wait
