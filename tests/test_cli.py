@@ -154,15 +154,6 @@ def test_a_mistyped_field_or_a_half_written_line_loses_nothing(run, write):
     assert shown(run)["n_seen"] == 400
 
 
-def test_rotated_files_are_refused_before_any_counts_twice(run, write, tmp_path):
-    write("log.jsonl", 100)
-    run("learn topics . --state .")
-    (tmp_path / "log.jsonl").rename(tmp_path / "log.1.jsonl")
-    write("log.jsonl", 100)
-    assert "log.jsonl has changed" in run("learn topics . --state .", code=1).err
-    assert shown(run, ".")["n_seen"] == 100
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -192,7 +183,8 @@ def test_each_record_counts_once_over_several_runs(run, write):
     write("a.jsonl", 200, mode="a")
     run("learn topics . --state state")
     assert (first["n_seen"], shown(run)["n_seen"]) == (300, 500)
-    write("a.jsonl", 600)
+    path = write("a.jsonl", 1, mode="a")
+    path.write_text(path.read_text().replace('{"id": 250', '{"id": 0'))
     assert "has changed" in run("learn topics a.jsonl --state state", code=1).err
 
 

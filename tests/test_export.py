@@ -10,9 +10,10 @@ from planted import World, assert_same, fit
 from running import eventually, new_model, stored, texts
 from scipy.optimize import minimize
 from test_docs import run_page
+from voting import Crowd
 
 import streamspec
-from streamspec.runner.export import Exporter
+from streamspec.runner.export import Exporter, number_of
 from streamspec.runner.folder import locked
 
 TEXTS = texts(600)
@@ -57,7 +58,8 @@ def test_an_export_is_for_others_to_read_and_gives_no_record_away(tmp_path):
 def test_a_second_writer_is_refused_and_exports_are_not_read_as_records(tmp_path):
     (tmp_path / "a.txt").write_text(TEXTS[0])
     for _ in range(2):
-        assert streamspec.learn(new_model(), tmp_path, export=tmp_path / "export").learnt == 1
+        options = {"export": tmp_path / "export", "replace_export": True}
+        assert streamspec.learn(new_model(), tmp_path, **options).learnt == 1
     with locked(tmp_path / "export"), pytest.raises(ValueError, match="another streamspec"):
         streamspec.learn(new_model(), TEXTS, export=tmp_path / "export")
 
@@ -129,3 +131,55 @@ def test_the_json_keeps_the_types_of_tokens_and_the_numbers(tmp_path):
     assert all(word in data["words"] for word in (["new", "york"], 7, "東京\ud800"))
     np.testing.assert_allclose(data["topic_word"], snapshot.topic_word, rtol=1e-6)
     np.testing.assert_allclose(data["topic_correlation"], snapshot.topic_correlation, rtol=1e-6)
+
+
+def test_an_export_belongs_to_one_line_of_descent(run, tmp_path):
+    for name, part in (("a", TEXTS[:200]), ("b", TEXTS[200:203]), ("c", TEXTS[300:400])):
+        (tmp_path / f"{name}.txt").write_text("".join(f"{text}\n" for text in part))
+    run("learn topics a.txt -k 3 --state state --export export")
+    for stranger in ("--state stat", ""):
+        error = run(f"learn topics b.txt {stranger} --export export", code=1).err
+        assert "another model, which has learnt 200 records" in error
+    run("learn topics c.txt -k 3 --state other")
+    run("merge other state --state both")
+    run("resize both -k 2 --state two")
+    run("learn topics b.txt --state two --export export")
+    assert stored("export") == 303
+
+    run("learn topics c.txt --state other --export export", code=1)
+    run("learn topics c.txt --state other --export export --replace-export")
+    run("learn topics c.txt --state other --export export")
+    run("learn topics a.txt --state state --export export", code=1)
+    assert stored("export") == 100
+
+
+def test_a_model_in_memory_goes_on_exporting(tmp_path):
+    model = new_model()
+    for part in (TEXTS[:100], TEXTS[100:200]):
+        streamspec.learn(model, part, export=tmp_path)
+    assert stored(tmp_path) == 200
+
+
+def test_an_export_without_a_lineage_is_kept_for_the_model_that_it_shows(tmp_path):
+    streamspec.learn(model := new_model(), TEXTS[:200], state=tmp_path / "state")
+    folder = tmp_path / "export"
+    folder.mkdir()
+    pointer = Exporter(folder, 10).publish(model.snapshot())
+    del pointer["lineage"]
+    (folder / "latest.json").write_text(json.dumps(pointer))
+    for stranger in (new_model(), fit(new_model(refresh_every=50), TEXTS)):
+        with pytest.raises(streamspec.BadFile, match="another model"):
+            streamspec.learn(stranger, TEXTS[:3], export=folder)
+    for n in (200, 300):
+        streamspec.learn(new_model(), TEXTS[:n], state=tmp_path / "state", export=folder)
+    assert stored(folder) == 300
+
+
+def test_users_leave_every_snapshot_once_they_are_not_asked_for(tmp_path):
+    votes = [x | {"user": f"voter{x['user']}", "winner": "left"} for x, _ in Crowd().votes(30, 20)]
+    options = {"state": tmp_path / "state", "export": tmp_path / "export"}
+    for n, users in ((200, False), (300, True), (400, True), (400, False)):
+        streamspec.learn(streamspec.MixedRankings(), votes[:n], export_users=users, **options)
+        files = sorted((tmp_path / "export").glob("snapshot*"))
+        assert any(b"voter7" in path.read_bytes() for path in files) == users
+    assert [number_of(path) for path in files] == [1, 1, 4, 4]

@@ -340,11 +340,63 @@ def test_predictions_dead_letters_and_announcements(run, tmp_path):
 
 
 def test_no_checkpoint_passes_a_prediction_that_was_refused(state):
-    topic, tiny = Topic(), Topic(1, max_message_bytes="100")
-    topic.send(TEXTS[:3])
-    with pytest.raises(OSError, match=f"cannot write to {tiny.url}"):
-        catch_up(topic, state, predictions=tiny.name)
+    topic, needs_keys = Topic(), Topic(1, cleanup_policy="compact")
+    topic.send(TEXTS[:3], keys=[None] * 3)
+    with pytest.raises(OSError, match=f"cannot write to {needs_keys.url}"):
+        catch_up(topic, state, predictions=needs_keys.name)
     assert stored(state) == 0
+
+
+@pytest.mark.parametrize("size", [5000, 2_000_000])  # the topic's limit, and the client's
+def test_a_prediction_that_is_too_large_is_set_aside(state, monkeypatch, size):
+    answer = streamspec.AnchorTopics.answer
+    monkeypatch.setattr(
+        streamspec.AnchorTopics, "answer", lambda m, x: answer(m, x) | {"x": "x" * size * (not x)}
+    )
+    topic, predictions = Topic(1), Topic(1, max_message_bytes="2000")
+    topic.send([*TEXTS[:20], "", *TEXTS[20:40], ""])
+    assert [catch_up(topic, state, predictions=predictions.name).learnt for _ in "ab"] == [42, 0]
+    large = [f"{topic.name}/0@{n}" for n in (20, 41)]
+    assert [letter["position"] for letter in rejected(state)] == large
+    assert "too large" in rejected(state)[0]["reason"]
+    assert len({message["position"] for message in predictions.messages()} - set(large)) == 40
+
+
+def test_a_renamed_field_stops_the_daemon_and_loses_nothing(state):
+    topic, port = Topic(), free_port()
+    renamed = [{"body": text} for text in TEXTS[100:1200]]
+    topic.send(TEXTS[:100])
+    with daemon(new_model(), topic.url, state=state, listen=port, group="g", **OFTEN) as ending:
+        eventually(lambda: stored(state) == 100)
+        topic.send(renamed[:150])
+        eventually(lambda: topic.committed("g") == 250)
+        assert ask(port, "/readyz") == (503, "the last 150 records were all unusable\n")
+        topic.send(renamed[150:])
+        with pytest.raises(
+            streamspec.BadSource, match=r"last 1,000 .*no field 'text'.*--skip-lost"
+        ):
+            ending.result(60)
+    assert topic.committed("g") == 100
+    assert catch_up(topic, state, field="body").learnt == 1100
+
+
+def test_a_run_of_rejections_is_remembered_across_restarts(state):
+    topic = Topic()
+    topic.send(TEXTS[:50])
+    catch_up(topic, state)
+    topic.send([{"body": text} for text in TEXTS[:60]])
+    assert catch_up(topic, state).rejected == 60
+    assert catch_up(topic, state, field="body").learnt == 60  # corrected before the run was long
+
+    topic.send(TEXTS[:60])
+    assert catch_up(topic, state).rejected == 60
+    topic.send([*TEXTS[:60], *[None] * 9])
+    with pytest.raises(streamspec.BadSource, match="the last 120 records"):
+        catch_up(topic, state)
+    assert catch_up(topic, state, skip_lost=True).rejected == 129
+    topic.send([{"body": TEXTS[0]}])
+    assert catch_up(topic, state).learnt == 1
+    assert catch_up(topic, state, field="text").learnt == 0
 
 
 def test_a_kill_at_each_step_of_a_checkpoint(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from xopen import xopen
 
 from streamspec.errors import BadSource
-from streamspec_connectors import formats
+from streamspec_connectors import formats, growing
 from streamspec_connectors.files import FileSource
 
 TEXTS = ["plain words", 'a "quote", and a comma', "naïve café 東京"]
@@ -80,7 +80,8 @@ def test_paragraphs(tmp_path):
 
 
 def test_bad_json_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "LONGEST_RECORD", 200_000)
+    for module in (formats, growing):
+        monkeypatch.setattr(module, "LONGEST_RECORD", 200_000)
     good = b'{"text": "fine"}'
     bad = [
         b'{"text": "cut',
@@ -115,18 +116,6 @@ def test_a_header_that_cannot_be_read_is_not_replaced_by_a_row(tmp_path):
     (tmp_path / "a.csv").write_bytes("größe,text\n1,text\n2,more\n".encode("latin-1"))
     with pytest.raises(BadSource, match=r"header.*encoding"):
         read(tmp_path / "a.csv")
-
-
-def test_a_grown_file_is_resumed_and_a_changed_one_is_refused(tmp_path):
-    path = tmp_path / "a.txt"
-    path.write_text("one\ntw")  # still being written
-    last = read(path)[-1]
-    path.write_text("one\ntwo\nthree\n")
-    assert texts(read(path, {last.stream: last.position})) == ["three"]
-    for changed in ("one\n", "one\nTWO\nthree\n"):
-        path.write_text(changed)
-        with pytest.raises(BadSource, match="has changed"):
-            read(path, {last.stream: last.position})
 
 
 def test_a_json_array_is_named_as_such(tmp_path):

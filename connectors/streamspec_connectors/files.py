@@ -87,7 +87,7 @@ class FileSource(Source):
             finally:
                 self.skipped = known.skipped
             self._bytes_done += path.stat().st_size if path and path.is_file() else 0
-        known.check_unchanged()
+        yield from known.finish()
 
     def progress(self) -> float | None:
         if not self._size:

@@ -2,14 +2,17 @@
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from streamspec.errors import BadSource
-from streamspec.runner.source import Record, Source
+from streamspec.runner.source import Mark, Record, Source
 
 PREFIX = "iterable:"
 HEAD = 16
 """An iterable is known by this many first records, if more than half of them differ."""
+INTERRUPTED = f"{PREFIX}interrupted"
+"""The position until then, which stays only if the run ends before the iterable does."""
 
 
 class IterableSource(Source):
@@ -25,20 +28,25 @@ class IterableSource(Source):
             )
         self._items = iter(items)
 
-    def read(self, positions: Mapping[str, Any]) -> Iterator[Record]:
+    def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
         known = [position for stream, position in positions.items() if stream.startswith(PREFIX)]
         records, held = self._records(), list[Record]()
         for record in records:  # held back for as long as it may be a replay
-            known = [each for each in known if each["head"][len(held)] == record.position["crc"]]
+            head = record.position["head"]
+            known = [each for each in known if each["head"][: len(head)] == head]
             held.append(record)
             if not known:
                 break
-            if len(held) == HEAD:
+            if len(held) == HEAD or [len(held)] == [each["records"] for each in known]:
                 self._skip(held.pop(), records, known[0])
                 held.clear()
                 break
-        yield from held
-        yield from records
+        for record in chain(held, records):
+            yield record
+            if record.position["records"] == HEAD and INTERRUPTED in positions:
+                yield Mark(INTERRUPTED)
+        if INTERRUPTED in positions:
+            yield Mark(INTERRUPTED)
 
     def _skip(self, record: Record | None, records: Iterator[Record], known: Any) -> None:
         while record and record.position["records"] < known["records"]:
@@ -58,7 +66,8 @@ class IterableSource(Source):
             if count <= HEAD:
                 head.append(checksum)
                 distinct.add(spelt)
-                stream = f"{PREFIX}{checksum:08x}" * (count == HEAD and len(distinct) > HEAD / 2)
+                name = f"{PREFIX}{checksum:08x}" if len(distinct) > HEAD / 2 else ""
+                stream = name if count == HEAD else INTERRUPTED
             x, y = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
             position = {"records": count, "crc": checksum, "head": head}
             yield Record(f"item {count}", x, "", stream, position, target=y)

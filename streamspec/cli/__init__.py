@@ -15,5 +15,6 @@ def main() -> None:
     try:
         app(prog_name="streamspec")
     except (ValueError, OSError) as error:
-        say(f"error: {error}")
+        for line in (f"error: {error}", *getattr(error, "__notes__", ())):
+            say(line)
         sys.exit(1)

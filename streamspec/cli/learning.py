@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -21,6 +22,7 @@ from streamspec.runner.rows import contradiction
 from streamspec.runner.source import Source, overlaps
 from streamspec.storage.files import MODEL_FILE, model_file
 from streamspec_connectors.kafka.address import is_url
+from streamspec_connectors.resuming import shared_files
 
 
 def learn(
@@ -86,7 +88,8 @@ def merge(paths: Sequence[Path], state: Path) -> None:
     merged = Checkpoint.read(paths[0])
     for path in paths[1:]:
         other = Checkpoint.read(path, "cpu")
-        for stream in overlaps(merged.positions, other.positions):
+        both = merged.positions, other.positions
+        for stream in chain(overlaps(*both), shared_files(*both)):
             raise ValueError(f"cannot merge {path}: the records of {stream} would count twice")
         if type(other.model) is not type(merged.model):
             raise ValueError(f"cannot merge {path}: it is {other.model}, not {merged.model}")

@@ -11,7 +11,7 @@ from typing import Any
 
 from streamspec.daemon.endpoints import OUTPUTS, Endpoints
 from streamspec.daemon.options import Options
-from streamspec.runner.export import EXPORTED_FILES, Exporter
+from streamspec.runner.export import EXPORTED_FILES, Exporter, claim
 from streamspec.runner.folder import OWN_FILES, REJECTED_FILE, Checkpoint, locked
 from streamspec.runner.keeper import Keeper, Schedule
 from streamspec.runner.proof import Proof
@@ -54,7 +54,7 @@ class Daemon:
     def _assemble(self, endpoints: Endpoints, stack: ExitStack) -> Run:
         options, summary = self.options, self.summary
         checkpoint = self.checkpoint = self._checkpoint()
-        shield = Shield(options.stop)
+        shield, exporter = Shield(options.stop), self._exporter(checkpoint)
         reading = options.reading(self.family, checkpoint.options)
         self._check_time(bool(reading.get("time")), endpoints.all_are_topics)
         self.sources += endpoints.sources(checkpoint.options, reading["values"], stack)
@@ -70,10 +70,8 @@ class Daemon:
             checkpoint,
             options.state,
             self.sources,
-            [sink for sink in (dead_letters, predictions) if sink],
-            Exporter(options.export, options.keep, options.export_users)
-            if options.export
-            else None,
+            [sink for sink in (predictions, dead_letters) if sink],  # the first feeds the second
+            exporter,
             announcements,
             saving,
             Schedule(options.export_seconds) if options.export_seconds else saving,
@@ -99,6 +97,13 @@ class Daemon:
         stored = Checkpoint.read(state, self.device) if state and found else None
         self.model = self.prepare(stored and stored.estimator)
         return replace(stored, model=self.model) if stored else Checkpoint(self.model)
+
+    def _exporter(self, checkpoint: Checkpoint) -> Exporter | None:
+        options = self.options
+        if not options.export:
+            return None
+        lineage = claim(options.export, checkpoint, options.state, options.replace_export)
+        return Exporter(options.export, options.keep, options.export_users, lineage)
 
     def _check_time(self, has_field: bool, has_timestamps: bool) -> None:
         in_event_time = isinstance(self.model.half_life, timedelta)

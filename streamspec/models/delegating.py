@@ -2,15 +2,41 @@
 
 import abc
 import copy
+import functools
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, TypeVar, cast
 
 from streamspec.models.backlog import MOST_BLOCKS, Backlog, Step, Submit
 from streamspec.models.chronicle import Chronicle
 from streamspec.models.family import Family, Published, State
 from streamspec.models.progress import Progress, Refresh
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def exclusive(method: Method) -> Method:
+    """Refuse a call, before it changes anything, while another thread is in such a method."""
+
+    @functools.wraps(method)
+    def guarded(self: "Delegating[Any, Any]", *args: Any, **kwargs: Any) -> Any:
+        backlog = self._backlog
+        if backlog.solve:
+            backlog.check_process()
+        if not backlog.lock.acquire(False):
+            raise RuntimeError(
+                f"{method.__name__} was called while another thread was changing this estimator. "
+                "Put a lock around the calls, or give each thread an estimator and merge them"
+            )
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            backlog.lock.release()
+
+    return cast(Method, guarded)
 
 
 class Delegating(Family[State, Published]):
@@ -25,6 +51,7 @@ class Delegating(Family[State, Published]):
         last bit, but predictions come from the one before until a record finds the work done."""
         outer = self._backlog.solve, self._backlog.fold
         self._backlog.solve, self._backlog.fold = solve, fold or solve
+        self._backlog.process = os.getpid()
         try:
             yield
         finally:
@@ -47,7 +74,27 @@ class Delegating(Family[State, Published]):
             self._follow(deputy)
         return not self._backlog.steps
 
+    def recover(self) -> None:
+        """After an error, make the estimator whole again without the refreshes that failed.
+
+        Raises if a buffer cannot be flushed, since the estimator must then not be saved.
+        """
+        last, has_failed = self, False
+        for step in self._backlog.steps:
+            is_failure = step.done.exception() is not None
+            if has_failed:  # then this step never started
+                step.deputy._follow(last)
+            if has_failed := is_failure:
+                step.deputy._fold_block()
+            last = step.deputy
+        self._follow(last)
+        self._backlog.steps.clear()
+        self.twin()._fold_block()
+
     # What the life cycle supplies
+
+    @abc.abstractmethod
+    def twin(self) -> Self: ...
 
     @abc.abstractmethod
     def _refresh(self, provisional: bool) -> Refresh: ...
@@ -74,7 +121,7 @@ class Delegating(Family[State, Published]):
 
     def _hand_over(self, submit: Submit, work: Callable[[Self], Any], solves: bool) -> None:
         """Give the waiting block to a deputy, which starts from where the one before has ended."""
-        deputy, successor = self._stand_in(Backlog()), self._stand_in(copy.copy(self._backlog))
+        deputy, successor = self._stand_in(Backlog()), self._stand_in(replace(self._backlog))
         steps, is_read = self._backlog.steps, self._published is not None
         earlier = steps[-1] if steps else None
 

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -18,14 +19,14 @@ from streamspec.models.cadence import is_provisional, next_refresh
 from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.chronicle import Chronicle, Moment
 from streamspec.models.clock import Clock, HalfLife, seconds
-from streamspec.models.delegating import Delegating
+from streamspec.models.delegating import Delegating, exclusive
 from streamspec.models.events import Event
 from streamspec.models.family import Proposal, Published, State
 from streamspec.models.history import History, to_measure
 from streamspec.models.progress import Fold, Progress, Refresh
 from streamspec.models.settings import check_integer, check_mergeable, check_resumable, check_size
 from streamspec.models.verdict import objection
-from streamspec.solvers.device import choose
+from streamspec.solvers.device import choose, falling_back, usable
 from streamspec.storage import files
 from streamspec.storage.atomic import PRIVATE
 
@@ -40,6 +41,8 @@ class Estimator(base.Estimator, Delegating[State, Published]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.kinds.setdefault(cls.__name__, cls)
+        for name in vars(cls).keys() & {"learn_one", "learn_many"}:
+            setattr(cls, name, exclusive(vars(cls)[name]))
 
     def __init__(
         self,
@@ -81,6 +84,7 @@ class Estimator(base.Estimator, Delegating[State, Published]):
         """The latest 500 births, retirements, shifts and surges, oldest first."""
         return self._chronicle.events
 
+    @exclusive
     def refresh(self) -> Refresh:
         """Solve the sketches now. The model stays as it is if that fails or is clearly worse."""
         return self._refresh(False)
@@ -93,7 +97,7 @@ class Estimator(base.Estimator, Delegating[State, Published]):
         """How many components the state speaks for, with the evidence. It changes nothing."""
         (twin := self.twin())._prepare_refresh()
         try:
-            return twin._suggest(twin._random(3))
+            return falling_back(lambda: twin._suggest(twin._random(3)))
         except (Unsolvable, np.linalg.LinAlgError) as failure:
             raise ValueError(f"no k can be suggested: {failure}") from None
 
@@ -107,12 +111,13 @@ class Estimator(base.Estimator, Delegating[State, Published]):
         (twin := self.twin())._note(twin._prepare_refresh())
         new = twin._sized(int(k))
         try:
-            new._adopt(new._propose(False, new._random(1)), False)
+            new._adopt(new._solve_on_device(False), False)
         except (Unsolvable, np.linalg.LinAlgError) as failure:
             raise ValueError(f"cannot solve for k = {k}: {failure}") from None
         new._note(None)
         return new
 
+    @exclusive
     def merge(self, other: Self) -> None:
         """Absorb another estimator of the same settings, which is left as it was.
 
@@ -126,8 +131,10 @@ class Estimator(base.Estimator, Delegating[State, Published]):
         other._fold_block()
         self._state = self._merged(other._state, self._random(2))
         self._progress.n_seen += other.n_seen
+        self._progress.inherit(other._progress)
         self._due, self._published = self._next_refresh(), None
 
+    @exclusive
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write the whole state atomically, readable by its owner alone since it holds records.
 
@@ -142,7 +149,9 @@ class Estimator(base.Estimator, Delegating[State, Published]):
 
     @classmethod
     def _restore(cls, sections: dict[str, Any], overrides: dict[str, Any]) -> "Estimator[Any, Any]":
-        model = cls.kinds[sections["kind"]](**dict(sections["settings"]) | overrides)
+        settings = dict(sections["settings"])
+        settings["device"] = overrides.get("device") or usable(settings["device"])
+        model = cls.kinds[sections["kind"]](**settings)
         model._progress = sections["progress"]
         if (clock := model._progress.clock).recent and not clock.weight:  # before format 3
             clock.weight = model.n_seen
@@ -160,6 +169,9 @@ class Estimator(base.Estimator, Delegating[State, Published]):
         fresh = {"_published": None, "_backlog": Backlog()}  # reading never changes a pickle
         return super().__getstate__() | fresh
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, device=usable(state["device"]))
+
     # For the runner
 
     def twin(self) -> Self:
@@ -167,6 +179,15 @@ class Estimator(base.Estimator, Delegating[State, Published]):
         twin = copy.copy(self)
         twin._block, twin._progress = copy.deepcopy((self._block, self._progress))
         return twin
+
+    @property
+    def lineages(self) -> tuple[str, ...]:
+        """The names by which export folders know it. Copies, resizes and merges inherit them."""
+        return self._progress.lineages
+
+    def start_lineage(self) -> None:
+        """Only an export asks for a name, so that other runs stay repeatable to the last bit."""
+        self._progress.lineages = (secrets.token_hex(8),)
 
     def preview(self) -> Published:
         """The most recent model that has the current ids, worked out on a copy.
@@ -316,7 +337,7 @@ class Estimator(base.Estimator, Delegating[State, Published]):
     def _solve_and_judge(self, provisional: bool) -> tuple[bool, str, dict[str, float]]:
         progress = self._progress
         try:
-            proposal = self._propose(provisional, self._random(1))
+            proposal = self._solve_on_device(provisional)
         except (Unsolvable, np.linalg.LinAlgError) as failure:
             if not self._current().ready:
                 progress.reason, self._published = str(failure), None
@@ -325,6 +346,9 @@ class Estimator(base.Estimator, Delegating[State, Published]):
             return False, reason, proposal.residuals
         self._adopt(proposal, provisional)
         return True, proposal.reason, proposal.residuals
+
+    def _solve_on_device(self, provisional: bool) -> Proposal[State]:
+        return falling_back(lambda: self._propose(provisional, self._random(1)))
 
     def _adopt(self, proposal: Proposal[State], provisional: bool) -> None:
         self._state, self._published = proposal.state, None

@@ -12,6 +12,8 @@ from streamspec.models.events import Event
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
+MOST_LINEAGES = 64
+
 
 @stored("progress")
 @dataclass
@@ -22,6 +24,11 @@ class Progress:
     n_solved: int = 0  # `n_seen` at the last refresh
     provisional: bool = False  # whether the current model came from such a refresh
     reason: str = "no refresh has run yet"
+    lineages: tuple[str, ...] = ()  # random names under which it or its ancestors have exported
+
+    def inherit(self, other: "Progress") -> None:
+        """Count a merged estimator among the ancestors."""
+        self.lineages = tuple(dict.fromkeys(self.lineages + other.lineages))[:MOST_LINEAGES]
 
     def half_life_has_passed(self) -> bool:
         """Since the last refresh."""

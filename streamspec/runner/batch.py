@@ -73,6 +73,13 @@ class Batch:
         """Learn them all, and say how many that was."""
         return self.advance() + self.advance()
 
+    def salvage(self) -> int:
+        """After an error, learn the waiting texts, or drop them if the error was among them."""
+        if self._failure:
+            self._failure = self._counting = None
+            self._empty()
+        return self.learn()
+
     def _empty(self) -> None:
         self._texts: list[str] = []
         self._times: list[float | None] = []

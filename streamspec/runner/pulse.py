@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from time import monotonic
 
+from streamspec.runner.positions import LONG_RUN
 from streamspec.runner.source import Source
 from streamspec.runner.summary import Summary
 
@@ -29,7 +30,11 @@ class Pulse:
     @property
     def hindrance(self) -> str:
         """Why records cannot be read now, or ""."""
-        return (self.source.trouble() or self._silence(SLOW_SECONDS)) if self.source else "starting"
+        if not self.source:
+            return "starting"
+        if (rejected := self.summary.rejected_in_a_row) >= LONG_RUN:
+            return f"the last {rejected:,} records were all unusable"
+        return self.source.trouble() or self._silence(SLOW_SECONDS)
 
     def hear(self, source: Source) -> None:
         self.source, self._heard = source, monotonic()

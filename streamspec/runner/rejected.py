@@ -24,6 +24,8 @@ def dead_letter(record: Record, reason: str) -> dict[str, Any]:
 class RejectedFile:
     """A sink that keeps the latest dead letters as JSON Lines, each once."""
 
+    on_too_large: Any = None  # none is
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: deque[bytes] = deque()

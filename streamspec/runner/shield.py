@@ -44,6 +44,11 @@ class Shield:
             self._interrupted = False
             raise KeyboardInterrupt
 
+    def clear_failure(self) -> bool:
+        """Let blocks run again, for a caller that repairs the damage. Says if one had failed."""
+        failure, self._failure, self._chore = self._failure, None, None
+        return failure is not None
+
     def is_stopping(self) -> bool:
         """Whether a signal or the caller has asked for the run to end."""
         return self._signalled or (self._stop is not None and self._stop.is_set())

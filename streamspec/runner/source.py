@@ -4,9 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-IDENTIFYING = ("first", "topic_id")
-"""The keys of a position that tell apart two streams of one name: a file's, and a topic's."""
-
 REPEATED = " (repeated)"
 """Ends the name of a table's column if a later one has the same."""
 
@@ -33,7 +30,10 @@ class Record(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """No record: a position that was reached without one, or just a sign of life."""
+    """No record: a position that was reached without one, or just a sign of life.
+
+    A stream without a position is to be forgotten.
+    """
 
     stream: str = ""
     position: Any = None
@@ -76,9 +76,10 @@ class Source(ABC):
 
 
 def overlaps(positions: Mapping[str, Any], others: Mapping[str, Any]) -> list[str]:
-    """The streams that both have read. Namesakes on different machines do not count."""
+    """The streams other than files that both have read. A namesake topic does not count."""
     return [
         stream
         for stream in sorted(positions.keys() & others.keys())
-        if all(positions[stream].get(key) == others[stream].get(key) for key in IDENTIFYING)
+        if "first" not in positions[stream]
+        and positions[stream].get("topic_id") == others[stream].get("topic_id")
     ]

@@ -30,6 +30,7 @@ class Summary:
     skipped: int = 0  # learnt by an earlier run
     first_rejection: str = ""
     saved: int = field(default=0, repr=False)  # in the last checkpoint, of every run
+    rejected_in_a_row: int = field(default=0, repr=False)
     last_rejection: str = field(default="", repr=False)
     checkpoints: Timing = field(default_factory=Timing, repr=False)
     snapshots: Timing = field(default_factory=Timing, repr=False)

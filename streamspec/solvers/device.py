@@ -1,17 +1,29 @@
 """Where the solvers run, and how arrays get there and back."""
 
+import logging
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from threading import Event
+from typing import Any, TypeVar
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_cupy_array, is_numpy_array
 
+from streamspec.errors import Unsolvable
 from streamspec.types import Array
 
 DEVICES = ("auto", "cpu", "cuda")
 GPU_PAYS_FROM = 1_000_000
 """Entries in the model (words x topics) below which `auto` expects launches to cost too much."""
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_gpu_has_failed = Event()
+_auto_may_use_gpu = ContextVar("auto_may_use_gpu", default=True)
+_auto_has_used_gpu = ContextVar("auto_has_used_gpu", default=False)
 
 
 @dataclass(frozen=True)
@@ -31,10 +43,12 @@ def choose(name: str, size: int) -> Device:
     """The device for a problem of `size` entries."""
     if name not in DEVICES:
         raise ValueError(f"device must be one of {DEVICES}, not {name!r}")
-    if name == "cpu" or (name == "auto" and size < GPU_PAYS_FROM):
+    is_allowed = _auto_may_use_gpu.get() and not _gpu_has_failed.is_set()
+    if name == "cpu" or (name == "auto" and (size < GPU_PAYS_FROM or not is_allowed)):
         return CPU
     gpu = _gpu()
     if isinstance(gpu, Device):
+        _auto_has_used_gpu.set(name == "auto")
         return gpu
     if name == "auto":
         return CPU
@@ -42,6 +56,34 @@ def choose(name: str, size: int) -> Device:
         f"device='cuda' needs a working GPU and CuPy ({gpu}). "
         "Install the cuda12 or cuda13 extra, or use device='cpu'."
     )
+
+
+def usable(name: str) -> str:
+    """The setting for a model that was saved with `name`, perhaps on a machine that has a GPU."""
+    return "auto" if name == "cuda" and not isinstance(_gpu(), Device) else name
+
+
+def falling_back(solve: Callable[[], T]) -> T:
+    """Run a `solve` that has no side effects, and repeat it on the CPU if "auto"'s GPU fails.
+
+    CuPy has many unrelated errors, so the GPU gets the blame if the CPU succeeds where it did not.
+    "auto" then keeps to the CPU for the rest of the process.
+    """
+    _auto_has_used_gpu.set(False)
+    try:
+        return solve()
+    except Exception as error:
+        if isinstance(error, Unsolvable) or not _auto_has_used_gpu.get():
+            raise
+        cause = f"{type(error).__name__}: {error}"
+    allowed = _auto_may_use_gpu.set(False)
+    try:
+        result = solve()
+    finally:
+        _auto_may_use_gpu.reset(allowed)
+    _gpu_has_failed.set()
+    log.warning("the GPU has failed, so solving goes on with the CPU. %s", cause)
+    return result
 
 
 @cache

@@ -9,7 +9,12 @@ from time import monotonic
 from typing import Any
 
 from kafka import KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.errors import (
+    KafkaError,
+    KafkaTimeoutError,
+    MessageSizeTooLargeError,
+    RecordListTooLargeError,
+)
 
 from streamspec.errors import Undelivered
 from streamspec_connectors.kafka.address import Address
@@ -20,17 +25,20 @@ MOST_IN_FLIGHT = 10_000
 LONGEST_KEY = 10_000
 FOR_EVER_MS = 2**31 - 1
 SLOW_SECONDS = 5
+TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 
 log = logging.getLogger("streamspec.kafka")
 
 
 class KafkaSink:
+    on_too_large: Callable[[dict[str, Any], bytes | None], None] | None = None
+
     def __init__(
         self, address: Address, connector: Connector, patience: Callable[[], float]
     ) -> None:
         """`patience` says for how many seconds an outage is worth waiting out, as things stand."""
         self._address, self._patience = address, patience
-        self._sent: deque[Any] = deque()
+        self._sent: deque[tuple[Any, bytes, bytes | None]] = deque()
         self._producer = connector.open(
             KafkaProducer,
             address,
@@ -48,7 +56,10 @@ class KafkaSink:
         key = key if key is None or len(key) <= LONGEST_KEY else None
         with self._delivering():
             value = json.dumps(message).encode()
-            self._sent.append(self._producer.send(self._address.topic, value, key))
+            with self._sparing(value, key):
+                self._sent.append(
+                    (self._producer.send(self._address.topic, value, key), value, key)
+                )
             self._confirm()
         if len(self._sent) >= MOST_IN_FLIGHT:
             self.flush()
@@ -72,10 +83,25 @@ class KafkaSink:
 
     def _confirm(self) -> bool:
         """Raise any refusal, which the producer only logs. Says whether all has been answered."""
-        while self._sent and self._sent[0].is_done:
-            self._sent[0].get()
+        while self._sent and self._sent[0][0].is_done:
+            delivery, value, key = self._sent[0]
+            with self._sparing(value, key):
+                delivery.get()
             self._sent.popleft()
         return not self._sent
+
+    @contextmanager
+    def _sparing(self, value: bytes, key: bytes | None) -> Iterator[None]:
+        """Go on without a message that is too large, since it would stop every restart too."""
+        try:
+            yield
+        except TOO_LARGE:
+            message = json.loads(value)
+            if self.on_too_large:
+                self.on_too_large(message, key)
+            else:
+                about = message.get("position", "a snapshot")
+                log.warning("the message about %s is too large for %s", about, self._address)
 
     @contextmanager
     def _delivering(self, hint: str = "") -> Iterator[None]:

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from streamspec.errors import BadSource
 from streamspec.models.cadence import is_provisional
 from streamspec.runner.folder import REJECTED_FILE, Checkpoint
+from streamspec.runner.positions import LONG_RUN, Positions
 from streamspec.runner.proof import Proof
 from streamspec.runner.rejected import RejectedFile
 from streamspec_connectors.spark.ledger import Ledger
@@ -44,6 +45,7 @@ class Follower:
         if root.rows:
             teach(model, root.rows, self.reading, root.summary)
         self._prove(root.summary)
+        self._count_rejections(root.summary)
         if _is_due(model):
             model.start_refresh(is_provisional(model.n_seen, model.refresh_every))
         self._set_aside(root.summary, number)
@@ -66,6 +68,20 @@ class Follower:
                 f"no usable row in the first batch: {summary.complaint()}. "
                 "To read on past it, pass skip_lost=True"
             )
+
+    def _count_rejections(self, summary: Summary) -> None:
+        """Spark cannot go back over a committed batch, so it stops as soon as the run is long."""
+        positions = Positions(self.checkpoint)
+        if summary.learnt:
+            positions.end_rejections(LOG)
+            return
+        run = positions.n_rejections(LOG) + summary.rejected
+        if summary.rejected and run >= LONG_RUN and not self.skip_lost:
+            raise BadSource(
+                f"the last {run:,} rows were all unusable, such as {summary.complaint()}. The next "
+                "run starts with this batch: correct the options, or pass skip_lost=True"
+            )
+        positions.count_rejections(LOG, summary.rejected)
 
     def _set_aside(self, summary: Summary, number: int) -> None:
         file = RejectedFile(self.folder / REJECTED_FILE)

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 
 from streamspec.models.lifecycle import Estimator
 from streamspec.models.settings import check_integer
-from streamspec.runner.export import EXPORTED_FILES, Exporter
+from streamspec.runner.export import EXPORTED_FILES, Exporter, claim
 from streamspec.runner.folder import OWN_FILES, Checkpoint, locked
 from streamspec.runner.keeper import Schedule
 from streamspec.runner.rows import contradiction
@@ -37,6 +37,7 @@ def follow(
     stop: Event | None = None,
     trigger_seconds: int = 10,
     export: str | os.PathLike[str] | None = None,
+    replace_export: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
     replaces: str | None = None,
     skip_lost: bool = False,
@@ -64,10 +65,12 @@ def follow(
 
     with ExitStack() as stack:
         stack.enter_context(locked(folder, *OWN_FILES))
+        follower = Follower(_resumed(model, folder, reading), folder, reading, shards, skip_lost)
+        exporter = None
         if export:
             stack.enter_context(locked(Path(export), *EXPORTED_FILES))
-        exporter = Exporter(Path(export), EXPORTS_KEPT) if export else None
-        follower = Follower(_resumed(model, folder, reading), folder, reading, shards, skip_lost)
+            lineage = claim(Path(export), follower.checkpoint, folder, replace_export)
+            exporter = Exporter(Path(export), EXPORTS_KEPT, lineage=lineage)
         if positions := follower.checkpoint.positions:
             # Beforehand too: a refused query would leave its starting offsets for the next try.
             Ledger(dict(positions), _query_at(stream, location)).admit(replaces)
