@@ -322,13 +322,15 @@ def test_daemons_split_a_topic_and_overlapping_states_do_not_merge(run, tmp_path
 
 def test_predictions_dead_letters_and_announcements(run, tmp_path):
     topic, predictions, dead, news = Topic(), Topic(), Topic(1), Topic(1)
-    topic.send([{"id": n, "text": text} for n, text in enumerate(TEXTS[:600])] + [b"bad"])
+    values = [{"id": n, "text": text} for n, text in enumerate(TEXTS[:600])] + [b"bad"]
     outputs = f"--predictions {predictions.url} --dead-letters {dead.name} --announce {news.name}"
-    run(f"learn topics {topic.url} --until-end -k 3 --state state --export export {outputs}")
+    for part in (range(300), range(300, 601)):  # so that the second has a model from its start
+        topic.send([values[n] for n in part], keys=[b"key-%d" % n for n in part])
+        run(f"learn topics {topic.url} --until-end -k 3 --state state --export export {outputs}")
     answers = {record.key: json.loads(record.value) for record in predictions.records()}
     assert [answers[b"key-%d" % n]["id"] for n in range(600)] == list(range(600))
     model, late = streamspec.load("state"), [x for x in answers.values() if x["topic"] is not None]
-    assert len(late) >= 600 - 256
+    assert len(late) >= 300
     assert sum(x["topic"] == model.predict_one(TEXTS[x["id"]]) for x in late) > 0.9 * len(late)
     assert [(x["position"], x["record"]) for x in dead.messages()] == [
         (f"{topic.name}/0@200", "bad")

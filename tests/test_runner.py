@@ -284,7 +284,9 @@ def test_a_failure_while_the_source_blocks_ends_the_run(tmp_path, caplog):
     assert model.n_seen == 1
 
 
-def test_solves_back_to_back_do_not_starve_the_checkpoints(tmp_path):
+def test_solves_back_to_back_do_not_starve_the_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamspec.runner.batch.MOST_TEXTS", 10)  # a batch is solved to its end
+
     def until_saved():
         for n in range(20_000):
             if n % 20 == 0 and stored(tmp_path):

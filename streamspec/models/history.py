@@ -128,7 +128,8 @@ def _joined(
     pair = slice(i, i + 2)
     parts = sizes[pair] / sizes[pair].sum()
     sums = sizes[pair].sum(), parts @ times[pair], evidence[pair].sum()
-    joined = (float32(parts) @ shares[pair], ends[i + 1], *sums)
+    # A matrix product would round by the memory layout, which saving and loading changes.
+    joined = ((float32(parts)[:, None] * shares[pair]).sum(axis=0), ends[i + 1], *sums)
     return [
         np.concatenate([column[:i], [value], column[i + 2 :]])
         for column, value in zip((shares, ends, sizes, times, evidence), joined, strict=True)

@@ -14,6 +14,7 @@ from kafka.errors import (
     KafkaTimeoutError,
     MessageSizeTooLargeError,
     RecordListTooLargeError,
+    UnknownError,
 )
 
 from streamspec.errors import Undelivered
@@ -47,6 +48,10 @@ class KafkaSink:
             max_block_ms=10_000,
             delivery_timeout_ms=FOR_EVER_MS,
             metrics_enabled=False,
+            # An idempotent producer fails for good after one message that is too large.
+            enable_idempotence=False,
+            acks="all",
+            max_in_flight_requests_per_connection=1,  # so that a retry keeps the order
         )
         with self._delivering(", which may not exist"):
             self._producer.partitions_for(address.topic)
@@ -73,7 +78,7 @@ class KafkaSink:
                 if waited > SLOW_SECONDS and not told:
                     log.warning("cannot write to %s, and waiting", self._address)
                     told = True
-                with suppress(KafkaTimeoutError):
+                with suppress(KafkaTimeoutError, UnknownError):  # the second, if a batch is split
                     self._producer.flush(0.5)
 
     def close(self) -> None:
