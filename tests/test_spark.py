@@ -443,6 +443,11 @@ def test_kafka_json_across_a_restart(spark, topic, world, tmp_path):
     assert (running.result().skipped, model.n_seen) == (603, 1000)
     assert world.error(model) < 0.2
 
+    topic.send([{"renamed": text} for text in world.texts(100)])
+    with pytest.raises(BadSource, match=r"last 100 rows .*no field 'body'"):
+        follow(new_model(), stream, state, field="body", until_end=True)
+    assert follow(new_model(), stream, state, field="renamed", until_end=True).learnt == 100
+
 
 def test_kafka_text_fades_by_its_timestamps(spark, topic, world):
     times = time.time() - 3600 * np.linspace(6, 0, 1500)

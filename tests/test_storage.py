@@ -1,17 +1,22 @@
 """Files: what they hold, who can read them, and how they fail."""
 
+import gzip
 import os
+import shutil
 import stat
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from fixtures.write import ESTIMATORS, RECORDS, SECONDS_APART, stream
 from planted import World, assert_same, fit
 from regimes import Laws
 from voting import Crowd, Family
 
 import streamspec
 from streamspec import BadFile
+from streamspec.models.loading import load_with_notes
 from streamspec.storage import codec, files
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -188,6 +193,33 @@ def test_files_of_format_2_open_whole():
         assert history.of(2)[-1] == pytest.approx(0.3035, abs=1e-4)
     assert (model.n_topics, model.n_unsolved, model.refresh().events) == ("auto", 114, ())
     assert World(3, own=4, common=0).error(model) < 0.2
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("version", range(2, files.FORMAT_VERSION + 1))
+def test_every_estimator_of_every_format_answers_as_it_did_and_goes_on(name, version):
+    model, notes = load_with_notes(FIXTURES / f"{name}-state-{version}.safetensors")
+    snapshot = streamspec.load(FIXTURES / f"{name}-snapshot-{version}.safetensors")
+    expected = pd.json_normalize(notes["answer"]).iloc[0].to_dict()
+    for loaded in (model, snapshot):
+        answer = pd.json_normalize(loaded.answer(notes["question"])).iloc[0]
+        for key, value in expected.items():
+            assert answer[key] == pytest.approx(value, abs=0.02)
+    for i, record in enumerate(stream(name, 100)[0], RECORDS):
+        model.learn_one(*record, t=SECONDS_APART * i + 1e9 * (i < RECORDS + 60))
+    model.refresh()
+    assert (model.n_seen, model.snapshot().ids) == (RECORDS + 100, snapshot.ids)
+
+
+def test_a_run_of_format_2_resumes_its_log_and_keeps_its_export(run, tmp_path):
+    """The log had 100 lines, and has since been moved and compressed."""
+    shutil.copytree(FIXTURES / "run-2", tmp_path, dirs_exist_ok=True)
+    with gzip.open("app.txt.gz", "at") as log:
+        log.write("word0 word1 word2\n")
+    run("learn topics app.txt.gz --state other --export export", code=1)
+    run("learn topics app.txt.gz --state state --export export")
+    exported = streamspec.load("export")
+    assert (exported.n_seen, len(exported.words), exported.ids) == (101, 8, (0, 1))
 
 
 def test_a_model_of_format_1_starts_its_history_without_false_births():

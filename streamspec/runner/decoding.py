@@ -11,6 +11,7 @@ LONGEST_RECORD = 10_000_000
 DEEPEST_RECORD = 100
 TOO_LONG = f"longer than {LONGEST_RECORD:,} characters"
 TOO_DEEP = f"nested more than {DEEPEST_RECORD} levels deep"
+TOMBSTONE = "a tombstone: it has no value"
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def json_object(text: str) -> dict[str, Any]:
 def decoded(raw: bytes | None, size: int, as_json: bool) -> tuple[Any, str]:
     """A message's text or JSON object, and what is wrong with it. `size` is before any cut."""
     if raw is None:
-        return None, "a tombstone: it has no value"
+        return None, TOMBSTONE
     try:
         if size > LONGEST_RECORD:
             raise BadRecord(f"longer than {LONGEST_RECORD:,} bytes")

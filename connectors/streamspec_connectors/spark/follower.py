@@ -75,13 +75,14 @@ class Follower:
         if summary.learnt:
             positions.end_rejections(LOG)
             return
-        run = positions.n_rejections(LOG) + summary.rejected
-        if summary.rejected and run >= LONG_RUN and not self.skip_lost:
+        rejected = summary.rejected - summary.tombstones
+        run = positions.n_rejections(LOG) + rejected
+        if rejected and run >= LONG_RUN and not self.skip_lost:
             raise BadSource(
                 f"the last {run:,} rows were all unusable, such as {summary.complaint()}. The next "
                 "run starts with this batch: correct the options, or pass skip_lost=True"
             )
-        positions.count_rejections(LOG, summary.rejected)
+        positions.count_rejections(LOG, rejected)
 
     def _set_aside(self, summary: Summary, number: int) -> None:
         file = RejectedFile(self.folder / REJECTED_FILE)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any
 
+from streamspec.runner.decoding import TOMBSTONE
 from streamspec.runner.rejected import dead_letter
 from streamspec.runner.source import Record
 
@@ -21,6 +22,7 @@ class Summary:
     """The position, the reason and an excerpt of the first rows that were set aside."""
     useful: int = field(default=0, repr=False)  # rows that show the fields to be the right ones
     doubt: str = field(default="", repr=False)  # why a row that was learnt does not
+    tombstones: int = field(default=0, repr=False)  # among the rejected
 
     @property
     def first_rejection(self) -> str:
@@ -28,6 +30,7 @@ class Summary:
 
     def reject(self, record: Record, reason: str) -> None:
         self.rejected += 1
+        self.tombstones += reason == TOMBSTONE
         if len(self.dead_letters) < MOST_LETTERS:
             self.dead_letters.append(dead_letter(record, reason))
 
@@ -36,6 +39,7 @@ class Summary:
         self.rejected += other.rejected
         self.skipped += other.skipped
         self.useful += other.useful
+        self.tombstones += other.tombstones
         self.dead_letters = (self.dead_letters + other.dead_letters)[:MOST_LETTERS]
         self.doubt = self.doubt or other.doubt
 
