@@ -200,11 +200,11 @@ def test_files_of_format_2_open_whole():
 def test_every_estimator_of_every_format_answers_as_it_did_and_goes_on(name, version):
     model, notes = load_with_notes(FIXTURES / f"{name}-state-{version}.safetensors")
     snapshot = streamspec.load(FIXTURES / f"{name}-snapshot-{version}.safetensors")
-    expected = pd.json_normalize(notes["answer"]).iloc[0].to_dict()
-    for loaded in (model, snapshot):
-        answer = pd.json_normalize(loaded.answer(notes["question"])).iloc[0]
-        for key, value in expected.items():
-            assert answer[key] == pytest.approx(value, abs=0.02)
+    answer = pd.json_normalize(model.answer(notes["question"])).iloc[0]
+    for key, value in pd.json_normalize(notes["answer"]).iloc[0].items():
+        assert answer[key] == pytest.approx(value, abs=0.001)
+    assert snapshot.labels() == model.snapshot().labels()
+    assert snapshot.weights == pytest.approx(model.snapshot().weights, abs=1e-6)
     for i, record in enumerate(stream(name, 100)[0], RECORDS):
         model.learn_one(*record, t=SECONDS_APART * i + 1e9 * (i < RECORDS + 60))
     model.refresh()
