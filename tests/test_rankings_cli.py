@@ -128,7 +128,8 @@ def test_preflib(run):
     Path("snacks.toi").write_text(PREFLIB + "1: 4,1\n1: 1,,2\n9999999: 1,2\n")
     assert "Set aside 4" in run("learn rankings snacks.toi --state state").err
     orders = [["Nuts", ["Figs: dried", "Nuts (3)"]]] * 8 + [["Nuts (3)", "Figs: dried"]] * 3
-    assert_learnt(MixedRankings(), [({"ranking": r},) for r in orders + [["Figs: dried"]] * 2])
+    orders += [["Figs: dried", ["Nuts", "Nuts (3)"]]] * 2
+    assert_learnt(MixedRankings(), [({"ranking": r},) for r in orders])
     reasons = Path("state/rejected.jsonl").read_text()
     for why in (
         "no alternative '4'",

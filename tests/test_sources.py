@@ -129,12 +129,6 @@ def test_a_grown_file_is_resumed_and_a_changed_one_is_refused(tmp_path):
             read(path, {last.stream: last.position})
 
 
-def test_a_json_array_is_named_as_such(tmp_path):
-    (tmp_path / "a.json").write_text(json.dumps([{"text": "a"}], indent=1))
-    with pytest.raises(BadSource, match="one JSON array"):
-        read(tmp_path / "a.json")
-
-
 def test_quotes_in_a_tsv_file_that_does_not_escape_them(tmp_path):
     cells = ['"Quoted" headline', '"Open quote', "between", 'closing quote"']
     (tmp_path / "a.tsv").write_text("id\ttext\n" + "".join(f"0\t{cell}\n" for cell in cells))

@@ -15,6 +15,10 @@ class Counts(dict[Any, float]):
     """A document as its words and their counts. None of them is the name of a field."""
 
 
+class JoinedCells(str):
+    """The differing cells of a table's columns of one name, a line each. Only text can be so."""
+
+
 class Record(NamedTuple):
     where: str
     """For people: a file and line, say."""
