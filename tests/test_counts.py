@@ -88,12 +88,28 @@ def test_standard_input_and_column_numbers(read, monkeypatch):
         ("a.mtx", market(coo_array(np.eye(3))), WORDS, "symmetric"),
         ("a.mtx", market(coo_array(MATRIX * 1j)), WORDS, "complex"),
         ("a.mtx", UCI, WORDS, "starts with a %%MatrixMarket"),
+        ("a.uci", f"{10**12}{UCI[1:]}", WORDS, "claims 1,000,000,000,000 documents"),
+        ("a.uci", f"{10**7}{UCI[1:]}", WORDS, "9,999,996 more documents than entries"),
+        ("a.uci", f"4\n3\n{10**12}\n", WORDS, "entries, and the limit is 10,000,000,000"),
+        ("a.mtx", f"%%MatrixMarket matrix array real general\n{10**9} 0\n", WORDS, "the limit"),
+        ("a.soi", f"# NUMBER VOTERS: {10**20}\n1: 1,2\n", None, "voters, and the limit"),
+        ("a.soi", f"# NUMBER ALTERNATIVES: {10**9}\n1: 1\n", None, "alternatives, and the limit"),
     ],
     ids=lambda value: str(value)[:12],
 )
 def test_a_fault_is_found_before_the_first_document(read, name, content, words, cause):
     with pytest.raises(BadSource, match=cause):
         next(read({name: content} | ({"vocab.txt": words} if words else {})))
+
+
+def test_a_ballot_of_one_tier_puts_it_above_the_rest(read):
+    ballots = read({"a.toi": "# NUMBER ALTERNATIVES: 3\n1: 2\n1: {1,3}\n1: 3,1\n1: {1,2,3}\n"})
+    assert [ballot["ranking"] for ballot in ballots] == [
+        [["2"], ["1", "3"]],
+        [["1", "3"], ["2"]],
+        [["3"], ["1"]],
+        [["1", "2", "3"]],
+    ]
 
 
 def test_a_cut_line_of_ldac_costs_only_itself(read):

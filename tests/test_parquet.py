@@ -2,7 +2,7 @@
 
 import gzip
 import sys
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from test_rankings_cli import lines, write
 
 import streamspec
 from streamspec.errors import BadSource
-from streamspec_connectors import parquet
+from streamspec_connectors import formats, parquet
 from streamspec_connectors.files import FileSource
 
 
@@ -40,6 +40,38 @@ def test_typed_cells(tmp_path):
     (tmp_path / "a.gz").write_bytes(gzip.compress((tmp_path / "a").read_bytes()))
     expected = [{name: both[1] for name, both in columns.items()}, dict.fromkeys(columns)]
     assert values(tmp_path / "a") == values(tmp_path / "a.gz") == expected
+
+
+def test_int96_timestamps_do_not_wrap_around(tmp_path):
+    moments = [datetime(1, 1, 1), datetime(2024, 1, 2, 3), datetime(9999, 12, 31)]
+    pq.write_table(pa.table({"at": moments}), tmp_path / "a", use_deprecated_int96_timestamps=True)
+    assert values(tmp_path / "a") == [{"at": moment.isoformat()} for moment in moments]
+
+
+def test_a_date_that_python_cannot_hold_costs_nothing(tmp_path):
+    moments = [datetime(2024, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, 23, 30, tzinfo=UTC)]
+    at = pa.array(moments, pa.timestamp("ms", "+01:00"))
+    columns = {
+        "at": at,
+        "day": pa.array([0, 3_000_000], pa.date32()),
+        "post": pa.StructArray.from_arrays(
+            [pa.array(["fig", "pear"]), pa.ListArray.from_arrays([0, 1, 2], at)], ["text", "seen"]
+        ),
+        "map": pa.MapArray.from_arrays([0, 1, 2], ["a", "b"], at),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a")
+    near, far = "2024-01-02T01:00:00+01:00", "9999-12-31T23:30:00.000Z"
+    assert [list(row.values()) for row in values(tmp_path / "a")] == [
+        [near, "1970-01-01", {"text": "fig", "seen": [near]}, {"a": near}],
+        [far, "10183-09-21", {"text": "pear", "seen": [far]}, {"b": far}],
+    ]
+
+
+def test_too_many_rows_are_refused_at_once(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"n": [1, 2, 3]}), tmp_path / "a")
+    monkeypatch.setattr(formats.check_claim, "__defaults__", (2,))
+    with pytest.raises(BadSource, match="claims 3 rows, and the limit is 2"):
+        next(FileSource(str(tmp_path / "a")).read({}))
 
 
 def test_a_folder_of_parts(tmp_path):

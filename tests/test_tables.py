@@ -11,11 +11,12 @@ from planted import assert_same
 
 import streamspec
 from streamspec.errors import BadRecord, BadSource
-from streamspec.runner.fields import timestamp
+from streamspec.runner.fields import lookup, timestamp
 from streamspec.runner.notation import number_in
 from streamspec.runner.rows import RowFields
 from streamspec.runner.source import Record
 from streamspec_connectors.files import FileSource
+from streamspec_connectors.reader import Structure
 
 CLEAN = 'user,text,n\nann,"one, two",1\nbob,three; four,2\n'
 ROWS = [
@@ -50,6 +51,10 @@ def read(tmp_path, monkeypatch):
         "Notes, March\n\n" + CLEAN,
         "Text,,\nUser,carol,\nRows,2,\n,,\n" + CLEAN,
         "who,what,what\n" + CLEAN,
+        "user::text::n\nann::one, two::1\nbob::three; four::2\n",
+        'user  text n\n ann "one, two"   1 \nbob "three; four" 2\n',
+        "user\x01text\x01n\nann\x01one, two\x011\nbob\x01three; four\x012\n",
+        CLEAN.replace("user,text", "\u200buser\u00a0,\uff54ext"),
     ],
 )
 def test_layouts(read, name, content):
@@ -75,6 +80,49 @@ def test_a_cell_that_holds_a_wanted_name_is_no_header(read):
     assert [record.value["body"] for record in records] == ["hello", "cat"]
 
 
+def test_a_rare_separator_does_not_split_a_column_of_text(read):
+    [first, _] = read("review text\nquite good\nnot good at all\n", ["text"])
+    assert first.value == {"review text": "quite good"}
+
+
+@pytest.mark.parametrize("name", ["u.data", "a.txt", "a.csv", "-"])
+@pytest.mark.parametrize("separator", ["\t", ";", "::", " ", "<>"])
+def test_a_table_without_a_header(read, name, separator):
+    content = 'ann@"one, two"@1\nbob@"three; four"@2\n'.replace("@", separator)
+    structure = Structure(("user", "text", "n"), separator if separator == "<>" else None)
+    assert [record.value for record in read(content, name=name, structure=structure)] == ROWS
+
+
+def test_every_command_takes_the_columns_and_asks_for_them(run):
+    Path("u.data").write_text("".join(f"{i % 7}\t{i % 5}\t{i % 4}\t9\n" for i in range(40)))
+    assert "no header, name its columns with --columns" in run("learn ratings u.data", 1).err
+    assert "4 cells, but --columns has 3" in run("learn ratings u.data --columns a,b,c", 1).err
+    reading = "u.data --columns user,item,rating,when --separator tab"
+    run(f"learn ratings {reading} --state state")
+    assert len(run(f"predict state {reading}").out.splitlines()) == 40
+    assert "rmse" in run(f"evaluate state {reading} --json").out
+    model = streamspec.RatingRanker()
+    assert streamspec.learn(model, "u.data", columns=["user", "item", "rating", ""]).learnt == 40
+    assert_same(model.snapshot(), streamspec.load("state").snapshot())
+
+
+def test_repeated_columns_are_joined_for_text(read):
+    content = "Caf\u00e9 note,id,Cafe\u0301 note,id,Caf\u00e9\u00a0note\nfig,7,,7,pear\n"
+    [record] = read(content, ["caf\u00e9 note"])
+    assert lookup(record.value, "caf\u00e9 note", "--field") == "fig\npear"
+    assert lookup(record.value, "id", "--user") == "7"
+
+
+@pytest.mark.parametrize("column", ["user", "item", "rating"])
+def test_a_repeated_id_or_number_stops_the_run(run, column):
+    Path("a.csv").write_text(f"user,item,rating,{column}\n1,1,1,1\n2,2,2,3\n4,4,4,4\n")
+    assert f"a.csv:3: two columns are called '{column}'" in run("learn ratings a.csv", 1).err
+
+
+def test_a_nested_name_matches_in_any_unicode_form():
+    assert lookup({"a": {"e\u0301\u00a0b": 1}}, "a.\u00e9 b", "--user") == 1
+
+
 def test_a_row_of_totals_is_set_aside_and_a_user_called_total_is_not(read):
     problems = [record.problem for record in read(CLEAN + "Total,,3\nPrinted today\n")]
     assert problems[:3] == ["", "", "it is a row of totals"]
@@ -84,16 +132,15 @@ def test_a_row_of_totals_is_set_aside_and_a_user_called_total_is_not(read):
 @pytest.mark.parametrize(
     ("last", "is_total"),
     [
-        (";25;10.002,5", True),
         ("Gesamt;25;10002,5\nPrinted today;;", True),
         ("Total (5 rides);5;7", True),
         ("Total of all rides;5;10002,5", True),
         ("Total Recall;5;7", False),
-        (";25;7", False),
-        (";25;10002,5\nb;5;7", False),
+        (";25;10002,5", False),
+        ("Total;25;10002,5\nb;5;7", False),
     ],
 )
-def test_totals_show_by_their_label_or_their_sums(read, last, is_total):
+def test_totals_show_by_their_label_alone(read, last, is_total):
     records = list(read("name;x;y\n" + "a;5;2.000,5\n" * 5 + last, ["x"]))
     assert [bool(record.problem) for record in records[:6]] == [False] * 5 + [is_total]
 
@@ -121,13 +168,11 @@ def numbers(records):
         ("x;y\n1.234;a\n1.234,5;b\n\u22120,5;c\n1\u00a0234;d", {}, [1234, 1234.5, -0.5, 1234]),
         ("x;y\n1,234;a\n2,5;b", {}, [1.234, 2.5]),
         ("x;y\n1,234;a\n2.5;b", {}, [1234, 2.5]),
-        ("x;y\n1.234;7,5", {}, [1234]),
         ("x;y\n1.234;a", {"decimal": "."}, [1.234]),
         ("x;y\n1.234;7.5", {"decimal": ","}, [1234]),
         ("x;y\n7;1,234", {}, [7]),
         ("x\ty\tunread\n1.234\t3\t1,3", {}, [1.234]),
-        ("x\ty\n1.234\t7,5", {}, [1234]),
-        ("x\ty\n1.234\t7,5", {"name": "-"}, [1234]),
+        ("x y\n1.234 7", {}, [1.234]),
         ("x\ty\n1.234\ta\n1.234.567\tb", {}, [1234, 1234567]),
         ("x,y\n1.234,a\n10.100.100.200,b", {}, [1.234, "10.100.100.200"]),
         ('x,y\n1.234,a\n"2,5",b', {}, [1234, 2.5]),
@@ -143,6 +188,9 @@ def test_numbers_are_settled_by_the_file_or_an_option(read, content, options, ex
     [
         "x;y\n1.234;a",
         "x;y\n1.234;2.1",
+        "x;y\n1.234;7,5",
+        "x\ty\n1.234\t7\n5\t7,5",
+        'x,y\n"1,234",7.5',
         "x;unread\n1.234;2,1",
         "x\ty\n1,234\t3",
         'x,y\n"1,234",a',
@@ -191,6 +239,47 @@ def test_dates(read):
     assert "not a date" in days(read, "13/02/2024", date_order="mdy")[0]
     with pytest.raises(BadRecord, match="not a date"):  # nothing could settle the rest of a log
         timestamp(Record("", {"x": "13/02/2024"}), "x")
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "Thu Feb 01 15:04:05 +0000 2024",
+        "Thu, 01 Feb 2024 10:04:05 EST",
+        "Thu, 1 Feb 2024 07:04:05 -0800 (PST)",
+        "Thu Feb 01 16:04:05 CET 2024",
+        "Thu Feb 01 2024 16:04:05 GMT+0100 (Central European Standard Time)",
+        "01/Feb/24 3:04:05 PM",
+        "[01/Feb/2024:08:04:05 -0700]",
+        "2024-02-01T16:04:05.000+0100",
+        "2024-02-01 15:04:05 UTC",
+        "2024-02-01 20:34:05.000000001 +0530 IST",
+        "2024-02-01T16:04:05+01:00[Europe/Paris]",
+        "2024/02/01 4:04:05 PM GMT+1",
+        "February 1, 2024 at 3:04:05\u202fpm",
+        "2024\u5e742\u67081\u65e5 15:04:05",
+        "1706799845.000000",
+        1706799845_000,
+        "1706799845000000",
+        1706799845 * 10**9,
+        1706799845e9,
+    ],
+)
+def test_the_dates_of_common_apis(stamp):
+    assert timestamp(Record("", {"x": stamp}), "x") == pytest.approx(1706799845, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    ["May 2024", "Feb 1 15:04:05", "Mon May 2024", "31 Feb 2024", "1 Feb 2024 15:04 IST", 2024],
+)
+def test_a_date_is_never_completed_or_put_in_a_guessed_zone(stamp):
+    with pytest.raises(BadRecord, match="not a date with its day, month and year"):
+        timestamp(Record("", {"x": stamp}), "x")
+
+
+def test_two_digit_years_do_not_depend_on_the_present(read):
+    assert days(read, "1 Feb 68", "1 Feb 69") == ["2068-02-01", "1969-02-01"]
 
 
 def test_hours_without_separators_are_not_unix_seconds(read):

@@ -14,7 +14,7 @@ from streamspec.runner.notation import Notation, Row
 from streamspec.runner.source import Mark, Record, Source
 from streamspec.runner.spelling import Spellings
 from streamspec_connectors import naming, vocabularies
-from streamspec_connectors.reader import Reader
+from streamspec_connectors.reader import Reader, Structure
 from streamspec_connectors.resuming import KnownFiles
 
 
@@ -30,6 +30,8 @@ class FileSource(Source):
 
     columns: Sequence[str] = ()
     """The fields that will be looked for. They show a table's header, in any letter case."""
+    own_arrays: Sequence[str] = ()
+    """The keys under which a JSON array is part of a record, and so does not hold the records."""
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class FileSource(Source):
         vocabulary: str | None = None,
         decimal: str | None = None,
         date_order: str | None = None,
+        structure: Structure | None = None,
     ) -> None:
         """A folder is read without `export` and the files of `state`. If records must have
         fields, input of no known format is taken for CSV and not for plain text."""
@@ -66,7 +69,9 @@ class FileSource(Source):
         self._paths: Sequence[Path | None] = (
             naming.files_under(folder, own, format) if folder else [path]
         )
-        self._reader = Reader(path, folder, format, encoding, vocabulary, has_fields, ())
+        self._reader = Reader(
+            path, folder, format, encoding, vocabulary, has_fields, (), structure or Structure()
+        )
         self._size = sum(path.stat().st_size for path in self._paths if path and path.is_file())
         self._bytes_done = 0
 
@@ -74,7 +79,9 @@ class FileSource(Source):
         known = KnownFiles(positions)
         for path in self._paths:
             label = str(path or self.name)
-            self._reader = replace(self._reader, path=path, columns=self.columns)
+            self._reader = replace(
+                self._reader, path=path, columns=self.columns, own_arrays=self.own_arrays
+            )
             try:
                 records = known.unread(path, label, self._reader.pieces)
                 yield from self._as_rows(records, self._reader)
@@ -112,7 +119,7 @@ class FileSource(Source):
                 yield record
                 continue
             if type(record.value) is dict:
-                notation = notation or self._notation(rows, reader.separator)
+                notation = notation or self._notation(rows, reader.separator, reader.hint)
                 record = Record(record.where, Row(respelt(record.value), notation), *record[2:])
             yield record
             if notation and notation.ambiguity:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, BadSource
 from streamspec.runner.decoding import LONGEST_RECORD, TOO_LONG, json_object
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 READ_BYTES = 1 << 18
 """The most at once. A thread that waits for the GIL starts its wait afresh at every read."""
+LARGEST_CLAIM = 10**10
+"""The most rows, columns or entries that a file's header may claim."""
 
 
 class Piece(NamedTuple):
@@ -22,23 +24,36 @@ class Piece(NamedTuple):
     problem: str = ""
 
 
+def check_claim(size: int, noun: str, limit: int = LARGEST_CLAIM) -> None:
+    """Refuse a file whose header claims more than the limit."""
+    if size > limit:
+        raise BadSource(
+            f"its header claims {size:,} {noun}, and the limit is {limit:,}: mend the header, or "
+            "split the file"
+        )
+
+
 def uncompressed(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(COMPRESSED) else name
 
 
 def decoded(file: BinaryIO, encoding: str) -> Iterator[str]:
-    with io.TextIOWrapper(file, encoding, "surrogateescape", newline="") as text:
-        text._CHUNK_SIZE = READ_BYTES  # type: ignore[attr-defined]
+    with open_text(file, encoding) as text:
         yield from lines_of(text)
+
+
+def open_text(file: BinaryIO, encoding: str) -> TextIO:
+    text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
+    text._CHUNK_SIZE = READ_BYTES  # type: ignore[attr-defined]
+    return text
 
 
 def lines_of(file: TextIO) -> Iterator[str]:
     """Each line; of one that is too long, just enough to show that it is."""
     while line := file.readline(LONGEST_RECORD + 1):
-        rest = line
-        while len(rest) > LONGEST_RECORD and not rest.endswith("\n"):
-            rest = file.readline(LONGEST_RECORD + 1)
-        yield line
+        yield line  # before the rest is dropped, since the caller may go on with the file itself
+        while len(line) > LONGEST_RECORD and not line.endswith("\n"):
+            line = file.readline(LONGEST_RECORD + 1)
 
 
 def text_lines(lines: Iterator[str]) -> Iterator[Piece]:

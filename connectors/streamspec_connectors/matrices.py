@@ -12,10 +12,12 @@ from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from streamspec.errors import BadSource
-from streamspec_connectors.formats import Piece
+from streamspec_connectors.formats import Piece, check_claim
 from streamspec_connectors.vocabularies import Vocabulary, document
 
 BANNER = "%%matrixmarket"
+MOST_EMPTY = 1_000_000
+"""Documents beyond the number of entries. Each takes time to learn, but no room in the file."""
 
 Lines: TypeAlias = Iterator[tuple[int, list[str]]]
 Entry: TypeAlias = tuple[int, int, float]
@@ -82,6 +84,10 @@ def _documents(
 ) -> Iterator[Piece]:
     header = read_header(_split(lines()))
     n_documents, n_words = header[1::-1] if by_columns else header[:2]
+    check_claim(n_documents, "documents")
+    check_claim(n_words, "words")
+    check_claim(header.entries, "entries")
+    check_claim(n_documents - header.entries, "more documents than entries", MOST_EMPTY)
     if vocabulary and len(vocabulary.words) != n_words:
         raise BadSource(
             f"it has {n_documents:,} documents over {n_words:,} words, but the vocabulary "

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
+import numpy as np
+
 from streamspec.errors import BadSource
 from streamspec.runner.decoding import LONGEST_RECORD, TOO_LONG
-from streamspec_connectors.formats import Piece
-from streamspec_connectors.tables import keys_of
+from streamspec_connectors.formats import Piece, check_claim
+from streamspec_connectors.tables import Header
 
 MAGIC = b"PAR1\x15"
 """With the first byte of a page's header, so that no text starts like it."""
@@ -27,23 +29,54 @@ def rows(file: BinaryIO, folders: Path) -> Iterator[Piece]:
         raise BadSource('Parquet needs pyarrow: pip install "streamspec[parquet]"') from None
     pairs = (unquote(folder).split("=", 1) for folder in folders.parts if "=" in folder)
     partition = {name: None if cell == NULL_PARTITION else cell for name, cell in pairs}
-    # Unless it is buffered, a whole row group is read at once.
-    table = pyarrow.parquet.ParquetFile(file, buffer_size=BUFFER_BYTES, pre_buffer=False)
-    keys, number = keys_of(table.schema_arrow.names), 0
+    # Unless it is buffered, a whole row group is read at once. In nanoseconds, Spark's INT96
+    # timestamps would wrap around outside the years 1677 to 2262.
+    table = pyarrow.parquet.ParquetFile(
+        file, buffer_size=BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
+    groups = map(table.metadata.row_group, range(table.num_row_groups))
+    check_claim(max(table.metadata.num_rows, sum(group.num_rows for group in groups)), "rows")
+    header, number = Header(table.schema_arrow.names), 0
     for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
         for cells in zip(*map(cells_of, batch.columns), strict=True):
             number += 1
             if len(raw := json.dumps(cells, ensure_ascii=False, default=repr)) > LONGEST_RECORD:
                 yield Piece(number, raw[:1000], problem=TOO_LONG)
             else:
-                yield Piece(number, raw, partition | dict(zip(keys, cells, strict=True)))
+                yield Piece(number, raw, partition | header.name_cells(cells))
 
 
 def cells_of(column: Any) -> list[Any]:
     """An Arrow array as JSON would hold it."""
     if (kind := _in_microseconds(column.type)) != column.type:
         column = column.cast(kind, safe=False)
-    return list(map(_plain, column.to_pylist(maps_as_pydicts="lossy")))
+    try:
+        return list(map(_plain, column.to_pylist(maps_as_pydicts="lossy")))
+    except (OverflowError, ValueError):
+        return list(map(_convert_scalar, column))
+
+
+def _convert_scalar(scalar: Any) -> Any:
+    """Convert a cell part by part, so that one that Python cannot hold costs no other."""
+    import pyarrow as pa
+
+    try:
+        return _plain(scalar.as_py(maps_as_pydicts="lossy"))
+    except (OverflowError, ValueError):
+        pass
+    match scalar:
+        case pa.MapScalar():
+            pairs = zip(*scalar.values.flatten(), strict=True)
+            return {str(_convert_scalar(key)): _convert_scalar(part) for key, part in pairs}
+        case pa.StructScalar():
+            return {key: _convert_scalar(part) for key, part in scalar.items()}
+        case pa.ListScalar():
+            return list(map(_convert_scalar, scalar.values))
+        case pa.TimestampScalar():
+            return f"{np.datetime64(scalar.value, scalar.type.unit)}" + "Z" * bool(scalar.type.tz)
+        case pa.Date32Scalar():
+            return str(np.datetime64(scalar.value, "D"))
+    return None
 
 
 def _in_microseconds(kind: Any) -> Any:

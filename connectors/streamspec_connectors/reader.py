@@ -1,21 +1,24 @@
 """Open one file, or standard input, and split it into pieces by its format."""
 
 import io
+import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, NamedTuple, TextIO
 
 from xopen import xopen
 
 from streamspec.errors import BadSource
 from streamspec_connectors import (
+    arrays,
     formats,
     growing,
     layout,
@@ -26,6 +29,7 @@ from streamspec_connectors import (
     preflib,
     tables,
     vocabularies,
+    workbooks,
 )
 from streamspec_connectors.formats import Piece
 
@@ -37,7 +41,27 @@ BY_LINES: dict[str, Callable[[Iterator[str]], Iterator[Piece]]] = {
     "whole": formats.whole_file,
 }
 TABLES = {"csv": ",", "tsv": "\t"}
-FORMATS = (*TABLES, "parquet", *naming.COUNTS, *BY_LINES)
+FORMATS = (*TABLES, "workbook", "json", "parquet", *naming.COUNTS, *BY_LINES)
+SAMPLE_BYTES = 1 << 16
+NO_HEADER = (
+    ". If the table has no header, name its columns with --columns, such as "
+    "--columns user,item,rating or --columns id,text"
+)
+ONE_COLUMN = "; if its cells were not told apart, give --separator"
+NESTED_RECORDS = ". If an array holds the records, name it with --records"
+
+log = logging.getLogger("streamspec.files")
+
+
+class Structure(NamedTuple):
+    """What the user has said of where a file's records are. Each applies to its own formats."""
+
+    names: Sequence[str] = ()
+    """The columns of a table that has no header."""
+    separator: str | None = None
+    sheet: str | None = None
+    records: str | None = None
+    """The key or dotted path of the JSON array that holds the records."""
 
 
 @dataclass
@@ -50,9 +74,14 @@ class Reader:
     vocabulary: str | None
     has_fields: bool
     columns: Collection[str]
+    structure: Structure = field(default_factory=Structure)
+    own_arrays: Collection[str] = ()
     separator: str = ","
     """Known once the first piece is."""
+    hint: str = ""
+    """What else to try if a field is not found. It too is known once the first piece is."""
     _file: Any = None
+    _warned: set[str] = field(default_factory=set)
 
     @property
     def is_pipe(self) -> bool:
@@ -75,29 +104,103 @@ class Reader:
 
     def _pieces(self, stack: ExitStack) -> Iterator[Piece]:
         plain = self._open(stack)
+        start = plain.peek(SAMPLE_BYTES)[:SAMPLE_BYTES]
+        self.separator, self.hint = ",", ""
         if (self.format or naming.format_by_name(self.path)) == "parquet" or (
-            not self.format and plain.peek(len(parquet.MAGIC)).startswith(parquet.MAGIC)
+            not self.format and start.startswith(parquet.MAGIC)
         ):
-            if self.is_pipe or plain is not self._file:  # Parquet is read from its end
-                shutil.copyfileobj(plain, copy := _scratch(stack))
-                plain = copy
             within = self.path.relative_to(self.folder) if self.path and self.folder else Path()
-            return parquet.rows(plain, within.parent)
-        lines = growing.finished_lines(formats.decoded(plain, self.encoding), self.path)
-        blanks, first = _first_line(lines)
-        lines = chain(repeat("\n", blanks), first, lines)
-        format = self.format or naming.format_of(
-            self.path, "".join(first), self.has_fields, self.columns, bool(self.folder)
-        )
+            return parquet.rows(self._seekable(plain, stack), within.parent)
+        if self.format == "workbook" or (not self.format and start.startswith(workbooks.MAGIC)):
+            names, _, sheet, _ = self.structure
+            self.hint = "" if names else NO_HEADER
+            file = self._seekable(plain, stack)
+            return workbooks.rows(file, sheet, self.columns, names, self._warn)
+        text = stack.enter_context(formats.open_text(plain, self.encoding))
+        rest = formats.lines_of(text)
+        head = _through_next_line(rest)
+        format = self.format or self._format_of(head.first, start)
+        taken = head.lines()
+        if format == "json" or (format == "jsonl" and self.structure.records):
+            wanted = arrays.Wanted(self.columns, self.own_arrays, self.structure.records)
+            self.hint = "" if wanted.path else NESTED_RECORDS
+            second = _Head(0, "")
+
+            def read_second() -> str:
+                nonlocal second
+                second = _through_next_line(rest)
+                return second.first
+
+            if not arrays.is_json_lines(head.first, read_second, wanted):
+                read = self._chunks(head.first + second.first, text, stack)
+                return arrays.records(read, wanted, may_be_one_record=bool(self.folder))
+            format, taken = "jsonl", chain(taken, second.lines())
+        lines = growing.finished_lines(chain(taken, rest), self.path)
         if format in naming.COUNTS:
             return self._counts(format, self._again(lines, stack))
         if self.vocabulary and format == "lines":
             raise BadSource(f"--vocabulary needs a --format among {', '.join(naming.COUNTS)}")
         if format in TABLES:
-            found, head = layout.find(lines, TABLES[format], self.columns, self.is_pipe)
-            self.separator = found.separator
-            return tables.rows(chain(head, lines), found)
+            return self._table(lines, TABLES[format])
         return BY_LINES[format](lines)
+
+    def _format_of(self, first_line: str, start: bytes) -> str:
+        names, separator, _, _ = self.structure
+        is_json = "".join(first_line[:200].split()).removeprefix("[")[:2] in ("", "{", '{"')
+        if (names or separator) and not is_json and not naming.format_by_name(self.path):
+            return "csv"
+        sample = io.StringIO(start.decode(self.encoding, "replace"), newline="")
+        whole_lines = [line for line in sample if line.strip() and line.endswith(("\n", "\r"))]
+        return naming.format_of(
+            self.path, first_line, whole_lines, self.has_fields, self.columns, bool(self.folder)
+        )
+
+    def _table(self, lines: Iterator[str], usual: str) -> Iterator[Piece]:
+        names, separator, _, _ = self.structure
+        found, head = layout.find(lines, usual, self.columns, self.is_pipe, separator, len(names))
+        self.separator = found.separator
+        if head and not (found.n_named or names):
+            self.hint = NO_HEADER + ONE_COLUMN * (found.separator not in head[found.title_lines])
+        return tables.rows(chain(head, lines), found, names)
+
+    def _warn(self, message: str) -> None:
+        """A file may be read several times, but each warning is given once."""
+        if (message := f"{self.path or 'standard input'}: {message}") not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
+
+    def _seekable(self, plain: Any, stack: ExitStack) -> Any:
+        """Parquet files and workbooks are read from their end."""
+        if not self.is_pipe and plain is self._file:
+            return plain
+        shutil.copyfileobj(plain, copy := _scratch(stack))
+        return copy
+
+    def _chunks(self, taken: str, text: TextIO, stack: ExitStack) -> Callable[[], Iterator[str]]:
+        """A way to read the text from its start twice, although a line may be of any length."""
+        if not self.is_pipe:
+
+            def reopen() -> Iterator[str]:
+                again = stack.enter_context(formats.open_text(self._open(stack), self.encoding))
+                return iter(partial(again.read, formats.READ_BYTES), "")
+
+            return reopen
+        # A pipe is read by lines, since its writer may be waiting for an answer. What the first
+        # reading takes is kept in a temporary file for the second.
+        live = chain([taken], iter(partial(text.readline, formats.READ_BYTES), ""))
+        copy = io.TextIOWrapper(_scratch(stack), "utf-8", "surrogateescape", newline="")
+
+        def record() -> Iterator[str]:
+            for chunk in live:
+                copy.write(chunk)
+                yield chunk
+
+        def replay() -> Iterator[str]:
+            copy.seek(0)
+            yield from iter(partial(copy.read, formats.READ_BYTES), "")
+            yield from live
+
+        return partial(next, iter([record(), replay()]))
 
     def _open(self, stack: ExitStack) -> Any:
         self._file = stack.enter_context(self.path.open("rb")) if self.path else sys.stdin.buffer
@@ -128,6 +231,16 @@ def _scratch(stack: ExitStack) -> Any:
     return stack.enter_context(TemporaryFile())
 
 
-def _first_line(lines: Iterator[str]) -> tuple[int, list[str]]:
-    """How many blank lines come first, and the line after them if there is one."""
-    return next(((n, [line]) for n, line in enumerate(lines) if not line.isspace()), (0, []))
+class _Head(NamedTuple):
+    """Some blank lines, and the line after them or "" at the end of the file."""
+
+    n_blank: int
+    first: str
+
+    def lines(self) -> Iterator[str]:
+        return chain(repeat("\n", self.n_blank), filter(None, [self.first]))
+
+
+def _through_next_line(lines: Iterator[str]) -> _Head:
+    filled = (_Head(n, line) for n, line in enumerate(lines) if not line.isspace())
+    return next(filled, _Head(0, ""))

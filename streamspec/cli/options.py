@@ -99,8 +99,10 @@ TimeField = Annotated[
 ]
 FormatName = Literal[
     "jsonl",
+    "json",
     "csv",
     "tsv",
+    "workbook",
     "parquet",
     "preflib",
     "uci",
@@ -114,14 +116,49 @@ FormatName = Literal[
 Format = Annotated[
     FormatName | None,
     option(
-        "jsonl, csv, tsv, parquet or preflib; counts as uci, ldac, mm or mm-transposed; or plain "
-        "text as lines, paragraphs or whole files.",
+        "jsonl, json, csv, tsv, workbook, parquet or preflib; counts as uci, ldac, mm or "
+        "mm-transposed; or plain text as lines, paragraphs or whole files.",
         _RECORDS,
         default="by the file's name",
         metavar="FORMAT",
     ),
 ]
 Encoding = Annotated[str, option("The files' encoding.", _RECORDS)]
+Columns = Annotated[
+    str | None,
+    option(
+        "Name the columns of a table that has no header, such as user,item,rating.",
+        _RECORDS,
+        metavar="NAMES",
+    ),
+]
+Separator = Annotated[
+    str | None,
+    option(
+        "What is between a table's cells, such as ::, tab or space.",
+        _RECORDS,
+        default="as the file shows",
+        metavar="TEXT",
+    ),
+]
+Sheet = Annotated[
+    str | None,
+    option(
+        "A workbook's sheet, or * for each.",
+        _RECORDS,
+        default="the one with the fields",
+        metavar="NAME",
+    ),
+]
+Records = Annotated[
+    str | None,
+    option(
+        "The JSON array that holds the records, such as data.items.",
+        _RECORDS,
+        default="the one with the fields",
+        metavar="KEY",
+    ),
+]
 Decimal = Annotated[
     Literal[".", ","] | None, option("The decimal mark.", _RECORDS, default="as the file shows")
 ]
@@ -191,6 +228,10 @@ Listen = Annotated[
 def reading(
     format: Format = None,
     encoding: Encoding = "utf-8",
+    columns: Columns = None,
+    separator: Separator = None,
+    sheet: Sheet = None,
+    records: Records = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
     vocabulary: Vocabulary = None,

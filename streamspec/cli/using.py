@@ -14,8 +14,11 @@ from streamspec.daemon.options import Options
 from streamspec.errors import BadRecord, BadSource
 from streamspec.runner.fields import Fields, label, lookup
 from streamspec.runner.folder import Checkpoint
+from streamspec.runner.notation import Row, refuse_repeated
+from streamspec.runner.preferences import PreferenceFields
 from streamspec.runner.reading import columns_of, fields_of
-from streamspec.runner.source import Record, Source
+from streamspec.runner.rows import RowFields
+from streamspec.runner.source import JoinedCells, Record, Source
 from streamspec_connectors.kafka.address import is_url
 
 
@@ -69,6 +72,7 @@ def predict(path: Path, names: Sequence[str], options: Options) -> None:
         if (field := getattr(options, name))
     }
     for source in sources:
+        source.own_arrays = [fields.history] if isinstance(fields, PreferenceFields) else []
         answered, refused, first = 0, 0, "it is empty"
         live = source.progress() is None  # a pipe, whose reader may be waiting for each answer
         for record in source.read({}):
@@ -90,6 +94,10 @@ def _answer(snapshot: Any, fields: Fields, record: Record, named: dict[str, str]
         raise BadRecord(record.problem)
     for option, path in named.items():  # a field that was named for this run must be there
         lookup(record.value, path, f"--{option}")
+    if isinstance(fields, RowFields) and isinstance(record.value, Row):
+        for column in snapshot.columns:
+            if type(record.value.get(column)) is JoinedCells:
+                refuse_repeated(record.value, column)
     question = fields.question(record.value)
     if isinstance(question, str) and not snapshot.ordered:
         tokenizer_of(snapshot)

@@ -15,12 +15,13 @@ from streamspec_connectors.files import FileSource
 from streamspec_connectors.iterables import IterableSource
 from streamspec_connectors.kafka.address import Address, is_url
 from streamspec_connectors.kafka.selection import EVERY, Selection
+from streamspec_connectors.reader import Structure
 
 if TYPE_CHECKING:
     from streamspec_connectors.kafka.client import Connector
 
 FOR_KAFKA = ("values", "partitions", "group", "skip_lost")
-FOR_FILES = ("decimal", "date_order", "vocabulary")
+FOR_FILES = ("decimal", "date_order", "vocabulary", "columns", "separator", "sheet", "records")
 OUTPUTS = ("announce", "predictions", "dead_letters")
 LONGEST_OUTAGE, GRACE = 120, 5
 """Seconds that a run with an end, and one that is being stopped, wait for a broker."""
@@ -37,6 +38,7 @@ def file_source(name: str | os.PathLike[str], options: Options, family: str) -> 
         os.fspath(options.vocabulary) if options.vocabulary else None,
         options.decimal,
         options.date_order,
+        Structure(options.columns or (), options.separator, options.sheet, options.records),
     )
 
 

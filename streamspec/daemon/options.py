@@ -1,5 +1,6 @@
 """How a run reads, saves and publishes. The names are those of the command line's options."""
 
+import csv
 import os
 import threading
 from collections.abc import Iterable, Mapping
@@ -45,6 +46,10 @@ class Options:
     time_field: str | None = None
     format: str | None = None
     encoding: str = "utf-8"
+    columns: Any = None  # as on the command line, or a list
+    separator: str | None = None
+    sheet: str | None = None
+    records: str | None = None
     decimal: str | None = None
     date_order: str | None = None
     vocabulary: str | os.PathLike[str] | None = None
@@ -91,11 +96,27 @@ class Options:
         for name in LISTS:
             if not isinstance(names := getattr(self, name), str | None):
                 setattr(self, name, _listed(names))
+        self._check_structure()
         for name, needed in _NEEDS.items():
             if getattr(self, name) and not getattr(self, needed):
                 raise ValueError(f"{flag(name)} needs {flag(needed)}")
         if self.state and self.export and self.state.resolve() == self.export.resolve():
             raise ValueError("--export needs a folder of its own, since the state holds records")
+
+    def _check_structure(self) -> None:
+        for name in ("separator", "sheet", "records"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise TypeError(f"{name} must be a string, not {value!r}")
+        if isinstance(self.columns, str):
+            self.columns = next(csv.reader([self.columns], skipinitialspace=True))
+        if self.columns is not None:
+            self.columns = tuple(map(str, self.columns))
+            if not any(map(str.strip, self.columns)):
+                raise ValueError("--columns needs the columns' names, such as user,item,rating")
+        if self.separator is not None:
+            self.separator = _SEPARATOR_NAMES.get(self.separator, self.separator)
+            if not self.separator or set(self.separator) & set('"\r\n'):
+                raise ValueError("--separator cannot be empty, or hold a quote or a line break")
 
     def check_for(self, family: str) -> None:
         own = {*names_of(family), *["export_users"] * (family in ("rankings", "ratings"))}
@@ -132,6 +153,7 @@ class Options:
 
 
 _OPTIONS = {"text": "field", "time": "time_field"}
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _CHOICES = {
     "format": FORMATS,
     "decimal": numerals.MARKS,

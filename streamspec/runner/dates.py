@@ -1,38 +1,70 @@
-"""Every way in which a written date can be read."""
+"""Every way in which a written date can be read.
+
+dateutil does the parsing. It is lenient, so this module refuses what it would complete or reorder:
+a date that lacks a part, an order that does not fit, and an unknown time zone.
+"""
 
 import re
-from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import UTC, datetime, timedelta, timezone
 from functools import lru_cache
+
+from dateutil import parser
 
 ORDERS = ("dmy", "mdy", "ymd")
 COMPACT = re.compile(r"(19|20)\d{6}(\d\d){1,3}")
-_DATE = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
-    r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/. ]{1,2}"
-    r"(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]{1,2}(\d{1,4})"
-    r"(?:(?:,? |[t:])(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?)\s?([ap]m)?"
-    r" ?(?:z|utc|gmt)?([-+]\d\d(?::?\d\d)?)?)?"
-)
+LONGEST_DATE = 100
+UNIX_UNITS = ((1e8, 1e11, 1), (1e12, 1e13, 1e3), (1e15, 1e16, 1e6), (1e18, 1e19, 1e9))
+"""The range of a Unix time, and its units in a second. Seconds run from 1973 to 5138 and the finer
+units from 2001 to 2286. Any other number is more likely a year, a date or an id."""
+ZONE_HOURS = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
+ZONE_HOURS |= {"PDT": -7, "UT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+"""The zones of RFC 2822, and some common ones whose names have one meaning."""
+
+_MINUTES = re.compile(r"(?<=\d):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?![\d:])")
+_NUMERIC_DAY = re.compile(r"(?<![\d:])(\d{1,4})[-/. 年]{1,2}(\d\d?)[-/., 月]{1,2}(\d{1,4})(?!\d)")
+_NAMED_MONTH = re.compile("(?<![a-z])(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)", re.I)
+_RESPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"^\[(.*)\]$", r"\1"),  # Apache's brackets
+        (r"(?<=[-/]\d{4}):", " "),  # and its colon after the year
+        (r"(?i)(GMT|UTC) ?(?=[-+]\d)", ""),  # dateutil reverses the sign of GMT+1, as POSIX does
+        (r"(:.*[-+]\d\d:?\d\d) ?(\(.*\)|\[.*\]|[A-Z]{3,5})$", r"\1"),  # a name after the offset
+        (r"^(\d{4})年(\d\d?)月(\d\d?)日", r"\1-\2-\3 "),
+        (r"(?<=[\d ])(utc|gmt|z)$", "Z"),
+    )
+]
+
+
+class _FixedCentury(parser.parserinfo):
+    """dateutil places a two-digit year by today's date, so a replay could differ."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        if century_specified or year >= 100:
+            return year
+        return year + (2000 if year < 69 else 1900)
+
+
+_PARSER = parser.parser(_FixedCentury())
 
 
 def readings(text: str) -> dict[str, datetime]:
     """By each order of day, month and year that fits. A month's name or a leading year fits all.
 
     >>> {order: str(moment) for order, moment in readings("1/2/2024 1:05 PM").items()}
-    {'dmy': '2024-02-01 13:05:00', 'mdy': '2024-01-02 13:05:00'}
-    >>> list(readings("31.01.2024")), list(readings("Jan 31, 2024")), readings("Lyon")
+    {'dmy': '2024-02-01 13:05:00+00:00', 'mdy': '2024-01-02 13:05:00+00:00'}
+    >>> list(readings("31.01.2024")), list(readings("Jan 31, 2024")), readings("May 2024")
     (['dmy'], ['dmy', 'mdy', 'ymd'], {})
     """
-    if not (match := _DATE.fullmatch(text.strip().lower())):
+    if len(text) > LONGEST_DATE or not (_NUMERIC_DAY.search(text) or _NAMED_MONTH.search(text)):
         return {}
-    hour, rest, half, zone = match.groups("")[3:]
-    hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)
-    try:
-        clock = time.fromisoformat(f"{hours:02}{rest}{zone}")
-    except ValueError:
-        return {}
-    return {order: datetime.combine(day, clock) for order, day in _days(match.group(1, 2, 3))}
+    # dateutil is slow, so the minutes and seconds are taken out and each hour is parsed once.
+    past_hour = timedelta()
+    if match := _MINUTES.search(text):
+        seconds = float((match[2] or "0").replace(",", "."))
+        past_hour = timedelta(0, 60 * int(match[1]) + seconds)
+        text = f"{text[: match.start()]}:00:00{text[match.end() :]}"
+    return {order: hour + past_hour for order, hour in _parse_by_order(text.strip()).items()}
 
 
 def compact(text: str) -> datetime | None:
@@ -47,21 +79,53 @@ def compact(text: str) -> datetime | None:
         return None
 
 
-@lru_cache(1024)
-def _days(parts: tuple[str, ...]) -> list[tuple[str, date]]:
-    if parts[0].isalpha():
-        evident = "mdy"
-    else:
-        evident = "ymd" if len(parts[0]) == 4 else "dmy" * parts[1].isalpha()
-    found = []
-    for order in ORDERS:
-        codes = " ".join(map(_code, evident or order, parts))
-        with suppress(ValueError):
-            found.append((order, datetime.strptime(" ".join(parts), codes).date()))
-    return found
+def unix_seconds(number: float) -> float | None:
+    """Convert a Unix time in seconds, or in milli-, micro- or nanoseconds, to seconds.
+
+    >>> unix_seconds(1_700_000_000_500), unix_seconds(1.7e18), unix_seconds(2024)
+    (1700000000.5, 1700000000.0, None)
+    """
+    for least, most, per_second in UNIX_UNITS:
+        if least <= number < most:
+            return number / per_second
+    return None
 
 
-def _code(role: str, part: str) -> str:
-    if role == "m" and part.isalpha():
-        return "%b" if len(part) == 3 else "%B"
-    return "%Y" if role == "y" and len(part) == 4 else f"%{role}"
+@lru_cache(4096)
+def _parse_by_order(text: str) -> dict[str, datetime]:
+    for pattern, replacement in _RESPELLINGS:
+        text = pattern.sub(replacement, text)
+    if _NAMED_MONTH.search(text):
+        moment = _parse(text, "dmy")
+        return dict.fromkeys(ORDERS, moment) if moment else {}
+    if not (match := _NUMERIC_DAY.search(text)):
+        return {}
+    found, starts_with_year = {}, len(match[1]) == 4
+    for order in ("ymd",) if starts_with_year else ORDERS:
+        day, month = (int(match[order.index(part) + 1]) for part in "dm")
+        moment = _parse(text, order) if month <= 12 and day <= 31 else None
+        if moment and (moment.day, moment.month) == (day, month):
+            found[order] = moment
+    return dict.fromkeys(ORDERS, found["ymd"]) if found and starts_with_year else found
+
+
+def _parse(text: str, order: str) -> datetime | None:
+    def complete(default: datetime) -> datetime:
+        dayfirst, yearfirst = order == "dmy", order == "ymd"
+        return _PARSER.parse(text, default, tzinfos=_zone, dayfirst=dayfirst, yearfirst=yearfirst)
+
+    try:
+        moment = complete(datetime(1, 1, 1))
+        # A part that the text lacks comes from the default, and so changes with it.
+        may_lack_part = moment.year == 1 or moment.day <= 7  # a weekday moves the default day
+        return None if may_lack_part and moment != complete(datetime(2, 1, 15)) else moment
+    except (ValueError, ArithmeticError):
+        return None
+
+
+def _zone(name: str | None, offset: int | None) -> timezone:
+    if offset is not None:
+        return timezone(timedelta(seconds=offset))
+    if name and name not in ZONE_HOURS:
+        raise ValueError(f"unknown time zone {name}")
+    return timezone(timedelta(hours=ZONE_HOURS[name])) if name else UTC

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, Protocol
 
 from streamspec.errors import BadRecord
 from streamspec.models.clock import seconds
+from streamspec.models.tokens import normalize_name
 from streamspec.runner import dates
-from streamspec.runner.notation import is_compact_in, moment_in
-from streamspec.runner.source import Counts, Record
+from streamspec.runner.notation import Row, is_compact_in, moment_in, refuse_repeated
+from streamspec.runner.source import Counts, JoinedCells, Record
 
-SECONDS, MILLISECONDS = (1e8, 1e11), (1e12, 1e13)
-"""1973 to 5138, and 2001 to 2286. Any other number is more likely a year or a date."""
+TEXT_OPTION = "--field"
 LONGEST_ID = 1000
+MOST_LISTED = 24
+"""How many of a record's fields a message names."""
 
 
 class Sample(NamedTuple):
@@ -58,7 +60,7 @@ class TextFields:
         """A text, counts, or a list of tokens, which only a model of ordered tokens will take."""
         if isinstance(value, Counts):
             return value
-        text = value if isinstance(value, str | list) else lookup(value, self.text, "--field")
+        text = value if isinstance(value, str | list) else lookup(value, self.text, TEXT_OPTION)
         if not isinstance(text, str | list):
             raise BadRecord(f"the field {self.text!r} holds {text!r:.40}, not text")
         return text
@@ -73,7 +75,7 @@ class TextFields:
         is_unnamed = isinstance(value, Mapping) and self.text == TextFields.text
         if is_unnamed and not isinstance(value.get(self.text), str | Mapping):
             return {token: count for token, count in value.items() if token != self.time}
-        return lookup(value, self.text, "--field")
+        return lookup(value, self.text, TEXT_OPTION)
 
 
 def label(value: Any) -> dict[str, Any]:
@@ -105,17 +107,17 @@ def timestamp(record: Record, name: str | None) -> float:
             return seconds(moment)
         raise BadRecord(f"the field {name!r} holds {spelt}, not a time that starts as YYYYMMDDHH")
     try:
-        if spelt.replace(".", "", 1).isdecimal():
-            for (least, most), unit in ((SECONDS, 1), (MILLISECONDS, 1000)):
-                if least <= float(spelt) < most:
-                    return float(spelt) / unit
+        is_number = isinstance(stamp, float) or spelt.replace(".", "", 1).isdecimal()
+        if is_number and (unix := dates.unix_seconds(float(spelt))):
+            return unix
         return seconds(datetime.fromisoformat(spelt))
     except ValueError:
         if moment := moment_in(record.value, name, spelt):
             return seconds(moment)
         raise BadRecord(
-            f"the field {name!r} holds {stamp!r:.40}, "
-            "not a date such as 2024-01-31, or seconds or milliseconds since 1970"
+            f"the field {name!r} holds {stamp!r:.40}, not a date with its day, month and year, "
+            "such as 2024-01-31 or 31 Jan 2024 09:30 +0100 (write a time zone as an offset), or "
+            "a Unix time"
         ) from None
 
 
@@ -127,16 +129,36 @@ def lookup(value: Any, path: str, option: str) -> Any:
     """
     if not isinstance(value, Mapping):
         if isinstance(value, str):
-            raise BadRecord(f"plain text has no field {path!r}; for a table, give --format csv")
+            raise BadRecord(
+                f"plain text has no field {path!r}; for a table, give --format csv, or --columns "
+                "if it has no header"
+            )
         raise BadRecord(f"a value of type {type(value).__name__} has no field {path!r}")
-    rest = path
+    record, rest = value, path
     while rest not in value:
         step, _, deeper = rest.partition(".")
         inner = value.get(step)
         if not deeper or not isinstance(inner, Mapping | list):
-            start = path.removesuffix(rest)
-            found = ", ".join(f"{start + str(key)!r:.40}" for key in list(value)[:12]) or "none"
-            raise BadRecord(f"no field {path!r} (the fields are {found}); name one with {option}")
+            keys = {normalize_name(key): key for key in value if isinstance(key, str)}
+            if (key := keys.get(normalize_name(rest))) is not None:
+                rest = key
+                break
+            found = _list_fields(value, path.removesuffix(rest))
+            hint = record.notation.hint if isinstance(record, Row) else ""
+            raise BadRecord(
+                f"no field {path!r} (the fields are {found}); name one with {option}{hint}"
+            )
         items = {str(i): x for i, x in enumerate(inner)} if isinstance(inner, list) else inner
         value, rest = items, deeper
-    return value[rest]
+    if type(cell := value[rest]) is JoinedCells:
+        return str(cell) if option == TEXT_OPTION else refuse_repeated(record, path)
+    return cell
+
+
+def _list_fields(value: Mapping[Any, Any], prefix: str) -> str:
+    """Name the fields. Those inside a lone wrapper, such as {"tweet": ...}, are given as paths."""
+    if len(value) == 1:
+        [(key, inner)] = value.items()
+        if inner and isinstance(inner, Mapping):
+            value, prefix = inner, f"{prefix}{key}."
+    return ", ".join(f"{prefix + str(key)!r:.40}" for key in list(value)[:MOST_LISTED]) or "none"

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from streamspec.errors import BadRecord
 from streamspec.runner import cells, dates, numerals
+from streamspec.runner.source import JoinedCells
 
 WITNESS_ROWS = 1000
 """Those in which a decimal mark is looked for. Dates in order may need the whole file."""
@@ -24,7 +25,9 @@ class Notation:
     rows: Callable[[], Iterable[Mapping[str, Any]]] = tuple
     """Reads the file afresh. A pipe has only the values that have gone by to show for itself."""
     separator: str = ","
-    """Commas and tabs come with decimal points as a rule. So does JSON, which counts as commas."""
+    """Semicolons and bars come with either decimal mark. JSON and workbooks count as commas."""
+    hint: str = ""
+    """What else the user can try when a record lacks a field."""
     ambiguity: str = ""
     """Why the file must be read no further. Its source raises that between two records, since an
     error in the middle of one would keep the run from saving."""
@@ -41,6 +44,8 @@ class Notation:
         mark = self.decimal or self._marks.get(column)
         if text.isdecimal() or (mark == "." and text.replace(".", "", 1).isdecimal()):
             return float(text)
+        if type(text) is JoinedCells:
+            refuse_repeated(row, column)
         if text[:1].isalpha() or not (readings := numerals.readings(text)):
             return text
         values = set(readings.values())
@@ -91,18 +96,15 @@ class Notation:
         raise BadRecord(self.ambiguity)
 
     def _mark(self, text: str, column: str, peers: Collection[str]) -> str | None:
-        """The one that the column shows, or else its peers, as far as the format bears them out."""
+        """The mark that the column shows, or else a point if nothing in the file doubts it."""
         own = self._shown[column]
-        common = {mark for peer in set(peers) - self._wordy for mark in self._shown[peer]}
         if len(own) == 1:
             return next(iter(own))
-        if not own and common == {","} and self.separator != ",":
-            return ","
-        if self.separator not in ",\t":  # where 2.1 may well be a version or a day
+        if self.separator in (";", "|"):
             return None
-        if own or common == {"."}:
+        if own:
             return "."
-        if common or "," in text:
+        if "," in text or any("," in self._shown[peer] for peer in set(peers) - self._wordy):
             return None
         if len(numerals.readings(text)) > 1:
             self._assumed = text, column
@@ -149,10 +151,22 @@ class Row(dict[str, Any]):
 def number_in(row: Any, column: str, cell: Any, peers: Collection[str] = ()) -> Any:
     """The number that a cell spells in its file's notation, or else the cell.
 
-    `peers` are the columns that are read as numbers. No other has a say in the decimal mark.
+    `peers` are the columns that are read as numbers. A decimal comma in one of them keeps a
+    decimal point from being assumed.
     """
     is_written = isinstance(cell, str) and isinstance(row, Row)
     return row.notation.number(cell, column, row, peers) if is_written else cell
+
+
+def refuse_repeated(row: Any, column: str) -> NoReturn:
+    """Stop the file, since reading on would learn just the rows in which the cells agree."""
+    problem = (
+        f"two columns are called {column!r:.40}, and their cells differ. Only text can be joined: "
+        "rename one of them"
+    )
+    if isinstance(row, Row):
+        row.notation.ambiguity = problem
+    raise BadRecord(problem)
 
 
 def is_compact_in(row: Any, column: str, text: str) -> bool:

@@ -1,14 +1,20 @@
-"""Column names that differ only in letter case are one name."""
+"""Column names that differ only in letter case, Unicode form or spacing are one name."""
 
 from collections import Counter
 from collections.abc import Iterable
 from unicodedata import normalize
 
+from streamspec.models.tokens import normalize_name
+
 MOST_NAMES = 10_000
 
 
 def folded(name: str) -> str:
-    return normalize("NFC", name.strip()).casefold()
+    r"""
+    >>> folded("Cafe\u0301\u00a0 \uff29\uff24\u200b") == "caf\u00e9 id"
+    True
+    """
+    return normalize_name(normalize("NFKC", name)).casefold()
 
 
 class Spellings:
