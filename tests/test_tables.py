@@ -86,9 +86,9 @@ def test_a_rare_separator_does_not_split_a_column_of_text(read):
 
 
 @pytest.mark.parametrize("name", ["u.data", "a.txt", "a.csv", "-"])
-@pytest.mark.parametrize("separator", ["\t", ";", "::", " ", "<>"])
+@pytest.mark.parametrize("separator", ["\t", "; ", "::", " ", "<>"])
 def test_a_table_without_a_header(read, name, separator):
-    content = 'ann@"one, two"@1\nbob@"three; four"@2\n'.replace("@", separator)
+    content = 'ann@"one, two"@1\nbob@"three; four"@2@\n'.replace("@", separator)
     structure = Structure(("user", "text", "n"), separator if separator == "<>" else None)
     assert [record.value for record in read(content, name=name, structure=structure)] == ROWS
 
@@ -236,6 +236,7 @@ def test_dates(read):
     for others in ((), ("13/01/2024", "01/13/2024")):
         with pytest.raises(BadSource, match=r":2: 'x' holds '01/02/2024'.*--date-order mdy"):
             days(read, "01/02/2024", *others)
+    assert "serial number" in days(read, "45315,5")[0]
     assert "not a date" in days(read, "13/02/2024", date_order="mdy")[0]
     with pytest.raises(BadRecord, match="not a date"):  # nothing could settle the rest of a log
         timestamp(Record("", {"x": "13/02/2024"}), "x")

@@ -94,7 +94,9 @@ def records(
 
 def _explain(error: Exception) -> str:
     text = str(error)
-    if isinstance(error, UnicodeError) or "UTF8" in text:
+    if isinstance(error, UnicodeError):
+        return "a string has an escape for half of a surrogate pair"
+    if "UTF8" in text:
         return "not text in the expected encoding; name another with --encoding"
     if "premature EOF" in text or "Incomplete" in text:
         return "it is cut short"
@@ -262,7 +264,7 @@ def _first_value(events: Iterator[Event]) -> Iterator[Event]:
 def _events(chunks: Iterator[str]) -> Iterator[Event]:
     """The events that come before a fault in the text are given before its error."""
     events, pending = ijson.sendable_list(), 0
-    parser = ijson.basic_parse_coro(events, multiple_values=True)
+    parser = ijson.basic_parse_coro(events, multiple_values=True, allow_comments=True)
     starts = ((chunk, start) for chunk in chunks for start in range(0, len(chunk), PARSED_AT_ONCE))
     try:
         for chunk, start in starts:

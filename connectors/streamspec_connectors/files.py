@@ -119,8 +119,10 @@ class FileSource(Source):
                 yield record
                 continue
             if type(record.value) is dict:
-                notation = notation or self._notation(rows, reader.separator, reader.hint)
-                record = Record(record.where, Row(respelt(record.value), notation), *record[2:])
+                row = respelt(record.value)
+                if not notation:
+                    notation = self._notation(rows, reader.separator, reader.suggest_option(row))
+                record = Record(record.where, Row(row, notation), *record[2:])
             yield record
             if notation and notation.ambiguity:
                 raise Ambiguous(f"{record.where}: {notation.ambiguity}")

@@ -147,10 +147,7 @@ def _best_without_header(
 
     # With one column, an unused separator would always fit, and quoted commas would be misread.
     separator = max(separators, key=score) if n_columns > 1 else separators[0]
-    first = next((line for line in head if line.strip()), "")
-    is_spaced = first.count(separator) == first.count(f"{separator} ")
-    is_spaced = is_spaced and _is_spaced(first, separator)
-    return Layout(separator, 0, is_spaced, n_named * score(separator)[0])
+    return Layout(separator, 0, separator != "\t", n_named * score(separator)[0])
 
 
 def _is_spaced(line: str, separator: str) -> bool:

@@ -78,8 +78,7 @@ class Reader:
     own_arrays: Collection[str] = ()
     separator: str = ","
     """Known once the first piece is."""
-    hint: str = ""
-    """What else to try if a field is not found. It too is known once the first piece is."""
+    _has_header: bool = False
     _file: Any = None
     _warned: set[str] = field(default_factory=set)
 
@@ -93,6 +92,15 @@ class Reader:
         except (AttributeError, OSError, ValueError):
             return 0
 
+    def suggest_option(self, first_row: dict[str, Any]) -> str:
+        """What else to try, besides naming the field, if the file's records lack one."""
+        if not self._has_header:
+            has_array = any(isinstance(cell, list) for cell in first_row.values())
+            return NESTED_RECORDS if has_array and not self.structure.records else ""
+        if any(column in first_row for column in self.columns):
+            return ""
+        return NO_HEADER + ONE_COLUMN if len(first_row) == 1 else NO_HEADER
+
     def pieces(self) -> Iterator[Piece]:
         try:
             with ExitStack() as stack:
@@ -105,7 +113,7 @@ class Reader:
     def _pieces(self, stack: ExitStack) -> Iterator[Piece]:
         plain = self._open(stack)
         start = plain.peek(SAMPLE_BYTES)[:SAMPLE_BYTES]
-        self.separator, self.hint = ",", ""
+        self.separator, self._has_header = ",", False
         if (self.format or naming.format_by_name(self.path)) == "parquet" or (
             not self.format and start.startswith(parquet.MAGIC)
         ):
@@ -113,7 +121,7 @@ class Reader:
             return parquet.rows(self._seekable(plain, stack), within.parent)
         if self.format == "workbook" or (not self.format and start.startswith(workbooks.MAGIC)):
             names, _, sheet, _ = self.structure
-            self.hint = "" if names else NO_HEADER
+            self._has_header = not names
             file = self._seekable(plain, stack)
             return workbooks.rows(file, sheet, self.columns, names, self._warn)
         text = stack.enter_context(formats.open_text(plain, self.encoding))
@@ -123,7 +131,6 @@ class Reader:
         taken = head.lines()
         if format == "json" or (format == "jsonl" and self.structure.records):
             wanted = arrays.Wanted(self.columns, self.own_arrays, self.structure.records)
-            self.hint = "" if wanted.path else NESTED_RECORDS
             second = _Head(0, "")
 
             def read_second() -> str:
@@ -158,9 +165,7 @@ class Reader:
     def _table(self, lines: Iterator[str], usual: str) -> Iterator[Piece]:
         names, separator, _, _ = self.structure
         found, head = layout.find(lines, usual, self.columns, self.is_pipe, separator, len(names))
-        self.separator = found.separator
-        if head and not (found.n_named or names):
-            self.hint = NO_HEADER + ONE_COLUMN * (found.separator not in head[found.title_lines])
+        self.separator, self._has_header = found.separator, not names
         return tables.rows(chain(head, lines), found, names)
 
     def _warn(self, message: str) -> None:

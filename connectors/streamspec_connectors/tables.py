@@ -54,6 +54,8 @@ class Header:
 
     def make_piece(self, line: int, raw: str, cells: Sequence[Any]) -> Piece:
         """Make a record of a row, unless it is of another width or repeats the header."""
+        if self._is_given and not any(cells[len(self._names) :]):  # a separator may end each row
+            cells = cells[: len(self._names)]
         if len(cells) != len(self._names):
             source = "--columns" if self._is_given else f"the header {','.join(self._names)!r:.80}"
             return Piece(line, raw, raw, f"{len(cells)} cells, but {source} has {len(self)}")

@@ -1,6 +1,7 @@
 """Find in a record what a model learns from. This is all that the runner knows of a family."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
@@ -17,6 +18,7 @@ TEXT_OPTION = "--field"
 LONGEST_ID = 1000
 MOST_LISTED = 24
 """How many of a record's fields a message names."""
+_SERIAL_DATE = re.compile(r"[2-5]\d{4}([.,]\d+)?")
 
 
 class Sample(NamedTuple):
@@ -114,6 +116,11 @@ def timestamp(record: Record, name: str | None) -> float:
     except ValueError:
         if moment := moment_in(record.value, name, spelt):
             return seconds(moment)
+        if _SERIAL_DATE.fullmatch(spelt):
+            raise BadRecord(
+                f"the field {name!r} holds {spelt:.20}, not a date. If that is a spreadsheet's "
+                "serial number, format the column as dates and save it again"
+            ) from None
         raise BadRecord(
             f"the field {name!r} holds {stamp!r:.40}, not a date with its day, month and year, "
             "such as 2024-01-31 or 31 Jan 2024 09:30 +0100 (write a time zone as an offset), or "
