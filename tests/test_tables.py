@@ -95,7 +95,9 @@ def test_a_table_without_a_header(read, name, separator):
 
 def test_every_command_takes_the_columns_and_asks_for_them(run):
     Path("u.data").write_text("".join(f"{i % 7}\t{i % 5}\t{i % 4}\t9\n" for i in range(40)))
-    assert "no header, name its columns with --columns" in run("learn ratings u.data", 1).err
+    error = run("learn ratings u.data", 1).err
+    assert "no header, name its columns with --columns" in error
+    assert "--separator" not in error
     assert "4 cells, but --columns has 3" in run("learn ratings u.data --columns a,b,c", 1).err
     reading = "u.data --columns user,item,rating,when --separator tab"
     run(f"learn ratings {reading} --state state")

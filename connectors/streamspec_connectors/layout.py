@@ -68,8 +68,11 @@ def find(
         layout = _best(head, common, wanted)
         if layout.n_named:
             return layout
-        even = [each for each in rare if _is_even(_rows(head, each))][:1]
-        return other if even and (other := _best(head, even, wanted)).n_named else layout
+        even = next((each for each in (*common, *rare) if _is_even(_rows(head, each))), None)
+        other = _best(head, [even], wanted) if even else layout
+        # Where no row is like a header, the first is at least split into its cells.
+        is_unsplit = even in common and layout.separator not in head[layout.title_lines]
+        return other if other.n_named or is_unsplit else layout
 
     for line in lines:
         head.append(line)
