@@ -32,6 +32,8 @@ class FileSource(Source):
     """The fields that will be looked for. They show a table's header, in any letter case."""
     own_arrays: Sequence[str] = ()
     """The keys under which a JSON array is part of a record, and so does not hold the records."""
+    known: KnownFiles | None = None
+    """Shared by the sources of one run, so that the positions are indexed once."""
 
     def __init__(
         self,
@@ -76,7 +78,8 @@ class FileSource(Source):
         self._bytes_done = 0
 
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
-        known = KnownFiles(positions)
+        known = self.known or KnownFiles(positions)
+        skipped_before = known.skipped
         for path in self._paths:
             label = str(path or self.name)
             self._reader = replace(
@@ -92,7 +95,7 @@ class FileSource(Source):
                     raise BadSource(f"cannot read {label}: {error}") from error
                 yield Record(label, "", str(error))
             finally:
-                self.skipped = known.skipped
+                self.skipped = known.skipped - skipped_before
             self._bytes_done += path.stat().st_size if path and path.is_file() else 0
         yield from known.finish()
 

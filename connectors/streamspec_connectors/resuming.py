@@ -91,7 +91,7 @@ class KnownFiles:
     """
 
     def __init__(self, positions: Mapping[str, Any]) -> None:
-        self.positions, self.skipped = positions, 0
+        self._positions, self.skipped = positions, 0
         self._changed: list[str] = []
         self._met: set[str] = set()
         self._by_first: dict[int, list[str]] = defaultdict(list)
@@ -130,13 +130,13 @@ class KnownFiles:
                 scan = _Scan(read())
                 deque(islice(scan.pieces, match.records if match else 0), maxlen=0)
             if match and len(scan.raw) - 1 > related[stream]["last_size"]:
-                log.warning("%s:%d has grown since it was learnt", label, scan.line)
+                log.warning("%s:%d was learnt when it was half written", label, scan.line)
         yield from self._rest(scan, stream or self._new_stream(name, about), label, about)
 
     def finish(self) -> Iterator[Mark]:
         """Forget files past the limit. A changed file is reported last, so it blocks no other."""
-        if len(self.positions) > MOST_FILES:
-            files = dict(_files(self.positions))
+        if len(self._positions) > MOST_FILES:
+            files = dict(_files(self._positions))
             unmet = [stream for stream in files if stream not in self._met]
             unmet.sort(key=lambda stream: Path(files[stream].get("path", stream)).exists())
             yield from (Mark(stream) for stream in unmet[: max(len(files) - MOST_FILES, 0)])
@@ -151,7 +151,7 @@ class KnownFiles:
             if _is_record(piece):
                 here = {"records": scan.count, "crc": scan.crc, "last_size": len(scan.raw) - 1}
                 yield _record(label, piece, stream, here | about)
-        if position := self.positions.get(stream):  # the runner has moved it, past good records
+        if position := self._positions.get(stream):  # the runner has moved it, past good records
             yield Mark(stream, position | about | {"tail": list(scan.tail)})
 
     def _index(self, stream: str, position: Any) -> None:
@@ -164,11 +164,11 @@ class KnownFiles:
         alike = self._by_first.get(about["first"], ())
         streams = [each for each in alike if each.startswith(name) or not each.startswith(PREFIX)]
         streams += self._by_path.get(about["path"], ())
-        return {stream: self.positions[stream] for stream in streams if stream in self.positions}
+        return {stream: self._positions[stream] for stream in streams if stream in self._positions}
 
     def _new_stream(self, name: str, about: dict[str, Any]) -> str:
         stream = f"{name}:{about['stamp']:08x}"
-        while stream in self.positions:
+        while stream in self._positions:
             stream += "+"
         self._index(stream, about)
         self._met.add(stream)

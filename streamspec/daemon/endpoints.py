@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from streamspec.daemon.options import Options, flag
+from streamspec.runner.folder import Checkpoint
 from streamspec.runner.reading import columns_of, fields_of
 from streamspec.runner.sink import Sink
 from streamspec.runner.source import Source
@@ -16,6 +17,7 @@ from streamspec_connectors.iterables import IterableSource
 from streamspec_connectors.kafka.address import Address, is_url
 from streamspec_connectors.kafka.selection import EVERY, Selection
 from streamspec_connectors.reader import Structure
+from streamspec_connectors.resuming import KnownFiles
 
 if TYPE_CHECKING:
     from streamspec_connectors.kafka.client import Connector
@@ -57,12 +59,14 @@ class Endpoints:
         self._outputs = {name: Address.parse(url, beside) for name, url in names.items() if url}
         self._check()
 
-    def sources(self, stored: dict[str, Any], values: str, stack: ExitStack) -> list[Source]:
-        """`stored` holds the checkpoint's options, which come to say which partitions are read."""
+    def sources(self, checkpoint: Checkpoint, values: str, stack: ExitStack) -> list[Source]:
+        """The checkpoint's options come to say which partitions are read."""
+        stored, known = checkpoint.options, KnownFiles(checkpoint.positions)
         if self.topics:
             stored["partitions"] = self._options.partitions or stored.get("partitions", EVERY)
         fields = fields_of(self._family, self._options.reading(self._family, stored))
         for source in self._files:
+            source.known = known
             source.columns = columns_of(fields)
         opened = (
             self._open(source, stored["partitions"], values)

@@ -57,7 +57,7 @@ class Daemon:
         shield, exporter = Shield(options.stop), self._exporter(checkpoint)
         reading = options.reading(self.family, checkpoint.options)
         self._check_time(bool(reading.get("time")), endpoints.all_are_topics)
-        self.sources += endpoints.sources(checkpoint.options, reading["values"], stack)
+        self.sources += endpoints.sources(checkpoint, reading["values"], stack)
         announcements, predictions, dead_letters = (
             endpoints.sink(name, shield.is_stopping, stack) for name in OUTPUTS
         )
