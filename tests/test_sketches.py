@@ -103,7 +103,7 @@ def test_the_win_counter_matches_its_reference(rng):
 def test_the_extreme_points_are_the_words_of_one_topic(rng):
     counts = World().matrix(5000).astype(np.float32)
     moment = empty(SecondMoment, 100).absorbed(counts, np.ones(5000), 14, rng)
-    points = ExtremePoints.recount(moment, (counts > 0).sum(axis=0), 4, rng)
+    points = ExtremePoints.recount(moment, (counts > 0).sum(axis=0), 4, rng, True)
     by_owner = np.bincount(points.words // 20, points.solid_angles)
     assert by_owner[:4].min() > 0.15
     assert by_owner[4] < 0.02  # the common pool

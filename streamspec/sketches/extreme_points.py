@@ -34,13 +34,21 @@ class ExtremePoints:
 
     @classmethod
     def recount(
-        cls, moment: SecondMoment, frequency: Floats, k: int, rng: np.random.Generator
+        cls,
+        moment: SecondMoment,
+        frequency: Floats,
+        k: int,
+        rng: np.random.Generator,
+        is_whole: bool,
     ) -> "ExtremePoints":
-        """Count in the top k dimensions, among the words whose rows can be trusted."""
+        """Count in the top k dimensions, among the words whose rows can be trusted.
+
+        `is_whole` says that those dimensions hold all the topics.
+        """
         if not k:
             return cls()
         words = reliable_words(np.where(moment.totals > 0, frequency, 0), k)
-        if moment.supported_rank() <= k:
+        if is_whole:
             # Then every dimension is a topic, and one that they miss sends its leading word.
             loadings = moment.basis[:, :k]
             missed = np.sum(loadings[words] ** 2, axis=0) < MIN_COVERAGE

@@ -19,6 +19,7 @@ from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.anchoring import split_by_anchors
 from streamspec.models.topics.block import Block, Capacity
+from streamspec.models.topics.clustering import affordable_runs, cluster_sample
 from streamspec.models.topics.core import Estimate, TopicCore
 from streamspec.models.topics.corpus import Corpus, Plan
 from streamspec.models.topics.grafting import grafted
@@ -26,6 +27,7 @@ from streamspec.models.topics.influence import as_counts
 from streamspec.models.topics.labels import labels_of
 from streamspec.models.topics.polishing import lightly_polished, polished
 from streamspec.models.topics.publishing import published
+from streamspec.models.topics.rank import Rank
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
 from streamspec.models.topics.succession import head_start
@@ -109,8 +111,11 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         rank = max(self._k, self._state.corpus.triples.basis.shape[1])
         return min(super()._most, rank) if self._third_moment else super()._most
 
+    def _rank(self, corpus: Corpus) -> Rank:
+        return corpus.rank
+
     def _supported(self, corpus: Corpus) -> int:
-        rank = corpus.pairs.supported_rank()
+        rank = min(corpus.rank.most, len(corpus.pairs.values))
         return min(rank, corpus.triples.basis.shape[1] or rank) if self._third_moment else rank
 
     def _sized(self, k: int) -> Self:
@@ -120,6 +125,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _prepare_refresh(self) -> Fold | None:
         last = super()._prepare_refresh()
+        self._state = replace(self._state, corpus=self._state.corpus.with_rank(self._random(5)))
         self._recount()
         return last
 
@@ -131,7 +137,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         """The sketch has seen which rare words a judge uses, which would flatter a large k."""
         corpus = super()._for_trials(rng)
         corpus = corpus and corpus.of_sample_alone(rng)
-        return corpus if corpus and corpus.pairs.supported_rank() else None
+        return corpus if corpus and len(corpus.pairs.values) else None
 
     def _extremes(self) -> ExtremePoints:
         return self._state.corpus.extremes
@@ -159,6 +165,10 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
             concentration = concentration or mixing.concentration(corpus.pairs, topics.shapes)
         elif not self._prior_is_fixed:
             concentration = None
+        if not fits and (runs := affordable_runs(corpus.sample, self._k, provisional)):
+            k = min(self._k, self._supported(corpus))
+            start = cluster_sample(corpus.sample, topics, self._state.topics, k, runs, rng)
+            return polished(start.blurred(0.05), corpus, concentration, provisional, device, rng)
         blur, mean_length = 0.05 if fits else 0.3, float(corpus.totals.sum()) / corpus.documents
         start = head_start(self._state.topics, topics.distinct(), blur, mean_length)
         return polished(start, corpus, concentration, provisional, device, rng)
@@ -210,7 +220,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _fits(self, corpus: Corpus) -> bool:
         """Whether the moments hold no more topics than were asked for."""
-        return corpus.pairs.supported_rank() <= self._k
+        return corpus.rank.fits(self._k)
 
     def _scores(self, topics: Topics) -> Floats:
         return topics.completion_scores(self._state.corpus.judges)

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamspec.models.choosing import Suggestion, gains, ladder
 from streamspec.models.family import Proposal
+from streamspec.models.topics.rank import Rank
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import sketch_rank
@@ -26,14 +27,15 @@ USUAL, SMOOTHED_RUNGS = 20, 9
 
 def suggestion(
     pairs: SecondMoment,
+    rank: Rank,
     extremes: ExtremePoints,
     most: int,
     in_use: int,
     trial: Callable[[int], tuple[int, float] | None],
 ) -> Suggestion:
     """`trial` solves for k, and gives how many it found and their held-out score."""
-    supported = max(min(pairs.supported_rank(), most), 1)
-    clear = _last_gap(pairs, supported)
+    supported = max(min(rank.most, most, len(pairs.values)), 1)
+    clear = _last_gap(pairs, rank, supported)
     scores = gains(map(trial, ladder(supported, clear, in_use)))
     price = PRICE * min(1, 2 * max(scores.values(), default=0))
     net = {k: score - price * k for k, score in _smoothed(scores).items()}
@@ -90,12 +92,12 @@ def _smoothed(scores: dict[int, float]) -> dict[int, float]:
     return dict(zip(scores, curve(logs).tolist(), strict=True))
 
 
-def _last_gap(pairs: SecondMoment, supported: int) -> int:
+def _last_gap(pairs: SecondMoment, rank: Rank, supported: int) -> int:
     """The first eigenvalue is that of the mean document, and so always stands apart."""
     values = np.append(pairs.values, 0)
     drops = values[:supported] / (values[1 : supported + 1] + 1e-12)
     is_gap = (drops > GAP) & (np.arange(supported) > 0)
-    if len(pairs.values) > supported == pairs.supported_rank() > 1:
+    if len(pairs.values) > supported == rank.clear > 1:
         is_gap[-1] |= drops[-1] > LAST_GAP
     elif len(pairs.values) == supported:  # the sketch may have been cut here
         is_gap[-1] = False

@@ -14,6 +14,7 @@ from streamspec.models.clock import Time, short_of_oblivion
 from streamspec.models.family import Proposal
 from streamspec.models.lifecycle import Estimator
 from streamspec.models.topics.choosing import automatic, room_in, suggestion, with_more_judges
+from streamspec.models.topics.rank import Rank
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import Remembered, TopicState
 from streamspec.models.topics.succession import followed, named, strays, succeed
@@ -72,9 +73,12 @@ class TopicCore(
     def _plan(self) -> Any:
         """What the corpus is to keep."""
 
+    def _rank(self, corpus: Remembered) -> Rank:
+        return Rank.of_sketch(corpus.pairs)
+
+    @abc.abstractmethod
     def _supported(self, corpus: Remembered) -> int:
         """How many topics to look for, if enough were asked."""
-        return corpus.pairs.supported_rank()
 
     @abc.abstractmethod
     def _solve(
@@ -185,7 +189,8 @@ class TopicCore(
 
         most = min(self._most, self._auto) if self.n_topics == "auto" else self._most
         in_use = len(state.topics) * (self.n_topics == "auto")
-        return suggestion(state.corpus.pairs, self._extremes(), most, in_use, trial)
+        rank = self._rank(state.corpus)
+        return suggestion(state.corpus.pairs, rank, self._extremes(), most, in_use, trial)
 
     # Internals
 
@@ -208,7 +213,8 @@ class TopicCore(
 
     def _proposal(self, topics: Topics, estimate: Estimate) -> Proposal[TopicState[Remembered]]:
         old, topics = self._state, _finite(topics).distinct(self._duplicate)
-        reason = f"the data supports {len(topics)} of {self._k} topics{estimate.remark}"
+        remark = self._rank(old.corpus).remark(len(topics), self._k) + estimate.remark
+        reason = f"the data supports {len(topics)} of {self._k} topics{remark}"
         origins = old.identity if self.half_life else None
         topics, continued = succeed(old.topics, topics, self._k, origins)
         identity = named(old.identity, topics, continued, self._evidence(old.corpus))

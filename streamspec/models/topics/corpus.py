@@ -12,6 +12,7 @@ from streamspec.models.topics.influence import (
     length_weights,
     within_copy_limit,
 )
+from streamspec.models.topics.rank import Rank, estimate_rank
 from streamspec.models.topics.records import Table
 from streamspec.sketches.counts import column_sums, row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -72,6 +73,7 @@ class Corpus:
     sample: Reservoir = field(default_factory=Reservoir)  # for the polish
     judges: Reservoir = field(default_factory=Reservoir)  # in the moments, but never in EM
     documents: float = 0.0  # how many, decayed
+    estimated_rank: Rank | None = None  # at the last refresh
 
     def decayed(self, factor: float) -> "Corpus":
         if factor == 1:
@@ -141,9 +143,17 @@ class Corpus:
         """Each word's count, or zero for the background."""
         return self.background.uses * ~self.background.mask
 
+    @property
+    def rank(self) -> Rank:
+        return self.estimated_rank or Rank.of_sketch(self.pairs)
+
+    def with_rank(self, rng: np.random.Generator) -> "Corpus":
+        rank = estimate_rank(self.pairs, self.sample, self.vocabulary, self.documents, rng)
+        return replace(self, estimated_rank=rank)
+
     def n_corners(self, plan: Plan) -> int:
         """How many anchors to look for."""
-        return min(plan.corners, self.pairs.supported_rank())
+        return min(plan.corners, self.rank.most, len(self.pairs.values))
 
     def _admitting(
         self, block: Table, weights: Floats, plan: Plan, pinned: Pinned
@@ -182,7 +192,8 @@ class Corpus:
 
     def recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
         frequency, k = self.vocabulary.evidence, self.n_corners(plan)
-        return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))
+        extremes = ExtremePoints.recount(self.pairs, frequency, k, rng, self.rank.fits(k))
+        return replace(self, extremes=extremes)
 
 
 def admitted(

@@ -104,7 +104,7 @@ class SparseTopics(TopicModel):
     def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
         pairs, place = corpus.pairs, CPU if self.solver == "cvxpy" else device
         # Spare topics are found, so that no place is wasted on a small clique of words.
-        basis = pairs.basis[:, : pairs.supported_rank()]
+        basis = pairs.basis[:, : max(k, corpus.rank.clear)]
         search = partial(_sparsest, basis, k, SOLVERS[self.solver], place)
         found = search(exact := self._fits(corpus))
         if are_dense := exact and _are_signed(found.value, pairs):

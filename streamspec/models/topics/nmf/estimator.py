@@ -15,6 +15,7 @@ from streamspec.models.family import Proposal
 from streamspec.models.history import Measured
 from streamspec.models.identity import partners
 from streamspec.models.lifecycle import Estimator
+from streamspec.models.progress import Fold
 from streamspec.models.settings import check_choice, check_size
 from streamspec.models.topics.base import DEFAULT_VOCABULARY, check_words
 from streamspec.models.topics.block import Block, Capacity
@@ -193,6 +194,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         parts = replace(parts, peaks=peaks)
         identity = named(self._state.identity, topics, continued, self._evidence(rows))
         reason = f"the data supports {len(parts)} of {self._k} components"
+        reason += rows.rank.remark(len(parts), self._k, "components")
         reason += "; the function words of prose are left out" * bool(rows.ignored.any())
         retires = identity.retires_any_of(self._state.identity)
         return Proposal(NmfState(rows, parts, identity), reason, residuals, retires)
@@ -232,10 +234,16 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
 
     def _sized(self, k: int) -> Self:
         new = super()._sized(k)
-        new._state = replace(
-            new._state, corpus=new._state.corpus.recounted(new._plan, new._random(0))
-        )
+        new._recount(new._state.corpus)
         return new
+
+    def _prepare_refresh(self) -> Fold | None:
+        last = super()._prepare_refresh()
+        self._recount(self._state.corpus.with_rank(self._random(5)))
+        return last
+
+    def _recount(self, rows: Rows) -> None:
+        self._state = replace(self._state, corpus=rows.recounted(self._plan, self._random(4)))
 
     def _suggest(self, rng: np.random.Generator) -> Suggestion:
         rows, is_auto = self._state.corpus, self.n_components == "auto"
@@ -245,7 +253,12 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
         tester._state = replace(self._state, corpus=held)
         most, in_use = self._k if is_auto else self._most, len(self._state.parts) * is_auto
         return suggestion(
-            rows.pairs, rows.extremes, most, in_use, lambda k: held and tester._sized(k)._trial(rng)
+            rows.pairs,
+            rows.rank,
+            rows.extremes,
+            most,
+            in_use,
+            lambda k: held and tester._sized(k)._trial(rng),
         )
 
     # Internals

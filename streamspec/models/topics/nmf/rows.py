@@ -8,6 +8,7 @@ import numpy as np
 from streamspec.models.topics.background import Background
 from streamspec.models.topics.corpus import JUDGE_ENTRIES, JUDGE_SHARE, SPARE_CORNERS, admitted
 from streamspec.models.topics.influence import COPIED, length_weights, within_copy_limit
+from streamspec.models.topics.rank import Rank, estimate_rank
 from streamspec.models.topics.records import Table
 from streamspec.sketches.counts import reduce_rows, row_sums, self_pairs, with_values
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -51,6 +52,7 @@ class Rows:
     judges: Reservoir = field(default_factory=Reservoir)
     sizes: Floats = field(default_factory=lambda: np.zeros(len(LENGTHS)))  # a histogram of ‖x‖
     documents: float = 0.0
+    estimated_rank: Rank | None = None  # at the last refresh, if the rows are counts
 
     @property
     def ignored(self) -> Mask:
@@ -58,19 +60,35 @@ class Rows:
         function_words = np.flatnonzero(mask & (self.background.as_function > 0))
         return mask & (sum(len(str(tokens[row])) > 1 for row in function_words) >= PROSE)
 
+    @property
+    def rank(self) -> Rank:
+        return self.estimated_rank or Rank.of_sketch(self.pairs)
+
+    def with_rank(self, rng: np.random.Generator) -> "Rows":
+        """Real values have no noise of counting, so for them the sketch's own rank stands."""
+        rank = None
+        if self._are_counts:
+            sample = replace(self.sample, rows=zero_filled(self.sample.rows))
+            rank = estimate_rank(self.pairs, sample, self.vocabulary, self.documents, rng)
+        return replace(self, estimated_rank=rank)
+
+    @property
+    def _are_counts(self) -> bool:
+        total, _, counts = self.sums.sum(axis=0)
+        return bool(len(self.pairs.values) and counts >= 0.99 * total)
+
     def counted_rank(self) -> int | None:
-        """If the rows are counts, how many components stand clear of the noise of counting."""
+        """If the rows are counts, the most components that are not just the noise of counting."""
         (total, squares, counts), pairs = self.sums.T, self.pairs
-        are_flags = squares.sum() < 1.0001 * total.sum()
-        if not len(pairs.values) or are_flags or counts.sum() < 0.99 * total.sum():
+        if not self._are_counts or squares.sum() < 1.0001 * total.sum():  # flags are no counts
             return None
-        rank = pairs.supported_rank()
+        rank = self.rank.clear
         left = squares - pairs.basis[:, :rank] ** 2 @ pairs.values[:rank] * pairs.spread**2
         too_steady = left < counts * (STEADY - 4 / np.sqrt(self.documents))
-        return None if counts @ too_steady > 0.05 * counts.sum() else rank
+        return None if counts @ too_steady > 0.05 * counts.sum() else self.rank.most
 
     def n_corners(self, plan: Plan) -> int:
-        return min(plan.n_components + SPARE_CORNERS, self.pairs.supported_rank())
+        return min(plan.n_components + SPARE_CORNERS, self.rank.most, len(self.pairs.values))
 
     def decayed(self, factor: float) -> "Rows":
         names = ("vocabulary", "background", "pairs", "sample", "judges")
@@ -98,8 +116,7 @@ class Rows:
         lesson = Reservoir.of(rows, weights * ~judging, rng)
         if plan.sampled_entries:
             new = new._with_samples(lesson, Reservoir.of(rows, weights * judging, rng), plan)
-        new = new._with_moments(zero_filled(rows), weights, plan, rng)
-        return new.recounted(plan, rng), union.mine, lesson
+        return new._with_moments(zero_filled(rows), weights, plan, rng), union.mine, lesson
 
     def merged(
         self, other: "Rows", plan: Plan, pinned: Pinned, rng: np.random.Generator
@@ -113,11 +130,12 @@ class Rows:
             pairs=new.pairs.merged(other.pairs, sketch_rank(plan.n_components)),
             **{n: getattr(new, n) + getattr(other, n) for n in ("sums", "sizes", "documents")},
         )
-        return joined._without_ignored().recounted(plan, rng), union.mine
+        return joined._without_ignored(), union.mine
 
     def recounted(self, plan: Plan, rng: np.random.Generator) -> "Rows":
         frequency, k = self.vocabulary.evidence, self.n_corners(plan)
-        return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))
+        extremes = ExtremePoints.recount(self.pairs, frequency, k, rng, self.rank.fits(k))
+        return replace(self, extremes=extremes)
 
     def _sizing(self, rows: Sparse, weights: Floats) -> tuple["Rows", Floats]:
         """Count the rows by their lengths, and weigh the outsized ones down."""
@@ -152,7 +170,8 @@ class Rows:
         return replace(self._moved(move), vocabulary=vocabulary, background=background)
 
     def _moved(self, move: Renumbering) -> "Rows":
-        moved = {n: getattr(self, n).renumbered(move) for n in ("pairs", "sample", "judges")}
+        names = ("pairs", "extremes", "sample", "judges")
+        moved = {name: getattr(self, name).renumbered(move) for name in names}
         return replace(self, sums=move.rows(self.sums), **moved)
 
     def _with_samples(self, sample: Reservoir, judges: Reservoir, plan: Plan) -> "Rows":

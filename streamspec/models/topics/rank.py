@@ -1,0 +1,130 @@
+"""How many topics the spectrum shows, and whether it rules out more.
+
+A topic that cannot be proved may still be there. So a user gets the number asked for, unless the
+eigenvalues drop clearly into the sampling noise before it. Those of real text fall smoothly.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from streamspec.models.topics.influence import LONGEST_IN_MOMENTS, length_weights
+from streamspec.sketches.counts import row_sums
+from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.second_moment import DOCUMENTS_A_TOPIC, SecondMoment
+from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Sparse
+
+MOST_SHUFFLED = 100_000
+"""Tokens. In a larger sample the sketch's formula for the noise is accurate enough."""
+MARGIN = 1.2
+"""An eigenvalue is clear at this multiple of the largest that shuffled documents give by chance."""
+LEAST_POWER, GAP, WEAK = 1.7, 1.3, 2.0
+"""See `_drops_into_noise`."""
+
+
+@stored("topic_rank")
+@dataclass(frozen=True)
+class Rank:
+    clear: int  # eigenvalues above the sampling noise
+    most: int  # topics that the data does not speak against
+    is_exact: bool  # whether the spectrum shows that there are no more than the clear ones
+
+    @classmethod
+    def of_sketch(cls, pairs: SecondMoment) -> "Rank":
+        """Take the sketch's count of clear eigenvalues for the number of topics."""
+        return cls(clear := pairs.supported_rank(), clear, True)
+
+    def fits(self, k: int) -> bool:
+        """Whether the spectrum shows that there are no more than k topics."""
+        return self.is_exact and self.clear <= k
+
+    def remark(self, found: int, asked: int, noun: str = "topics") -> str:
+        """What `reason` adds where some of the topics that were found are not clear."""
+        if self.is_exact or (found <= self.clear and asked <= self.most):
+            return ""
+        if self.most < asked:
+            return ", but the evidence is thin: it takes more documents to find more"
+        return (
+            f", but the evidence is thin: {self.clear or 'none'} "
+            f"{'stand' if self.clear > 1 else 'stands'} clear of sampling noise, "
+            f"and more documents or fewer {noun} would make them steadier"
+        )
+
+
+def estimate_rank(
+    pairs: SecondMoment,
+    sample: Reservoir,
+    vocabulary: Vocabulary,
+    documents: float,
+    rng: np.random.Generator,
+) -> Rank:
+    """Read the rank from the sketch, or from the sample while that is small."""
+    if not len(pairs.values):
+        return Rank(0, 0, False)
+    room, supported = int(documents / DOCUMENTS_A_TOPIC), pairs.supported_rank()
+    if 0 < np.ceil(sample.rows.data).sum() <= MOST_SHUFFLED:
+        clear, is_exact = _test_by_shuffling(sample, vocabulary, len(pairs.values), rng)
+        clear = min(clear, max(room, 1), len(pairs.values))
+    else:
+        clear = supported
+        is_exact = _drops_into_noise(pairs.values, clear, pairs.values[0], pairs.noise)
+    if is_exact:
+        return Rank(clear, clear, True)
+    shared = (pairs.totals > 0) & (vocabulary.support[: vocabulary.size] > 1)
+    room = min(room, len(pairs.values), int(shared.sum()) // 2)
+    return Rank(clear, max(clear, room, min(supported, 1)), False)
+
+
+def _test_by_shuffling(
+    sample: Reservoir, vocabulary: Vocabulary, size: int, rng: np.random.Generator
+) -> tuple[int, bool]:
+    """Horn's parallel analysis: compare with the same tokens dealt to the documents at random."""
+    rows, weights = sample.rows, sample.unbiased_weights
+    # An n-gram always comes with its own words, which is no evidence of a topic.
+    is_word = np.array([not isinstance(word, tuple) for word in vocabulary.words])
+    words = Renumbering.keeping(is_word).columns(rows)
+    rows = words if words.nnz else rows
+    rows = Renumbering.selecting(np.bincount(rows.indices, minlength=len(is_word)) > 0).columns(
+        rows
+    )
+    values, by_chance = (
+        _spectrum(each, weights, max(size, 2), rng) for each in (rows, _shuffle(rows, rng))
+    )
+    mean, noise = by_chance[:2] + 1e-4  # the first is that of the mean document
+    clear = int(np.sum(values > MARGIN * noise))
+    return clear, _drops_into_noise(values, clear, mean, noise)
+
+
+def _drops_into_noise(values: Floats, clear: int, mean: float, noise: float) -> bool:
+    """Whether the spectrum ends after its `clear` eigenvalues, as that of a few topics does.
+
+    Noise within LEAST_POWER of the `mean` document's eigenvalue could hide any topic. Otherwise
+    there must be a GAP, or next to no eigenvalues within WEAK of the noise. A topic that is
+    rising or fading passes through there alone, while real text leaves ever more as noise falls.
+    """
+    following = values[clear] if clear < len(values) else 0.0
+    noise = max(noise, following)
+    if not clear or mean < LEAST_POWER * noise:
+        return False
+    has_gap = clear > 1 and following and values[clear - 1] > GAP * following
+    return bool(has_gap or np.sum(values[:clear] < WEAK * noise) <= mean / noise - WEAK)
+
+
+def _spectrum(rows: Sparse, weights: Floats, size: int, rng: np.random.Generator) -> Floats:
+    weights = weights * length_weights(row_sums(rows), LONGEST_IN_MOMENTS)
+    empty = SecondMoment().renumbered(Renumbering(np.zeros(0, np.intp), rows.shape[1]))
+    values = empty.absorbed(rows, weights, size, rng).values
+    return np.pad(values, (0, size - len(values)))
+
+
+def _shuffle(rows: Sparse, rng: np.random.Generator) -> Sparse:
+    """Each document keeps its length, and each word its count."""
+    tokens = np.ceil(rows.data).astype(np.intp)
+    owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
+    values = np.repeat(rows.data / np.maximum(tokens, 1), tokens).astype(np.float32)
+    words = rng.permutation(np.repeat(rows.indices, tokens))
+    return csr_array((values, (np.repeat(owners, tokens), words)), rows.shape)
