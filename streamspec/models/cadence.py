@@ -1,7 +1,7 @@
 """The counts of records at which refreshes fall due."""
 
 FIRST_REFRESHES = (64, 256, 1024, 4096)
-SPARSE_REFRESHES = (64, 512, 2048, 8192, 32_768)
+SPARSE_REFRESHES = (64, 128, 256, 512, 2048, 8192, 32_768)
 """For a large model, whose solve costs as much as thousands of records however few it has."""
 LONGEST_WAIT = 65_536
 """After the first few, refreshes come each time the count doubles, or after this many records."""

@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from streamspec.sketches.fingerprints import unite
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, Token
+from streamspec.types import Array, Floats, Integers, Token
 
 MIN_WAITING_ROOM = 10_000
 SURGE = 20
@@ -39,6 +40,7 @@ class Vocabulary:
     frequency: Floats = field(default_factory=lambda: np.zeros(0))  # in documents, decayed
     support: Floats = field(default_factory=lambda: np.zeros(0))  # the same, never decayed
     size: int = 0
+    fingerprints: Array | None = None  # (tokens, limit): of distinct documents, if they are kept
 
     @property
     def words(self) -> tuple[Token, ...]:
@@ -102,8 +104,17 @@ class Vocabulary:
         rows[at[words]] = np.arange(len(words))
         if len(outside):
             tokens = _picked(tokens, kept)
+        fingerprints = None
+        if other.fingerprints is not None:
+            fingerprints = np.zeros((len(claim), other.fingerprints.shape[1]), np.uint64)
+            if self.fingerprints is not None:
+                fingerprints[: len(self.tokens)] = self.fingerprints
+            unite(fingerprints, places, other.fingerprints)
+            fingerprints = fingerprints.take(at[kept], axis=0)
+        elif self.fingerprints is not None:  # the other is a shard that has learnt nothing
+            fingerprints = self.fingerprints.take(at[kept], axis=0)
         return Union(
-            Vocabulary(tokens, frequency[at[kept]], support[at[kept]], len(words)),
+            Vocabulary(tokens, frequency[at[kept]], support[at[kept]], len(words), fingerprints),
             Renumbering(rows[: self.size], len(words)),
             Renumbering(rows[places[: other.size]], len(words)),
         )

@@ -15,7 +15,6 @@ from streamspec.models.family import Proposal
 from streamspec.models.history import Measured
 from streamspec.models.progress import Fold
 from streamspec.models.settings import check_integer, check_size
-from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.anchoring import split_by_anchors
 from streamspec.models.topics.block import Block, Capacity
@@ -28,6 +27,7 @@ from streamspec.models.topics.labels import labels_of
 from streamspec.models.topics.polishing import lightly_polished, polished
 from streamspec.models.topics.publishing import published
 from streamspec.models.topics.rank import Rank
+from streamspec.models.topics.sharing import rare_words
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
 from streamspec.models.topics.succession import head_start
@@ -125,7 +125,8 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _prepare_refresh(self) -> Fold | None:
         last = super()._prepare_refresh()
-        self._state = replace(self._state, corpus=self._state.corpus.with_rank(self._random(5)))
+        corpus = self._state.corpus.with_rank(self._plan, self._random(5))
+        self._state = replace(self._state, corpus=corpus)
         self._recount()
         return last
 
@@ -210,7 +211,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         """Without a snapshot, which would cost more than the rest of an early refresh."""
         corpus, topics, ids = self._state.corpus, self._state.topics, self._state.identity.ids
         words, weights = corpus.vocabulary.words, topics.weights
-        rare = corpus.vocabulary.support[: len(words)] < MIN_SHARED_SUPPORT
+        rare = rare_words(corpus.vocabulary)
         labels = labels_of(words, topics.shapes.T.copy(), weights, corpus.background.mask | rare)
         return dict(zip(ids, labels, strict=True)), dict(zip(ids, weights.tolist(), strict=True))
 

@@ -34,8 +34,9 @@ def suggestion(
     trial: Callable[[int], tuple[int, float] | None],
 ) -> Suggestion:
     """`trial` solves for k, and gives how many it found and their held-out score."""
-    supported = max(min(rank.most, most, len(pairs.values)), 1)
-    clear = _last_gap(pairs, rank, supported)
+    limit = max(min(most, len(pairs.values)), 1)
+    supported, fewest = min(max(rank.clear, rank.fewest, 1), limit), min(rank.fewest, limit)
+    clear = 0 if fewest else _last_gap(pairs, rank, supported)
     scores = gains(map(trial, ladder(supported, clear, in_use)))
     price = PRICE * min(1, 2 * max(scores.values(), default=0))
     net = {k: score - price * k for k, score in _smoothed(scores).items()}
@@ -43,8 +44,10 @@ def suggestion(
     beyond = scores[k] - scores[clear] if clear in scores else np.inf
     if clear and (clear >= k or beyond <= price * (k - clear + TOLERANCE)):
         k, reason = clear, "the spectrum has a gap there"
-    elif in_use != k and in_use in net and net[in_use] > net[k] - TOLERANCE * price:
+    elif fewest <= in_use != k and in_use in net and net[in_use] > net[k] - TOLERANCE * price:
         k, reason = in_use, f"it is in use, and about as good on held-out documents as {k}"
+    elif k <= fewest:
+        k, reason = fewest, "there is too little text to tell, so this goes by its amount"
     elif not scores:
         reason = "the spectrum has no gap, and no documents could be held out, so this is a guess"
     elif k == most:

@@ -73,8 +73,9 @@ class TopicCore(
     def _plan(self) -> Any:
         """What the corpus is to keep."""
 
+    @abc.abstractmethod
     def _rank(self, corpus: Remembered) -> Rank:
-        return Rank.of_sketch(corpus.pairs)
+        """What the spectrum says of the number of topics."""
 
     @abc.abstractmethod
     def _supported(self, corpus: Remembered) -> int:

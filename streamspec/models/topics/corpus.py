@@ -12,8 +12,9 @@ from streamspec.models.topics.influence import (
     length_weights,
     within_copy_limit,
 )
-from streamspec.models.topics.rank import Rank, estimate_rank
+from streamspec.models.topics.rank import Rank, estimate_rank, sketch_pairs
 from streamspec.models.topics.records import Table
+from streamspec.models.topics.sharing import fingerprint_block, upgrade_vocabulary
 from streamspec.sketches.counts import column_sums, row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import frame_rank, sketch_rank
@@ -75,6 +76,9 @@ class Corpus:
     documents: float = 0.0  # how many, decayed
     estimated_rank: Rank | None = None  # at the last refresh
 
+    def __post_init__(self) -> None:
+        upgrade_vocabulary(self)
+
     def decayed(self, factor: float) -> "Corpus":
         if factor == 1:
             return self
@@ -129,10 +133,7 @@ class Corpus:
         """With a second moment and word counts that owe nothing to the judges."""
         rows, weights = self.sample.rows, self.sample.unbiased_weights
         blank = Renumbering(np.zeros(0, np.intp), rows.shape[1])
-        in_moments = weights * length_weights(row_sums(rows), LONGEST_IN_MOMENTS)
-        pairs = (
-            SecondMoment().renumbered(blank).absorbed(rows, in_moments, len(self.pairs.values), rng)
-        )
+        pairs = sketch_pairs(rows, weights, len(self.pairs.values), rng)
         background = Background().renumbered(blank).counted(rows, weights)
         # An unseen word gets only pseudo-counts, of which more topics have more.
         judges = self.judges.renumbered(Renumbering.keeping(background.uses > 0))
@@ -147,9 +148,8 @@ class Corpus:
     def rank(self) -> Rank:
         return self.estimated_rank or Rank.of_sketch(self.pairs)
 
-    def with_rank(self, rng: np.random.Generator) -> "Corpus":
-        rank = estimate_rank(self.pairs, self.sample, self.vocabulary, self.documents, rng)
-        return replace(self, estimated_rank=rank)
+    def with_rank(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
+        return replace(self, estimated_rank=estimate_rank(self, plan.rank, rng))
 
     def n_corners(self, plan: Plan) -> int:
         """How many anchors to look for."""
@@ -208,5 +208,6 @@ def admitted(
     counts, present = block.counts, np.ones(block.counts.nnz, np.float32)
     frequency = column_sums(weights * length_weights(np.diff(counts.indptr)), counts, present)
     support = column_sums(weights > 0, counts, present)
-    seen = Vocabulary(tuple(block.tokens), frequency, support, len(block.tokens))
+    fingerprints = fingerprint_block(block, len(vocabulary.tokens))
+    seen = Vocabulary(tuple(block.tokens), frequency, support, len(block.tokens), fingerprints)
     return vocabulary.merged(seen, capacity, pinned, past / (float(weights.sum()) + 1e-300))

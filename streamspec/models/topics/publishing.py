@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing
 from streamspec.models.topics.corpus import Corpus
+from streamspec.models.topics.sharing import rare_words
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -31,7 +31,7 @@ def published(
         tokenizer=tokenizer,
         single=topics.single,
         background=corpus.background.mask[:size],
-        rare=corpus.vocabulary.support[:size] < MIN_SHARED_SUPPORT,
+        rare=rare_words(corpus.vocabulary)[:size],
         anchor_rows=anchor_rows,
         solid_angles=solid_angles,
     )

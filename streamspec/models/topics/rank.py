@@ -5,6 +5,7 @@ eigenvalues drop clearly into the sampling noise before it. Those of real text f
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -18,12 +19,29 @@ from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Sparse
 
-MOST_SHUFFLED = 100_000
-"""Tokens. In a larger sample the sketch's formula for the noise is accurate enough."""
+SMALL_SAMPLE = 100_000
+"""Tokens. In a larger sample the sketch's formula for the noise is accurate enough, and
+held-out documents can tell how many topics there should be."""
+OVERVIEW = 10
+"""In a small sample "auto" takes at least √(documents / 5) topics, up to this many."""
 MARGIN = 1.2
 """An eigenvalue is clear at this multiple of the largest that shuffled documents give by chance."""
 LEAST_POWER, GAP, WEAK = 1.7, 1.3, 2.0
 """See `_drops_into_noise`."""
+
+
+class Sketched(Protocol):
+    @property
+    def pairs(self) -> SecondMoment: ...
+
+    @property
+    def sample(self) -> Reservoir: ...
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    def documents(self) -> float: ...
 
 
 @stored("topic_rank")
@@ -32,6 +50,7 @@ class Rank:
     clear: int  # eigenvalues above the sampling noise
     most: int  # topics that the data does not speak against
     is_exact: bool  # whether the spectrum shows that there are no more than the clear ones
+    fewest: int = 0  # that "auto" takes; 0 where the evidence can decide
 
     @classmethod
     def of_sketch(cls, pairs: SecondMoment) -> "Rank":
@@ -55,28 +74,25 @@ class Rank:
         )
 
 
-def estimate_rank(
-    pairs: SecondMoment,
-    sample: Reservoir,
-    vocabulary: Vocabulary,
-    documents: float,
-    rng: np.random.Generator,
-) -> Rank:
-    """Read the rank from the sketch, or from the sample while that is small."""
+def estimate_rank(corpus: Sketched, size: int, rng: np.random.Generator) -> Rank:
+    """Read the rank from the sketch of `size` directions, or from the sample while it is small."""
+    pairs, sample, vocabulary = corpus.pairs, corpus.sample, corpus.vocabulary
     if not len(pairs.values):
         return Rank(0, 0, False)
-    room, supported = int(documents / DOCUMENTS_A_TOPIC), pairs.supported_rank()
-    if 0 < np.ceil(sample.rows.data).sum() <= MOST_SHUFFLED:
-        clear, is_exact = _test_by_shuffling(sample, vocabulary, len(pairs.values), rng)
+    room, supported = int(corpus.documents / DOCUMENTS_A_TOPIC), pairs.supported_rank()
+    sampled = np.ceil(sample.rows.data).sum()
+    if 0 < sampled <= SMALL_SAMPLE:
+        clear, is_exact = _test_by_shuffling(sample, vocabulary, size, rng)
         clear = min(clear, max(room, 1), len(pairs.values))
     else:
         clear = supported
         is_exact = _drops_into_noise(pairs.values, clear, pairs.values[0], pairs.noise)
-    if is_exact:
+    if is_exact and clear < size:
         return Rank(clear, clear, True)
     shared = (pairs.totals > 0) & (vocabulary.support[: vocabulary.size] > 1)
-    room = min(room, len(pairs.values), int(shared.sum()) // 2)
-    return Rank(clear, max(clear, room, min(supported, 1)), False)
+    most = max(clear, min(room, len(pairs.values), int(shared.sum()) // 2), min(supported, 1))
+    is_small = (sampled or pairs.totals.sum()) <= SMALL_SAMPLE
+    return Rank(clear, most, False, min(round(room**0.5), OVERVIEW, most) if is_small else 0)
 
 
 def _test_by_shuffling(
@@ -92,7 +108,7 @@ def _test_by_shuffling(
         rows
     )
     values, by_chance = (
-        _spectrum(each, weights, max(size, 2), rng) for each in (rows, _shuffle(rows, rng))
+        _spectrum(each, weights, size, rng) for each in (rows, _shuffle(rows, rng))
     )
     mean, noise = by_chance[:2] + 1e-4  # the first is that of the mean document
     clear = int(np.sum(values > MARGIN * noise))
@@ -114,10 +130,17 @@ def _drops_into_noise(values: Floats, clear: int, mean: float, noise: float) -> 
     return bool(has_gap or np.sum(values[:clear] < WEAK * noise) <= mean / noise - WEAK)
 
 
-def _spectrum(rows: Sparse, weights: Floats, size: int, rng: np.random.Generator) -> Floats:
+def sketch_pairs(
+    rows: Sparse, weights: Floats, size: int, rng: np.random.Generator
+) -> SecondMoment:
+    """The second moment of these documents alone, in `size` directions."""
     weights = weights * length_weights(row_sums(rows), LONGEST_IN_MOMENTS)
     empty = SecondMoment().renumbered(Renumbering(np.zeros(0, np.intp), rows.shape[1]))
-    values = empty.absorbed(rows, weights, size, rng).values
+    return empty.absorbed(rows, weights, size, rng)
+
+
+def _spectrum(rows: Sparse, weights: Floats, size: int, rng: np.random.Generator) -> Floats:
+    values = sketch_pairs(rows, weights, size, rng).values
     return np.pad(values, (0, size - len(values)))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
+from itertools import compress
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from streamspec.errors import BadRecord
 from streamspec.models.snapshot import Snapshot
+from streamspec.models.tokens import spelt
 from streamspec.models.topics import records
 from streamspec.models.topics.labels import RELEVANCE, labels_of
 from streamspec.models.topics.mixing import LEAST_CONCENTRATION
@@ -49,7 +51,7 @@ class TopicSnapshot(Snapshot):
     background: Mask
     """Function words and debris: equally likely in every topic, and never shown."""
     rare: Mask
-    """Words seen in fewer than five documents, which `save` leaves out."""
+    """Words seen in fewer than five distinct documents, which `save` leaves out."""
     anchor_rows: Integers
     solid_angles: Floats
 
@@ -163,8 +165,16 @@ class TopicSnapshot(Snapshot):
         kept = ~self.rare
         topic_word = self.topic_word[:, kept] + np.float32(1e-30)
         rows = np.append(Renumbering.selecting(kept).targets, -1)
+        # Labels that an earlier version wrote may hold words that only copies made common.
+        hidden = set(map(spelt, compress(self.words, self.rare.tolist())))
+
+        def redact(label: str) -> str:
+            return " ".join(word for word in label.split(" ") if word not in hidden)
+
         return replace(
             self,
+            history=replace(self.history, labels=tuple(map(redact, self.history.labels))),
+            events=tuple(replace(event, label=redact(event.label)) for event in self.events),
             words=tuple(word for word, keep in zip(self.words, kept, strict=True) if keep),
             topic_word=topic_word / topic_word.sum(axis=1, keepdims=True),
             background=self.background[kept],

@@ -239,7 +239,7 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
 
     def _prepare_refresh(self) -> Fold | None:
         last = super()._prepare_refresh()
-        self._recount(self._state.corpus.with_rank(self._random(5)))
+        self._recount(self._state.corpus.with_rank(self._plan, self._random(5)))
         return last
 
     def _recount(self, rows: Rows) -> None:

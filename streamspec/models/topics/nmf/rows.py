@@ -10,6 +10,7 @@ from streamspec.models.topics.corpus import JUDGE_ENTRIES, JUDGE_SHARE, SPARE_CO
 from streamspec.models.topics.influence import COPIED, length_weights, within_copy_limit
 from streamspec.models.topics.rank import Rank, estimate_rank
 from streamspec.models.topics.records import Table
+from streamspec.models.topics.sharing import upgrade_vocabulary
 from streamspec.sketches.counts import reduce_rows, row_sums, self_pairs, with_values
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import sketch_rank
@@ -54,6 +55,9 @@ class Rows:
     documents: float = 0.0
     estimated_rank: Rank | None = None  # at the last refresh, if the rows are counts
 
+    def __post_init__(self) -> None:
+        upgrade_vocabulary(self)
+
     @property
     def ignored(self) -> Mask:
         mask, tokens = self.background.mask, self.vocabulary.tokens
@@ -64,12 +68,12 @@ class Rows:
     def rank(self) -> Rank:
         return self.estimated_rank or Rank.of_sketch(self.pairs)
 
-    def with_rank(self, rng: np.random.Generator) -> "Rows":
+    def with_rank(self, plan: Plan, rng: np.random.Generator) -> "Rows":
         """Real values have no noise of counting, so for them the sketch's own rank stands."""
         rank = None
         if self._are_counts:
             sample = replace(self.sample, rows=zero_filled(self.sample.rows))
-            rank = estimate_rank(self.pairs, sample, self.vocabulary, self.documents, rng)
+            rank = estimate_rank(replace(self, sample=sample), sketch_rank(plan.n_components), rng)
         return replace(self, estimated_rank=rank)
 
     @property

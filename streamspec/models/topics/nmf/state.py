@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamspec.models.identity import Identity
-from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics.nmf.parts import Parts
 from streamspec.models.topics.nmf.rows import Rows
 from streamspec.models.topics.nmf.snapshot import NmfSnapshot
 from streamspec.models.topics.publishing import anchors_of
+from streamspec.models.topics.sharing import rare_words
 from streamspec.solvers.nmf import Belief, Objective
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
@@ -46,7 +46,7 @@ class NmfState:
             tokenizer=tokenizer,
             single=False,
             background=ignored,
-            rare=vocabulary.support[:size] < MIN_SHARED_SUPPORT,
+            rare=rare_words(vocabulary)[:size],
             anchor_rows=anchor_rows,
             solid_angles=solid_angles,
             missing=objective.missing,

@@ -13,9 +13,9 @@ from streamspec.models.choosing import Size
 from streamspec.models.clock import HalfLife, Time
 from streamspec.models.history import Measured
 from streamspec.models.settings import check_choice, check_integer, check_size
-from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing
 from streamspec.models.topics.block import Block, Capacity
+from streamspec.models.topics.clustering import affordable_runs, cluster_sample
 from streamspec.models.topics.core import TOO_FEW_RECENT, Estimate, TopicCore
 from streamspec.models.topics.persistent import records, solving
 from streamspec.models.topics.persistent.records import MOST_WORDS
@@ -23,7 +23,9 @@ from streamspec.models.topics.persistent.sequences import UNBROKEN, Plan, Sequen
 from streamspec.models.topics.persistent.snapshot import PersistentSnapshot
 from streamspec.models.topics.polishing import polished
 from streamspec.models.topics.predictor import DOUBT
+from streamspec.models.topics.rank import Rank
 from streamspec.models.topics.records import Table
+from streamspec.models.topics.sharing import rare_words
 from streamspec.models.topics.state import TopicState
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.low_rank import sketch_rank
@@ -151,6 +153,9 @@ class PersistentTopics(TopicCore[Sequences]):
         sizes = sketch_rank(self._k), int(self.max_vocabulary)
         return Plan(*sizes, self.boundaries, self.polish)
 
+    def _rank(self, corpus: Sequences) -> Rank:
+        return corpus.bag_rank or Rank.of_sketch(corpus.pairs)
+
     def _supported(self, corpus: Sequences) -> int:
         """Neighbours show a few topics long before the fourth moment can tell them apart."""
         pairs = corpus.pairs
@@ -161,7 +166,8 @@ class PersistentTopics(TopicCore[Sequences]):
         is_unusual = corpus.documents < 0.8 * self._state.identity.evidence
         if is_thin and is_unusual and len(self._state.topics) >= shown:
             raise Unsolvable(TOO_FEW_RECENT)
-        return min(max(k, shown), len(pairs.values))
+        k = max(k, shown, corpus.bag_rank.most if corpus.bag_rank else 0)
+        return min(k, len(pairs.values))
 
     def _solve(
         self, corpus: Sequences, k: int, device: Device, rng: np.random.Generator
@@ -180,8 +186,14 @@ class PersistentTopics(TopicCore[Sequences]):
         self, estimate: Estimate, provisional: bool, device: Device, rng: np.random.Generator
     ) -> Solution[Topics]:
         bare, e_step, corpus = estimate.topics, estimate.findings["runs"].expect, self._state.corpus
-        start = bare.blurred(DOUBT)
+        start, k = bare, min(self._k, corpus.bag_rank.most if corpus.bag_rank else 0)
+        if is_short := len(bare) < k:
+            runs = max(affordable_runs(corpus.bags, k, provisional), 1)
+            start = cluster_sample(corpus.bags, bare, self._state.topics, k, runs, rng)
+        start = start.blurred(DOUBT)
         fit = polished(start, corpus, estimate.concentration, provisional, CPU, rng, e_step)
+        if is_short:  # the moments did not find these topics, and so cannot correct them
+            return fit
         return replace(fit, value=solving.reconciled(bare, fit.value, corpus.pairs))
 
     def _taught(self, topics: Topics, lesson: Reservoir, corpus: Sequences) -> Topics:
@@ -214,7 +226,7 @@ class PersistentTopics(TopicCore[Sequences]):
             tokenizer=None,
             single=False,
             background=np.zeros(size, bool),
-            rare=vocabulary.support[:size] < MIN_SHARED_SUPPORT,
+            rare=rare_words(vocabulary)[:size],
             anchor_rows=np.full(len(topics), -1),
             solid_angles=np.zeros(len(topics)),
             concentration=float(topics.alpha.sum()),

@@ -10,11 +10,13 @@ from streamspec.models.topics.corpus import JUDGE_ENTRIES, JUDGE_SHARE, admitted
 from streamspec.models.topics.influence import LONGEST_IN_MOMENTS, length_weights, within_copy_limit
 from streamspec.models.topics.persistent.pieces import pieces
 from streamspec.models.topics.persistent.records import MOST_WORDS
+from streamspec.models.topics.rank import SMALL_SAMPLE, Rank, estimate_rank, sketch_pairs
 from streamspec.models.topics.records import Table
+from streamspec.models.topics.sharing import upgrade_vocabulary
 from streamspec.sketches import symbols
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.lags import Lags
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.renumbering import Renumbering, in_column_order
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.vocabulary import Pinned, Union, Vocabulary
@@ -53,6 +55,9 @@ class Sequences(ByFields):
     judges: Reservoir = field(default_factory=OrderedReservoir)
     documents: float = 0.0
 
+    def __post_init__(self) -> None:
+        upgrade_vocabulary(self)
+
     @property
     def spread(self) -> Floats:
         """About each word's standard deviation, to a common factor."""
@@ -64,6 +69,27 @@ class Sequences(ByFields):
     @cached_property
     def fewest_topics(self) -> int:
         return self.lags.rank(self.spread)
+
+    @cached_property
+    def bags(self) -> Reservoir:
+        """The sample without the order of its tokens."""
+        rows = in_column_order(self.sample.rows)
+        return Reservoir(rows, self.sample.weights, self.sample.priorities, self.sample.threshold)
+
+    @cached_property
+    def bag_rank(self) -> Rank | None:
+        """The rank of the bags, while the sample is small and they allow more topics than its runs.
+
+        The fourth moment needs far more documents. Bags say nothing of topics that are nearly
+        as many as the words.
+        """
+        is_small = 0 < self.sample.rows.nnz <= SMALL_SAMPLE
+        if not is_small or 4 * self.fewest_topics >= np.count_nonzero(self.totals):
+            return None
+        bags, size, rng = self.bags, max(len(self.pairs.values), 2), np.random.default_rng(0)
+        pairs = sketch_pairs(bags.rows, bags.unbiased_weights, size, rng)
+        rank = estimate_rank(replace(self, pairs=pairs, sample=bags), size, rng)
+        return rank if rank.most > self.fewest_topics else None
 
     @cached_property
     def share_past_limit(self) -> float:
