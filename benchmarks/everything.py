@@ -15,6 +15,7 @@ race.py {data} reuters -k 50
 race.py {data} news_t -k 50
 plot.py {data} race.png
 models.py {data} 20newsgroups
+small.py {data}
 text.py {data} 20newsgroups --rounds 2 --repeats 8
 latency.py {data}
 scale.py growth {data}

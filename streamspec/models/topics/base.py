@@ -167,8 +167,11 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         elif not self._prior_is_fixed:
             concentration = None
         if not fits and (runs := affordable_runs(corpus.sample, self._k, provisional)):
-            k = min(self._k, self._supported(corpus))
-            start = cluster_sample(corpus.sample, topics, self._state.topics, k, runs, rng)
+            k, current = min(self._k, self._supported(corpus)), self._state.topics
+            # A wide search pays once. After it, a refresh that follows soon must be quick.
+            is_settled = len(current) == k and not self._progress.provisional
+            runs = 1 if provisional or is_settled else runs
+            start = cluster_sample(corpus.sample, topics, current, k, runs, rng)
             return polished(start.blurred(0.05), corpus, concentration, provisional, device, rng)
         blur, mean_length = 0.05 if fits else 0.3, float(corpus.totals.sum()) / corpus.documents
         start = head_start(self._state.topics, topics.distinct(), blur, mean_length)
