@@ -103,7 +103,7 @@ def test_refreshes_run_by_themselves(world):
         return [i for i, bag in stream if not feed(model, [bag]).n_unsolved]
 
     assert refreshed_at(streamspec.AnchorTopics(4), 9000) == [64, 256, 1024, 4096, 8192]
-    assert refreshed_at(streamspec.AnchorTopics(11), 17_000) == [64, 512, 2048, 8192]
+    assert refreshed_at(streamspec.AnchorTopics(11), 17_000) == [64, 128, 256, 512, 2048, 8192]
     assert refreshed_at(streamspec.AnchorTopics(4, refresh_every=70), 250) == [70, 140, 210]
     assert max(np.diff(refreshed_at(streamspec.AnchorTopics(4, half_life=100), 1000))) == 100
 

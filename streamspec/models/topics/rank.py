@@ -20,12 +20,15 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Sparse
 
 SMALL_SAMPLE = 100_000
-"""Tokens. In a larger sample the sketch's formula for the noise is accurate enough, and
-held-out documents can tell how many topics there should be."""
+"""Tokens. With fewer, held-out documents cannot tell how many topics there should be."""
+MOST_SHUFFLED, MOST_TESTED = 25_000, 20
+"""With more tokens, or more clear eigenvalues, the sketch's formula for the noise will do."""
 OVERVIEW = 10
 """In a small sample "auto" takes at least √(documents / 5) topics, up to this many."""
 MARGIN = 1.2
 """An eigenvalue is clear at this multiple of the largest that shuffled documents give by chance."""
+OBVIOUS = 4.0
+"""A drop into the noise by this factor needs no test."""
 LEAST_POWER, GAP, WEAK = 1.7, 1.3, 2.0
 """See `_drops_into_noise`."""
 
@@ -81,12 +84,16 @@ def estimate_rank(corpus: Sketched, size: int, rng: np.random.Generator) -> Rank
         return Rank(0, 0, False)
     room, supported = int(corpus.documents / DOCUMENTS_A_TOPIC), pairs.supported_rank()
     sampled = np.ceil(sample.rows.data).sum()
-    if 0 < sampled <= SMALL_SAMPLE:
-        clear, is_exact = _test_by_shuffling(sample, vocabulary, size, rng)
+    clear, values = supported, np.append(pairs.values, 0)
+    is_exact = _drops_into_noise(pairs.values, clear, values[0], pairs.noise)
+    is_obvious = is_exact and values[clear - 1] > OBVIOUS * max(values[clear], pairs.noise)
+    if 0 < sampled <= MOST_SHUFFLED and not is_obvious:
+        tested = min(size, MOST_TESTED)
+        found, ends = _test_by_shuffling(sample, vocabulary, tested, rng)
+        clear, is_exact = (
+            (found, ends) if found < tested else (max(found, clear), is_exact and clear >= found)
+        )
         clear = min(clear, max(room, 1), len(pairs.values))
-    else:
-        clear = supported
-        is_exact = _drops_into_noise(pairs.values, clear, pairs.values[0], pairs.noise)
     if is_exact and clear < size:
         return Rank(clear, clear, True)
     shared = (pairs.totals > 0) & (vocabulary.support[: vocabulary.size] > 1)

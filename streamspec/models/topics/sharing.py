@@ -12,6 +12,7 @@ from streamspec.sketches import fingerprints
 from streamspec.sketches.counts import row_sums, with_values
 from streamspec.sketches.renumbering import in_column_order
 from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.text.shapes import is_debris
 from streamspec.types import Array, Mask
 
 
@@ -49,6 +50,9 @@ def upgrade_vocabulary(corpus: Any) -> None:
     table = np.zeros((len(vocabulary.tokens), limit), np.uint64)
     table[: vocabulary.size] = fingerprint_block(Table(list(vocabulary.words), rows), 0)
     distinct = np.count_nonzero(table, axis=1)
-    copies = np.bincount(rows.indices, minlength=len(table)) - distinct
-    table[vocabulary.support - copies >= limit] = 1  # a full row is never compared again
+    sampled = np.bincount(rows.indices, minlength=len(table))
+    is_common = vocabulary.support - (sampled - distinct) >= limit
+    if rows.nnz:  # debris, such as an account number, never enters the samples
+        is_common &= (sampled > 0) | ~np.fromiter(map(is_debris, vocabulary.tokens), bool)
+    table[is_common] = 1  # a full row is never compared again
     object.__setattr__(corpus, "vocabulary", replace(vocabulary, fingerprints=table))

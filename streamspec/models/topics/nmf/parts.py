@@ -54,8 +54,10 @@ class Parts:
     def taken(self, columns: Integers) -> "Parts":
         kept, sums = np.append(columns, len(self)), self.sums
         marked = sums.marked[:, kept][..., kept] if sums.marked.shape[1] else sums.marked
-        sums = Sums(sums.gram[np.ix_(kept, kept)], sums.cross[:, kept], sums.squares, marked)
-        return Parts(self.components[:, columns], sums, self.peaks[columns])
+        # In row order, as a loaded model has them, or the two would round differently.
+        cross, marked = sums.cross.take(kept, axis=1), np.ascontiguousarray(marked)
+        sums = Sums(sums.gram[np.ix_(kept, kept)], cross, sums.squares, marked)
+        return Parts(self.components.take(columns, axis=1), sums, self.peaks[columns])
 
     def embedded(self, rows: Reservoir, objective: Objective) -> Embedded:
         batch = Batch.of(rows.rows, rows.unbiased_weights, objective.missing, CPU)
