@@ -58,7 +58,7 @@ def suggestion(
         reason = f"further topics improve held-out documents by less than {price:.2%} each"
     angles = np.sort(extremes.solid_angles[extremes.wins > 0])[::-1][: len(pairs.values)]
     spectrum, corners = tuple(pairs.values.tolist()), tuple(angles.tolist())
-    return Suggestion(k, reason, most, spectrum, pairs.noise, corners, scores)
+    return Suggestion(k, reason, most, spectrum, rank.noise or pairs.noise, corners, scores)
 
 
 def room_in(pairs: SecondMoment, k: int) -> int:

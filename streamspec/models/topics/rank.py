@@ -54,6 +54,7 @@ class Rank:
     most: int  # topics that the data does not speak against
     is_exact: bool  # whether the spectrum shows that there are no more than the clear ones
     fewest: int = 0  # that "auto" takes; 0 where the evidence can decide
+    noise: float | None = None  # the largest eigenvalue by chance, if shuffling measured it
 
     @classmethod
     def of_sketch(cls, pairs: SecondMoment) -> "Rank":
@@ -87,39 +88,44 @@ def estimate_rank(corpus: Sketched, size: int, rng: np.random.Generator) -> Rank
     clear, values = supported, np.append(pairs.values, 0)
     is_exact = _drops_into_noise(pairs.values, clear, values[0], pairs.noise)
     is_obvious = is_exact and values[clear - 1] > OBVIOUS * max(values[clear], pairs.noise)
+    noise = None
     if 0 < sampled <= MOST_SHUFFLED and not is_obvious:
         tested = min(size, MOST_TESTED)
-        found, ends = _test_by_shuffling(sample, vocabulary, tested, rng)
-        clear, is_exact = (
-            (found, ends) if found < tested else (max(found, clear), is_exact and clear >= found)
-        )
+        found, ends, noise = _test_by_shuffling(sample, vocabulary, tested, rng)
+        if found < tested:
+            clear, is_exact = found, ends
+        elif clear < found:
+            clear, is_exact = found, False
         clear = min(clear, max(room, 1), len(pairs.values))
     if is_exact and clear < size:
-        return Rank(clear, clear, True)
+        return Rank(clear, clear, True, 0, noise)
     shared = (pairs.totals > 0) & (vocabulary.support[: vocabulary.size] > 1)
     most = max(clear, min(room, len(pairs.values), int(shared.sum()) // 2), min(supported, 1))
     is_small = (sampled or pairs.totals.sum()) <= SMALL_SAMPLE
-    return Rank(clear, most, False, min(round(room**0.5), OVERVIEW, most) if is_small else 0)
+    fewest = min(round(room**0.5), OVERVIEW, most) if is_small else 0
+    return Rank(clear, most, False, fewest, noise)
 
 
 def _test_by_shuffling(
     sample: Reservoir, vocabulary: Vocabulary, size: int, rng: np.random.Generator
-) -> tuple[int, bool]:
-    """Horn's parallel analysis: compare with the same tokens dealt to the documents at random."""
+) -> tuple[int, bool, float]:
+    """Horn's parallel analysis: compare with the same tokens dealt to the documents at random.
+
+    Returns how many eigenvalues are clear, whether the spectrum ends there, and the noise.
+    """
     rows, weights = sample.rows, sample.unbiased_weights
     # An n-gram always comes with its own words, which is no evidence of a topic.
     is_word = np.array([not isinstance(word, tuple) for word in vocabulary.words])
     words = Renumbering.keeping(is_word).columns(rows)
     rows = words if words.nnz else rows
-    rows = Renumbering.selecting(np.bincount(rows.indices, minlength=len(is_word)) > 0).columns(
-        rows
-    )
+    is_used = np.bincount(rows.indices, minlength=len(is_word)) > 0
+    rows = Renumbering.selecting(is_used).columns(rows)
     values, by_chance = (
         _spectrum(each, weights, size, rng) for each in (rows, _shuffle(rows, rng))
     )
     mean, noise = by_chance[:2] + 1e-4  # the first is that of the mean document
     clear = int(np.sum(values > MARGIN * noise))
-    return clear, _drops_into_noise(values, clear, mean, noise)
+    return clear, _drops_into_noise(values, clear, mean, noise), float(noise)
 
 
 def _drops_into_noise(values: Floats, clear: int, mean: float, noise: float) -> bool:
