@@ -18,7 +18,9 @@ WORK, PROVISIONAL_WORK = 8e6, 3e5
 """The budget for all runs of k-means, each of which costs (entries + 8 a document) · topics."""
 FEWEST_TOPICS = 20
 """A run for fewer topics is hardly faster."""
-MOST_RUNS, MOST_DOCUMENTS = 16, 5000
+MOST_RUNS = 16
+MOST_DOCUMENTS, MOST_ENTRIES = 5000, 150_000
+"""In a larger sample the spectral estimate is as good a start."""
 IDF_POWER = 1.5
 MARGIN = 0.01
 """New clusters must raise the objective by this share to replace those of the current topics."""
@@ -26,7 +28,7 @@ MARGIN = 0.01
 
 def affordable_runs(sample: Reservoir, k: int, provisional: bool) -> int:
     """How many runs of k-means the budget allows; 0 unless the sample is small."""
-    if not sample.rows.nnz or len(sample.weights) > MOST_DOCUMENTS:
+    if not 0 < sample.rows.nnz <= MOST_ENTRIES or len(sample.weights) > MOST_DOCUMENTS:
         return 0
     cost = (sample.rows.nnz + 8 * len(sample.weights)) * max(k, FEWEST_TOPICS)
     return min(int((PROVISIONAL_WORK if provisional else WORK) / cost), MOST_RUNS)
