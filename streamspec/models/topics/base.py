@@ -15,10 +15,10 @@ from streamspec.models.family import Proposal
 from streamspec.models.history import Measured
 from streamspec.models.progress import Fold
 from streamspec.models.settings import check_integer, check_size
-from streamspec.models.tokens import MIN_SHARED_SUPPORT
 from streamspec.models.topics import mixing, records
 from streamspec.models.topics.anchoring import split_by_anchors
 from streamspec.models.topics.block import Block, Capacity
+from streamspec.models.topics.clustering import affordable_runs, cluster_sample
 from streamspec.models.topics.core import Estimate, TopicCore
 from streamspec.models.topics.corpus import Corpus, Plan
 from streamspec.models.topics.grafting import grafted
@@ -26,6 +26,8 @@ from streamspec.models.topics.influence import as_counts
 from streamspec.models.topics.labels import labels_of
 from streamspec.models.topics.polishing import lightly_polished, polished
 from streamspec.models.topics.publishing import published
+from streamspec.models.topics.rank import Rank
+from streamspec.models.topics.sharing import rare_words
 from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.models.topics.state import TopicState
 from streamspec.models.topics.succession import head_start
@@ -109,8 +111,11 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         rank = max(self._k, self._state.corpus.triples.basis.shape[1])
         return min(super()._most, rank) if self._third_moment else super()._most
 
+    def _rank(self, corpus: Corpus) -> Rank:
+        return corpus.rank
+
     def _supported(self, corpus: Corpus) -> int:
-        rank = corpus.pairs.supported_rank()
+        rank = min(corpus.rank.most, len(corpus.pairs.values))
         return min(rank, corpus.triples.basis.shape[1] or rank) if self._third_moment else rank
 
     def _sized(self, k: int) -> Self:
@@ -120,6 +125,8 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _prepare_refresh(self) -> Fold | None:
         last = super()._prepare_refresh()
+        corpus = self._state.corpus.with_rank(self._plan, self._random(5))
+        self._state = replace(self._state, corpus=corpus)
         self._recount()
         return last
 
@@ -131,7 +138,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         """The sketch has seen which rare words a judge uses, which would flatter a large k."""
         corpus = super()._for_trials(rng)
         corpus = corpus and corpus.of_sample_alone(rng)
-        return corpus if corpus and corpus.pairs.supported_rank() else None
+        return corpus if corpus and len(corpus.pairs.values) else None
 
     def _extremes(self) -> ExtremePoints:
         return self._state.corpus.extremes
@@ -159,6 +166,13 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
             concentration = concentration or mixing.concentration(corpus.pairs, topics.shapes)
         elif not self._prior_is_fixed:
             concentration = None
+        if not fits and (runs := affordable_runs(corpus.sample, self._k, provisional)):
+            k, current = min(self._k, self._supported(corpus)), self._state.topics
+            # A wide search pays once. After it, a refresh that follows soon must be quick.
+            is_settled = len(current) == k and not self._progress.provisional
+            runs = 1 if provisional or is_settled else runs
+            start = cluster_sample(corpus.sample, topics, current, k, runs, rng)
+            return polished(start.blurred(0.05), corpus, concentration, provisional, device, rng)
         blur, mean_length = 0.05 if fits else 0.3, float(corpus.totals.sum()) / corpus.documents
         start = head_start(self._state.topics, topics.distinct(), blur, mean_length)
         return polished(start, corpus, concentration, provisional, device, rng)
@@ -200,7 +214,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
         """Without a snapshot, which would cost more than the rest of an early refresh."""
         corpus, topics, ids = self._state.corpus, self._state.topics, self._state.identity.ids
         words, weights = corpus.vocabulary.words, topics.weights
-        rare = corpus.vocabulary.support[: len(words)] < MIN_SHARED_SUPPORT
+        rare = rare_words(corpus.vocabulary)
         labels = labels_of(words, topics.shapes.T.copy(), weights, corpus.background.mask | rare)
         return dict(zip(ids, labels, strict=True)), dict(zip(ids, weights.tolist(), strict=True))
 
@@ -210,7 +224,7 @@ class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
 
     def _fits(self, corpus: Corpus) -> bool:
         """Whether the moments hold no more topics than were asked for."""
-        return corpus.pairs.supported_rank() <= self._k
+        return corpus.rank.fits(self._k)
 
     def _scores(self, topics: Topics) -> Floats:
         return topics.completion_scores(self._state.corpus.judges)

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamspec.models.choosing import Suggestion, gains, ladder
 from streamspec.models.family import Proposal
+from streamspec.models.topics.rank import Rank
 from streamspec.models.topics.topics import Topics
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import sketch_rank
@@ -26,14 +27,16 @@ USUAL, SMOOTHED_RUNGS = 20, 9
 
 def suggestion(
     pairs: SecondMoment,
+    rank: Rank,
     extremes: ExtremePoints,
     most: int,
     in_use: int,
     trial: Callable[[int], tuple[int, float] | None],
 ) -> Suggestion:
     """`trial` solves for k, and gives how many it found and their held-out score."""
-    supported = max(min(pairs.supported_rank(), most), 1)
-    clear = _last_gap(pairs, supported)
+    limit = max(min(most, len(pairs.values)), 1)
+    supported, fewest = min(max(rank.clear, rank.fewest, 1), limit), min(rank.fewest, limit)
+    clear = 0 if fewest else _last_gap(pairs, rank, supported)
     scores = gains(map(trial, ladder(supported, clear, in_use)))
     price = PRICE * min(1, 2 * max(scores.values(), default=0))
     net = {k: score - price * k for k, score in _smoothed(scores).items()}
@@ -41,8 +44,10 @@ def suggestion(
     beyond = scores[k] - scores[clear] if clear in scores else np.inf
     if clear and (clear >= k or beyond <= price * (k - clear + TOLERANCE)):
         k, reason = clear, "the spectrum has a gap there"
-    elif in_use != k and in_use in net and net[in_use] > net[k] - TOLERANCE * price:
+    elif fewest <= in_use != k and in_use in net and net[in_use] > net[k] - TOLERANCE * price:
         k, reason = in_use, f"it is in use, and about as good on held-out documents as {k}"
+    elif k <= fewest:
+        k, reason = fewest, "there is too little text to tell, so this goes by its amount"
     elif not scores:
         reason = "the spectrum has no gap, and no documents could be held out, so this is a guess"
     elif k == most:
@@ -53,7 +58,7 @@ def suggestion(
         reason = f"further topics improve held-out documents by less than {price:.2%} each"
     angles = np.sort(extremes.solid_angles[extremes.wins > 0])[::-1][: len(pairs.values)]
     spectrum, corners = tuple(pairs.values.tolist()), tuple(angles.tolist())
-    return Suggestion(k, reason, most, spectrum, pairs.noise, corners, scores)
+    return Suggestion(k, reason, most, spectrum, rank.noise or pairs.noise, corners, scores)
 
 
 def room_in(pairs: SecondMoment, k: int) -> int:
@@ -90,12 +95,12 @@ def _smoothed(scores: dict[int, float]) -> dict[int, float]:
     return dict(zip(scores, curve(logs).tolist(), strict=True))
 
 
-def _last_gap(pairs: SecondMoment, supported: int) -> int:
+def _last_gap(pairs: SecondMoment, rank: Rank, supported: int) -> int:
     """The first eigenvalue is that of the mean document, and so always stands apart."""
     values = np.append(pairs.values, 0)
     drops = values[:supported] / (values[1 : supported + 1] + 1e-12)
     is_gap = (drops > GAP) & (np.arange(supported) > 0)
-    if len(pairs.values) > supported == pairs.supported_rank() > 1:
+    if len(pairs.values) > supported == rank.clear > 1:
         is_gap[-1] |= drops[-1] > LAST_GAP
     elif len(pairs.values) == supported:  # the sketch may have been cut here
         is_gap[-1] = False

@@ -12,7 +12,9 @@ from streamspec.models.topics.influence import (
     length_weights,
     within_copy_limit,
 )
+from streamspec.models.topics.rank import Rank, estimate_rank, sketch_pairs
 from streamspec.models.topics.records import Table
+from streamspec.models.topics.sharing import fingerprint_block, upgrade_vocabulary
 from streamspec.sketches.counts import column_sums, row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import frame_rank, sketch_rank
@@ -72,6 +74,10 @@ class Corpus:
     sample: Reservoir = field(default_factory=Reservoir)  # for the polish
     judges: Reservoir = field(default_factory=Reservoir)  # in the moments, but never in EM
     documents: float = 0.0  # how many, decayed
+    estimated_rank: Rank | None = None  # at the last refresh
+
+    def __post_init__(self) -> None:
+        upgrade_vocabulary(self)
 
     def decayed(self, factor: float) -> "Corpus":
         if factor == 1:
@@ -127,10 +133,7 @@ class Corpus:
         """With a second moment and word counts that owe nothing to the judges."""
         rows, weights = self.sample.rows, self.sample.unbiased_weights
         blank = Renumbering(np.zeros(0, np.intp), rows.shape[1])
-        in_moments = weights * length_weights(row_sums(rows), LONGEST_IN_MOMENTS)
-        pairs = (
-            SecondMoment().renumbered(blank).absorbed(rows, in_moments, len(self.pairs.values), rng)
-        )
+        pairs = sketch_pairs(rows, weights, len(self.pairs.values), rng)
         background = Background().renumbered(blank).counted(rows, weights)
         # An unseen word gets only pseudo-counts, of which more topics have more.
         judges = self.judges.renumbered(Renumbering.keeping(background.uses > 0))
@@ -141,9 +144,16 @@ class Corpus:
         """Each word's count, or zero for the background."""
         return self.background.uses * ~self.background.mask
 
+    @property
+    def rank(self) -> Rank:
+        return self.estimated_rank or Rank.of_sketch(self.pairs)
+
+    def with_rank(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
+        return replace(self, estimated_rank=estimate_rank(self, plan.rank, rng))
+
     def n_corners(self, plan: Plan) -> int:
         """How many anchors to look for."""
-        return min(plan.corners, self.pairs.supported_rank())
+        return min(plan.corners, self.rank.most, len(self.pairs.values))
 
     def _admitting(
         self, block: Table, weights: Floats, plan: Plan, pinned: Pinned
@@ -182,7 +192,8 @@ class Corpus:
 
     def recounted(self, plan: Plan, rng: np.random.Generator) -> "Corpus":
         frequency, k = self.vocabulary.evidence, self.n_corners(plan)
-        return replace(self, extremes=ExtremePoints.recount(self.pairs, frequency, k, rng))
+        extremes = ExtremePoints.recount(self.pairs, frequency, k, rng, self.rank.fits(k))
+        return replace(self, extremes=extremes)
 
 
 def admitted(
@@ -197,5 +208,6 @@ def admitted(
     counts, present = block.counts, np.ones(block.counts.nnz, np.float32)
     frequency = column_sums(weights * length_weights(np.diff(counts.indptr)), counts, present)
     support = column_sums(weights > 0, counts, present)
-    seen = Vocabulary(tuple(block.tokens), frequency, support, len(block.tokens))
+    fingerprints = fingerprint_block(block, len(vocabulary.tokens))
+    seen = Vocabulary(tuple(block.tokens), frequency, support, len(block.tokens), fingerprints)
     return vocabulary.merged(seen, capacity, pinned, past / (float(weights.sum()) + 1e-300))
