@@ -1,6 +1,7 @@
 """What may name a word, an item or a user."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
@@ -13,6 +14,11 @@ LONGEST_TOKEN = 1000
 MIN_SHARED_SUPPORT = 5
 """A token in fewer records than this may be someone's card number."""
 _NUMBER = re.compile("0|-?[1-9][0-9]{0,39}")
+# Soft hyphen, zero-width space, word joiner, invisible operators, marks of writing
+# direction and byte order mark. U+200C and U+200D are left out: they change the spelling.
+_INVISIBLE = re.compile(
+    r"[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]"
+)
 
 
 class Numbering(dict[Token, int]):
@@ -26,6 +32,20 @@ class Numbering(dict[Token, int]):
         number = self[name] = len(self)
         self.names.append(name)
         return number
+
+
+def normalize_name(text: str) -> str:
+    r"""Give one spelling to names that differ only in Unicode form or in spacing.
+
+    The result is in NFC, has no invisible characters but the joiners that scripts and
+    emoji need, and has one plain space between words and none around them.
+
+    >>> normalize_name("\ufeff Cafe\u0301\u00a0 noir\u200b") == "Caf\u00e9 noir"
+    True
+    """
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
 
 
 def respelt(name: Any) -> Any:
