@@ -21,9 +21,15 @@ class ExpertState:
     mixture: Experts | None = None  # None if the table's line is all there is
     identity: Identity = field(default_factory=Identity)  # whose origins are lines
 
+    def __post_init__(self) -> None:
+        if len(set(self.identity.ids)) < len(self.identity.ids):  # saved by 0.7.0
+            object.__setattr__(self, "identity", _separate_ids(self.identity))
+
     @property
     def has_mixture(self) -> bool:
-        return bool(self.mixture and (self.mixture.pays or not self.mixture.stands_by))
+        """Only a lone expert gives way to the line, so there is always one expert for each id."""
+        mixture = self.mixture
+        return bool(mixture and (len(mixture) > 1 or mixture.pays or not mixture.stands_by))
 
     @property
     def experts(self) -> Experts:
@@ -78,7 +84,9 @@ class ExpertState:
         likeness = self.likeness(new, old.regimes.lines)
         # A line that another regime has dragged away may have come back to where it began.
         continued = matched(np.maximum(likeness, self.likeness(new, identity.origins.T)))
-        spared = quiet_ones(old.shares, likeness, places - len(new))
+        spared = quiet_ones(old.shares, likeness, len(old))
+        # One whose id has passed to a new expert cannot also stay.
+        spared = spared[~np.isin(spared, continued)][: places - len(new)]
         if fading and self.has_mixture and len(spared):
             mixture = new = new.sparing(old.taken(spared))
             continued = np.append(continued, spared)
@@ -109,3 +117,12 @@ class ExpertState:
             origins = (identity.origins.T @ back[:-1, :-1] - back[-1, :-1]) / back[-1, -1]
             identity = replace(identity, origins=origins.T)
         return ExpertState(table, mixture, identity)
+
+
+def _separate_ids(identity: Identity) -> Identity:
+    """Leave each id with its first holder, and give new ones to the others."""
+    ids, next_id = list(identity.ids), identity.next_id
+    for place, each in enumerate(identity.ids):
+        if each in ids[:place]:
+            ids[place], next_id = next_id, next_id + 1
+    return replace(identity, ids=tuple(ids), next_id=next_id)
