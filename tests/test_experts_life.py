@@ -99,7 +99,7 @@ def test_small_and_odd_streams_give_finite_numbers(seed):
     [
         ({"a": 1}, None, "the target must be a number"),
         ({"a": 1}, np.nan, "the target must be a number"),
-        ({"a": 1}, "3", "the target must be a number"),
+        ({"a": 1}, "three", "the target must be a number"),
         ({"a": np.inf}, 1, "'a', unless it is text"),
         ({"a": 10**400}, 1, "'a', unless it is text"),
         ({"new": 1, "a": [1]}, 1, "'a', unless it is text"),
@@ -205,11 +205,11 @@ def test_saving_copying_reading_and_threads_change_nothing(tmp_path, seed, small
 
 def test_a_saved_snapshot_holds_no_rare_category(tmp_path):
     rows = untidy(Laws().rows(400), np.random.default_rng(0))
-    secret = [(x | {"c": "4111111111111111"}, y) for x, y in rows[:4]]
+    secret = [(x | {"c": "Alice"}, y) for x, y in rows[:4]]
     snapshot = taught(rows + secret).snapshot()
     snapshot.save(tmp_path / "snapshot")
-    assert "c=4111111111111111" in snapshot.features
-    assert b"41111111" not in (tmp_path / "snapshot").read_bytes()
+    assert "c=Alice" in snapshot.features
+    assert b"Alice" not in (tmp_path / "snapshot").read_bytes()
     shared = streamspec.load(tmp_path / "snapshot")
     for x, y in rows[:20]:
         assert shared.log_density_one(x, y) == pytest.approx(snapshot.log_density_one(x, y))

@@ -79,9 +79,9 @@ def _points(snapshot: ExpertSnapshot, sample: list[Example]) -> Points:
     cells = np.full((len(sample), len(snapshot.tokens)), np.nan)
     rows, fitted = np.zeros(len(y), int), np.zeros(len(y))
     for i, example in enumerate(sample):
-        for token, value in zip(*records.read_cells(example.x), strict=True):
-            if token in snapshot.index:
-                cells[i, snapshot.index[token]] = value
+        for token, value in zip(*records.read_cells(example.x, snapshot.codes), strict=True):
+            if (place := snapshot.locate(token)) is not None:
+                cells[i, place] = value
         forecast = snapshot.forecast(example.x)
         rows[i] = forecast.responsibilities(y[i]).argmax()
         fitted[i] = forecast.means[rows[i]]

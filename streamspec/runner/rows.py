@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from streamspec.errors import BadRecord
+from streamspec.models.snapshot import Snapshot
 from streamspec.runner import cells, measurements
 from streamspec.runner.cells import Path, dotted, leaves
 from streamspec.runner.fields import Sample, lookup, time_of
@@ -36,6 +37,7 @@ class Reading(NamedTuple):
     features: list[tuple[Path, Any, bool]]  # each with its name, and whether it holds codes
     numeric: set[str]  # the target, and the features that may hold numbers
     doubt: str
+    named: list[tuple[int, bool]]  # the places of those that were asked for, and which hold codes
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class RowFields:
         if not isinstance(value, Mapping):
             raise BadRecord(f"a row is a dict of features, not {type(value).__name__}")
         row = {(name,): cell for name, cell in value.items()} if is_pair else dict(leaves(value))
-        x, (features, numeric, doubt) = {}, _reading(self, tuple(row), is_pair)
+        x, (features, numeric, doubt, named) = {}, _reading(self, tuple(row), is_pair)
         if not is_pair:
             y = cells.number(number_in(value, target, y, numeric), "target")
         for path, name, is_code in features:
@@ -73,6 +75,10 @@ class RowFields:
                     doubt = doubt or complaint
         if isinstance(value, Row):
             x = dict(zip(self._spellings(model).of(tuple(x)), x.values(), strict=True))
+        if named and not isinstance(model, Snapshot):
+            names = list(x)
+            codes = [names[place] for place, is_code in named if is_code]
+            model.declare([names[place] for place, _ in named], codes)
         return Sample((x, y, time_of(record, self.time, model)), {"x": x, "y": y}, doubt=doubt)
 
     def question(self, value: Any) -> dict[str, Any]:
@@ -105,7 +111,7 @@ class RowFields:
     def _spellings(self, model: Any) -> Spellings:
         """A feature keeps the spelling that the model has for it, or else the first file's."""
         if not self._memory.spellings:
-            known = [name for name in model.snapshot().columns if isinstance(name, str)]
+            known = [name for name in model.columns if isinstance(name, str)]
             self._memory.spellings = Spellings(known, learns=True)
         return self._memory.spellings
 
@@ -138,7 +144,7 @@ def contradiction(*options: Mapping[str, Any]) -> str:
 @lru_cache(16)
 def _reading(fields: RowFields, paths: tuple[Path, ...], is_pair: bool) -> Reading:
     """A name in a list also stands for all that is nested under it."""
-    features, seen = [], set()
+    features, seen, asked = [], set(), {}
     named = {option: cells.names(getattr(fields, option)) for option in LISTS}
     reserved = fields.time, fields.target or (None if is_pair else "target")
     for path in paths:
@@ -151,12 +157,16 @@ def _reading(fields: RowFields, paths: tuple[Path, ...], is_pair: bool) -> Readi
             raise BadRecord(f"two columns are called {name!r:.40}")
         if is_feature:
             features.append((path, path[0] if is_pair else name, is_code))
+            asked[features[-1][1]] = wanted or is_code, is_code
+    places = [
+        (place, is_code) for place, (is_named, is_code) in enumerate(asked.values()) if is_named
+    ]
     numeric = {fields.target or "target", *(name for _, name, is_code in features if not is_code)}
     for option in LISTS:
         for name in sorted(named[option] - seen):
             found = ", ".join(f"{dotted(path)!r:.40}" for path in paths[:12])
             doubt = f"no field {name!r} for --{option} (the fields are {found})"
-            return Reading(features, numeric, doubt)
+            return Reading(features, numeric, doubt, places)
     is_void = fields.features and not features
     doubt = "--features names only the target or ignored fields" * bool(is_void)
-    return Reading(features, numeric, doubt)
+    return Reading(features, numeric, doubt, places)

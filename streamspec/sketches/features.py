@@ -2,50 +2,131 @@
 is (name, value)."""
 
 import re
-from collections import Counter
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamspec.sketches.vocabulary import Vocabulary
-from streamspec.types import Floats, Token
+from streamspec.sketches.identifiers import is_identifier, names_identifiers
+from streamspec.sketches.token_stats import TokenStats
+from streamspec.sketches.vocabulary import TENURE, Vocabulary
+from streamspec.types import Floats, Integers, Token
 
-FEW_CATEGORIES, REPEATED, COMMON = 12, 5, 0.003
-"""A column with more values than this may hold ids. Then a value is a feature only once it has
-been in so many rows, and in such a share of them."""
+FEW_CATEGORIES, REPEATED = 12, 5
+"""In a column with more values than this, a value needs so many distinct rows to be a feature."""
+HANDFUL = 9
+"""Distinct rows. If that is all that the values of a column usually have, they are identifiers."""
+FADED = 0.1
+"""Rows' worth of weight, below which a half-life has retired one of a column's many values."""
 
 
-def admitted(vocabulary: Vocabulary, before: tuple[Token, ...], most: int) -> tuple[Token, ...]:
-    tokens: Any = vocabulary.tokens
-    rivals, known = Counter(token[:-1] for token in tokens), set(before)
-    totals = dict.fromkeys(rivals, 0.0)
-    for token, frequency in zip(tokens, vocabulary.frequency.tolist(), strict=True):
-        totals[token[:-1]] += frequency
+class _Count(NamedTuple):
+    token: Any
+    rows: float  # distinct ones
+    weight: float
 
-    def is_admitted(token: Any, support: float, frequency: float) -> bool:
-        if not (column := token[:-1]):
-            return support >= REPEATED or rivals[column] <= most
-        is_common = frequency >= COMMON * totals[column] / (1 + (token in known))
-        return rivals[column] <= FEW_CATEGORIES or (support >= REPEATED and is_common)
 
-    rows = zip(vocabulary.words, vocabulary.support, vocabulary.frequency, strict=False)
-    found = {row[0] for row in rows if is_admitted(*row)}
+def admitted(
+    vocabulary: Vocabulary, stats: TokenStats, before: tuple[Token, ...], most: int
+) -> tuple[Token, ...]:
+    """The features from now on: the `most` frequent of the eligible tokens."""
+    known = set(before)
+    wanted = known.intersection(stats.inherited).union(eligible(vocabulary, stats, known, most))
+    claims = {
+        token: TENURE * weight + 1 if token in known else weight
+        for token, weight in zip(vocabulary.tokens, vocabulary.frequency.tolist(), strict=True)
+        if token in wanted
+    }
+    found = set(sorted(claims, key=claims.__getitem__, reverse=True)[:most])
     return before if found == known else tuple(sorted(found, key=_natural_order))
+
+
+def eligible(
+    vocabulary: Vocabulary, stats: TokenStats, known: Collection[Token], most: int
+) -> Iterator[Token]:
+    """The tokens that are numbers or categories, and not identifiers or stray cells."""
+    numbers, texts = dict[Token, _Count](), defaultdict[Token, list[_Count]](list)
+    rows, weights = stats.distinct_rows(vocabulary).tolist(), vocabulary.frequency.tolist()
+    for count in map(_Count._make, zip(vocabulary.tokens, rows, weights, strict=True)):
+        if len(count.token) == 1:
+            numbers[count.token[0]] = count
+        else:
+            texts[count.token[0]].append(count)
+    totals = _text_weights(stats)
+    is_crowded = len(numbers.keys() | texts.keys()) > most
+    # In a column that has both numbers and text, the rarer kind must recur to be more than a slip.
+    for name, number in numbers.items():
+        if number.rows >= REPEATED or not (is_crowded or number.weight < totals.get(name, 0)):
+            yield number.token
+    for name, values in texts.items():
+        total, is_many = totals.get(name, 0), len(values) > FEW_CATEGORIES
+        if is_many or is_crowded or (name in numbers and numbers[name].weight >= total):
+            values = [each for each in values if each.rows >= REPEATED and each.weight >= FADED]
+        if values and name not in stats.named:
+            values = _without_identifiers(name, values, is_many)
+            if values and is_many:
+                values = _if_categories(values, total, known, most)
+        yield from (each.token for each in values)
+
+
+def places_of(vocabulary: Vocabulary, features: tuple[Token, ...]) -> Integers:
+    """Where each feature is among the tokens."""
+    index = {token: place for place, token in enumerate(vocabulary.words)}
+    if not all(feature in index for feature in features):
+        index = {token: place for place, token in enumerate(vocabulary.tokens)}
+    return np.array([index[feature] for feature in features], np.intp)
 
 
 def support_of(vocabulary: Vocabulary, features: tuple[Token, ...]) -> Floats:
     """How many rows each has been in."""
-    support = dict(zip(vocabulary.words, vocabulary.support.tolist(), strict=False))
-    return np.array([support[feature] for feature in features])
+    return vocabulary.support[places_of(vocabulary, features)]
 
 
-def left_out(vocabulary: Vocabulary, features: Any) -> list[Token]:
+def left_out(vocabulary: Vocabulary, stats: TokenStats, features: Any) -> list[Token]:
     """The columns that are in enough rows to matter, and yet have no feature."""
     tokens: Any = vocabulary.tokens
     rows, used = Counter[Token](), {feature[0] for feature in features}
-    for token, support in zip(tokens, vocabulary.support.tolist(), strict=True):
-        rows[token[0]] += support
+    for token, count in zip(tokens, stats.distinct_rows(vocabulary).tolist(), strict=True):
+        rows[token[0]] += count
     return [name for name, count in rows.items() if count >= REPEATED and name not in used]
+
+
+def with_stray_text(vocabulary: Vocabulary, features: tuple[Token, ...]) -> list[Token]:
+    """The numeric features in whose columns some text is no category."""
+    tokens: Any = vocabulary.tokens
+    used = set(features)
+    return list(dict.fromkeys(t[0] for t in tokens if t not in used and t[:1] in used))
+
+
+def _text_weights(stats: TokenStats) -> dict[Token, float]:
+    columns = stats.text_columns
+    return dict(zip(columns.tokens, columns.frequency.tolist(), strict=True))
+
+
+def _without_identifiers(name: Token, values: list[_Count], is_many: bool) -> list[_Count]:
+    """Where most values look like keys, the others are keys that happen not to."""
+    if names_identifiers(name, is_many):
+        return []
+    plain = [each for each in values if not is_identifier(each.token[1])]
+    return plain if 2 * len(plain) >= len(values) else []
+
+
+def _if_categories(
+    values: list[_Count], total: float, known: Collection[Token], most: int
+) -> list[_Count]:
+    """Of a column's many values, all if they are categories, and else just the dominant ones.
+
+    They are categories if those that have more than a handful of rows, and would fit among the
+    features, cover half of the column. The commonest has no say, since it may be a filler such as
+    "guest" among customers. A third is enough to stay, or the features would come and go.
+    """
+    common = sorted((each for each in values if each.rows > HANDFUL), key=lambda each: -each.weight)
+    needed = 1 / 3 if sum(each.token in known for each in values) > FEW_CATEGORIES else 1 / 2
+    covered = sum(each.weight for each in common[1:most])
+    if common and covered >= needed * (total - common[0].weight):
+        return values
+    return [each for each in common if each.weight * FEW_CATEGORIES >= total]
 
 
 def _natural_order(token: Any) -> tuple[list[str], str]:

@@ -1,11 +1,13 @@
 """The coordinates in which a table is sketched, and the exact way from one set to another."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.token_stats import Hashes
 from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Floats, Integers, Mask, Token
 
@@ -18,6 +20,24 @@ SMALLEST_SCALE = 1e-30
 @dataclass(frozen=True)
 class RowSample(Reservoir):
     """Whole rows of a table. The capacity counts rows."""
+
+    hashes: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """Of each row as it came, with the cells that were no features. 0 if that is unknown."""
+
+    def __post_init__(self) -> None:
+        if len(self.hashes) != len(self.rows):
+            object.__setattr__(self, "hashes", np.zeros(len(self.rows), np.uint64))
+
+    def decayed(self, factor: float) -> Self:
+        return replace(super().decayed(factor), hashes=self.hashes)
+
+    def merged(self, other: Self, capacity: int, surcharge: int = 0) -> Self:
+        both = super().merged(other, capacity, surcharge)
+        kept = np.concatenate([self.priorities, other.priorities]) > both.threshold
+        return replace(both, hashes=np.concatenate([self.hashes, other.hashes])[kept])
+
+    def where(self, kept: Mask) -> Self:
+        return replace(super().where(kept), hashes=self.hashes[kept])
 
     def _costs(self) -> Integers:
         return np.ones(len(self.rows), np.intp)

@@ -1,14 +1,15 @@
 """All that is kept of a stream of rows."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamspec.sketches.features import REPEATED, admitted, support_of
+from streamspec.sketches.features import REPEATED, admitted, places_of, support_of
 from streamspec.sketches.frame import Frame, RowSample
 from streamspec.sketches.gram import Gram
 from streamspec.sketches.residual_moments import Aim, ResidualMoments
+from streamspec.sketches.token_stats import Hashes, TokenStats
 from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.solvers.regimes import Rows
 from streamspec.solvers.ridge import Line
@@ -32,6 +33,7 @@ class Table:
     sample: RowSample = field(default_factory=lambda: RowSample(np.zeros((0, 1))))
     moments: ResidualMoments | None = None  # not needed while the sample holds every row
     powers: Floats = field(default_factory=lambda: np.zeros(0))  # when the frame was centred
+    stats: TokenStats = field(default_factory=TokenStats)
 
     @property
     def line(self) -> Line:
@@ -52,26 +54,28 @@ class Table:
         return replace(
             self,
             vocabulary=self.vocabulary.decayed(factor),
+            stats=replace(self.stats, text_columns=self.stats.text_columns.decayed(factor)),
             gram=self.gram.decayed(factor),
             sample=self.sample.decayed(factor),
             moments=self.moments and self.moments.decayed(factor),
         )
 
-    def admitting(self, more: Vocabulary, plan: Plan) -> tuple[Vocabulary, tuple[Token, ...]]:
-        """The counts of both, and the tokens that are features from now on."""
+    def admitting(
+        self, more: Vocabulary, stats: TokenStats, plan: Plan
+    ) -> tuple["Table", tuple[Token, ...]]:
+        """This table with the tokens of both, and those that are features from now on."""
         vocabulary = self.vocabulary.merged(more, plan.max_features).vocabulary
-        return vocabulary, admitted(vocabulary, self.frame.features, plan.max_features)
+        stats = self.stats.merge(stats, self.vocabulary, more, vocabulary)
+        features = admitted(vocabulary, stats, self.frame.features, plan.max_features)
+        return replace(self, vocabulary=vocabulary, stats=stats), features
 
-    def widened(
-        self, vocabulary: Vocabulary, frame: Frame, raw: Floats, weights: Floats
-    ) -> "Table":
+    def widened(self, frame: Frame, raw: Floats, weights: Floats) -> "Table":
         """Ready for these raw rows of a block or a shard, for which `frame` has room too."""
-        table = replace(self, vocabulary=vocabulary)
         is_alike = self.gram.weight and frame.has_columns_of(self.frame)
-        if is_alike and np.abs(np.log2(table._powers(raw, weights) / self.powers)).max() < 1:
-            return replace(table, frame=frame)
+        if is_alike and np.abs(np.log2(self._powers(raw, weights) / self.powers)).max() < 1:
+            return replace(self, frame=frame)
         mine = self.frame.arranged(self.sample.rows, frame.features, np.nan)
-        table = table.reframed(frame.centred(np.concatenate([mine, raw]), table._scarce(frame)))
+        table = self.reframed(frame.centred(np.concatenate([mine, raw]), self._scarce(frame)))
         return replace(table, powers=table._powers(raw, weights))
 
     def reframed(self, frame: Frame) -> "Table":
@@ -85,10 +89,40 @@ class Table:
             moments=self.moments and self.moments.reframed(forth, back),
         )
 
-    def absorbed(self, raw: Floats, rows: Rows, plan: Plan, rng: np.random.Generator) -> "Table":
+    def backfill(self, before: tuple[Token, ...]) -> "Table":
+        """Enter each category that was not a feature `before` in the sampled rows that had it.
+
+        It takes some rows to tell a category from an identifier. Without this they would count as
+        rows with no category, which would be most of a small or a sorted table.
+        """
+        features: Any = self.frame.features
+        if features == before:
+            return self
+        frame, sample, known = self.frame, self.sample, set(before)
+        raw, lowest, highest = sample.rows.copy(), frame.lowest.copy(), frame.highest.copy()
+        is_changed = np.zeros(len(raw), bool)
+        for column, place in enumerate(places_of(self.vocabulary, features).tolist()):
+            if len(features[column]) > 1 and features[column] not in known:
+                had_it = np.isin(sample.hashes, self.stats.rows_with(place))
+                raw[had_it, column] = lowest[column] = highest[column] = 1
+                is_changed |= had_it
+        # The Gram matrix gains w (new newᵀ - old oldᵀ), in a form that cancels no large terms.
+        old, new = (frame.points(rows[is_changed]) for rows in (sample.rows, raw))
+        half = ((new - old) * sample.weights[is_changed]) @ (new + old).T / 2
+        return replace(
+            self,
+            frame=replace(frame, lowest=lowest, highest=highest),
+            gram=replace(self.gram, sums=self.gram.sums + half + half.T),
+            sample=replace(sample, rows=raw),
+        )
+
+    def absorbed(
+        self, raw: Floats, hashes: Hashes, rows: Rows, plan: Plan, rng: np.random.Generator
+    ) -> "Table":
         """Add a block, in this table's frame."""
         points, weights, _ = rows
-        sample = self.sample.merged(RowSample.of(raw, weights, rng), self._capacity(plan))
+        block = replace(RowSample.of(raw, weights, rng), hashes=hashes[weights > 0])
+        sample = self.sample.merged(block, self._capacity(plan))
         table = replace(self, gram=self.gram.merged(Gram.of(points, weights, 1)), sample=sample)
         if self.moments:
             moments = self.moments.absorbed(points, weights, table.line)

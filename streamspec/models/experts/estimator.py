@@ -1,6 +1,6 @@
 """Regimes from (x, y) samples."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +29,7 @@ from streamspec.solvers.regimes import expect
 from streamspec.types import Floats, Integers, Token
 
 METHODS, SOLVERS = ("centred", "nuclear"), ("admm", "cvxpy")
-MOST_EXPERTS, MOST_FEATURES = 64, 1000
+MOST_EXPERTS, MOST_FEATURES, MOST_NAMED = 64, 1000, 4096
 TOO_FEW = "there were too few rows to look for experts"
 BLOCK_ROWS, BLOCKS_A_STREAM = 2048, 16
 """The experts lag by a block, so one is also full once it is this part of the stream."""
@@ -38,7 +38,8 @@ BLOCK_ROWS, BLOCKS_A_STREAM = 2048, 16
 class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegressor):
     """The linear laws that a stream of (x, y) mixes, and which one each sample follows.
 
-    A feature is a number, or text for a category. It may be absent, None or NaN.
+    A feature is a number, text that spells one, or other text for a category. It may be absent,
+    None or NaN. Identifiers, such as e-mail addresses and keys, and constant text are left out.
 
     Parameters
     ----------
@@ -51,6 +52,8 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         For "nuclear": "admm", or "cvxpy", which is far slower and needs the `convex` extra.
     max_features
         The most features to keep, counting each category. Frequent newcomers replace the rarest.
+    categorical
+        The names of columns that hold categories, although they look like numbers or identifiers.
     half_life
         How fast the past fades: a number of records, a `timedelta` of event time, or None.
     refresh_every
@@ -89,6 +92,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         *,
         solver: str = "admm",
         max_features: int = 256,
+        categorical: Iterable[Token] | None = None,
         half_life: HalfLife = None,
         refresh_every: int | None = None,
         polish: bool = True,
@@ -106,17 +110,19 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         super().__init__(seed, half_life, refresh_every, polish, device)
         self.n_experts, self.method, self.solver = n_experts, method, solver
         self.max_features = max_features
+        codes = () if categorical is None else records.read_names(categorical)
+        self.categorical = codes or None
         self._solved, streamed = spectral.aims(self._k, method == "nuclear", polish)
         self._plan = Plan(int(max_features), streamed)
-        self._block, self._state = Block(), ExpertState()
+        self._block, self._state = Block(named=codes, codes=codes), ExpertState()
         self._follower: Follower | None = None
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, t: Time | None = None) -> None:
         self._learn(self._read(x, y), self._timestamp(t))
 
     def learn_many(self, X: Any, y: Any, t: Any = None) -> None:
-        """`learn_one` for each row of a data frame or a list; if any row is bad, for none."""
-        rows = read_all(X, y, self._read)
+        """`learn_one` for each row of a frame, an array or a list; if any row is bad, for none."""
+        rows = read_all(records.rows_of(X), y, self._read)
         for row, timestamp in zip(rows, self._timestamps(t, len(rows)), strict=True):
             self._learn(row, timestamp)
 
@@ -156,6 +162,21 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
     def answer(self, x: Any) -> dict[str, Any]:
         return self._freshest().answer(x)
 
+    # For the runner
+
+    @property
+    def columns(self) -> list[Token]:
+        """The names that features come from, or will once their text is not constant."""
+        features: Any = self._state.table.frame.features
+        return list(dict.fromkeys(feature[0] for feature in features))
+
+    def declare(self, named: Iterable[Token], codes: Iterable[Token]) -> None:
+        """Note the columns that the user has asked for, and those of them that hold categories."""
+        block = self._block
+        if not set(named) <= set(block.named) or not set(codes) <= set(block.codes):
+            block.named = tuple(dict.fromkeys(block.named + records.read_names(named)))[:MOST_NAMED]
+            block.codes = tuple(dict.fromkeys(block.codes + records.read_names(codes)))[:MOST_NAMED]
+
     def __getstate__(self) -> Any:
         return super().__getstate__() | {"_follower": None}
 
@@ -173,7 +194,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         return follower.caught_up()
 
     def _read(self, x: Any, y: Any) -> tuple[tuple[Token, ...], list[float], float]:
-        tokens, values = records.read_cells(x)
+        tokens, values = records.read_cells(x, self._block.codes + self._state.table.stats.codes)
         if len(tokens) > self.max_features:
             raise BadRecord(f"{len(tokens):,} features, but max_features is {self.max_features}")
         return tokens, values, records.read_number(y)
@@ -194,7 +215,8 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         state = self._state.decayed(short_of_oblivion(decay, self._state.table.gram.weight))
         if not len(weights):
             return state
-        return state.absorbed(block.entries(weights), weights, self._plan, self.polish, rng)
+        entries = block.entries(weights, set(state.table.stats.inherited))
+        return state.absorbed(entries, weights, self._plan, self.polish, rng)
 
     def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[ExpertState]:
         state, table, fading = self._state, self._state.table, self.half_life is not None
@@ -216,7 +238,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
 
     def _measure(self, block: Block, records: Integers) -> Measured:
         table, weights = self._state.table, np.ones(len(block.targets))
-        raw = block.entries(weights).raw(table.frame.features)[records]
+        raw = block.entries(weights, set(table.stats.inherited)).raw(table.frame.features)[records]
         claims = expect(self._state.experts.regimes, table.rows(raw, weights[records]))[0].T
         explained = claims.sum(axis=1)
         return Measured(claims / (explained[:, None] + 1e-300), explained)
@@ -225,7 +247,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegr
         return self._state.merged(other, self._plan, self.polish)
 
     def _publish(self, reason: str) -> ExpertSnapshot:
-        return publish(self._state, self.n_seen, reason)
+        return publish(self._state, self.n_seen, reason, self._plan.max_features)
 
     def _suggest(self, rng: np.random.Generator) -> Suggestion:
         if self.n_seen < FEWEST_ROWS:

@@ -22,7 +22,7 @@ class Forecast(NamedTuple):
 
     def interval(self, level: float) -> tuple[float, float]:
         if not 0 < level <= 1 - 1e-12:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r:.40}")
         if not len(self.means):
             return -np.inf, np.inf
         return self._quantile((1 - level) / 2), self._quantile((1 + level) / 2)

@@ -11,11 +11,11 @@ from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
 from streamspec.models.identity import quiet_remark
 from streamspec.models.tokens import MIN_SHARED_SUPPORT, Numbering
-from streamspec.sketches.features import left_out, support_of
+from streamspec.sketches.features import eligible, left_out, places_of, with_stray_text
 from streamspec.sketches.frame import Frame
 from streamspec.sketches.table import Table
 from streamspec.solvers.regimes import posterior
-from streamspec.types import Floats
+from streamspec.types import Floats, Mask, Token
 
 FEWEST_ROWS = 5
 FAR = 30.0
@@ -24,7 +24,7 @@ FEWEST_GAPS = 5
 """With fewer, what a gap means is not learnt from them, but told from the other features."""
 
 
-def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
+def publish(state: ExpertState, n_seen: int, reason: str, max_features: int) -> ExpertSnapshot:
     table, frame, ids = state.table, state.table.frame, state.identity.ids or (0,)
     experts, ids = state.experts.taken(np.argsort(ids)), tuple(sorted(ids))
     if n_seen < FEWEST_ROWS:
@@ -35,13 +35,14 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
     if state.identity.ids and not experts.pays:
         why = ", since the features do not tell well enough which expert applies" * (k > 1)
         reason += f"; it predicts as one line{why}"
-    return ExpertSnapshot(
+    imputer = _imputer(table)
+    snapshot = ExpertSnapshot(
         ids=ids,
         weights=((experts.shares + 1e-12) / (experts.shares + 1e-12).sum())[:k],
         n_seen=n_seen,
         reason=reason,
-        tokens=frame.features,
-        rare=support_of(table.vocabulary, frame.features) < MIN_SHARED_SUPPORT,
+        tokens=_spell_features(table),
+        rare=_private(table, imputer, max_features),
         lines=lines[:k],
         gate=(experts.regimes.gate @ inputs)[:k],
         variances=(unit**2 * experts.regimes.variances @ inputs)[:k],
@@ -52,18 +53,68 @@ def publish(state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
         reach=(FAR**2 + 10 * table.line.dof) / max(table.gram.count, 1),
         common_line=lines[-1],
         predicts_as_line=not (k and experts.pays),
-        imputer=_imputer(table),
+        imputer=imputer,
     )
+    return snapshot.drop_features(_constant_text(table))
 
 
 def status(state: ExpertState, found: int, places: int) -> str:
     reason = f"the data supports {found} of {places} experts"
     reason += quiet_remark(len(state.experts) - found)
-    if names := left_out(state.table.vocabulary, state.table.frame.features):
-        more = f" and {len(names) - 3} more" * (len(names) > 3)
-        listed = ", ".join(f"{name!r:.40}" for name in names[:3]) + more
-        reason += f"; it leaves out {listed} (too rare values, or past max_features)"
+    table = state.table
+    pairs = zip(table.frame.features, _constant_text(table), strict=True)
+    features = tuple(feature for feature, is_constant in pairs if not is_constant)
+    if names := left_out(table.vocabulary, table.stats, features):
+        reason += (
+            f"; it leaves out {_listed(names)} (identifiers, constant text, rare values, or past "
+            "max_features; name a column as categorical to use it)"
+        )
+    if names := with_stray_text(table.vocabulary, features):
+        reason += f"; it reads stray text among the numbers of {_listed(names)} as missing"
     return reason
+
+
+def _listed(names: list[Token]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(f"{name!r:.40}" for name in names[:3]) + more
+
+
+def _spell_features(table: Table) -> tuple[Token, ...]:
+    features: Any = table.frame.features
+    spellings = (table.stats.spellings[place] for place in places_of(table.vocabulary, features))
+    return tuple(
+        (feature[0], spelling) if spelling else feature
+        for feature, spelling in zip(features, spellings, strict=True)
+    )
+
+
+def _unnamed_text(table: Table) -> Mask:
+    features: Any = table.frame.features
+    named = set(table.stats.named)
+    return np.array([len(each) > 1 and each[0] not in named for each in features], bool)
+
+
+def _constant_text(table: Table) -> Mask:
+    """The frame keeps such a token, so that its rows count once its column has a second value."""
+    inherited = set(table.stats.inherited)
+    is_new = np.array([feature not in inherited for feature in table.frame.features], bool)
+    return _unnamed_text(table) & ~table.frame.gappy[:-1] & is_new
+
+
+def _private(table: Table, imputer: Imputer, max_features: int) -> Mask:
+    """The features that are not shared: those of a few distinct rows, text that is constant but
+    for a few rows, and the identifiers that a model of 0.7.0 has kept."""
+    vocabulary, stats, features = table.vocabulary, table.stats, table.frame.features
+    places = places_of(vocabulary, features)
+    is_rare = stats.distinct_rows(vocabulary)[places] < MIN_SHARED_SUPPORT
+    is_usual = ~table.frame.gappy[:-1]
+    is_usual[imputer.features] = imputer.means > 0.5
+    is_suspect = is_usual & (stats.n_rows - vocabulary.support[places] < MIN_SHARED_SUPPORT)
+    if stats.inherited:
+        allowed = set(eligible(vocabulary, stats, set(features), max_features))
+        is_suspect |= np.array([feature not in allowed for feature in features], bool)
+    private: Mask = is_rare | (is_suspect & _unnamed_text(table))
+    return private
 
 
 def _inputs(frame: Frame) -> Floats:

@@ -1,7 +1,8 @@
 """A snapshot's JSON: answers, the description and the export."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from streamspec.models.tokens import spelt
 
 if TYPE_CHECKING:
     from streamspec.models.experts.snapshot import ExpertSnapshot
+
+S = TypeVar("S", bound="ExpertSnapshot")
 
 FUNCTIONS = ("lines", "gate", "variances", "doubts", "common_line")
 LEANING, MOST_LEANINGS = 0.25, 3
@@ -71,6 +74,21 @@ def labels(snapshot: "ExpertSnapshot") -> dict[int, str]:
     return found
 
 
+def redact_labels(snapshot: S) -> S:
+    """Cut each past label that names a category which the snapshot lacks down to its intercept."""
+    known = [f" {name} " for name in map(spelt, snapshot.features) if "=" in name]
+
+    def redact(label: str) -> str:
+        rest = f"{label} "
+        for name in known:
+            rest = rest.replace(name, " ")
+        return label if rest.count("=") < 2 else " ".join([*label.split()[:3], "..."])
+
+    history = replace(snapshot.history, labels=tuple(map(redact, snapshot.history.labels)))
+    events = tuple(replace(event, label=redact(event.label)) for event in snapshot.events)
+    return replace(snapshot, history=history, events=events)
+
+
 def portable(snapshot: "ExpertSnapshot") -> dict[str, Any]:
     """In lists, which an export does not round: a feature near 1e9 needs every digit."""
     return {
@@ -88,24 +106,24 @@ def _resolved(snapshot: "ExpertSnapshot", cells: Mapping[str, Any], target: str)
     x, others = {}, dict(cells)
     for name, is_numeric in snapshot.columns.items():
         written, x[name] = others.pop(str(name), (None, None))
-        if isinstance(written, str) and (name, written.strip()) in snapshot.index:
-            x[name] = written.strip()
-        elif is_numeric and isinstance(x[name], str) and (name, x[name]) not in snapshot.index:
+        if isinstance(written, str) and snapshot.locate((name, written)) is not None:
+            x[name] = written
+        elif is_numeric and isinstance(x[name], str) and snapshot.locate((name, x[name])) is None:
             raise BadRecord(f"{name!r:.40} must be a number, not {written!r:.40}")
     if x and len(others) == len(cells):
         raise BadRecord(f"it has none of the features {', '.join(map(repr, x)):.200}")
     y, level = (others.get(name, (None, None))[1] for name in (target, "interval_level"))
     if level is not None and not 0 < records.read_number(level, "interval_level") <= 0.999999:
-        raise BadRecord(f"interval_level is between 0 and 1, such as 0.95, not {level}")
+        raise BadRecord(f"interval_level is between 0 and 1, such as 0.95, not {level!r:.40}")
     return {"x": x, "y": None if is_gap(y) else y, "level": level}
 
 
 def _surprises(snapshot: "ExpertSnapshot", x: Mapping[Any, Any]) -> dict[str, Any]:
     """What the answer did without, so that a misspelt field does not pass unnoticed."""
-    given, index = zip(*records.read_cells(x), strict=True), snapshot.index
+    given, index = zip(*records.read_cells(x, snapshot.codes), strict=True), snapshot.index
     tokens: Any = [each if each in index else records.as_code(each, value) for each, value in given]
     names, columns = {token[0] for token in tokens}, snapshot.columns
-    unknown = (token for token in tokens if token not in index and token[0] in columns)
+    unknown = (token for token in tokens if token[0] in columns and snapshot.locate(token) is None)
     found = {
         "missing": [name for name in columns if name not in names],
         "unknown": list(map(records.label, unknown)),

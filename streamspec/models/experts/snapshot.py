@@ -83,7 +83,7 @@ class ExpertSnapshot(Snapshot):
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         """The mean of y."""
-        inputs, _ = self.inputs(*records.read_cells(x))
+        inputs, _ = self.inputs(*records.read_cells(x, self.codes))
         if self.predicts_as_line or self._leverage(inputs) > self.reach:
             return float(self.common_line @ inputs)
         logits = self.gate @ inputs
@@ -91,7 +91,8 @@ class ExpertSnapshot(Snapshot):
         return float(odds @ (self.lines @ inputs) / odds.sum())
 
     def predict_many(self, X: Any) -> Any:
-        """A series for a data frame, and an array for a list of dicts."""
+        """A series for a data frame, and an array for an array or a list of dicts."""
+        X = records.rows_of(X)
         values = np.array(read_all(X, None, lambda x, _: self.predict_one(x)), float)
         if isinstance(X, list):
             return values
@@ -120,7 +121,7 @@ class ExpertSnapshot(Snapshot):
         return self.forecast(x).log_density(records.read_number(y))
 
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
-        inputs, filled = self.inputs(*records.read_cells(x))
+        inputs, filled = self.inputs(*records.read_cells(x, self.codes))
         logits, variances = self.gate @ inputs, self.variances @ inputs
         variances += self.variances[:, 0] * self.scarcity * self._leverage(inputs)
         if filled:
@@ -141,11 +142,18 @@ class ExpertSnapshot(Snapshot):
         return new
 
     def shareable(self) -> Self:
-        """Rare features are taken to be absent."""
-        if self.ready and not self.rare.any():
+        """Without the `rare` features, in the functions and in the labels of the past."""
+        shared = self.drop_features(self.rare)
+        if not self.ready:  # the line of a few rows would tell them
+            functions: Any = {name: 0 * getattr(shared, name) for name in questions.FUNCTIONS}
+            shared = replace(shared, **functions)
+        return questions.redact_labels(shared)
+
+    def drop_features(self, dropped: Mask) -> Self:
+        """The same model for rows that do without these features."""
+        if not dropped.any():
             return self
-        kept = ~self.rare
-        change = self._without_rare() * self.ready  # the line of a few rows would tell them
+        kept, change = ~dropped, self._without(dropped)
         return replace(
             self,
             tokens=tuple(token for token, keep in zip(self.tokens, kept, strict=True) if keep),
@@ -176,14 +184,32 @@ class ExpertSnapshot(Snapshot):
         tokens: Any = self.tokens
         return {token[0]: token[:1] in self.index for token in tokens}
 
+    @cached_property
+    def codes(self) -> tuple[Token, ...]:
+        """The columns in which even a number is a category."""
+        return records.code_columns(self.tokens)
+
+    def locate(self, token: Any) -> int | None:
+        """The place of a feature, however a category is spelt."""
+        place = self.index.get(token)
+        if place is None and token[0] in self.columns:
+            return self._folded_index.get(records.fold_case(token))
+        return place
+
+    @cached_property
+    def _folded_index(self) -> dict[Token, int]:
+        """A model of 0.7.0 may have several spellings. As in learning, the folded one wins."""
+        places = reversed(self.index.items())
+        return {records.fold_case(token): place for token, place in places} | self.index
+
     def inputs(self, tokens: Sequence[Token], values: Sequence[float]) -> tuple[Floats, Any]:
         """What the linear functions take, and what `Imputer.fill` says if it was needed."""
         n, index, filled = len(self.tokens), self.index, None
         inputs = [1.0] + [np.nan] * n + [0.0] * (n + 1)
         for token, value in zip(tokens, values, strict=True):
             if (place := index.get(token)) is None:
-                place, value = index.get(records.as_code(token, value), 2 * n), 1
-            inputs[1 + place] = value
+                place, value = self.locate(records.as_code(token, value)), 1
+            inputs[1 + (2 * n if place is None else place)] = value
         vector = np.array(inputs[:-1], float)
         cells = vector[1 : 1 + n]
         if np.isnan(cells).any():
@@ -192,17 +218,21 @@ class ExpertSnapshot(Snapshot):
             cells[absent] = 0
         return vector, filled
 
-    def _without_rare(self) -> Floats:
+    def _without(self, dropped: Mask) -> Floats:
         """The matrix that takes the inputs of the other features to those of all."""
-        n, imputer, is_rare = len(self.tokens), self.imputer, self.rare[self.imputer.features]
+        n, imputer, is_dropped = len(self.tokens), self.imputer, dropped[self.imputer.features]
         change = np.eye(1 + 2 * n)
-        change[1 + n + np.flatnonzero(self.rare), 0] = 1
+        change[1 + n + np.flatnonzero(dropped), 0] = 1
         # A column's coefficients sum to zero, and must again, or they would tell the hidden one.
-        for column in np.unique(imputer.columns[is_rare]):
-            if len(others := 1 + imputer.features[(imputer.columns == column) & ~is_rare]):
+        for column in np.unique(imputer.columns[is_dropped]):
+            own = imputer.columns == column
+            if len(others := 1 + imputer.features[own & ~is_dropped]):
                 change[others, 0] = 1 / len(others)
                 change[np.ix_(others, others)] -= 1 / len(others)
-        return change[:, np.r_[True, ~self.rare, ~self.rare]]
+            elif imputer.means[own].max() > 0.5:  # nothing is left of it, so assume the usual
+                usual = imputer.features[own][imputer.means[own].argmax()]
+                change[1 + usual, 0] = len(self.tokens[usual]) > 1  # type: ignore[arg-type]
+        return change[:, np.r_[True, ~dropped, ~dropped]]
 
     def _leverage(self, inputs: Floats) -> float:
         doubts = self.doubts @ inputs

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamspec.models.experts.block import Entries
 from streamspec.models.experts.experts import Experts
+from streamspec.models.experts.upgrading import add_token_stats, separate_ids
 from streamspec.models.identity import SAME, Identity, matched, quiet_ones
 from streamspec.sketches.frame import Frame
 from streamspec.sketches.table import Plan, Table
@@ -22,8 +23,11 @@ class ExpertState:
     identity: Identity = field(default_factory=Identity)  # whose origins are lines
 
     def __post_init__(self) -> None:
-        if len(set(self.identity.ids)) < len(self.identity.ids):  # saved by 0.7.0
-            object.__setattr__(self, "identity", _separate_ids(self.identity))
+        # Either is true only of a state that 0.7.0 saved.
+        if len(set(self.identity.ids)) < len(self.identity.ids):
+            object.__setattr__(self, "identity", separate_ids(self.identity))
+        if len(self.table.stats.leads) < len(self.table.vocabulary.tokens):
+            object.__setattr__(self, "table", add_token_stats(self.table))
 
     @property
     def has_mixture(self) -> bool:
@@ -49,12 +53,13 @@ class ExpertState:
     def absorbed(
         self, block: Entries, weights: Floats, plan: Plan, polish: bool, rng: np.random.Generator
     ) -> "ExpertState":
-        vocabulary, features = self.table.admitting(block.vocabulary, plan)
+        stats, hashes = block.summarise(self.table)
+        table, features = self.table.admitting(block.vocabulary, stats, plan)
         raw = block.raw(features)
-        frame = self.table.frame.joined(Frame.of(features, raw), features)
-        state = self._over(self.table.widened(vocabulary, frame, raw, weights))
+        frame = table.frame.joined(Frame.of(features, raw), features)
+        state = self._over(table.widened(frame, raw, weights))
         rows, mixture = state.table.rows(raw, weights), state.mixture
-        table = state.table.absorbed(raw, rows, plan, rng)
+        table = state.table.absorbed(raw, hashes, rows, plan, rng)
         if mixture and polish:
             mixture = mixture.taught(rows, state.table.line, table.line)
         return ExpertState(table, mixture, state.identity)
@@ -63,11 +68,12 @@ class ExpertState:
         """This one's experts also take over the other's statistics, if both have the same."""
         if not other.table.gram.weight:
             return self
-        vocabulary, features = self.table.admitting(other.table.vocabulary, plan)
+        table, features = self.table.admitting(other.table.vocabulary, other.table.stats, plan)
         frame, sample = self.table.frame.joined(other.table.frame, features), other.table.sample
         raw = other.table.frame.arranged(sample.rows, features, np.nan)
-        state = self._over(self.table.widened(vocabulary, frame, raw, sample.unbiased_weights))
-        other = other._over(other.table.reframed(state.table.frame))
+        state = self._over(table.widened(frame, raw, sample.unbiased_weights))
+        counted = replace(other.table, vocabulary=table.vocabulary, stats=table.stats)
+        other = other._over(counted.reframed(state.table.frame))
         state = replace(state, table=state.table.merged(other.table, plan))
         mine, theirs = state.mixture, other.mixture
         if polish and mine and theirs and mine.regimes.is_gated == theirs.regimes.is_gated:
@@ -116,13 +122,4 @@ class ExpertState:
         if (identity := self.identity).ids:
             origins = (identity.origins.T @ back[:-1, :-1] - back[-1, :-1]) / back[-1, -1]
             identity = replace(identity, origins=origins.T)
-        return ExpertState(table, mixture, identity)
-
-
-def _separate_ids(identity: Identity) -> Identity:
-    """Leave each id with its first holder, and give new ones to the others."""
-    ids, next_id = list(identity.ids), identity.next_id
-    for place, each in enumerate(identity.ids):
-        if each in ids[:place]:
-            ids[place], next_id = next_id, next_id + 1
-    return replace(identity, ids=tuple(ids), next_id=next_id)
+        return ExpertState(table.backfill(old.features), mixture, identity)
