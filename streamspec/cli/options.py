@@ -87,7 +87,7 @@ Target = Annotated[str | None, _field("The number to predict.", "target")]
 Features = Annotated[list[str] | None, _field("Use just these, such as age,city.", "all but id")]
 Ignore = Annotated[list[str] | None, _field("Leave these out.", False)]
 Categorical = Annotated[
-    list[str] | None, _field("These hold codes, although they are numbers.", False)
+    list[str] | None, _field("These hold categories, even if they look like numbers or ids.", False)
 ]
 TimeField = Annotated[
     str | None,

@@ -80,7 +80,11 @@ class RowScores(Means):
         self._snapshot = snapshot
 
     def add(self, x: Any, y: Any) -> None:
-        snapshot, cells, y = self._snapshot, rows.read_cells(x), rows.read_number(y)
+        snapshot, cells, y = (
+            self._snapshot,
+            rows.read_cells(x, self._snapshot.codes),
+            rows.read_number(y),
+        )
         if snapshot.columns and snapshot.columns.keys().isdisjoint(x):
             names = ", ".join(map(repr, snapshot.columns))
             raise BadRecord(f"it has none of the features {names:.200}")
