@@ -32,42 +32,42 @@ def admitted(
 ) -> tuple[Token, ...]:
     """The features from now on: the `most` frequent of the eligible tokens."""
     known = set(before)
-    wanted = known.intersection(stats.inherited).union(eligible(vocabulary, stats, known, most))
-    claims = {
-        token: TENURE * weight + 1 if token in known else weight
-        for token, weight in zip(vocabulary.tokens, vocabulary.frequency.tolist(), strict=True)
-        if token in wanted
-    }
+    weights = dict(eligible(vocabulary, stats, known, most))
+    if kept := known.intersection(stats.inherited):
+        pairs = zip(vocabulary.tokens, vocabulary.frequency.tolist(), strict=True)
+        weights |= {token: weight for token, weight in pairs if token in kept}
+    claims = {token: TENURE * w + 1 if token in known else w for token, w in weights.items()}
     found = set(sorted(claims, key=claims.__getitem__, reverse=True)[:most])
     return before if found == known else tuple(sorted(found, key=_natural_order))
 
 
 def eligible(
     vocabulary: Vocabulary, stats: TokenStats, known: Collection[Token], most: int
-) -> Iterator[Token]:
-    """The tokens that are numbers or categories, and not identifiers or stray cells."""
+) -> Iterator[tuple[Token, float]]:
+    """Each token that is a number or a category, not an identifier or a slip, and its weight."""
+    tokens: Any = vocabulary.tokens
+    n_values = Counter(token[0] for token in tokens if len(token) > 1)
+    is_crowded = len({token[0] for token in tokens}) > most
     numbers, texts = dict[Token, _Count](), defaultdict[Token, list[_Count]](list)
-    rows, weights = stats.distinct_rows(vocabulary).tolist(), vocabulary.frequency.tolist()
-    for count in map(_Count._make, zip(vocabulary.tokens, rows, weights, strict=True)):
-        if len(count.token) == 1:
-            numbers[count.token[0]] = count
-        else:
-            texts[count.token[0]].append(count)
+    counts = stats.distinct_rows(vocabulary).tolist(), vocabulary.frequency.tolist()
+    for token, rows, weight in zip(tokens, *counts, strict=True):
+        if len(token) == 1:
+            numbers[token[0]] = _Count(token, rows, weight)
+        elif (rows >= REPEATED and weight >= FADED) or n_values[token[0]] <= FEW_CATEGORIES:
+            texts[token[0]].append(_Count(token, rows, weight))
     totals = _text_weights(stats)
-    is_crowded = len(numbers.keys() | texts.keys()) > most
     # In a column that has both numbers and text, the rarer kind must recur to be more than a slip.
     for name, number in numbers.items():
         if number.rows >= REPEATED or not (is_crowded or number.weight < totals.get(name, 0)):
-            yield number.token
+            yield number.token, number.weight
     for name, values in texts.items():
-        total, is_many = totals.get(name, 0), len(values) > FEW_CATEGORIES
-        if is_many or is_crowded or (name in numbers and numbers[name].weight >= total):
-            values = [each for each in values if each.rows >= REPEATED and each.weight >= FADED]
-        if values and name not in stats.named:
+        total, is_many = totals.get(name, 0), n_values[name] > FEW_CATEGORIES
+        if is_crowded or (name in numbers and numbers[name].weight >= total):
+            values = [each for each in values if each.rows >= REPEATED]
+        if name not in stats.named:
             values = _without_identifiers(name, values, is_many)
-            if values and is_many:
-                values = _if_categories(values, total, known, most)
-        yield from (each.token for each in values)
+            values = _if_categories(values, total, known, most) if is_many else values
+        yield from ((each.token, each.weight) for each in values)
 
 
 def places_of(vocabulary: Vocabulary, features: tuple[Token, ...]) -> Integers:

@@ -1,6 +1,7 @@
 """What a table keeps about its tokens besides their frequencies."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import repeat
 from typing import Any, TypeAlias
 from zlib import crc32
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamspec.sketches.vocabulary import Vocabulary
-from streamspec.storage.codec import stored
+from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Floats, Integers, Token
 
 Hashes: TypeAlias = NDArray[np.uint64]
@@ -28,7 +29,7 @@ def _no_hashes() -> Hashes:
 
 @stored("token_stats")
 @dataclass(frozen=True)
-class TokenStats:
+class TokenStats(ByFields):
     """Of the tokens of a `Vocabulary`, in its order. Like it, this is bounded and can be merged."""
 
     pairs: Hashes = field(default_factory=_no_hashes)
@@ -49,7 +50,7 @@ class TokenStats:
     inherited: tuple[Token, ...] = ()
     """The features of a model that was saved by 0.7.0, which it keeps."""
 
-    @property
+    @cached_property
     def n_hashes(self) -> Integers:
         return np.bincount(_places(self.pairs), minlength=len(self.leads))
 
@@ -67,6 +68,15 @@ class TokenStats:
         self, other: "TokenStats", mine: Vocabulary, theirs: Vocabulary, both: Vocabulary
     ) -> "TokenStats":
         """The stats of `both`, which is the union of the two sides' vocabularies."""
+        totals = replace(
+            self,
+            n_rows=self.n_rows + other.n_rows,
+            named=tuple(dict.fromkeys(self.named + other.named)),
+            codes=tuple(dict.fromkeys(self.codes + other.codes)),
+            inherited=tuple(dict.fromkeys(self.inherited + other.inherited)),
+        )
+        if both.tokens == mine.tokens and not (len(other.readings) or other.text_columns.tokens):
+            return totals  # just numbers, none of which needed a hash
         n = len(both.tokens)
         index = dict(zip(both.tokens, range(n), strict=True))
         here, there = (
@@ -88,16 +98,13 @@ class TokenStats:
         lead = leads[there] + np.where(spellings[there] == rivals, other.leads, -other.leads)
         spellings[there] = np.where(lead < 0, rivals, spellings[there])
         leads[there] = np.abs(lead)
-        return TokenStats(
-            pairs[(ranks < MOST_HASHES) & (owners < n)],
-            tuple(spellings[:n]),
-            leads[:n],
-            self.text_columns.merged(other.text_columns, 1).vocabulary,
-            sort_distinct(np.concatenate([self.readings, other.readings]))[:FEW_READINGS],
-            self.n_rows + other.n_rows,
-            tuple(dict.fromkeys(self.named + other.named)),
-            tuple(dict.fromkeys(self.codes + other.codes)),
-            tuple(dict.fromkeys(self.inherited + other.inherited)),
+        return replace(
+            totals,
+            pairs=pairs[(ranks < MOST_HASHES) & (owners < n)],
+            spellings=tuple(spellings[:n].tolist()),
+            leads=leads[:n],
+            text_columns=self.text_columns.merged(other.text_columns, 1).vocabulary,
+            readings=sort_distinct(np.concatenate([self.readings, other.readings]))[:FEW_READINGS],
         )
 
 

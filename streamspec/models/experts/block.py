@@ -13,6 +13,7 @@ from streamspec.models.tokens import Numbering, normalize_name
 from streamspec.sketches.counts import stretches
 from streamspec.sketches.table import Table
 from streamspec.sketches.token_stats import (
+    FEW_READINGS,
     HASH_BITS,
     MOST_HASHES,
     Hashes,
@@ -48,6 +49,10 @@ class Entries(NamedTuple):
     def summarise(self, table: Table) -> tuple[TokenStats, Hashes]:
         """What these rows add to the table's stats, and the hash of each row."""
         tokens: Any = self.vocabulary.tokens
+        counted = np.flatnonzero(table.stats.n_hashes >= MOST_HASHES).tolist()
+        full = {table.vocabulary.tokens[place] for place in counted}
+        if full.issuperset(tokens) and len(table.stats.readings) == FEW_READINGS:
+            return self.stats, np.zeros(len(self.targets), np.uint64)  # no hash would be kept
         is_text = np.array([len(token) > 1 for token in tokens], bool)[self.tokens]
         cells = hash_cells(tokens, self.tokens, self.values)
         hashes = hash_cells(((),), np.zeros(len(self.targets), np.intp), self.targets)
@@ -55,9 +60,6 @@ class Entries(NamedTuple):
         readings = hashes.copy()
         np.subtract.at(readings, self.rows[is_text], cells[is_text])
         hashes %= np.uint64(2**HASH_BITS)
-        # Most tokens have long had all the hashes that are kept.
-        counted = np.flatnonzero(table.stats.n_hashes >= MOST_HASHES).tolist()
-        full = {table.vocabulary.tokens[place] for place in counted}
         wanted = np.array([token not in full for token in tokens], bool)[self.tokens]
         pairs = pair_up(self.tokens[wanted], hashes[self.rows[wanted]])
         return replace(self.stats, pairs=pairs, readings=readings), hashes

@@ -111,7 +111,7 @@ def _private(table: Table, imputer: Imputer, max_features: int) -> Mask:
     is_usual[imputer.features] = imputer.means > 0.5
     is_suspect = is_usual & (stats.n_rows - vocabulary.support[places] < MIN_SHARED_SUPPORT)
     if stats.inherited:
-        allowed = set(eligible(vocabulary, stats, set(features), max_features))
+        allowed = dict(eligible(vocabulary, stats, set(features), max_features))
         is_suspect |= np.array([feature not in allowed for feature in features], bool)
     private: Mask = is_rare | (is_suspect & _unnamed_text(table))
     return private

@@ -44,12 +44,14 @@ def read_cells(x: Any, codes: Collection[Token] = ()) -> Cells:
         if isinstance(value, str):
             if len(value) > LONGEST_TOKEN:
                 raise BadRecord(f"{token[0]!r:.40} holds over {LONGEST_TOKEN:,} characters")
-            text, number = _parse(value)
-            if not text:
+            if type(value) is str and value[:1].isalpha() and value != "nan":  # the usual case
+                token, value = (*token, value), 1.0
+            elif (tidy := normalize_name(value)) in ("", "nan"):  # NumPy writes a gap so
                 continue
-            if number is None or token[0] in codes:
-                token, number = (*token, text), 1.0
-            value = number
+            elif token[0] not in codes and _spells_number(tidy):
+                value = float(tidy)
+            else:
+                token, value = (*token, as_token(value)), 1.0
         else:
             if not (type(value) in (float, int) and abs(value) <= LARGEST):
                 if is_gap(value):
@@ -97,7 +99,7 @@ def fold_case(token: Any) -> Token:
 def code_columns(features: Iterable[Any]) -> tuple[Token, ...]:
     """The columns that are not numeric, although some of their categories spell numbers."""
     known = dict.fromkeys(features)
-    spelt = (each for each in known if len(each) > 1 and _parse(each[1])[1] is not None)
+    spelt = (each for each in known if len(each) > 1 and _spells_number(each[1].strip()))
     return tuple(dict.fromkeys(each[0] for each in spelt if each[:1] not in known))
 
 
@@ -126,14 +128,8 @@ def label(token: Any) -> Token:
     return name if len(token) == 1 else f"{name}={token[1]}"
 
 
-@lru_cache(4096)
-def _parse(value: str) -> tuple[str, float | None]:
-    """The cell as plain text, which is empty for a gap, and the number that it spells, if any."""
-    tidy = normalize_name(value)
-    if not tidy or tidy == "nan":  # which is how NumPy puts a gap in an array of strings
-        return "", None
-    is_number = _NUMBER.fullmatch(tidy) and abs(float(tidy)) <= LARGEST
-    return str.__str__(value), float(tidy) if is_number else None
+def _spells_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text)) and abs(float(text)) <= LARGEST
 
 
 @lru_cache(64)
