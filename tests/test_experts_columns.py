@@ -53,8 +53,9 @@ USUAL = ("km", *(f"zone={zone}" for zone in ZONES))
         ("who", lambda i: f"ann{i // 6}"),
         ("who", lambda i: "ann" if i % 15 == 0 else f"bob{i}"),
         ("customerId", lambda i: f"c{i % 3}x"),
+        ("user_id", lambda i: 1000 + i),
     ],
-    ids=["e-mail", "key", "phone", "ip", "card", "constant", "sorted", "handful", "by name"],
+    ids=["e-mail", "key", "phone", "ip", "card", "constant", "sorted", "handful", "name", "number"],
 )
 def test_identifiers_and_constant_text_are_no_features(name, cell):
     model = fit(rides(**{name: cell}))

@@ -42,8 +42,8 @@ def test_a_state_that_0_7_0_saved_after_a_quiet_spell_goes_on(name, seed, n_ids)
     assert model.snapshot()._repr_html_()
     for row in list(spells(seed, 400))[model.n_seen :]:
         check_and_learn(model, *row)
-    model.refresh()
-    assert model.predict_one({"a": 1.5}) == pytest.approx(2.4, abs=0.7)
+    assert model.refresh().adopted
+    assert 2 < model.predict_one({"a": 1.5}) < 3.5  # between the curve and its straight line
 
 
 @pytest.mark.thorough

@@ -58,7 +58,8 @@ def eligible(
     totals = _text_weights(stats)
     # In a column that has both numbers and text, the rarer kind must recur to be more than a slip.
     for name, number in numbers.items():
-        if number.rows >= REPEATED or not (is_crowded or number.weight < totals.get(name, 0)):
+        is_slip = number.rows < REPEATED and (is_crowded or number.weight < totals.get(name, 0))
+        if not is_slip and (name in stats.named or not names_identifiers(name, False)):
             yield number.token, number.weight
     for name, values in texts.items():
         total, is_many = totals.get(name, 0), n_values[name] > FEW_CATEGORIES
@@ -106,7 +107,7 @@ def _text_weights(stats: TokenStats) -> dict[Token, float]:
 
 def _without_identifiers(name: Token, values: list[_Count], is_many: bool) -> list[_Count]:
     """Where most values look like keys, the others are keys that happen not to."""
-    if names_identifiers(name, is_many):
+    if names_identifiers(name, True, is_many):
         return []
     plain = [each for each in values if not is_identifier(each.token[1])]
     return plain if 2 * len(plain) >= len(values) else []

@@ -18,9 +18,10 @@ _LONG_RUN = re.compile(r"[a-z\d]{12,}")
 _MIXED = re.compile(r"\d[a-z]+\d|^(?=.*\d).{20}|.{32}")
 
 _PERSON = "user|customer|cust|client|buyer|account|patient|member|employee|student|person|session"
-_SURE_NAME = re.compile(
-    rf"(\b({_PERSON}) ?(id|uuid|name|number|no|key)|\b(first|last|full|sur) ?name"
-    r"|\b(api|access|auth|secret|private) ?(key|token)|password|passwd|\bssn|\biban)$"
+_ID_NAME = re.compile(rf"\b(({_PERSON}) ?(id|uuid)|(account|card|phone) ?(number|no)|ssn|iban)$")
+_TEXT_NAME = re.compile(
+    rf"(\b({_PERSON}|first|last|full|sur) ?name|\b({_PERSON}) ?(number|no|key)"
+    r"|\b(api|access|auth|secret|private) ?(key|token)|password|passwd)$"
 )
 _LIKELY_NAME = re.compile(rf"\b({_PERSON}|e ?mail|phone|token|secret)$|^(id|name)$")
 
@@ -38,13 +39,15 @@ def is_identifier(value: str) -> bool:
 
 
 @lru_cache(4096)
-def names_identifiers(column: Token, has_many_values: bool) -> bool:
+def names_identifiers(column: Token, is_text: bool, has_many_values: bool = False) -> bool:
     """Whether a column's name says that it holds people or secrets.
 
-    A name such as "client" is only evidence if there are many values: it may hold "ios" and "web".
+    Some names are evidence only for text, since "has_password" may hold 0 and 1, and others only
+    if there are many values, since "client" may hold "ios" and "web".
 
-    >>> [names_identifiers(name, False) for name in ("order.customerId", "client", "store_id")]
+    >>> [names_identifiers(name, True) for name in ("order.customerId", "client", "store_id")]
     [True, False, False]
     """
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", str(column)).strip().lower()
-    return bool(_SURE_NAME.search(words) or (has_many_values and _LIKELY_NAME.search(words)))
+    rules = (_ID_NAME, True), (_TEXT_NAME, is_text), (_LIKELY_NAME, has_many_values)
+    return any(applies and pattern.search(words) for pattern, applies in rules)
