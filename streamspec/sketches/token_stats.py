@@ -62,7 +62,8 @@ class TokenStats(ByFields):
 
     def rows_with(self, place: int) -> Hashes:
         """The hashes of the known rows of one token."""
-        return self.pairs[_places(self.pairs) == place] & np.uint64(2**HASH_BITS - 1)
+        hashes: Hashes = self.pairs[_places(self.pairs) == place] & np.uint64(2**HASH_BITS - 1)
+        return hashes
 
     def merge(
         self, other: "TokenStats", mine: Vocabulary, theirs: Vocabulary, both: Vocabulary

@@ -98,7 +98,8 @@ def _constant_text(table: Table) -> Mask:
     """The frame keeps such a token, so that its rows count once its column has a second value."""
     inherited = set(table.stats.inherited)
     is_new = np.array([feature not in inherited for feature in table.frame.features], bool)
-    return _unnamed_text(table) & ~table.frame.gappy[:-1] & is_new
+    constant: Mask = _unnamed_text(table) & ~table.frame.gappy[:-1] & is_new
+    return constant
 
 
 def _private(table: Table, imputer: Imputer, max_features: int) -> Mask:

@@ -231,7 +231,7 @@ class ExpertSnapshot(Snapshot):
                 change[np.ix_(others, others)] -= 1 / len(others)
             elif imputer.means[own].max() > 0.5:  # nothing is left of it, so assume the usual
                 usual = imputer.features[own][imputer.means[own].argmax()]
-                change[1 + usual, 0] = len(self.tokens[usual]) > 1  # type: ignore[arg-type]
+                change[1 + usual, 0] = len(self.tokens[usual]) > 1
         return change[:, np.r_[True, ~dropped, ~dropped]]
 
     def _leverage(self, inputs: Floats) -> float:
