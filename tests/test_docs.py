@@ -73,8 +73,9 @@ def test_the_python_on_the_nmf_page():
 
 
 def test_the_python_on_the_experts_page():
-    stream = [({"km": km, "city": "Lyon"}, 3 + 2 * km) for km in range(20)]
-    assert run_page("docs/experts.md", stream=stream)["snapshot"].features == ("city=Lyon", "km")
+    stream = [({"km": km, "city": ["Lyon", "Nice"][km % 2]}, 3 + 2 * km) for km in range(20)]
+    features = run_page("docs/experts.md", stream=stream)["snapshot"].features
+    assert features == ("city=Lyon", "city=Nice", "km")
 
 
 def test_the_commands_in_the_docs_and_the_service_files_are_valid():
