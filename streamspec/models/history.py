@@ -85,7 +85,9 @@ class History(ByFields):
         kept = kept[np.argsort(ids[kept])]
         kept_ids = tuple(ids[kept].tolist())
         names = tuple(named[i] for i in kept_ids)
-        return replace(self, ids=kept_ids, labels=names, shares=shares[:, kept])
+        # In the layout that a reload gives, since the rounding of a product depends on it.
+        shares = np.ascontiguousarray(shares[:, kept])
+        return replace(self, ids=kept_ids, labels=names, shares=shares)
 
     def extended(
         self, ids: tuple[int, ...], measured: Measured, times: Floats, end: int
