@@ -291,9 +291,9 @@ def test_dependence_is_found_in_lists_alone_and_tempers_their_votes(rng):
     assert cells.columns[np.argsort(cells.targets)].tolist() == np.argsort(places[0]).tolist()
 
 
-@pytest.mark.parametrize("n", [0, 1, 2, 3, 4, 24, 25, 26, 1000])
+@pytest.mark.parametrize("n", [0, 2, 3, 4, 24, 25, 26, 1000])
 def test_a_list_gives_every_item_as_many_votes(n):
-    _, items, outcomes = records.read_vote({"ranking": list(range(n))}, None)
+    _, items, outcomes, _ = records.read_vote({"ranking": list(range(n))}, None)
     pairs = list(zip(items[::2], items[1::2], strict=True))
     assert outcomes == [a < b for a, b in pairs]
     assert len(set(map(frozenset, pairs))) == len(pairs)

@@ -149,7 +149,7 @@ def test_preflib(run):
         ("rankings", [{"left": 5, "right": 6, "outcome": 5}], "1, 0, 0.5"),
         ("rankings", [{"winner": 5, "loser": "5"}], "with itself"),
         ("rankings", [{"ranking": "a,b,c"}], "a > b = c"),
-        ("rankings", [{"ranking": "a"}], "fewer than two"),
+        ("rankings", [{"ranking": "a"}], "one item"),
         ("rankings --ranks a,b", [{"a": 1, "b": 0}], "ranks start at 1"),
         ("rankings", [{"winner": 1, "loser": " "}], "the field 'loser' is empty"),
         ("rankings --left a --loser b", [{"a": 1}], "different forms"),

@@ -20,7 +20,7 @@ class Means:
 
     def __init__(self) -> None:
         self._sums: defaultdict[str, float] = defaultdict(float)
-        self._n = 0
+        self._n: float = 0
 
     def figures(self) -> dict[str, float]:
         if not self._n:
@@ -29,10 +29,10 @@ class Means:
         roots = {name: mean**0.5 for name, mean in means.items() if name.endswith("rmse")}
         return {self.noun: self._n} | means | roots
 
-    def _count(self, **values: float) -> None:
-        self._n += 1
+    def _count(self, weight: float = 1, **values: float) -> None:
+        self._n += int(weight) if weight == int(weight) else weight
         for name, value in values.items():
-            self._sums[name] += float(value)
+            self._sums[name] += weight * float(value)
 
 
 class VoteScores(Means):
@@ -45,7 +45,7 @@ class VoteScores(Means):
         self._snapshot = snapshot
 
     def add(self, x: Any, y: Any) -> None:
-        snapshot, (user, items, outcomes) = self._snapshot, records.read_vote(x, y)
+        snapshot, (user, items, outcomes, weight) = self._snapshot, records.read_vote(x, y)
         is_known = snapshot.knows(user)
         for left, right, won in zip(items[::2], items[1::2], outcomes, strict=True):
             own, stranger = (
@@ -53,6 +53,7 @@ class VoteScores(Means):
                 for who in (user, None)
             )
             self._count(
+                weight,
                 log_loss=_log_loss(own, won),
                 stranger_log_loss=_log_loss(stranger, won),
                 known_users=is_known,
@@ -67,7 +68,7 @@ class RatingScores(Means):
         self._snapshot = snapshot
 
     def add(self, x: Any, y: Any) -> None:
-        user, (item,), (stars,) = records.read_row(x, y)
+        user, (item,), (stars,), _ = records.read_row(x, y)
         own, stranger = (self._snapshot.predict_one(who, item) - stars for who in (user, None))
         self._count(rmse=own**2, stranger_rmse=stranger**2, known_users=self._snapshot.knows(user))
 

@@ -11,16 +11,24 @@ from streamspec.errors import BadRecord
 T = TypeVar("T")
 
 
-def read_all(X: Any, y: Any, read: Callable[[Any, Any], T]) -> list[T]:
-    """Check each row of a data frame or a list of dicts, with its target."""
+def read_all(X: Any, y: Any, read: Callable[..., T], **more: Any) -> list[T]:
+    """Check each row of a data frame or a list of dicts, with its target.
+
+    Each of `more` is a further argument of `read`, with one value for all rows or one for each.
+    """
     if nw.dependencies.is_into_dataframe(X):
         X = nw.from_native(X, eager_only=True).rows(named=True)
     if not isinstance(X, list):
         raise BadRecord(f"a batch is a data frame or a list of dicts, not {type(X).__name__}")
-    targets = [None] * len(X) if y is None else list(y)
-    if len(targets) != len(X):
-        raise BadRecord(f"y has {len(targets)} values for {len(X)} records")
-    return read_each(read, X, targets)
+    if y is not None and not np.iterable(y):
+        raise BadRecord(f"y has a value for each record, and is not one {type(y).__name__}")
+    columns = []
+    for name, given in ({"y": y} | more).items():
+        is_column = np.iterable(given) and not isinstance(given, str)
+        columns.append(list(given) if is_column else [given] * len(X))
+        if len(columns[-1]) != len(X):
+            raise BadRecord(f"{name} has {len(columns[-1])} values for {len(X)} records")
+    return read_each(read, X, *columns)
 
 
 def read_each(read: Callable[..., T], *columns: Iterable[Any]) -> list[T]:

@@ -77,4 +77,4 @@ def as_token(token: Any) -> Token:
         return tuple(map(as_token, token))
     if isinstance(token, Integral) and not isinstance(token, bool):
         return int(token)
-    raise BadRecord(f"tokens must be strings, integers or tuples of them, not {token!r:.60}")
+    raise BadRecord(f"tokens must be strings, integers or tuples of them, not {token!r:.40}")

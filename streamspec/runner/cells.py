@@ -8,7 +8,7 @@ from math import isfinite
 from typing import Any, TypeAlias
 
 from streamspec.errors import BadRecord
-from streamspec.models.tokens import respelt
+from streamspec.models.tokens import normalize_name, respelt
 
 LARGEST_NUMBER = 10**15
 """A larger id is kept as text, since JSON readers would round it."""
@@ -25,7 +25,7 @@ def name(value: Any) -> Any:
     [21, 21, 21, '021', '1000000000000000000']
     """
     if isinstance(value, str):
-        value = value.strip()
+        value = normalize_name(value)
         value = respelt(value[:-2] if _WITH_POINT.fullmatch(value) else value)
     elif isinstance(value, float) and value.is_integer() and abs(value) < LARGEST_NUMBER:
         value = int(value)
@@ -33,7 +33,7 @@ def name(value: Any) -> Any:
 
 
 def is_empty(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+    return value is None or (isinstance(value, str) and not normalize_name(value))
 
 
 def is_gap(value: Any) -> bool:

@@ -7,11 +7,15 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from streamspec.errors import BadRecord
+from streamspec.models.rankings.records import as_weight
 from streamspec.runner import cells
 from streamspec.runner.fields import lookup
+from streamspec.runner.notation import number_in
 from streamspec.runner.spelling import folded
 
 MOST_TOP = 1000
+UNWEIGHTED = "none"
+"""As the option --weight, it makes every record count once."""
 _USER_FIELD = re.compile("user[ _-]?(id|name)?", re.IGNORECASE)
 
 
@@ -25,6 +29,7 @@ class PreferenceFields:
 
     time: str | None = None
     user: str | None = None
+    weight: str | None = None
 
     def question(self, value: Any) -> dict[str, Any]:
         """A question may use the usual names, whatever the fields that the model learnt from."""
@@ -74,7 +79,14 @@ class PreferenceFields:
     @cached_property
     def _askable(self) -> set[str]:
         names = {*(field.name for field in fields(self)), *astuple(self)}
-        return (names | {self.history, "items", "top"}) - {None, "time", "rating", "outcome"}
+        return (names | {self.history, "items", "top"}) - {
+            None,
+            "time",
+            "rating",
+            "outcome",
+            "weight",
+            self.weight,
+        }
 
     def _has_user(self, value: Mapping[str, Any]) -> bool:
         """A vote needs none, but one whose field is spelt another way must not be lost."""
@@ -83,6 +95,17 @@ class PreferenceFields:
     def _user(self, value: Mapping[str, Any], path: str | None = None) -> Any:
         user = lookup(value, path or self.user or "user", "--user")
         return None if cells.is_gap(user) else cells.name(user)
+
+    def _weight(self, value: Any, path: str | None) -> float | None:
+        if path is None or path == UNWEIGHTED:
+            return None
+        cell = lookup(value, path, "--weight")
+        try:
+            return as_weight(cells.number(number_in(value, path, cell), "weight"))
+        except BadRecord as error:
+            raise BadRecord(
+                f"{error}. If {path!r} is not how often the record counts, give --weight none"
+            ) from None
 
     def _get(self, value: Any, option: str) -> Any:
         return lookup(value, getattr(self, option) or option, f"--{option}")

@@ -27,8 +27,10 @@ class RatingFields(PreferenceFields):
             user, item = self._get(value, "user"), self._get(value, "item")
         else:
             (item, y), user = self._rating(value), self._user(value)
-        arguments = (user, item, y, None, time_of(record, self.time, model))
-        return Sample(arguments, {"user": user, "item": item})
+        # Only if asked: a "count" beside a rating is often the item's popularity.
+        weight = self._weight(value, self.weight)
+        arguments = (user, item, y, None, time_of(record, self.time, model), weight)
+        return Sample(arguments, {"user": user, "item": item}, "its weight is 0" * (weight == 0))
 
     def _rating(self, value: Any) -> tuple[Any, float]:
         item, rating = self._item(value, "item"), self._get(value, "rating")

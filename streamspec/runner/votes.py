@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from itertools import chain, groupby
 from typing import Any
 
 from streamspec.errors import BadRecord
+from streamspec.models.rankings.records import WEIGHT_FIELDS
 from streamspec.runner import cells
 from streamspec.runner.fields import Sample, lookup, time_of
 from streamspec.runner.notation import number_in
 from streamspec.runner.preferences import PreferenceFields
 from streamspec.runner.source import Record
+from streamspec.runner.spelling import folded
 
 FORMS = (
     ("list", {"ranking", "ranks"}),
@@ -38,7 +40,6 @@ class VoteFields(PreferenceFields):
     outcome: str | None = None
     ranking: str | None = None
     ranks: str | None = None
-    weight: str | None = None
 
     def __post_init__(self) -> None:
         if not self._forms:
@@ -57,8 +58,30 @@ class VoteFields(PreferenceFields):
         question = x
         if "ranking" in x:
             question = {"user": x["user"], "items": list(chain(*x["ranking"]))}
-            lack = "it ranks fewer than two items" if len(question["items"]) < 2 else ""
+            lack = "" if question["items"] else "it ranks no items"
+        x = self._with_weight(x, value)
+        lack = "its weight is 0" if x.get("weight") == 0 else lack
         return Sample((x, y, time_of(record, self.time, model)), question, lack)
+
+    def columns(self) -> list[str]:
+        found = super().columns()
+        return found + sorted(set(self._weight_fields) - set(map(folded, found)))
+
+    @cached_property
+    def _weight_fields(self) -> list[str]:
+        """The usual names of a weight, unless an option has given one another meaning."""
+        taken = {name for each in astuple(self) if each for name in each.split(",")}
+        return [name for name in WEIGHT_FIELDS if name not in taken]
+
+    def _with_weight(self, x: dict[str, Any], value: Any) -> dict[str, Any]:
+        path = self.weight
+        if not path:
+            for name in self._weight_fields:
+                if name in value and path:
+                    raise BadRecord("it has both a count and a weight: choose one with --weight")
+                path = name if name in value else path
+        weight = self._weight(value, path)
+        return x if weight is None else x | {"weight": weight}
 
     @cached_property
     def _forms(self) -> list[str]:
@@ -89,7 +112,7 @@ class VoteFields(PreferenceFields):
                     return code
         if isinstance(given, str) or (by_winner and type(given) is int):
             for side in pair:
-                if given in (pair[side], getattr(self, side)):
+                if given in (pair[side], cells.name(getattr(self, side))):
                     return SIDES[side]
         if (outcome := _side(given)) is not None:
             return outcome
@@ -107,11 +130,13 @@ class VoteFields(PreferenceFields):
         ranks = [number_in(value, name, lookup(value, name, "--ranks"), names) for name in names]
         if items and len(items) != len(ranks):
             raise BadRecord(f"--ranking names {len(items)} fields and --ranks {len(ranks)}")
-        pairs = zip(ranks, items or names, strict=True)
+        pairs = list(zip(ranks, items or names, strict=True))
         ranked = [(cells.number(r, "rank"), item) for r, item in pairs if not cells.is_gap(r)]
         ranked.sort(key=lambda pair: pair[0])
         if ranked and ranked[0][0] < 1:
             raise BadRecord("ranks start at 1; leave the cell of an unranked item empty")
+        if len(ranked) == 1 and ranked[0][0] == 1:  # a sole choice beats all that were on offer
+            return cells.tiers([[ranked[0][1]], [item for r, item in pairs if cells.is_gap(r)]])
         return cells.tiers(
             [[item for _, item in tier] for _, tier in groupby(ranked, lambda p: p[0])]
         )
@@ -127,7 +152,8 @@ class VoteFields(PreferenceFields):
         return {}
 
     def _past(self, value: Any) -> Any:
-        return VoteFields()._vote(value)
+        x, y = (plain := VoteFields())._vote(value)
+        return plain._with_weight(x, value), y
 
 
 def _side(word: Any) -> float | None:

@@ -106,12 +106,14 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
 
     def _learn(self, record: records.Entries, timestamp: float | None) -> None:
         block = self._block
-        block.append(*record)
+        block.append(record)
         is_large = len(block.owners) * self._blocks_a_stream > self._progress.n_seen
         self._count(timestamp, is_large or len(block.values) >= BLOCK_ENTRIES)
 
-    def _learn_all(self, X: Any, y: Any, t: Any, read: Callable[..., records.Entries]) -> None:
-        checked = read_all(X, y, read)
+    def _learn_all(
+        self, X: Any, y: Any, t: Any, w: Any, read: Callable[..., records.Entries]
+    ) -> None:
+        checked = read_all(X, y, read, w=w)
         for record, timestamp in zip(checked, self._timestamps(t, len(checked)), strict=True):
             self._learn(record, timestamp)
 
@@ -179,7 +181,7 @@ class TasteEstimator(Estimator[TasteState, Published], Generic[Published]):
         model, mixes = self._state.model, np.ones((len(ballots), 1), np.float32)
         if len(model) > 1:
             mixes = np.asarray(model.profiles(ballots.renumbered(move)).mixes, np.float32)
-        return Measured(mixes[whose], 1 / np.bincount(whose)[whose])
+        return Measured(mixes[whose], block.n_users_of(records) / np.bincount(whose)[whose])
 
     def _merged(self, other: TasteState, rng: np.random.Generator) -> TasteState:
         return self._state.over(*self._state.electorate.merged(other.electorate, self._plan, rng))

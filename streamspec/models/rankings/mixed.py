@@ -110,16 +110,19 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
         self.n_rankings = n_rankings
         self.method = method
 
-    def learn_one(self, x: Any, y: Any = None, t: Time | None = None) -> None:
+    def learn_one(
+        self, x: Any, y: Any = None, t: Time | None = None, w: float | None = None
+    ) -> None:
         """Learn from `{"user", "left", "right"}`, with `y` True if left won and 0.5 for a tie.
 
-        Or from `{"user", "ranking": [best, [these, tie], worst]}`, which needs no `y`.
+        Or from `{"user", "ranking": [best, [these, tie], worst]}`, which needs no `y`. The record
+        counts `w` times: by default its own "count" or "weight", or else once.
         """
-        self._learn(records.read_vote(x, y), self._timestamp(t))
+        self._learn(records.read_vote(x, y, w), self._timestamp(t))
 
-    def learn_many(self, X: Any, y: Any = None, t: Any = None) -> None:
+    def learn_many(self, X: Any, y: Any = None, t: Any = None, w: Any = None) -> None:
         """`learn_one` for each row of a frame or dict of a list; if any is bad, for none."""
-        self._learn_all(X, y, t, records.read_vote)
+        self._learn_all(X, y, t, w, records.read_vote)
 
     def predict_proba_one(self, x: Any, t: Time | None = None, **_: Any) -> dict[Any, float]:
         """Under True, the chance that the user prefers "left" to "right"."""
@@ -158,4 +161,6 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
             model = fitting.single(model, wins)
         islands = len(set(wins.islands().tolist()) - {-1})
         remark = f"; the items form {islands:,} islands that no vote connects" * (islands > 1)
+        if personal is None and not (wins.matrix != wins.matrix.T).nnz:
+            remark += "; every pair of items is tied, so their order is arbitrary"
         return Fitted(model, personal is not None, residuals, remark)

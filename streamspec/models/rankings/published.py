@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from scipy.special import expit
 
 from streamspec.errors import BadRecord
@@ -93,6 +94,14 @@ class RatingSnapshot(TasteSnapshot[Stars]):
         stars = float(self._model.utilities(self._taste(user).profile, rows)[0])
         return max(lowest, min(stars, highest))
 
+    def _order(self, taste: Taste, rows: Integers) -> Integers:
+        if self.model.is_constant:
+            return np.argsort(-np.append(self.counts, 0)[rows], kind="stable")
+        return super()._order(taste, rows)
+
+    def _best(self, scores: Floats, n: int | None) -> list[Token]:
+        return super()._best(self.counts if self.model.is_constant else scores, n)
+
     def _read(self, record: Any) -> records.Entries:
         return records.read_rating(None, *_pair(record, "(item, rating)"))
 
@@ -102,5 +111,5 @@ class RatingSnapshot(TasteSnapshot[Stars]):
 
 def _pair(record: Any, form: str) -> Any:
     if not isinstance(record, tuple | list) or len(record) != 2:
-        raise BadRecord(f"a history is a list of {form}, and {record!r:.60} is not one")
+        raise BadRecord(f"a history is a list of {form}, and {record!r:.40} is not one")
     return record

@@ -78,13 +78,21 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
         )
         self.n_groups = n_groups
 
-    def learn_one(self, user: Any, item: Any, y: Any, x: Any = None, t: Time | None = None) -> None:
-        """Learn that a user gave an item the rating `y`. The context `x` is not used."""
-        self._learn(records.read_rating(user, item, y), self._timestamp(t))
+    def learn_one(
+        self,
+        user: Any,
+        item: Any,
+        y: Any,
+        x: Any = None,
+        t: Time | None = None,
+        w: float | None = None,
+    ) -> None:
+        """Learn that a user gave an item the rating `y`, `w` times. The context `x` is not used."""
+        self._learn(records.read_rating(user, item, y, w), self._timestamp(t))
 
-    def learn_many(self, X: Any, y: Any, t: Any = None) -> None:
+    def learn_many(self, X: Any, y: Any, t: Any = None, w: Any = None) -> None:
         """`learn_one` for each row's "user" and "item"; if any row is bad, for none."""
-        self._learn_all(X, y, t, records.read_row)
+        self._learn_all(X, y, t, w, records.read_row)
 
     def predict_one(self, user: Any, item: Any, x: Any = None, t: Time | None = None) -> Any:
         """The rating that the user would give, within the scale that has been seen."""
@@ -93,6 +101,15 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"n_groups": 3}
+
+    def _why_one_group(self, evidence: Evidence, is_personal: bool) -> str:
+        totals = evidence.electorate.tally
+        if totals.lowest != totals.highest:
+            return super()._why_one_group(evidence, is_personal)
+        return (
+            f"every rating is {totals.lowest:g}, so items are ranked by how many they have. "
+            "To find groups, add a lower rating for items that a user passed over"
+        )
 
     def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
         electorate, moments, panel, k, estimate = evidence

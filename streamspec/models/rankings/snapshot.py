@@ -1,7 +1,7 @@
 """Taste groups at one moment."""
 
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from streamspec.errors import BadRecord
 from streamspec.models.rankings.model import Model, Profiles
-from streamspec.models.rankings.records import Entries, as_name, as_user
+from streamspec.models.rankings.records import Entries, as_name, as_user, normalize_token
+from streamspec.models.rankings.repeats import repeat_records
 from streamspec.models.snapshot import Snapshot
-from streamspec.models.tokens import respelt, spelt
+from streamspec.models.tokens import normalize_name, respelt, spelt
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.types import Floats, Integers, Mask, Token, float32
@@ -19,6 +20,7 @@ from streamspec.types import Floats, Integers, Mask, Token, float32
 M = TypeVar("M", bound=Model)
 SHOWN = 10
 LONGEST_HISTORY = 20_000
+BEATS = " > "
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,15 @@ class TasteSnapshot(Snapshot, Generic[M]):
     counts: Floats
     """How many votes or ratings each item has had, decayed."""
     rare: Mask
-    """Items in fewer than five records, which `save` leaves out."""
+    """Items that fewer than five users have named, which `save` leaves out."""
     model: M
     users: tuple[Token, ...]
     """The active users, which `save` leaves out too, unless after `sharing_users`."""
     user_mixes: Floats
     user_factors: Floats
     shares_users: bool
+    has_normal_names: bool = field(default=False, kw_only=True)
+    """False in an older file, which has each name as it came."""
 
     @property
     def scores(self) -> Floats:
@@ -73,7 +77,7 @@ class TasteSnapshot(Snapshot, Generic[M]):
     def labels(self) -> dict[int, str]:
         shared = self.shareable()
         best = (shared._best(scores, 4) for scores in shared.scores)
-        return {i: " > ".join(map(spelt, items)) for i, items in zip(self.ids, best, strict=True)}
+        return {i: BEATS.join(map(spelt, items)) for i, items in zip(self.ids, best, strict=True)}
 
     def knows(self, user: Any) -> bool:
         return self._taste(user).known
@@ -91,7 +95,7 @@ class TasteSnapshot(Snapshot, Generic[M]):
         else:
             given = tuple(sorted(items, key=ascii) if isinstance(items, set | frozenset) else items)
             rows = self.rows_of(map(as_name, given))
-        return [given[i] for i in self._model.order(self._taste(user).profile, rows).tolist()]
+        return [given[i] for i in self._order(self._taste(user), rows).tolist()]
 
     def taste(self, history: Iterable[Any]) -> Taste:
         """The taste of someone with this history, to pass in place of a user."""
@@ -100,9 +104,15 @@ class TasteSnapshot(Snapshot, Generic[M]):
             records.append(self._read(record))
             if (room := room - len(records[-1][2])) < 0:
                 raise BadRecord(f"a history has at most {LONGEST_HISTORY:,} votes or ratings")
-        rows = self.rows_of(item for _, items, _ in records for item in items)
-        values = float32([value for _, _, values in records for value in values])
-        taste = self.taste_from(rows.reshape(-1, self.width), values, np.ones_like(values))
+        records = [record for record in records if record[3]]
+        lengths = np.array([len(record[2]) for record in records], np.intp)
+        weights = np.array([record[3] for record in records])
+        copies, weights = repeat_records(0 * lengths, lengths, weights)
+        records = [records[i] for i in copies.tolist()]
+        rows = self.rows_of(item for record in records for item in record[1])
+        values = float32([value for record in records for value in record[2]])
+        weights = float32(weights).repeat(lengths[copies])
+        taste = self.taste_from(rows.reshape(-1, self.width), values, weights)
         return replace(taste, history=history)
 
     def sharing_users(self) -> Self:
@@ -111,9 +121,22 @@ class TasteSnapshot(Snapshot, Generic[M]):
 
     def shareable(self) -> Self:
         kept, users = ~self.rare, slice(None if self.shares_users else 0)
+        items = tuple(item for item, keep in zip(self.items, kept, strict=True) if keep)
+        # A label may date from when the stream had one user, or name an item since evicted.
+        names = set(BEATS.join(map(spelt, items)).split(BEATS))
+
+        def censor(label: str) -> str:
+            return BEATS.join(n for n in label.split(BEATS) if {n, normalize_name(n)} & names)
+
+        remark = (
+            "; no item is shared, since none has enough users" if self.items and not items else ""
+        )
         return replace(
             self,
-            items=tuple(item for item, keep in zip(self.items, kept, strict=True) if keep),
+            reason=self.reason + remark,
+            history=replace(self.history, labels=tuple(map(censor, self.history.labels))),
+            events=tuple(replace(event, label=censor(event.label)) for event in self.events),
+            items=items,
             counts=self.counts[kept],
             rare=self.rare[kept],
             model=self.model.renumbered(Renumbering.selecting(kept)),
@@ -199,6 +222,10 @@ class TasteSnapshot(Snapshot, Generic[M]):
         """The answer, if `x` asks about one pair or item."""
         raise NotImplementedError
 
+    def _order(self, taste: Taste, rows: Integers) -> Integers:
+        """Positions in `rows`, with the item that this user likes most first."""
+        return self._model.order(taste.profile, rows)
+
     # Internals
 
     def _taste(self, user: Any) -> Taste:
@@ -220,11 +247,15 @@ class TasteSnapshot(Snapshot, Generic[M]):
 
     @cached_property
     def _rows(self) -> dict[Token, int]:
-        return {item: row for row, item in enumerate(self.items)}
+        if self.has_normal_names:
+            return {item: row for row, item in enumerate(self.items)}
+        by_count = np.argsort(self.counts, kind="stable").tolist()  # the commonest spelling wins
+        return {normalize_token(self.items[row]): row for row in by_count}
 
     @cached_property
     def _user_rows(self) -> dict[Token, int]:
-        return {user: row for row, user in enumerate(self.users)}
+        users = self.users if self.has_normal_names else map(normalize_token, self.users)
+        return {user: row for row, user in enumerate(users)}
 
     @cached_property
     def _stranger(self) -> Taste:

@@ -43,6 +43,11 @@ class Stars(Model):
     def empty(cls) -> "Stars":
         return cls(np.zeros(0), np.zeros((0, 0)), np.zeros(0), np.zeros(0), None)
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether all ratings are equal, as purchases are. Only their number then ranks an item."""
+        return self.scale[0] == self.scale[1]
+
     def item_means(self, totals: Totals) -> Floats:
         means: Floats = (totals.means - self.mean) * totals.counts / (totals.counts + self.doubt)
         return means

@@ -8,7 +8,7 @@ import numpy as np
 from streamspec.models.identity import Identity, matched, quiet_ones
 from streamspec.models.rankings.electorate import Electorate
 from streamspec.models.rankings.model import Model
-from streamspec.models.tokens import MIN_SHARED_SUPPORT
+from streamspec.models.rankings.upgrading import upgrade
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.solvers.factors import WIDTH
 from streamspec.storage.codec import stored
@@ -21,6 +21,12 @@ class TasteState:
     electorate: Electorate
     model: Any
     identity: Identity = field(default_factory=Identity)
+
+    def __post_init__(self) -> None:
+        if self.electorate.item_users is None:
+            electorate, move = upgrade(self.electorate)
+            model, identity = self.model.renumbered(move), self.identity.renumbered(move)
+            vars(self).update(electorate=electorate, model=model, identity=identity)
 
     def over(self, electorate: Electorate, move: Renumbering) -> "TasteState":
         """The same groups, over sketches that have grown."""
@@ -47,12 +53,13 @@ class TasteState:
             reason=reason,
             items=items.words,
             counts=tally.counts.copy(),
-            rare=items.support[: items.size] < MIN_SHARED_SUPPORT,
+            rare=self.electorate.rare_items(),
             model=model,
             users=(),
             user_mixes=np.zeros((0, len(model)), np.float32),
             user_factors=np.zeros((0, WIDTH), np.float32),
             shares_users=False,
+            has_normal_names=True,
             **kind.extras(tally),
         )
 

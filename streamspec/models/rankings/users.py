@@ -23,16 +23,16 @@ def taste_of(
     parts = [(ballot.items, ballot.values, ballot.weights)]
     for block in blocks:
         if user in block.users:
-            items, values = block.entries_of(user, snapshot.width, LONGEST_BALLOT)
+            items, values, weights = block.entries_of(user, snapshot.width, LONGEST_BALLOT)
             rows = snapshot.exact_rows_of(items).reshape(-1, snapshot.width)
-            parts.append((rows, values, np.ones_like(values)))
+            parts.append((rows, values, weights))
     return snapshot.taste_from(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def with_everyone(snapshot: Published, voters: Voters, blocks: Iterable[Block]) -> Published:
     rng = np.random.default_rng(0)  # it only shuffles each user's entries
     for block in blocks:
-        items, users, ballots = block.table(snapshot.width, np.ones(len(block.owners)), rng)
+        items, users, ballots, _ = block.table(snapshot.width, np.ones(len(block.owners)), rng)
         rows, size = snapshot.exact_rows_of(items.tokens), len(snapshot.items)
         known = ballots.run(0, len(users)).renumbered(
             Renumbering(np.where(rows < size, rows, -1), size)
