@@ -131,13 +131,15 @@ def ratings(
     user: shared.User = None,
     item: shared.Item = None,
     rating: shared.Rating = None,
+    weight: shared.RatingWeight = None,
     export_users: shared.ExportUsers = False,
     **run: Any,
 ) -> None:
     """Learn to predict ratings, and print the taste groups behind them."""
     model = {"n_groups": n_groups, "max_users": max_users, "max_items": max_items}
     run |= {"state": state, "export_users": export_users}
-    _learn("ratings", None, model, sources, run | {"user": user, "item": item, "rating": rating})
+    run |= {"user": user, "item": item, "rating": rating, "weight": weight}
+    _learn("ratings", None, model, sources, run)
 
 
 @_family()

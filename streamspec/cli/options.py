@@ -80,7 +80,10 @@ Ranking = Annotated[
 Ranks = Annotated[
     str | None, _field("Fields with the ranks of --ranking's items, or named after theirs.", False)
 ]
-Weight = Annotated[str | None, _field("How many votes the record stands for.", "count or weight")]
+Weight = Annotated[
+    str | None, _field("How many votes the record stands for, or none.", "count or weight")
+]
+RatingWeight = Annotated[str | None, _field("How many ratings the record stands for.", False)]
 Item = Annotated[str | None, _field("The item that is rated.", "item")]
 Rating = Annotated[str | None, _field("The number that it got.", "rating")]
 Target = Annotated[str | None, _field("The number to predict.", "target")]
