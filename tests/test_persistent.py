@@ -115,7 +115,7 @@ def test_it_ends_a_pipeline(world):
 
 @pytest.mark.parametrize(
     "record",
-    [{"a": 1}, {"a"}, None, ["a", None], ["a", 1.5], [["a"]], [True], ["x" * 1001]],
+    [{"a": 1}, {"a"}, 7, ["a", None], ["a", 1.5], [["a"]], [True], ["x" * 1001]],
     ids=range(8),
 )
 def test_a_bad_record_changes_nothing(world, record):
