@@ -109,10 +109,42 @@ def test_function_words_do_not_sway_a_prediction():
         ("हिन्दी भाषा", "हिन्दी भाषा"),
         ("经济发展的问题", "经济 济发 发展 问题"),
         ("東京のコンピューター", "東京 コンピューター"),
+        ("猫が魚を", "猫 魚"),
+        ("집 and 물", "집 and 물"),
+        ("C++17, (C#) F#. g++/clang .NET", "c++ c# f# g++ clang .net"),
+        ("ASP.NET", "asp .net"),
+        ("order# issue#12 a+b a++b example.net", "order issue example net"),
+        ("5G 2FA, 401k (3D) 4K/1080p mp3 3D-printed", "5g 2fa 401k 3d 4k 1080p mp3 3d-printed"),
+        ("5G网络和C++", "5g 网络 络和 c++"),
+        ("2nd 11am 1990s $5m €20k 2.5kg 1,200km 10:30h 007x 0x1f", ""),
+        ("4111111111111111 12345678a 98765x 12ab34cd 1Z999AA10123456784", ""),
     ],
 )
 def test_tokens(text, tokens):
     assert Tokenizer()(text) == dict.fromkeys(tokens.split(), 1)
+
+
+def test_turkish_dotted_capital():
+    assert Tokenizer()("İstanbul istanbul İSTANBUL " + "İstanbul".lower()) == {"istanbul": 4}
+    assert Tokenizer(lowercase=False, stop_words=("İzmir",))("izmir İzmir İl") == {"İl": 1}
+
+
+@pytest.mark.parametrize(
+    ("language", "nouns"),
+    [
+        ("en", ["c++ c# .net f# compiler mp3", "5g 2fa 401k 4k phone b2b"]),
+        ("ru", ["книга слово имя вопрос голос свет", "дорога машина город улица дом война"]),
+        ("de", ["gott mensch mann ordnung zeit dasein", "uhr suche startseite jahr tag mittel"]),
+        ("ms", ["bank saham harga pasaran wang dana", "polis mahkamah kes anak rumah jalan"]),
+    ],
+)
+def test_terms_and_common_nouns_are_shown_as_subjects(language, nouns, monkeypatch):
+    function_words = LANGUAGES.get(language, ["yang dan untuk dengan ini itu tidak kerana"])[0]
+    monkeypatch.setitem(LANGUAGES, language, (function_words, nouns))
+    texts = prose(language, 300, np.random.default_rng(0))
+    assert shown(fit(AnchorTopics(2, tokenizer=Tokenizer()), texts).snapshot()) == subjects(
+        language
+    )
 
 
 def test_tokenizer_settings():

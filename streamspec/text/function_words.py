@@ -1,7 +1,7 @@
 """Which languages use a token as a function word.
 
-The lists are Stopwords ISO's, except the English one: theirs would hide subjects such as
-"computer", "order", "research" and "state".
+The lists are Stopwords ISO's, less the content words that would hide a subject, such as the
+Russian for "book" and "war". Their English and Malay lists have too many, and are replaced.
 """
 
 import unicodedata
@@ -16,6 +16,7 @@ import stopwordsiso
 from streamspec.types import Mask, Token
 
 LANGUAGES = sorted(stopwordsiso.langs())
+OWN_LISTS = {"en": "english.txt", "ms": "malay.txt"}
 
 
 def listed(tokens: Sequence[Token]) -> Mask:
@@ -31,18 +32,25 @@ def listed(tokens: Sequence[Token]) -> Mask:
 @cache
 def _lists() -> tuple[dict[Token, int], Mask]:
     """Each spelling's row in a table of languages, whose row 0 is empty."""
-    english = (files("streamspec.text") / "english.txt").read_text("utf-8").split()
+    lines = map(str.split, _read("content_words.txt").splitlines())
+    content = {(language, word) for language, *words in lines for word in words}
     rows: dict[Token, int] = {}
     marks = []
     for column, language in enumerate(LANGUAGES):
-        for word in english if language == "en" else stopwordsiso.stopwords(language):
+        own = OWN_LISTS.get(language)
+        for word in _read(own).split() if own else stopwordsiso.stopwords(language):
             # Several lists hold digits and the whole alphabet, which are evidence of nothing.
-            if not (word.isascii() and (len(word) == 1 or not word.isalpha())):
+            is_symbol = word.isascii() and (len(word) == 1 or not word.isalpha())
+            if not is_symbol and (language, word) not in content:
                 for spelling in {word, _without_accents(word), word.capitalize()}:
                     marks.append((rows.setdefault(spelling, len(rows) + 1), column))
     table = np.zeros((len(rows) + 1, len(LANGUAGES)), bool)
     table[tuple(np.transpose(marks))] = True
     return rows, table
+
+
+def _read(name: str) -> str:
+    return (files("streamspec.text") / name).read_text("utf-8")
 
 
 def _without_accents(word: str) -> str:

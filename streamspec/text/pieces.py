@@ -2,7 +2,7 @@
 
 A chunk is a run of text between ASCII spaces. `_split` knows the tokenizer's rules for the usual
 chunk, whose pieces are its tokens. An odd chunk is one piece, left for the tokenizer to split: it
-is not ASCII, or may hold an address or an entity.
+is not ASCII, or may hold an address, an entity or a term such as C++ or 5G.
 """
 
 import secrets
@@ -28,7 +28,8 @@ _KINDS = np.array(
     + [_FOREIGN] * 128,
     np.uint8,
 )
-_BLANK, _HYPHEN, _AT = b" -@"
+_BLANK, _HYPHEN, _AT, _SHARP, _ZERO, _NINE = b" -@#09"
+_PLUSES, _NET = map(int.from_bytes, (b"++", b".net"))
 _SLASHES, _WEB, _QUOT, _AMP = map(int.from_bytes, (b"//", b"ww.", b"t;", b"p;"))
 _CASELESS = 0x202020
 
@@ -143,7 +144,10 @@ def _split(text: Integers, spans: Integers) -> int:
             kind, tail = _KINDS[text[end]], tail << 8 | text[end]
             three, two = tail & 0xFFFFFF | _CASELESS, (tail | _CASELESS) & 0xFFFF
             is_suspect |= (text[end] == _AT) | (three == _WEB) | (two == _SLASHES)
-            is_suspect |= (two == _QUOT) | (two == _AMP)
+            is_suspect |= (two == _QUOT) | (two == _AMP) | (two == _PLUSES)
+            before, four = tail >> 8 & 0xFF, tail & 0xFFFFFFFF | _CASELESS
+            is_suspect |= (kind & _LETTER > 0) & (before >= _ZERO) & (before <= _NINE)
+            is_suspect |= (four == _NET) | (text[end] == _SHARP) & (_KINDS[before] & _LETTER > 0)
             end, kinds, symbols = end + 1, kinds | kind, symbols + (kind & _SYMBOL > 0)
         is_encoded = end - start >= ENCODED_LENGTH and symbols >= ENCODED_SYMBOLS
         is_odd = kinds & _FOREIGN > 0 or (is_suspect and not is_encoded)

@@ -7,17 +7,35 @@ from streamspec.types import Token
 _LETTERS = r"\p{L}[\p{L}\p{M}\u200c]*"
 _WORD = regex.compile(rf"{_LETTERS}(?:[-' ]{_LETTERS})*")
 _CODE = regex.compile(r"\p{L}{2}[\p{L}\p{M}_-]*\d*")
+_TERM = regex.compile(
+    r"""
+      \.net | \p{L}[\p{L}-]*\+\+ | [a-z]\#  # .NET, C++, F#
+    | \p{L}+-?[0-9]{1,2} | [a-z]2[a-z]  # mp3, covid-19, S3, B2B
+    | [1-9][0-9]{0,3}  # 5G, 2FA, 401k, 3D-printed; but not 2nd, 3pm or 1990s
+      (?!(?:st|nd|rd|th|am|pm|s)\b) [a-z]{1,3} (?:-\p{L}+)*
+    """,
+    regex.IGNORECASE | regex.VERBOSE,
+)
 LONGEST_WORD = 40
 SYMBOLS = "0123456789@#$%^&*<>=+\\"
 ENCODED_LENGTH, ENCODED_SYMBOLS = 30, 3
 """ASCII text this long without a space, and with this many symbols, is encoded data."""
 
 
-def is_word(token: Token) -> bool:
-    """Letters only, and fit to show.
+def is_term(token: str) -> bool:
+    """A name with a few digits or a symbol in it. An account number or an id has more digits.
 
-    >>> [is_word(token) for token in ("orbit", "e-mail", ("new", "york"), "win32", "x")]
-    [True, True, True, False, False]
+    >>> [is_term(token) for token in ("c++", "5g", "mp3", "2nd", "user4711", "47110a")]
+    [True, True, True, False, False, False]
+    """
+    return _TERM.fullmatch(token) is not None
+
+
+def is_word(token: Token) -> bool:
+    """Letters only or a term, and so fit to show.
+
+    >>> [is_word(token) for token in ("orbit", "e-mail", ("new", "york"), "c#", "rfc822", "x")]
+    [True, True, True, True, False, False]
     """
     if isinstance(token, tuple):
         return all(map(is_word, token))
@@ -25,13 +43,13 @@ def is_word(token: Token) -> bool:
         return False
     if len(token) == 1:  # a word only in scripts without letter case, such as Chinese
         return token.isalpha() and token.lower() == token.upper()
-    return token.isalpha() or _WORD.fullmatch(token) is not None
+    return token.isalpha() or _WORD.fullmatch(token) is not None or is_term(token)
 
 
 def is_debris(token: Token) -> bool:
     """Neither a word nor a name with a number at its end. An integer is a deliberate token.
 
-    >>> [is_debris(token) for token in ("1993", "g9v", "___", "win32", "covid-19", 7)]
+    >>> [is_debris(token) for token in ("1993", "g9v", "___", "rfc822", "5g", 7)]
     [True, True, True, False, False, False]
     """
     if isinstance(token, tuple):

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 
 from streamspec.storage.codec import stored
 from streamspec.text.pieces import count_pieces
-from streamspec.text.shapes import ENCODED_LENGTH, ENCODED_SYMBOLS, LONGEST_WORD, SYMBOLS
+from streamspec.text.shapes import ENCODED_LENGTH, ENCODED_SYMBOLS, LONGEST_WORD, SYMBOLS, is_term
 from streamspec.types import Sparse
 
 _MARKUP = re.compile(
@@ -34,11 +34,23 @@ _LONGEST_CACHED = 100
 # Chinese and Japanese have no spaces: runs of each script are tokens, and hiragana is grammar.
 _UNSPACED = r"\p{Han}\p{Katakana}\p{Hiragana}ー"
 _SPACED = rf"[\w--[{_UNSPACED}]]"
-_TOKEN = regex.compile(
-    rf"{_SPACED}+(?:-{_SPACED}+)*|[\p{{Han}}--[的了是在这那我你他她们]]+|[\p{{Katakana}}ー]+",
-    regex.V1,
+_RUN = rf"{_SPACED}+(?:-{_SPACED}+)*"
+_IDEOGRAPHS = r"[\p{Han}--[的了是在这那我你他她们]]+|[\p{Katakana}ー]+"
+_TOKEN = regex.compile(f"{_RUN}|{_IDEOGRAPHS}", regex.V1)
+# A slower pattern, for the few chunks that may hold a term.
+_MAY_HOLD_TERM = re.compile(r"[0-9][a-z]|\+\+|[a-z]#|\.net", re.IGNORECASE | re.ASCII)
+_TOKEN_OR_TERM = regex.compile(
+    rf"""
+      (?i: (?<!\.|{_SPACED}) | (?<=\b(?:asp|ado|vb)) ) \.[Nn][Ee][Tt] (?!{_SPACED})
+    | [A-Za-z]\# (?!\#|{_SPACED})
+    | [A-Za-z]++ \+\+ (?![+A-Za-z])
+    | (?:\p{{Sc}}|(?<=[0-9])[.,:]) (?=[0-9]) {_RUN}  # the end of $5m or 2.5kg, which is no term
+    | {_RUN} | {_IDEOGRAPHS}
+    """,
+    regex.V1 | regex.VERBOSE,
 )
 _HAN = regex.compile(r"\p{Han}")
+_SYLLABLE = regex.compile(r"[\p{Han}가-힣]")
 
 
 @stored("tokenizer")
@@ -46,7 +58,8 @@ _HAN = regex.compile(r"\p{Han}")
 class Tokenizer:
     """Counts the words of a text, without markup, addresses, numbers and encoded data.
 
-    Function words and codes stay: the topic models set them aside where the stream is prose.
+    Terms such as C++ and 5G are words. Function words and codes stay too: the topic models set
+    them aside where the stream is prose.
 
     >>> Tokenizer(stop_words=("re",))("Re: <b>Orbit</b> 42, see https://example.org/orbit")
     {'orbit': 1, 'see': 1}
@@ -60,7 +73,7 @@ class Tokenizer:
     def __post_init__(self) -> None:
         if isinstance(self.stop_words, str):
             raise TypeError("stop_words takes a collection of words, not one string")
-        words = {unicodedata.normalize("NFKC", word).lower() for word in self.stop_words}
+        words = {_lower(unicodedata.normalize("NFKC", word)) for word in self.stop_words}
         object.__setattr__(self, "stop_words", tuple(sorted(words)))
 
     def __call__(self, text: str) -> dict[str, int]:
@@ -86,15 +99,23 @@ class Tokenizer:
         new = [token for token, number in numbers.items() if number < 0]
         numbers.update(zip(new, count(n)))
         tokens += new
-        kept = np.append(sizes, np.fromiter(map(len, new), int)) >= self.min_length
+        kept = np.append(sizes, np.fromiter(map(_length, new), int)) >= self.min_length
         kept[odd] = False
         if self._dropped:
-            kept &= ~np.fromiter(map(self._dropped.__contains__, map(str.lower, tokens)), bool)
+            kept &= ~np.fromiter(map(self._dropped.__contains__, map(_lower, tokens)), bool)
         plain, more = np.flatnonzero(~is_odd), map(numbers.get, chain.from_iterable(found))
         sources = np.append(plain, odd.repeat(list(map(len, found)))).astype(np.int32)
         targets = np.append(plain, np.fromiter(more, int)).astype(np.int32)
         uses = csr_array((np.ones_like(sources), (sources, targets)), (n, len(tokens)))
         return list(compress(tokens, kept.tolist())), counts @ uses[:, kept]
+
+    def stop_words_in(self, tokens: Iterable[str]) -> list[str]:
+        """Those of these tokens that are among the `stop_words`.
+
+        >>> Tokenizer(stop_words=("re",)).stop_words_in(["Re", "orbit"])
+        ['Re']
+        """
+        return [t for t in tokens if _lower(t) in self._dropped] if self._dropped else []
 
     def _cleaned(self, text: str) -> str:
         if "&" in text:
@@ -103,15 +124,29 @@ class Tokenizer:
             text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
         if "<" in text:
             text = _MARKUP.sub(" ", text)
-        return text.lower() if self.lowercase else text
+        return _lower(text) if self.lowercase else text
 
     def _unwanted(self, tokens: Iterable[str]) -> list[str]:
         least, dropped = self.min_length, self._dropped
-        return [t for t in tokens if len(t) < least or (dropped and t.lower() in dropped)]
+        return [
+            t
+            for t in tokens
+            if (len(t) < least and _length(t) < least) or (dropped and _lower(t) in dropped)
+        ]
 
     @cached_property
     def _dropped(self) -> frozenset[str]:
         return frozenset(self.stop_words)
+
+
+def _lower(text: str) -> str:
+    """`str.lower` turns the Turkish İ into an i with a second dot."""
+    return text.lower() if text.isascii() else text.lower().replace("i\u0307", "i")
+
+
+def _length(token: str) -> int:
+    """A lone Chinese character or Korean syllable is a word, and counts as two letters."""
+    return 2 if len(token) == 1 and not token.isascii() and _SYLLABLE.match(token) else len(token)
 
 
 def _all_tokens(text: str) -> list[str]:
@@ -131,11 +166,11 @@ def _tokens(chunk: str) -> list[str]:
         return []
     if "@" in chunk or "://" in chunk or "ww." in chunk.lower():
         chunk = _ADDRESS.sub(" ", chunk)
-    tokens = []
-    for token in _TOKEN.findall(_ENTITY.sub(" ", chunk)):
+    tokens, pattern = [], _TOKEN_OR_TERM if _MAY_HOLD_TERM.search(chunk) else _TOKEN
+    for token in pattern.findall(_ENTITY.sub(" ", chunk)):
         if len(token) > 2 and not token.isascii() and _HAN.match(token):
             tokens += [token[i : i + 2] for i in range(len(token) - 1)]  # most words have two
-        elif token[0].isalpha() and len(token) <= LONGEST_WORD:
+        elif len(token) <= LONGEST_WORD and (token[0].isalpha() or is_term(token)):
             tokens.append(token)
     return tokens
 

@@ -9,7 +9,7 @@ from streamspec.sketches.counts import column_sums, row_sums, with_values
 from streamspec.sketches.renumbering import Renumbering
 from streamspec.storage.codec import stored
 from streamspec.text.function_words import listed
-from streamspec.text.shapes import LONGEST_WORD, is_debris
+from streamspec.text.shapes import LONGEST_WORD, is_debris, is_term
 from streamspec.types import Floats, Integers, Mask, Sparse, Token, float32
 
 MIN_FUNCTION_WORDS, MIN_FUNCTION_SHARE = 2, 0.15
@@ -62,6 +62,7 @@ class Background:
             by_language.max(axis=1) >= MIN_FUNCTION_SHARE * row_sums(counts)
         )
         as_function, function_words = self.as_function.copy(), suspects.data * in_language
+        as_function[rows] *= lists.any(axis=1)  # a saved model may have had other lists
         as_function[rows] += (weights * recognised) @ with_values(suspects, function_words)
 
         scraps = row_sums(counts, float32(spelling & SCRAP > 0).take(counts.indices))
@@ -95,4 +96,4 @@ def _shape(word: Token) -> int:
         return CHECKED | SCRAP * (len(word) < 3) | DEBRIS * (len(word) < 2 or word in QUOTED)
     if is_debris(word):
         return CHECKED | DEBRIS | (SCRAP if any(map(str.isalpha, str(word))) else 0)
-    return CHECKED
+    return CHECKED | SCRAP * (isinstance(word, str) and len(word) < 4 and is_term(word))
