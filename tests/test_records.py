@@ -39,7 +39,7 @@ BAD_COUNTS = [float("nan"), float("inf"), -1, -0.5, 1e13, 10**400, "2", None, 1j
     "record",
     [{"fresh": 1, "w0": count} for count in BAD_COUNTS]
     + [{"fresh": 1, token: 1} for token in (None, 1.5, b"x", ("a", None))]
-    + ["raw text", ["a", "list"], None],
+    + ["raw text", "", [3, 0, 1], [("fresh", 2)], 7],
     ids=lambda record: repr(record)[:40],
 )
 def test_a_bad_record_is_refused_and_changes_nothing(bag_kind, world, record):
@@ -63,12 +63,13 @@ def test_one_bad_row_refuses_the_whole_batch(bag_kind, wrap, count):
 @pytest.mark.parametrize(
     ("batch", "message"),
     [
-        (pd.DataFrame({"text": ["a b"]}), "counts must be numbers"),
-        (pd.DataFrame({"a": [pd.Timestamp(0)]}), "holds dates"),
+        (pd.DataFrame({"n": [1, 2], "text": [None, "a b"]}), "row 1: 'text' has 'a b'"),
+        (pd.DataFrame({"a": [pd.Timestamp(0)]}), "row 0: 'a' has Timestamp"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "its own token"),
         (pd.DataFrame({"a": pd.arrays.SparseArray([1, np.nan])}), "row 1"),
-        (pd.Series(["a b"]), "data frame or a matrix"),
-        ([{"a": 1}], "data frame or a matrix"),
+        (pd.Series(["a b"]), "row 0: .* pass tokenizer="),
+        ([{"a": 1}, {None: 1}], "row 1: tokens must be"),
+        ({"a": 1}, "data frame or a matrix"),
         (np.ones(3), "row for each document"),
     ],
 )

@@ -16,8 +16,9 @@ from streamspec.text import pieces
 
 SPACES = [c for c in map(chr, range(sys.maxunicode + 1)) if c.isspace()]
 PLAIN = """a ab Ab orbit eightlet nineletter e-mail win32 -- 42 www. WWW. ww. http:// :// a@b
-    quot; amp; nbsp; lt; gt; GT; &amp; &#10; &#160; &#xd800; <b> </p> <script> </script>"""
-LETTERS = "é É e\u0301 ß İ ı Σ ΑΣ ſ \u212a ﬁ Ａ ＠ ² ½ ٣ ’ 经 济发展 的 の コン ー हिन्दी 🙂"
+    quot; amp; nbsp; lt; gt; GT; &amp; &#10; &#160; &#xd800; <b> </p> <script> </script>
+    C++ ++ c# F# .net .NET asp 5G 2fa 401k 3rd $5m 2.5"""
+LETTERS = "é É e\u0301 ß İ ı Σ ΑΣ ſ \u212a ﬁ Ａ ＠ ² ½ ٣ ’ 经 济发展 的 の コン ー 집 € हिन्दी 🙂"
 RUNS = [c * n for c in "a-7" for n in (7, 8, 13, 27, 29, 30, 39, 40, 41, 101)]
 ASCII = [*map(chr, range(128)), *PLAIN.split(), *RUNS]
 UNSEEN = "\ud800\udbff\udc00\udfff\u00ad\u200b\u200c\ufeff\uff9e\u00a8"
@@ -80,8 +81,8 @@ def test_a_batch_of_texts_gives_the_model_of_a_loop(bag_kind):
     model = bag_kind(3, tokenizer=Tokenizer())
     model.learn_many(documents[:100])
     model.learn_many([Tokenizer()(documents[100]), *documents[101:110]])
-    with pytest.raises(BadRecord, match="a text or its word counts"):
-        model.learn_many([documents[110], None])
+    with pytest.raises(BadRecord, match="row 1: a document is a text"):
+        model.learn_many([documents[110], 7])
     model.learn_many(documents[110:])
     expected = fit(bag_kind(3, tokenizer=Tokenizer()), documents)
     assert_same(fit(model, []).snapshot(), expected.snapshot())

@@ -41,6 +41,18 @@ def read_each(read: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
     return checked
 
 
+def as_list(column: Any) -> list[Any] | None:
+    """The values of a list, tuple, array or series, in plain Python types; otherwise None."""
+    if isinstance(column, list | tuple):
+        return list(column)
+    if hasattr(column, "tolist"):  # NumPy, and pandas's series, indexes and arrays
+        values = column.tolist()
+        return values if isinstance(values, list) else None
+    if nw.dependencies.is_into_series(column):
+        return nw.from_native(column, series_only=True).to_list()
+    return None
+
+
 def is_gap(value: Any) -> bool:
     if isinstance(value, str):
         return not value

@@ -12,6 +12,7 @@ from streamspec.errors import BadRecord
 from streamspec.models.lifecycle import Estimator
 from streamspec.models.snapshot import Snapshot
 from streamspec.models.topics.nmf.records import read_many
+from streamspec.models.topics.records import documents_in
 from streamspec.types import Token
 
 _END = object()
@@ -39,11 +40,13 @@ def records_of(snapshot: Any, X: Any, words: Sequence[Token] | None, **columns: 
     is_frame = nw.dependencies.is_into_dataframe(X)
     if snapshot.family != "topics":
         return nw.from_native(X, eager_only=True).iter_rows(named=True) if is_frame else X
+    if (documents := documents_in(X)) is not None:
+        return documents
     is_matrix = issparse(X) or (isinstance(X, np.ndarray) and X.ndim == 2)
     if not snapshot.ordered and (is_frame or is_matrix):
         table = read_many(X, words, None, getattr(snapshot, "missing", None))
         return (dict(zip(tokens, counts.tolist(), strict=True)) for tokens, counts in table.rows())
-    return nw.from_native(X, series_only=True) if nw.dependencies.is_into_series(X) else X
+    return X
 
 
 def alongside(records: Iterable[Any], *columns: Any) -> Iterator[tuple[Any, ...]]:

@@ -31,9 +31,11 @@ class Question(BaseModel):
     id: str | int | None = Field(None, description="Copied to the answer.")
     text: Any = Field(None, json_schema_extra={"type": "string"})
     counts: Any = _loose("object", "Words and their counts, for topics without a tokenizer.")
-    tokens: Any = _loose("array", "In order, for persistent topics, in place of a text.")
+    tokens: Any = _loose("array", "In place of a text. Persistent topics need them in order.")
     user: Any = _loose(NAME, "Known only if the snapshot was exported with its users.")
-    votes: Any = _loose("array", "In place of a user: their votes, as records.")
+    votes: Any = _loose(
+        "array", "In place of a user: their votes, as records, each with any count."
+    )
     ratings: Any = _loose("array", "Or their ratings.")
     left: Any = _loose(NAME, "With right: the pair to predict.")
     right: Any = _loose(NAME, "With left.")
@@ -52,8 +54,10 @@ class Question(BaseModel):
             if not isinstance(self.text, str if self.tokens is None else type(None)):
                 raise BadRecord("give either text, as a string, or tokens")
             return self.text if self.tokens is None else self.tokens
+        if isinstance(self.tokens, list) and self.text is None and self.counts is None:
+            return self.tokens
         if not isinstance(self.text, str if self.counts is None else type(None)):
-            raise BadRecord("give either text, as a string, or counts")
+            raise BadRecord("give either text, as a string, or counts, or a list of tokens")
         counts = {} if self.counts is None else self.counts
         numbers = {int, float, type(None)}  # a model that has no gaps refuses None itself
         if not isinstance(counts, dict) or not set(map(type, counts.values())) <= numbers:

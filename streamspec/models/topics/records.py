@@ -1,8 +1,10 @@
 """Check documents, one at a time or as a table, before they can change anything."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -10,6 +12,7 @@ from river.utils import dataframe
 from scipy.sparse import csr_array, issparse
 
 from streamspec.errors import BadRecord
+from streamspec.models.batches import as_list, is_gap, read_each
 from streamspec.models.tokens import as_token
 from streamspec.sketches.counts import with_values
 from streamspec.sketches.renumbering import in_column_order
@@ -19,6 +22,10 @@ from streamspec.types import Floats, Sparse, Token, float32
 MIN_COUNT, MAX_COUNT = 1e-12, 1e12
 """A smaller count is zero; a larger one is refused."""
 _COUNT_RULE = f"counts must be numbers from 0 to {MAX_COUNT:g}"
+MOST_SPACES = 4
+"""A token in a list may be a phrase. With more spaces than this it is a text, passed by mistake."""
+
+Document: TypeAlias = tuple[Mapping[Token, Any], Floats]
 
 
 class Table(NamedTuple):
@@ -32,23 +39,35 @@ class Table(NamedTuple):
         tokens, counts = tokenizer.count_many(texts)
         return cls(list(tokens), with_values(counts, float32(counts.data)), True)
 
+    @classmethod
+    def of_documents(cls, documents: Iterable[Any], read: Callable[[Any], Document]) -> "Table":
+        """An error names the row."""
+        column_of: dict[Token, int] = {}
+        columns: list[int] = []
+        starts = [0]
+
+        def add(x: Any) -> Floats:
+            tokens, values = read(x)
+            columns.extend(column_of.setdefault(t, len(column_of)) for t in map(as_token, tokens))
+            starts.append(len(columns))
+            return values
+
+        counts = np.concatenate([np.zeros(0, np.float32), *read_each(add, documents)])
+        shape = (len(starts) - 1, len(column_of))
+        return cls(list(column_of), csr_array((counts, columns, starts), shape))
+
     def rows(self) -> Iterator[tuple[Iterable[Token], Floats]]:
         names, counts = np.fromiter(self.tokens, object), self.counts
         for start, end in pairwise(counts.indptr.tolist()):
             yield names[counts.indices[start:end]], counts.data[start:end]
 
 
-def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], Floats]:
+def read_one(x: Any, tokenizer: Tokenizer | None) -> Document:
     """A document's tokens, and its float32 counts in the same order, without those of zero."""
     if tokenizer is not None and isinstance(x, str):
         x = tokenizer(x)
     if not isinstance(x, (dict, Mapping)):
-        if tokenizer is not None:
-            raise BadRecord(f"a document is a text or its word counts, not {type(x).__name__}")
-        raise BadRecord(
-            f"a document is a dict of token counts, not {type(x).__name__}: "
-            "put text through river's BagOfWords, or pass tokenizer=streamspec.Tokenizer()"
-        )
+        x = _count_tokens(x, tokenizer)
     try:  # the usual case: `bytes` takes whole numbers up to 255 and nothing else, at C speed
         if 0 not in (small := bytes(x.values())):
             return x, np.frombuffer(small, np.uint8).astype(np.float32)
@@ -60,10 +79,16 @@ def read_one(x: Any, tokenizer: Tokenizer | None) -> tuple[Mapping[Token, Any], 
 
 
 def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None) -> Table:
-    """A data frame, a SciPy sparse matrix or a 2-D array, with one row a document."""
-    if isinstance(X := _counted(X, tokenizer), Table) and words is None:
+    """A column of documents; or a data frame, sparse matrix or 2-D array with a row for each."""
+    if (documents := documents_in(X)) is not None:
+        # A subclass of `Tokenizer` may count in its own way.
+        if type(tokenizer) is Tokenizer and all(isinstance(x, str) or is_gap(x) for x in documents):
+            X = Table.of_texts((x if isinstance(x, str) else "" for x in documents), tokenizer)
+        else:
+            X = Table.of_documents(documents, partial(read_one, tokenizer=tokenizer))
+    if isinstance(X, Table) and words is None:
         return X
-    tokens, matrix = named_matrix(X, words, tokenizer)
+    tokens, matrix = named_matrix(X, words)
     counts = csr_array(matrix, dtype=None if issparse(matrix) else np.float64)
     _check_indices(counts)
     check_counts(counts, tokens)
@@ -73,9 +98,25 @@ def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None
     return Table(tokens, counts, words is None and issparse(X))
 
 
-def named_matrix(
-    X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None
-) -> tuple[list[Token], Any]:
+def documents_in(X: Any) -> list[Any] | None:
+    """The documents of a list, a series, an array of strings or a frame of one column of texts.
+
+    None for anything else, such as a table of counts.
+    """
+    if isinstance(X, Table) or issparse(X):
+        return None
+    if nw.dependencies.is_into_dataframe(X):
+        return _of_words(as_list(X[X.columns[0]])) if len(X.columns) == 1 else None
+    if isinstance(X, np.ndarray):
+        if X.dtype.kind not in "OUT" or not X.ndim:
+            return None
+        if X.ndim > 1 and (_spells_numbers(X) or not _of_words(X.ravel().tolist())):
+            return None
+        X = X[:, 0] if X.shape[1:] == (1,) else X
+    return as_list(X)
+
+
+def named_matrix(X: Any, words: Sequence[Token] | None) -> tuple[list[Token], Any]:
     """A batch's tokens, and its numbers as they came: dense or sparse."""
     names: Any
     if isinstance(X, Table):
@@ -86,10 +127,11 @@ def named_matrix(
         names, matrix = range(X.shape[1]), X
     elif nw.dependencies.is_into_dataframe(X):
         names, matrix = _read_frame(X)
-    elif tokenizer is not None and _is_column(X):
-        names, matrix = _read_texts(X, tokenizer)
     else:
-        raise BadRecord(f"a batch is a data frame or a matrix of counts, not {type(X).__name__}")
+        raise BadRecord(
+            "a batch is a list, array or series of documents, or a data frame or a matrix of "
+            f"counts; not {type(X).__name__}"
+        )
     if matrix.dtype.kind not in "biuf":
         raise BadRecord(f"{_COUNT_RULE}, not {matrix.dtype}")
     tokens = list(names := names if words is None else words)
@@ -104,12 +146,12 @@ def named_matrix(
 def check_counts(counts: Sparse, tokens: Sequence[Token]) -> None:
     for entry in np.flatnonzero(~((counts.data >= 0) & (counts.data <= MAX_COUNT)))[:1]:
         row, token = np.searchsorted(counts.indptr, entry, "right") - 1, counts.indices[entry]
-        raise BadRecord(f"row {row}: {tokens[token]!r:.60} has {counts.data[entry]}; {_COUNT_RULE}")
+        raise BadRecord(f"row {row}: {tokens[token]!r:.40} has {counts.data[entry]}; {_COUNT_RULE}")
 
 
 def write_many(values: Floats, columns: list[str], like: Any) -> Any:
     """A frame of the same library and index as `like`; an array for a matrix or a list."""
-    if issparse(like) or isinstance(like, np.ndarray | list | tuple):
+    if not (nw.dependencies.is_into_dataframe(like) or nw.dependencies.is_into_series(like)):
         return values
     frame = nw.from_native(like, eager_only=True, allow_series=True)
     frame = frame.to_frame() if isinstance(frame, nw.Series) else frame
@@ -124,7 +166,7 @@ def as_count(token: Any, count: Any) -> float:
             return float(count)
     except (TypeError, ValueError, ArithmeticError):
         pass
-    raise BadRecord(f"{token!r:.60} has {count!r:.60}; {_COUNT_RULE}")
+    raise BadRecord(f"{token!r:.40} has {count!r:.40}; {_COUNT_RULE}")
 
 
 def _check_indices(counts: Sparse) -> None:
@@ -145,31 +187,69 @@ def _read_frame(X: Any) -> tuple[Any, Any]:
     try:
         frame = dataframe.into_frame(X)
         if any(dtype.is_temporal() for dtype in frame.schema.values()):
-            raise TypeError("a column holds dates")
+            raise TypeError
         return frame.columns, dataframe.to_numpy(frame)
-    except (TypeError, ValueError) as error:
-        raise BadRecord(f"each column needs its own token, and {_COUNT_RULE}: {error}") from error
+    except (TypeError, ValueError):
+        pass  # its message would quote the whole cell
+    if len(set(X.columns)) < len(X.columns):
+        raise BadRecord("each column needs its own token")
+    read_each(_check_cells, nw.from_native(X, eager_only=True).iter_rows(named=True))
+    raise BadRecord(f"{_COUNT_RULE}, in columns of a numeric type")
 
 
-def _is_column(X: Any) -> bool:
-    return isinstance(X, list) or nw.dependencies.is_into_series(X)
+def _check_cells(row: Mapping[Any, Any]) -> None:
+    for name, cell in row.items():
+        if isinstance(cell, str) or not is_gap(cell):
+            as_count(name, cell)
 
 
-def _counted(X: Any, tokenizer: Tokenizer | None) -> Any:
-    """A table if X is all texts. A subclass of `Tokenizer` may count in its own way."""
-    if type(tokenizer) is Tokenizer and _is_column(X) and all(isinstance(x, str) for x in X):
-        return Table.of_texts(X, tokenizer)
-    return X
+def _spells_numbers(cells: Any) -> bool:
+    """Such an array is a table of counts that was read as text."""
+    try:
+        cells.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True
 
 
-def _read_texts(texts: Any, tokenizer: Tokenizer) -> tuple[Any, Any]:
-    column_of: dict[Token, int] = {}
-    columns: list[int] = []
-    starts, counts = [0], [np.zeros(0, np.float32)]
-    for text in texts:
-        tokens, values = read_one(text, tokenizer)
-        columns += [column_of.setdefault(token, len(column_of)) for token in tokens]
-        starts.append(len(columns))
-        counts.append(values)
-    shape = (len(starts) - 1, len(column_of))
-    return column_of, csr_array((np.concatenate(counts), columns, starts), shape)
+def _of_words(cells: list[Any] | None) -> list[Any] | None:
+    """The cells, unless they are a column of counts."""
+    first = next((cell for cell in cells or () if not is_gap(cell) or isinstance(cell, str)), None)
+    return cells if isinstance(first, str | list | np.ndarray) else None
+
+
+def _count_tokens(x: Any, tokenizer: Tokenizer | None) -> Mapping[Token, int]:
+    """Of a list of tokens, which are not split or lowercased. A missing document is empty."""
+    if not isinstance(x, str) and is_gap(x):
+        return {}
+    if (tokens := as_list(x)) is None:
+        kind = type(x).__name__
+        if tokenizer is not None:
+            raise BadRecord(f"a document is a text or its word counts or tokens, not {kind}")
+        raise BadRecord(
+            f"a document is a dict of token counts or a list of tokens, not {kind}: "
+            "put text through river's BagOfWords, or pass tokenizer=streamspec.Tokenizer()"
+        )
+    if not set(map(type, tokens)) <= {str}:
+        tokens = [_as_word(token) for token in tokens if not is_gap(token)]
+    counts = Counter(tokens)
+    for token in [t for t in counts if not t or " " in t]:
+        if token.count(" ") > MOST_SPACES:
+            raise BadRecord(
+                f"{token!r:.40} is a text, not a token: a batch of texts is a flat list"
+            )
+        if not token:
+            del counts[token]
+    for token in tokenizer.stop_words_in(t for t in counts if type(t) is str) if tokenizer else ():
+        del counts[token]
+    return counts
+
+
+def _as_word(token: Any) -> Token:
+    if all(isinstance(part, str) for part in (token if isinstance(token, tuple) else [token])):
+        return as_token(token)
+    # A list of numbers could as well be a row of counts, and one of pairs words with their counts.
+    raise BadRecord(
+        f"a list of tokens holds strings, not {token!r:.40}: "
+        "pass ids or counts as a dict of token counts, or as a 2-D array"
+    )

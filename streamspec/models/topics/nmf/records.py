@@ -4,6 +4,7 @@ Under "nan" a gap is stored as NaN and a zero is not stored. Under "absent" it i
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,9 @@ def read_many(
 ) -> Table:
     if not missing:
         return records.read_many(X, words, tokenizer)
-    tokens, matrix = records.named_matrix(X, words, tokenizer)
+    if (rows := records.documents_in(X)) is not None:
+        X = Table.of_documents(rows, partial(read_one, tokenizer=tokenizer, missing=missing))
+    tokens, matrix = records.named_matrix(X, words)
     if not issparse(matrix):  # a zero of a dense matrix is a value
         values = np.ravel(np.ma.filled(matrix.astype(np.float64), np.nan))
         matrix = with_values(csr_array(np.ones(matrix.shape)), values)

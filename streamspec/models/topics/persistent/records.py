@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import narwhals.stable.v2 as nw
-import numpy as np
-
 from streamspec.errors import BadRecord
+from streamspec.models.batches import as_list, is_gap
 from streamspec.models.tokens import LONGEST_TOKEN, as_token
+from streamspec.models.topics.records import documents_in
 from streamspec.types import Token
 
 MOST_WORDS = 300
@@ -15,9 +14,12 @@ MOST_TOKENS = 1_000_000
 
 
 def read_one(x: Any) -> Sequence[Token]:
-    """A list, tuple or array of tokens; or a text, which is split at white space."""
-    tokens = x.split() if isinstance(x, str) else _listed(x)
-    if not isinstance(tokens, list | tuple):
+    """A list, tuple or array of tokens; or a text, which is split at white space.
+
+    A missing document is empty.
+    """
+    tokens = x.split() if isinstance(x, str) else [] if is_gap(x) else as_list(x)
+    if tokens is None:
         raise BadRecord(f"a document is a list of tokens in order, not {type(x).__name__}")
     if len(tokens) > MOST_TOKENS:
         raise BadRecord(f"a document may have {MOST_TOKENS:,} tokens, not {len(tokens):,}")
@@ -34,15 +36,9 @@ def learnable(x: Any) -> Sequence[Token]:
 
 
 def documents_of(X: Any) -> list[Any]:
-    if not isinstance(X := _listed(X), list | tuple):
+    if (documents := documents_in(X) or as_list(X)) is None:
         raise BadRecord(f"a batch is a list, array or series of documents, not {type(X).__name__}")
-    return list(X)
-
-
-def _listed(x: Any) -> Any:
-    if not isinstance(x, list) and nw.dependencies.is_into_series(x):
-        return nw.from_native(x, series_only=True).to_list()
-    return x.tolist() if isinstance(x, np.ndarray) else x
+    return documents
 
 
 def too_many(evidence: str) -> str:
