@@ -2,7 +2,7 @@
 
 A chunk is a run of text between ASCII spaces. `_split` knows the tokenizer's rules for the usual
 chunk, whose pieces are its tokens. An odd chunk is one piece, left for the tokenizer to split: it
-is not ASCII, or may hold an address, an entity or a term such as C++ or 5G.
+is not ASCII, or may hold an address, an entity or a term such as C++. A run like 5G is odd too.
 """
 
 import secrets
@@ -16,20 +16,21 @@ from streamspec.compiled import kernel
 from streamspec.text.shapes import ENCODED_LENGTH, ENCODED_SYMBOLS, LONGEST_WORD, SYMBOLS
 from streamspec.types import Integers, Mask, Sparse
 
-_SPACE, _LETTER, _WORDLIKE, _SYMBOL, _FOREIGN = 1, 2, 4, 8, 16
+_SPACE, _LETTER, _WORDLIKE, _SYMBOL, _FOREIGN, _DIGIT = 1, 2, 4, 8, 16, 32
 _KINDS = np.array(
     [
         _SPACE * c.isspace()
         | _LETTER * c.isalpha()
         | _WORDLIKE * (c.isalnum() or c == "_")
+        | _DIGIT * c.isdigit()
         | _SYMBOL * (c in SYMBOLS)
         for c in map(chr, range(128))
     ]
     + [_FOREIGN] * 128,
     np.uint8,
 )
-_BLANK, _HYPHEN, _AT, _SHARP, _ZERO, _NINE = b" -@#09"
-_PLUSES, _NET = map(int.from_bytes, (b"++", b".net"))
+_BLANK, _HYPHEN, _AT, _SHARP, _PLUS, _DOT, _COMMA, _COLON, _DOLLAR = b" -@#+.,:$"
+_NET = int.from_bytes(b".net")
 _SLASHES, _WEB, _QUOT, _AMP = map(int.from_bytes, (b"//", b"ww.", b"t;", b"p;"))
 _CASELESS = 0x202020
 
@@ -144,13 +145,12 @@ def _split(text: Integers, spans: Integers) -> int:
             kind, tail = _KINDS[text[end]], tail << 8 | text[end]
             three, two = tail & 0xFFFFFF | _CASELESS, (tail | _CASELESS) & 0xFFFF
             is_suspect |= (text[end] == _AT) | (three == _WEB) | (two == _SLASHES)
-            is_suspect |= (two == _QUOT) | (two == _AMP) | (two == _PLUSES)
-            before, four = tail >> 8 & 0xFF, tail & 0xFFFFFFFF | _CASELESS
-            is_suspect |= (kind & _LETTER > 0) & (before >= _ZERO) & (before <= _NINE)
-            is_suspect |= (four == _NET) | (text[end] == _SHARP) & (_KINDS[before] & _LETTER > 0)
+            is_suspect |= (two == _QUOT) | (two == _AMP)
             end, kinds, symbols = end + 1, kinds | kind, symbols + (kind & _SYMBOL > 0)
         is_encoded = end - start >= ENCODED_LENGTH and symbols >= ENCODED_SYMBOLS
         is_odd = kinds & _FOREIGN > 0 or (is_suspect and not is_encoded)
+        if letters < end - start and not (is_odd or is_encoded):
+            is_odd = _has_symbol_term(text, start, end)
         if is_odd or 0 < letters == end - start <= LONGEST_WORD:
             spans[n, _START], spans[n, _END], spans[n, _CODE] = start, end, tail
             spans[n, _ODD], n = is_odd, n + 1
@@ -161,9 +161,35 @@ def _split(text: Integers, spans: Integers) -> int:
                     stop > start and text[stop] == _HYPHEN and _KINDS[text[stop + 1]] & _WORDLIKE
                 ):
                     stop, tail = stop + 1, tail << 8 | text[stop]
-                if _KINDS[text[start]] & _LETTER and stop - start <= LONGEST_WORD:
+                is_odd = _KINDS[text[start]] & _DIGIT > 0 and _may_be_term(text, start)
+                if (is_odd or _KINDS[text[start]] & _LETTER) and stop - start <= LONGEST_WORD:
                     spans[n, _START], spans[n, _END], spans[n, _CODE] = start, stop, tail
-                    spans[n, _ODD], n = False, n + 1
+                    spans[n, _ODD], n = is_odd, n + 1
                 start = stop + 1
         start = end + 1
     return n
+
+
+@kernel
+def _has_symbol_term(text: Integers, start: int, end: int) -> bool:
+    """Whether a chunk has ".net", or "++" or "#" after a letter."""
+    tail = 0
+    for i in range(start, end):
+        is_suffix = text[i] == _SHARP or text[i] == text[i + 1] == _PLUS
+        if is_suffix and _KINDS[tail & 0xFF] & _LETTER:
+            return True
+        tail = tail << 8 | text[i]
+        if tail & 0xFFFFFFFF | _CASELESS == _NET:
+            return True
+    return False
+
+
+@kernel
+def _may_be_term(text: Integers, start: int) -> bool:
+    """Whether the digits at `start` have a letter after them, and do not end $5m or 2.5kg."""
+    end = start
+    while _KINDS[text[end]] & _DIGIT:
+        end += 1
+    before = text[start - 1]  # before the first byte comes the last, which is a blank
+    is_fraction = before in (_DOT, _COMMA, _COLON) and _KINDS[text[start - 2]] & _DIGIT > 0
+    return _KINDS[text[end]] & _LETTER > 0 and not (is_fraction or before == _DOLLAR)

@@ -38,7 +38,7 @@ _RUN = rf"{_SPACED}+(?:-{_SPACED}+)*"
 _IDEOGRAPHS = r"[\p{Han}--[的了是在这那我你他她们]]+|[\p{Katakana}ー]+"
 _TOKEN = regex.compile(f"{_RUN}|{_IDEOGRAPHS}", regex.V1)
 # A slower pattern, for the few chunks that may hold a term.
-_MAY_HOLD_TERM = re.compile(r"[0-9][a-z]|\+\+|[a-z]#|\.net", re.IGNORECASE | re.ASCII)
+_MAY_HOLD_TERM = re.compile(r"\W[0-9]++[a-z]|\+\+|[a-z]#|\.net", re.IGNORECASE | re.ASCII)
 _TOKEN_OR_TERM = regex.compile(
     rf"""
       (?i: (?<!\.|{_SPACED}) | (?<=\b(?:asp|ado|vb)) ) \.[Nn][Ee][Tt] (?!{_SPACED})
@@ -166,6 +166,8 @@ def _tokens(chunk: str) -> list[str]:
         return []
     if "@" in chunk or "://" in chunk or "ww." in chunk.lower():
         chunk = _ADDRESS.sub(" ", chunk)
+    elif not is_long and (run := chunk.strip('",:!?()').rstrip(".")).isalnum() and run.isascii():
+        return [run] if run[0].isalpha() or is_term(run) else []  # the usual case, made quick
     tokens, pattern = [], _TOKEN_OR_TERM if _MAY_HOLD_TERM.search(chunk) else _TOKEN
     for token in pattern.findall(_ENTITY.sub(" ", chunk)):
         if len(token) > 2 and not token.isascii() and _HAN.match(token):

@@ -83,7 +83,7 @@ class Electorate:
         self, block: Table, plan: Plan, rng: np.random.Generator
     ) -> tuple["Electorate", Renumbering]:
         """Also returns how the items moved."""
-        history = self.items.frequency.sum() / (block.items.frequency.sum() + 1e-300)
+        history = self.items.frequency.sum() / (block.items.frequency.sum() + 1e-100)
         union = self.items.merged(block.items, plan.max_items, None, float(history))
         new, n = self._renumbered(union.mine, union.vocabulary), len(block.users)
         ballots, entries = (

@@ -41,7 +41,14 @@ def read_vote(x: Any, y: Any, w: Any = None) -> Entries:
     if not (y is True or y is False or (isinstance(y, Real | np.bool_) and y in (0, 0.5, 1))):
         raise BadRecord(f"y is True if left won, False if right won, 0.5 for a tie; not {y!r:.40}")
     user, left, right = x.get("user"), x.get("left"), x.get("right")
-    if not (type(user) is type(left) is type(right) is int and 0 <= user | left | right < HUGE):
+    if type(user) is type(left) is type(right) is str:  # the usual cases, with few calls
+        user, left, right = normalize_name(user), normalize_name(left), normalize_name(right)
+        is_valid = user and left and right and len(user + left + right) <= LONGEST_TOKEN
+    else:
+        is_valid = (
+            type(user) is type(left) is type(right) is int and 0 <= user | left | right < HUGE
+        )
+    if not is_valid:
         user, (left, right) = as_user(user), pair_of(x)
     if left == right:
         raise BadRecord(f"{left!r:.40} is compared with itself")
