@@ -14,6 +14,7 @@ from river import base
 
 from streamspec.errors import BadRecord, Unsolvable
 from streamspec.models.backlog import Backlog
+from streamspec.models.batches import read_each
 from streamspec.models.cadence import is_provisional, next_refresh
 from streamspec.models.choosing import Size, Suggestion
 from streamspec.models.chronicle import Chronicle, Moment
@@ -204,7 +205,7 @@ class Estimator(base.Estimator, Delegating[State, Published]):
         """The same for a batch, which has one time in all or one a record."""
         if not isinstance(self.half_life, timedelta) or isinstance(t, str) or not np.iterable(t):
             return [self._timestamp(t)] * n
-        times = [seconds(each) for each in t]
+        times = read_each(seconds, t)
         if len(times) != n:
             raise BadRecord(f"t has {len(times)} timestamps for {n} records")
         return times
