@@ -22,8 +22,9 @@ def read_all(X: Any, y: Any, read: Callable[..., T], **more: Any) -> list[T]:
         raise BadRecord(f"a batch is a data frame or a list of dicts, not {type(X).__name__}")
     if y is not None and not np.iterable(y):
         raise BadRecord(f"y has a value for each record, and is not one {type(y).__name__}")
+    arguments: dict[str, Any] = {"y": y, **more}
     columns = []
-    for name, given in ({"y": y} | more).items():
+    for name, given in arguments.items():
         is_column = np.iterable(given) and not isinstance(given, str)
         columns.append(list(given) if is_column else [given] * len(X))
         if len(columns[-1]) != len(X):
@@ -49,7 +50,7 @@ def as_list(column: Any) -> list[Any] | None:
         values = column.tolist()
         return values if isinstance(values, list) else None
     if nw.dependencies.is_into_series(column):
-        return nw.from_native(column, series_only=True).to_list()
+        return list(nw.from_native(column, series_only=True).to_list())
     return None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, compress, count
+from typing import Any
 
 import numpy as np
 import regex
@@ -81,6 +82,10 @@ class Tokenizer:
         for token in self._unwanted(counts):
             del counts[token]
         return counts
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cache, so that using a tokenizer does not change a model's pickle."""
+        return {name: value for name, value in vars(self).items() if name != "_dropped"}
 
     def count_many(self, texts: Iterable[str]) -> tuple[list[str], Sparse]:
         """The same counts for many texts, and far quicker: their tokens, and a row for each text.

@@ -40,6 +40,8 @@ def read_vote(x: Any, y: Any, w: Any = None) -> Entries:
         return as_user(x.get("user")), *_votes_in(x["ranking"]), w
     if not (y is True or y is False or (isinstance(y, Real | np.bool_) and y in (0, 0.5, 1))):
         raise BadRecord(f"y is True if left won, False if right won, 0.5 for a tie; not {y!r:.40}")
+    left: Any
+    right: Any
     user, left, right = x.get("user"), x.get("left"), x.get("right")
     if type(user) is type(left) is type(right) is str:  # the usual cases, with few calls
         user, left, right = normalize_name(user), normalize_name(left), normalize_name(right)
@@ -132,7 +134,9 @@ def _votes_in(ranking: Any) -> tuple[list[Token], list[float]]:
     if not isinstance(ranking, list | tuple | np.ndarray):
         raise BadRecord(f"a ranking is a list of items, best first, not {ranking!r:.40}")
     tiers = [
-        tier if isinstance(tier, list) or getattr(tier, "ndim", 0) else [tier]
+        tier
+        if isinstance(tier, list) or (isinstance(tier, np.ndarray) and tier.ndim > 0)
+        else [tier]
         for tier in ranking[: LONGEST_LIST + 1]
     ]
     places = [place for place, tier in enumerate(tiers) for _ in tier]

@@ -78,4 +78,4 @@ def _join_tally(tally: Wins | Totals, rows: Integers, size: int) -> Wins | Total
     counts = np.bincount(rows, tally.counts)
     means = np.bincount(rows, tally.counts * tally.means) / (counts + 1e-300)
     scatter = np.bincount(rows, tally.scatter + tally.counts * (tally.means - means[rows]) ** 2)
-    return replace(tally, counts=counts, means=means, scatter=scatter)
+    return replace(tally, counts=counts * 1.0, means=means, scatter=scatter * 1.0)
