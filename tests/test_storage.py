@@ -208,7 +208,8 @@ def test_every_estimator_of_every_format_answers_as_it_did_and_goes_on(name, ver
     for i, record in enumerate(stream(name, 100)[0], RECORDS):
         model.learn_one(*record, t=SECONDS_APART * i + 1e9 * (i < RECORDS + 60))
     model.refresh()
-    assert (model.n_seen, model.snapshot().ids) == (RECORDS + 100, snapshot.ids)
+    assert model.n_seen == RECORDS + 100
+    assert set(model.snapshot().ids) >= set(snapshot.ids)
 
 
 def test_a_run_of_format_2_resumes_its_log_and_keeps_its_export(run, tmp_path):

@@ -35,7 +35,7 @@ BLOCK_ROWS, BLOCKS_A_STREAM = 2048, 16
 """The experts lag by a block, so one is also full once it is this part of the stream."""
 
 
-class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.MiniBatchRegressor):
+class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.Regressor):
     """The linear laws that a stream of (x, y) mixes, and which one each sample follows.
 
     A feature is a number, text that spells one, or other text for a category. It may be absent,

@@ -45,7 +45,7 @@ SPARE_TOPICS = 3
 """Without room for both, a solve would blend a new theme into an old one."""
 
 
-class TopicModel(TopicCore[Corpus], base.MiniBatchTransformer):
+class TopicModel(TopicCore[Corpus], base.Transformer):
     _third_moment: ClassVar[bool] = False
     _block: Block
 

@@ -43,7 +43,7 @@ MARGIN = 0.02
 """A fresh start must lower the loss by this share to replace the polished current components."""
 
 
-class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.MiniBatchTransformer):
+class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.Transformer):
     """Non-negative rows as sums of a few non-negative parts, by least squares.
 
     Parameters
