@@ -20,7 +20,7 @@ from streamspec.solvers import tensor_regression
 from streamspec.solvers.device import CPU, Device, choose, to_host
 
 TESTS = Path(__file__).parent.parent / "tests"
-PARITY = ["-k", "cupy", TESTS / "test_solvers.py", TESTS / "test_structured_numerics.py"]
+PARITY = ["test_solvers.py", "test_structured_numerics.py", "test_gpu.py"]
 
 Stage = Callable[[Device], np.ndarray]
 """Gives a result as columns, which are compared across devices."""
@@ -32,7 +32,8 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
     topics = rng.gamma(0.05, size=(k, n_words)) / (50 + np.arange(n_words))  # Zipf's law
     settings = {"max_vocabulary": n_words, "refresh_every": 10**9, "device": "cpu"}
     tensor = streamspec.TensorTopics(k, **settings)
-    for batch in synthetic.batches(topics, n_documents):
+    batches = list(synthetic.batches(topics, n_documents))
+    for batch in batches:
         tensor.learn_many(batch)
     tensor._prepare_refresh()
     anchor, sparse = (
@@ -59,6 +60,14 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
             (twin := anchor.twin()).refresh()
         return twin._state.topics.shapes
 
+    def learning(on: Device) -> np.ndarray:
+        model = streamspec.AnchorTopics(k, max_vocabulary=n_words)
+        with patch("streamspec.models.topics.core.choose", lambda name, size: on):
+            for batch in batches:
+                model.learn_many(batch)
+            model.refresh()
+        return model._state.topics.shapes
+
     return {
         "Whitening and tensor power": solving(tensor),
         "Anchor recovery": solving(anchor),
@@ -66,6 +75,7 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
         f"Low-rank regression, {n_features} features": regressing,
         "The polish": polishing,
         "All of AnchorTopics' `refresh()`": refreshing,
+        f"A whole run of AnchorTopics, {n_documents:,} documents": learning,
     }
 
 
@@ -96,7 +106,8 @@ def main() -> None:
         gpu = choose("cuda", 0)
     except RuntimeError as error:
         raise SystemExit(f"nothing was measured: {error}") from None
-    if subprocess.run([sys.executable, "-m", "pytest", *PARITY]).returncode:
+    parity = [sys.executable, "-m", "pytest", "-n", "auto", "-m", "", "-k", "cupy or test_gpu"]
+    if subprocess.run([*parity, *(TESTS / name for name in PARITY)]).returncode:
         raise SystemExit("the parity tests failed, so nothing was timed")
     print("\n| Stage | CPU, s | GPU, s | Ratio | Difference |\n|---|--:|--:|--:|--:|")
     work = stages(options.k, options.words, options.documents, options.features)

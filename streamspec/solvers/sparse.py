@@ -10,7 +10,7 @@ from streamspec.types import Array, Sparse
 
 
 class Operand(NamedTuple):
-    """A matrix by rows, on a device."""
+    """A matrix by rows, for an array library that has no sparse product of its own."""
 
     starts: Array
     columns: Array
@@ -27,6 +27,10 @@ def operand(matrix: Sparse, on: Device) -> Array:
     if on is CPU:
         return matrix.toarray() if 4 * matrix.nnz > np.prod(matrix.shape) else matrix
     matrix = matrix.tocsr()
+    if on.namespace.__name__ == "cupy":
+        from cupyx.scipy.sparse import csr_matrix
+
+        return csr_matrix(matrix)
     return Operand(*map(on.put, (matrix.indptr, matrix.indices, matrix.data)))
 
 
