@@ -1,4 +1,6 @@
-"""The errors that callers may want to tell apart."""
+"""The errors that callers may want to tell apart, and how their messages show a value."""
+
+SHOWN_WHOLE, MOST_SHOWN = 6, 10
 
 
 class BadRecord(ValueError):
@@ -19,3 +21,15 @@ class Undelivered(OSError):
 
 class Unsolvable(Exception):
     """The sketches yield no model yet. A refresh reports this; it never reaches the user."""
+
+
+def excerpt(value: object) -> str:
+    """The start of a rejected value, which may be a secret, for a message that gets logged.
+
+    >>> print(excerpt("n/a"), excerpt("swordfish"), excerpt([4111111111111111]))
+    'n/a' 'swor…' [41111111…
+    """
+    text = value if isinstance(value, str) else repr(value)
+    if len(text) > SHOWN_WHOLE:
+        text = text[: min(len(text) // 2, MOST_SHOWN)] + "…"
+    return repr(str(text)) if isinstance(value, str) else text

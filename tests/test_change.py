@@ -205,14 +205,17 @@ def test_the_likeness_of_main_words_is_a_cosine_over_those_of_either():
         assert likeness == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
 
 
-def test_topics_rest_while_a_gap_has_left_few_documents(world):
+def test_topics_rest_while_a_slow_spell_has_left_few_documents(world):
     model = streamspec.AnchorTopics(4, half_life=timedelta(days=1))
     model.learn_many(world.matrix(2000), 0, world.words)
-    before = fit(model, ()).snapshot()
-    model.learn_many(world.matrix(100, length=5), 1e8, world.words)
-    assert not model.refresh().adopted
-    assert world.error(model) < 0.15
-    assert model.snapshot().ids == before.ids
+    ids, errors = fit(model, ()).snapshot().ids, []
+    for times in np.split(10_000.0 * np.arange(400), 2):
+        model.learn_many(world.matrix(200, length=5), times, world.words)
+        assert not model.refresh().adopted
+        errors.append(world.error(model))
+    assert errors[1] == pytest.approx(errors[0], abs=1e-3)
+    assert errors[1] < 0.3
+    assert model.snapshot().ids == ids
 
 
 def test_events_are_the_same_when_solved_in_the_background_or_reloaded(tmp_path):

@@ -67,12 +67,12 @@ def test_learn_show_and_predict(run, write, world, method):
     )
 
 
-def test_a_list_of_tokens_is_a_record_only_for_persistent_topics(run, world, tmp_path):
+def test_a_list_of_integers_is_a_record_only_for_persistent_topics(run, world, tmp_path):
     world.ordered, world.words = True, list(range(80))
     lines = (json.dumps({"events": tokens}) for tokens in world.documents(600))
     (tmp_path / "a.jsonl").write_text("\n".join(lines))
     learn = "learn topics a.jsonl -k 3 --field events"
-    assert "a text or its word counts, not list" in run(learn, code=1).err
+    assert "a list of tokens holds strings" in run(learn, code=1).err
     assert "3 of 3" in run(f"{learn} --method persistent --boundaries pairs --state state").out
     assert run("predict state a.jsonl").out.count('"shares"') == 600
 
@@ -332,3 +332,21 @@ def test_the_demo(run):
         "world peace",
     ]
     assert sum(any(set(pair.split()) <= topic for topic in topics) for pair in pairs) >= 3
+
+
+@pytest.mark.parametrize(
+    ("learn", "good", "field"),
+    [
+        ("topics --time-field t --half-life 1d", {"text": "two words", "t": 2e9}, "t"),
+        ("rankings", {"left": "a", "right": "b", "winner": "left"}, "winner"),
+        ("ratings", {"user": "u", "item": "a", "rating": 3}, "rating"),
+        ("experts --target y", {"x": 1.5, "y": 2}, "y"),
+    ],
+)
+def test_a_rejected_value_is_whole_only_in_the_private_file(run, tmp_path, learn, good, field):
+    records = [good, good | {field: "hunter2pw"}, good]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
+    result = run(f"learn {learn} a.jsonl --state state")
+    assert "'hunt…'" in result.err
+    assert "hunter2pw" not in result.err + result.out
+    assert "hunter2pw" in (tmp_path / "state" / "rejected.jsonl").read_text()

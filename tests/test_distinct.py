@@ -51,7 +51,7 @@ def test_a_trivial_difference_makes_no_new_document(kind, differences):
 def test_it_takes_five_distinct_documents_on_however_many_shards(kind):
     world = World(3, own=40)
     model = kind(3)
-    for i in range(5):
+    for _ in range(5):
         assert "newcomer" not in published(model)
         own = world.documents(1, length=12)[0] | {"newcomer": 1}
         model.merge(feed(kind(3), [*world.documents(40), message(), own, own]))

@@ -109,7 +109,8 @@ def test_the_evaluate_command_for_each_family(run):
         scores = json.loads(result.out)
         assert (next(iter(scores.values())), result.err) == (100, "")
         assert f"{scores[figure]:.5g}" in run(f"evaluate {family} held.csv").out
-        assert "flatter" in run(f"evaluate {family} {family}.csv").err
+        frame[100:].to_csv("copy.csv.gz", index=False)
+        assert "flatter" in run(f"evaluate {family} copy.csv.gz").err
     assert "no usable record" in run("evaluate topics held.csv", 1).err
 
 

@@ -121,7 +121,7 @@ def test_a_mistyped_option_passes_no_record_by(run, state):
     with daemon(new_model(), topic.url, state=state, **OFTEN):
         eventually(lambda: (state / "rejected.jsonl").exists() and len(rejected(state)) == 200)
     learn = f"learn topics {topic.url} --until-end --state state"
-    assert "the fields are 'post'" in run(learn, code=1).err
+    assert "the fields are 'post.body'" in run(learn, code=1).err
     run(f"{learn} -k 3 --field post.body")
     topic.send([{"post": {"body": text}} for text in TEXTS[200:300]])
     assert "the fields are 'post.body'" in run(f"{learn} --field post.bdy", code=1).err

@@ -319,6 +319,8 @@ def test_rivers_checks_with_votes_in_place_of_its_table(method, monkeypatch):
     monkeypatch.setattr(checks, "_yield_datasets", lambda model, **_: [votes])
     model = MixedRankings(3, method)
     needs_no_fields = {
+        "check_learn_one_constant",
+        "check_learn_many_matches_learn_one",
         "check_emerging_features",
         "check_disappearing_features",
         "check_radically_disappearing_features",

@@ -235,7 +235,7 @@ def test_the_python_on_the_report_page(world, tmp_path, monkeypatch):
 
 
 def test_one_topic_of_tuples_and_integers():
-    stream = [{("new", "york"): 2, 7: 1 + i % 2, 8: 1} for i in range(100)]
+    stream = [{("new", "york"): 2, 7: 1 + i % 9, 8: 1 + i % 7} for i in range(100)]
     data = drawn(fit(streamspec.AnchorTopics(1), stream).snapshot(), map(Example, stream))
     assert "new_york" in data["components"][0]["label"]
     assert data["map"] is None

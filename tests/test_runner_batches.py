@@ -32,7 +32,7 @@ def test_texts_among_counts_and_bad_records_give_the_model_of_a_loop(
     tokenizer = streamspec.Tokenizer()
     model, expected = (bag_kind(3, tokenizer=tokenizer, half_life=timedelta(1)) for _ in range(2))
     rows = [{"text": text, "t": 2e9 + 500 * n} for n, text in enumerate(TEXTS)]
-    rows[20]["text"], rows[60]["t"], rows[90]["text"], rows[150]["text"] = 7, "soon", ["a"], ""
+    rows[20]["text"], rows[60]["t"], rows[90]["text"], rows[150]["text"] = 7, "soon", [7], ""
     rows[40] = Counts(tokenizer(TEXTS[40]), t=2e9)
     summary = streamspec.learn(model, rows, time_field="t", state=tmp_path)
     for n in sorted(set(range(300)) - {20, 60, 90}):

@@ -267,5 +267,5 @@ def test_the_gpu_benchmark_runs_on_another_device(monkeypatch):
     benchmark = import_module("gpu")
     monkeypatch.setattr(benchmark.synthetic, "AT_ONCE", 300)
     rows = list(benchmark.compared(benchmark.stages(4, 400, 300, 3), STRICT))
-    assert len(rows) == 6
+    assert len(rows) == 7
     assert max(difference for *_, difference in rows) < 1e-3

@@ -5,7 +5,7 @@ import binascii
 
 import numpy as np
 import pytest
-from planted import feed, fit
+from planted import World, feed, fit
 from river.feature_extraction import BagOfWords
 
 from streamspec import AnchorTopics, Tokenizer
@@ -152,3 +152,11 @@ def test_tokenizer_settings():
     assert tokenizer("Ticket: Apple apple apple pie") == {"Apple": 1, "apple": 2}
     with pytest.raises(TypeError, match="stop_words"):
         Tokenizer(stop_words="english")
+
+
+def test_a_word_of_every_document_describes_no_topic():
+    documents = [document | {"regards": 4} for document in World(3).documents(300, length=12)]
+    snapshot = fit(AnchorTopics(3), documents).snapshot()
+    assert {snapshot.words[row] for row in snapshot.topic_word.argmax(axis=1)} == {"regards"}
+    assert "regards" not in f"{snapshot.top_words()} {snapshot.labels()}"
+    assert fit(AnchorTopics(1), documents).snapshot().top_words(1) == {0: ["regards"]}

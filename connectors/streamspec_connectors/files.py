@@ -15,7 +15,7 @@ from streamspec.runner.source import Mark, Record, Source
 from streamspec.runner.spelling import Spellings
 from streamspec_connectors import naming, vocabularies
 from streamspec_connectors.reader import Reader, Structure
-from streamspec_connectors.resuming import KnownFiles
+from streamspec_connectors.resuming import Changed, KnownFiles
 
 
 class Ambiguous(BadSource):
@@ -98,6 +98,16 @@ class FileSource(Source):
                 self.skipped = known.skipped - skipped_before
             self._bytes_done += path.stat().st_size if path and path.is_file() else 0
         yield from known.finish()
+
+    def was_read_by(self, positions: Mapping[str, Any]) -> bool:
+        """Whether the source starts with records that a model with these positions has read."""
+        if not all(path and path.is_file() for path in self._paths):
+            return False
+        try:
+            next((each for each in self.read(positions) if isinstance(each, Record)), None)
+        except Changed:
+            return True
+        return self.skipped > 0
 
     def progress(self) -> float | None:
         if not self._size:

@@ -11,7 +11,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
-from streamspec.errors import BadSource
+from streamspec.errors import BadSource, excerpt
 from streamspec_connectors.formats import Piece, check_claim
 from streamspec_connectors.vocabularies import Vocabulary, document
 
@@ -127,7 +127,7 @@ def _entries(lines: Lines, header: Header) -> Iterator[Entry]:
         except ValueError:
             spelt = " ".join(fields)
             raise BadSource(
-                f"line {line} is {spelt!r:.40}, not an entry: is the file cut short or damaged?"
+                f"line {line} is {excerpt(spelt)}, not an entry: is the file cut short or damaged?"
             ) from None
         if not (0 < i <= rows and 0 < j <= columns):
             raise BadSource(

@@ -67,9 +67,9 @@ def evaluate(path: Path, names: Sequence[str], options: Options, as_json: bool) 
     else:
         display.figures(figures)
     tally.tell()
-    for name in names:
-        if str(Path(name).resolve()) in checkpoint.positions:
-            say(f"The model has learnt {name}, so these scores flatter it.")
+    for source in sources:
+        if source.was_read_by(checkpoint.positions):
+            say(f"The model has learnt {source.name}, so these scores flatter it.")
 
 
 def check_page(path: Path) -> None:

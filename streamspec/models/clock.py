@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
@@ -45,7 +45,7 @@ def seconds(t: Any) -> float:
     except (ValueError, OverflowError):
         value = math.nan
     if not abs(value) < 1e30:
-        raise BadRecord(f"t must be a datetime or a finite number of seconds, not {t!r:.60}")
+        raise BadRecord(f"t must be a datetime or a finite number of seconds, not {excerpt(t)}")
     return value
 
 

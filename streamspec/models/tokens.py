@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.types import Token
 
 LONGEST_TOKEN = 1000
@@ -77,4 +77,4 @@ def as_token(token: Any) -> Token:
         return tuple(map(as_token, token))
     if isinstance(token, Integral) and not isinstance(token, bool):
         return int(token)
-    raise BadRecord(f"tokens must be strings, integers or tuples of them, not {token!r:.40}")
+    raise BadRecord(f"tokens must be strings, integers or tuples of them, not {excerpt(token)}")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.models.topics.labels import RELEVANCE
+from streamspec.models.topics.labels import RELEVANCE, least_to_describe
 from streamspec.models.topics.network import NetworkSnapshot
 from streamspec.models.topics.nmf.snapshot import NmfSnapshot
 from streamspec.models.topics.snapshot import TopicSnapshot
@@ -22,12 +22,13 @@ MOST_MAPPED = 150
 def content(snapshot: TopicSnapshot, examples: Examples) -> dict[str, Any]:
     overall, reading = snapshot.weights @ snapshot.topic_word, Reading(snapshot, examples)
     wordlike = np.fromiter(map(is_word, snapshot.words), bool, len(snapshot.words))
+    least = least_to_describe(snapshot.topic_word, overall)
     usual, components = round(RELEVANCE * STEPS), []
     for chances, documents in zip(snapshot.topic_word, reading.typical(), strict=True):
         chances = chances * ~snapshot.background
         mostly_words = chances[wordlike].sum() > chances.sum() / 2
         orders = _orders(
-            np.flatnonzero((chances > 0) & (wordlike | ~mostly_words)), chances, overall
+            np.flatnonzero((chances > 0) & (wordlike | ~mostly_words)), chances, overall, least
         )
         rows, places = np.unique(orders, return_inverse=True)
         names = [shown(snapshot.words[row]) for row in rows]
@@ -53,10 +54,10 @@ def content(snapshot: TopicSnapshot, examples: Examples) -> dict[str, Any]:
     }
 
 
-def _orders(rows: Integers, chances: Floats, overall: Floats) -> Integers:
+def _orders(rows: Integers, chances: Floats, overall: Floats, least: Floats) -> Integers:
     """`top_words` at each step of the slider, without sorting the vocabulary each time."""
     own, usual = np.log(chances[rows], dtype=float), np.log(overall[rows] + 1e-300, dtype=float)
-    own -= 1e4 * (chances[rows] < 0.9 * overall[rows])
+    own -= 1e4 * (chances[rows] < least[rows])
     merits = own - np.linspace(1, 0, STEPS + 1)[:, None] * usual
     best = np.argpartition(-merits, min(N_WORDS, len(rows)) - 1, axis=1)[:, :N_WORDS]
     order = np.lexsort((best, -np.take_along_axis(merits, best, axis=1)))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from math import isfinite
 from typing import Any, TypeAlias
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.tokens import normalize_name, respelt
 
 LARGEST_NUMBER = 10**15
@@ -47,7 +47,7 @@ def number(value: Any, noun: str) -> float:
             return found
     except (TypeError, ValueError, OverflowError):
         pass
-    raise BadRecord(f"the {noun} {value!r:.40} is not a number")
+    raise BadRecord(f"the {noun} {excerpt(value)} is not a number")
 
 
 def names(listed: str | None) -> set[str]:
@@ -69,7 +69,7 @@ def sequence(value: Any, noun: str) -> list[Any]:
     except (ValueError, RecursionError):
         found = None
     if not isinstance(found, list | tuple):
-        raise BadRecord(f"{noun} must be a list, not {value!r:.40}")
+        raise BadRecord(f"{noun} must be a list, not {excerpt(value)}")
     return list(found)
 
 
@@ -80,7 +80,9 @@ def tiers(ranking: Any) -> list[list[Any]]:
     """
     if is_plain_text(ranking):
         if not re.search("[>=]", ranking) and re.search("[,;|<]", ranking):
-            raise BadRecord(f"a ranking is written as a > b = c or in JSON, not as {ranking!r:.40}")
+            raise BadRecord(
+                f"a ranking is written as a > b = c or in JSON, not as {excerpt(ranking)}"
+            )
         ranking = [tier.split("=") for tier in re.split("-?>", ranking)]
     found = (tier if isinstance(tier, list) else [tier] for tier in sequence(ranking, "a ranking"))
     return [[name(item) for item in tier if not is_empty(item)] for tier in found]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.clock import seconds
 from streamspec.models.tokens import normalize_name
 from streamspec.runner import dates
@@ -64,7 +64,7 @@ class TextFields:
             return value
         text = value if isinstance(value, str | list) else lookup(value, self.text, TEXT_OPTION)
         if not isinstance(text, str | list):
-            raise BadRecord(f"the field {self.text!r} holds {text!r:.40}, not text")
+            raise BadRecord(f"the field {self.text!r} holds {excerpt(text)}, not text")
         return text
 
     def columns(self) -> list[str]:
@@ -107,7 +107,9 @@ def timestamp(record: Record, name: str | None) -> float:
     if is_compact_in(record.value, name, spelt):
         if moment := dates.compact(spelt):
             return seconds(moment)
-        raise BadRecord(f"the field {name!r} holds {spelt}, not a time that starts as YYYYMMDDHH")
+        raise BadRecord(
+            f"the field {name!r} holds {excerpt(stamp)}, not a time that starts as YYYYMMDDHH"
+        )
     try:
         is_number = isinstance(stamp, float) or spelt.replace(".", "", 1).isdecimal()
         if is_number and (unix := dates.unix_seconds(float(spelt))):
@@ -122,7 +124,7 @@ def timestamp(record: Record, name: str | None) -> float:
                 "serial number, format the column as dates and save it again"
             ) from None
         raise BadRecord(
-            f"the field {name!r} holds {stamp!r:.40}, not a date with its day, month and year, "
+            f"the field {name!r} holds {excerpt(stamp)}, not a date with its day, month and year, "
             "such as 2024-01-31 or 31 Jan 2024 09:30 +0100 (write a time zone as an offset), or "
             "a Unix time"
         ) from None

@@ -4,7 +4,7 @@ import re
 from typing import Any
 from unicodedata import normalize
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.batches import is_gap
 from streamspec.runner import cells, dates
 
@@ -42,7 +42,7 @@ def learnable(name: str, cell: Any) -> Any:
         return value
     if _DRESSED_NUMBER.fullmatch(value) and _DRESS.search(value):
         raise BadRecord(
-            f"{name!r:.40} holds {value!r:.40}: write a number plainly, as the column's others "
+            f"{name!r:.40} holds {excerpt(value)}: write a number plainly, as the column's others "
             "are, or else name the field with --categorical or --ignore"
         )
     return value

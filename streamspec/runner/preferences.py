@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.rankings.records import as_weight
 from streamspec.runner import cells
 from streamspec.runner.fields import lookup
@@ -47,7 +47,7 @@ class PreferenceFields:
         if not cells.is_empty(top := value.get("top")) and ("items" in found or not subject):
             found["top"] = cells.name(top)
             if type(found["top"]) is not int or not 0 <= found["top"] <= MOST_TOP:
-                raise BadRecord(f"top is a number up to {MOST_TOP:,}, not {top!r:.40}")
+                raise BadRecord(f"top is a number up to {MOST_TOP:,}, not {excerpt(top)}")
         self._check_understood(value, bool(subject))
         if not user and len(found) == 1 and value.keys() - {"id"}:
             self._get(value, "user")  # which says what is there instead

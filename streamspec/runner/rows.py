@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.snapshot import Snapshot
 from streamspec.runner import cells, measurements
 from streamspec.runner.cells import Path, dotted, leaves
@@ -118,8 +118,8 @@ class RowFields:
     def _leave_out_date(self, name: str, cell: str, where: str) -> str:
         """As a category it would never come again. Gives a doubt if it was asked for by name."""
         complaint = (
-            f"{name!r:.40} holds the date {cell!r:.40}, and dates are not features. Name it with "
-            "--ignore, --categorical or --time-field, or turn it into a number"
+            f"{name!r:.40} holds the date {excerpt(cell)}, and dates are not features. Name it "
+            "with --ignore, --categorical or --time-field, or turn it into a number"
         )
         if name not in (dated := self._memory.dated) and len(dated) < MOST_NOTICES:
             dated.add(name)

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, groupby
 from typing import Any
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.rankings.records import WEIGHT_FIELDS
 from streamspec.runner import cells
 from streamspec.runner.fields import Sample, lookup, time_of
@@ -117,7 +117,7 @@ class VoteFields(PreferenceFields):
         if (outcome := _side(given)) is not None:
             return outcome
         ways = "or one of the two items" if by_winner else "1, 0, 0.5, true or false"
-        raise BadRecord(f"the outcome {given!r:.40} is not left, right, tie, {ways}")
+        raise BadRecord(f"the outcome {excerpt(given)} is not left, right, tie, {ways}")
 
     def _list(self, value: Any) -> list[list[Any]]:
         columns = self.ranking.split(",") if self.ranking else []

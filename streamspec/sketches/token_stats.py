@@ -48,7 +48,7 @@ class TokenStats(ByFields):
     codes: tuple[Token, ...] = ()
     """The columns in which even a number is a category."""
     inherited: tuple[Token, ...] = ()
-    """The features of a model that was saved by 0.7.0, which it keeps."""
+    """The features of a model that was saved in file format 2, which it keeps."""
 
     @cached_property
     def n_hashes(self) -> Integers:

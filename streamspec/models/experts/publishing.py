@@ -104,7 +104,7 @@ def _constant_text(table: Table) -> Mask:
 
 def _private(table: Table, imputer: Imputer, max_features: int) -> Mask:
     """The features that are not shared: those of a few distinct rows, text that is constant but
-    for a few rows, and the identifiers that a model of 0.7.0 has kept."""
+    for a few rows, and the identifiers that a model of file format 2 has kept."""
     vocabulary, stats, features = table.vocabulary, table.stats, table.frame.features
     places = places_of(vocabulary, features)
     is_rare = stats.distinct_rows(vocabulary)[places] < MIN_SHARED_SUPPORT

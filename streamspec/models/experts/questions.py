@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.batches import is_gap
 from streamspec.models.experts import records
 from streamspec.models.tokens import spelt
@@ -109,7 +109,7 @@ def _resolved(snapshot: "ExpertSnapshot", cells: Mapping[str, Any], target: str)
         if isinstance(written, str) and snapshot.locate((name, written)) is not None:
             x[name] = written
         elif is_numeric and isinstance(x[name], str) and snapshot.locate((name, x[name])) is None:
-            raise BadRecord(f"{name!r:.40} must be a number, not {written!r:.40}")
+            raise BadRecord(f"{name!r:.40} must be a number, not {excerpt(written)}")
     if x and len(others) == len(cells):
         raise BadRecord(f"it has none of the features {', '.join(map(repr, x)):.200}")
     y, level = (others.get(name, (None, None))[1] for name in (target, "interval_level"))

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.batches import is_gap
 from streamspec.models.tokens import LONGEST_TOKEN, as_token, normalize_name
 from streamspec.types import Token
@@ -71,7 +71,7 @@ def read_number(value: Any, noun: str = "the target") -> float:
         number = float(value) if isinstance(value, str) and "_" not in value else value
         if not isinstance(number, np.ndarray | str) and hypot(number) <= LARGEST:
             return float(number)
-    raise BadRecord(f"{noun} must be a number within ±{LARGEST:g}, not {value!r:.40}")
+    raise BadRecord(f"{noun} must be a number within ±{LARGEST:g}, not {excerpt(value)}")
 
 
 def rows_of(X: Any) -> Any:

@@ -198,7 +198,7 @@ class ExpertSnapshot(Snapshot):
 
     @cached_property
     def _folded_index(self) -> dict[Token, int]:
-        """A model of 0.7.0 may have several spellings. As in learning, the folded one wins."""
+        """File format 2 may have several spellings. As in learning, the folded one wins."""
         places = reversed(self.index.items())
         return {records.fold_case(token): place for token, place in places} | self.index
 

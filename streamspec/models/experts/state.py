@@ -23,7 +23,7 @@ class ExpertState:
     identity: Identity = field(default_factory=Identity)  # whose origins are lines
 
     def __post_init__(self) -> None:
-        # Either is true only of a state that 0.7.0 saved.
+        # Either is true only of a state of file format 2.
         if len(set(self.identity.ids)) < len(self.identity.ids):
             object.__setattr__(self, "identity", separate_ids(self.identity))
         if len(self.table.stats.leads) < len(self.table.vocabulary.tokens):

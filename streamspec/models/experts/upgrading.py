@@ -1,4 +1,4 @@
-"""Bring a state that 0.7.0 saved up to date."""
+"""Bring a state of file format 2 up to date."""
 
 from dataclasses import replace
 from typing import Any

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.rankings import records
 from streamspec.models.rankings.mixture import Mixture
 from streamspec.models.rankings.snapshot import Taste, TasteSnapshot
@@ -111,5 +111,5 @@ class RatingSnapshot(TasteSnapshot[Stars]):
 
 def _pair(record: Any, form: str) -> Any:
     if not isinstance(record, tuple | list) or len(record) != 2:
-        raise BadRecord(f"a history is a list of {form}, and {record!r:.40} is not one")
+        raise BadRecord(f"a history is a list of {form}, and {excerpt(record)} is not one")
     return record

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.batches import is_gap
 from streamspec.models.tokens import LONGEST_TOKEN, Numbering, as_token, normalize_name
 from streamspec.types import Integers, Token
@@ -39,7 +39,9 @@ def read_vote(x: Any, y: Any, w: Any = None) -> Entries:
     if "ranking" in x and not ("left" in x and is_gap(x["ranking"])):  # as in a frame of both
         return as_user(x.get("user")), *_votes_in(x["ranking"]), w
     if not (y is True or y is False or (isinstance(y, Real | np.bool_) and y in (0, 0.5, 1))):
-        raise BadRecord(f"y is True if left won, False if right won, 0.5 for a tie; not {y!r:.40}")
+        raise BadRecord(
+            f"y is True if left won, False if right won, 0.5 for a tie; not {excerpt(y)}"
+        )
     left: Any
     right: Any
     user, left, right = x.get("user"), x.get("left"), x.get("right")
@@ -53,7 +55,7 @@ def read_vote(x: Any, y: Any, w: Any = None) -> Entries:
     if not is_valid:
         user, (left, right) = as_user(user), pair_of(x)
     if left == right:
-        raise BadRecord(f"{left!r:.40} is compared with itself")
+        raise BadRecord(f"{excerpt(left)} is compared with itself")
     return user, (left, right), (float(y),), w
 
 
@@ -63,7 +65,7 @@ def read_rating(user: Any, item: Any, y: Any, w: Any = None) -> Entries:
             if -LARGEST_RATING <= y <= LARGEST_RATING and not isinstance(y, np.ndarray):
                 y = float(y)
     if type(y) is not float or not abs(y) <= LARGEST_RATING:
-        raise BadRecord(f"a rating is a number within ±{LARGEST_RATING:g}, not {y!r:.40}")
+        raise BadRecord(f"a rating is a number within ±{LARGEST_RATING:g}, not {excerpt(y)}")
     return as_user(user), (as_name(item),), (y,), 1.0 if w is None else as_weight(w)
 
 
@@ -78,7 +80,7 @@ def as_weight(w: Any) -> float:
     with suppress(TypeError, ValueError, ArithmeticError):
         if 0 <= w <= LARGEST_WEIGHT and not isinstance(w, np.ndarray):
             return float(w) if w >= 1 / LARGEST_WEIGHT else 0.0
-    raise BadRecord(f"a count or weight is a number from 0 to {LARGEST_WEIGHT:g}, not {w!r:.40}")
+    raise BadRecord(f"a count or weight is a number from 0 to {LARGEST_WEIGHT:g}, not {excerpt(w)}")
 
 
 def pair_of(x: Mapping[str, Any]) -> tuple[Token, Token]:
@@ -112,7 +114,7 @@ def as_name(name: Any) -> Token:
             return token
     raise BadRecord(
         "users and items are named by integers, strings of 1 to "
-        f"{LONGEST_TOKEN:,} characters, or tuples of them; not by {name!r:.40}"
+        f"{LONGEST_TOKEN:,} characters, or tuples of them; not by {excerpt(name)}"
     )
 
 
@@ -132,7 +134,7 @@ def renumber_names(names: Iterable[Token]) -> tuple[Numbering, Integers]:
 def _votes_in(ranking: Any) -> tuple[list[Token], list[float]]:
     """Best first. An inner list holds items that tie, and those left out are not compared."""
     if not isinstance(ranking, list | tuple | np.ndarray):
-        raise BadRecord(f"a ranking is a list of items, best first, not {ranking!r:.40}")
+        raise BadRecord(f"a ranking is a list of items, best first, not {excerpt(ranking)}")
     tiers = [
         tier
         if isinstance(tier, list) or (isinstance(tier, np.ndarray) and tier.ndim > 0)
@@ -145,7 +147,7 @@ def _votes_in(ranking: Any) -> tuple[list[Token], list[float]]:
     items = [as_name(item) for tier in tiers for item in tier]
     if n == 1:
         raise BadRecord(
-            f"a ranking of one item, {items[0]!r:.40}, compares nothing: "
+            f"a ranking of one item, {excerpt(items[0])}, compares nothing: "
             "add the items that it beats as one tie, as in a > b = c or [a, [b, c]]"
         )
     if len(set(items)) < n:

@@ -81,9 +81,10 @@ class Rank:
 def estimate_rank(corpus: Sketched, size: int, rng: np.random.Generator) -> Rank:
     """Read the rank from the sketch of `size` directions, or from the sample while it is small."""
     pairs, sample, vocabulary = corpus.pairs, corpus.sample, corpus.vocabulary
-    if not len(pairs.values):
+    room = int(corpus.documents / DOCUMENTS_A_TOPIC)
+    if not (room and len(pairs.values)):
         return Rank(0, 0, False)
-    room, supported = int(corpus.documents / DOCUMENTS_A_TOPIC), pairs.supported_rank()
+    supported = pairs.supported_rank()
     sampled = np.ceil(sample.rows.data).sum()
     clear, values = supported, np.append(pairs.values, 0)
     is_exact = _drops_into_noise(pairs.values, clear, values[0], pairs.noise)
@@ -96,7 +97,7 @@ def estimate_rank(corpus: Sketched, size: int, rng: np.random.Generator) -> Rank
             clear, is_exact = found, ends
         elif clear < found:
             clear, is_exact = found, False
-        clear = min(clear, max(room, 1), len(pairs.values))
+        clear = min(clear, room, len(pairs.values))
     if is_exact and clear < size:
         return Rank(clear, clear, True, 0, noise)
     shared = (pairs.totals > 0) & (vocabulary.support[: vocabulary.size] > 1)

@@ -11,7 +11,7 @@ import numpy as np
 from river.utils import dataframe
 from scipy.sparse import csr_array, issparse
 
-from streamspec.errors import BadRecord
+from streamspec.errors import BadRecord, excerpt
 from streamspec.models.batches import as_list, is_gap, read_each
 from streamspec.models.tokens import as_token
 from streamspec.sketches.counts import with_values
@@ -166,7 +166,7 @@ def as_count(token: Any, count: Any) -> float:
             return float(count)
     except (TypeError, ValueError, ArithmeticError):
         pass
-    raise BadRecord(f"{token!r:.40} has {count!r:.40}; {_COUNT_RULE}")
+    raise BadRecord(f"{token!r:.40} has {excerpt(count)}; {_COUNT_RULE}")
 
 
 def _check_indices(counts: Sparse) -> None:
@@ -236,7 +236,7 @@ def _count_tokens(x: Any, tokenizer: Tokenizer | None) -> Mapping[Token, int]:
     for token in [t for t in counts if not t or " " in t]:
         if token.count(" ") > MOST_SPACES:
             raise BadRecord(
-                f"{token!r:.40} is a text, not a token: a batch of texts is a flat list"
+                f"{excerpt(token)} is a text, not a token: a batch of texts is a flat list"
             )
         if not token:
             del counts[token]
@@ -250,6 +250,6 @@ def _as_word(token: Any) -> Token:
         return as_token(token)
     # A list of numbers could as well be a row of counts, and one of pairs words with their counts.
     raise BadRecord(
-        f"a list of tokens holds strings, not {token!r:.40}: "
+        f"a list of tokens holds strings, not {excerpt(token)}: "
         "pass ids or counts as a dict of token counts, or as a 2-D array"
     )

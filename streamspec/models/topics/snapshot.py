@@ -13,7 +13,7 @@ from streamspec.errors import BadRecord
 from streamspec.models.snapshot import Snapshot
 from streamspec.models.tokens import spelt
 from streamspec.models.topics import records
-from streamspec.models.topics.labels import RELEVANCE, labels_of
+from streamspec.models.topics.labels import RELEVANCE, labels_of, least_to_describe
 from streamspec.models.topics.mixing import LEAST_CONCENTRATION
 from streamspec.models.topics.predictor import Predictor
 from streamspec.sketches.renumbering import Renumbering
@@ -74,14 +74,13 @@ class TopicSnapshot(Snapshot):
             raise ValueError(f"n must not be negative, not {n}")
         overall = self.weights @ self.topic_word
         wordlike = np.fromiter(map(is_word, self.words), bool, len(self.words))
-        shown = {}
+        least, shown = least_to_describe(self.topic_word, overall), {}
         for topic, chances in zip(self.ids, self.topic_word * ~self.background, strict=True):
             mostly_words = chances[wordlike].sum() > chances.sum() / 2
             rows = np.flatnonzero((chances > 0) & (wordlike | ~mostly_words))
             merit = chances[rows] / overall[rows] ** (1 - relevance)
-            # A word that the topic uses less than the stream does is no description of it.
             keys = np.log(merit, dtype=float) - 1e4 * self.rare[rows]
-            keys -= 2e4 * (chances[rows] < 0.9 * overall[rows])
+            keys -= 2e4 * (chances[rows] < least[rows])
             best = np.flatnonzero(keys >= np.sort(keys)[-n:].min(initial=np.inf))
             order = best[np.argsort(-keys[best], kind="stable")]
             shown[topic] = [self.words[row] for row in rows[order[:n]]]
