@@ -21,7 +21,7 @@ def learn(model: Estimator[Any, Any], *sources: Any, **options: Any) -> Summary:
     >>> summary.learnt, summary.first_rejection
     (1, "item 2: the field 'text' holds 7, not text")
     """
-    if not issubclass(type(model), Estimator):  # to `isinstance`, a pipeline is its last step
+    if not isinstance(model, Estimator):
         raise TypeError(
             f"a {type(model).__name__} cannot be checkpointed: pass a streamspec estimator, "
             "with tokenizer=streamspec.Tokenizer() if it is to read text"

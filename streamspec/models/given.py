@@ -19,8 +19,7 @@ _END = object()
 
 
 def snapshot_of(model: Any) -> Snapshot:
-    # To `isinstance`, a pipeline is its last step.
-    snapshot = model.snapshot() if issubclass(type(model), Estimator) else model
+    snapshot = model.snapshot() if isinstance(model, Estimator) else model
     if not isinstance(snapshot, Snapshot):
         raise TypeError(
             f"this takes a streamspec estimator or snapshot, not {type(model).__name__}; "

@@ -23,7 +23,7 @@ def in_background(model: Estimator[Any, Any]) -> Iterator[None]:
     >>> model.snapshot().reason
     'the data supports 2 of 2 topics'
     """
-    if not issubclass(type(model), Estimator):  # to `isinstance`, a pipeline is its last step
+    if not isinstance(model, Estimator):
         raise TypeError(
             f"pass the streamspec estimator itself, not a {type(model).__name__}; "
             "the pipeline around it can then be used as usual"

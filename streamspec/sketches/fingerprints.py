@@ -64,7 +64,7 @@ def _collect(
         for j in range(first, end):
             token = np.uint32(columns[j])
             if not is_full[token]:
-                _add(table, np.int64(token), fingerprint)
+                _add(table, int(columns[j]), fingerprint)
                 is_full[token] = table[token, -1] != 0
 
 

@@ -50,7 +50,7 @@ class Reading:
 
 
 def _check_model(model: Any) -> None:
-    if not issubclass(type(model), Estimator):  # to `isinstance`, a pipeline is its last step
+    if not isinstance(model, Estimator):
         raise TypeError(
             f"a {type(model).__name__} cannot be merged: pass a streamspec estimator, "
             "with tokenizer=streamspec.Tokenizer() if it is to read text"

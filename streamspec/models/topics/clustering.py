@@ -55,7 +55,8 @@ def _assign(counts: Sparse, topics: Topics, k: int, rng: np.random.Generator) ->
     for empty in np.setdiff1d(np.arange(k), labels):
         largest = np.flatnonzero(labels == np.bincount(labels).argmax())
         labels[rng.permutation(largest)[: len(largest) // 2]] = empty
-    return np.eye(k, dtype=np.float32)[labels]
+    memberships: Floats = np.eye(k, dtype=np.float32)[labels]
+    return memberships
 
 
 def _tf_idf(counts: Sparse, weights: Floats) -> Sparse:
