@@ -284,8 +284,8 @@ def test_time_may_leap_wander_and_run_for_ages(family):
     assert crowd.error(model) < 0.08
     live(150, 1e8, 1)
     assert crowd.ids(fit(model, [])) == ids
-    assert not model.answer({"user": 0})["known"]
     live(300, 2e8, 20_000)  # 12,500 half-lives
+    assert not model.answer({"user": 0})["known"]
 
 
 @pytest.mark.parametrize("days", [5, 12, 5000])

@@ -221,7 +221,7 @@ def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_pa
             assert post(port, bad)[0] == 422
 
         model = streamspec.RatingRanker()
-        streamspec.learn(model, ratings, export=tmp_path, export_users=True)
+        streamspec.learn(model, ratings, export=tmp_path, export_users=True, replace_export=True)
         answer = eventually(lambda: post(port, {"user": "3", "item": 1})[1].get("rating"))
         assert answer == pytest.approx(model.predict_one(3, 1), abs=1e-4)
         best = post(port, {"ratings": [{"item": 1, "rating": 5}], "items": [2, 3], "top": 1})[1]
