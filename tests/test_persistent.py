@@ -79,6 +79,13 @@ def test_too_large_a_vocabulary_is_refused_quickly():
     assert "at most 300" in model.refresh().reason
 
 
+def test_early_topics_say_so_if_the_vocabulary_then_outgrows_the_limit(world):
+    model = fit(PersistentTopics(4), world.documents(300))
+    snapshot = fit(model, np.random.default_rng(0).integers(2000, size=(200, 50))).snapshot()
+    assert snapshot.ready
+    assert "first records, since PersistentTopics takes at most 300" in snapshot.reason
+
+
 def test_tokens_that_never_repeat_leave_their_places_as_gaps(world):
     stream, sizes, model = (
         world.documents(24_000, length=20),

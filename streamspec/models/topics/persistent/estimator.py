@@ -214,6 +214,8 @@ class PersistentTopics(TopicCore[Sequences]):
         topics = state.topics.taken(state.identity.order)
         size = vocabulary.size if len(topics) else 0
         shapes = topics.smoothed() if self.polish and len(topics) else topics.shapes
+        if len(topics) and (refusal := self._refusal()):
+            reason = f"the topics are those of the first records, since {refusal}"
         return PersistentSnapshot(
             ids=tuple(sorted(state.identity.ids)),
             weights=topics.weights,
