@@ -350,3 +350,37 @@ def test_a_rejected_value_is_whole_only_in_the_private_file(run, tmp_path, learn
     assert "'hunt…'" in result.err
     assert "hunter2pw" not in result.err + result.out
     assert "hunter2pw" in (tmp_path / "state" / "rejected.jsonl").read_text()
+
+
+def test_the_first_row_of_a_table_without_a_header_is_not_shown_whole(run, tmp_path):
+    (tmp_path / "a.csv").write_text("ann@example.com,hunter2pw\nbob@example.com,swordfish\n")
+    assert "(the fields are 'ann@exa…', 'hunt…')" in run("learn topics a.csv", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.js", '// exported\n/* by\n us */\nvar x = [{"text": "fig"}, {"text": "pear"}];', ""),
+        ("a.json", '[[1, "fig"], [2, "pear"]]', "--columns id,text"),
+        (
+            "a.csv",
+            'text,t\nfig,/Date(1706693400000)/\npear,"Jan 31, 2024 @ 09:30:00.000"\n',
+            "--time-field t --half-life 1d",
+        ),
+    ],
+)
+def test_more_ways_in_which_records_are_saved(run, tmp_path, name, content, options):
+    (tmp_path / name).write_text(content)
+    run(f"learn topics {name} {options} --state state")
+    model = streamspec.load(tmp_path / "state")
+    assert set(model._state.corpus.vocabulary.words) == {"fig", "pear"}
+    assert model._progress.clock.recent == [1706693400] * 2 * ("time" in options)
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [('09:30 stdout F {"text": "fig"}', "JSON with other text"), ("[[posts]]", "TOML")],
+)
+def test_structured_lines_are_not_taken_for_prose(run, tmp_path, line, kind):
+    (tmp_path / "a.log").write_text(f"{line}\n" * 5)
+    assert f"it is {kind}" in run("learn topics a.log", code=1).err

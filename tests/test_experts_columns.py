@@ -50,10 +50,10 @@ USUAL = ("km", *(f"zone={zone}" for zone in ZONES))
         ("who", lambda i: f"192.0.2.{i % 3}"),
         ("who", lambda i: f"411111111111111{i % 3}"),
         ("who", lambda i: "hunter"),
-        ("who", lambda i: f"ann{i // 6}"),
+        ("who", lambda i: f"ann{i // 4}"),
         ("who", lambda i: "ann" if i % 15 == 0 else f"bob{i}"),
         ("customerId", lambda i: f"c{i % 3}x"),
-        ("user_id", lambda i: 1000 + i),
+        ("ticket_id", lambda i: 1000 + i),
     ],
     ids=["e-mail", "key", "phone", "ip", "card", "constant", "sorted", "handful", "name", "number"],
 )
@@ -63,6 +63,21 @@ def test_identifiers_and_constant_text_are_no_features(name, cell):
     assert f"leaves out {name!r}" in model.snapshot().reason
     assert f"{name}=".lower() not in shared(model)
     assert model.predict_one({"km": 1, "zone": ZONES[0], name: cell(0)}) == pytest.approx(7, 0.02)
+
+
+def test_many_values_of_a_handful_of_rows_each_are_learnt_but_not_shared():
+    rows = [(x, y + i // 6) for i, (x, y) in enumerate(rides(who=lambda i: f"ann{i // 6}"))]
+    model = fit(rows)
+    assert [model.predict_one(x) for x, _ in rows] == pytest.approx([y for _, y in rows], abs=0.5)
+    assert "ann" not in shared(model)
+
+
+def test_addresses_are_left_out_where_they_name_the_columns():
+    names = ["seen.ann@example.com", "seen.192.0.2.1", "bob@example.com"]
+    model = fit(rides(**dict.fromkeys(names, lambda i: i % 3)))
+    assert model.snapshot().features == USUAL
+    assert "example" not in shared(model)
+    assert "192.0.2" not in shared(model)
 
 
 def test_a_named_column_is_used_whatever_it_looks_like(tmp_path):

@@ -193,3 +193,17 @@ def test_a_child_forked_in_the_background_predicts_but_does_not_learn(world):
         feed(model, documents[200:])
     assert os.waitpid(child, 0)[1] == 0
     assert model.n_seen == 300
+
+
+@each_estimator("AnchorTopics", "OnlineNMF", "MixedRankings", "RatingRanker", "SpectralExperts")
+def test_numbers_may_come_as_strings(name):
+    def spelt(value):
+        return {k: str(v) for k, v in value.items()} if isinstance(value, dict) else str(value)
+
+    stream = records(name, 100)
+    n_names = {"RatingRanker": 2, "MixedRankings": 1, "PersistentTopics": 1}.get(name, 0)
+    plain, strings = (getattr(streamspec, name)(3, half_life=timedelta(1)) for _ in range(2))
+    for t, record in enumerate(stream):
+        plain.learn_one(*record, t=t)
+        strings.learn_one(*record[:n_names], *map(spelt, record[n_names:]), t=str(t))
+    assert_same(learnt(strings, []).snapshot(), learnt(plain, []).snapshot())

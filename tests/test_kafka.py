@@ -382,6 +382,23 @@ def test_a_renamed_field_stops_the_daemon_and_loses_nothing(state):
     assert catch_up(topic, state, field="body").learnt == 1100
 
 
+def test_a_renamed_target_may_be_corrected_but_no_other_may_take_its_place(state):
+    topic, rows = Topic(1), Laws(2, 2).rows(200)
+
+    def learn(target):
+        return catch_up(topic, state, streamspec.SpectralExperts(), target=target)
+
+    topic.send([x | {"y": y} for x, y in rows[:50]])
+    learn("y")
+    topic.send([x | {"fare": y} for x, y in rows[50:]])
+    for wrong in ("y", "fair"):
+        with pytest.raises(streamspec.BadSource, match=f"no field '{wrong}'"):
+            learn(wrong)
+    assert learn("fare").learnt == 150
+    with pytest.raises(ValueError, match="--target is fare, not x0"):
+        learn("x0")
+
+
 def test_a_run_of_rejections_is_remembered_across_restarts(state):
     topic = Topic()
     topic.send(TEXTS[:50])

@@ -172,7 +172,7 @@ BAD_NAMES = [None, "", "x" * 1001, 1.5, float("nan"), True, b"a", [1], {}, 10**4
         ({"left": 1}, True),
         ("a > b", True),
         *(({"ranking": r},) for r in ("ab", None, [1, 1], [1, [2, [3]]], list(range(1001)))),
-        *((1, "new", y) for y in (None, np.nan, -np.inf, 1e13, "4", 1j, [4], np.ones(2))),
+        *((1, "new", y) for y in (None, np.nan, -np.inf, 1e13, "four", 1j, [4], np.ones(2))),
         *((1, name, 3) for name in BAD_NAMES),
     ],
     ids=lambda record: repr(record)[:50],

@@ -148,7 +148,7 @@ def test_copies_are_bounded_for_any_number_of_heavy_records():
     assert lengths[copies].sum() <= lengths.sum() + repeats.MOST_ADDED
 
 
-@pytest.mark.parametrize("w", [-1, np.nan, np.inf, 1e13, "2", pd.NA, 1j, np.ones(1)], ids=repr)
+@pytest.mark.parametrize("w", [-1, np.nan, np.inf, 1e13, "two", pd.NA, 1j, np.ones(1)], ids=repr)
 def test_a_bad_weight_changes_nothing(family, w):
     model, stream = family.new(), [family.record(0, 1, 2)] * 2
     before = pickle.dumps(model)

@@ -32,7 +32,7 @@ def test_output_rows_line_up_with_input_rows(bag_kind, world):
     assert mixes.to_dict("records") == [model.transform_one(bag) for bag in documents]
 
 
-BAD_COUNTS = [float("nan"), float("inf"), -1, -0.5, 1e13, 10**400, "2", None, 1j, [1], pd.NA]
+BAD_COUNTS = [float("nan"), float("inf"), -1, -0.5, 1e13, 10**400, "two", None, 1j, [1], pd.NA]
 
 
 @pytest.mark.parametrize(

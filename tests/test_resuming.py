@@ -1,5 +1,6 @@
 """Each record counts once, whatever happens to its file."""
 
+import csv
 import gzip
 import random
 import shutil
@@ -7,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from running import new_model, stored, texts
 
@@ -102,7 +104,7 @@ def test_a_rotated_log_of_a_few_common_records_is_a_new_file():
 def test_the_same_file_in_another_format_is_refused():
     write("logs/a", LINES)
     read(positions := {})
-    with pytest.raises(BadSource, match="another --format"):
+    with pytest.raises(BadSource, match="other options, such as --columns, --format"):
         read(positions, format="whole")
 
 
@@ -187,3 +189,43 @@ def test_the_commands_count_a_rotated_log_once_and_refuse_to_merge_a_copy(run):
     write("copy.txt", lines[120:])
     streamspec.learn(new_model(), "copy.txt", state="other")
     assert "app.txt would count twice" in run("merge state other --state both", code=1).err
+
+
+def to_csv_with_quotes_once_grown(frame, name):
+    frame.to_csv(name, index=False, quoting=csv.QUOTE_ALL if len(frame) > 40 else csv.QUOTE_MINIMAL)
+
+
+@pytest.mark.parametrize(
+    ("name", "export"),
+    [
+        ("a.csv", lambda frame, name: frame.to_csv(name, index=False)),
+        ("a.csv", to_csv_with_quotes_once_grown),
+        ("a.json", lambda frame, name: frame.to_json(name, orient="records")),
+        ("a.jsonl", lambda frame, name: frame.to_json(name, orient="records", lines=True)),
+        ("a.parquet", lambda frame, name: frame.to_parquet(name)),
+    ],
+)
+def test_a_table_resumes_although_a_gap_has_turned_its_integers_into_floats(name, export, caplog):
+    rows, positions = [{"n": n, "text": LINES[n], "m": n} for n in range(40)], {}
+    export(pd.DataFrame(rows), name)
+    assert len(read(positions, name, None)) == 40
+    before = dict(positions)
+    export(pd.DataFrame([*rows, {"text": "new"}]), name)
+    assert [row["text"] for row in read(positions, name, None)] == ["new"]
+    assert not caplog.text
+    read(other := {}, name, None)
+    assert list(resuming.shared_files(before, other))
+
+
+def test_each_sheet_of_a_workbook_resumes_by_itself():
+    def learn(sheet, **lengths):
+        with pd.ExcelWriter("a.xlsx") as book:
+            for title, n in lengths.items():
+                pd.DataFrame({"text": [f"{title} {line}" for line in LINES[:n]]}).to_excel(
+                    book, sheet_name=title
+                )
+        return streamspec.learn(new_model(), "a.xlsx", sheet=sheet, state="state").learnt
+
+    assert learn("Jan", Jan=20, Feb=30) == 20
+    assert streamspec.learn(new_model(), "a.xlsx", sheet="Feb", state="state").learnt == 30
+    assert learn("*", Jan=22, Feb=33, Mar=4) == 9

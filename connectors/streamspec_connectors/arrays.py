@@ -30,8 +30,9 @@ TOP = "."
 SAMPLED_ITEMS = 20
 """How many of an array's first items are looked at to see what fields they have."""
 SCRIPT = re.compile(
-    r"""\s*(?:(?:export\s+)?(?:var|let|const)\s+)?[\w$.]+\s*=\s*(?=[\[{]\s*(?:[{"]|$))"""
-    r"""|\s*(?:export\s+default\s+|[\w$.]+\()(?=[\[{]\s*(?:[{"]|$))"""
+    r"(?:\s*(?://.*\n|/\*[\s\S]*?\*/))*+\s*"  # comments
+    r"(?:(?:(?:export\s+)?(?:var|let|const)\s+)?[\w$.]+\s*=\s*|export\s+default\s+|[\w$.]+\()"
+    r"""(?=[\[{]\s*(?:[{"]|$))"""
 )
 """The start of a script that holds nothing but JSON, such as `window.tweets = [`."""
 

@@ -86,8 +86,10 @@ class FileSource(Source):
                 self._reader, path=path, columns=self.columns, own_arrays=self.own_arrays
             )
             try:
-                records = known.unread(path, label, self._reader.pieces)
-                yield from self._as_rows(records, self._reader)
+                for reader in self._reader.split_sheets():
+                    part = reader.structure.sheet or reader.structure.records or ""
+                    records = known.unread(path, part, label, reader.pieces)
+                    yield from self._as_rows(records, reader)
             except Ambiguous:
                 raise
             except BadSource as error:

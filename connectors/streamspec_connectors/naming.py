@@ -28,12 +28,13 @@ SHARED_SUFFIXES = (".mm", ".dat")
 _LDAC = re.compile(r"\d+(\s+\d+:[\d.]+)+\s*")
 
 _JSON_LINE = re.compile(r'\{\s*".*\}')
-_JSON_MEMBER = re.compile(r'"[^"]*"\s*:.*|[][{}, ]+|\{\s*".*\},')
+_JSON_MEMBER = re.compile(r'"[^"]*"\s*:.*|[][{}, ]+|[^{]*\{\s*"[^"]*"\s*:.*\},?')
 _LONE_TAG = re.compile(r"</?[A-Za-z][^<>]*>")
 _UNREAD = {
     "HTML": ((".html", ".htm", ".xhtml"), r"(?i)<(!doctype html|html)[\s>]"),
     "XML": ((".xml", ".rss", ".atom"), r"<(\?xml|!DOCTYPE|rss|feed)[\s>]"),
     "YAML": ((".yaml", ".yml"), "%YAML "),
+    "TOML": ((".toml",), r"\[\[[\w.-]+\]\]\s*$"),
     "an SQL dump": ((".sql",), r"-- (MySQL|MariaDB) dump|(CREATE TABLE|INSERT INTO) \S+ ?(\(|VAL)"),
     "a mailbox or an e-mail": ((".mbox", ".eml"), r"From \S+ +\w{3} \w{3} +\d+ \d\d:\d\d"),
     "RTF": ((".rtf",), r"\{\\rtf"),
@@ -64,7 +65,8 @@ def format_of(
     if (format := format_by_name(path)) and format != "workbook":  # many a CSV is called .xls
         return "json" if is_document and format == "jsonl" else format
     is_script = (suffix == ".js" or not in_folder) and arrays.SCRIPT.match(first_line)
-    if start.startswith('{"') or is_script:
+    is_commented = suffix == ".js" and not in_folder and start.startswith(("//", "/*"))
+    if start.startswith('{"') or is_script or is_commented:
         return "json"
     if start.lower().startswith(matrices.BANNER) or (suffix == ".mm" and not in_folder):
         return "mm"

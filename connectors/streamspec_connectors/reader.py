@@ -6,8 +6,8 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
@@ -101,14 +101,25 @@ class Reader:
             return ""
         return NO_HEADER + ONE_COLUMN if len(first_row) == 1 else NO_HEADER
 
+    def split_sheets(self) -> list["Reader"]:
+        """A reader for each of several sheets, since any of them may gain rows; or just this."""
+        structure = self.structure
+        if structure.sheet != workbooks.EVERY_SHEET or self.is_pipe:
+            return [self]
+        with _reading() as stack:
+            plain = self._open(stack)
+            if not self._is_workbook(plain.peek(SAMPLE_BYTES)):
+                return [self]
+            columns = () if structure.names else self.columns
+            titles = workbooks.every_sheet(self._seekable(plain, stack), columns)
+        return [replace(self, structure=structure._replace(sheet=title)) for title in titles]
+
     def pieces(self) -> Iterator[Piece]:
-        try:
-            with ExitStack() as stack:
-                yield from self._pieces(stack)
-        except BadSource:
-            raise
-        except Exception as error:  # every decompressor has errors of its own
-            raise BadSource(str(error) or type(error).__name__) from error
+        with _reading() as stack:
+            yield from self._pieces(stack)
+
+    def _is_workbook(self, start: bytes) -> bool:
+        return self.format == "workbook" or (not self.format and start.startswith(workbooks.MAGIC))
 
     def _pieces(self, stack: ExitStack) -> Iterator[Piece]:
         plain = self._open(stack)
@@ -119,7 +130,7 @@ class Reader:
         ):
             within = self.path.relative_to(self.folder) if self.path and self.folder else Path()
             return parquet.rows(self._seekable(plain, stack), within.parent)
-        if self.format == "workbook" or (not self.format and start.startswith(workbooks.MAGIC)):
+        if self._is_workbook(start):
             names, _, sheet, _ = self.structure
             self._has_header = not names
             file = self._seekable(plain, stack)
@@ -140,7 +151,7 @@ class Reader:
 
             if not arrays.is_json_lines(head.first, read_second, wanted):
                 read = self._chunks(head.first + second.first, text, stack)
-                return arrays.records(read, wanted, may_be_one_record=bool(self.folder))
+                return self._name_cells(arrays.records(read, wanted, bool(self.folder)))
             format, taken = "jsonl", chain(taken, second.lines())
         lines = growing.finished_lines(chain(taken, rest), self.path)
         if format in naming.COUNTS:
@@ -150,6 +161,13 @@ class Reader:
         if format in TABLES:
             return self._table(lines, TABLES[format])
         return BY_LINES[format](lines)
+
+    def _name_cells(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        """With names for the columns, a JSON array of arrays is a table."""
+        header = tables.Header(self.structure.names, is_given=True)
+        for piece in pieces:
+            is_row = len(header) and isinstance(piece.value, list) and not piece.problem
+            yield header.make_piece(piece.line, piece.raw, piece.value) if is_row else piece
 
     def _format_of(self, first_line: str, start: bytes) -> str:
         names, separator, _, _ = self.structure
@@ -230,6 +248,17 @@ class Reader:
             by_columns = format == "mm-transposed" if self.format else None
             return matrices.market(lines, vocabulary, by_columns)
         return (matrices.uci if format == "uci" else ldac.documents)(lines, vocabulary)
+
+
+@contextmanager
+def _reading() -> Iterator[ExitStack]:
+    try:
+        with ExitStack() as stack:
+            yield stack
+    except BadSource:
+        raise
+    except Exception as error:  # every decompressor has errors of its own
+        raise BadSource(str(error) or type(error).__name__) from error
 
 
 def _scratch(stack: ExitStack) -> Any:

@@ -59,6 +59,15 @@ def rows(
             raise BadSource(f"{error}. Save the sheet as CSV") from error
 
 
+def every_sheet(file: BinaryIO, columns: Collection[str]) -> list[str]:
+    """The titles of the sheets that `EVERY_SHEET` stands for."""
+    _check_size(file)
+    file.seek(0)
+    with _open(file) as book:
+        load = partial(book.get_sheet_by_name, load_merged_cells=False)
+        return _choose_sheets(book, load, EVERY_SHEET, columns)
+
+
 def _check_size(file: BinaryIO) -> None:
     size = file.seek(0, os.SEEK_END)
     if is_zipfile(file):

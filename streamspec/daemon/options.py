@@ -143,11 +143,15 @@ class Options:
         )
 
     def _continuing(self, stored: Mapping[str, Any], reading: dict[str, Any]) -> dict[str, Any]:
-        """A table may gain a column to leave out. None may come back, and nothing else change."""
+        """A table may gain a column to leave out. None may come back, and nothing else change.
+
+        The exception is a topic whose latest records were rejected, as when a field is renamed.
+        """
         if self.ignore:
             ignored = cells.names(f"{stored['ignore'] or ''},{self.ignore}")
             reading = reading | {"ignore": _listed(sorted(ignored))}
-        if differences := contradiction({**stored, "ignore": reading["ignore"]}, reading):
+        differences = contradiction({**stored, "ignore": reading["ignore"]}, reading)
+        if differences and not stored.get("rejections"):
             raise _differs(differences)
         return reading
 

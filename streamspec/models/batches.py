@@ -1,6 +1,7 @@
 """Batches of records with targets, and the gaps that tables have."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import narwhals.stable.v2 as nw
@@ -59,3 +60,15 @@ def is_gap(value: Any) -> bool:
         return not value
     is_nan = isinstance(value, float | np.floating) and bool(value != value)
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+
+
+def parse_number(value: Any) -> Any:
+    """The number that a string spells, as from river's `iter_csv`. Any other value stays as it is.
+
+    >>> [parse_number(value) for value in ("3.5", "many", None)]
+    [3.5, 'many', None]
+    """
+    if isinstance(value, str) and "_" not in value:
+        with suppress(ValueError):
+            return float(value)
+    return value

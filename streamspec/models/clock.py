@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streamspec.errors import BadRecord, excerpt
+from streamspec.models.batches import parse_number
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
@@ -41,7 +42,7 @@ def seconds(t: Any) -> float:
             moment = t if isinstance(t, datetime) else datetime.combine(t, time())
             value = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
         else:
-            value = float(t) if isinstance(t, Real) else math.nan
+            value = float(t) if isinstance(parse_number(t), Real) else math.nan
     except (ValueError, OverflowError):
         value = math.nan
     if not abs(value) < 1e30:

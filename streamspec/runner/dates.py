@@ -20,6 +20,7 @@ ZONE_HOURS = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, 
 ZONE_HOURS |= {"PDT": -7, "UT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 """The zones of RFC 2822, and some common ones whose names have one meaning."""
 
+_DOT_NET = re.compile(r"/Date\((\d{1,14})(?:[-+]\d{4})?\)/")  # in UTC, whatever the offset
 _MINUTES = re.compile(r"(?<=\d):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?![\d:])")
 _NUMERIC_DAY = re.compile(r"(?<![\d:])(\d{1,4})[-/. 年]{1,2}(\d\d?)[-/., 月]{1,2}(\d{1,4})(?!\d)")
 _NAMED_MONTH = re.compile("(?<![a-z])(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)", re.I)
@@ -28,6 +29,7 @@ _RESPELLINGS = [
     for pattern, replacement in (
         (r"^\[(.*)\]$", r"\1"),  # Apache's brackets
         (r"(?<=[-/]\d{4}):", " "),  # and its colon after the year
+        (" @ ", " "),  # Kibana
         (r"(?i)(GMT|UTC) ?(?=[-+]\d)", ""),  # dateutil reverses the sign of GMT+1, as POSIX does
         (r"(:.*[-+]\d\d:?\d\d) ?(\(.*\)|\[.*\]|[A-Z]{3,5})$", r"\1"),  # a name after the offset
         (r"^(\d{4})年(\d\d?)月(\d\d?)日", r"\1-\2-\3 "),
@@ -56,6 +58,8 @@ def readings(text: str) -> dict[str, datetime]:
     >>> list(readings("31.01.2024")), list(readings("Jan 31, 2024")), readings("May 2024")
     (['dmy'], ['dmy', 'mdy', 'ymd'], {})
     """
+    if match := _DOT_NET.fullmatch(text):
+        return dict.fromkeys(ORDERS, datetime.fromtimestamp(int(match[1]) / 1000, UTC))
     if len(text) > LONGEST_DATE or not (_NUMERIC_DAY.search(text) or _NAMED_MONTH.search(text)):
         return {}
     # dateutil is slow, so the minutes and seconds are taken out and each hour is parsed once.

@@ -13,6 +13,7 @@ from streamspec.models.tokens import normalize_name
 from streamspec.runner import dates
 from streamspec.runner.notation import Row, is_compact_in, moment_in, refuse_repeated
 from streamspec.runner.source import Counts, JoinedCells, Record
+from streamspec.sketches.identifiers import is_identifier
 
 TEXT_OPTION = "--field"
 LONGEST_ID = 1000
@@ -170,4 +171,6 @@ def _list_fields(value: Mapping[Any, Any], prefix: str) -> str:
         [(key, inner)] = value.items()
         if inner and isinstance(inner, Mapping):
             value, prefix = inner, f"{prefix}{key}."
-    return ", ".join(f"{prefix + str(key)!r:.40}" for key in list(value)[:MOST_LISTED]) or "none"
+    names = [prefix + str(key) for key in list(value)[:MOST_LISTED]]
+    is_data = any(is_identifier(name.lower()) for name in names)  # a table without a header
+    return ", ".join(excerpt(name) if is_data else f"{name!r:.40}" for name in names) or "none"

@@ -55,8 +55,10 @@ class Positions:
 
     def rewind_rejections(self, log: str) -> None:
         """Go back to the start of the run. None of it was learnt, so nothing will count twice."""
-        for stream, position in self._runs.pop(log, {"positions": {}})["positions"].items():
-            self._set(stream, position)
+        if run := self._runs.pop(log, None):
+            for stream, position in run["positions"].items():
+                self._set(stream, position)
+            self.count_rejections(log, 0)  # the run has not ended until a record is learnt
 
     @property
     def _runs(self) -> dict[str, Any]:

@@ -192,7 +192,7 @@ class Run:
         return learnt, problem
 
     def _pass(self, record: Record, source: Source, learnt: bool, n_seen: int) -> None:
-        if learnt and self._summary.rejected_in_a_row:
+        if learnt:
             self._summary.rejected_in_a_row = 0
             self._positions.end_rejections(source.log)
         # The next run tries again the bad records at a file's end, which may be half written.

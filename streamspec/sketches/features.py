@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamspec.sketches.identifiers import is_identifier, names_identifiers
+from streamspec.sketches.identifiers import is_identifier, mask_identifier, names_identifiers
 from streamspec.sketches.token_stats import TokenStats
 from streamspec.sketches.vocabulary import TENURE, Vocabulary
-from streamspec.types import Floats, Integers, Token
+from streamspec.types import Floats, Integers, Mask, Token
 
 FEW_CATEGORIES, REPEATED = 12, 5
 """In a column with more values than this, a value needs so many distinct rows to be a feature."""
 HANDFUL = 9
-"""Distinct rows. If that is all that the values of a column usually have, they are identifiers."""
+"""Distinct rows. One of a column's many values that has no more may be a person, so is private."""
 FADED = 0.1
 """Rows' worth of weight, below which a half-life has retired one of a column's many values."""
 
@@ -46,7 +46,7 @@ def eligible(
 ) -> Iterator[tuple[Token, float]]:
     """Each token that is a number or a category, not an identifier or a slip, and its weight."""
     tokens: Any = vocabulary.tokens
-    n_values = Counter(token[0] for token in tokens if len(token) > 1)
+    n_values = _count_values(vocabulary)
     is_crowded = len({token[0] for token in tokens}) > most
     numbers, texts = dict[Token, _Count](), defaultdict[Token, list[_Count]](list)
     counts = stats.distinct_rows(vocabulary).tolist(), vocabulary.frequency.tolist()
@@ -71,6 +71,15 @@ def eligible(
         yield from ((each.token, each.weight) for each in values)
 
 
+def may_be_people(vocabulary: Vocabulary, stats: TokenStats, features: Any) -> Mask:
+    """The features that are one of a column's many values, and have only a handful of rows."""
+    n_values = _count_values(vocabulary)
+    is_of_many = [len(each) > 1 and n_values[each[0]] > FEW_CATEGORIES for each in features]
+    rows = stats.distinct_rows(vocabulary)[places_of(vocabulary, features)]
+    suspect: Mask = np.array(is_of_many, bool) & (rows <= HANDFUL)
+    return suspect
+
+
 def places_of(vocabulary: Vocabulary, features: tuple[Token, ...]) -> Integers:
     """Where each feature is among the tokens."""
     index = {token: place for place, token in enumerate(vocabulary.words)}
@@ -90,7 +99,8 @@ def left_out(vocabulary: Vocabulary, stats: TokenStats, features: Any) -> list[T
     rows, used = Counter[Token](), {feature[0] for feature in features}
     for token, count in zip(tokens, stats.distinct_rows(vocabulary).tolist(), strict=True):
         rows[token[0]] += count
-    return [name for name, count in rows.items() if count >= REPEATED and name not in used]
+    unused = (name for name, count in rows.items() if count >= REPEATED and name not in used)
+    return list(dict.fromkeys(map(mask_identifier, unused)))
 
 
 def with_stray_text(vocabulary: Vocabulary, features: tuple[Token, ...]) -> list[Token]:
@@ -98,6 +108,11 @@ def with_stray_text(vocabulary: Vocabulary, features: tuple[Token, ...]) -> list
     tokens: Any = vocabulary.tokens
     used = set(features)
     return list(dict.fromkeys(t[0] for t in tokens if t not in used and t[:1] in used))
+
+
+def _count_values(vocabulary: Vocabulary) -> Counter[Token]:
+    tokens: Any = vocabulary.tokens
+    return Counter(token[0] for token in tokens if len(token) > 1)
 
 
 def _text_weights(stats: TokenStats) -> dict[Token, float]:
@@ -118,11 +133,11 @@ def _if_categories(
 ) -> list[_Count]:
     """Of a column's many values, all if they are categories, and else just the dominant ones.
 
-    They are categories if those that have more than a handful of rows, and would fit among the
-    features, cover half of the column. The commonest has no say, since it may be a filler such as
-    "guest" among customers. A third is enough to stay, or the features would come and go.
+    They are categories if those that recur, and would fit among the features, cover half of the
+    column. The commonest has no say, since it may be a filler such as "guest" among customers.
+    A third is enough to stay, or the features would come and go.
     """
-    common = sorted((each for each in values if each.rows > HANDFUL), key=lambda each: -each.weight)
+    common = sorted(values, key=lambda each: -each.weight)
     needed = 1 / 3 if sum(each.token in known for each in values) > FEW_CATEGORIES else 1 / 2
     covered = sum(each.weight for each in common[1:most])
     if common and covered >= needed * (total - common[0].weight):

@@ -11,7 +11,13 @@ from streamspec.models.experts.snapshot import ExpertSnapshot
 from streamspec.models.experts.state import ExpertState
 from streamspec.models.identity import quiet_remark
 from streamspec.models.tokens import MIN_SHARED_SUPPORT, Numbering
-from streamspec.sketches.features import eligible, left_out, places_of, with_stray_text
+from streamspec.sketches.features import (
+    eligible,
+    left_out,
+    may_be_people,
+    places_of,
+    with_stray_text,
+)
 from streamspec.sketches.frame import Frame
 from streamspec.sketches.table import Table
 from streamspec.solvers.regimes import posterior
@@ -111,6 +117,7 @@ def _private(table: Table, imputer: Imputer, max_features: int) -> Mask:
     is_usual = ~table.frame.gappy[:-1]
     is_usual[imputer.features] = imputer.means > 0.5
     is_suspect = is_usual & (stats.n_rows - vocabulary.support[places] < MIN_SHARED_SUPPORT)
+    is_suspect |= may_be_people(vocabulary, stats, features)
     if stats.inherited:
         allowed = dict(eligible(vocabulary, stats, set(features), max_features))
         is_suspect |= np.array([feature not in allowed for feature in features], bool)

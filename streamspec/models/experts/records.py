@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streamspec.errors import BadRecord, excerpt
-from streamspec.models.batches import is_gap
+from streamspec.models.batches import is_gap, parse_number
 from streamspec.models.tokens import LONGEST_TOKEN, as_token, normalize_name
 from streamspec.types import Token
 
@@ -68,7 +68,7 @@ def read_number(value: Any, noun: str = "the target") -> float:
     if type(value) is float and -LARGEST <= value <= LARGEST:
         return value
     with suppress(TypeError, ValueError, ArithmeticError):
-        number = float(value) if isinstance(value, str) and "_" not in value else value
+        number = parse_number(value)
         if not isinstance(number, np.ndarray | str) and hypot(number) <= LARGEST:
             return float(number)
     raise BadRecord(f"{noun} must be a number within ±{LARGEST:g}, not {excerpt(value)}")

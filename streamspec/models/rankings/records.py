@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streamspec.errors import BadRecord, excerpt
-from streamspec.models.batches import is_gap
+from streamspec.models.batches import is_gap, parse_number
 from streamspec.models.tokens import LONGEST_TOKEN, Numbering, as_token, normalize_name
 from streamspec.types import Integers, Token
 
@@ -38,10 +38,8 @@ def read_vote(x: Any, y: Any, w: Any = None) -> Entries:
         w = 1.0
     if "ranking" in x and not ("left" in x and is_gap(x["ranking"])):  # as in a frame of both
         return as_user(x.get("user")), *_votes_in(x["ranking"]), w
-    if not (y is True or y is False or (isinstance(y, Real | np.bool_) and y in (0, 0.5, 1))):
-        raise BadRecord(
-            f"y is True if left won, False if right won, 0.5 for a tie; not {excerpt(y)}"
-        )
+    if not (y is True or y is False):
+        y = _as_outcome(y)
     left: Any
     right: Any
     user, left, right = x.get("user"), x.get("left"), x.get("right")
@@ -61,6 +59,7 @@ def read_vote(x: Any, y: Any, w: Any = None) -> Entries:
 
 def read_rating(user: Any, item: Any, y: Any, w: Any = None) -> Entries:
     if type(y) is not float:
+        y = parse_number(y)
         with suppress(TypeError, ValueError, ArithmeticError):
             if -LARGEST_RATING <= y <= LARGEST_RATING and not isinstance(y, np.ndarray):
                 y = float(y)
@@ -77,6 +76,7 @@ def read_row(row: Any, y: Any, w: Any = None) -> Entries:
 
 def as_weight(w: Any) -> float:
     """A weight too small for single precision to decay is zero."""
+    w = parse_number(w)
     with suppress(TypeError, ValueError, ArithmeticError):
         if 0 <= w <= LARGEST_WEIGHT and not isinstance(w, np.ndarray):
             return float(w) if w >= 1 / LARGEST_WEIGHT else 0.0
@@ -129,6 +129,13 @@ def renumber_names(names: Iterable[Token]) -> tuple[Numbering, Integers]:
     numbering = Numbering()
     numbers = [numbering[normalize_token(name) or name] for name in names]
     return numbering, np.array(numbers, np.intp)
+
+
+def _as_outcome(y: Any) -> Any:
+    y = {"true": 1, "false": 0}.get(y.lower(), parse_number(y)) if isinstance(y, str) else y
+    if isinstance(y, Real | np.bool_) and y in (0, 0.5, 1):
+        return y
+    raise BadRecord(f"y is True if left won, False if right won, 0.5 for a tie; not {excerpt(y)}")
 
 
 def _votes_in(ranking: Any) -> tuple[list[Token], list[float]]:

@@ -12,7 +12,7 @@ from river.utils import dataframe
 from scipy.sparse import csr_array, issparse
 
 from streamspec.errors import BadRecord, excerpt
-from streamspec.models.batches import as_list, is_gap, read_each
+from streamspec.models.batches import as_list, is_gap, parse_number, read_each
 from streamspec.models.tokens import as_token
 from streamspec.sketches.counts import with_values
 from streamspec.sketches.renumbering import in_column_order
@@ -162,7 +162,7 @@ def write_many(values: Floats, columns: list[str], like: Any) -> Any:
 
 def as_count(token: Any, count: Any) -> float:
     try:
-        if 0 <= count <= MAX_COUNT:
+        if 0 <= parse_number(count) <= MAX_COUNT:
             return float(count)
     except (TypeError, ValueError, ArithmeticError):
         pass
