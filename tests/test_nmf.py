@@ -140,7 +140,7 @@ def test_absent_ratings_are_filled_in_and_shards_merge():
 
 
 @pytest.mark.parametrize("missing", ["nan", "absent"])
-@pytest.mark.parametrize("value", [-1, np.inf, "two"])
+@pytest.mark.parametrize("value", [-1, np.inf, "-2"])
 def test_with_gaps_allowed_a_bad_value_is_still_refused(missing, value):
     model = OnlineNMF(2, missing=missing)
     before = pickle.dumps(model)
