@@ -56,13 +56,13 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
         return to_host(found.value).reshape(-1, 1)
 
     def refreshing(on: Device) -> np.ndarray:
-        with patch("streamspec.models.topics.core.choose", lambda name, size: on):
+        with patch("streamspec.topics.core.choose", lambda name, size: on):
             (twin := anchor.twin()).refresh()
         return twin._state.topics.shapes
 
     def learning(on: Device) -> np.ndarray:
         model = streamspec.AnchorTopics(k, max_vocabulary=n_words)
-        with patch("streamspec.models.topics.core.choose", lambda name, size: on):
+        with patch("streamspec.topics.core.choose", lambda name, size: on):
             for batch in batches:
                 model.learn_many(batch)
             model.refresh()

@@ -6,28 +6,28 @@ from typing import TYPE_CHECKING, Any
 from streamspec.errors import BadFile, BadRecord, BadSource
 
 if TYPE_CHECKING:
+    from streamspec.core.events import Event
+    from streamspec.core.history import History
+    from streamspec.core.progress import Refresh
+    from streamspec.core.saving import load
+    from streamspec.core.suggestion import Suggestion
     from streamspec.daemon.api import learn
     from streamspec.evaluation.api import evaluate
-    from streamspec.models.choosing import Suggestion
-    from streamspec.models.events import Event
-    from streamspec.models.experts.estimator import SpectralExperts
-    from streamspec.models.experts.snapshot import ExpertSnapshot
-    from streamspec.models.history import History
-    from streamspec.models.loading import load
-    from streamspec.models.progress import Refresh
-    from streamspec.models.rankings.mixed import MixedRankings
-    from streamspec.models.rankings.published import RankingSnapshot, RatingSnapshot
-    from streamspec.models.rankings.ranker import RatingRanker
-    from streamspec.models.topics.anchor import AnchorTopics
-    from streamspec.models.topics.network import NetworkTopics
-    from streamspec.models.topics.nmf.estimator import OnlineNMF
-    from streamspec.models.topics.persistent.estimator import PersistentTopics
-    from streamspec.models.topics.snapshot import TopicSnapshot
-    from streamspec.models.topics.sparse import SparseTopics
-    from streamspec.models.topics.tensor import TensorTopics
+    from streamspec.experts.estimator import SpectralExperts
+    from streamspec.experts.snapshot import ExpertSnapshot
+    from streamspec.pipeline.worker import in_background
+    from streamspec.preferences.mixed import MixedRankings
+    from streamspec.preferences.published import RankingSnapshot, RatingSnapshot
+    from streamspec.preferences.ranker import RatingRanker
     from streamspec.report.api import write_report
-    from streamspec.runner.background import in_background
     from streamspec.text.tokenizer import Tokenizer
+    from streamspec.topics.anchor import AnchorTopics
+    from streamspec.topics.network import NetworkTopics
+    from streamspec.topics.nmf.estimator import OnlineNMF
+    from streamspec.topics.persistent.estimator import PersistentTopics
+    from streamspec.topics.snapshot import TopicSnapshot
+    from streamspec.topics.sparse import SparseTopics
+    from streamspec.topics.tensor import TensorTopics
 
 __all__ = [
     "AnchorTopics",
@@ -60,28 +60,28 @@ __all__ = [
 
 # Imported on first use, so that `streamspec --help` does not wait for numba and SciPy.
 _HOMES = {
-    "AnchorTopics": "models.topics.anchor",
-    "Event": "models.events",
-    "ExpertSnapshot": "models.experts.snapshot",
-    "History": "models.history",
-    "MixedRankings": "models.rankings.mixed",
-    "NetworkTopics": "models.topics.network",
-    "OnlineNMF": "models.topics.nmf.estimator",
-    "PersistentTopics": "models.topics.persistent.estimator",
-    "RankingSnapshot": "models.rankings.published",
-    "RatingRanker": "models.rankings.ranker",
-    "RatingSnapshot": "models.rankings.published",
-    "Refresh": "models.progress",
-    "SparseTopics": "models.topics.sparse",
-    "SpectralExperts": "models.experts.estimator",
-    "TensorTopics": "models.topics.tensor",
-    "Suggestion": "models.choosing",
+    "AnchorTopics": "topics.anchor",
+    "Event": "core.events",
+    "ExpertSnapshot": "experts.snapshot",
+    "History": "core.history",
+    "MixedRankings": "preferences.mixed",
+    "NetworkTopics": "topics.network",
+    "OnlineNMF": "topics.nmf.estimator",
+    "PersistentTopics": "topics.persistent.estimator",
+    "RankingSnapshot": "preferences.published",
+    "RatingRanker": "preferences.ranker",
+    "RatingSnapshot": "preferences.published",
+    "Refresh": "core.progress",
+    "SparseTopics": "topics.sparse",
+    "SpectralExperts": "experts.estimator",
+    "TensorTopics": "topics.tensor",
+    "Suggestion": "core.suggestion",
     "Tokenizer": "text.tokenizer",
-    "TopicSnapshot": "models.topics.snapshot",
+    "TopicSnapshot": "topics.snapshot",
     "evaluate": "evaluation.api",
-    "in_background": "runner.background",
+    "in_background": "pipeline.worker",
     "learn": "daemon.api",
-    "load": "models.loading",
+    "load": "core.saving",
     "write_report": "report.api",
 }
 

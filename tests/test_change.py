@@ -12,11 +12,11 @@ from planted import World, assert_same, feed, fit
 from regimes import Laws
 
 import streamspec
-from streamspec.models import history as spans
-from streamspec.models.events import surges
-from streamspec.models.history import History, Measured
-from streamspec.models.topics.succession import _main_likeness
-from streamspec.models.trend import trend
+from streamspec.core import history as spans
+from streamspec.core.events import surges
+from streamspec.core.history import History, Mixtures
+from streamspec.core.trend import trend
+from streamspec.topics.succession import _main_likeness
 
 BEFORE, AFTER = [1, 1, 1, 1e-9], [1, 1, 1e-9, 1]
 thorough = pytest.mark.thorough
@@ -157,7 +157,7 @@ def test_thinning_is_bounded_and_keeps_each_total(seed, monkeypatch):
     )
     for n in rng.integers(1, 200, 300).tolist():
         mixes, end = rng.dirichlet([1, 3], n), end + n
-        history = history.extended((1, 0), Measured(mixes, np.ones(n)), np.zeros(n), end)
+        history = history.extended((1, 0), Mixtures(mixes, np.ones(n)), np.zeros(n), end)
         totals += mixes.sum(axis=0)
     assert len(history) == 40
     np.testing.assert_allclose(history.sizes @ history.shares, totals[::-1], rtol=1e-4)
@@ -167,7 +167,7 @@ def test_thinning_is_bounded_and_keeps_each_total(seed, monkeypatch):
 
 def test_retired_ids_and_events_are_bounded(monkeypatch):
     monkeypatch.setattr(spans, "MOST_RETIRED", 3)
-    monkeypatch.setattr("streamspec.models.chronicle.MOST_EVENTS", 10)
+    monkeypatch.setattr("streamspec.core.chronicle.MOST_EVENTS", 10)
     model = streamspec.AnchorTopics(2, half_life=100)
     for era in range(6):
         feed(model, World(2, common=0, prefix=f"era{era}-").documents(500))

@@ -13,7 +13,7 @@ from planted import World, assert_same, fit
 
 import streamspec
 from streamspec.cli.settings import METHODS
-from streamspec.runner.folder import locked
+from streamspec.pipeline.folder import locked
 
 COMMAND = [sys.executable, "-m", "streamspec"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
@@ -107,7 +107,7 @@ def test_bad_records_are_set_aside(run, write, tmp_path):
 
 
 def test_the_list_of_bad_records_is_capped(run, write, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamspec.runner.rejected.REJECTED_BYTES", 1000)
+    monkeypatch.setattr("streamspec.pipeline.rejected.REJECTED_BYTES", 1000)
     write("a.jsonl", 10)
     write("a.jsonl", 50, "other", "a")
     assert "Set aside 50" in run("learn topics a.jsonl --state state").err
@@ -267,7 +267,7 @@ def test_a_stopped_run_resumes_to_the_same_model(run, write, tmp_path, name):
     learn = "learn topics a.jsonl -k 3 --checkpoint-every 200 --state"
     stop_inside_a_record = f"""
 import os, signal, streamspec.cli
-from streamspec.runner.batch import Batch
+from streamspec.pipeline.batch import Batch
 add = Batch.add
 def stopping(self, record):
     if record.where == "a.jsonl:701":

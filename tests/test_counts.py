@@ -14,7 +14,7 @@ from scipy.sparse import coo_array, csc_array
 
 import streamspec
 from streamspec.errors import BadSource
-from streamspec_connectors.files import FileSource
+from streamspec_connectors.files.source import FileSource
 
 WORDS = "id\ntext\nplum\n"
 DOCUMENTS = [{"id": 2, "plum": 1}, {}, {"text": 3, "plum": 12}, {}]

@@ -9,9 +9,9 @@ import pytest
 from planted import fit
 
 import streamspec
-from streamspec.models.topics.block import Block
-from streamspec.models.topics.dicts import fill
-from streamspec.models.topics.records import read_one
+from streamspec.topics.block import Block
+from streamspec.topics.dicts import fill
+from streamspec.topics.records import read_one
 
 
 class Doubled(dict):

@@ -35,7 +35,7 @@ def test_a_gram_merges_decays_and_changes_coordinates_exactly(rng, degree):
     old, new = (
         Gram.of(v[:, part], weights[part], degree) for part in np.split(np.arange(700), [100])
     )
-    joined = new.merged(old.decayed(0.3))
+    joined = new.merge(old.decay(0.3))
     np.testing.assert_allclose(joined.sums, whole.sums)
     assert joined.count == pytest.approx(whole.count)
     gram = Gram.of(v, weights, degree)

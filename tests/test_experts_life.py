@@ -21,7 +21,7 @@ from river import checks
 
 import streamspec
 from streamspec import BadRecord, SpectralExperts
-from streamspec.models.experts import solving
+from streamspec.experts import solving
 from streamspec.sketches import table
 
 

@@ -13,8 +13,8 @@ from test_docs import run_page
 from voting import Crowd
 
 import streamspec
-from streamspec.runner.export import Exporter, number_of
-from streamspec.runner.folder import locked
+from streamspec.pipeline.export import Exporter, number_of
+from streamspec.pipeline.folder import locked
 
 TEXTS = texts(600)
 

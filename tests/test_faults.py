@@ -16,7 +16,7 @@ from running import new_model, stored, texts
 from voting import Crowd
 
 import streamspec
-from streamspec.runner.fields import TextFields
+from streamspec.records.fields import TextFields
 from streamspec.solvers import device as devices
 
 DAY = 86_400.0

@@ -10,9 +10,9 @@ import pytest
 
 import streamspec
 from streamspec.errors import BadSource
-from streamspec_connectors import arrays, formats
-from streamspec_connectors.files import FileSource
-from streamspec_connectors.reader import Structure
+from streamspec_connectors.files import arrays, formats
+from streamspec_connectors.files.reader import Structure
+from streamspec_connectors.files.source import FileSource
 
 ROWS = [{"text": "café 東京", "n": 10**20}, {"text": "fig", "n": 0.5, "tags": [{"a": None}]}]
 FLAT, PRETTY = json.dumps(ROWS), json.dumps(ROWS, indent=1, ensure_ascii=False)

@@ -150,7 +150,7 @@ def test_a_field_is_trusted_only_on_a_topic_where_it_has_worked(run, state):
 
 
 def test_a_long_run_of_useless_records_at_the_start_can_be_passed(state, monkeypatch):
-    monkeypatch.setattr("streamspec.runner.source.Source.patience", 20)
+    monkeypatch.setattr("streamspec.records.source.Source.patience", 20)
     topic = Topic(1)
     topic.send([None] * 30 + [b"an old format"] * 30 + TEXTS[:10])
     with pytest.raises(streamspec.BadSource, match=r"among 20: .*@30: not JSON.*--skip-lost"):

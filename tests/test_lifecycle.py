@@ -13,7 +13,7 @@ import pytest
 from planted import NAMES, World, assert_same, assert_sound, feed, fit
 
 import streamspec
-from streamspec.models.verdict import objection
+from streamspec.core.verdict import objection
 from streamspec.sketches.symbols import symbol
 
 

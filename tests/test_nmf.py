@@ -13,8 +13,8 @@ from sklearn.decomposition import NMF
 
 import streamspec
 from streamspec import BadRecord, OnlineNMF
-from streamspec.models.topics.nmf import estimator
-from streamspec.models.topics.nmf.fitting import Polisher
+from streamspec.topics.nmf import estimator
+from streamspec.topics.nmf.fitting import Polisher
 
 DIGITS = np.random.default_rng(0).permutation(load_digits().data)[:800]
 
@@ -73,7 +73,7 @@ def test_the_objective_is_as_low_as_that_of_batch_nmf(l1, l2):
         return (errors + penalties[0]) / len(DIGITS) + penalties[1]
 
     model, alpha = learnt(DIGITS, 6, l1=l1, l2=l2), l1 + l2
-    scales = model._state.parts.components.sum(axis=0)[np.argsort(model._state.identity.ids)]
+    scales = model._state.parts.components.sum(axis=0)[np.argsort(model._state.tracker.ids)]
     ours = objective(model.transform_many(DIGITS) / scales, parts(model, 64) * scales[:, None])
     batch = NMF(6, alpha_W=alpha / 64, alpha_H=alpha, l1_ratio=l1, max_iter=500, random_state=0)
     assert ours < 1.03 * objective(batch.fit_transform(DIGITS), batch.components_)

@@ -14,8 +14,8 @@ from test_rankings_cli import lines, write
 
 import streamspec
 from streamspec.errors import BadSource
-from streamspec_connectors import formats, parquet
-from streamspec_connectors.files import FileSource
+from streamspec_connectors.files import formats, parquet
+from streamspec_connectors.files.source import FileSource
 
 
 def values(path):

@@ -9,12 +9,12 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import expit, log_expit
 
-from streamspec.models.rankings import dependence, records
-from streamspec.models.rankings.moments import BallotMoments
+from streamspec.preferences import dependence, records
+from streamspec.preferences.moments import BallotMoments
 from streamspec.sketches import tallies, voters
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.pair_rows import PairRows
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.tallies import Totals, Wins
 from streamspec.sketches.voters import Voters
 from streamspec.solvers import factors, kmeans, mallows, memberships
@@ -52,9 +52,7 @@ def contrasts(ballot):
 
 def sketch(ballots, rng, **detail):
     return (
-        BallotMoments(**detail)
-        .renumbered(Renumbering(np.zeros(0, int), SIZE))
-        .absorbed(ballots, 3, rng)
+        BallotMoments(**detail).reindex(Reindexing(np.zeros(0, int), SIZE)).update(ballots, 3, rng)
     )
 
 
@@ -119,13 +117,13 @@ def test_moments_merge_in_any_order_and_decay_as_weights_would(rng):
         assert np.linalg.norm(dense(found.second) - dense(wanted.second)) < 0.03 * size
         assert np.linalg.norm(cubes(found.detail) - cubes(wanted.detail)) < 0.01 * size
 
-    for merged in (a.merged(b, 3).merged(c, 3), c.merged(a.merged(b, 3), 3)):
+    for merged in (a.merge(b, 3).merge(c, 3), c.merge(a.merge(b, 3), 3)):
         assert_close(merged, whole)
-    assert_close(a.merged(sketch(Ballots.empty(2), rng), 3), a)
+    assert_close(a.merge(sketch(Ballots.empty(2), rng), 3), a)
     faded = Ballots(
         *(getattr(parts[0], n) for n in ("indptr", "keys", "items", "values")), parts[0].weights / 4
     )
-    assert_close(a.decayed(0.5).decayed(0.5), sketch(faded, rng))
+    assert_close(a.decay(0.5).decay(0.5), sketch(faded, rng))
 
 
 def test_the_table_of_users_is_a_least_recently_used_cache(rng):
@@ -136,7 +134,7 @@ def test_the_table_of_users_is_a_least_recently_used_cache(rng):
         for user, ballot in zip(users, each_ballot(block), strict=True):
             expected[user] = expected.pop(user, []) + ballot.values.tolist()
         evicted = [sorted(expected.pop(user)) for user in list(expected)[:-6]]
-        table, gone = table.merged(Voters(users, block), 6, True, rng)
+        table, gone = table.merge(Voters(users, block), 6, True, rng)
         assert table.users == tuple(expected)
         kept = [sorted(entries) for entries in expected.values()]
         assert [sorted(b.values) for b in each_ballot(gone.joined(table.ballots))] == evicted + kept
@@ -146,7 +144,7 @@ def test_a_full_table_thins_the_longest_ballots_fairly(rng, monkeypatch):
     monkeypatch.setattr(voters, "FEWEST_ENTRIES", 1010)
     old, new = ballots_of(rng, [10, 1500, 900], 1), ballots_of(rng, [500], 1)
     new.values[:] = -1
-    table = Voters(("a", "b", "c"), old).merged(Voters(("b",), new), 3, True, rng)[0]
+    table = Voters(("a", "b", "c"), old).merge(Voters(("b",), new), 3, True, rng)[0]
     assert table.ballots.lengths.tolist() == [10, 500, 500]
     assert np.mean(table.ballots.run(2, 3).values == -1) == pytest.approx(0.25, abs=0.06)
 
@@ -155,7 +153,7 @@ def test_a_full_table_of_wins_keeps_its_totals_and_its_rare_items(rng, monkeypat
     monkeypatch.setattr(tallies, "MOST_PAIRS", 3000)
     wins = rng.poisson(2, (100, 100)) * (1 - np.eye(100))
     wins[0], wins[:, 0] = np.eye(100)[1], 0
-    thinned = Wins(csr_array(wins)).merged(Wins(csr_array((100, 100))), rng).matrix
+    thinned = Wins(csr_array(wins)).merge(Wins(csr_array((100, 100))), rng).matrix
     assert thinned.nnz <= 3000
     assert thinned.sum() == pytest.approx(wins.sum(), rel=0.06)
     assert thinned[0, 1] == 1
@@ -163,7 +161,7 @@ def test_a_full_table_of_wins_keeps_its_totals_and_its_rare_items(rng, monkeypat
 
 def test_totals_merge_exactly(rng):
     a, b = (ballots_of(rng, [40], 1, faded=True) for _ in range(2))
-    merged, whole = Totals.of(a, SIZE).merged(Totals.of(b, SIZE), rng), Totals.of(a.joined(b), SIZE)
+    merged, whole = Totals.of(a, SIZE).merge(Totals.of(b, SIZE), rng), Totals.of(a.joined(b), SIZE)
     for name in ("counts", "means", "scatter", "lowest", "highest"):
         np.testing.assert_allclose(getattr(merged, name), getattr(whole, name))
 

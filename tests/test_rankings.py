@@ -147,7 +147,7 @@ def test_the_scatter_of_whole_lists_around_an_order_is_no_further_group(k):
 @pytest.mark.thorough
 @pytest.mark.parametrize("method", METHODS)
 def test_the_bare_error_falls_long_after_the_sample_is_full(method, monkeypatch):
-    monkeypatch.setattr("streamspec.models.rankings.electorate.SAMPLE_ENTRIES", 3000)
+    monkeypatch.setattr("streamspec.preferences.electorate.SAMPLE_ENTRIES", 3000)
     crowd, errors = Crowd(3, 40, 0.6), []
     model = MixedRankings(3, method, max_users=10, polish=False)
     for users in (range(400), range(400, 8000)):

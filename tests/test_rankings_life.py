@@ -225,7 +225,7 @@ def test_a_worse_or_failed_solve_leaves_the_model(family, monkeypatch, failure):
 
 
 def test_memory_levels_off_under_endless_users_and_items(family, monkeypatch):
-    monkeypatch.setattr("streamspec.models.rankings.electorate.SAMPLE_ENTRIES", 3000)
+    monkeypatch.setattr("streamspec.preferences.electorate.SAMPLE_ENTRIES", 3000)
     monkeypatch.setattr("streamspec.sketches.vocabulary.MIN_WAITING_ROOM", 100)
     crowd, model, sizes = Crowd(2), family.new(max_users=100, max_items=50), []
     for start in range(1000, 9000, 2000):

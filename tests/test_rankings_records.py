@@ -15,7 +15,7 @@ from voting import Crowd, Family, feed, fit
 
 import streamspec
 from streamspec import BadRecord, MixedRankings, RatingRanker
-from streamspec.models.rankings import records, repeats
+from streamspec.preferences import records, repeats
 from streamspec.serve.schemas import Question
 
 CAFE, SPELLINGS = "café noir", ["cafe\u0301 noir", "café\u00a0noir", " café  noir\u200b"]

@@ -23,7 +23,7 @@ def test_polish_improves_on_the_moments(kind, world):
 
 
 def test_polish_keeps_improving_after_the_reservoir_is_full(kind, world, monkeypatch):
-    monkeypatch.setattr("streamspec.models.topics.corpus.LARGEST_SAMPLE", 10_000)
+    monkeypatch.setattr("streamspec.topics.corpus.LARGEST_SAMPLE", 10_000)
     model = kind(4)
     early = world.error(fit(model, world.documents(2000)))
     assert world.error(fit(model, world.documents(40_000))) < 0.7 * early

@@ -28,8 +28,8 @@ from reports import (
 from test_docs import run_page
 
 import streamspec
-from streamspec.models.events import Event
-from streamspec.models.history import History
+from streamspec.core.events import Event
+from streamspec.core.history import History
 from streamspec.report import spans
 from streamspec.report.page import Example, html, live
 from streamspec.report.spelling import table

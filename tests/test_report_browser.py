@@ -22,8 +22,8 @@ from reports import (
 from test_serve import serving
 
 import streamspec
+from streamspec.pipeline.export import Exporter
 from streamspec.report.page import Example, write
-from streamspec.runner.export import Exporter
 
 pytestmark = pytest.mark.thorough
 

@@ -14,9 +14,9 @@ from running import new_model, stored, texts
 
 import streamspec
 from streamspec.errors import BadSource
-from streamspec.runner.source import Mark
-from streamspec_connectors import growing, resuming
-from streamspec_connectors.files import FileSource
+from streamspec.records.source import Mark
+from streamspec_connectors.files import growing, resuming
+from streamspec_connectors.files.source import FileSource
 
 LINES = [f"record number {n}" for n in range(400)]
 

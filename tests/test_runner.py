@@ -25,11 +25,11 @@ from running import (
 )
 
 import streamspec
-from streamspec.runner import keeper
-from streamspec.runner.decoding import DEEPEST_RECORD, json_object
-from streamspec.runner.fields import lookup, timestamp
-from streamspec.runner.rejected import RejectedFile
-from streamspec.runner.source import Record
+from streamspec.pipeline import checkpointer as keeper
+from streamspec.pipeline.rejected import RejectedFile
+from streamspec.records.decoding import DEEPEST_RECORD, json_object
+from streamspec.records.fields import lookup, timestamp
+from streamspec.records.source import Record
 
 TEXTS = texts(300)
 WITH_BAD = [*TEXTS[:100], {"text": 7}, *TEXTS[100:]]
@@ -177,7 +177,7 @@ def test_the_limit_on_nesting():
 
 
 def test_a_full_list_of_bad_records_keeps_the_latest(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamspec.runner.rejected.REJECTED_BYTES", 100)
+    monkeypatch.setattr("streamspec.pipeline.rejected.REJECTED_BYTES", 100)
     sink = RejectedFile(tmp_path / "list")
     for n in range(100, 140):
         sink.write({"n": n})
@@ -259,7 +259,7 @@ def test_a_source_that_blocks_is_still_saved_exported_and_monitored(tmp_path, mo
             eventually(lambda: metrics(port)["snapshot_age_seconds"] >= 0)
             seen = metrics(port)
             assert [ask(port, path)[0] for path in ("/healthz", "/readyz", "/")] == [200, 200, 404]
-            monkeypatch.setattr("streamspec.runner.pulse.STUCK_SECONDS", -1)
+            monkeypatch.setattr("streamspec.pipeline.health.STUCK_SECONDS", -1)
             assert ask(port, "/healthz")[0] == 503
         finally:
             more.set()
@@ -285,7 +285,7 @@ def test_a_failure_while_the_source_blocks_ends_the_run(tmp_path, caplog):
 
 
 def test_solves_back_to_back_do_not_starve_the_checkpoints(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamspec.runner.batch.MOST_TEXTS", 10)  # a batch is solved to its end
+    monkeypatch.setattr("streamspec.pipeline.batch.MOST_TEXTS", 10)  # a batch is solved to its end
 
     def until_saved():
         for n in range(20_000):

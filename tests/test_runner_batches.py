@@ -10,9 +10,9 @@ from planted import assert_same, feed, fit
 from running import new_model, stored, texts
 
 import streamspec
-from streamspec.models.cadence import is_due_without_an_end
-from streamspec.runner import batch
-from streamspec.runner.source import Counts, Record, Source
+from streamspec.core.schedule import is_due_without_an_end
+from streamspec.pipeline import batch
+from streamspec.records.source import Counts, Record, Source
 
 TEXTS = texts(300)
 

@@ -18,7 +18,7 @@ from running import ask, eventually, free_port, metrics, new_model, texts
 from voting import Crowd
 
 import streamspec
-from streamspec.runner.export import Exporter
+from streamspec.pipeline.export import Exporter
 from streamspec.serve.latest import Latest
 
 TEXTS = texts(500)

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from streamspec.sketches.counts import column_sums, row_sums
 from streamspec.sketches.extreme_points import ExtremePoints, count_wins, screened_wins
 from streamspec.sketches.pairs import Pairs
-from streamspec.sketches.renumbering import Renumbering, in_column_order
+from streamspec.sketches.reindexing import Reindexing, in_column_order
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
@@ -31,7 +31,7 @@ def block(rng, n=60):
 
 
 def empty(sketch, size=V):
-    return sketch().renumbered(Renumbering(np.zeros(0, int), size))
+    return sketch().reindex(Reindexing(np.zeros(0, int), size))
 
 
 def dense(moment):
@@ -51,15 +51,15 @@ def test_the_pair_kernel_matches_its_reference(rng, width):
 def test_at_full_rank_the_second_moment_is_exact_through_folds_decay_and_merges(rng):
     blocks = [block(rng) for _ in range(3)]
     a, b, c = (naive.token_moment(*each, 2) for each in blocks)
-    first = empty(SecondMoment).absorbed(*blocks[0], V, rng)
-    both = first.decayed(0.25).absorbed(*blocks[1], V, rng)
-    other = empty(SecondMoment).absorbed(*blocks[2], V, rng)
+    first = empty(SecondMoment).update(*blocks[0], V, rng)
+    both = first.decay(0.25).update(*blocks[1], V, rng)
+    other = empty(SecondMoment).update(*blocks[2], V, rng)
     np.testing.assert_allclose(dense(both), a / 4 + b, atol=1e-3)
     np.testing.assert_allclose(both.totals, (a / 4 + b).sum(axis=0))
-    for merged in (both.merged(other, V), other.merged(both, V)):
+    for merged in (both.merge(other, V), other.merge(both, V)):
         np.testing.assert_allclose(dense(merged), a / 4 + b + c, atol=1e-3)
-    decayed_first = both.decayed(0.1).merged(other.decayed(0.1), V)
-    np.testing.assert_allclose(dense(decayed_first), dense(merged.decayed(0.1)), atol=1e-3)
+    decayed_first = both.decay(0.1).merge(other.decay(0.1), V)
+    np.testing.assert_allclose(dense(decayed_first), dense(merged.decay(0.1)), atol=1e-3)
 
 
 def test_at_low_rank_it_keeps_the_topics_whatever_the_order(rng):
@@ -70,7 +70,7 @@ def test_at_low_rank_it_keeps_the_topics_whatever_the_order(rng):
     for order in (np.arange(4000), by_topic):
         sketch = empty(SecondMoment, 100)
         for part in np.split(order, 10):
-            sketch = sketch.absorbed(counts[part], np.ones(400), 14, rng)
+            sketch = sketch.update(counts[part], np.ones(400), 14, rng)
         assert np.linalg.norm(dense(sketch) - exact) < 0.05 * np.linalg.norm(exact)
         assert sketch.supported_rank() == 4
 
@@ -81,7 +81,7 @@ def test_the_third_moment_is_exact_through_rotation_decay_and_merges(rng):
         return ThirdMoment.of(*documents, basis, np.linalg.inv(basis).T)
 
     first, second, frame = block(rng), block(rng), (np.eye(V), np.eye(V))
-    merged = sketch(first).decayed(0.5).rotated(*frame).merged(sketch(second).rotated(*frame))
+    merged = sketch(first).decay(0.5).rotate(*frame).merge(sketch(second).rotate(*frame))
     for order, found in enumerate(merged.moments(), 1):
         total = naive.token_moment(*first, order) / 2 + naive.token_moment(*second, order)
         np.testing.assert_allclose(found, total / total.sum(), atol=1e-9)
@@ -102,7 +102,7 @@ def test_the_win_counter_matches_its_reference(rng):
 
 def test_the_extreme_points_are_the_words_of_one_topic(rng):
     counts = World().matrix(5000).astype(np.float32)
-    moment = empty(SecondMoment, 100).absorbed(counts, np.ones(5000), 14, rng)
+    moment = empty(SecondMoment, 100).update(counts, np.ones(5000), 14, rng)
     points = ExtremePoints.recount(moment, (counts > 0).sum(axis=0), 4, rng, True)
     by_owner = np.bincount(points.words // 20, points.solid_angles)
     assert by_owner[:4].min() > 0.15
@@ -115,8 +115,8 @@ def test_a_reservoir_is_bounded_and_unbiased_through_decay_and_merges():
 
     estimates = []
     for rng in map(np.random.default_rng, range(100)):
-        old = of_column(0, 500, rng).merged(of_column(1, 1000, rng), 900).decayed(0.2)
-        sample = old.merged(of_column(2, 200, rng), 900)
+        old = of_column(0, 500, rng).merge(of_column(1, 1000, rng), 900).decay(0.2)
+        sample = old.merge(of_column(2, 200, rng), 900)
         assert sample.rows.shape[0] <= 100
         estimates.append(sample.unbiased_weights @ sample.rows)
     np.testing.assert_allclose(np.mean(estimates, axis=0), [100, 200, 200], rtol=0.06)
@@ -127,7 +127,7 @@ def test_moving_columns_matches_dense_indexing(rng, kept):
     counts, sources = block(rng)[0], rng.permutation(V)[:kept]
     targets = np.full(V, -1)
     targets[sources] = np.arange(kept)
-    moved = Renumbering(targets, kept).columns(counts)
+    moved = Reindexing(targets, kept).columns(counts)
     np.testing.assert_array_equal(moved.toarray(), counts.toarray()[:, sources])
 
 
@@ -137,22 +137,22 @@ def tally(**frequencies):
 
 
 def test_a_word_waits_until_it_beats_the_weakest_and_rows_follow_their_words():
-    vocabulary = Vocabulary().merged(tally(apple=10, berry=4, cherry=10), 3).vocabulary
-    vocabulary = vocabulary.merged(tally(damson=4), 3).vocabulary
+    vocabulary = Vocabulary().merge(tally(apple=10, berry=4, cherry=10), 3).vocabulary
+    vocabulary = vocabulary.merge(tally(damson=4), 3).vocabulary
     assert vocabulary.words == ("apple", "berry", "cherry")
-    union = vocabulary.merged(tally(damson=4, apple=1), 3)
+    union = vocabulary.merge(tally(damson=4, apple=1), 3)
     assert union.vocabulary.words == ("apple", "cherry", "damson")
     assert union.mine.rows(np.array([1, 2, 3])).tolist() == [1, 3, 0]
     assert union.theirs.columns(csr_array([[7, 5]])).toarray().tolist() == [[5, 0, 7]]
-    pinned = vocabulary.merged(tally(damson=4), 3, pinned=lambda: np.array([1])).vocabulary
+    pinned = vocabulary.merge(tally(damson=4), 3, pinned=lambda: np.array([1])).vocabulary
     assert pinned.words == vocabulary.words
 
 
 def test_a_full_waiting_room_still_lets_a_steady_newcomer_through():
     vocabulary = tally(**{f"old{i}": 30 if i < 5 else 20 for i in range(10_005)})
-    vocabulary = Vocabulary().merged(vocabulary, 5).vocabulary
+    vocabulary = Vocabulary().merge(vocabulary, 5).vocabulary
     for _ in range(30):
-        vocabulary = vocabulary.merged(tally(newcomer=3), 5).vocabulary
+        vocabulary = vocabulary.merge(tally(newcomer=3), 5).vocabulary
         assert len(vocabulary.tokens) <= 10_005
     assert "newcomer" in vocabulary.words
 

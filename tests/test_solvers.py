@@ -173,7 +173,7 @@ def test_no_iteration_waits_for_the_device(solver, rng, monkeypatch):
 @pytest.mark.parametrize("prior", [None, "dirichlet", "single"])
 def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish):
     def learn(on):
-        monkeypatch.setattr("streamspec.models.topics.core.choose", lambda name, size: on)
+        monkeypatch.setattr("streamspec.topics.core.choose", lambda name, size: on)
         kind = streamspec.TensorTopics if prior else streamspec.AnchorTopics
         model = kind(4, *[prior] * bool(prior), polish=polish, refresh_every=400)
         return fit(model, World().documents(1000)).snapshot()
@@ -186,7 +186,7 @@ def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish
 @pytest.mark.parametrize("name", ["tensor", "novel_pairs", "ratings"])
 def test_taste_groups_agree_across_devices(device, monkeypatch, name):
     def learn(on):
-        monkeypatch.setattr("streamspec.models.rankings.base.choose", lambda name, size: on)
+        monkeypatch.setattr("streamspec.preferences.base.choose", lambda name, size: on)
         family = voting.Family(name)
         return voting.fit(family.new(polish=False), family.stream(voting.Crowd(), 300)).snapshot()
 
@@ -241,7 +241,7 @@ def test_the_rank_fills_in_what_collinear_monomials_leave_open(device, rng, coll
 @pytest.mark.parametrize("method", ["centred", "nuclear"])
 def test_experts_agree_across_devices(device, monkeypatch, method):
     def learn(on):
-        monkeypatch.setattr("streamspec.models.experts.estimator.choose", lambda name, size: on)
+        monkeypatch.setattr("streamspec.experts.estimator.choose", lambda name, size: on)
         rows = regimes.Laws(3).rows(3000)
         return regimes.taught(rows, method=method, polish=False, refresh_every=10**6).snapshot()
 

@@ -8,8 +8,8 @@ import pytest
 from xopen import xopen
 
 from streamspec.errors import BadSource
-from streamspec_connectors import formats, growing
-from streamspec_connectors.files import FileSource
+from streamspec_connectors.files import formats, growing
+from streamspec_connectors.files.source import FileSource
 
 TEXTS = ["plain words", 'a "quote", and a comma', "naïve café 東京"]
 

@@ -16,7 +16,7 @@ from voting import Crowd, Family
 
 import streamspec
 from streamspec import BadFile
-from streamspec.models.loading import load_with_notes
+from streamspec.core.saving import load_with_notes
 from streamspec.storage import codec, files
 
 FIXTURES = Path(__file__).parent / "fixtures"

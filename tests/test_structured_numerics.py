@@ -13,7 +13,7 @@ from structured import SparseWorld
 import streamspec
 from streamspec.sketches import symbols
 from streamspec.sketches.rate_moments import RateMoments
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.solvers import convex, l1
 from streamspec.solvers.device import CPU, to_host
@@ -95,10 +95,10 @@ def test_rate_moments_count_distinct_tokens_and_decay_and_merge(rng):
     for row, weight in zip(counts, weights, strict=True):
         for triple in permutations(np.repeat(range(3), row), 3):
             expected[triple] += weight
-    empty = RateMoments().renumbered(Renumbering(np.zeros(0, int), 3))
-    early = empty.absorbed(csr_array(counts[:25]), 4 * weights[:25], eye, eye, rng)
-    sketch = early.decayed(0.25).merged(
-        empty.absorbed(csr_array(counts[25:]), weights[25:], eye, eye, rng)
+    empty = RateMoments().reindex(Reindexing(np.zeros(0, int), 3))
+    early = empty.update(csr_array(counts[:25]), 4 * weights[:25], eye, eye, rng)
+    sketch = early.decay(0.25).merge(
+        empty.update(csr_array(counts[25:]), weights[25:], eye, eye, rng)
     )
     np.testing.assert_allclose(sum(lot.third for lot in sketch.lots), expected, atol=1e-9)
     assert sum(lot.weight for lot in sketch.lots) == pytest.approx(weights.sum())
@@ -107,8 +107,8 @@ def test_rate_moments_count_distinct_tokens_and_decay_and_merge(rng):
 def test_pieces_pair_with_each_other_and_not_with_themselves(rng):
     kinds = rng.integers(3, size=(50, 1)) * 2
     pieces = np.eye(6)[(kinds + rng.integers(2, size=(50, 4))).ravel()] - 0.05
-    empty = SecondMoment().renumbered(Renumbering(np.zeros(0, int), 6))
-    sketch = empty.absorbed_pieces(csr_array(pieces), np.arange(200) // 4, np.ones(50), 6, rng)
+    empty = SecondMoment().reindex(Reindexing(np.zeros(0, int), 6))
+    sketch = empty.update_pieces(csr_array(pieces), np.arange(200) // 4, np.ones(50), 6, rng)
     expected = sum(
         np.outer(a, b) for four in pieces.reshape(50, 4, 6) for a, b in permutations(four, 2)
     )
@@ -118,7 +118,7 @@ def test_pieces_pair_with_each_other_and_not_with_themselves(rng):
 
 
 def test_symbols_follow_their_words(rng):
-    shapes, move = rng.dirichlet(np.ones(5), 2).T, Renumbering(np.array([3, -1, 0, 5, 1]), 6)
+    shapes, move = rng.dirichlet(np.ones(5), 2).T, Reindexing(np.array([3, -1, 0, 5, 1]), 6)
     pairs = symbols.pair_shapes(shapes)
     np.testing.assert_allclose(
         symbols.as_matrices(pairs, 5), np.einsum("it,jt->tij", shapes, shapes)
@@ -183,11 +183,11 @@ def test_hals_reaches_non_negative_least_squares(device, rng, shared):
 def test_whole_refreshes_agree_across_devices(device, monkeypatch, name, settings):
     kind = getattr(streamspec, name)
     monkeypatch.setattr(World, "ordered", kind.ordered)
-    monkeypatch.setattr("streamspec.models.topics.nmf.fitting.MOST_STEPS", 10)
+    monkeypatch.setattr("streamspec.topics.nmf.fitting.MOST_STEPS", 10)
 
     def learn(on):
         for module in ("core", "network", "nmf.estimator"):
-            monkeypatch.setattr(f"streamspec.models.topics.{module}.choose", lambda *_: on)
+            monkeypatch.setattr(f"streamspec.topics.{module}.choose", lambda *_: on)
         return fit(
             kind(3, refresh_every=10**6, **settings), World(3, 8, 4).documents(500)
         ).snapshot()

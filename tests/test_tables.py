@@ -11,12 +11,12 @@ from planted import assert_same
 
 import streamspec
 from streamspec.errors import BadRecord, BadSource
-from streamspec.runner.fields import lookup, timestamp
-from streamspec.runner.notation import number_in
-from streamspec.runner.rows import RowFields
-from streamspec.runner.source import Record
-from streamspec_connectors.files import FileSource
-from streamspec_connectors.reader import Structure
+from streamspec.records.fields import lookup, timestamp
+from streamspec.records.notation import number_in
+from streamspec.records.rows import RowFields
+from streamspec.records.source import Record
+from streamspec_connectors.files.reader import Structure
+from streamspec_connectors.files.source import FileSource
 
 CLEAN = 'user,text,n\nann,"one, two",1\nbob,three; four,2\n'
 ROWS = [

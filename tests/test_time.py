@@ -10,7 +10,7 @@ from planted import World, assert_same, assert_sound, feed, fit
 
 import streamspec
 from streamspec import BadRecord
-from streamspec.models.clock import Clock
+from streamspec.core.clock import Clock
 
 DAY = 86_400.0
 both_ways = pytest.mark.parametrize("polish", [False, True])

@@ -13,9 +13,9 @@ from planted import assert_same
 
 import streamspec
 from streamspec.errors import BadSource
-from streamspec_connectors import workbooks
-from streamspec_connectors.files import FileSource
-from streamspec_connectors.reader import Structure
+from streamspec_connectors.files import workbooks
+from streamspec_connectors.files.reader import Structure
+from streamspec_connectors.files.source import FileSource
 
 TABLE = [["text", "n"], ["fig", 1], ["pear", 2.5]]
 ROWS = [{"text": "fig", "n": "1"}, {"text": "pear", "n": 2.5}]

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Any
 
+from streamspec.core.clock import seconds
 from streamspec.errors import BadSource
-from streamspec.models.clock import seconds
-from streamspec.runner.source import Record, Source
+from streamspec.records.source import Record, Source
 
 
 class AddressSource(Source):

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from streamspec.errors import BadSource
-from streamspec.runner.source import Mark, Record, Source
+from streamspec.records.source import Mark, Record, Source
 
 PREFIX = "iterable:"
 HEAD = 16

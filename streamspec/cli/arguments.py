@@ -92,7 +92,7 @@ def report(
     """Write one HTML file that shows a model, and works offline."""
     from streamspec.cli import examining
     from streamspec.daemon.options import Options
-    from streamspec.runner.folder import Checkpoint
+    from streamspec.pipeline.folder import Checkpoint
 
     examining.check_page(output)
     options = Options(field=field, time_field=time_field, target=target, **reading)

@@ -13,11 +13,11 @@ from rich.text import Text
 
 from streamspec.cli import coefficients
 from streamspec.cli.terminal import printable, say
+from streamspec.core.tokens import format_token
 from streamspec.daemon.options import Options
-from streamspec.models.tokens import spelt
-from streamspec.runner.folder import REJECTED_FILE
-from streamspec.runner.source import Source
-from streamspec.runner.summary import Summary
+from streamspec.pipeline.folder import REJECTED_FILE
+from streamspec.pipeline.summary import Summary
+from streamspec.records.source import Source
 from streamspec.types import Token
 
 
@@ -128,4 +128,4 @@ def _groups(table: Table, groups: list[dict[str, Any]]) -> None:
 
 
 def _joined(separator: str, tokens: list[Token]) -> Text:
-    return Text(printable(separator.join(map(spelt, tokens))))
+    return Text(printable(separator.join(map(format_token, tokens))))

@@ -12,10 +12,10 @@ from streamspec.cli.using import opened
 from streamspec.daemon.options import Options
 from streamspec.errors import BadRecord, BadSource
 from streamspec.evaluation.api import scores_for
+from streamspec.pipeline.folder import Checkpoint
+from streamspec.records.fields import Fields, label, timestamp
+from streamspec.records.source import Record, Source
 from streamspec.report import page
-from streamspec.runner.fields import Fields, label, timestamp
-from streamspec.runner.folder import Checkpoint
-from streamspec.runner.source import Record, Source
 from streamspec.storage.reports import is_report
 
 SHOWN = ("topics", "experts")

@@ -17,12 +17,12 @@ from streamspec.cli.terminal import logging_at, say
 from streamspec.daemon.options import Options
 from streamspec.daemon.wiring import Daemon
 from streamspec.errors import BadSource
-from streamspec.runner.folder import OWN_FILES, Checkpoint, locked
-from streamspec.runner.rows import contradiction
-from streamspec.runner.source import Source, overlaps
+from streamspec.pipeline.folder import OWN_FILES, Checkpoint, locked
+from streamspec.records.rows import contradiction
+from streamspec.records.source import Source, overlaps
 from streamspec.storage.files import MODEL_FILE, model_file
+from streamspec_connectors.files.resuming import shared_files
 from streamspec_connectors.kafka.address import is_url
-from streamspec_connectors.resuming import shared_files
 
 
 def learn(

@@ -9,8 +9,8 @@ from rich.table import Table
 
 from streamspec.cli import display, learning
 from streamspec.cli.terminal import say
-from streamspec.models.choosing import Size, Suggestion
-from streamspec.runner.folder import Checkpoint
+from streamspec.core.suggestion import Size, Suggestion
+from streamspec.pipeline.folder import Checkpoint
 
 FURTHER = 10
 """Rows of evidence that are shown past the suggested k."""

@@ -12,13 +12,13 @@ from streamspec.cli.terminal import printable, say
 from streamspec.daemon.endpoints import file_source
 from streamspec.daemon.options import Options
 from streamspec.errors import BadRecord, BadSource
-from streamspec.runner.fields import Fields, label, lookup
-from streamspec.runner.folder import Checkpoint
-from streamspec.runner.notation import Row, refuse_repeated
-from streamspec.runner.preferences import PreferenceFields
-from streamspec.runner.reading import columns_of, fields_of
-from streamspec.runner.rows import RowFields
-from streamspec.runner.source import JoinedCells, Record, Source
+from streamspec.pipeline.folder import Checkpoint
+from streamspec.records.fields import Fields, label, lookup
+from streamspec.records.notation import Row, refuse_repeated
+from streamspec.records.preferences import PreferenceFields
+from streamspec.records.reading import columns_of, fields_of
+from streamspec.records.rows import RowFields
+from streamspec.records.source import JoinedCells, Record, Source
 from streamspec_connectors.kafka.address import is_url
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from streamspec.core.estimator import Estimator
 from streamspec.daemon.options import Options
 from streamspec.daemon.wiring import Daemon
-from streamspec.models.lifecycle import Estimator
-from streamspec.runner.summary import Summary
+from streamspec.pipeline.summary import Summary
 
 
 def learn(model: Estimator[Any, Any], *sources: Any, **options: Any) -> Summary:

@@ -8,16 +8,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from streamspec.daemon.options import Options, flag
-from streamspec.runner.folder import Checkpoint
-from streamspec.runner.reading import columns_of, fields_of
-from streamspec.runner.sink import Sink
-from streamspec.runner.source import Source
-from streamspec_connectors.files import FileSource
+from streamspec.pipeline.folder import Checkpoint
+from streamspec.pipeline.sink import Sink
+from streamspec.records.reading import columns_of, fields_of
+from streamspec.records.source import Source
+from streamspec_connectors.files.reader import Structure
+from streamspec_connectors.files.resuming import KnownFiles
+from streamspec_connectors.files.source import FileSource
 from streamspec_connectors.iterables import IterableSource
 from streamspec_connectors.kafka.address import Address, is_url
 from streamspec_connectors.kafka.selection import EVERY, Selection
-from streamspec_connectors.reader import Structure
-from streamspec_connectors.resuming import KnownFiles
 
 if TYPE_CHECKING:
     from streamspec_connectors.kafka.client import Connector

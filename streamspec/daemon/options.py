@@ -10,14 +10,14 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from streamspec.models.settings import check_integer
-from streamspec.runner import cells, dates, numerals
-from streamspec.runner.fields import TextFields
-from streamspec.runner.reading import KINDS, names_of
-from streamspec.runner.rows import LISTS, contradiction
-from streamspec.runner.votes import FORM_OPTIONS
+from streamspec.core.settings import check_integer
+from streamspec.records import cells, dates, numerals
+from streamspec.records.fields import TextFields
+from streamspec.records.reading import KINDS, names_of
+from streamspec.records.rows import LISTS, contradiction
+from streamspec.records.votes import FORM_OPTIONS
+from streamspec_connectors.files.reader import FORMATS
 from streamspec_connectors.kafka.selection import Selection
-from streamspec_connectors.reader import FORMATS
 
 
 @dataclass

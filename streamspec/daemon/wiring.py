@@ -11,17 +11,17 @@ from typing import Any
 
 from streamspec.daemon.endpoints import OUTPUTS, Endpoints
 from streamspec.daemon.options import Options
-from streamspec.runner.export import EXPORTED_FILES, Exporter, claim
-from streamspec.runner.folder import OWN_FILES, REJECTED_FILE, Checkpoint, locked
-from streamspec.runner.keeper import Keeper, Schedule
-from streamspec.runner.proof import Proof
-from streamspec.runner.pulse import Pulse
-from streamspec.runner.reading import fields_of
-from streamspec.runner.rejected import RejectedFile
-from streamspec.runner.run import Run
-from streamspec.runner.shield import Shield
-from streamspec.runner.source import Source
-from streamspec.runner.summary import Summary
+from streamspec.pipeline.checkpointer import Checkpointer, Schedule
+from streamspec.pipeline.consume import Run
+from streamspec.pipeline.export import EXPORTED_FILES, Exporter, claim
+from streamspec.pipeline.field_validation import FieldValidation
+from streamspec.pipeline.folder import OWN_FILES, REJECTED_FILE, Checkpoint, locked
+from streamspec.pipeline.health import HealthMonitor
+from streamspec.pipeline.rejected import RejectedFile
+from streamspec.pipeline.signals import SignalGuard
+from streamspec.pipeline.summary import Summary
+from streamspec.records.reading import fields_of
+from streamspec.records.source import Source
 from streamspec.storage.files import LATEST_FILE, MODEL_FILE
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Daemon:
     def _assemble(self, endpoints: Endpoints, stack: ExitStack) -> Run:
         options, summary = self.options, self.summary
         checkpoint = self.checkpoint = self._checkpoint()
-        shield, exporter = Shield(options.stop), self._exporter(checkpoint)
+        shield, exporter = SignalGuard(options.stop), self._exporter(checkpoint)
         reading = options.reading(self.family, checkpoint.options)
         self._check_time(bool(reading.get("time")), endpoints.all_are_topics)
         self.sources += endpoints.sources(checkpoint, reading["values"], stack)
@@ -66,7 +66,7 @@ class Daemon:
         summary.checkpoints.last_at = _written_at(options.state, MODEL_FILE)
         summary.snapshots.last_at = _written_at(options.export, LATEST_FILE)
         saving = Schedule(options.checkpoint_seconds)
-        keeper = Keeper(
+        keeper = Checkpointer(
             checkpoint,
             options.state,
             self.sources,
@@ -78,15 +78,15 @@ class Daemon:
             stack.enter_context(ThreadPoolExecutor(1, "streamspec-solver")),
             summary,
         )
-        pulse = Pulse(summary)
+        pulse = HealthMonitor(summary)
         if options.listen is not None:
-            from streamspec.runner import monitor  # other runs need no HTTP or Prometheus
+            from streamspec.pipeline import monitor  # other runs need no HTTP or Prometheus
 
             listener = monitor.listening_socket(options.listen)
             stack.enter_context(monitor.monitored(keeper, pulse, listener))
             log.info("health and metrics are at %s", monitor.url_of(listener))
         fields = fields_of(self.family, reading)
-        proof = Proof(self.family, checkpoint.options, reading)
+        proof = FieldValidation(self.family, checkpoint.options, reading)
         every = options.checkpoint_every
         counter = stack.enter_context(ThreadPoolExecutor(1, "streamspec-counter"))
         return Run(keeper, fields, proof, shield, pulse, counter, dead_letters, predictions, every)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadRecord
 from streamspec.evaluation.documents import DocumentScores
 from streamspec.evaluation.predictions import RatingScores, RowScores, VoteScores
-from streamspec.models import given
-from streamspec.models.snapshot import Snapshot
+from streamspec.records import given
 from streamspec.types import Token
 
 

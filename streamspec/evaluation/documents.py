@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.models.topics.nmf import records as gappy
-from streamspec.models.topics.persistent import records as ordered
-from streamspec.models.topics.predictor import DOUBT
-from streamspec.models.topics.snapshot import TopicSnapshot
+from streamspec.topics.nmf import records as gappy
+from streamspec.topics.persistent import records as ordered
+from streamspec.topics.predictor import DOUBT
+from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Token
 
 TOP_WORDS = 10

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from streamspec.errors import BadRecord
-from streamspec.models.experts import records as rows
-from streamspec.models.experts.snapshot import ExpertSnapshot
-from streamspec.models.rankings import records
-from streamspec.models.rankings.published import RankingSnapshot, RatingSnapshot
+from streamspec.experts import records as rows
+from streamspec.experts.snapshot import ExpertSnapshot
+from streamspec.preferences import records
+from streamspec.preferences.published import RankingSnapshot, RatingSnapshot
 
 
 class Means:

@@ -6,10 +6,10 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
+from streamspec.core.batches import is_gap
+from streamspec.core.clock import seconds
 from streamspec.errors import BadRecord
-from streamspec.models import given
-from streamspec.models.batches import is_gap
-from streamspec.models.clock import seconds
+from streamspec.records import given
 from streamspec.report import page
 from streamspec.report.examples import Example
 from streamspec.types import Token

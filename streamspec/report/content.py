@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from streamspec.models.snapshot import Snapshot
+from streamspec.core.snapshot import Snapshot
 from streamspec.report import experts, groups, timeline, topics
 from streamspec.report.examples import Examples
 from streamspec.report.spelling import shown

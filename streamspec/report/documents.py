@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamspec.models.batches import is_gap
-from streamspec.models.tokens import as_token
-from streamspec.models.topics.nmf import records as gappy
-from streamspec.models.topics.persistent import records as ordered
-from streamspec.models.topics.snapshot import TopicSnapshot
+from streamspec.core.batches import is_gap
+from streamspec.core.tokens import as_token
 from streamspec.report import timeline
 from streamspec.report.examples import Example, Examples
 from streamspec.report.spans import Bins, is_date
 from streamspec.report.spelling import shown
 from streamspec.text.tokenizer import Tokenizer
+from streamspec.topics.nmf import records as gappy
+from streamspec.topics.persistent import records as ordered
+from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Token
 
 TYPICAL, EXCERPT, EXCERPT_TOKENS = 4, 360, 40

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamspec.models.experts import records
-from streamspec.models.experts.snapshot import ExpertSnapshot
+from streamspec.experts import records
+from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.report.examples import Example, Examples
 from streamspec.report.spelling import shown, table
 from streamspec.types import Floats, Integers

@@ -11,7 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from streamspec.models.snapshot import Snapshot
+from streamspec.core.snapshot import Snapshot
 from streamspec.report.content import content
 from streamspec.report.examples import Example, Examples
 from streamspec.storage.atomic import PRIVATE, SHARED, write_atomically

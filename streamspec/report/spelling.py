@@ -9,7 +9,7 @@ import numpy as np
 import regex
 from numpy.typing import ArrayLike
 
-from streamspec.models.tokens import spelt
+from streamspec.core.tokens import format_token
 
 _UNSEEN = regex.compile(r"[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]")
 _FORMULA = regex.compile(r"(^|[;\t])(?=[\s\"]*[-=+@－＝＋＠])")
@@ -21,7 +21,7 @@ def shown(token: Any) -> str:
     >>> print(shown(("new", "york")), shown("a\u202eb"))
     new_york a\u202eb
     """
-    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], spelt(token))
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], format_token(token))
 
 
 def rounded(values: ArrayLike, places: int = 4) -> Any:

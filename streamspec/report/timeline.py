@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.models.events import Event
-from streamspec.models.snapshot import Snapshot
+from streamspec.core.events import Event
+from streamspec.core.snapshot import Snapshot
 from streamspec.report.spans import MOST_POINTS, Spans, is_date
 from streamspec.report.spelling import rounded, shown, table
 from streamspec.types import Floats

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.models.topics.labels import RELEVANCE, least_to_describe
-from streamspec.models.topics.network import NetworkSnapshot
-from streamspec.models.topics.nmf.snapshot import NmfSnapshot
-from streamspec.models.topics.snapshot import TopicSnapshot
 from streamspec.report import layout
 from streamspec.report.documents import Reading
 from streamspec.report.examples import Examples
 from streamspec.report.spelling import rounded, shown, table
 from streamspec.text.shapes import is_word
+from streamspec.topics.labels import RELEVANCE, least_to_describe
+from streamspec.topics.network import NetworkSnapshot
+from streamspec.topics.nmf.snapshot import NmfSnapshot
+from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Integers
 
 N_WORDS, STEPS = 12, 10

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamspec.runner.export import number_of, numbered
-from streamspec.runner.folder import Checkpoint
+from streamspec.pipeline.export import number_of, numbered
+from streamspec.pipeline.folder import Checkpoint
 from streamspec.storage.files import LATEST_FILE, model_file
 
 LOOK_SECONDS = 1.0

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from streamspec.errors import BadRecord
-from streamspec.runner.reading import fields_of
+from streamspec.records.reading import fields_of
 
 MOST_RECORDS = 1000
 EXAMPLES: list[Any] = [

@@ -13,7 +13,7 @@ try:
 except ModuleNotFoundError:
     raise ValueError("serve needs streamspec's serve extra: pip install '.[serve]'") from None
 
-from streamspec.runner.monitor import listening_socket, url_of
+from streamspec.pipeline.monitor import listening_socket, url_of
 from streamspec.serve.latest import Latest
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.sketches.counts import reduce_rows, stretches
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.memberships import Votes
 from streamspec.storage.codec import stored
@@ -92,7 +92,7 @@ class Ballots:
     def joined(self, other: "Ballots") -> "Ballots":
         return self.chosen(np.arange(len(self) + len(other)), other)
 
-    def renumbered(self, move: Renumbering) -> "Ballots":
+    def reindex(self, move: Reindexing) -> "Ballots":
         """An entry goes with either of its items."""
         if move.in_place:
             return self
@@ -145,8 +145,8 @@ class BallotSample(Reservoir):
         rows, weights = ballots.rescaled()
         return cls(rows, weights, weights * (rows.lengths > 1) / (1 - rows.keys))
 
-    def renumbered(self, move: Renumbering) -> Self:
-        return replace(self, rows=self.rows.renumbered(move))
+    def reindex(self, move: Reindexing) -> Self:
+        return replace(self, rows=self.rows.reindex(move))
 
     def _chosen(self, more: Ballots, kept: Mask) -> Ballots:
         return self.rows.chosen(kept, more)

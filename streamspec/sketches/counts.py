@@ -7,7 +7,7 @@ itself c(c - 1) times. A count below 1 is read as the chance of one occurrence, 
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.types import Array, Floats, Integers, Mask, Sparse, float32
 
 MOST_ENTRIES = 2**31 - 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers
@@ -56,7 +56,7 @@ class ExtremePoints:
         directions = rng.standard_normal((DIRECTIONS_PER_TOPIC * k, k), np.float32)
         return cls(words, screened_wins(moment.rows(k, words), directions))
 
-    def renumbered(self, move: Renumbering) -> "ExtremePoints":
+    def reindex(self, move: Reindexing) -> "ExtremePoints":
         words = move.targets[self.words]
         return ExtremePoints(words[words >= 0], self.wins[words >= 0])
 

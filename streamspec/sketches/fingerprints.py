@@ -11,7 +11,7 @@ from zlib import crc32
 
 import numpy as np
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.sketches.counts import arrays_of
 from streamspec.types import Array, Integers, Sparse, Token
 

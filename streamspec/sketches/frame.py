@@ -28,11 +28,11 @@ class RowSample(Reservoir):
         if len(self.hashes) != len(self.rows):
             object.__setattr__(self, "hashes", np.zeros(len(self.rows), np.uint64))
 
-    def decayed(self, factor: float) -> Self:
-        return replace(super().decayed(factor), hashes=self.hashes)
+    def decay(self, factor: float) -> Self:
+        return replace(super().decay(factor), hashes=self.hashes)
 
-    def merged(self, other: Self, capacity: int, surcharge: int = 0) -> Self:
-        both = super().merged(other, capacity, surcharge)
+    def merge(self, other: Self, capacity: int, surcharge: int = 0) -> Self:
+        both = super().merge(other, capacity, surcharge)
         kept = np.concatenate([self.priorities, other.priorities]) > both.threshold
         return replace(both, hashes=np.concatenate([self.hashes, other.hashes])[kept])
 

@@ -52,12 +52,12 @@ class Gram(ByFields):
         """Of the last variable on the others, if the degree is 1."""
         return fit_line(self.means, max(self.count, 1))
 
-    def decayed(self, factor: float) -> "Gram":
+    def decay(self, factor: float) -> "Gram":
         return replace(
             self, sums=self.sums * factor, squared_weight=self.squared_weight * factor**2
         )
 
-    def merged(self, other: "Gram") -> "Gram":
+    def merge(self, other: "Gram") -> "Gram":
         squared_weight = self.squared_weight + other.squared_weight
         return replace(self, sums=self.sums + other.sums, squared_weight=squared_weight)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamspec.sketches.ballots import Ballots
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Integers
 
@@ -48,7 +48,7 @@ class ItemUsers:
         items, slots = np.nonzero(other.hashes)
         return self._add(items, other.hashes[items, slots])
 
-    def renumbered(self, move: Renumbering) -> "ItemUsers":
+    def reindex(self, move: Reindexing) -> "ItemUsers":
         return ItemUsers(move.rows(self.hashes))
 
     def _add(self, items: Integers, hashes: Array) -> "ItemUsers":

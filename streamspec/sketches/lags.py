@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.symbols import Places, as_matrices, n_symbols
 from streamspec.solvers.runs import Runs
 from streamspec.storage.codec import stored
@@ -30,13 +30,13 @@ class Lags:
         default_factory=lambda: np.zeros((0, 2, len(KINDS)))
     )  # symbol, lot, kind
 
-    def decayed(self, factor: float) -> "Lags":
+    def decay(self, factor: float) -> "Lags":
         return Lags(self.counts * factor)
 
-    def renumbered(self, move: Renumbering) -> "Lags":
+    def reindex(self, move: Reindexing) -> "Lags":
         return Lags(move.rows(self.counts))
 
-    def merged(self, other: "Lags") -> "Lags":
+    def merge(self, other: "Lags") -> "Lags":
         return Lags(self.counts + other.counts)
 
     @classmethod

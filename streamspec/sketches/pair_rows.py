@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.taste_moment import Batch
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, float32
@@ -43,18 +43,18 @@ class PairRows:
             basis, pairs, by_ballot @ batch.lengths - by_vote @ ballots.weights, float32(sums)
         )
 
-    def decayed(self, factor: float) -> "PairRows":
+    def decay(self, factor: float) -> "PairRows":
         return replace(self, counts=self.counts * factor, sums=self.sums * np.float32(factor))
 
-    def renumbered(self, move: Renumbering) -> "PairRows":
+    def reindex(self, move: Reindexing) -> "PairRows":
         pairs = move.targets.astype(np.int32)[self.pairs]
         kept = (pairs >= 0).all(axis=1)
         return PairRows(move.rows(self.basis), pairs[kept], self.counts[kept], self.sums[kept])
 
-    def rotated(self, basis: Floats, dual: Floats) -> "PairRows":
+    def rotate(self, basis: Floats, dual: Floats) -> "PairRows":
         return replace(self, basis=basis, sums=self.sums @ float32(self.basis.T @ dual))
 
-    def merged(self, other: "PairRows") -> "PairRows":
+    def merge(self, other: "PairRows") -> "PairRows":
         """Add a sketch that is in the same basis. Past the limit, the rarest pairs go."""
         pairs, rows = _distinct(np.vstack([self.pairs, other.pairs]))
         ones, columns = np.ones(len(rows), np.float32), np.arange(len(rows))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.sketches.counts import arrays_of, column_sums, self_pairs
 from streamspec.solvers.simd import Width, aligned_zeros, load, store, width_of
 from streamspec.types import Array, Floats, Sparse, float32

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from streamspec.sketches.counts import row_sums
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Sparse
@@ -36,24 +36,24 @@ class RateMoments:
         n, total, squares = self.lengths + 1e-300
         return float(squares / total - total / n)
 
-    def decayed(self, factor: float) -> "RateMoments":
-        lots = tuple(lot.decayed(factor) for lot in self.lots)
+    def decay(self, factor: float) -> "RateMoments":
+        lots = tuple(lot.decay(factor) for lot in self.lots)
         return RateMoments(self.basis, lots, self.lengths * factor, self.logs * factor)
 
-    def renumbered(self, move: Renumbering) -> "RateMoments":
+    def reindex(self, move: Reindexing) -> "RateMoments":
         return replace(self, basis=move.rows(self.basis))
 
-    def rotated(self, basis: Floats, dual: Floats) -> "RateMoments":
+    def rotate(self, basis: Floats, dual: Floats) -> "RateMoments":
         change = self.basis.T @ dual
         lots = tuple(lot.mapped(_NO_BASIS, change) for lot in self.lots)
         return replace(self, basis=basis, lots=lots)
 
-    def merged(self, other: "RateMoments") -> "RateMoments":
+    def merge(self, other: "RateMoments") -> "RateMoments":
         """Add a sketch that is in the same basis."""
-        lots = tuple(a.merged(b) for a, b in zip(self.lots, other.lots, strict=True))
+        lots = tuple(a.merge(b) for a, b in zip(self.lots, other.lots, strict=True))
         return RateMoments(self.basis, lots, self.lengths + other.lengths, self.logs + other.logs)
 
-    def absorbed(
+    def update(
         self, counts: Sparse, weights: Floats, basis: Floats, dual: Floats, rng: np.random.Generator
     ) -> "RateMoments":
         """Move to a new basis, and add a block. Empty documents count too."""
@@ -67,4 +67,4 @@ class RateMoments:
             alike, weight = [weights[rows]] * 3, float(weights[rows].sum())
             lots.append(ThirdMoment.of_weighted(counts[rows], alike, weight, _NO_BASIS, dual))
         block = RateMoments(basis, tuple(lots), weights @ lengths[:, None] ** np.arange(3), logs)
-        return self.rotated(basis, dual).merged(block)
+        return self.rotate(basis, dual).merge(block)

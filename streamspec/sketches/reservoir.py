@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Sparse
 
@@ -42,14 +42,14 @@ class Reservoir:
         """Weights under which sums over the sample estimate sums over the stream."""
         return np.maximum(self.weights, self.threshold)
 
-    def decayed(self, factor: float) -> Self:
+    def decay(self, factor: float) -> Self:
         faded = (self.weights * factor, self.priorities * factor)
         return type(self)(self.rows, *faded, self.threshold * factor)
 
-    def renumbered(self, move: Renumbering) -> Self:
+    def reindex(self, move: Reindexing) -> Self:
         return replace(self, rows=move.columns(self.rows))
 
-    def merged(self, other: Self, capacity: int, surcharge: int = 0) -> Self:
+    def merge(self, other: Self, capacity: int, surcharge: int = 0) -> Self:
         """Keep the highest priorities of both. Each record costs the `surcharge` more."""
         costs = np.concatenate([self._costs(), other._costs()]) + surcharge
         weights = np.concatenate([self.weights, other.weights])
@@ -63,8 +63,8 @@ class Reservoir:
             self._chosen(other.rows, kept), weights[kept], priorities[kept], threshold
         )
 
-    def thinned(self, capacity: int) -> Self:
-        return self.merged(type(self)(self.rows[:0]), capacity)
+    def thin(self, capacity: int) -> Self:
+        return self.merge(type(self)(self.rows[:0]), capacity)
 
     def where(self, kept: Mask) -> Self:
         parts = self.rows[kept], self.weights[kept], self.priorities[kept]

@@ -46,17 +46,17 @@ class ResidualMoments:
         axes = _axes(squares, spread, line, aim)
         return cls(squares, spread, axes, _cubes(axes @ points, weights))
 
-    def absorbed(self, points: Floats, weights: Floats, line: Line) -> "ResidualMoments":
+    def update(self, points: Floats, weights: Floats, line: Line) -> "ResidualMoments":
         return ResidualMoments(
-            self.squares and self.squares.merged(_squares(points, weights, line)),
+            self.squares and self.squares.merge(_squares(points, weights, line)),
             self.spread + _spread(points, weights, line),
             self.axes,
-            self.cubes.merged(_cubes(self.axes @ points, weights)),
+            self.cubes.merge(_cubes(self.axes @ points, weights)),
             self.age + float(weights.sum()),
         )
 
-    def decayed(self, factor: float) -> "ResidualMoments":
-        squares, cubes = self.squares and self.squares.decayed(factor), self.cubes.decayed(factor)
+    def decay(self, factor: float) -> "ResidualMoments":
+        squares, cubes = self.squares and self.squares.decay(factor), self.cubes.decay(factor)
         return ResidualMoments(squares, self.spread * factor, self.axes, cubes, self.age * factor)
 
     def reframed(self, forth: Floats, back: Floats) -> "ResidualMoments":
@@ -66,14 +66,14 @@ class ResidualMoments:
         spread = forth[:-1, :-1] @ self.spread @ forth[:-1, :-1].T
         return replace(self, squares=squares, spread=spread, axes=self.axes @ back)
 
-    def merged(
+    def merge(
         self, other: "ResidualMoments", gram: Gram, line: Line, aim: Aim
     ) -> "ResidualMoments":
         """`gram` and `line` are those of the rows of both."""
-        squares = self.squares and other.squares and self.squares.merged(other.squares)
+        squares = self.squares and other.squares and self.squares.merge(other.squares)
         both = replace(self, squares=squares, spread=self.spread + other.spread)
         both = both.aimed(gram, line, aim)
-        return replace(both, cubes=both.cubes.merged(other._cubes_on(both.axes, gram)))
+        return replace(both, cubes=both.cubes.merge(other._cubes_on(both.axes, gram)))
 
     def aimed(self, gram: Gram, line: Line, aim: Aim) -> "ResidualMoments":
         """On the best axes that are known now."""

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, vstack
 from streamspec.sketches.counts import column_sums, row_sums, self_pairs, with_values
 from streamspec.sketches.low_rank import PROBES, Applied, LowRank, Term
 from streamspec.sketches.pairs import Pairs
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Sparse, float32
 
@@ -66,16 +66,16 @@ class SecondMoment(LowRank):
         after_gap = (values[2:] < WIDE_MARGIN * noise) & (values[1:-1] > GAP * values[2:])
         return 2 + int(after_gap.argmax()) if after_gap.any() else len(values)
 
-    def decayed(self, factor: float) -> "SecondMoment":
+    def decay(self, factor: float) -> "SecondMoment":
         spread, totals = self.spread * np.sqrt(factor), self.totals * factor
         sums = (self.squares * factor, self.documents * factor, self.variance * factor**2)
         return SecondMoment(self.basis, spread, self.values, totals, *sums)
 
-    def renumbered(self, move: Renumbering) -> "SecondMoment":
+    def reindex(self, move: Reindexing) -> "SecondMoment":
         by_word = ("basis", "spread", "totals", "squares")
         return replace(self, **{name: move.rows(getattr(self, name)) for name in by_word})
 
-    def absorbed(
+    def update(
         self, counts: Sparse, weights: Floats, rank: int, rng: np.random.Generator
     ) -> "SecondMoment":
         """Fold in documents; one of weight 1 and length L adds L to the total count."""
@@ -96,7 +96,7 @@ class SecondMoment(LowRank):
         term = partial(Pairs, counts, pair_weights)
         return self._grown(sums, term, counts, pair_weights, rank, rng)
 
-    def absorbed_pieces(
+    def update_pieces(
         self, pieces: Sparse, owners: Integers, weights: Floats, rank: int, rng: np.random.Generator
     ) -> "SecondMoment":
         """Fold in documents that are sums of independent rows, none of which pairs with itself.
@@ -129,7 +129,7 @@ class SecondMoment(LowRank):
 
         return self._grown(sums, term, counts, pair_weights, rank, rng, careful=True)
 
-    def merged(self, other: "SecondMoment", rank: int) -> "SecondMoment":
+    def merge(self, other: "SecondMoment", rank: int) -> "SecondMoment":
         totals, squares = self.totals + other.totals, self.squares + other.squares
         spread = _spread(totals, squares)
         basis, top = self._joined(other, spread, rank)

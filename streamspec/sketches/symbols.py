@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.types import Floats, Integers, Mask, Sparse, float32
 
 
@@ -23,14 +23,14 @@ def symbol(first: Integers, second: Integers) -> Integers:
     return symbols
 
 
-def of_symbols(move: Renumbering) -> Renumbering:
+def of_symbols(move: Reindexing) -> Reindexing:
     """How the symbols move when the words do."""
     first, second = (move.targets[words] for words in np.tril_indices(len(move.targets)))
     targets = np.where(np.minimum(first, second) < 0, -1, symbol(first, second))
-    return Renumbering(targets, n_symbols(move.size))
+    return Reindexing(targets, n_symbols(move.size))
 
 
-def in_place(move: Renumbering, documents: Sparse) -> Sparse:
+def in_place(move: Reindexing, documents: Sparse) -> Sparse:
     """The documents with their words moved, and a gap for each that is dropped."""
     targets = move.targets[documents.indices].astype(np.int32)
     entries = (documents.data * (targets >= 0), np.maximum(targets, 0), documents.indptr)

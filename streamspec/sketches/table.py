@@ -48,23 +48,23 @@ class Table:
             return self.moments.aimed(self.gram, self.line, aim)
         return self._moments_under(self.line, aim)
 
-    def decayed(self, factor: float) -> "Table":
+    def decay(self, factor: float) -> "Table":
         if factor == 1:
             return self
         return replace(
             self,
-            vocabulary=self.vocabulary.decayed(factor),
-            stats=replace(self.stats, text_columns=self.stats.text_columns.decayed(factor)),
-            gram=self.gram.decayed(factor),
-            sample=self.sample.decayed(factor),
-            moments=self.moments and self.moments.decayed(factor),
+            vocabulary=self.vocabulary.decay(factor),
+            stats=replace(self.stats, text_columns=self.stats.text_columns.decay(factor)),
+            gram=self.gram.decay(factor),
+            sample=self.sample.decay(factor),
+            moments=self.moments and self.moments.decay(factor),
         )
 
     def admitting(
         self, more: Vocabulary, stats: TokenStats, plan: Plan
     ) -> tuple["Table", tuple[Token, ...]]:
         """This table with the tokens of both, and those that are features from now on."""
-        vocabulary = self.vocabulary.merged(more, plan.max_features).vocabulary
+        vocabulary = self.vocabulary.merge(more, plan.max_features).vocabulary
         stats = self.stats.merge(stats, self.vocabulary, more, vocabulary)
         features = admitted(vocabulary, stats, self.frame.features, plan.max_features)
         return replace(self, vocabulary=vocabulary, stats=stats), features
@@ -116,16 +116,16 @@ class Table:
             sample=replace(sample, rows=raw),
         )
 
-    def absorbed(
+    def update(
         self, raw: Floats, hashes: Hashes, rows: Rows, plan: Plan, rng: np.random.Generator
     ) -> "Table":
         """Add a block, in this table's frame."""
         points, weights, _ = rows
         block = replace(RowSample.of(raw, weights, rng), hashes=hashes[weights > 0])
-        sample = self.sample.merged(block, self._capacity(plan))
-        table = replace(self, gram=self.gram.merged(Gram.of(points, weights, 1)), sample=sample)
+        sample = self.sample.merge(block, self._capacity(plan))
+        table = replace(self, gram=self.gram.merge(Gram.of(points, weights, 1)), sample=sample)
         if self.moments:
-            moments = self.moments.absorbed(points, weights, table.line)
+            moments = self.moments.update(points, weights, table.line)
             if 2 * moments.age > table.gram.weight:
                 moments = moments.aimed(table.gram, table.line, plan.aim)
         elif len(table.sample.rows) < len(self.sample.rows) + len(raw):
@@ -136,15 +136,15 @@ class Table:
             return table
         return replace(table, moments=moments)
 
-    def merged(self, other: "Table", plan: Plan) -> "Table":
+    def merge(self, other: "Table", plan: Plan) -> "Table":
         """Add a shard, in this table's frame."""
-        sample = self.sample.merged(other.sample, self._capacity(plan))
-        table = replace(self, gram=self.gram.merged(other.gram), sample=sample)
+        sample = self.sample.merge(other.sample, self._capacity(plan))
+        table = replace(self, gram=self.gram.merge(other.gram), sample=sample)
         is_whole = len(sample.rows) == len(self.sample.rows) + len(other.sample.rows)
         if is_whole and not (self.moments or other.moments):
             return table
         mine, theirs = (side._moments_under(table.line, plan.aim) for side in (self, other))
-        return replace(table, moments=mine.merged(theirs, table.gram, table.line, plan.aim))
+        return replace(table, moments=mine.merge(theirs, table.gram, table.line, plan.aim))
 
     def _moments_under(self, line: Line, aim: Aim) -> ResidualMoments:
         if self.moments:

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.counts import with_values
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Floats, Integers, Sparse
 
@@ -40,18 +40,18 @@ class Wins(ByFields):
         """A label that the items share which votes connect; -1 for an item with no votes."""
         return np.where(self.counts > 0, connected_components(self.matrix, directed=False)[1], -1)
 
-    def decayed(self, factor: float) -> "Wins":
+    def decay(self, factor: float) -> "Wins":
         matrix = self.matrix * factor
         matrix.data[matrix.data < 1e-9] = 0
         matrix.eliminate_zeros()
         return Wins(matrix)
 
-    def renumbered(self, move: Renumbering) -> "Wins":
+    def reindex(self, move: Reindexing) -> "Wins":
         if move.in_place and move.size == self.matrix.shape[0]:
             return self
         return Wins(move.columns(move.columns(self.matrix).T.tocsr()).T.tocsr())
 
-    def merged(self, other: "Wins", rng: np.random.Generator) -> "Wins":
+    def merge(self, other: "Wins", rng: np.random.Generator) -> "Wins":
         """Past the limit, a priority sample of the pairs, in which those of rare items stay."""
         whole = Wins(self.matrix + other.matrix)
         matrix = whole.matrix
@@ -95,15 +95,15 @@ class Totals:
         means = np.where(self.counts > 0, np.clip(self.means, low, high), 0)
         return Totals(self.counts, means, scatter, max(self.lowest, low), min(self.highest, high))
 
-    def decayed(self, factor: float) -> "Totals":
+    def decay(self, factor: float) -> "Totals":
         faded = (self.counts * factor, self.means, self.scatter * factor)
         return Totals(*faded, self.lowest, self.highest)
 
-    def renumbered(self, move: Renumbering) -> "Totals":
+    def reindex(self, move: Reindexing) -> "Totals":
         counts, means, scatter = map(move.rows, (self.counts, self.means, self.scatter))
         return Totals(counts, means, scatter, self.lowest, self.highest)
 
-    def merged(self, other: "Totals", rng: np.random.Generator) -> "Totals":
+    def merge(self, other: "Totals", rng: np.random.Generator) -> "Totals":
         counts, gap = self.counts + other.counts, other.means - self.means
         share = other.counts / (counts + 1e-300)
         scatter = self.scatter + other.scatter + gap**2 * self.counts * share

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, eye_array
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.counts import with_values
 from streamspec.sketches.low_rank import PROBES, Applied, LowRank
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Sparse, float32
 
@@ -104,18 +104,18 @@ class TasteMoment(LowRank):
         roots = vectors[:, :rank] * np.sqrt(np.maximum(values[:rank], 0) / self.mass)
         return self.per_entry(self.basis @ roots * self.spread[:, None])
 
-    def decayed(self, factor: float) -> "TasteMoment":
+    def decay(self, factor: float) -> "TasteMoment":
         faded = {name: getattr(self, name) * factor for name in (*_BY_ITEM, "mass")}
         spread, variance = self.spread * np.sqrt(factor), self.variance * factor**2
         return replace(self, spread=spread, variance=variance, **faded)
 
-    def renumbered(self, move: Renumbering) -> "TasteMoment":
+    def reindex(self, move: Reindexing) -> "TasteMoment":
         moved = {name: move.rows(getattr(self, name)) for name in ("basis", "spread", *_BY_ITEM)}
         spread = _spread(moved["squares"], moved["diagonal"])
         moved["spread"] = np.where(moved["spread"], moved["spread"], spread)  # for the new items
         return replace(self, **moved)
 
-    def absorbed(self, batch: Batch, rank: int, rng: np.random.Generator) -> "TasteMoment":
+    def update(self, batch: Batch, rank: int, rng: np.random.Generator) -> "TasteMoment":
         ballots, contrasts, sums, lengths, mass, pair_weights = batch
         size, weights = len(self.first), float32(pair_weights)[:, None]
         selves = contrasts.T @ (contrasts * ballots.each(weights[:, 0])[:, None]).tocsr()
@@ -140,7 +140,7 @@ class TasteMoment(LowRank):
         total, variance = self.mass + mass.sum(), self.variance + norms @ norms
         return replace(new, basis=basis, values=values, mass=total, variance=variance)
 
-    def merged(self, other: "TasteMoment", rank: int) -> "TasteMoment":
+    def merge(self, other: "TasteMoment", rank: int) -> "TasteMoment":
         new = self._with_sums(other)
         basis, values = self._joined(other, new.spread, rank)
         mass, variance = self.mass + other.mass, self.variance + other.variance

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from streamspec.sketches.counts import row_sums, self_pairs, self_triples, with_values
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.solvers.unmixing import Moments
 from streamspec.solvers.whitening import three_placements, transform_cube
 from streamspec.storage.codec import stored
@@ -35,14 +35,14 @@ class ThirdMoment:
             *(total / (self.weight or 1) for total in (self.first, self.second, self.third))
         )
 
-    def decayed(self, factor: float) -> "ThirdMoment":
+    def decay(self, factor: float) -> "ThirdMoment":
         sums = (self.first * factor, self.second * factor, self.third * factor)
         return ThirdMoment(self.basis, self.weight * factor, *sums)
 
-    def renumbered(self, move: Renumbering) -> "ThirdMoment":
+    def reindex(self, move: Reindexing) -> "ThirdMoment":
         return replace(self, basis=move.rows(self.basis))
 
-    def rotated(self, basis: Floats, dual: Floats) -> "ThirdMoment":
+    def rotate(self, basis: Floats, dual: Floats) -> "ThirdMoment":
         """Move to a new basis, in which the coordinates of x are dual.T @ x."""
         return self.mapped(basis, self.basis.T @ dual)
 
@@ -51,7 +51,7 @@ class ThirdMoment:
         second, third = change.T @ self.second @ change, transform_cube(self.third, change)
         return ThirdMoment(basis, self.weight, self.first @ change, second, third)
 
-    def merged(self, other: "ThirdMoment") -> "ThirdMoment":
+    def merge(self, other: "ThirdMoment") -> "ThirdMoment":
         """Add a sketch that is in the same basis."""
         sums = (self.first + other.first, self.second + other.second, self.third + other.third)
         return ThirdMoment(self.basis, self.weight + other.weight, *sums)

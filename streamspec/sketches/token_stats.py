@@ -104,7 +104,7 @@ class TokenStats(ByFields):
             pairs=pairs[(ranks < MOST_HASHES) & (owners < n)],
             spellings=tuple(spellings[:n].tolist()),
             leads=leads[:n],
-            text_columns=self.text_columns.merged(other.text_columns, 1).vocabulary,
+            text_columns=self.text_columns.merge(other.text_columns, 1).vocabulary,
             readings=sort_distinct(np.concatenate([self.readings, other.readings]))[:FEW_READINGS],
         )
 

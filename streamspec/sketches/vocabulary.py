@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from streamspec.sketches.fingerprints import unite
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Integers, Token
 
@@ -24,8 +24,8 @@ Pinned: TypeAlias = Callable[[], Integers]
 
 class Union(NamedTuple):
     vocabulary: "Vocabulary"
-    mine: Renumbering
-    theirs: Renumbering
+    mine: Reindexing
+    theirs: Reindexing
 
 
 @stored("vocabulary")
@@ -58,10 +58,10 @@ class Vocabulary:
         ranked = np.sort(self.frequency[self.support > 1])[::-1]
         return float(ranked[n:].sum() / (ranked.sum() + 1e-300))
 
-    def decayed(self, factor: float) -> "Vocabulary":
+    def decay(self, factor: float) -> "Vocabulary":
         return replace(self, frequency=self.frequency * factor)
 
-    def merged(
+    def merge(
         self, other: "Vocabulary", capacity: int, pinned: Pinned | None = None, history: float = 0
     ) -> Union:
         """Add the counts of a block or another shard. The words that are `pinned` are not evicted.
@@ -115,8 +115,8 @@ class Vocabulary:
             fingerprints = self.fingerprints.take(at[kept], axis=0)
         return Union(
             Vocabulary(tokens, frequency[at[kept]], support[at[kept]], len(words), fingerprints),
-            Renumbering(rows[: self.size], len(words)),
-            Renumbering(rows[places[: other.size]], len(words)),
+            Reindexing(rows[: self.size], len(words)),
+            Reindexing(rows[places[: other.size]], len(words)),
         )
 
 

@@ -6,10 +6,10 @@ from itertools import repeat
 
 import numpy as np
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.counts import stretches
-from streamspec.sketches.renumbering import Renumbering
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Array, Floats, Integers, Token
 
@@ -30,14 +30,14 @@ class Voters(ByFields):
     def index(self) -> dict[Token, int]:
         return dict(zip(self.users, range(len(self.users)), strict=True))
 
-    def decayed(self, factor: float) -> "Voters":
+    def decay(self, factor: float) -> "Voters":
         weights = self.ballots.weights * np.float32(factor)
         return Voters(self.users, replace(self.ballots, weights=weights).where(weights > FADED))
 
-    def renumbered(self, move: Renumbering) -> "Voters":
-        return self if move.in_place else Voters(self.users, self.ballots.renumbered(move))
+    def reindex(self, move: Reindexing) -> "Voters":
+        return self if move.in_place else Voters(self.users, self.ballots.reindex(move))
 
-    def merged(
+    def merge(
         self, other: "Voters", capacity: int, later: bool, rng: np.random.Generator
     ) -> tuple["Voters", Ballots]:
         """Join each user's entries, and also give the ballots of those who no longer fit.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.solvers.simd import load, store, total
 from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored

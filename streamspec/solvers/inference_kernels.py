@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.solvers.simd import Width, load, store, total
 from streamspec.types import Array
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.solvers.memberships import Votes
 from streamspec.solvers.solution import Solution
 from streamspec.types import Array, Floats, Integers, float32

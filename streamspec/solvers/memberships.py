@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.solvers.simd import (
     Width,
     aligned_zeros,

@@ -80,7 +80,7 @@ class Regimes:
         gate[:, 0] = np.log(shares / shares.sum())
         return replace(self, gate=gate)
 
-    def taken(self, experts: Integers) -> "Regimes":
+    def take(self, experts: Integers) -> "Regimes":
         return Regimes(self.lines[experts], self.variances[experts], self.gate[experts])
 
     def joined(self, other: "Regimes") -> "Regimes":

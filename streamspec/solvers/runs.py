@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.solvers.inference import Documents, Expectation, Prior
 from streamspec.solvers.inference_kernels import OWN_TOKEN
 from streamspec.solvers.simd import Width, aligned_zeros, load, store, total, widen, width_of

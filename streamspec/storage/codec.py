@@ -1,6 +1,7 @@
 """Trees of dataclasses to JSON plus named arrays, and back. Only marked classes are ever built."""
 
 from array import array
+from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import fields
 from datetime import timedelta
@@ -13,13 +14,19 @@ T = TypeVar("T")
 
 _CLASSES: dict[str, type] = {}
 _TAGS: dict[type, str] = {}
+_STORED_NAMES: dict[type, dict[str, str]] = {}
 
 
-def stored(tag: str) -> Callable[[type[T]], type[T]]:
-    """Mark a dataclass as storable. Its tag and field names are part of the file format."""
+def stored(tag: str, /, **stored_names: str) -> Callable[[type[T]], type[T]]:
+    """Mark a dataclass as storable. Its tag and its fields' stored names are the file format.
+
+    A field is stored under its own name, unless `stored_names` or a base class gives another.
+    """
 
     def mark(cls: type[T]) -> type[T]:
+        inherited = (_STORED_NAMES.get(base, {}) for base in cls.__mro__)
         _CLASSES[tag], _TAGS[cls] = cls, tag
+        _STORED_NAMES[cls] = dict(ChainMap(stored_names, *inherited))
         return cls
 
     return mark
@@ -39,7 +46,7 @@ def _built(cls: type[T], parts: dict[str, Any]) -> T:
 def encode(value: Any, arrays: dict[str, Any], path: str) -> Any:
     """Return `value` as JSON data, moving each array into `arrays` under its dotted path."""
 
-    def tagged(tag: str, **parts: Any) -> dict[str, Any]:
+    def tagged(tag: str, /, **parts: Any) -> dict[str, Any]:
         return {"@": tag} | {k: encode(v, arrays, f"{path}.{k}") for k, v in parts.items()}
 
     match value:
@@ -61,7 +68,9 @@ def encode(value: Any, arrays: dict[str, Any], path: str) -> Any:
         case csr_array():
             parts = ("data", "indices", "indptr", "shape")
             return tagged("csr", **{name: getattr(value, name) for name in parts})
-    return tagged(_TAGS[type(value)], **{f.name: getattr(value, f.name) for f in fields(value)})
+    names = _STORED_NAMES[type(value)]
+    members = {names.get(f.name, f.name): getattr(value, f.name) for f in fields(value)}
+    return tagged(_TAGS[type(value)], **members)
 
 
 def decode(data: Any, arrays: dict[str, Any]) -> Any:
@@ -82,4 +91,6 @@ def decode(data: Any, arrays: dict[str, Any]) -> Any:
             return array(parts["typecode"], parts["items"].tobytes())
         case "csr":
             return csr_array((parts["data"], parts["indices"], parts["indptr"]), parts["shape"])
-    return _CLASSES[data["@"]](**parts)
+    cls = _CLASSES[data["@"]]
+    names = {stored_name: name for name, stored_name in _STORED_NAMES[cls].items()}
+    return cls(**{names.get(name, name): part for name, part in parts.items()})

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, get_index_dtype
 
-from streamspec.compiled import kernel
+from streamspec.kernels.compiling import kernel
 from streamspec.text.shapes import ENCODED_LENGTH, ENCODED_SYMBOLS, LONGEST_WORD, SYMBOLS
 from streamspec.types import Integers, Mask, Sparse
 

@@ -34,9 +34,9 @@ class Selection:
         return any(partition in each for each in self.ranges)
 
 
-def spelt(partitions: Sequence[int]) -> str:
+def format_partitions(partitions: Sequence[int]) -> str:
     """
-    >>> spelt([0, 1, 2, 5, 7, 8])
+    >>> format_partitions([0, 1, 2, 5, 7, 8])
     '0-2,5,7-8'
     """
     runs = ([n for _, n in run] for _, run in groupby(enumerate(partitions), lambda p: p[1] - p[0]))

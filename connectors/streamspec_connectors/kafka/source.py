@@ -20,14 +20,14 @@ from kafka.errors import (
 )
 
 from streamspec.errors import BadSource
-from streamspec.runner.decoding import decoded
-from streamspec.runner.source import Mark, Record, Source
+from streamspec.records.decoding import decoded
+from streamspec.records.source import Mark, Record, Source
 from streamspec_connectors.kafka import positions as places
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.client import Connector
 from streamspec_connectors.kafka.cursors import Cursor, Cursors, fetch_settings
 from streamspec_connectors.kafka.scout import Layout, Scout
-from streamspec_connectors.kafka.selection import Selection, spelt
+from streamspec_connectors.kafka.selection import Selection, format_partitions
 
 BUSY_SURVEY, IDLE_SURVEY = 1.0, 5.0
 """Seconds between looks at the topic's id, partitions and ends."""
@@ -154,7 +154,7 @@ class KafkaSource(Source):
         new = [n for n in layout.online if n in self._selection and n not in self._cursors]
         if (others := [n for n in layout.online if n not in self._selection]) != self._others:
             self._others = others
-            log.info("leaving partitions %s of %s to others", spelt(others), topic)
+            log.info("leaving partitions %s of %s to others", format_partitions(others), topic)
         if (offline := [n for n in layout.offline if n in self._selection]) != self._offline:
             self._offline = offline
             log.warning("partitions of %s without a leader: %s", topic, offline or "none")
@@ -168,7 +168,9 @@ class KafkaSource(Source):
         }
         self._cursors.add(topic, starts, ends)
         waiting = f"{sum(ends[n] - starts[n] for n in new):,}"
-        log.info("reading %s, partitions %s, with %s waiting", self.name, spelt(new), waiting)
+        log.info(
+            "reading %s, partitions %s, with %s waiting", self.name, format_partitions(new), waiting
+        )
         return [self._mark(self._cursors[n]) for n in new]
 
     def _survey(self, scout: Scout, positions: Mapping[str, Any]) -> Iterator[Mark]:

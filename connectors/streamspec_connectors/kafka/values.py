@@ -4,8 +4,7 @@ from typing import Any
 
 from kafka.serializer import Deserializer
 
-from streamspec.runner.decoding import LONGEST_RECORD
-from streamspec.runner.rejected import EXCERPT
+from streamspec.records.decoding import EXCERPT, LONGEST_RECORD
 
 
 class Cutter(Deserializer):  # type: ignore[misc]

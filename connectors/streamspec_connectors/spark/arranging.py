@@ -9,10 +9,10 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions, types
 
 from streamspec.errors import BadRecord
-from streamspec.runner.fields import timestamp
-from streamspec.runner.preferences import PreferenceFields
-from streamspec.runner.reading import columns_of
-from streamspec.runner.rows import RowFields
+from streamspec.records.fields import timestamp
+from streamspec.records.preferences import PreferenceFields
+from streamspec.records.reading import columns_of
+from streamspec.records.rows import RowFields
 from streamspec_connectors.spark.reading import KAFKA_PLACE, Reading
 from streamspec_connectors.spark.records import CELLS, PLACE, PROBLEM, TIME, stamped
 from streamspec_connectors.spark.schemas import is_vector, located

@@ -4,9 +4,9 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from streamspec.core.estimator import Estimator
+from streamspec.core.settings import check_integer
 from streamspec.errors import BadSource
-from streamspec.models.lifecycle import Estimator
-from streamspec.models.settings import check_integer
 from streamspec_connectors.spark.reading import Reading
 from streamspec_connectors.spark.summary import Summary
 from streamspec_connectors.spark.tree import Tree

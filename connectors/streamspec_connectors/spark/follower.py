@@ -6,12 +6,12 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from streamspec.core.schedule import is_provisional
 from streamspec.errors import BadSource
-from streamspec.models.cadence import is_provisional
-from streamspec.runner.folder import REJECTED_FILE, Checkpoint
-from streamspec.runner.positions import LONG_RUN, Positions
-from streamspec.runner.proof import Proof
-from streamspec.runner.rejected import RejectedFile
+from streamspec.pipeline.field_validation import FieldValidation
+from streamspec.pipeline.folder import REJECTED_FILE, Checkpoint
+from streamspec.pipeline.positions import LONG_RUN, Positions
+from streamspec.pipeline.rejected import RejectedFile
 from streamspec_connectors.spark.ledger import Ledger
 from streamspec_connectors.spark.reading import Reading
 from streamspec_connectors.spark.summary import Summary
@@ -60,7 +60,9 @@ class Follower:
 
     def _prove(self, summary: Summary) -> None:
         """A mistyped field inside JSON would set a whole log aside, and pass it by for good."""
-        proof = Proof(self.checkpoint.model.family, self.checkpoint.options, self.reading.options)
+        proof = FieldValidation(
+            self.checkpoint.model.family, self.checkpoint.options, self.reading.options
+        )
         if summary.useful:
             proof.note(LOG)
         elif (summary.learnt or summary.rejected) and not (self.skip_lost or proof.holds_for(LOG)):

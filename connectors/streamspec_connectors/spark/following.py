@@ -11,12 +11,12 @@ from typing import Any
 from pyspark.errors import AnalysisException, StreamingQueryException
 from pyspark.sql import DataFrame
 
-from streamspec.models.lifecycle import Estimator
-from streamspec.models.settings import check_integer
-from streamspec.runner.export import EXPORTED_FILES, Exporter, claim
-from streamspec.runner.folder import OWN_FILES, Checkpoint, locked
-from streamspec.runner.keeper import Schedule
-from streamspec.runner.rows import contradiction
+from streamspec.core.estimator import Estimator
+from streamspec.core.settings import check_integer
+from streamspec.pipeline.checkpointer import Schedule
+from streamspec.pipeline.export import EXPORTED_FILES, Exporter, claim
+from streamspec.pipeline.folder import OWN_FILES, Checkpoint, locked
+from streamspec.records.rows import contradiction
 from streamspec.storage.files import MODEL_FILE
 from streamspec_connectors.spark.fitting import check_frame
 from streamspec_connectors.spark.follower import Follower

@@ -7,14 +7,14 @@ from typing import Any
 
 from pyspark.sql import types
 
+from streamspec.core.estimator import Estimator
+from streamspec.core.settings import check_choice
 from streamspec.errors import BadRecord, BadSource
-from streamspec.models.lifecycle import Estimator
-from streamspec.models.settings import check_choice
-from streamspec.runner import cells
-from streamspec.runner.fields import Fields, TextFields, lookup
-from streamspec.runner.reading import fields_of, names_of
-from streamspec.runner.rows import LISTS
-from streamspec.runner.source import Record
+from streamspec.records import cells
+from streamspec.records.fields import Fields, TextFields, lookup
+from streamspec.records.reading import fields_of, names_of
+from streamspec.records.rows import LISTS
+from streamspec.records.source import Record
 from streamspec_connectors.spark.schemas import is_vector, located, made_up
 
 KAFKA_PLACE = ("topic", "partition", "offset")

@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamspec.core.clock import seconds
 from streamspec.errors import BadRecord
-from streamspec.models.clock import seconds
-from streamspec.runner.decoding import decoded
-from streamspec.runner.source import Counts, Record
-from streamspec_connectors.parquet import cells_of
+from streamspec.records.decoding import decoded
+from streamspec.records.source import Counts, Record
+from streamspec_connectors.files.parquet import cells_of
 from streamspec_connectors.spark.reading import KAFKA_PLACE, Reading
 
 CELLS, PLACE, TIME, PROBLEM = "cells", "place", "time", "problem"

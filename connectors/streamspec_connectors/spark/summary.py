@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamspec.runner.decoding import TOMBSTONE
-from streamspec.runner.rejected import dead_letter
-from streamspec.runner.source import Record
+from streamspec.pipeline.rejected import dead_letter
+from streamspec.records.decoding import TOMBSTONE
+from streamspec.records.source import Record
 
 MOST_LETTERS = 1000
 

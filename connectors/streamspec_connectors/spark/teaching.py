@@ -4,8 +4,8 @@ from itertools import groupby
 from typing import Any
 
 from streamspec.errors import BadRecord
-from streamspec.runner.fields import Fields, TextFields
-from streamspec.runner.source import Record
+from streamspec.records.fields import Fields, TextFields
+from streamspec.records.source import Record
 from streamspec_connectors.spark.reading import Reading
 from streamspec_connectors.spark.records import records
 from streamspec_connectors.spark.summary import Summary

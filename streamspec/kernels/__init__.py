@@ -1,0 +1,1 @@
+"""Compiled loops. All numba and LLVM code is in this package."""

@@ -1,0 +1,1 @@
+"""From a decoded row to a typed record: fields, numbers and dates."""

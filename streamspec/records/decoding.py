@@ -1,0 +1,57 @@
+"""The limits on a record, and JSON within them."""
+
+import json
+from typing import Any
+
+from streamspec.errors import BadRecord
+
+LONGEST_RECORD = 10_000_000
+"""Characters."""
+DEEPEST_RECORD = 100
+EXCERPT = 2000
+"""Characters that are kept of a rejected record."""
+TOO_LONG = f"longer than {LONGEST_RECORD:,} characters"
+TOO_DEEP = f"nested more than {DEEPEST_RECORD} levels deep"
+TOMBSTONE = "a tombstone: it has no value"
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise BadRecord(TOO_DEEP) from None
+    except ValueError as error:
+        raise BadRecord(f"not JSON: {getattr(error, 'msg', error)}") from None
+    if not isinstance(value, dict):
+        raise BadRecord("not a JSON object")
+    is_flat = "[" not in text and text.find("{", 1) < 0  # far quicker to find than to count
+    if not is_flat and text.count("{") + text.count("[") > DEEPEST_RECORD and _is_too_deep(value):
+        raise BadRecord(TOO_DEEP)
+    return value
+
+
+def decoded(raw: bytes | None, size: int, as_json: bool) -> tuple[Any, str]:
+    """A message's text or JSON object, and what is wrong with it. `size` is before any cut."""
+    if raw is None:
+        return None, TOMBSTONE
+    try:
+        if size > LONGEST_RECORD:
+            raise BadRecord(f"longer than {LONGEST_RECORD:,} bytes")
+        if b"\0" in raw:
+            raise BadRecord("binary data, not UTF-8 text")
+        text = raw.decode("utf-8").removeprefix("\ufeff")
+        return json_object(text) if as_json else text, ""
+    except UnicodeDecodeError:
+        problem = "not UTF-8 text"
+    except BadRecord as error:
+        is_prose = str(error).startswith("not JSON") and not raw.lstrip().startswith(b"{")
+        problem = str(error) + "; for plain text use --values text" * is_prose
+    return raw[:EXCERPT].decode(errors="backslashreplace"), problem
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(DEEPEST_RECORD):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+    return bool(level)
