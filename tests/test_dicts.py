@@ -1,6 +1,6 @@
-"""The compiled reader of dicts agrees with the plain one, and leaves Python's objects alone."""
+"""Dicts of counts, which are read in bulk, give what reading them entry by entry would."""
 
-import sys
+import pickle
 from collections import Counter, OrderedDict
 from types import MappingProxyType
 
@@ -10,52 +10,64 @@ from planted import fit
 
 import streamspec
 from streamspec.topics.block import Block
-from streamspec.topics.dicts import fill
-from streamspec.topics.records import read_one
 
 
 class Doubled(dict):
     def values(self):
         return [2 * value for value in super().values()]
 
+    def items(self):
+        return zip(self, self.values(), strict=True)
+
 
 TOKENS = ["a", "b", "é", "😀", "", "x" * 1000, "y" * 1001, 0, 7, -1, 2**70, 10**1001, ("a", 1)]
-COUNTS = [1, 2, 255, 256, 10**12, 0, 0.0, 1e-13, 0.25, 2**24 + 1, True, np.int64(3), np.float32(2)]
+COUNTS = [1, 2, 255, 256, 10**11, 0, 0.0, 1e-13, 0.25, 2**24 + 1, True, np.int64(3), np.float32(2)]
 
 
-def rows_of(block):
-    return [dict(zip(*row, strict=True)) for row in block.table().rows()]
+def rows_of(buffer):
+    return [dict(zip(*row, strict=True)) for row in buffer.table().rows()]
+
+
+def read_entry_by_entry(x):
+    kept = ((t, n) for t, n in x.items() if n >= 1e-12 and len(str(t)) <= 1000)
+    return {token: np.float32(count) for token, count in kept}
 
 
 @pytest.mark.parametrize("kind", [dict, Counter, OrderedDict, MappingProxyType, Doubled])
-def test_both_readers_give_the_same_block(kind):
-    rng, compiled, plain = np.random.default_rng(0), Block(), Block()
+def test_the_buffer_holds_what_a_plain_reader_finds(kind):
+    rng, buffer, expected = np.random.default_rng(0), Block(), []
     for size in rng.integers(5, size=400):
         tokens, counts = (rng.choice(len(pool), size) for pool in (TOKENS, COUNTS))
         x = kind({TOKENS[i]: COUNTS[j] for i, j in zip(tokens, counts, strict=True)})
-        compiled.read(x, None)
-        plain.append(*read_one(x, None))
-    assert rows_of(compiled) == rows_of(plain)
-    assert list(compiled.tokens) == list(plain.tokens)
+        buffer.read(x, None)
+        expected.append(read_entry_by_entry(x))
+    assert rows_of(buffer) == expected
+    assert buffer.table().tokens == list(dict.fromkeys(t for row in expected for t in row))
 
 
-def test_only_a_new_token_gains_a_reference():
-    token, count, numbers = "".join("orbit"), float("2.5"), dict.fromkeys(range(300), 0)
-    x, arrays = {token: count}, (np.zeros(1, np.int32), np.zeros(1, np.float32))
-    before = sys.getrefcount(token), sys.getrefcount(count)
-    assert [fill(x, numbers, grows, *arrays, 0) for grows in (False, True, True)] == [0, 1, 1]
-    assert (sys.getrefcount(token) - 1, sys.getrefcount(count)) == before
-    assert (sys.getrefcount(numbers[token]), arrays[0][0], arrays[1][0]) == (2, 300, 2.5)
+def test_new_tokens_are_kept_in_plain_types():
+    buffer = Block()
+    buffer.read({"a": 1, np.str_("b"): 2, np.int64(3): 3}, None)
+    assert list(map(type, buffer.table().tokens)) == [str, str, int]
 
 
-def test_nothing_is_written_past_the_end():
-    columns, counts = np.full(4, -1, np.int32), np.zeros(4, np.float32)
-    fill(dict.fromkeys("abcd", 1), {}, True, columns[:2], counts[:2], 0)
-    assert columns.tolist() == [0, 1, -1, -1]
+@pytest.mark.parametrize(
+    "entry",
+    [{None: 1}, {1.5: 1}, {("a", None): 1}]
+    + [{"c": count} for count in (-1, -0.5, np.nan, np.inf, 10**12 + 1, 10**400, None, "many")],
+)
+def test_a_bad_entry_changes_nothing(entry):
+    buffer, untouched = Block(), Block()
+    with pytest.raises(streamspec.BadRecord):
+        buffer.read({"new": 1, **entry, "newer": 2}, None)
+    for each in (buffer, untouched):
+        each.read({"a": 1, "b": 2}, None)
+    assert pickle.dumps(buffer) == pickle.dumps(untouched)
 
 
-def test_a_prediction_does_not_depend_on_which_reader_took_it(world):
+def test_a_prediction_does_not_depend_on_the_types_of_the_counts(world):
     model = fit(streamspec.AnchorTopics(4), world.documents(300))
     for bag in world.documents(20):
         for x in (bag | {"unheard": 3, "w0": 0}, {word: n / 70 for word, n in bag.items()}):
-            assert model.transform_one(x) == model.transform_one(MappingProxyType(x))
+            unusual = MappingProxyType({word: np.float64(n) for word, n in x.items()})
+            assert model.transform_one(x) == model.transform_one(unusual)

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from structured import SparseWorld
 
 import streamspec
+from streamspec.kernels.topics import SELF_DISCOUNT
 from streamspec.sketches import symbols
 from streamspec.sketches.rate_moments import RateMoments
 from streamspec.sketches.reindexing import Reindexing
@@ -20,7 +21,6 @@ from streamspec.solvers.device import CPU, to_host
 from streamspec.solvers.expansion import expansion_margin
 from streamspec.solvers.hals import hals
 from streamspec.solvers.inference import Documents, Prior
-from streamspec.solvers.inference_kernels import OWN_TOKEN
 from streamspec.solvers.network import fit_networks
 from streamspec.solvers.priors import Dirichlet, InverseGaussian, Stable
 from streamspec.solvers.rank_one import rank_one_vectors
@@ -132,7 +132,7 @@ def test_symbols_follow_their_words(rng):
 def test_the_e_step_of_runs_sums_over_every_path(rng, runs):
     topics, alpha = rng.dirichlet(np.ones(3), 2).T, np.array([0.5, 1.5])
     tokens, known = np.array([0, 2, 1, 1, 0]), np.array([1, 1, 0, 1, 1])
-    mix = 1 / (1 + OWN_TOKEN) + alpha
+    mix = 1 / (1 + SELF_DISCOUNT) + alpha
     mix, total, usage, counts = mix / mix.sum(), 0, np.zeros(2), np.zeros((3, 2))
     for path, fresh in product(product(range(2), repeat=5), product([0, 1], repeat=5)):
         opening = 1 if runs.aligned else runs.fresh

@@ -1,25 +1,65 @@
-"""How hot loops are compiled."""
+"""The `kernel` decorator, and the cache of its machine code.
 
-from collections.abc import Callable
+numba copies imported constants, helpers and intrinsics into a function's machine code, but checks
+only the function's own file for changes. The cache here also checks the modules of the same
+package that the file imports, which is why a kernel must take nothing from outside its package.
+"""
+
+import ast
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from importlib.util import resolve_name
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def kernel(function: F) -> F:
-    """Compile on first use: serial, free of the GIL, and cached where a folder can be written."""
-    return _compiled(function, nogil=True, fastmath=True)
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def python_kernel(function: F) -> F:
-    """The same for a loop over Python objects: it holds the GIL, and can tell a NaN."""
-    return _compiled(function)
+def kernel(function: Function) -> Function:
+    """Compile a function on first use, to run on one thread without the GIL."""
+    dispatcher: Any = numba.njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    # With no folder to write to, or no source to read, each process compiles for itself.
+    with suppress(RuntimeError, OSError):
+        # numba has no public hook for the stamp that would leave other libraries unaffected.
+        stamped = FunctionCache(function)
+        stamped._cache_file._source_stamp = _hash_sources(function.__module__)
+        dispatcher._cache = stamped
+    return cast(Function, dispatcher)
 
 
-def _compiled(function: F, **options: Any) -> F:
-    try:
-        return cast(F, numba.njit(cache=True, error_model="numpy", **options)(function))
-    except RuntimeError:  # a read-only container
-        return cast(F, numba.njit(error_model="numpy", **options)(function))
+@cache
+def _hash_sources(module: str) -> str:
+    """Hash the source of a module and of the siblings that it imports, directly or not."""
+    package, _, name = module.rpartition(".")
+    sources: dict[str, bytes] = {}
+    pending = [name]
+    while pending:
+        name = pending.pop()
+        if name not in sources:
+            sources[name] = (files(package) / f"{name}.py").read_bytes()
+            pending.extend(_find_imported_siblings(sources[name], package))
+    return hashlib.sha256(b"\0".join(sources[name] for name in sorted(sources))).hexdigest()
+
+
+@cache
+def _find_imported_siblings(source: bytes, package: str) -> list[str]:
+    """List the modules of `package` that the source imports, by their short names."""
+    paths = (path.rpartition(".") for path in _list_imports(source, package))
+    names = (name for parent, _, name in paths if parent == package)
+    return [name for name in names if (files(package) / f"{name}.py").is_file()]
+
+
+def _list_imports(source: bytes, package: str) -> Iterator[str]:
+    """Yield the full name of everything that the source imports at its top level."""
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            origin = resolve_name("." * statement.level + (statement.module or ""), package)
+            yield origin
+            yield from (f"{origin}.{alias.name}" for alias in statement.names)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.votes import count_distinct_items, sum_by_item
 from streamspec.sketches.ballots import Ballots
 from streamspec.solvers.factors import Cells
-from streamspec.types import Array, Floats, Integers, float32
+from streamspec.types import Floats, Integers, float32
 
 MOST_DEPENDENCE = 0.5
 """Reached if the votes come from one list or from ratings, since a vote names two items."""
@@ -28,7 +28,7 @@ def tempered(ballots: Ballots, dependence: float, size: int) -> Ballots:
     """The ballots, with each vote at the weight of the news that it brings."""
     if not dependence:
         return ballots
-    distinct = _distinct_items(ballots.indptr, ballots.items, np.full(size, -1))
+    distinct = count_distinct_items(ballots.indptr, ballots.items, size)
     redundancy = _redundancy(
         2 * ballots.sums(ballots.weights) / np.maximum(distinct, 1), dependence
     )
@@ -61,32 +61,5 @@ def _by_item(
         np.zeros((3, room), np.float32),
         (float32(signed), float32(plain), ballots.weights),
     )
-    _gather(ballots.indptr, ballots.items, terms, np.full(size, -1), (indptr, columns, sums))
+    sum_by_item(ballots.indptr, ballots.items, terms, size, (indptr, columns, sums))
     return indptr, columns[: indptr[-1]], sums[:, : indptr[-1]]
-
-
-@kernel
-def _distinct_items(starts: Array, items: Array, last_seen: Array) -> Array:
-    counts = np.zeros(len(starts) - 1)
-    for ballot in range(len(counts)):
-        for item in items[starts[ballot] : starts[ballot + 1]].ravel():
-            counts[ballot] += last_seen[item] != ballot
-            last_seen[item] = ballot
-    return counts
-
-
-@kernel
-def _gather(
-    starts: Array, items: Array, terms: tuple[Array, ...], slots: Array, found: tuple[Array, ...]
-) -> None:
-    (signed, plain, weights), (indptr, columns, sums), n = terms, found, 0
-    for ballot in range(len(starts) - 1):
-        for j in range(starts[ballot], starts[ballot + 1]):
-            for side in range(2):
-                item = items[j, side]
-                if slots[item] < indptr[ballot]:
-                    slots[item], columns[n], n = n, item, n + 1
-                sums[0, slots[item]] += weights[j] * signed[j] * (1 - 2 * side)
-                sums[1, slots[item]] += weights[j] * plain[j]
-                sums[2, slots[item]] += weights[j]
-        indptr[ballot + 1] = n

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.votes import take_from_two
 from streamspec.sketches.counts import reduce_rows, stretches
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
@@ -80,7 +80,7 @@ class Ballots:
         entries = entries.astype(np.int32, copy=False)
         for sides in zip(mine, theirs, parts, strict=True):
             first, second, found = map(_as_words, sides)
-            _gather(first, second, found, entries)
+            take_from_two(first, second, entries, found)
         return Ballots(np.append(0, np.cumsum(lengths)), keys, *parts)
 
     def where(self, kept: Mask) -> "Ballots":
@@ -155,10 +155,3 @@ class BallotSample(Reservoir):
 def _as_words(column: Array) -> Array:
     """Each entry's bytes as one integer, so that a pair of items moves in one step."""
     return column.view(f"i{column.itemsize * math.prod(column.shape[1:])}").reshape(-1)
-
-
-@kernel
-def _gather(first: Array, second: Array, found: Array, entries: Array) -> None:
-    n = len(first)
-    for j, entry in enumerate(entries):
-        found[j] = first[np.uint32(entry)] if entry < n else second[np.uint32(entry - n)]

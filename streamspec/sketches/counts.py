@@ -7,8 +7,8 @@ itself c(c - 1) times. A count below 1 is read as the chance of one occurrence, 
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamspec.kernels.compiling import kernel
-from streamspec.types import Array, Floats, Integers, Mask, Sparse, float32
+from streamspec.kernels.sparse import Csr, sum_columns, sum_rows
+from streamspec.types import Floats, Integers, Mask, Sparse, float32
 
 MOST_ENTRIES = 2**31 - 1
 
@@ -22,18 +22,19 @@ def row_sums(matrix: Sparse, values: Floats | None = None) -> Floats:
     values = matrix.data if values is None else values
     if values.dtype != np.float32:  # each other type would be compiled anew
         return reduce_rows(np.add, matrix.indptr, values)
-    _sum_rows(arrays_of(matrix, values), sums := np.empty(matrix.shape[0]))
+    sums = np.empty(matrix.shape[0])
+    sum_rows(arrays_of(matrix, values), sums)
     return sums
 
 
 def column_sums(weights: Floats | Mask, matrix: Sparse, values: Floats | None = None) -> Floats:
     """`weights @ matrix` in float64, without SciPy's copy of the entries in that type."""
     weights, sums = np.ascontiguousarray(weights, np.float64), np.zeros(matrix.shape[1])
-    _sum_columns(arrays_of(matrix, values), weights, sums)
+    sum_columns(arrays_of(matrix, values), weights, sums)
     return sums
 
 
-def arrays_of(matrix: Sparse, values: Floats | None = None) -> tuple[Array, Array, Array]:
+def arrays_of(matrix: Sparse, values: Floats | None = None) -> Csr:
     """The starts, columns and entries, in the one set of types that kernels are compiled for."""
     if matrix.indptr[-1] > MOST_ENTRIES:
         raise ValueError(f"a batch may hold {MOST_ENTRIES:,} entries: pass it in parts")
@@ -63,21 +64,3 @@ def self_pairs(counts: Floats) -> Floats:
 def self_triples(counts: Floats) -> Floats:
     """What to add back to c³ - 3c·self_pairs(c), which removes the full repeats too often."""
     return np.where(counts > 2, 2 * counts, counts**2 * np.minimum(2 * counts, 3 - counts))
-
-
-@kernel
-def _sum_rows(matrix: tuple[Array, Array, Array], sums: Array) -> None:
-    starts, _, values = matrix
-    for row in range(len(sums)):
-        total = 0.0
-        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            total += values[j]
-        sums[row] = total
-
-
-@kernel
-def _sum_columns(matrix: tuple[Array, Array, Array], weights: Array, sums: Array) -> None:
-    starts, columns, values = matrix
-    for row, weight in enumerate(weights):
-        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            sums[np.uint32(columns[j])] += weight * values[j]

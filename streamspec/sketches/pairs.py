@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.simd import aligned_zeros, width_of
+from streamspec.kernels.sparse import project_rows
 from streamspec.sketches.counts import arrays_of, column_sums, self_pairs
-from streamspec.solvers.simd import Width, aligned_zeros, load, store, width_of
-from streamspec.types import Array, Floats, Sparse, float32
+from streamspec.types import Floats, Sparse, float32
 
 STRIP = 64
 """Columns at a time: they fit the registers, and one compiled loop serves every rank."""
@@ -46,29 +46,5 @@ class Pairs:
             strip[:, :n] = vectors[:, start : start + n]
             if start:
                 image[:] = 0
-            _project(self._rows, strip, projections, image, width_of(strip))
+            project_rows(self._rows, strip, projections, image, width_of(strip))
             yield slice(start, start + n), projections[:, :n], image[:, :n]
-
-
-@kernel
-def _project(
-    rows: tuple[Array, Array, Array, Array, Array],
-    vectors: Array,
-    projections: Array,
-    image: Array,
-    width: Width,
-) -> None:
-    """Fill `projections`. Unless it is empty, `image` gains them back through the same rows."""
-    starts, words, counts, roots, scale = rows
-    for d in range(len(roots)):
-        entries = range(np.uint64(starts[d]), np.uint64(starts[d + 1]))
-        seen = load(vectors, 0, width) * 0.0
-        for j in entries:
-            word = np.uint32(words[j])
-            seen = seen + load(vectors, word, width) * (roots[d] * counts[j] * scale[word])
-        store(projections, d, seen)
-        if len(image):
-            for j in entries:
-                word = np.uint32(words[j])
-                gain = seen * (roots[d] * counts[j] * scale[word])
-                store(image, word, load(image, word, width) + gain)

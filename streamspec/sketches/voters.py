@@ -6,12 +6,12 @@ from itertools import repeat
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.votes import shuffle_new_entries
 from streamspec.sketches.ballots import Ballots
 from streamspec.sketches.counts import stretches
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import ByFields, stored
-from streamspec.types import Array, Floats, Integers, Token
+from streamspec.types import Integers, Token
 
 LONGEST_BALLOT = 2000
 FEWEST_ENTRIES, ENTRIES_A_USER = 3_000_000, 30
@@ -63,7 +63,7 @@ class Voters(ByFields):
         entries = stretches(indptr[order], sizes)
         starts = np.append(0, np.cumsum(sizes))[np.append(firsts, len(order))]
         draws = rng.random(len(other.ballots.values))
-        _shuffle_in(entries, starts, sizes[firsts], draws)
+        shuffle_new_entries(entries, starts, sizes[firsts], draws)
 
         lengths, owners = np.diff(starts), order[firsts]
         cut = max(len(owners) - capacity, 0)
@@ -82,15 +82,3 @@ def _water_level(lengths: Integers, room: int) -> int:
     """The largest limit on a ballot's length under which they all fit."""
     longer_than = len(lengths) - np.cumsum(np.bincount(lengths))
     return int(np.searchsorted(np.cumsum(longer_than), room, "right"))
-
-
-@kernel
-def _shuffle_in(entries: Array, starts: Array, settled: Array, draws: Floats) -> None:
-    """Fisher-Yates, for ballots whose first `settled` entries are in random order already."""
-    used = 0
-    for ballot in range(len(settled)):
-        start = starts[ballot]
-        for j in range(start + settled[ballot], starts[ballot + 1]):
-            other = start + int(draws[used] * (j - start + 1))
-            entries[j], entries[other] = entries[other], entries[j]
-            used += 1

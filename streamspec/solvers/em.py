@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from array_api_compat import array_namespace, device, is_numpy_array
 
-from streamspec.solvers import inference_kernels as kernels
+from streamspec.kernels.simd import aligned_zeros, widen, width_of
+from streamspec.kernels.topics import infer_mixed_topics, update_topic_counts
 from streamspec.solvers.inference import Arranged, Documents, EStep, Expectation, Prior, expect
-from streamspec.solvers.simd import aligned_zeros, widen, width_of
 from streamspec.solvers.solution import Solution
 from streamspec.types import Array, Floats
 
@@ -101,12 +101,12 @@ class _CompiledTable:
         if usage is None:
             usage = widen(np.ones((len(documents.weights), self._k), np.float32))
         model = (self._smooth, 1 / self._sums, widen(prior.alpha))
-        kernels.mixed_documents(tuple(documents), *model, usage, self._credit, steps, self._width)
+        infer_mixed_topics(documents[:], *model, usage, self._credit, steps, self._width)
         return usage
 
     def maximise(self, kept: float, gained: float, summing: bool) -> None:
         table = (self._smooth, self._sums, self._credit, self._exact[: None if summing else 0])
-        kernels.step_counts(table, self.totals, SMOOTHING, kept, gained, self._width)
+        update_topic_counts(table, self.totals, SMOOTHING, kept, gained, self._width)
 
 
 def smooth(counts: Array) -> Array:

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
-from streamspec.solvers.simd import load, store, total
+from streamspec.kernels.factors import regress_rows
+from streamspec.kernels.simd import LANES
 from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
-from streamspec.types import Array, Floats, Integers, float32
+from streamspec.types import Floats, Integers, float32
 
-WIDTH = 16
+WIDTH = LANES
 ITEM_OFFSET, USER_OFFSET, TASTE = 0, 1, slice(2, WIDTH)
 LEAST_LOADING = 0.012
 """Variational Bayes switches off weak factors too soon, so their prior variance has a floor."""
@@ -25,7 +25,6 @@ N_FACTORS = WIDTH - 2
 FIXED = 1e-12
 """The prior variance of a coordinate that is 1."""
 LEAST_VARIANCE = 1e-4
-_ROW = (0,)  # one vector register of WIDTH numbers
 
 
 class Cells(NamedTuple):
@@ -114,60 +113,5 @@ def _regress(cells: Cells, other: Vectors, prior: Floats, noise: float) -> tuple
     means, variances = np.empty((2, len(cells.indptr) - 1, WIDTH), np.float32)
     precise = cells._replace(weights=cells.weights / np.float32(noise))
     natural = float32((prior <= FIXED) / prior), float32(1 / prior)
-    misfit = _posteriors(
-        tuple(precise), (other.means, other.variances), natural, (means, variances)
-    )
+    misfit = regress_rows(precise[:], (other.means, other.variances), natural, (means, variances))
     return Vectors(means, variances, prior), misfit * noise
-
-
-@kernel
-def _posteriors(
-    cells: tuple[Array, ...],
-    other: tuple[Array, ...],
-    prior: tuple[Array, ...],
-    found: tuple[Array, ...],
-) -> float:
-    """A Bayesian regression for each row. Returns the expected sum of squared errors."""
-    (starts, columns, targets, weights), (inputs, doubts), (means, variances) = cells, other, found
-    gram, inverse, spare = np.empty((3, WIDTH, WIDTH), np.float32)
-    zero, misfit = load(prior[0], 0, _ROW) * 0.0, 0.0
-    for row in range(len(means)):
-        gram.fill(0.0)
-        moment, doubt = zero, zero
-        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            column, target = np.uint64(columns[cell]), targets[cell]
-            weighted = load(inputs, column, _ROW) * weights[cell]
-            moment = moment + weighted * target
-            doubt = doubt + load(doubts, column, _ROW) * weights[cell]
-            misfit += weights[cell] * target * target
-            for i in range(WIDTH):
-                store(gram, i, load(gram, i, _ROW) + weighted * inputs[column, i])
-        store(spare, 0, doubt)
-        store(spare, 1, moment + load(prior[0], 0, _ROW))
-        for i in range(WIDTH):
-            gram[i, i] += spare[0, i]
-            store(inverse, i, load(gram, i, _ROW))
-            inverse[i, i] += prior[1][i]
-        _invert(inverse)
-        mean = zero
-        for i in range(WIDTH):
-            mean = mean + load(inverse, i, _ROW) * spare[1, i]
-            variances[row, i] = inverse[i, i]
-        store(means, row, mean)
-        error = mean * moment * -2.0
-        for i in range(WIDTH):
-            error = error + load(gram, i, _ROW) * (mean * means[row, i] + load(inverse, i, _ROW))
-        misfit += total(error)
-    return misfit
-
-
-@kernel
-def _invert(matrix: Array) -> None:
-    """Gauss-Jordan in place, which beats a call to LAPACK at this size."""
-    for p in range(WIDTH):
-        pivot, matrix[p, p] = matrix[p, p], 1.0
-        pivot_row = load(matrix, p, _ROW) / pivot
-        for i in range(WIDTH):
-            factor, matrix[i, p] = matrix[i, p], 0.0
-            store(matrix, i, load(matrix, i, _ROW) + pivot_row * -factor)
-        store(matrix, p, pivot_row)

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from array_api_compat import array_namespace, device, is_numpy_array
 
-from streamspec.solvers import inference_kernels as kernels
+from streamspec.kernels.simd import aligned_zeros, widen, width_of
+from streamspec.kernels.topics import SELF_DISCOUNT, infer_mixed_topics, infer_single_topics
 from streamspec.solvers.device import CPU, Device
 from streamspec.solvers.pieces import Pieces, gather
-from streamspec.solvers.simd import aligned_zeros, widen, width_of
 from streamspec.types import Array, Floats, Sparse
 
 _ONES = np.ones(2048, np.float32)  # as wide as any row
@@ -79,12 +79,12 @@ def run_kernel(
     documents: Documents, topics: Floats, prior: Prior, steps: int, usage: Floats, credit: Floats
 ) -> None:
     """The compiled E-step, on arrays that are already widened."""
-    rows = tuple(documents)
+    rows = documents[:]
     if prior.single:
-        kernels.pure_documents(rows, topics, prior.alpha, usage, credit)
+        infer_single_topics(rows, topics, prior.alpha, usage, credit)
     else:
         width = width_of(topics)
-        kernels.mixed_documents(rows, topics, _ONES, prior.alpha, usage, credit, steps, width)
+        infer_mixed_topics(rows, topics, _ONES, prior.alpha, usage, credit, steps, width)
 
 
 def proportions(usage: Floats, prior: Prior) -> Floats:
@@ -125,7 +125,7 @@ class Arranged:
         if usage is None:
             usage = xp.ones_like(self._weights)[:, None] * xp.ones_like(prior.alpha)
         for _ in range(steps):
-            mix = usage * usage / (usage + kernels.OWN_TOKEN) + prior.alpha
+            mix = usage * usage / (usage + SELF_DISCOUNT) + prior.alpha
             ratios = counts / ((rows @ gather(mix, documents.owners)[..., None])[..., 0] + 1e-20)
             usage = xp.maximum(documents.sums(ratios, rows, mix), 0.0)
         return Expectation(usage, self._credited(ratios, mix, topics))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.votes import accumulate_mallows_stats, improve_order
 from streamspec.solvers.memberships import Votes
 from streamspec.solvers.solution import Solution
-from streamspec.types import Array, Floats, Integers, float32
+from streamspec.types import Floats, Integers, float32
 
 REACH = 48
 """How many places an item may move in one round."""
@@ -65,7 +65,7 @@ def reordered(scores: Floats, leads: Floats) -> Floats:
     result = np.empty_like(scores)
     for group, column in enumerate(scores.T):
         items, order = np.argsort(-column, kind="stable"), np.arange(len(column))
-        _insert(order, leads[group])
+        improve_order(order, leads[group], SWEEPS)
         result[items[order], group] = column[items]
     return result
 
@@ -88,63 +88,6 @@ def _tally(votes: Votes, mixes: Floats, places: Integers, levels: Floats, reach:
     law = float32(wrong), float32((nudged - wrong) / nudge)
     found = _Tally(np.zeros(k), np.zeros(k), np.zeros((k, size, reach), np.float32))
     places = np.ascontiguousarray(places, np.int32)
-    _share_out(tuple(votes), np.ascontiguousarray(mixes, np.float32), places, law, tuple(found))
+    mixes = np.ascontiguousarray(mixes, np.float32)
+    accumulate_mallows_stats(votes[:], mixes, places, law, found[:])
     return found
-
-
-@kernel
-def _share_out(
-    votes: tuple[Array, ...],
-    mixes: Array,
-    places: Array,
-    law: tuple[Array, Array],
-    found: tuple[Array, ...],
-) -> None:
-    (starts, items, outcomes, weights), (wrong, slope) = votes, law
-    gradient, information, leads = found
-    belief, active = np.empty(len(wrong), np.float32), np.empty(len(wrong), np.uint32)
-    for user in range(len(mixes)):
-        influence, n = np.float32(0), 0
-        for g in range(len(belief)):
-            influence, active[n], n = influence + mixes[user, g], g, n + (mixes[user, g] > 0)
-        groups = active[:n]
-        for j in range(starts[user], starts[user + 1]):
-            a, b = np.uint32(items[j, 0]), np.uint32(items[j, 1])
-            odds, weight = 1e-30, weights[j] * influence
-            for g in groups:
-                gap = places[b, g] - places[a, g]
-                assent = (2 * outcomes[j] - 1) * np.sign(gap)  # 1 if the vote agrees, -1 if not
-                belief[g] = mixes[user, g] * (0.5 + assent * (0.5 - wrong[g, np.uint32(abs(gap))]))
-                odds += belief[g]
-            for g in groups:
-                gap = places[b, g] - places[a, g]
-                assent = (2 * outcomes[j] - 1) * np.sign(gap)
-                score = -assent * mixes[user, g] * slope[g, np.uint32(abs(gap))] / odds
-                gradient[g] += weight * score
-                information[g] += weight * score * score
-                if abs(gap) <= leads.shape[2]:
-                    upper = min(places[a, g], places[b, g])
-                    leads[g, upper, abs(gap) - 1] += weight * assent * belief[g] / odds
-
-
-@kernel
-def _insert(order: Array, leads: Array) -> None:
-    """Kemeny insertion: move each item in turn to where the most net wins agree with the order."""
-    size = len(order)
-    for _ in range(SWEEPS):
-        for at in range(size):
-            item, best, most = order[at], at, 1e-6
-            for step in (-1, 1):
-                gain = 0.0
-                for there in range(at + step, min(max(at + step * REACH, -1), size), step):
-                    gap = order[there] - item
-                    if 0 < gap <= REACH:
-                        gain -= step * leads[item, gap - 1]
-                    elif 0 < -gap <= REACH:
-                        gain += step * leads[order[there], -gap - 1]
-                    if gain > most:
-                        best, most = there, gain
-            step = 1 if best > at else -1
-            for there in range(at, best, step):
-                order[there] = order[there + step]
-            order[best] = item

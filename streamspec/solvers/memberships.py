@@ -9,18 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
-from streamspec.solvers.simd import (
-    Width,
+from streamspec.kernels.simd import (
     aligned_zeros,
-    load,
-    positive,
-    store,
-    total,
     widen,
     width_of,
 )
-from streamspec.types import Array, Floats, Integers
+from streamspec.kernels.votes import infer_memberships
+from streamspec.types import Floats, Integers
 
 LARGEST_SCORE = 40.0
 
@@ -69,42 +64,5 @@ def _run(votes: Votes, groups: Groups, steps: int, start: Floats | None, *pulls:
     usage = np.zeros((len(votes.indptr) - 1, odds.shape[1]), np.float32)
     if start is not None:
         usage[:, :k] = start
-    _explain(tuple(votes), (odds, prior), usage, steps, pulls, width_of(odds))
+    infer_memberships(votes[:], (odds, prior), usage, steps, pulls, width_of(odds))
     return usage[:, :k]
-
-
-@kernel
-def _explain(
-    votes: tuple[Array, ...],
-    groups: tuple[Array, Array],
-    usage: Array,
-    steps: int,
-    pulls: tuple[Array, ...],
-    width: Width,
-) -> None:
-    (starts, items, outcomes, weights), (odds, prior) = votes, groups
-    influence, gradient, curvature = pulls
-    alpha, tiny = load(prior, 0, width), np.float32(1e-20)
-    for user in range(len(usage)):
-        used = load(usage, user, width)
-        for _ in range(steps):
-            mix, found = used + alpha, alpha * 0.0
-            for j in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-                a, b, won, weight = items[j, 0], items[j, 1], outcomes[j], weights[j]
-                lost = np.float32(1) - won
-                first, second = load(odds, a, width), load(odds, b, width)
-                chance = first / (first + second)
-                fit = chance * (won - lost) + lost
-                own = fit * mix * (-weight / (total(fit * mix) + tiny))
-                belief = fit * (positive(used + own) + alpha)
-                share = belief * (weight / (total(belief) + tiny))
-                found = found + share
-                if len(influence):
-                    share = share * influence[user]
-                    pull, bend = share * (chance * -1.0 + won), share * chance * (chance * -1.0 + 1)
-                    store(gradient, a, load(gradient, a, width) + pull)
-                    store(gradient, b, load(gradient, b, width) + pull * -1.0)
-                    store(curvature, a, load(curvature, a, width) + bend)
-                    store(curvature, b, load(curvature, b, width) + bend)
-            used = found
-        store(usage, user, used)

@@ -2,6 +2,7 @@
 
 import regex
 
+from streamspec.kernels.text import LONGEST_WORD
 from streamspec.types import Token
 
 _LETTERS = r"\p{L}[\p{L}\p{M}\u200c]*"
@@ -16,10 +17,6 @@ _TERM = regex.compile(
     """,
     regex.IGNORECASE | regex.VERBOSE,
 )
-LONGEST_WORD = 40
-SYMBOLS = "0123456789@#$%^&*<>=+\\"
-ENCODED_LENGTH, ENCODED_SYMBOLS = 30, 3
-"""ASCII text this long without a space, and with this many symbols, is encoded data."""
 
 
 def is_term(token: str) -> bool:

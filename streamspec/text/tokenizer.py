@@ -14,9 +14,10 @@ import numpy as np
 import regex
 from scipy.sparse import csr_array
 
+from streamspec.kernels.text import ENCODED_LENGTH, ENCODED_SYMBOLS, LONGEST_WORD, SYMBOLS
 from streamspec.storage.codec import stored
 from streamspec.text.pieces import count_pieces
-from streamspec.text.shapes import ENCODED_LENGTH, ENCODED_SYMBOLS, LONGEST_WORD, SYMBOLS, is_term
+from streamspec.text.shapes import is_term
 from streamspec.types import Sparse
 
 _MARKUP = re.compile(

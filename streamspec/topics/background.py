@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from streamspec.kernels.text import LONGEST_WORD
 from streamspec.sketches.counts import column_sums, row_sums, with_values
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.text.function_words import listed
-from streamspec.text.shapes import LONGEST_WORD, is_debris, is_term
+from streamspec.text.shapes import is_debris, is_term
 from streamspec.types import Floats, Integers, Mask, Sparse, Token, float32
 
 MIN_FUNCTION_WORDS, MIN_FUNCTION_SHARE = 2, 0.15

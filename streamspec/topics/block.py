@@ -1,162 +1,185 @@
-"""Documents that wait to be folded into the sketches."""
+"""The buffer in which documents wait until they are flushed to the sketches."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import compress, count, repeat
+from dataclasses import dataclass, field
+from itertools import compress, count, islice, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from streamspec.core.tokens import LONGEST_TOKEN, as_token
-from streamspec.errors import BadRecord
 from streamspec.sketches.reindexing import Reindexing, in_column_order
 from streamspec.storage.codec import ByFields, stored
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.dicts import fill
 from streamspec.topics.records import Table, read_one
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
 BLOCK_DOCUMENTS, FEWEST_ENTRIES, MOST_ENTRIES = 16_384, 1_000_000, 4_000_000
 _TOO_LONG = "?" * (LONGEST_TOKEN + 1)
+"""Stands for every token that is too long to keep."""
 
 
 class Capacity(NamedTuple):
-    """A block is full at either."""
+    """The numbers of documents and of entries, either of which fills a buffer."""
 
     documents: int = 8192
     entries: int = 600_000
 
     @classmethod
     def for_topics(cls, k: int, max_vocabulary: int) -> "Capacity":
-        """A fold of any block works on every word and topic, so a large model has large blocks."""
+        """Give a large model a large buffer, since every flush works on each word and topic."""
         return cls(BLOCK_DOCUMENTS, min(max(k * max_vocabulary // 2, FEWEST_ENTRIES), MOST_ENTRIES))
 
 
-class _Columns(dict[Token, int]):
-    """Numbers tokens as they come, so each is checked once. Those too long share one number."""
+class _TokenColumns:
+    """Numbers tokens in the order in which they come, and checks each only when it is new.
 
-    def __missing__(self, token: Any) -> int:
-        if type(token) is not str or len(token) > LONGEST_TOKEN:
-            token = as_token(token)
-            token = token if len(str(token)) <= LONGEST_TOKEN else _TOO_LONG
-            return self.setdefault(token, len(self))
-        column = self[token] = len(self)
-        return column
+    This is the hot path of `learn_one`. `itemgetter` on a `defaultdict` looks up and numbers a
+    whole document in C, which a subclass of `dict` with `__missing__` would not.
+    """
 
-    def of_checked(self, tokens: list[Token], are_short: bool) -> Integers:
-        numbers = map(self.setdefault, tokens, map(len, repeat(self)))  # with no call of Python
-        if not are_short and max(map(len, map(str, tokens)), default=0) > LONGEST_TOKEN:
-            numbers = map(self.__getitem__, tokens)
-        return np.fromiter(numbers, np.int32, len(tokens))
+    def __init__(self, tokens: Iterable[Token]) -> None:
+        self.index: defaultdict[Token, int] = defaultdict(None, zip(tokens, count()))
+        self._truncate(len(self.index))
+
+    def assign(self, tokens: Iterable[Any], size: int, are_valid: bool = False) -> Integers:
+        """Return the int32 columns of `size` tokens. If one is refused, nothing changes."""
+        index, n_known = self.index, len(self.index)
+        try:
+            # Of fewer than two keys, `itemgetter` gives no tuple.
+            columns = itemgetter(*tokens)(index) if size > 1 else [index[t] for t in tokens]
+            if not are_valid and len(index) > n_known and not self._are_plain_from(n_known):
+                columns = self._normalise_from(n_known, columns)
+        except BaseException:
+            self._truncate(n_known)
+            raise
+        # Unsigned, since `array` converts those several times as fast as signed integers.
+        return np.frombuffer(array("I", columns), np.int32)
+
+    def _are_plain_from(self, first: int) -> bool:
+        """Tell whether the tokens from this column on are all short strings or small integers."""
+        for token in islice(reversed(self.index), len(self.index) - first):
+            if type(token) is str:
+                if len(token) > LONGEST_TOKEN:
+                    return False
+            elif type(token) is not int or token.bit_length() > 64:
+                return False
+        return True
+
+    def _normalise_from(self, first: int, columns: Iterable[int]) -> list[int]:
+        """Check and convert the tokens from this column on, and renumber `columns` to match."""
+        newest_first = list(islice(reversed(self.index), len(self.index) - first))
+        self._truncate(first)
+        tokens = map(as_token, reversed(newest_first))
+        targets = [self.index[t if len(str(t)) <= LONGEST_TOKEN else _TOO_LONG] for t in tokens]
+        return [column if column < first else targets[column - first] for column in columns]
+
+    def _truncate(self, size: int) -> None:
+        while len(self.index) > size:
+            self.index.popitem()
+        self.index.default_factory = count(size).__next__
 
 
-def _filled(name: str, typecode: str) -> property:
-    """A field that is the used part of one of the block's arrays."""
+def _used_part(name: str, typecode: str) -> property:
+    """Make a field of one of the buffer's arrays, without its spare capacity."""
     return property(
-        lambda block: array(typecode, getattr(block, name)[: block.starts[-1]].tobytes())
+        lambda buffer: array(typecode, getattr(buffer, name)[: buffer.starts[-1]].tobytes())
     )
 
 
 @stored("block")
 @dataclass(init=False)
 class Block(ByFields):
-    """A sparse matrix that grows by rows, over the tokens of its own documents.
+    """A CSR matrix of counts that grows by rows, with a column for each token of its documents.
 
-    The entries are written straight into arrays with room to spare, and stored without it.
+    The fields are what is stored. All but `starts` are copies, made when they are read.
     """
 
-    tokens: Any
-    starts: "array[int]"
-    columns: Any = _filled("_columns", "i")  # noqa: RUF009
-    counts: Any = _filled("_counts", "f")  # noqa: RUF009
+    tokens: Any = property(lambda buffer: tuple(buffer._tokens.index))  # noqa: RUF009
+    starts: "array[int]" = field(init=False)
+    columns: Any = _used_part("_columns", "i")  # noqa: RUF009
+    counts: Any = _used_part("_counts", "f")  # noqa: RUF009
 
     def __init__(
-        self, tokens: Any = (), starts: Any = (0,), columns: Any = (), counts: Any = ()
+        self,
+        tokens: Iterable[Token] = (),
+        starts: Iterable[int] = (0,),
+        columns: Sequence[int] = (),
+        counts: Sequence[float] = (),
     ) -> None:
-        self.tokens, self.starts = _Columns(zip(tokens, count())), array("i", starts)
+        self._tokens, self.starts = _TokenColumns(tokens), array("i", starts)
         self._columns, self._counts = np.array(columns, np.int32), np.array(counts, np.float32)
 
-    def __deepcopy__(self, memo: Any) -> "Block":  # tokens are immutable, and there are many
+    def __deepcopy__(self, memo: object) -> "Block":  # tokens are immutable, and there are many
         return Block(self.tokens, self.starts, self.columns, self.counts)
 
     def read(self, x: Any, tokenizer: Tokenizer | None) -> None:
-        """Check a document, and add it."""
-        known, x = len(self.tokens), tokenizer(x) if tokenizer and isinstance(x, str) else x
-        if isinstance(x, dict):
-            start = self._make_room(len(x))
-            if (end := fill(x, self.tokens, True, self._columns, self._counts, start)) >= 0:
-                return self.starts.append(end)
-            self._forget_from(known)
-        return self.append(*read_one(x, tokenizer))
+        """Check a document and add it. A bad one changes nothing."""
+        self.append(*read_one(x, tokenizer))
 
     def append(self, tokens: Iterable[Token], counts: Floats) -> None:
-        """The same for a document whose float32 counts have been checked."""
-        known = len(self.tokens)
-        try:
-            columns = np.fromiter(map(self.tokens.__getitem__, tokens), np.int32, len(counts))
-        except BadRecord:
-            self._forget_from(known)
-            raise
+        """Add a document whose float32 counts have been checked, and check its tokens."""
+        columns = self._tokens.assign(tokens, len(counts))
         self.starts.append(self._write(columns, counts) + len(counts))
 
     def extend(self, table: Table, start: int, end: int) -> None:
-        """`append` for these rows, whose tokens have been checked."""
+        """Add the rows of a checked table from `start` up to `end`."""
         starts = table.counts.indptr[start : end + 1]
         entries = slice(starts[0], starts[-1])
-        theirs, columns = table.counts.indices[entries], np.zeros(len(table.tokens), np.int32)
-        columns[theirs] = 1
-        used = columns > 0
-        tokens = table.tokens if used.all() else list(compress(table.tokens, used.tolist()))
-        columns[used] = self.tokens.of_checked(tokens, table.are_short)
-        first = self._write(columns.take(theirs), table.counts.data[entries])
+        table_columns = table.counts.indices[entries]
+        targets = np.zeros(len(table.tokens), np.int32)
+        targets[table_columns] = 1
+        is_used = targets > 0
+        tokens = table.tokens if is_used.all() else list(compress(table.tokens, is_used.tolist()))
+        targets[is_used] = self._tokens.assign(tokens, len(tokens), table.are_short)
+        first = self._write(targets.take(table_columns), table.counts.data[entries])
         self.starts.extend((starts[1:] - starts[0] + first).tolist())
 
     def is_full(self, capacity: Capacity) -> bool:
         return len(self.starts) > capacity.documents or self.starts[-1] >= capacity.entries
 
     def room(self, table: Table, start: int, capacity: Capacity) -> int:
-        """How many of the table's rows from `start` on it takes to fill the block; 1 at least."""
-        most = max(capacity.documents + 1 - len(self.starts), 1)
-        ends = table.counts.indptr[start : start + most]
+        """Count the table's rows from `start` on that it takes to fill the buffer; 1 at least."""
+        free_rows = max(capacity.documents + 1 - len(self.starts), 1)
+        ends = table.counts.indptr[start : start + free_rows]
         return max(int(np.searchsorted(ends - ends[0], capacity.entries - self.starts[-1])), 1)
 
     def table(self) -> Table:
-        tokens, counts = list(self.tokens), self._matrix()
-        if (column := self.tokens.get(_TOO_LONG)) is not None:
-            counts = Reindexing.selecting(np.arange(len(tokens)) != column).columns(counts)
-            del tokens[column]
+        """Return the documents without the tokens that are too long. The result is read-only."""
+        tokens, counts = list(self._tokens.index), self._view_matrix()
+        too_long = self._tokens.index.get(_TOO_LONG)
+        if too_long is not None:
+            counts = Reindexing.selecting(np.arange(len(tokens)) != too_long).columns(counts)
+            del tokens[too_long]
         return Table(tokens, counts)
 
     def over(self, words: Sequence[Token], kept: Mask, chosen: Integers) -> Sparse:
-        """The chosen rows, with a column for each word, and entries just in those that are kept."""
-        columns = np.fromiter(map(self.tokens.get, words, repeat(-1)), np.intp, len(words))
-        targets = Reindexing(columns, len(self.tokens)).rows(np.arange(1, len(words) + 1) * kept)
-        return in_column_order(Reindexing(targets - 1, len(words)).columns(self._matrix()[chosen]))
+        """Return the `chosen` rows with a column for each word, empty unless the word is `kept`."""
+        index = self._tokens.index
+        columns = np.fromiter(map(index.get, words, repeat(-1)), np.intp, len(words))
+        # Words are numbered from 1 here, since `rows` gives 0 to a column that has no word.
+        targets = Reindexing(columns, len(index)).rows(np.arange(1, len(words) + 1) * kept) - 1
+        return in_column_order(Reindexing(targets, len(words)).columns(self._view_matrix()[chosen]))
 
-    def _matrix(self) -> Sparse:
-        """It shares the entries, so it is only to be read."""
+    def _view_matrix(self) -> Sparse:
         entries = (self._counts[: self.starts[-1]], self._columns[: self.starts[-1]])
-        shape = len(self.starts) - 1, len(self.tokens)
+        shape = len(self.starts) - 1, len(self._tokens.index)
         return csr_array((*entries, np.array(self.starts)), shape=shape)
 
     def _write(self, columns: Integers, counts: Floats) -> int:
-        start = self._make_room(len(counts))
-        self._columns[start : start + len(counts)] = columns
-        self._counts[start : start + len(counts)] = counts
-        return start
-
-    def _make_room(self, more: int) -> int:
-        """Returns where the next entry goes. Spare room is never touched, and so takes none."""
+        """Write entries after the last row, and return where they start."""
         start = self.starts[-1]
-        if start + more > len(self._counts):
-            size = 4 * (start + more)
-            columns, counts = np.empty(size, np.int32), np.empty(size, np.float32)
-            columns[:start], counts[:start] = self._columns[:start], self._counts[:start]
-            self._columns, self._counts = columns, counts
+        end = start + len(counts)
+        if end > len(self._counts):
+            # Spare capacity takes no memory until it is written.
+            wider_columns, wider_counts = np.empty(4 * end, np.int32), np.empty(4 * end, np.float32)
+            wider_columns[:start] = self._columns[:start]
+            wider_counts[:start] = self._counts[:start]
+            self._columns, self._counts = wider_columns, wider_counts
+        self._columns[start:end] = columns
+        self._counts[start:end] = counts
         return start
-
-    def _forget_from(self, column: int) -> None:
-        while len(self.tokens) > column:
-            self.tokens.popitem()

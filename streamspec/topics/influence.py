@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.sparse import hash_rows
 from streamspec.sketches.counts import arrays_of, row_sums, with_values
-from streamspec.types import Array, Floats, Mask, Sparse
+from streamspec.types import Floats, Mask, Sparse
 
 LONGEST = 3000
 """A longer document weighs as one of this many tokens."""
@@ -23,13 +23,8 @@ def within_copy_limit(counts: Sparse, lengths: Floats | None = None) -> Mask:
     lengths = row_sums(counts, np.ceil(counts.data)) if lengths is None else lengths
     keys = np.random.default_rng(0).integers(2**63, size=counts.shape[1], dtype=np.uint64)
     starts, columns, data = arrays_of(counts)
-    _hash_rows(
-        starts,
-        columns,
-        data.view(np.uint32),
-        2 * keys + 1,
-        hashes := np.zeros(len(lengths), np.uint64),
-    )
+    hashes = np.zeros(len(lengths), np.uint64)
+    hash_rows((starts, columns, data.view(np.uint32)), 2 * keys + 1, hashes)
     order = np.argsort(hashes, kind="stable")
     earlier = np.empty(len(order))
     earlier[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
@@ -43,10 +38,3 @@ def as_counts(matrix: Sparse) -> Sparse:
     sizes = np.diff(matrix.indptr)
     factors = np.maximum(sizes / (row_sums(matrix) + 1e-300), 1)
     return with_values(matrix, (matrix.data * np.repeat(factors, sizes)).astype(np.float32))
-
-
-@kernel
-def _hash_rows(starts: Array, columns: Array, bits: Array, keys: Array, hashes: Array) -> None:
-    for row in range(len(hashes)):
-        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            hashes[row] += keys[np.uint32(columns[j])] * np.uint64(bits[j])

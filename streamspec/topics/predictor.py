@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.simd import widen
+from streamspec.kernels.topics import normalise_usage, prepare_document
 from streamspec.sketches.reindexing import Reindexing, in_column_order
 from streamspec.solvers.inference import Documents, Prior, run_kernel
-from streamspec.solvers.simd import widen
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.dicts import fill
 from streamspec.topics.influence import as_counts
 from streamspec.topics.records import Table, read_one
-from streamspec.types import Array, Floats, Integers, Token, float32
+from streamspec.types import Floats, Integers, Token, float32
 
 STEPS = 15
 SHORT = 150
@@ -42,10 +41,10 @@ class Predictor:
         if len(rows) > SHORT:
             order = rows.argsort()
             rows, counts = rows[order], counts[order]
-        _tidy(rows, counts, starts := np.empty(2, np.int32))
-        mix: list[float] = self._mixes(Documents(starts, rows, counts, self.unit_weight))[
-            0
-        ].tolist()
+        starts = np.empty(2, np.int32)
+        prepare_document(rows, counts, starts)
+        mixes = self._mixes(Documents(starts, rows, counts, self.unit_weight))
+        mix: list[float] = mixes[0].tolist()
         return mix
 
     def many(self, table: Table) -> Floats:
@@ -54,46 +53,14 @@ class Predictor:
         return self._mixes(Documents.of(as_counts(counts), np.ones(counts.shape[0])))
 
     def _known(self, x: Any, tokenizer: Tokenizer | None) -> tuple[Integers, Floats]:
-        x = tokenizer(x) if tokenizer and isinstance(x, str) else x
-        if isinstance(x, dict):
-            rows, values = np.empty(len(x), np.int32), np.empty(len(x), np.float32)
-            if (n := fill(x, self.rows, False, rows, values, 0)) >= 0:
-                return rows[:n], values[:n]
         tokens, counts = read_one(x, tokenizer)
         rows = np.fromiter(map(self.rows.get, tokens, repeat(-1)), np.int32, len(counts))
-        return rows[rows >= 0], counts[rows >= 0]
+        is_known = rows >= 0
+        return rows[is_known], counts[is_known]
 
     def _mixes(self, documents: Documents) -> Floats:
         n = len(documents.weights)
         usage, mixes = self._even.repeat(n, axis=0), np.empty((n, len(self._pseudo_counts)))
         run_kernel(documents, self.topics, self.wide_prior, STEPS, usage, self.no_credit)
-        _normalise(usage, self._pseudo_counts, mixes)
+        normalise_usage(usage, self._pseudo_counts, mixes)
         return mixes
-
-
-@kernel
-def _tidy(rows: Array, counts: Array, starts: Array) -> None:
-    """`in_column_order` and `as_counts` for one row, in place."""
-    total = 0.0
-    for i in range(len(rows)):
-        row, number, j = rows[i], counts[i], i
-        while j and rows[j - 1] > row:
-            rows[j], counts[j], j = rows[j - 1], counts[j - 1], j - 1
-        rows[j], counts[j] = row, number
-    for number in counts:
-        total += number
-    for i in range(len(rows) if total < len(rows) else 0):
-        counts[i] *= len(rows) / total
-    starts[0], starts[1] = 0, len(rows)
-
-
-@kernel
-def _normalise(usage: Array, pseudo_counts: Array, mixes: Array) -> None:
-    """`proportions`, whose NumPy calls would take longer than a short document's E-step."""
-    for d in range(len(mixes)):
-        total = 0.0
-        for t in range(len(pseudo_counts)):
-            mixes[d, t] = usage[d, t] + pseudo_counts[t]
-            total += mixes[d, t]
-        for t in range(len(pseudo_counts)):
-            mixes[d, t] /= total

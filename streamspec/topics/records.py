@@ -68,11 +68,8 @@ def read_one(x: Any, tokenizer: Tokenizer | None) -> Document:
         x = tokenizer(x)
     if not isinstance(x, (dict, Mapping)):
         x = _count_tokens(x, tokenizer)
-    try:  # the usual case: `bytes` takes whole numbers up to 255 and nothing else, at C speed
-        if 0 not in (small := bytes(x.values())):
-            return x, np.frombuffer(small, np.uint8).astype(np.float32)
-    except (TypeError, ValueError):
-        pass
+    if (counts := _read_plain_counts(x)) is not None:
+        return x, counts
     checked = ((token, as_count(token, count)) for token, count in x.items())
     clean = {token: count for token, count in checked if count >= MIN_COUNT}
     return clean, np.fromiter(clean.values(), np.float32)
@@ -167,6 +164,25 @@ def as_count(token: Any, count: Any) -> float:
     except (TypeError, ValueError, ArithmeticError):
         pass
     raise BadRecord(f"{token!r:.40} has {excerpt(count)}; {_COUNT_RULE}")
+
+
+def _read_plain_counts(x: Mapping[Any, Any]) -> Floats | None:
+    """Convert the counts in bulk; or return None if any is zero, bad, or of an unusual type."""
+    try:  # the usual case: `bytearray` takes whole numbers up to 255 and nothing else
+        small = bytearray(x.values())
+    except (TypeError, ValueError):
+        pass
+    else:
+        return None if 0 in small else np.frombuffer(small, np.uint8).astype(np.float32)
+    values = list(x.values())
+    if not set(map(type, values)) <= {int, float}:
+        return None
+    try:
+        counts = np.fromiter(values, np.float64, len(values))
+    except OverflowError:
+        return None
+    # The minimum is NaN if any count is.
+    return float32(counts) if counts.min() >= MIN_COUNT and counts.max() <= MAX_COUNT else None
 
 
 def _check_indices(counts: Sparse) -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamspec.kernels.simd import widen
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import WIDE_MARGIN, SecondMoment
 from streamspec.sketches.symbols import Places, as_matrices, pair_shapes
@@ -12,7 +13,6 @@ from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Documents, Prior
 from streamspec.solvers.rank_one import rank_one_vectors
 from streamspec.solvers.runs import Runs
-from streamspec.solvers.simd import widen
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.spanning import unit_columns
 from streamspec.topics import mixing
