@@ -7,6 +7,8 @@ import argparse
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from unittest.mock import patch
@@ -15,6 +17,7 @@ import numpy as np
 import synthetic
 
 import streamspec
+from streamspec.core.algorithm import Context
 from streamspec.sketches.gram import Gram
 from streamspec.solvers import tensor_regression
 from streamspec.solvers.device import CPU, Device, choose, to_host
@@ -26,6 +29,10 @@ Stage = Callable[[Device], np.ndarray]
 """Gives a result as columns, which are compared across devices."""
 
 
+def algorithm_of(model):
+    return model._learner.engine.algorithm
+
+
 def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str, Stage]:
     """A solve's cost depends on the state's size, which stops growing once the sample is full."""
     rng = np.random.default_rng(0)
@@ -35,21 +42,31 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
     batches = list(synthetic.batches(topics, n_documents))
     for batch in batches:
         tensor.learn_many(batch)
-    tensor._prepare_refresh()
+    tensor._learner.flush()
+    context = Context(0, tensor.n_seen)
+    state = algorithm_of(tensor).prepare(tensor._state, context)
     anchor, sparse = (
         kind(k, **settings) for kind in (streamspec.AnchorTopics, streamspec.SparseTopics)
     )
-    anchor._state, corpus = tensor._state, tensor._state.corpus
-    start = anchor._solve(corpus, k, CPU, rng)
+    anchor._learner.engine = replace(anchor._learner.engine, state=state)
+    start = algorithm_of(anchor)._solve(state, context, k, CPU, rng)
     z = np.vstack([np.ones(20_000), rng.normal(size=(n_features, 20_000))])
     y = (rng.normal(size=(len(z), 3))[:, rng.integers(3, size=20_000)] * z).sum(axis=0)
     problem = Gram.of(np.vstack([z, y]), np.ones(20_000), 3).regression()
 
     def solving(model) -> Stage:
-        return lambda on: model._solve(corpus, k, on, np.random.default_rng(0)).topics.shapes
+        return lambda on: (
+            algorithm_of(model)
+            ._solve(state, context, k, on, np.random.default_rng(0))
+            .topics.shapes
+        )
 
     def polishing(on: Device) -> np.ndarray:
-        return anchor._polish(start, False, on, np.random.default_rng(0)).value.shapes
+        return (
+            algorithm_of(anchor)
+            ._polish(state, context, start, on, np.random.default_rng(0))
+            .value.shapes
+        )
 
     def regressing(on: Device) -> np.ndarray:
         found = tensor_regression.nuclear(problem._make(map(on.put, problem)), 0.1)
@@ -57,7 +74,7 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
 
     def refreshing(on: Device) -> np.ndarray:
         with patch("streamspec.topics.core.choose", lambda name, size: on):
-            (twin := anchor.twin()).refresh()
+            (twin := copy(anchor)).refresh()
         return twin._state.topics.shapes
 
     def learning(on: Device) -> np.ndarray:

@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from copy import copy
 from pathlib import Path
 from time import process_time
 
@@ -36,7 +37,7 @@ def learn(path: Path, kind: str, marks: tuple[int, ...], length: int) -> list[tu
             model.learn_many(batch)
             seconds += process_time() - started
             if model.n_seen in marks:
-                ended, started = model.twin(), process_time()
+                ended, started = copy(model), process_time()
                 ended.refresh()
                 last, snapshot = process_time() - started, ended.snapshot()
                 peak, errors = peak_megabytes(), synthetic.errors(snapshot, topics)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from streamspec.errors import BadFile, BadRecord, BadSource
 
 if TYPE_CHECKING:
+    from streamspec.core.engine import Refresh
     from streamspec.core.events import Event
     from streamspec.core.history import History
-    from streamspec.core.progress import Refresh
-    from streamspec.core.saving import load
+    from streamspec.core.loading import load
     from streamspec.core.suggestion import Suggestion
     from streamspec.daemon.api import learn
     from streamspec.evaluation.api import evaluate
@@ -71,7 +71,7 @@ _HOMES = {
     "RankingSnapshot": "preferences.published",
     "RatingRanker": "preferences.ranker",
     "RatingSnapshot": "preferences.published",
-    "Refresh": "core.progress",
+    "Refresh": "core.engine",
     "SparseTopics": "topics.sparse",
     "SpectralExperts": "experts.estimator",
     "TensorTopics": "topics.tensor",
@@ -81,7 +81,7 @@ _HOMES = {
     "evaluate": "evaluation.api",
     "in_background": "pipeline.worker",
     "learn": "daemon.api",
-    "load": "core.saving",
+    "load": "core.loading",
     "write_report": "report.api",
 }
 

@@ -11,7 +11,9 @@ from river.feature_extraction import BagOfWords
 from sklearn.feature_extraction import DictVectorizer
 
 import streamspec
-from streamspec.core.backlog import MOST_BLOCKS
+from streamspec.pipeline.export import preview
+from streamspec.pipeline.worker import MAX_PENDING, running_steps_with
+from streamspec.topics.anchor import AnchorAlgorithm
 
 
 class Reluctant(Future):
@@ -31,14 +33,16 @@ class Reluctant(Future):
 @pytest.mark.parametrize("slow", [False, True])
 def test_the_model_is_the_same_to_the_last_bit(kind, world, half_life, slow, tmp_path):
     documents, plain, aside = world.documents(1300), *(kind(4, half_life=half_life) for _ in "ab")
-    with ThreadPoolExecutor(1) as pool, aside.solving_with(Reluctant if slow else pool.submit):
+    with (
+        ThreadPoolExecutor(1) as pool,
+        running_steps_with(aside, Reluctant if slow else pool.submit),
+    ):
         for t, document in enumerate(documents):
             plain.learn_one(document, t)
             aside.learn_one(document, t)
             if t == 1030:  # during a solve
                 plain.save(tmp_path / "plain")
                 aside.save(tmp_path / "aside")
-    aside.settle()
     assert_same(plain.snapshot(), aside.snapshot())
     saved = (fit(streamspec.load(tmp_path / name), []).snapshot() for name in ("plain", "aside"))
     assert_same(*saved)
@@ -47,17 +51,18 @@ def test_the_model_is_the_same_to_the_last_bit(kind, world, half_life, slow, tmp
 def test_learning_and_predicting_go_on_during_a_solve_within_a_bound(world, monkeypatch):
     monkeypatch.setattr("streamspec.topics.block.BLOCK_DOCUMENTS", 50)
     model, solves = fit(streamspec.AnchorTopics(4), world.documents(1000)), []
-    with model.solving_with(lambda work: solves.append(Reluctant(work)) or solves[-1]):
-        feed(model, world.documents(24 + 50 * (MOST_BLOCKS - 1) + 49))
+    with running_steps_with(model, lambda work: solves.append(Reluctant(work)) or solves[-1]):
+        feed(model, world.documents(24 + 50 * (MAX_PENDING - 1) + 49))
         assert model.predict_one(world.documents(1)[0]) in model.snapshot().ids
-        assert not model.settle(wait=False)
+        assert len(model._learner.runner.pending) == MAX_PENDING
         feed(model, world.documents(1))
-        assert [solve.done() for solve in solves] == [True] + [False] * MOST_BLOCKS
+        assert [solve.done() for solve in solves] == [True] + [False] * MAX_PENDING
 
 
 def test_a_solve_that_crashes_is_raised_and_not_saved_over(world, tmp_path):
     model = streamspec.AnchorTopics(4)
-    with model.solving_with(lambda _: Reluctant(lambda: 1 / 0)):
+    crashing = running_steps_with(model, lambda _: Reluctant(lambda: 1 / 0))
+    with pytest.raises(ZeroDivisionError), crashing:
         feed(model, world.documents(70))
     with pytest.raises(ZeroDivisionError):
         model.save(tmp_path / "model")
@@ -67,27 +72,27 @@ def test_a_solve_that_crashes_is_raised_and_not_saved_over(world, tmp_path):
 def test_a_preview_is_solved_on_a_copy(kind, world):
     documents = world.documents(1000)
     model, untouched = (feed(kind(4), documents) for _ in "ab")
-    preview = model.preview()
+    ahead = preview(model)
     assert_same(fit(model, []).snapshot(), fit(untouched, []).snapshot())
-    assert_same(preview, model.snapshot())
+    assert_same(ahead, model.snapshot())
 
 
 def test_a_preview_gives_out_no_id_of_its_own(kind):
     world = World(4)
     model = feed(kind(4), world.documents(256, [1, 1, 1, 0], 0) + world.documents(700))
-    preview = model.preview()
-    assert (preview.ids, preview.n_seen) == (model.snapshot().ids, 956)
-    assert len(preview.ids) == 3 < len(fit(model, []).snapshot().ids)
+    ahead = preview(model)
+    assert (ahead.ids, ahead.n_seen) == (model.snapshot().ids, 956)
+    assert len(ahead.ids) == 3 < len(fit(model, []).snapshot().ids)
 
 
 def test_a_pipeline_learns_in_the_background(world, monkeypatch):
     monkeypatch.setattr("streamspec.topics.block.BLOCK_DOCUMENTS", 100)
     texts = [" ".join(document) for document in world.documents(1300)]
     plain, aside = (streamspec.AnchorTopics(4) for _ in "ab")
-    threads, folded = set(), type(aside)._folded
+    threads, update = set(), AnchorAlgorithm.update
     feed(BagOfWords() | plain, texts)
     monkeypatch.setattr(
-        type(aside), "_folded", lambda *given: threads.add(current_thread()) or folded(*given)
+        AnchorAlgorithm, "update", lambda *given: threads.add(current_thread()) or update(*given)
     )
     with streamspec.in_background(aside):
         feed(BagOfWords() | aside, texts)
@@ -121,9 +126,9 @@ def test_an_interrupt_while_handing_over_counts_no_block_twice(world):
         work()
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt), model.solving_with(interrupted):
+    with pytest.raises(KeyboardInterrupt), running_steps_with(model, interrupted):
         feed(model, documents)
-    assert feed(model, documents[64:])._state.corpus.documents == model.n_seen == 65
+    assert fit(model, documents[64:])._state.corpus.documents == model.n_seen == 65
 
 
 def test_the_thread_is_waited_for_after_an_error(world):

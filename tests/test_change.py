@@ -13,9 +13,10 @@ from regimes import Laws
 
 import streamspec
 from streamspec.core import history as spans
-from streamspec.core.events import surges
+from streamspec.core.events import find_surges
 from streamspec.core.history import History, Mixtures
-from streamspec.core.trend import trend
+from streamspec.core.tracking import trend
+from streamspec.pipeline.worker import running_steps_with
 from streamspec.topics.succession import _main_likeness
 
 BEFORE, AFTER = [1, 1, 1, 1e-9], [1, 1, 1e-9, 1]
@@ -148,16 +149,16 @@ def test_the_history_follows_the_planted_shares_by_date(world):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_thinning_is_bounded_and_keeps_each_total(seed, monkeypatch):
-    monkeypatch.setattr(spans, "MOST_SPANS", 40)
+    monkeypatch.setattr(spans, "MAX_SPANS", 40)
     rng, history, totals, end = (
         np.random.default_rng(seed),
-        History().naming({0: "a", 1: "b"}, (0, 1)),
+        History().with_labels({0: "a", 1: "b"}, (0, 1)),
         0,
         0,
     )
     for n in rng.integers(1, 200, 300).tolist():
         mixes, end = rng.dirichlet([1, 3], n), end + n
-        history = history.extended((1, 0), Mixtures(mixes, np.ones(n)), np.zeros(n), end)
+        history = history.extend((1, 0), Mixtures(mixes, np.ones(n)), np.zeros(n), end)
         totals += mixes.sum(axis=0)
     assert len(history) == 40
     np.testing.assert_allclose(history.sizes @ history.shares, totals[::-1], rtol=1e-4)
@@ -166,8 +167,8 @@ def test_thinning_is_bounded_and_keeps_each_total(seed, monkeypatch):
 
 
 def test_retired_ids_and_events_are_bounded(monkeypatch):
-    monkeypatch.setattr(spans, "MOST_RETIRED", 3)
-    monkeypatch.setattr("streamspec.core.chronicle.MOST_EVENTS", 10)
+    monkeypatch.setattr(spans, "MAX_RETIRED_IDS", 3)
+    monkeypatch.setattr("streamspec.core.events.MAX_EVENTS", 10)
     model = streamspec.AnchorTopics(2, half_life=100)
     for era in range(6):
         feed(model, World(2, common=0, prefix=f"era{era}-").documents(500))
@@ -184,7 +185,7 @@ def test_a_clumpy_stream_is_no_surge():
         history = History(
             (0,), ("",), np.c_[shares], np.cumsum(sizes), sizes, np.zeros(n), sizes * 1.0
         )
-        return dict(surges(history, 100 * n - 200, ()))
+        return dict(find_surges(history, 100 * n - 200, ()))
 
     assert surged([0.1] * 12 + [0.4] * 2) == {0: pytest.approx(0.4)}
     assert not surged([0.01, 0.01, 0.01, 0.4] * 3 + [0.4] * 2)
@@ -221,8 +222,8 @@ def test_events_are_the_same_when_solved_in_the_background_or_reloaded(tmp_path)
     world = World(4)
     stream = world.documents(1500, BEFORE) + world.documents(1500, AFTER)
     plain, threaded = (streamspec.AnchorTopics(3, half_life=300) for _ in range(2))
-    with ThreadPoolExecutor(1) as pool, threaded.solving_with(pool.submit):
-        feed(threaded, stream).settle()
+    with ThreadPoolExecutor(1) as pool, running_steps_with(threaded, pool.submit):
+        feed(threaded, stream)
     feed(plain, stream[:1700]).save(tmp_path / "model")
     reloaded = feed(streamspec.load(tmp_path / "model"), stream[1700:])
     assert news(reloaded, 1500)

@@ -374,7 +374,7 @@ def test_more_ways_in_which_records_are_saved(run, tmp_path, name, content, opti
     run(f"learn topics {name} {options} --state state")
     model = streamspec.load(tmp_path / "state")
     assert set(model._state.corpus.vocabulary.words) == {"fig", "pear"}
-    assert model._progress.clock.recent == [1706693400] * 2 * ("time" in options)
+    assert model._learner.clock.recent == [1706693400] * 2 * ("time" in options)
 
 
 @pytest.mark.parametrize(

@@ -86,11 +86,12 @@ def test_rows_of_a_table_are_distinct_by_their_values():
 def test_a_state_without_fingerprints_loses_just_the_words_of_its_copies(kind, tmp_path):
     world = World(3)
     model = fit(kind(4), world.documents(200) + [message()] * 8)
-    corpus, log = model._state.corpus, model._chronicle
+    corpus, log = model._state.corpus, model._learner.engine.log
     object.__setattr__(corpus, "vocabulary", replace(corpus.vocabulary, fingerprints=None))
     events = tuple(replace(event, label=f"w1 {SECRET}") for event in log.events)
     history = replace(log.history, labels=(SECRET,) * len(log.history.ids))
-    model._chronicle = replace(log, events=events, history=history)
+    log = replace(log, events=events, history=history)
+    model._learner.engine = replace(model._learner.engine, log=log)
     model.save(tmp_path / "old")
     loaded = streamspec.load(tmp_path / "old")
     assert set(loaded.snapshot().shareable().words) >= set(world.words)

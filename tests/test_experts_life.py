@@ -22,6 +22,7 @@ from river import checks
 import streamspec
 from streamspec import BadRecord, SpectralExperts
 from streamspec.experts import solving
+from streamspec.pipeline.worker import running_steps_with
 from streamspec.sketches import table
 
 
@@ -185,7 +186,7 @@ def test_saving_copying_reading_and_threads_change_nothing(tmp_path, seed, small
     unbroken = SpectralExperts(half_life=[None, 600][seed % 2], polish=seed < 3, seed=None)
     broken, threaded = copy.deepcopy(unbroken), copy.deepcopy(unbroken)
     stops = {0, 1, 64, *rng.integers(len(rows), size=8).tolist()}
-    with ThreadPoolExecutor(1) as pool, threaded.solving_with(pool.submit):
+    with ThreadPoolExecutor(1) as pool, running_steps_with(threaded, pool.submit):
         for i, (x, y) in enumerate(rows):
             if i in stops:
                 before = pickle.dumps(broken)
@@ -198,7 +199,6 @@ def test_saving_copying_reading_and_threads_change_nothing(tmp_path, seed, small
             unbroken.predict_one(x)
     expected = unbroken.snapshot(), taught([], unbroken).snapshot()
     for model in (broken, threaded):
-        model.settle()
         assert_same(model.snapshot(), expected[0])
         assert_same(taught([], model).snapshot(), expected[1])
 

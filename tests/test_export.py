@@ -119,7 +119,7 @@ def test_the_documented_objectives_give_the_embeddings_of_an_nmf(tmp_path, world
         return errors.sum() / 2 + l1 @ u + l2 @ u**2 / 2
 
     best = minimize(objective, mean, bounds=[(0, None)] * 4, tol=1e-12).x
-    assert list(model.answer(x)["embedding"].values()) == pytest.approx(best, abs=0.01)
+    assert list(model._answer(x)["embedding"].values()) == pytest.approx(best, abs=0.01)
 
 
 def test_the_json_keeps_the_types_of_tokens_and_the_numbers(tmp_path):

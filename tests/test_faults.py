@@ -16,8 +16,10 @@ from running import new_model, stored, texts
 from voting import Crowd
 
 import streamspec
+from streamspec.core.learner import Learner
 from streamspec.records.fields import TextFields
 from streamspec.solvers import device as devices
+from streamspec.topics.anchor import AnchorAlgorithm
 
 DAY = 86_400.0
 TEXTS = texts(300)
@@ -86,9 +88,9 @@ def test_random_gaps_leaps_merges_and_reloads(name, seed, tmp_path):
     [
         (TextFields, "question", 200, 199),
         (streamspec.AnchorTopics, "learn_many", 1, 1),
-        (streamspec.AnchorTopics, "_folded", 1, 64),
-        (streamspec.AnchorTopics, "_propose", 2, 256),
-        (streamspec.AnchorTopics, "_propose", 3, 300),
+        (AnchorAlgorithm, "update", 1, 64),
+        (AnchorAlgorithm, "propose", 2, 256),
+        (AnchorAlgorithm, "propose", 3, 300),
     ],
 )
 @pytest.mark.parametrize("from_file", [False, True])
@@ -112,7 +114,7 @@ def test_an_unexpected_error_saves_what_was_learnt_and_names_the_record(
 def test_a_buffer_that_cannot_be_flushed_is_not_saved(tmp_path, monkeypatch):
     streamspec.learn(new_model(), TEXTS[:100], state=tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(streamspec.AnchorTopics, "_folded", lambda *_: 1 / 0)
+        patch.setattr(AnchorAlgorithm, "update", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError, match="100 records are saved"):
             streamspec.learn(new_model(), TEXTS, state=tmp_path)
     assert streamspec.learn(new_model(), TEXTS, state=tmp_path).learnt == 200
@@ -160,14 +162,14 @@ def test_a_model_saved_with_cuda_works_on_a_machine_without_one(run, monkeypatch
 def test_a_second_thread_is_refused_before_it_changes_anything(name, monkeypatch, tmp_path):
     model, (first, second, *_) = getattr(streamspec, name)(3), records(name, 20)
     calls = {"learn_one": second, "refresh": (), "merge": (model.clone(),), "save": (tmp_path,)}
-    real, errors = type(model)._count, []
+    real, errors = Learner.count, []
     with ThreadPoolExecutor(1) as other, monkeypatch.context() as patch:
 
         def interrupted(*given):
             errors.extend(other.submit(getattr(model, m), *a).exception() for m, a in calls.items())
             real(*given)
 
-        patch.setattr(type(model), "_count", interrupted)
+        patch.setattr(Learner, "count", interrupted)
         model.learn_one(*first)
         patch.undo()
         other.submit(model.learn_one, *second).result()  # taking turns is fine

@@ -33,6 +33,7 @@ from voting import Crowd, Family
 from voting import fit as fit_on
 
 import streamspec
+from streamspec.topics.anchor import AnchorAlgorithm
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.client import Connector
 from streamspec_connectors.kafka.cursors import Cursors
@@ -351,9 +352,9 @@ def test_no_checkpoint_passes_a_prediction_that_was_refused(state):
 
 @pytest.mark.parametrize("size", [5000, 2_000_000])  # the topic's limit, and the client's
 def test_a_prediction_that_is_too_large_is_set_aside(state, monkeypatch, size):
-    answer = streamspec.AnchorTopics.answer
+    answer = streamspec.AnchorTopics._answer
     monkeypatch.setattr(
-        streamspec.AnchorTopics, "answer", lambda m, x: answer(m, x) | {"x": "x" * size * (not x)}
+        streamspec.AnchorTopics, "_answer", lambda m, x: answer(m, x) | {"x": "x" * size * (not x)}
     )
     topic, predictions = Topic(1), Topic(1, max_message_bytes="2000")
     topic.send([*TEXTS[:20], "", *TEXTS[20:40], ""])
@@ -467,13 +468,13 @@ def test_a_daemon_process_is_killed_then_stopped_and_keeps_out_a_second(run, sta
 
 def test_reading_and_predicting_go_on_during_a_long_solve(state, monkeypatch):
     topic, predictions, port = Topic(), Topic(1), free_port()
-    solve, release = streamspec.AnchorTopics._solve, threading.Event()
+    solve, release = AnchorAlgorithm.propose, threading.Event()
 
-    def slow(self, *arguments):
-        assert self.n_seen != 600 or release.wait(90)
-        return solve(self, *arguments)
+    def slow(self, state, context, rng):
+        assert context.n_seen != 600 or release.wait(90)
+        return solve(self, state, context, rng)
 
-    monkeypatch.setattr(streamspec.AnchorTopics, "_solve", slow)
+    monkeypatch.setattr(AnchorAlgorithm, "propose", slow)
     options = {"state": state, "predictions": predictions.name, "listen": port, **OFTEN}
     topic.send(TEXTS[:600])
     with daemon(new_model(refresh_every=300), topic.url, **options) as ending:

@@ -122,11 +122,17 @@ def test_a_snapshot_is_immutable_and_stands_alone(kind, world):
         snapshot.ids = ()
 
 
+def algorithm_of(model):
+    return type(model._learner.engine.algorithm)
+
+
 def test_a_clearly_worse_solve_is_not_adopted(mixing_kind, world, monkeypatch):
     model = fit(mixing_kind(4), world.documents(4000))
-    before, solve = model.snapshot(), mixing_kind._solve
+    before, solve = model.snapshot(), algorithm_of(model)._solve
     monkeypatch.setattr(
-        mixing_kind, "_solve", lambda self, corpus, k, *rest: solve(self, corpus, 2, *rest)
+        algorithm_of(model),
+        "_solve",
+        lambda self, state, context, k, *rest: solve(self, state, context, 2, *rest),
     )
     refresh = model.refresh()
     assert not refresh.adopted
@@ -136,9 +142,12 @@ def test_a_clearly_worse_solve_is_not_adopted(mixing_kind, world, monkeypatch):
 
 @pytest.mark.parametrize(("n", "polish"), [(300, True), (4000, False)])
 def test_without_judges_any_valid_solve_is_adopted(mixing_kind, world, monkeypatch, n, polish):
-    model, solve = fit(mixing_kind(4, polish=polish), world.documents(n)), mixing_kind._solve
+    model = fit(mixing_kind(4, polish=polish), world.documents(n))
+    solve = algorithm_of(model)._solve
     monkeypatch.setattr(
-        mixing_kind, "_solve", lambda self, corpus, k, *rest: solve(self, corpus, 2, *rest)
+        algorithm_of(model),
+        "_solve",
+        lambda self, state, context, k, *rest: solve(self, state, context, 2, *rest),
     )
     refresh = model.refresh()
     assert refresh.adopted
@@ -149,7 +158,8 @@ def test_without_judges_any_valid_solve_is_adopted(mixing_kind, world, monkeypat
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("failure", ["raises", "not finite"])
 def test_a_failed_solve_leaves_the_model(mixing_kind, world, monkeypatch, failure, polish):
-    model, solve = fit(mixing_kind(4, polish=polish), world.documents(500)), mixing_kind._solve
+    model = fit(mixing_kind(4, polish=polish), world.documents(500))
+    solve = algorithm_of(model)._solve
 
     def fail(*arguments):
         if failure == "raises":
@@ -159,7 +169,7 @@ def test_a_failed_solve_leaves_the_model(mixing_kind, world, monkeypatch, failur
         return estimate._replace(topics=topics)
 
     before = model.snapshot()
-    monkeypatch.setattr(mixing_kind, "_solve", fail)
+    monkeypatch.setattr(algorithm_of(model), "_solve", fail)
     refresh = model.refresh()
     assert not refresh.adopted
     assert failure in refresh.reason

@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+from copy import copy
 
 import numpy as np
 import pytest
@@ -56,7 +57,7 @@ def test_weights_and_memberships_are_recovered(learnt):
 
 
 def test_a_newcomers_votes_count_at_once_and_a_history_gives_the_same(learnt):
-    crowd, model = learnt[0], learnt[1].twin()
+    crowd, model = learnt[0], copy(learnt[1])
     votes, order = crowd.votes(["new"], 25, [0, 0, 1], 0), np.argsort(crowd.places[2]).tolist()
     snapshot = feed(model, votes).snapshot()
     assert model.memberships("new")[crowd.ids(model)[2]] > 0.7
@@ -179,7 +180,7 @@ def test_eviction_shards_and_order_cost_little(method, polish):
 
     evicting = fit(new(max_users=20), votes)
     assert len(evicting.snapshot().users) == 20
-    assert not evicting.answer({"user": 0})["known"]
+    assert not evicting._answer({"user": 0})["known"]
     split_users = merged(shuffled[i::4] for i in range(4))
     assert len(split_users._state.electorate.voters.ballots.values) == 32_000
     baseline = crowd.error(fit(new(), shuffled))

@@ -20,6 +20,7 @@ from voting import Crowd, Family, feed, fit
 
 import streamspec
 from streamspec import BadRecord, MixedRankings, RatingRanker
+from streamspec.pipeline.worker import running_steps_with
 
 
 @pytest.fixture(
@@ -108,7 +109,7 @@ def test_saving_copying_reading_and_threads_change_nothing(family, tmp_path, see
     unbroken = family.new(seed=None, max_items=18, **settings)
     broken, threaded = copy.deepcopy(unbroken), copy.deepcopy(unbroken)
     stops = {0, 1, 64, *rng.integers(len(stream), size=6).tolist()}
-    with ThreadPoolExecutor(1) as pool, threaded.solving_with(pool.submit):
+    with ThreadPoolExecutor(1) as pool, running_steps_with(threaded, pool.submit):
         for i, record in enumerate(stream):
             if i in stops:
                 before = pickle.dumps(broken)
@@ -120,7 +121,7 @@ def test_saving_copying_reading_and_threads_change_nothing(family, tmp_path, see
             for model in (broken, threaded):
                 model.learn_one(*record)
     for model in (broken, threaded):
-        assert_same(fit(model, []).snapshot(), fit(unbroken.twin(), stream).snapshot())
+        assert_same(fit(model, []).snapshot(), fit(copy.copy(unbroken), stream).snapshot())
 
 
 def test_a_snapshot_stands_alone_and_predicts_as_the_model_did(family):
@@ -209,16 +210,17 @@ def test_a_merge_that_makes_no_sense_is_refused():
 @pytest.mark.parametrize("failure", ["worse", "raises", "not finite"])
 def test_a_worse_or_failed_solve_leaves_the_model(family, monkeypatch, failure):
     model = fit(family.new(), family.stream(Crowd(), 900, 20))
-    before, real = model.snapshot(), model._fit
+    algorithm = type(model._learner.engine.algorithm)
+    before, real = model.snapshot(), algorithm._fit
 
-    def fail(evidence, rng):
+    def fail(*arguments):
         if failure == "raises":
             raise np.linalg.LinAlgError("it raises")
-        fitted = real(evidence, rng)
+        fitted = real(*arguments)
         scores, trust = fitted.model.scores * (np.nan if failure != "worse" else 1), (0.0, 0.0)
         return fitted._replace(model=replace(fitted.model, scores=scores, trust=trust))
 
-    monkeypatch.setattr(model, "_fit", fail)
+    monkeypatch.setattr(algorithm, "_fit", fail)
     refresh = model.refresh()
     assert (refresh.adopted, failure in refresh.reason) == (False, True)
     assert_same(model.snapshot(), before)
@@ -240,7 +242,7 @@ def test_a_late_item_gets_in_and_is_placed_before_any_refresh(family):
     crowd = Crowd()
     model = fit(family.new(max_items=21), [*family.stream(crowd, 300), family.record(0, "?", 0)])
     ids = crowd.ids(model)
-    model.refresh_every = model._due = 10**9
+    model._learner.next_refresh = 10**9
     feed(model, [family.record(i % 300, "late", i % 20) for i in range(model.n_seen // 2)])
     assert all("late" in order[:8] for order in model.snapshot().orders)
     assert crowd.ids(model) == ids
@@ -285,7 +287,7 @@ def test_time_may_leap_wander_and_run_for_ages(family):
     live(150, 1e8, 1)
     assert crowd.ids(fit(model, [])) == ids
     live(300, 2e8, 20_000)  # 12,500 half-lives
-    assert not model.answer({"user": 0})["known"]
+    assert not model._answer({"user": 0})["known"]
 
 
 @pytest.mark.parametrize("days", [5, 12, 5000])

@@ -32,7 +32,7 @@ def reloaded(model, tmp_path):
 
 
 def as_older_file(model, tmp_path):
-    vars(model._state.electorate)["item_users"], model._block.weights = None, array("d")
+    vars(model._state.electorate)["item_users"], model._learner.buffer.weights = None, array("d")
     return reloaded(model, tmp_path)
 
 
@@ -56,7 +56,7 @@ def test_spellings_of_a_name_are_one_name(family):
         answers = {family.predict(model, name, name, 1) for name in (CAFE, *SPELLINGS)}
         assert len(answers) == 1
         assert (
-            model.answer({"user": SPELLINGS[0], "items": SPELLINGS}).keys().isdisjoint(["unknown"])
+            model._answer({"user": SPELLINGS[0], "items": SPELLINGS}).keys().isdisjoint(["unknown"])
         )
     assert records.as_name(("a", SPELLINGS[0])) == ("a", CAFE)
     with pytest.raises(BadRecord, match="with itself"):

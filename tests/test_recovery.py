@@ -73,7 +73,7 @@ def test_a_snapshot_describes_the_topics(kind, world):
         assert kind.ordered or 0 < snapshot.anchors[i].solid_angle < 0.5
         assert model.predict_one(world.document(dict.fromkeys(own[:3], 1))) == i
     x = world.document(dict.fromkeys(world.words[:18] + world.words[20:26], 1))
-    assert model.answer(x)["shares"][ids[0]] == pytest.approx(0.78, abs=0.07)
+    assert model._answer(x)["shares"][ids[0]] == pytest.approx(0.78, abs=0.07)
 
 
 @pytest.mark.parametrize("polish", [False, True])

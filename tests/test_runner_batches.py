@@ -10,7 +10,8 @@ from planted import assert_same, feed, fit
 from running import new_model, stored, texts
 
 import streamspec
-from streamspec.core.schedule import is_due_without_an_end
+from streamspec.core.learner import Learner
+from streamspec.core.schedule import Schedule
 from streamspec.pipeline import batch
 from streamspec.records.source import Counts, Record, Source
 
@@ -59,15 +60,15 @@ def test_checkpoints_fall_at_exact_counts(tmp_path):
 
 
 def test_an_endless_source_is_refreshed_at_exact_counts(monkeypatch):
-    start, counts = streamspec.AnchorTopics.start_refresh, []
+    start, counts = Learner.start_refresh, []
 
     def noting(self, provisional=False):
         counts.append(self.n_seen)
         start(self, provisional)
 
-    monkeypatch.setattr(streamspec.AnchorTopics, "start_refresh", noting)
+    monkeypatch.setattr(Learner, "start_refresh", noting)
     streamspec.learn(new_model(), Endless())
-    assert counts == [*(n for n in range(300) if is_due_without_an_end(n, None)), 300]
+    assert counts == [*(n for n in range(300) if Schedule().is_due_in_endless_stream(n)), 300]
 
 
 def test_a_signal_saves_the_texts_that_were_waiting(tmp_path):

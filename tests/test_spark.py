@@ -261,7 +261,7 @@ def test_event_time_in_any_order_and_with_dates_that_mean_never(frame, world):
         "it is dated more than ": 300,
         "the field 'at' holds N": 1,
     }
-    now = (model._progress.clock.now - START.timestamp()) / DAY.total_seconds()
+    now = (model._learner.clock.now - START.timestamp()) / DAY.total_seconds()
     assert 96 < now < 100
     weights = 0.5 ** ((now - days).clip(0) / 10)
     assert model._state.corpus.documents == pytest.approx(weights.sum(), rel=0.1)
@@ -454,7 +454,7 @@ def test_kafka_text_fades_by_its_timestamps(spark, topic, world):
     topic.send([text.encode() for text in world.texts(1500)], times=times.tolist())
     fit(model := new_model(half_life=DAY / 12), kafka(spark.read, topic), values="text")
     assert model.n_seen == 1500
-    assert times[-300] < model._progress.clock.now < times[-1]
+    assert times[-300] < model._learner.clock.now < times[-1]
 
 
 def test_kafka_votes_and_a_start_that_is_skipped(spark, topic, tmp_path):

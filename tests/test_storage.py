@@ -16,7 +16,7 @@ from voting import Crowd, Family
 
 import streamspec
 from streamspec import BadFile
-from streamspec.core.saving import load_with_notes
+from streamspec.core.loading import load_with_notes
 from streamspec.storage import codec, files
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -200,7 +200,7 @@ def test_files_of_format_2_open_whole():
 def test_every_estimator_of_every_format_answers_as_it_did_and_goes_on(name, version):
     model, notes = load_with_notes(FIXTURES / f"{name}-state-{version}.safetensors")
     snapshot = streamspec.load(FIXTURES / f"{name}-snapshot-{version}.safetensors")
-    answer = pd.json_normalize(model.answer(notes["question"])).iloc[0]
+    answer = pd.json_normalize(model._answer(notes["question"])).iloc[0]
     for key, value in pd.json_normalize(notes["answer"]).iloc[0].items():
         assert answer[key] == pytest.approx(value, abs=0.001)
     assert snapshot.labels() == model.snapshot().labels()

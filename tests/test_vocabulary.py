@@ -1,6 +1,7 @@
 """Words that come late, never come again, are unknown, or are not plain strings."""
 
 import pickle
+from copy import copy
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ def test_a_word_that_first_appears_after_a_million_records(kind):
     world = World(3, own=12, common=4)
     model = feed(kind(3, max_vocabulary=40), world.documents(16_384, length=6))
     for _ in range(6):  # each merge doubles the stream
-        model.merge(model.twin())
+        model.merge(copy(model))
     assert model.n_seen > 1_000_000
     before = world.ids(model)
     fit(model, (bag | {"latecomer": 1} for bag in world.documents(5000, length=6)))

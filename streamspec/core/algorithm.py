@@ -1,82 +1,177 @@
-"""What a family of estimators supplies to the life cycle."""
+"""What a family of estimators supplies to the engine."""
 
 import abc
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from streamspec.core.clock import HalfLife
 from streamspec.core.history import Mixtures
-from streamspec.core.schedule import FIRST_REFRESHES, LONGEST_WAIT
+from streamspec.core.schedule import Schedule
 from streamspec.core.snapshot import Snapshot
-from streamspec.core.suggestion import Suggestion
-from streamspec.core.tracking import ComponentTracker
+from streamspec.core.suggestion import Size, Suggestion
+from streamspec.core.tracking import ComponentTracker, Labels
+from streamspec.errors import Unsolvable
 from streamspec.types import Floats, Integers
 
+MIN_VALIDATION_RECORDS = 20
+REJECTION_STANDARD_ERRORS = 2.0
 
-class Named(Protocol):
+
+class Tracked(Protocol):
+    """A family's state. It is an immutable `@stored` dataclass of sketches and parameters."""
+
     @property
-    def tracker(self) -> ComponentTracker: ...
+    def tracker(self) -> ComponentTracker:
+        """The ids of the components."""
 
 
-State = TypeVar("State", bound=Named)
-Published = TypeVar("Published", bound=Snapshot)
+StateT = TypeVar("StateT", bound=Tracked)
+BufferT = TypeVar("BufferT")
+SnapshotT = TypeVar("SnapshotT", bound=Snapshot)
+
+
+class Stream(IntEnum):
+    """The independent streams of random numbers. Results depend on these values."""
+
+    FLUSH = 0
+    SOLVE = 1
+    MERGE = 2
+    SUGGEST = 3
+    RECOUNT = 4
+    RANK = 5
+
+
+class Context(NamedTuple):
+    """Where in the stream a step of the algorithm runs."""
+
+    entropy: int
+    n_seen: int
+    is_provisional: bool = False  # another refresh is due soon, so this one may polish less
+    replaces_provisional: bool = False  # the current model came from such a refresh
+
+    def rng(self, stream: Stream) -> np.random.Generator:
+        """Start a generator that depends only on the seed, the stream and the record count."""
+        return np.random.default_rng([self.entropy, int(stream), self.n_seen])
 
 
 @dataclass(frozen=True)
-class Proposal(Generic[State]):
-    state: State  # the whole state, with the new model in it
-    reason: str
-    residuals: dict[str, float]
-    retires_ids: bool
+class Proposal(Generic[StateT]):
+    """A new model, which has yet to pass the acceptance test."""
+
+    state: StateT  # the whole state, with the new model in it
+    reason: str  # what the data supports, for the user
+    residuals: dict[str, float]  # by solver
+    retires_ids: bool  # if so, the new model must be better, and not merely as good
 
 
-class Family(Generic[State, Published]):
-    """A mutable block of waiting records, an immutable state, and the hooks."""
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
+    """An estimator's settings, and the steps that take one state to the next.
 
-    family: ClassVar[str]
-    _size: ClassVar[str]  # the name of the setting that is k
-    _auto: ClassVar[int]  # the room that "auto" makes
-    _first_refreshes: tuple[int, ...] = FIRST_REFRESHES
-    _longest_wait: ClassVar[int] = LONGEST_WAIT
-    _block: Any
-    _state: State
+    The methods are pure. They edit no argument, read no wall clock, and draw random numbers only
+    from the generator or the context that they are given. So any thread may run them.
+    """
+
+    size: Size
+    half_life: HalfLife = None
+    polish: bool = True
+    device: str = "auto"
+
+    auto_k: ClassVar[int] = 20
+    """The largest number of components that a size of "auto" allows."""
 
     @property
-    @abc.abstractmethod
-    def _most(self) -> int:
-        """The largest k that the sketches can be solved for."""
+    def k(self) -> int:
+        """The largest number of components that the model may have."""
+        return self.auto_k if self.size == "auto" else int(self.size)
+
+    @property
+    def schedule(self) -> Schedule:
+        """The default times of refreshes."""
+        return Schedule()
 
     @abc.abstractmethod
-    def _suggest(self, rng: np.random.Generator) -> Suggestion:
-        """From the folded state; or raise `Unsolvable`."""
-
-    def _next_block(self) -> Any:
-        return type(self._block)()
+    def initial_state(self) -> StateT:
+        """Return the state before any record."""
 
     @abc.abstractmethod
-    def _folded(self, block: Any, decay: float, weights: Floats, rng: np.random.Generator) -> State:
-        """The state decayed, then with the block's records absorbed at these weights."""
+    def new_buffer(self, previous: BufferT | None = None) -> BufferT:
+        """Return an empty buffer, which is a mutable `@stored` dataclass."""
 
     @abc.abstractmethod
-    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[State]:
-        """Solve the sketches, or raise `Unsolvable`.
+    def update(
+        self,
+        state: StateT,
+        buffer: BufferT,
+        decay: float,
+        weights: Floats,
+        rng: np.random.Generator,
+    ) -> StateT:
+        """Decay the state, add the buffer's records at these weights, and take an online step."""
 
-        A provisional solve is soon due again, so it deserves less polish.
+    @abc.abstractmethod
+    def merge(self, state: StateT, other: StateT, rng: np.random.Generator) -> StateT:
+        """Return the first state's model with the sketches of both."""
+
+    def prepare(self, state: StateT, context: Context) -> StateT:
+        """Bring up to date the statistics that only a solve needs. They stay even if it fails."""
+        return state
+
+    @abc.abstractmethod
+    def propose(
+        self, state: StateT, context: Context, rng: np.random.Generator
+    ) -> Proposal[StateT]:
+        """Solve the sketches for a new model and polish it, or raise `Unsolvable`."""
+
+    def validate(self, current: StateT, proposed: StateT) -> tuple[Floats, Floats]:
+        """Return each validation record's gain in log-likelihood, and its weight."""
+        return np.zeros(0), np.zeros(0)
+
+    def test_proposal(self, current: StateT, proposal: Proposal[StateT], context: Context) -> str:
+        """Run the acceptance test, and return the reason to reject the proposal, or "".
+
+        It is a paired test on the validation set, and passes if that set is too small.
         """
+        if not self.polish:
+            return ""
+        gains, weights = self.validate(current, proposal.state)
+        shares = weights / (weights.sum() + 1e-300)
+        if not shares.any() or shares @ shares > 1 / MIN_VALIDATION_RECORDS:
+            return ""
+        mean = shares @ gains
+        error = np.linalg.norm(shares * (gains - mean))
+        if mean < -REJECTION_STANDARD_ERRORS * error - 1e-6:
+            return "the new solution predicts held-out records worse than the current model"
+        # Real data has many solutions of one quality, and moving among them would only cost ids.
+        if mean < 0 and proposal.retires_ids and not context.replaces_provisional:
+            return "the new solution would retire ids, and predicts held-out records no better"
+        return ""
 
     @abc.abstractmethod
-    def _judge(self, proposed: State) -> tuple[Floats, Floats]:
-        """Each held-out record's gain in log-likelihood over the current model, and its weight."""
+    def infer_mixtures(self, state: StateT, buffer: BufferT, rows: Integers) -> Mixtures:
+        """Find how these rows of a flushed buffer mix the components, for the history."""
 
     @abc.abstractmethod
-    def _measure(self, block: Any, records: Integers) -> Mixtures:
-        """How these records of a block that has been folded mix the components, by column."""
+    def publish(self, state: StateT, n_seen: int, reason: str) -> SnapshotT:
+        """Return the state's model as a snapshot."""
 
-    @abc.abstractmethod
-    def _merged(self, other: State, rng: np.random.Generator) -> State:
-        """This state's model, with the sketches of both."""
+    def label(self, state: StateT, n_seen: int) -> Labels:
+        """Return each component's label and weight, for the event log."""
+        snapshot = self.publish(state, n_seen, "")
+        weights = dict(zip(snapshot.ids, snapshot.weights.tolist(), strict=True))
+        return Labels(snapshot.labels(), weights)
 
-    @abc.abstractmethod
-    def _publish(self, reason: str) -> Published:
-        """The state's model as a snapshot."""
+    def max_k(self, state: StateT) -> int:
+        """Return the largest number of components that these sketches can be solved for."""
+        return self.k
+
+    def resize(self, state: StateT, k: int, context: Context) -> tuple[Self, StateT]:
+        """Return the algorithm for k components, and the state as that needs it for a solve."""
+        return replace(self, size=k), state
+
+    def suggest_k(self, state: StateT, context: Context, rng: np.random.Generator) -> Suggestion:
+        """Choose the number of components for a prepared state, or raise `Unsolvable`."""
+        raise Unsolvable("this model has no rule for it")

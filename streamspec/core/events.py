@@ -1,36 +1,72 @@
-"""What has happened to the components, and how a surge is told from chance."""
+"""What has happened to the components: births, retirements, shifts and surges."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streamspec.core.history import History
+from streamspec.core.history import History, Mixtures
+from streamspec.core.tracking import ComponentTracker, Labels
 from streamspec.storage.codec import stored
+from streamspec.types import Floats
 
 Kind: TypeAlias = Literal["born", "retired", "shifted", "surged"]
+Labeller: TypeAlias = Callable[[], Labels]
+"""Labels are costly, so they are computed only when there is an event to describe."""
 
-SURGE, STANDARD_ERRORS = 2.0, 5.0
-"""A surge is this multiple of the usual share, and so far beyond its usual scatter."""
-FEWEST_OBSERVATIONS = 100
-PAST, FEWEST_SPANS = 4, 4
-"""The usual share is that of so many times more records than the recent one."""
+MAX_EVENTS = 500
+SHIFTED_BELOW, RETURNED_ABOVE = 0.8, 0.9
+"""Similarity to its origin at which a component has shifted, and at which it may do so again."""
+SURGE_RATIO, SURGE_STANDARD_ERRORS = 2.0, 5.0
+"""A surge exceeds the usual share by this factor, and by so many standard errors."""
+MIN_SURGE_OBSERVATIONS = 100
+BASELINE_RATIO, MIN_BASELINE_SPANS = 4, 4
+"""The usual share is measured on this many times as many records as the recent share."""
+RECENT_SPANS = 4
+"""An event's share is the mean over so many of the latest spans."""
 
 
 @stored("event")
 @dataclass(frozen=True)
 class Event:
+    """Something that happened to a component of a model.
+
+    Attributes
+    ----------
+    number : int
+        Counts the model's events from 1, so that a reader can tell which it has seen.
+    kind : {"born", "retired", "shifted", "surged"}
+        The component appeared, left the model, moved away from what it first stood for, or
+        more than doubled its share of the stream.
+    id : int
+        The component's id.
+    label : str
+        A few words on the component.
+    share : float
+        The component's share of the latest records.
+    n_seen : int
+        The number of records that had been learnt.
+    time : float or None
+        Seconds since 1970, under a half-life in event time.
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> model = streamspec.AnchorTopics(2)
+    >>> for document in [{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50:
+    ...     model.learn_one(document)
+    >>> [(event.kind, event.id, event.n_seen) for event in model.events]
+    [('born', 0, 64), ('born', 1, 64)]
+    """
+
     number: int
-    """Counts a model's events from 1, so that a reader can tell which it has seen."""
     kind: Kind
     id: int
     label: str
     share: float
-    """Of the latest records."""
     n_seen: int
     time: float | None
-    """Seconds since 1970, under a half-life in event time."""
 
     def __str__(self) -> str:
         return (
@@ -38,27 +74,139 @@ class Event:
         )
 
 
-def surges(history: History, since: int, earlier: tuple[Event, ...]) -> Iterator[tuple[int, float]]:
-    """Each id that has surged after record `since`, and its share there."""
+class StreamPosition(NamedTuple):
+    """Where the stream stands at the end of a buffer."""
+
+    n_seen: int
+    time: float | None  # under a half-life in event time
+    record_times: Floats  # (records,): the clock's time for each record of the buffer
+
+
+@stored(
+    "chronicle",
+    current_ids="living",
+    shifted_ids="shifted",
+    n_seen_at_review="reviewed_at",
+    n_events_at_review="reviewed_events",
+)
+@dataclass(frozen=True)
+class EventLog:
+    """An estimator's record of change: the history of shares, and the latest events."""
+
+    history: History = field(default_factory=History)
+    events: tuple[Event, ...] = ()
+    current_ids: tuple[int, ...] = ()
+    shifted_ids: tuple[int, ...] = ()
+    n_seen_at_review: int = 0
+    n_events_at_review: int = 0
+
+    @property
+    def n_events(self) -> int:
+        """The number of events that there have ever been."""
+        return self.events[-1].number if self.events else 0
+
+    def since(self, number: int) -> tuple[Event, ...]:
+        """Return the events after the one of this number."""
+        return tuple(event for event in self.events if event.number > number)
+
+    def start_with(self, labels: Mapping[int, str]) -> "EventLog":
+        """Start the log of a model that already has these components."""
+        ids = tuple(labels)
+        return EventLog(self.history.with_labels(labels, ids), current_ids=ids)
+
+    def extend(
+        self,
+        tracker: ComponentTracker,
+        labeller: Labeller,
+        position: StreamPosition,
+        mixtures: Mixtures | None,
+    ) -> "EventLog":
+        """Add a buffer's mixtures to the history, and log the ids that have come or gone."""
+        born = sorted(set(tracker.ids) - set(self.current_ids))
+        retired = sorted(set(self.current_ids) - set(tracker.ids))
+        log = self._append("retired", self._recent_shares(retired), position)
+        history = self.history
+        if born or retired:
+            history = history.with_labels(labeller().names, tracker.ids)
+            log = replace(log, current_ids=tracker.ids)
+        if mixtures:
+            history = history.extend(tracker.ids, mixtures, position.record_times, position.n_seen)
+        log = replace(log, history=history)
+        shares = log._recent_shares(born)
+        if born and not mixtures:
+            shares = {i: labeller().weights[i] for i in born}
+        return log._append("born", shares, position)
+
+    def review(
+        self, tracker: ComponentTracker, labeller: Labeller, position: StreamPosition
+    ) -> "EventLog":
+        """After a refresh, log the components that have shifted or surged since the last one."""
+        shifted_ids = tuple(
+            i
+            for i, similarity in zip(tracker.ids, tracker.similarity, strict=False)
+            if similarity < (RETURNED_ABOVE if i in self.shifted_ids else SHIFTED_BELOW)
+        )
+        shifted = self._recent_shares(sorted(set(shifted_ids) - set(self.shifted_ids)))
+        surged = dict(find_surges(self.history, self.n_seen_at_review, self.events))
+        log = self
+        if shifted or surged:
+            log = replace(log, history=self.history.with_labels(labeller().names, tracker.ids))
+        log = log._append("shifted", shifted, position)._append("surged", surged, position)
+        return replace(
+            log,
+            shifted_ids=shifted_ids,
+            n_seen_at_review=position.n_seen,
+            n_events_at_review=log.n_events,
+        )
+
+    def _recent_shares(self, ids: Iterable[int]) -> dict[int, float]:
+        """Average each id's share over those of the latest spans in which it existed."""
+        recent = {i: self.history.of(i)[-RECENT_SPANS:] for i in ids}
+        return {i: float(each.sum() / max((each > 0).sum(), 1)) for i, each in recent.items()}
+
+    def _append(
+        self, kind: Kind, shares: Mapping[int, float], position: StreamPosition
+    ) -> "EventLog":
+        labels = dict(zip(self.history.ids, self.history.labels, strict=True))
+        events = tuple(
+            Event(number, kind, i, labels[i], round(share, 4), position.n_seen, position.time)
+            for number, (i, share) in enumerate(shares.items(), self.n_events + 1)
+        )
+        return replace(self, events=(self.events + events)[-MAX_EVENTS:])
+
+
+def find_surges(
+    history: History, since: int, earlier: tuple[Event, ...]
+) -> Iterator[tuple[int, float]]:
+    """Yield each id that has surged after record `since`, with its share there.
+
+    This is a two-sample test of the share in the recent spans against that in a baseline just
+    before them. A component that surged during the baseline must exceed that peak too.
+    """
     evidence, sizes = history.evidence, history.sizes
-    enough = np.cumsum(evidence[::-1])[::-1] >= FEWEST_OBSERVATIONS
-    recent = min(int(np.searchsorted(history.ends, since, "right")), int(enough.sum()) - 1)
-    if recent < FEWEST_SPANS or recent == len(history):
+    has_enough_after = np.cumsum(evidence[::-1])[::-1] >= MIN_SURGE_OBSERVATIONS
+    first_new = int(np.searchsorted(history.ends, since, "right"))
+    split = min(first_new, int(has_enough_after.sum()) - 1)
+    if split < MIN_BASELINE_SPANS or split == len(history):
         return
-    reach = np.searchsorted(np.cumsum(sizes[:recent][::-1]), PAST * sizes[recent:].sum())
-    past = slice(max(recent - max(int(reach) + 1, FEWEST_SPANS), 0), recent)
-    start = history.ends[past][0] - sizes[past][0]
+    records_back = np.cumsum(sizes[:split][::-1])
+    n_spans = int(np.searchsorted(records_back, BASELINE_RATIO * sizes[split:].sum())) + 1
+    baseline = slice(max(split - max(n_spans, MIN_BASELINE_SPANS), 0), split)
+    start = history.ends[baseline][0] - sizes[baseline][0]
     peaks = {e.id: e.share for e in earlier if e.kind == "surged" and e.n_seen > start}
+    n_recent = evidence[split:].sum()
     for component, shares in zip(history.ids, history.shares.T, strict=True):
-        known = shares[past] > 0
-        before, weights, n = shares[past][known], evidence[past][known], evidence[recent:].sum()
-        if not shares[-1] or known.sum() < FEWEST_SPANS or weights.sum() < n:
+        existed = shares[baseline] > 0
+        before, weights = shares[baseline][existed], evidence[baseline][existed]
+        n_before = weights.sum()
+        if not shares[-1] or existed.sum() < MIN_BASELINE_SPANS or n_before < n_recent:
             continue
-        now, usual = evidence[recent:] @ shares[recent:] / n, weights @ before / weights.sum()
-        pooled = (now * n + usual * weights.sum()) / (n + weights.sum())
-        # Streams are clumpier than independent draws, so the past's own scatter counts too.
-        scatter = weights @ (before - usual) ** 2 / (len(before) - 1)
-        error = np.sqrt(max(pooled * (1 - pooled), scatter) * (1 / n + 1 / weights.sum()))
+        recent = evidence[split:] @ shares[split:] / n_recent
+        usual = weights @ before / n_before
+        pooled = (recent * n_recent + usual * n_before) / (n_recent + n_before)
+        # Streams are overdispersed, so the baseline's own variance counts if it is larger.
+        variance = weights @ (before - usual) ** 2 / (len(before) - 1)
+        error = np.sqrt(max(pooled * (1 - pooled), variance) * (1 / n_recent + 1 / n_before))
         usual = max(usual, peaks.get(component, 0))
-        if now > SURGE * usual and now - usual > STANDARD_ERRORS * error:
-            yield component, float(now)
+        if recent > SURGE_RATIO * usual and recent - usual > SURGE_STANDARD_ERRORS * error:
+            yield component, float(recent)

@@ -8,7 +8,7 @@ from streamspec.daemon.wiring import Daemon
 from streamspec.pipeline.summary import Summary
 
 
-def learn(model: Estimator[Any, Any], *sources: Any, **options: Any) -> Summary:
+def learn(model: Estimator[Any, Any, Any], *sources: Any, **options: Any) -> Summary:
     """Feed `model` from each source in turn, with checkpoints, exports and dead letters.
 
     A source is a path, a `kafka://HOST:PORT/TOPIC` URL, or an iterable of records. The options
@@ -27,14 +27,14 @@ def learn(model: Estimator[Any, Any], *sources: Any, **options: Any) -> Summary:
             "with tokenizer=streamspec.Tokenizer() if it is to read text"
         )
 
-    def prepare(stored: Estimator[Any, Any] | None) -> Estimator[Any, Any]:
+    def prepare(stored: Estimator[Any, Any, Any] | None) -> Estimator[Any, Any, Any]:
         if stored is not None:
             if model.n_seen not in (0, stored.n_seen):
                 raise ValueError(
                     f"this model has learnt {model.n_seen:,} records and the stored one "
                     f"{stored.n_seen:,}: pass a new estimator to go on from the stored one"
                 )
-            model.resume(stored)
+            model._resume(stored)
         return model
 
     daemon = Daemon(model.family, prepare, sources, Options(**options), model.device)

@@ -1,19 +1,19 @@
 """Regimes from (x, y) samples."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from river import base
 
-from streamspec.core.algorithm import Proposal
+from streamspec.core.algorithm import Algorithm, Context, Proposal
 from streamspec.core.batches import read_all
 from streamspec.core.clock import HalfLife, Time, limit_decay
 from streamspec.core.estimator import Estimator
 from streamspec.core.history import Mixtures
 from streamspec.core.settings import check_choice, check_integer, check_size
-from streamspec.core.suggestion import Size, Suggestion, by_search, gains, ladder
+from streamspec.core.suggestion import Size, Suggestion, candidate_ks, explain_search, gains_by_k
 from streamspec.errors import BadRecord, Unsolvable
 from streamspec.experts import records, solving, spectral
 from streamspec.experts.block import Block
@@ -35,7 +35,125 @@ BLOCK_ROWS, BLOCKS_A_STREAM = 2048, 16
 """The experts lag by a block, so one is also full once it is this part of the stream."""
 
 
-class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.Regressor):
+@dataclass(frozen=True, kw_only=True)
+class ExpertAlgorithm(Algorithm[ExpertState, Block, ExpertSnapshot]):
+    method: str
+    solver: str
+    max_features: int
+    codes: tuple[Token, ...]
+
+    auto_k = 8
+
+    # The life cycle's hooks
+
+    @property
+    def _plan(self) -> Plan:
+        return Plan(
+            int(self.max_features), spectral.aims(self.k, self.method == "nuclear", self.polish)[1]
+        )
+
+    def initial_state(self) -> ExpertState:
+        return ExpertState()
+
+    def new_buffer(self, previous: Block | None = None) -> Block:
+        return (
+            Block(named=self.codes, codes=self.codes) if previous is None else previous.successor()
+        )
+
+    def max_k(self, state: ExpertState) -> int:
+        return MOST_EXPERTS
+
+    def update(
+        self,
+        state: ExpertState,
+        block: Block,
+        decay: float,
+        weights: Floats,
+        rng: np.random.Generator,
+    ) -> ExpertState:
+        state = state.decay(limit_decay(decay, state.table.gram.weight))
+        if not len(weights):
+            return state
+        entries = block.entries(weights, set(state.table.stats.inherited))
+        return state.update(entries, weights, self._plan, self.polish, rng)
+
+    def propose(
+        self, state: ExpertState, context: Context, rng: np.random.Generator
+    ) -> Proposal[ExpertState]:
+        table, fading = state.table, self.half_life is not None
+        if context.n_seen < FEWEST_ROWS:
+            raise Unsolvable(TOO_FEW)
+        if fading and self._room_in(table) < min(len(state.experts), self.k):
+            raise Unsolvable("too few recent rows to replace the current experts")
+        current = state.mixture if state.mixture and len(state.mixture) <= self.k else None
+        mixture, estimates = self._solve(table, current, rng)
+        if (
+            mixture and context.is_provisional
+        ):  # more rows are on their way, and can test it before it is used
+            mixture = mixture.on_trial(state.experts)
+        new = state.succeeded_by(mixture, self.k, fading)
+        reason = status(new, len(mixture) if mixture else 1, self.k)
+        # Pruning always loses a little likelihood, and the search has already made it pay.
+        return Proposal(new, reason, estimates.residuals, retires_ids=False)
+
+    def validate(self, state: ExpertState, proposed: ExpertState) -> tuple[Floats, Floats]:
+        return solving.gains(proposed.table, proposed.experts, state.experts)
+
+    def infer_mixtures(self, state: ExpertState, block: Block, records: Integers) -> Mixtures:
+        table, weights = state.table, np.ones(len(block.targets))
+        raw = block.entries(weights, set(table.stats.inherited)).raw(table.frame.features)[records]
+        claims = expect(state.experts.regimes, table.rows(raw, weights[records]))[0].T
+        explained = claims.sum(axis=1)
+        return Mixtures(claims / (explained[:, None] + 1e-300), explained)
+
+    def merge(
+        self, state: ExpertState, other: ExpertState, rng: np.random.Generator
+    ) -> ExpertState:
+        return state.merge(other, self._plan, self.polish)
+
+    def publish(self, state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
+        return publish(state, n_seen, reason, self._plan.max_features)
+
+    def suggest_k(
+        self, state: ExpertState, context: Context, rng: np.random.Generator
+    ) -> Suggestion:
+        if context.n_seen < FEWEST_ROWS:
+            raise Unsolvable(TOO_FEW)
+        most = max(self.k, self.auto_k)
+        mixture, estimates = replace(self, size=most)._solve(state.table, state.mixture, rng)
+        found = len(mixture) if mixture else 1
+        learning, held = solving.split(state.table)
+        trials = (
+            replace(self, size=k)._solve(learning, None, rng)[0]
+            for k in candidate_ks(min(found + 1, most), found)
+        )
+        scores = gains_by_k(
+            solving.score(ExpertState(learning, each).experts, held) for each in trials
+        )
+        return Suggestion(
+            found, explain_search(found, most, "experts"), most, estimates.spectrum, scores=scores
+        )
+
+    # Internals
+
+    def _room_in(self, table: Table) -> int:
+        return max(1, min(self.k, int(table.gram.count / (table.line.dof + 3))))
+
+    def _solve(
+        self, table: Table, current: Experts | None, rng: np.random.Generator
+    ) -> tuple[Experts | None, spectral.Estimates]:
+        solved = spectral.aims(self.k, self.method == "nuclear", self.polish)[0]
+        moments, k = table.residual_moments(solved), self._room_in(table)
+        solver = self.solver if self.method == "nuclear" else None
+        device = choose(self.device, moments.cubes.sums.size)
+        estimates = spectral.estimate(moments, table.line, k, solver, device, rng)
+        if not self.polish:
+            return solving.bare(table, estimates), estimates
+        fading = self.half_life is not None
+        return solving.polished(table, current, estimates, k, fading, rng), estimates
+
+
+class SpectralExperts(Estimator[ExpertState, Block, ExpertSnapshot], base.Regressor):
     """The linear laws that a stream of (x, y) mixes, and which one each sample follows.
 
     A feature is a number, text that spells one, or other text for a category. It may be absent,
@@ -82,8 +200,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.Regressor):
     """
 
     family = "experts"
-    _size, _auto, _most = "n_experts", 8, MOST_EXPERTS
-    _block: Block
+    _size_setting = "n_experts"
 
     def __init__(
         self,
@@ -107,14 +224,21 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.Regressor):
             if method != "nuclear":
                 raise ValueError("solver='cvxpy' is for method='nuclear'")
             cvxpy()  # a missing extra is an error now, not at the first refresh
-        super().__init__(seed, half_life, refresh_every, polish, device)
         self.n_experts, self.method, self.solver = n_experts, method, solver
         self.max_features = max_features
         codes = () if categorical is None else records.read_names(categorical)
         self.categorical = codes or None
-        self._solved, streamed = spectral.aims(self._k, method == "nuclear", polish)
-        self._plan = Plan(int(max_features), streamed)
-        self._block, self._state = Block(named=codes, codes=codes), ExpertState()
+        algorithm = ExpertAlgorithm(
+            size=n_experts,
+            method=method,
+            solver=solver,
+            max_features=max_features,
+            codes=codes,
+            half_life=half_life,
+            polish=polish,
+            device=device,
+        )
+        super().__init__(algorithm, refresh_every, seed)
         self._follower: Follower | None = None
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, t: Time | None = None) -> None:
@@ -159,20 +283,20 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.Regressor):
         """The current model, which later learning does not touch."""
         return replace(self._freshest(), n_seen=self.n_seen)
 
-    def answer(self, x: Any) -> dict[str, Any]:
+    def _answer(self, x: Any) -> dict[str, Any]:
         return self._freshest().answer(x)
 
     # For the runner
 
     @property
-    def columns(self) -> list[Token]:
+    def _columns(self) -> list[Token]:
         """The names that features come from, or will once their text is not constant."""
         features: Any = self._state.table.frame.features
         return list(dict.fromkeys(feature[0] for feature in features))
 
-    def declare(self, named: Iterable[Token], codes: Iterable[Token]) -> None:
+    def _declare(self, named: Iterable[Token], codes: Iterable[Token]) -> None:
         """Note the columns that the user has asked for, and those of them that hold categories."""
-        block = self._block
+        block = self._learner.buffer
         if not set(named) <= set(block.named) or not set(codes) <= set(block.codes):
             block.named = tuple(dict.fromkeys(block.named + records.read_names(named)))[:MOST_NAMED]
             block.codes = tuple(dict.fromkeys(block.codes + records.read_names(codes)))[:MOST_NAMED]
@@ -186,7 +310,7 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.Regressor):
 
     def _freshest(self) -> ExpertSnapshot:
         """Its line has also learnt the rows that wait in the block."""
-        published, block, follower = self._current(), self._block, self._follower
+        published, block, follower = self._current(), self._learner.buffer, self._follower
         if not (published.predicts_as_line and block.targets):
             return published
         if not follower or follower.start is not published or follower.block is not block:
@@ -194,90 +318,14 @@ class SpectralExperts(Estimator[ExpertState, ExpertSnapshot], base.Regressor):
         return follower.caught_up()
 
     def _read(self, x: Any, y: Any) -> tuple[tuple[Token, ...], list[float], float]:
-        tokens, values = records.read_cells(x, self._block.codes + self._state.table.stats.codes)
+        tokens, values = records.read_cells(
+            x, self._learner.buffer.codes + self._state.table.stats.codes
+        )
         if len(tokens) > self.max_features:
             raise BadRecord(f"{len(tokens):,} features, but max_features is {self.max_features}")
         return tokens, values, records.read_number(y)
 
     def _learn(self, row: tuple[Any, list[float], float], timestamp: float | None) -> None:
-        has_news, size = self._block.append(*row), len(self._block.targets)
-        is_large = size >= BLOCK_ROWS or size * BLOCKS_A_STREAM > self._progress.n_seen
-        self._count(timestamp, has_news or is_large)
-
-    # The life cycle's hooks
-
-    def _next_block(self) -> Block:
-        return self._block.successor()
-
-    def _folded(
-        self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
-    ) -> ExpertState:
-        state = self._state.decay(limit_decay(decay, self._state.table.gram.weight))
-        if not len(weights):
-            return state
-        entries = block.entries(weights, set(state.table.stats.inherited))
-        return state.update(entries, weights, self._plan, self.polish, rng)
-
-    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[ExpertState]:
-        state, table, fading = self._state, self._state.table, self.half_life is not None
-        if self.n_seen < FEWEST_ROWS:
-            raise Unsolvable(TOO_FEW)
-        if fading and self._room_in(table) < min(len(state.experts), self._k):
-            raise Unsolvable("too few recent rows to replace the current experts")
-        current = state.mixture if state.mixture and len(state.mixture) <= self._k else None
-        mixture, estimates = self._solve(table, current, rng)
-        if mixture and provisional:  # more rows are on their way, and can test it before it is used
-            mixture = mixture.on_trial(state.experts)
-        new = state.succeeded_by(mixture, self._k, fading)
-        reason = status(new, len(mixture) if mixture else 1, self._k)
-        # Pruning always loses a little likelihood, and the search has already made it pay.
-        return Proposal(new, reason, estimates.residuals, retires_ids=False)
-
-    def _judge(self, proposed: ExpertState) -> tuple[Floats, Floats]:
-        return solving.gains(proposed.table, proposed.experts, self._state.experts)
-
-    def _measure(self, block: Block, records: Integers) -> Mixtures:
-        table, weights = self._state.table, np.ones(len(block.targets))
-        raw = block.entries(weights, set(table.stats.inherited)).raw(table.frame.features)[records]
-        claims = expect(self._state.experts.regimes, table.rows(raw, weights[records]))[0].T
-        explained = claims.sum(axis=1)
-        return Mixtures(claims / (explained[:, None] + 1e-300), explained)
-
-    def _merged(self, other: ExpertState, rng: np.random.Generator) -> ExpertState:
-        return self._state.merge(other, self._plan, self.polish)
-
-    def _publish(self, reason: str) -> ExpertSnapshot:
-        return publish(self._state, self.n_seen, reason, self._plan.max_features)
-
-    def _suggest(self, rng: np.random.Generator) -> Suggestion:
-        if self.n_seen < FEWEST_ROWS:
-            raise Unsolvable(TOO_FEW)
-        most, state = max(self._k, self._auto), self._state
-        mixture, estimates = self._sized(most)._solve(state.table, state.mixture, rng)
-        found = len(mixture) if mixture else 1
-        learning, held = solving.split(state.table)
-        trials = (
-            self._sized(k)._solve(learning, None, rng)[0]
-            for k in ladder(min(found + 1, most), found)
-        )
-        scores = gains(solving.score(ExpertState(learning, each).experts, held) for each in trials)
-        return Suggestion(
-            found, by_search(found, most, "experts"), most, estimates.spectrum, scores=scores
-        )
-
-    # Internals
-
-    def _room_in(self, table: Table) -> int:
-        return max(1, min(self._k, int(table.gram.count / (table.line.dof + 3))))
-
-    def _solve(
-        self, table: Table, current: Experts | None, rng: np.random.Generator
-    ) -> tuple[Experts | None, spectral.Estimates]:
-        moments, k = table.residual_moments(self._solved), self._room_in(table)
-        solver = self.solver if self.method == "nuclear" else None
-        device = choose(self.device, moments.cubes.sums.size)
-        estimates = spectral.estimate(moments, table.line, k, solver, device, rng)
-        if not self.polish:
-            return solving.bare(table, estimates), estimates
-        fading = self.half_life is not None
-        return solving.polished(table, current, estimates, k, fading, rng), estimates
+        has_news, size = self._learner.buffer.append(*row), len(self._learner.buffer.targets)
+        is_large = size >= BLOCK_ROWS or size * BLOCKS_A_STREAM > self._learner.n_seen
+        self._learner.count(timestamp, has_news or is_large)

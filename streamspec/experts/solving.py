@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamspec.core.trend import RECENT, trend
+from streamspec.core.tracking import RECENT_WEIGHTS, trend
 from streamspec.experts.experts import Experts
 from streamspec.experts.fits import ACCURACY, Fit, Fitter, squared_errors
 from streamspec.experts.search import FEW_INPUTS, Search
@@ -79,7 +79,7 @@ def gains(table: Table, new: Experts, old: Experts) -> tuple[Floats, Floats]:
     typical = errors.mean(axis=0) @ judges.weights / (judges.weights.sum() + 1e-300) + 1e-300
     accuracy = ACCURACY * (errors[1] - errors[0]) / typical / 2
     weights = table.sample.weights
-    is_recent = weights[_judging(table)] > RECENT[0] * weights.max(initial=0)
+    is_recent = weights[_judging(table)] > RECENT_WEIGHTS[0] * weights.max(initial=0)
     return seen[0].log_densities - seen[1].log_densities + accuracy, judges.weights * is_recent
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streamspec.core.tracking import SAME, ComponentTracker, matched, quiet_ones
+from streamspec.core.tracking import MIN_SIMILARITY, ComponentTracker, find_quiet, match_components
 from streamspec.experts.block import Entries
 from streamspec.experts.experts import Experts
 from streamspec.experts.upgrading import add_token_stats, separate_ids
@@ -77,7 +77,7 @@ class ExpertState:
         state = replace(state, table=state.table.merge(other.table, plan))
         mine, theirs = state.mixture, other.mixture
         if polish and mine and theirs and mine.regimes.is_gated == theirs.regimes.is_gated:
-            partners = matched(state.likeness(mine, theirs.regimes.lines))
+            partners = match_components(state.likeness(mine, theirs.regimes.lines))
             if len(mine) == len(theirs) and partners.min() >= 0:
                 return replace(state, mixture=mine.merge(theirs.take(partners), state.table.line))
         return state
@@ -86,11 +86,11 @@ class ExpertState:
         """Under a half-life a quiet expert is too faint to find. It keeps its place if it can."""
         old, new, tracker = self.experts, replace(self, mixture=mixture).experts, self.tracker
         if not tracker.ids:  # the line has had the first id since its first rows
-            tracker = tracker.following(old.regimes.lines.T, np.full(1, -1), None)
+            tracker = tracker.assign_ids(old.regimes.lines.T, np.full(1, -1), None)
         likeness = self.likeness(new, old.regimes.lines)
         # A line that another regime has dragged away may have come back to where it began.
-        continued = matched(np.maximum(likeness, self.likeness(new, tracker.origins.T)))
-        spared = quiet_ones(old.shares, likeness, len(old))
+        continued = match_components(np.maximum(likeness, self.likeness(new, tracker.origins.T)))
+        spared = find_quiet(old.shares, likeness, len(old))
         # One whose id has passed to a new expert cannot also stay.
         spared = spared[~np.isin(spared, continued)][: places - len(new)]
         if fading and self.has_mixture and len(spared):
@@ -98,7 +98,7 @@ class ExpertState:
             continued = np.append(continued, spared)
         evidence = self.table.gram.weight if fading else None
         to_origins = self.likeness(new, tracker.origins.T)
-        tracker = tracker.following(new.regimes.lines.T, continued, evidence, to_origins)
+        tracker = tracker.assign_ids(new.regimes.lines.T, continued, evidence, to_origins)
         return ExpertState(self.table, mixture, tracker)
 
     def likeness(self, experts: Experts, lines: Floats) -> Floats:
@@ -107,7 +107,7 @@ class ExpertState:
         apart, grams = experts.regimes.lines[:, None] - lines, experts.grams[:, :-1, :-1]
         squares = np.einsum("kli,kli->kl", apart @ grams, apart) / (grams[:, :1, 0] + 1e-300)
         tolerance = experts.regimes.noise + min(self.table.line.variance, 1) / 4
-        likeness: Floats = SAME ** (squares / tolerance[:, None]).clip(0, 100)
+        likeness: Floats = MIN_SIMILARITY ** (squares / tolerance[:, None]).clip(0, 100)
         return likeness
 
     def _over(self, table: Table) -> "ExpertState":

@@ -3,16 +3,18 @@
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from streamspec.core.estimator import Estimator
-from streamspec.pipeline.export import Exporter
+from streamspec.pipeline.export import Exporter, preview
 from streamspec.pipeline.folder import Checkpoint
 from streamspec.pipeline.sink import Sink
 from streamspec.pipeline.summary import Summary
+from streamspec.pipeline.worker import is_refreshing
 from streamspec.records.source import Source
 
 FIRST_WAIT, USUAL_WAIT = 5.0, 60.0
@@ -67,7 +69,7 @@ class Checkpointer:
         """A crash at any step loses nothing: a restart reads just the one atomic file."""
         self.before_saving()
         if self.folder:
-            self.checkpoint.estimator.settle()
+            self.checkpoint.estimator._learner.collect()
         for sink in self.sinks:  # first, so that no position passes a record whose output is lost
             sink.flush()
         self._n_listed = self.summary.rejected
@@ -85,8 +87,8 @@ class Checkpointer:
         self._tell_sources()
         if self._export and self._export.done():
             self._collect_export()
-        (model := self.checkpoint.estimator).settle(wait=False)
-        solves, settled = self.summary.solves.count, not model.is_solving
+        (model := self.checkpoint.estimator)._learner.collect(wait=False)
+        solves, settled = self.summary.solves.count, not is_refreshing(model)
         if settled:
             self._solves_when_settled = solves
         export = self.exporting.is_due() and not self._export and self._is_unexported()
@@ -105,7 +107,7 @@ class Checkpointer:
 
     def finish(self) -> None:
         self.before_saving()
-        self.checkpoint.estimator.settle()
+        self.checkpoint.estimator._learner.collect()
         self.save()
         self._collect_export()
         if self._is_unexported():
@@ -127,7 +129,7 @@ class Checkpointer:
 
     def _start_export(self) -> None:
         """Only after a save, or a crash could take back ids that readers have already seen."""
-        twin = self.checkpoint.estimator.twin()
+        twin = copy(self.checkpoint.estimator)
         self._exported = twin.n_seen, twin.n_unsolved
         self._export = self.worker.submit(self._publish, twin)
 
@@ -138,9 +140,9 @@ class Checkpointer:
             folder = self.exporter.folder.resolve()
             self.announcements.write(pointer | {"folder": str(folder)}, bytes(folder))
 
-    def _publish(self, model: Estimator[Any, Any]) -> dict[str, Any]:
+    def _publish(self, model: Estimator[Any, Any, Any]) -> dict[str, Any]:
         assert self.exporter
         with self.summary.snapshots.measuring():
-            pointer = self.exporter.publish(model.preview())
+            pointer = self.exporter.publish(preview(model))
         log.info("exported snapshot %d, of %s records", pointer["number"], f"{model.n_seen:,}")
         return pointer

@@ -7,7 +7,6 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import Any
 
-from streamspec.core.schedule import is_due_without_an_end, is_provisional
 from streamspec.errors import BadRecord, BadSource, Undelivered
 from streamspec.pipeline.batch import Batch
 from streamspec.pipeline.checkpointer import Checkpointer
@@ -17,6 +16,7 @@ from streamspec.pipeline.positions import LONG_RUN, STOPPING_RUN, Positions
 from streamspec.pipeline.rejected import dead_letter
 from streamspec.pipeline.signals import SignalGuard
 from streamspec.pipeline.sink import Sink
+from streamspec.pipeline.worker import recover, running_steps_with
 from streamspec.records.fields import Fields, label
 from streamspec.records.source import Mark, Record, Source
 
@@ -57,7 +57,10 @@ class Run:
     def consume(self) -> None:
         """Read each source to its end, refresh, and save. An early end saves what was learnt."""
         shield = self.shield
-        with shield.installed(), self._model.solving_with(self._solve, self.keeper.worker.submit):
+        with (
+            shield.installed(),
+            running_steps_with(self._model, self._solve, self.keeper.worker.submit),
+        ):
             try:
                 with shield.ticking(self._tick):
                     self._read_sources()
@@ -75,7 +78,7 @@ class Run:
                 self._drain(source)
             with self.shield:
                 if self._model.n_unsolved:
-                    self._model.start_refresh()
+                    self._model._learner.start_refresh()
                     self.keeper.unsaved = True
         except _Stopped:
             pass
@@ -90,9 +93,9 @@ class Run:
         if isinstance(error, Undelivered):  # no position may pass a record whose output is lost
             return
         try:
-            self._model.recover()
+            recover(self._model)
             self._summary.learnt += self._batch.salvage()
-            self._model.recover()
+            recover(self._model)
             self._positions.rewind_unlearnt()
             self.keeper.unsaved |= self._is_proven and self._model.n_seen > self._summary.saved
             self.keeper.save()
@@ -218,12 +221,12 @@ class Run:
         arguments, question, lack, doubt = self.fields.sample(record, self._model)
         self._catch_up()
         # A prediction of a target is honest only before the target is learnt.
-        early = self.predictions and self._model._supervised and self._model.answer(question)
+        early = self.predictions and self._model._supervised and self._model._answer(question)
         self._model.learn_one(*arguments)  # type: ignore[attr-defined]
         self._summary.learnt += 1
         if self.predictions:
             about = {"position": record.where} | label(record.value)
-            self.predictions.write(about | (early or self._model.answer(question)), record.key)
+            self.predictions.write(about | (early or self._model._answer(question)), record.key)
         return doubt if doubt and not self.proof.is_stored else lack
 
     def _catch_up(self) -> None:
@@ -233,25 +236,26 @@ class Run:
         """What falls due by the number of records, and so at the same point of every replay."""
         model, waiting = self._model, len(self._batch)
         n, learnt = model.n_seen + waiting, self._summary.learnt + waiting
-        solves = source.endless and is_due_without_an_end(n, model.refresh_every)
+        solves = source.endless and model._learner.schedule.is_due_in_endless_stream(n)
         saves = self.checkpoint_every and learnt % self.checkpoint_every == 0
         if solves:
             self._catch_up()
         elif self._batch.is_full:
             self._summary.learnt += self._batch.advance()
         if solves and model.n_unsolved:
-            model.start_refresh(is_provisional(n, model.refresh_every))
+            model._learner.start_refresh(model._learner.schedule.is_provisional(n))
         if saves:
             self.keeper.save()
 
-    def _solve(self, refresh: Callable[[], Any]) -> Future[None]:
+    def _solve(self, refresh: Callable[[], Any]) -> Future[Any]:
         n_seen = self._model.n_seen
 
-        def timed() -> None:
+        def timed() -> Any:
             with self._summary.solves.measuring():
-                outcome = refresh()
+                engine, outcome = refresh()
             verdict = "refreshed" if outcome.adopted else "kept the model"
             log.debug("%s at %s records: %s", verdict, f"{n_seen:,}", outcome.reason)
+            return engine, outcome
 
         return self.keeper.worker.submit(timed)
 

@@ -1,16 +1,21 @@
 """An export folder: numbered snapshots, and a pointer to the latest."""
 
+import dataclasses
 import hashlib
 import json
 import re
+import secrets
+from copy import copy
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from streamspec.core.algorithm import SnapshotT
 from streamspec.core.estimator import Estimator
-from streamspec.core.saving import load
+from streamspec.core.learner import Learner
+from streamspec.core.loading import load
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadFile
 from streamspec.pipeline.folder import Checkpoint
@@ -33,10 +38,23 @@ def numbered(folder: Path) -> list[tuple[int, Path]]:
     return sorted(((number, path) for number, path in found if number is not None), reverse=True)
 
 
+def preview(model: Estimator[Any, Any, SnapshotT]) -> SnapshotT:
+    """Return the most recent model that has the current ids, which is worked out on a copy.
+
+    An id or an event's number that only a copy had given out would later mean something else.
+    """
+    for step in (Learner.refresh, Learner.flush) if model.n_unsolved else ():
+        ahead = copy(model)
+        step(ahead._learner)
+        if ahead._current().ids == model._current().ids:
+            return dataclasses.replace(ahead.snapshot(), events=model.events)
+    return model.snapshot()
+
+
 def claim(folder: Path, checkpoint: Checkpoint, state: Path | None, replace: bool) -> str:
     """The lineage under which a model may publish to a folder. Another model's is refused."""
     model, pointer = checkpoint.estimator, _pointer(folder)
-    if pointer.get("lineage") in model.lineages:
+    if pointer.get("lineage") in model._learner.lineages:
         return str(pointer["lineage"])
     if pointer and not replace and ("lineage" in pointer or not _continues(model, folder)):
         raise BadFile(
@@ -44,14 +62,14 @@ def claim(folder: Path, checkpoint: Checkpoint, state: Path | None, replace: boo
             f"{pointer['n_seen']:,} records. Check --state, or publish this model in its place "
             "with --replace-export"
         )
-    if not model.lineages:
-        model.start_lineage()
+    if not model._learner.lineages:
+        model._learner.lineages = (secrets.token_hex(8),)  # only here, so other runs are repeatable
         if state and (state / MODEL_FILE).exists():  # it may have nothing else to save
             checkpoint.write(state)
-    return model.lineages[0]
+    return model._learner.lineages[0]
 
 
-def _continues(model: Estimator[Any, Any], folder: Path) -> bool:
+def _continues(model: Estimator[Any, Any, Any], folder: Path) -> bool:
     """For an export that names no lineage: whether it shows an earlier stage of this model."""
     stage = load(folder)
     events = {event.number: (event.kind, event.n_seen) for event in model.events}

@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from streamspec.core.estimator import Estimator
-from streamspec.core.saving import load_with_notes
+from streamspec.core.loading import load_with_notes
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadFile
 from streamspec.storage.files import MODEL_FILE, model_file
@@ -39,7 +39,7 @@ class Checkpoint:
         self.estimator.save(folder / MODEL_FILE, notes)
 
     @property
-    def estimator(self) -> Estimator[Any, Any]:
+    def estimator(self) -> Estimator[Any, Any, Any]:
         if not isinstance(self.model, Estimator):
             raise BadFile("a snapshot holds no sketches, which this takes: give a state folder")
         return self.model

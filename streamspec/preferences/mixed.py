@@ -1,6 +1,7 @@
 """Taste groups from votes."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,60 @@ from streamspec.preferences.base import (
     MOST_GROUPS,
     Evidence,
     Fitted,
+    TasteAlgorithm,
     TasteEstimator,
 )
-from streamspec.preferences.electorate import Plan
+from streamspec.preferences.electorate import Electorate
 from streamspec.preferences.mixture import Mixture
 from streamspec.preferences.model import starting_loadings
 from streamspec.preferences.moments import BallotMoments
 from streamspec.preferences.novel_pairs import by_novel_pairs
 from streamspec.preferences.published import RankingSnapshot
 from streamspec.preferences.spectral import Estimate, by_tensor
+from streamspec.preferences.state import TasteState
 from streamspec.sketches.pair_rows import PairRows
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.device import Device
 
 METHODS = {"tensor": (ThirdMoment, by_tensor), "novel_pairs": (PairRows, by_novel_pairs)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankingAlgorithm(TasteAlgorithm[RankingSnapshot]):
+    method: str
+
+    _snapshot, _entry = RankingSnapshot, "vote"
+
+    def initial_state(self) -> TasteState:
+        return TasteState(
+            Electorate.empty(self._snapshot.width, BallotMoments(detail=METHODS[self.method][0]())),
+            Mixture.empty(),
+        )
+
+    def _solve(
+        self, moments: BallotMoments, k: int, device: Device, rng: np.random.Generator
+    ) -> Estimate:
+        return METHODS[self.method][1](moments, k, device, rng)
+
+    def _fit(self, state: TasteState, evidence: Evidence, rng: np.random.Generator) -> Fitted:
+        wins, moment, panel = evidence.electorate.tally, evidence.moments.second, evidence.panel
+        common = state.model.groups_alone().following(wins, 25)
+        personal, residuals = None, {}
+        if evidence.estimate:
+            start = fitting.started(common, evidence.estimate, moment, wins)
+            if self.polish:
+                solution = fitting.polished(start, panel, starting_loadings(moment, rng))
+                personal, residuals = solution.value, {"polish": solution.residual}
+            else:
+                personal = fitting.bare(start, panel)
+        model = common if personal is None else personal
+        if personal is None or len(personal) == 1:
+            model = fitting.single(model, wins)
+        islands = len(set(wins.islands().tolist()) - {-1})
+        remark = f"; the items form {islands:,} islands that no vote connects" * (islands > 1)
+        if personal is None and not (wins.matrix != wins.matrix.T).nnz:
+            remark += "; every pair of items is tied, so their order is arbitrary"
+        return Fitted(model, personal is not None, residuals, remark)
 
 
 class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
@@ -75,8 +116,8 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
     """
 
     family = "rankings"
-    _size = "n_rankings"
-    _snapshot, _entry, _blocks_a_stream = RankingSnapshot, "vote", 6
+    _size_setting = "n_rankings"
+    _blocks_a_stream = 6
 
     def __init__(
         self,
@@ -93,20 +134,16 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
     ) -> None:
         check_size("n_rankings", n_rankings, MOST_GROUPS)
         check_choice("method", method, METHODS)
-        plan, moments = (
-            Plan(self._room(n_rankings), max_users, max_items),
-            BallotMoments(detail=METHODS[method][0]()),
-        )
-        super().__init__(
-            plan,
-            Mixture.empty(),
-            moments,
-            seed=seed,
+        algorithm = RankingAlgorithm(
+            size=n_rankings,
+            method=method,
+            max_users=max_users,
+            max_items=max_items,
             half_life=half_life,
-            refresh_every=refresh_every,
             polish=polish,
             device=device,
         )
+        super().__init__(algorithm, refresh_every, seed)
         self.n_rankings = n_rankings
         self.method = method
 
@@ -139,28 +176,3 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
     def _asking(self, x: Any) -> Mapping[str, Any]:
         left, right = records.pair_of(x)
         return {"left": left, "right": right, "user": self._taste(x.get("user"))}
-
-    def _solve(
-        self, moments: BallotMoments, k: int, device: Device, rng: np.random.Generator
-    ) -> Estimate:
-        return METHODS[self.method][1](moments, k, device, rng)
-
-    def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
-        wins, moment, panel = evidence.electorate.tally, evidence.moments.second, evidence.panel
-        common = self._state.model.groups_alone().following(wins, 25)
-        personal, residuals = None, {}
-        if evidence.estimate:
-            start = fitting.started(common, evidence.estimate, moment, wins)
-            if self.polish:
-                solution = fitting.polished(start, panel, starting_loadings(moment, rng))
-                personal, residuals = solution.value, {"polish": solution.residual}
-            else:
-                personal = fitting.bare(start, panel)
-        model = common if personal is None else personal
-        if personal is None or len(personal) == 1:
-            model = fitting.single(model, wins)
-        islands = len(set(wins.islands().tolist()) - {-1})
-        remark = f"; the items form {islands:,} islands that no vote connects" * (islands > 1)
-        if personal is None and not (wins.matrix != wins.matrix.T).nnz:
-            remark += "; every pair of items is tied, so their order is arbitrary"
-        return Fitted(model, personal is not None, residuals, remark)

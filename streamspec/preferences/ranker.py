@@ -1,6 +1,7 @@
 """Stars, and the taste groups behind them."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,47 @@ from streamspec.preferences.base import (
     MOST_GROUPS,
     Evidence,
     Fitted,
+    TasteAlgorithm,
     TasteEstimator,
 )
-from streamspec.preferences.electorate import Plan
+from streamspec.preferences.electorate import Electorate
 from streamspec.preferences.model import starting_loadings
 from streamspec.preferences.moments import BallotMoments
 from streamspec.preferences.published import RatingSnapshot
 from streamspec.preferences.stars import Stars
+from streamspec.preferences.state import TasteState
+
+
+@dataclass(frozen=True, kw_only=True)
+class RatingAlgorithm(TasteAlgorithm[RatingSnapshot]):
+    _snapshot, _entry = RatingSnapshot, "rating"
+
+    def initial_state(self) -> TasteState:
+        return TasteState(Electorate.empty(self._snapshot.width, BallotMoments()), Stars.empty())
+
+    def _why_one_group(self, evidence: Evidence, is_personal: bool) -> str:
+        totals = evidence.electorate.tally
+        if totals.lowest != totals.highest:
+            return super()._why_one_group(evidence, is_personal)
+        return (
+            f"every rating is {totals.lowest:g}, so items are ranked by how many they have. "
+            "To find groups, add a lower rating for items that a user passed over"
+        )
+
+    def _fit(self, state: TasteState, evidence: Evidence, rng: np.random.Generator) -> Fitted:
+        electorate, moments, panel, k, estimate = evidence
+        common, moment = star_fitting.started(electorate.tally), moments.second
+        personal, residuals = None, {}
+        if self.polish and len(moment.values):
+            start = star_fitting.with_factors(common, starting_loadings(moment, rng))
+            solution = star_fitting.polished(start, estimate, k, moment.exposure, panel)
+            personal, residuals = solution.value, {"polish": solution.residual}
+        elif estimate:
+            personal = star_fitting.bare(common, estimate, moment, panel)
+        model = (
+            star_fitting.offsets_alone(common, panel, self.polish) if personal is None else personal
+        )
+        return Fitted(star_groups.described(model, panel), personal is not None, residuals)
 
 
 class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
@@ -50,8 +85,8 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
     """
 
     family = "ratings"
-    _size = "n_groups"
-    _snapshot, _entry, _blocks_a_stream = RatingSnapshot, "rating", 24
+    _size_setting = "n_groups"
+    _blocks_a_stream = 24
 
     def __init__(
         self,
@@ -66,16 +101,15 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
         seed: int | None = 0,
     ) -> None:
         check_size("n_groups", n_groups, MOST_GROUPS)
-        super().__init__(
-            Plan(self._room(n_groups), max_users, max_items),
-            Stars.empty(),
-            BallotMoments(),
-            seed=seed,
+        algorithm = RatingAlgorithm(
+            size=n_groups,
+            max_users=max_users,
+            max_items=max_items,
             half_life=half_life,
-            refresh_every=refresh_every,
             polish=polish,
             device=device,
         )
+        super().__init__(algorithm, refresh_every, seed)
         self.n_groups = n_groups
 
     def learn_one(
@@ -101,27 +135,3 @@ class RatingRanker(TasteEstimator[RatingSnapshot], Ranker):
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"n_groups": 3}
-
-    def _why_one_group(self, evidence: Evidence, is_personal: bool) -> str:
-        totals = evidence.electorate.tally
-        if totals.lowest != totals.highest:
-            return super()._why_one_group(evidence, is_personal)
-        return (
-            f"every rating is {totals.lowest:g}, so items are ranked by how many they have. "
-            "To find groups, add a lower rating for items that a user passed over"
-        )
-
-    def _fit(self, evidence: Evidence, rng: np.random.Generator) -> Fitted:
-        electorate, moments, panel, k, estimate = evidence
-        common, moment = star_fitting.started(electorate.tally), moments.second
-        personal, residuals = None, {}
-        if self.polish and len(moment.values):
-            start = star_fitting.with_factors(common, starting_loadings(moment, rng))
-            solution = star_fitting.polished(start, estimate, k, moment.exposure, panel)
-            personal, residuals = solution.value, {"polish": solution.residual}
-        elif estimate:
-            personal = star_fitting.bare(common, estimate, moment, panel)
-        model = (
-            star_fitting.offsets_alone(common, panel, self.polish) if personal is None else personal
-        )
-        return Fitted(star_groups.described(model, panel), personal is not None, residuals)

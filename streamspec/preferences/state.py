@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.core.tracking import ComponentTracker, matched, quiet_ones
+from streamspec.core.tracking import ComponentTracker, find_quiet, match_components
 from streamspec.preferences.electorate import Electorate
 from streamspec.preferences.model import Model
 from streamspec.preferences.upgrading import upgrade
@@ -36,11 +36,11 @@ class TasteState:
     def succeeded_by(self, model: Model, places: int, fading: bool) -> "TasteState":
         """Under a half-life a quiet group is too faint to find. It keeps its place if it can."""
         old, was, now = self.model, self._signatures(self.model), self._signatures(model)
-        continued = matched(likeness := now.T @ was)
-        if fading and len(spared := quiet_ones(old.weights, likeness, places - len(model))):
+        continued = match_components(likeness := now.T @ was)
+        if fading and len(spared := find_quiet(old.weights, likeness, places - len(model))):
             model, continued = model.sparing(old.take(spared)), np.append(continued, spared)
         evidence = float(self.electorate.tally.counts.sum()) if fading else None
-        tracker = self.tracker.following(self._signatures(model), continued, evidence)
+        tracker = self.tracker.assign_ids(self._signatures(model), continued, evidence)
         return TasteState(self.electorate, model, tracker)
 
     def snapshot(self, kind: Any, n_seen: int, reason: str) -> Any:

@@ -78,7 +78,7 @@ class RowFields:
         if named and not isinstance(model, Snapshot):
             names = list(x)
             codes = [names[place] for place, is_code in named if is_code]
-            model.declare([names[place] for place, _ in named], codes)
+            model._declare([names[place] for place, _ in named], codes)
         return Sample((x, y, time_of(record, self.time, model)), {"x": x, "y": y}, doubt=doubt)
 
     def question(self, value: Any) -> dict[str, Any]:
@@ -111,7 +111,7 @@ class RowFields:
     def _spellings(self, model: Any) -> Spellings:
         """A feature keeps the spelling that the model has for it, or else the first file's."""
         if not self._memory.spellings:
-            known = [name for name in model.columns if isinstance(name, str)]
+            known = [name for name in model._columns if isinstance(name, str)]
             self._memory.spellings = Spellings(known, learns=True)
         return self._memory.spellings
 

@@ -16,7 +16,7 @@ OPENING = 1024
 """Records in which a model is still finding what was there from the start."""
 SETTLED = 4096
 """Until about here ids change hands as the evidence grows, even if the stream does not change."""
-MOST_RETIRED = 30
+MAX_RETIRED_IDS = 30
 
 
 def opening(snapshot: Snapshot) -> int:
@@ -37,7 +37,7 @@ def retired(snapshot: Snapshot) -> list[dict[str, Any]]:
     gone = [c for c in np.argsort(-held) if history.ids[c] not in snapshot.ids and held[c] > least]
     return [
         {"id": history.ids[c], "label": shown(history.labels[c]), "retired": True}
-        for c in gone[:MOST_RETIRED]
+        for c in gone[:MAX_RETIRED_IDS]
     ]
 
 

@@ -1,11 +1,32 @@
 """Topics from anchor words."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
+from streamspec.core.algorithm import Context
+from streamspec.core.clock import HalfLife
+from streamspec.core.suggestion import Size
 from streamspec.solvers.device import Device
-from streamspec.topics.base import TopicModel
+from streamspec.text.tokenizer import Tokenizer
+from streamspec.topics.base import DEFAULT_VOCABULARY, BagOfWordsAlgorithm, TopicModel
 from streamspec.topics.core import Estimate
 from streamspec.topics.corpus import Corpus
+from streamspec.topics.state import TopicState
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnchorAlgorithm(BagOfWordsAlgorithm):
+    def _solve(
+        self,
+        state: TopicState[Corpus],
+        context: Context,
+        k: int,
+        device: Device,
+        rng: np.random.Generator,
+    ) -> Estimate:
+        corpus = state.corpus
+        return self._by_anchors(corpus, k, device)
 
 
 class AnchorTopics(TopicModel):
@@ -53,5 +74,26 @@ class AnchorTopics(TopicModel):
     ['launch', 'moon', 'orbit', 'rocket', 'shuttle']
     """
 
-    def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
-        return self._by_anchors(corpus, k, device)
+    def __init__(
+        self,
+        n_topics: Size = 20,
+        *,
+        max_vocabulary: int = DEFAULT_VOCABULARY,
+        filter_words: bool = True,
+        tokenizer: Tokenizer | None = None,
+        half_life: HalfLife = None,
+        refresh_every: int | None = None,
+        polish: bool = True,
+        device: str = "auto",
+        seed: int | None = 0,
+    ) -> None:
+        algorithm = AnchorAlgorithm(
+            size=n_topics,
+            max_vocabulary=max_vocabulary,
+            filter_words=filter_words,
+            tokenizer=tokenizer,
+            half_life=half_life,
+            polish=polish,
+            device=device,
+        )
+        super().__init__(algorithm, refresh_every, seed)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.core.algorithm import Proposal
-from streamspec.core.suggestion import Suggestion, gains, ladder
+from streamspec.core.algorithm import Algorithm, Context, Proposal, Stream
+from streamspec.core.suggestion import Suggestion, candidate_ks, gains_by_k
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.second_moment import SecondMoment
@@ -37,7 +37,7 @@ def suggestion(
     limit = max(min(most, len(pairs.values)), 1)
     supported, fewest = min(max(rank.clear, rank.fewest, 1), limit), min(rank.fewest, limit)
     clear = 0 if fewest else _last_gap(pairs, rank, supported)
-    scores = gains(map(trial, ladder(supported, clear, in_use)))
+    scores = gains_by_k(map(trial, candidate_ks(supported, clear, in_use)))
     price = PRICE * min(1, 2 * max(scores.values(), default=0))
     net = {k: score - price * k for k, score in _smoothed(scores).items()}
     k = max(net, key=net.__getitem__, default=clear or min(supported, USUAL))
@@ -67,13 +67,19 @@ def room_in(pairs: SecondMoment, k: int) -> int:
 
 
 def automatic(
-    model: Any, current: Topics, is_young: bool, provisional: bool, rng: np.random.Generator
+    algorithm: Algorithm[Any, Any, Any],
+    state: Any,
+    context: Context,
+    current: Topics,
+    is_young: bool,
+    rng: np.random.Generator,
 ) -> Proposal[Any]:
     """A solve for the suggested k. A settled model gives up places only if half are needless."""
-    k = model._suggest(model._random(3)).k
+    k = algorithm.suggest_k(state, context, context.rng(Stream.SUGGEST)).k
     if not is_young and 2 * k > np.sum(~current.quiet):
         k = max(k, len(current))
-    proposal: Proposal[Any] = model._sized(k)._propose(provisional, rng)
+    algorithm, state = algorithm.resize(state, k, context)
+    proposal = algorithm.propose(state, context, rng)
     return replace(proposal, reason=f"{proposal.reason}; their number is chosen automatically")
 
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamspec.core.tracking import ComponentTracker, matched, partners
-from streamspec.core.trend import trend
+from streamspec.core.tracking import ComponentTracker, match_components, match_signatures, trend
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.topics.succession import to_origins
@@ -34,7 +33,7 @@ def grafted(
     leaving, whose documents are still in the sample and must not be polished into the others."""
     sample, old = sample.thin(ENTRIES), _restored(old, fresh, tracker)
     trial, kept, failures = _trial(sample), old, 0
-    newcomers = fresh.take(np.flatnonzero(partners(old.signatures, fresh.signatures) < 0))
+    newcomers = fresh.take(np.flatnonzero(match_signatures(old.signatures, fresh.signatures) < 0))
     newcomers = replace(newcomers, alpha=np.full(len(newcomers), np.median(old.alpha), np.float32))
     pool, columns = old.joined(newcomers), len(old) + np.arange(len(newcomers))
     shares, gains = pool.mixes(trial.rows), _losses(pool, trial, columns).sum(axis=1)
@@ -61,7 +60,7 @@ def _restored(old: Topics, fresh: Topics, tracker: ComponentTracker) -> Topics:
     """A topic that has taken in a new theme gets back its own words, if the solve found those."""
     likeness, own = to_origins(tracker, fresh), np.diag(to_origins(tracker, old))
     shapes, mass = old.shapes.copy(), old.mass.copy()
-    for i, j in enumerate(matched(likeness)):
+    for i, j in enumerate(match_components(likeness)):
         if j >= 0 and likeness[i, j] > own[j] + DRAGGED:
             shapes[:, j], mass[j] = fresh.shapes[:, i], fresh.mass[i]
     return replace(old, shapes=shapes, mass=mass)

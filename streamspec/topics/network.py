@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.core.algorithm import Proposal
+from streamspec.core.algorithm import Context, Proposal
 from streamspec.sketches.rate_moments import RateMoments
 from streamspec.solvers.device import choose
 from streamspec.storage.codec import stored
 from streamspec.topics.corpus import Corpus
 from streamspec.topics.edges import Edges, find_edges
-from streamspec.topics.sparse import SparseSnapshot, SparseState, SparseTopics
+from streamspec.topics.sparse import SparseAlgorithm, SparseSnapshot, SparseState, SparseTopics
 from streamspec.topics.state import TopicState
 
 
@@ -46,25 +46,18 @@ class NetworkSnapshot(SparseSnapshot):
         return super().describe(n) | {"edges": edges, "edges_withheld": self.edges_withheld}
 
 
-class NetworkTopics(SparseTopics):
-    """The topics of `SparseTopics`, and a directed linear network among them.
-
-    A topic's expected tokens in a document are a weighted sum of its parents', plus a skewed part
-    of its own. Lengths may also vary for unrelated reasons. Where the data does not fit that, as
-    most real text does not, the snapshot's `edges` are empty and `edges_withheld` says why.
-
-    The parameters are those of `SparseTopics`.
-    """
-
-    _max_topics = 50  # there are sixteen third moments to keep and solve
+@dataclass(frozen=True, kw_only=True)
+class NetworkAlgorithm(SparseAlgorithm):
+    max_topics = 50  # there are sixteen third moments to keep and solve
     _third_moment = True
-    _state: NetworkState
 
-    def _empty_state(self) -> NetworkState:
+    def initial_state(self) -> NetworkState:
         return NetworkState(Corpus(triples=RateMoments()))
 
-    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[TopicState[Corpus]]:
-        proposal = super()._propose(provisional, rng)
+    def propose(
+        self, state: TopicState[Corpus], context: Context, rng: np.random.Generator
+    ) -> Proposal[TopicState[Corpus]]:
+        proposal = super().propose(state, context, rng)
         state = proposal.state
         assert isinstance(state, NetworkState)
         shapes = state.topics.shapes
@@ -76,12 +69,26 @@ class NetworkTopics(SparseTopics):
         reason = proposal.reason + f"; no edges, since {edges.withheld}" * bool(edges.withheld)
         return replace(proposal, state=replace(state, edges=edges), reason=reason)
 
-    def _publish(self, reason: str) -> NetworkSnapshot:
-        edges, ids = self._state.edges, self._state.tracker.ids
+    def publish(self, state: TopicState[Corpus], n_seen: int, reason: str) -> NetworkSnapshot:
+        assert isinstance(state, NetworkState)
+        edges, ids = state.edges, state.tracker.ids
         links = [
             (ids[j], ids[i], float(edges.weights[i, j]), float(edges.errors[i, j]))
             for i, j in np.argwhere(edges.weights)
         ]
         heaviest = tuple(sorted(links, key=lambda link: -abs(link[2])))
-        plain = super()._publish(reason)
+        plain = super().publish(state, n_seen, reason)
         return NetworkSnapshot.extending(plain, links=heaviest, edges_withheld=edges.withheld)
+
+
+class NetworkTopics(SparseTopics):
+    """The topics of `SparseTopics`, and a directed linear network among them.
+
+    A topic's expected tokens in a document are a weighted sum of its parents', plus a skewed part
+    of its own. Lengths may also vary for unrelated reasons. Where the data does not fit that, as
+    most real text does not, the snapshot's `edges` are empty and `edges_withheld` says why.
+
+    The parameters are those of `SparseTopics`.
+    """
+
+    _algorithm_class = NetworkAlgorithm

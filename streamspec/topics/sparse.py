@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamspec.core.algorithm import Context
 from streamspec.core.clock import HalfLife
 from streamspec.core.settings import check_choice
 from streamspec.core.suggestion import Size
@@ -17,7 +18,7 @@ from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics import mixing
-from streamspec.topics.base import DEFAULT_VOCABULARY, TopicModel
+from streamspec.topics.base import DEFAULT_VOCABULARY, BagOfWordsAlgorithm, TopicModel
 from streamspec.topics.core import Estimate
 from streamspec.topics.corpus import Corpus
 from streamspec.topics.predictor import DOUBT
@@ -50,58 +51,25 @@ class SparseSnapshot(TopicSnapshot):
         return super().describe(n) | {"expansion_margin": self.expansion_margin}
 
 
-class SparseTopics(TopicModel):
-    """Topics that may be correlated in any way, from the second moment alone.
+@dataclass(frozen=True, kw_only=True)
+class SparseAlgorithm(BagOfWordsAlgorithm):
+    solver: str
 
-    It assumes that each topic uses a minority of the words, and needs no anchor words. The
-    snapshot's `expansion_margin` says whether the topics' words differ enough to identify them.
+    max_topics = 100  # the programs' cost grows with the cube
+    auto_k = 30
 
-    Parameters
-    ----------
-    solver
-        For the l1 programs: "admm", which solves them in batches, or "cvxpy", which is far slower.
-
-    The other parameters are those of `AnchorTopics`.
-    """
-
-    _max_topics = 100  # the programs' cost grows with the cube
-    _auto = 30
-    _state: SparseState
-
-    def __init__(
-        self,
-        n_topics: Size = 20,
-        solver: str = "admm",
-        *,
-        max_vocabulary: int = DEFAULT_VOCABULARY,
-        filter_words: bool = True,
-        tokenizer: Tokenizer | None = None,
-        half_life: HalfLife = None,
-        refresh_every: int | None = None,
-        polish: bool = True,
-        device: str = "auto",
-        seed: int | None = 0,
-    ) -> None:
-        check_choice("solver", solver, SOLVERS)
-        if solver == "cvxpy":
-            convex.cvxpy()
-        super().__init__(
-            n_topics,
-            max_vocabulary=max_vocabulary,
-            filter_words=filter_words,
-            tokenizer=tokenizer,
-            half_life=half_life,
-            refresh_every=refresh_every,
-            polish=polish,
-            device=device,
-            seed=seed,
-        )
-        self.solver = solver
-
-    def _empty_state(self) -> SparseState:
+    def initial_state(self) -> SparseState:
         return SparseState(Corpus())
 
-    def _solve(self, corpus: Corpus, k: int, device: Device, rng: np.random.Generator) -> Estimate:
+    def _solve(
+        self,
+        state: TopicState[Corpus],
+        context: Context,
+        k: int,
+        device: Device,
+        rng: np.random.Generator,
+    ) -> Estimate:
+        corpus = state.corpus
         pairs, place = corpus.pairs, CPU if self.solver == "cvxpy" else device
         # Spare topics are found, so that no place is wasted on a small clique of words.
         basis = pairs.basis[:, : max(k, corpus.rank.clear)]
@@ -124,13 +92,63 @@ class SparseTopics(TopicModel):
     def _defies_em(self, corpus: Corpus, parameter: float | None) -> bool:
         return self._fits(corpus)
 
-    def _scores(self, topics: Topics) -> Floats:
+    def _scores(self, state: TopicState[Corpus], topics: Topics) -> Floats:
         """As predictions do, allow that a word with a zero may come all the same."""
-        return super()._scores(topics.blurred(DOUBT))
+        return super()._scores(state, topics.blurred(DOUBT))
 
-    def _publish(self, reason: str) -> SparseSnapshot:
-        margin = self._state.expansion_margin
-        return SparseSnapshot.extending(super()._publish(reason), expansion_margin=margin)
+    def publish(self, state: TopicState[Corpus], n_seen: int, reason: str) -> SparseSnapshot:
+        assert isinstance(state, SparseState)
+        margin = state.expansion_margin
+        return SparseSnapshot.extending(
+            super().publish(state, n_seen, reason), expansion_margin=margin
+        )
+
+
+class SparseTopics(TopicModel):
+    """Topics that may be correlated in any way, from the second moment alone.
+
+    It assumes that each topic uses a minority of the words, and needs no anchor words. The
+    snapshot's `expansion_margin` says whether the topics' words differ enough to identify them.
+
+    Parameters
+    ----------
+    solver
+        For the l1 programs: "admm", which solves them in batches, or "cvxpy", which is far slower.
+
+    The other parameters are those of `AnchorTopics`.
+    """
+
+    _algorithm_class = SparseAlgorithm
+
+    def __init__(
+        self,
+        n_topics: Size = 20,
+        solver: str = "admm",
+        *,
+        max_vocabulary: int = DEFAULT_VOCABULARY,
+        filter_words: bool = True,
+        tokenizer: Tokenizer | None = None,
+        half_life: HalfLife = None,
+        refresh_every: int | None = None,
+        polish: bool = True,
+        device: str = "auto",
+        seed: int | None = 0,
+    ) -> None:
+        check_choice("solver", solver, SOLVERS)
+        if solver == "cvxpy":
+            convex.cvxpy()
+        algorithm = self._algorithm_class(
+            size=n_topics,
+            solver=solver,
+            max_vocabulary=max_vocabulary,
+            filter_words=filter_words,
+            tokenizer=tokenizer,
+            half_life=half_life,
+            polish=polish,
+            device=device,
+        )
+        super().__init__(algorithm, refresh_every, seed)
+        self.solver = solver
 
 
 def _sparsest(

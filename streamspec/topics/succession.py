@@ -4,7 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamspec.core.tracking import SAME, ComponentTracker, matched, partners
+from streamspec.core.tracking import (
+    MIN_SIMILARITY,
+    ComponentTracker,
+    match_components,
+    match_signatures,
+)
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.topics.topics import Topics
 from streamspec.types import Floats, Integers, Mask, float32
@@ -25,7 +30,7 @@ def head_start(old: Topics, new: Topics, blur: float, mean_length: float) -> Top
     A topic that has been found again also inherits from its polished self.
     """
     shapes = new.blurred(blur).shapes
-    alpha, continued = new.alpha.copy(), partners(old.signatures, new.signatures)
+    alpha, continued = new.alpha.copy(), match_signatures(old.signatures, new.signatures)
     found, was = continued >= 0, continued[continued >= 0]
     inherited = INHERITED * min(1, mean_length / LONG_ENOUGH)
     if found.any():  # in whole arrays, since indexing by column is several times slower
@@ -49,7 +54,7 @@ def named(
     tracker: ComponentTracker, topics: Topics, continued: Integers, evidence: float | None
 ) -> ComponentTracker:
     likeness = to_origins(tracker, topics) if evidence else None
-    return tracker.following(topics.signatures, continued, evidence, likeness)
+    return tracker.assign_ids(topics.signatures, continued, evidence, likeness)
 
 
 def strays(
@@ -66,7 +71,7 @@ def strays(
     latest = lesson.weights @ lesson.rows
     rates = (latest / latest.sum()) / (totals / totals.sum() + 1e-12)
     goes_on = np.minimum(rates, 1) @ tracker.origins**2 > GOES_ON
-    held: Mask = goes_on & (np.diag(to_origins(tracker, topics)) < SAME)
+    held: Mask = goes_on & (np.diag(to_origins(tracker, topics)) < MIN_SIMILARITY)
     return held
 
 
@@ -91,8 +96,10 @@ def succeed(
     old topics' origins, to which one that another theme had dragged away may have come back.
     """
     if not fading or not len(old):
-        return new, partners(old.signatures, new.signatures)
-    continued = matched(np.maximum(new.signatures.T @ old.signatures, to_origins(fading, new)))
+        return new, match_signatures(old.signatures, new.signatures)
+    continued = match_components(
+        np.maximum(new.signatures.T @ old.signatures, to_origins(fading, new))
+    )
     shapes = new.shapes.copy()
     resting = (continued >= 0) & new.quiet
     shapes[:, resting] = old.shapes[:, continued[resting]]

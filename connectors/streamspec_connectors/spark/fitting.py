@@ -13,7 +13,7 @@ from streamspec_connectors.spark.tree import Tree
 
 
 def fit(
-    model: Estimator[Any, Any], frame: DataFrame, *, shards: int | None = None, **options: Any
+    model: Estimator[Any, Any, Any], frame: DataFrame, *, shards: int | None = None, **options: Any
 ) -> Summary:
     """Add a frame's rows to what `model` has learnt, and refresh it. A failure leaves it as it was.
 

@@ -1,12 +1,12 @@
 """Take a micro-batch into a state folder: whole, and once."""
 
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pyspark.sql import DataFrame
 
-from streamspec.core.schedule import is_provisional
 from streamspec.errors import BadSource
 from streamspec.pipeline.field_validation import FieldValidation
 from streamspec.pipeline.folder import REJECTED_FILE, Checkpoint
@@ -21,7 +21,6 @@ from streamspec_connectors.spark.tree import Tree
 SPARED_ROWS = 2048
 """The model learns a batch's latest rows itself. That is far cheaper than merging a tiny sketch,
 and it keeps up the history of shares, to which a merge adds nothing."""
-FEWEST_TO_SOLVE = 16
 LOG = "spark"
 
 
@@ -38,7 +37,7 @@ class Follower:
         if (rows := ledger.replayed(number, batch.count)) is not None:
             self.summary.skipped += rows
             return
-        model = self.checkpoint.estimator.twin()  # so that a failure leaves the caller's as saved
+        model = copy(self.checkpoint.estimator)  # so that a failure leaves the caller's as saved
         root = Tree.of(model, self.reading, SPARED_ROWS).root(batch, self.shards)
         if root.sketch is not None:
             model.merge(root.sketch)
@@ -46,15 +45,15 @@ class Follower:
             teach(model, root.rows, self.reading, root.summary)
         self._prove(root.summary)
         self._count_rejections(root.summary)
-        if _is_due(model):
-            model.start_refresh(is_provisional(model.n_seen, model.refresh_every))
+        if model._learner.schedule.is_due_after_merge(model.n_seen, model._learner.n_solved):
+            model._learner.start_refresh(model._learner.schedule.is_provisional(model.n_seen))
         self._set_aside(root.summary, number)
         ledger.note(number, root.summary.learnt + root.summary.rejected)
         self._save(model)
         self.summary.add(root.summary)
 
     def finish(self) -> None:
-        if (model := self.checkpoint.estimator.twin()).n_unsolved:
+        if (model := copy(self.checkpoint.estimator)).n_unsolved:
             model.refresh()
             self._save(model)
 
@@ -96,11 +95,4 @@ class Follower:
 
     def _save(self, model: Any) -> None:
         replace(self.checkpoint, model=model).write(self.folder)
-        self.checkpoint.estimator.resume(model)
-
-
-def _is_due(model: Any) -> bool:
-    """A merge may leap over a refresh. As in the daemon, there are about two for each doubling."""
-    solved = model.n_seen - model.n_unsolved
-    usual = min(max(solved // 2, FEWEST_TO_SOLVE), model._longest_wait)
-    return bool(model.n_unsolved >= (model.refresh_every or usual))
+        self.checkpoint.estimator._resume(model)

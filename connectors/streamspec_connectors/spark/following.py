@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from threading import Event, Lock
@@ -14,7 +15,7 @@ from pyspark.sql import DataFrame
 from streamspec.core.estimator import Estimator
 from streamspec.core.settings import check_integer
 from streamspec.pipeline.checkpointer import Schedule
-from streamspec.pipeline.export import EXPORTED_FILES, Exporter, claim
+from streamspec.pipeline.export import EXPORTED_FILES, Exporter, claim, preview
 from streamspec.pipeline.folder import OWN_FILES, Checkpoint, locked
 from streamspec.records.rows import contradiction
 from streamspec.storage.files import MODEL_FILE
@@ -29,7 +30,7 @@ EXPORTS_KEPT = 10
 
 
 def follow(
-    model: Estimator[Any, Any],
+    model: Estimator[Any, Any, Any],
     stream: DataFrame,
     state: str | os.PathLike[str],
     *,
@@ -80,13 +81,13 @@ def follow(
             while not stop.wait(LOOK_SECONDS) and not query.awaitTermination(0.001):
                 if exporter and schedule.is_due() and model.n_seen > exported and file.exists():
                     with turn:
-                        saved = model.twin()
-                    exported = exporter.publish(saved.preview())["n_seen"]
+                        saved = copy(model)
+                    exported = exporter.publish(preview(saved))["n_seen"]
                     schedule.restart()
         if not stop.is_set():
             follower.finish()
         if exporter and file.exists():
-            exporter.publish(model.preview())
+            exporter.publish(preview(model))
     return follower.summary
 
 
@@ -134,7 +135,7 @@ def _query_at(stream: DataFrame, location: str) -> str:
     return "".join(row["id"] or "" for row in found)
 
 
-def _resumed(model: Estimator[Any, Any], folder: Path, reading: Reading) -> Checkpoint:
+def _resumed(model: Estimator[Any, Any, Any], folder: Path, reading: Reading) -> Checkpoint:
     if not (folder / MODEL_FILE).exists():
         return Checkpoint(model)
     stored = Checkpoint.read(folder, model.device)
@@ -146,5 +147,5 @@ def _resumed(model: Estimator[Any, Any], folder: Path, reading: Reading) -> Chec
     sides = stored.options, reading.options
     if all("target" in side for side in sides) and (differences := contradiction(*sides)):
         raise ValueError(f"the stored model differs: {differences}")
-    model.resume(stored.estimator)
+    model._resume(stored.estimator)
     return replace(stored, model=model)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamspec.core.saving import load
+from streamspec.core.loading import load
 from streamspec.storage.files import MODEL_FILE
 from streamspec_connectors.spark.summary import Summary
 

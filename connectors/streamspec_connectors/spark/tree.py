@@ -37,7 +37,7 @@ class Tree:
     @classmethod
     def of(cls, model: Any, reading: Reading, spared: int = 0) -> "Tree":
         blank = model.clone({"refresh_every": NEVER, "device": "cpu"})  # a merge drops any solve
-        return cls(blank, (model._progress.entropy, model.n_seen), reading, spared)
+        return cls(blank, (model._learner.engine.entropy, model.n_seen), reading, spared)
 
     def leaves(self, frame: DataFrame, shards: int | None = None) -> DataFrame:
         """A packed parcel for each partition that has rows."""

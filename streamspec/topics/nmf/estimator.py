@@ -1,21 +1,20 @@
 """The NMF estimator."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from river import base
 
-from streamspec.core.algorithm import Proposal
+from streamspec.core.algorithm import Algorithm, Context, Proposal, Stream
 from streamspec.core.clock import HalfLife, Time, limit_decay
 from streamspec.core.estimator import Estimator
 from streamspec.core.history import Mixtures
-from streamspec.core.progress import Fold
 from streamspec.core.settings import check_choice, check_size
 from streamspec.core.suggestion import Size, Suggestion
-from streamspec.core.tracking import partners
+from streamspec.core.tracking import match_signatures
 from streamspec.errors import Unsolvable
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import choose
@@ -43,7 +42,184 @@ MARGIN = 0.02
 """A fresh start must lower the loss by this share to replace the polished current components."""
 
 
-class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.Transformer):
+@dataclass(frozen=True, kw_only=True)
+class NmfAlgorithm(Algorithm[NmfState, Block, NmfSnapshot]):
+    l1: float
+    l2: float
+    missing: str | None
+    max_vocabulary: int
+    filter_words: bool
+    tokenizer: Tokenizer | None
+
+    auto_k = MOST_WITH_GAPS
+
+    def initial_state(self) -> NmfState:
+        return NmfState()
+
+    def new_buffer(self, previous: Block | None = None) -> Block:
+        return Block()
+
+    def resize(self, state: NmfState, k: int, context: Context) -> tuple[Self, NmfState]:
+        algorithm = replace(self, size=k)
+        corpus = state.corpus.recounted(algorithm._plan, context.rng(Stream.RECOUNT))
+        return algorithm, replace(state, corpus=corpus)
+
+    def prepare(self, state: NmfState, context: Context) -> NmfState:
+        corpus = state.corpus.with_rank(self._plan, context.rng(Stream.RANK))
+        return replace(state, corpus=corpus.recounted(self._plan, context.rng(Stream.RECOUNT)))
+
+    def update(
+        self, state: NmfState, block: Block, decay: float, weights: Floats, rng: np.random.Generator
+    ) -> NmfState:
+        decay = limit_decay(decay, state.corpus.documents)
+        rows, move, lesson = state.corpus.decay(decay).update(
+            block.table(), weights, self._plan, lambda: self._pinned(state), rng
+        )
+        parts = state.parts.decay(decay).reindex(move)
+        tracker = state.tracker.reindex(move)
+        if self.polish and len(parts) and lesson.weights.any():
+            parts = parts.taught(lesson, self._objective, bool(self.half_life))
+            tracker = followed(tracker, parts.topics, self._evidence(rows), decay)
+        return NmfState(rows, parts, tracker)
+
+    def propose(
+        self, state: NmfState, context: Context, rng: np.random.Generator
+    ) -> Proposal[NmfState]:
+        rows, old = state.corpus, state.parts
+        if not (rank := rows.n_corners(self._plan)):
+            raise Unsolvable(TOO_FEW)
+        if self.size == "auto":
+            is_young = state.tracker.is_maturing(self._evidence(rows))
+            return automatic(self, state, context, old.topics, is_young, rng)
+        if rank < len(old) and rows.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
+            raise Unsolvable("too few recent rows to replace the current components")
+        device = choose(self.device, rows.vocabulary.size * self.k)
+        topics, residuals, *_ = by_anchors(rows, rank, self.k, device)
+        if self.polish and rows.sample.rows.nnz:
+            polisher = Polisher(rows.sample, self._objective, context.is_provisional, device, rng)
+            fit = self._polish(state, topics.shapes.astype(np.float64), polisher)
+            parts, residuals["polish"] = fit.value, fit.residual
+        elif self.missing or self.l1 or self.l2:
+            raise Unsolvable("too few rows")
+        else:
+            origins = state.tracker if self.half_life else None
+            topics, _ = succeed(old.topics, topics, self.k, origins)
+            parts = implied(topics, rows)
+        if not len(parts) or not np.isfinite(parts.components).all():
+            raise Unsolvable("no component is left: the penalties are too heavy for these values")
+        topics = parts.topics
+        continued = match_signatures(old.topics.signatures, topics.signatures)
+        peaks = np.maximum(topics.weights, np.append(old.peaks, 0)[continued])
+        parts = replace(parts, peaks=peaks)
+        tracker = named(state.tracker, topics, continued, self._evidence(rows))
+        reason = f"the data supports {len(parts)} of {self.k} components"
+        reason += rows.rank.remark(len(parts), self.k, "components")
+        reason += "; the function words of prose are left out" * bool(rows.ignored.any())
+        retires = tracker.retires_any_of(state.tracker)
+        return Proposal(NmfState(rows, parts, tracker), reason, residuals, retires)
+
+    def validate(self, state: NmfState, proposed: NmfState) -> tuple[Floats, Floats]:
+        """More components always fit a whole row better, so they cannot judge fewer."""
+        judges, current = state.corpus.judges, state.parts
+        if not 0 < len(current) <= len(proposed.parts) or not len(judges.weights):
+            return np.zeros(0), np.zeros(0)
+        objective = self._objective
+        old, new = (
+            parts.embedded(judges, objective).losses + objective.penalties(parts.components).sum()
+            for parts in (current, proposed.parts)
+        )
+        return (old - new) / (np.abs([old, new]).mean() + 1e-300), judges.unbiased_weights
+
+    def infer_mixtures(self, state: NmfState, block: Block, records: Integers) -> Mixtures:
+        corpus, parts = state.corpus, state.parts
+        rows = block.over(corpus.vocabulary.words, ~corpus.ignored, records)
+        everything = Reservoir(rows, np.ones(len(records)))
+        amounts = parts.embedded(everything, self._objective).embeddings * parts.components.sum(0)
+        totals = amounts.sum(axis=1)
+        return Mixtures(amounts / (totals[:, None] + 1e-300), (totals > 0) * 1.0)
+
+    def merge(self, state: NmfState, other: NmfState, rng: np.random.Generator) -> NmfState:
+        rows, move = state.corpus.merge(other.corpus, self._plan, lambda: self._pinned(state), rng)
+        return NmfState(rows, state.parts.reindex(move), state.tracker.reindex(move))
+
+    def publish(self, state: NmfState, n_seen: int, reason: str) -> NmfSnapshot:
+        return state.snapshot(n_seen, reason, self._objective, self.tokenizer)
+
+    def max_k(self, state: NmfState) -> int:
+        limit = MOST_WITH_GAPS if self.missing else MOST_COMPONENTS
+        return min(room_in(state.corpus.pairs, self.k), limit, self.max_vocabulary)
+
+    def suggest_k(self, state: NmfState, context: Context, rng: np.random.Generator) -> Suggestion:
+        rows, is_auto = state.corpus, self.size == "auto"
+        if not rows.n_corners(self._plan):
+            raise Unsolvable(TOO_FEW)
+        held = with_more_judges(rows)
+
+        def trial(k: int) -> tuple[int, float] | None:
+            if not held:
+                return None
+            algorithm, resized = self.resize(replace(state, corpus=held), k, context)
+            return algorithm._trial(resized, rng)
+
+        most, in_use = self.k if is_auto else self.max_k(state), len(state.parts) * is_auto
+        return suggestion(
+            rows.pairs,
+            rows.rank,
+            rows.extremes,
+            most,
+            in_use,
+            trial,
+        )
+
+    # Internals
+
+    def _trial(self, state: NmfState, rng: np.random.Generator) -> tuple[int, float]:
+        """Scored by a Gaussian likelihood, whose noise has the freedom that the parts leave."""
+        rows, k, objective = state.corpus, self.k, self._objective
+        device = choose(self.device, rows.vocabulary.size * k)
+        start = by_anchors(rows, rows.n_corners(self._plan), k, device).topics.shapes.astype(
+            np.float64
+        )
+        polisher = Polisher(rows.sample, objective, True, device, rng)
+        parts = polisher.roughly(start)
+        loss = rows.judges.unbiased_weights @ parts.embedded(rows.judges, objective).losses
+        freedom = max(rows.vocabulary.size - len(parts), 0.5)
+        return len(parts), -float(np.log(max(loss, 1e-300) / freedom**2)) / 2
+
+    def _polish(self, state: NmfState, anchored: Floats, polisher: Polisher) -> Solution[Parts]:
+        """Race the anchors' start against the current components, of which the quiet ones rest."""
+        rows, old = state.corpus, state.parts
+        counted = None if self.missing else rows.counted_rank()
+        k = min(polisher.rank(self.k), counted or self.k)
+        start = anchored[:, :k]
+        fresh = polisher.polished(start, np.zeros(start.shape[1], bool), k)
+        resting = old.quiet & bool(self.half_life)
+        if not len(old) or len(old) - resting.sum() > k:
+            return fresh
+        kept = polisher.polished(old.components, resting, k)
+        # Any place that is freed would fit some noise, which is no reason to evict its holder.
+        margin = MARGIN + 2 * resting.sum() / max(rows.vocabulary.size - k, 4)
+        return fresh if fresh.residual < (1 - margin) * kept.residual else kept
+
+    @property
+    def _objective(self) -> Objective:
+        return Objective(float(self.l1), float(self.l2), self.missing)
+
+    @property
+    def _plan(self) -> Plan:
+        k, filtering = self.k, self.filter_words and not self.missing
+        row_cost = k * k // 8 if self.missing else k
+        sampled = SMALLEST_SAMPLE * self.polish
+        return Plan(k, int(self.max_vocabulary), filtering, sampled, row_cost)
+
+    def _evidence(self, rows: Rows) -> float | None:
+        return rows.documents if self.half_life else None
+
+    def _pinned(self, state: NmfState) -> Integers:
+        return state.parts.topics.top_rows(self.max_vocabulary // 2)
+
+
+class OnlineNMF(Estimator[NmfState, Block, NmfSnapshot], base.Transformer):
     """Non-negative rows as sums of a few non-negative parts, by least squares.
 
     Parameters
@@ -74,9 +250,8 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.Transformer):
 
     family = "topics"
     ordered = False
-    _size, _auto = "n_components", MOST_WITH_GAPS
+    _size_setting = "n_components"
     _capacity = Capacity()
-    _block: Block
 
     def __init__(
         self,
@@ -106,7 +281,19 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.Transformer):
             )
         if missing and tokenizer:
             raise ValueError("a text has no gaps: give missing or tokenizer, not both")
-        super().__init__(seed, half_life, refresh_every, polish, device)
+        algorithm = NmfAlgorithm(
+            size=n_components,
+            l1=l1,
+            l2=l2,
+            missing=missing,
+            max_vocabulary=max_vocabulary,
+            filter_words=filter_words,
+            tokenizer=tokenizer,
+            half_life=half_life,
+            polish=polish,
+            device=device,
+        )
+        super().__init__(algorithm, refresh_every, seed)
         self.n_components = n_components
         self.l1 = l1
         self.l2 = l2
@@ -114,19 +301,18 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.Transformer):
         self.max_vocabulary = max_vocabulary
         self.filter_words = filter_words
         self.tokenizer = tokenizer
-        self._block, self._state = Block(), NmfState()
 
     def learn_one(self, x: Any, t: Time | None = None) -> None:
         """Learn from `{feature: value}`, or from text if the model has a tokenizer."""
         row = records.read_one(x, self.tokenizer, self.missing)
         timestamp = self._timestamp(t)
-        self._block.append(*row)
-        self._count(timestamp, self._block.is_full(self._capacity))
+        self._learner.buffer.append(*row)
+        self._learner.count(timestamp, self._learner.buffer.is_full(self._capacity))
 
     def learn_many(self, X: Any, t: Any = None, words: Sequence[Token] | None = None) -> None:
         """`learn_one` for each row of a frame or matrix; if any row is bad, for none."""
         table = records.read_many(X, words, self.tokenizer, self.missing)
-        self._count_rows(self._timestamps(t, table.counts.shape[0]), table, self._capacity)
+        self._learner.extend(table, self._timestamps(t, table.counts.shape[0]), self._capacity)
 
     def transform_one(self, x: Any, t: Time | None = None) -> dict[Any, float]:
         """Each component's amount in the row, as `{"topic_7": 31.5, ...}`; `{}` until ready."""
@@ -147,163 +333,3 @@ class OnlineNMF(Estimator[NmfState, NmfSnapshot], base.Transformer):
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"n_components": 3}
-
-    # The life cycle's hooks
-
-    def _folded(
-        self, block: Block, decay: float, weights: Floats, rng: np.random.Generator
-    ) -> NmfState:
-        state = self._state
-        decay = limit_decay(decay, state.corpus.documents)
-        rows, move, lesson = state.corpus.decay(decay).update(
-            block.table(), weights, self._plan, self._pinned, rng
-        )
-        parts = state.parts.decay(decay).reindex(move)
-        tracker = state.tracker.reindex(move)
-        if self.polish and len(parts) and lesson.weights.any():
-            parts = parts.taught(lesson, self._objective, bool(self.half_life))
-            tracker = followed(tracker, parts.topics, self._evidence(rows), decay)
-        return NmfState(rows, parts, tracker)
-
-    def _propose(self, provisional: bool, rng: np.random.Generator) -> Proposal[NmfState]:
-        rows, old = self._state.corpus, self._state.parts
-        if not (rank := rows.n_corners(self._plan)):
-            raise Unsolvable(TOO_FEW)
-        if self.n_components == "auto":
-            is_young = self._state.tracker.is_maturing(self._evidence(rows))
-            return automatic(self, old.topics, is_young, provisional, rng)
-        if rank < len(old) and rows.documents < DOCUMENTS_TO_RETIRE * len(old) and self.half_life:
-            raise Unsolvable("too few recent rows to replace the current components")
-        device = choose(self.device, rows.vocabulary.size * self._k)
-        topics, residuals, *_ = by_anchors(rows, rank, self._k, device)
-        if self.polish and rows.sample.rows.nnz:
-            polisher = Polisher(rows.sample, self._objective, provisional, device, rng)
-            fit = self._polish(topics.shapes.astype(np.float64), polisher)
-            parts, residuals["polish"] = fit.value, fit.residual
-        elif self.missing or self.l1 or self.l2:
-            raise Unsolvable("too few rows")
-        else:
-            origins = self._state.tracker if self.half_life else None
-            topics, _ = succeed(old.topics, topics, self._k, origins)
-            parts = implied(topics, rows)
-        if not len(parts) or not np.isfinite(parts.components).all():
-            raise Unsolvable("no component is left: the penalties are too heavy for these values")
-        topics = parts.topics
-        continued = partners(old.topics.signatures, topics.signatures)
-        peaks = np.maximum(topics.weights, np.append(old.peaks, 0)[continued])
-        parts = replace(parts, peaks=peaks)
-        tracker = named(self._state.tracker, topics, continued, self._evidence(rows))
-        reason = f"the data supports {len(parts)} of {self._k} components"
-        reason += rows.rank.remark(len(parts), self._k, "components")
-        reason += "; the function words of prose are left out" * bool(rows.ignored.any())
-        retires = tracker.retires_any_of(self._state.tracker)
-        return Proposal(NmfState(rows, parts, tracker), reason, residuals, retires)
-
-    def _judge(self, proposed: NmfState) -> tuple[Floats, Floats]:
-        """More components always fit a whole row better, so they cannot judge fewer."""
-        judges, current = self._state.corpus.judges, self._state.parts
-        if not 0 < len(current) <= len(proposed.parts) or not len(judges.weights):
-            return np.zeros(0), np.zeros(0)
-        objective = self._objective
-        old, new = (
-            parts.embedded(judges, objective).losses + objective.penalties(parts.components).sum()
-            for parts in (current, proposed.parts)
-        )
-        return (old - new) / (np.abs([old, new]).mean() + 1e-300), judges.unbiased_weights
-
-    def _measure(self, block: Block, records: Integers) -> Mixtures:
-        corpus, parts = self._state.corpus, self._state.parts
-        rows = block.over(corpus.vocabulary.words, ~corpus.ignored, records)
-        everything = Reservoir(rows, np.ones(len(records)))
-        amounts = parts.embedded(everything, self._objective).embeddings * parts.components.sum(0)
-        totals = amounts.sum(axis=1)
-        return Mixtures(amounts / (totals[:, None] + 1e-300), (totals > 0) * 1.0)
-
-    def _merged(self, other: NmfState, rng: np.random.Generator) -> NmfState:
-        state = self._state
-        rows, move = state.corpus.merge(other.corpus, self._plan, self._pinned, rng)
-        return NmfState(rows, state.parts.reindex(move), state.tracker.reindex(move))
-
-    def _publish(self, reason: str) -> NmfSnapshot:
-        return self._state.snapshot(self.n_seen, reason, self._objective, self.tokenizer)
-
-    @property
-    def _most(self) -> int:
-        limit = MOST_WITH_GAPS if self.missing else MOST_COMPONENTS
-        return min(room_in(self._state.corpus.pairs, self._k), limit, self.max_vocabulary)
-
-    def _sized(self, k: int) -> Self:
-        new = super()._sized(k)
-        new._recount(new._state.corpus)
-        return new
-
-    def _prepare_refresh(self) -> Fold | None:
-        last = super()._prepare_refresh()
-        self._recount(self._state.corpus.with_rank(self._plan, self._random(5)))
-        return last
-
-    def _recount(self, rows: Rows) -> None:
-        self._state = replace(self._state, corpus=rows.recounted(self._plan, self._random(4)))
-
-    def _suggest(self, rng: np.random.Generator) -> Suggestion:
-        rows, is_auto = self._state.corpus, self.n_components == "auto"
-        if not rows.n_corners(self._plan):
-            raise Unsolvable(TOO_FEW)
-        tester, held = self.twin(), with_more_judges(rows)
-        tester._state = replace(self._state, corpus=held)
-        most, in_use = self._k if is_auto else self._most, len(self._state.parts) * is_auto
-        return suggestion(
-            rows.pairs,
-            rows.rank,
-            rows.extremes,
-            most,
-            in_use,
-            lambda k: held and tester._sized(k)._trial(rng),
-        )
-
-    # Internals
-
-    def _trial(self, rng: np.random.Generator) -> tuple[int, float]:
-        """Scored by a Gaussian likelihood, whose noise has the freedom that the parts leave."""
-        rows, k, objective = self._state.corpus, self._k, self._objective
-        device = choose(self.device, rows.vocabulary.size * k)
-        start = by_anchors(rows, rows.n_corners(self._plan), k, device).topics.shapes.astype(
-            np.float64
-        )
-        polisher = Polisher(rows.sample, objective, True, device, rng)
-        parts = polisher.roughly(start)
-        loss = rows.judges.unbiased_weights @ parts.embedded(rows.judges, objective).losses
-        freedom = max(rows.vocabulary.size - len(parts), 0.5)
-        return len(parts), -float(np.log(max(loss, 1e-300) / freedom**2)) / 2
-
-    def _polish(self, anchored: Floats, polisher: Polisher) -> Solution[Parts]:
-        """Race the anchors' start against the current components, of which the quiet ones rest."""
-        rows, old = self._state.corpus, self._state.parts
-        counted = None if self.missing else rows.counted_rank()
-        k = min(polisher.rank(self._k), counted or self._k)
-        start = anchored[:, :k]
-        fresh = polisher.polished(start, np.zeros(start.shape[1], bool), k)
-        resting = old.quiet & bool(self.half_life)
-        if not len(old) or len(old) - resting.sum() > k:
-            return fresh
-        kept = polisher.polished(old.components, resting, k)
-        # Any place that is freed would fit some noise, which is no reason to evict its holder.
-        margin = MARGIN + 2 * resting.sum() / max(rows.vocabulary.size - k, 4)
-        return fresh if fresh.residual < (1 - margin) * kept.residual else kept
-
-    @property
-    def _objective(self) -> Objective:
-        return Objective(float(self.l1), float(self.l2), self.missing)
-
-    @property
-    def _plan(self) -> Plan:
-        k, filtering = self._k, self.filter_words and not self.missing
-        row_cost = k * k // 8 if self.missing else k
-        sampled = SMALLEST_SAMPLE * self.polish
-        return Plan(k, int(self.max_vocabulary), filtering, sampled, row_cost)
-
-    def _evidence(self, rows: Rows) -> float | None:
-        return rows.documents if self.half_life else None
-
-    def _pinned(self) -> Integers:
-        return self._state.parts.topics.top_rows(self.max_vocabulary // 2)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamspec.core.algorithm import Context
 from streamspec.core.batches import read_each
 from streamspec.core.clock import HalfLife, Time
 from streamspec.core.history import Mixtures
@@ -23,7 +24,7 @@ from streamspec.storage.codec import stored
 from streamspec.topics import mixing
 from streamspec.topics.block import Block, Capacity
 from streamspec.topics.clustering import affordable_runs, cluster_sample
-from streamspec.topics.core import TOO_FEW_RECENT, Estimate, TopicCore
+from streamspec.topics.core import TOO_FEW_RECENT, Estimate, TopicAlgorithm, TopicCore
 from streamspec.topics.persistent import records, solving
 from streamspec.topics.persistent.records import MOST_WORDS
 from streamspec.topics.persistent.sequences import UNBROKEN, Plan, Sequences
@@ -50,6 +51,132 @@ SYMBOLS_A_DOCUMENT = 5
 @dataclass(frozen=True)
 class PersistentState(TopicState[Sequences]):
     runs: Runs = UNBROKEN
+
+
+@dataclass(frozen=True, kw_only=True)
+class PersistentAlgorithm(TopicAlgorithm[Sequences]):
+    boundaries: str
+
+    max_topics = 150
+    _duplicate = solving.DUPLICATE
+
+    def initial_state(self) -> PersistentState:
+        return PersistentState(Sequences())
+
+    def _is_established(self, state: TopicState[Sequences], n_seen: int) -> bool:
+        return n_seen > ON_TRIAL and len(state.topics) > 0
+
+    def _refusal(self, state: TopicState[Sequences], n_seen: int) -> str:
+        corpus = state.corpus
+        if self._is_established(state, n_seen) or corpus.share_past_limit <= MOST_LEFT_OUT:
+            return ""
+        return records.too_many(f"this stream has shown {len(corpus.vocabulary.tokens):,} already")
+
+    @property
+    def _plan(self) -> Plan:
+        sizes = sketch_rank(self.k), int(self.max_vocabulary)
+        return Plan(*sizes, self.boundaries, self.polish)
+
+    def _rank(self, corpus: Sequences) -> Rank:
+        return corpus.bag_rank or Rank.of_sketch(corpus.pairs)
+
+    def _supported(self, state: TopicState[Sequences]) -> int:
+        """Neighbours show a few topics long before the fourth moment can tell them apart."""
+        corpus = state.corpus
+        pairs = corpus.pairs
+        if corpus.documents and not pairs.documents:
+            raise Unsolvable("the documents are too short: it takes 6 tokens, or 4 in known pairs")
+        k, shown = pairs.supported_rank(DOUBTFUL), corpus.fewest_topics
+        is_thin = k < shown and corpus.documents * SYMBOLS_A_DOCUMENT < len(pairs.totals)
+        is_unusual = corpus.documents < 0.8 * state.tracker.evidence
+        if is_thin and is_unusual and len(state.topics) >= shown:
+            raise Unsolvable(TOO_FEW_RECENT)
+        k = max(k, shown, corpus.bag_rank.most if corpus.bag_rank else 0)
+        return min(k, len(pairs.values))
+
+    def _solve(
+        self,
+        state: TopicState[Sequences],
+        context: Context,
+        k: int,
+        device: Device,
+        rng: np.random.Generator,
+    ) -> Estimate:
+        corpus = state.corpus
+        if refusal := self._refusal(state, context.n_seen):
+            raise Unsolvable(refusal)
+        found, runs = solving.topics_of(corpus, k, device, rng), corpus.runs(self.boundaries)
+        concentration = mixing.concentration(corpus.pairs, pair_shapes(found.value.shapes))
+        left_out = corpus.vocabulary.share_beyond(self.max_vocabulary)
+        remark = "; no runs show, so each document is taken to have one topic" * (runs == UNBROKEN)
+        remark += f"; {left_out:.0%} of the words in use are left out" * (left_out > MOST_LEFT_OUT)
+        topics = solving.with_prior(found.value, concentration)
+        return Estimate(topics, {"rank_one": found.residual}, remark, concentration, {"runs": runs})
+
+    def _polish(
+        self,
+        state: TopicState[Sequences],
+        context: Context,
+        estimate: Estimate,
+        device: Device,
+        rng: np.random.Generator,
+    ) -> Solution[Topics]:
+        bare, e_step, corpus = estimate.topics, estimate.findings["runs"].expect, state.corpus
+        provisional = context.is_provisional
+        start, k = bare, min(self.k, corpus.bag_rank.most if corpus.bag_rank else 0)
+        if is_short := len(bare) < k:
+            runs = max(affordable_runs(corpus.bags, k, provisional), 1)
+            start = cluster_sample(corpus.bags, bare, state.topics, k, runs, rng)
+        start = start.blurred(DOUBT)
+        fit = polished(start, corpus, estimate.concentration, provisional, CPU, rng, e_step)
+        if is_short:  # the moments did not find these topics, and so cannot correct them
+            return fit
+        return replace(fit, value=solving.reconciled(bare, fit.value, corpus.pairs))
+
+    def _taught(
+        self, state: TopicState[Sequences], topics: Topics, lesson: Reservoir, corpus: Sequences
+    ) -> Topics:
+        assert isinstance(state, PersistentState)
+        return topics.reweighted(topics.word_counts(lesson, state.runs.expect))
+
+    def infer_mixtures(
+        self, state: TopicState[Sequences], block: Block, records: Integers
+    ) -> Mixtures:
+        tokens, counts, _ = block.table()
+        documents = [list(each) for each, _ in Table(tokens, counts[records]).rows()]
+        mixes = self.publish(state, 0, "").transform_many(documents)
+        return Mixtures(mixes[:, state.tracker.order.argsort()], np.ones(len(records)))
+
+    def _scores(self, state: TopicState[Sequences], topics: Topics) -> Floats:
+        corpus = state.corpus
+        return solving.completion_scores(topics, corpus.judges, corpus.runs(self.boundaries))
+
+    def publish(self, state: TopicState[Sequences], n_seen: int, reason: str) -> PersistentSnapshot:
+        assert isinstance(state, PersistentState)
+        vocabulary = state.corpus.vocabulary
+        topics = state.topics.take(state.tracker.order)
+        size = vocabulary.size if len(topics) else 0
+        shapes = topics.smoothed() if self.polish and len(topics) else topics.shapes
+        if len(topics) and (refusal := self._refusal(state, n_seen)):
+            reason = f"the topics are those of the first records, since {refusal}"
+        return PersistentSnapshot(
+            ids=tuple(sorted(state.tracker.ids)),
+            weights=topics.weights,
+            n_seen=n_seen,
+            reason=reason,
+            words=vocabulary.words[:size],
+            topic_word=np.ascontiguousarray(shapes.T[:, :size]),
+            topic_correlation=mixing.correlation(state.corpus.pairs, pair_shapes(topics.shapes)),
+            prior_parameter=None,
+            tokenizer=None,
+            single=False,
+            background=np.zeros(size, bool),
+            rare=rare_words(vocabulary)[:size],
+            anchor_rows=np.full(len(topics), -1),
+            solid_angles=np.zeros(len(topics)),
+            concentration=float(topics.alpha.sum()),
+            runs=state.runs,
+        )
 
 
 class PersistentTopics(TopicCore[Sequences]):
@@ -81,13 +208,9 @@ class PersistentTopics(TopicCore[Sequences]):
     ['c', 'd']
     """
 
-    _max_topics = 150
     ordered = True
     tokenizer = None
-    _duplicate = solving.DUPLICATE
     _capacity = Capacity()
-    _block: Block
-    _state: PersistentState
 
     def __init__(
         self,
@@ -101,14 +224,21 @@ class PersistentTopics(TopicCore[Sequences]):
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        check_size("n_topics", n_topics, self._max_topics)
+        check_size("n_topics", n_topics, PersistentAlgorithm.max_topics)
         check_choice("boundaries", boundaries, BOUNDARIES)
         check_integer("max_vocabulary", max_vocabulary, 2, MOST_WORDS)
-        super().__init__(seed, half_life, refresh_every, polish, device)
+        self._algorithm = PersistentAlgorithm(
+            size=n_topics,
+            boundaries=boundaries,
+            max_vocabulary=max_vocabulary,
+            half_life=half_life,
+            polish=polish,
+            device=device,
+        )
+        super().__init__(self._algorithm, refresh_every, seed)
         self.n_topics = n_topics
         self.boundaries = boundaries
         self.max_vocabulary = max_vocabulary
-        self._block, self._state = Block(), PersistentState(Sequences())
 
     def learn_one(self, x: Any, t: Time | None = None) -> None:
         """Learn from a list of tokens in order, or from a text to be split at white space."""
@@ -131,106 +261,9 @@ class PersistentTopics(TopicCore[Sequences]):
         return {base.tags.TEXT_INPUT}
 
     def _learn(self, tokens: Sequence[Token], timestamp: float | None) -> None:
-        if not self._is_established:
-            self.settle()  # a refusal must not depend on how far another thread has come
-        if refusal := self._refusal():
+        if not self._algorithm._is_established(self._state, self.n_seen):
+            self._learner.collect()  # a refusal must not depend on how far another thread has come
+        if refusal := self._algorithm._refusal(self._state, self.n_seen):
             raise BadSource(refusal)
-        self._block.append(tokens, np.ones(len(tokens), np.float32))
-        self._count(timestamp, self._block.is_full(self._capacity))
-
-    @property
-    def _is_established(self) -> bool:
-        return self.n_seen > ON_TRIAL and len(self._state.topics) > 0
-
-    def _refusal(self) -> str:
-        corpus = self._state.corpus
-        if self._is_established or corpus.share_past_limit <= MOST_LEFT_OUT:
-            return ""
-        return records.too_many(f"this stream has shown {len(corpus.vocabulary.tokens):,} already")
-
-    @property
-    def _plan(self) -> Plan:
-        sizes = sketch_rank(self._k), int(self.max_vocabulary)
-        return Plan(*sizes, self.boundaries, self.polish)
-
-    def _rank(self, corpus: Sequences) -> Rank:
-        return corpus.bag_rank or Rank.of_sketch(corpus.pairs)
-
-    def _supported(self, corpus: Sequences) -> int:
-        """Neighbours show a few topics long before the fourth moment can tell them apart."""
-        pairs = corpus.pairs
-        if corpus.documents and not pairs.documents:
-            raise Unsolvable("the documents are too short: it takes 6 tokens, or 4 in known pairs")
-        k, shown = pairs.supported_rank(DOUBTFUL), corpus.fewest_topics
-        is_thin = k < shown and corpus.documents * SYMBOLS_A_DOCUMENT < len(pairs.totals)
-        is_unusual = corpus.documents < 0.8 * self._state.tracker.evidence
-        if is_thin and is_unusual and len(self._state.topics) >= shown:
-            raise Unsolvable(TOO_FEW_RECENT)
-        k = max(k, shown, corpus.bag_rank.most if corpus.bag_rank else 0)
-        return min(k, len(pairs.values))
-
-    def _solve(
-        self, corpus: Sequences, k: int, device: Device, rng: np.random.Generator
-    ) -> Estimate:
-        if refusal := self._refusal():
-            raise Unsolvable(refusal)
-        found, runs = solving.topics_of(corpus, k, device, rng), corpus.runs(self.boundaries)
-        concentration = mixing.concentration(corpus.pairs, pair_shapes(found.value.shapes))
-        left_out = corpus.vocabulary.share_beyond(self.max_vocabulary)
-        remark = "; no runs show, so each document is taken to have one topic" * (runs == UNBROKEN)
-        remark += f"; {left_out:.0%} of the words in use are left out" * (left_out > MOST_LEFT_OUT)
-        topics = solving.with_prior(found.value, concentration)
-        return Estimate(topics, {"rank_one": found.residual}, remark, concentration, {"runs": runs})
-
-    def _polish(
-        self, estimate: Estimate, provisional: bool, device: Device, rng: np.random.Generator
-    ) -> Solution[Topics]:
-        bare, e_step, corpus = estimate.topics, estimate.findings["runs"].expect, self._state.corpus
-        start, k = bare, min(self._k, corpus.bag_rank.most if corpus.bag_rank else 0)
-        if is_short := len(bare) < k:
-            runs = max(affordable_runs(corpus.bags, k, provisional), 1)
-            start = cluster_sample(corpus.bags, bare, self._state.topics, k, runs, rng)
-        start = start.blurred(DOUBT)
-        fit = polished(start, corpus, estimate.concentration, provisional, CPU, rng, e_step)
-        if is_short:  # the moments did not find these topics, and so cannot correct them
-            return fit
-        return replace(fit, value=solving.reconciled(bare, fit.value, corpus.pairs))
-
-    def _taught(self, topics: Topics, lesson: Reservoir, corpus: Sequences) -> Topics:
-        return topics.reweighted(topics.word_counts(lesson, self._state.runs.expect))
-
-    def _measure(self, block: Block, records: Integers) -> Mixtures:
-        tokens, counts, _ = block.table()
-        documents = [list(each) for each, _ in Table(tokens, counts[records]).rows()]
-        mixes = self._current().transform_many(documents)
-        return Mixtures(mixes[:, self._state.tracker.order.argsort()], np.ones(len(records)))
-
-    def _scores(self, topics: Topics) -> Floats:
-        corpus = self._state.corpus
-        return solving.completion_scores(topics, corpus.judges, corpus.runs(self.boundaries))
-
-    def _publish(self, reason: str) -> PersistentSnapshot:
-        state, vocabulary = self._state, self._state.corpus.vocabulary
-        topics = state.topics.take(state.tracker.order)
-        size = vocabulary.size if len(topics) else 0
-        shapes = topics.smoothed() if self.polish and len(topics) else topics.shapes
-        if len(topics) and (refusal := self._refusal()):
-            reason = f"the topics are those of the first records, since {refusal}"
-        return PersistentSnapshot(
-            ids=tuple(sorted(state.tracker.ids)),
-            weights=topics.weights,
-            n_seen=self.n_seen,
-            reason=reason,
-            words=vocabulary.words[:size],
-            topic_word=np.ascontiguousarray(shapes.T[:, :size]),
-            topic_correlation=mixing.correlation(state.corpus.pairs, pair_shapes(topics.shapes)),
-            prior_parameter=None,
-            tokenizer=None,
-            single=False,
-            background=np.zeros(size, bool),
-            rare=rare_words(vocabulary)[:size],
-            anchor_rows=np.full(len(topics), -1),
-            solid_angles=np.zeros(len(topics)),
-            concentration=float(topics.alpha.sum()),
-            runs=state.runs,
-        )
+        self._learner.buffer.append(tokens, np.ones(len(tokens), np.float32))
+        self._learner.count(timestamp, self._learner.buffer.is_full(self._capacity))

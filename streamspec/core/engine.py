@@ -1,0 +1,183 @@
+"""Flush buffers into the sketches, and refresh the model. Every step is pure."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from time import perf_counter
+from typing import Generic, NamedTuple, Self
+
+import numpy as np
+
+from streamspec.core.algorithm import (
+    Algorithm,
+    BufferT,
+    Context,
+    Proposal,
+    SnapshotT,
+    StateT,
+    Stream,
+)
+from streamspec.core.events import Event, EventLog, Labeller, StreamPosition
+from streamspec.core.history import rows_to_measure
+from streamspec.core.suggestion import Suggestion
+from streamspec.errors import Unsolvable
+from streamspec.solvers.device import falling_back
+from streamspec.storage.codec import ByFields
+from streamspec.types import Floats
+
+SOLVER_FAILURES = (Unsolvable, np.linalg.LinAlgError)
+
+
+class _RefreshFields(NamedTuple):
+    adopted: bool
+    reason: str
+    residuals: dict[str, float]
+    seconds: float
+
+
+class Refresh(_RefreshFields):
+    """What a refresh did, and why. It is a tuple of its first four attributes.
+
+    Attributes
+    ----------
+    adopted : bool
+        Whether the new solution replaced the model.
+    reason : str
+        What the data supports, or else why the model was kept.
+    residuals : dict
+        The final residual of each solver that ran, by name.
+    seconds : float
+        How long the refresh took.
+    events : tuple of Event
+        What has happened since the refresh before.
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> streamspec.SpectralExperts().refresh().adopted
+    False
+    """
+
+    events: tuple[Event, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch(Generic[BufferT]):
+    """A buffer that takes no more records, and how it is to enter the sketches."""
+
+    buffer: BufferT | None  # None if no record has come, and no time has passed
+    decay: float  # for the sketches
+    weights: Floats  # (records,)
+    position: StreamPosition  # after the last record
+
+
+@dataclass(frozen=True, eq=False)
+class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
+    """An algorithm with all that it has learnt. Each step returns a new engine.
+
+    A step that fails or is interrupted therefore changes nothing, and any thread may run one.
+    """
+
+    algorithm: Algorithm[StateT, BufferT, SnapshotT]
+    state: StateT
+    log: EventLog
+    entropy: int
+    n_seen: int = 0  # at the last step
+    reason: str = "no refresh has run yet"
+    is_provisional: bool = False  # whether the model came from a provisional refresh
+
+    @cached_property
+    def snapshot(self) -> SnapshotT:
+        """The model, with its history and events. It is built when it is first read."""
+        snapshot = self.algorithm.publish(self.state, self.n_seen, self.reason)
+        return replace(snapshot, history=self.log.history.shareable(), events=self.log.events)
+
+    @property
+    def has_snapshot(self) -> bool:
+        """Whether the snapshot has been read."""
+        return "snapshot" in vars(self)
+
+    def flush(self, batch: Batch[BufferT]) -> Self:
+        """Add a batch to the sketches and to the history."""
+        return self if batch.buffer is None else self._update(batch)._record(batch)
+
+    def refresh(self, batch: Batch[BufferT], is_provisional: bool) -> tuple[Self, Refresh]:
+        """Flush a batch, solve the sketches, and adopt the solution unless it is clearly worse."""
+        started = perf_counter()
+        engine = self._update(batch)._prepare()
+        try:
+            proposal = engine._propose(is_provisional)
+        except SOLVER_FAILURES as failure:
+            is_adopted, reason, residuals = False, str(failure), {}
+            if not engine.snapshot.ready:
+                engine = replace(engine, reason=reason)
+        else:
+            rejection = self.algorithm.test_proposal(engine.state, proposal, engine._context())
+            is_adopted = not rejection
+            reason, residuals = rejection or proposal.reason, proposal.residuals
+            if is_adopted:
+                engine = engine._adopt(proposal, is_provisional)
+        # The batch enters the history last, because the new model describes it best.
+        engine = engine._record(batch)
+        log = engine.log.review(engine.state.tracker, engine._labeller(), batch.position)
+        outcome = Refresh(is_adopted, reason, residuals, perf_counter() - started)
+        outcome.events = log.since(self.log.n_events_at_review)
+        return replace(engine, log=log), outcome
+
+    def merge(self, other: Self) -> Self:
+        """Add another engine's sketches. This one's model and ids stay."""
+        rng = self._context().rng(Stream.MERGE)
+        state = self.algorithm.merge(self.state, other.state, rng)
+        return replace(self, state=state, n_seen=self.n_seen + other.n_seen)
+
+    def suggest_k(self, batch: Batch[BufferT]) -> Suggestion:
+        """Choose the number of components, as of the end of a batch."""
+        engine = self._update(batch)._prepare()
+        state, context = engine.state, engine._context()
+        return falling_back(
+            lambda: self.algorithm.suggest_k(state, context, context.rng(Stream.SUGGEST))
+        )
+
+    def resize(self, batch: Batch[BufferT], k: int) -> Self:
+        """Flush a batch, and solve for k components. The solution is adopted without a test."""
+        engine = self._update(batch)._prepare()._record(batch)
+        algorithm, state = self.algorithm.resize(engine.state, k, engine._context())
+        engine = replace(engine, algorithm=algorithm, state=state)
+        engine = engine._adopt(engine._propose(is_provisional=False), is_provisional=False)
+        return engine._record(replace(batch, buffer=None))
+
+    def _context(self, is_provisional: bool = False) -> Context:
+        return Context(self.entropy, self.n_seen, is_provisional, self.is_provisional)
+
+    def _update(self, batch: Batch[BufferT]) -> Self:
+        engine = replace(self, n_seen=batch.position.n_seen)
+        if batch.buffer is None:
+            return engine
+        rng = engine._context().rng(Stream.FLUSH)
+        state = self.algorithm.update(self.state, batch.buffer, batch.decay, batch.weights, rng)
+        return replace(engine, state=state)
+
+    def _prepare(self) -> Self:
+        return replace(self, state=self.algorithm.prepare(self.state, self._context()))
+
+    def _propose(self, is_provisional: bool) -> Proposal[StateT]:
+        context = self._context(is_provisional)
+        return falling_back(
+            lambda: self.algorithm.propose(self.state, context, context.rng(Stream.SOLVE))
+        )
+
+    def _adopt(self, proposal: Proposal[StateT], is_provisional: bool) -> Self:
+        return replace(
+            self, state=proposal.state, reason=proposal.reason, is_provisional=is_provisional
+        )
+
+    def _record(self, batch: Batch[BufferT]) -> Self:
+        """Add a flushed batch to the history, and any change of ids to the events."""
+        tracker, mixtures, n_records = self.state.tracker, None, len(batch.weights)
+        if batch.buffer is not None and n_records and tracker.ids:
+            rows = rows_to_measure(n_records)
+            mixtures = self.algorithm.infer_mixtures(self.state, batch.buffer, rows)
+        log = self.log.extend(tracker, self._labeller(), batch.position, mixtures)
+        return replace(self, log=log)
+
+    def _labeller(self) -> Labeller:
+        return cache(partial(self.algorithm.label, self.state, self.n_seen))

@@ -1,0 +1,284 @@
+"""The mutable part of an estimator: it buffers records, and starts the steps that fall due."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from threading import RLock
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+from streamspec.core.algorithm import Algorithm, BufferT, SnapshotT, StateT
+from streamspec.core.clock import Clock
+from streamspec.core.engine import Batch, Engine, Refresh
+from streamspec.core.events import EventLog, StreamPosition
+from streamspec.core.history import History
+from streamspec.storage.codec import stored
+
+MAX_LINEAGES = 64
+
+RowsT = TypeVar("RowsT", contravariant=True)
+CapacityT = TypeVar("CapacityT", contravariant=True)
+
+
+class RowBuffer(Protocol[RowsT, CapacityT]):
+    """A buffer that can take many rows of a table at once."""
+
+    def room(self, rows: RowsT, start: int, capacity: CapacityT) -> int:
+        """Count the rows from `start` on that it takes to fill the buffer."""
+
+    def extend(self, rows: RowsT, start: int, end: int) -> None:
+        """Append a range of the rows."""
+
+    def is_full(self, capacity: CapacityT) -> bool:
+        """Say whether the buffer should be flushed."""
+
+
+@dataclass(frozen=True)
+class StepRunner(Generic[StateT, BufferT, SnapshotT]):
+    """Runs each step of an engine at once. The pipeline has a subclass that uses a thread.
+
+    It is immutable, so that a learner can swap its runner and its buffer in one statement. An
+    interrupt then cannot leave a record in both.
+    """
+
+    engine: Engine[StateT, BufferT, SnapshotT]  # after the last step that has finished
+    pending: tuple[Batch[BufferT], ...] = ()  # of the steps that have not
+
+    def flush(self, batch: Batch[BufferT]) -> Self:
+        """Start a flush."""
+        return replace(self, engine=self.engine.flush(batch))
+
+    def refresh(self, batch: Batch[BufferT], is_provisional: bool) -> Self:
+        """Start a refresh."""
+        return replace(self, engine=self.engine.refresh(batch, is_provisional)[0])
+
+    def collect(self, wait: bool) -> Self:
+        """Take the results of the steps that have finished, or wait for all of them."""
+        return self
+
+    def check(self) -> None:
+        """Raise if no step could run."""
+
+
+@stored("progress", is_provisional="provisional")
+@dataclass(frozen=True)
+class SavedProgress:
+    """The counters of a learner and its engine, as a file holds them."""
+
+    entropy: int
+    clock: Clock
+    n_seen: int
+    n_solved: int
+    is_provisional: bool
+    reason: str
+    lineages: tuple[str, ...] = ()
+
+
+class Learner(Generic[StateT, BufferT, SnapshotT]):
+    """Counts the records that an estimator puts in `buffer`, and follows the schedule.
+
+    A buffer does not depend on the state. So the next one can fill while the runner works on the
+    last, and the model is the same as if each step had run at once.
+    """
+
+    def __init__(
+        self,
+        algorithm: Algorithm[StateT, BufferT, SnapshotT],
+        refresh_every: int | None,
+        entropy: int,
+    ) -> None:
+        self.clock = Clock.for_half_life(algorithm.half_life)
+        self.is_dated = isinstance(algorithm.half_life, timedelta)
+        self.schedule = replace(algorithm.schedule, every=refresh_every)
+        self.buffer = algorithm.new_buffer()
+        log = EventLog(History(is_dated=self.is_dated))
+        self.runner = StepRunner(Engine(algorithm, algorithm.initial_state(), log, entropy))
+        self.n_seen = 0
+        self.n_solved = 0  # `n_seen` at the last refresh
+        self.next_refresh = self.schedule.next_refresh(0)
+        self.lineages: tuple[str, ...] = ()  # random names by which export folders know the model
+        self.lock = RLock()  # held by the thread that is changing the estimator
+
+    @property
+    def engine(self) -> Engine[StateT, BufferT, SnapshotT]:
+        """The engine after the last step that has finished."""
+        return self.runner.engine
+
+    @engine.setter
+    def engine(self, engine: Engine[StateT, BufferT, SnapshotT]) -> None:
+        self.runner = replace(self.runner.collect(wait=True), engine=engine)
+
+    @property
+    def n_unsolved(self) -> int:
+        """The number of records that have come since the last refresh."""
+        return self.n_seen - self.n_solved
+
+    @property
+    def buffers(self) -> list[BufferT]:
+        """Every buffer whose records are not in the engine yet, oldest first."""
+        closed = [batch.buffer for batch in self.runner.pending if batch.buffer is not None]
+        return [*closed, self.buffer]
+
+    def count(self, timestamp: float | None, is_buffer_full: bool) -> None:
+        """Count the record that was just put in the buffer, and start any step that is due."""
+        self.n_seen += 1
+        self.clock.tick(timestamp)
+        if is_buffer_full or self.n_seen >= self.next_refresh or self.clock.half_life:
+            self._start_due_step(is_buffer_full)
+        if self.runner.pending:
+            self.collect(wait=False)
+
+    def extend(
+        self: "Learner[Any, Any, Any]",
+        rows: RowsT,
+        timestamps: Sequence[float | None],
+        capacity: CapacityT,
+    ) -> None:
+        """Buffer and count a table of rows, with each step where `count` would have started it."""
+        start = 0
+        while start < len(timestamps):
+            buffer: RowBuffer[RowsT, CapacityT] = self.buffer
+            room = min(buffer.room(rows, start, capacity), max(self.next_refresh - self.n_seen, 1))
+            clock = copy.deepcopy(self.clock)  # so that an interrupt cannot count unbuffered rows
+            n = self._tick_until_due(clock, timestamps[start : start + room])
+            buffer.extend(rows, start, start + n)
+            self.clock, self.n_seen = clock, self.n_seen + n
+            self._start_due_step(buffer.is_full(capacity))
+            start += n
+        self.collect(wait=False)
+
+    def start_refresh(self, is_provisional: bool = False) -> None:
+        """Hand a refresh to the runner."""
+        self._mark_solved()
+        self._open_buffer(self.runner.refresh(self.batch(), is_provisional))
+
+    def collect(self, wait: bool = True) -> None:
+        """Take the results of the runner's steps. Unless told not to, wait for them all."""
+        self.runner = self.runner.collect(wait)
+
+    def flush(self) -> None:
+        """Flush the buffer in this thread."""
+        self.collect()
+        self._open_buffer(replace(self.runner, engine=self.engine.flush(self.batch())))
+
+    def refresh(self) -> Refresh:
+        """Refresh the model in this thread."""
+        self.collect()
+        self._mark_solved()
+        engine, outcome = self.engine.refresh(self.batch(), is_provisional=False)
+        self._open_buffer(replace(self.runner, engine=engine))
+        return outcome
+
+    def resize(self, k: int) -> None:
+        """Solve for k components. The schedule follows, since it may depend on k."""
+        self.collect()
+        engine = self.engine.resize(self.batch(), k)
+        self.schedule = replace(engine.algorithm.schedule, every=self.schedule.every)
+        self._mark_solved()
+        self._open_buffer(replace(self.runner, engine=engine))
+
+    def merge(self, other: Self) -> None:
+        """Add another learner's records, and leave that learner as it was."""
+        self.collect()
+        other = other.copy()
+        self.clock.synchronize(other.clock)
+        self.flush()
+        other.flush()
+        self.engine = self.engine.merge(other.engine)
+        self.n_seen += other.n_seen
+        self.next_refresh = self.schedule.next_refresh(self.n_seen)
+        self.lineages = tuple(dict.fromkeys(self.lineages + other.lineages))[:MAX_LINEAGES]
+
+    def batch(self) -> Batch[BufferT]:
+        """Describe the buffer as it stands, for a step of the engine."""
+        clock = self.clock
+        time = clock.apparent_time if self.is_dated else None
+        position = StreamPosition(self.n_seen, time, clock.plausible_times())
+        return Batch(self.buffer if clock.needs_flush else None, *clock.decay_factors(), position)
+
+    def copy(self) -> Self:
+        """Return an independent copy, which is cheap because it shares the immutable engine."""
+        other = copy.copy(self)
+        other.buffer, other.clock = copy.deepcopy((self.buffer, self.clock))
+        return other
+
+    def to_sections(self) -> dict[str, Any]:
+        """Return all that a file must hold, by the names of the file format."""
+        self.collect()
+        engine = self.engine
+        progress = SavedProgress(
+            entropy=engine.entropy,
+            clock=self.clock,
+            n_seen=self.n_seen,
+            n_solved=self.n_solved,
+            is_provisional=engine.is_provisional,
+            reason=engine.reason,
+            lineages=self.lineages,
+        )
+        return {
+            "progress": progress,
+            "block": self.buffer,
+            "state": engine.state,
+            "chronicle": engine.log,
+        }
+
+    def restore(self, sections: dict[str, Any]) -> None:
+        """Go on from what `to_sections` gave, in this or an earlier file format."""
+        progress: SavedProgress = sections["progress"]
+        engine = Engine(
+            self.engine.algorithm,
+            sections["state"],
+            sections.get("chronicle", self.engine.log),
+            progress.entropy,
+            progress.n_seen,
+            progress.reason,
+            progress.is_provisional,
+        )
+        if "chronicle" not in sections and engine.state.tracker.ids:  # format 1 has no history
+            engine = replace(engine, log=engine.log.start_with(engine.snapshot.labels()))
+        if progress.clock.recent and not progress.clock.weight:  # formats 1 and 2 have no weight
+            progress.clock.weight = progress.n_seen
+        self.engine, self.buffer, self.clock = engine, sections["block"], progress.clock
+        self.n_seen, self.n_solved = progress.n_seen, progress.n_solved
+        self.next_refresh = self.schedule.next_refresh(self.n_seen)
+        self.lineages = progress.lineages
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the lock and any thread, which no copy can share."""
+        self.collect()
+        return vars(self) | {"runner": StepRunner(self.engine), "lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=RLock())
+
+    def _start_due_step(self, is_buffer_full: bool) -> None:
+        if self.n_seen >= self.next_refresh:
+            self.start_refresh(self.schedule.is_provisional(self.n_seen))
+        elif self.schedule.is_refresh_due_by_time(self.clock, self.n_unsolved):
+            self.start_refresh()
+        elif is_buffer_full or self.schedule.is_flush_due_by_time(self.clock):
+            self._open_buffer(self.runner.flush(self.batch()))
+
+    def _tick_until_due(self, clock: Clock, timestamps: Sequence[float | None]) -> int:
+        """Advance a clock until time makes a step due, and return how many records that took."""
+        schedule, n_unsolved = self.schedule, self.n_unsolved
+        for n, timestamp in enumerate(timestamps, 1):
+            clock.tick(timestamp)
+            if clock.half_life and (
+                schedule.is_flush_due_by_time(clock)
+                or schedule.is_refresh_due_by_time(clock, n_unsolved + n)
+            ):
+                return n
+        return len(timestamps)
+
+    def _mark_solved(self) -> None:
+        """Count a refresh before it runs, or one that raises would run again at each record."""
+        self.n_solved, self.clock.refreshed_at = self.n_seen, self.clock.now
+        self.next_refresh = self.schedule.next_refresh(self.n_seen)
+
+    def _open_buffer(self, runner: StepRunner[StateT, BufferT, SnapshotT]) -> None:
+        """Switch to the runner that has taken the buffer, and to an empty buffer."""
+        buffer = self.buffer
+        if self.clock.needs_flush:
+            buffer = runner.engine.algorithm.new_buffer(buffer)
+        self.runner, self.buffer, self.clock = runner, buffer, self.clock.after_flush()

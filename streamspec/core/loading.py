@@ -1,0 +1,58 @@
+"""Open what `save` wrote."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from streamspec.core.estimator import ESTIMATOR_CLASSES
+from streamspec.core.registry import import_estimators
+from streamspec.errors import BadFile
+from streamspec.solvers.device import usable
+from streamspec.storage import files
+
+
+def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
+    """Open a saved estimator or snapshot. Loading never unpickles.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `save` wrote, a state folder, or an export folder.
+    device : {"auto", "cpu", "cuda"}, optional
+        Replaces the saved setting, for a model that has moved to another machine.
+
+    Returns
+    -------
+    Estimator or Snapshot
+        Whichever was saved. An export folder gives its latest snapshot.
+
+    Raises
+    ------
+    BadFile
+        If the file is damaged, is not a model, or comes from a newer release.
+
+    Examples
+    --------
+    >>> import streamspec, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     streamspec.AnchorTopics(n_topics=5).save(f"{folder}/topics.safetensors")
+    ...     streamspec.load(f"{folder}/topics.safetensors").n_topics
+    5
+    """
+    return load_with_notes(Path(path), device)[0]
+
+
+def load_with_notes(path: Path, device: str | None = None) -> tuple[Any, dict[str, Any]]:
+    """Open a saved model, and return it with the notes that were saved beside it."""
+    import_estimators()
+    sections, notes = files.read(files.model_file(path))
+    if "snapshot" in sections:
+        return sections["snapshot"], notes
+    if sections["kind"] not in ESTIMATOR_CLASSES:
+        raise BadFile(f"{path} holds a {sections['kind']}: import its class, or upgrade streamspec")
+    settings = dict(sections["settings"])
+    if "device" in settings:
+        settings["device"] = device or usable(settings["device"])
+    model = ESTIMATOR_CLASSES[sections["kind"]](**settings)
+    model._learner.restore(sections)
+    return model, notes
