@@ -10,7 +10,7 @@ import pytest
 
 import streamspec
 from streamspec.errors import BadSource
-from streamspec_connectors.files import arrays, formats
+from streamspec_connectors.files import inputs, json_documents
 from streamspec_connectors.files.reader import Structure
 from streamspec_connectors.files.source import FileSource
 
@@ -26,7 +26,8 @@ def read(tmp_path, monkeypatch):
             pipe = io.BufferedReader(io.BytesIO(data))
             monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=pipe))
         else:
-            (name := tmp_path / name).write_bytes(data)
+            name = tmp_path / name
+            name.write_bytes(data)
         source = FileSource(str(name), structure=Structure(records=records), **options)
         source.columns = columns
         return (record.problem or record.value for record in source.read({}))
@@ -50,7 +51,7 @@ def read(tmp_path, monkeypatch):
     ],
     ids=range(9),
 )
-def test_forms(read, name, content):
+def test_every_form_of_document_gives_the_same_records(read, name, content):
     assert list(read(content, name)) == ROWS
 
 
@@ -100,8 +101,8 @@ def test_a_damaged_array_gives_what_comes_before(read, end, cause):
         next(records)
 
 
-def test_a_record_past_a_limit_costs_only_itself(read, monkeypatch):
-    monkeypatch.setattr(arrays, "LONGEST_RECORD", 1000)
+def test_a_record_past_a_limit_is_rejected_alone(read, monkeypatch):
+    monkeypatch.setattr(json_documents, "LONGEST_RECORD", 1000)
     deep, long = "[" * 5000 + "]" * 5000, json.dumps({"a": [["x" * 600] * 3]})
     first, too_deep, too_long, last = read(f'[{{"a": 1}}, {deep}, {long}, {{"a": 2}}]')
     assert (first, last) == ({"a": 1}, {"a": 2})
@@ -110,8 +111,8 @@ def test_a_record_past_a_limit_costs_only_itself(read, monkeypatch):
 
 
 def test_memory_does_not_grow_with_an_array_on_one_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "LONGEST_RECORD", 100_000)
-    monkeypatch.setattr(arrays, "LONGEST_RECORD", 100_000)
+    monkeypatch.setattr(inputs, "LONGEST_RECORD", 100_000)
+    monkeypatch.setattr(json_documents, "LONGEST_RECORD", 100_000)
     (tmp_path / "a.json").write_text(json.dumps({"data": [{"text": "x" * 4000}] * 2500}))
     tracemalloc.start()
     try:
@@ -121,7 +122,7 @@ def test_memory_does_not_grow_with_an_array_on_one_line(tmp_path, monkeypatch):
         tracemalloc.stop()
 
 
-def test_a_longer_export_resumes_and_a_history_is_one_question(run):
+def test_a_longer_export_resumes_and_a_history_is_one_query(run):
     rows = [{"user": i % 6, "item": i % 5, "rating": i % 9 / 2} for i in range(40)]
     for n, indent in ((25, None), (40, 2)):
         Path("a.json").write_text(json.dumps({"total": n, "ratings": rows[:n]}, indent=indent))

@@ -14,7 +14,7 @@ from test_rankings_cli import lines, write
 
 import streamspec
 from streamspec.errors import BadSource
-from streamspec_connectors.files import formats, parquet
+from streamspec_connectors.files import parquet, raw_records
 from streamspec_connectors.files.source import FileSource
 
 
@@ -23,34 +23,34 @@ def values(path):
 
 
 def test_typed_cells(tmp_path):
-    nanoseconds, moment = 1_700_000_000_000_001_999, "2023-11-14T22:13:20.000001"
+    nanoseconds, iso_time = 1_700_000_000_000_001_999, "2023-11-14T22:13:20.000001"
     columns = {
         "price": (pa.array([Decimal("1.25"), None]), 1.25),
         "key": (pa.array([Decimal(10**20), None]), 10**20),
         "x": (pa.array([0.5, float("nan")]), 0.5),
-        "at": (pa.array([nanoseconds, None], pa.timestamp("ns", "UTC")), f"{moment}+00:00"),
+        "at": (pa.array([nanoseconds, None], pa.timestamp("ns", "UTC")), f"{iso_time}+00:00"),
         "day": (pa.array([date(2024, 1, 2), None]), "2024-01-02"),
         "city": (pa.array(["Lyon", None]).dictionary_encode(), "Lyon"),
         "old": (pa.array(["é".encode(), None]), "é"),
-        "times": (pa.array([[nanoseconds], None], pa.list_(pa.timestamp("ns"))), [moment]),
+        "times": (pa.array([[nanoseconds], None], pa.list_(pa.timestamp("ns"))), [iso_time]),
         "car": (pa.array([{"age": Decimal(3)}, None]), {"age": 3}),
         "map": (pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())), {"a": 1}),
     }
-    pq.write_table(pa.table({name: both[0] for name, both in columns.items()}), tmp_path / "a")
+    pq.write_table(pa.table({name: array for name, (array, _) in columns.items()}), tmp_path / "a")
     (tmp_path / "a.gz").write_bytes(gzip.compress((tmp_path / "a").read_bytes()))
-    expected = [{name: both[1] for name, both in columns.items()}, dict.fromkeys(columns)]
+    expected = [{name: first for name, (_, first) in columns.items()}, dict.fromkeys(columns)]
     assert values(tmp_path / "a") == values(tmp_path / "a.gz") == expected
 
 
 def test_int96_timestamps_do_not_wrap_around(tmp_path):
-    moments = [datetime(1, 1, 1), datetime(2024, 1, 2, 3), datetime(9999, 12, 31)]
-    pq.write_table(pa.table({"at": moments}), tmp_path / "a", use_deprecated_int96_timestamps=True)
-    assert values(tmp_path / "a") == [{"at": moment.isoformat()} for moment in moments]
+    times = [datetime(1, 1, 1), datetime(2024, 1, 2, 3), datetime(9999, 12, 31)]
+    pq.write_table(pa.table({"at": times}), tmp_path / "a", use_deprecated_int96_timestamps=True)
+    assert values(tmp_path / "a") == [{"at": time.isoformat()} for time in times]
 
 
-def test_a_date_that_python_cannot_hold_costs_nothing(tmp_path):
-    moments = [datetime(2024, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, 23, 30, tzinfo=UTC)]
-    at = pa.array(moments, pa.timestamp("ms", "+01:00"))
+def test_a_date_outside_the_range_of_python_is_read_as_text(tmp_path):
+    times = [datetime(2024, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, 23, 30, tzinfo=UTC)]
+    at = pa.array(times, pa.timestamp("ms", "+01:00"))
     columns = {
         "at": at,
         "day": pa.array([0, 3_000_000], pa.date32()),
@@ -69,12 +69,12 @@ def test_a_date_that_python_cannot_hold_costs_nothing(tmp_path):
 
 def test_too_many_rows_are_refused_at_once(tmp_path, monkeypatch):
     pq.write_table(pa.table({"n": [1, 2, 3]}), tmp_path / "a")
-    monkeypatch.setattr(formats.check_claim, "__defaults__", (2,))
+    monkeypatch.setattr(raw_records.check_declared_size, "__defaults__", (2,))
     with pytest.raises(BadSource, match="claims 3 rows, and the limit is 2"):
         next(FileSource(str(tmp_path / "a")).read({}))
 
 
-def test_a_folder_of_parts(tmp_path):
+def test_a_partitioned_folder_is_read_without_its_metadata(tmp_path):
     pq.write_to_dataset(pa.table({"n": [1, 2], "city": ["La Paz", None]}), tmp_path, ["city"])
     (tmp_path / "_temporary").mkdir()
     for name in ("_SUCCESS", "_metadata", "a.parquet.crc", "_temporary/a.parquet"):
@@ -85,8 +85,9 @@ def test_a_folder_of_parts(tmp_path):
         values(tmp_path)
 
 
-def test_a_cut_file_and_a_missing_extra_are_named(tmp_path, monkeypatch):
-    pq.write_table(pa.table({"n": [1]}), path := tmp_path / "a.parquet")
+def test_a_truncated_file_and_a_missing_extra_are_reported(tmp_path, monkeypatch):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"n": [1]}), path)
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(BadSource, match=r"cannot read .*a\.parquet"):
         values(path)
@@ -95,7 +96,7 @@ def test_a_cut_file_and_a_missing_extra_are_named(tmp_path, monkeypatch):
         values(path)
 
 
-def test_it_gives_the_model_that_json_does_and_resumes(run, monkeypatch):
+def test_parquet_resumes_and_gives_the_same_model_as_json_lines(run, monkeypatch):
     monkeypatch.setattr(parquet, "BATCH_ROWS", 7)
     rows = [{"id": i, "user": i % 6, "item": i % 5, "rating": i % 9 / 2} for i in range(40)]
     write("a.jsonl", rows)

@@ -15,7 +15,7 @@ from running import new_model, stored, texts
 import streamspec
 from streamspec.errors import BadSource
 from streamspec.records.source import Mark
-from streamspec_connectors.files import growing, resuming
+from streamspec_connectors.files import inputs, resuming
 from streamspec_connectors.files.source import FileSource
 
 LINES = [f"record number {n}" for n in range(400)]
@@ -24,7 +24,7 @@ LINES = [f"record number {n}" for n in range(400)]
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(growing, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(inputs, "QUIET_SECONDS", 0)
     Path("logs").mkdir()
 
 
@@ -34,7 +34,7 @@ def write(name, lines):
 
 
 def read(positions, path="logs", format="lines"):
-    """The new records. The positions move as the runner would move them."""
+    """Return the new records, and update the positions as a run would."""
     new = []
     for item in FileSource(path, format).read(positions):
         if not isinstance(item, Mark):
@@ -45,7 +45,7 @@ def read(positions, path="logs", format="lines"):
     return new
 
 
-def as_in_format_2(positions):
+def to_format_2(positions):
     keys = ("records", "crc", "last_size", "first")
     return {each["path"]: {key: each[key] for key in keys} for each in positions.values()}
 
@@ -58,16 +58,19 @@ def test_any_history_of_appending_rotating_compressing_copying_and_moving(seed, 
     for step in range(25):
         more = [f"record {next(fresh)}" for _ in range(rng.choice([0, 1, 3, 40]))]
         written += more
-        write("logs/app", live := live + more)
+        live += more
+        write("logs/app", live)
         name = f"logs/{rng.choice('az')}{step}{rng.choice(['', '.gz'])}"
         match rng.choice(["rotate", "copy", "move", "nothing"]):
             case "rotate":
                 write(name, live)
-                write("logs/app", live := [*banner])
+                live = [*banner]
+                write("logs/app", live)
             case "copy":
                 write(name, live)
             case "move" if old := sorted(set(Path("logs").iterdir()) - {Path("logs/app")}):
-                (path := rng.choice(old)).rename(path.with_name(f"m{path.name}"))
+                path = rng.choice(old)
+                path.rename(path.with_name(f"m{path.name}"))
         if rng.random() < 0.6:
             learnt += read(positions)
     learnt += read(positions)
@@ -86,7 +89,8 @@ def test_any_history_of_appending_rotating_compressing_copying_and_moving(seed, 
 )
 def test_an_edited_file_is_refused_and_blocks_no_other(edited):
     write("logs/a", LINES[:100])
-    read(positions := {})
+    positions = {}
+    read(positions)
     write("logs/a", edited)
     write("logs/b", LINES[200:])
     with pytest.raises(BadSource, match="logs/a has changed"):
@@ -97,21 +101,24 @@ def test_an_edited_file_is_refused_and_blocks_no_other(edited):
 def test_a_rotated_log_of_a_few_common_records_is_a_new_file():
     rng, positions = random.Random(0), {}
     for _ in range(30):
-        write("logs/votes", votes := rng.choices(["a,b", "b,a", "a,c", "c,a"], k=200))
+        votes = rng.choices(["a,b", "b,a", "a,c", "c,a"], k=200)
+        write("logs/votes", votes)
         assert read(positions) == votes
 
 
 def test_the_same_file_in_another_format_is_refused():
     write("logs/a", LINES)
-    read(positions := {})
+    positions = {}
+    read(positions)
     with pytest.raises(BadSource, match="other options, such as --columns, --format"):
         read(positions, format="whole")
 
 
 def test_a_position_of_format_2_resumes_after_a_rotation():
     write("logs/app", LINES[:100])
-    read(positions := {})
-    positions = as_in_format_2(positions)
+    positions = {}
+    read(positions)
+    positions = to_format_2(positions)
     write("logs/app", ["a new first row", *LINES[:100]])
     with pytest.raises(BadSource, match="has changed"):
         read(positions)
@@ -123,7 +130,7 @@ def test_a_position_of_format_2_resumes_after_a_rotation():
 
 
 def test_the_oldest_files_that_are_gone_are_forgotten(monkeypatch):
-    monkeypatch.setattr(resuming, "MOST_FILES", 3)
+    monkeypatch.setattr(resuming, "MAX_KNOWN_FILES", 3)
     positions = {}
     for n in range(8):
         write(f"logs/{n}", LINES[10 * n : 10 * n + 10])
@@ -135,7 +142,8 @@ def test_the_oldest_files_that_are_gone_are_forgotten(monkeypatch):
 
 def test_a_finished_file_without_a_final_newline_is_learnt_whole(caplog):
     Path("logs/a").write_text("one\ntwo")
-    assert read(positions := {}) == ["one", "two"]
+    positions = {}
+    assert read(positions) == ["one", "two"]
     Path("logs/a").write_text("one\ntwo\nthree")
     assert read(positions) == ["three"]
     assert not caplog.text
@@ -145,7 +153,8 @@ def test_a_finished_file_without_a_final_newline_is_learnt_whole(caplog):
 def test_a_line_whose_writer_has_paused_waits_for_the_next_run(caplog):
     with Path("logs/a").open("wb", buffering=0) as file:
         file.write(b"one\ntw")
-        assert read(positions := {}) == ["one"]
+        positions = {}
+        assert read(positions) == ["one"]
         assert "still being written" in caplog.text
         file.write(b"o\nthree")
         assert read(positions) == ["two"]
@@ -157,10 +166,11 @@ def test_a_line_that_grows_while_it_is_read_waits_for_the_next_run(monkeypatch):
         with Path("logs/a").open("a") as file:
             file.write("o\nthree\n")
 
-    monkeypatch.setattr(growing, "QUIET_SECONDS", threading.TIMEOUT_MAX)
-    monkeypatch.setattr(growing, "sleep", append)
+    monkeypatch.setattr(inputs, "QUIET_SECONDS", threading.TIMEOUT_MAX)
+    monkeypatch.setattr(inputs, "sleep", append)
     Path("logs/a").write_text("one\ntw")
-    assert read(positions := {}) == ["one"]
+    positions = {}
+    assert read(positions) == ["one"]
     assert read(positions) == ["two", "three"]
 
 
@@ -171,8 +181,10 @@ def test_a_line_that_grows_while_it_is_read_waits_for_the_next_run(monkeypatch):
 def test_two_models_share_a_file_by_its_content(other, is_shared):
     write("a", LINES[:100])
     write("b.gz", other)
-    read(mine := {}, "a")
-    read(theirs := {}, "b.gz")
+    mine = {}
+    read(mine, "a")
+    theirs = {}
+    read(theirs, "b.gz")
     assert bool(list(resuming.shared_files(mine, theirs))) == is_shared
 
 
@@ -205,7 +217,9 @@ def to_csv_with_quotes_once_grown(frame, name):
         ("a.parquet", lambda frame, name: frame.to_parquet(name)),
     ],
 )
-def test_a_table_resumes_although_a_gap_has_turned_its_integers_into_floats(name, export, caplog):
+def test_a_table_resumes_although_a_missing_value_has_turned_its_integers_into_floats(
+    name, export, caplog
+):
     rows, positions = [{"n": n, "text": LINES[n], "m": n} for n in range(40)], {}
     export(pd.DataFrame(rows), name)
     assert len(read(positions, name, None)) == 40
@@ -213,7 +227,8 @@ def test_a_table_resumes_although_a_gap_has_turned_its_integers_into_floats(name
     export(pd.DataFrame([*rows, {"text": "new"}]), name)
     assert [row["text"] for row in read(positions, name, None)] == ["new"]
     assert not caplog.text
-    read(other := {}, name, None)
+    other = {}
+    read(other, name, None)
     assert list(resuming.shared_files(before, other))
 
 

@@ -1,4 +1,4 @@
-"""Files in every form give the same records, and a bad one costs only itself."""
+"""Files in every form give the same records, and a bad record spoils no other."""
 
 import csv
 import io
@@ -8,22 +8,23 @@ import pytest
 from xopen import xopen
 
 from streamspec.errors import BadSource
-from streamspec_connectors.files import formats, growing
+from streamspec_connectors.files import inputs, raw_records
 from streamspec_connectors.files.source import FileSource
 
 TEXTS = ["plain words", 'a "quote", and a comma', "naïve café 東京"]
 
 
-def table(delimiter):
-    writer = csv.writer(out := io.StringIO(), delimiter=delimiter)
+def make_table(delimiter):
+    out = io.StringIO()
+    writer = csv.writer(out, delimiter=delimiter)
     writer.writerows([("id", "text"), *enumerate(TEXTS)])
     return out.getvalue()
 
 
 CONTENT = {
     "a.jsonl": "".join(json.dumps({"text": text}) + "\n" for text in TEXTS),
-    "a.CSV": table(","),
-    "a.tsv": table("\t"),
+    "a.CSV": make_table(","),
+    "a.tsv": make_table("\t"),
     "a.txt": "\n\n".join(TEXTS),
 }
 CONTENT["unnamed"] = CONTENT["a.jsonl"]
@@ -52,7 +53,7 @@ def test_every_format_and_compression(tmp_path, name, compression):
 
 @pytest.mark.parametrize("name", CONTENT)
 @pytest.mark.parametrize(("written", "asked"), [("utf-8-sig", "utf-8"), ("utf-16", "utf-16")])
-def test_as_windows_saves_it(tmp_path, name, written, asked):
+def test_byte_order_marks_and_windows_newlines(tmp_path, name, written, asked):
     content = "\r\n" + CONTENT[name].replace("\r", "").replace("\n", "\r\n") + "\r\n\r\n"
     (tmp_path / name).write_bytes(content.encode(written))
     assert texts(read(tmp_path / name, encoding=asked)) == TEXTS
@@ -80,7 +81,7 @@ def test_paragraphs(tmp_path):
 
 
 def test_bad_json_lines(tmp_path, monkeypatch):
-    for module in (formats, growing):
+    for module in (inputs, raw_records):
         monkeypatch.setattr(module, "LONGEST_RECORD", 200_000)
     good = b'{"text": "fine"}'
     bad = [

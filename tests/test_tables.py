@@ -1,4 +1,4 @@
-"""A table as people save it is read as a clean one is, or else the cause is named."""
+"""A table is read the same however it was saved, or else the error names the cause."""
 
 import io
 import json
@@ -32,7 +32,8 @@ def read(tmp_path, monkeypatch):
             pipe = io.BufferedReader(io.BytesIO(content.encode()))
             monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=pipe))
         else:
-            (name := tmp_path / name).write_bytes(content.encode())
+            name = tmp_path / name
+            name.write_bytes(content.encode())
         source = FileSource(str(name), **{"has_fields": True} | options)
         source.columns = columns
         return source.read({})
@@ -57,7 +58,7 @@ def read(tmp_path, monkeypatch):
         CLEAN.replace("user,text", "\u200buser\u00a0,\uff54ext"),
     ],
 )
-def test_layouts(read, name, content):
+def test_every_layout_gives_the_same_rows(read, name, content):
     assert [record.value for record in read(content, name=name)] == ROWS
 
 
@@ -125,7 +126,7 @@ def test_a_nested_name_matches_in_any_unicode_form():
     assert lookup({"a": {"e\u0301\u00a0b": 1}}, "a.\u00e9 b", "--user") == 1
 
 
-def test_a_row_of_totals_is_set_aside_and_a_user_called_total_is_not(read):
+def test_a_row_of_totals_is_rejected_and_a_user_called_total_is_not(read):
     problems = [record.problem for record in read(CLEAN + "Total,,3\nPrinted today\n")]
     assert problems[:3] == ["", "", "it is a row of totals"]
     assert not any(record.problem for record in read(CLEAN + "Total,,3\nann,five,1\nTotal,,4\n"))
@@ -142,12 +143,12 @@ def test_a_row_of_totals_is_set_aside_and_a_user_called_total_is_not(read):
         ("Total;25;10002,5\nb;5;7", False),
     ],
 )
-def test_totals_show_by_their_label_alone(read, last, is_total):
+def test_totals_are_recognised_by_their_label(read, last, is_total):
     records = list(read("name;x;y\n" + "a;5;2.000,5\n" * 5 + last, ["x"]))
     assert [bool(record.problem) for record in records[:6]] == [False] * 5 + [is_total]
 
 
-def as_a_run_does(read_one, records):
+def values_or_problems(read_one, records):
     found = []
     for record in records:
         try:
@@ -157,11 +158,11 @@ def as_a_run_does(read_one, records):
     return found
 
 
-def numbers(records):
+def read_numbers(records):
     def x(record):
         return number_in(record.value, "x", record.value["x"], {"x", "y"})
 
-    return as_a_run_does(x, records)
+    return values_or_problems(x, records)
 
 
 @pytest.mark.parametrize(
@@ -181,8 +182,8 @@ def numbers(records):
         ("x;y\n2,5;a\n1.234;b", {"name": "-"}, [2.5, 1234]),
     ],
 )
-def test_numbers_are_settled_by_the_file_or_an_option(read, content, options, expected):
-    assert numbers(read(content, ["x"], **options)) == expected
+def test_the_decimal_mark_comes_from_the_file_or_an_option(read, content, options, expected):
+    assert read_numbers(read(content, ["x"], **options)) == expected
 
 
 @pytest.mark.parametrize(
@@ -203,7 +204,7 @@ def test_numbers_are_settled_by_the_file_or_an_option(read, content, options, ex
 )
 def test_an_ambiguous_number_is_never_guessed(read, content):
     with pytest.raises(BadSource, match=r"a.csv:2: 'x' holds '1.234'.*--decimal"):
-        numbers(read(content, ["x"]))
+        read_numbers(read(content, ["x"]))
 
 
 @pytest.mark.parametrize("option", ["ignore", "categorical"])
@@ -213,34 +214,39 @@ def test_only_columns_that_are_read_as_numbers_show_the_decimal_mark(read, optio
     assert fields.sample(record, model).arguments[1] == 2.345
 
 
-def test_a_pipe_stops_when_it_belies_the_decimal_point_that_was_assumed(read):
+def test_a_pipe_stops_when_it_contradicts_the_decimal_point_that_was_assumed(read):
     fields, model = RowFields(target="y"), streamspec.SpectralExperts(1)
     records = read("x\ty\n2\t1.234\n2,5\t2.345", ["y"], "-")
     with pytest.raises(BadSource, match=r"'y' holds '1.234'.*--decimal"):
-        as_a_run_does(lambda record: fields.sample(record, model), records)
+        values_or_problems(lambda record: fields.sample(record, model), records)
 
 
-def days(read, *cells, **options):
+def read_dates(read, *cells, **options):
     records = read("x;y\n" + "".join(f"{cell};1\n" for cell in cells), ["x"], **options)
 
     def day(record):
         return f"{datetime.fromtimestamp(timestamp(record, 'x'), UTC):%F %R}".removesuffix(" 00:00")
 
-    return as_a_run_does(day, records)
+    return values_or_problems(day, records)
 
 
-def test_dates(read):
-    assert days(read, "01/02/2024", "13/02/2024") == ["2024-02-01", "2024-02-13"]
-    assert days(read, "1/2/24 12:30 AM", "1/13/24") == ["2024-01-02 00:30", "2024-01-13"]
-    assert days(read, "01.02.24", date_order="dmy") == ["2024-02-01"]
-    evident = ["2024/2/1", "1 Feb 2024", "February 1st, 2024", "Thu, 01 Feb 2024 01:00:00 +0100"]
-    assert days(read, *evident, "01-FEB-24") == ["2024-02-01"] * 5
+def test_the_date_order_comes_from_the_file_or_an_option(read):
+    assert read_dates(read, "01/02/2024", "13/02/2024") == ["2024-02-01", "2024-02-13"]
+    assert read_dates(read, "1/2/24 12:30 AM", "1/13/24") == ["2024-01-02 00:30", "2024-01-13"]
+    assert read_dates(read, "01.02.24", date_order="dmy") == ["2024-02-01"]
+    unambiguous = [
+        "2024/2/1",
+        "1 Feb 2024",
+        "February 1st, 2024",
+        "Thu, 01 Feb 2024 01:00:00 +0100",
+    ]
+    assert read_dates(read, *unambiguous, "01-FEB-24") == ["2024-02-01"] * 5
     for others in ((), ("13/01/2024", "01/13/2024")):
         with pytest.raises(BadSource, match=r":2: 'x' holds '01/02/2024'.*--date-order mdy"):
-            days(read, "01/02/2024", *others)
-    assert "serial number" in days(read, "45315,5")[0]
-    assert "not a date" in days(read, "13/02/2024", date_order="mdy")[0]
-    with pytest.raises(BadRecord, match="not a date"):  # nothing could settle the rest of a log
+            read_dates(read, "01/02/2024", *others)
+    assert "serial number" in read_dates(read, "45315,5")[0]
+    assert "not a date" in read_dates(read, "13/02/2024", date_order="mdy")[0]
+    with pytest.raises(BadRecord, match="not a date"):  # a log cannot be scanned for its order
         timestamp(Record("", {"x": "13/02/2024"}), "x")
 
 
@@ -282,27 +288,28 @@ def test_a_date_is_never_completed_or_put_in_a_guessed_zone(stamp):
 
 
 def test_two_digit_years_do_not_depend_on_the_present(read):
-    assert days(read, "1 Feb 68", "1 Feb 69") == ["2068-02-01", "1969-02-01"]
+    assert read_dates(read, "1 Feb 68", "1 Feb 69") == ["2068-02-01", "1969-02-01"]
 
 
 def test_hours_without_separators_are_not_unix_seconds(read):
-    *found, bad = days(read, "2024010100", "2024013123", "20240131235900", "2024013125")
+    *found, bad = read_dates(read, "2024010100", "2024013123", "20240131235900", "2024013125")
     assert found == ["2024-01-01", "2024-01-31 23:00", "2024-01-31 23:59"]
     assert "YYYYMMDDHH" in bad
-    assert days(read, "2024010100", name="-") == ["2024-01-01"]
-    assert days(read, "2024010100", "2024010160") == ["2034-02-20 01:01", "2034-02-20 01:02"]
+    assert read_dates(read, "2024010100", name="-") == ["2024-01-01"]
+    assert read_dates(read, "2024010100", "2024010160") == ["2034-02-20 01:01", "2034-02-20 01:02"]
 
 
-def saved(name, rows, as_in_germany=False):
+def write_csv(name, rows, german_style=False):
     def cell(value):
         if isinstance(value, datetime):
-            return f"{value:%d.%m.%Y}" if as_in_germany else f"{value:%F}"
-        return str(value).replace(".", "," if as_in_germany else ".")
+            return f"{value:%d.%m.%Y}" if german_style else f"{value:%F}"
+        return str(value).replace(".", "," if german_style else ".")
 
-    header = [key.upper() for key in rows[0]] if as_in_germany else list(rows[0])
+    header = [key.upper() for key in rows[0]] if german_style else list(rows[0])
     lines = [header, *(map(cell, row.values()) for row in rows)]
-    text = "\n".join(map((";" if as_in_germany else ",").join, lines))
-    Path(name).write_text("\ufeffExport\n\n" * as_in_germany + text, "utf-8", newline="\r\n")
+    text = "\n".join(map((";" if german_style else ",").join, lines))
+    title = "\ufeffExport\n\n" if german_style else ""
+    Path(name).write_text(title + text, "utf-8", newline="\r\n")
 
 
 TABLE = [
@@ -324,18 +331,18 @@ TABLE = [
 )
 def test_every_family_learns_the_same_model(tmp_path, kind, settings, options):
     models = [getattr(streamspec, kind)(1, half_life=timedelta(30), **settings) for _ in "ab"]
-    for as_in_germany, model in enumerate(models):
-        saved(tmp_path / "a.csv", TABLE, as_in_germany)
+    for german_style, model in enumerate(models):
+        write_csv(tmp_path / "a.csv", TABLE, german_style)
         assert (
             streamspec.learn(model, tmp_path / "a.csv", time_field="when", **options).learnt == 40
         )
     assert_same(*(model.snapshot() for model in models))
 
 
-def test_features_keep_their_first_spelling_and_dates_are_not_dropped_in_silence(run):
+def test_features_keep_their_first_spelling_and_dates_are_not_dropped_silently(run):
     rows = [{"Km": i / 8, "day": TABLE[i]["when"], "fare": 2 + i / 4} for i in range(40)]
-    saved("a.csv", rows)
-    saved("b.csv", rows, as_in_germany=True)
+    write_csv("a.csv", rows)
+    write_csv("b.csv", rows, german_style=True)
     learn = "learn experts a.csv --target fare"
     assert "dates are not features" in run(f"{learn} --features Km,day", 1).err
     assert run(f"{learn} --state state").err.count("a.csv:2: 'day' holds the date") == 1

@@ -56,14 +56,14 @@ def test_typed_cells_and_no_header(tmp_path):
     assert row == {"a": "2024-01-02", "b": "2024-01-02T03:00:00", "c": "True", "d": ""}
 
 
-def test_compressed_and_piped(tmp_path, monkeypatch):
+def test_a_workbook_may_be_compressed_or_piped(tmp_path, monkeypatch):
     data = save(tmp_path / "a", a=TABLE).read_bytes()
     (tmp_path / "a.xlsx.gz").write_bytes(gzip.compress(data))
     monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=io.BufferedReader(io.BytesIO(data))))
     assert values(tmp_path / "a") == values(tmp_path / "a.xlsx.gz") == values("-") == ROWS
 
 
-def test_the_sheet_is_the_one_with_the_fields(tmp_path):
+def test_the_sheet_with_the_wanted_fields_is_chosen(tmp_path):
     others = {"about": [["Made today"]], "empty": [], "hidden": TABLE[:2]}
     assert values(save(tmp_path / "a.xlsx", **others, May=TABLE)) == ROWS
     path = save(tmp_path / "a.xlsx", **others, May=TABLE, June=TABLE[:2])
@@ -75,13 +75,13 @@ def test_the_sheet_is_the_one_with_the_fields(tmp_path):
         values(path, sheet="July")
 
 
-def test_a_formula_without_a_result_is_named(tmp_path, caplog):
+def test_a_formula_without_a_result_gives_a_warning(tmp_path, caplog):
     path = save(tmp_path / "a.xlsx", a=[TABLE[0], ["fig", "=1+1"]])
     assert values(path) == [{"text": "fig", "n": ""}]
     assert "formulas have no saved result" in caplog.text
 
 
-def test_what_cannot_be_read_is_named(tmp_path, monkeypatch):
+def test_archives_and_oversized_workbooks_are_refused(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("a.csv", "text\nfig\n")
     with pytest.raises(BadSource, match="zip archive"):
@@ -91,12 +91,12 @@ def test_what_cannot_be_read_is_named(tmp_path, monkeypatch):
     book.save(tmp_path / "far.xlsx")
     with pytest.raises(BadSource, match=r"limit.*Save the sheet as CSV"):
         values(tmp_path / "far.xlsx")
-    monkeypatch.setattr(workbooks, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 10_000)
     with pytest.raises(BadSource, match="limit for a workbook is 10,000"):
         values(save(tmp_path / "a.xlsx", a=TABLE))
 
 
-def test_it_gives_the_model_that_csv_does_and_resumes(run):
+def test_a_workbook_resumes_and_gives_the_same_model_as_csv(run):
     rows = [["user", "item", "rating"], *([i % 6, i % 5, i % 9 / 8] for i in range(40))]
     Path("a.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
     run("learn ratings a.csv --state csv")
@@ -104,6 +104,7 @@ def test_it_gives_the_model_that_csv_does_and_resumes(run):
         save("a.xlsx", a=table)
         run(f"learn ratings a.xlsx --state {state}")
     assert streamspec.load("resumed").n_seen == 40
-    streamspec.learn(model := streamspec.RatingRanker(), "a.xlsx", sheet="a")
+    model = streamspec.RatingRanker()
+    streamspec.learn(model, "a.xlsx", sheet="a")
     assert_same(model.snapshot(), streamspec.load("csv").snapshot())
     assert len(run("predict csv a.xlsx --sheet a").out.splitlines()) == 40

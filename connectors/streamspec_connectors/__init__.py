@@ -1,1 +1,1 @@
-"""Sources of records for the streamspec runner."""
+"""Connect streamspec to files, iterables, Apache Kafka and Apache Spark."""

@@ -1,26 +1,41 @@
-"""Any iterable as a source: texts, dicts, or the (x, y) pairs of river's streams and data sets."""
+"""Any iterable as a source: texts, dicts, or the (x, y) pairs of river's streams and data sets.
+
+Like a file, an iterable is recognised by its content, so that a replay is resumed and a change is
+noticed. Its stream is named after the checksum of its first `N_HEAD_RECORDS` items. If half or
+more of those are repeats they could start any stream, and the iterable gets no lasting position.
+"""
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
-from typing import Any
+from typing import Any, TypedDict
 
 from streamspec.errors import BadSource
 from streamspec.records.source import Mark, Record, Source
 
-PREFIX = "iterable:"
-HEAD = 16
-"""An iterable is known by this many first records, if more than half of them differ."""
-INTERRUPTED = f"{PREFIX}interrupted"
-"""The position until then, which stays only if the run ends before the iterable does."""
+STREAM_PREFIX = "iterable:"
+N_HEAD_RECORDS = 16
+PROVISIONAL_STREAM = f"{STREAM_PREFIX}interrupted"
+"""The stream of the items before the name is known. It remains only if a run stops among them."""
+
+
+class IterablePosition(TypedDict):
+    """How far an iterable has been read, as a checkpoint stores it."""
+
+    records: int
+    """How many items were read."""
+    crc: int
+    """The running checksum of their reprs."""
+    head: list[int]
+    """The value of that checksum after each of the first items."""
 
 
 class IterableSource(Source):
-    """As with a file, a replay is resumed and a change is noticed. It is never read ahead."""
+    """The items of an iterable. It is read ahead only while it may be a replay of a known one."""
 
     name = "the iterable"
 
-    def __init__(self, items: Iterable[Any]) -> None:
+    def __init__(self, items: Iterable[object]) -> None:
         if isinstance(items, Mapping | bytes) or hasattr(items, "columns"):
             raise TypeError(
                 f"a {type(items).__name__} does not iterate over records: pass a list of them, a "
@@ -29,45 +44,60 @@ class IterableSource(Source):
         self._items = iter(items)
 
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
-        known = [position for stream, position in positions.items() if stream.startswith(PREFIX)]
-        records, held = self._records(), list[Record]()
-        for record in records:  # held back for as long as it may be a replay
-            head = record.position["head"]
-            known = [each for each in known if each["head"][: len(head)] == head]
-            held.append(record)
-            if not known:
-                break
-            if len(held) == HEAD or [len(held)] == [each["records"] for each in known]:
-                self._skip(held.pop(), records, known[0])
-                held.clear()
-                break
-        for record in chain(held, records):
+        known = [positions[stream] for stream in positions if stream.startswith(STREAM_PREFIX)]
+        records = self._make_records()
+        for record in chain(self._skip_replay(records, known), records):
             yield record
-            if record.position["records"] == HEAD and INTERRUPTED in positions:
-                yield Mark(INTERRUPTED)
-        if INTERRUPTED in positions:
-            yield Mark(INTERRUPTED)
+            if record.position["records"] == N_HEAD_RECORDS and PROVISIONAL_STREAM in positions:
+                yield Mark(PROVISIONAL_STREAM)  # a mark without a position forgets its stream
+        if PROVISIONAL_STREAM in positions:
+            yield Mark(PROVISIONAL_STREAM)
 
-    def _skip(self, record: Record | None, records: Iterator[Record], known: Any) -> None:
+    def _skip_replay(
+        self, records: Iterator[Record], candidates: list[IterablePosition]
+    ) -> list[Record]:
+        """Consume `records` until it is clear whether they replay one of the candidates.
+
+        If they do, skip all that was read before. If not, return the records that were consumed.
+        """
+        consumed = []
+        for record in records:
+            consumed.append(record)
+            head = record.position["head"]
+            candidates = [known for known in candidates if known["head"][: len(head)] == head]
+            if not candidates:
+                break
+            is_fully_replayed = len(candidates) == 1 and candidates[0]["records"] == len(consumed)
+            if is_fully_replayed or len(consumed) == N_HEAD_RECORDS:
+                self._skip_to(candidates[0], record, records)
+                return []
+        return consumed
+
+    def _skip_to(
+        self, known: IterablePosition, record: Record | None, later: Iterator[Record]
+    ) -> None:
         while record and record.position["records"] < known["records"]:
-            record = next(records, None)
-        if not record or record.position["crc"] != known["crc"]:
+            record = next(later, None)
+        if record is None or record.position["crc"] != known["crc"]:
             raise BadSource(
                 "the iterable begins as one that this model has read, but then differs from it. "
                 "Pass just its new records, or use a new state"
             )
         self.skipped += known["records"]
 
-    def _records(self) -> Iterator[Record]:
-        checksum, head, distinct, stream = 0, list[int](), set[bytes](), ""
+    def _make_records(self) -> Iterator[Record]:
+        checksum, stream = 0, PROVISIONAL_STREAM
+        head: list[int] = []
+        distinct: set[bytes] = set()
         for count, item in enumerate(self._items, 1):
-            spelt = repr(item).encode(errors="backslashreplace")
-            checksum = zlib.crc32(spelt, checksum)
-            if count <= HEAD:
+            encoded = repr(item).encode(errors="backslashreplace")
+            checksum = zlib.crc32(encoded, checksum)
+            if count <= N_HEAD_RECORDS:
                 head.append(checksum)
-                distinct.add(spelt)
-                name = f"{PREFIX}{checksum:08x}" if len(distinct) > HEAD / 2 else ""
-                stream = name if count == HEAD else INTERRUPTED
+                distinct.add(encoded)
+                if count == N_HEAD_RECORDS:
+                    is_distinctive = len(distinct) > N_HEAD_RECORDS / 2
+                    stream = f"{STREAM_PREFIX}{checksum:08x}" if is_distinctive else ""
             x, y = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
-            position = {"records": count, "crc": checksum, "head": head}
+            position: IterablePosition = {"records": count, "crc": checksum, "head": head}
             yield Record(f"item {count}", x, "", stream, position, target=y)

@@ -1,67 +1,87 @@
-"""Parquet files, a batch at a time. Their cells become what JSON would hold."""
+"""Parse Parquet files a batch at a time, converting the cells to what JSON would hold.
+
+pyarrow is optional and slow to import, so the functions that need it import it themselves.
+"""
 
 import json
 from collections.abc import Iterator
 from datetime import date, time, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 from urllib.parse import unquote
 
 import numpy as np
 
 from streamspec.errors import BadSource
 from streamspec.records.decoding import LONGEST_RECORD, TOO_LONG
-from streamspec_connectors.files.formats import Piece, check_claim
-from streamspec_connectors.files.tables import Header
+from streamspec_connectors.files.raw_records import (
+    TRUNCATED_LENGTH,
+    RawRecord,
+    check_declared_size,
+)
+from streamspec_connectors.files.tables import TableHeader
+
+if TYPE_CHECKING:
+    import pyarrow
 
 MAGIC = b"PAR1\x15"
-"""With the first byte of a page's header, so that no text starts like it."""
-BATCH_ROWS, BUFFER_BYTES = 256, 1 << 20
+"""The magic number and the first byte of a page header, so that no text starts like it."""
+BATCH_ROWS = 256
+BUFFER_BYTES = 1 << 20
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def rows(file: BinaryIO, folders: Path) -> Iterator[Piece]:
-    """`folders` lead to a part file, and those named like year=2024 hold a column of it."""
+def parse_parquet(file: BinaryIO, subfolder: Path) -> Iterator[RawRecord]:
+    """Yield the rows of a file that lies in `subfolder` of the source.
+
+    Hive partitions in that path, such as `year=2024`, become columns.
+    """
     try:
         import pyarrow.parquet
     except ImportError:
         raise BadSource('Parquet needs pyarrow: pip install "streamspec[parquet]"') from None
-    pairs = (unquote(folder).split("=", 1) for folder in folders.parts if "=" in folder)
+    pairs = (unquote(folder).split("=", 1) for folder in subfolder.parts if "=" in folder)
     partition = {name: None if cell == NULL_PARTITION else cell for name, cell in pairs}
-    # Unless it is buffered, a whole row group is read at once. In nanoseconds, Spark's INT96
-    # timestamps would wrap around outside the years 1677 to 2262.
     table = pyarrow.parquet.ParquetFile(
-        file, buffer_size=BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        file,
+        buffer_size=BUFFER_BYTES,  # without a buffer, a whole row group is read at once
+        pre_buffer=False,
+        # In nanoseconds, Spark's INT96 timestamps wrap around outside the years 1677 to 2262.
+        coerce_int96_timestamp_unit="us",
     )
-    groups = map(table.metadata.row_group, range(table.num_row_groups))
-    check_claim(max(table.metadata.num_rows, sum(group.num_rows for group in groups)), "rows")
-    header, number = Header(table.schema_arrow.names), 0
+    row_groups = map(table.metadata.row_group, range(table.num_row_groups))
+    n_rows = max(table.metadata.num_rows, sum(group.num_rows for group in row_groups))
+    check_declared_size(n_rows, "rows")
+
+    header, number = TableHeader(table.schema_arrow.names), 0
     for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
         for cells in zip(*map(cells_of, batch.columns), strict=True):
             number += 1
-            if len(raw := json.dumps(cells, ensure_ascii=False, default=repr)) > LONGEST_RECORD:
-                yield Piece(number, raw[:1000], problem=TOO_LONG)
+            text = json.dumps(cells, ensure_ascii=False, default=repr)
+            if len(text) > LONGEST_RECORD:
+                yield RawRecord(number, text[:TRUNCATED_LENGTH], problem=TOO_LONG)
             else:
-                yield Piece(number, raw, partition | header.name_cells(cells))
+                yield RawRecord(number, text, partition | header.name_cells(cells))
 
 
-def cells_of(column: Any) -> list[Any]:
-    """An Arrow array as JSON would hold it."""
-    if (kind := _in_microseconds(column.type)) != column.type:
-        column = column.cast(kind, safe=False)
+def cells_of(column: "pyarrow.Array") -> list[Any]:
+    """Convert an Arrow array to a list of the values that JSON would hold."""
+    arrow_type = _limit_to_microseconds(column.type)
+    if arrow_type != column.type:
+        column = column.cast(arrow_type, safe=False)
     try:
-        return list(map(_plain, column.to_pylist(maps_as_pydicts="lossy")))
-    except (OverflowError, ValueError):
+        return list(map(_convert_value, column.to_pylist(maps_as_pydicts="lossy")))
+    except (OverflowError, ValueError):  # some date is outside Python's range
         return list(map(_convert_scalar, column))
 
 
-def _convert_scalar(scalar: Any) -> Any:
-    """Convert a cell part by part, so that one that Python cannot hold costs no other."""
+def _convert_scalar(scalar: "pyarrow.Scalar") -> object:
+    """Convert a cell part by part, so that a part which Python cannot hold spoils no other."""
     import pyarrow as pa
 
     try:
-        return _plain(scalar.as_py(maps_as_pydicts="lossy"))
+        return _convert_value(scalar.as_py(maps_as_pydicts="lossy"))
     except (OverflowError, ValueError):
         pass
     match scalar:
@@ -73,47 +93,49 @@ def _convert_scalar(scalar: Any) -> Any:
         case pa.ListScalar():
             return list(map(_convert_scalar, scalar.values))
         case pa.TimestampScalar():
-            return f"{np.datetime64(scalar.value, scalar.type.unit)}" + "Z" * bool(scalar.type.tz)
+            timestamp = f"{np.datetime64(scalar.value, scalar.type.unit)}"
+            return f"{timestamp}Z" if scalar.type.tz else timestamp
         case pa.Date32Scalar():
             return str(np.datetime64(scalar.value, "D"))
     return None
 
 
-def _in_microseconds(kind: Any) -> Any:
-    """Python's own types hold nothing finer."""
+def _limit_to_microseconds(arrow_type: "pyarrow.DataType") -> "pyarrow.DataType":
+    """Replace nanoseconds, which Python's types cannot hold, throughout a nested type."""
     import pyarrow as pa
 
-    if getattr(kind, "unit", "") == "ns":
-        if pa.types.is_timestamp(kind):
-            return pa.timestamp("us", kind.tz)
-        return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
-    if pa.types.is_struct(kind):
-        return pa.struct([part.with_type(_in_microseconds(part.type)) for part in kind])
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        listing = pa.list_ if pa.types.is_list(kind) else pa.large_list
-        return listing(kind.value_field.with_type(_in_microseconds(kind.value_type)))
-    return kind
+    if getattr(arrow_type, "unit", "") == "ns":
+        if pa.types.is_timestamp(arrow_type):
+            return pa.timestamp("us", arrow_type.tz)
+        return pa.duration("us") if pa.types.is_duration(arrow_type) else pa.time64("us")
+    if pa.types.is_struct(arrow_type):
+        fields = [field.with_type(_limit_to_microseconds(field.type)) for field in arrow_type]
+        return pa.struct(fields)
+    if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
+        item = arrow_type.value_field.with_type(_limit_to_microseconds(arrow_type.value_type))
+        return pa.list_(item) if pa.types.is_list(arrow_type) else pa.large_list(item)
+    return arrow_type
 
 
-def _plain(cell: Any) -> Any:
-    match cell:
+def _convert_value(value: object) -> object:
+    match value:
         case float():
-            return cell if cell == cell else None
+            return value if value == value else None  # NaN is a missing value
         case str() | int() | None:
-            return cell
+            return value
         case list():
-            return list(map(_plain, cell))
+            return list(map(_convert_value, value))
         case dict():
-            return {str(key): _plain(part) for key, part in cell.items()}
+            return {str(key): _convert_value(part) for key, part in value.items()}
         case Decimal():
-            return int(cell) if cell == int(cell) else float(cell)
+            return int(value) if value == int(value) else float(value)
         case date() | time():
-            return cell.isoformat()
+            return value.isoformat()
         case timedelta():
-            return cell.total_seconds()
-        case bytes():  # old writers do not mark their strings
+            return value.total_seconds()
+        case bytes():  # old writers store strings as plain binary
             try:
-                return cell.decode()
+                return value.decode()
             except UnicodeDecodeError:
-                return cell
-    return str(cell)
+                return value
+    return str(value)

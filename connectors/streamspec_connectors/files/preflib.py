@@ -1,79 +1,102 @@
-"""PrefLib's files of orders: .soc, .soi, .toc and .toi.
+"""Parse PrefLib's files of orders: .soc, .soi, .toc and .toi.
 
-After Mattei and Walsh, "PrefLib: A Library for Preferences".
+The format is that of Mattei and Walsh, "PrefLib: A Library for Preferences". Lines that start
+with # are metadata. Any other is a number of voters and their order of the alternatives, with ties
+in braces, such as `12: 3,{1,4},2`.
 """
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import repeat
-from typing import Any
 
 from streamspec.errors import BadRecord, BadSource
-from streamspec_connectors.files.formats import Piece, check_claim, text_lines
+from streamspec_connectors.files.raw_records import RawRecord, check_declared_size, parse_lines
 
-SUFFIXES = (".soc", ".soi", ".toc", ".toi")
-MOST_VOTERS = 1_000_000
-"""On one line."""
-MOST_VOTERS_IN_FILE, MOST_ALTERNATIVES = 100_000_000, 1_000_000
-MOST_COMPLETED = 1000
-"""The most alternatives for which a ballot is completed: a ranking can hold no more."""
-_NAME = re.compile(r"#\s*ALTERNATIVE\sNAME\s(\d+):(.*)")
-_VOTERS = re.compile(r"#\s*NUMBER VOTERS:\s*(\d+)")
-_ALTERNATIVES = re.compile(r"#\s*NUMBER ALTERNATIVES:\s*(\d+)")
+MAX_VOTERS_PER_LINE = 1_000_000
+MAX_VOTERS = 100_000_000
+MAX_ALTERNATIVES = 1_000_000
+MAX_COMPLETED_ALTERNATIVES = 1000
+"""With more alternatives than this an order is not completed, since a ranking can hold no more."""
+
+_ALTERNATIVE_NAME = re.compile(r"#\s*ALTERNATIVE\sNAME\s(\d+):(.*)")
+_NUMBER_VOTERS = re.compile(r"#\s*NUMBER VOTERS:\s*(\d+)")
+_NUMBER_ALTERNATIVES = re.compile(r"#\s*NUMBER ALTERNATIVES:\s*(\d+)")
 _TIER = r"(?:\d+|\{\d+(?:,\d+)*+\})"
 _ORDER = re.compile(rf"(\d{{1,18}}):({_TIER}(?:,{_TIER})*+)")
 
 
-def orders(lines: Iterator[str]) -> Iterator[Piece]:
-    """A record `{"ranking": [...]}` for each voter, with the items under their names."""
-    names: dict[str, str] = {}
-    taken, promised, found, last, n_alternatives = set[str](), 0, 0, 0, 0
-    for piece in text_lines(lines):
-        line, last = piece.raw.strip(), piece.line
-        if piece.problem:
-            yield piece
-        elif match := _NAME.fullmatch(line):
-            name = match[2].strip() or match[1]
-            names[match[1]] = f"{name} ({match[1]})" if name in taken else name
-            taken.add(name)
-        elif match := _VOTERS.fullmatch(line):
-            check_claim(promised := int(match[1]), "voters", MOST_VOTERS_IN_FILE)
-        elif match := _ALTERNATIVES.fullmatch(line):
-            check_claim(n_alternatives := int(match[1]), "alternatives", MOST_ALTERNATIVES)
-        elif not line.startswith("#"):
-            try:
-                voters, ranking = _order(line, names)
-            except BadRecord as error:
-                yield piece._replace(problem=str(error))
-            else:
-                found += voters
-                if found > MOST_VOTERS_IN_FILE:
-                    raise BadSource(f"it has more than {MOST_VOTERS_IN_FILE:,} voters: split it")
-                if len(ranking) == 1:
-                    ranking = _complete(ranking[0], names, n_alternatives)
-                yield from repeat(piece._replace(value={"ranking": ranking}), voters)
-    if found < promised:
-        yield Piece(last, "", problem=f"the header has {promised:,} voters, and the file {found:,}")
+@dataclass
+class _Metadata:
+    n_voters: int = 0
+    n_alternatives: int = 0
+    name_by_id: dict[str, str] = field(default_factory=dict)
+    _names_in_use: set[str] = field(default_factory=set)
+
+    def update(self, line: str) -> None:
+        """Take what a line of metadata declares. A repeated name gets its id appended."""
+        if match := _ALTERNATIVE_NAME.fullmatch(line):
+            id, name = match[1], match[2].strip() or match[1]
+            self.name_by_id[id] = f"{name} ({id})" if name in self._names_in_use else name
+            self._names_in_use.add(name)
+        elif match := _NUMBER_VOTERS.fullmatch(line):
+            self.n_voters = int(match[1])
+            check_declared_size(self.n_voters, "voters", MAX_VOTERS)
+        elif match := _NUMBER_ALTERNATIVES.fullmatch(line):
+            self.n_alternatives = int(match[1])
+            check_declared_size(self.n_alternatives, "alternatives", MAX_ALTERNATIVES)
 
 
-def _complete(chosen: list[str], names: dict[str, str], n_alternatives: int) -> list[list[str]]:
-    """A ballot with one tier compares nothing, unless it is put above all the other items."""
-    if (len(names) or n_alternatives) > MOST_COMPLETED:
-        return [chosen]
-    everyone = names.values() or map(str, range(1, n_alternatives + 1))
-    others = [item for item in everyone if item not in chosen]
-    return [chosen, others] if others else [chosen]
+def parse_preflib(lines: Iterator[str]) -> Iterator[RawRecord]:
+    """Yield `{"ranking": tiers}` for each voter, where a tier lists the names of tied items."""
+    metadata, n_read, last_line = _Metadata(), 0, 0
+    for record in parse_lines(lines):
+        line, last_line = record.text.strip(), record.line
+        if record.problem:
+            yield record
+            continue
+        if line.startswith("#"):
+            metadata.update(line)
+            continue
+        try:
+            n_voters, tiers = _parse_order(line, metadata.name_by_id)
+        except BadRecord as error:
+            yield record._replace(problem=str(error))
+            continue
+        n_read += n_voters
+        if n_read > MAX_VOTERS:
+            raise BadSource(f"it has more than {MAX_VOTERS:,} voters: split it")
+        if len(tiers) == 1:
+            tiers = _rank_above_the_rest(tiers[0], metadata)
+        yield from repeat(record._replace(value={"ranking": tiers}), n_voters)
+    if n_read < metadata.n_voters:
+        problem = f"the header has {metadata.n_voters:,} voters, and the file {n_read:,}"
+        yield RawRecord(last_line, "", problem=problem)
 
 
-def _order(line: str, names: dict[str, str]) -> tuple[int, list[Any]]:
-    if not (match := _ORDER.fullmatch(re.sub(r"\s*([:,{}])\s*", r"\1", line))):
+def _parse_order(line: str, name_by_id: dict[str, str]) -> tuple[int, list[list[str]]]:
+    """Return the number of voters, and their tiers from best to worst."""
+    match = _ORDER.fullmatch(re.sub(r"\s*([:,{}])\s*", r"\1", line))
+    if not match:
         raise BadRecord("not a PrefLib order in the layout of 2022, such as 12: 3,{1,4},2")
-    if int(match[1]) > MOST_VOTERS:
-        raise BadRecord(f"more than {MOST_VOTERS:,} voters on one line")
+    n_voters = int(match[1])
+    if n_voters > MAX_VOTERS_PER_LINE:
+        raise BadRecord(f"more than {MAX_VOTERS_PER_LINE:,} voters on one line")
     tiers = [tier.strip("{}").split(",") for tier in re.findall(_TIER, match[2])]
-    if len({n for tier in tiers for n in tier}) < sum(map(len, tiers)):
+    if len({id for tier in tiers for id in tier}) < sum(map(len, tiers)):
         raise BadRecord("it names an alternative twice")
+    if not name_by_id:
+        return n_voters, tiers
     try:
-        return int(match[1]), [[names[n] if names else n for n in tier] for tier in tiers]
+        return n_voters, [[name_by_id[id] for id in tier] for tier in tiers]
     except KeyError as error:
         raise BadRecord(f"the header names no alternative {error}") from None
+
+
+def _rank_above_the_rest(chosen: list[str], metadata: _Metadata) -> list[list[str]]:
+    """Complete an order of a single tier, which would otherwise compare nothing."""
+    if (len(metadata.name_by_id) or metadata.n_alternatives) > MAX_COMPLETED_ALTERNATIVES:
+        return [chosen]
+    alternatives = metadata.name_by_id.values() or map(str, range(1, metadata.n_alternatives + 1))
+    rest = [name for name in alternatives if name not in chosen]
+    return [chosen, rest] if rest else [chosen]

@@ -1,60 +1,64 @@
-"""Open one file, or standard input, and split it into pieces by its format."""
+"""Read one file, or standard input, with the parser of its format."""
 
 import io
 import logging
-import os
-import shutil
-import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any, NamedTuple, TextIO
-
-from xopen import xopen
+from typing import NamedTuple, TextIO
 
 from streamspec.errors import BadSource
 from streamspec_connectors.files import (
-    arrays,
-    formats,
-    growing,
-    layout,
-    ldac,
-    matrices,
-    naming,
+    bag_of_words,
+    json_documents,
     parquet,
-    preflib,
-    tables,
-    vocabularies,
+    raw_records,
     workbooks,
 )
-from streamspec_connectors.files.formats import Piece
+from streamspec_connectors.files.detection import (
+    BAG_OF_WORDS_FORMATS,
+    detect_format_by_name,
+    detect_text_format,
+)
+from streamspec_connectors.files.inputs import (
+    FileInput,
+    Rereadable,
+    drop_unfinished_line,
+    is_regular_file,
+    open_input,
+    read_lines,
+)
+from streamspec_connectors.files.layout import detect_layout
+from streamspec_connectors.files.preflib import parse_preflib
+from streamspec_connectors.files.raw_records import RawRecord
+from streamspec_connectors.files.tables import TableHeader, parse_table
+from streamspec_connectors.files.vocabularies import load_vocabulary
 
-BY_LINES: dict[str, Callable[[Iterator[str]], Iterator[Piece]]] = {
-    "jsonl": formats.json_lines,
-    "preflib": preflib.orders,
-    "lines": formats.text_lines,
-    "paragraphs": formats.paragraphs,
-    "whole": formats.whole_file,
+LINE_PARSERS: dict[str, Callable[[Iterator[str]], Iterator[RawRecord]]] = {
+    "jsonl": raw_records.parse_json_lines,
+    "preflib": parse_preflib,
+    "lines": raw_records.parse_lines,
+    "paragraphs": raw_records.parse_paragraphs,
+    "whole": raw_records.parse_whole_file,
 }
-TABLES = {"csv": ",", "tsv": "\t"}
-FORMATS = (*TABLES, "workbook", "json", "parquet", *naming.COUNTS, *BY_LINES)
+DEFAULT_SEPARATORS = {"csv": ",", "tsv": "\t"}
+FORMATS = (*DEFAULT_SEPARATORS, "workbook", "json", "parquet", *BAG_OF_WORDS_FORMATS, *LINE_PARSERS)
 SAMPLE_BYTES = 1 << 16
-NO_HEADER = (
+"""The most that is looked at to detect a format."""
+
+COLUMNS_HINT = (
     ". If the table has no header, name its columns with --columns, such as "
     "--columns user,item,rating or --columns id,text"
 )
-ONE_COLUMN = "; if its cells were not told apart, give --separator"
-NESTED_RECORDS = ". If an array holds the records, name it with --records"
+SEPARATOR_HINT = "; if its cells were not told apart, give --separator"
+RECORDS_HINT = ". If an array holds the records, name it with --records"
 
 log = logging.getLogger("streamspec.files")
 
 
 class Structure(NamedTuple):
-    """What the user has said of where a file's records are. Each applies to its own formats."""
+    """The options that say where a file's records are. Each applies only to some formats."""
 
     names: Sequence[str] = ()
     """The columns of a table that has no header."""
@@ -65,216 +69,184 @@ class Structure(NamedTuple):
 
 
 @dataclass
-class Reader:
+class FileReader:
+    """Parses one file, or standard input if `path` is None. `FileSource` explains the options."""
+
     path: Path | None
     folder: Path | None
-    """The source, if the file was found under it."""
+    """The source folder, if the file was found under one."""
     format: str | None
     encoding: str
     vocabulary: str | None
     has_fields: bool
-    columns: Collection[str]
-    structure: Structure = field(default_factory=Structure)
+    structure: Structure
+    columns: Collection[str] = ()
     own_arrays: Collection[str] = ()
     separator: str = ","
-    """Known once the first piece is."""
+    """That of a delimited table, as detected by the time that the first record is yielded."""
     _has_header: bool = False
-    _file: Any = None
-    _warned: set[str] = field(default_factory=set)
+    _input: FileInput | None = None
+    _warnings_given: set[str] = field(default_factory=set)
 
     @property
     def is_pipe(self) -> bool:
-        return not (self.path and self.path.is_file())
+        return not is_regular_file(self.path)
+
+    def read(self) -> Iterator[RawRecord]:
+        """Yield the records from the start of the file."""
+        with open_input(self.path, self.encoding) as file:
+            self._input = file
+            yield from self._parse(file)
+
+    def split_by_sheet(self) -> list["FileReader"]:
+        """Return a reader for each sheet if all sheets are to be read, or else just this reader.
+
+        Any sheet may gain rows, so each needs a position of its own.
+        """
+        if self.structure.sheet != workbooks.ALL_SHEETS or self.is_pipe:
+            return [self]
+        with open_input(self.path, self.encoding) as file:
+            binary = file.open_binary()
+            if not self._is_workbook(binary.peek(SAMPLE_BYTES)):
+                return [self]
+            columns = () if self.structure.names else self.columns
+            titles = workbooks.list_sheets(file.as_seekable(binary), columns)
+        return [replace(self, structure=self.structure._replace(sheet=title)) for title in titles]
 
     def bytes_read(self) -> int:
-        try:  # this may run in a display's thread, so it asks the system and not the buffer
-            return os.lseek(self._file.fileno(), 0, os.SEEK_CUR)
-        except (AttributeError, OSError, ValueError):
-            return 0
+        return self._input.bytes_read() if self._input else 0
 
-    def suggest_option(self, first_row: dict[str, Any]) -> str:
-        """What else to try, besides naming the field, if the file's records lack one."""
+    def suggest_option(self, first_row: Mapping[str, object]) -> str:
+        """Return a hint to append to the error for a missing field, or "" if there is none."""
         if not self._has_header:
             has_array = any(isinstance(cell, list) for cell in first_row.values())
-            return NESTED_RECORDS if has_array and not self.structure.records else ""
+            return RECORDS_HINT if has_array and not self.structure.records else ""
         if any(column in first_row for column in self.columns):
             return ""
-        return NO_HEADER + ONE_COLUMN if len(first_row) == 1 else NO_HEADER
+        return COLUMNS_HINT + SEPARATOR_HINT if len(first_row) == 1 else COLUMNS_HINT
 
-    def split_sheets(self) -> list["Reader"]:
-        """A reader for each of several sheets, since any of them may gain rows; or just this."""
-        structure = self.structure
-        if structure.sheet != workbooks.EVERY_SHEET or self.is_pipe:
-            return [self]
-        with _reading() as stack:
-            plain = self._open(stack)
-            if not self._is_workbook(plain.peek(SAMPLE_BYTES)):
-                return [self]
-            columns = () if structure.names else self.columns
-            titles = workbooks.every_sheet(self._seekable(plain, stack), columns)
-        return [replace(self, structure=structure._replace(sheet=title)) for title in titles]
-
-    def pieces(self) -> Iterator[Piece]:
-        with _reading() as stack:
-            yield from self._pieces(stack)
-
-    def _is_workbook(self, start: bytes) -> bool:
-        return self.format == "workbook" or (not self.format and start.startswith(workbooks.MAGIC))
-
-    def _pieces(self, stack: ExitStack) -> Iterator[Piece]:
-        plain = self._open(stack)
-        start = plain.peek(SAMPLE_BYTES)[:SAMPLE_BYTES]
+    def _parse(self, file: FileInput) -> Iterator[RawRecord]:
+        binary = file.open_binary()
+        first_bytes = binary.peek(SAMPLE_BYTES)[:SAMPLE_BYTES]
         self.separator, self._has_header = ",", False
-        if (self.format or naming.format_by_name(self.path)) == "parquet" or (
-            not self.format and start.startswith(parquet.MAGIC)
-        ):
-            within = self.path.relative_to(self.folder) if self.path and self.folder else Path()
-            return parquet.rows(self._seekable(plain, stack), within.parent)
-        if self._is_workbook(start):
-            names, _, sheet, _ = self.structure
+        if self._is_parquet(first_bytes):
+            subfolder = Path()
+            if self.path and self.folder:
+                subfolder = self.path.relative_to(self.folder).parent
+            return parquet.parse_parquet(file.as_seekable(binary), subfolder)
+        if self._is_workbook(first_bytes):
+            names, sheet = self.structure.names, self.structure.sheet
             self._has_header = not names
-            file = self._seekable(plain, stack)
-            return workbooks.rows(file, sheet, self.columns, names, self._warn)
-        text = stack.enter_context(formats.open_text(plain, self.encoding))
-        rest = formats.lines_of(text)
-        head = _through_next_line(rest)
-        format = self.format or self._format_of(head.first, start)
-        taken = head.lines()
-        if format == "json" or (format == "jsonl" and self.structure.records):
-            wanted = arrays.Wanted(self.columns, self.own_arrays, self.structure.records)
-            second = _Head(0, "")
+            seekable = file.as_seekable(binary)
+            return workbooks.parse_workbook(seekable, sheet, self.columns, names, self._warn_once)
+        return self._parse_text(file, file.as_text(binary), first_bytes)
 
-            def read_second() -> str:
-                nonlocal second
-                second = _through_next_line(rest)
-                return second.first
-
-            if not arrays.is_json_lines(head.first, read_second, wanted):
-                read = self._chunks(head.first + second.first, text, stack)
-                return self._name_cells(arrays.records(read, wanted, bool(self.folder)))
-            format, taken = "jsonl", chain(taken, second.lines())
-        lines = growing.finished_lines(chain(taken, rest), self.path)
-        if format in naming.COUNTS:
-            return self._counts(format, self._again(lines, stack))
-        if self.vocabulary and format == "lines":
-            raise BadSource(f"--vocabulary needs a --format among {', '.join(naming.COUNTS)}")
-        if format in TABLES:
-            return self._table(lines, TABLES[format])
-        return BY_LINES[format](lines)
-
-    def _name_cells(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
-        """With names for the columns, a JSON array of arrays is a table."""
-        header = tables.Header(self.structure.names, is_given=True)
-        for piece in pieces:
-            is_row = len(header) and isinstance(piece.value, list) and not piece.problem
-            yield header.make_piece(piece.line, piece.raw, piece.value) if is_row else piece
-
-    def _format_of(self, first_line: str, start: bytes) -> str:
-        names, separator, _, _ = self.structure
-        is_json = "".join(first_line[:200].split()).removeprefix("[")[:2] in ("", "{", '{"')
-        if (names or separator) and not is_json and not naming.format_by_name(self.path):
-            return "csv"
-        sample = io.StringIO(start.decode(self.encoding, "replace"), newline="")
-        whole_lines = [line for line in sample if line.strip() and line.endswith(("\n", "\r"))]
-        return naming.format_of(
-            self.path, first_line, whole_lines, self.has_fields, self.columns, bool(self.folder)
+    def _is_parquet(self, first_bytes: bytes) -> bool:
+        if self.format:
+            return self.format == "parquet"
+        return detect_format_by_name(self.path) == "parquet" or first_bytes.startswith(
+            parquet.MAGIC
         )
 
-    def _table(self, lines: Iterator[str], usual: str) -> Iterator[Piece]:
-        names, separator, _, _ = self.structure
-        found, head = layout.find(lines, usual, self.columns, self.is_pipe, separator, len(names))
-        self.separator, self._has_header = found.separator, not names
-        return tables.rows(chain(head, lines), found, names)
+    def _is_workbook(self, first_bytes: bytes) -> bool:
+        if self.format:
+            return self.format == "workbook"
+        return first_bytes.startswith(workbooks.MAGIC)
 
-    def _warn(self, message: str) -> None:
-        """A file may be read several times, but each warning is given once."""
-        if (message := f"{self.path or 'standard input'}: {message}") not in self._warned:
-            self._warned.add(message)
+    def _parse_text(self, file: FileInput, text: TextIO, first_bytes: bytes) -> Iterator[RawRecord]:
+        lookahead = _Lookahead(read_lines(text))
+        first_line = lookahead.peek_next()
+        format = self.format or self._detect_format(first_line, first_bytes)
+        if format == "json" or (format == "jsonl" and self.structure.records):
+            hints = json_documents.RecordHints(
+                self.columns, self.own_arrays, self.structure.records
+            )
+            if not json_documents.is_json_lines(first_line, lookahead.peek_next, hints):
+                read_chunks = file.rereadable_chunks(lookahead.peeked_text(), text)
+                return self._parse_json_document(read_chunks, hints)
+            format = "jsonl"
+
+        lines = drop_unfinished_line(lookahead.all_lines(), self.path)
+        if format in BAG_OF_WORDS_FORMATS:
+            return self._parse_bag_of_words(format, file.rereadable_lines(lines))
+        if self.vocabulary and format == "lines":
+            raise BadSource(
+                f"--vocabulary needs a --format among {', '.join(BAG_OF_WORDS_FORMATS)}"
+            )
+        if format in DEFAULT_SEPARATORS:
+            return self._parse_table(lines, DEFAULT_SEPARATORS[format])
+        return LINE_PARSERS[format](lines)
+
+    def _detect_format(self, first_line: str, first_bytes: bytes) -> str:
+        lines = io.StringIO(first_bytes.decode(self.encoding, "replace"), newline="")
+        return detect_text_format(
+            self.path,
+            first_line,
+            [line for line in lines if line.strip() and line.endswith(("\n", "\r"))],
+            columns=self.columns,
+            has_fields=self.has_fields,
+            has_table_options=bool(self.structure.names or self.structure.separator),
+            in_folder=self.folder is not None,
+        )
+
+    def _parse_json_document(
+        self, read_chunks: Rereadable, hints: json_documents.RecordHints
+    ) -> Iterator[RawRecord]:
+        """Parse a document. If the user has named columns, an array of arrays is a table."""
+        names = self.structure.names
+        header = TableHeader(names, is_given=True)
+        may_be_one_record = self.folder is not None
+        for record in json_documents.parse_document(read_chunks, hints, may_be_one_record):
+            if names and isinstance(record.value, list) and not record.problem:
+                yield header.make_record(record.line, record.text, record.value)
+            else:
+                yield record
+
+    def _parse_table(self, lines: Iterator[str], default_separator: str) -> Iterator[RawRecord]:
+        names, separator = self.structure.names, self.structure.separator
+        layout, head = detect_layout(
+            lines, default_separator, self.columns, self.is_pipe, separator, len(names)
+        )
+        self.separator, self._has_header = layout.separator, not names
+        return parse_table(chain(head, lines), layout, names)
+
+    def _parse_bag_of_words(self, format: str, reread: Rereadable) -> Iterator[RawRecord]:
+        vocabulary = load_vocabulary(self.vocabulary, self.path, self.encoding)
+        if format == "uci":
+            return bag_of_words.parse_uci(reread, vocabulary)
+        if format == "ldac":
+            return bag_of_words.parse_ldac(reread, vocabulary)
+        # Only an explicit --format fixes the orientation of the matrix.
+        transposed = (format == "mm-transposed") if self.format else None
+        return bag_of_words.parse_matrix_market(reread, vocabulary, transposed)
+
+    def _warn_once(self, message: str) -> None:
+        """Log a warning, unless an earlier pass over the file has done so."""
+        message = f"{self.path or 'standard input'}: {message}"
+        if message not in self._warnings_given:
+            self._warnings_given.add(message)
             log.warning("%s", message)
 
-    def _seekable(self, plain: Any, stack: ExitStack) -> Any:
-        """Parquet files and workbooks are read from their end."""
-        if not self.is_pipe and plain is self._file:
-            return plain
-        shutil.copyfileobj(plain, copy := _scratch(stack))
-        return copy
 
-    def _chunks(self, taken: str, text: TextIO, stack: ExitStack) -> Callable[[], Iterator[str]]:
-        """A way to read the text from its start twice, although a line may be of any length."""
-        if not self.is_pipe:
+class _Lookahead:
+    """Lets the first non-blank lines of a stream be inspected, and then be read with the rest."""
 
-            def reopen() -> Iterator[str]:
-                again = stack.enter_context(formats.open_text(self._open(stack), self.encoding))
-                return iter(partial(again.read, formats.READ_BYTES), "")
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._unread = lines
+        self._peeked: list[tuple[int, str]] = []  # each after its number of preceding blank lines
 
-            return reopen
-        # A pipe is read by lines, since its writer may be waiting for an answer. What the first
-        # reading takes is kept in a temporary file for the second.
-        live = chain([taken], iter(partial(text.readline, formats.READ_BYTES), ""))
-        copy = io.TextIOWrapper(_scratch(stack), "utf-8", "surrogateescape", newline="")
+    def peek_next(self) -> str:
+        """Return the next non-blank line that has not been peeked at, or "" at the end."""
+        for n_blank, line in enumerate(self._unread):
+            if not line.isspace():
+                self._peeked.append((n_blank, line))
+                return line
+        return ""
 
-        def record() -> Iterator[str]:
-            for chunk in live:
-                copy.write(chunk)
-                yield chunk
+    def peeked_text(self) -> str:
+        return "".join(line for _, line in self._peeked)
 
-        def replay() -> Iterator[str]:
-            copy.seek(0)
-            yield from iter(partial(copy.read, formats.READ_BYTES), "")
-            yield from live
-
-        return partial(next, iter([record(), replay()]))
-
-    def _open(self, stack: ExitStack) -> Any:
-        self._file = stack.enter_context(self.path.open("rb")) if self.path else sys.stdin.buffer
-        return stack.enter_context(xopen(self._file, "rb", threads=0))
-
-    def _again(self, lines: Iterator[str], stack: ExitStack) -> Callable[[], Iterator[str]]:
-        """A way to read the lines from their start, as often as need be."""
-        if not self.is_pipe:
-            return lambda: formats.decoded(self._open(stack), self.encoding)
-        copy = io.TextIOWrapper(_scratch(stack), "utf-8", "surrogateescape")
-        copy.writelines(lines)
-
-        def rewound() -> Iterator[str]:
-            copy.seek(0)
-            return formats.lines_of(copy)
-
-        return rewound
-
-    def _counts(self, format: str, lines: Callable[[], Iterator[str]]) -> Iterator[Piece]:
-        vocabulary = vocabularies.load(self.vocabulary, self.path, self.encoding)
-        if format.startswith("mm"):
-            by_columns = format == "mm-transposed" if self.format else None
-            return matrices.market(lines, vocabulary, by_columns)
-        return (matrices.uci if format == "uci" else ldac.documents)(lines, vocabulary)
-
-
-@contextmanager
-def _reading() -> Iterator[ExitStack]:
-    try:
-        with ExitStack() as stack:
-            yield stack
-    except BadSource:
-        raise
-    except Exception as error:  # every decompressor has errors of its own
-        raise BadSource(str(error) or type(error).__name__) from error
-
-
-def _scratch(stack: ExitStack) -> Any:
-    return stack.enter_context(TemporaryFile())
-
-
-class _Head(NamedTuple):
-    """Some blank lines, and the line after them or "" at the end of the file."""
-
-    n_blank: int
-    first: str
-
-    def lines(self) -> Iterator[str]:
-        return chain(repeat("\n", self.n_blank), filter(None, [self.first]))
-
-
-def _through_next_line(lines: Iterator[str]) -> _Head:
-    filled = (_Head(n, line) for n, line in enumerate(lines) if not line.isspace())
-    return next(filled, _Head(0, ""))
+    def all_lines(self) -> Iterator[str]:
+        """Return the lines from the start, with the blank ones, so that line numbers are right."""
+        peeked = [chain(repeat("\n", n_blank), [line]) for n_blank, line in self._peeked]
+        return chain(*peeked, self._unread)

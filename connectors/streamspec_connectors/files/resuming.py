@@ -1,18 +1,14 @@
-"""Know files by their content, and find the records that a model has not read yet.
+"""Recognise files by their content, and yield the records that a model has not read yet.
 
-A file's position holds:
+Names cannot identify a file, since logs are rotated, compressed, copied and moved. So a position
+holds checksums of the records, of two kinds:
 
-    records, crc    how many records were read, and the running checksum after them
-    last_size       the length of the last one
-    first           the checksum of the first
-    name            a longer hash of the first record's plain form
-    plain           the running checksum of the plain forms
-    marks           the same after 1, 2, 3, ... records, at ever wider steps
-    head, tail      the checksums of single plain forms at either end
-    path, stamp     where the file was last seen, and a checksum of its size and first bytes
+- An *exact* checksum is of the records as written. Positions of file format 2 have no other. It
+  also shows whether the last record was read while it was half written.
+- A *normalised* checksum is of the records without what may differ between two exports of one
+  table, such as quotes. It lets a table resume after it has been exported again with more rows.
 
-A record's plain form lacks what may differ between two exports of one table. A position in file
-format 2 has only the first four entries, and is stored under the file's path.
+Both are stored, so the bytes that go into either must never change.
 """
 
 import logging
@@ -21,25 +17,76 @@ from collections.abc import Callable, Iterator, Mapping
 from hashlib import blake2b
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 from zlib import crc32
 
 from streamspec.errors import BadSource
 from streamspec.records.source import Mark, Record
-from streamspec_connectors.files.formats import Piece
+from streamspec_connectors.files.inputs import is_regular_file
+from streamspec_connectors.files.raw_records import RawRecord
 
-MOST_FILES = 100_000
-"""Past this many, the oldest files are forgotten, except those that the run has met."""
-END_RECORDS, SHARED_PART = 16, 0.75
-"""A file that has this part of the records at one end of a known file is a version of it."""
+STREAM_PREFIX = "file:"
+MAX_KNOWN_FILES = 100_000
+"""Beyond this many, the oldest files are forgotten, except those that the run has seen."""
+N_END_RECORDS = 16
+"""How many records at either end of a file have checksums of their own."""
+MIN_SHARED_FRACTION = 0.75
+"""A file that has this fraction of the records at one end of a known file is a version of it."""
 STAMP_BYTES = 1 << 16
-PREFIX = "file:"
-_TO_COMMAS = bytes.maketrans(b";\t", b",,")
+
+_SEPARATORS_TO_COMMAS = bytes.maketrans(b";\t", b",,")
 
 log = logging.getLogger("streamspec.files")
 
 
-class Changed(BadSource):
+class FilePosition(TypedDict):
+    """How far a file has been read, as a checkpoint stores it.
+
+    A position of file format 2 has only the required keys, and its stream is the file's path.
+    """
+
+    records: int
+    """How many records were read."""
+    crc: int
+    """The running exact checksum after them."""
+    last_size: int
+    """The length in bytes of the last of them."""
+    first: int
+    """The exact checksum of the first record."""
+    name: NotRequired[str]
+    """A 64-bit hash of the normalised first record."""
+    plain: NotRequired[int]
+    """The running normalised checksum."""
+    marks: NotRequired[list[int]]
+    """The values of `plain` at milestones: after 1, 2, 3, ... records, in growing steps."""
+    head: NotRequired[list[int]]
+    """The normalised checksum of each of the first records."""
+    tail: NotRequired[list[int]]
+    """The same for the last records, once the file has been read to its end."""
+    path: NotRequired[str]
+    """Where the file was last seen."""
+    stamp: NotRequired[int]
+    """A checksum of the file's size and first bytes, which does not depend on how it is parsed."""
+
+
+class _Fingerprint(TypedDict):
+    """The keys of a `FilePosition` that are known as soon as the first record is."""
+
+    first: int
+    name: str
+    path: str
+    stamp: int
+
+
+class _Match(NamedTuple):
+    stream: str
+    n_read: int
+    """How many of the file's records the model has read."""
+
+
+class FileChanged(BadSource):
+    """A file shares records with a known one, but neither continues it nor is a copy of it."""
+
     def __init__(self, label: str) -> None:
         super().__init__(
             f"{label} has changed since this model read it, other than by new records at its end, "
@@ -49,45 +96,51 @@ class Changed(BadSource):
 
 
 class _Scan:
-    """One pass over a file's records, with their checksums so far."""
+    """One pass over a file. Iterating over `records` keeps the checksums up to date."""
 
-    def __init__(self, pieces: Iterator[Piece]) -> None:
-        self.count = self.crc = self.crc_before = self.plain = 0
-        self.raw, self.line = b"", 0
-        self.marks: list[int] = []
+    def __init__(self, records: Iterator[RawRecord]) -> None:
+        self.count = 0
+        self.latest, self.latest_line = b"", 0  # encoded, with a final newline
+        self.exact_crc = self.previous_exact_crc = self.normalized_crc = 0
+        self.milestones: list[int] = []
+        self.is_at_milestone = False
         self.head: list[int] = []
-        self.tail: deque[int] = deque(maxlen=END_RECORDS)
-        self.is_at_mark = False
-        self.pieces = self._checked(pieces)
+        self.tail: deque[int] = deque(maxlen=N_END_RECORDS)
+        self.records = self._update_checksums(records)
 
-    def _checked(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
-        next_mark = 1
-        for self.count, piece in enumerate(pieces, 1):
-            self.raw, self.line = _encoded(piece), piece.line
-            self.crc_before, self.crc = self.crc, crc32(self.raw, self.crc)
-            plain = _plain(self.raw)
-            self.plain = crc32(plain, self.plain)
-            self.tail.append(crc32(plain))
-            self.is_at_mark = self.count == next_mark
-            if self.is_at_mark:
-                self.marks.append(self.plain)
-                self.head += [self.tail[-1]] * (self.count <= END_RECORDS)
-                next_mark += max(next_mark // 8, 1)
-            yield piece
+    def _update_checksums(self, records: Iterator[RawRecord]) -> Iterator[RawRecord]:
+        next_milestone = 1
+        for record in records:
+            self.count += 1
+            self.latest, self.latest_line = _encode(record), record.line
+            self.previous_exact_crc = self.exact_crc
+            self.exact_crc = crc32(self.latest, self.exact_crc)
+            normalized = _normalize(self.latest)
+            self.normalized_crc = crc32(normalized, self.normalized_crc)
+            self.tail.append(crc32(normalized))
+            self.is_at_milestone = self.count == next_milestone
+            if self.is_at_milestone:
+                self.milestones.append(self.normalized_crc)
+                if self.count <= N_END_RECORDS:  # each of these is at a milestone
+                    self.head.append(self.tail[-1])
+                next_milestone += max(next_milestone // 8, 1)
+            yield record
 
-    def contradicts(self, position: Any) -> bool:
-        """Whether the latest record shows that this is not the file of that position."""
-        if self.count == position["records"]:  # the last one may have been half written
-            start = self.raw[:-1][: position["last_size"]]
-            is_same = crc32(start + b"\n", self.crc_before) == position["crc"]
-            return not (is_same or self.plain == position.get("plain"))
-        theirs = position.get("marks", ())[len(self.marks) - 1 : len(self.marks)]
-        return self.is_at_mark and bool(theirs) and theirs[0] != self.plain
+    def contradicts(self, known: FilePosition) -> bool:
+        """Tell whether the latest record shows that this is not the known file."""
+        if self.count == known["records"]:
+            as_read = self.latest[:-1][: known["last_size"]] + b"\n"  # perhaps half written then
+            is_exact_match = crc32(as_read, self.previous_exact_crc) == known["crc"]
+            return not is_exact_match and self.normalized_crc != known.get("plain")
+        if not self.is_at_milestone:
+            return False
+        index, known_milestones = len(self.milestones) - 1, known.get("marks", [])
+        return index < len(known_milestones) and known_milestones[index] != self.normalized_crc
 
-
-class _Match(NamedTuple):
-    stream: str
-    records: int  # how many of the file's records have been read
+    def completes_last_record(self, known: FilePosition) -> bool:
+        """Tell whether the latest record is the known file's last with more text at its end."""
+        is_longer = len(self.latest) - 1 > known["last_size"]
+        return is_longer and self.normalized_crc != known.get("plain")
 
 
 class KnownFiles:
@@ -95,185 +148,234 @@ class KnownFiles:
 
     A file is resumed if it starts with all the records of a known one, and skipped if it is an
     earlier copy of one. If it shares records with one in any other way, it is refused.
+
+    The caller updates `positions` as it consumes the records, so a file that was read earlier in
+    the same run is known too.
     """
 
     def __init__(self, positions: Mapping[str, Any]) -> None:
-        self._positions, self.skipped = positions, 0
-        self._changed: list[str] = []
-        self._met: set[str] = set()
-        self._by_first: dict[int | str, list[str]] = defaultdict(list)
-        self._by_path: dict[str, list[str]] = defaultdict(list)
-        for stream, position in _files(positions):
-            self._index(stream, position)
+        self.n_skipped = 0
+        self._positions = positions
+        self._changed_labels: list[str] = []
+        self._seen_streams: set[str] = set()
+        self._streams_by_first_record: dict[int | str, list[str]] = defaultdict(list)
+        self._streams_by_path: dict[str, list[str]] = defaultdict(list)
+        for stream, known in _file_positions(positions).items():
+            self._add_to_index(stream, known.get("name", known["first"]), known.get("path", stream))
 
-    def unread(
-        self, path: Path | None, part: str, label: str, read: Callable[[], Iterator[Piece]]
+    def read_new_records(
+        self, path: Path | None, part: str, label: str, read: Callable[[], Iterator[RawRecord]]
     ) -> Iterator[Record | Mark]:
-        """Yield the new records with their positions.
+        """Yield the records of a file that are still unread, with their positions.
 
-        `read` starts from the top of the file, or of the sheet or array that `part` names.
+        Each call of `read` starts from the top of the file, or of the sheet or JSON array that
+        `part` names. `label` is the file's name in messages.
         """
-        if not (path and path.is_file()):
-            yield from (_record(label, piece, "", None) for piece in filter(_is_record, read()))
+        if not is_regular_file(path):  # a pipe cannot be read twice, so it has no position
+            for record in filter(_has_content, read()):
+                yield _make_record(label, record, "", None)
             return
-        pieces = read()
-        if (first := next(pieces, None)) is None:
+        records = read()
+        first = next(records, None)
+        if first is None:
             return
-        about: dict[str, Any] = {
-            "first": crc32(_encoded(first)),
-            "name": blake2b(_plain(_encoded(first)), digest_size=8).hexdigest(),
-            "path": str(path.resolve()),
-            "stamp": _stamp(path, part),
-        }
-        scan, stream = _Scan(chain([first], pieces)), ""
-        if related := self._related(about):
-            if match := self._longest_match(scan, related, about["path"]):
-                stream = match.stream
-                self._met.add(stream)
-                self.skipped += match.records
-                if match.records < related[stream]["records"]:
-                    return
-            elif _is_a_version(read(), related, about):
-                self._changed.append(label)
+        fingerprint = _take_fingerprint(path, part, first)
+        scan = _Scan(chain([first], records))
+        candidates = self._find_candidates(fingerprint)
+        match = _find_longest_match(scan, candidates, fingerprint["path"]) if candidates else None
+
+        if match:
+            stream, known = match.stream, candidates[match.stream]
+            self.n_skipped += match.n_read
+            self._seen_streams.add(stream)
+            if match.n_read < known["records"]:  # an earlier copy
                 return
-            if not match or scan.count > match.records:
+            if scan.count > match.n_read:  # ruling out other candidates took it too far
                 scan = _Scan(read())
-                deque(islice(scan.pieces, match.records if match else 0), maxlen=0)
-            is_longer = match and len(scan.raw) - 1 > related[stream]["last_size"]
-            if is_longer and scan.plain != related[stream].get("plain"):
-                log.warning("%s:%d was learnt when it was half written", label, scan.line)
-        yield from self._rest(scan, stream or self._new_stream(about), label, about)
+                deque(islice(scan.records, match.n_read), maxlen=0)
+            if scan.completes_last_record(known):
+                log.warning("%s:%d was learnt when it was half written", label, scan.latest_line)
+        else:
+            if candidates:
+                if _is_changed_version(read(), candidates, fingerprint):
+                    self._changed_labels.append(label)
+                    return
+                scan = _Scan(read())
+            stream = self._add_stream(fingerprint)
+        yield from self._read_rest(scan, stream, label, fingerprint)
 
     def finish(self) -> Iterator[Mark]:
-        """Forget files past the limit. A changed file is reported last, so it blocks no other."""
-        if len(self._positions) > MOST_FILES:
-            files = dict(_files(self._positions))
-            unmet = [stream for stream in files if stream not in self._met]
-            unmet.sort(key=lambda stream: Path(files[stream].get("path", stream)).exists())
-            yield from (Mark(stream) for stream in unmet[: max(len(files) - MOST_FILES, 0)])
-        if self._changed:
-            raise Changed(self._changed[0])
+        """Forget the files beyond the limit, and then raise `FileChanged` if any had changed.
 
-    def _rest(
-        self, scan: _Scan, stream: str, label: str, about: dict[str, Any]
+        The error waits until here so that a changed file blocks no other.
+        """
+        if len(self._positions) > MAX_KNOWN_FILES:
+            files = _file_positions(self._positions)
+            unseen = [stream for stream in files if stream not in self._seen_streams]
+            # Deleted files go first. The sort is stable, so within each kind the oldest does.
+            unseen.sort(key=lambda stream: Path(files[stream].get("path", stream)).exists())
+            for stream in unseen[: max(len(files) - MAX_KNOWN_FILES, 0)]:
+                yield Mark(stream)
+        if self._changed_labels:
+            raise FileChanged(self._changed_labels[0])
+
+    def _read_rest(
+        self, scan: _Scan, stream: str, label: str, fingerprint: _Fingerprint
     ) -> Iterator[Record | Mark]:
-        about = about | {"marks": scan.marks, "head": scan.head}
-        for piece in scan.pieces:
-            if _is_record(piece):
-                here = {"records": scan.count, "crc": scan.crc, "last_size": len(scan.raw) - 1}
-                yield _record(label, piece, stream, {**here, "plain": scan.plain, **about})
-        if position := self._positions.get(stream):  # the runner has moved it, past good records
-            yield Mark(stream, position | about | {"tail": list(scan.tail)})
+        # All positions share these two lists, which grow with the scan.
+        shared = {**fingerprint, "marks": scan.milestones, "head": scan.head}
+        for record in scan.records:
+            if _has_content(record):
+                position = {
+                    "records": scan.count,
+                    "crc": scan.exact_crc,
+                    "last_size": len(scan.latest) - 1,
+                    "plain": scan.normalized_crc,
+                    **shared,
+                }
+                yield _make_record(label, record, stream, position)
+        # The caller's position may stop short of the end, if the last records were rejected.
+        if reached := self._positions.get(stream):
+            yield Mark(stream, reached | shared | {"tail": list(scan.tail)})
 
-    def _index(self, stream: str, position: Any) -> None:
-        self._by_first[position.get("name", position["first"])].append(stream)
-        self._by_path[position.get("path", stream)].append(stream)
+    def _add_to_index(self, stream: str, first_record_hash: int | str, path: str) -> None:
+        self._streams_by_first_record[first_record_hash].append(stream)
+        self._streams_by_path[path].append(stream)
 
-    def _related(self, about: dict[str, Any]) -> dict[str, Any]:
-        """The known files with the same first record or the same path."""
-        streams = [*self._by_first.get(about["name"], ()), *self._by_first.get(about["first"], ())]
-        streams += self._by_path.get(about["path"], ())
+    def _find_candidates(self, fingerprint: _Fingerprint) -> dict[str, FilePosition]:
+        """Find the known files that have the same first record or the same path."""
+        streams = [
+            *self._streams_by_first_record.get(fingerprint["name"], ()),
+            *self._streams_by_first_record.get(fingerprint["first"], ()),
+            *self._streams_by_path.get(fingerprint["path"], ()),
+        ]
         return {stream: self._positions[stream] for stream in streams if stream in self._positions}
 
-    def _new_stream(self, about: dict[str, Any]) -> str:
-        stream = f"{PREFIX}{about['name']}:{about['stamp']:08x}"
+    def _add_stream(self, fingerprint: _Fingerprint) -> str:
+        stream = f"{STREAM_PREFIX}{fingerprint['name']}:{fingerprint['stamp']:08x}"
         while stream in self._positions:
             stream += "+"
-        self._index(stream, about)
-        self._met.add(stream)
+        self._add_to_index(stream, fingerprint["name"], fingerprint["path"])
+        self._seen_streams.add(stream)
         return stream
 
-    def _longest_match(self, scan: _Scan, related: dict[str, Any], path: str) -> _Match | None:
-        """Read on for as long as some known file agrees, and has more records."""
-        match, agreeing = None, related
-        for _ in scan.pieces:
-            agreeing = {s: known for s, known in agreeing.items() if not scan.contradicts(known)}
-            for stream in [s for s, known in agreeing.items() if known["records"] == scan.count]:
+
+def _find_longest_match(
+    scan: _Scan, candidates: dict[str, FilePosition], path: str
+) -> _Match | None:
+    """Scan for as long as some known file agrees with this one and has more records."""
+    match, agreeing = None, dict(candidates)
+    for _ in scan.records:
+        for stream, known in list(agreeing.items()):
+            if scan.contradicts(known):
+                del agreeing[stream]
+            elif known["records"] == scan.count:
                 match = _Match(stream, scan.count)
                 del agreeing[stream]
-            if not agreeing:
-                return match
-        if match and match.records == scan.count:
+        if not agreeing:
             return match
-        # The records after the last mark cannot be checked. That will do for a copy elsewhere, but
-        # a file that has shrunk in place was edited, unless its last line is just being held back.
-        for stream, known in agreeing.items():
-            is_checked = scan.is_at_mark or scan.count + 1 == known["records"]
-            if "marks" in known and (is_checked or known["path"] != path):
-                return _Match(stream, scan.count)
+    if match and match.n_read == scan.count:
         return match
+    # The file is shorter than those that still agree, and its records after the last milestone
+    # cannot be checked. That will do for a copy elsewhere. A file that has shrunk in place was
+    # edited, unless it lacks only a last line that is being held back as unfinished.
+    for stream, known in agreeing.items():
+        is_verified = scan.is_at_milestone or scan.count + 1 == known["records"]
+        if "marks" in known and (is_verified or known["path"] != path):
+            return _Match(stream, scan.count)
+    return match
+
+
+def _is_changed_version(
+    records: Iterator[RawRecord], candidates: dict[str, FilePosition], fingerprint: _Fingerprint
+) -> bool:
+    """Tell a known file that was edited, sorted or given rows at its top from a new file.
+
+    Only records that occur once count as evidence, since a common vote is in every file.
+    """
+    known_ends = []
+    for stream, known in candidates.items():
+        if known.get("stamp") == fingerprint["stamp"]:  # the same bytes, parsed in another way
+            return True
+        if "head" in known:
+            known_ends.append(known["head"])
+        elif stream == fingerprint["path"]:  # file format 2 knows only the first record
+            known_ends.append([known["first"]])
+        known_ends.append(known.get("tail", []))
+    wanted = set(chain(*known_ends))
+    forms = (form for exact in map(_encode, records) for form in {exact, _normalize(exact)})
+    occurrences = Counter(crc for crc in map(crc32, forms) if crc in wanted)
+    for end in filter(None, known_ends):
+        n_shared = sum(occurrences[crc] == 1 for crc in set(end))
+        if n_shared >= MIN_SHARED_FRACTION * len(end):
+            return True
+    return False
 
 
 def shared_files(positions: Mapping[str, Any], others: Mapping[str, Any]) -> Iterator[str]:
-    """The paths of the files that two models have both read, wholly or in part."""
-    by_first = defaultdict(list)
-    for stream, position in _files(others):
-        for key in _first_hashes(position):
-            by_first[key].append({"path": stream} | position)
-    for stream, position in _files(positions):
-        mine = {"path": stream} | position
-        alike = (theirs for key in _first_hashes(mine) for theirs in by_first[key])
-        if any(_is_same_file(mine, theirs) for theirs in alike):
-            yield mine["path"]
+    """Yield the paths of the files that two models have both read, wholly or in part."""
+    by_first_record = defaultdict(list)
+    for theirs in _file_positions_with_paths(others):
+        for key in _first_record_hashes(theirs):
+            by_first_record[key].append(theirs)
+    for ours in _file_positions_with_paths(positions):
+        candidates = (each for key in _first_record_hashes(ours) for each in by_first_record[key])
+        if any(_is_same_file(ours, theirs) for theirs in candidates):
+            yield ours["path"]
 
 
-def _first_hashes(position: Any) -> list[int | str]:
-    return [position[key] for key in ("first", "name") if key in position]
+def _first_record_hashes(position: FilePosition) -> list[int | str]:
+    return [position["first"], position["name"]] if "name" in position else [position["first"]]
 
 
-def _is_same_file(a: Any, b: Any) -> bool:
-    """For two files with the same first record."""
-    if min(a["records"], b["records"]) == 1:  # a document that is in both, or a common first line
+def _is_same_file(a: FilePosition, b: FilePosition) -> bool:
+    """Compare the positions of two files that have the same first record."""
+    if min(a["records"], b["records"]) == 1:  # the same document, or only a common first line
         return Path(a["path"]).name == Path(b["path"]).name
     if a["records"] == b["records"]:
-        return bool(a["crc"] == b["crc"] or a.get("plain", -1) == b.get("plain"))
+        return a["crc"] == b["crc"] or ("plain" in a and a["plain"] == b.get("plain"))
     if "marks" in a and "marks" in b:
         return all(x == y for x, y in zip(a["marks"], b["marks"], strict=False))
     return True  # nothing shows that they differ
 
 
-def _is_a_version(pieces: Iterator[Piece], related: dict[str, Any], about: dict[str, Any]) -> bool:
-    """Whether a file was edited, sorted or given rows at its top, and not replaced by a new one.
-
-    Only records that occur once count as evidence: a common vote is in every file.
-    """
-    ends = []
-    for stream, known in related.items():
-        if known.get("stamp") == about["stamp"]:
-            return True
-        ends += [known.get("head", [known["first"]] * (stream == about["path"]))]
-        ends += [known.get("tail", [])]
-    wanted = set(chain(*ends))
-    forms = (form for raw in map(_encoded, pieces) for form in {raw, _plain(raw)})
-    counts = Counter(crc for crc in map(crc32, forms) if crc in wanted)
-    return any(
-        sum(counts[crc] == 1 for crc in set(end)) >= SHARED_PART * len(end) for end in ends if end
-    )
+def _file_positions(positions: Mapping[str, Any]) -> dict[str, FilePosition]:
+    return {stream: position for stream, position in positions.items() if "first" in position}
 
 
-def _files(positions: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    return ((stream, position) for stream, position in positions.items() if "first" in position)
+def _file_positions_with_paths(positions: Mapping[str, Any]) -> Iterator[FilePosition]:
+    for stream, position in _file_positions(positions).items():
+        yield {**position, "path": position.get("path", stream)}
 
 
-def _stamp(path: Path, part: str) -> int:
+def _take_fingerprint(path: Path, part: str, first: RawRecord) -> _Fingerprint:
     with path.open("rb") as file:
-        return crc32(f"{path.stat().st_size} {part!a}".encode() + file.read(STAMP_BYTES))
+        stamp = crc32(f"{path.stat().st_size} {part!a}".encode() + file.read(STAMP_BYTES))
+    return {
+        "first": crc32(_encode(first)),
+        "name": blake2b(_normalize(_encode(first)), digest_size=8).hexdigest(),
+        "path": str(path.resolve()),
+        "stamp": stamp,
+    }
 
 
-def _plain(raw: bytes) -> bytes:
-    """Without quotes, spaces, a choice of separator, or the .0 that one gap gives to integers."""
-    cells = raw.translate(_TO_COMMAS, b'" ').rstrip(b"]}\n") + b","
+def _encode(record: RawRecord) -> bytes:
+    return record.text.encode(errors="surrogatepass") + b"\n"
+
+
+def _normalize(encoded: bytes) -> bytes:
+    """Drop quotes, spaces, closing brackets, the choice of separator, and each final ".0".
+
+    One missing value makes pandas write all the integers of its column as floats.
+    """
+    cells = encoded.translate(_SEPARATORS_TO_COMMAS, b'" ').rstrip(b"]}\n") + b","
     return cells.replace(b".0,", b",")
 
 
-def _encoded(piece: Piece) -> bytes:
-    return piece.raw.encode(errors="surrogatepass") + b"\n"
+def _has_content(record: RawRecord) -> bool:
+    return bool(record.problem) or record.value is not None
 
 
-def _is_record(piece: Piece) -> bool:
-    return bool(piece.problem) or piece.value is not None
-
-
-def _record(label: str, piece: Piece, stream: str, position: Any) -> Record:
-    value = piece.raw if piece.problem else piece.value
-    return Record(f"{label}:{piece.line}", value, piece.problem, stream, position)
+def _make_record(label: str, record: RawRecord, stream: str, position: object) -> Record:
+    value = record.text if record.problem else record.value
+    return Record(f"{label}:{record.line}", value, record.problem, stream, position)

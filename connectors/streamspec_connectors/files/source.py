@@ -1,10 +1,9 @@
-"""Files, folders and standard input as sources, compressed or not."""
+"""A file, a folder or standard input as a source of records."""
 
 import codecs
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +12,55 @@ from streamspec.pipeline.folder import OWN_FILES
 from streamspec.records.notation import Notation, Row
 from streamspec.records.source import Mark, Record, Source
 from streamspec.records.spelling import Spellings
-from streamspec_connectors.files import naming, vocabularies
-from streamspec_connectors.files.reader import Reader, Structure
-from streamspec_connectors.files.resuming import Changed, KnownFiles
+from streamspec.storage.reports import is_report
+from streamspec_connectors.files.detection import (
+    AMBIGUOUS_SUFFIXES,
+    BAG_OF_WORDS_FORMATS,
+    detect_format_by_name,
+    format_suffix,
+)
+from streamspec_connectors.files.inputs import is_regular_file
+from streamspec_connectors.files.reader import FileReader, Structure
+from streamspec_connectors.files.resuming import FileChanged, KnownFiles
+from streamspec_connectors.files.vocabularies import NO_VOCABULARY, find_vocabulary
 
 
-class Ambiguous(BadSource):
-    """It stops a folder too: to read on would learn a file in part."""
+class AmbiguousNotation(BadSource):
+    """A number or date can be read in two ways.
+
+    Unlike other errors it stops a whole folder, since to go on would learn a file only in part.
+    """
 
 
 class FileSource(Source):
-    """A file, every visible file under a folder, or "-" for standard input.
+    """A file, every visible file under a folder, or standard input, compressed or not.
 
-    `KnownFiles` decides which of a file's records are still to be read.
+    Parameters
+    ----------
+    name
+        A path, or "-" for standard input.
+    format
+        One of `reader.FORMATS`. By default it is detected for each file.
+    encoding
+        The encoding of text files.
+    state, export
+        The run's state folder and export folder, which are not read as records.
+    has_fields
+        Whether records must have fields. If so, text of no known format is taken for CSV.
+    vocabulary
+        The vocabulary file of a bag-of-words format, or "none" to use the ids as words.
+    decimal, date_order
+        How numbers and dates are written. By default each file must show that itself.
+    structure
+        Where in a file the records are.
     """
 
     columns: Sequence[str] = ()
-    """The fields that will be looked for. They show a table's header, in any letter case."""
+    """The fields that the model reads. They identify a table's header, in any letter case."""
     own_arrays: Sequence[str] = ()
     """The keys under which a JSON array is part of a record, and so does not hold the records."""
     known: KnownFiles | None = None
-    """Shared by the sources of one run, so that the positions are indexed once."""
+    """An index of the positions. The sources of one run share it, so that it is built once."""
 
     def __init__(
         self,
@@ -48,100 +75,154 @@ class FileSource(Source):
         date_order: str | None = None,
         structure: Structure | None = None,
     ) -> None:
-        """A folder is read without `export` and the files of `state`. If records must have
-        fields, input of no known format is taken for CSV and not for plain text."""
         self.name = "standard input" if name == "-" else name
-        self._notation = partial(Notation, decimal, date_order)
-        own = {(state / name).resolve() for name in OWN_FILES} if state else set()
-        own |= {export.resolve()} if export else set()
-        try:
-            encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        except LookupError:
-            raise BadSource(f"there is no encoding called {encoding!r}") from None
+        self._decimal, self._date_order = decimal, date_order
+        encoding = _resolve_encoding(encoding)
         path = None if name == "-" else Path(name)
         if path and not path.exists():
             raise BadSource(f"there is no file or folder {name}")
-        if path and path.resolve() in own:
+
+        excluded = {(state / own_file).resolve() for own_file in OWN_FILES} if state else set()
+        if export:
+            excluded.add(export.resolve())
+        if path and path.resolve() in excluded:
             raise BadSource(f"{name} cannot be both a source and an output")
-        if vocabulary and vocabulary != vocabularies.NONE:
+        if vocabulary and vocabulary != NO_VOCABULARY:
             if not Path(vocabulary).exists():
                 raise BadSource(f"there is no vocabulary file {vocabulary}")
-            own.add(Path(vocabulary).resolve())
+            excluded.add(Path(vocabulary).resolve())
+
         folder = path if path and path.is_dir() else None
         self._paths: Sequence[Path | None] = (
-            naming.files_under(folder, own, format) if folder else [path]
+            _list_record_files(folder, excluded, format) if folder else [path]
         )
-        self._reader = Reader(
-            path, folder, format, encoding, vocabulary, has_fields, (), structure or Structure()
+        self._reader = FileReader(
+            path, folder, format, encoding, vocabulary, has_fields, structure or Structure()
         )
-        self._size = sum(path.stat().st_size for path in self._paths if path and path.is_file())
-        self._bytes_done = 0
+        self._total_bytes = sum(map(_file_size, self._paths))
+        self._finished_bytes = 0
 
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
         known = self.known or KnownFiles(positions)
-        skipped_before = known.skipped
+        n_skipped_before = known.n_skipped
         for path in self._paths:
             label = str(path or self.name)
             self._reader = replace(
                 self._reader, path=path, columns=self.columns, own_arrays=self.own_arrays
             )
             try:
-                for reader in self._reader.split_sheets():
+                for reader in self._reader.split_by_sheet():
                     part = reader.structure.sheet or reader.structure.records or ""
-                    records = known.unread(path, part, label, reader.pieces)
-                    yield from self._as_rows(records, reader)
-            except Ambiguous:
+                    records = known.read_new_records(path, part, label, reader.read)
+                    yield from self._attach_notation(records, reader)
+            except AmbiguousNotation:
                 raise
             except BadSource as error:
                 if not self._reader.folder:
                     raise BadSource(f"cannot read {label}: {error}") from error
-                yield Record(label, "", str(error))
+                yield Record(label, "", str(error))  # in a folder, a bad file is one bad record
             finally:
-                self.skipped = known.skipped - skipped_before
-            self._bytes_done += path.stat().st_size if path and path.is_file() else 0
+                self.skipped = known.n_skipped - n_skipped_before
+            self._finished_bytes += _file_size(path)
         yield from known.finish()
 
     def was_read_by(self, positions: Mapping[str, Any]) -> bool:
-        """Whether the source starts with records that a model with these positions has read."""
-        if not all(path and path.is_file() for path in self._paths):
+        """Tell whether the source starts with records that these positions cover."""
+        if not all(map(is_regular_file, self._paths)):
             return False
         try:
-            next((each for each in self.read(positions) if isinstance(each, Record)), None)
-        except Changed:
+            for item in self.read(positions):
+                if isinstance(item, Record):
+                    break
+        except FileChanged:
             return True
         return self.skipped > 0
 
     def progress(self) -> float | None:
-        if not self._size:
+        if not self._total_bytes:
             return None
-        return min((self._bytes_done + self._reader.bytes_read()) / self._size, 1.0)
+        return min((self._finished_bytes + self._reader.bytes_read()) / self._total_bytes, 1.0)
 
-    def _as_rows(self, records: Iterator[Record | Mark], reader: Reader) -> Iterator[Record | Mark]:
-        """With their fields spelt as they will be looked for, and with the file's notation."""
-        spellings, notation = Spellings(self.columns), None
+    def _attach_notation(
+        self, records: Iterator[Record | Mark], reader: FileReader
+    ) -> Iterator[Record | Mark]:
+        """Turn each dict into a `Row`, which knows how its file writes numbers and dates.
 
-        def swap_number_and_digits(value: dict[str, Any]) -> Any:
-            names = spellings.of(written := tuple(value))
-            return value if names == written else dict(zip(names, value.values(), strict=True))
+        Its keys are spelt as in `columns`, whatever their case or spacing in the file.
+        """
+        spellings = Spellings(self.columns)
+        notation: Notation | None = None
 
-        def rows() -> Iterator[dict[str, Any]]:
-            with suppress(BadSource):  # the reading proper will come to it, and say so
-                pieces = () if reader.is_pipe else replace(reader).pieces()
-                yield from (
-                    swap_number_and_digits(piece.value)
-                    for piece in pieces
-                    if type(piece.value) is dict
-                )
+        def respell_keys(row: dict[str, Any]) -> dict[str, Any]:
+            written = tuple(row)
+            names = spellings.of(written)
+            return row if names == written else dict(zip(names, row.values(), strict=True))
+
+        def reread_rows() -> Iterator[dict[str, Any]]:
+            if reader.is_pipe:
+                return
+            with suppress(BadSource):  # the main pass reports it on getting there
+                for record in replace(reader).read():  # a copy, to leave the progress alone
+                    if type(record.value) is dict:
+                        yield respell_keys(record.value)
 
         for record in records:
             if isinstance(record, Mark):
                 yield record
                 continue
-            if type(record.value) is dict:
-                row = swap_number_and_digits(record.value)
+            if type(record.value) is dict:  # not its subclass `Counts`, whose keys are words
+                row = respell_keys(record.value)
                 if not notation:
-                    notation = self._notation(rows, reader.separator, reader.suggest_option(row))
+                    hint = reader.suggest_option(row)
+                    notation = Notation(
+                        self._decimal, self._date_order, reread_rows, reader.separator, hint
+                    )
                 record = Record(record.where, Row(row, notation), *record[2:])
             yield record
-            if notation and notation.ambiguity:
-                raise Ambiguous(f"{record.where}: {notation.ambiguity}")
+            if notation and notation.ambiguity:  # found while the consumer read this record
+                raise AmbiguousNotation(f"{record.where}: {notation.ambiguity}")
+
+
+def _resolve_encoding(encoding: str) -> str:
+    """Check the name of an encoding, and let UTF-8 start with a byte order mark."""
+    try:
+        return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    except LookupError:
+        raise BadSource(f"there is no encoding called {encoding!r}") from None
+
+
+def _file_size(path: Path | None) -> int:
+    return path.stat().st_size if is_regular_file(path) else 0
+
+
+def _list_record_files(folder: Path, excluded: set[Path], format: str | None) -> list[Path]:
+    """List the files under a folder in name order, except reports and files about other files."""
+    paths = [path for path in _walk_visible_files(folder, excluded) if not is_report(path)]
+    formats = {path: format or detect_format_by_name(path) for path in paths}
+    if "parquet" in formats.values() or folder / "_SUCCESS" in formats:
+        if (folder / "_delta_log").exists():
+            raise BadSource(f"{folder} is a Delta table, whose files may hold deleted rows")
+        paths = [path for path in paths if not _is_job_metadata(path.relative_to(folder))]
+    sidecars: set[Path | None] = set()
+    for path in paths:
+        if formats[path] in BAG_OF_WORDS_FORMATS or format_suffix(path) in AMBIGUOUS_SUFFIXES:
+            gensim_index = path.with_name(f"{path.name}.index")
+            sidecars |= {find_vocabulary(path), gensim_index} - {path}
+    return [path for path in paths if path not in sidecars]
+
+
+def _walk_visible_files(folder: Path, excluded: set[Path]) -> Iterator[Path]:
+    """Skip hidden entries and Excel's lock files, and do not follow links to folders."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "~$")) or path.resolve() in excluded:
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _walk_visible_files(path, excluded)
+
+
+def _is_job_metadata(path: Path) -> bool:
+    """Recognise what Spark and Hadoop leave among part files, but not a partition like _day=1."""
+    is_underscored = any(part.startswith("_") and "=" not in part for part in path.parts)
+    return is_underscored or path.suffix == ".crc"

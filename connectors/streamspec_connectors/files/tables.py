@@ -1,124 +1,202 @@
-"""The rows of a table, as programs write it and as people save it."""
+"""Parse the rows of a table, allowing for stray quotes, repeated headers and a row of totals."""
 
 import csv
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
 
 from streamspec.core.tokens import normalize_name
 from streamspec.errors import BadSource
 from streamspec.records.decoding import LONGEST_RECORD, TOO_LONG
 from streamspec.records.source import REPEATED, JoinedCells
 from streamspec.records.spelling import folded
-from streamspec_connectors.files import totals
-from streamspec_connectors.files.formats import Piece, piece_of
-from streamspec_connectors.files.layout import Layout, split
+from streamspec_connectors.files.layout import TableLayout, split_rows
+from streamspec_connectors.files.raw_records import RawRecord, make_text_record
 
-LONGEST_NAME = 200
+MAX_NAME_LENGTH = 200
 """A longer cell is not compared with the header, which keeps rows of text quick to read."""
+MAX_FOOTER_ROWS = 10
+"""A row of totals has fewer rows than this below it."""
+
+_TOTALS_LABEL = re.compile(
+    r"((grand |sub)?total[se]?|totaal|sum(me)?|gesamt(summe|ergebnis)?)"
+    r"( (of|for) .*| général| general| ?\(.*\))?:?",
+    re.IGNORECASE,
+)
 
 
-class Header:
-    """The names of a table's columns. The last column of a repeated name holds all its cells.
+class TableHeader:
+    r"""The names of a table's columns. `is_given` says that they came from the user.
 
-    >>> Header(["id", "note", "note"]).name_cells(["7", "pear", "fig"])["note"]
-    'pear\\nfig'
+    If several columns have one name, the last gets the cells of all of them, one on each line.
+    The others are keyed by the name followed by `REPEATED`.
+
+    >>> TableHeader(["id", "note", "note"]).name_cells(["7", "pear", "fig"])["note"]
+    'pear\nfig'
     """
 
     def __init__(self, names: Sequence[str], is_given: bool = False) -> None:
-        self._names, self._is_given = [name.strip() for name in names], is_given
-        self._folds = list(map(folded, names))
-        places = defaultdict[str, list[int]](list)
-        for place, name in enumerate(names):
-            places[normalize_name(name)].append(place)
+        self._is_given = is_given
+        self._names = [name.strip() for name in names]
+        self._normalized_names = list(map(folded, names))
         self._keys = list(self._names)
-        self._repeats: dict[str, list[int]] = {}
-        for group in places.values():
-            key = self._names[group[-1]]
-            for place in group[:-1]:
-                self._keys[place] = key + REPEATED
-            if len(group) > 1 and key:
-                self._repeats[key] = group
+        self._repeated_columns: dict[str, list[int]] = {}
+
+        columns_by_name = defaultdict[str, list[int]](list)
+        for column, name in enumerate(names):
+            columns_by_name[normalize_name(name)].append(column)
+        for columns in columns_by_name.values():
+            key = self._names[columns[-1]]
+            for column in columns[:-1]:
+                self._keys[column] = key + REPEATED
+            if len(columns) > 1 and key:
+                self._repeated_columns[key] = columns
 
     def __len__(self) -> int:
         return len(self._names)
 
-    def name_cells(self, cells: Sequence[Any]) -> dict[str, Any]:
+    def name_cells(self, cells: Sequence[object]) -> dict[str, object]:
+        """Map the names to the cells of a row of the right width."""
         row = dict(zip(self._keys, cells, strict=True))
-        for key, places in self._repeats.items():
-            if any(cells[place] != row[key] for place in places):
-                filled = (str(cells[place]) for place in places if cells[place] not in (None, ""))
-                row[key] = JoinedCells("\n".join(filled))
+        for key, columns in self._repeated_columns.items():
+            if any(cells[column] != row[key] for column in columns):
+                texts = (str(cells[i]) for i in columns if cells[i] not in (None, ""))
+                row[key] = JoinedCells("\n".join(texts))
         return row
 
-    def make_piece(self, line: int, raw: str, cells: Sequence[Any]) -> Piece:
-        """Make a record of a row, unless it is of another width or repeats the header."""
-        if self._is_given and not any(cells[len(self._names) :]):  # a separator may end each row
-            cells = cells[: len(self._names)]
-        if len(cells) != len(self._names):
-            source = "--columns" if self._is_given else f"the header {','.join(self._names)!r:.80}"
-            return Piece(line, raw, raw, f"{len(cells)} cells, but {source} has {len(self)}")
-        if len(cells) > 1 and all(map(_is_name, cells, self._folds)):
-            return Piece(line, raw, raw, "it repeats the header")
-        return Piece(line, raw, self.name_cells(cells))
+    def make_record(self, line: int, text: str, cells: Sequence[object]) -> RawRecord:
+        """Make a record of a row, with a problem if its width is wrong or it repeats the header."""
+        width = len(self._names)
+        if self._is_given and not any(cells[width:]):  # a separator may end each row
+            cells = cells[:width]
+        if len(cells) != width:
+            origin = "--columns" if self._is_given else f"the header {','.join(self._names)!r:.80}"
+            return RawRecord(line, text, text, f"{len(cells)} cells, but {origin} has {width}")
+        if width > 1 and all(map(_matches_name, cells, self._normalized_names)):
+            return RawRecord(line, text, text, "it repeats the header")
+        return RawRecord(line, text, self.name_cells(cells))
 
 
-def rows(lines: Iterator[str], layout: Layout, names: Sequence[str] = ()) -> Iterator[Piece]:
-    """Rows by the names in the header, or by `names` in a table that has none."""
-    return totals.set_aside(_rows(lines, layout, Header(names, is_given=True) if names else None))
+def _matches_name(cell: object, normalized_name: str) -> bool:
+    return (
+        isinstance(cell, str) and len(cell) <= MAX_NAME_LENGTH and folded(cell) == normalized_name
+    )
 
 
-def _rows(lines: Iterator[str], layout: Layout, header: Header | None) -> Iterator[Piece]:
-    """One unclosed quote costs one line, not the rest of them."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
-    separator, title_lines, is_spaced, _ = layout
-    numbered = islice(enumerate(lines, 1), title_lines, None)
-    again: deque[tuple[int, str]] = deque()
-    taken: list[tuple[int, str]] = []
+def parse_table(
+    lines: Iterator[str], layout: TableLayout, names: Sequence[str] = ()
+) -> Iterator[RawRecord]:
+    """Yield the rows of a delimited table. `names` are the columns of one without a header."""
+    header = TableHeader(names, is_given=True) if names else None
+    return reject_totals(_parse_rows(lines, layout, header))
 
-    def take() -> str:
-        taken.append(again.popleft() if again else next(numbered, (0, "")))
-        if len(taken[-1][1]) > LONGEST_RECORD:
+
+class _LineFeed:
+    """Feeds lines to a `csv.reader`, and takes back those that a stray quote made it swallow."""
+
+    def __init__(self, numbered_lines: Iterator[tuple[int, str]]) -> None:
+        self.consumed: list[tuple[int, str]] = []
+        """The numbered lines of the current row."""
+        self._unread = numbered_lines
+        self._pushed_back: deque[tuple[int, str]] = deque()
+
+    def next_line(self) -> str:
+        """Return the next line, or "" at the end of the file."""
+        numbered = self._pushed_back.popleft() if self._pushed_back else next(self._unread, (0, ""))
+        self.consumed.append(numbered)
+        if len(numbered[1]) > LONGEST_RECORD:
             raise csv.Error(TOO_LONG)
-        return taken[-1][1]
+        return numbered[1]
 
-    def restart() -> Iterator[list[str]]:
-        return split(iter(take, ""), separator, skipinitialspace=is_spaced, strict=True)
+    def push_back_all_but_first(self) -> None:
+        later = [(number, line) for number, line in self.consumed[1:] if line]
+        self._pushed_back.extendleft(reversed(later))
+        del self.consumed[1:]
 
-    reader = restart()
+
+def _parse_rows(
+    lines: Iterator[str], layout: TableLayout, header: TableHeader | None
+) -> Iterator[RawRecord]:
+    """Parse so that an unclosed quote costs its own line, and not the rest of the file."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
+    separator = layout.separator
+    feed = _LineFeed(islice(enumerate(lines, 1), layout.n_title_lines, None))
+    consumed = feed.consumed
+
+    def new_reader() -> Iterator[list[str]]:
+        fed_lines = iter(feed.next_line, "")
+        return split_rows(fed_lines, separator, layout.skip_initial_space, strict=True)
+
+    reader = new_reader()
     while True:
-        taken.clear()
+        consumed.clear()
         try:
-            row, problem = next(reader, None), ""
+            cells, problem = next(reader, None), ""
         except csv.Error as error:
-            row, problem, reader = [], f"not CSV: {error}", restart()
-        if row is None:
+            cells, problem = [], f"not CSV: {error}"
+            feed.push_back_all_but_first()
+            reader = new_reader()
+        if cells is None:
             return
-        # Many TSV writers do not quote, so there a quote that makes trouble is just a character.
-        if problem or len(taken) > 1:
-            plain = [line.rstrip("\r\n").split("\t") for _, line in taken[: 1 if problem else None]]
-            unquoted = separator == "\t" and header and set(map(len, plain)) == {len(header)}
-            if problem or unquoted:
-                again.extendleft(entry for entry in reversed(taken[1:]) if entry[1])
-                del taken[1:]
-                row, problem = (plain[0], "") if unquoted else (row, problem)
-        piece = piece_of(taken[0][0], "".join(line for _, line in taken))
-        if problem and not piece.problem:
-            piece = piece._replace(problem=problem)
-        if piece.problem and header is None:
-            raise BadSource(f"the header is {piece.problem}")
-        if piece.problem:
-            yield piece
-        elif not piece.raw.replace(separator, "").strip():
+        if (problem or len(consumed) > 1) and separator == "\t" and header:
+            # Many TSV writers never quote. If the lines are whole rows, a quote is a character.
+            unquoted_rows = [line.rstrip("\r\n").split("\t") for _, line in consumed]
+            if all(len(row) == len(header) for row in unquoted_rows):
+                cells, problem = unquoted_rows[0], ""
+                feed.push_back_all_but_first()
+
+        record = make_text_record(consumed[0][0], "".join(line for _, line in consumed))
+        problem = record.problem or problem
+        if problem and header is None:
+            raise BadSource(f"the header is {problem}")
+        if problem:
+            yield record._replace(problem=problem)
+        elif not record.text.replace(separator, "").strip():
             continue
         elif header is None:
-            header = Header(row)
-        elif len(row) > 1 and not any(map(str.strip, row)):
-            yield piece._replace(value=None)  # empty cells in quotes, which positions count
+            header = TableHeader(cells)
+        elif len(cells) > 1 and not any(map(str.strip, cells)):
+            yield record._replace(value=None)  # stored positions count a row of quoted empty cells
         else:
-            yield header.make_piece(piece.line, piece.raw, row)
+            yield header.make_record(record.line, record.text, cells)
 
 
-def _is_name(cell: Any, fold: str) -> bool:
-    return isinstance(cell, str) and len(cell) <= LONGEST_NAME and folded(cell) == fold
+def reject_totals(records: Iterator[RawRecord]) -> Iterator[RawRecord]:
+    """Pass on a table's rows, giving a problem to the rows of totals that close it.
+
+    Only notes and further totals can follow such a row. If ordinary rows do, then "Total" is just
+    a name in this table, both there and further down.
+    """
+    for record in records:
+        if not _looks_like_totals(record):
+            yield record
+            continue
+        below = list(islice(records, MAX_FOOTER_ROWS))
+        is_footer = len(below) < MAX_FOOTER_ROWS and all(
+            _looks_like_totals(row) or len(_nonempty_cells(row)) < 2 for row in below
+        )
+        for row in (record, *below):
+            if is_footer and _looks_like_totals(row):
+                yield row._replace(problem="it is a row of totals")
+            else:
+                yield row
+        yield from records
+
+
+def _looks_like_totals(record: RawRecord) -> bool:
+    """Tell whether a row has a label such as "Total", followed only by numbers."""
+    start = record.text[:100].lower()
+    if "tota" not in start and "sum" not in start and "gesamt" not in start:  # the fast path
+        return False
+    cells = _nonempty_cells(record)
+    if len(cells) < 2 or any(map(str.isalpha, "".join(cells[1:]))):
+        return False
+    return bool(_TOTALS_LABEL.fullmatch(cells[0]))
+
+
+def _nonempty_cells(record: RawRecord) -> list[str]:
+    if not isinstance(record.value, dict):
+        return []
+    texts = (str(cell).strip() for cell in record.value.values())
+    return [text for text in texts if text]

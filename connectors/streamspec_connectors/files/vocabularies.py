@@ -1,76 +1,88 @@
-"""The words that a file of counts refers to by number."""
+"""Find and load the vocabulary that gives words to the ids of a bag-of-words file."""
 
 import re
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from xopen import xopen
 
 from streamspec.errors import BadSource
-from streamspec.records.source import Counts
-from streamspec_connectors.files import formats
-from streamspec_connectors.files.formats import Piece
+from streamspec_connectors.files.inputs import (
+    COMPRESSION_SUFFIXES,
+    decode_lines,
+    strip_compression_suffix,
+)
+from streamspec_connectors.files.raw_records import parse_lines
 
-NONE = "none"
-_NUMBERED = re.compile(r"(\d+)\t([^\t]+)\t\d+")  # gensim's Dictionary.save_as_text
+NO_VOCABULARY = "none"
+"""The value of --vocabulary that makes the ids themselves the words."""
+
+_GENSIM_ENTRY = re.compile(r"(\d+)\t([^\t]+)\t\d+")  # id, word and document frequency
 
 
-class Vocabulary(NamedTuple):
-    name: str
+class VocabularyFile(NamedTuple):
+    """The words of a corpus in the order of their ids, and the file that they came from."""
+
+    path: Path
     words: list[str]
 
 
-def beside(path: Path) -> Path | None:
-    """The first that exists, from the names for this corpus alone to those for any."""
-    name = formats.uncompressed(path.name)
+def find_vocabulary(corpus: Path) -> Path | None:
+    """Look beside a corpus for a file with one of the usual names, the most specific first."""
+    name = strip_compression_suffix(corpus.name)
     stem = Path(name).stem
-    usual = [re.sub("(?i)^docword", "vocab", name), f"{name}.vocab"]
-    usual += [stem + end for end in (".vocab", ".tokens", ".vocab.txt", "_vocab.txt")]
-    usual += [re.sub("(_bow|_tfidf)?$", "_wordids.txt", stem, count=1), f"vocab.{stem}.txt"]
-    usual += ["vocab.txt", "vocabulary.txt"]
-    endings = ("", *formats.COMPRESSED)
-    paths = (path.with_name(each + end) for each in usual if each != name for end in endings)
-    return next(filter(Path.is_file, paths), None)
+    candidates = [
+        re.sub("(?i)^docword", "vocab", name),  # UCI
+        f"{name}.vocab",
+        f"{stem}.vocab",
+        f"{stem}.tokens",
+        f"{stem}.vocab.txt",
+        f"{stem}_vocab.txt",
+        re.sub("(_bow|_tfidf)?$", "_wordids.txt", stem, count=1),  # gensim
+        f"vocab.{stem}.txt",
+        "vocab.txt",
+        "vocabulary.txt",
+    ]
+    for candidate in candidates:
+        for suffix in ("", *COMPRESSION_SUFFIXES):
+            path = corpus.with_name(candidate + suffix)
+            if candidate != name and path.is_file():
+                return path
+    return None
 
 
-def load(named: str | None, corpus: Path | None, encoding: str) -> Vocabulary | None:
-    """None if the words are to be the column numbers."""
-    if named == NONE:
+def load_vocabulary(
+    option: str | None, corpus: Path | None, encoding: str
+) -> VocabularyFile | None:
+    """Load the file that --vocabulary names, or else the one beside the corpus.
+
+    Returns None if the `option` is `NO_VOCABULARY`.
+    """
+    if option == NO_VOCABULARY:
         return None
-    if not (path := Path(named) if named else corpus and beside(corpus)):
+    path = Path(option) if option else None
+    if path is None and corpus:
+        path = find_vocabulary(corpus)
+    if path is None:
         raise BadSource(
             "there is no vocabulary beside it: name a file with a word on each line with "
-            f"--vocabulary, or give --vocabulary {NONE} to use the column numbers"
+            f"--vocabulary, or give --vocabulary {NO_VOCABULARY} to use the column numbers"
         )
-    pieces = list(formats.text_lines(formats.decoded(xopen(path, "rb", threads=0), encoding)))
-    for line, piece in enumerate(pieces, 1):
-        if piece.problem or piece.line != line:
-            problem = "blank" if piece.line != line else piece.problem
+    records = list(parse_lines(decode_lines(xopen(path, "rb", threads=0), encoding)))
+    for line, record in enumerate(records, 1):
+        problem = record.problem if record.line == line else "blank"
+        if problem:  # skipping the line would shift the ids of all later words
             raise BadSource(f"line {line} of the vocabulary {path} is {problem}")
-    return Vocabulary(str(path), _words([piece.raw.strip() for piece in pieces], path))
+    return VocabularyFile(path, _parse_words([record.text.strip() for record in records], path))
 
 
-def document(
-    number: int, entries: Iterable[tuple[int, float]], vocabulary: Vocabulary | None
-) -> Piece:
-    """Its checksum is of the words, so another vocabulary is noticed on resuming."""
-    counts = Counts()
-    for column, count in sorted(entries):
-        word = vocabulary.words[column] if vocabulary else column
-        counts[word] = counts.get(word, 0) + (int(count) if count.is_integer() else count)
-    return Piece(number, _spelt(counts), counts)
-
-
-def _spelt(counts: Mapping[str | int, float]) -> str:
-    return " ".join([f"{word}:{count}" for word, count in counts.items()])
-
-
-def _words(lines: list[str], path: Path) -> list[str]:
+def _parse_words(lines: list[str], path: Path) -> list[str]:
+    """Accept a word on each line, or what gensim's `Dictionary.save_as_text` writes."""
     if not any("\t" in line for line in lines):
         return lines
-    matches = [_NUMBERED.fullmatch(line) for line in lines[lines[0].isdecimal() :]]
-    by_id = {int(match[1]): match[2] for match in matches if match}
-    if sorted(by_id) != list(range(len(matches))):
+    if lines[0].isdecimal():  # gensim starts with the number of documents
+        lines = lines[1:]
+    word_by_id = {int(match[1]): match[2] for match in map(_GENSIM_ENTRY.fullmatch, lines) if match}
+    if sorted(word_by_id) != list(range(len(lines))):
         raise BadSource(f"the vocabulary {path} has several columns; it needs a word on each line")
-    return [by_id[i] for i in range(len(by_id))]
+    return [word_by_id[word_id] for word_id in range(len(lines))]
