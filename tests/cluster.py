@@ -15,11 +15,12 @@ RUN = SCRIPT.parent.parent / ".broker/run"
 
 
 def fact(name):
-    """One of address, secure-address and password."""
+    """Read the broker's "address", "secure-address" or "password"."""
     return (RUN / name).read_text().strip()
 
 
 def broker(command):
+    """Run a command of broker.sh, and return whether it succeeded."""
     return (
         os.name == "posix"
         and subprocess.run([SCRIPT, command], stdout=subprocess.DEVNULL).returncode == 0
@@ -31,6 +32,8 @@ def admin():
 
 
 class Topic:
+    """A new topic. In the names of `configs`, an underscore stands for a dot."""
+
     def __init__(self, partitions=3, **configs):
         self.name, self.partitions = f"test-{uuid.uuid4().hex[:12]}", partitions
         self.url = f"kafka://{fact('address')}/{self.name}"
@@ -38,9 +41,9 @@ class Topic:
         self.create()
 
     def create(self):
-        layout = {"num_partitions": self.partitions, "replication_factor": 1}
+        settings = {"num_partitions": self.partitions, "replication_factor": 1}
         with admin() as client:
-            topics = {self.name: layout | {"configs": self._configs}}
+            topics = {self.name: settings | {"configs": self._configs}}
             client.create_topics(topics, wait_for_metadata=True)
 
     def delete(self):
@@ -49,21 +52,22 @@ class Topic:
             eventually(lambda: self.name not in client.list_topics())
 
     def expire(self, before):
+        """Delete the records of partition 0 below an offset."""
         with admin() as client:
-            client.delete_records({self.part(0): before})
+            client.delete_records({self.topic_partition(0): before})
 
     def producer(self, **settings):
         return closing(KafkaProducer(bootstrap_servers=fact("address"), linger_ms=20, **settings))
 
     def send(self, values, producer=None, keys=None, times=None, partition=None, **settings):
-        """To the partitions in turn. A string goes as {"text": ...}, and bytes and None as is."""
+        """Send to the partitions in turn. A string is sent as {"text": ...}."""
         if producer is None:
             with self.producer(**settings) as producer:
                 return self.send(values, producer, keys, times, partition)
         sent = [
             producer.send(
                 self.name,
-                _encoded(value),
+                _encode(value),
                 keys[i] if keys else b"key-%d" % i,
                 partition=i % self.partitions if partition is None else partition,
                 timestamp_ms=times and int(1000 * times[i]),
@@ -75,7 +79,7 @@ class Topic:
 
     def records(self):
         with KafkaConsumer(bootstrap_servers=fact("address"), fetch_max_wait_ms=10) as consumer:
-            ends = consumer.end_offsets([self.part(n) for n in range(self.partitions)])
+            ends = consumer.end_offsets([self.topic_partition(n) for n in range(self.partitions)])
             consumer.assign(list(ends))
             consumer.seek_to_beginning()
             found = []
@@ -86,15 +90,18 @@ class Topic:
     def messages(self):
         return [json.loads(record.value) for record in self.records()]
 
-    def part(self, number):
+    def topic_partition(self, number):
         return TopicPartition(self.name, number)
 
     def committed(self, group):
+        """Return the sum of a group's committed offsets."""
         with KafkaConsumer(bootstrap_servers=fact("address"), group_id=group) as consumer:
-            return sum(consumer.committed(self.part(n)) or 0 for n in range(self.partitions))
+            return sum(
+                consumer.committed(self.topic_partition(n)) or 0 for n in range(self.partitions)
+            )
 
 
-def _encoded(value):
+def _encode(value):
     if value is None or isinstance(value, bytes):
         return value
     return json.dumps({"text": value} if isinstance(value, str) else value).encode()

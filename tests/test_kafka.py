@@ -1,4 +1,4 @@
-"""The daemon against real Apache Kafka. They share one broker and restart it, so run in turn."""
+"""The daemon against Apache Kafka. The tests share and restart one broker, so run serially."""
 
 import functools
 import json
@@ -35,25 +35,27 @@ from voting import fit as fit_on
 import streamspec
 from streamspec.topics.anchor import AnchorAlgorithm
 from streamspec_connectors.kafka.address import Address
+from streamspec_connectors.kafka.admin import TopicAdmin
 from streamspec_connectors.kafka.client import Connector
-from streamspec_connectors.kafka.cursors import Cursors
-from streamspec_connectors.kafka.scout import Scout
+from streamspec_connectors.kafka.fetcher import Fetcher
 from streamspec_connectors.kafka.sink import KafkaSink
 
 TEXTS = texts(1500)
-OFTEN = {"checkpoint_seconds": 0.1}
+SAVE_OFTEN = {"checkpoint_seconds": 0.1}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _broker():
     if not broker("status"):
-        end = pytest.fail if os.environ.get("STREAMSPEC_REQUIRE_KAFKA") else pytest.skip
-        end("the Kafka tests need a broker: run `tests/broker.sh start`, with Java 17 and Maven")
+        fail_or_skip = pytest.fail if os.environ.get("STREAMSPEC_REQUIRE_KAFKA") else pytest.skip
+        fail_or_skip(
+            "the Kafka tests need a broker: run `tests/broker.sh start`, with Java 17 and Maven"
+        )
 
 
 @pytest.fixture(autouse=True)
-def _look_often(monkeypatch):
-    monkeypatch.setattr("streamspec_connectors.kafka.source.IDLE_SURVEY", 0.5)
+def _check_metadata_often(monkeypatch):
+    monkeypatch.setattr("streamspec_connectors.kafka.source.IDLE_METADATA_SECONDS", 0.5)
 
 
 @pytest.fixture
@@ -66,8 +68,13 @@ def catch_up(topic, state, model=None, **options):
 
 
 def before_the_first_fetch(monkeypatch, act):
-    fetch, once = Cursors.fetch, functools.cache(act)
-    monkeypatch.setattr(Cursors, "fetch", lambda self: (once(), fetch(self))[1])
+    fetch, act_once = Fetcher.fetch, functools.cache(act)
+
+    def act_and_fetch(self):
+        act_once()
+        return fetch(self)
+
+    monkeypatch.setattr(Fetcher, "fetch", act_and_fetch)
 
 
 def rejected(state):
@@ -75,10 +82,10 @@ def rejected(state):
 
 
 def test_partitions_are_merged_by_time_into_the_model_of_a_plain_loop(state, monkeypatch):
-    monkeypatch.setattr("streamspec_connectors.kafka.cursors.POLL_RECORDS", 70)
+    monkeypatch.setattr("streamspec_connectors.kafka.fetcher.MAX_POLL_RECORDS", 70)
     topic, times = Topic(), [int(time.time()) - 5000 + n for n in range(900)]
     topic.send(TEXTS[:900], times=times)
-    model, plain = (new_model(half_life=timedelta(seconds=400)) for _ in "ab")
+    model, plain = (new_model(half_life=timedelta(seconds=400)) for _ in range(2))
     assert catch_up(topic, state, model).learnt == 900
     for text, t in zip(TEXTS, times, strict=False):
         plain.learn_one(text, t)
@@ -93,7 +100,7 @@ def test_until_end_stops_where_the_topic_ended_at_the_start(state, monkeypatch):
     assert [catch_up(topic, state).learnt for _ in range(3)] == [100, 100, 0]
 
 
-def test_bad_records_and_tombstones_are_listed_and_passed_once(state):
+def test_bad_records_and_tombstones_are_rejected_once(state):
     topic = Topic(1, max_message_bytes="20000000")
     bad = {
         b'{"text": "cut sho': "not JSON",
@@ -116,10 +123,10 @@ def test_bad_records_and_tombstones_are_listed_and_passed_once(state):
     assert [catch_up(topic, state).rejected for _ in range(2)] == [1, 0]
 
 
-def test_a_mistyped_option_passes_no_record_by(run, state):
+def test_a_mistyped_option_loses_no_record(run, state):
     topic = Topic()
     topic.send([{"post": {"body": text}} for text in TEXTS[:200]])
-    with daemon(new_model(), topic.url, state=state, **OFTEN):
+    with daemon(new_model(), topic.url, state=state, **SAVE_OFTEN):
         eventually(lambda: (state / "rejected.jsonl").exists() and len(rejected(state)) == 200)
     learn = f"learn topics {topic.url} --until-end --state state"
     assert "the fields are 'post.body'" in run(learn, code=1).err
@@ -133,7 +140,7 @@ def test_a_mistyped_option_passes_no_record_by(run, state):
 def test_a_field_is_trusted_only_on_a_topic_where_it_has_worked(run, state):
     topic, other = Topic(), Topic()
     topic.send(TEXTS[:210])
-    with daemon(new_model(), topic.url, state=state, **OFTEN):
+    with daemon(new_model(), topic.url, state=state, **SAVE_OFTEN):
         eventually(lambda: stored(state) == 210)
     catch_up(topic, state, field="txet")  # there is nothing new, but it refreshes and saves
     topic.send(TEXTS[:90])
@@ -150,7 +157,7 @@ def test_a_field_is_trusted_only_on_a_topic_where_it_has_worked(run, state):
     assert catch_up(other, "both", field="body").learnt == 50
 
 
-def test_a_long_run_of_useless_records_at_the_start_can_be_passed(state, monkeypatch):
+def test_a_long_run_of_unusable_records_at_the_start_can_be_skipped(state, monkeypatch):
     monkeypatch.setattr("streamspec.records.source.Source.patience", 20)
     topic = Topic(1)
     topic.send([None] * 30 + [b"an old format"] * 30 + TEXTS[:10])
@@ -159,7 +166,7 @@ def test_a_long_run_of_useless_records_at_the_start_can_be_passed(state, monkeyp
     assert catch_up(topic, state, skip_lost=True).learnt == 10
 
 
-def test_a_record_that_the_client_cannot_unpack_is_named_and_can_be_passed(state):
+def test_a_record_that_the_client_cannot_unpack_is_reported_and_can_be_skipped(state):
     class NotUnicode(str):
         def encode(self, *_):
             return b"\xff\xfe"
@@ -182,22 +189,22 @@ def test_many_partitions_with_batches_larger_than_their_fetches(state):
 
 
 def test_large_records_are_fetched_few_at_a_time(state, monkeypatch):
-    topic, held, fetch = Topic(1), [], Cursors.fetch
+    topic, buffered_bytes, fetch = Topic(1), [], Fetcher.fetch
     sizes = [9_000_000] * 6 + [11_000_000] * 6
     large = [b'{"text": "word1", "more": "%s"}' % (b"x" * size) for size in sizes]
     topic.send(large, compression_type="zstd", max_request_size=20_000_000)
 
-    def weighing(self):
-        came = fetch(self)
-        held.append(sum(len(record.value) for record in self[0].waiting))
-        return came
+    def fetch_and_measure(self):
+        has_records = fetch(self)
+        buffered_bytes.append(sum(len(record.value) for record in self.partitions[0].buffer))
+        return has_records
 
-    monkeypatch.setattr(Cursors, "fetch", weighing)
+    monkeypatch.setattr(Fetcher, "fetch", fetch_and_measure)
     assert catch_up(topic, state).learnt == 6
-    assert 9_000_000 < max(held) < 10_000_000
+    assert 9_000_000 < max(buffered_bytes) < 10_000_000
 
 
-def test_plain_text_is_remembered_as_such(run, state):
+def test_the_values_option_is_stored_with_the_model(run, state):
     topic = Topic()
     learn = f"learn topics {topic.url} --until-end --state state"
     for options in ("-k 3 --values text", ""):
@@ -237,7 +244,9 @@ def test_only_committed_transactions_count(state):
         topic.send(TEXTS[:30], producer)
         eventually(lambda: catch_up(topic, state) and stored(state) == 120)
         port = free_port()
-        with daemon(new_model(), topic.url, state=state, group=topic.name, listen=port, **OFTEN):
+        with daemon(
+            new_model(), topic.url, state=state, group=topic.name, listen=port, **SAVE_OFTEN
+        ):
             producer.commit_transaction()
             eventually(lambda: topic.committed(topic.name) == 270 + 5 * 3)  # with the markers
             assert metrics(port)["lag_records"] == 0
@@ -255,7 +264,7 @@ def test_a_compacted_topic(state):
     assert catch_up(topic, state).learnt == 101
 
 
-def test_expired_offsets_stop_it_until_the_loss_is_accepted(run, state):
+def test_expired_offsets_stop_the_run_until_the_loss_is_accepted(run, state):
     topic = Topic(1)
     learn = f"learn topics {topic.url} --until-end -k 3 --state state"
     topic.send(TEXTS[:100])
@@ -278,24 +287,24 @@ def test_offsets_that_expire_under_a_running_daemon(state, monkeypatch):
         catch_up(topic, state)
 
 
-def test_a_topic_that_is_made_anew_stops_it_until_that_is_accepted(state):
+def test_a_recreated_topic_stops_the_run_until_the_loss_is_accepted(state):
     topic = Topic()
     topic.send(TEXTS[:90])
-    with daemon(new_model(), topic.url, state=state, **OFTEN) as ending:
+    with daemon(new_model(), topic.url, state=state, **SAVE_OFTEN) as outcome:
         eventually(lambda: stored(state) == 90)
         topic.delete()
         time.sleep(1)  # long enough for a careless client to have it created again
         topic.partitions = 2
         topic.create()
-        topic.send(TEXTS[:300])  # past the stored offsets, so only its id gives it away
-        assert "deleted and made anew" in str(ending.exception(90))
+        topic.send(TEXTS[:300])  # past the stored offsets, so only its id shows the change
+        assert "deleted and made anew" in str(outcome.exception(90))
     with pytest.raises(streamspec.BadSource, match=r"made anew.*--skip-lost"):
         catch_up(topic, state)
     assert [catch_up(topic, state, skip_lost=skip).learnt for skip in (True, False)] == [300, 0]
     assert stored(state) == 390
 
 
-def test_a_missing_topic_is_named_and_not_created(run):
+def test_a_missing_topic_is_reported_and_not_created(run):
     url = f"kafka://{fact('address')}/no-such-topic"
     assert "there is no such topic" in run(f"learn topics {url}", code=1).err
     with admin() as client:
@@ -322,9 +331,11 @@ def test_daemons_split_a_topic_and_overlapping_states_do_not_merge(run, tmp_path
 
 
 def test_predictions_dead_letters_and_announcements(run, tmp_path):
-    topic, predictions, dead, news = Topic(), Topic(), Topic(1), Topic(1)
+    topic, predictions, dead, updates = Topic(), Topic(), Topic(1), Topic(1)
     values = [{"id": n, "text": text} for n, text in enumerate(TEXTS[:600])] + [b"bad"]
-    outputs = f"--predictions {predictions.url} --dead-letters {dead.name} --announce {news.name}"
+    outputs = (
+        f"--predictions {predictions.url} --dead-letters {dead.name} --announce {updates.name}"
+    )
     for part in (range(300), range(300, 601)):  # so that the second has a model from its start
         topic.send([values[n] for n in part], keys=[b"key-%d" % n for n in part])
         run(f"learn topics {topic.url} --until-end -k 3 --state state --export export {outputs}")
@@ -337,9 +348,9 @@ def test_predictions_dead_letters_and_announcements(run, tmp_path):
         (f"{topic.name}/0@200", "bad")
     ]
     assert not (tmp_path / "state/rejected.jsonl").exists()
-    told = news.messages()[-1]
-    assert streamspec.load(f"{told.pop('folder')}/{told['safetensors']}").n_seen == 600
-    assert told == json.loads((tmp_path / "export/latest.json").read_text())
+    announced = updates.messages()[-1]
+    assert streamspec.load(f"{announced.pop('folder')}/{announced['safetensors']}").n_seen == 600
+    assert announced == json.loads((tmp_path / "export/latest.json").read_text())
 
 
 def test_no_checkpoint_passes_a_prediction_that_was_refused(state):
@@ -351,14 +362,17 @@ def test_no_checkpoint_passes_a_prediction_that_was_refused(state):
 
 
 @pytest.mark.parametrize("size", [5000, 2_000_000])  # the topic's limit, and the client's
-def test_a_prediction_that_is_too_large_is_set_aside(state, monkeypatch, size):
+def test_a_prediction_that_is_too_large_becomes_a_dead_letter(state, monkeypatch, size):
     answer = streamspec.AnchorTopics._answer
     monkeypatch.setattr(
         streamspec.AnchorTopics, "_answer", lambda m, x: answer(m, x) | {"x": "x" * size * (not x)}
     )
     topic, predictions = Topic(1), Topic(1, max_message_bytes="2000")
     topic.send([*TEXTS[:20], "", *TEXTS[20:40], ""])
-    assert [catch_up(topic, state, predictions=predictions.name).learnt for _ in "ab"] == [42, 0]
+    assert [catch_up(topic, state, predictions=predictions.name).learnt for _ in range(2)] == [
+        42,
+        0,
+    ]
     large = [f"{topic.name}/0@{n}" for n in (20, 41)]
     assert [letter["position"] for letter in rejected(state)] == large
     assert "too large" in rejected(state)[0]["reason"]
@@ -369,7 +383,9 @@ def test_a_renamed_field_stops_the_daemon_and_loses_nothing(state):
     topic, port = Topic(), free_port()
     renamed = [{"body": text} for text in TEXTS[100:1200]]
     topic.send(TEXTS[:100])
-    with daemon(new_model(), topic.url, state=state, listen=port, group="g", **OFTEN) as ending:
+    with daemon(
+        new_model(), topic.url, state=state, listen=port, group="g", **SAVE_OFTEN
+    ) as outcome:
         eventually(lambda: stored(state) == 100)
         topic.send(renamed[:150])
         eventually(lambda: topic.committed("g") == 250)
@@ -378,7 +394,7 @@ def test_a_renamed_field_stops_the_daemon_and_loses_nothing(state):
         with pytest.raises(
             streamspec.BadSource, match=r"last 1,000 .*no field 'text'.*--skip-lost"
         ):
-            ending.result(60)
+            outcome.result(60)
     assert topic.committed("g") == 100
     assert catch_up(topic, state, field="body").learnt == 1100
 
@@ -420,30 +436,33 @@ def test_a_run_of_rejections_is_remembered_across_restarts(state):
 
 
 def test_a_kill_at_each_step_of_a_checkpoint(tmp_path, monkeypatch):
-    topic, predictions, images = Topic(), Topic(1), []
+    topic, predictions, crash_states = Topic(), Topic(1), []
     topic.send([*TEXTS[:99], b"bad", *TEXTS[99:300]], times=[time.time() + n for n in range(301)])
-    live, out = tmp_path / "live", predictions.part(0)
-    with KafkaConsumer(bootstrap_servers=fact("address"), group_id=topic.name) as witness:
+    live, out = tmp_path / "live", predictions.topic_partition(0)
+    with KafkaConsumer(bootstrap_servers=fact("address"), group_id=topic.name) as observer:
 
         def kill(step):
-            image = shutil.copytree(live, tmp_path / f"{len(images)} {step}")
-            committed = sum(witness.committed(topic.part(n)) or 0 for n in range(3))
-            images.append((image, witness.end_offsets([out])[out], committed))
+            crash_state = shutil.copytree(live, tmp_path / f"{len(crash_states)} {step}")
+            committed = sum(observer.committed(topic.topic_partition(n)) or 0 for n in range(3))
+            crash_states.append((crash_state, observer.end_offsets([out])[out], committed))
 
-        with at_each_step(monkeypatch, kill, (KafkaSink, "flush"), (Scout, "commit")):
+        with at_each_step(monkeypatch, kill, (KafkaSink, "flush"), (TopicAdmin, "commit")):
             options = {"predictions": predictions.name, "group": topic.name}
-            catch_up(topic, live, model := new_model(), checkpoint_every=200, **options)
-    assert {stored(image) for image, *_ in images} == {0, 200, 300}
-    assert images[-1][1:] == (300, 301)
-    for image, predicted, committed in images:
-        assert committed - 1 <= stored(image) <= predicted
-    distinct = {
-        str([(p.name, p.stat().st_size) for p in sorted(x.iterdir())]): x for x, *_ in images
-    }
-    for image in distinct.values():
-        catch_up(topic, image, resumed := new_model())
+            model = new_model()
+            catch_up(topic, live, model, checkpoint_every=200, **options)
+    assert {stored(crash_state) for crash_state, *_ in crash_states} == {0, 200, 300}
+    assert crash_states[-1][1:] == (300, 301)
+    for crash_state, predicted, committed in crash_states:
+        assert committed - 1 <= stored(crash_state) <= predicted
+    distinct = {}
+    for folder, *_ in crash_states:
+        listing = tuple((path.name, path.stat().st_size) for path in sorted(folder.iterdir()))
+        distinct[listing] = folder
+    for crash_state in distinct.values():
+        resumed = new_model()
+        catch_up(topic, crash_state, resumed)
         assert_same(resumed.snapshot(), model.snapshot())
-        assert len(rejected(image)) == 1
+        assert len(rejected(crash_state)) == 1
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -475,9 +494,9 @@ def test_reading_and_predicting_go_on_during_a_long_solve(state, monkeypatch):
         return solve(self, state, context, rng)
 
     monkeypatch.setattr(AnchorAlgorithm, "propose", slow)
-    options = {"state": state, "predictions": predictions.name, "listen": port, **OFTEN}
+    options = {"state": state, "predictions": predictions.name, "listen": port, **SAVE_OFTEN}
     topic.send(TEXTS[:600])
-    with daemon(new_model(refresh_every=300), topic.url, **options) as ending:
+    with daemon(new_model(refresh_every=300), topic.url, **options) as outcome:
         try:
             eventually(lambda: metrics(port).get("model_records") == 600)
             time.sleep(1)  # several polls, and a checkpoint falls due
@@ -487,15 +506,20 @@ def test_reading_and_predicting_go_on_during_a_long_solve(state, monkeypatch):
         finally:
             release.set()
         eventually(lambda: stored(state) == 890)
-    assert ending.result().learnt == 890
+    assert outcome.result().learnt == 890
     assert predictions.messages()[-1]["topic"] is not None
 
 
 def test_an_idle_topic_is_saved_and_exported_and_then_left_alone(tmp_path, state, monkeypatch):
     topic, export, port, fetches = Topic(), tmp_path / "export", free_port(), []
-    fetch = Cursors.fetch
-    monkeypatch.setattr(Cursors, "fetch", lambda self: fetches.append(1) or fetch(self))
-    with daemon(new_model(), topic.url, state=state, export=export, listen=port, **OFTEN):
+    fetch = Fetcher.fetch
+
+    def count_and_fetch(self):
+        fetches.append(1)
+        return fetch(self)
+
+    monkeypatch.setattr(Fetcher, "fetch", count_and_fetch)
+    with daemon(new_model(), topic.url, state=state, export=export, listen=port, **SAVE_OFTEN):
         topic.send(TEXTS[:50])
         eventually(lambda: stored(export) == 50 == stored(state))
         assert len(streamspec.load(export).ids) == 3
@@ -510,7 +534,7 @@ def test_an_idle_topic_is_saved_and_exported_and_then_left_alone(tmp_path, state
 def test_tls_and_sasl_from_a_file_and_the_environment(run, tmp_path, monkeypatch, caplog):
     topic, out, password = Topic(), Topic(1), fact("password")
     topic.send(TEXTS[:100])
-    config, said = tmp_path / "kafka.toml", []
+    config, printed = tmp_path / "kafka.toml", []
     url = f"kafka://{fact('secure-address')}/{topic.name}"
     learn = f"learn topics {url} --until-end --kafka-config kafka.toml --state state --export x"
     login = f'sasl_plain_username = "tester"\nsasl_plain_password = "not {password}"\n'
@@ -525,26 +549,31 @@ def test_tls_and_sasl_from_a_file_and_the_environment(run, tmp_path, monkeypatch
         (f'password = "{password}"', "no Kafka setting 'password'"),
     ):
         config.write_text(content)
-        said.append(run(learn, code=1).err)
-        assert cause in said[-1]
+        printed.append(run(learn, code=1).err)
+        assert cause in printed[-1]
     config.write_text(login + trust)
     monkeypatch.delenv("STREAMSPEC_KAFKA_BOOTSTRAP_TIMEOUT_MS")
     monkeypatch.setenv("STREAMSPEC_KAFKA_SASL_PLAIN_PASSWORD", password)
-    said += run(f"{learn} --announce {out.name} --group {topic.name}")[1:]
+    printed += run(f"{learn} --announce {out.name} --group {topic.name}")[1:]
     assert (stored("state"), topic.committed(topic.name)) == (100, 100)
     topic.send(TEXTS[:10])
     monkeypatch.setenv("STREAMSPEC_KAFKA_SASL_MECHANISM", "SCRAM-SHA-512")
-    said += run(learn)[1:]
+    printed += run(learn)[1:]
     assert stored("state") == 110
     written = [path.read_bytes() for path in tmp_path.glob("*/*")]
-    assert password not in str([said, caplog.text, written, out.messages()])
+    assert password not in str([printed, caplog.text, written, out.messages()])
 
 
 def test_a_broker_restart_and_a_new_partition(state):
     topic, predictions, spare, port = Topic(2), Topic(1), Topic(1), free_port()
     topic.send(TEXTS[:200])
-    options = {"predictions": predictions.name, "group": topic.name, "listen": port, **OFTEN}
-    with daemon(new_model(), topic.url, state=state, **options) as ending:
+    options = {
+        "predictions": predictions.name,
+        "group": topic.name,
+        "listen": port,
+        **SAVE_OFTEN,
+    }
+    with daemon(new_model(), topic.url, state=state, **options) as outcome:
         eventually(lambda: stored(state) == 200)
         abandoned, delayed = (
             KafkaSink(Address.parse(spare.url), Connector(), lambda t=t: t) for t in (1, 90)
@@ -567,9 +596,9 @@ def test_a_broker_restart_and_a_new_partition(state):
             eventually(lambda: len(client.describe_topics([topic.name])[0]["partitions"]) == 3)
         topic.partitions = 3
         topic.send(TEXTS[200:500])
-        eventually(lambda: ending.done() or topic.committed(topic.name) == 500)
+        eventually(lambda: outcome.done() or topic.committed(topic.name) == 500)
         assert ask(port, "/readyz")[0] == 200
-    assert ending.result().learnt == stored(state) == 500
+    assert outcome.result().learnt == stored(state) == 500
     assert len({x["position"] for x in predictions.messages()}) == len(predictions.records()) == 500
 
 
@@ -583,7 +612,8 @@ def test_votes_and_ratings_are_predicted_before_they_are_learnt(state, name):
     ]
     for part in (values[:500], [b"{}", *values[500:]]):
         topic.send(part)
-        summary = catch_up(topic, state, model := family.new(), predictions=out.name)
+        model = family.new()
+        summary = catch_up(topic, state, model, predictions=out.name)
     assert summary.rejected == 1
     assert_same(model.snapshot(), fit_on(fit_on(plain, stream[:500]), stream[500:]).snapshot())
     answers = out.messages()

@@ -1,1 +1,4 @@
-"""Apache Kafka as a source and as a sink. All but `address` and `selection` need the extra."""
+"""Apache Kafka as a source and as a sink.
+
+`address` and `selection` parse the user's options, and can be imported without the kafka extra.
+"""

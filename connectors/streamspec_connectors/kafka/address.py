@@ -1,4 +1,4 @@
-"""Where a topic is."""
+"""The address of a topic, written kafka://HOST:PORT/TOPIC."""
 
 import re
 from typing import NamedTuple
@@ -10,17 +10,23 @@ _URL = re.compile(rf"{SCHEME}({_SERVER}(?:,{_SERVER})*)/({_TOPIC})/?", re.ASCII)
 
 
 def is_url(source: object) -> bool:
-    """Of any scheme, lest a mistyped one be echoed with its password as a missing file."""
+    """Tell whether a source is a URL of any scheme.
+
+    A URL with a mistyped scheme must not be reported as a missing file, which would print any
+    password in it.
+    """
     return isinstance(source, str) and "://" in source
 
 
 class Address(NamedTuple):
+    """A topic, and the comma-separated bootstrap servers of its cluster."""
+
     servers: str
     topic: str
 
     @classmethod
     def parse(cls, text: str, beside: "Address | None" = None) -> "Address":
-        """A URL, or the name of a topic on the cluster of `beside`.
+        """Parse a URL, or the name of a topic on the same cluster as `beside`.
 
         >>> Address.parse("out", Address.parse("kafka://a:9092,b:9092/in"))
         Address(servers='a:9092,b:9092', topic='out')
@@ -29,7 +35,7 @@ class Address(NamedTuple):
             return cls(match[1], match[2])
         if beside and re.fullmatch(_TOPIC, text, re.ASCII):
             return cls(beside.servers, text)
-        # Without the text, which may hold a password.
+        # The message does not quote the text, which may hold a password.
         raise ValueError(
             f"a Kafka topic is written {SCHEME}HOST:PORT/TOPIC, with no user, password or options; "
             "those go in --kafka-config"

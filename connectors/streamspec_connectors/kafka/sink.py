@@ -1,4 +1,4 @@
-"""A topic to write JSON to."""
+"""A Kafka topic as a sink for JSON messages."""
 
 import json
 import logging
@@ -16,91 +16,104 @@ from kafka.errors import (
     RecordListTooLargeError,
     UnknownError,
 )
+from kafka.producer.future import FutureRecordMetadata
 
 from streamspec.errors import Undelivered
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.client import Connector
 
-MOST_IN_FLIGHT = 10_000
-"""kafka-python's buffer has no limit of its own."""
-LONGEST_KEY = 10_000
-FOR_EVER_MS = 2**31 - 1
-SLOW_SECONDS = 5
-TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
+MAX_IN_FLIGHT = 10_000
+"""The most unacknowledged messages. kafka-python's buffer has no limit of its own."""
+MAX_KEY_BYTES = 10_000
+NO_TIMEOUT_MS = 2**31 - 1
+WARN_AFTER_SECONDS = 5
 
 log = logging.getLogger("streamspec.kafka")
 
 
 class KafkaSink:
+    """Delivers messages in order and at least once, by the time that `flush` returns.
+
+    `patience` returns for how many seconds an outage may be waited out. It is a function, since
+    that time shrinks once the run is asked to stop.
+    """
+
     on_too_large: Callable[[dict[str, Any], bytes | None], None] | None = None
+    """Receives each message, with its key, that is too large ever to be delivered."""
 
     def __init__(
         self, address: Address, connector: Connector, patience: Callable[[], float]
     ) -> None:
-        """`patience` says for how many seconds an outage is worth waiting out, as things stand."""
-        self._address, self._patience = address, patience
-        self._sent: deque[tuple[Any, bytes, bytes | None]] = deque()
+        self._address, self._max_outage_seconds = address, patience
+        self._in_flight: deque[tuple[FutureRecordMetadata, bytes, bytes | None]] = deque()
         self._producer = connector.open(
             KafkaProducer,
             address,
             linger_ms=20,
             batch_size=1 << 18,
             max_block_ms=10_000,
-            delivery_timeout_ms=FOR_EVER_MS,
+            delivery_timeout_ms=NO_TIMEOUT_MS,  # `flush` decides when to give up
             metrics_enabled=False,
             # An idempotent producer fails for good after one message that is too large.
             enable_idempotence=False,
             acks="all",
             max_in_flight_requests_per_connection=1,  # so that a retry keeps the order
         )
-        with self._delivering(", which may not exist"):
+        with self._close_on_error(", which may not exist"):
             self._producer.partitions_for(address.topic)
 
     def write(self, message: dict[str, Any], key: bytes | None = None) -> None:
-        """A key too long to pass on is dropped, since one record must not stop every restart."""
-        key = key if key is None or len(key) <= LONGEST_KEY else None
-        with self._delivering():
+        """Queue a message for delivery."""
+        if key is not None and len(key) > MAX_KEY_BYTES:
+            key = None  # otherwise this one record could stop the run again at every restart
+        with self._close_on_error():
             value = json.dumps(message).encode()
-            with self._sparing(value, key):
-                self._sent.append(
-                    (self._producer.send(self._address.topic, value, key), value, key)
-                )
-            self._confirm()
-        if len(self._sent) >= MOST_IN_FLIGHT:
+            with self._skip_if_too_large(value, key):
+                future = self._producer.send(self._address.topic, value, key)
+                self._in_flight.append((future, value, key))
+            self._check_deliveries()
+        if len(self._in_flight) >= MAX_IN_FLIGHT:
             self.flush()
 
     def flush(self) -> None:
-        started, told = monotonic(), False
-        with self._delivering():
-            while not self._confirm():
-                if (waited := monotonic() - started) > self._patience():
+        """Wait until every message is acknowledged, or raise `Undelivered`."""
+        started, has_warned = monotonic(), False
+        with self._close_on_error():
+            self._check_deliveries()
+            while self._in_flight:
+                waited = monotonic() - started
+                if waited > self._max_outage_seconds():
                     raise KafkaTimeoutError(f"no answer in {waited:.0f} s")
-                if waited > SLOW_SECONDS and not told:
+                if waited > WARN_AFTER_SECONDS and not has_warned:
                     log.warning("cannot write to %s, and waiting", self._address)
-                    told = True
-                with suppress(KafkaTimeoutError, UnknownError):  # the second, if a batch is split
+                    has_warned = True
+                # kafka-python raises UnknownError when it splits a batch that is too large.
+                with suppress(KafkaTimeoutError, UnknownError):
                     self._producer.flush(0.5)
+                self._check_deliveries()
 
     def close(self) -> None:
-        """No checkpoint has passed what is undelivered, so it is dropped."""
-        self._producer.flush = lambda _: None  # which would raise, and leave the producer running
+        """Drop what is undelivered. No checkpoint covers it, so a restart writes it again."""
+        # The producer flushes as it closes, which would raise and leave its thread running.
+        self._producer.flush = lambda _: None
         self._producer.close(timeout=1)
 
-    def _confirm(self) -> bool:
-        """Raise any refusal, which the producer only logs. Says whether all has been answered."""
-        while self._sent and self._sent[0][0].is_done:
-            delivery, value, key = self._sent[0]
-            with self._sparing(value, key):
-                delivery.get()
-            self._sent.popleft()
-        return not self._sent
+    def _check_deliveries(self) -> None:
+        """Forget the acknowledged messages, and raise any refusal, which the producer only logs."""
+        while self._in_flight:
+            future, value, key = self._in_flight[0]
+            if not future.is_done:
+                return
+            with self._skip_if_too_large(value, key):
+                future.get()
+            self._in_flight.popleft()
 
     @contextmanager
-    def _sparing(self, value: bytes, key: bytes | None) -> Iterator[None]:
+    def _skip_if_too_large(self, value: bytes, key: bytes | None) -> Iterator[None]:
         """Go on without a message that is too large, since it would stop every restart too."""
         try:
             yield
-        except TOO_LARGE:
+        except (MessageSizeTooLargeError, RecordListTooLargeError):
             message = json.loads(value)
             if self.on_too_large:
                 self.on_too_large(message, key)
@@ -109,7 +122,8 @@ class KafkaSink:
                 log.warning("the message about %s is too large for %s", about, self._address)
 
     @contextmanager
-    def _delivering(self, hint: str = "") -> Iterator[None]:
+    def _close_on_error(self, hint: str = "") -> Iterator[None]:
+        """Turn a Kafka error into `Undelivered`, after closing the producer."""
         try:
             yield
         except KafkaError as error:

@@ -1,7 +1,7 @@
-"""A Kafka topic as a source.
+"""A Kafka topic as a source of records.
 
-Partitions are assigned by hand and offsets live in the checkpoint, because a sketch cannot give a
-partition's share back when a consumer group rebalances.
+Partitions are assigned manually and offsets are stored in the checkpoint, because a sketch cannot
+give a partition's share back when a consumer group rebalances.
 """
 
 import logging
@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 from time import monotonic, sleep
 from typing import Any
 
+from kafka.consumer.fetcher import ConsumerRecord
 from kafka.errors import (
     CorruptRecordError,
     KafkaError,
@@ -22,24 +23,50 @@ from kafka.errors import (
 from streamspec.errors import BadSource
 from streamspec.records.decoding import decoded
 from streamspec.records.source import Mark, Record, Source
-from streamspec_connectors.kafka import positions as places
 from streamspec_connectors.kafka.address import Address
+from streamspec_connectors.kafka.admin import TopicAdmin, TopicMetadata
 from streamspec_connectors.kafka.client import Connector
-from streamspec_connectors.kafka.cursors import Cursor, Cursors, fetch_settings
-from streamspec_connectors.kafka.scout import Layout, Scout
+from streamspec_connectors.kafka.fetcher import Fetcher, PartitionState, fetch_settings
+from streamspec_connectors.kafka.offsets import (
+    PartitionPosition,
+    clamp_offset,
+    is_same_topic,
+    report_loss,
+    stored_offsets,
+    stored_positions,
+    stream_name,
+)
 from streamspec_connectors.kafka.selection import Selection, format_partitions
 
-BUSY_SURVEY, IDLE_SURVEY = 1.0, 5.0
-"""Seconds between looks at the topic's id, partitions and ends."""
+BUSY_METADATA_SECONDS, IDLE_METADATA_SECONDS = 1.0, 5.0
+"""How often the topic's id, partitions and end offsets are checked, with and without records."""
 
 log = logging.getLogger("streamspec.kafka")
 
 
-class _Moved(Exception):
-    """The topic is not as it was. Starting again from the positions will say how."""
+class _TopicRecreated(Exception):
+    """The topic's id has changed while it was being read."""
 
 
 class KafkaSource(Source):
+    """The selected partitions of a topic, merged in the order of their timestamps.
+
+    Parameters
+    ----------
+    address, connector, selection
+        The topic, the means to connect to it, and the partitions to read.
+    as_json
+        Whether a record's value is a JSON object, rather than plain text.
+    until_end
+        Whether to stop at the end offsets that the partitions have when reading starts.
+    longest_outage
+        The seconds for which an unreachable cluster is waited for.
+    group
+        A consumer group to which checkpointed offsets are committed, for lag monitors.
+    skip_lost
+        Whether to warn and go on, rather than stop, when records are lost or unreadable.
+    """
+
     def __init__(
         self,
         address: Address,
@@ -52,195 +79,236 @@ class KafkaSource(Source):
         group: str | None = None,
         skip_lost: bool = False,
     ) -> None:
-        self.name, self.log, self.endless = str(address), f"kafka:{address.topic}", not until_end
-        self.patience = math.inf if skip_lost else self.patience
-        self._connected, self._longest_outage = False, longest_outage
+        self.name = str(address)
+        self.log = f"kafka:{address.topic}"
+        self.endless = not until_end
+        if skip_lost:
+            self.patience = math.inf
         self._address, self._connector, self._selection = address, connector, selection
         self._as_json, self._group, self._skip_lost = as_json, group, skip_lost
-        self._scout: Scout | None = None
+        self._max_outage_seconds = longest_outage
+
+        self._admin: TopicAdmin | None = None
+        self._is_connected = False
         self._topic_id: str | None = None
-        self._cursors = Cursors(None, until_end)
-        self._others: list[int] = []
+        self._assigned: dict[int, PartitionState] = {}  # those of the current fetcher
+        self._unselected: list[int] = []
         self._offline: list[int] = []
-        self._backlog = 0
-        self._open = ExitStack()
+        self._initial_lag = 0
+        self._generators = ExitStack()
 
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
-        return self._open.enter_context(closing(self._read(positions)))
-
-    def _read(self, positions: Mapping[str, Any]) -> Generator[Record | Mark, None, None]:
-        try:
-            self._scout = Scout(self._address, self._connector, self._group)
-            while True:
-                try:
-                    yield from self._follow(self._scout, positions)
-                    return
-                except LogTruncationError:
-                    cause = f"{self.name} lost records that were read, in a change of leader"
-                    places.lost(cause, "go on without what took their place", self._skip_lost)
-                except CorruptRecordError:
-                    yield from self._unreadable()
-                except (_Moved, OffsetOutOfRangeError):
-                    sleep(1)
-        except KafkaError as error:  # after a codec or checksum error the consumer would hang
-            raise BadSource(f"cannot read {self.name}: {error}") from error
+        return self._generators.enter_context(closing(self._read_with_restarts(positions)))
 
     def progress(self) -> float | None:
-        if self.endless or not self._backlog:
+        if self.endless or not self._initial_lag:
             return None
-        return 1 - sum(self.lag().values()) / self._backlog
+        return 1 - sum(self.lag().values()) / self._initial_lag
 
     def trouble(self) -> str:
-        if not self._connected:
+        if not self._is_connected:
             return f"cannot read {self.name}"
         return f"partitions {self._offline} of {self.name} have no leader" if self._offline else ""
 
     def lag(self) -> dict[str, int]:
-        cursors = list(self._cursors.values())
-        return {"{}/{}".format(*c.partition): max(c.end - c.offset, 0) for c in cursors}
+        assigned = self._assigned.copy()  # another thread may be adding a partition
+        return {f"{self._address.topic}/{n}": state.lag for n, state in assigned.items()}
 
     def saved(self, positions: Mapping[str, Any]) -> None:
-        if self._group and self._scout and self._connected:
-            offsets = places.stored_offsets(self._address.topic, self._topic_id, positions)
-            self._scout.commit({n: o for n, o in offsets.items() if n in self._selection})
+        if self._group and self._admin and self._is_connected:
+            offsets = stored_offsets(self._address.topic, self._topic_id, positions)
+            self._admin.commit({n: offsets[n] for n in offsets if n in self._selection})
 
     def close(self) -> None:
-        self._open.close()
-        if self._scout:
-            self._scout.close()
+        self._generators.close()
+        if self._admin:
+            self._admin.close()
 
-    def _follow(self, scout: Scout, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
-        layout = scout.layout()
-        self._check(layout, positions)
-        settings = fetch_settings(len(layout.online) or 1)
-        with closing(self._connector.consumer(self._address, **settings)) as consumer:
-            self._topic_id = layout.topic_id
-            cursors = self._cursors = Cursors(consumer, bounded=not self.endless)
-            yield from self._take_up(scout, layout, positions)
-            self._connected, self._backlog, surveyed = True, sum(self.lag().values()), monotonic()
-            while self.endless or any(cursor.offset < cursor.end for cursor in cursors.values()):
-                wait = BUSY_SURVEY if cursors.fetch() else IDLE_SURVEY
-                # After the fetch, so that no record of a namesake is taken for one of this topic.
-                if monotonic() - surveyed > wait:
-                    yield from self._survey(scout, positions)
-                    surveyed = monotonic()
-                yield from map(self._record, cursors.in_time_order())
-                yield from map(self._mark, cursors.passed_gaps())
-                yield Mark()
+    def _read_with_restarts(
+        self, positions: Mapping[str, Any]
+    ) -> Generator[Record | Mark, None, None]:
+        """Consume the topic, with a new consumer after each error that can be recovered from."""
+        try:
+            self._admin = TopicAdmin(self._address, self._connector, self._group)
+            while True:
+                try:
+                    yield from self._consume(self._admin, positions)
+                    return
+                except LogTruncationError:
+                    cause = f"{self.name} lost records that were read, in a change of leader"
+                    report_loss(cause, "go on without what took their place", self._skip_lost)
+                except CorruptRecordError:
+                    yield from self._skip_corrupt_record()
+                except (_TopicRecreated, OffsetOutOfRangeError):
+                    sleep(1)  # the restart checks the positions, and reports what was lost
+        except KafkaError as error:  # after a codec or checksum error the consumer would hang
+            raise BadSource(f"cannot read {self.name}: {error}") from error
 
-    def _check(self, layout: Layout, positions: Mapping[str, Any]) -> None:
-        topic, partitions = self._address.topic, layout.online + layout.offline
-        stored = places.stored_positions(topic, positions)
-        current = places.stored_offsets(topic, layout.topic_id, positions)
-        if stored and not current:
+    def _consume(self, admin: TopicAdmin, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
+        metadata = admin.describe()
+        self._check_topic(metadata, positions)
+        settings = fetch_settings(len(metadata.online) or 1)
+        with closing(self._connector.open_consumer(self._address, **settings)) as consumer:
+            fetcher = Fetcher(consumer, until_end=not self.endless)
+            self._topic_id, self._assigned = metadata.topic_id, fetcher.partitions
+            yield from self._assign_new_partitions(admin, fetcher, metadata, positions)
+            self._is_connected = True
+            self._initial_lag = sum(self.lag().values())
+            metadata_time = monotonic()
+            while self.endless or any(state.lag for state in self._assigned.values()):
+                has_records = fetcher.fetch()
+                max_age = BUSY_METADATA_SECONDS if has_records else IDLE_METADATA_SECONDS
+                # Checking after the fetch keeps out the records of a recreated topic.
+                if monotonic() - metadata_time > max_age:
+                    yield from self._refresh_metadata(admin, fetcher, positions)
+                    metadata_time = monotonic()
+                yield from map(self._make_record, fetcher.drain_in_time_order())
+                yield from map(self._make_mark, fetcher.skip_gaps())
+                yield Mark()  # a heartbeat, so that the caller can act while the topic is idle
+
+    def _check_topic(self, metadata: TopicMetadata, positions: Mapping[str, Any]) -> None:
+        """Check that the topic, the selection and the stored positions fit together."""
+        topic, partitions = self._address.topic, metadata.online + metadata.offline
+        offsets = stored_offsets(topic, metadata.topic_id, positions)
+        if stored_positions(topic, positions) and not offsets:
             cause = (
                 f"{self.name} is not the topic that this model has read: it was deleted and made "
                 "anew, or is on another cluster"
             )
-            places.lost(cause, "learn it from its start", self._skip_lost)
-        if dropped := sorted(n for n in current if n not in self._selection):
+            report_loss(cause, "learn it from its start", self._skip_lost)
+        if dropped := sorted(n for n in offsets if n not in self._selection):
             raise BadSource(
                 f"the stored model differs: it reads partitions {dropped} of {topic}, which "
                 "--partitions leaves out. Partitions can be added, but not taken away"
             )
-        if not any(partition in self._selection for partition in partitions):
+        if not any(n in self._selection for n in partitions):
             raise BadSource(f"--partitions names none of the {len(partitions)} of {self.name}")
-        if not self.endless and any(partition in self._selection for partition in layout.offline):
-            raise BadSource(f"partitions {layout.offline} of {self.name} have no leader")
+        if not self.endless and any(n in self._selection for n in metadata.offline):
+            raise BadSource(f"partitions {metadata.offline} of {self.name} have no leader")
 
-    def _take_up(self, scout: Scout, layout: Layout, positions: Mapping[str, Any]) -> list[Mark]:
-        """Start on the partitions that have no cursor yet."""
+    def _assign_new_partitions(
+        self,
+        admin: TopicAdmin,
+        fetcher: Fetcher,
+        metadata: TopicMetadata,
+        positions: Mapping[str, Any],
+    ) -> list[Mark]:
+        """Start to fetch the selected partitions that are not assigned, and mark their offsets."""
+        self._note_unread_partitions(metadata)
         topic = self._address.topic
-        new = [n for n in layout.online if n in self._selection and n not in self._cursors]
-        if (others := [n for n in layout.online if n not in self._selection]) != self._others:
-            self._others = others
-            log.info("leaving partitions %s of %s to others", format_partitions(others), topic)
-        if (offline := [n for n in layout.offline if n in self._selection]) != self._offline:
-            self._offline = offline
-            log.warning("partitions of %s without a leader: %s", topic, offline or "none")
+        new = [n for n in metadata.online if n in self._selection and n not in fetcher.partitions]
         if not new:
             return []
-        firsts, ends = scout.offsets(new, ends=False), scout.offsets(new, ends=True)
-        stored = firsts | places.stored_offsets(topic, layout.topic_id, positions)
+        beginnings, ends = admin.beginning_offsets(new), admin.end_offsets(new)
+        offsets = beginnings | stored_offsets(topic, metadata.topic_id, positions)
         starts = {
-            n: places.resumption(f"{topic}/{n}", stored[n], firsts[n], ends[n], self._skip_lost)
+            n: clamp_offset(f"{topic}/{n}", offsets[n], beginnings[n], ends[n], self._skip_lost)
             for n in new
         }
-        self._cursors.add(topic, starts, ends)
-        waiting = f"{sum(ends[n] - starts[n] for n in new):,}"
-        log.info(
-            "reading %s, partitions %s, with %s waiting", self.name, format_partitions(new), waiting
-        )
-        return [self._mark(self._cursors[n]) for n in new]
+        fetcher.assign(topic, starts, ends)
+        lag = f"{sum(ends[n] - starts[n] for n in new):,}"
+        listed = format_partitions(new)
+        log.info("reading %s, partitions %s, with %s waiting", self.name, listed, lag)
+        return [self._make_mark(fetcher.partitions[n]) for n in new]
 
-    def _survey(self, scout: Scout, positions: Mapping[str, Any]) -> Iterator[Mark]:
-        """Look at the topic again, waiting for as long as it cannot be seen."""
-        since, marks = monotonic(), list[Mark]()
+    def _note_unread_partitions(self, metadata: TopicMetadata) -> None:
+        """Record which partitions are unselected or have no leader, and log any change."""
+        topic = self._address.topic
+        unselected = [n for n in metadata.online if n not in self._selection]
+        if unselected != self._unselected:
+            self._unselected = unselected
+            log.info("leaving partitions %s of %s to others", format_partitions(unselected), topic)
+        offline = [n for n in metadata.offline if n in self._selection]
+        if offline != self._offline:
+            self._offline = offline
+            log.warning("partitions of %s without a leader: %s", topic, offline or "none")
+
+    def _refresh_metadata(
+        self, admin: TopicAdmin, fetcher: Fetcher, positions: Mapping[str, Any]
+    ) -> Iterator[Mark]:
+        """Bring the partitions up to date, waiting out an outage with a heartbeat."""
+        started = monotonic()
         while True:
             try:
-                layout = scout.layout()
-                if not places.is_same_topic(layout.topic_id, self._topic_id):
-                    raise _Moved
-                if self.endless:
-                    online = [n for n in layout.online if n in self._cursors]
-                    ends = scout.offsets(online, ends=True)
-                    for number, cursor in self._cursors.items():
-                        cursor.online, cursor.end = number in ends, ends.get(number, cursor.end)
-                    marks = self._take_up(scout, layout, positions)
+                marks = self._update_partitions(admin, fetcher, positions)
                 break
             except RetriableError as error:
-                if monotonic() - since > self._longest_outage:
+                if monotonic() - started > self._max_outage_seconds:
                     raise
-                if self._connected:
+                if self._is_connected:
                     log.warning("cannot read %s, and waiting: %s", self.name, error)
-                self._connected = False
+                self._is_connected = False
             yield Mark()
             sleep(0.5)
-        if not self._connected:
+        if not self._is_connected:
             log.warning("%s is back", self.name)
-        self._connected = True
+        self._is_connected = True
         yield from marks
 
-    def _unreadable(self) -> Iterator[Record]:
-        """Find the offset that cannot be unpacked, which kafka-python's error does not name."""
-        for cursor in self._cursors.values():
-            with closing(self._connector.consumer(self._address)) as probe:
-                probe.assign([cursor.partition])
-                probe.seek(cursor.partition, cursor.fetched)
-                try:
-                    probe.poll(5000 if cursor.is_behind else 100, 1)
-                    continue
-                except CorruptRecordError as error:
-                    problem = f"its batch cannot be unpacked: {error}"
-            yield from map(self._record, cursor.waiting)
-            if not self.endless and cursor.fetched >= cursor.end:
-                return
-            topic, partition = cursor.partition
-            where = _where(topic, partition, cursor.fetched)
-            places.lost(f"{where}: {problem}", "set aside the rest of it", self._skip_lost)
-            yield Record(where, None, problem, *self._place(topic, partition, cursor.fetched + 1))
+    def _update_partitions(
+        self, admin: TopicAdmin, fetcher: Fetcher, positions: Mapping[str, Any]
+    ) -> list[Mark]:
+        metadata = admin.describe()
+        if not is_same_topic(metadata.topic_id, self._topic_id):
+            raise _TopicRecreated
+        if not self.endless:  # it keeps the partitions and end offsets that it started with
+            return []
+        ends = admin.end_offsets([n for n in metadata.online if n in fetcher.partitions])
+        for number, state in fetcher.partitions.items():
+            state.has_leader = number in ends
+            state.end_offset = ends.get(number, state.end_offset)
+        return self._assign_new_partitions(admin, fetcher, metadata, positions)
+
+    def _skip_corrupt_record(self) -> Iterator[Record]:
+        """Find the offset that cannot be unpacked, which kafka-python's error does not name.
+
+        The good records before it are yielded, and then a rejected record that moves past it.
+        """
+        for state in self._assigned.values():
+            problem = self._probe_for_corruption(state)
+            if not problem:
+                continue
+            yield from map(self._make_record, state.buffer)
+            if self.endless or state.fetch_offset < state.end_offset:
+                topic, partition = state.topic_partition
+                where = _format_location(topic, partition, state.fetch_offset)
+                report_loss(f"{where}: {problem}", "set aside the rest of it", self._skip_lost)
+                stream, position = self._make_position(topic, partition, state.fetch_offset + 1)
+                yield Record(where, None, problem, stream, position)
             return
         log.warning("a fetch from %s was corrupt, and will be repeated", self.name)
         sleep(1)
 
-    def _place(self, topic: str, partition: int, offset: int) -> tuple[str, Any]:
-        """The stream and position that say this offset is the next to read."""
-        return places.stream_of(topic, partition), {"offset": offset, "topic_id": self._topic_id}
+    def _probe_for_corruption(self, state: PartitionState) -> str:
+        """Fetch a partition's next record with a new consumer, and return any problem with it."""
+        with closing(self._connector.open_consumer(self._address)) as consumer:
+            consumer.assign([state.topic_partition])
+            consumer.seek(state.topic_partition, state.fetch_offset)
+            timeout_ms = 5000 if state.has_unfetched else 100
+            try:
+                consumer.poll(timeout_ms, 1)
+            except CorruptRecordError as error:
+                return f"its batch cannot be unpacked: {error}"
+        return ""
 
-    def _mark(self, cursor: Cursor) -> Mark:
-        topic, partition = cursor.partition
-        return Mark(*self._place(topic, partition, cursor.offset))
+    def _make_position(
+        self, topic: str, partition: int, next_offset: int
+    ) -> tuple[str, PartitionPosition]:
+        """Return a partition's stream, and its position with this offset to be read next."""
+        return stream_name(topic, partition), {"offset": next_offset, "topic_id": self._topic_id}
 
-    def _record(self, message: Any) -> Record:
+    def _make_mark(self, state: PartitionState) -> Mark:
+        topic, partition = state.topic_partition
+        return Mark(*self._make_position(topic, partition, state.offset))
+
+    def _make_record(self, message: ConsumerRecord) -> Record:
         topic, partition, offset = message.topic, message.partition, message.offset
-        return Record(
-            _where(topic, partition, offset),
-            *decoded(message.value, message.serialized_value_size, self._as_json),
-            *self._place(topic, partition, offset + 1),
-            message.timestamp / 1000 if message.timestamp >= 0 else None,
-            message.key,
-        )
+        where = _format_location(topic, partition, offset)
+        value, problem = decoded(message.value, message.serialized_value_size, self._as_json)
+        stream, position = self._make_position(topic, partition, offset + 1)
+        time = message.timestamp / 1000 if message.timestamp >= 0 else None
+        return Record(where, value, problem, stream, position, time, message.key)
 
 
-def _where(topic: str, partition: int, offset: int) -> str:
+def _format_location(topic: str, partition: int, offset: int) -> str:
     return f"{topic}/{partition}@{offset}"
