@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from streamspec.experts.estimator import SpectralExperts
     from streamspec.experts.snapshot import ExpertSnapshot
     from streamspec.pipeline.worker import in_background
-    from streamspec.preferences.mixed import MixedRankings
     from streamspec.preferences.published import RankingSnapshot, RatingSnapshot
-    from streamspec.preferences.ranker import RatingRanker
+    from streamspec.preferences.rankings import MixedRankings
+    from streamspec.preferences.ratings import RatingRanker
     from streamspec.report.api import write_report
     from streamspec.text.tokenizer import Tokenizer
     from streamspec.topics.anchor import AnchorTopics
@@ -64,12 +64,12 @@ _HOMES = {
     "Event": "core.events",
     "ExpertSnapshot": "experts.snapshot",
     "History": "core.history",
-    "MixedRankings": "preferences.mixed",
+    "MixedRankings": "preferences.rankings",
     "NetworkTopics": "topics.network",
     "OnlineNMF": "topics.nmf.estimator",
     "PersistentTopics": "topics.persistent.estimator",
     "RankingSnapshot": "preferences.published",
-    "RatingRanker": "preferences.ranker",
+    "RatingRanker": "preferences.ratings",
     "RatingSnapshot": "preferences.published",
     "Refresh": "core.engine",
     "SparseTopics": "topics.sparse",

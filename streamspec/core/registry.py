@@ -9,8 +9,8 @@ ESTIMATORS = (
     "streamspec.topics.network:NetworkTopics",
     "streamspec.topics.nmf.estimator:OnlineNMF",
     "streamspec.topics.persistent.estimator:PersistentTopics",
-    "streamspec.preferences.mixed:MixedRankings",
-    "streamspec.preferences.ranker:RatingRanker",
+    "streamspec.preferences.rankings:MixedRankings",
+    "streamspec.preferences.ratings:RatingRanker",
     "streamspec.experts.estimator:SpectralExperts",
 )
 
