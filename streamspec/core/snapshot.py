@@ -1,7 +1,7 @@
 """What every family's snapshot has."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -68,11 +68,11 @@ class Snapshot(ByFields):
 
     # Each family's JSON
 
-    def answer(self, x: Any) -> dict[str, Any]:
+    def answer(self, x: Any) -> Mapping[str, Any]:
         """The prediction for a record."""
         raise NotImplementedError
 
-    def describe(self, n: int = 10) -> dict[str, Any]:
+    def describe(self, n: int = 10) -> Mapping[str, Any]:
         """A summary, with about n details of each component."""
         return {"n_seen": self.n_seen, "ready": self.ready, "reason": self.reason}
 

@@ -284,7 +284,7 @@ class SpectralExperts(Estimator[ExpertState, Block, ExpertSnapshot], base.Regres
         return replace(self._freshest(), n_seen=self.n_seen)
 
     def _answer(self, x: Any) -> dict[str, Any]:
-        return self._freshest().answer(x)
+        return dict(self._freshest().answer(x))
 
     # For the runner
 

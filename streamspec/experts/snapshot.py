@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -12,6 +12,7 @@ from river.utils import dataframe
 from streamspec.core.batches import read_all
 from streamspec.core.snapshot import Snapshot
 from streamspec.experts import questions, records
+from streamspec.experts.answers import ExpertAnswer, ExpertDescription
 from streamspec.experts.forecast import Forecast
 from streamspec.experts.imputer import Imputer
 from streamspec.storage.codec import stored
@@ -164,15 +165,15 @@ class ExpertSnapshot(Snapshot):
             **{name: getattr(self, name) @ change for name in questions.FUNCTIONS},
         )
 
-    def answer(self, x: Mapping[str, Any]) -> dict[str, Any]:
-        return questions.answer(self, x)
+    def answer(self, x: Mapping[str, Any]) -> ExpertAnswer:
+        return cast(ExpertAnswer, questions.answer(self, x))
 
-    def describe(self, n: int = 10) -> dict[str, Any]:
+    def describe(self, n: int = 10) -> ExpertDescription:
         """With every feature, since a part of a line would mislead."""
-        return super().describe() | questions.description(self)
+        return cast(ExpertDescription, {**super().describe(), **questions.description(self)})
 
     def portable(self) -> dict[str, Any]:
-        return self.describe() | questions.portable(self)
+        return {**self.describe(), **questions.portable(self)}
 
     @cached_property
     def index(self) -> dict[Token, int]:

@@ -1,0 +1,68 @@
+"""The JSON that an expert snapshot returns."""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
+
+
+class ExpertAnswer(TypedDict):
+    """The prediction for one row."""
+
+    prediction: float
+    """The mean of the row's target."""
+    interval: NotRequired[list[float]]
+    """The lower and upper ends of the prediction interval, once the model is ready."""
+    expert: int | None
+    """The id of the row's likeliest expert, or None until the model is ready."""
+    experts: NotRequired[dict[int, float]]
+    """What each expert predicts, by id."""
+    shares: dict[int, float]
+    """Each expert's probability before the target is known, the largest first."""
+    responsibilities: NotRequired[dict[int, float]]
+    """Each expert's probability given the target, if the row has one."""
+    log_density: NotRequired[float]
+    """The log density of the target, if the row has one: the lower, the more of an anomaly."""
+    missing: NotRequired[list[Any]]
+    """The features that the row lacks."""
+    unknown: NotRequired[list[Any]]
+    """The row's categories that the model does not know, which it takes to be average."""
+
+
+class ExpertSummary(TypedDict):
+    """One expert's linear model."""
+
+    id: int
+    """The expert's id, which it keeps across refreshes."""
+    weight: float
+    """Its share of the stream."""
+    noise: float
+    """The standard deviation of the target around its line."""
+    intercept: float
+    """Its prediction where every feature is zero."""
+    intercept_error: float
+    """The standard error of the intercept."""
+    coefficients: list[float]
+    """Its slopes, in the order of `features`."""
+    standard_errors: list[float]
+    """The standard errors of the coefficients."""
+    high: list[Any]
+    """Features that are high in its rows."""
+    low: list[Any]
+    """Features that are low in its rows."""
+
+
+class ExpertDescription(TypedDict):
+    """A summary of a mixture of linear experts."""
+
+    n_seen: int
+    """The number of records learned."""
+    ready: bool
+    """Whether the model has any experts."""
+    reason: str
+    """Why the model is not ready, or else what the data supports."""
+    predicts_as_line: bool
+    """Whether predictions come from least squares, since the mixture's are no better."""
+    features: list[Any]
+    """Numeric features by their names, and categories as "name=value"."""
+    experts: list[ExpertSummary]
+    """The experts, the heaviest first."""
