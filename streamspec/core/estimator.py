@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, cast
@@ -251,7 +251,7 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
         """Return the snapshot that predictions come from, without the cost of `snapshot`."""
         return self._learner.runner.engine.snapshot
 
-    def _answer(self, x: Any) -> dict[str, Any]:
+    def _answer(self, x: Any) -> Mapping[str, Any]:
         """Predict for a record, as JSON data."""
         return self._current().answer(x)
 
