@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from streamspec.core.algorithm import Context, Proposal
 from streamspec.sketches.rate_moments import RateMoments
 from streamspec.solvers.device import choose
 from streamspec.storage.codec import stored
+from streamspec.topics.answers import EdgeSummary, TopicDescription
 from streamspec.topics.corpus import Corpus
 from streamspec.topics.edges import Edges, find_edges
 from streamspec.topics.sparse import SparseAlgorithm, SparseSnapshot, SparseState, SparseTopics
@@ -40,10 +40,12 @@ class NetworkSnapshot(SparseSnapshot):
     def edge_errors(self) -> Mapping[tuple[int, int], float]:
         return MappingProxyType({link[:2]: link[3] for link in self.links})
 
-    def describe(self, n: int = 10) -> dict[str, Any]:
-        keys = ("parent", "child", "weight", "error")
-        edges = [dict(zip(keys, link, strict=True)) for link in self.links]
-        return super().describe(n) | {"edges": edges, "edges_withheld": self.edges_withheld}
+    def describe(self, n: int = 10) -> TopicDescription:
+        edges = [
+            EdgeSummary(parent=parent, child=child, weight=weight, error=error)
+            for parent, child, weight, error in self.links
+        ]
+        return {**super().describe(n), "edges": edges, "edges_withheld": self.edges_withheld}
 
 
 @dataclass(frozen=True, kw_only=True)

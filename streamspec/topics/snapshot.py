@@ -18,6 +18,7 @@ from streamspec.storage.codec import stored
 from streamspec.text.shapes import is_word
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics import records
+from streamspec.topics.answers import TopicAnswer, TopicDescription, TopicSummary
 from streamspec.topics.labels import RELEVANCE, labels_of, least_to_describe
 from streamspec.topics.mixing import LEAST_CONCENTRATION
 from streamspec.topics.predictor import Predictor
@@ -106,14 +107,14 @@ class TopicSnapshot(Snapshot):
         mixes = self._predictor.many(table) if self.ready else np.zeros((table.counts.shape[0], 0))
         return records.write_many(mixes, self._names, X)
 
-    def answer(self, x: Any) -> dict[str, Any]:
+    def answer(self, x: Any) -> TopicAnswer:
         shares = self._shares(self._mix(x))
         return {"topic": next(iter(shares), None), "shares": shares}
 
-    def describe(self, n: int = 10) -> dict[str, Any]:
+    def describe(self, n: int = 10) -> TopicDescription:
         words, ranked = self.top_words(n), self._ranked(self.weights.tolist())
-        topics = [{"id": i, "weight": weight, "words": words[i]} for i, weight in ranked]
-        return super().describe() | {"topics": topics}
+        topics = [TopicSummary(id=i, weight=weight, words=words[i]) for i, weight in ranked]
+        return {"n_seen": self.n_seen, "ready": self.ready, "reason": self.reason, "topics": topics}
 
     def portable(self) -> dict[str, Any]:
         return {

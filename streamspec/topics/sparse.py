@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics import mixing
+from streamspec.topics.answers import TopicDescription
 from streamspec.topics.base import DEFAULT_VOCABULARY, BagOfWordsAlgorithm, TopicModel
 from streamspec.topics.core import Estimate
 from streamspec.topics.corpus import Corpus
@@ -47,8 +47,8 @@ class SparseSnapshot(TopicSnapshot):
     expansion_margin: int | None
     """Words to spare in the expansion condition, which holds from 0 up. None below two topics."""
 
-    def describe(self, n: int = 10) -> dict[str, Any]:
-        return super().describe(n) | {"expansion_margin": self.expansion_margin}
+    def describe(self, n: int = 10) -> TopicDescription:
+        return {**super().describe(n), "expansion_margin": self.expansion_margin}
 
 
 @dataclass(frozen=True, kw_only=True)

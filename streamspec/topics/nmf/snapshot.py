@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamspec.storage.codec import stored
+from streamspec.topics.answers import TopicAnswer
 from streamspec.topics.nmf import records
 from streamspec.topics.nmf.embedder import Embedder
 from streamspec.topics.records import write_many
@@ -58,7 +59,7 @@ class NmfSnapshot(TopicSnapshot):
         """The id of a row's largest component; None until the model is ready."""
         return self._main(self._mix(x))
 
-    def answer(self, x: Any) -> dict[str, Any]:
+    def answer(self, x: Any) -> TopicAnswer:
         embedding = self._mix(x)
         total = sum(embedding)
         shares = self._shares(

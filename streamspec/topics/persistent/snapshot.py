@@ -1,7 +1,7 @@
 """Persistent topics at one moment."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
@@ -11,6 +11,7 @@ from streamspec.core.batches import read_each
 from streamspec.solvers.inference import Documents, proportions
 from streamspec.solvers.runs import Runs
 from streamspec.storage.codec import stored
+from streamspec.topics.answers import RunSummary, TopicDescription
 from streamspec.topics.persistent import records
 from streamspec.topics.predictor import STEPS
 from streamspec.topics.records import write_many
@@ -34,8 +35,9 @@ class PersistentSnapshot(MixedSnapshot):
     def warm_up(self) -> None:
         self.answer(self.words)
 
-    def describe(self, n: int = 10) -> dict[str, Any]:
-        return super().describe(n) | {"runs": asdict(self.runs)}
+    def describe(self, n: int = 10) -> TopicDescription:
+        runs = RunSummary(second=self.runs.second, later=self.runs.later, aligned=self.runs.aligned)
+        return {**super().describe(n), "runs": runs}
 
     def _mix(self, x: Any) -> list[float]:
         tokens = records.read_one(x)

@@ -1,0 +1,72 @@
+"""The JSON that a topic snapshot gives. The server's OpenAPI schema is generated from it."""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict  # pydantic refuses the one in `typing` on Python 3.11
+
+
+class TopicAnswer(TypedDict):
+    """The prediction for one document."""
+
+    topic: int | None
+    """The id of the document's main topic, or null until the model is ready."""
+    shares: dict[int, float]
+    """Each topic's share of the document, by id, the largest first."""
+    embedding: NotRequired[dict[int, float]]
+    """For NMF: the amount of each component, by id."""
+
+
+class TopicSummary(TypedDict):
+    """One topic."""
+
+    id: int
+    """The topic keeps this id for as long as it is the same topic."""
+    weight: float
+    """Its share of the stream's tokens."""
+    words: list[Any]
+    """The words that describe it best, the best first."""
+
+
+class EdgeSummary(TypedDict):
+    """A directed edge of a network of topics."""
+
+    parent: int
+    """The id of the topic that drives the other."""
+    child: int
+    """The id of the topic that is driven."""
+    weight: float
+    """The number of the child's tokens that each token of the parent brings."""
+    error: float
+    """The standard error of the weight."""
+
+
+class RunSummary(TypedDict):
+    """The distribution of the number of tokens for which a topic lasts."""
+
+    second: float
+    """The probability that a run has a second token."""
+    later: float
+    """The probability of each token after the second."""
+    aligned: bool
+    """Whether a document starts at the start of a run."""
+
+
+class TopicDescription(TypedDict):
+    """A summary of a topic model."""
+
+    n_seen: int
+    """The number of documents that the model has learnt."""
+    ready: bool
+    """Whether the model has any topics."""
+    reason: str
+    """Why the model is not ready, or else what the data supports."""
+    topics: list[TopicSummary]
+    """The topics, the heaviest first."""
+    expansion_margin: NotRequired[int | None]
+    """For sparse and network topics: from 0 up, their words differ enough to identify them."""
+    edges: NotRequired[list[EdgeSummary]]
+    """For network topics: the edges, the heaviest first."""
+    edges_withheld: NotRequired[str]
+    """For network topics: why there are no edges, or empty if there are some."""
+    runs: NotRequired[RunSummary]
+    """For persistent topics: how long a topic lasts."""
