@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy.special import expit
 
 from streamspec.errors import BadRecord, excerpt
 from streamspec.preferences import records
+from streamspec.preferences.answers import RankingAnswer, RatingAnswer
 from streamspec.preferences.mixture import Mixture
 from streamspec.preferences.snapshot import Taste, TasteSnapshot
 from streamspec.preferences.stars import Stars
@@ -57,6 +58,9 @@ class RankingSnapshot(TasteSnapshot[Mixture]):
         chances = self.predict_proba_one(x)
         return chances[True] > chances[False]
 
+    def answer(self, x: Mapping[str, Any]) -> RankingAnswer:
+        return cast(RankingAnswer, super().answer(x))
+
     def shareable(self) -> Self:
         return replace(super().shareable(), island_of=self.island_of[~self.rare])
 
@@ -93,6 +97,9 @@ class RatingSnapshot(TasteSnapshot[Stars]):
         rows, (lowest, highest) = self.rows_of([records.as_name(item)]), self.model.scale
         stars = float(self._model.utilities(self._taste(user).profile, rows)[0])
         return max(lowest, min(stars, highest))
+
+    def answer(self, x: Mapping[str, Any]) -> RatingAnswer:
+        return cast(RatingAnswer, super().answer(x))
 
     def _order(self, taste: Taste, rows: Integers) -> Integers:
         if self.model.is_constant:

@@ -3,13 +3,14 @@
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token, normalize_name, swap_number_and_digits
 from streamspec.errors import BadRecord
+from streamspec.preferences.answers import GroupDescription, PreferenceAnswer, PreferenceDescription
 from streamspec.preferences.model import Model, Profiles
 from streamspec.preferences.records import Entries, as_name, as_user, normalize_token
 from streamspec.preferences.repeats import repeat_records
@@ -147,7 +148,7 @@ class TasteSnapshot(Snapshot, Generic[M]):
             user_factors=self.user_factors[users].copy(),
         )
 
-    def answer(self, x: Mapping[str, Any]) -> dict[str, Any]:
+    def answer(self, x: Mapping[str, Any]) -> PreferenceAnswer:
         """`x` has a "user" or a "history", and perhaps "items" to rank and how many "top" ones."""
         taste = self.taste(x["history"]) if "history" in x else self._taste(x.get("user"))
         answer = self._predicted(taste, x)
@@ -159,11 +160,12 @@ class TasteSnapshot(Snapshot, Generic[M]):
         if unknown := [i for i, row in zip(named, rows, strict=True) if row == len(self.items)]:
             answer["unknown"] = unknown
         shares = self._shares(self.memberships(taste).values())
-        return answer | {"known": taste.known, "group": next(iter(shares), None), "shares": shares}
+        answer |= {"known": taste.known, "group": next(iter(shares), None), "shares": shares}
+        return cast(PreferenceAnswer, answer)
 
-    def describe(self, n: int = SHOWN) -> dict[str, Any]:
+    def describe(self, n: int = SHOWN) -> PreferenceDescription:
         scores, favourites = self.scores, self.favourites(n)
-        groups = [
+        groups: list[GroupDescription] = [
             {
                 "id": self.ids[row],
                 "weight": float(self.weights[row]),
@@ -173,7 +175,7 @@ class TasteSnapshot(Snapshot, Generic[M]):
             }
             for row in np.argsort(-self.weights, kind="stable")
         ]
-        return super().describe() | {"groups": groups}
+        return {"n_seen": self.n_seen, "ready": self.ready, "reason": self.reason, "groups": groups}
 
     def portable(self) -> dict[str, Any]:
         stranger = self._stranger.profile

@@ -1,0 +1,62 @@
+"""The JSON that snapshots of preferences give. The server's OpenAPI schema is made from it."""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+
+class PreferenceAnswer(TypedDict):
+    """What an answer says of a user, whether the model learns from votes or from ratings."""
+
+    ranking: NotRequired[list[Any]]
+    """The items, with those that the user will like most first."""
+    unknown: NotRequired[list[Any]]
+    """The items in the question that the model has not seen, and takes to be average."""
+    known: bool
+    """Whether anything is known of the user."""
+    group: int | None
+    """The id of the user's main group, or null until the model is ready."""
+    shares: dict[int, float]
+    """The user's share in each group, by id, the largest first."""
+
+
+class RankingAnswer(PreferenceAnswer):
+    """The answer of a model of votes."""
+
+    left_wins: NotRequired[float]
+    """The probability that the user prefers left to right, if the question names a pair."""
+
+
+class RatingAnswer(PreferenceAnswer):
+    """The answer of a model of ratings."""
+
+    rating: NotRequired[float]
+    """The rating that the user would give, if the question names an item."""
+
+
+class GroupDescription(TypedDict):
+    """A summary of one taste group."""
+
+    id: int
+    """The group's id, which it keeps from one refresh to the next."""
+    weight: float
+    """The group's share of the stream."""
+    dispersion: float
+    """How much the members disagree: Mallows's φ for votes, a standard deviation for ratings."""
+    best: list[Any]
+    """The items that the group ranks highest, the best first."""
+    favourites: list[Any]
+    """The items that the group likes most beyond the other groups."""
+
+
+class PreferenceDescription(TypedDict):
+    """A summary of a model of votes or ratings."""
+
+    n_seen: int
+    """The number of records that have been learnt."""
+    ready: bool
+    """Whether the model has any groups yet."""
+    reason: str
+    """Why the model is not ready, or else what the data supports."""
+    groups: list[GroupDescription]
+    """The taste groups, the largest first."""
