@@ -1,6 +1,6 @@
 """The errors that callers may want to tell apart, and how their messages show a value."""
 
-SHOWN_WHOLE, MOST_SHOWN = 6, 10
+MAX_UNCUT_LENGTH, MAX_SHOWN_LENGTH = 6, 10
 
 
 class BadRecord(ValueError):
@@ -24,12 +24,12 @@ class Unsolvable(Exception):
 
 
 def excerpt(value: object) -> str:
-    """The start of a rejected value, which may be a secret, for a message that gets logged.
+    """Show only the start of a rejected value, which may be a secret, since messages get logged.
 
     >>> print(excerpt("n/a"), excerpt("swordfish"), excerpt([4111111111111111]))
     'n/a' 'swor…' [41111111…
     """
     text = value if isinstance(value, str) else repr(value)
-    if len(text) > SHOWN_WHOLE:
-        text = text[: min(len(text) // 2, MOST_SHOWN)] + "…"
+    if len(text) > MAX_UNCUT_LENGTH:
+        text = text[: min(len(text) // 2, MAX_SHOWN_LENGTH)] + "…"
     return repr(str(text)) if isinstance(value, str) else text

@@ -19,5 +19,5 @@ Sparse: TypeAlias = Any
 
 
 def float32(values: ArrayLike) -> Floats:
-    """For a factor of a large float32 array, which one in float64 would double in size."""
+    """Convert a factor of a large float32 array, so that the product stays in float32."""
     return np.asarray(values, np.float32)

@@ -1,4 +1,4 @@
-"""Batches of records with targets, and the gaps that tables have."""
+"""Check batches of records, and recognise the missing values that tables have."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -34,7 +34,7 @@ def read_all(X: Any, y: Any, read: Callable[..., T], **more: Any) -> list[T]:
 
 
 def read_each(read: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
-    """`map`, with the number of a bad row in its error."""
+    """Map `read` over the rows, and put the number of a bad one in its error."""
     checked: list[T] = []
     try:
         checked.extend(map(read, *columns))
@@ -44,7 +44,7 @@ def read_each(read: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
 
 
 def as_list(column: Any) -> list[Any] | None:
-    """The values of a list, tuple, array or series, in plain Python types; otherwise None."""
+    """Convert a list, tuple, array or series to plain Python values. Anything else gives None."""
     if isinstance(column, list | tuple):
         return list(column)
     if hasattr(column, "tolist"):  # NumPy, and pandas's series, indexes and arrays
@@ -56,6 +56,7 @@ def as_list(column: Any) -> list[Any] | None:
 
 
 def is_gap(value: Any) -> bool:
+    """Say whether a value is missing: None, NaN, an empty string, or pandas's NA or NaT."""
     if isinstance(value, str):
         return not value
     is_nan = isinstance(value, float | np.floating) and bool(value != value)
@@ -63,7 +64,7 @@ def is_gap(value: Any) -> bool:
 
 
 def parse_number(value: Any) -> Any:
-    """The number that a string spells, as from river's `iter_csv`. Any other value stays as it is.
+    """Parse a string that spells a number, as river's `iter_csv` gives. Other values stay.
 
     >>> [parse_number(value) for value in ("3.5", "many", None)]
     [3.5, 'many', None]

@@ -5,32 +5,33 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from river import base
 
 FREE_SETTINGS = ("seed", "refresh_every", "device")
 """Shards may differ in these and still merge."""
 
 
-def check_integer(name: str, value: Any, least: int, most: float = np.inf, other: str = "") -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        limits = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
+def check_integer(name: str, value: Any, low: int, high: float = np.inf, other: str = "") -> None:
+    """Require an integer within limits. `other` names an alternative, for the message."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        limits = f"of at least {low}" if high == np.inf else f"from {low} to {high:,}"
         raise ValueError(f"{name} must be an integer {limits}{other}, not {value!r}")
 
 
-def check_size(name: str, value: Any, most: int) -> None:
+def check_size(name: str, value: Any, high: int) -> None:
+    """Require a number of components, or "auto"."""
     if not (isinstance(value, str) and value == "auto"):
-        check_integer(name, value, 1, most, ', or "auto"')
+        check_integer(name, value, 1, high, ', or "auto"')
 
 
 def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    """Require one of the choices."""
     if value not in tuple(choices):
         raise ValueError(f"{name} must be one of {tuple(choices)}, not {value!r}")
 
 
-def check_mergeable(mine: Any, other: Any) -> None:
+def check_mergeable(mine: base.Estimator, other: base.Estimator) -> None:
+    """Require another estimator of the same class, and of the same settings but the free ones."""
     if other is mine:
         raise ValueError("merging an estimator with itself would count its records twice")
     if type(other) is not type(mine):
@@ -39,7 +40,8 @@ def check_mergeable(mine: Any, other: Any) -> None:
         raise ValueError(f"cannot merge: {differences}")
 
 
-def check_resumable(mine: Any, stored: Any) -> None:
+def check_resumable(mine: base.Estimator, stored: base.Estimator) -> None:
+    """Require a stored estimator of the same class, and of the same settings but the device."""
     if type(stored) is not type(mine):
         differences = f"it is {type(stored).__name__}, not {type(mine).__name__}"
     else:
@@ -48,7 +50,7 @@ def check_resumable(mine: Any, stored: Any) -> None:
         raise ValueError(f"the stored model differs: {differences}")
 
 
-def _differences(mine: Any, other: Any, free: Sequence[str]) -> str:
+def _differences(mine: base.Estimator, other: base.Estimator, free: Sequence[str]) -> str:
     return "; ".join(
         f"{name} is {getattr(mine, name)!r} here and {getattr(other, name)!r} there"
         for name in mine._get_params()

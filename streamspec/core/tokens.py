@@ -10,7 +10,7 @@ from streamspec.errors import BadRecord, excerpt
 from streamspec.types import Token
 
 LONGEST_TOKEN = 1000
-"""Characters. Memory could not be bounded otherwise."""
+"""In characters. Without such a limit, memory could not be bounded."""
 MIN_SHARED_SUPPORT = 5
 """A token in fewer records than this may be someone's card number."""
 _NUMBER = re.compile("0|-?[1-9][0-9]{0,39}")
@@ -22,7 +22,7 @@ _INVISIBLE = re.compile(
 
 
 class Numbering(dict[Token, int]):
-    """Numbers names as they come."""
+    """A dict that gives each new name the next number."""
 
     def __init__(self, names: Iterable[Token] = ()) -> None:
         self.names = list(names)
@@ -49,7 +49,7 @@ def normalize_name(text: str) -> str:
 
 
 def swap_number_and_digits(name: Any) -> Any:
-    """A whole number as its digits, and the reverse. Anything else stays as it is.
+    """Turn a whole number into its digits, and the reverse. Anything else stays as it is.
 
     >>> [swap_number_and_digits(name) for name in (21, "21", "021", "a")]
     ['21', 21, '021', 'a']
@@ -60,7 +60,8 @@ def swap_number_and_digits(name: Any) -> Any:
 
 
 def format_token(token: Token) -> str:
-    """
+    """Write a token as text, with underscores between the words of an n-gram.
+
     >>> format_token(("new", "york")), format_token(7)
     ('new_york', '7')
     """
@@ -68,7 +69,7 @@ def format_token(token: Token) -> str:
 
 
 def as_token(token: Any) -> Token:
-    """The token in plain Python types, which are those that a saved model gives back."""
+    """Convert a token to plain Python types, which are those that a saved model gives back."""
     if type(token) is str or type(token) is int:
         return token
     if isinstance(token, str):

@@ -10,15 +10,16 @@ from scipy.sparse import csr_array
 from streamspec.kernels.sparse import Csr, sum_columns, sum_rows
 from streamspec.types import Floats, Integers, Mask, Sparse, float32
 
-MOST_ENTRIES = 2**31 - 1
+MAX_ENTRIES = 2**31 - 1
 
 
 def with_values(matrix: Sparse, values: Floats) -> Sparse:
+    """Return a matrix of the same sparsity pattern, with other values."""
     return csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def row_sums(matrix: Sparse, values: Floats | None = None) -> Floats:
-    """Each row's sum, in float64; of `values` in place of its entries if they are given."""
+    """Sum each row in float64. If `values` are given, they stand in for the matrix's entries."""
     values = matrix.data if values is None else values
     if values.dtype != np.float32:  # each other type would be compiled anew
         return reduce_rows(np.add, matrix.indptr, values)
@@ -28,39 +29,39 @@ def row_sums(matrix: Sparse, values: Floats | None = None) -> Floats:
 
 
 def column_sums(weights: Floats | Mask, matrix: Sparse, values: Floats | None = None) -> Floats:
-    """`weights @ matrix` in float64, without SciPy's copy of the entries in that type."""
+    """Compute `weights @ matrix` in float64, without SciPy's copy of the entries in that type."""
     weights, sums = np.ascontiguousarray(weights, np.float64), np.zeros(matrix.shape[1])
     sum_columns(arrays_of(matrix, values), weights, sums)
     return sums
 
 
 def arrays_of(matrix: Sparse, values: Floats | None = None) -> Csr:
-    """The starts, columns and entries, in the one set of types that kernels are compiled for."""
-    if matrix.indptr[-1] > MOST_ENTRIES:
-        raise ValueError(f"a batch may hold {MOST_ENTRIES:,} entries: pass it in parts")
+    """Return a matrix's three arrays, in the one set of types that kernels are compiled for."""
+    if matrix.indptr[-1] > MAX_ENTRIES:
+        raise ValueError(f"a batch may hold {MAX_ENTRIES:,} entries: pass it in parts")
     starts, columns = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
     return starts, columns, float32(matrix.data if values is None else values)
 
 
 def reduce_rows(operation: np.ufunc, indptr: Integers, entries: Floats | Mask) -> Floats:
-    """In float64, and 0 for an empty row."""
+    """Reduce each row of a CSR matrix with a ufunc, in float64. An empty row gives 0."""
     result, filled = np.zeros(len(indptr) - 1), np.flatnonzero(np.diff(indptr))
     result[filled] = operation.reduceat(entries, indptr[filled], dtype=np.float64)
     return result
 
 
 def stretches(starts: Integers, lengths: Integers) -> Integers:
-    """The positions start, start + 1, ... of each stretch in turn."""
+    """Concatenate `range(start, start + length)` for each start and length."""
     positions = np.repeat((starts - np.cumsum(lengths) + lengths).astype(np.int32), lengths)
     positions += np.arange(len(positions), dtype=np.int32)
     return positions
 
 
 def self_pairs(counts: Floats) -> Floats:
-    """The part of c² in which a token meets itself."""
+    """Return the part of each c² that pairs a token with itself."""
     return counts if counts.min(initial=1) >= 1 else counts * np.minimum(counts, 1)
 
 
 def self_triples(counts: Floats) -> Floats:
-    """What to add back to c³ - 3c·self_pairs(c), which removes the full repeats too often."""
+    """Return what to add to c³ - 3c·self_pairs(c), which subtracts full repeats too often."""
     return np.where(counts > 2, 2 * counts, counts**2 * np.minimum(2 * counts, 3 - counts))

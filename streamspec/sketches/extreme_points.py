@@ -10,26 +10,31 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers
 
 DIRECTIONS_PER_TOPIC = 32
-FIRST_ROUND = 4
-"""One in so many directions is tried on every word."""
-CHUNK = 128
+SCREENING_RATIO = 4
+"""One in so many directions is tried on every word, and the rest on the likely winners."""
+DIRECTIONS_PER_CHUNK = 128
 MIN_COVERAGE = 0.2
+"""The least share of an eigenvector's squared length that the candidate words must hold."""
 
 
 @stored("extreme_points")
 @dataclass(frozen=True)
 class ExtremePoints:
-    """A word's share of the wins estimates the solid angle of its corner.
+    """How often each candidate word is the furthest along a random direction.
+
+    The rows of the second moment lie in a simplex, and anchor words at its corners. A word's
+    share of these wins estimates the solid angle of its corner.
 
     The counts are a function of the second moment, so they decay and merge by being recounted,
     which each refresh does.
     """
 
-    words: Integers = field(default_factory=lambda: np.zeros(0, np.int64))  # the contestants
+    words: Integers = field(default_factory=lambda: np.zeros(0, np.int64))  # the candidates
     wins: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @property
     def solid_angles(self) -> Floats:
+        """Each candidate's share of the wins."""
         return self.wins / max(int(self.wins.sum()), 1)
 
     @classmethod
@@ -39,17 +44,17 @@ class ExtremePoints:
         frequency: Floats,
         k: int,
         rng: np.random.Generator,
-        is_whole: bool,
+        spans_all_topics: bool,
     ) -> "ExtremePoints":
-        """Count in the top k dimensions, among the words whose rows can be trusted.
+        """Count in the top k dimensions, among the words whose rows are not mostly noise.
 
-        `is_whole` says that those dimensions hold all the topics.
+        `frequency` is the number of documents that use each word.
         """
         if not k:
             return cls()
         words = reliable_words(np.where(moment.totals > 0, frequency, 0), k)
-        if is_whole:
-            # Then every dimension is a topic, and one that they miss sends its leading word.
+        if spans_all_topics:
+            # Every dimension is then a topic. If the candidates miss one, add its leading word.
             loadings = moment.basis[:, :k]
             missed = np.sum(loadings[words] ** 2, axis=0) < MIN_COVERAGE
             words = np.union1d(words, np.abs(loadings[:, missed]).argmax(axis=0))
@@ -57,35 +62,40 @@ class ExtremePoints:
         return cls(words, screened_wins(moment.rows(k, words), directions))
 
     def reindex(self, move: Reindexing) -> "ExtremePoints":
+        """Follow a change of the vocabulary."""
         words = move.targets[self.words]
         return ExtremePoints(words[words >= 0], self.wins[words >= 0])
 
 
 def screened_wins(rows: Floats, directions: Floats) -> Integers:
-    """Nearly `count_wins`. Most rows never win, so after a first round only the winners go on,
-    with the rows that are furthest out."""
-    first = len(directions) // FIRST_ROUND
-    wins, apart = count_wins(rows, directions[:first]), rows - rows.mean(axis=0)
-    finalists = np.union1d(np.flatnonzero(wins), np.argsort(-np.vecdot(apart, apart))[:first])
-    wins[finalists] += count_wins(rows[finalists], directions[first:])
+    """Approximate `count_wins` at a fraction of its cost.
+
+    Most rows never win. So after the first directions, only the winners are tried further,
+    together with the rows that are furthest from the mean.
+    """
+    first = len(directions) // SCREENING_RATIO
+    wins, centred = count_wins(rows, directions[:first]), rows - rows.mean(axis=0)
+    shortlist = np.union1d(np.flatnonzero(wins), np.argsort(-np.vecdot(centred, centred))[:first])
+    wins[shortlist] += count_wins(rows[shortlist], directions[first:])
     return wins
 
 
 def count_wins(rows: Floats, directions: Floats) -> Integers:
-    """How often each row is furthest along a direction, or against it."""
+    """Count how often each row is the furthest along a direction, or against it."""
+    # A chunk of directions at a time, so that its projections stay in the cache.
     wins, columns = np.zeros(len(rows), np.int64), np.ascontiguousarray(rows.T)
-    for start in range(0, len(directions), CHUNK):  # a chunk's projections stay in the cache
-        projections = directions[start : start + CHUNK] @ columns
+    for start in range(0, len(directions), DIRECTIONS_PER_CHUNK):
+        projections = directions[start : start + DIRECTIONS_PER_CHUNK] @ columns
         for winners in (projections.argmax(axis=1), projections.argmin(axis=1)):
             wins += np.bincount(winners, minlength=len(rows))
     return wins
 
 
 def reliable_words(frequency: Floats, k: int) -> Integers:
-    """The words that are in enough documents: a rare word's row is extreme by noise alone.
+    """Select the words that are in enough documents, since a rare word is extreme by noise alone.
 
-    That is the 70 commonest a topic if they are in 20 documents, and at least 10 a topic. Any
-    other word qualifies with 100 documents and a fiftieth of the commonest word's.
+    These are the 70k commonest words if they are in 20 documents, and at least the 10k commonest.
+    Any other word qualifies with 100 documents and a fiftieth of the commonest word's number.
     """
     ranked = np.sort(frequency[frequency > 0])[::-1]
     many, few = (ranked[min(n * k, len(ranked)) - 1] for n in (70, 10))

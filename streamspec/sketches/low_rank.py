@@ -9,7 +9,7 @@ import numpy as np
 from streamspec.types import Floats, float32
 
 PROBES = 16
-"""Fresh directions tried at each fold: without them a component of new rows could never enter."""
+"""Random directions in each update. Without them a component of new rows could never enter."""
 
 Operator: TypeAlias = Callable[[Floats], Floats]
 
@@ -17,10 +17,11 @@ Operator: TypeAlias = Callable[[Floats], Floats]
 class Term(Protocol):
     """A symmetric matrix that is to be added."""
 
-    def times(self, vectors: Floats) -> Floats: ...
+    def times(self, vectors: Floats) -> Floats:
+        """Multiply some columns by the matrix."""
 
     def within(self, span: Floats) -> Floats:
-        """spanᵀ times(span)."""
+        """Project the matrix onto some columns, which is `span.T @ times(span)`."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,12 @@ class Applied:
 
 
 def sketch_rank(k: int) -> int:
-    """The directions that a second moment keeps for k components."""
+    """Return the number of directions that a second moment keeps for k components."""
     return max(2 * k, frame_rank(k))
 
 
 def frame_rank(k: int) -> int:
-    """Those of them in which a third moment is kept."""
+    """Return the number of directions that a third moment keeps for k components."""
     return k + 10
 
 
@@ -50,8 +51,8 @@ def frame_rank(k: int) -> int:
 class LowRank:
     """F diag(values) Fᵀ, where F is `basis` with each row times its `spread`.
 
-    Dividing by the spread evens out the rows' variances, and that is where the rank is cut, so
-    each fold leaves `basis` orthonormal.
+    The spread is each row's standard deviation. The rank is cut after dividing by it, so that
+    noisy rows do not dominate, and each update leaves `basis` orthonormal.
     """
 
     basis: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # (V, r)
@@ -59,14 +60,14 @@ class LowRank:
     values: Floats = field(default_factory=lambda: np.zeros(0))  # (r,), descending
 
     def frame(self, rank: int) -> tuple[Floats, Floats]:
-        """A basis of the top directions, and the dual basis that gives coordinates in it."""
+        """Return a basis of the top directions, and the dual basis that gives coordinates in it."""
         spread = (self.spread / (self.spread.max(initial=0) + 1e-300))[:, None]
         return self.basis[:, :rank] * spread, self.basis[:, :rank] / np.where(spread, spread, 1)
 
     def _plus(
         self, added: Term, spread: Floats, probes: Floats, rank: int, steps: int
     ) -> tuple[Floats, Floats]:
-        """The basis and values of a sum, after `steps` more subspace iterations than one.
+        """Add a term by 1 + `steps` subspace iterations, and return the new basis and values.
 
         `added` and `probes` are already divided by the new spread.
         """
@@ -85,19 +86,26 @@ class LowRank:
         span = operator(np.hstack([old, probes]))
         for _ in range(steps):
             span = operator(span @ _orthonormaliser(span))
-        return _top_pairs(within, span, rank)
+        return _top_eigenpairs(within, span, rank)
 
     def _joined(self, other: "LowRank", spread: Floats, rank: int) -> tuple[Floats, Floats]:
+        """Add another low-rank matrix, and return the new basis and values."""
         values = np.append(self.values, other.values)
         both = np.hstack([self._basis_for(spread), other._basis_for(spread)], dtype=np.float64)
-        return _top_pairs(lambda span: (seen := span.T @ both) * values @ seen.T, both, rank)
+
+        def within(span: Floats) -> Floats:
+            overlap = span.T @ both
+            form: Floats = overlap * values @ overlap.T
+            return form
+
+        return _top_eigenpairs(within, both, rank)
 
     def _basis_for(self, spread: Floats) -> Floats:
         return self.basis * float32(np.minimum(self.spread / spread, 1e6))[:, None]
 
 
 def _orthonormaliser(span: Floats) -> Floats:
-    """A matrix that makes the columns orthonormal, and drops those that add nothing."""
+    """Return a matrix that makes the columns orthonormal, and drops those that add nothing."""
     gram = (span.T @ span).astype(np.float64)
     inverse_norms = 1 / np.sqrt(np.diag(gram) + 1e-30)
     values, rotation = np.linalg.eigh(gram * inverse_norms * inverse_norms[:, None])
@@ -106,9 +114,9 @@ def _orthonormaliser(span: Floats) -> Floats:
     return change.astype(span.dtype)
 
 
-def _top_pairs(within: Operator, span: Floats, rank: int) -> tuple[Floats, Floats]:
-    """Rayleigh-Ritz: the largest positive eigenpairs of a matrix, as seen within a span."""
-    # First, or the product's rounding errors would be magnified into eigenvalues of their own.
+def _top_eigenpairs(within: Operator, span: Floats, rank: int) -> tuple[Floats, Floats]:
+    """Find the largest positive eigenpairs of a matrix within a span, by Rayleigh-Ritz."""
+    # This comes first, or the product's rounding errors would be magnified into eigenvalues.
     span = span @ _orthonormaliser(span)
     values, rotation = np.linalg.eigh(within(span).astype(np.float64))
     top = np.flatnonzero(values > 1e-6)[::-1][:rank]

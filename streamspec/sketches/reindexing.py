@@ -13,6 +13,8 @@ from streamspec.types import Array, Integers, Mask, Sparse
 
 @dataclass(frozen=True)
 class Reindexing:
+    """A map from the old row numbers to the new, of which there are `size`."""
+
     targets: Integers  # each old row's new number, or -1 if it is dropped
     size: int
 
@@ -27,15 +29,15 @@ class Reindexing:
         return cls(np.where(kept, np.cumsum(kept) - 1, -1), int(kept.sum()))
 
     def rows(self, array: Array) -> Array:
-        """The array with its rows moved; rows that are new are zero."""
+        """Move the rows of an array. New rows are zero."""
         if self.in_place and self.size == len(array):
             return array
         moved = np.zeros((self.size + 1, *array.shape[1:]), array.dtype)
-        moved[self.targets] = array  # the dropped all land in the spare last row
+        moved[self.targets] = array  # dropped rows all go to the spare last row
         return moved[:-1]
 
     def columns(self, matrix: Sparse) -> Sparse:
-        """The matrix with its columns moved. Rows keep their order of entries."""
+        """Move the columns of a sparse matrix. Each row keeps its order of entries."""
         if self.in_place and self.size == matrix.shape[1]:
             return matrix
         starts, columns = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
@@ -48,12 +50,14 @@ class Reindexing:
 
     @cached_property
     def in_place(self) -> bool:
+        """Whether every old row keeps its number."""
         return np.array_equal(self.targets, np.arange(len(self.targets)))
 
 
 def in_column_order(matrix: Sparse) -> Sparse:
     """Sort each row, so that sums do not depend on the order in which its keys came."""
-    starts, columns, data = given = arrays_of(matrix)
+    given = arrays_of(matrix)
+    starts, columns, data = given
     ordered = np.empty_like(starts), np.empty_like(columns), np.empty_like(data)
     n = sort_rows(given, matrix.shape[1], ordered)
     return csr_array((ordered[2][:n], ordered[1][:n], ordered[0]), shape=matrix.shape)

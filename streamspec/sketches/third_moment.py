@@ -31,15 +31,18 @@ class ThirdMoment:
     third: Floats = field(default_factory=lambda: np.zeros((0, 0, 0)))
 
     def moments(self) -> Moments:
+        """Divide the sums by their weight."""
         return Moments(
             *(total / (self.weight or 1) for total in (self.first, self.second, self.third))
         )
 
     def decay(self, factor: float) -> "ThirdMoment":
+        """Multiply every sum by a factor."""
         sums = (self.first * factor, self.second * factor, self.third * factor)
         return ThirdMoment(self.basis, self.weight * factor, *sums)
 
     def reindex(self, move: Reindexing) -> "ThirdMoment":
+        """Follow a change of the vocabulary."""
         return replace(self, basis=move.rows(self.basis))
 
     def rotate(self, basis: Floats, dual: Floats) -> "ThirdMoment":
@@ -47,7 +50,7 @@ class ThirdMoment:
         return self.mapped(basis, self.basis.T @ dual)
 
     def mapped(self, basis: Floats, change: Floats) -> "ThirdMoment":
-        """The same, given what becomes of the coordinates."""
+        """Move to a new basis, in which old coordinates z become z @ change."""
         second, third = change.T @ self.second @ change, transform_cube(self.third, change)
         return ThirdMoment(basis, self.weight, self.first @ change, second, third)
 
@@ -58,20 +61,22 @@ class ThirdMoment:
 
     @classmethod
     def of(cls, counts: Sparse, weights: Floats, basis: Floats, dual: Floats) -> "ThirdMoment":
-        """The sketch of a block. Documents of fewer than three tokens are left out."""
+        """Sketch a matrix of counts. Documents of fewer than three tokens are left out."""
         counts = counts.astype(np.float64)
-        lengths, selves = row_sums(counts), row_sums(counts, self_pairs(counts.data))
-        pairs = lengths**2 - selves
-        triples = lengths**3 - 3 * lengths * selves + row_sums(counts, self_triples(counts.data))
-        mass = np.where(triples > 1e-3 * lengths, weights * lengths, 0)
-        by_order = [mass / np.maximum(ways, 1e-30) for ways in (lengths, pairs, triples)]
-        return cls.of_weighted(counts, by_order, float(mass.sum()), basis, dual)
+        lengths, n_self_pairs = row_sums(counts), row_sums(counts, self_pairs(counts.data))
+        pairs = lengths**2 - n_self_pairs
+        triples = (
+            lengths**3 - 3 * lengths * n_self_pairs + row_sums(counts, self_triples(counts.data))
+        )
+        token_weights = np.where(triples > 1e-3 * lengths, weights * lengths, 0)
+        by_order = [token_weights / np.maximum(ways, 1e-30) for ways in (lengths, pairs, triples)]
+        return cls.of_weighted(counts, by_order, float(token_weights.sum()), basis, dual)
 
     @classmethod
     def of_weighted(
         cls, counts: Sparse, by_order: Sequence[Floats], weight: float, basis: Floats, dual: Floats
     ) -> "ThirdMoment":
-        """The same, with each document's weights for its single tokens, pairs and triples."""
+        """Sketch counts, given each document's weights for its single tokens, pairs and triples."""
         w1, w2, w3 = by_order
         twice = with_values(counts, self_pairs(counts.data))
         thrice = with_values(counts, self_triples(counts.data))
@@ -85,21 +90,27 @@ class ThirdMoment:
 
     @classmethod
     def of_views(cls, views: Floats, weights: Floats, basis: Floats) -> "ThirdMoment":
-        """The sketch of records that each give three independent estimates of their own mean.
+        """Sketch records that each give three independent estimates of their own mean.
 
         `views` is (3, records, r), in the coordinates of `basis`.
         """
         total, weighted = views.sum(axis=0), views * weights[:, None]
-        whole = total * weights[:, None]
-        second = whole.T @ total - sum(a.T @ b for a, b in zip(weighted, views, strict=True))
-        third = _sum_of_cubes(total, whole)
-        for view, heavy in zip(views, weighted, strict=True):  # take out a view's meeting itself
-            third -= three_placements(_sum_of_cubes(view, whole - heavy * (2 / 3)))
-        return cls(basis, float(weights.sum()), whole.sum(axis=0) / 3, second / 6, third / 6)
+        weighted_total = total * weights[:, None]
+        second = weighted_total.T @ total - sum(
+            a.T @ b for a, b in zip(weighted, views, strict=True)
+        )
+        third = _sum_of_cubes(total, weighted_total)
+        for view, weighted_view in zip(
+            views, weighted, strict=True
+        ):  # remove terms with a view twice
+            third -= three_placements(_sum_of_cubes(view, weighted_total - weighted_view * (2 / 3)))
+        return cls(
+            basis, float(weights.sum()), weighted_total.sum(axis=0) / 3, second / 6, third / 6
+        )
 
 
 def _sum_of_cubes(a: Floats, b: Floats) -> Floats:
-    """Σ a⊗a⊗b over rows, a slice at a time so that nothing of size rows x r² is held."""
+    """Sum a⊗a⊗b over rows, a slice at a time so that nothing of size rows x r² is held."""
     total = np.zeros((a.shape[1],) * 3)
     for start in range(0, len(a), ROWS_IN_CACHE):
         columns, other = a[start : start + ROWS_IN_CACHE].T.copy(), b[start : start + ROWS_IN_CACHE]

@@ -13,16 +13,18 @@ from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Integers, Token
 
 MIN_WAITING_ROOM = 10_000
-SURGE = 20
-"""Documents in one block that make a token frequent beyond doubt."""
+SURGE_DOCUMENTS = 20
+"""Documents in one buffer that make a token frequent beyond doubt."""
 TENURE = 1.25
-"""A newcomer must be this much more frequent than the word it evicts, which loses its history."""
+"""A candidate must be this much more frequent than the word it evicts, which loses its history."""
 
 Pinned: TypeAlias = Callable[[], Integers]
 """Gives the rows of words that must stay. It is asked only if some word has to go."""
 
 
 class Union(NamedTuple):
+    """Two vocabularies as one, and where the words of each have gone."""
+
     vocabulary: "Vocabulary"
     mine: Reindexing
     theirs: Reindexing
@@ -31,9 +33,9 @@ class Union(NamedTuple):
 @stored("vocabulary")
 @dataclass(frozen=True)
 class Vocabulary:
-    """The first `size` tokens are words, with a row in every sketch. The others are waiting.
+    """The tokens that are counted. The first `size` are words, with a row in every sketch.
 
-    The waiting room is a Misra-Gries summary, so it never fills with tokens that stay for good.
+    The others are candidates. They form a Misra-Gries summary, so rare ones make way for new ones.
     """
 
     tokens: tuple[Token, ...] = ()
@@ -44,6 +46,7 @@ class Vocabulary:
 
     @property
     def words(self) -> tuple[Token, ...]:
+        """The tokens that have a row, in the order of the rows."""
         return self.tokens[: self.size]
 
     @property
@@ -52,73 +55,96 @@ class Vocabulary:
         return np.minimum(self.frequency, self.support)[: self.size]
 
     def share_beyond(self, n: int) -> float:
-        """Of all uses of tokens that have come more than once, those not of the n commonest."""
+        """Return the share of uses outside the n commonest tokens, ignoring those seen once."""
         if len(self.tokens) <= n:
             return 0.0
         ranked = np.sort(self.frequency[self.support > 1])[::-1]
         return float(ranked[n:].sum() / (ranked.sum() + 1e-300))
 
     def decay(self, factor: float) -> "Vocabulary":
+        """Multiply the frequencies by a factor."""
         return replace(self, frequency=self.frequency * factor)
 
     def merge(
         self, other: "Vocabulary", capacity: int, pinned: Pinned | None = None, history: float = 0
     ) -> Union:
-        """Add the counts of a block or another shard. The words that are `pinned` are not evicted.
+        """Add the counts of a buffer or a shard. Words that are `pinned` are not evicted.
 
-        `history` is how many times longer than the block the stream has been. An outsider that
-        is frequent in the block counts as if it had been so for half that time; otherwise the
+        `history` is how many times longer than the buffer the stream has been. A candidate that
+        is frequent in the buffer counts as if it had been so for half that time; otherwise the
         older the stream, the longer every new word would have to wait.
         """
         index = dict(zip(self.tokens, range(len(self.tokens)), strict=True))
-        places = np.fromiter(map(index.get, other.tokens, repeat(-1)), np.intp, len(other.tokens))
-        new = np.flatnonzero(places < 0)
-        places[new] = len(self.tokens) + np.arange(len(new))
+        # Until the end, a token's slot is its place here, and new tokens have the slots after.
+        slots = np.fromiter(map(index.get, other.tokens, repeat(-1)), np.intp, len(other.tokens))
+        new = np.flatnonzero(slots < 0)
+        slots[new] = len(self.tokens) + np.arange(len(new))
         frequency, support = (np.pad(a, (0, len(new))) for a in (self.frequency, self.support))
-        frequency[places] += other.frequency
-        support[places] += other.support
-        surging = (places >= self.size) & (other.support >= SURGE) & (len(frequency) > capacity)
-        backdated = other.frequency[surging] * history / 2
-        frequency[places[surging]] = np.maximum(frequency[places[surging]], backdated)
+        frequency[slots] += other.frequency
+        support[slots] += other.support
+        is_surging = (slots >= self.size) & (other.support >= SURGE_DOCUMENTS)
+        is_surging &= len(frequency) > capacity
+        backdated = other.frequency[is_surging] * history / 2
+        frequency[slots[is_surging]] = np.maximum(frequency[slots[is_surging]], backdated)
 
-        claim, room = frequency.copy(), max(capacity, MIN_WAITING_ROOM)
-        claim[: self.size] = TENURE * claim[: self.size] + 1
-        if pinned is not None and len(claim) > capacity:
-            claim[pinned()] = np.inf
-        ranking = np.argsort(-claim, kind="stable")
-        toll, least = -np.inf, claim[ranking[:capacity]].min(initial=np.inf)
-        if len(outside := ranking[capacity:]) > room:
-            toll = np.partition(frequency[outside], -room - 1)[-room - 1]
-        # Newcomers that may stay are sorted, so that no tie depends on a record's order of keys.
-        new = new[(claim[places[new]] >= least) | (frequency[places[new]] > toll)]
-        spellings = list(map(repr, _picked(other.tokens, new)))
+        priority = frequency.copy()
+        priority[: self.size] = TENURE * priority[: self.size] + 1
+        if pinned is not None and len(priority) > capacity:
+            priority[pinned()] = np.inf
+        min_priority, decrement = _cutoffs(priority, frequency, capacity)
+        # The new tokens that may stay are sorted, so no tie depends on a record's order of keys.
+        new = new[(priority[slots[new]] >= min_priority) | (frequency[slots[new]] > decrement)]
+        spellings = list(map(repr, _pick(other.tokens, new)))
         new = new[sorted(range(len(new)), key=spellings.__getitem__)]
-        tokens = self.tokens + _picked(other.tokens, new)
-        at = np.concatenate([np.arange(len(self.tokens)), places[new]])
+        tokens = self.tokens + _pick(other.tokens, new)
+        slot_of = np.concatenate([np.arange(len(self.tokens)), slots[new]])
 
-        ranking = np.argsort(-claim[at], kind="stable")
-        words, outside = np.sort(ranking[:capacity]), ranking[capacity:]
-        frequency[at[outside]] -= max(toll, 0)
-        kept = np.concatenate([words, outside[frequency[at[outside]] > min(toll, 0)]])
-        rows = np.full(len(claim), -1)
-        rows[at[words]] = np.arange(len(words))
-        if len(outside):
-            tokens = _picked(tokens, kept)
-        fingerprints = None
-        if other.fingerprints is not None:
-            fingerprints = np.zeros((len(claim), other.fingerprints.shape[1]), np.uint64)
-            if self.fingerprints is not None:
-                fingerprints[: len(self.tokens)] = self.fingerprints
-            unite(fingerprints, places, other.fingerprints)
-            fingerprints = fingerprints.take(at[kept], axis=0)
-        elif self.fingerprints is not None:  # the other is a shard that has learnt nothing
-            fingerprints = self.fingerprints.take(at[kept], axis=0)
+        ranking = np.argsort(-priority[slot_of], kind="stable")
+        words, candidates = np.sort(ranking[:capacity]), ranking[capacity:]
+        frequency[slot_of[candidates]] -= max(decrement, 0)
+        survives = frequency[slot_of[candidates]] > min(decrement, 0)
+        kept = np.concatenate([words, candidates[survives]])
+        if len(candidates):
+            tokens = _pick(tokens, kept)
+        rows = np.full(len(priority), -1)
+        rows[slot_of[words]] = np.arange(len(words))
+        kept_slots = slot_of[kept]
+        fingerprints = self._merge_fingerprints(other, slots, len(priority))
+        if fingerprints is not None:
+            fingerprints = fingerprints.take(kept_slots, axis=0)
         return Union(
-            Vocabulary(tokens, frequency[at[kept]], support[at[kept]], len(words), fingerprints),
+            Vocabulary(
+                tokens, frequency[kept_slots], support[kept_slots], len(words), fingerprints
+            ),
             Reindexing(rows[: self.size], len(words)),
-            Reindexing(rows[places[: other.size]], len(words)),
+            Reindexing(rows[slots[: other.size]], len(words)),
         )
 
+    def _merge_fingerprints(
+        self, other: "Vocabulary", slots: Integers, n_slots: int
+    ) -> Array | None:
+        if other.fingerprints is None:  # none are kept, or the other has learnt nothing
+            return self.fingerprints
+        fingerprints = np.zeros((n_slots, other.fingerprints.shape[1]), np.uint64)
+        if self.fingerprints is not None:
+            fingerprints[: len(self.tokens)] = self.fingerprints
+        unite(fingerprints, slots, other.fingerprints)
+        return fingerprints
 
-def _picked(tokens: tuple[Token, ...], places: Integers) -> tuple[Token, ...]:
+
+def _cutoffs(priority: Floats, frequency: Floats, capacity: int) -> tuple[float, float]:
+    """Return the least priority of a word, and the Misra-Gries decrement for the candidates.
+
+    The decrement is minus infinity if all candidates fit.
+    """
+    ranking = np.argsort(-priority, kind="stable")
+    min_priority = priority[ranking[:capacity]].min(initial=np.inf)
+    candidates, max_candidates = ranking[capacity:], max(capacity, MIN_WAITING_ROOM)
+    if len(candidates) <= max_candidates:
+        return min_priority, -np.inf
+    place = -max_candidates - 1
+    return min_priority, np.partition(frequency[candidates], place)[place]
+
+
+def _pick(tokens: tuple[Token, ...], places: Integers) -> tuple[Token, ...]:
     return tuple(map(tokens.__getitem__, places.tolist()))

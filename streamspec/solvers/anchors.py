@@ -17,8 +17,9 @@ MIN_NOVELTY = 0.15
 
 
 def select_anchors(rows: Array, centre: Array, solid_angles: Array, k: int) -> Solution[Array]:
-    """The indices of up to k rows, widest corner first, no two of them the same corner.
+    """Select up to k rows, the widest corner first, and no two from the same corner.
 
+    `rows` is (n, r), `centre` is their weighted mean, and the value holds row numbers.
     The residual is the largest share of any row's length that the anchors do not span.
     """
     xp = array_namespace(rows, centre, solid_angles)
@@ -29,20 +30,20 @@ def select_anchors(rows: Array, centre: Array, solid_angles: Array, k: int) -> S
     def unit(vectors: Array) -> Array:
         return vectors / (lengths(vectors)[:, None] + 1e-30)
 
-    bearings, units = unit(rows - centre), unit(rows)
-    closeness, unspanned = xp.zeros_like(solid_angles), xp.vecdot(units, units)
-    outside = eye(rows.shape[1], rows)  # projects away from the anchors so far
+    offsets, units = unit(rows - centre), unit(rows)
+    max_cosine, unspanned = xp.zeros_like(solid_angles), xp.vecdot(units, units)
+    complement = eye(rows.shape[1], rows)  # the projection off the anchors' span
     picks, novelties = [], []
     for _ in range(k):
         novelty = xp.sqrt(xp.maximum(unspanned, 0.0))
-        wait = sum(xp.astype(closeness > limit, rows.dtype) for limit in COSINE_LIMITS)
-        merit = xp.where(novelty > MIN_NOVELTY, solid_angles + 1e-6 * novelty - 2 * wait, -10.0)
-        pick = xp.reshape(xp.argmax(merit), (1,))
+        delay = sum(xp.astype(max_cosine > limit, rows.dtype) for limit in COSINE_LIMITS)
+        score = xp.where(novelty > MIN_NOVELTY, solid_angles + 1e-6 * novelty - 2 * delay, -10.0)
+        pick = xp.reshape(xp.argmax(score), (1,))
         picks.append(pick)
         novelties.append(xp.take(novelty, pick))
-        closeness = xp.maximum(closeness, (bearings @ xp.take(bearings, pick, axis=0).T)[:, 0])
-        direction = unit(xp.take(units, pick, axis=0) @ outside)
-        outside = outside - direction.T @ direction
+        max_cosine = xp.maximum(max_cosine, (offsets @ xp.take(offsets, pick, axis=0).T)[:, 0])
+        direction = unit(xp.take(units, pick, axis=0) @ complement)
+        complement = complement - direction.T @ direction
         unspanned = unspanned - (units @ direction.T)[:, 0] ** 2
     anchors = xp.concat(picks)[xp.concat(novelties) > MIN_NOVELTY]
     residual = max(float(xp.max(unspanned)), 0.0) ** 0.5

@@ -15,6 +15,7 @@ TOLERANCE = 1e-7
 
 
 def cvxpy() -> Any:
+    """Import cvxpy, or say which extra has it."""
     try:
         return import_module("cvxpy")
     except ImportError:
@@ -22,7 +23,7 @@ def cvxpy() -> Any:
 
 
 def nuclear(problem: Regression, penalty: float) -> Solution[Floats]:
-    """As `tensor_regression.nuclear`, on the CPU. The residual is the tolerance asked for."""
+    """Solve `tensor_regression.nuclear` on the CPU. The residual is the tolerance asked for."""
     cp, (gram, cross, basis) = cvxpy(), problem
     values, vectors = np.linalg.eigh(gram)
     theta = cp.Variable(len(cross))
@@ -35,7 +36,7 @@ def nuclear(problem: Regression, penalty: float) -> Solution[Floats]:
 
 
 def least_l1(basis: Floats, constraints: Floats, tilt: float) -> Solution[Floats]:
-    """As `l1.least_l1`, on the CPU. The residual is the tolerance asked for."""
+    """Solve `l1.least_l1` on the CPU. The residual is the tolerance asked for."""
     cp, solutions, solved = cvxpy(), [], True
     z, constraint = cp.Variable(len(constraints)), cp.Parameter(len(constraints))
     cost = cp.sum(basis @ z) + (1 + tilt) * cp.sum(cp.neg(basis @ z))
@@ -48,7 +49,7 @@ def least_l1(basis: Floats, constraints: Floats, tilt: float) -> Solution[Floats
 
 
 def _solve(program: Any, **options: Any) -> bool:
-    """Says whether the tolerance was met."""
+    """Solve a program, and say whether the tolerance was met."""
     cp = cvxpy()
     try:
         program.solve(**options)

@@ -28,10 +28,13 @@ _auto_has_used_gpu = ContextVar("auto_has_used_gpu", default=False)
 
 @dataclass(frozen=True)
 class Device:
+    """An array library, and the place where it is to keep arrays."""
+
     namespace: Any
     place: Any = None
 
     def put(self, array: Array) -> Array:
+        """Move a NumPy array to the device."""
         placement = {} if self.place is None else {"device": self.place}
         return self.namespace.asarray(array, **placement)
 
@@ -40,7 +43,7 @@ CPU = Device(np)
 
 
 def choose(name: str, size: int) -> Device:
-    """The device for a problem of `size` entries."""
+    """Choose the device for a problem of `size` entries."""
     if name not in DEVICES:
         raise ValueError(f"device must be one of {DEVICES}, not {name!r}")
     is_allowed = _auto_may_use_gpu.get() and not _gpu_has_failed.is_set()
@@ -59,14 +62,14 @@ def choose(name: str, size: int) -> Device:
 
 
 def usable(name: str) -> str:
-    """The setting for a model that was saved with `name`, perhaps on a machine that has a GPU."""
+    """Adapt a saved device setting to this machine, which may have no GPU."""
     return "auto" if name == "cuda" and not isinstance(_gpu(), Device) else name
 
 
 def falling_back(solve: Callable[[], T]) -> T:
     """Run a `solve` that has no side effects, and repeat it on the CPU if "auto"'s GPU fails.
 
-    CuPy has many unrelated errors, so the GPU gets the blame if the CPU succeeds where it did not.
+    CuPy has many unrelated errors, so a failure counts as the GPU's if the CPU then succeeds.
     "auto" then keeps to the CPU for the rest of the process.
     """
     _auto_has_used_gpu.set(False)
@@ -88,7 +91,7 @@ def falling_back(solve: Callable[[], T]) -> T:
 
 @cache
 def _gpu() -> Device | str:
-    """The GPU if a kernel, cuBLAS and cuSOLVER all work on it; otherwise why not."""
+    """Return the GPU if a kernel, cuBLAS and cuSOLVER all work on it, and otherwise why not."""
     try:
         import cupy
 
@@ -100,11 +103,12 @@ def _gpu() -> Device | str:
 
 
 def eye(n: int, like: Array) -> Array:
-    """The identity matrix, of this array's type and on its device."""
+    """Return the identity matrix, of this array's type and on its device."""
     return array_namespace(like).eye(n, dtype=like.dtype, device=device(like))
 
 
 def to_host(array: Array) -> Any:
+    """Move an array of any library to NumPy."""
     if is_numpy_array(array):
         return array
     if is_cupy_array(array):

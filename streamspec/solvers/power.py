@@ -14,11 +14,15 @@ from streamspec.types import Array
 
 
 class Eigenpairs(NamedTuple):
+    """The terms λ v⊗v⊗v of a symmetric tensor."""
+
     values: Array  # (k,)
     vectors: Array  # (k, k), one a column
 
 
 class Simplex(NamedTuple):
+    """Weighted points, one more than they have dimensions."""
+
     weights: Array  # (k,)
     vertices: Array  # (k - 1, k), one a column
 
@@ -33,14 +37,14 @@ def decompose(tensor: Array, probes: Array, steps: int = 30) -> Solution[Eigenpa
     k = tensor.shape[0]
     unfolded = xp.reshape(tensor, (k * k, k))
 
-    def pull(vectors: Array) -> Array:  # T(I, v, v) for each column of each start
+    def contract(vectors: Array) -> Array:  # T(I, v, v) for each column of each start
         return xp.sum(xp.reshape(unfolded @ vectors, (-1, k, k, k)) * vectors[:, None, ...], axis=2)
 
     vectors = xp.linalg.eigh(xp.reshape(probes @ unfolded.T, (-1, k, k)))[1]
     for _ in range(steps):
-        left, _, right = xp.linalg.svd(pull(vectors))
+        left, _, right = xp.linalg.svd(contract(vectors))
         previous, vectors = vectors, left @ right  # the polar factor keeps them orthonormal
-    values = xp.sum(pull(vectors) * vectors, axis=1)
+    values = xp.sum(contract(vectors) * vectors, axis=1)
     explained = xp.sum(values**2, axis=1)
     best = int(xp.argmax(explained))
     order = xp.argsort(values[best, :])
@@ -51,7 +55,7 @@ def decompose(tensor: Array, probes: Array, steps: int = 30) -> Solution[Eigenpa
 
 
 def find_simplex(skewness: Array, probes: Array) -> Solution[Simplex]:
-    """The k weighted points with mean 0, covariance I and this (k-1, k-1, k-1) third moment.
+    """Find k weighted points with mean 0, covariance I and this (k-1, k-1, k-1) third moment.
 
     With a constant 1 put before each point, the points times the roots of their weights are
     orthonormal, so the power method finds them. `probes` is (starts, k).
@@ -63,7 +67,7 @@ def find_simplex(skewness: Array, probes: Array) -> Solution[Simplex]:
     lifted[0, :, :] = lifted[:, 0, :] = lifted[:, :, 0] = identity
     lifted[1:, 1:, 1:] = skewness
     found = decompose(lifted, probes)
-    # The floor keeps a point of next to no weight from flying off to infinity.
+    # The floor keeps a point of next to no weight at a finite distance.
     roots = xp.maximum(found.value.vectors[0, :], 0.05 / k**0.5)
     simplex = Simplex(roots**2 / xp.sum(roots**2), found.value.vectors[1:, :] / roots)
     return Solution(simplex, found.status, found.residual)

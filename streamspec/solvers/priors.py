@@ -24,13 +24,15 @@ class Family(abc.ABC):
     """The parameter for one or two topics, whose moments do not determine it."""
 
     @abc.abstractmethod
-    def concentration(self, parameter: float) -> float: ...
+    def concentration(self, parameter: float) -> float:
+        """Return the concentration of the law with this parameter."""
 
     @abc.abstractmethod
-    def skew(self, parameter: float) -> float: ...
+    def skew(self, parameter: float) -> float:
+        """Return the skew of the law with this parameter."""
 
     def parameter(self, skew: float) -> float:
-        """The one that gives this skew, or else the limit that comes closest."""
+        """Find the parameter that gives this skew, or else the limit that comes closest."""
         low, high = (self.skew(limit) - skew for limit in self.limits)
         if low * high >= 0:
             return self.limits[abs(high) < abs(low)]
@@ -38,7 +40,7 @@ class Family(abc.ABC):
 
 
 class Dirichlet(Family):
-    """Ψ = α0 log(1 + u). α0 = 0 is the model with one topic a document."""
+    """The Dirichlet law, Ψ = α0 log(1 + u). With α0 = 0 each document has one topic."""
 
     symbol, limits, assumed = "α0", (0.0, MAX_CONCENTRATION), 1.0
 
@@ -50,7 +52,7 @@ class Dirichlet(Family):
 
 
 class Stable(Family):
-    """Ψ = u^γ."""
+    """The normalised stable law, Ψ = u^γ."""
 
     symbol, limits, assumed = "γ", (0.0, 0.99), 0.5
 
@@ -62,7 +64,7 @@ class Stable(Family):
 
 
 class InverseGaussian(Family):
-    """Ψ = θ (√(1 + 2u) - 1). θ = 0 is the stable law with γ = ½."""
+    """The normalised inverse Gaussian law, Ψ = θ (√(1 + 2u) - 1). θ = 0 is stable with γ = ½."""
 
     symbol, limits, assumed = "θ", (0.0, MAX_CONCENTRATION), 1.0
     _PSI = np.exp(np.arange(-30, 4, 0.2))
@@ -76,11 +78,11 @@ class InverseGaussian(Family):
         return float((1 - a - c) / (1 - a) ** 1.5)
 
     def _integrals(self, theta: float) -> tuple[float, float]:
-        """∫ u Ψ′² exp(-Ψ) du and -½ ∫ u² Ψ′ Ψ″ exp(-Ψ) du, by trapezoids in log Ψ."""
+        """Compute ∫ u Ψ′² exp(-Ψ) du and -½ ∫ u² Ψ′ Ψ″ exp(-Ψ) du, by trapezoids in log Ψ."""
         psi = self._PSI
         slope = psi * (psi + 2 * theta) / (2 * (psi + theta))  # u Ψ′
-        mass = 0.2 * psi * np.exp(-psi)
-        return float(mass @ slope), float(mass @ (slope**2 / (psi + theta))) / 2
+        weights = 0.2 * psi * np.exp(-psi)
+        return float(weights @ slope), float(weights @ (slope**2 / (psi + theta))) / 2
 
 
 DIRICHLET = Dirichlet()

@@ -20,11 +20,11 @@ def simplex_least_squares(gram: Array, products: Array, steps: int) -> Solution[
     inverse = xp.linalg.inv(gram + identity * penalty)
     offset = xp.sum(inverse, axis=0) / xp.sum(inverse)
     within_plane = inverse - xp.sum(inverse, axis=1)[:, None] * offset
-    base, pull = products @ within_plane + offset, penalty[:, None] * within_plane
+    base, feedback = products @ within_plane + offset, penalty[:, None] * within_plane
     # One array holds both the feasible iterate (its positive part) and the dual (the rest).
     state = on_plane = base
     for _ in range(steps - 1):
-        on_plane = base + xp.abs(state) @ pull
+        on_plane = base + xp.abs(state) @ feedback
         state = on_plane + xp.minimum(state, 0.0)
     weights = xp.maximum(state, 0.0)
     residual = float(xp.sum(xp.abs(weights - on_plane))) / weights.shape[0]

@@ -17,18 +17,22 @@ from streamspec.types import Array
 
 
 class Moments(NamedTuple):
+    """The first three moments, in r coordinates."""
+
     first: Array  # (r,)
     second: Array  # (r, r)
     third: Array  # (r, r, r)
 
     def central(self) -> "Moments":
-        """The mean, and the other two about it, which are the cumulants."""
+        """Return the cumulants, which are the mean and the other two moments about it."""
         mean, square = self.first, self.first[..., None] * self.first[..., None, :]
         mixed = (self.second - square * (2 / 3))[..., None] * mean[..., None, None, :]
         return Moments(mean, self.second - square, self.third - three_placements(mixed))
 
 
 class Mixture(NamedTuple):
+    """Components with their weights, and the law by which records mix them."""
+
     topics: Array  # (r, k), in the coordinates of the moments
     weights: Array  # (k,)
     parameter: float
@@ -61,7 +65,7 @@ def unmix(
 
 
 def _skew(skewness: Array) -> float:
-    """ρ, from ‖K‖² - ‖trace K‖² = ρ² (k - 1)(k - 2), which holds whatever the topics' weights."""
+    """Estimate ρ from ‖K‖² - ‖trace K‖² = ρ² (k - 1)(k - 2), which holds for any weights."""
     xp = array_namespace(skewness)
     d = skewness.shape[0]
     excess = float(xp.sum(skewness**2) - xp.sum(xp.linalg.trace(skewness) ** 2))

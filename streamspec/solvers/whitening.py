@@ -9,6 +9,8 @@ from streamspec.types import Array
 
 
 class Whitening(NamedTuple):
+    """The maps to whitened coordinates and back."""
+
     forward: Array  # (d, rank): forward.T @ covariance @ forward is the identity
     back: Array  # (d, rank): takes a whitened vector back to the original space
 
@@ -31,7 +33,7 @@ def whiten(covariance: Array, rank: int) -> Solution[Whitening]:
 
 
 def transform_cube(tensor: Array, matrix: Array) -> Array:
-    """T(M, M, M): a (d, d, d) tensor in the coordinates given by the columns of a (d, r) matrix."""
+    """Compute T(M, M, M) for a (d, d, d) tensor and a (d, r) matrix."""
     xp = array_namespace(tensor, matrix)
     for _ in range(3):
         tensor = xp.tensordot(tensor, matrix, axes=((0,), (0,)))
@@ -39,6 +41,6 @@ def transform_cube(tensor: Array, matrix: Array) -> Array:
 
 
 def three_placements(tensor: Array) -> Array:
-    """For a tensor that is symmetric in its first two axes, the sum over where the third goes."""
+    """Sum the three placements of the last axis of a tensor that is symmetric in the others."""
     xp = array_namespace(tensor)
     return tensor + xp.moveaxis(tensor, -1, -2) + xp.moveaxis(tensor, -1, -3)

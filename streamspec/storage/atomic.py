@@ -9,6 +9,7 @@ SHARED = 0o666  # narrowed by the umask
 
 
 def write_atomically(path: Path, content: bytes, mode: int) -> None:
+    """Write a draft, force it to the disk, and rename it over the file."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

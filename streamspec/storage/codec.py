@@ -36,10 +36,10 @@ class ByFields:
     """A dataclass that is pickled and copied without its caches, so reading never changes it."""
 
     def __reduce__(self: Any) -> tuple[Any, ...]:
-        return _built, (type(self), {f.name: getattr(self, f.name) for f in fields(self)})
+        return _from_fields, (type(self), {f.name: getattr(self, f.name) for f in fields(self)})
 
 
-def _built(cls: type[T], parts: dict[str, Any]) -> T:
+def _from_fields(cls: type[T], parts: dict[str, Any]) -> T:
     return cls(**parts)
 
 

@@ -21,7 +21,7 @@ LATEST_FILE = "latest.json"
 
 
 def model_file(path: Path) -> Path:
-    """The file itself, the model of a state folder, or the latest snapshot of an export folder."""
+    """Resolve a path to a file: itself, a state folder's model, or an export's latest snapshot."""
     if not path.is_dir():
         return path
     if (path / MODEL_FILE).exists() or not (path / LATEST_FILE).exists():

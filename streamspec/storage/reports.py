@@ -7,7 +7,7 @@ HEAD_BYTES = 300
 
 
 def is_report(path: Path) -> bool:
-    """False for whatever is missing or cannot be read."""
+    """Say whether a file is a report. One that is missing or unreadable is not."""
     if path.suffix.lower() not in (".html", ".htm"):
         return False
     try:

@@ -1,1 +1,1 @@
-"""What is known about natural language: tokens, function words and debris."""
+"""What is known about natural language: tokens, function words and junk tokens."""

@@ -20,7 +20,10 @@ OWN_LISTS = {"en": "english.txt", "ms": "malay.txt"}
 
 
 def listed(tokens: Sequence[Token]) -> Mask:
-    """(tokens, languages). An n-gram is listed if its first or last word is."""
+    """Mark the lists that each token is on, as a (tokens, languages) mask.
+
+    An n-gram is on a list if its first or last word is.
+    """
     rows, table = _lists()
     marks = table[np.fromiter(map(rows.get, tokens, repeat(0)), np.intp, len(tokens))]
     for i, token in enumerate(tokens):
@@ -31,7 +34,7 @@ def listed(tokens: Sequence[Token]) -> Mask:
 
 @cache
 def _lists() -> tuple[dict[Token, int], Mask]:
-    """Each spelling's row in a table of languages, whose row 0 is empty."""
+    """Return each spelling's row in a table of languages, whose row 0 is empty."""
     lines = map(str.split, _read("content_words.txt").splitlines())
     content = {(language, word) for language, *words in lines for word in words}
     rows: dict[Token, int] = {}
@@ -54,5 +57,5 @@ def _read(name: str) -> str:
 
 
 def _without_accents(word: str) -> str:
-    """As river's BagOfWords spells it by default."""
+    """Spell a word as river's BagOfWords does by default."""
     return "".join(c for c in unicodedata.normalize("NFKD", word) if not unicodedata.combining(c))

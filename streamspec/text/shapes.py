@@ -1,4 +1,4 @@
-"""Words, codes and debris, told apart by their spelling."""
+"""Words, codes and junk tokens, told apart by their spelling."""
 
 import regex
 
@@ -20,7 +20,7 @@ _TERM = regex.compile(
 
 
 def is_term(token: str) -> bool:
-    """A name with a few digits or a symbol in it. An account number or an id has more digits.
+    """Say whether a token is a name with a symbol or a few digits. An id has more digits.
 
     >>> [is_term(token) for token in ("c++", "5g", "mp3", "2nd", "user4711", "47110a")]
     [True, True, True, False, False, False]
@@ -29,7 +29,7 @@ def is_term(token: str) -> bool:
 
 
 def is_word(token: Token) -> bool:
-    """Letters only or a term, and so fit to show.
+    """Say whether a token is all letters or a term, and so fit to show.
 
     >>> [is_word(token) for token in ("orbit", "e-mail", ("new", "york"), "c#", "rfc822", "x")]
     [True, True, True, True, False, False]
@@ -44,7 +44,7 @@ def is_word(token: Token) -> bool:
 
 
 def is_debris(token: Token) -> bool:
-    """Neither a word nor a name with a number at its end. An integer is a deliberate token.
+    """Say whether a string is neither a word nor a name with a number at its end.
 
     >>> [is_debris(token) for token in ("1993", "g9v", "___", "rfc822", "5g", 7)]
     [True, True, True, False, False, False]

@@ -31,7 +31,7 @@ _ENDLESS_ENTITY = re.compile(r"&#\d{9,}")  # `html.unescape` would raise
 _INVISIBLE = regex.compile(r"[\p{M}\uff9e\uff9f]{31,}|\u00ad")
 _ENTITY = re.compile(r"&?\b(?:quot|amp|nbsp|lt|gt);")  # left by text that was escaped twice
 _SYMBOL = re.compile(f"[{re.escape(SYMBOLS)}]")
-_LONGEST_CACHED = 100
+_MAX_CACHED_LENGTH = 100
 
 # Chinese and Japanese have no spaces: runs of each script are tokens, and hiragana is grammar.
 _UNSPACED = r"\p{Han}\p{Katakana}\p{Hiragana}ー"
@@ -63,6 +63,17 @@ class Tokenizer:
     Terms such as C++ and 5G are words. Function words and codes stay too: the topic models set
     them aside where the stream is prose.
 
+    Parameters
+    ----------
+    lowercase : bool, default True
+        Whether to ignore letter case.
+    min_length : int, default 2
+        Shorter words are dropped. A Chinese character or a Korean syllable counts as two letters.
+    stop_words : collection of str, optional
+        Further words to drop, whatever their letter case.
+
+    Examples
+    --------
     >>> Tokenizer(stop_words=("re",))("Re: <b>Orbit</b> 42, see https://example.org/orbit")
     {'orbit': 1, 'see': 1}
     """
@@ -70,7 +81,6 @@ class Tokenizer:
     lowercase: bool = True
     min_length: int = 2
     stop_words: tuple[str, ...] = ()
-    """Further words to drop, whatever their letter case."""
 
     def __post_init__(self) -> None:
         if isinstance(self.stop_words, str):
@@ -79,51 +89,66 @@ class Tokenizer:
         object.__setattr__(self, "stop_words", tuple(sorted(words)))
 
     def __call__(self, text: str) -> dict[str, int]:
-        counts = dict(Counter(_all_tokens(self._cleaned(text))))
-        for token in self._unwanted(counts):
+        """Count the words of one text."""
+        counts = dict(Counter(_all_tokens(self._clean(text))))
+        for token in self._find_unwanted(counts):
             del counts[token]
         return counts
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the cache, so that using a tokenizer does not change a model's pickle."""
+        """Leave out the cache, so that using a tokenizer does not change a model's pickle."""
         return {name: value for name, value in vars(self).items() if name != "_dropped"}
 
     def count_many(self, texts: Iterable[str]) -> tuple[list[str], Sparse]:
-        """The same counts for many texts, and far quicker: their tokens, and a row for each text.
+        """Count the words of many texts, far more quickly than one by one.
 
+        Parameters
+        ----------
+        texts : iterable of str
+            The documents.
+
+        Returns
+        -------
+        tokens : list of str
+            The distinct words.
+        counts : (texts, tokens) sparse array
+            How often each text uses each word.
+
+        Examples
+        --------
         >>> tokens, counts = Tokenizer().count_many(["Orbit, orbit", "a «low» orbit"])
         >>> tokens, counts.toarray().tolist()
         (['orbit', 'low'], [[2, 0], [1, 1]])
         """
-        tokens, sizes, is_odd, counts = count_pieces(map(self._cleaned, texts))
-        n, odd = len(tokens), np.flatnonzero(is_odd)
-        found = [_all_tokens(tokens[i]) for i in odd.tolist()]
-        # A plain piece is its own token. Only the few from odd ones need a dict, which is slow.
+        tokens, sizes, is_irregular, counts = count_pieces(map(self._clean, texts))
+        n, irregular = len(tokens), np.flatnonzero(is_irregular)
+        found = [_all_tokens(tokens[i]) for i in irregular.tolist()]
+        # A plain piece is its own token. Only those from irregular ones need a slow dict.
         numbers = dict.fromkeys(chain.from_iterable(found), -1)
-        is_known = np.fromiter(map(numbers.__contains__, tokens), bool, n) & ~is_odd
+        is_known = np.fromiter(map(numbers.__contains__, tokens), bool, n) & ~is_irregular
         numbers.update((tokens[i], i) for i in np.flatnonzero(is_known).tolist())
         new = [token for token, number in numbers.items() if number < 0]
         numbers.update(zip(new, count(n)))
         tokens += new
         kept = np.append(sizes, np.fromiter(map(_length, new), int)) >= self.min_length
-        kept[odd] = False
+        kept[irregular] = False
         if self._dropped:
             kept &= ~np.fromiter(map(self._dropped.__contains__, map(_lower, tokens)), bool)
-        plain, more = np.flatnonzero(~is_odd), map(numbers.get, chain.from_iterable(found))
-        sources = np.append(plain, odd.repeat(list(map(len, found)))).astype(np.int32)
+        plain, more = np.flatnonzero(~is_irregular), map(numbers.get, chain.from_iterable(found))
+        sources = np.append(plain, irregular.repeat(list(map(len, found)))).astype(np.int32)
         targets = np.append(plain, np.fromiter(more, int)).astype(np.int32)
         uses = csr_array((np.ones_like(sources), (sources, targets)), (n, len(tokens)))
         return list(compress(tokens, kept.tolist())), counts @ uses[:, kept]
 
     def stop_words_in(self, tokens: Iterable[str]) -> list[str]:
-        """Those of these tokens that are among the `stop_words`.
+        """Select the tokens that are among the `stop_words`.
 
         >>> Tokenizer(stop_words=("re",)).stop_words_in(["Re", "orbit"])
         ['Re']
         """
         return [t for t in tokens if _lower(t) in self._dropped] if self._dropped else []
 
-    def _cleaned(self, text: str) -> str:
+    def _clean(self, text: str) -> str:
         if "&" in text:
             text = html.unescape(_ENDLESS_ENTITY.sub(" ", text))
         if not text.isascii():
@@ -132,7 +157,7 @@ class Tokenizer:
             text = _MARKUP.sub(" ", text)
         return _lower(text) if self.lowercase else text
 
-    def _unwanted(self, tokens: Iterable[str]) -> list[str]:
+    def _find_unwanted(self, tokens: Iterable[str]) -> list[str]:
         least, dropped = self.min_length, self._dropped
         return [
             t
@@ -146,12 +171,12 @@ class Tokenizer:
 
 
 def _lower(text: str) -> str:
-    """`str.lower` turns the Turkish İ into an i with a second dot."""
+    """Lower the case, without the second dot that `str.lower` gives the Turkish İ."""
     return text.lower() if text.isascii() else text.lower().replace("i\u0307", "i")
 
 
 def _length(token: str) -> int:
-    """A lone Chinese character or Korean syllable is a word, and counts as two letters."""
+    """Count a token's letters. A lone Chinese character or Korean syllable counts as two."""
     return 2 if len(token) == 1 and not token.isascii() and _SYLLABLE.match(token) else len(token)
 
 
@@ -161,12 +186,12 @@ def _all_tokens(text: str) -> list[str]:
         if chunk.isalpha() and chunk.isascii() and len(chunk) <= LONGEST_WORD:
             tokens.append(chunk)
         else:
-            tokens += _tokens(chunk) if len(chunk) > _LONGEST_CACHED else _cached_tokens(chunk)
+            tokens += _tokens(chunk) if len(chunk) > _MAX_CACHED_LENGTH else _cached_tokens(chunk)
     return tokens
 
 
 def _tokens(chunk: str) -> list[str]:
-    """The tokens of a run of text that has no space in it. `pieces` repeats the ASCII rules."""
+    """Split a run of text that has no space in it. `kernels/text.py` repeats the ASCII rules."""
     is_long = len(chunk) >= ENCODED_LENGTH
     if is_long and chunk.isascii() and len(_SYMBOL.findall(chunk)) >= ENCODED_SYMBOLS:
         return []
