@@ -1,4 +1,4 @@
-"""The daemon's rate and memory on 1 KB documents, from a file and from Kafka. Prints Markdown."""
+"""Measure the daemon's throughput and memory on 1 KB documents, from a file and from Kafka."""
 
 import argparse
 import json
@@ -14,28 +14,30 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.request import urlopen
 
-from corpus import read
+from harness import read_documents
 from kafka import KafkaAdminClient, KafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
+from results import write_table
 
-SIZE, PARTS, TURNS = 1000, 5, 50
+N_RECORDS, N_CHARACTERS, N_PARTITIONS, N_TURNS = 80_000, 1000, 3, 20
 
 
-def documents(folder: Path, name: str, n: int) -> list[bytes]:
-    """The long enough ones, cut to size, over and over."""
-    texts = (record["text"] for record in read(folder, name))
-    values = [json.dumps({"text": text[:SIZE]}).encode() for text in texts if len(text) >= SIZE]
-    return list(islice(cycle(values), n))
+def make_values(folder: Path) -> list[bytes]:
+    """Cut the abstracts to one length, and repeat them until there are enough."""
+    texts = (record["text"] for record in read_documents(folder, "arxiv"))
+    cut = (text[:N_CHARACTERS] for text in texts if len(text) >= N_CHARACTERS)
+    return list(islice(cycle(json.dumps({"text": text}).encode() for text in cut), N_RECORDS))
 
 
 class Daemon:
-    """A run that is frozen between its turns, so that all the runs meet the same machine."""
+    """A run that is paused between its turns, so that all the runs see the same machine load."""
 
     def __init__(self, arguments: list[str]) -> None:
         command = [sys.executable, "-m", "streamspec", "learn", "topics", "-k", "20"]
         pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
         self.process = subprocess.Popen([*command, "--listen", "0", *arguments], **pipes)
-        url = re.search(r"http://\S+", line := self.process.stderr.readline())
+        line = self.process.stderr.readline()
+        url = re.search(r"http://\S+", line)
         if not url:
             raise SystemExit(line)
         self.process.send_signal(signal.SIGSTOP)
@@ -60,57 +62,47 @@ class Daemon:
         self.process.send_signal(signal.SIGSTOP)
 
 
-def race(runs: dict[str, list[str]], n: int, folder: str) -> None:
+def measure(runs: dict[str, list[str]], folder: str) -> None:
     with ExitStack() as stack:
         daemons = {}
         for i, (label, arguments) in enumerate(runs.items()):
             daemons[label] = Daemon([*arguments, "--state", f"{folder}/{i}"])
             stack.callback(stack.enter_context(daemons[label].process).kill)
-        for turn in range(1, TURNS + 1):
+        for turn in range(1, N_TURNS + 1):
             for daemon in daemons.values():
-                daemon.advance(n * turn // TURNS)
-    print("| Source | Records/s | Per CPU s | In checkpoints | Peak MB in each fifth |")
-    print("|---|--:|--:|--:|--:|")
-    for label, daemon in daemons.items():
-        if daemon.learnt < 0.9 * n:
-            raise SystemExit(f"it ended early: {label}")
-        report(label, daemon.samples, n)
+                daemon.advance(N_RECORDS * turn // N_TURNS)
+    rows = [summarise(label, daemon) for label, daemon in daemons.items()]
+    write_table("daemon", ["Source", "Records/s", "Per CPU s", "Peak MB"], rows)
 
 
-def report(label: str, samples: list[dict[str, float]], n: int) -> None:
-    last, peaks = samples[-1], [0.0] * PARTS
-    for sample in samples:
-        part = min(int(sample["streamspec_records_total"] * PARTS / n), PARTS - 1)
-        peaks[part] = max(peaks[part], sample["process_resident_memory_bytes"] / 2**20)
-    learnt = last["streamspec_records_total"]
-    cells = (
+def summarise(label: str, daemon: Daemon) -> list[str]:
+    # A run on a file ends by itself, so its last records may come after the last sample.
+    if daemon.learnt < 0.8 * N_RECORDS:
+        raise SystemExit(f"this run ended early: {label}")
+    last = daemon.samples[-1]
+    peak = max(sample["process_resident_memory_bytes"] for sample in daemon.samples)
+    return [
         label,
-        f"{learnt / last['seconds']:,.0f}",
-        f"{learnt / last['process_cpu_seconds_total']:,.0f}",
-        f"{last['streamspec_checkpoint_seconds_sum'] / last['seconds']:.1%}",
-        ", ".join(f"{peak:.0f}" for peak in peaks),
-    )
-    print(f"| {' | '.join(cells)} |", flush=True)
+        f"{daemon.learnt / last['seconds']:,.0f}",
+        f"{daemon.learnt / last['process_cpu_seconds_total']:,.0f}",
+        f"{peak / 2**20:.0f}",
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds JSON Lines files with a text field")
-    parser.add_argument("name", help="how the file's name starts")
+    parser.add_argument("folder", type=Path, help="holds the data sets, at any depth")
     parser.add_argument("broker", help="HOST:PORT, as `tests/broker.sh start` prints it")
-    parser.add_argument("--records", type=int, default=1_000_000)
-    parser.add_argument("--partitions", type=int, default=3)
     options = parser.parse_args()
-    n, broker = options.records, options.broker
-    values = documents(options.folder, options.name, n)
+    broker, values = options.broker, make_values(options.folder)
     topics = topic, predictions = [f"benchmark-{uuid.uuid4().hex}" for _ in range(2)]
-    layout = {"num_partitions": options.partitions, "replication_factor": 1}
+    layout = {"num_partitions": N_PARTITIONS, "replication_factor": 1}
     with KafkaAdminClient(bootstrap_servers=broker) as admin, TemporaryDirectory() as folder:
         admin.create_topics(dict.fromkeys(topics, layout), wait_for_metadata=True)
         try:
             with closing(KafkaProducer(bootstrap_servers=broker, linger_ms=20)) as producer:
                 for i, value in enumerate(values):
-                    producer.send(topic, value, partition=i % options.partitions)
+                    producer.send(topic, value, partition=i % N_PARTITIONS)
                     if i % 10_000 == 0:
                         producer.flush()
             with Path(folder, "documents.jsonl").open("wb") as file:
@@ -118,7 +110,7 @@ def main() -> None:
             url = f"kafka://{broker}/{topic}"
             outputs = ["--export", f"{folder}/export", "--predictions", predictions]
             runs = {"File": [file.name], "Kafka": [url], "Kafka, with outputs": [url, *outputs]}
-            race(runs, n, folder)
+            measure(runs, folder)
         finally:
             admin.delete_topics(topics)
 

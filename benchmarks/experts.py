@@ -1,12 +1,13 @@
-"""Experts beside river's regressors and batch EM, on one thread. Prints Markdown tables."""
+"""Compare SpectralExperts with batch EM and river's regressors, on one thread."""
 
-import argparse
 import sys
+from collections import defaultdict
 from pathlib import Path
-from time import process_time
 
 import numpy as np
 import pandas as pd
+from harness import find_file, format_rate, learn_stream, parse_data_folder, timed
+from results import write_table
 from river import linear_model, optim, preprocessing, tree
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logsumexp, softmax
@@ -15,34 +16,24 @@ from threadpoolctl import threadpool_limits
 from streamspec import SpectralExperts
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from regimes import Laws, taught
+from regimes import Laws
 
-TABLES = {
-    "insurance": ("charges", "age bmi children sex smoker"),
-    "bike_hour": ("cnt", "yr hr workingday weathersit temp hum windspeed season"),
-    "diamonds": ("price", "carat depth table color clarity"),
+DATASETS = {  # the target, the features, and the number of random splits
+    "insurance": ("charges", "age bmi children sex smoker", 3),
+    "bike_hour": ("cnt", "yr hr workingday weathersit temp hum windspeed season", 3),
+    "diamonds": ("price", "carat depth table color clarity", 1),
 }
-SETTINGS = {
-    "SpectralExperts": {},
-    "polish=False": {"polish": False},
-    'method="nuclear"': {"method": "nuclear"},
-    'method="nuclear", polish=False': {"method": "nuclear", "polish": False},
-}
-RATES, STARTS, STEPS = (0.0003, 0.003, 0.01), 10, 200
-
-
-def timed(work, *arguments, **settings):
-    started, result = process_time(), work(*arguments, **settings)
-    return result, process_time() - started
-
-
-def row(*cells) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+LEARNING_RATES = (0.0003, 0.003, 0.01)
+STARTS, STEPS = 10, 200  # of batch EM
+N_PROBLEMS, N_ROWS, N_FEATURES, N_EXPERTS = 5, 100_000, 10, 3  # of the planted data
 
 
 def batch_em(x, y, k: int, gated: bool):
-    """The best of ten random starts, with all the rows in memory. Returns its lines and a
-    function that predicts. The gate takes Böhning's bounded steps."""
+    """Fit all the rows at once, and keep the best of several random starts.
+
+    Returns the lines, (k, 1 + n_features), and a function that predicts. The gate is fitted by
+    Newton steps under Böhning's bound on the Hessian.
+    """
     centre, scale, rng, fits = x.mean(0), x.std(0), np.random.default_rng(0), []
 
     def design(x):
@@ -61,13 +52,14 @@ def batch_em(x, y, k: int, gated: bool):
             before, score = score, np.mean(logsumexp(joint, 0) - logsumexp(logits, 0))
             if abs(score - before) < 1e-6:
                 break
-            claims = softmax(joint, 0) + 1e-12
-            lines = np.array([np.linalg.solve(z.T * c @ z + ridge, z.T * c @ y) for c in claims])
-            noise = np.average((y - lines @ z.T) ** 2, 1, claims)[:, None] + 1e-6 * spread**2
-            for _ in range(3 * gated):
-                gate += (claims - softmax(gate @ z.T, 0)) @ bound.T
-            if not gated:
-                gate[:, 0] = np.log(claims.mean(1))
+            posterior = softmax(joint, 0) + 1e-12
+            lines = np.array([np.linalg.solve(z.T * w @ z + ridge, z.T * w @ y) for w in posterior])
+            noise = np.average((y - lines @ z.T) ** 2, 1, posterior)[:, None] + 1e-6 * spread**2
+            if gated:
+                for _ in range(3):
+                    gate += (posterior - softmax(gate @ z.T, 0)) @ bound.T
+            else:
+                gate[:, 0] = np.log(posterior.mean(1))
         fits.append((score, lines, gate))
     _, lines, gate = max(fits, key=lambda fit: fit[0])
     slopes = lines[:, 1:] / scale
@@ -78,107 +70,81 @@ def batch_em(x, y, k: int, gated: bool):
     return np.c_[lines[:, 0] - slopes @ centre, slopes], predict
 
 
-def planted(n: int, problems: int) -> None:
-    row("Learner", "Features", "Experts", "Solved", "Median error", "Rows per CPU s")
-    row("---", *["--:"] * 5)
-    for d, k in ((10, 3), (30, 5), (100, 5)):
-        results = {}
-        for seed in range(problems):
-            laws = Laws(d, k, 0.1**0.5, seed=seed)
-            x, y, _ = laws.draw(n)
-            rows = laws.paired(x, y)
-            for name, settings in list(SETTINGS.items())[: 4 if d == 10 else 2]:
-                model, seconds = timed(taught, rows, n_experts=k, **settings)
-                results.setdefault(name, []).append((laws.error(model), seconds))
-            if d < 100:
-                (lines, _), seconds = timed(batch_em, x, y, k, False)
-                apart = ((laws.lines[:, None] - lines) ** 2).mean(2)
-                error = apart[linear_sum_assignment(apart)].mean() ** 0.5
-                results.setdefault("Batch EM, ten starts", []).append((error, seconds))
-        for name, runs in results.items():
-            errors, seconds = np.transpose(runs)
-            solved = f"{np.sum(errors < 0.1)} of {problems}"
-            row(name, d, k, solved, f"{np.median(errors):.4f}", rate(n, np.median(seconds)))
+def measure_planted() -> None:
+    runs = defaultdict(list)
+    for seed in range(N_PROBLEMS):
+        truth = Laws(N_FEATURES, N_EXPERTS, 0.1**0.5, seed=seed)
+        x, y, _ = truth.draw(N_ROWS)
+        model, seconds = timed(learn_stream, SpectralExperts(N_EXPERTS), to_stream(x, y))
+        runs["SpectralExperts"].append((truth.error(model), seconds))
+        (lines, _), seconds = timed(batch_em, x, y, N_EXPERTS, False)
+        distances = ((truth.lines[:, None] - lines) ** 2).mean(axis=2)
+        error = distances[linear_sum_assignment(distances)].mean() ** 0.5
+        runs["Batch EM"].append((error, seconds))
+    rows = []
+    for name, results in runs.items():
+        error, seconds = np.median(results, axis=0)
+        rows.append([name, f"{error:.4f}", format_rate(N_ROWS, seconds)])
+    write_table("experts-planted", ["Learner", "Error", "Rows per CPU s"], rows)
 
 
-def growth() -> None:
-    sizes, laws = (10_000, 100_000, 1_000_000), Laws(10, 3, 0.1**0.5)
-    rows = laws.rows(sizes[-1])
-    row("Learner", *(f"Error at {n:,}" for n in sizes), "Rows per CPU s")
-    row("---", *["--:"] * 4)
-    for name, settings in SETTINGS.items():
-        model, errors, total = SpectralExperts(3, **settings), [], 0
-        for n in sizes:
-            total += timed(taught, rows[model.n_seen : n], model)[1]
-            errors.append(f"{laws.error(model):.4f}")
-        row(name, *errors, rate(n, total))
+def to_dicts(x):
+    return [{f"x{i}": value for i, value in enumerate(row)} for row in x.tolist()]
 
 
-def streamed(model, rows, test):
-    started = process_time()
-    for x, y in rows:
-        model.learn_one(x, y)
-    getattr(model, "refresh", lambda: None)()
-    seconds = process_time() - started
-    return np.array([model.predict_one(x) for x in test]), seconds
+def to_stream(x, y):
+    return list(zip(to_dicts(x), y.tolist(), strict=True))
 
 
-def contenders(x, y, unseen, features):
-    """Each one's predictions and time. river's line gets the best of three learning rates."""
-    rows = [
-        (dict(zip(features, r, strict=True)), v)
-        for r, v in zip(x.tolist(), y.tolist(), strict=True)
-    ]
-    test = [dict(zip(features, r, strict=True)) for r in unseen.tolist()]
-    yield "SpectralExperts", [streamed(SpectralExperts(), rows, test)]
-    yield "n_experts=5", [streamed(SpectralExperts(5), rows, test)]
-    (_, predict), seconds = timed(batch_em, x, y, 3, True)
-    yield "Batch EM with a gate, ten starts", [(predict(unseen), seconds)]
-    scaled = preprocessing.StandardScaler
-    hoeffding = scaled() | tree.HoeffdingTreeRegressor()
-    yield "river HoeffdingTreeRegressor", [streamed(hoeffding, rows, test)]
-    lines = (scaled() | linear_model.LinearRegression(optim.SGD(rate)) for rate in RATES)
-    yield "river LinearRegression", [streamed(line, rows, test) for line in lines]
+def run_learners(x, y, x_test):
+    """Yield each learner's name, its predictions and its CPU seconds, once for each setting."""
+    stream, test_rows = to_stream(x, y), to_dicts(x_test)
+
+    def run(model):
+        _, seconds = timed(learn_stream, model, stream)
+        return np.array([model.predict_one(row) for row in test_rows]), seconds
+
+    yield "SpectralExperts", *run(SpectralExperts(N_EXPERTS))
+    (_, predict), seconds = timed(batch_em, x, y, N_EXPERTS, True)
+    yield "Batch EM with a gate", predict(x_test), seconds
+    hoeffding_tree = preprocessing.StandardScaler() | tree.HoeffdingTreeRegressor()
+    yield "river HoeffdingTreeRegressor", *run(hoeffding_tree)
+    for rate in LEARNING_RATES:
+        line = preprocessing.StandardScaler() | linear_model.LinearRegression(optim.SGD(rate))
+        yield "river LinearRegression", *run(line)
 
 
-def real(data: Path, splits: int) -> None:
-    cells = {}
-    for table, (target, columns) in TABLES.items():
-        frame = pd.read_csv(next(data.rglob(f"{table}.csv*")))
-        design = pd.get_dummies(frame[columns.split()], drop_first=True).astype(float)
-        x, y, results = design.to_numpy(), frame[target].to_numpy(float), {}
-        for seed in range(splits):
-            order = np.random.default_rng(100 + seed).permutation(len(y))
-            train, test = np.split(order, [len(y) * 4 // 5])
-            z = np.c_[np.ones(len(y)), x]
-            least = np.linalg.norm(z[test] @ np.linalg.lstsq(z[train], y[train])[0] - y[test])
-            for name, runs in contenders(x[train], y[train], x[test], list(design)):
-                ratios = ((np.linalg.norm(p - y[test]) / least, seconds) for p, seconds in runs)
-                results.setdefault(name, []).append(min(ratios))
-        for name, runs in results.items():
-            ratio, seconds = np.mean(runs, axis=0)
-            cells.setdefault(name, []).extend([f"{ratio:.3f}", rate(len(train), seconds)])
-    row("Learner", *(title for table in TABLES for title in (table, "Rows per CPU s")))
-    row("---", *["--:"] * 2 * len(TABLES))
-    for name, figures in cells.items():
-        row(name, *figures)
+def score_split(x, y, seed: int) -> dict[str, tuple[float, float]]:
+    """Return each learner's best RMSE over that of least squares, and its seconds per row."""
+    order = np.random.default_rng(100 + seed).permutation(len(y))
+    train, test = np.split(order, [len(y) * 4 // 5])
+    z = np.c_[np.ones(len(y)), x]
+    baseline = np.linalg.norm(z[test] @ np.linalg.lstsq(z[train], y[train])[0] - y[test])
+    runs = defaultdict(list)
+    for name, predictions, seconds in run_learners(x[train], y[train], x[test]):
+        runs[name].append((np.linalg.norm(predictions - y[test]) / baseline, seconds / len(train)))
+    return {name: min(results) for name, results in runs.items()}
 
 
-def rate(n: int, seconds: float) -> str:
-    return f"{float(f'{n / seconds:.2g}'):,.0f}"
+def measure_real(folder: Path) -> None:
+    header, cells = ["Learner"], defaultdict(list)
+    for dataset, (target, features, n_splits) in DATASETS.items():
+        frame = pd.read_csv(find_file(folder, f"{dataset}.csv*"))
+        x = pd.get_dummies(frame[features.split()], drop_first=True).to_numpy(float)
+        splits = [score_split(x, frame[target].to_numpy(float), seed) for seed in range(n_splits)]
+        header += [dataset, "Rows per CPU s"]
+        for name in splits[0]:
+            ratio, seconds = np.mean([split[name] for split in splits], axis=0)
+            cells[name] += [f"{ratio:.3f}", format_rate(1, seconds)]
+    write_table("experts-real", header, [[name, *row] for name, row in cells.items()])
+
+
+def main() -> None:
+    folder = parse_data_folder(__doc__)
+    measure_planted()
+    measure_real(folder)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["planted", "growth", "real"])
-    parser.add_argument("data", type=Path, nargs="?", help="for real: a folder with the CSV files")
-    parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--repeats", type=int, default=5)
-    given = parser.parse_args()
     with threadpool_limits(1):
-        if given.what == "planted":
-            planted(given.rows, given.repeats)
-        elif given.what == "growth":
-            growth()
-        else:
-            real(given.data, given.repeats)
+        main()

@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 import numpy as np
 import synthetic
+from results import format_table, write_table
 
 import streamspec
 from streamspec.core.algorithm import Context
@@ -126,10 +127,16 @@ def main() -> None:
     parity = [sys.executable, "-m", "pytest", "-n", "auto", "-m", "", "-k", "cupy or test_gpu"]
     if subprocess.run([*parity, *(TESTS / name for name in PARITY)]).returncode:
         raise SystemExit("the parity tests failed, so nothing was timed")
-    print("\n| Stage | CPU, s | GPU, s | Ratio | Difference |\n|---|--:|--:|--:|--:|")
     work = stages(options.k, options.words, options.documents, options.features)
-    for name, here, there, gap in compared(work, gpu):
-        print(f"| {name} | {here:.2f} | {there:.2f} | {here / there:.1f} | {gap:.0e} |", flush=True)
+    header = ["Stage", "CPU, s", "GPU, s", "Ratio", "Difference"]
+    rows = [
+        [name, f"{on_cpu:.2f}", f"{on_gpu:.2f}", f"{on_cpu / on_gpu:.1f}", f"{gap:.0e}"]
+        for name, on_cpu, on_gpu, gap in compared(work, gpu)
+    ]
+    if options == parser.parse_args([]):
+        write_table("gpu", header, rows)
+    else:  # the page describes the default sizes
+        print(format_table(header, rows, n_labels=1))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
-"""Draw perplexity against CPU time, with the peers given more and more passes or sweeps."""
+"""Draw docs/race.png: perplexity against CPU time, as the other learners make more passes."""
 
-import argparse
 from functools import partial
-from pathlib import Path
 
 import learners
 import matplotlib.pyplot as plt
-from corpus import Corpus, read
+from corpus import Corpus
+from harness import fastest, parse_data_folder, read_documents
+from results import ROOT
 from scipy.sparse import vstack
 from threadpoolctl import threadpool_limits
 
@@ -14,31 +14,25 @@ K = 20
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds 20newsgroups as JSON Lines")
-    parser.add_argument("picture", type=Path)
-    options = parser.parse_args()
-    corpus = Corpus.of(read(options.folder, "20newsgroups"), 0)
+    corpus = Corpus.from_records(read_documents(parse_data_folder(__doc__), "20newsgroups"))
 
-    def point(learn, passes=1, rounds=1):
-        counts = vstack([corpus.train] * passes).tocsr()
-        runs = (learn(counts, corpus.words, K) for _ in range(rounds))
-        topics, seconds = min(runs, key=lambda run: run[1])
+    def measure(learn, n_passes=1, n_runs=1):
+        counts = vstack([corpus.train] * n_passes).tocsr()
+        topics, seconds = fastest(learn(counts, corpus.words, K) for _ in range(n_runs))
         return seconds, corpus.perplexity(topics)
 
-    def passes(learn, *numbers):
-        return [point(learn, n, 3 if n == 1 else 1) for n in numbers]
-
     curves = {
-        "MiniBatchNMF, 1 to 8 passes": passes(learners.nmf, 1, 2, 4, 8),
-        "Vowpal Wabbit, 1 to 8 passes": passes(learners.vowpal_wabbit, 1, 2, 4, 8),
-        "scikit-learn online LDA, 1 to 4 passes": passes(learners.scikit_learn, 1, 2, 4),
+        "MiniBatchNMF, 1 to 4 passes": [measure(learners.nmf, n) for n in (1, 2, 4)],
+        "Vowpal Wabbit, 1 to 4 passes": [measure(learners.vowpal_wabbit, n) for n in (1, 2, 4)],
+        "scikit-learn online LDA, 1 and 2 passes": [
+            measure(learners.scikit_learn, n) for n in (1, 2)
+        ],
         "Gibbs sampling, 25 to 400 sweeps": [
-            point(partial(learners.gibbs, sweeps=n)) for n in (25, 50, 100, 200, 400)
+            measure(partial(learners.gibbs, sweeps=n)) for n in (25, 100, 400)
         ],
     }
     figure, axes = plt.subplots(figsize=(7.5, 4.2), layout="constrained")
-    ours = point(partial(learners.spectral, kind="AnchorTopics"), rounds=5)
+    ours = measure(learners.spectral, n_runs=3)
     axes.plot(*ours, "k*", markersize=16, label="streamspec, one pass")
     for (name, points), marker in zip(curves.items(), "sD^o", strict=True):
         axes.plot(*zip(*points, strict=True), marker=marker, markersize=5, label=name)
@@ -48,7 +42,7 @@ def main() -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    figure.savefig(options.picture, dpi=110)
+    figure.savefig(ROOT / "docs/race.png", dpi=110)
 
 
 if __name__ == "__main__":

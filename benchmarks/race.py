@@ -1,53 +1,58 @@
-"""Quality and CPU time beside other topic learners, on one thread. Prints a Markdown table."""
+"""Compare topic quality and CPU time with other learners, on one thread."""
 
-import argparse
+from collections import defaultdict
 from functools import partial
-from pathlib import Path
 
 import learners
-import numpy as np
-from corpus import Corpus, read
+from corpus import Corpus
+from harness import fastest, parse_data_folder, read_documents
+from results import write_table
 from threadpoolctl import threadpool_limits
 
-ANCHOR = partial(learners.spectral, kind="AnchorTopics")
-MARK, GIBBS = "Vowpal Wabbit", "tomotopy, 200 Gibbs sweeps"
-LEARNERS = {  # and how many rounds each takes part in
-    "AnchorTopics": (ANCHOR, 5),
-    "AnchorTopics, `learn_many`": (learners.batched, 5),
-    "TensorTopics": (partial(learners.spectral, kind="TensorTopics"), 3),
-    MARK: (learners.vowpal_wabbit, 5),
+import streamspec
+
+N_TOPICS = {"20newsgroups": 20, "reuters": 50, "news_t": 50}
+GIBBS = "tomotopy, 200 Gibbs sweeps"
+LEARNERS = {  # with the number of runs to take the fastest of
+    "AnchorTopics": (learners.spectral, 3),
+    "TensorTopics": (partial(learners.spectral, estimator=streamspec.TensorTopics), 2),
+    "Vowpal Wabbit": (learners.vowpal_wabbit, 3),
     "scikit-learn online LDA": (learners.scikit_learn, 1),
-    "scikit-learn MiniBatchNMF": (learners.nmf, 3),
+    "scikit-learn MiniBatchNMF": (learners.nmf, 2),
     GIBBS: (learners.gibbs, 1),
 }
+HEADER = ["Learner", "CPU s", "Perplexity", "NPMI", "Perplexity, sorted by subject"]
+IN_README = ("AnchorTopics", "Vowpal Wabbit", GIBBS)
+
+
+def compare(corpus: Corpus, k: int) -> list[list[str]]:
+    # The learners take turns, so that a change in the machine's load affects them all.
+    runs = defaultdict(list)
+    for turn in range(max(n_runs for _, n_runs in LEARNERS.values())):
+        for name, (learn, n_runs) in LEARNERS.items():
+            if turn < n_runs:
+                runs[name].append(learn(corpus.train, corpus.words, k))
+
+    rows = []
+    for name, (learn, _) in LEARNERS.items():
+        topics, seconds = fastest(runs[name])
+        scores = [f"{corpus.perplexity(topics):.0f}", f"{corpus.coherence(topics):.3f}"]
+        when_sorted = ""
+        if name != GIBBS:  # a batch method
+            topics, _ = learn(corpus.sort_by_label(), corpus.words, k)
+            when_sorted = f"{corpus.perplexity(topics):.0f}"
+        rows.append([name, f"{seconds:.2f}", *scores, when_sorted])
+    return rows
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds JSON Lines files with text and label")
-    parser.add_argument("name", help="how the file's name starts")
-    parser.add_argument("-k", type=int, default=20)
-    parser.add_argument("--seed", type=int, default=0, help="for the shuffle and the split")
-    options = parser.parse_args()
-    corpus, k = Corpus.of(read(options.folder, options.name), options.seed), options.k
-    by_label = corpus.train[np.argsort(corpus.labels, kind="stable")]
-
-    print(f"{corpus.train.shape[0]:,} documents, {corpus.train.sum():,} tokens, k = {k}\n")
-    # In turns, so that a shared machine's moods fall on all. The fastest leaves out compiling.
-    runs = {name: [] for name in LEARNERS}
-    for turn in range(max(rounds for _, rounds in LEARNERS.values())):
-        for name, (learn, rounds) in LEARNERS.items():
-            if turn < rounds:
-                runs[name].append(learn(corpus.train, corpus.words, k))
-    best = {name: min(each, key=lambda run: run[1]) for name, each in runs.items()}
-    print("| Learner | CPU s | Speed | Perplexity | NPMI | Sorted by label |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for name, (topics, seconds) in best.items():
-        ordered = ""
-        if name != GIBBS:
-            ordered = f"{corpus.perplexity(LEARNERS[name][0](by_label, corpus.words, k)[0]):.0f}"
-        scores = f"{corpus.perplexity(topics):.0f} | {corpus.coherence(topics):.3f} | {ordered}"
-        print(f"| {name} | {seconds:.2f} | {best[MARK][1] / seconds:.2f} | {scores} |", flush=True)
+    folder = parse_data_folder(__doc__)
+    for name, k in N_TOPICS.items():
+        rows = compare(Corpus.from_records(read_documents(folder, name)), k)
+        write_table(f"topics-{name}", HEADER, rows)
+        if name == "20newsgroups":
+            headline = [row for row in rows if row[0] in IN_README]
+            write_table("headline", HEADER, headline, page="README.md")
 
 
 if __name__ == "__main__":

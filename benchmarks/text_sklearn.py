@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 
 def top_words(texts: Iterable[str], k: int) -> object:
-    """`partial_fit` is one pass; `fit` would make a second, to work out its bound."""
+    """Learn by `partial_fit`, since `fit` would make a second pass to compute its bound."""
     vectorizer = CountVectorizer(stop_words="english", min_df=5, max_features=30_000)
     counts = vectorizer.fit_transform(texts)
     model = LatentDirichletAllocation(
