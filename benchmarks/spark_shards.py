@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from streamspec import AnchorTopics, Tokenizer
 from streamspec_connectors.spark import fit
 from streamspec_connectors.spark.reading import Reading
-from streamspec_connectors.spark.tree import Tree
+from streamspec_connectors.spark.tree import MergeTree
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import sparks
@@ -60,7 +60,8 @@ def measure_sketch_size(spark, texts: list[str]) -> None:
             spark.range(0, n, 1, 1).selectExpr(f"id % {len(texts)} number").join(known, "number")
         )
         started = cpu_seconds()
-        (row,) = Tree.of(model, Reading.of(model, frame.schema)).leaves(frame).collect()
+        tree = MergeTree.for_model(model, Reading.of(model, frame.schema))
+        (row,) = tree.sketch_partitions(frame).collect()
         seconds, size = cpu_seconds() - started, len(row["sketch"]) + len(row["summary"])
         rows.append([f"{n:,}", f"{n * mean / 1e6:,.0f}", f"{size / 1e6:.1f}", f"{seconds:.1f}"])
     write_table("spark-sketch", ["Documents", "MB of text", "MB sent", "CPU s"], rows, n_labels=0)

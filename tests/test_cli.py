@@ -107,7 +107,7 @@ def test_bad_records_are_set_aside(run, write, tmp_path):
 
 
 def test_the_list_of_bad_records_is_capped(run, write, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamspec.pipeline.rejected.REJECTED_BYTES", 1000)
+    monkeypatch.setattr("streamspec.pipeline.sink.MAX_REJECTED_BYTES", 1000)
     write("a.jsonl", 10)
     write("a.jsonl", 50, "other", "a")
     assert "Set aside 50" in run("learn topics a.jsonl --state state").err
@@ -267,13 +267,13 @@ def test_a_stopped_run_resumes_to_the_same_model(run, write, tmp_path, name):
     learn = "learn topics a.jsonl -k 3 --checkpoint-every 200 --state"
     stop_inside_a_record = f"""
 import os, signal, streamspec.cli
-from streamspec.pipeline.batch import Batch
-add = Batch.add
+from streamspec.pipeline.text_batch import TextBatch
+add = TextBatch.add
 def stopping(self, record):
     if record.where == "a.jsonl:701":
         os.kill(os.getpid(), signal.{name})
     return add(self, record)
-Batch.add = stopping
+TextBatch.add = stopping
 streamspec.cli.main()
 """
     stopped = subprocess.run([sys.executable, "-c", stop_inside_a_record, *learn.split(), "state"])

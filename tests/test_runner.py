@@ -25,8 +25,8 @@ from running import (
 )
 
 import streamspec
-from streamspec.pipeline import checkpointer as keeper
-from streamspec.pipeline.rejected import RejectedFile
+from streamspec.pipeline import checkpointer
+from streamspec.pipeline.sink import RejectedFile
 from streamspec.records.decoding import DEEPEST_RECORD, json_object
 from streamspec.records.fields import lookup, timestamp
 from streamspec.records.source import Record
@@ -177,7 +177,7 @@ def test_the_limit_on_nesting():
 
 
 def test_a_full_list_of_bad_records_keeps_the_latest(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamspec.pipeline.rejected.REJECTED_BYTES", 100)
+    monkeypatch.setattr("streamspec.pipeline.sink.MAX_REJECTED_BYTES", 100)
     sink = RejectedFile(tmp_path / "list")
     for n in range(100, 140):
         sink.write({"n": n})
@@ -285,7 +285,7 @@ def test_a_failure_while_the_source_blocks_ends_the_run(tmp_path, caplog):
 
 
 def test_solves_back_to_back_do_not_starve_the_checkpoints(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamspec.pipeline.batch.MOST_TEXTS", 10)  # a batch is solved to its end
+    monkeypatch.setattr("streamspec.pipeline.text_batch.MAX_TEXTS", 10)  # no save cuts a batch
 
     def until_saved():
         for n in range(20_000):
@@ -301,11 +301,11 @@ def test_solves_back_to_back_do_not_starve_the_checkpoints(tmp_path, monkeypatch
 @pytest.mark.parametrize("cost", [0.01, 1, 30])
 def test_the_default_schedule_keeps_checkpoints_under_a_twentieth(monkeypatch, cost):
     now = spent = 0
-    monkeypatch.setattr(keeper, "monotonic", lambda: now)
-    schedule = keeper.Schedule()
+    monkeypatch.setattr(checkpointer, "monotonic", lambda: now)
+    timer = checkpointer.IntervalTimer()
     while now < 86_400:
         now += 1
-        if schedule.is_due():
+        if timer.is_due():
             now, spent = now + cost, spent + cost
-            schedule.restart(cost)
+            timer.restart(cost)
     assert min(cost / 65, 0.035) < spent / now < 0.05

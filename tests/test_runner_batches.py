@@ -12,7 +12,7 @@ from running import new_model, stored, texts
 import streamspec
 from streamspec.core.learner import Learner
 from streamspec.core.schedule import Schedule
-from streamspec.pipeline import batch
+from streamspec.pipeline import text_batch
 from streamspec.records.source import Counts, Record, Source
 
 TEXTS = texts(300)
@@ -29,7 +29,7 @@ class Endless(Source):
 def test_texts_among_counts_and_bad_records_give_the_model_of_a_loop(
     bag_kind, size, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(batch, "MOST_TEXTS", size)
+    monkeypatch.setattr(text_batch, "MAX_TEXTS", size)
     tokenizer = streamspec.Tokenizer()
     model, expected = (bag_kind(3, tokenizer=tokenizer, half_life=timedelta(1)) for _ in range(2))
     rows = [{"text": text, "t": 2e9 + 500 * n} for n, text in enumerate(TEXTS)]
@@ -84,7 +84,7 @@ def test_a_signal_saves_the_texts_that_were_waiting(tmp_path):
 
 
 def test_long_texts_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(batch, "MOST_CHARACTERS", 1000)
+    monkeypatch.setattr(text_batch, "MAX_CHARACTERS", 1000)
     model, waiting = new_model(), []
 
     def watching():

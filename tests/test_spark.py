@@ -32,7 +32,7 @@ try:
 
     from streamspec_connectors.spark import fit, follow
     from streamspec_connectors.spark.reading import Reading
-    from streamspec_connectors.spark.tree import Tree
+    from streamspec_connectors.spark.tree import MergeTree
 except ImportError as error:
     LACK = str(error)
 else:
@@ -157,7 +157,7 @@ def test_the_bytes_that_a_worker_ships_do_not_grow(spark):
             spark.range(0, n, 1, 1).selectExpr(f"{words} text"),
             streamspec.AnchorTopics(max_vocabulary=500),
         )
-        leaves = Tree.of(model, Reading.of(model, rows.schema)).leaves(rows)
+        leaves = MergeTree.for_model(model, Reading.of(model, rows.schema)).sketch_partitions(rows)
         return leaves.selectExpr("length(sketch) + length(summary)").collect()[0][0]
 
     assert shipped(72_000) < 1.1 * shipped(24_000)  # by which just the judges' sample has room

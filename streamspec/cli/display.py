@@ -16,7 +16,7 @@ from streamspec.cli.terminal import printable, say
 from streamspec.core.tokens import format_token
 from streamspec.daemon.options import Options
 from streamspec.pipeline.folder import REJECTED_FILE
-from streamspec.pipeline.summary import Summary
+from streamspec.pipeline.summary import RunSummary, Summary
 from streamspec.records.source import Source
 from streamspec.types import Token
 
@@ -77,7 +77,7 @@ def progress(
     return Live(console=Console(stderr=True), get_renderable=draw, transient=True)
 
 
-def summary(counts: Summary, seconds: float, options: Options) -> None:
+def summary(counts: RunSummary, seconds: float, options: Options) -> None:
     places = [options.state] * bool(counts.checkpoints.last_at)
     places += [options.export] * bool(counts.snapshots.last_at)
     saved = (

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -11,15 +10,16 @@ from typing import Any
 
 from streamspec.daemon.endpoints import OUTPUTS, Endpoints
 from streamspec.daemon.options import Options
-from streamspec.pipeline.checkpointer import Checkpointer, Schedule
-from streamspec.pipeline.consume import Run
-from streamspec.pipeline.export import EXPORTED_FILES, Exporter, claim
-from streamspec.pipeline.field_validation import FieldValidation
+from streamspec.pipeline.checkpointer import Checkpointer
+from streamspec.pipeline.consume import Consumer
+from streamspec.pipeline.export import EXPORTED_FILES, Exporter, choose_lineage
 from streamspec.pipeline.folder import OWN_FILES, REJECTED_FILE, Checkpoint, locked
 from streamspec.pipeline.health import HealthMonitor
-from streamspec.pipeline.rejected import RejectedFile
+from streamspec.pipeline.ingest import Ingester
 from streamspec.pipeline.signals import SignalGuard
-from streamspec.pipeline.summary import Summary
+from streamspec.pipeline.sink import RejectedFile
+from streamspec.pipeline.summary import RunSummary
+from streamspec.pipeline.worker import Worker
 from streamspec.records.reading import fields_of
 from streamspec.records.source import Source
 from streamspec.storage.files import LATEST_FILE, MODEL_FILE
@@ -36,7 +36,7 @@ class Daemon:
     names: Sequence[Any]
     options: Options
     device: str | None = None
-    summary: Summary = field(default_factory=Summary)
+    summary: RunSummary = field(default_factory=RunSummary)
     sources: list[Source] = field(default_factory=list)
     model: Any = None
     checkpoint: Checkpoint | None = None
@@ -51,45 +51,42 @@ class Daemon:
                 stack.enter_context(locked(options.export, *EXPORTED_FILES))
             self._assemble(endpoints, stack).consume()
 
-    def _assemble(self, endpoints: Endpoints, stack: ExitStack) -> Run:
+    def _assemble(self, endpoints: Endpoints, stack: ExitStack) -> Consumer:
         options, summary = self.options, self.summary
         checkpoint = self.checkpoint = self._checkpoint()
-        shield, exporter = SignalGuard(options.stop), self._exporter(checkpoint)
+        guard, exporter = SignalGuard(options.stop), self._exporter(checkpoint)
         reading = options.reading(self.family, checkpoint.options)
         self._check_time(bool(reading.get("time")), endpoints.all_are_topics)
         self.sources += endpoints.sources(checkpoint, reading["values"], stack)
         announcements, predictions, dead_letters = (
-            endpoints.sink(name, shield.is_stopping, stack) for name in OUTPUTS
+            endpoints.sink(name, guard.is_stopping, stack) for name in OUTPUTS
         )
         if options.state and not dead_letters:
             dead_letters = RejectedFile(options.state / REJECTED_FILE)
         summary.checkpoints.last_at = _written_at(options.state, MODEL_FILE)
         summary.snapshots.last_at = _written_at(options.export, LATEST_FILE)
-        saving = Schedule(options.checkpoint_seconds)
-        keeper = Checkpointer(
-            checkpoint,
-            options.state,
-            self.sources,
-            [sink for sink in (predictions, dead_letters) if sink],  # the first feeds the second
-            exporter,
-            announcements,
-            saving,
-            Schedule(options.export_seconds) if options.export_seconds else saving,
-            stack.enter_context(ThreadPoolExecutor(1, "streamspec-solver")),
-            summary,
+        model, fields = checkpoint.estimator, fields_of(self.family, reading)
+        worker = Worker(model, summary.solves)
+        checkpointer = Checkpointer(
+            checkpoint=checkpoint,
+            folder=options.state,
+            sources=self.sources,
+            ingester=Ingester(model, fields, summary, dead_letters, predictions, worker.tokenizer),
+            worker=worker,
+            summary=summary,
+            exporter=exporter,
+            announcements=announcements,
+            checkpoint_seconds=options.checkpoint_seconds,
+            export_seconds=options.export_seconds,
         )
-        pulse = HealthMonitor(summary)
+        health = HealthMonitor(summary)
         if options.listen is not None:
             from streamspec.pipeline import monitor  # other runs need no HTTP or Prometheus
 
             listener = monitor.listening_socket(options.listen)
-            stack.enter_context(monitor.monitored(keeper, pulse, listener))
+            stack.enter_context(monitor.serving_metrics(model, summary, health, listener))
             log.info("health and metrics are at %s", monitor.url_of(listener))
-        fields = fields_of(self.family, reading)
-        proof = FieldValidation(self.family, checkpoint.options, reading)
-        every = options.checkpoint_every
-        counter = stack.enter_context(ThreadPoolExecutor(1, "streamspec-counter"))
-        return Run(keeper, fields, proof, shield, pulse, counter, dead_letters, predictions, every)
+        return Consumer(checkpointer, reading, guard, health, options.checkpoint_every)
 
     def _checkpoint(self) -> Checkpoint:
         state = self.options.state
@@ -102,7 +99,7 @@ class Daemon:
         options = self.options
         if not options.export:
             return None
-        lineage = claim(options.export, checkpoint, options.state, options.replace_export)
+        lineage = choose_lineage(options.export, checkpoint, options.state, options.replace_export)
         return Exporter(options.export, options.keep, options.export_users, lineage)
 
     def _check_time(self, has_field: bool, has_timestamps: bool) -> None:

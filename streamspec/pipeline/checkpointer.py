@@ -1,148 +1,180 @@
 """When and in what order a run's work is made durable."""
 
 import logging
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
+from collections.abc import Sequence
+from concurrent.futures import Future
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
-from streamspec.core.estimator import Estimator
-from streamspec.pipeline.export import Exporter, preview
+from streamspec.core.estimator import AnyEstimator
+from streamspec.pipeline.export import Exporter, ExportPointer, preview
 from streamspec.pipeline.folder import Checkpoint
+from streamspec.pipeline.ingest import Ingester
 from streamspec.pipeline.sink import Sink
-from streamspec.pipeline.summary import Summary
-from streamspec.pipeline.worker import is_refreshing
+from streamspec.pipeline.summary import RunSummary
+from streamspec.pipeline.worker import Worker
 from streamspec.records.source import Source
 
-FIRST_WAIT, USUAL_WAIT = 5.0, 60.0
-"""Seconds. The wait doubles from one to the other, so that a new daemon soon shows a model."""
-CHECKPOINT_SHARE = 0.04
-MOST_SOLVES = 3
-"""After this many solves back to back, a checkpoint that is due waits for the next."""
+FIRST_INTERVAL_SECONDS = 5.0
+USUAL_INTERVAL_SECONDS = 60.0
+MAX_TIME_SHARE = 0.04
+"""By default, the interval is long enough for its work to take no more than this share of it."""
+MAX_SOLVES_PER_DELAY = 3
+"""After so many solves back to back, a checkpoint that is due stops the reading and waits."""
 
 log = logging.getLogger(__name__)
 
 
-class Schedule:
-    """Every so many seconds; by default, seldom enough for the work to be a small share of them."""
+class IntervalTimer:
+    """Says when periodic work is due.
 
-    def __init__(self, seconds: float | None = None) -> None:
-        self._fixed, self._wait = seconds, FIRST_WAIT
-        self._next = monotonic() + (seconds or FIRST_WAIT)
+    Without a fixed interval it starts with a short one, so that a new daemon soon shows a model,
+    and doubles that up to the usual one.
+    """
+
+    def __init__(self, fixed_seconds: float | None = None) -> None:
+        self._fixed_seconds, self._interval = fixed_seconds, FIRST_INTERVAL_SECONDS
+        self._due_at = monotonic() + (fixed_seconds or FIRST_INTERVAL_SECONDS)
 
     def is_due(self) -> bool:
-        return monotonic() >= self._next
+        """Say whether the interval has passed."""
+        return monotonic() >= self._due_at
 
-    def restart(self, cost: float = 0) -> None:
-        self._wait = min(2 * self._wait, USUAL_WAIT)
-        self._next = monotonic() + (self._fixed or max(self._wait, cost / CHECKPOINT_SHARE))
+    def restart(self, work_seconds: float = 0) -> None:
+        """Start the next interval, given how long the work has just taken."""
+        self._interval = min(2 * self._interval, USUAL_INTERVAL_SECONDS)
+        seconds = self._fixed_seconds or max(self._interval, work_seconds / MAX_TIME_SHARE)
+        self._due_at = monotonic() + seconds
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Checkpointer:
-    """Without a folder no checkpoint is written, but the other steps are taken."""
+    """Saves the model with its positions, and then exports and announces a snapshot.
+
+    Without a folder no checkpoint is written, but the other steps are taken.
+    """
 
     checkpoint: Checkpoint
     folder: Path | None
     sources: Sequence[Source]
-    sinks: Sequence[Sink]
-    exporter: Exporter | None
-    announcements: Sink | None
-    saving: Schedule
-    exporting: Schedule  # may be `saving` itself
-    worker: Executor
-    summary: Summary
-    unsaved: bool = False
-    before_saving: Callable[[], None] = lambda: None
+    ingester: Ingester
+    worker: Worker
+    summary: RunSummary
+    exporter: Exporter | None = None
+    announcements: Sink | None = None
+    checkpoint_seconds: float | None = None
+    export_seconds: float | None = None  # by default, each timed checkpoint is exported
+    has_changes: bool = False  # whether the model or a position has changed since the last save
 
     def __post_init__(self) -> None:
-        self.summary.saved, self._exported = self.checkpoint.estimator.n_seen, (0, 0)
+        self._model = self.checkpoint.estimator
+        self._save_timer = self._export_timer = IntervalTimer(self.checkpoint_seconds)
+        if self.export_seconds:
+            self._export_timer = IntervalTimer(self.export_seconds)
+        self.summary.saved = self._model.n_seen
         self._saved_positions = dict(self.checkpoint.positions)
-        self._n_listed = 0  # of the rejected records
-        self._export: Future[dict[str, Any]] | None = None
-        self._solves_when_settled = 0
+        self._rejected_at_save = 0
+        self._solves_before_delay = 0
+        self._export: Future[ExportPointer] | None = None
+        self._exported_counts = (0, 0)  # the model's `n_seen` and `n_unsolved` at that export
 
     def save(self) -> None:
-        """A crash at any step loses nothing: a restart reads just the one atomic file."""
-        self.before_saving()
+        """Write a checkpoint. A crash at any step loses nothing, since it is one atomic file."""
+        self.ingester.catch_up()  # the positions are already past the waiting texts
         if self.folder:
-            self.checkpoint.estimator._learner.collect()
-        for sink in self.sinks:  # first, so that no position passes a record whose output is lost
-            sink.flush()
-        self._n_listed = self.summary.rejected
-        if self.unsaved:
+            self.worker.collect()
+        self.ingester.flush_sinks()  # so that no position passes a record whose output is lost
+        self._rejected_at_save = self.summary.rejected
+        if self.has_changes:
             if self.folder:
                 with self.summary.checkpoints.measuring():
                     self.checkpoint.write(self.folder)
-                log.debug("saved %s records", f"{self.checkpoint.estimator.n_seen:,}")
-            self.unsaved, self.summary.saved = False, self.checkpoint.estimator.n_seen
+                log.debug("saved %s records", f"{self._model.n_seen:,}")
+            self.has_changes = False
+            self.summary.saved = self._model.n_seen
             self._saved_positions = dict(self.checkpoint.positions)
         self._tell_sources()
 
     def tick(self) -> None:
-        """Do what is due. Waiting for a solve would stop the reading, so then it is put off."""
+        """Save and export, if their time has come."""
         self._tell_sources()
         if self._export and self._export.done():
             self._collect_export()
-        (model := self.checkpoint.estimator)._learner.collect(wait=False)
-        solves, settled = self.summary.solves.count, not is_refreshing(model)
-        if settled:
-            self._solves_when_settled = solves
-        export = self.exporting.is_due() and not self._export and self._is_unexported()
-        has_news = self.unsaved or self.summary.rejected > self._n_listed
-        if not export and not (self.saving.is_due() and has_news):
+        self.worker.collect(wait=False)
+        n_solves, is_refreshing = self.summary.solves.count, self.worker.is_refreshing
+        if not is_refreshing:
+            self._solves_before_delay = n_solves
+        is_export_due = self._is_export_due()
+        if not is_export_due and not self._is_save_due():
             return
-        if not settled and solves - self._solves_when_settled < MOST_SOLVES:
+        # A save would wait for the solve, and stop the reading meanwhile.
+        if is_refreshing and n_solves - self._solves_before_delay < MAX_SOLVES_PER_DELAY:
             return
-        self._solves_when_settled = solves
+        self._solves_before_delay = n_solves
         self.save()
-        self.saving.restart(self.summary.checkpoints.last_seconds)
-        if export:
+        self._save_timer.restart(self.summary.checkpoints.last_seconds)
+        if is_export_due:
             self._start_export()
-            if self.exporting is not self.saving:
-                self.exporting.restart()
+            if self._export_timer is not self._save_timer:
+                self._export_timer.restart()
 
     def finish(self) -> None:
-        self.before_saving()
-        self.checkpoint.estimator._learner.collect()
+        """Save, export and announce all that is left, and wait until that is done."""
+        self.ingester.catch_up()
+        self.worker.collect()
         self.save()
         self._collect_export()
-        if self._is_unexported():
+        if self._needs_export():
             self._start_export()
             self._collect_export()
         if self.announcements:
             self.announcements.flush()
 
+    def _is_save_due(self) -> bool:
+        has_dead_letters = self.summary.rejected > self._rejected_at_save
+        return self._save_timer.is_due() and (self.has_changes or has_dead_letters)
+
+    def _is_export_due(self) -> bool:
+        return self._export_timer.is_due() and not self._export and self._needs_export()
+
+    def _needs_export(self) -> bool:
+        model = self._model
+        if not self.exporter or (model.n_seen, model.n_unsolved) == self._exported_counts:
+            return False
+        # Records that were learnt before the field options passed are neither saved nor exported.
+        return self.has_changes or model.n_seen == self.summary.saved
+
     def _tell_sources(self) -> None:
         for source in self.sources:
             source.saved(self._saved_positions)
 
-    def _is_unexported(self) -> bool:
-        model = self.checkpoint.estimator
-        is_new = (model.n_seen, model.n_unsolved) != self._exported
-        return (
-            bool(self.exporter) and is_new and (self.unsaved or model.n_seen == self.summary.saved)
-        )
-
     def _start_export(self) -> None:
-        """Only after a save, or a crash could take back ids that readers have already seen."""
-        twin = copy(self.checkpoint.estimator)
-        self._exported = twin.n_seen, twin.n_unsolved
-        self._export = self.worker.submit(self._publish, twin)
+        """Export a copy in the worker's thread.
 
-    def _collect_export(self) -> None:
-        """The announcement is not waited for. Each run makes at least one, so none is lost."""
-        export, self._export = self._export, None
-        if export and (pointer := export.result()) and self.announcements and self.exporter:
-            folder = self.exporter.folder.resolve()
-            self.announcements.write(pointer | {"folder": str(folder)}, bytes(folder))
+        Call this only after a save, or a crash could take back ids that readers have seen.
+        """
+        saved = copy(self._model)
+        self._exported_counts = saved.n_seen, saved.n_unsolved
+        self._export = self.worker.solver.submit(self._publish, saved)
 
-    def _publish(self, model: Estimator[Any, Any, Any]) -> dict[str, Any]:
+    def _publish(self, model: AnyEstimator) -> ExportPointer:
         assert self.exporter
         with self.summary.snapshots.measuring():
             pointer = self.exporter.publish(preview(model))
         log.info("exported snapshot %d, of %s records", pointer["number"], f"{model.n_seen:,}")
         return pointer
+
+    def _collect_export(self) -> None:
+        """Wait for the export, if one was started, and announce it.
+
+        The announcement is not waited for. If a crash loses it, the next run makes another.
+        """
+        export, self._export = self._export, None
+        if not export:
+            return
+        pointer = export.result()
+        if self.announcements and self.exporter:
+            folder = self.exporter.folder.resolve()
+            self.announcements.write({**pointer, "folder": str(folder)}, key=bytes(folder))

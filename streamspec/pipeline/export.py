@@ -1,19 +1,25 @@
-"""An export folder: numbered snapshots, and a pointer to the latest."""
+"""An export folder: numbered snapshots, and a pointer to the latest.
 
-import dataclasses
+The folder belongs to a lineage, which is a random name that a model passes on to its copies,
+resizes and merges. So a mistyped `--state` cannot replace a long-trained model with a new one.
+"""
+
 import hashlib
 import json
 import re
 import secrets
+from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamspec.core.algorithm import SnapshotT
-from streamspec.core.estimator import Estimator
+from streamspec.core.estimator import AnyEstimator, Estimator
 from streamspec.core.learner import Learner
 from streamspec.core.loading import load
 from streamspec.core.snapshot import Snapshot
@@ -24,65 +30,169 @@ from streamspec.storage.files import LATEST_FILE, MODEL_FILE
 
 EXPORT_VERSION = 1
 EXPORTED_FILES = ("snapshot-*", LATEST_FILE)
-DIGITS = 7
-_NAME = re.compile(r"snapshot-(\d+)\.(?:json|safetensors)")
+SIGNIFICANT_DIGITS = 7
+_FORMATS = ("safetensors", "json")
+_SNAPSHOT_NAME = re.compile(r"snapshot-(\d+)\.(?:json|safetensors)")
+_NONEMPTY_USERS = re.compile(rb'"users":\[[^\]]')
 
 
-def number_of(path: Path) -> int | None:
-    return int(match[1]) if (match := _NAME.fullmatch(path.name)) else None
+class ExportPointer(TypedDict):
+    """The content of `latest.json`."""
+
+    export_format: int
+    lineage: str
+    number: int
+    created: str
+    n_seen: int
+    ready: bool
+    safetensors: str  # the names of the snapshot's two files
+    json: str
+    sha256: dict[str, str]  # of each, by its format
 
 
-def numbered(folder: Path) -> list[tuple[int, Path]]:
-    """The snapshots' files, newest first."""
-    found = ((number_of(path), path) for path in folder.iterdir())
-    return sorted(((number, path) for number, path in found if number is not None), reverse=True)
+class Exporter:
+    """Publishes snapshots to a folder, and keeps the latest `keep` of them.
+
+    With `users`, a snapshot of votes or ratings includes what is known of each user.
+    """
+
+    def __init__(self, folder: Path, keep: int, users: bool = False, lineage: str = "") -> None:
+        self.folder = folder
+        self._keep, self._includes_users, self._lineage = keep, users, lineage
+        self._must_purge_users = not users  # an earlier run may have been asked to export them
+
+    def publish(self, snapshot: Any) -> ExportPointer:
+        """Write the files and then the pointer, unless it points at this model. Return it."""
+        if self._includes_users:
+            snapshot = snapshot.sharing_users()
+        snapshot = snapshot.shareable()
+        data = {"export_format": EXPORT_VERSION} | snapshot.portable() | snapshot.changes()
+        content = json.dumps(data, separators=(",", ":"), default=_array_to_lists).encode()
+        pointer = self._find_pointer_to(content) or self._write(snapshot, content)
+        self._delete_old_snapshots(pointer["number"])
+        return pointer
+
+    def _find_pointer_to(self, content: bytes) -> ExportPointer | None:
+        """Return the folder's pointer, if it leads to undamaged files of this JSON content."""
+        try:
+            pointer = _read_pointer(self.folder)
+            is_current = (
+                pointer["lineage"] == self._lineage
+                and pointer["sha256"]["json"] == _sha256(content)
+                and pointer["sha256"] == self._hash_files(pointer)
+            )
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+        return cast(ExportPointer, pointer) if is_current else None
+
+    def _write(self, snapshot: Snapshot, content: bytes) -> ExportPointer:
+        number = max((number for number, _ in numbered(self.folder)), default=0) + 1
+        names = {suffix: _file_name(number, suffix) for suffix in _FORMATS}
+        snapshot.save(self.folder / names["safetensors"])
+        write_atomically(self.folder / names["json"], content, SHARED)
+        pointer = ExportPointer(
+            export_format=EXPORT_VERSION,
+            lineage=self._lineage,
+            number=number,
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            n_seen=snapshot.n_seen,
+            ready=snapshot.ready,
+            safetensors=names["safetensors"],
+            json=names["json"],
+            sha256=self._hash_files(names),
+        )
+        write_atomically(self.folder / LATEST_FILE, json.dumps(pointer).encode() + b"\n", SHARED)
+        return pointer
+
+    def _hash_files(self, names: Mapping[str, str]) -> dict[str, str]:
+        return {suffix: _sha256((self.folder / names[suffix]).read_bytes()) for suffix in _FORMATS}
+
+    def _delete_old_snapshots(self, current: int) -> None:
+        files = numbered(self.folder)
+        kept = sorted({number for number, _ in files})[-self._keep :]
+        if self._must_purge_users:
+            kept = [number for number in kept if self._is_without_users(number)]
+            self._must_purge_users = False
+        for number, path in files:
+            if number not in kept and number != current:
+                path.unlink(missing_ok=True)
+
+    def _is_without_users(self, number: int) -> bool:
+        # A search is far quicker than parsing, and safe since a quote inside a string is escaped.
+        path = self.folder / _file_name(number, "json")
+        return path.exists() and not _NONEMPTY_USERS.search(path.read_bytes())
 
 
 def preview(model: Estimator[Any, Any, SnapshotT]) -> SnapshotT:
     """Return the most recent model that has the current ids, which is worked out on a copy.
 
     An id or an event's number that only a copy had given out would later mean something else.
+    So if a refresh would change the ids, the copy is only flushed.
     """
-    for step in (Learner.refresh, Learner.flush) if model.n_unsolved else ():
+    current = model.snapshot()
+    if not model.n_unsolved:
+        return current
+    for step in (Learner.refresh, Learner.flush):
         ahead = copy(model)
         step(ahead._learner)
-        if ahead._current().ids == model._current().ids:
-            return dataclasses.replace(ahead.snapshot(), events=model.events)
-    return model.snapshot()
+        snapshot = ahead.snapshot()
+        if snapshot.ids == current.ids:
+            return replace(snapshot, events=model.events)
+    return current
 
 
-def claim(folder: Path, checkpoint: Checkpoint, state: Path | None, replace: bool) -> str:
-    """The lineage under which a model may publish to a folder. Another model's is refused."""
-    model, pointer = checkpoint.estimator, _pointer(folder)
-    if pointer.get("lineage") in model._learner.lineages:
+def choose_lineage(
+    folder: Path, checkpoint: Checkpoint, state: Path | None, may_replace: bool
+) -> str:
+    """Return the lineage under which a model is to publish, and give it one if it has none.
+
+    Raises `BadFile` if the folder holds another model's snapshots, unless it may replace them.
+    """
+    model, pointer = checkpoint.estimator, _read_pointer(folder)
+    learner = model._learner
+    if pointer.get("lineage") in learner.lineages:
         return str(pointer["lineage"])
-    if pointer and not replace and ("lineage" in pointer or not _continues(model, folder)):
+    if pointer and not may_replace and ("lineage" in pointer or not _continues(model, folder)):
         raise BadFile(
             f"{folder} holds the snapshots of another model, which has learnt "
             f"{pointer['n_seen']:,} records. Check --state, or publish this model in its place "
             "with --replace-export"
         )
-    if not model._learner.lineages:
-        model._learner.lineages = (secrets.token_hex(8),)  # only here, so other runs are repeatable
-        if state and (state / MODEL_FILE).exists():  # it may have nothing else to save
+    if not learner.lineages:
+        # It is drawn only for an export, so that other runs are repeatable to the last bit.
+        learner.lineages = (secrets.token_hex(8),)
+        if state and (state / MODEL_FILE).exists():  # the run may have nothing else to save
             checkpoint.write(state)
-    return model._learner.lineages[0]
+    return learner.lineages[0]
 
 
-def _continues(model: Estimator[Any, Any, Any], folder: Path) -> bool:
-    """For an export that names no lineage: whether it shows an earlier stage of this model."""
-    stage = load(folder)
+def number_of(path: Path) -> int | None:
+    """Return the number in the name of a snapshot's file, or None for any other file."""
+    match = _SNAPSHOT_NAME.fullmatch(path.name)
+    return int(match[1]) if match else None
+
+
+def numbered(folder: Path) -> list[tuple[int, Path]]:
+    """List the snapshots' files with their numbers, newest first."""
+    files = ((number_of(path), path) for path in folder.iterdir())
+    return sorted(((number, path) for number, path in files if number is not None), reverse=True)
+
+
+def _continues(model: AnyEstimator, folder: Path) -> bool:
+    """Say whether an export that names no lineage shows an earlier stage of this model."""
+    exported = load(folder)
+    if exported.family != model.family or exported.n_seen > model.n_seen:
+        return False
     events = {event.number: (event.kind, event.n_seen) for event in model.events}
-    shared = (event for event in stage.events if event.number in events)
-    return (
-        stage.family == model.family
-        and stage.n_seen <= model.n_seen
-        and all(events[event.number] == (event.kind, event.n_seen) for event in shared)
+    return all(
+        events[event.number] == (event.kind, event.n_seen)
+        for event in exported.events
+        if event.number in events
     )
 
 
-def _pointer(folder: Path) -> dict[str, Any]:
-    """Empty if it is missing or damaged, in which case no reader depends on it."""
+def _read_pointer(folder: Path) -> dict[str, Any]:
+    """Read `latest.json`. A missing or damaged one, on which no reader depends, gives {}."""
     try:
         pointer = json.loads((folder / LATEST_FILE).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -90,77 +200,20 @@ def _pointer(folder: Path) -> dict[str, Any]:
     return pointer if isinstance(pointer, dict) and "n_seen" in pointer else {}
 
 
-class Exporter:
-    def __init__(self, folder: Path, keep: int, users: bool = False, lineage: str = "") -> None:
-        self.folder, self._keep, self._users, self._lineage = folder, keep, users, lineage
-        self._may_hold_unwanted_users = not users
-
-    def publish(self, snapshot: Any) -> dict[str, Any]:
-        """Write the files and then the pointer, unless it points at this model. Returns it."""
-        snapshot = (snapshot.sharing_users() if self._users else snapshot).shareable()
-        data = {"export_format": EXPORT_VERSION} | snapshot.portable() | snapshot.changes()
-        content = json.dumps(data, separators=(",", ":"), default=_plain).encode()
-        pointer = self._current(content) or self._write(snapshot, content)
-        files = numbered(self.folder)
-        kept = sorted({number for number, _ in files})[-self._keep :]
-        if self._may_hold_unwanted_users:  # an earlier run may have been asked to export them
-            kept = [number for number in kept if self._is_without_users(number)]
-            self._may_hold_unwanted_users = False
-        for number, path in files:
-            if number not in kept and number != pointer["number"]:
-                path.unlink(missing_ok=True)
-        return pointer
-
-    def _is_without_users(self, number: int) -> bool:
-        """A search is far quicker than parsing, and a quote inside a JSON string is escaped."""
-        path = self.folder / f"snapshot-{number:08d}.json"
-        return path.exists() and not re.search(rb'"users":\[[^\]]', path.read_bytes())
-
-    def _current(self, content: bytes) -> dict[str, Any] | None:
-        """The pointer, if it leads to whole files of this content."""
-        try:
-            pointer = _pointer(self.folder)
-            same = (pointer["sha256"]["json"], pointer["lineage"]) == (
-                _digest(content),
-                self._lineage,
-            )
-            return pointer if same and pointer["sha256"] == self._digests(pointer) else None
-        except (OSError, ValueError, LookupError, TypeError):
-            return None
-
-    def _write(self, snapshot: Snapshot, content: bytes) -> dict[str, Any]:
-        number = max((number for number, _ in numbered(self.folder)), default=0) + 1
-        names = {kind: f"snapshot-{number:08d}.{kind}" for kind in ("safetensors", "json")}
-        snapshot.save(self.folder / names["safetensors"])
-        write_atomically(self.folder / names["json"], content, SHARED)
-        pointer = {
-            "export_format": EXPORT_VERSION,
-            "lineage": self._lineage,
-            "number": number,
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "n_seen": snapshot.n_seen,
-            "ready": snapshot.ready,
-            **names,
-            "sha256": self._digests(names),
-        }
-        write_atomically(self.folder / LATEST_FILE, json.dumps(pointer).encode() + b"\n", SHARED)
-        return pointer
-
-    def _digests(self, names: dict[str, Any]) -> dict[str, str]:
-        kinds = ("safetensors", "json")
-        return {kind: _digest((self.folder / names[kind]).read_bytes()) for kind in kinds}
+def _file_name(number: int, suffix: str) -> str:
+    return f"snapshot-{number:08d}.{suffix}"
 
 
-def _digest(content: bytes) -> str:
+def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _plain(array: Any) -> Any:
-    """An array as lists. A matrix goes row by row, so that other threads get their turn."""
+def _array_to_lists(array: NDArray[Any]) -> object:
+    """Convert an array for `json.dumps`, with its floats rounded to `SIGNIFICANT_DIGITS`."""
     if array.ndim > 1:
-        return list(array)
+        return list(array)  # each row comes back here, which gives other threads their turn
     if array.dtype.kind != "f":
         return array.tolist()
     values = array.astype(np.float64)
-    scale = 10 ** (DIGITS - 1 - np.floor(np.log10(np.abs(values) + 1e-200)))
+    scale = 10 ** (SIGNIFICANT_DIGITS - 1 - np.floor(np.log10(np.abs(values) + 1e-200)))
     return (np.round(values * scale) / scale).tolist()

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from streamspec.core.estimator import Estimator
+from streamspec.core.estimator import AnyEstimator, Estimator
 from streamspec.core.loading import load_with_notes
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadFile
@@ -20,39 +20,55 @@ OWN_FILES = (MODEL_FILE, REJECTED_FILE)
 
 @dataclass
 class Checkpoint:
-    """What is written together, so that no record is lost or counted twice."""
+    """A model and how far its sources have been read.
 
-    model: Any
-    positions: dict[str, Any] = field(default_factory=dict)
+    They are written in one atomic file, so that no record is lost or counted twice.
+    """
+
+    model: Any  # an estimator, or a snapshot if the file held one
+    positions: dict[str, Any] = field(default_factory=dict)  # JSON data for each stream
     options: dict[str, Any] = field(default_factory=dict)  # how records are read
 
     @classmethod
-    def read(cls, path: Path, device: str | None = None) -> "Checkpoint":
-        """From a folder or a model file. No lock is needed, since writes are atomic."""
+    def read(cls, path: Path, device: str | None = None) -> Self:
+        """Open a folder or a model file. No lock is needed, since writes are atomic."""
         if not model_file(path).exists():
             raise BadFile(f"there is no model at {path}: `streamspec learn --state` makes one")
         model, notes = load_with_notes(path, device)
         return cls(model, notes.get("positions", {}), notes.get("options", {}))
 
     def write(self, folder: Path) -> None:
+        """Replace the model file of a state folder."""
         notes = {"positions": self.positions, "options": self.options}
         self.estimator.save(folder / MODEL_FILE, notes)
 
     @property
-    def estimator(self) -> Estimator[Any, Any, Any]:
+    def estimator(self) -> AnyEstimator:
+        """The model, for a caller that needs its sketches. A snapshot raises `BadFile`."""
         if not isinstance(self.model, Estimator):
             raise BadFile("a snapshot holds no sketches, which this takes: give a state folder")
         return self.model
 
     def snapshot(self) -> Any:
+        """Return the model as a snapshot of its family."""
         return self.model if isinstance(self.model, Snapshot) else self.model.snapshot()
+
+
+def resume(model: AnyEstimator, stored: AnyEstimator) -> None:
+    """Make a caller's estimator go on from a stored one, unless it would lose its own records."""
+    if model.n_seen not in (0, stored.n_seen):
+        raise ValueError(
+            f"this model has learnt {model.n_seen:,} records and the stored one "
+            f"{stored.n_seen:,}: pass a new estimator to go on from the stored one"
+        )
+    model._resume(stored)
 
 
 @contextmanager
 def locked(folder: Path, *patterns: str) -> Iterator[None]:
     """Create the folder if need be, and keep other writers out.
 
-    Drafts of the files that match the patterns were left by a kill, and are deleted.
+    Any draft of a file that matches one of the patterns was left by a kill, and is deleted.
     """
     folder.mkdir(parents=True, exist_ok=True)
     try:

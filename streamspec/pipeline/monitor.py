@@ -1,99 +1,124 @@
-"""Health, readiness and Prometheus metrics of a run, over HTTP."""
+"""Serve a run's health, readiness and Prometheus metrics over HTTP."""
 
 import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from math import nan
 from time import time
-from typing import Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector
-from prometheus_client import generate_latest as exposition
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
-from prometheus_client.core import Metric
-from prometheus_client.core import SummaryMetricFamily as Durations
+from prometheus_client.core import Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from streamspec.pipeline.checkpointer import Checkpointer
+from streamspec.core.estimator import AnyEstimator
 from streamspec.pipeline.health import HealthMonitor
+from streamspec.pipeline.summary import RunSummary, Timing
 
 LOOPBACK = "127.0.0.1"
+MAX_PORT = 65_535
+PLAIN_TEXT = "text/plain; charset=utf-8"
 
 
 def listening_socket(address: str | int) -> socket.socket:
-    """On PORT of loopback, or on HOST:PORT."""
+    """Listen on HOST:PORT, or on a PORT of the loopback interface."""
     host, _, port = str(address).rpartition(":")
-    if not port.isdecimal() or int(port) > 65_535:
+    if not port.isdecimal() or int(port) > MAX_PORT:
         raise ValueError(f"--listen takes PORT or HOST:PORT, not {address!r}")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     return socket.create_server((host.strip("[]") or LOOPBACK, int(port)), family=family)
 
 
 def url_of(listener: socket.socket) -> str:
+    """Return the HTTP address of a listening socket."""
     host, port, *_ = listener.getsockname()
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-class Metrics(Collector):
-    def __init__(self, keeper: Checkpointer, pulse: HealthMonitor) -> None:
-        self._keeper, self._pulse = keeper, pulse
+class RunCollector(Collector):
+    """Reads a run's metrics whenever Prometheus asks for them."""
+
+    def __init__(self, model: AnyEstimator, summary: RunSummary, health: HealthMonitor) -> None:
+        self._model, self._summary, self._health = model, summary, health
 
     def collect(self) -> Iterator[Metric]:
-        summary, source = self._keeper.summary, self._pulse.source
-        n_seen = self._keeper.checkpoint.estimator.n_seen
+        """Yield the current value of each metric."""
+        summary, health, n_seen = self._summary, self._health, self._model.n_seen
+        n_unsaved, is_ready = n_seen - summary.saved, not health.readiness_problem
         yield Counter("streamspec_records", "Records learnt by this process.", summary.learnt)
         yield Counter("streamspec_rejected_records", "Records set aside.", summary.rejected)
-        yield Gauge("streamspec_records_per_second", "Over ten seconds.", self._pulse.rate)
+        yield Gauge("streamspec_records_per_second", "Over ten seconds.", health.rate)
         yield Gauge("streamspec_model_records", "Records in the model.", n_seen)
-        unsaved = n_seen - summary.saved
-        yield Gauge("streamspec_unsaved_records", "Records since the last checkpoint.", unsaved)
-        yield Gauge("streamspec_ready", "1 if the source can be read.", not self._pulse.hindrance)
+        yield Gauge("streamspec_unsaved_records", "Records since the last checkpoint.", n_unsaved)
+        yield Gauge("streamspec_ready", "1 if the source can be read.", is_ready)
         lag = Gauge("streamspec_lag_records", "Offsets still to be read.", labels=["partition"])
-        for stream, waiting in (source.lag() if source else {}).items():
-            lag.add_metric([stream], waiting)
+        if health.source:
+            for stream, n_waiting in health.source.lag().items():
+                lag.add_metric([stream], n_waiting)
         yield lag
-        timings = (summary.checkpoints, summary.snapshots, summary.solves)
-        for name, timing in zip(("checkpoint", "snapshot", "solve"), timings, strict=True):
-            age = nan if timing.last_at is None else time() - timing.last_at
-            yield Gauge(f"streamspec_{name}_age_seconds", f"Time since the last {name}.", age)
-            about = f"Time taken by each {name}."
-            yield Durations(f"streamspec_{name}_seconds", about, timing.count, timing.seconds)
+        yield from _timing_metrics("checkpoint", summary.checkpoints)
+        yield from _timing_metrics("snapshot", summary.snapshots)
+        yield from _timing_metrics("solve", summary.solves)
+
+
+def _timing_metrics(step: str, timing: Timing) -> Iterator[Metric]:
+    age = nan if timing.last_at is None else time() - timing.last_at
+    yield Gauge(f"streamspec_{step}_age_seconds", f"Time since the last {step}.", age)
+    yield SummaryMetricFamily(
+        f"streamspec_{step}_seconds", f"Time taken by each {step}.", timing.count, timing.seconds
+    )
 
 
 @contextmanager
-def monitored(
-    keeper: Checkpointer, pulse: HealthMonitor, listener: socket.socket
+def serving_metrics(
+    model: AnyEstimator, summary: RunSummary, health: HealthMonitor, listener: socket.socket
 ) -> Iterator[None]:
+    """Answer /healthz, /readyz and /metrics within a block, and then close the socket."""
     registry = CollectorRegistry()
-    registry.register(Metrics(keeper, pulse))
+    registry.register(RunCollector(model, summary, health))
     ProcessCollector(registry=registry)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
-            checks = {"/healthz": pulse.ailment, "/readyz": pulse.hindrance}
-            if (path := self.path.partition("?")[0]) == "/metrics":
-                self._reply(200, exposition(registry), CONTENT_TYPE_LATEST)
-            elif path in checks:
-                self._reply(503 if checks[path] else 200, f"{checks[path] or 'ok'}\n".encode())
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                self._reply(HTTPStatus.OK, generate_latest(registry), CONTENT_TYPE_LATEST)
+            elif path == "/healthz":
+                self._reply_to_probe(health.liveness_problem)
+            elif path == "/readyz":
+                self._reply_to_probe(health.readiness_problem)
             else:
-                self._reply(404, b"there are /healthz, /readyz and /metrics\n")
+                self._reply(HTTPStatus.NOT_FOUND, b"there are /healthz, /readyz and /metrics\n")
 
-        def _reply(self, code: int, body: bytes, kind: str = "text/plain; charset=utf-8") -> None:
-            self.send_response(code)
-            self.send_header("Content-Type", kind)
+        def log_message(self, format: str, *args: object) -> None:
+            """Keep the probes out of the run's log."""
+
+        def _reply_to_probe(self, problem: str) -> None:
+            if problem:
+                self._reply(HTTPStatus.SERVICE_UNAVAILABLE, f"{problem}\n".encode())
+            else:
+                self._reply(HTTPStatus.OK, b"ok\n")
+
+        def _reply(self, status: HTTPStatus, body: bytes, content_type: str = PLAIN_TEXT) -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
 
-        def log_message(self, format: str, *args: Any) -> None:
-            pass
-
-    with ThreadingHTTPServer(("", 0), Handler, bind_and_activate=False) as server:
+    # The server cannot be given a socket, so the one that it makes is replaced before it binds.
+    with ThreadingHTTPServer((LOOPBACK, 0), Handler, bind_and_activate=False) as server:
         server.socket.close()
         server.socket = listener
         threading.Thread(target=server.serve_forever, daemon=True).start()

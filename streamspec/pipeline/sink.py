@@ -1,15 +1,72 @@
-"""What the runner needs of a place to send messages."""
+"""Where a run sends its messages: the protocol, and the file that takes dead letters by default."""
 
+import json
+import reprlib
+from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from streamspec.records.decoding import EXCERPT
+from streamspec.records.source import Record
+from streamspec.storage.atomic import PRIVATE, write_atomically
+
+MAX_REJECTED_BYTES = 10_000_000
+
+Message: TypeAlias = dict[str, Any]
+"""A JSON object."""
 
 
 class Sink(Protocol):
-    on_too_large: Callable[[dict[str, Any], bytes | None], None] | None
-    """Gets each message that can never be delivered for its size, with its key."""
+    """A place for predictions, dead letters or announcements of snapshots."""
 
-    def write(self, message: dict[str, Any], key: bytes | None = None) -> None:
-        """Take JSON data, perhaps only into a buffer."""
+    on_too_large: Callable[[Message, bytes | None], None] | None
+    """Is called with each message that is too large ever to be delivered, and with its key."""
+
+    def write(self, message: Message, key: bytes | None = None) -> None:
+        """Take a message, perhaps only into a buffer."""
 
     def flush(self) -> None:
-        """Return once every message is safe, or raise `OSError`."""
+        """Return once every message is durable, or raise `OSError`."""
+
+
+def dead_letter(record: Record, reason: str) -> dict[str, str]:
+    """Describe a rejected record by its position, the reason, and an excerpt."""
+    try:
+        value = record.value if isinstance(record.value, str) else json.dumps(record.value)
+    except (TypeError, ValueError, RecursionError):  # an iterable may yield anything
+        value = reprlib.repr(record.value)
+    return {"position": record.where, "reason": reason[:EXCERPT], "record": value[:EXCERPT]}
+
+
+class RejectedFile:
+    """A sink that keeps the latest dead letters as JSON Lines.
+
+    A line that is there already is not added, since a resumed run may reject a record again.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.on_too_large: Callable[[Message, bytes | None], None] | None = None  # never called
+        self._lines: deque[bytes] = deque()
+        self._n_bytes = 0
+
+    def write(self, message: Message, key: bytes | None = None) -> None:
+        """Buffer a line, and drop the oldest ones that the file could not hold."""
+        line = json.dumps(message).encode() + b"\n"
+        self._lines.append(line)
+        self._n_bytes += len(line)
+        while self._n_bytes > MAX_REJECTED_BYTES:
+            self._n_bytes -= len(self._lines.popleft())
+
+    def flush(self) -> None:
+        """Replace the file atomically with its own lines and the buffered ones."""
+        if not self._lines:
+            return
+        old_lines = self.path.read_bytes().splitlines(keepends=True) if self.path.exists() else []
+        content = b"".join(dict.fromkeys([*old_lines, *self._lines]))
+        if len(content) > MAX_REJECTED_BYTES:
+            first_whole_line = content.index(b"\n", -MAX_REJECTED_BYTES - 1) + 1
+            content = content[first_whole_line:]
+        write_atomically(self.path, content, PRIVATE)
+        self._lines, self._n_bytes = deque(), 0

@@ -5,37 +5,76 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic, time
 
-
-@dataclass
-class Timing:
-    count: int = 0
-    seconds: float = 0.0
-    last_seconds: float = 0.0
-    last_at: float | None = None  # since 1970
-
-    @contextmanager
-    def measuring(self) -> Iterator[None]:
-        started = monotonic()
-        yield
-        self.last_seconds, self.last_at = monotonic() - started, time()
-        self.count, self.seconds = self.count + 1, self.seconds + self.last_seconds
+from streamspec.records.source import Record
 
 
 @dataclass
 class Summary:
-    """The counts of one run."""
+    """What became of the records of one run. `streamspec.learn` returns one.
+
+    Attributes
+    ----------
+    learnt : int
+        The number of records that this run added to the model.
+    rejected : int
+        The number that it set aside, because they could not be read or the model refused them.
+    skipped : int
+        The number that it passed over, because an earlier run had learnt them.
+    first_rejection : str
+        Where the first rejected record was and what was wrong with it, or "" if there was none.
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> model = streamspec.AnchorTopics(2, tokenizer=streamspec.Tokenizer())
+    >>> summary = streamspec.learn(model, ["The shuttle reached orbit", {"text": 7}])
+    >>> summary.learnt, summary.rejected, summary.skipped
+    (1, 1, 0)
+    >>> summary.first_rejection
+    "item 2: the field 'text' holds 7, not text"
+    """
 
     learnt: int = 0
     rejected: int = 0
-    skipped: int = 0  # learnt by an earlier run
+    skipped: int = 0
     first_rejection: str = ""
-    saved: int = field(default=0, repr=False)  # in the last checkpoint, of every run
-    rejected_in_a_row: int = field(default=0, repr=False)
     last_rejection: str = field(default="", repr=False)
-    checkpoints: Timing = field(default_factory=Timing, repr=False)
-    snapshots: Timing = field(default_factory=Timing, repr=False)
-    solves: Timing = field(default_factory=Timing, repr=False)
 
-    def reject(self, complaint: str) -> None:
-        self.rejected, self.last_rejection = self.rejected + 1, complaint
-        self.first_rejection = self.first_rejection or complaint
+    def count_rejection(self, record: Record, reason: str) -> None:
+        """Count a record that was set aside."""
+        self.rejected += 1
+        self.last_rejection = f"{record.where}: {reason}"
+        self.first_rejection = self.first_rejection or self.last_rejection
+
+
+@dataclass
+class Timing:
+    """How often one kind of step has run, and how long it took."""
+
+    count: int = 0
+    seconds: float = 0.0  # in all
+    last_seconds: float = 0.0
+    last_at: float | None = None  # when the last one ended, in Unix time
+
+    def add(self, seconds: float) -> None:
+        """Count a step that has just ended."""
+        self.last_seconds, self.last_at = seconds, time()
+        self.seconds += seconds
+        self.count += 1
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        """Count a block as a step, unless it raises."""
+        started = monotonic()
+        yield
+        self.add(monotonic() - started)
+
+
+@dataclass(repr=False)
+class RunSummary(Summary):
+    """A summary with what the checkpointer and the metrics need as well."""
+
+    saved: int = 0  # the records in the last checkpoint, including those of earlier runs
+    checkpoints: Timing = field(default_factory=Timing)
+    snapshots: Timing = field(default_factory=Timing)
+    solves: Timing = field(default_factory=Timing)

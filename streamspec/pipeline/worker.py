@@ -1,29 +1,35 @@
 """Run an estimator's flushes and refreshes in another thread, while it goes on buffering."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 from streamspec.core.engine import Batch, Engine, Refresh
 from streamspec.core.estimator import AnyEstimator, Estimator
 from streamspec.core.learner import StepRunner
+from streamspec.pipeline.summary import Timing
 
 MAX_PENDING = 2
 """With more buffers than this waiting, learning waits for the oldest, so memory stays bounded."""
 
+ResultT = TypeVar("ResultT")
 AnyEngine: TypeAlias = Engine[Any, Any, Any]
-StepResult: TypeAlias = tuple[AnyEngine, Refresh | None]
-Submit: TypeAlias = Callable[[Callable[[], StepResult]], Future[StepResult]]
+Submit: TypeAlias = Callable[[Callable[[], AnyEngine]], Future[AnyEngine]]
 """Starts a function in another thread, as `Executor.submit` does."""
+RefreshCallback: TypeAlias = Callable[[Refresh, int], None]
+"""Is called in that thread with each refresh's outcome and record count."""
+
+log = logging.getLogger(__name__)
 
 
 class Job(NamedTuple):
     """A step that has been handed to the thread."""
 
-    future: Future[StepResult]
+    future: Future[AnyEngine]
     is_refresh: bool
 
 
@@ -35,20 +41,29 @@ class ThreadRunner(StepRunner[Any, Any, Any]):
     be saved without its records, until `recover` has flushed them.
     """
 
-    submit_flush: Submit
-    submit_refresh: Submit
-    process: int  # the id of the process that has the thread
+    submit: Submit | None  # None if the thread takes no more steps, which then run at once
+    on_refresh: RefreshCallback | None
+    process_id: int  # of the process that has the thread
     jobs: tuple[Job, ...] = ()  # one for each pending batch
 
     def flush(self, batch: Batch[Any]) -> Self:
-        return self._start(batch, lambda engine: (engine.flush(batch), None), is_refresh=False)
+        """Start a flush."""
+        return self._start(batch, lambda engine: engine.flush(batch), is_refresh=False)
 
     def refresh(self, batch: Batch[Any], is_provisional: bool) -> Self:
-        return self._start(
-            batch, lambda engine: engine.refresh(batch, is_provisional), is_refresh=True
-        )
+        """Start a refresh."""
+        on_refresh = self.on_refresh
+
+        def step(engine: AnyEngine) -> AnyEngine:
+            engine, outcome = engine.refresh(batch, is_provisional)
+            if on_refresh:
+                on_refresh(outcome, engine.n_seen)
+            return engine
+
+        return self._start(batch, step, is_refresh=True)
 
     def collect(self, wait: bool) -> Self:
+        """Take the finished jobs' results. Wait until none, or else `MAX_PENDING`, are left."""
         if not self.jobs:
             return self
         self.check()
@@ -57,84 +72,81 @@ class ThreadRunner(StepRunner[Any, Any, Any]):
         for job in self.jobs:
             if n_done >= n_required and not job.future.done():
                 break
-            engine, n_done = job.future.result()[0], n_done + 1
+            engine = job.future.result()
+            n_done += 1
         if not n_done:
             return self
         return replace(self, engine=engine, pending=self.pending[n_done:], jobs=self.jobs[n_done:])
 
     def check(self) -> None:
         """Refuse work in a forked child, which would wait for ever for a thread that it lacks."""
-        if self.process != os.getpid():
+        if self.process_id != os.getpid() and (self.submit or self.jobs):
             raise RuntimeError(
                 "this process was forked inside `in_background`, whose thread it does not have. "
                 "It can predict, but to learn or save, fork before or after that block"
             )
 
+    def recover(self) -> Self:
+        """Wait for every job, and flush the batches of those that failed, without a refresh."""
+        engine = self.engine
+        for batch, job in zip(self.pending, self.jobs, strict=True):
+            engine = engine.flush(batch) if job.future.exception() else job.future.result()
+        return replace(self, engine=engine, pending=(), jobs=())
+
     def _start(
-        self, batch: Batch[Any], step: Callable[[AnyEngine], StepResult], is_refresh: bool
+        self, batch: Batch[Any], step: Callable[[AnyEngine], AnyEngine], is_refresh: bool
     ) -> Self:
-        previous = self.jobs[-1].future if self.jobs else None
-        engine, is_being_read = self.engine, self.engine.has_snapshot
+        # One call of `learn_many` may start any number of steps, so each must respect the bound.
+        runner = self.collect(wait=self.submit is None)
+        if self.submit is None:
+            return replace(runner, engine=step(runner.engine))
+        previous = runner.jobs[-1].future if runner.jobs else completed_future(runner.engine)
+        is_being_read = runner.engine.has_snapshot
 
-        def run() -> StepResult:
-            result = step(previous.result()[0] if previous else engine)
+        def run() -> AnyEngine:
+            engine = step(previous.result())
             if is_being_read:
-                _ = result[0].snapshot  # or the next prediction would have to build it
-            return result
+                _ = engine.snapshot  # or the next prediction would have to build it
+            return engine
 
-        submit = self.submit_refresh if is_refresh else self.submit_flush
-        job = Job(submit(run), is_refresh)
-        return replace(self, pending=(*self.pending, batch), jobs=(*self.jobs, job))
+        job = Job(self.submit(run), is_refresh)
+        return replace(runner, pending=(*runner.pending, batch), jobs=(*runner.jobs, job))
+
+
+def completed_future(result: ResultT) -> Future[ResultT]:
+    """Return a future that already has its result."""
+    future: Future[ResultT] = Future()
+    future.set_result(result)
+    return future
 
 
 @contextmanager
 def running_steps_with(
-    model: AnyEstimator, submit_refresh: Submit, submit_flush: Submit | None = None
+    model: AnyEstimator, submit: Submit, on_refresh: RefreshCallback | None = None
 ) -> Iterator[None]:
-    """Hand the model's scheduled steps to another thread, and wait for them at the end."""
+    """Hand the model's scheduled steps to another thread, and wait for them at the end.
+
+    A block that raises does not wait, since a job's error would hide its own. The model keeps
+    the jobs that are left, and collects them when it next learns or is saved.
+    """
     learner = model._learner
     learner.collect()
     outer = learner.runner
     learner.runner = ThreadRunner(
-        learner.engine,
-        submit_flush=submit_flush or submit_refresh,
-        submit_refresh=submit_refresh,
-        process=os.getpid(),
+        learner.engine, submit=submit, on_refresh=on_refresh, process_id=os.getpid()
     )
     try:
         yield
-    finally:
-        # The wait may be interrupted, and the model must then go on without the thread.
-        if isinstance(runner := learner.runner, ThreadRunner):
-            learner.runner = replace(runner, submit_flush=_run_now, submit_refresh=_run_now)
         learner.collect()
-        learner.runner = replace(outer, engine=learner.engine)
-
-
-def _run_now(step: Callable[[], StepResult]) -> Future[StepResult]:
-    future: Future[StepResult] = Future()
-    future.set_result(step())
-    return future
-
-
-def is_refreshing(model: AnyEstimator) -> bool:
-    """Say whether a refresh has been handed to the thread, and not collected."""
-    runner = model._learner.runner
-    return isinstance(runner, ThreadRunner) and any(job.is_refresh for job in runner.jobs)
-
-
-def recover(model: AnyEstimator) -> None:
-    """After an error, flush the buffers of the jobs that failed, without their refreshes.
-
-    Raises if any buffer cannot be flushed, since the model must then not be saved.
-    """
-    learner = model._learner
-    if isinstance(runner := learner.runner, ThreadRunner):
-        engine = runner.engine
-        for batch, job in zip(runner.pending, runner.jobs, strict=True):
-            engine = engine.flush(batch) if job.future.exception() else job.future.result()[0]
-        learner.runner = replace(runner, engine=engine, pending=(), jobs=())
-    learner.copy().flush()
+    finally:
+        inner = learner.runner
+        assert isinstance(inner, ThreadRunner)
+        if not inner.jobs:
+            learner.runner = replace(outer, engine=inner.engine)
+        elif isinstance(outer, ThreadRunner):
+            learner.runner = replace(inner, submit=outer.submit, on_refresh=outer.on_refresh)
+        else:
+            learner.runner = replace(inner, submit=None, on_refresh=None)
 
 
 @contextmanager
@@ -142,12 +154,18 @@ def in_background(model: AnyEstimator) -> Iterator[None]:
     """Leave an estimator's flushes and scheduled refreshes to another thread, within a block.
 
     The model ends the same to the last bit. Until a step is done, predictions come from the model
-    before it. `refresh`, `save`, `merge` and the end of the block wait for the thread.
+    before it. `refresh`, `save`, `merge` and the end of the block wait for the thread, and raise
+    any error that it met.
 
     Parameters
     ----------
     model : Estimator
         The estimator itself, and not a river pipeline around it.
+
+    Raises
+    ------
+    TypeError
+        If `model` is not a streamspec estimator.
 
     Examples
     --------
@@ -165,4 +183,53 @@ def in_background(model: AnyEstimator) -> Iterator[None]:
             "the pipeline around it can then be used as usual"
         )
     with ThreadPoolExecutor(1, "streamspec-solver") as pool, running_steps_with(model, pool.submit):
-        yield
+        try:
+            yield
+        finally:
+            model._learner.collect()  # even after an error, which the caller may well handle
+
+
+class Worker:
+    """The threads of a run.
+
+    `solver` runs flushes, refreshes and exports, one at a time and in order. `tokenizer` counts
+    the words of one batch of texts while the next is read.
+    """
+
+    def __init__(self, model: AnyEstimator, solves: Timing) -> None:
+        self.solver = ThreadPoolExecutor(1, "streamspec-solver")
+        self.tokenizer = ThreadPoolExecutor(1, "streamspec-tokenizer")
+        self._model, self._learner = model, model._learner
+        self._solves = solves
+
+    @property
+    def is_refreshing(self) -> bool:
+        """Whether a refresh has been handed to the thread, and not collected."""
+        runner = self._learner.runner
+        return isinstance(runner, ThreadRunner) and any(job.is_refresh for job in runner.jobs)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Take over the model's steps within a block, at whose end the threads are joined."""
+        steps = running_steps_with(self._model, self.solver.submit, self._report_refresh)
+        with self.solver, self.tokenizer, steps:
+            yield
+
+    def collect(self, wait: bool = True) -> None:
+        """Give the model the results of its steps. Unless told not to, wait for them all."""
+        self._learner.collect(wait)
+
+    def recover(self) -> None:
+        """Make the model whole after an error, leaving out the refreshes that failed.
+
+        Raises if any buffer cannot be flushed, since the model must then not be saved.
+        """
+        learner = self._learner
+        if isinstance(learner.runner, ThreadRunner):
+            learner.runner = learner.runner.recover()
+        learner.copy().flush()  # a trial of the open buffer, which a checkpoint holds as it is
+
+    def _report_refresh(self, outcome: Refresh, n_seen: int) -> None:
+        self._solves.add(outcome.seconds)
+        action = "refreshed" if outcome.adopted else "kept the model"
+        log.debug("%s at %s records: %s", action, f"{n_seen:,}", outcome.reason)

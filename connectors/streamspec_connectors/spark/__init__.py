@@ -5,8 +5,7 @@ from importlib.util import find_spec
 if not (find_spec("pyspark") and find_spec("pyarrow")):
     raise ImportError('this needs Spark and Arrow: pip install "streamspec[spark]"')
 
-from streamspec_connectors.spark.fitting import fit
-from streamspec_connectors.spark.following import follow
-from streamspec_connectors.spark.summary import Summary
+from streamspec_connectors.spark.api import fit, follow
+from streamspec_connectors.spark.summary import SparkSummary
 
-__all__ = ["Summary", "fit", "follow"]
+__all__ = ["SparkSummary", "fit", "follow"]

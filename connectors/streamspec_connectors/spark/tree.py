@@ -1,104 +1,180 @@
 """Sketch each partition, and merge the sketches a few at a time.
 
-A parcel's number fixes its seed and its place in the tree. So the result does not depend on which
-task ends first, or on how often one is tried.
+A node of the tree is known by its height and its number, which fix its seed and its parent. So the
+result does not depend on which task ends first, or on how often one is tried.
 """
 
+import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from pyspark import StorageLevel, TaskContext
 from pyspark.sql import DataFrame, functions
 
-from streamspec_connectors.spark.arranging import arranged
-from streamspec_connectors.spark.parcel import SCHEMA, Parcel
+from streamspec.core.estimator import AnyEstimator
+from streamspec.core.loading import load
+from streamspec.storage.files import MODEL_FILE
+from streamspec_connectors.spark.partitioning import partition_rows
 from streamspec_connectors.spark.reading import Reading
-from streamspec_connectors.spark.records import TIME
-from streamspec_connectors.spark.summary import Summary
-from streamspec_connectors.spark.teaching import teach
+from streamspec_connectors.spark.records import TIME, learn_rows
+from streamspec_connectors.spark.summary import SparkSummary
 
 FAN_IN = 4
-SPARED_BYTES = 1 << 20
-NEVER = 1 << 62
+MAX_RAW_BYTES = 1 << 20
+"""A node passes on no more than this of rows that it has not learnt."""
+NEVER_REFRESH = 1 << 62
+MAX_SEED = 1 << 62
+NODE_SCHEMA = "number long, sketch binary, rows binary, summary string"
+"""The columns of `PartialResult.to_row`."""
+
+
+@dataclass
+class PartialResult:
+    """What a node of the tree hands to its parent."""
+
+    sketch: AnyEstimator | None  # an estimator that has never been solved
+    rows: pa.Table | None  # the latest few, which the sketch has not learnt
+    summary: SparkSummary
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the node had no rows at all."""
+        return self.sketch is None and self.rows is None and not self.summary.rejected
+
+    def to_row(self, number: int) -> pa.Table:
+        """Serialize the result of the node with this number, as a table of one row."""
+        sketch = None if self.sketch is None else _model_to_bytes(self.sketch)
+        rows = None if self.rows is None else _table_to_bytes(self.rows)
+        columns = {
+            "number": pa.array([number], pa.int64()),
+            "sketch": pa.array([sketch], pa.binary()),
+            "rows": pa.array([rows], pa.binary()),
+            "summary": pa.array([json.dumps(asdict(self.summary))]),
+        }
+        return pa.table(columns)
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> Self:
+        """Read what `to_row` wrote."""
+        sketch = _model_from_bytes(row["sketch"]) if row["sketch"] else None
+        rows = pa.ipc.open_stream(row["rows"]).read_all() if row["rows"] else None
+        return cls(sketch, rows, SparkSummary(**json.loads(row["summary"])))
 
 
 @dataclass(frozen=True)
-class Tree:
-    """The workers get a copy, so it holds the model's settings and none of its learning."""
+class MergeTree:
+    """Reduces a frame to one `PartialResult`.
 
-    blank: Any
-    entropy: tuple[int, ...]
+    The workers get a copy, so it holds the model's settings and nothing that the model has learnt.
+    """
+
+    template: AnyEstimator  # an empty estimator, which each node clones
+    entropy: tuple[int, ...]  # from which the nodes' seeds are drawn
     reading: Reading
-    spared: int  # so many of the latest rows are passed on as they are
+    max_raw_rows: int  # so many of the latest rows are passed on as they are, and not sketched
 
     @classmethod
-    def of(cls, model: Any, reading: Reading, spared: int = 0) -> "Tree":
-        blank = model.clone({"refresh_every": NEVER, "device": "cpu"})  # a merge drops any solve
-        return cls(blank, (model._learner.engine.entropy, model.n_seen), reading, spared)
+    def for_model(cls, model: AnyEstimator, reading: Reading, max_raw_rows: int = 0) -> Self:
+        """Make a tree whose result can be merged into this model."""
+        # A node would refresh in vain, since a merge takes only its sketches.
+        template = model.clone({"refresh_every": NEVER_REFRESH, "device": "cpu"})
+        return cls(template, (model._learner.engine.entropy, model.n_seen), reading, max_raw_rows)
 
-    def leaves(self, frame: DataFrame, shards: int | None = None) -> DataFrame:
-        """A packed parcel for each partition that has rows."""
-        rows = arranged(frame, self.reading, bool(self.blank.half_life), shards)
-        return rows.mapInArrow(self._sketch, SCHEMA)
+    def sketch_partitions(self, frame: DataFrame, shards: int | None = None) -> DataFrame:
+        """Return the tree's leaves: a row of `NODE_SCHEMA` for each partition that is not empty."""
+        rows = partition_rows(frame, self.reading, bool(self.template.half_life), shards)
+        return rows.mapInArrow(self._sketch_partition, NODE_SCHEMA)
 
-    def root(self, frame: DataFrame, shards: int | None = None) -> Parcel:
-        # Kept, since only they can tell the tree's height without a second pass over the frame.
-        level = leaves = self.leaves(frame, shards).persist(StorageLevel.DISK_ONLY)
+    def reduce(self, frame: DataFrame, shards: int | None = None) -> PartialResult:
+        """Run the tree. The driver merges the last `FAN_IN` nodes, and the workers all others."""
+        # The leaves are read twice: their numbers give the tree's height, and then they are merged.
+        leaves = self.sketch_partitions(frame, shards).persist(StorageLevel.DISK_ONLY)
         try:
-            numbers, height = {row[0] for row in leaves.select("number").collect()}, 1
+            numbers = {row["number"] for row in leaves.select("number").collect()}
+            nodes, height = leaves, 1
             while len(numbers) > FAN_IN:
                 parent = functions.floor(functions.col("number") / FAN_IN).alias("parent")
-                level = level.groupBy(parent).applyInArrow(self._merging(height), SCHEMA)
-                numbers, height = {number // FAN_IN for number in numbers}, height + 1
-            return self._joined([row.asDict() for row in level.collect()], height, 0)
+                nodes = nodes.groupBy(parent).applyInArrow(self._merge_task(height), NODE_SCHEMA)
+                numbers = {number // FAN_IN for number in numbers}
+                height += 1
+            return self._merge([row.asDict() for row in nodes.collect()], height, number=0)
         finally:
             leaves.unpersist()
 
-    def _sketch(self, batches: Iterator[Any]) -> Iterator[Any]:
+    def _sketch_partition(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = TaskContext.get()
         assert task
         number = task.partitionId()
         tables = (pa.Table.from_batches([batch]) for batch in batches)
-        parcel = self._learnt(tables, 0, number)
-        if parcel != Parcel():
-            yield from parcel.packed(number).to_batches()
+        result = self._sketch(tables, height=0, number=number)
+        if not result.is_empty:
+            yield from result.to_row(number).to_batches()
 
-    def _merging(self, height: int) -> Callable[[Any], Any]:
-        def merge(table: pa.Table) -> pa.Table:  # Spark reads these annotations
-            number = table["number"][0].as_py() // FAN_IN
-            return self._joined(table.to_pylist(), height, number).packed(number)
+    def _merge_task(self, height: int) -> Callable[[pa.Table], pa.Table]:
+        def merge(children: pa.Table) -> pa.Table:  # Spark reads these annotations
+            number = children["number"][0].as_py() // FAN_IN
+            return self._merge(children.to_pylist(), height, number).to_row(number)
 
         return merge
 
-    def _joined(self, packed: list[dict[str, Any]], height: int, number: int) -> Parcel:
-        parcels = list(map(Parcel.unpacked, sorted(packed, key=lambda row: row["number"])))
-        tables = [parcel.rows for parcel in parcels if parcel.rows]
-        if tables and self.blank.half_life:
+    def _merge(self, child_rows: list[dict[str, Any]], height: int, number: int) -> PartialResult:
+        """Sketch those of the children's raw rows that are too many, and add their sketches."""
+        child_rows = sorted(child_rows, key=lambda row: row["number"])
+        children = [PartialResult.from_row(row) for row in child_rows]
+        tables = [child.rows for child in children if child.rows]
+        if tables and self.template.half_life:
             tables = [pa.concat_tables(tables).sort_by(TIME)]
-        joined, summary = self._learnt(tables, height, number), Summary()
-        for parcel in parcels:
-            summary.add(parcel.summary)
-            if joined.sketch is None:
-                joined.sketch = parcel.sketch
-            elif parcel.sketch is not None:
-                joined.sketch.merge(parcel.sketch)
-        summary.add(joined.summary)
-        return Parcel(joined.sketch, joined.rows, summary)
+        own = self._sketch(tables, height, number)
+        sketch, summary = own.sketch, SparkSummary()
+        for child in children:
+            summary.add(child.summary)
+            if sketch is None:
+                sketch = child.sketch
+            elif child.sketch is not None:
+                sketch.merge(child.sketch)
+        summary.add(own.summary)
+        return PartialResult(sketch, own.rows, summary)
 
-    def _learnt(self, tables: Iterable[Any], height: int, number: int) -> Parcel:
-        seed = np.random.default_rng([*self.entropy, height, number]).integers(NEVER)
-        sketch, summary, held = self.blank.clone({"seed": int(seed)}), Summary(), None
+    def _sketch(self, tables: Iterable[pa.Table], height: int, number: int) -> PartialResult:
+        """Give all rows but the latest few to a new estimator."""
+        seed = np.random.default_rng([*self.entropy, height, number]).integers(MAX_SEED)
+        sketch, summary = self.template.clone({"seed": int(seed)}), SparkSummary()
 
-        def teach_all_but(rows: Any, latest: int) -> Any:
-            cut = max(len(rows) - latest, 0)
-            teach(sketch, rows[:cut], self.reading, summary)
-            return rows[cut:] if cut < len(rows) else None
+        def learn_all_but(n_latest: int, rows: pa.Table) -> pa.Table | None:
+            n_learnt = max(len(rows) - n_latest, 0)
+            learn_rows(sketch, rows[:n_learnt], self.reading, summary)
+            return rows[n_learnt:] if n_learnt < len(rows) else None
 
+        raw_rows = None
         for table in tables:
-            held = teach_all_but(pa.concat_tables([held, table]) if held else table, self.spared)
-        while held and held.nbytes > SPARED_BYTES:
-            held = teach_all_but(held, len(held) // 2)
-        return Parcel(sketch if sketch.n_seen else None, held, summary)
+            rows = pa.concat_tables([raw_rows, table]) if raw_rows else table
+            raw_rows = learn_all_but(self.max_raw_rows, rows)
+        while raw_rows and raw_rows.nbytes > MAX_RAW_BYTES:
+            raw_rows = learn_all_but(len(raw_rows) // 2, raw_rows)
+        return PartialResult(sketch if sketch.n_seen else None, raw_rows, summary)
+
+
+def _model_to_bytes(model: AnyEstimator) -> bytes:
+    with TemporaryDirectory() as folder:
+        file = Path(folder, MODEL_FILE)
+        model.save(file)
+        return file.read_bytes()
+
+
+def _model_from_bytes(content: bytes) -> AnyEstimator:
+    with TemporaryDirectory() as folder:
+        Path(folder, MODEL_FILE).write_bytes(content)
+        model: AnyEstimator = load(folder)
+        return model
+
+
+def _table_to_bytes(table: pa.Table) -> bytes:
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(stream.getvalue())
