@@ -37,7 +37,7 @@ NODE_SCHEMA = "number long, sketch binary, rows binary, summary string"
 class PartialResult:
     """What a node of the tree hands to its parent."""
 
-    sketch: AnyEstimator | None  # an estimator that has never been solved
+    sketch: "AnyEstimator | None"  # an estimator that has never been solved
     rows: pa.Table | None  # the latest few, which the sketch has not learnt
     summary: SparkSummary
 
