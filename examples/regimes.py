@@ -23,13 +23,13 @@ print(model.refresh().reason)
 figure = Figure(figsize=(7, 4), layout="constrained")
 axes, grid = figure.subplots(), [{"km": distance} for distance in np.linspace(0, 32, 100)]
 along, rides = [x["km"] for x in grid], np.c_[km, fares][:1500]
-chances = [model.responsibilities_one({"km": distance}, fare) for distance, fare in rides]
-likeliest = np.array([max(each, key=each.get) for each in chances])
+posteriors = [model.responsibilities_one({"km": distance}, fare) for distance, fare in rides]
+likeliest = np.array([max(each, key=each.get) for each in posteriors])
 for expert in model.snapshot().describe()["experts"]:
-    law = f"{expert['intercept']:.1f} + {expert['coefficients'][0]:z.2f} km"
-    print(f"{expert['weight']:4.0%} of the rides cost {law}")
+    line = f"{expert['intercept']:.1f} + {expert['coefficients'][0]:z.2f} km"
+    print(f"{expert['weight']:4.0%} of the rides cost {line}")
     axes.scatter(*rides[likeliest == expert["id"]].T, s=5, alpha=0.4)
-    axes.plot(along, [model.predict_experts_one(x)[expert["id"]] for x in grid], label=law)
+    axes.plot(along, [model.predict_experts_one(x)[expert["id"]] for x in grid], label=line)
 axes.plot(along, model.predict_many(grid), "k--", label="predicted mean")
 axes.fill_between(
     along, *np.transpose([model.predict_interval_one(x) for x in grid]), color="0.92", zorder=0

@@ -1,4 +1,4 @@
-"""Find the camps among the voters of an election, and what someone's first choices give away.
+"""Find the groups among the voters of an election, and what someone's first choices predict.
 
 Run it on the ballots of Dublin West in 2002, which are 00001-00000002.soi of PrefLib's Irish
 election data (https://preflib.github.io), or on any other file of ranked lists or votes.

@@ -1,0 +1,37 @@
+"""Sphinx's settings. Build the site with `sphinx-build -W docs build/site`."""
+
+from docutils import nodes
+from latex2mathml.converter import convert
+
+project = "streamspec"
+html_title = "streamspec"
+html_theme = "furo"
+html_math_renderer = "mathml"
+extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
+
+# Markdown that GitHub renders too.
+myst_enable_extensions = ["dollarmath"]
+myst_fence_as_directive = ["math"]
+myst_heading_anchors = 3
+
+default_role = "code"
+autodoc_typehints = "none"  # the docstrings give the types
+autodoc_mock_imports = ["pyspark"]
+autodoc_member_order = "groupwise"
+# Methods that come from these bases are documented once, on the base's page, or by river.
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": "Estimator, Snapshot, Base, Transformer, BaseException, tuple",
+}
+numpydoc_show_class_members = False
+
+
+def write_mathml(translator, node):
+    """Convert a formula while building, so that the site needs no script from the network."""
+    display = "block" if isinstance(node, nodes.math_block) else "inline"
+    translator.body.append(convert(node.astext(), display=display))
+    raise nodes.SkipNode
+
+
+def setup(app):
+    app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
