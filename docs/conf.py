@@ -16,7 +16,6 @@ myst_heading_anchors = 3
 
 default_role = "code"
 autodoc_typehints = "none"  # the docstrings give the types
-autodoc_mock_imports = ["pyspark"]
 autodoc_member_order = "groupwise"
 # Methods that come from these bases are documented once, on the base's page, or by river.
 autodoc_default_options = {

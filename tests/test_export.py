@@ -95,7 +95,7 @@ def test_the_documented_reader_predicts_as_the_snapshot_does(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     model = streamspec.TensorTopics(3, prior=prior, tokenizer=streamspec.Tokenizer())
     streamspec.learn(model, [f"the and of the and of of the {x}" for x in TEXTS], export="export")
-    reader, snapshot = run_page("docs/export.md"), streamspec.load("export")
+    reader, snapshot = run_page("docs/export-topics.md"), streamspec.load("export")
     assert reader["model"]["background"]
     for text in (*TEXTS[:5], "word1 the unknown word25 word25", "unknown"):
         shares = reader["shares"](model.tokenizer(text))
