@@ -42,7 +42,7 @@ def measure_quality(spark, corpus: Corpus) -> None:
         alone.learn_many(counts, words=corpus.words)
         alone.refresh()
         column = pa.array(to_bags(counts, corpus.words), pa.map_(pa.string(), pa.int32()))
-        frame = sparks.in_stretches(spark, pa.table({"text": column}), N_SHARDS)
+        frame = sparks.partitioned_frame(spark, pa.table({"text": column}), N_SHARDS)
         assert frame.rdd.getNumPartitions() == N_SHARDS
         fit(merged, frame)
         rows.append([order, *(f"{perplexity(model, corpus):.0f}" for model in (alone, merged))])
@@ -52,7 +52,7 @@ def measure_quality(spark, corpus: Corpus) -> None:
 def measure_sketch_size(spark, texts: list[str]) -> None:
     """Let one task sketch the texts, repeated up to each size."""
     table = pa.table({"number": range(len(texts)), "text": texts})
-    known = functions.broadcast(sparks.in_stretches(spark, table, 1))
+    known = functions.broadcast(sparks.partitioned_frame(spark, table, 1))
     model, mean = AnchorTopics(20, tokenizer=Tokenizer()), table["text"].nbytes / len(texts)
     rows = []
     for n in SHARD_SIZES:

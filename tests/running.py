@@ -1,4 +1,4 @@
-"""Daemons in threads, and faults at each step that they take."""
+"""Run `streamspec.learn` in a thread, probe it, and inject a fault at each step that it takes."""
 
 import os
 import socket
@@ -26,13 +26,14 @@ def new_model(**settings):
 
 
 def stored(path):
-    """How many records the model there holds; 0 if there is none."""
+    """Count the records of the model at a path, or return 0 if there is none."""
     with suppress(FileNotFoundError, IsADirectoryError):
         return streamspec.load(path).n_seen
     return 0
 
 
 def eventually(condition, seconds=90):
+    """Wait until a function returns a true value, and return that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -42,12 +43,12 @@ def eventually(condition, seconds=90):
 
 @contextmanager
 def daemon(model, *sources, **options):
-    """Gives the future of its summary, and stops it at the end."""
+    """Learn in a thread until the block ends. Yield the future of the run's summary."""
     stop = threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        ending = pool.submit(streamspec.learn, model, *sources, stop=stop, **options)
+        summary = pool.submit(streamspec.learn, model, *sources, stop=stop, **options)
         try:
-            yield ending
+            yield summary
         finally:
             stop.set()
 
@@ -58,7 +59,7 @@ def free_port():
 
 
 def ask(port, path, body=None, **headers):
-    """The status and the text; the status is None if nothing listens."""
+    """Send a request, and return its status and text. The status is None if nothing listens."""
     headers = {"Content-Type": "application/json"} | headers
     try:
         with urlopen(Request(f"http://127.0.0.1:{port}{path}", body, headers), timeout=60) as reply:
@@ -71,7 +72,7 @@ def ask(port, path, body=None, **headers):
 
 
 def metrics(port):
-    """Each metric's sum over its labels."""
+    """Return each metric's sum over its labels."""
     sums = {}
     for family in text_string_to_metric_families(ask(port, "/metrics")[1]):
         for sample in family.samples:

@@ -19,7 +19,7 @@ QUICK_START = {"spark.driver.extraJavaOptions": "-XX:+UseSerialGC -XX:TieredStop
 
 
 def kafka_jars():
-    """Spark's Kafka source, without the libraries that Spark has already."""
+    """List the jars of Spark's Kafka source, without the libraries that Spark has already."""
     import pyspark
 
     command = [Path(__file__).parent / "broker.sh", "connector", pyspark.__version__]
@@ -27,8 +27,8 @@ def kafka_jars():
     return [jar for pattern in ("*kafka*", "commons-pool2*") for jar in folder.glob(pattern)]
 
 
-def in_stretches(spark, table, partitions):
-    """An Arrow table as a frame of so many partitions, until the next call."""
+def partitioned_frame(spark, table, partitions):
+    """Split an Arrow table into consecutive partitions. Their number holds until the next call."""
     spark.conf.set("spark.sql.leafNodeDefaultParallelism", partitions)
     return spark.createDataFrame(table)
 

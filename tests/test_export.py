@@ -23,7 +23,7 @@ def latest(folder):
     return json.loads((folder / "latest.json").read_text())
 
 
-def test_snapshots_are_numbered_across_runs_and_the_oldest_go(tmp_path, run):
+def test_snapshots_are_numbered_across_runs_and_the_oldest_are_deleted(tmp_path, run):
     folder = tmp_path / "export"
     folder.mkdir()
     (folder / "snapshot-notes.txt").write_text("not ours")
@@ -66,13 +66,14 @@ def test_a_second_writer_is_refused_and_exports_are_not_read_as_records(tmp_path
 
 @pytest.mark.thorough
 def test_timed_exports_leave_the_model_as_it_would_have_been(tmp_path):
-    def pausing():
+    def pausing_source():
         for n, text in enumerate(TEXTS):
             yield text
             if n in (150, 400):
                 eventually(lambda n=n: stored(tmp_path) > n)
 
-    streamspec.learn(model := new_model(), pausing(), export=tmp_path, export_seconds=0.01)
+    model = new_model()
+    streamspec.learn(model, pausing_source(), export=tmp_path, export_seconds=0.01)
     assert latest(tmp_path)["number"] >= 3
     assert_same(model.snapshot(), fit(new_model(), TEXTS).snapshot())
 
@@ -80,12 +81,13 @@ def test_timed_exports_leave_the_model_as_it_would_have_been(tmp_path):
 def test_the_final_refresh_is_exported_even_without_a_new_record(tmp_path):
     world = World(3, prefix="word")
 
-    def pausing():
+    def pausing_source():
         yield from world.texts(256, [1, 1, 0], 0) + world.texts(400)
         eventually(lambda: stored(tmp_path) == 656)
         assert len(streamspec.load(tmp_path).ids) == 2
 
-    streamspec.learn(model := new_model(), pausing(), export=tmp_path, export_seconds=0.01)
+    model = new_model()
+    streamspec.learn(model, pausing_source(), export=tmp_path, export_seconds=0.01)
     assert_same(streamspec.load(tmp_path), model.snapshot().shareable())
     assert len(model.snapshot().ids) == 3
 
@@ -133,12 +135,12 @@ def test_the_json_keeps_the_types_of_tokens_and_the_numbers(tmp_path):
     np.testing.assert_allclose(data["topic_correlation"], snapshot.topic_correlation, rtol=1e-6)
 
 
-def test_an_export_belongs_to_one_line_of_descent(run, tmp_path):
+def test_an_export_belongs_to_one_lineage(run, tmp_path):
     for name, part in (("a", TEXTS[:200]), ("b", TEXTS[200:203]), ("c", TEXTS[300:400])):
         (tmp_path / f"{name}.txt").write_text("".join(f"{text}\n" for text in part))
     run("learn topics a.txt -k 3 --state state --export export")
-    for stranger in ("--state stat", ""):
-        error = run(f"learn topics b.txt {stranger} --export export", code=1).err
+    for wrong_state in ("--state stat", ""):
+        error = run(f"learn topics b.txt {wrong_state} --export export", code=1).err
         assert "another model, which has learnt 200 records" in error
     run("learn topics c.txt -k 3 --state other")
     run("merge other state --state both")
@@ -161,15 +163,16 @@ def test_a_model_in_memory_goes_on_exporting(tmp_path):
 
 
 def test_an_export_without_a_lineage_is_kept_for_the_model_that_it_shows(tmp_path):
-    streamspec.learn(model := new_model(), TEXTS[:200], state=tmp_path / "state")
+    model = new_model()
+    streamspec.learn(model, TEXTS[:200], state=tmp_path / "state")
     folder = tmp_path / "export"
     folder.mkdir()
     pointer = Exporter(folder, 10).publish(model.snapshot())
     del pointer["lineage"]
     (folder / "latest.json").write_text(json.dumps(pointer))
-    for stranger in (new_model(), fit(new_model(refresh_every=50), TEXTS)):
+    for other_model in (new_model(), fit(new_model(refresh_every=50), TEXTS)):
         with pytest.raises(streamspec.BadFile, match="another model"):
-            streamspec.learn(stranger, TEXTS[:3], export=folder)
+            streamspec.learn(other_model, TEXTS[:3], export=folder)
     for n in (200, 300):
         streamspec.learn(new_model(), TEXTS[:n], state=tmp_path / "state", export=folder)
     assert stored(folder) == 300

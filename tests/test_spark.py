@@ -34,9 +34,9 @@ try:
     from streamspec_connectors.spark.reading import Reading
     from streamspec_connectors.spark.tree import MergeTree
 except ImportError as error:
-    LACK = str(error)
+    MISSING_REQUIREMENT = str(error)
 else:
-    LACK = "" if shutil.which("java") else "there is no Java"
+    MISSING_REQUIREMENT = "" if shutil.which("java") else "there is no Java"
 
 pytestmark = [pytest.mark.spark, pytest.mark.filterwarnings("ignore:PySpark does not yet fully")]
 DAY = timedelta(days=1)
@@ -45,21 +45,20 @@ START = datetime(2020, 1, 1, tzinfo=UTC)
 
 @pytest.fixture(scope="module")
 def spark():
-    if LACK:
+    if MISSING_REQUIREMENT:
         end = pytest.fail if os.environ.get("STREAMSPEC_REQUIRE_SPARK") else pytest.skip
-        end(f"the Spark tests need the spark extra and Java 17: {LACK}")
+        end(f"the Spark tests need the spark extra and Java 17: {MISSING_REQUIREMENT}")
     jars = sparks.kafka_jars() if broker("status") else []
     settings = {"spark.driver.extraClassPath": os.pathsep.join(map(str, jars))}
-    with sparks.session(
-        "local[2, 2]", settings | sparks.QUICK_START
-    ) as session:  # two tries a task
+    master = "local[2, 2]"  # two cores, and two tries for each task
+    with sparks.session(master, settings | sparks.QUICK_START) as session:
         yield session
 
 
 @pytest.fixture
 def frame(spark):
     def frame(partitions=2, **columns):
-        return sparks.in_stretches(spark, pa.table(columns), partitions)
+        return sparks.partitioned_frame(spark, pa.table(columns), partitions)
 
     yield frame
     spark.conf.unset("spark.sql.leafNodeDefaultParallelism")
@@ -84,7 +83,7 @@ def kafka(reader, topic):
 
 
 class Inbox:
-    """A folder that Spark follows, a file a batch."""
+    """A folder that Spark follows, in which each file is one batch."""
 
     def __init__(self, spark, home, schema="text string"):
         self.spark, self.schema, self.sent = spark, schema, 0
@@ -107,7 +106,7 @@ class Inbox:
     def follow(self, model=None, **options):
         return follow(model or new_model(), self.stream(), self.state, until_end=True, **options)
 
-    def forget(self, *names):
+    def delete_from_checkpoint(self, *names):
         for name in map(self.checkpoint.joinpath, names):
             name.unlink()
             name.with_name(f".{name.name}.crc").unlink(missing_ok=True)
@@ -115,15 +114,16 @@ class Inbox:
 
 @pytest.fixture
 def inbox(spark, tmp_path):
-    (home := tmp_path / "a b").mkdir()
+    home = tmp_path / "a b"
+    home.mkdir()
     return Inbox(spark, home)
 
 
 @contextmanager
 def following(model, stream, state, **options):
     with ThreadPoolExecutor(1) as pool:
-        options |= {"stop": (stop := threading.Event()), "trigger_seconds": 0}
-        running = pool.submit(follow, model, stream, state, **options)
+        stop = threading.Event()
+        running = pool.submit(follow, model, stream, state, stop=stop, trigger_seconds=0, **options)
         try:
             yield running
         finally:
@@ -148,19 +148,17 @@ def test_sixteen_shards_by_subject_are_as_good_as_one_worker(frame):
     assert world.error(merged) < 0.15
 
 
-def test_the_bytes_that_a_worker_ships_do_not_grow(spark):
+def test_the_bytes_that_a_worker_sends_do_not_grow(spark):
     """Each document has words that no other has."""
 
-    def shipped(n):
+    def bytes_sent(n):
         words = "transform(sequence(1, 100), i -> if(i < 3, id * 3 + i + 200, i + id % 2 * 100))"
-        rows, model = (
-            spark.range(0, n, 1, 1).selectExpr(f"{words} text"),
-            streamspec.AnchorTopics(max_vocabulary=500),
-        )
+        rows = spark.range(0, n, 1, 1).selectExpr(f"{words} text")
+        model = streamspec.AnchorTopics(max_vocabulary=500)
         leaves = MergeTree.for_model(model, Reading.of(model, rows.schema)).sketch_partitions(rows)
         return leaves.selectExpr("length(sketch) + length(summary)").collect()[0][0]
 
-    assert shipped(72_000) < 1.1 * shipped(24_000)  # by which just the judges' sample has room
+    assert bytes_sent(72_000) < 1.1 * bytes_sent(24_000)  # only the validation set may still grow
 
 
 def test_slow_and_failing_tasks_change_nothing_but_the_seed_does(frame, world):
@@ -213,12 +211,13 @@ def test_vectors_and_a_column_a_word(spark, frame, world):
     summary = fit(model, spark.createDataFrame(rows, ["counts"]), field="counts", words=world.words)
     assert (summary.learnt, summary.rejected) == (800, 2)
     assert "its vector has 2 places, and there are 80 words" in summary.first_rejection
-    fit(wide := streamspec.OnlineNMF(3), frame(**dict(zip(world.words, counts.T, strict=True))))
+    wide = streamspec.OnlineNMF(3)
+    fit(wide, frame(**dict(zip(world.words, counts.T, strict=True))))
     assert max(world.error(model), world.error(wide)) < 0.2
 
 
 def test_a_users_votes_are_brought_together(frame):
-    """With room for so few users, scattered votes would leave the table one by one."""
+    """With so few active users, a user whose votes were scattered would be evicted after each."""
     crowd, model = Crowd(), streamspec.MixedRankings(3, max_users=10)
     users, left, right, won = crowd.table(600, 30, concentration=0.2)
     votes = frame(4, voter=users, left=left, right=right, outcome=won, note=["x"] * len(won))
@@ -246,7 +245,8 @@ def test_experts_from_columns_and_from_a_vector(frame):
     assert summary.first_rejection.endswith("the target is missing")
 
     packed = rows.withColumn("v", array_to_vector(functions.array(*laws.features)))
-    fit(model := streamspec.SpectralExperts(3), packed, target="y", features="v")
+    model = streamspec.SpectralExperts(3)
+    fit(model, packed, target="y", features="v")
     laws.features = [f"v.{i}" for i in range(4)]
     assert laws.error(model) < 0.05
 
@@ -269,19 +269,20 @@ def test_event_time_in_any_order_and_with_dates_that_mean_never(frame, world):
 
 def test_bad_rows_are_counted_and_listed(frame, world, caplog):
     rows = frame(1, raw=[text.encode() for text in world.texts(100)] + [b"\xff"] + [None] * 1500)
-    summary = fit(model := new_model(), rows.selectExpr("cast(raw as string) text"))
+    model = new_model()
+    summary = fit(model, rows.selectExpr("cast(raw as string) text"))
     assert (summary.learnt, summary.rejected, len(summary.dead_letters)) == (100, 1501, 1000)
     assert summary.first_rejection.startswith("partition 0, row 101: it cannot be read")
     assert "set aside 1,501 of 1,601 rows" in caplog.text
 
-    for useless, why in [("raw is null", "it is null"), ("false", "it is empty")]:
-        with pytest.raises(BadSource, match=f"no usable row.*{why}"):
-            fit(model, rows.where(useless).selectExpr("cast(raw as string) text"))
+    for condition, reason in [("raw is null", "it is null"), ("false", "it is empty")]:
+        with pytest.raises(BadSource, match=f"no usable row.*{reason}"):
+            fit(model, rows.where(condition).selectExpr("cast(raw as string) text"))
     assert model.n_seen == 100
 
 
 @pytest.mark.parametrize(
-    ("model", "options", "complaint"),
+    ("model", "options", "message"),
     [
         (new_model(), {}, "no field 'text' .*'body', 'n'.* name one with field="),
         (new_model(), {"field": "bdy"}, "no field 'bdy'"),
@@ -303,9 +304,9 @@ def test_bad_rows_are_counted_and_listed(frame, world, caplog):
         (streamspec.Tokenizer(), {}, "pass a streamspec estimator"),
     ],
 )
-def test_a_mistake_is_named_before_any_row_is_read(spark, model, options, complaint):
+def test_a_mistake_is_named_before_any_row_is_read(spark, model, options, message):
     rows = spark.range(1).selectExpr("string(raise_error('read')) body", "1 n", "2 user_id")
-    with pytest.raises((ValueError, TypeError), match=complaint):
+    with pytest.raises((ValueError, TypeError), match=message):
         fit(model, rows, **options)
 
 
@@ -316,13 +317,15 @@ def test_a_replayed_batch_counts_once_and_a_failed_one_is_tried_again(inbox, wor
     inbox.send([*world.texts(300), None])
     inbox.send([])
     inbox.send(world.texts(2500))  # partly as a sketch
-    summary = inbox.follow(first := new_model())
+    first = new_model()
+    summary = inbox.follow(first)
     assert (summary.learnt, summary.rejected, first.n_unsolved) == (2800, 1, 0)
     letter = json.loads((inbox.state / "rejected.jsonl").read_text())
     assert letter["position"] == "batch 0, partition 0, row 301"
 
-    inbox.forget("commits/2")  # as after a crash between the save and Spark's commit
-    summary = inbox.follow(again := new_model())
+    inbox.delete_from_checkpoint("commits/2")  # as after a crash before Spark's commit
+    again = new_model()
+    summary = inbox.follow(again)
     assert (summary.learnt, summary.skipped) == (0, 2500)
     assert_same(first.snapshot(), again.snapshot())
 
@@ -373,7 +376,7 @@ def test_a_checkpoint_that_does_not_match_the_state_is_refused(inbox, world, tmp
     with pytest.raises(BadSource, match="was replaced"):
         inbox.follow(checkpoint=tmp_path / "older")
     shutil.rmtree(inbox.checkpoint)
-    with pytest.raises(BadSource, match="new or was deleted"):  # the leave was for one query
+    with pytest.raises(BadSource, match="new or was deleted"):  # `replaces` admits just one query
         inbox.follow(replaces=replaces)
     with pytest.raises(ValueError, match="stored model differs"):
         inbox.follow(new_model(polish=False))
@@ -412,14 +415,15 @@ def test_the_python_on_the_spark_page(spark, topic, world, tmp_path, monkeypatch
     assert stored("topics.state") == stored("export") == 300
 
 
-def test_a_new_theme_takes_over_under_a_half_life(spark, tmp_path):
+def test_a_new_topic_takes_over_under_a_half_life(spark, tmp_path):
     inbox, world = Inbox(spark, tmp_path, "text string, at double"), World(4, prefix="word")
     for week, shares in enumerate([(1, 1, 1, 1e-9)] + [(1e-9, 1, 1, 1)] * 2):
         times = START.timestamp() + 7 * 86_400 * (week + world.rng.random(5000))
         inbox.send(
             {"text": x, "at": t} for x, t in zip(world.texts(5000, shares), times, strict=True)
         )
-    inbox.follow(model := new_model(half_life=2 * DAY), time_field="at")
+    model = new_model(half_life=2 * DAY)
+    inbox.follow(model, time_field="at")
     errors, ids = world.match(model.snapshot())
     assert errors[1:].max() < 0.15
     assert [event.id for event in model.events if event.kind == "born"][3:] == [ids[3]]
@@ -438,7 +442,8 @@ def test_kafka_json_across_a_restart(spark, topic, world, tmp_path):
     for name in ("0", ".0.crc"):
         (state / "spark/commits" / name).unlink(missing_ok=True)
     topic.send([{"body": text} for text in world.texts(400)])
-    with following(model := new_model(), stream, state, field="body") as running:
+    model = new_model()
+    with following(model, stream, state, field="body") as running:
         eventually(lambda: stored(state) >= 1000 or running.done())
     assert (running.result().skipped, model.n_seen) == (603, 1000)
     assert world.error(model) < 0.2
@@ -449,10 +454,11 @@ def test_kafka_json_across_a_restart(spark, topic, world, tmp_path):
     assert follow(new_model(), stream, state, field="renamed", until_end=True).learnt == 100
 
 
-def test_kafka_text_fades_by_its_timestamps(spark, topic, world):
+def test_kafka_text_decays_by_its_timestamps(spark, topic, world):
     times = time.time() - 3600 * np.linspace(6, 0, 1500)
     topic.send([text.encode() for text in world.texts(1500)], times=times.tolist())
-    fit(model := new_model(half_life=DAY / 12), kafka(spark.read, topic), values="text")
+    model = new_model(half_life=DAY / 12)
+    fit(model, kafka(spark.read, topic), values="text")
     assert model.n_seen == 1500
     assert times[-300] < model._learner.clock.now < times[-1]
 

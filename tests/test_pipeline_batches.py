@@ -1,4 +1,4 @@
-"""The runner's batches change nothing but its speed."""
+"""Learning texts in batches changes nothing but the speed of a run."""
 
 import json
 import signal
@@ -18,7 +18,7 @@ from streamspec.records.source import Counts, Record, Source
 TEXTS = texts(300)
 
 
-class Endless(Source):
+class EndlessSource(Source):
     name, endless = "the texts", True
 
     def read(self, positions):
@@ -47,14 +47,14 @@ def test_texts_among_counts_and_bad_records_give_the_model_of_a_loop(
 def test_checkpoints_fall_at_exact_counts(tmp_path):
     seen = []
 
-    def watching():
+    def watched_source():
         for n, text in enumerate(TEXTS, 1):
             yield from (text, {"text": 7})
             if n % 130 in (0, 129):
                 seen.append(stored(tmp_path))
 
     streamspec.learn(
-        new_model(), watching(), state=tmp_path, checkpoint_every=130, checkpoint_seconds=1e6
+        new_model(), watched_source(), state=tmp_path, checkpoint_every=130, checkpoint_seconds=1e6
     )
     assert seen == [0, 130, 130, 260]
 
@@ -62,23 +62,23 @@ def test_checkpoints_fall_at_exact_counts(tmp_path):
 def test_an_endless_source_is_refreshed_at_exact_counts(monkeypatch):
     start, counts = Learner.start_refresh, []
 
-    def noting(self, provisional=False):
+    def count_and_start(self, is_provisional=False):
         counts.append(self.n_seen)
-        start(self, provisional)
+        start(self, is_provisional)
 
-    monkeypatch.setattr(Learner, "start_refresh", noting)
-    streamspec.learn(new_model(), Endless())
+    monkeypatch.setattr(Learner, "start_refresh", count_and_start)
+    streamspec.learn(new_model(), EndlessSource())
     assert counts == [*(n for n in range(300) if Schedule().is_due_in_endless_stream(n)), 300]
 
 
 def test_a_signal_saves_the_texts_that_were_waiting(tmp_path):
-    def interrupted():
+    def interrupted_source():
         yield from TEXTS[:50]
         signal.raise_signal(signal.SIGTERM)
         yield from TEXTS[50:]
 
     with pytest.raises(KeyboardInterrupt):
-        streamspec.learn(new_model(), interrupted(), state=tmp_path)
+        streamspec.learn(new_model(), interrupted_source(), state=tmp_path)
     assert stored(tmp_path) == 50
     assert streamspec.learn(new_model(), TEXTS, state=tmp_path).learnt == 250
 
@@ -87,16 +87,16 @@ def test_long_texts_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(text_batch, "MAX_CHARACTERS", 1000)
     model, waiting = new_model(), []
 
-    def watching():
+    def watched_source():
         for n in range(1, 30):
             yield "word " * 80
             waiting.append(n - model.n_seen)
 
-    streamspec.learn(model, watching())
-    assert max(waiting) == 3 + 2  # being counted, and waiting
+    streamspec.learn(model, watched_source())
+    assert max(waiting) == 3 + 2  # being tokenized, and collected
 
 
-def test_no_save_passes_over_texts_that_could_not_be_counted(tmp_path, monkeypatch):
+def test_no_save_passes_over_texts_that_could_not_be_tokenized(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(streamspec.Tokenizer, "count_many", lambda *_: [0] * 10**15)
         with pytest.raises(MemoryError):
@@ -107,6 +107,11 @@ def test_no_save_passes_over_texts_that_could_not_be_counted(tmp_path, monkeypat
 
 def test_a_stopped_run_without_a_state_returns_the_model_of_all_that_it_learnt():
     stop, model = Event(), new_model()
-    stream = (stop.set() or text if n == 280 else text for n, text in enumerate(TEXTS))
-    learnt = streamspec.learn(model, stream, stop=stop).learnt
+
+    def stopping_source():
+        yield from TEXTS[:280]
+        stop.set()
+        yield from TEXTS[280:]
+
+    learnt = streamspec.learn(model, stopping_source(), stop=stop).learnt
     assert_same(model.snapshot(), feed(new_model(), TEXTS[:learnt]).snapshot())

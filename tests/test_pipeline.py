@@ -44,7 +44,8 @@ def test_river_streams_texts_and_counts_give_the_model_of_a_plain_loop(bag_kind,
         assert streamspec.learn(model, source, field="body").learnt == 300
         assert_same(model.snapshot(), expected)
     for wrap in (lambda x: x, lambda x: {"text": x}):
-        streamspec.learn(model := bag_kind(3), (wrap(tokenizer(text)) for text in TEXTS))
+        model = bag_kind(3)
+        streamspec.learn(model, (wrap(tokenizer(text)) for text in TEXTS))
         assert (model.snapshot().topic_word == expected.topic_word).all()
 
 
@@ -59,24 +60,25 @@ def test_an_iterable_that_is_replayed_counts_once_and_a_new_one_in_full(tmp_path
             learn(changed)
     assert learn([*TEXTS[:15], *TEXTS[200:]]) == (0, 115)
     assert learn(TEXTS[:200]) == (200, 0)
-    for anonymous in (TEXTS[:15], ["all is well"] * 20):
-        assert learn(anonymous) == learn(anonymous) == (0, len(anonymous))
+    for unrecognizable in (TEXTS[:15], ["all is well"] * 20):
+        assert learn(unrecognizable) == learn(unrecognizable) == (0, len(unrecognizable))
     assert stored(tmp_path) == 385
 
 
 def test_what_came_before_an_iterable_failed_is_saved(tmp_path):
-    def failing():
+    def failing_source():
         yield from [*TEXTS[:80], object(), {"text": {1, 2}}]
         raise ConnectionError
 
     with pytest.raises(ConnectionError):
-        streamspec.learn(new_model(), failing(), state=tmp_path)
+        streamspec.learn(new_model(), failing_source(), state=tmp_path)
     assert stored(tmp_path) == 80
     assert len((tmp_path / "rejected.jsonl").read_text().splitlines()) == 2
 
 
 def test_a_model_that_would_lose_records_or_settings_is_refused(tmp_path):
-    streamspec.learn(model := new_model(), TEXTS[:100], state=tmp_path)
+    model = new_model()
+    streamspec.learn(model, TEXTS[:100], state=tmp_path)
     streamspec.learn(model, TEXTS[100:], state=tmp_path)
     refusals = {
         "half_life is 5 here and None there": new_model(half_life=5),
@@ -176,7 +178,7 @@ def test_the_limit_on_nesting():
             json_object(nested(depth))
 
 
-def test_a_full_list_of_bad_records_keeps_the_latest(tmp_path, monkeypatch):
+def test_a_full_file_of_dead_letters_keeps_the_latest(tmp_path, monkeypatch):
     monkeypatch.setattr("streamspec.pipeline.sink.MAX_REJECTED_BYTES", 100)
     sink = RejectedFile(tmp_path / "list")
     for n in range(100, 140):
@@ -187,16 +189,17 @@ def test_a_full_list_of_bad_records_keeps_the_latest(tmp_path, monkeypatch):
     assert [json.loads(x)["n"] for x in sink.path.read_text().splitlines()] == [*range(131, 140)]
 
 
-def checkpointed(folder):
+def learn_with_checkpoints(folder):
     options = {"state": folder / "state", "export": folder / "export", "checkpoint_every": 200}
-    streamspec.learn(model := new_model(), WITH_BAD, **options)
+    model = new_model()
+    streamspec.learn(model, WITH_BAD, **options)
     return model
 
 
 def assert_resumes(folder, expected):
     assert stored(folder / "export") in (0, stored(folder / "state"))
     assert stored(folder / "state") in (0, 200, 300)
-    assert_same(checkpointed(folder).snapshot(), expected)
+    assert_same(learn_with_checkpoints(folder).snapshot(), expected)
     assert stored(folder / "export") == 300
     assert len((folder / "state/rejected.jsonl").read_text().splitlines()) == 1
     assert not list(folder.rglob("*.draft"))
@@ -205,11 +208,11 @@ def assert_resumes(folder, expected):
 def test_a_kill_at_each_step_of_a_checkpoint_and_an_export(tmp_path, monkeypatch):
     images = []  # the disk, as a kill at that moment would leave it
 
-    def kill(step):
+    def copy_disk(step):
         images.append(shutil.copytree(tmp_path / "live", tmp_path / f"{len(images)} {step}"))
 
-    with at_each_step(monkeypatch, kill):
-        expected = checkpointed(tmp_path / "live").snapshot()
+    with at_each_step(monkeypatch, copy_disk):
+        expected = learn_with_checkpoints(tmp_path / "live").snapshot()
     assert {stored(image / "state") for image in images} == {0, 200, 300}
     assert any(list(image.rglob("*.draft")) for image in images)
     for image in images:
@@ -220,22 +223,23 @@ def test_a_kill_at_each_step_of_a_checkpoint_and_an_export(tmp_path, monkeypatch
 def test_a_full_disk_at_each_step_of_a_checkpoint_and_an_export(tmp_path, monkeypatch):
     steps = []
     with at_each_step(monkeypatch, steps.append):
-        expected = checkpointed(tmp_path / "sound").snapshot()
+        expected = learn_with_checkpoints(tmp_path / "unbroken").snapshot()
     for last in (n for n, step in enumerate(steps) if step.startswith("before")):
 
-        def fill(step, last=last, taken=count()):  # noqa: B008
+        def fill_disk(step, last=last, taken=count()):  # noqa: B008
             if next(taken) >= last:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-        with at_each_step(monkeypatch, fill), pytest.raises(OSError, match="No space"):
-            checkpointed(tmp_path / str(last))
+        with at_each_step(monkeypatch, fill_disk), pytest.raises(OSError, match="No space"):
+            learn_with_checkpoints(tmp_path / str(last))
         assert_resumes(tmp_path / str(last), expected)
 
 
 def test_a_write_that_the_system_cuts_short_leaves_the_last_checkpoint(tmp_path):
     resource = pytest.importorskip("resource")
     streamspec.learn(new_model(), TEXTS[:100], state=tmp_path)
-    before, limits = (tmp_path / "model.safetensors").read_bytes(), resource.getrlimit(1)
+    before = (tmp_path / "model.safetensors").read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
     try:
         with pytest.raises(OSError, match=r"too large.*model\.safetensors"):
@@ -248,12 +252,12 @@ def test_a_write_that_the_system_cuts_short_leaves_the_last_checkpoint(tmp_path)
 def test_a_source_that_blocks_is_still_saved_exported_and_monitored(tmp_path, monkeypatch):
     more, port = threading.Event(), free_port()
 
-    def pausing():
+    def pausing_source():
         yield from WITH_BAD
         more.wait(90)
 
     options = {"state": tmp_path / "s", "export": tmp_path / "x", "checkpoint_seconds": 0.1}
-    with daemon(new_model(), pausing(), listen=port, **options):
+    with daemon(new_model(), pausing_source(), listen=port, **options):
         try:
             eventually(lambda: stored(tmp_path / "x") == 300)
             eventually(lambda: metrics(port)["snapshot_age_seconds"] >= 0)
@@ -270,22 +274,21 @@ def test_a_source_that_blocks_is_still_saved_exported_and_monitored(tmp_path, mo
 
 
 def test_a_failure_while_the_source_blocks_ends_the_run(tmp_path, caplog):
-    def pausing():
+    def pausing_source():
         yield TEXTS[0]
         shutil.rmtree(tmp_path / "state")
         eventually(lambda: "model.safetensors" in caplog.text)
         (tmp_path / "state").mkdir()
         yield TEXTS[1]
 
+    model = new_model()
     with pytest.raises(FileNotFoundError):
-        streamspec.learn(
-            model := new_model(), pausing(), state=tmp_path / "state", checkpoint_seconds=0.1
-        )
+        streamspec.learn(model, pausing_source(), state=tmp_path / "state", checkpoint_seconds=0.1)
     assert model.n_seen == 1
 
 
 def test_solves_back_to_back_do_not_starve_the_checkpoints(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamspec.pipeline.text_batch.MAX_TEXTS", 10)  # no save cuts a batch
+    monkeypatch.setattr("streamspec.pipeline.text_batch.MAX_TEXTS", 10)  # a save waits for a batch
 
     def until_saved():
         for n in range(20_000):
@@ -299,7 +302,7 @@ def test_solves_back_to_back_do_not_starve_the_checkpoints(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("cost", [0.01, 1, 30])
-def test_the_default_schedule_keeps_checkpoints_under_a_twentieth(monkeypatch, cost):
+def test_the_default_timer_keeps_checkpoints_under_a_twentieth_of_the_time(monkeypatch, cost):
     now = spent = 0
     monkeypatch.setattr(checkpointer, "monotonic", lambda: now)
     timer = checkpointer.IntervalTimer()
