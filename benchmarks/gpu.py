@@ -53,7 +53,7 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
     start = algorithm_of(anchor)._solve(state, context, k, CPU, rng)
     z = np.vstack([np.ones(20_000), rng.normal(size=(n_features, 20_000))])
     y = (rng.normal(size=(len(z), 3))[:, rng.integers(3, size=20_000)] * z).sum(axis=0)
-    problem = Gram.of(np.vstack([z, y]), np.ones(20_000), 3).regression()
+    problem = Gram.from_points(np.vstack([z, y]), np.ones(20_000), 3).regression()
 
     def solving(model) -> Stage:
         return lambda on: (

@@ -79,7 +79,7 @@ def test_a_new_regime_takes_the_place_of_one_that_has_ended(seed, gated):
 
     def nearest():
         snapshot = model.snapshot()
-        apart = np.abs(laws.lines[:, None] - laws.found(snapshot)).max(axis=2)
+        apart = np.abs(laws.lines[:, None] - laws.lines_of(snapshot)).max(axis=2)
         return [snapshot.ids[row.argmin()] if row.min() < 0.25 else None for row in apart]
 
     voting.feed(model, laws.rows(5000, weights=BEFORE))

@@ -6,17 +6,17 @@ from regimes import Laws, taught
 from river import compose, datasets, evaluate, metrics
 
 from streamspec import SpectralExperts
-from streamspec.sketches import table
+from streamspec.experts import sketch
 
 
 @pytest.fixture(autouse=True)
 def smaller_sample(monkeypatch):
     """So that the longer streams outgrow it. With four features it has some 5,500 rows."""
-    monkeypatch.setattr(table, "SAMPLED_ROWS", 2000)
+    monkeypatch.setattr(sketch, "MIN_SAMPLE_ROWS", 2000)
 
 
-def least_squares_in_turn(rows):
-    """The errors of a line that is solved afresh before each row."""
+def least_squares_errors(rows):
+    """Return the errors of a line that is solved afresh before each row."""
     x, y = np.array([list(x.values()) for x, _ in rows], float), np.array([y for _, y in rows])
     z = np.c_[np.ones(len(y)), (x - x.mean(0)) / x.std(0)]
     gram, cross, errors = 1e-6 * np.eye(z.shape[1]), np.zeros(z.shape[1]), []
@@ -26,7 +26,8 @@ def least_squares_in_turn(rows):
     return np.array(errors)
 
 
-def in_turn(model, rows):
+def prequential_errors(model, rows):
+    """Return the error of predicting each row before learning it."""
     errors = []
     for x, y in rows:
         errors.append(model.predict_one(x) - y)
@@ -34,11 +35,16 @@ def in_turn(model, rows):
     return np.array(errors)
 
 
+def is_in_interval(model, x, y):
+    low, high = model.predict_interval_one(x)
+    return low < y < high
+
+
 @pytest.mark.parametrize("method", ["centred", "nuclear"])
 def test_lines_weights_and_each_noise_are_recovered(method):
     laws = Laws(noise=(0.1, 0.3, 0.6), weights=(0.5, 0.3, 0.2))
     model = taught(laws.rows(3000), n_experts=50, method=method)
-    snapshot, order = model.snapshot(), laws.partners(model.snapshot())
+    snapshot, order = model.snapshot(), laws.match(model.snapshot())
     assert laws.error(model) < 0.03
     assert snapshot.weights[order] == pytest.approx(laws.weights, abs=0.03)
     assert snapshot.noise[order] == pytest.approx(laws.noise, rel=0.1)
@@ -62,7 +68,7 @@ def test_the_error_goes_on_falling_long_after_the_sample_is_full(d, settings, li
     assert late < min(limit, early / 2)
 
 
-def test_the_bare_estimate_needs_neither_gaussian_features_nor_equal_noise():
+def test_the_moment_estimate_needs_neither_gaussian_features_nor_equal_noise():
     laws = Laws(6, noise=(0.1, 0.3, 0.8), seed=1)
     x = np.c_[laws.rng.choice([-1.0, 1], (60_000, 3)), laws.rng.exponential(size=(60_000, 3)) - 1]
     assert laws.error(taught(laws.rows(len(x), x=x), polish=False)) < 0.12
@@ -82,9 +88,9 @@ def test_parallel_lines_and_more_lines_than_features():
 
 
 def test_cvxpy_gives_the_same_model():
-    rows, how = Laws(2, 2).rows(2000), {"polish": False, "refresh_every": 10**6}
+    rows, settings = Laws(2, 2).rows(2000), {"polish": False, "refresh_every": 10**6}
     fast, slow = (
-        taught(rows, n_experts=2, method="nuclear", solver=solver, **how).snapshot()
+        taught(rows, n_experts=2, method="nuclear", solver=solver, **settings).snapshot()
         for solver in ("admm", "cvxpy")
     )
     assert len(fast.ids) == 2
@@ -94,7 +100,7 @@ def test_cvxpy_gives_the_same_model():
 def test_a_gate_predicts_better_and_all_the_answers_are_calibrated():
     laws = Laws(gated=True, noise=(0.1, 0.3, 0.6))
     model, (x, y, experts) = taught(laws.rows(8000)), laws.draw(1500)
-    snapshot, test = model.snapshot(), laws.paired(x, y)
+    snapshot, test = model.snapshot(), laws.to_rows(x, y)
     assert (snapshot.is_gated, snapshot.predicts_as_line) == (True, False)
     z = np.c_[np.ones(len(y)), x]
     line = np.linalg.norm(z @ np.linalg.lstsq(z, y)[0] - y)
@@ -102,17 +108,19 @@ def test_a_gate_predicts_better_and_all_the_answers_are_calibrated():
     for level in (0.5, 0.95):
         low, high = np.transpose([model.predict_interval_one(x, level) for x, _ in test])
         assert np.mean((low < y) & (y < high)) == pytest.approx(level, abs=0.035)
-    claims = np.array([list(model.responsibilities_one(*row).values()) for row in test])
-    is_right = claims.argmax(axis=1) == laws.partners(snapshot)[experts]
-    assert is_right.mean() == pytest.approx(claims.max(axis=1).mean(), abs=0.02)
+    responsibilities = np.array([list(model.responsibilities_one(*row).values()) for row in test])
+    is_right = responsibilities.argmax(axis=1) == laws.match(snapshot)[experts]
+    assert is_right.mean() == pytest.approx(responsibilities.max(axis=1).mean(), abs=0.02)
 
     x, grid = test[0][0], np.linspace(-15, 15, 1501)
     density = np.exp([model.log_density_one(x, y) for y in grid])
     assert np.trapezoid([density, density * grid], grid) == pytest.approx(
         [1, model.predict_one(x)], abs=1e-6
     )
-    chances, means = model.gate_one(x), model.predict_experts_one(x)
-    assert sum(chances[i] * means[i] for i in snapshot.ids) == pytest.approx(model.predict_one(x))
+    probabilities, means = model.gate_one(x), model.predict_experts_one(x)
+    assert sum(probabilities[i] * means[i] for i in snapshot.ids) == pytest.approx(
+        model.predict_one(x)
+    )
     assert -np.inf < model.log_density_one(x, 1e30) < -1e50
 
 
@@ -123,10 +131,9 @@ def test_standard_errors_match_the_real_errors(noise, n, runs):
     for seed in range(runs):
         laws = Laws(8, 2, noise, seed=seed)
         snapshot = taught(laws.rows(n), n_experts=2).snapshot()
-        order, errors = laws.partners(snapshot), ("intercept_errors", "standard_errors")
-        scores.append(
-            (laws.found(snapshot)[order] - laws.lines) / laws.found(snapshot, *errors)[order]
-        )
+        order = laws.match(snapshot)
+        errors = laws.lines_of(snapshot)[order] - laws.lines
+        scores.append(errors / laws.standard_errors_of(snapshot)[order])
     assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.22)
 
 
@@ -137,7 +144,7 @@ def test_it_is_no_worse_than_online_least_squares_from_the_first_rows(name):
         rows = list(datasets.TrumpApproval())
     elif name == "curve":
         rows = [({"t": t / 100}, np.sin(t / 200) + x["x0"] / 10) for t, (x, _) in enumerate(rows)]
-    ours, line = in_turn(SpectralExperts(), rows), least_squares_in_turn(rows)
+    ours, line = prequential_errors(SpectralExperts(), rows), least_squares_errors(rows)
     for part in (slice(12, 50), slice(50, None)):
         assert np.linalg.norm(ours[part]) < 1.03 * np.linalg.norm(line[part])
 
@@ -145,11 +152,11 @@ def test_it_is_no_worse_than_online_least_squares_from_the_first_rows(name):
 def test_one_line_is_least_squares_up_to_the_latest_row():
     laws, model = Laws(k=1), SpectralExperts()
     x, y, _ = laws.draw(3000)
-    for row in laws.paired(x, y):
+    for row in laws.to_rows(x, y):
         model.learn_one(*row)
     snapshot, z = model.snapshot(), np.c_[np.ones(len(y)), x]
     assert snapshot.reason == "the data supports 1 of 3 experts; it predicts as one line"
-    np.testing.assert_allclose(laws.found(snapshot)[0], np.linalg.lstsq(z, y)[0], atol=2e-4)
+    np.testing.assert_allclose(laws.lines_of(snapshot)[0], np.linalg.lstsq(z, y)[0], atol=2e-4)
 
 
 def test_in_a_river_pipeline():
@@ -163,16 +170,16 @@ def test_the_order_of_the_stream_matters_little(order):
     laws = Laws()
     x, y, experts = laws.draw(12_000)
     by = np.argsort({"expert": experts, "y": y, "x": x[:, 0]}[order], kind="stable")
-    model = taught(laws.paired(x[by], y[by]))
+    model = taught(laws.to_rows(x[by], y[by]))
     assert laws.error(model) < 0.015
     assert model.snapshot().weights == pytest.approx([1 / 3] * 3, abs=0.04)
 
 
-def test_a_spare_expert_is_reported_even_under_heavy_tails():
+def test_heavy_tails_do_not_create_a_second_expert():
     laws = Laws(k=1)
     for tails in (0, 1):
         x, y, _ = laws.draw(2000)
-        rows = laws.paired(x, y + tails * laws.rng.standard_t(3, len(y)))
+        rows = laws.to_rows(x, y + tails * laws.rng.standard_t(3, len(y)))
         assert taught(rows, n_experts=2).snapshot().reason.startswith("the data supports 1 of 2")
 
 
@@ -208,11 +215,13 @@ def test_exact_and_constant_targets():
 def clean():
     laws = Laws()
     rows = laws.rows(8000)
-    return laws, rows, laws.found(snapshot := taught(rows).snapshot())[laws.partners(snapshot)]
+    snapshot = taught(rows).snapshot()
+    return laws, rows, laws.lines_of(snapshot)[laws.match(snapshot)]
 
 
 def slopes(laws, snapshot):
-    found = laws.found(snapshot)[:, 1:]
+    """Return the slopes in the true lines' order, matched without the intercepts."""
+    found = laws.lines_of(snapshot)[:, 1:]
     return found[np.argsort(found[:, 0])[np.argsort(np.argsort(laws.lines[:, 1]))]]
 
 
@@ -250,7 +259,7 @@ def test_categories_are_learnt_and_ids_are_left_out(clean):
     assert "leaves out 'id'" in snapshot.reason
 
 
-def test_an_unknown_category_is_as_likely_as_any_row_was():
+def test_an_unknown_category_gets_the_average_of_the_known_ones():
     noise = np.random.default_rng(0).normal(size=600)
     rows = [({"c": "abbbb"[i % 5]}, 100 * (i % 5 == 0) + e) for i, e in enumerate(noise)]
     model = taught(rows)
@@ -263,16 +272,14 @@ def test_an_unknown_category_is_as_likely_as_any_row_was():
 def test_missing_cells_add_noise_to_their_own_rows_alone(clean):
     laws, rows, _ = clean
     gaps = np.random.default_rng(0).random((len(rows), 4)) < 0.15
-    holed = [
+    incomplete = [
         ({k: None if gap else v for (k, v), gap in zip(x.items(), mask, strict=True)}, y)
         for (x, y), mask in zip(rows, gaps, strict=True)
     ]
-    model = taught(holed, n_experts=5)
+    model = taught(incomplete, n_experts=5)
     assert laws.error(model) < 0.015
     assert model.snapshot().noise == pytest.approx([0.3] * 3, rel=0.07)
-    inside = [
-        low < y < high for x, y in holed[:800] for low, high in [model.predict_interval_one(x)]
-    ]
+    inside = [is_in_interval(model, x, y) for x, y in incomplete[:800]]
     assert np.mean(inside) == pytest.approx(0.95, abs=0.025)
 
 
@@ -287,7 +294,7 @@ def test_a_feature_that_appears_late(was_zero):
     assert laws.error(taught(rows)) < 0.015
 
 
-def test_a_feature_missing_only_at_prediction_is_told_from_the_others():
+def test_a_feature_missing_only_at_prediction_is_imputed():
     rng = np.random.default_rng(0)
     a, gap = rng.normal(size=(2, 500))
     rows = [({"a": u, "b": u + 0.1 * v}, 5 * u + v) for u, v in zip(a, gap, strict=True)]
@@ -299,10 +306,10 @@ def test_a_feature_missing_only_at_prediction_is_told_from_the_others():
 
 @pytest.mark.parametrize("value", [1e4, 1e29])
 @pytest.mark.parametrize("where", ["x", "y"])
-def test_a_wild_value_bends_no_expert(clean, where, value):
+def test_an_outlier_moves_no_expert(clean, where, value):
     laws, rows, _ = clean
-    wild = (rows[0][0] | {"x0": value}, 0) if where == "x" else (rows[0][0], value)
-    model = taught([*rows[:1500], wild, *rows[1500:3000]])
+    outlier = (rows[0][0] | {"x0": value}, 0) if where == "x" else (rows[0][0], value)
+    model = taught([*rows[:1500], outlier, *rows[1500:3000]])
     assert laws.error(model) < 0.015
     assert np.std([model.predict_one(x) - y for x, y in rows[:500]]) < 2
 
@@ -313,24 +320,20 @@ def test_intervals_hold_with_hardly_more_rows_than_features(d, n):
     for seed in range(6):
         laws = Laws(d, 1, noise=1, seed=seed)
         model = taught(laws.rows(n))
-        inside += [
-            low < y < high
-            for x, y in laws.rows(40)
-            for low, high in [model.predict_interval_one(x)]
-        ]
+        inside += [is_in_interval(model, x, y) for x, y in laws.rows(40)]
     assert np.mean(inside) > 0.85
 
 
 @pytest.mark.parametrize("k", [1, 3])
-def test_a_wild_target_between_refreshes_spoils_no_prediction(k):
+def test_an_outlying_target_between_refreshes_spoils_no_prediction(k):
     laws = Laws(k=k)
     model, rows = taught(laws.rows(1100)), laws.rows(900)
     usual = np.std([model.predict_one(x) - y for x, y in rows])
     model.learn_one(rows[0][0], 999_999_999)
-    assert np.sqrt(np.mean(in_turn(model, rows) ** 2)) < 1.05 * usual
+    assert np.sqrt(np.mean(prequential_errors(model, rows) ** 2)) < 1.05 * usual
 
 
-def test_a_row_far_from_all_others_gets_the_line():
+def test_a_row_far_from_all_others_is_predicted_by_least_squares():
     snapshot = taught(Laws(1, 2, gated=True, seed=3).rows(1000)).snapshot()
     near, far = (
         snapshot.predict_one({"x0": x}) - snapshot.common_line @ [1, x, 0] for x in (5, 50)
@@ -344,7 +347,7 @@ def test_a_new_category_is_learnt_within_a_few_rows():
     rows = [
         (x | {"c": "uvw"[i % 3]}, y + 20 * (i % 3 == 2)) for i, (x, y) in enumerate(laws.rows(300))
     ]
-    assert np.sum(np.abs(in_turn(model, rows)) > 3) <= 3
+    assert np.sum(np.abs(prequential_errors(model, rows)) > 3) <= 3
 
 
 def test_two_close_values_or_mere_rounding_give_no_steep_slope():
@@ -358,7 +361,6 @@ def test_intervals_widen_at_once_when_a_column_vanishes():
     model, inside = taught(laws.rows(8200)), []
     for x, y in laws.rows(2000):
         del x["x0"]
-        low, high = model.predict_interval_one(x)
-        inside.append(low < y < high)
+        inside.append(is_in_interval(model, x, y))
         model.learn_one(x, y)
     assert np.mean(inside) == pytest.approx(0.95, abs=0.025)

@@ -33,12 +33,13 @@ def fit(rows, **settings):
     return taught(rows, n_experts=1, **settings)
 
 
-def shared(model):
+def shared_text(model):
+    """Return all that a shared snapshot says, in lower case."""
     snapshot = model.snapshot().shareable()
     return repr([snapshot.portable(), snapshot.changes()]).lower()
 
 
-USUAL = ("km", *(f"zone={zone}" for zone in ZONES))
+PLAIN_FEATURES = ("km", *(f"zone={zone}" for zone in ZONES))
 
 
 @pytest.mark.parametrize(
@@ -57,11 +58,11 @@ USUAL = ("km", *(f"zone={zone}" for zone in ZONES))
     ],
     ids=["e-mail", "key", "phone", "ip", "card", "constant", "sorted", "handful", "name", "number"],
 )
-def test_identifiers_and_constant_text_are_no_features(name, cell):
+def test_identifiers_and_constant_text_are_not_features(name, cell):
     model = fit(rides(**{name: cell}))
-    assert model.snapshot().features == USUAL
+    assert model.snapshot().features == PLAIN_FEATURES
     assert f"leaves out {name!r}" in model.snapshot().reason
-    assert f"{name}=".lower() not in shared(model)
+    assert f"{name}=".lower() not in shared_text(model)
     assert model.predict_one({"km": 1, "zone": ZONES[0], name: cell(0)}) == pytest.approx(7, 0.02)
 
 
@@ -69,15 +70,15 @@ def test_many_values_of_a_handful_of_rows_each_are_learnt_but_not_shared():
     rows = [(x, y + i // 6) for i, (x, y) in enumerate(rides(who=lambda i: f"ann{i // 6}"))]
     model = fit(rows)
     assert [model.predict_one(x) for x, _ in rows] == pytest.approx([y for _, y in rows], abs=0.5)
-    assert "ann" not in shared(model)
+    assert "ann" not in shared_text(model)
 
 
 def test_addresses_are_left_out_where_they_name_the_columns():
     names = ["seen.ann@example.com", "seen.192.0.2.1", "bob@example.com"]
     model = fit(rides(**dict.fromkeys(names, lambda i: i % 3)))
-    assert model.snapshot().features == USUAL
-    assert "example" not in shared(model)
-    assert "192.0.2" not in shared(model)
+    assert model.snapshot().features == PLAIN_FEATURES
+    assert "example" not in shared_text(model)
+    assert "192.0.2" not in shared_text(model)
 
 
 def test_a_named_column_is_used_whatever_it_looks_like(tmp_path):
@@ -87,11 +88,11 @@ def test_a_named_column_is_used_whatever_it_looks_like(tmp_path):
     model = streamspec.load(tmp_path / "model")
     model.merge(fit(rows[60:], categorical=("hour", "who")))
     who = {f"who=buyer{i}@example.com" for i in range(3)}
-    assert set(model.snapshot().shareable().features) == {*USUAL, "hour=7", "hour=8", *who}
+    assert set(model.snapshot().shareable().features) == {*PLAIN_FEATURES, "hour=7", "hour=8", *who}
 
 
 @pytest.mark.parametrize("option", ["--categorical who", "--features km,zone,who"])
-def test_so_it_is_on_the_command_line(run, option):
+def test_a_column_named_on_the_command_line_is_used(run, option):
     rows = rides(who=lambda i: f"buyer{i % 2}@example.com", key=lambda i: "hunter")
     write("rows.csv", [x | {"target": y} for x, y in rows])
     run("learn experts rows.csv -k 1 --export plain")
@@ -107,14 +108,14 @@ def test_a_row_counts_once_however_often_it_is_delivered():
     secret = rows[0][0] | {"zone": "swordfish", "pin 1234": 1}, 3.0
     model = fit(rows + [secret] * 20)
     model.merge(fit([secret] * 20))
-    assert model.snapshot().shareable().features == USUAL
-    assert "swordfish" not in shared(model)
-    assert fit(rides(30, who=lambda i: f"ann{i}") * 12).snapshot().features == USUAL
+    assert model.snapshot().shareable().features == PLAIN_FEATURES
+    assert "swordfish" not in shared_text(model)
+    assert fit(rides(30, who=lambda i: f"ann{i}") * 12).snapshot().features == PLAIN_FEATURES
 
 
 def test_text_that_is_constant_but_for_a_few_rows_is_not_shared():
     model = fit(rides(key=lambda i: "hunter" if i != 50 else None))
-    assert "hunter" not in shared(model)
+    assert "hunter" not in shared_text(model)
     x = {"km": 1, "zone": "south", "key": "hunter"}
     assert model.snapshot().shareable().predict_one(x) == pytest.approx(model.predict_one(x))
 
@@ -147,8 +148,8 @@ def test_as_many_equally_common_categories_as_there_is_room_for():
     rng = np.random.default_rng(0)
     shops = rng.permutation(np.arange(350 * 12) % 350)
     rows, y = [{"shop": f"s{shop}"} for shop in shops], shops + rng.normal(0, 0.1, len(shops))
-    for room, expected in ((400, 350), (100, 0)):
-        model = SpectralExperts(1, max_features=room, polish=False)
+    for max_features, expected in ((400, 350), (100, 0)):
+        model = SpectralExperts(1, max_features=max_features, polish=False)
         model.learn_many(rows, y)
         model.refresh()
         assert len(model.snapshot().features) == expected
@@ -164,15 +165,13 @@ def test_the_spellings_of_a_category_are_one_feature(run):
     odd = {0: "CAF\u00c9 NORD", 1: " South", 2: "Cafe\u0301\u00a0Nord", 77: "\uff53outh"}
     rows = rides(zone=lambda i: odd.get(i, ZONES[i % 2]))
     clean, untidy = fit(rides()).snapshot(), fit(rows).snapshot()
-    assert untidy.features == USUAL
+    assert untidy.features == PLAIN_FEATURES
     np.testing.assert_allclose(untidy.lines, clean.lines, atol=1e-6)
 
     write("rows.jsonl", [x | {"target": y} for x, y in rows])
     run("learn experts rows.jsonl -k 1 --export export")
-    predict, answers = (
-        run_page("docs/export-experts.md")["predict"],
-        run("predict export rows.jsonl"),
-    )
+    predict = run_page("docs/export-experts.md")["predict"]
+    answers = run("predict export rows.jsonl")
     for (x, _), answer in zip(rows[:3], lines(answers), strict=False):
         assert "unknown" not in answer
         assert [answer["prediction"], predict(x)] == pytest.approx([untidy.predict_one(x)] * 2)
@@ -183,16 +182,16 @@ def test_one_text_cell_among_numbers_is_missing(place):
     rows = rides()
     rows[place][0]["km"] = "about 6.1"
     snapshot = fit(rows).snapshot()
-    assert snapshot.features == USUAL
+    assert snapshot.features == PLAIN_FEATURES
     assert snapshot.coefficients[0] == pytest.approx([2, 2.5, -2.5], abs=0.03)
     assert "stray text among the numbers of 'km'" in snapshot.reason
     assert "6.1" not in snapshot.reason
 
 
-def test_text_that_recurs_among_numbers_is_a_category_and_one_number_among_text_is_nothing():
+def test_recurring_text_among_numbers_is_a_category_and_one_number_among_text_is_missing():
     rows = rides(cap=lambda i: i if i % 9 else "none", size=lambda i: "SML"[i % 3] if i else 42)
     features = fit(rows).snapshot().features
-    assert features == ("cap", "cap=none", "km", "size=L", "size=M", "size=S", *USUAL[1:])
+    assert features == ("cap", "cap=none", "km", "size=L", "size=M", "size=S", *PLAIN_FEATURES[1:])
 
 
 @pytest.mark.parametrize("form", ["dicts", "strings", "objects", "pandas", "polars"])
@@ -242,6 +241,6 @@ def test_a_model_of_0_7_0_keeps_its_features_and_shares_no_identifier():
     more = [(x | {"km": km, "zone": "NORTH", "key": "hunter"}, 9 + 2 * km) for km in range(20)]
     assert taught(more, model).snapshot().features == features
     assert model.predict_one(x) == pytest.approx(11, 0.01)
-    assert "buyer" not in shared(model)
-    assert "hunter" not in shared(model)
-    assert "zone=north" in shared(model)
+    assert "buyer" not in shared_text(model)
+    assert "hunter" not in shared_text(model)
+    assert "zone=north" in shared_text(model)

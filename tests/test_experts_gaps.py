@@ -1,4 +1,4 @@
-"""The experts through quiet spells of many half-lives."""
+"""The experts through quiet rows_with_pauses of many half-lives."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -13,7 +13,7 @@ from streamspec import SpectralExperts
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def spells(seed, n):
+def rows_with_pauses(seed, n):
     """A curve, which lines fit in many ways, with a pause of 30 half-lives every 200 rows."""
     rng = np.random.default_rng(seed)
     for i in range(n):
@@ -28,19 +28,19 @@ def check_and_learn(model, x, y, t):
     model.learn_one(x, y, t=t)
 
 
-@pytest.mark.parametrize("seed", [2, 7], ids=["lone expert stands by", "quiet id passes on"])
-def test_each_expert_has_an_id_of_its_own_after_a_quiet_spell(seed):
+@pytest.mark.parametrize("seed", [2, 7], ids=["single expert is a fallback", "quiet id passes on"])
+def test_ids_stay_distinct_after_a_pause(seed):
     model = SpectralExperts(half_life=timedelta(seconds=100))
-    for row in spells(seed, 380):
+    for row in rows_with_pauses(seed, 380):
         check_and_learn(model, *row)
 
 
 @pytest.mark.parametrize(("name", "seed", "n_ids"), [("standing-by", 2, 2), ("shared-id", 7, 3)])
-def test_a_state_that_0_7_0_saved_after_a_quiet_spell_goes_on(name, seed, n_ids):
+def test_a_state_that_0_7_0_saved_after_a_pause_resumes(name, seed, n_ids):
     model = streamspec.load(FIXTURES / f"experts-{name}-2.safetensors")
     assert len(set(model.snapshot().ids)) == n_ids
     assert model.snapshot()._repr_html_()
-    for row in list(spells(seed, 400))[model.n_seen :]:
+    for row in list(rows_with_pauses(seed, 400))[model.n_seen :]:
         check_and_learn(model, *row)
     assert model.refresh().adopted
     assert 2 < model.predict_one({"a": 1.5}) < 3.5  # between the curve and its straight line

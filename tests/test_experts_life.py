@@ -1,4 +1,4 @@
-"""The promises of the life cycle, for the experts."""
+"""The experts through batches, saving, merging, decay and bad input."""
 
 import copy
 import os
@@ -21,18 +21,17 @@ from river import checks
 
 import streamspec
 from streamspec import BadRecord, SpectralExperts
-from streamspec.experts import solving
+from streamspec.experts import algorithm, sketch
 from streamspec.pipeline.worker import running_steps_with
-from streamspec.sketches import table
 
 
 @pytest.fixture
 def small_sample(monkeypatch):
     """So that a short stream outgrows it."""
-    monkeypatch.setattr(table, "SAMPLED_ROWS", 500)
+    monkeypatch.setattr(sketch, "MIN_SAMPLE_ROWS", 500)
 
 
-def untidy(rows, rng):
+def add_gaps_and_categories(rows, rng):
     return [
         ({k: v for k, v in x.items() if rng.random() > 0.05} | {"c": "abc"[i % 3]}, y)
         for i, (x, y) in enumerate(rows)
@@ -57,7 +56,7 @@ def test_rivers_checks_with_no_skips(method):
     checks.check_estimator(SpectralExperts(2, method))
 
 
-def test_at_zero_records(tmp_path):
+def test_an_empty_model_saves_merges_and_predicts(tmp_path):
     model = SpectralExperts()
     model.save(tmp_path / "model")
     model.snapshot().save(tmp_path / "snapshot")
@@ -80,9 +79,9 @@ def test_small_and_odd_streams_give_finite_numbers(seed):
     odd = [None, 0, 1, "a", "b", 1e-300, 1e29, -1e29, True]
     for _ in range(8):
         laws = Laws(rng.choice([0, 1, 3, 12]), 2, rng.choice([0, 1]), seed=rng.integers(99))
-        rows, mess = laws.rows(rng.choice([1, 2, 6, 30, 100])), rng.choice([0, 0.1, 1])
+        rows, odd_share = laws.rows(rng.choice([1, 2, 6, 30, 100])), rng.choice([0, 0.1, 1])
         for x, _ in rows:
-            x |= {name: odd[rng.integers(9)] for name in x if rng.random() < mess}
+            x |= {name: odd[rng.integers(9)] for name in x if rng.random() < odd_share}
         settings = {
             "method": ["centred", "nuclear"][rng.integers(2) * (laws.d < 12)],
             "polish": rng.random() < 0.7,
@@ -131,7 +130,7 @@ def test_a_bad_record_changes_nothing(x, y, message):
         {"max_features": 0},
     ],
 )
-def test_bad_settings(settings):
+def test_bad_settings_are_refused(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         SpectralExperts(**settings)
 
@@ -151,7 +150,7 @@ def test_names_keep_their_types_and_numbers_may_have_any(tmp_path):
 
 @pytest.mark.parametrize(("size", "form"), [(1, list), (7, pl.DataFrame), (1000, pd.DataFrame)])
 def test_batches_of_any_size_give_the_same_model(size, form, small_sample):
-    rows = untidy(Laws(gated=True).rows(1000), np.random.default_rng(0))
+    rows = add_gaps_and_categories(Laws(gated=True).rows(1000), np.random.default_rng(0))
     one, many = SpectralExperts(half_life=700), SpectralExperts(half_life=700)
     for start in range(0, len(rows), size):
         X, y = zip(*rows[start : start + size], strict=True)
@@ -182,7 +181,7 @@ regimes.taught(rows).snapshot().save(sys.argv[1])
 @pytest.mark.parametrize("seed", range(4))
 def test_saving_copying_reading_and_threads_change_nothing(tmp_path, seed, small_sample):
     rng = np.random.default_rng(seed)
-    rows = untidy(Laws(gated=seed == 1, seed=seed).rows(1400), rng)
+    rows = add_gaps_and_categories(Laws(gated=seed == 1, seed=seed).rows(1400), rng)
     unbroken = SpectralExperts(half_life=[None, 600][seed % 2], polish=seed < 3, seed=None)
     broken, threaded = copy.deepcopy(unbroken), copy.deepcopy(unbroken)
     stops = {0, 1, 64, *rng.integers(len(rows), size=8).tolist()}
@@ -204,7 +203,7 @@ def test_saving_copying_reading_and_threads_change_nothing(tmp_path, seed, small
 
 
 def test_a_saved_snapshot_holds_no_rare_category(tmp_path):
-    rows = untidy(Laws().rows(400), np.random.default_rng(0))
+    rows = add_gaps_and_categories(Laws().rows(400), np.random.default_rng(0))
     secret = [(x | {"c": "Alice"}, y) for x, y in rows[:4]]
     snapshot = taught(rows + secret).snapshot()
     snapshot.save(tmp_path / "snapshot")
@@ -215,7 +214,7 @@ def test_a_saved_snapshot_holds_no_rare_category(tmp_path):
         assert shared.log_density_one(x, y) == pytest.approx(snapshot.log_density_one(x, y))
 
 
-def test_a_saved_snapshot_tells_no_rare_target():
+def test_a_saved_snapshot_reveals_no_rare_target():
     lone = taught([({"a": 0}, 123_456)]).snapshot()
     assert (lone.predict_one({}), lone.shareable().predict_one({})) == (123_456, 0)
     rows = [({"a": i % 7, "c": "uv"[i % 2]}, 2 * (i % 7) + i % 3 / 9) for i in range(300)]
@@ -240,13 +239,14 @@ def test_memory_levels_off_under_names_that_never_recur(small_sample):
 @pytest.mark.parametrize(("polish", "limit"), [(True, 0.005), (False, 0.05)])
 @pytest.mark.parametrize("by_expert", [False, True])
 def test_merged_shards_are_about_as_good_as_one_stream(polish, limit, by_expert, monkeypatch):
-    monkeypatch.setattr(table, "SAMPLED_ROWS", 2000)
+    monkeypatch.setattr(sketch, "MIN_SAMPLE_ROWS", 2000)
     laws = Laws()
     x, y, experts = laws.draw(24_000)
     order = np.argsort(experts * by_expert, kind="stable")
     parts = np.array_split(order, 3)
     first, *others = (
-        taught(laws.paired(x[part], y[part]), seed=i, polish=polish) for i, part in enumerate(parts)
+        taught(laws.to_rows(x[part], y[part]), seed=i, polish=polish)
+        for i, part in enumerate(parts)
     )
     ids, before = first.snapshot().ids, pickle.dumps(others[0])
     for other in others:
@@ -272,8 +272,8 @@ def test_ids_hold_while_shares_swap_and_a_quiet_expert_keeps_its_own():
 
     def ids_after(*weights):
         snapshot = taught(laws.rows(6000, weights=weights), model).snapshot()
-        apart = np.abs(laws.lines[:, None] - laws.found(snapshot)).max(axis=2)
-        return [snapshot.ids[row.argmin()] if row.min() < 0.3 else None for row in apart]
+        distances = np.abs(laws.lines[:, None] - laws.lines_of(snapshot)).max(axis=2)
+        return [snapshot.ids[row.argmin()] if row.min() < 0.3 else None for row in distances]
 
     a, b, _ = ids_after(4, 1, 0)
     assert ids_after(1, 4, 0) == ids_after(1, 0, 0) == [a, b, None]
@@ -297,17 +297,17 @@ def test_gaps_of_years_and_wrong_clocks_erase_nothing():
         assert laws.error(taught([], model)) < 0.06
 
 
-def test_ten_thousand_half_lives():
+def test_numbers_stay_finite_through_ten_thousand_half_lives():
     laws = Laws(2, 1)
     model = taught(laws.rows(1000), half_life=0.1)
     assert_sound(model, {"x0": 1})
 
 
-def test_a_worse_solve_is_turned_down(monkeypatch, small_sample):
+def test_a_worse_solution_is_rejected(monkeypatch, small_sample):
     laws = Laws()
     model = taught(laws.rows(3000))
     before, good = model.snapshot(), model._state.mixture
-    bad = replace(good, regimes=replace(good.regimes, lines=good.regimes.lines + 0.2))
-    monkeypatch.setattr(solving, "polished", lambda *_: bad)
+    bad = replace(good, params=replace(good.params, lines=good.params.lines + 0.2))
+    monkeypatch.setattr(algorithm, "polish_estimates", lambda *_: bad)
     assert "worse than the current" in model.refresh().reason
     assert_same(model.snapshot(), before)

@@ -148,7 +148,7 @@ ITERATIONS = {
     "simplex": lambda put, n: simplex_least_squares(STRICT.put(np.eye(4)), put(9, 4), n),
     "power": lambda put, n: decompose(put(4, 4, 4), put(3, 4), n),
     "l1": lambda put, n: least_l1(put(30, 4), put(4, 4), 1.0, n),
-    "rank": lambda put, n: tensor_regression.of_rank(
+    "rank": lambda put, n: tensor_regression.low_rank_least_squares(
         tensor_regression.Regression(STRICT.put(np.eye(3)), put(3), put(2, 2, 3)), 1, n
     ),
 }
@@ -201,7 +201,7 @@ def regression(rng, degree, collinear, d=3, n=3000):
     z, lines = np.vstack([np.ones(n), rng.normal(size=(d, n))]), rng.normal(size=(2, d + 1))
     z[1:] = np.sign(z[1:]) if collinear else z[1:]
     y = (lines[rng.integers(2, size=n)].T * z).sum(axis=0)
-    problem = Gram.of(np.vstack([z, y]), np.ones(n), degree).regression()
+    problem = Gram.from_points(np.vstack([z, y]), np.ones(n), degree).regression()
     return problem, np.einsum(["hi,hj", "hi,hj,hk"][degree - 2], *[lines] * degree) / 2
 
 
@@ -231,7 +231,7 @@ def test_the_rank_fills_in_what_collinear_monomials_leave_open(device, rng, coll
         np.abs(to_host(solution.value) - truth).max()
         for solution in (
             tensor_regression.least_squares(problem),
-            tensor_regression.of_rank(problem, 2),
+            tensor_regression.low_rank_least_squares(problem, 2),
         )
     )
     assert filled < 0.12
@@ -241,7 +241,7 @@ def test_the_rank_fills_in_what_collinear_monomials_leave_open(device, rng, coll
 @pytest.mark.parametrize("method", ["centred", "nuclear"])
 def test_experts_agree_across_devices(device, monkeypatch, method):
     def learn(on):
-        monkeypatch.setattr("streamspec.experts.estimator.choose", lambda name, size: on)
+        monkeypatch.setattr("streamspec.experts.algorithm.choose", lambda name, size: on)
         rows = regimes.Laws(3).rows(3000)
         return regimes.taught(rows, method=method, polish=False, refresh_every=10**6).snapshot()
 

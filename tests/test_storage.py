@@ -148,7 +148,7 @@ def test_experts_of_format_1_open_whole():
         assert (loaded.n_seen, *answers) == pytest.approx((1100, 0.256, -4.502), abs=0.001)
     assert model.refresh().adopted
     assert Laws(2, 2, seed=3).error(model) < 0.1
-    assert model._state.table.gram.weight == pytest.approx(914.8, abs=0.1)
+    assert model._state.sketch.gram.weight == pytest.approx(914.8, abs=0.1)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ class ExpertDescription(TypedDict):
     """A summary of a mixture of linear experts."""
 
     n_seen: int
-    """The number of records learned."""
+    """The number of records that have been learnt."""
     ready: bool
     """Whether the model has any experts."""
     reason: str

@@ -1,4 +1,4 @@
-"""Check rows before they can change anything."""
+"""Read rows as features and values, and refuse bad ones before they can change anything."""
 
 import re
 import unicodedata
@@ -13,133 +13,152 @@ import numpy as np
 from streamspec.core.batches import is_gap, parse_number
 from streamspec.core.tokens import LONGEST_TOKEN, as_token, normalize_name
 from streamspec.errors import BadRecord, excerpt
+from streamspec.sketches.encoding import Feature
 from streamspec.types import Token
 
-LARGEST = 1e30
+MAX_MAGNITUDE = 1e30
 # A whole number of more than 15 digits would be rounded, so it is an identifier and stays text.
 _NUMBER = re.compile(r"(?![-+]?\d{16,}$)[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
-Cells: TypeAlias = tuple[tuple[Token, ...], list[float]]
-"""The tokens of the features that a row has, and their values. A category's is 1."""
+RowCells: TypeAlias = tuple[tuple[Feature, ...], list[float]]
+"""The features that a row has, and their values. The value of a category is 1."""
 
 
-def read_cells(x: Any, codes: Collection[Token] = ()) -> Cells:
-    """Text that spells a number is that number, except in the columns of `codes`.
+def read_cells(x: Any, categorical_columns: Collection[Token] = ()) -> RowCells:
+    """Check a row, and return its cells that are not missing.
+
+    Text that spells a number is that number, except in the categorical columns.
 
     >>> read_cells({"km": "8.4", "hour": 7, "city": "Lyon", "tip": " "}, ["hour"])
     ((('km',), ('hour', '7'), ('city', 'Lyon')), [8.4, 1.0, 1.0])
     """
-    if not isinstance(x, (dict, Mapping)):
+    if not isinstance(x, (dict, Mapping)):  # the check for a dict is much faster
         raise BadRecord(f"a row is a dict of features, not {type(x).__name__}")
     values = list(x.values())
     try:
-        if not codes and hypot(*values) <= LARGEST:  # all numbers, in one quick call
-            return _numeric(tuple(x)), values
+        if not categorical_columns and hypot(*values) <= MAX_MAGNITUDE:  # checks all in one call
+            return _numeric_features(tuple(x)), values
     except (TypeError, ValueError, ArithmeticError):
         pass
-    token: Any
-    tokens: list[Token] = []
+
+    feature: Feature
+    features: list[Feature] = []
     values = []
-    for token, value in zip(_numeric(tuple(x)), x.values(), strict=True):
+    for feature, value in zip(_numeric_features(tuple(x)), x.values(), strict=True):
+        name = feature[0]
         if isinstance(value, str):
             if len(value) > LONGEST_TOKEN:
-                raise BadRecord(f"{token[0]!r:.40} holds over {LONGEST_TOKEN:,} characters")
+                raise BadRecord(f"{name!r:.40} holds over {LONGEST_TOKEN:,} characters")
             if type(value) is str and value[:1].isalpha() and value != "nan":  # the usual case
-                token, value = (*token, value), 1.0
-            elif (tidy := normalize_name(value)) in ("", "nan"):  # NumPy writes a gap so
-                continue
-            elif token[0] not in codes and _spells_number(tidy):
-                value = float(tidy)
+                feature, value = (name, value), 1.0
             else:
-                token, value = (*token, as_token(value)), 1.0
+                text = normalize_name(value)
+                if text in ("", "nan"):  # NumPy writes a missing value as "nan"
+                    continue
+                if name not in categorical_columns and _spells_number(text):
+                    value = float(text)
+                else:
+                    feature, value = (name, str(as_token(value))), 1.0
         else:
-            if not (type(value) in (float, int) and abs(value) <= LARGEST):
+            if not (type(value) in (float, int) and abs(value) <= MAX_MAGNITUDE):
                 if is_gap(value):
                     continue
-                value = read_number(value, f"{token[0]!r:.40}, unless it is text or None,")
-            if codes and token[0] in codes:
-                token, value = as_code(token, value), 1.0
-        tokens.append(token)
+                value = read_number(value, f"{name!r:.40}, unless it is text or None,")
+            if categorical_columns and name in categorical_columns:
+                feature, value = as_category(feature, value), 1.0
+        features.append(feature)
         values.append(value)
-    return tuple(tokens), values
+    return tuple(features), values
 
 
 def read_number(value: Any, noun: str = "the target") -> float:
-    if type(value) is float and -LARGEST <= value <= LARGEST:
+    """Check a number, or text that spells one. An error calls it by the noun."""
+    if type(value) is float and -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:
         return value
     with suppress(TypeError, ValueError, ArithmeticError):
         number = parse_number(value)
-        if not isinstance(number, np.ndarray | str) and hypot(number) <= LARGEST:
+        if not isinstance(number, np.ndarray | str) and hypot(number) <= MAX_MAGNITUDE:
             return float(number)
-    raise BadRecord(f"{noun} must be a number within ±{LARGEST:g}, not {excerpt(value)}")
+    raise BadRecord(f"{noun} must be a number within ±{MAX_MAGNITUDE:g}, not {excerpt(value)}")
 
 
 def rows_of(X: Any) -> Any:
-    """A NumPy array as a list of dicts, by its fields' names or else by position."""
+    """Turn a NumPy array into a list of dicts, by its fields' names or else by position.
+
+    Any other batch is returned as it is.
+    """
     if not isinstance(X, np.ndarray):
         return X
     if X.ndim == 1 and X.dtype.names:
         return [dict(zip(X.dtype.names, row, strict=True)) for row in X.tolist()]
-    if X.ndim != 2 and X.dtype != object:
+    if X.ndim == 2:
+        return [dict(enumerate(row)) for row in X.tolist()]
+    if X.dtype != object:
         raise BadRecord(f"an array of rows has two dimensions, not the shape {X.shape}")
-    return [dict(enumerate(row)) for row in X.tolist()] if X.ndim == 2 else X.tolist()
+    return X.tolist()
 
 
-def fold_case(token: Any) -> Token:
-    """One token for the spellings of a category, in any letter case, Unicode form and spacing.
+def read_column_names(names: "Token | Iterable[Token]") -> tuple[Token, ...]:
+    """Check the name of one column or of several, and sort them, since order must not matter."""
+    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+    return tuple(sorted(set(map(_read_name, listed)), key=repr))
+
+
+def fold_case(feature: Feature) -> Feature:
+    """Give one token to the spellings of a category, in any letter case, Unicode form and spacing.
 
     >>> fold_case(("City", " NEW  York")), fold_case(("Age",))
     (('City', 'new york'), ('Age',))
     """
-    if len(token) == 1:
-        return (token[0],)
-    return token[0], unicodedata.normalize("NFKC", normalize_name(token[1])).casefold()
+    if len(feature) == 1:
+        return feature
+    return feature[0], unicodedata.normalize("NFKC", normalize_name(feature[1])).casefold()
 
 
-def code_columns(features: Iterable[Any]) -> tuple[Token, ...]:
-    """The columns that are not numeric, although some of their categories spell numbers."""
-    known = dict.fromkeys(features)
-    spelt = (each for each in known if len(each) > 1 and _spells_number(each[1].strip()))
-    return tuple(dict.fromkeys(each[0] for each in spelt if each[:1] not in known))
+def as_category(feature: Feature, value: float) -> Feature:
+    """Turn a numeric cell into the category that spells its value.
 
-
-def read_names(names: Any) -> tuple[Token, ...]:
-    """The names of one column or of several, in an order that does not depend on the given one."""
-    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
-    return tuple(sorted(set(map(_name, listed)), key=repr))
-
-
-def as_code(token: Any, value: float) -> Token:
-    """A number in a column of categories is taken for the category that spells it.
-
-    >>> as_code(("hour",), 7.0), as_code(("city", "Lyon"), 1)
+    >>> as_category(("hour",), 7.0), as_category(("city", "Lyon"), 1)
     (('hour', '7'), ('city', 'Lyon'))
     """
-    spelt = str(int(value) if value == int(value) else float(value))
-    return (token[0], token[1] if len(token) > 1 else spelt)
+    if len(feature) > 1:
+        return feature
+    return feature[0], str(int(value) if value == int(value) else float(value))
 
 
-def label(token: Any) -> Token:
-    """
-    >>> label(("age",)), label(("smoker", "yes"))
+def find_categorical_columns(features: tuple[Feature, ...]) -> tuple[Token, ...]:
+    """Name the columns that have no numeric feature, although some categories spell numbers."""
+    numeric = {feature[0] for feature in features if len(feature) == 1}
+    names = (
+        feature[0]
+        for feature in features
+        if len(feature) > 1 and _spells_number(feature[1].strip()) and feature[0] not in numeric
+    )
+    return tuple(dict.fromkeys(names))
+
+
+def format_feature(feature: Feature) -> Token:
+    """Name a feature for the user.
+
+    >>> format_feature(("age",)), format_feature(("smoker", "yes"))
     ('age', 'smoker=yes')
     """
-    name: Token = token[0]
-    return name if len(token) == 1 else f"{name}={token[1]}"
+    return feature[0] if len(feature) == 1 else f"{feature[0]}={feature[1]}"
 
 
 def _spells_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(text)) and abs(float(text)) <= LARGEST
+    return bool(_NUMBER.fullmatch(text)) and abs(float(text)) <= MAX_MAGNITUDE
 
 
 @lru_cache(64)
-def _numeric(names: tuple[Any, ...]) -> tuple[tuple[Token], ...]:
-    return tuple((_name(name),) for name in names)
+def _numeric_features(names: tuple[Any, ...]) -> tuple[Feature, ...]:
+    return tuple((_read_name(name),) for name in names)
 
 
-def _name(name: Any) -> Token:
+def _read_name(name: Any) -> Token:
     with suppress(ValueError):
-        if len(str(token := as_token(name))) <= LONGEST_TOKEN:
+        token = as_token(name)
+        if len(str(token)) <= LONGEST_TOKEN:
             return token
     raise BadRecord(
         f"features are named by integers, strings of up to {LONGEST_TOKEN:,} characters, or "

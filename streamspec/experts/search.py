@@ -1,4 +1,9 @@
-"""Find the best mixture on the sample: race the starts, then try moves out of a local optimum."""
+"""Search for the best mixture on the sample: EM from several starts, and then local moves.
+
+The moves lead out of a local optimum. They turn the gate on or off, drop, add or split an expert,
+or reassign rows, much as in Ueda, Nakano, Ghahramani and Hinton, "SMEM Algorithm for Mixture
+Models".
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,125 +11,158 @@ from itertools import combinations
 
 import numpy as np
 
-from streamspec.experts.fits import Fit, Fitter
-from streamspec.solvers.regimes import Regimes
+from streamspec.experts.em import SampleEM, SampleFit
+from streamspec.solvers.mixture_regression import ExpertParams
 from streamspec.types import Floats
 
-RANDOM_STARTS, SWAPS, SLICES = 3, 4, 2
-PROMISING = 0.03
-"""Nats a row. After a smaller gain, further moves wait for the next refresh."""
-FEW_INPUTS = 8
-"""With more, lines seldom come close over a whole region, and so seldom trade their tails.
-Random starts seldom win there either."""
+N_RANDOM_STARTS = 3
+N_SWAP_MOVES = 4
+N_PARTITION_MOVES = 2
+MIN_GAIN_PER_ROW = 0.03
+"""After a round of moves that gains fewer nats, further ones wait for the next refresh."""
+MAX_LOW_RANK = 8
+"""With more inputs, lines seldom come close over a whole region, so swaps seldom help.
+
+Random starts seldom win there either.
+"""
+WORST_ROWS_SHARE = 0.03
 
 
 @dataclass(frozen=True)
-class Search:
-    fitter: Fitter
+class MixtureSearch:
+    """A randomised local search over mixtures of up to k experts."""
+
+    em: SampleEM
     k: int
     rng: np.random.Generator
 
-    def best(self, starts: list[Fit]) -> Fit:
-        fitter, size = self.fitter, min(self.k, 1 + max(len(fit.regimes) for fit in starts))
-        tries = RANDOM_STARTS if len(fitter.line.variances) <= FEW_INPUTS else 1
-        random = [self._random(size) for _ in range(tries * (size > 1))]
-        best = self._distinct(fitter.race(starts + random))
+    def run(self, starts: list[SampleFit]) -> SampleFit:
+        """Return the fit of the highest score that these starts and random ones lead to."""
+        size = min(self.k, 1 + max(fit.k for fit in starts))
+        if size > 1:
+            n_random = N_RANDOM_STARTS if self.em.line.rank <= MAX_LOW_RANK else 1
+            starts = starts + [self._start_at_random(size) for _ in range(n_random)]
+        best = self._prune(self.em.run(starts))
         for _ in range(self.k + 2):
-            before, best = best, self._distinct(fitter.race([best, *self._moves(best)]))
-            is_new = len(best.regimes) != len(before.regimes) or best.is_gated != before.is_gated
-            if best.score < before.score + 2 + PROMISING * fitter.n * (not is_new):
-                return max(before, best, key=lambda fit: fit.score)
+            previous = best
+            best = self._prune(self.em.run([previous, *self._propose_moves(previous)]))
+            has_new_structure = best.k != previous.k or best.is_gated != previous.is_gated
+            min_gain = 0.0 if has_new_structure else MIN_GAIN_PER_ROW * self.em.n
+            if best.score < previous.score + 2 + min_gain:
+                return max(previous, best, key=lambda fit: fit.score)
         return best
 
-    def _random(self, size: int) -> Fit:
-        """Each line goes through a few rows."""
-        fitter, (width, n) = self.fitter, self.fitter.rows.points.shape
-        claims = self.rng.random((size, n)) < (width + 1) / n
-        lines = fitter.claiming(claims * 1.0, fitter.single, False).regimes.lines
-        return fitter.start(Regimes.of(lines, fitter.prior.variance / size))
+    def _start_at_random(self, size: int) -> SampleFit:
+        """Fit each line to a few random rows."""
+        em = self.em
+        width, n_rows = em.data.points.shape
+        is_chosen = self.rng.random((size, n_rows)) < (width + 1) / n_rows
+        fit = em.fit_to_responsibilities(is_chosen * 1.0, em.single_expert, is_gated=False)
+        return em.evaluate(ExpertParams.without_gate(fit.params.lines, em.prior.variance / size))
 
-    def _moves(self, fit: Fit) -> Iterator[Fit]:
-        fitter, size, claims = self.fitter, len(fit.regimes), fit.seen.responsibilities
-        roomy = fit
-        if size > 1:
-            yield fitter.claiming(claims, fit.regimes, not fit.is_gated)
-            needs = -np.log(np.maximum(1 - claims, 1e-12)) @ fitter.rows.weights
-            yield (smaller := self._without(fit, int(np.argmin(needs))))
-            roomy = fit if size < self.k else smaller
-        if len(roomy.regimes) < self.k:
-            yield from self._grown(roomy)
-        if fit.is_gated and len(fitter.line.variances):
-            yield from (self._sliced(fit) for _ in range(SLICES))
-        if size > 1 and 0 < len(fitter.line.variances) <= FEW_INPUTS:
-            yield from (self._swapped(fit) for _ in range(SWAPS))
+    def _propose_moves(self, fit: SampleFit) -> Iterator[SampleFit]:
+        em, responsibilities = self.em, fit.posterior.responsibilities
+        to_grow = fit
+        if fit.k > 1:
+            yield em.fit_to_responsibilities(responsibilities, fit.params, not fit.is_gated)
+            # This is the log-likelihood that would be lost without each expert.
+            losses = -np.log(np.maximum(1 - responsibilities, 1e-12)) @ em.data.weights
+            smaller = self._drop_expert(fit, int(np.argmin(losses)))
+            yield smaller
+            if fit.k >= self.k:
+                to_grow = smaller
+        if to_grow.k < self.k:
+            yield self._add_expert(to_grow)
+            yield from self._split_expert(to_grow)
+        if fit.is_gated and em.line.rank:
+            for _ in range(N_PARTITION_MOVES):
+                yield self._partition_by_input(fit)
+        if fit.k > 1 and 0 < em.line.rank <= MAX_LOW_RANK:
+            for _ in range(N_SWAP_MOVES):
+                yield self._swap_tails(fit)
 
-    def _sliced(self, fit: Fit) -> Fit:
-        """A fresh start for a gate: each expert has a slice of one input."""
-        side = self._telling(fit.seen.errors[0], np.ones(fit.seen.errors.shape[1]))
-        side = side + 1e-6 * self.fitter.rows.points[-1]
-        cuts = np.quantile(side, np.sort(self.rng.uniform(0.1, 0.9, len(fit.counts) - 1)))
-        claims = np.eye(len(fit.counts))[:, np.searchsorted(cuts, side)]
-        return self.fitter.claiming(claims, fit.regimes, True)
+    def _drop_expert(self, fit: SampleFit, expert: int) -> SampleFit:
+        kept = np.delete(np.arange(fit.k), expert)
+        params = fit.params.take(kept)
+        is_gated = fit.is_gated and len(kept) > 1
+        if not is_gated:
+            params = params.with_weights(fit.counts[kept])
+        return self.em.evaluate(params, fit.dof[kept], is_gated)
 
-    def _grown(self, fit: Fit) -> Iterator[Fit]:
-        """A new expert takes the rows that fit worst, or half of those of the loosest expert."""
-        seen, claims = fit.seen, fit.seen.responsibilities
-        worst = seen.log_densities <= np.quantile(seen.log_densities, 0.03)
-        worst |= claims.sum(axis=0) < 0.5
-        yield self.fitter.claiming(np.vstack([claims * ~worst, worst]), fit.regimes, fit.is_gated)
-        loosest = self._drawn(fit.counts * np.sqrt(fit.regimes.noise))
-        cuts = [(seen.errors[loosest] > 0, fit.is_gated)]
-        if len(self.fitter.line.variances):
-            fitted = self.fitter.rows.points[-1] - seen.errors[loosest]
-            for side in (fitted, self._telling(seen.errors[loosest], claims[loosest])):
-                cuts.append((side > np.average(side, weights=claims[loosest] + 1e-9), True))
-        for cut, is_gated in cuts:
-            split = np.vstack([claims, claims[loosest] * cut])
-            split[loosest] *= ~cut
-            yield self.fitter.claiming(split, fit.regimes, is_gated)
+    def _add_expert(self, fit: SampleFit) -> SampleFit:
+        """Give the least likely rows, and the outliers, to a new expert."""
+        log_densities, old = fit.posterior.log_densities, fit.posterior.responsibilities
+        is_taken = log_densities <= np.quantile(log_densities, WORST_ROWS_SHARE)
+        is_taken |= old.sum(axis=0) < 0.5
+        responsibilities = np.vstack([old * ~is_taken, is_taken])
+        return self.em.fit_to_responsibilities(responsibilities, fit.params, fit.is_gated)
 
-    def _telling(self, errors: Floats, claims: Floats) -> Floats:
-        """The input that says most about the size of the errors, or one at random."""
-        inputs, weights = self.fitter.rows.points[1:-1], claims * self.fitter.rows.weights + 1e-12
-        inputs = inputs - np.average(inputs, 1, weights)[:, None]
-        told = (inputs @ (weights * np.abs(errors))) ** 2 / (inputs**2 @ weights + 1e-12)
-        side: Floats = inputs[self._drawn(told)]
-        return side
+    def _split_expert(self, fit: SampleFit) -> Iterator[SampleFit]:
+        """Split a large, noisy expert: by its residuals, by its predictions, and by an input."""
+        old = fit.posterior.responsibilities
+        expert = self._draw_index(fit.counts * np.sqrt(fit.params.noise))
+        residuals = fit.posterior.residuals[expert]
+        splits = [(residuals > 0, fit.is_gated)]
+        if self.em.line.rank:
+            predictions = self.em.data.targets - residuals
+            for values in (predictions, self._draw_input(residuals, old[expert])):
+                splits.append((values > np.average(values, weights=old[expert] + 1e-9), True))
+        for is_taken, is_gated in splits:
+            responsibilities = np.vstack([old, old[expert] * is_taken])
+            responsibilities[expert] *= ~is_taken
+            yield self.em.fit_to_responsibilities(responsibilities, fit.params, is_gated)
 
-    def _swapped(self, fit: Fit) -> Fit:
-        """Two experts trade their rows beyond a place where they meet."""
-        claims, points = fit.seen.responsibilities.copy(), self.fitter.rows.points
-        pair = self.rng.choice(len(claims), 2, replace=False)
-        side = points[self.rng.integers(1, len(points) - 1)]
-        beyond = side > side[self._drawn(claims[pair].prod(axis=0))]
-        claims[pair] = np.where(beyond, claims[pair[::-1]], claims[pair])
-        return self.fitter.claiming(claims, fit.regimes, fit.is_gated)
+    def _partition_by_input(self, fit: SampleFit) -> SampleFit:
+        """Restart the gate, by giving each expert a random interval of one input."""
+        residuals = fit.posterior.residuals[0]
+        values = self._draw_input(residuals, np.ones(len(residuals)))
+        values = values + 1e-6 * self.em.data.targets  # this breaks ties
+        cuts = np.quantile(values, np.sort(self.rng.uniform(0.1, 0.9, fit.k - 1)))
+        responsibilities = np.eye(fit.k)[:, np.searchsorted(cuts, values)]
+        return self.em.fit_to_responsibilities(responsibilities, fit.params, is_gated=True)
 
-    def _distinct(self, fit: Fit) -> Fit:
-        """Experts that differ only in their noise, or have hardly more rows than they need to
-        fit exactly, are no laws."""
-        while len(fit.regimes) > 1:
-            spare: list[int] = np.flatnonzero(fit.counts < 1.3 * fit.dof + 3).tolist()
-            spare += [h for pair in self._duplicates(fit) for h in pair]
-            if not spare:
+    def _swap_tails(self, fit: SampleFit) -> SampleFit:
+        """Swap two experts' rows along one input, beyond a point where their lines meet."""
+        responsibilities, inputs = fit.posterior.responsibilities.copy(), self.em.data.inputs
+        pair = self.rng.choice(fit.k, 2, replace=False)
+        values = inputs[self.rng.integers(1, len(inputs))]
+        shared_row = self._draw_index(responsibilities[pair].prod(axis=0))
+        responsibilities[pair] = np.where(
+            values > values[shared_row], responsibilities[pair[::-1]], responsibilities[pair]
+        )
+        return self.em.fit_to_responsibilities(responsibilities, fit.params, fit.is_gated)
+
+    def _prune(self, fit: SampleFit) -> SampleFit:
+        """Drop experts that repeat another's line, or have hardly more rows than coefficients."""
+        while fit.k > 1:
+            redundant: list[int] = np.flatnonzero(fit.counts < 1.3 * fit.dof + 3).tolist()
+            redundant += [expert for pair in self._find_duplicates(fit) for expert in pair]
+            if not redundant:
                 break
-            fit = self.fitter.race([self._without(fit, min(spare, key=fit.counts.__getitem__))])
+            smallest = redundant[int(np.argmin(fit.counts[redundant]))]
+            fit = self.em.run([self._drop_expert(fit, smallest)])
         return fit
 
-    def _duplicates(self, fit: Fit) -> Iterator[tuple[int, int]]:
-        doubts = fit.regimes.noise * fit.dof / np.maximum(fit.counts, 1)
-        for a, b in combinations(range(len(doubts)), 2):
-            weights = fit.seen.responsibilities[[a, b]].sum(axis=0) + 1e-200
-            apart = np.average((fit.seen.errors[a] - fit.seen.errors[b]) ** 2, weights=weights)
-            if apart < (doubts[a] + doubts[b]) * np.log(self.fitter.n + 1):
+    def _find_duplicates(self, fit: SampleFit) -> Iterator[tuple[int, int]]:
+        """Yield the pairs of experts whose lines differ by no more than their sampling error."""
+        posterior = fit.posterior
+        variances = fit.params.noise * fit.dof / np.maximum(fit.counts, 1)
+        for a, b in combinations(range(fit.k), 2):
+            weights = posterior.responsibilities[[a, b]].sum(axis=0) + 1e-200
+            differences = posterior.residuals[a] - posterior.residuals[b]
+            distance = np.average(differences**2, weights=weights)
+            if distance < (variances[a] + variances[b]) * np.log(self.em.n + 1):
                 yield a, b
 
-    def _without(self, fit: Fit, expert: int) -> Fit:
-        kept = np.delete(np.arange(len(fit.regimes)), expert)
-        regimes, is_gated = fit.regimes.take(kept), fit.is_gated and len(kept) > 1
-        regimes = regimes if is_gated else regimes.weighted(fit.counts[kept])
-        return self.fitter.start(regimes, fit.dof[kept], is_gated)
+    def _draw_input(self, residuals: Floats, responsibilities: Floats) -> Floats:
+        """Draw a centred input, in proportion to how well it explains the size of the residuals."""
+        weights = responsibilities * self.em.data.weights + 1e-12
+        inputs = self.em.data.inputs[1:]
+        inputs = inputs - np.average(inputs, 1, weights)[:, None]
+        explained = (inputs @ (weights * np.abs(residuals))) ** 2 / (inputs**2 @ weights + 1e-12)
+        values: Floats = inputs[self._draw_index(explained)]
+        return values
 
-    def _drawn(self, odds: Floats) -> int:
-        odds = odds + 1e-200
-        return int(self.rng.choice(len(odds), p=odds / odds.sum()))
+    def _draw_index(self, weights: Floats) -> int:
+        weights = weights + 1e-200
+        return int(self.rng.choice(len(weights), p=weights / weights.sum()))

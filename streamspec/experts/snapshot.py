@@ -1,9 +1,10 @@
-"""The experts at one moment, in the user's own units."""
+"""The experts at one point in the stream, in the user's own units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from itertools import compress
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -11,88 +12,117 @@ from river.utils import dataframe
 
 from streamspec.core.batches import read_all
 from streamspec.core.snapshot import Snapshot
-from streamspec.experts import questions, records
-from streamspec.experts.answers import ExpertAnswer, ExpertDescription
-from streamspec.experts.forecast import Forecast
-from streamspec.experts.imputer import Imputer
+from streamspec.core.tokens import format_token
+from streamspec.experts import records
+from streamspec.experts.answers import ExpertAnswer, ExpertDescription, ExpertSummary
+from streamspec.experts.prediction import Forecast, Imputation, Imputer, InputEncoder
+from streamspec.sketches.encoding import Feature, is_category
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Mask, Token
 
+MAX_LABEL_TERMS = 3
+MAX_DISTINCTIVE_FEATURES = 3
+MIN_DISTINCTIVE_SHIFT = 0.25
+"""Standard deviations by which an expert's rows must differ in a feature for it to be named."""
 
-@stored("expert_snapshot")
+
+@stored(
+    "expert_snapshot",
+    leanings="leanings",
+    leverage_scales="scarcity",
+    leverage_factors="doubts",
+    max_leverage="reach",
+)
 @dataclass(frozen=True, eq=False, repr=False)
 class ExpertSnapshot(Snapshot):
-    """Lines, their noise, and the gate that says which is likely at x.
+    """A mixture of linear experts, with the gate that says which is likely at x.
 
-    The rows of `lines`, `gate`, `variances` and `doubts`, and `common_line`, are linear functions
-    of (1, each feature's value or 0, 1 for each feature that is absent).
+    It is immutable, and predicts by itself. The arguments and results of `predict_one` and the
+    other predicting methods are those of the same methods of `SpectralExperts`.
+
+    Attributes
+    ----------
+    ids : tuple of int
+        The experts, in the order of the arrays' rows. There are none until the model is ready.
+    weights : (n_experts,) array
+        Each expert's share of the rows.
+    predicts_as_line : bool
+        Whether `predict_one` is least squares, because the mixture's mean is no better.
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> model = streamspec.SpectralExperts(n_experts=1)
+    >>> model.learn_many([{"km": km} for km in range(20)], [3 + 2 * km for km in range(20)])
+    >>> snapshot = model.snapshot()
+    >>> snapshot.features, snapshot.coefficients.round(2).tolist()
+    (('km',), [[2.0]])
     """
 
     family = "experts"
 
-    tokens: tuple[Token, ...]
-    rare: Mask
-    lines: Floats
-    gate: Floats
-    variances: Floats
-    uncertainty: Floats
-    leanings: Floats
-    """ids x features: the mean of each expert's rows, in standard deviations from that of all."""
-    scarcity: Floats
-    """How many times fewer rows each expert rests on than the common line does."""
-    doubts: Floats
-    """Rows whose values at x, squared, add up to the leverage of the common line there."""
-    reach: float
-    """At more leverage the gate has seen nothing like x, and the common line predicts."""
-    common_line: Floats
+    # With k experts and n features, a row's inputs are m = 1 + 2n numbers. See `InputEncoder`.
+    tokens: tuple[Feature, ...]
+    rare: Mask  # (n,); the features that are not shared
+    lines: Floats  # (k, m); each expert's mean, as a linear function of the inputs
+    gate: Floats  # (k, m); its logit
+    variances: Floats  # (k, m); its noise variance
+    uncertainty: Floats  # (k, 1 + n); the standard errors of its intercept and coefficients
+    leanings: Floats  # (k, n); each feature's mean in its rows, as a standard score among all rows
+    leverage_scales: Floats  # (k,); how many times fewer rows it rests on than the common line
+    leverage_factors: Floats  # (D, m); a row's leverage is ‖leverage_factors @ inputs‖²
+    max_leverage: float  # above this the gate has seen nothing like x, and the line predicts
+    common_line: Floats  # (m,); the least-squares line
     predicts_as_line: bool
-    """Whether predictions come from least squares, since the mixture's are no better."""
     imputer: Imputer
 
     @cached_property
     def features(self) -> tuple[Token, ...]:
-        """Numeric features by their names, and categories as "name=value"."""
-        return tuple(map(records.label, self.tokens))
+        """The numeric features by their names, and the categories as "name=value"."""
+        return tuple(map(records.format_feature, self.tokens))
 
     @property
     def intercepts(self) -> Floats:
+        """Each expert's intercept, (n_experts,)."""
         return self.lines[:, 0]
 
     @property
     def coefficients(self) -> Floats:
-        """ids x features."""
+        """Each expert's slopes, (n_experts, n_features)."""
         return self.lines[:, 1 : 1 + len(self.tokens)]
 
     @property
     def intercept_errors(self) -> Floats:
+        """The standard errors of the intercepts, (n_experts,)."""
         return self.uncertainty[:, 0]
 
     @property
     def standard_errors(self) -> Floats:
-        """Of the coefficients."""
+        """The standard errors of the coefficients, (n_experts, n_features)."""
         return self.uncertainty[:, 1:]
 
     @property
     def noise(self) -> Floats:
-        """The standard deviation of y around each line."""
+        """The standard deviation of y around each expert's line, (n_experts,)."""
         return np.sqrt(self.variances[:, 0])
 
     @property
     def is_gated(self) -> bool:
-        """Whether the chance of each expert depends on x."""
+        """Whether the experts' probabilities depend on x."""
         return bool(self.gate[:, 1:].any())
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
-        """The mean of y."""
-        inputs, _ = self.inputs(*records.read_cells(x, self.codes))
-        if self.predicts_as_line or self._leverage(inputs) > self.reach:
+        """Return the mean of y for a row. See `SpectralExperts.predict_one`."""
+        encoder = self.encoder
+        inputs, _ = encoder.encode(*records.read_cells(x, encoder.categorical_columns))
+        if self.predicts_as_line or self._leverage(inputs) > self.max_leverage:
             return float(self.common_line @ inputs)
         logits = self.gate @ inputs
         odds = np.exp(logits - logits.max())
         return float(odds @ (self.lines @ inputs) / odds.sum())
 
     def predict_many(self, X: Any) -> Any:
-        """A series for a data frame, and an array for an array or a list of dicts."""
+        """Return the mean of y for each row of a batch. See `SpectralExperts.predict_many`."""
         X = records.rows_of(X)
         values = np.array(read_all(X, None, lambda x, _: self.predict_one(x)), float)
         if isinstance(X, list):
@@ -100,144 +130,245 @@ class ExpertSnapshot(Snapshot):
         return dataframe.to_native_series(values, like=nw.from_native(X, eager_only=True), name="y")
 
     def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
-        """What each expert predicts, by id."""
+        """Return each expert's prediction, by id. See `SpectralExperts.predict_experts_one`."""
         return self._by_id(self.forecast(x).means)
 
     def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
-        """The chance of each expert before y is known."""
-        return self._by_id(self.forecast(x).chances)
+        """Return each expert's probability given x, by id. See `SpectralExperts.gate_one`."""
+        return self._by_id(self.forecast(x).probabilities)
 
     def predict_interval_one(
         self, x: Mapping[Any, Any], level: float = 0.95
     ) -> tuple[float, float]:
-        """y falls between the two with this chance, and below or above equally often."""
+        """Return a central interval for y. See `SpectralExperts.predict_interval_one`."""
         return self.forecast(x).interval(level)
 
     def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
-        """The chance that this sample follows each expert."""
+        """Return each expert's probability given y. See `SpectralExperts.responsibilities_one`."""
         return self._by_id(self.forecast(x).responsibilities(records.read_number(y)))
 
     def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
-        """Of y given x: the lower, the more of an anomaly. It is 0 until the model is ready."""
+        """Return the log density of y given x. See `SpectralExperts.log_density_one`."""
         return self.forecast(x).log_density(records.read_number(y))
 
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
-        inputs, filled = self.inputs(*records.read_cells(x, self.codes))
-        logits, variances = self.gate @ inputs, self.variances @ inputs
-        variances += self.variances[:, 0] * self.scarcity * self._leverage(inputs)
-        if filled:
-            slopes = self.coefficients[:, filled[0]]
-            variances += ((slopes @ filled[1]) * slopes).sum(axis=1).clip(0)
+        """Return the distribution of y for a row.
+
+        Each expert's variance is its noise, plus the uncertainty of its line and of any imputation.
+        """
+        encoder = self.encoder
+        inputs, imputation = encoder.encode(*records.read_cells(x, encoder.categorical_columns))
+        variances = self.variances @ inputs
+        variances += self.variances[:, 0] * self.leverage_scales * self._leverage(inputs)
+        if imputation:
+            slopes = self.coefficients[:, imputation.features]
+            variances += ((slopes @ imputation.covariance) * slopes).sum(axis=1).clip(0)
+        logits = self.gate @ inputs
         logits -= logits.max(initial=-np.inf)
         return Forecast(logits - np.logaddexp.reduce(logits), self.lines @ inputs, variances)
 
     def labels(self) -> dict[int, str]:
-        return questions.labels(self.shareable())
+        """Return each expert's equation by id, with its most significant shareable terms."""
+        shared = self.shareable()
+        return {
+            expert: _format_equation(
+                shared.features,
+                shared.intercepts[i],
+                shared.coefficients[i],
+                shared.standard_errors[i],
+            )
+            for i, expert in enumerate(shared.ids)
+        }
 
-    def with_line(self, line: Floats, is_the_expert: bool) -> Self:
-        """A quick `replace`, which keeps the caches."""
-        new, line.flags.writeable = object.__new__(type(self)), False
+    def shareable(self) -> Self:
+        """Return the model without its rare features, which also leave the labels of the past."""
+        shared = self.drop_features(self.rare)
+        if not self.ready:  # the line of a few rows would reveal them
+            shared = shared._map_linear_functions(lambda functions: 0 * functions)
+        redact = _make_redactor(shared.features)
+        history = replace(shared.history, labels=tuple(map(redact, shared.history.labels)))
+        events = tuple(replace(event, label=redact(event.label)) for event in shared.events)
+        return replace(shared, history=history, events=events)
+
+    def drop_features(self, dropped: Mask) -> Self:
+        """Return the same model for rows that do without these features."""
+        if not dropped.any():
+            return self
+        kept = ~dropped
+        matrix = self.encoder.matrix_without(dropped)
+        return replace(
+            self._map_linear_functions(lambda functions: functions @ matrix),
+            tokens=tuple(compress(self.tokens, kept)),
+            rare=self.rare[kept],
+            uncertainty=self.uncertainty[:, np.r_[True, kept]],
+            leanings=self.leanings[:, kept],
+            imputer=self.imputer.keep_features(kept),
+        )
+
+    def with_common_line(self, line: Floats, is_the_expert: bool) -> Self:
+        """Replace the least-squares line, and also the only expert's line if it is that."""
+        line.flags.writeable = False
+        # This runs for every row, so it avoids `replace`, which is slow and drops the caches.
+        new = object.__new__(type(self))
         vars(new).update(vars(self), common_line=line)
         if is_the_expert and self.ready:
             vars(new)["lines"] = line[None]
         return new
 
-    def shareable(self) -> Self:
-        """Without the `rare` features, in the functions and in the labels of the past."""
-        shared = self.drop_features(self.rare)
-        if not self.ready:  # the line of a few rows would tell them
-            functions: Any = {name: 0 * getattr(shared, name) for name in questions.FUNCTIONS}
-            shared = replace(shared, **functions)
-        return questions.redact_labels(shared)
-
-    def drop_features(self, dropped: Mask) -> Self:
-        """The same model for rows that do without these features."""
-        if not dropped.any():
-            return self
-        kept, change = ~dropped, self._without(dropped)
-        return replace(
-            self,
-            tokens=tuple(token for token, keep in zip(self.tokens, kept, strict=True) if keep),
-            rare=self.rare[kept],
-            uncertainty=self.uncertainty[:, np.r_[True, kept]],
-            leanings=self.leanings[:, kept],
-            imputer=self.imputer.of_only(kept),
-            **{name: getattr(self, name) @ change for name in questions.FUNCTIONS},
-        )
-
     def answer(self, x: Mapping[str, Any]) -> ExpertAnswer:
-        return cast(ExpertAnswer, questions.answer(self, x))
+        """Predict for a record, as JSON data.
+
+        The record has the row as "x", and may have its target "y" and an interval's "level". Or
+        else it has the arguments of `InputEncoder.read_question`.
+        """
+        question = self.encoder.read_question(**x) if "cells" in x else x
+        row, y = question.get("x", {}), question.get("y")
+        prediction = self.predict_one(row)
+        if not self.ready:
+            return {"prediction": prediction, "expert": None, "shares": {}}
+        forecast = self.forecast(row)
+        y = None if y is None else records.read_number(y)
+        posterior = forecast.probabilities if y is None else forecast.responsibilities(y)
+        answer: ExpertAnswer = {
+            "prediction": prediction,
+            "interval": list(forecast.interval(question.get("level") or 0.95)),
+            "expert": self.ids[np.argmax(posterior)],
+            "experts": self._by_id(forecast.means),
+            "shares": self._shares(forecast.probabilities.tolist()),
+        }
+        if y is not None:
+            answer["responsibilities"] = self._shares(posterior.tolist())
+            answer["log_density"] = round(forecast.log_density(y), 4)
+        # These are listed so that a misspelt field does not pass unnoticed.
+        missing, unknown = self.encoder.find_missing_and_unknown(row)
+        if missing:
+            answer["missing"] = missing
+        if unknown:
+            answer["unknown"] = unknown
+        return answer
 
     def describe(self, n: int = 10) -> ExpertDescription:
-        """With every feature, since a part of a line would mislead."""
-        return cast(ExpertDescription, {**super().describe(), **questions.description(self)})
+        """Summarise the experts. `n` is ignored, since a part of a line would mislead."""
+        return {
+            "n_seen": self.n_seen,
+            "ready": self.ready,
+            "reason": self.reason,
+            "predicts_as_line": self.predicts_as_line,
+            "features": list(self.features),
+            "experts": [self._summarise(i) for i in np.argsort(-self.weights, kind="stable")],
+        }
 
     def portable(self) -> dict[str, Any]:
-        return {**self.describe(), **questions.portable(self)}
+        """Return the summary, and all that a program without streamspec needs to predict."""
+        # An export rounds arrays but not lists, and a feature near 1e9 needs every digit.
+        return {
+            **self.describe(),
+            "family": self.family,
+            "ids": self.ids,
+            "tokens": self.tokens,
+            "lines": self.lines.tolist(),
+            "gate": self.gate.tolist(),
+            "variances": self.variances.tolist(),
+            "doubts": self.leverage_factors.tolist(),
+            "common_line": self.common_line.tolist(),
+            "scarcity": self.leverage_scales.tolist(),
+            "reach": self.max_leverage,
+            "imputer": {name: array.tolist() for name, array in vars(self.imputer).items()},
+        }
 
     @cached_property
-    def index(self) -> dict[Token, int]:
-        return {token: i for i, token in enumerate(self.tokens)}
+    def encoder(self) -> InputEncoder:
+        """The map from a row's cells to the inputs of the linear functions."""
+        return InputEncoder(self.tokens, self.imputer)
 
-    @cached_property
+    @property
     def columns(self) -> dict[Token, bool]:
-        """The names that features come from, and whether each takes numbers."""
-        tokens: Any = self.tokens
-        return {token[0]: token[:1] in self.index for token in tokens}
+        """The columns that features come from, and whether each takes numbers."""
+        return self.encoder.is_numeric
 
-    @cached_property
+    @property
     def codes(self) -> tuple[Token, ...]:
         """The columns in which even a number is a category."""
-        return records.code_columns(self.tokens)
+        return self.encoder.categorical_columns
 
-    def locate(self, token: Any) -> int | None:
-        """The place of a feature, however a category is spelt."""
-        place = self.index.get(token)
-        if place is None and token[0] in self.columns:
-            return self._folded_index.get(records.fold_case(token))
-        return place
+    def locate(self, feature: Feature) -> int | None:
+        """Return a feature's position, however its category is spelt."""
+        return self.encoder.locate(feature)
 
-    @cached_property
-    def _folded_index(self) -> dict[Token, int]:
-        """File format 2 may have several spellings. As in learning, the folded one wins."""
-        places = reversed(self.index.items())
-        return {records.fold_case(token): place for token, place in places} | self.index
+    def inputs(
+        self, features: Sequence[Feature], values: Sequence[float]
+    ) -> tuple[Floats, Imputation | None]:
+        """Return the inputs for a row's cells, and what was imputed."""
+        return self.encoder.encode(features, values)
 
-    def inputs(self, tokens: Sequence[Token], values: Sequence[float]) -> tuple[Floats, Any]:
-        """What the linear functions take, and what `Imputer.fill` says if it was needed."""
-        n, index, filled = len(self.tokens), self.index, None
-        inputs = [1.0] + [np.nan] * n + [0.0] * (n + 1)
-        for token, value in zip(tokens, values, strict=True):
-            if (place := index.get(token)) is None:
-                place, value = self.locate(records.as_code(token, value)), 1
-            inputs[1 + (2 * n if place is None else place)] = value
-        vector = np.array(inputs[:-1], float)
-        cells = vector[1 : 1 + n]
-        if np.isnan(cells).any():
-            filled = self.imputer.fill(cells)
-            vector[1 + n :] = absent = np.isnan(cells)
-            cells[absent] = 0
-        return vector, filled
+    def _summarise(self, i: int) -> ExpertSummary:
+        shifts = self.leanings[i] * self.is_gated
+        high, low = _find_distinctive_features(self.tokens, shifts)
+        return {
+            "id": self.ids[i],
+            "weight": float(self.weights[i]),
+            "noise": float(self.noise[i]),
+            "intercept": float(self.intercepts[i]),
+            "intercept_error": float(self.intercept_errors[i]),
+            "coefficients": self.coefficients[i].tolist(),
+            "standard_errors": self.standard_errors[i].tolist(),
+            "high": high,
+            "low": low,
+        }
 
-    def _without(self, dropped: Mask) -> Floats:
-        """The matrix that takes the inputs of the other features to those of all."""
-        n, imputer, is_dropped = len(self.tokens), self.imputer, dropped[self.imputer.features]
-        change = np.eye(1 + 2 * n)
-        change[1 + n + np.flatnonzero(dropped), 0] = 1
-        # A column's coefficients sum to zero, and must again, or they would tell the hidden one.
-        for column in np.unique(imputer.columns[is_dropped]):
-            own = imputer.columns == column
-            if len(others := 1 + imputer.features[own & ~is_dropped]):
-                change[others, 0] = 1 / len(others)
-                change[np.ix_(others, others)] -= 1 / len(others)
-            elif imputer.means[own].max() > 0.5:  # nothing is left of it, so assume the usual
-                usual = imputer.features[own][imputer.means[own].argmax()]
-                change[1 + usual, 0] = len(self.tokens[usual]) > 1
-        return change[:, np.r_[True, ~dropped, ~dropped]]
+    def _map_linear_functions(self, transform: Callable[[Floats], Floats]) -> Self:
+        """Transform every array whose rows are linear functions of the inputs."""
+        return replace(
+            self,
+            lines=transform(self.lines),
+            gate=transform(self.gate),
+            variances=transform(self.variances),
+            leverage_factors=transform(self.leverage_factors),
+            common_line=transform(self.common_line),
+        )
 
     def _leverage(self, inputs: Floats) -> float:
-        doubts = self.doubts @ inputs
-        return float(doubts @ doubts)
+        whitened = self.leverage_factors @ inputs
+        return float(whitened @ whitened)
 
     def _by_id(self, values: Floats) -> dict[int, float]:
         return dict(zip(self.ids, values.tolist(), strict=True))
+
+
+def _format_equation(
+    features: tuple[Token, ...], intercept: float, slopes: Floats, errors: Floats
+) -> str:
+    """Write a line as its intercept and its most significant terms."""
+    ranked = np.argsort(-np.abs(slopes) / (errors + 1e-300), kind="stable")
+    shown = np.sort(ranked[:MAX_LABEL_TERMS])
+    terms = [f"{slopes[j]:+.3g} {format_token(features[j])}" for j in shown]
+    if len(ranked) > MAX_LABEL_TERMS:
+        terms.append("...")
+    return " ".join([f"y = {intercept:.3g}", *terms])
+
+
+def _make_redactor(features: tuple[Token, ...]) -> Callable[[str], str]:
+    """Return a function that cuts a label down to its intercept if it names another category."""
+    categories = [f" {name} " for name in map(format_token, features) if "=" in name]
+
+    def redact(label: str) -> str:
+        rest = f"{label} "
+        for category in categories:
+            rest = rest.replace(category, " ")
+        if rest.count("=") < 2:  # just that of "y ="
+            return label
+        return " ".join([*label.split()[:3], "..."])
+
+    return redact
+
+
+def _find_distinctive_features(
+    features: tuple[Feature, ...], shifts: Floats
+) -> tuple[list[Token], list[Token]]:
+    """Name the features that are highest and lowest in an expert's rows."""
+    # The categories that it does have say more than those that it lacks.
+    shifts = np.where(is_category(features) & (shifts < 0), 0, shifts)
+    largest = np.argsort(-np.abs(shifts), kind="stable")[:MAX_DISTINCTIVE_FEATURES]
+    high = [features[j] for j in largest if shifts[j] > MIN_DISTINCTIVE_SHIFT]
+    low = [features[j] for j in largest if shifts[j] < -MIN_DISTINCTIVE_SHIFT]
+    return list(map(records.format_feature, high)), list(map(records.format_feature, low))

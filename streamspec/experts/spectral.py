@@ -1,4 +1,9 @@
-"""Lines from moments alone: regress the residual's square and cube, whiten, and decompose."""
+"""Estimate the experts from moments alone, by low-rank regression and the tensor power method.
+
+After Chaganty and Liang, "Spectral Experts for Estimating Mixtures of Linear Regressions". Here
+the target is the residual of the least-squares line, whose powers are far less noisy than those of
+y. So each expert is found as its difference δ from that line, and Σ π δ = 0.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -6,93 +11,113 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.sketches.gram import Gram
-from streamspec.sketches.residual_moments import Aim, ResidualMoments
+from streamspec.sketches.residual_moments import ResidualMoments
 from streamspec.solvers import convex, tensor_regression
 from streamspec.solvers.device import Device, to_host
+from streamspec.solvers.mixture_regression import ExpertParams
 from streamspec.solvers.power import find_simplex
-from streamspec.solvers.regimes import Regimes
-from streamspec.solvers.ridge import Line
+from streamspec.solvers.ridge import RidgeLine
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.tensor_regression import Regression
 from streamspec.solvers.whitening import transform_cube, whiten
 from streamspec.types import Array, Floats
 
-PENALTY = 0.1
-"""The nuclear norm's, as a share of the spectral norm of the gradient's noise."""
+NUCLEAR_PENALTY = 0.1
+"""The weight of the nuclear norm, as a share of the spectral norm of the gradient's noise."""
 NOISE_SHARES = (0.1, 0.5)
-"""Guesses at how much of the residual's variance at the centre is noise."""
-PROBES = 4
-MOST_DIRECTIONS, BARE_DIRECTIONS = 14, 10
+"""Guesses at how much of the residual's variance at the mean of x is noise."""
+N_POWER_STARTS = 4
 
 
-class Estimates(NamedTuple):
-    """Of each size. Those from the slopes alone are consistent, whatever each expert's noise.
-    Parallel lines, or too few features, leave only the guesses."""
+class MomentTensors(NamedTuple):
+    """The moments of the δs, on d whitened axes of which the first is the intercept."""
 
-    from_slopes: list[Regimes]
-    guessed: Iterable[Regimes]  # worked out only if they are looked at
+    second: Floats  # (d, d); Σ π δδᵀ, plus the noise variance in its first entry
+    third: Array  # (d, d, d); Σ π δ⊗δ⊗δ, on the device
+    axes: Floats  # (d, D); takes a point's inputs z to those axes
+    residuals: dict[str, float]  # of the two regressions
+
+
+class MomentEstimates(NamedTuple):
+    """Candidate mixtures of every size from 2 to k.
+
+    Those from the slopes alone are consistent, whatever each expert's noise. Parallel lines, or
+    too few features, leave only those that need a guess at the noise.
+    """
+
+    from_slopes: list[ExpertParams]
+    from_guessed_noise: Iterable[ExpertParams]  # lazy: it draws random numbers only if it is read
     residuals: dict[str, float]
-    spectrum: tuple[float, ...] = ()  # of how the slopes differ: k experts give k - 1 values
+    spectrum: tuple[float, ...] = ()  # of the slopes' covariance; k experts give k - 1 values
 
 
-def aims(k: int, is_nuclear: bool, polish: bool) -> tuple[Aim, Aim]:
-    """For a solve, and for the stream. With no polish to fall back on, spare directions are kept
-    for the lines that have yet to come."""
-    solved = Aim(k, MOST_DIRECTIONS if is_nuclear else min(k, MOST_DIRECTIONS), not is_nuclear)
-    spare = 0 if polish else BARE_DIRECTIONS
-    return solved, solved._replace(directions=max(solved.directions, spare))
+def regress_moments(
+    moments: ResidualMoments, k: int, nuclear_solver: str | None, device: Device
+) -> MomentTensors | None:
+    """Regress r² on z⊗z and r³ on z⊗z⊗z. Return None if no row has any weight.
 
-
-def estimate(
-    moments: ResidualMoments,
-    line: Line,
-    k: int,
-    nuclear_solver: str | None,
-    device: Device,
-    rng: np.random.Generator,
-) -> Estimates:
-    grams = moments.squares_on_axes(), moments.cubes
-    if not all(gram.weight > 0 for gram in grams):
-        return Estimates([], [], {})
+    With a `nuclear_solver` both have a nuclear-norm penalty, and else they are least squares.
+    """
+    squares, cubes = moments.squares_on_axes(), moments.cubes
+    if not (squares.weight > 0 and cubes.weight > 0):
+        return None
     if nuclear_solver:
-        second, third = (_nuclear(gram, nuclear_solver, device) for gram in grams)
+        second = _regress_with_nuclear_norm(squares, nuclear_solver, device)
+        third = _regress_with_nuclear_norm(cubes, nuclear_solver, device)
     else:
-        second = tensor_regression.of_rank(_put(grams[0].regression(), device), k)
-        third = tensor_regression.least_squares(_put(grams[1].regression(), device))
-    inputs, matrix = moments.axes[:-1, :-1] * np.sqrt(line.variance), to_host(second.value)
+        second = tensor_regression.low_rank_least_squares(_pose_regression(squares, device), k)
+        third = tensor_regression.least_squares(_pose_regression(cubes, device))
+    residuals = {"second_moment": second.residual, "third_moment": third.residual}
+    return MomentTensors(to_host(second.value), third.value, moments.axes[:-1, :-1], residuals)
 
-    def of_each_size(to_whiten: Floats, covariance: Floats) -> Iterator[Regimes]:
+
+def decompose_moments(
+    tensors: MomentTensors | None, line: RidgeLine, k: int, device: Device, rng: np.random.Generator
+) -> MomentEstimates:
+    """Whiten the third moment by the second, and decompose it into lines and their weights."""
+    if tensors is None:
+        return MomentEstimates([], [], {})
+    second, third = tensors.second, tensors.third
+    to_coefficients = tensors.axes * np.sqrt(line.noise_variance)
+
+    def decompose(to_whiten: Floats, covariance: Floats) -> Iterator[ExpertParams]:
         for size in range(2, k + 1):
-            whitening = whiten(device.put(to_whiten), size - 1)
+            whitening = whiten(device.put(to_whiten), size - 1)  # centred δs span size - 1 axes
             if whitening.status == "deficient":
                 return
-            forward, probes = whitening.value.forward, device.put(rng.normal(size=(PROBES, size)))
-            weights, vertices = find_simplex(transform_cube(third.value, forward), probes).value
-            deviations = to_host(device.put(covariance) @ forward @ vertices).T @ inputs
-            if np.isfinite(deviations).all():
-                yield Regimes.of(
-                    line.coefficients + deviations, line.variance / 4, to_host(weights)
-                )
+            forward = whitening.value.forward
+            probes = device.put(rng.normal(size=(N_POWER_STARTS, size)))
+            weights, vertices = find_simplex(transform_cube(third, forward), probes).value
+            deltas = to_host(device.put(covariance) @ forward @ vertices).T @ to_coefficients
+            if np.isfinite(deltas).all():
+                lines = line.coefficients + deltas
+                yield ExpertParams.without_gate(lines, line.noise_variance / 4, to_host(weights))
 
-    slopes, corner = np.pad(matrix[1:, 1:], (1, 0)), np.zeros_like(matrix)
-    corner[0, 0] = matrix[0, 0]
-    guesses = (matrix - share * corner for share in NOISE_SHARES)
-    return Estimates(
-        list(of_each_size(slopes, matrix)),
-        (regimes for guess in guesses for regimes in of_each_size(guess, guess)),
-        {"second_moment": second.residual, "third_moment": third.residual},
-        tuple(np.linalg.eigvalsh(np.nan_to_num(matrix[1:, 1:]))[::-1].clip(0).tolist()),
+    # The unknown noise is only in the intercept's entry. So either whiten by the slopes alone, or
+    # subtract a guess at it.
+    of_slopes = np.pad(second[1:, 1:], (1, 0))
+    of_intercept = np.zeros_like(second)
+    of_intercept[0, 0] = second[0, 0]
+    denoised = [second - share * of_intercept for share in NOISE_SHARES]
+    from_slopes = list(decompose(of_slopes, second))
+    from_guessed_noise = (params for matrix in denoised for params in decompose(matrix, matrix))
+    spectrum = np.linalg.eigvalsh(np.nan_to_num(second[1:, 1:]))[::-1].clip(0)
+    return MomentEstimates(
+        from_slopes, from_guessed_noise, tensors.residuals, tuple(spectrum.tolist())
     )
 
 
-def _nuclear(gram: Gram, solver: str, device: Device) -> Solution[Array]:
-    size, noise = gram.size - 1, np.sqrt(gram.means[-1, -1] / gram.count)
-    penalty = float(PENALTY * noise * (size**0.5 + size ** ((gram.degree - 1) / 2)))
+def _regress_with_nuclear_norm(gram: Gram, solver: str, device: Device) -> Solution[Array]:
+    d = gram.n_variables - 1
+    standard_error = np.sqrt(gram.means[-1, -1] / gram.effective_size)
+    # An m by n matrix of unit noise has a spectral norm of about √m + √n.
+    noise_norm = d**0.5 + d ** ((gram.degree - 1) / 2)
+    penalty = float(NUCLEAR_PENALTY * standard_error * noise_norm)
     if solver == "admm":
-        return tensor_regression.nuclear(_put(gram.regression(), device), penalty)
+        return tensor_regression.nuclear(_pose_regression(gram, device), penalty)
     solution = convex.nuclear(gram.regression(), penalty)
     return Solution(device.put(solution.value), solution.status, solution.residual)
 
 
-def _put(problem: Regression, device: Device) -> Regression:
-    return Regression(*map(device.put, problem))
+def _pose_regression(gram: Gram, device: Device) -> Regression:
+    return Regression(*map(device.put, gram.regression()))

@@ -1,125 +1,157 @@
-"""The state of an estimator of regimes, and how it follows blocks, shards and solves."""
+"""The sketch, the mixture and the experts' ids, kept in step through flushes and refreshes."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from streamspec.core.tracking import MIN_SIMILARITY, ComponentTracker, find_quiet, match_components
-from streamspec.experts.block import Entries
-from streamspec.experts.experts import Experts
-from streamspec.experts.upgrading import add_token_stats, separate_ids
-from streamspec.sketches.frame import Frame
-from streamspec.sketches.table import Plan, Table
-from streamspec.solvers.regimes import Regimes
+from streamspec.experts.buffer import BufferedCells
+from streamspec.experts.migration import add_token_stats, separate_ids
+from streamspec.experts.online import OnlineMixture, transform_lines
+from streamspec.experts.sketch import RegressionSketch, RegressionSketchConfig
+from streamspec.sketches.encoding import RowEncoder
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
 
-@stored("expert_state", tracker="identity")
+@stored("expert_state", sketch="table", tracker="identity")
 @dataclass(frozen=True)
 class ExpertState:
-    table: Table = field(default_factory=Table)
-    mixture: Experts | None = None  # None if the table's line is all there is
-    tracker: ComponentTracker = field(default_factory=ComponentTracker)  # whose origins are lines
+    """All that an estimator has learnt. The mixture and the ids are in the sketch's coordinates."""
+
+    sketch: RegressionSketch = field(default_factory=RegressionSketch)
+    mixture: OnlineMixture | None = None  # None if the least-squares line is all there is
+    tracker: ComponentTracker = field(default_factory=ComponentTracker)  # its signatures are lines
 
     def __post_init__(self) -> None:
         # Either is true only of a state of file format 2.
         if len(set(self.tracker.ids)) < len(self.tracker.ids):
             object.__setattr__(self, "tracker", separate_ids(self.tracker))
-        if len(self.table.stats.leads) < len(self.table.vocabulary.tokens):
-            object.__setattr__(self, "table", add_token_stats(self.table))
+        if len(self.sketch.stats.spelling_margins) < len(self.sketch.vocabulary.tokens):
+            object.__setattr__(self, "sketch", add_token_stats(self.sketch))
 
     @property
-    def has_mixture(self) -> bool:
-        """Only a lone expert gives way to the line, so there is always one expert for each id."""
+    def uses_mixture(self) -> bool:
+        """Whether the experts are the mixture's, and not the line in place of a single one."""
         mixture = self.mixture
-        return bool(mixture and (len(mixture) > 1 or mixture.pays or not mixture.stands_by))
+        if not mixture:
+            return False
+        return len(mixture) > 1 or mixture.beats_line or not mixture.is_fallback
 
     @property
-    def experts(self) -> Experts:
-        """The mixture, or else the line as the only expert."""
-        if self.mixture and self.has_mixture:
+    def experts(self) -> OnlineMixture:
+        """The mixture, or else the line as the only expert. There is one expert for each id."""
+        if self.mixture and self.uses_mixture:
             return self.mixture
-        line, gram, one = self.table.line, self.table.gram, np.ones(1)
-        regimes, grams = Regimes.of(line.coefficients[None], line.variance), gram.means[None]
-        weights = gram.weight or 1, gram.squared_weight or 1
-        statistics = grams, one, 0 * grams[:, 1:, 1:], one, one * line.dof, one < 0
-        return Experts(regimes, *statistics, *weights, np.ones(2))
+        return OnlineMixture.from_line(self.sketch.gram)
 
     def decay(self, factor: float) -> "ExpertState":
-        mixture = self.mixture and self.mixture.decay(factor)
-        return ExpertState(self.table.decay(factor), mixture, self.tracker)
+        """Multiply every row's weight by a factor."""
+        mixture = self.mixture.decay(factor) if self.mixture else None
+        return ExpertState(self.sketch.decay(factor), mixture, self.tracker)
 
     def update(
-        self, block: Entries, weights: Floats, plan: Plan, polish: bool, rng: np.random.Generator
+        self,
+        cells: BufferedCells,
+        weights: Floats,
+        config: RegressionSketchConfig,
+        polish: bool,
+        rng: np.random.Generator,
     ) -> "ExpertState":
-        stats, hashes = block.summarise(self.table)
-        table, features = self.table.admitting(block.vocabulary, stats, plan)
-        raw = block.raw(features)
-        frame = table.frame.joined(Frame.of(features, raw), features)
-        state = self._over(table.widened(frame, raw, weights))
-        rows, mixture = state.table.rows(raw, weights), state.mixture
-        table = state.table.update(raw, hashes, rows, plan, rng)
-        if mixture and polish:
-            mixture = mixture.taught(rows, state.table.line, table.line)
-        return ExpertState(table, mixture, state.tracker)
+        """Add rows to the sketch. With `polish`, also take a step of online EM with them."""
+        stats, hashes = cells.hash_rows(self.sketch.vocabulary, self.sketch.stats)
+        sketch, features = self.sketch.add_tokens(cells.vocabulary, stats, config.max_features)
+        raw = cells.to_raw_rows(features)
+        encoder = sketch.encoder.merge(RowEncoder.from_rows(features, raw), features)
+        state = self._switch_sketch(sketch.adapt_encoder(encoder, raw, weights))
 
-    def merge(self, other: "ExpertState", plan: Plan, polish: bool) -> "ExpertState":
-        """This one's experts also take over the other's statistics, if both have the same."""
-        if not other.table.gram.weight:
+        data = state.sketch.encode(raw, weights)
+        sketch = state.sketch.update(raw, hashes, data, config, rng)
+        mixture = state.mixture
+        if mixture and polish:
+            mixture = mixture.update(data, state.sketch.line, sketch.line)
+        return ExpertState(sketch, mixture, state.tracker)
+
+    def merge(
+        self, other: "ExpertState", config: RegressionSketchConfig, polish: bool
+    ) -> "ExpertState":
+        """Add another shard's sketch. With `polish`, pool the mixtures too if they match."""
+        shard = other.sketch
+        if not shard.gram.weight:
             return self
-        table, features = self.table.admitting(other.table.vocabulary, other.table.stats, plan)
-        frame, sample = self.table.frame.joined(other.table.frame, features), other.table.sample
-        raw = other.table.frame.arranged(sample.rows, features, np.nan)
-        state = self._over(table.widened(frame, raw, sample.unbiased_weights))
-        counted = replace(other.table, vocabulary=table.vocabulary, stats=table.stats)
-        other = other._over(counted.reframed(state.table.frame))
-        state = replace(state, table=state.table.merge(other.table, plan))
+        sketch, features = self.sketch.add_tokens(
+            shard.vocabulary, shard.stats, config.max_features
+        )
+        encoder = sketch.encoder.merge(shard.encoder, features)
+        raw = shard.encoder.align(shard.sample.rows, features, np.nan)
+        state = self._switch_sketch(
+            sketch.adapt_encoder(encoder, raw, shard.sample.unbiased_weights)
+        )
+        shard = replace(shard, vocabulary=sketch.vocabulary, stats=sketch.stats)
+        other = other._switch_sketch(shard.reencode(state.sketch.encoder))
+        state = replace(state, sketch=state.sketch.merge(other.sketch, config))
+
         mine, theirs = state.mixture, other.mixture
-        if polish and mine and theirs and mine.regimes.is_gated == theirs.regimes.is_gated:
-            partners = match_components(state.likeness(mine, theirs.regimes.lines))
-            if len(mine) == len(theirs) and partners.min() >= 0:
-                return replace(state, mixture=mine.merge(theirs.take(partners), state.table.line))
+        if polish and mine and theirs and mine.params.is_gated == theirs.params.is_gated:
+            matches = match_components(state._similarity(mine, theirs.params.lines))
+            if len(mine) == len(theirs) and matches.min() >= 0:
+                return replace(state, mixture=mine.merge(theirs.take(matches), state.sketch.line))
         return state
 
-    def succeeded_by(self, mixture: Experts | None, places: int, fading: bool) -> "ExpertState":
-        """Under a half-life a quiet expert is too faint to find. It keeps its place if it can."""
-        old, new, tracker = self.experts, replace(self, mixture=mixture).experts, self.tracker
+    def replace_mixture(
+        self, mixture: OnlineMixture | None, k: int, has_half_life: bool
+    ) -> "ExpertState":
+        """Switch to a new mixture, whose experts take the ids of the old ones that they match.
+
+        Under a half-life a quiet expert has too few rows to be found again. It stays, with its id,
+        if there are fewer than k others.
+        """
+        old, new = self.experts, replace(self, mixture=mixture).experts
+        tracker = self.tracker
         if not tracker.ids:  # the line has had the first id since its first rows
-            tracker = tracker.assign_ids(old.regimes.lines.T, np.full(1, -1), None)
-        likeness = self.likeness(new, old.regimes.lines)
+            tracker = tracker.assign_ids(old.params.lines.T, np.full(1, -1), None)
+        to_old = self._similarity(new, old.params.lines)
         # A line that another regime has dragged away may have come back to where it began.
-        continued = match_components(np.maximum(likeness, self.likeness(new, tracker.origins.T)))
-        spared = find_quiet(old.shares, likeness, len(old))
+        to_origins = self._similarity(new, tracker.origins.T)
+        predecessors = match_components(np.maximum(to_old, to_origins))
+
+        quiet = find_quiet(old.shares, to_old, len(old))
         # One whose id has passed to a new expert cannot also stay.
-        spared = spared[~np.isin(spared, continued)][: places - len(new)]
-        if fading and self.has_mixture and len(spared):
-            mixture = new = new.sparing(old.take(spared))
-            continued = np.append(continued, spared)
-        evidence = self.table.gram.weight if fading else None
-        to_origins = self.likeness(new, tracker.origins.T)
-        tracker = tracker.assign_ids(new.regimes.lines.T, continued, evidence, to_origins)
-        return ExpertState(self.table, mixture, tracker)
+        quiet = quiet[~np.isin(quiet, predecessors)][: k - len(new)]
+        if has_half_life and self.uses_mixture and len(quiet):
+            mixture = new = new.append_quiet(old.take(quiet))
+            predecessors = np.append(predecessors, quiet)
+            to_origins = self._similarity(new, tracker.origins.T)
+        evidence = self.sketch.gram.weight if has_half_life else None
+        tracker = tracker.assign_ids(new.params.lines.T, predecessors, evidence, to_origins)
+        return ExpertState(self.sketch, mixture, tracker)
 
-    def likeness(self, experts: Experts, lines: Floats) -> Floats:
-        """Of each expert to each line, by how far apart they are over the expert's rows. They are
-        the same within its noise plus a part of the spread among all the lines."""
-        apart, grams = experts.regimes.lines[:, None] - lines, experts.grams[:, :-1, :-1]
-        squares = np.einsum("kli,kli->kl", apart @ grams, apart) / (grams[:, :1, 0] + 1e-300)
-        tolerance = experts.regimes.noise + min(self.table.line.variance, 1) / 4
-        likeness: Floats = MIN_SIMILARITY ** (squares / tolerance[:, None]).clip(0, 100)
-        return likeness
+    def _similarity(self, experts: OnlineMixture, lines: Floats) -> Floats:
+        """Return the (experts, lines) similarities, from distances over each expert's rows.
 
-    def _over(self, table: Table) -> "ExpertState":
-        """The same model, in the frame of a table that has grown."""
-        if table.gram is self.table.gram:
-            return replace(self, table=table)
-        old, new = self.table.frame, table.frame
-        forth, back = new.in_terms_of(old), old.in_terms_of(new)
-        first = new.gappy & new.varying & (old.arranged(old.gappy * 1.0, new.features, 1) == 0)
-        places = new.gap_columns[first], new.value_columns[first]
-        mixture = self.mixture and self.mixture.reframed(forth, back, *places)
-        if (tracker := self.tracker).ids:
-            origins = (tracker.origins.T @ back[:-1, :-1] - back[-1, :-1]) / back[-1, -1]
-            tracker = replace(tracker, origins=origins.T)
-        return ExpertState(table.backfill(old.features), mixture, tracker)
+        An expert matches a line within its own noise, plus a part of the spread of all the lines.
+        """
+        differences = experts.params.lines[:, None] - lines
+        grams = experts.grams[:, :-1, :-1]
+        squares = np.einsum("kli,kli->kl", differences @ grams, differences)
+        distances = squares / (grams[:, :1, 0] + 1e-300)
+        tolerances = experts.params.noise + min(self.sketch.line.noise_variance, 1) / 4
+        similarity: Floats = MIN_SIMILARITY ** (distances / tolerances[:, None]).clip(0, 100)
+        return similarity
+
+    def _switch_sketch(self, sketch: RegressionSketch) -> "ExpertState":
+        """Take a sketch of the same rows under a new encoder, and map the model to that."""
+        if sketch.gram is self.sketch.gram:  # the coordinates have not changed
+            return replace(self, sketch=sketch)
+        old, new = self.sketch.encoder, sketch.encoder
+        to_new, to_old = new.matrix_from(old), old.matrix_from(new)
+        mixture, tracker = self.mixture, self.tracker
+        if mixture:
+            was_complete = old.align(old.has_missing * 1.0, new.features, 1) == 0
+            newly_missing = new.has_missing & new.has_value & was_complete
+            indicators = new.indicator_positions[newly_missing]
+            values = new.value_positions[newly_missing]
+            mixture = mixture.transform(to_new, to_old, indicators, values)
+        if tracker.ids:
+            tracker = replace(tracker, origins=transform_lines(tracker.origins.T, to_old).T)
+        return ExpertState(sketch.backfill(old.features), mixture, tracker)

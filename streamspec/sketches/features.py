@@ -1,151 +1,189 @@
-"""Which of a table's tokens are features. That of a number is (name,), and that of a category
-is (name, value)."""
+"""Choose which tokens of a table are features: numbers and categories, but not identifiers."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.sketches.identifiers import is_identifier, mask_identifier, names_identifiers
-from streamspec.sketches.token_stats import TokenStats
+from streamspec.sketches.encoding import Feature
+from streamspec.sketches.identifiers import is_identifier, is_identifier_column, mask_identifier
+from streamspec.sketches.token_stats import TokenStats, feature_tokens
 from streamspec.sketches.vocabulary import TENURE, Vocabulary
-from streamspec.types import Floats, Integers, Mask, Token
+from streamspec.types import Integers, Mask, Token
 
-FEW_CATEGORIES, REPEATED = 12, 5
-"""In a column with more values than this, a value needs so many distinct rows to be a feature."""
-HANDFUL = 9
-"""Distinct rows. One of a column's many values that has no more may be a person, so is private."""
-FADED = 0.1
-"""Rows' worth of weight, below which a half-life has retired one of a column's many values."""
+MAX_LOW_CARDINALITY = 12
+"""A column with more text values than this has a high cardinality, and may hold identifiers."""
+MIN_DISTINCT_ROWS = 5
+"""A value of such a column needs so many rows to be a feature."""
+MIN_CATEGORY_WEIGHT = 0.1
+"""It stops being one when a half-life has decayed its rows to less than this."""
+MAX_PERSONAL_ROWS = 9
+"""With no more distinct rows than this it may be a person, so it is not shared."""
 
 
-class _Count(NamedTuple):
-    token: Any
-    rows: float  # distinct ones
+class _TokenCount(NamedTuple):
+    token: Feature
+    n_distinct_rows: float
     weight: float
 
-
-def admitted(
-    vocabulary: Vocabulary, stats: TokenStats, before: tuple[Token, ...], most: int
-) -> tuple[Token, ...]:
-    """The features from now on: the `most` frequent of the eligible tokens."""
-    known = set(before)
-    weights = dict(eligible(vocabulary, stats, known, most))
-    if kept := known.intersection(stats.inherited):
-        pairs = zip(vocabulary.tokens, vocabulary.frequency.tolist(), strict=True)
-        weights |= {token: weight for token, weight in pairs if token in kept}
-    claims = {token: TENURE * w + 1 if token in known else w for token, w in weights.items()}
-    found = set(sorted(claims, key=claims.__getitem__, reverse=True)[:most])
-    return before if found == known else tuple(sorted(found, key=_natural_order))
+    @property
+    def recurs(self) -> bool:
+        return self.n_distinct_rows >= MIN_DISTINCT_ROWS
 
 
-def eligible(
-    vocabulary: Vocabulary, stats: TokenStats, known: Collection[Token], most: int
-) -> Iterator[tuple[Token, float]]:
-    """Each token that is a number or a category, not an identifier or a slip, and its weight."""
-    tokens: Any = vocabulary.tokens
-    n_values = _count_values(vocabulary)
-    is_crowded = len({token[0] for token in tokens}) > most
-    numbers, texts = dict[Token, _Count](), defaultdict[Token, list[_Count]](list)
-    counts = stats.distinct_rows(vocabulary).tolist(), vocabulary.frequency.tolist()
-    for token, rows, weight in zip(tokens, *counts, strict=True):
-        if len(token) == 1:
-            numbers[token[0]] = _Count(token, rows, weight)
-        elif (rows >= REPEATED and weight >= FADED) or n_values[token[0]] <= FEW_CATEGORIES:
-            texts[token[0]].append(_Count(token, rows, weight))
-    totals = _text_weights(stats)
-    # In a column that has both numbers and text, the rarer kind must recur to be more than a slip.
+def select_features(
+    vocabulary: Vocabulary, stats: TokenStats, current: tuple[Feature, ...], max_features: int
+) -> tuple[Feature, ...]:
+    """Choose the most frequent of the eligible tokens, with a bias for the current features."""
+    known = set(current)
+    weights = find_eligible(vocabulary, stats, known, max_features)
+    legacy = known.intersection(stats.legacy_features)
+    if legacy:
+        counts = zip(feature_tokens(vocabulary), vocabulary.frequency.tolist(), strict=True)
+        weights |= {token: weight for token, weight in counts if token in legacy}
+
+    def priority(token: Feature) -> float:
+        return TENURE * weights[token] + 1 if token in known else weights[token]
+
+    chosen = set(sorted(weights, key=priority, reverse=True)[:max_features])
+    return current if chosen == known else tuple(sorted(chosen, key=_natural_order))
+
+
+def find_eligible(
+    vocabulary: Vocabulary, stats: TokenStats, known: Collection[Feature], max_features: int
+) -> dict[Feature, float]:
+    """Find the tokens that are neither identifiers nor typing errors, with their weights.
+
+    In a column that has both numbers and text, the rarer kind must recur. So must every token of
+    a table that has more columns than there may be features.
+    """
+    cardinalities = _count_text_values(vocabulary)
+    numbers, texts = _group_by_column(vocabulary, stats, cardinalities)
+    columns = stats.text_columns
+    text_weights = dict(zip(columns.tokens, columns.frequency.tolist(), strict=True))
+    has_too_many_columns = len({token[0] for token in feature_tokens(vocabulary)}) > max_features
+
+    eligible: list[_TokenCount] = []
     for name, number in numbers.items():
-        is_slip = number.rows < REPEATED and (is_crowded or number.weight < totals.get(name, 0))
-        if not is_slip and (name in stats.named or not names_identifiers(name, False)):
-            yield number.token, number.weight
+        must_recur = has_too_many_columns or number.weight < text_weights.get(name, 0)
+        if must_recur and not number.recurs:
+            continue
+        if name in stats.named_columns or not is_identifier_column(name, is_text=False):
+            eligible.append(number)
     for name, values in texts.items():
-        total, is_many = totals.get(name, 0), n_values[name] > FEW_CATEGORIES
-        if is_crowded or (name in numbers and numbers[name].weight >= total):
-            values = [each for each in values if each.rows >= REPEATED]
-        if name not in stats.named:
-            values = _without_identifiers(name, values, is_many)
-            values = _if_categories(values, total, known, most) if is_many else values
-        yield from ((each.token, each.weight) for each in values)
+        total = text_weights.get(name, 0)
+        if has_too_many_columns or (name in numbers and numbers[name].weight >= total):
+            values = [value for value in values if value.recurs]
+        if name not in stats.named_columns:
+            has_many_values = cardinalities[name] > MAX_LOW_CARDINALITY
+            values = _drop_identifiers(name, values, has_many_values)
+            if has_many_values:
+                values = _filter_high_cardinality(values, total, known, max_features)
+        eligible += values
+    return {count.token: count.weight for count in eligible}
 
 
-def may_be_people(vocabulary: Vocabulary, stats: TokenStats, features: Any) -> Mask:
-    """The features that are one of a column's many values, and have only a handful of rows."""
-    n_values = _count_values(vocabulary)
-    is_of_many = [len(each) > 1 and n_values[each[0]] > FEW_CATEGORIES for each in features]
-    rows = stats.distinct_rows(vocabulary)[places_of(vocabulary, features)]
-    suspect: Mask = np.array(is_of_many, bool) & (rows <= HANDFUL)
-    return suspect
+def may_be_personal(
+    vocabulary: Vocabulary, stats: TokenStats, features: tuple[Feature, ...]
+) -> Mask:
+    """Say of each feature whether it is one of a column's many values, and has only a few rows."""
+    cardinalities = _count_text_values(vocabulary)
+    is_one_of_many = [
+        len(feature) > 1 and cardinalities[feature[0]] > MAX_LOW_CARDINALITY for feature in features
+    ]
+    n_rows = stats.count_distinct_rows(vocabulary)[locate_features(vocabulary, features)]
+    is_personal: Mask = np.array(is_one_of_many, bool) & (n_rows <= MAX_PERSONAL_ROWS)
+    return is_personal
 
 
-def places_of(vocabulary: Vocabulary, features: tuple[Token, ...]) -> Integers:
-    """Where each feature is among the tokens."""
-    index = {token: place for place, token in enumerate(vocabulary.words)}
+def locate_features(vocabulary: Vocabulary, features: tuple[Feature, ...]) -> Integers:
+    """Return each feature's position among the vocabulary's tokens."""
+    # The words are far fewer than the tokens, and nearly always include every feature.
+    index = {token: position for position, token in enumerate(vocabulary.words)}
     if not all(feature in index for feature in features):
-        index = {token: place for place, token in enumerate(vocabulary.tokens)}
+        index = {token: position for position, token in enumerate(vocabulary.tokens)}
     return np.array([index[feature] for feature in features], np.intp)
 
 
-def support_of(vocabulary: Vocabulary, features: tuple[Token, ...]) -> Floats:
-    """How many rows each has been in."""
-    return vocabulary.support[places_of(vocabulary, features)]
-
-
-def left_out(vocabulary: Vocabulary, stats: TokenStats, features: Any) -> list[Token]:
-    """The columns that are in enough rows to matter, and yet have no feature."""
-    tokens: Any = vocabulary.tokens
-    rows, used = Counter[Token](), {feature[0] for feature in features}
-    for token, count in zip(tokens, stats.distinct_rows(vocabulary).tolist(), strict=True):
-        rows[token[0]] += count
-    unused = (name for name, count in rows.items() if count >= REPEATED and name not in used)
+def find_unused_columns(
+    vocabulary: Vocabulary, stats: TokenStats, features: tuple[Feature, ...]
+) -> list[Token]:
+    """Name the columns that are in enough rows to matter, and yet have no feature."""
+    n_rows = Counter[Token]()
+    counts = stats.count_distinct_rows(vocabulary).tolist()
+    for token, count in zip(feature_tokens(vocabulary), counts, strict=True):
+        n_rows[token[0]] += count
+    used = {feature[0] for feature in features}
+    unused = (name for name, n in n_rows.items() if n >= MIN_DISTINCT_ROWS and name not in used)
     return list(dict.fromkeys(map(mask_identifier, unused)))
 
 
-def with_stray_text(vocabulary: Vocabulary, features: tuple[Token, ...]) -> list[Token]:
-    """The numeric features in whose columns some text is no category."""
-    tokens: Any = vocabulary.tokens
+def find_columns_with_stray_text(
+    vocabulary: Vocabulary, features: tuple[Feature, ...]
+) -> list[Token]:
+    """Name the numeric features whose columns also have text that is not a category."""
     used = set(features)
-    return list(dict.fromkeys(t[0] for t in tokens if t not in used and t[:1] in used))
+    unused = (token for token in feature_tokens(vocabulary) if token not in used)
+    return list(dict.fromkeys(token[0] for token in unused if token[:1] in used))
 
 
-def _count_values(vocabulary: Vocabulary) -> Counter[Token]:
-    tokens: Any = vocabulary.tokens
-    return Counter(token[0] for token in tokens if len(token) > 1)
+def _count_text_values(vocabulary: Vocabulary) -> Counter[Token]:
+    return Counter(token[0] for token in feature_tokens(vocabulary) if len(token) > 1)
 
 
-def _text_weights(stats: TokenStats) -> dict[Token, float]:
-    columns = stats.text_columns
-    return dict(zip(columns.tokens, columns.frequency.tolist(), strict=True))
+def _group_by_column(
+    vocabulary: Vocabulary, stats: TokenStats, cardinalities: Counter[Token]
+) -> tuple[dict[Token, _TokenCount], dict[Token, list[_TokenCount]]]:
+    """Return each column's numeric token, and its text values less the rare ones among many."""
+    numbers: dict[Token, _TokenCount] = {}
+    texts: dict[Token, list[_TokenCount]] = defaultdict(list)
+    for token, n_rows, weight in zip(
+        feature_tokens(vocabulary),
+        stats.count_distinct_rows(vocabulary).tolist(),
+        vocabulary.frequency.tolist(),
+        strict=True,
+    ):
+        if len(token) == 1:
+            numbers[token[0]] = _TokenCount(token, n_rows, weight)
+            continue
+        is_common = n_rows >= MIN_DISTINCT_ROWS and weight >= MIN_CATEGORY_WEIGHT
+        if is_common or cardinalities[token[0]] <= MAX_LOW_CARDINALITY:
+            texts[token[0]].append(_TokenCount(token, n_rows, weight))
+    return numbers, texts
 
 
-def _without_identifiers(name: Token, values: list[_Count], is_many: bool) -> list[_Count]:
-    """Where most values look like keys, the others are keys that happen not to."""
-    if names_identifiers(name, True, is_many):
+def _drop_identifiers(
+    name: Token, values: list[_TokenCount], has_many_values: bool
+) -> list[_TokenCount]:
+    """Drop the values that look like identifiers, and if most of them do, the others too."""
+    if is_identifier_column(name, is_text=True, has_many_values=has_many_values):
         return []
-    plain = [each for each in values if not is_identifier(each.token[1])]
+    plain = [value for value in values if not is_identifier(str(value.token[-1]))]
     return plain if 2 * len(plain) >= len(values) else []
 
 
-def _if_categories(
-    values: list[_Count], total: float, known: Collection[Token], most: int
-) -> list[_Count]:
-    """Of a column's many values, all if they are categories, and else just the dominant ones.
+def _filter_high_cardinality(
+    values: list[_TokenCount], total: float, known: Collection[Feature], max_features: int
+) -> list[_TokenCount]:
+    """Keep all of a column's many values if they are categories, and else the dominant ones.
 
     They are categories if those that recur, and would fit among the features, cover half of the
-    column. The commonest has no say, since it may be a filler such as "guest" among customers.
-    A third is enough to stay, or the features would come and go.
+    column. The commonest is not counted, since it may be a filler such as "guest" among customers.
+    Once they are features a third is enough, or they would come and go.
     """
-    common = sorted(values, key=lambda each: -each.weight)
-    needed = 1 / 3 if sum(each.token in known for each in values) > FEW_CATEGORIES else 1 / 2
-    covered = sum(each.weight for each in common[1:most])
-    if common and covered >= needed * (total - common[0].weight):
+    ranked = sorted(values, key=lambda value: -value.weight)
+    are_features = sum(value.token in known for value in values) > MAX_LOW_CARDINALITY
+    min_coverage = 1 / 3 if are_features else 1 / 2
+    covered = sum(value.weight for value in ranked[1:max_features])
+    if ranked and covered >= min_coverage * (total - ranked[0].weight):
         return values
-    return [each for each in common if each.weight * FEW_CATEGORIES >= total]
+    return [value for value in ranked if value.weight * MAX_LOW_CARDINALITY >= total]
 
 
-def _natural_order(token: Any) -> tuple[list[str], str]:
-    """x9 comes before x10, in any letter case."""
-    parts = (str(part).casefold() for part in token)
-    return [re.sub(r"\d+", lambda run: run[0].zfill(20), part) for part in parts], repr(token)
+def _natural_order(feature: Feature) -> tuple[list[str], str]:
+    """Return a sort key under which x9 comes before x10, in any letter case."""
+    parts = (str(part).casefold() for part in feature)
+    padded = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in parts]
+    return padded, repr(feature)

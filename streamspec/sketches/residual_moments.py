@@ -1,7 +1,11 @@
-"""The second and third moments of the residual r of one line, against the inputs z.
+"""The second and third moments of the residual r of the least-squares line, against the inputs z.
 
-If the rows follow the lines b + δ with weights π, the mean of r² at z is Σ π (δ·z)² plus the
-noise, and that of r³ is Σ π (δ·z)³.
+If the rows follow the lines b + δ with weights π, where b is the least-squares line, then
+
+    E[r² | z] = Σ π (δ·z)² + noise,    E[r³ | z] = Σ π (δ·z)³.
+
+Regressing these powers on z needs moments of the fourth and the sixth order. The latter are kept
+only on a few axes, which span the directions in which the lines differ.
 """
 
 from dataclasses import dataclass, replace
@@ -10,123 +14,158 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.sketches.gram import Gram
-from streamspec.solvers.ridge import Line
-from streamspec.solvers.tensor_regression import of_rank
+from streamspec.solvers.ridge import RidgeLine
+from streamspec.solvers.tensor_regression import low_rank_least_squares
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
-WIDEST_EXACT = 34
-"""Columns of a point. Wider ones have no room for their fourth moments."""
-FAINT = 1e-5
-"""A direction with less variance than this would drown in the rounding of a high moment."""
-WILD = 100.0
-"""Standard deviations. A row further out would outweigh all the others in a high moment."""
+MAX_SQUARES_WIDTH = 34
+"""The fourth moments of points with more entries would take too much memory."""
+MIN_INPUT_VARIANCE = 1e-5
+"""A direction with less variance would be lost in the rounding of a high moment."""
+OUTLIER_DEVIATIONS = 100.0
+"""A row that is further out would outweigh all the others in a high moment."""
 
 
-class Aim(NamedTuple):
+class MomentConfig(NamedTuple):
+    """Which moments to keep."""
+
     n_experts: int
-    directions: int  # in which the third moment is kept
-    keeps_squares: bool
+    n_directions: int  # of the inputs, in which the third moment is kept
+    keeps_squares: bool  # whether the second moment is kept in every direction
 
 
-@stored("residual_moments")
+@stored("residual_moments", hessian="spread")
 @dataclass(frozen=True)
 class ResidualMoments:
-    squares: Gram | None  # of degree 2, if there is room
-    spread: Floats  # Σ f(r) zzᵀ for a bounded f, which shows the δs if the inputs are Gaussian
-    axes: Floats  # rows that take a point to (1, the directions in which the lines differ, r)
+    """Sums over points v = (z, y), where z has D entries.
+
+    `hessian` is Σ f(r) zzᵀ for a bounded f. For Gaussian inputs its leading eigenvectors span the
+    δs, as in Li, "On Principal Hessian Directions for Data Visualization and Dimension Reduction".
+    It chooses the axes when the points are too wide for `squares`.
+    """
+
+    squares: Gram | None  # of degree 2, of whole points
+    hessian: Floats  # (D, D)
+    axes: Floats  # (n_directions + 2, D + 1); takes v to (1, the chosen directions, r)
     cubes: Gram  # of degree 3, on those axes
-    age: float = 0.0  # the weight absorbed since the axes were chosen
+    age: float = 0.0  # the weight that was added since the axes were chosen
 
     @classmethod
-    def of(cls, points: Floats, weights: Floats, line: Line, aim: Aim) -> "ResidualMoments":
-        is_exact = len(points) <= WIDEST_EXACT and aim.keeps_squares
-        squares = _squares(points, weights, line) if is_exact else None
-        spread = _spread(points, weights, line)
-        axes = _axes(squares, spread, line, aim)
-        return cls(squares, spread, axes, _cubes(axes @ points, weights))
+    def from_points(
+        cls, points: Floats, weights: Floats, line: RidgeLine, config: MomentConfig
+    ) -> "ResidualMoments":
+        """Sketch (D + 1, n) points, on the axes that suit them."""
+        keeps_squares = len(points) <= MAX_SQUARES_WIDTH and config.keeps_squares
+        squares = _sum_squares(points, weights, line) if keeps_squares else None
+        hessian = _sum_hessian(points, weights, line)
+        axes = _choose_axes(squares, hessian, line, config)
+        return cls(squares, hessian, axes, _sum_cubes(axes @ points, weights))
 
-    def update(self, points: Floats, weights: Floats, line: Line) -> "ResidualMoments":
+    def update(self, points: Floats, weights: Floats, line: RidgeLine) -> "ResidualMoments":
+        """Add points, on the present axes."""
         return ResidualMoments(
-            self.squares and self.squares.merge(_squares(points, weights, line)),
-            self.spread + _spread(points, weights, line),
+            self.squares.merge(_sum_squares(points, weights, line)) if self.squares else None,
+            self.hessian + _sum_hessian(points, weights, line),
             self.axes,
-            self.cubes.merge(_cubes(self.axes @ points, weights)),
+            self.cubes.merge(_sum_cubes(self.axes @ points, weights)),
             self.age + float(weights.sum()),
         )
 
     def decay(self, factor: float) -> "ResidualMoments":
-        squares, cubes = self.squares and self.squares.decay(factor), self.cubes.decay(factor)
-        return ResidualMoments(squares, self.spread * factor, self.axes, cubes, self.age * factor)
-
-    def reframed(self, forth: Floats, back: Floats) -> "ResidualMoments":
-        """`forth` takes old points to new ones, and `back` new ones to old."""
-        has_room = self.squares and len(forth) <= WIDEST_EXACT
-        squares = self.squares.transformed(forth) if self.squares and has_room else None
-        spread = forth[:-1, :-1] @ self.spread @ forth[:-1, :-1].T
-        return replace(self, squares=squares, spread=spread, axes=self.axes @ back)
+        """Multiply every point's weight by a factor."""
+        return ResidualMoments(
+            self.squares.decay(factor) if self.squares else None,
+            self.hessian * factor,
+            self.axes,
+            self.cubes.decay(factor),
+            self.age * factor,
+        )
 
     def merge(
-        self, other: "ResidualMoments", gram: Gram, line: Line, aim: Aim
+        self, other: "ResidualMoments", gram: Gram, line: RidgeLine, config: MomentConfig
     ) -> "ResidualMoments":
-        """`gram` and `line` are those of the rows of both."""
-        squares = self.squares and other.squares and self.squares.merge(other.squares)
-        both = replace(self, squares=squares, spread=self.spread + other.spread)
-        both = both.aimed(gram, line, aim)
-        return replace(both, cubes=both.cubes.merge(other._cubes_on(both.axes, gram)))
+        """Add another sketch's points. `gram` and `line` are those of the points of both."""
+        squares = self.squares.merge(other.squares) if self.squares and other.squares else None
+        both = replace(self, squares=squares, hessian=self.hessian + other.hessian)
+        both = both.update_axes(gram, line, config)
+        return replace(both, cubes=both.cubes.merge(other._project_cubes(both.axes, gram)))
 
-    def aimed(self, gram: Gram, line: Line, aim: Aim) -> "ResidualMoments":
-        """On the best axes that are known now."""
-        axes = _axes(self.squares, self.spread, line, aim)
-        return replace(self, axes=axes, cubes=self._cubes_on(axes, gram), age=0.0)
+    def transform(self, to_new: Floats, to_old: Floats) -> "ResidualMoments":
+        """Change coordinates, given the matrices that take old points to new ones and back."""
+        squares = None
+        if self.squares and len(to_new) <= MAX_SQUARES_WIDTH:
+            squares = self.squares.transform(to_new)
+        hessian = to_new[:-1, :-1] @ self.hessian @ to_new[:-1, :-1].T
+        return replace(self, squares=squares, hessian=hessian, axes=self.axes @ to_old)
+
+    def update_axes(self, gram: Gram, line: RidgeLine, config: MomentConfig) -> "ResidualMoments":
+        """Choose the axes again, and move the third moment to them."""
+        axes = _choose_axes(self.squares, self.hessian, line, config)
+        return replace(self, axes=axes, cubes=self._project_cubes(axes, gram), age=0.0)
 
     def squares_on_axes(self) -> Gram:
-        return self.squares.transformed(self.axes) if self.squares else self.cubes.lowered()
+        """Return the Gram matrix of degree 2, on the same axes as `cubes`."""
+        return self.squares.transform(self.axes) if self.squares else self.cubes.lower_degree()
 
-    def _cubes_on(self, axes: Floats, gram: Gram) -> Gram:
-        """The past stands in with what its old axes predict of the new. A regression on such
-        predictions keeps its leading terms, and a wholly new direction just has no past."""
-        old, by_residual = self.axes[:-1], axes[:, -1:] / self.axes[-1, -1]
-        cross = (axes - by_residual * self.axes[-1]) @ gram.means @ old.T
-        by_inputs = cross @ np.linalg.pinv(old @ gram.means @ old.T, 1e-9, hermitian=True)
-        return self.cubes.transformed(np.hstack([by_inputs, by_residual]))
+    def _project_cubes(self, axes: Floats, gram: Gram) -> Gram:
+        """Move `cubes` to other axes, by predicting each new coordinate from the old ones.
+
+        A regression on such predictions keeps its leading terms. A direction that is uncorrelated
+        with the old ones starts with no past.
+        """
+        old_inputs = self.axes[:-1]
+        from_residual = axes[:, -1:] / self.axes[-1, -1]
+        cross = (axes - from_residual * self.axes[-1]) @ gram.means @ old_inputs.T
+        inverse = np.linalg.pinv(old_inputs @ gram.means @ old_inputs.T, 1e-9, hermitian=True)
+        return self.cubes.transform(np.hstack([cross @ inverse, from_residual]))
 
 
-def _whitened(line: Line) -> Floats:
-    """Rows that take a point to (1, whitened x, r)."""
-    whitening = np.pad(line.whitening[line.variances > FAINT], ((0, 0), (0, 1)))
-    return np.vstack([np.eye(1, whitening.shape[1]), whitening, line.residual])
+def _whitened_axes(line: RidgeLine) -> Floats:
+    """Return the matrix that takes a point to (1, whitened x, r)."""
+    whitening = line.whitening[line.input_variances > MIN_INPUT_VARIANCE]
+    whitening = np.pad(whitening, ((0, 0), (0, 1)))
+    return np.vstack([np.eye(1, whitening.shape[1]), whitening, line.residual_row])
 
 
-def _axes(squares: Gram | None, spread: Floats, line: Line, aim: Aim) -> Floats:
-    axes, n = _whitened(line), aim.directions
-    if len(axes) - 2 <= n:
+def _choose_axes(
+    squares: Gram | None, hessian: Floats, line: RidgeLine, config: MomentConfig
+) -> Floats:
+    """Keep the whitened directions that are the leading eigenvectors of Σ π δδᵀ."""
+    axes = _whitened_axes(line)
+    if len(axes) - 2 <= config.n_directions:
         return axes
     if squares and squares.weight:
-        matrix = of_rank(squares.transformed(axes).regression(), aim.n_experts).value[1:, 1:]
+        problem = squares.transform(axes).regression()
+        second_moment = low_rank_least_squares(problem, config.n_experts).value[1:, 1:]
     else:
-        matrix = axes[1:-1, :-1] @ spread @ axes[1:-1, :-1].T
-    return np.vstack([axes[0], np.linalg.eigh(matrix)[1][:, -n:].T @ axes[1:-1], axes[-1]])
+        second_moment = axes[1:-1, :-1] @ hessian @ axes[1:-1, :-1].T
+    leading = np.linalg.eigh(second_moment)[1][:, -config.n_directions :]
+    return np.vstack([axes[0], leading.T @ axes[1:-1], axes[-1]])
 
 
-def _squares(points: Floats, weights: Floats, line: Line) -> Gram:
-    return Gram.of(points, _tempered(_whitened(line) @ points, weights), 2)
+def _sum_squares(points: Floats, weights: Floats, line: RidgeLine) -> Gram:
+    return Gram.from_points(points, _downweight(_whitened_axes(line) @ points, weights), 2)
 
 
-def _cubes(coordinates: Floats, weights: Floats) -> Gram:
-    return Gram.of(coordinates, _tempered(coordinates, weights), 3)
+def _sum_cubes(coordinates: Floats, weights: Floats) -> Gram:
+    return Gram.from_points(coordinates, _downweight(coordinates, weights), 3)
 
 
-def _spread(points: Floats, weights: Floats, line: Line) -> Floats:
-    squared = (line.residual @ points) ** 2
+def _sum_hessian(points: Floats, weights: Floats, line: RidgeLine) -> Floats:
+    squared = (line.residual_row @ points) ** 2
     scaled = points[:-1] * np.sqrt(weights * squared / (3 + squared))
-    spread: Floats = scaled @ scaled.T
-    return spread
+    hessian: Floats = scaled @ scaled.T
+    return hessian
 
 
-def _tempered(coordinates: Floats, weights: Floats) -> Floats:
-    """The noise of a power of r grows with z. Weights that depend on z alone bias nothing."""
-    reach = np.mean(np.minimum(coordinates[:-1] ** 2, 1e30), axis=0)
-    is_tame = (reach < WILD**2) & (np.abs(coordinates[-1]) < WILD)
-    tempered: Floats = weights * is_tame / (0.5 + 0.5 * reach) ** 3
-    return tempered
+def _downweight(coordinates: Floats, weights: Floats) -> Floats:
+    """Drop outliers, and lower the weights of points with large inputs.
+
+    The variance of a power of r grows with z. Weights that depend on z alone add no bias.
+    """
+    mean_squares = np.mean(np.minimum(coordinates[:-1] ** 2, 1e30), axis=0)
+    is_inlier = mean_squares < OUTLIER_DEVIATIONS**2
+    is_inlier &= np.abs(coordinates[-1]) < OUTLIER_DEVIATIONS
+    lowered: Floats = weights * is_inlier / (0.5 + 0.5 * mean_squares) ** 3
+    return lowered

@@ -1,0 +1,196 @@
+"""Spectral experts: a gated mixture of linear regressions, from moments and EM.
+
+The model is y = βₕ·z + noiseₕ for z = (1, x), where a softmax gate picks the expert h from x. Let
+r be the residual of the least-squares line, and δₕ the difference of βₕ from that line. A refresh
+takes these steps, which `_solve` has in order:
+
+1. Take the moments of r² and r³ against z, which the sketch has summed over the whole stream.
+2. Regress them on z⊗z and z⊗z⊗z, under low rank. That gives Σ π δδᵀ and Σ π δ⊗δ⊗δ.
+3. Whiten the latter by the former. The tensor power method then gives the δs and the weights π.
+4. Run EM on a sample of rows from those estimates, the current experts and random starts. Local
+   moves choose the number of experts, and whether they have a gate.
+
+The engine adopts the result unless it is clearly worse on the validation set. Between refreshes,
+each flush is a step of online EM.
+
+Steps 1 to 3 follow Chaganty and Liang, "Spectral Experts for Estimating Mixtures of Linear
+Regressions", and the gate Jacobs, Jordan, Nowlan and Hinton, "Adaptive Mixtures of Local Experts".
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamspec.core.algorithm import Algorithm, Context, Proposal
+from streamspec.core.clock import limit_decay
+from streamspec.core.history import Mixtures
+from streamspec.core.suggestion import Suggestion, candidate_ks, explain_search, gains_by_k
+from streamspec.errors import Unsolvable
+from streamspec.experts.buffer import RegressionBuffer
+from streamspec.experts.online import OnlineMixture
+from streamspec.experts.polish import (
+    compare_on_validation_set,
+    hold_out,
+    mean_log_density,
+    polish_estimates,
+    select_estimate,
+)
+from streamspec.experts.publish import MIN_ROWS, build_snapshot, explain_model
+from streamspec.experts.sketch import RegressionSketch, RegressionSketchConfig
+from streamspec.experts.snapshot import ExpertSnapshot
+from streamspec.experts.spectral import MomentEstimates, decompose_moments, regress_moments
+from streamspec.experts.state import ExpertState
+from streamspec.sketches.residual_moments import MomentConfig
+from streamspec.solvers.device import choose
+from streamspec.solvers.mixture_regression import e_step
+from streamspec.types import Floats, Integers, Token
+
+MAX_EXPERTS = 64
+MAX_DIRECTIONS = 14
+"""The third moment is kept in at most so many directions. Its size grows as their sixth power."""
+MIN_UNPOLISHED_DIRECTIONS = 10
+"""Without EM to fall back on, spare directions are kept for the lines that have yet to come."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
+    """The settings of `SpectralExperts`, and its pure steps."""
+
+    method: str
+    solver: str
+    max_features: int
+    categorical_columns: tuple[Token, ...]
+
+    auto_k = 8
+
+    def propose(
+        self, state: ExpertState, context: Context, rng: np.random.Generator
+    ) -> Proposal[ExpertState]:
+        """Solve for new experts, and give them the ids of those that they continue."""
+        _check_enough_rows(context)
+        has_half_life = self.half_life is not None
+        if has_half_life and self._identifiable_k(state.sketch) < min(len(state.experts), self.k):
+            raise Unsolvable("too few recent rows to replace the current experts")
+        current = state.mixture if state.mixture and len(state.mixture) <= self.k else None
+        mixture, estimates = self._solve(state.sketch, current, rng)
+        if mixture and context.is_provisional:
+            # More rows are on their way, and can test its predictions before they are used.
+            mixture = mixture.inherit_mse_ratio(state.experts)
+        proposed = state.replace_mixture(mixture, self.k, has_half_life)
+        reason = explain_model(proposed, len(mixture) if mixture else 1, self.k)
+        # Dropping an expert always loses a little likelihood, which the search has weighed already.
+        return Proposal(proposed, reason, estimates.residuals, retires_ids=False)
+
+    def _solve(
+        self, sketch: RegressionSketch, current: OnlineMixture | None, rng: np.random.Generator
+    ) -> tuple[OnlineMixture | None, MomentEstimates]:
+        """Find the best mixture, or None if one line is enough, and the moments' own estimates."""
+        k = self._identifiable_k(sketch)
+        moments = sketch.residual_moments(self._moment_config)
+        device = choose(self.device, moments.cubes.sums.size)
+        nuclear_solver = self.solver if self.method == "nuclear" else None
+        tensors = regress_moments(moments, k, nuclear_solver, device)
+        estimates = decompose_moments(tensors, sketch.line, k, device, rng)
+        if not self.polish:
+            return select_estimate(sketch, estimates), estimates
+        has_half_life = self.half_life is not None
+        return polish_estimates(sketch, estimates, current, k, has_half_life, rng), estimates
+
+    def validate(self, current: ExpertState, proposed: ExpertState) -> tuple[Floats, Floats]:
+        """Return each validation row's gain in score, and its weight."""
+        new, old = proposed.experts.params, current.experts.params
+        return compare_on_validation_set(proposed.sketch, new, old)
+
+    def update(
+        self,
+        state: ExpertState,
+        buffer: RegressionBuffer,
+        decay: float,
+        weights: Floats,
+        rng: np.random.Generator,
+    ) -> ExpertState:
+        """Decay the state, add the buffer's rows to the sketch, and take a step of online EM."""
+        state = state.decay(limit_decay(decay, state.sketch.gram.weight))
+        if not len(weights):
+            return state
+        cells = buffer.to_cells(weights, set(state.sketch.stats.legacy_features))
+        return state.update(cells, weights, self._sketch_config, self.polish, rng)
+
+    def merge(
+        self, state: ExpertState, other: ExpertState, rng: np.random.Generator
+    ) -> ExpertState:
+        """Return the first state's experts with the sketches of both."""
+        return state.merge(other, self._sketch_config, self.polish)
+
+    def suggest_k(
+        self, state: ExpertState, context: Context, rng: np.random.Generator
+    ) -> Suggestion:
+        """Let the search choose the number of experts, and score other numbers on held-out rows."""
+        _check_enough_rows(context)
+        limit = max(self.k, self.auto_k)
+        mixture, estimates = replace(self, size=limit)._solve(state.sketch, state.mixture, rng)
+        found = len(mixture) if mixture else 1
+        training, held_out = hold_out(state.sketch)
+
+        def score(k: int) -> tuple[int, float]:
+            trial, _ = replace(self, size=k)._solve(training, None, rng)
+            params = ExpertState(training, trial).experts.params
+            return len(params), mean_log_density(params, held_out)
+
+        scores = gains_by_k(map(score, candidate_ks(min(found + 1, limit), found)))
+        reason = explain_search(found, limit, "experts")
+        return Suggestion(found, reason, limit, estimates.spectrum, scores=scores)
+
+    def infer_mixtures(
+        self, state: ExpertState, buffer: RegressionBuffer, rows: Integers
+    ) -> Mixtures:
+        """Find the experts' responsibilities for these rows of a flushed buffer."""
+        sketch, weights = state.sketch, np.ones(len(buffer.targets))
+        cells = buffer.to_cells(weights, set(sketch.stats.legacy_features))
+        data = sketch.encode(cells.to_raw_rows(sketch.encoder.features)[rows], weights[rows])
+        responsibilities = e_step(state.experts.params, data).responsibilities.T
+        explained = responsibilities.sum(axis=1)  # the rest belongs to the outlier component
+        return Mixtures(responsibilities / (explained[:, None] + 1e-300), explained)
+
+    def publish(self, state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
+        """Return the experts in the user's own units."""
+        return build_snapshot(state, n_seen, reason, self.max_features)
+
+    def initial_state(self) -> ExpertState:
+        """Return the state before any row."""
+        return ExpertState()
+
+    def new_buffer(self, previous: RegressionBuffer | None = None) -> RegressionBuffer:
+        """Return an empty buffer."""
+        if previous is not None:
+            return previous.start_next()
+        columns = self.categorical_columns
+        return RegressionBuffer(named_columns=columns, categorical_columns=columns)
+
+    def max_k(self, state: ExpertState) -> int:
+        """Return the limit on experts. Any sketch can be solved for so many."""
+        return MAX_EXPERTS
+
+    @property
+    def _moment_config(self) -> MomentConfig:
+        """The moments that a solve uses."""
+        if self.method == "nuclear":
+            return MomentConfig(self.k, MAX_DIRECTIONS, keeps_squares=False)
+        return MomentConfig(self.k, min(self.k, MAX_DIRECTIONS), keeps_squares=True)
+
+    @property
+    def _sketch_config(self) -> RegressionSketchConfig:
+        moments = self._moment_config
+        if not self.polish:
+            n_directions = max(moments.n_directions, MIN_UNPOLISHED_DIRECTIONS)
+            moments = moments._replace(n_directions=n_directions)
+        return RegressionSketchConfig(self.max_features, moments)
+
+    def _identifiable_k(self, sketch: RegressionSketch) -> int:
+        """Return how many of the k experts could each have more rows than parameters."""
+        return max(1, min(self.k, int(sketch.gram.effective_size / (sketch.line.dof + 3))))
+
+
+def _check_enough_rows(context: Context) -> None:
+    if context.n_seen < MIN_ROWS:
+        raise Unsolvable("there were too few rows to look for experts")

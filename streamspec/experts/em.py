@@ -1,0 +1,228 @@
+"""Run EM on a sample of rows, and score its fits so that those of any size can be compared.
+
+A fit's score is its log-likelihood, less BIC's penalty for each expert and a penalty for the gate.
+A gated fit also gains by how much it lowers the squared error.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from streamspec.solvers.mixture_regression import (
+    GATE_PRECISION,
+    NOISE_PRIOR,
+    ExpertParams,
+    ExpertPosterior,
+    LinePrior,
+    WeightedPoints,
+    e_step,
+    expert_grams,
+    gate_derivatives,
+    gate_step,
+    log_softmax,
+    m_step,
+    update_missing_noise,
+    weighted_grams,
+)
+from streamspec.solvers.ridge import RidgeLine
+from streamspec.types import Floats
+
+GATE_PENALTY = 1.5
+"""Nats for each of the gate's slopes. By chance alone, a slope gains half a nat."""
+SQUARED_ERROR_WEIGHT = 3.0
+"""How many times a gated fit's squared error counts in its score.
+
+Likelihood alone would rather split a tight line in two than explain the large errors.
+"""
+MAX_ERROR = 30.0
+"""Errors are capped at so many standard deviations of y, so that no outlier decides a score."""
+STEPS_PER_ROUND, MAX_ROUNDS = 5, 30
+TOLERANCE = 0.003
+"""A fit has converged when a step gains less than so many nats for each coefficient."""
+PATIENCE = 25
+"""A fit is dropped if, at its present rate, it needs more steps than this to reach the best."""
+
+
+def prior_from_line(line: RidgeLine) -> LinePrior:
+    """Centre the experts' prior on the line, or on zero if outliers have ruined the line."""
+    is_sound = line.noise_variance < MAX_ERROR**2
+    return LinePrior(line.coefficients * is_sound, line.noise_variance if is_sound else 1)
+
+
+def squared_errors(posterior: ExpertPosterior, data: WeightedPoints, line: RidgeLine) -> Floats:
+    """Return the (2, n) capped squared errors of the line, and of the mixture's mean."""
+    of_line = data.targets - line.coefficients @ data.inputs
+    of_mixture = (posterior.gate_probabilities * posterior.residuals).sum(axis=0)
+    return _square_and_cap(np.array([of_line, of_mixture]))
+
+
+def _square_and_cap(errors: Floats) -> Floats:
+    return np.minimum(errors * errors, MAX_ERROR**2)
+
+
+class SampleFit(NamedTuple):
+    """A mixture, with its E-step and its score on the sample."""
+
+    params: ExpertParams
+    is_gated: bool  # whether EM fits a gate, which may still have no slopes
+    posterior: ExpertPosterior
+    counts: Floats  # (k,); each expert's total responsibility
+    dof: Floats  # (k,); each line's degrees of freedom
+    score: float
+    last_gain: float = np.inf  # by how much the last step changed the score
+
+    @property
+    def k(self) -> int:
+        """The number of experts."""
+        return len(self.params)
+
+    @property
+    def has_converged(self) -> bool:
+        """Whether the last step gained too little to take another."""
+        return bool(self.last_gain < TOLERANCE * self.dof.sum() * (3 if self.is_gated else 1))
+
+
+@dataclass(frozen=True)
+class SampleEM:
+    """EM on fixed data, with the least-squares line of the whole stream as prior and baseline."""
+
+    data: WeightedPoints
+    line: RidgeLine
+
+    @cached_property
+    def prior(self) -> LinePrior:
+        """The prior on each expert's line."""
+        return prior_from_line(self.line)
+
+    @property
+    def n(self) -> float:
+        """The effective sample size."""
+        return float(self.data.weights.sum())
+
+    @property
+    def single_expert(self) -> ExpertParams:
+        """The prior's mean as a mixture of one expert."""
+        return ExpertParams.without_gate(self.prior.mean[None], self.prior.variance)
+
+    def evaluate(
+        self, params: ExpertParams, dof: Floats | None = None, is_gated: bool = False
+    ) -> SampleFit:
+        """Run an E-step, and score the parameters. By default each has the line's `dof`."""
+        posterior = e_step(params, self.data)
+        is_gated = is_gated or params.is_gated
+        if dof is None:
+            dof = np.full(len(params), self.line.dof)
+        counts = posterior.responsibilities @ self.data.weights
+        penalty = (dof.sum() + 2 * len(dof)) * np.log(self.n + 1) / 2
+        if is_gated:
+            penalty += GATE_PENALTY * ((len(dof) - 1) * self.line.rank + 2)
+        score = float(posterior.log_densities @ self.data.weights - penalty)
+        if is_gated:
+            score += self._score_squared_error(posterior, counts, dof)
+        if not np.isfinite(score):
+            score = -1e300
+        return SampleFit(params, is_gated, posterior, counts, dof, score)
+
+    def estimate_mse(self, posterior: ExpertPosterior, dof: Floats, is_gated: bool) -> Floats:
+        """Estimate the mean squared errors of the line and of the mixture on new rows.
+
+        This is generalised cross-validation. The parameters that the mixture adds count twice,
+        since it was picked from many.
+        """
+        gate_dof = (len(dof) - 1) * self.line.rank if is_gated else 0
+        total_dof = np.array([self.line.dof, 2 * (dof.sum() + gate_dof) - self.line.dof])
+        mse = squared_errors(posterior, self.data, self.line) @ self.data.weights / self.n
+        optimism = np.maximum(1 - total_dof / self.n, 1e-3) ** 2
+        expected: Floats = (mse + self.prior.min_noise) / optimism
+        return expected
+
+    def fit_to_responsibilities(
+        self, responsibilities: Floats, template: ExpertParams, is_gated: bool
+    ) -> SampleFit:
+        """Start with an M-step from (k, n) responsibilities, and the template's first noise."""
+        counts = responsibilities @ self.data.weights
+        start = template.take(np.zeros(len(counts), np.intp)).with_weights(counts)
+        grams = weighted_grams(self.data.points, responsibilities * self.data.weights)
+        params, dof = m_step(start, grams, counts, self.prior)
+        if is_gated:
+            for _ in range(2):
+                probabilities = np.exp(log_softmax(params.gate @ self.data.inputs))
+                params = self._update_gate(params, responsibilities, probabilities)
+        return self.evaluate(params, dof, is_gated)
+
+    def fit_noise(self, params: ExpertParams) -> SampleFit:
+        """Fit the noise of a mixture without a gate, and leave its lines and weights alone."""
+        fit = self.evaluate(params)
+        weights = np.exp(params.gate[:, 0])
+        for _ in range(4):
+            posterior = fit.posterior
+            squares = (posterior.responsibilities * posterior.residuals**2) @ self.data.weights
+            prior_square = NOISE_PRIOR * squares.sum() / (fit.counts.sum() + 1e-9)
+            noise = (squares + prior_square) / (fit.counts + 1) + self.prior.min_noise
+            fit = self.evaluate(ExpertParams.without_gate(params.lines, noise, weights))
+        return fit
+
+    def fit_missing_noise(self, fit: SampleFit) -> SampleFit:
+        """Fit the noise that missing values add, and leave all else alone."""
+        if len(self.data.indicators):
+            for _ in range(STEPS_PER_ROUND):
+                params = update_missing_noise(fit.params, fit.posterior, self.data)
+                fit = self.evaluate(params, fit.dof)
+        return fit
+
+    def step(self, fit: SampleFit) -> SampleFit:
+        """Take one step of EM, with one Newton step for the gate."""
+        params, posterior = fit.params, fit.posterior
+        grams = expert_grams(posterior, params, self.data)
+        if len(self.data.indicators):
+            params = update_missing_noise(params, posterior, self.data)
+        params, dof = m_step(params, grams, fit.counts, self.prior)
+        if fit.is_gated:
+            params = self._update_gate(
+                params, posterior.responsibilities, posterior.gate_probabilities
+            )
+        else:
+            params = params.with_weights(fit.counts)
+        new = self.evaluate(params, dof, fit.is_gated)
+        return new._replace(last_gain=abs(new.score - fit.score))
+
+    def run(self, starts: list[SampleFit]) -> SampleFit:
+        """Run EM from several starts by successive halving, and return the best fit."""
+        fits = starts
+        for _ in range(MAX_ROUNDS):
+            best_score = max(fit.score for fit in fits)
+            fits = [self._run_round(fit, best_score) for fit in fits]
+            best, *others = sorted(fits, key=lambda fit: -fit.score)
+            others = [f for f in others if f.score + PATIENCE * f.last_gain > best.score + 1]
+            fits = [best, *others][: max(len(fits) // 2 + 1, 2)]
+            if all(fit.has_converged for fit in fits):
+                break
+        return fits[0]
+
+    def _run_round(self, fit: SampleFit, best_score: float) -> SampleFit:
+        for _ in range(STEPS_PER_ROUND):
+            can_catch_up = fit.score + 2 * PATIENCE * fit.last_gain > best_score
+            if fit.has_converged or not can_catch_up:
+                break
+            fit = self.step(fit)
+        return fit
+
+    def _update_gate(
+        self, params: ExpertParams, responsibilities: Floats, probabilities: Floats
+    ) -> ExpertParams:
+        gradient, curvature = gate_derivatives(responsibilities, probabilities, self.data)
+        gradient[:, 1:] -= GATE_PRECISION * params.gate[:, 1:]
+        gate = params.gate + gate_step(gradient, curvature)
+        return ExpertParams(params.lines, params.variances, gate)
+
+    def _score_squared_error(
+        self, posterior: ExpertPosterior, counts: Floats, dof: Floats
+    ) -> float:
+        """Return what a gated fit gains by predicting better than one line."""
+        line_mse, mixture_mse = self.estimate_mse(posterior, dof, is_gated=True)
+        # Outliers may have ruined the line. The mean of the experts is then the better baseline.
+        averaged = _square_and_cap(counts @ posterior.residuals / self.n)
+        baseline = min(line_mse, averaged @ self.data.weights / self.n + mixture_mse / 1e9)
+        return SQUARED_ERROR_WEIGHT * self.n / 2 * max(float(np.log(baseline / mixture_mse)), 0)

@@ -1,0 +1,200 @@
+"""The steps of a refresh that use the sample of rows: polishing, model selection and validation.
+
+Once the stream has outgrown the sample, a part of the sample is a validation set, which no fit
+sees. Until then every row is needed for the fit, and no proposal is rejected.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from streamspec.core.tracking import RECENT_WEIGHTS, trend
+from streamspec.experts.em import SQUARED_ERROR_WEIGHT, SampleEM, SampleFit, squared_errors
+from streamspec.experts.online import OnlineMixture
+from streamspec.experts.search import MAX_LOW_RANK, MixtureSearch
+from streamspec.experts.sketch import RegressionSketch
+from streamspec.experts.spectral import MomentEstimates
+from streamspec.solvers.mixture_regression import ExpertParams, WeightedPoints, e_step
+from streamspec.types import Floats, Mask
+
+VALIDATION_EVERY = 8
+"""One sampled row in so many is in the validation set."""
+HOLD_OUT_EVERY = 7
+"""One sampled row in so many is held out to compare numbers of experts."""
+MIN_GAIN_OVER_REFIT = 3.0
+"""Nats by which another optimum must beat that of the current experts."""
+MIN_GAIN_OVER_LINE = 0.02
+"""Nats a row by which a doubtful model must beat the least-squares line."""
+
+
+def polish_estimates(
+    sketch: RegressionSketch,
+    estimates: MomentEstimates,
+    current: OnlineMixture | None,
+    k: int,
+    has_half_life: bool,
+    rng: np.random.Generator,
+) -> OnlineMixture | None:
+    """Search by EM from the moment estimates and the current experts, and fit a gate if it helps.
+
+    The current experts stay, with all that they learnt online, unless others fit the sample better
+    than overfitting could explain. The result is None if the least-squares line is enough.
+    """
+    em = _em_on_training_set(sketch)
+    survivors: list[SampleFit] = []
+    if has_half_life and current and len(current) == k:
+        em, survivors = _exclude_ending_regime(sketch, em, current, rng)
+    starts = [em.evaluate(em.single_expert), *survivors, *_best_fits(em, estimates.from_slopes, 2)]
+    if sketch.line.rank <= max(MAX_LOW_RANK, k):
+        starts += _best_fits(em, estimates.from_guessed_noise, 2)
+    search = MixtureSearch(em, k, rng)
+
+    active = current.take(np.flatnonzero(current.counts >= 1)) if current else None
+    if active:
+        incumbent = em.fit_missing_noise(em.evaluate(active.params, active.dof))
+        refit = em.run([incumbent])
+        best = search.run([*starts, refit])
+        if _has_outgrown_sample(sketch):
+            margin = _overfitting_margin(incumbent, em.n / active.effective_size)
+            refit_margin = margin if incumbent.is_gated else MIN_GAIN_OVER_REFIT
+            if best.score < min(incumbent.score + margin, refit.score + refit_margin):
+                return _compare_with_line(active.recalibrate(incumbent, em), incumbent, em)
+    else:
+        best = search.run(starts)
+    # The sample stands for the whole stream, but is no better evidence than its own rows.
+    weight = sketch.gram.weight * min(em.n / sketch.gram.effective_size, 1) ** 0.5
+    return _compare_with_line(OnlineMixture.from_fit(best, em, weight), best, em)
+
+
+def select_estimate(sketch: RegressionSketch, estimates: MomentEstimates) -> OnlineMixture | None:
+    """Pick the moment estimate that scores best on the sample, without moving its lines.
+
+    The sample also gives the noise, the experts' shares and the standard errors. The result is
+    None if the least-squares line scores best.
+    """
+    em = _em_on_training_set(sketch)
+    single = em.evaluate(em.single_expert)
+    fits = [single, *_best_fits(em, estimates.from_slopes, 1)]
+    for fit in _best_fits(em, estimates.from_guessed_noise, 1):
+        fits.append(fit._replace(score=fit.score - MIN_GAIN_OVER_LINE * em.n))
+    best = max(fits, key=lambda fit: fit.score)
+    if best is single:
+        return None
+    mixture = OnlineMixture.from_fit(best, em, sketch.gram.weight)
+    # The lines are wrong by at least as much as a step of EM would move them.
+    before, after = best.posterior, em.step(best).posterior
+    squared_moves = (before.residuals - after.residuals) ** 2 / before.variances
+    excess = (squared_moves * before.responsibilities) @ em.data.weights / best.dof
+    return replace(mixture, inflation=mixture.inflation + excess)
+
+
+def compare_on_validation_set(
+    sketch: RegressionSketch, new: ExpertParams, old: ExpertParams
+) -> tuple[Floats, Floats]:
+    """Return each validation row's gain in the score that the search maximises, and its weight.
+
+    Only recent rows have any weight, since the others may follow a regime that has ended.
+    """
+    is_validation = _is_validation(sketch)
+    data = _encode_sample(sketch, is_validation)
+    of_new, of_old = e_step(new, data), e_step(old, data)
+    errors = np.array([squared_errors(each, data, sketch.line)[1] for each in (of_new, of_old)])
+    mse = errors.mean(axis=0) @ data.weights / (data.weights.sum() + 1e-300) + 1e-300
+    error_gains = SQUARED_ERROR_WEIGHT * (errors[1] - errors[0]) / mse / 2
+    weights = sketch.sample.weights
+    is_recent = weights[is_validation] > RECENT_WEIGHTS[0] * weights.max(initial=0)
+    return of_new.log_densities - of_old.log_densities + error_gains, data.weights * is_recent
+
+
+def hold_out(sketch: RegressionSketch) -> tuple[RegressionSketch, WeightedPoints]:
+    """Take some rows out of the sample, and return the sketch without them, and those rows."""
+    sample = sketch.sample
+    is_held = np.arange(len(sample.rows)) % HOLD_OUT_EVERY == 0
+    held_out = sketch.encode(sample.rows[is_held], sample.unbiased_weights[is_held])
+    return replace(sketch, sample=sample.where(~is_held)), held_out
+
+
+def mean_log_density(params: ExpertParams, data: WeightedPoints) -> float:
+    """Return a mixture's log-likelihood for each row, on average."""
+    return float(np.average(e_step(params, data).log_densities, weights=data.weights))
+
+
+def _has_outgrown_sample(sketch: RegressionSketch) -> bool:
+    """Say whether the stream's effective size is clearly above the sample's."""
+    weights = sketch.sample.unbiased_weights
+    return bool(sketch.gram.effective_size * (weights @ weights) > 1.2 * weights.sum() ** 2)
+
+
+def _is_validation(sketch: RegressionSketch) -> Mask:
+    is_chosen = np.arange(len(sketch.sample.rows)) % VALIDATION_EVERY == 0
+    is_validation: Mask = is_chosen & _has_outgrown_sample(sketch)
+    return is_validation
+
+
+def _encode_sample(sketch: RegressionSketch, chosen: Mask) -> WeightedPoints:
+    """Encode some sampled rows, with weights that add up to their effective size."""
+    weights = sketch.sample.unbiased_weights[chosen]
+    weights = weights / weights.max(initial=1e-300)
+    scale = weights.sum() / (weights @ weights + 1e-300)
+    return sketch.encode(sketch.sample.rows[chosen], weights * scale)
+
+
+def _em_on_training_set(sketch: RegressionSketch) -> SampleEM:
+    return SampleEM(_encode_sample(sketch, ~_is_validation(sketch)), sketch.line)
+
+
+def _best_fits(em: SampleEM, candidates: Iterable[ExpertParams], n: int) -> list[SampleFit]:
+    """Fit the noise of each moment estimate, and return the n that score best."""
+    return sorted(map(em.fit_noise, candidates), key=lambda fit: -fit.score)[:n]
+
+
+def _overfitting_margin(incumbent: SampleFit, sample_share: float) -> float:
+    """Return the nats that refitting to the sample might gain by chance.
+
+    That gain is half a chi-squared variable, and this is three deviations above its mean. It grows
+    by up to a factor of two if the incumbent itself rests on few rows.
+    """
+    mean = (incumbent.dof + 2).sum() * (2 if incumbent.is_gated else 1) / 2
+    return float((mean + 3 * mean**0.5) * (1 + min(sample_share, 1)))
+
+
+def _exclude_ending_regime(
+    sketch: RegressionSketch, em: SampleEM, current: OnlineMixture, rng: np.random.Generator
+) -> tuple[SampleEM, list[SampleFit]]:
+    """Leave out the rows of a regime that is ending, and return a start from the other regimes.
+
+    While one regime gives way to another, the sample holds one more than there are experts, and a
+    line would settle between the two. If that is not so, nothing is left out.
+    """
+    k = len(current)
+    larger = MixtureSearch(em, k + 1, rng).run([em.evaluate(current.params, current.dof)])
+    responsibilities = larger.posterior.responsibilities
+    decayed_weights = sketch.sample.weights[~_is_validation(sketch)]
+    trends = np.array([trend(each, decayed_weights) for each in responsibilities])
+    if larger.k <= k or trends.min() >= 1:
+        return em, []
+    ending = int(trends.argmin())
+    weights = em.data.weights * (1 - responsibilities[ending])
+    em = SampleEM(em.data._replace(weights=weights), em.line)
+    others = np.delete(responsibilities, ending, axis=0)
+    others /= others.sum(axis=0) + 1e-200
+    return em, [em.fit_to_responsibilities(others, larger.params, larger.is_gated and k > 1)]
+
+
+def _compare_with_line(
+    mixture: OnlineMixture, fit: SampleFit, em: SampleEM
+) -> OnlineMixture | None:
+    """Drop a single expert that has too few rows, or make it a fallback if the line is as good.
+
+    It beats the line only if there are outliers, or if rows with missing values are noisier.
+    """
+    if len(mixture) > 1:
+        return mixture
+    data, line = em.data, em.line
+    if fit.counts[0] < 2 * len(data.points) + 10:  # it could fit the noise
+        return None
+    squares = (line.residual_row @ data.points) ** 2
+    of_line = -(squares + np.log(2 * np.pi * line.noise_variance)) / 2
+    gain = (fit.posterior.log_densities - of_line) @ data.weights - fit.dof[0]
+    return replace(mixture, is_fallback=bool(gain < MIN_GAIN_OVER_LINE * em.n + 5))

@@ -1,0 +1,280 @@
+"""Turn a state into a snapshot in the user's own units, and keep its line current."""
+
+from itertools import compress
+from threading import Lock
+
+import numpy as np
+
+from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
+from streamspec.core.tracking import quiet_remark
+from streamspec.experts.buffer import RegressionBuffer
+from streamspec.experts.em import MAX_ERROR, prior_from_line
+from streamspec.experts.online import OnlineMixture
+from streamspec.experts.prediction import Imputer
+from streamspec.experts.sketch import RegressionSketch
+from streamspec.experts.snapshot import ExpertSnapshot
+from streamspec.experts.state import ExpertState
+from streamspec.sketches.encoding import Feature, RowEncoder, is_category
+from streamspec.sketches.features import (
+    find_columns_with_stray_text,
+    find_eligible,
+    find_unused_columns,
+    locate_features,
+    may_be_personal,
+)
+from streamspec.solvers.mixture_regression import invert_grams
+from streamspec.types import Floats, Mask, Token
+
+MIN_ROWS = 5
+"""The model is ready after so many rows."""
+MAX_INPUT_DISTANCE = 30.0
+"""Beyond this Mahalanobis distance from the mean of x, the gate is not trusted."""
+MIN_MISSING_ROWS = 5
+"""A column that was missing in fewer rows is imputed, since its indicator cannot be learnt."""
+MAX_LISTED_COLUMNS = 3
+
+_LOCK = Lock()  # several threads may ask one estimator for predictions
+
+
+def build_snapshot(
+    state: ExpertState, n_seen: int, reason: str, max_features: int
+) -> ExpertSnapshot:
+    """Express the state's experts in the user's units, in the order of their ids."""
+    sketch, encoder = state.sketch, state.sketch.encoder
+    ids = state.tracker.ids or (0,)  # before the first refresh, the line has the first id
+    experts = state.experts.take(np.argsort(ids))
+    ids = tuple(sorted(ids))
+    if n_seen < MIN_ROWS:
+        ids, reason = (), f"a line takes at least {MIN_ROWS} rows"
+    k = len(ids)
+    if state.tracker.ids and not experts.beats_line:
+        reason += "; it predicts as one line"
+        if k > 1:
+            reason += ", since the features do not tell well enough which expert applies"
+
+    to_inputs, target_scale = _input_matrix(encoder), encoder.scales[-1]
+    lines = target_scale * np.vstack([experts.params.lines, sketch.line.coefficients]) @ to_inputs
+    lines[:, 0] += encoder.centres[-1]
+    shares = experts.shares + 1e-12
+    n = sketch.gram.effective_size
+    imputer = _fit_imputer(sketch)
+    snapshot = ExpertSnapshot(
+        ids=ids,
+        weights=(shares / shares.sum())[:k],
+        n_seen=n_seen,
+        reason=reason,
+        tokens=_spell_features(sketch),
+        rare=_is_private(sketch, imputer, max_features),
+        lines=lines[:k],
+        gate=(experts.params.gate @ to_inputs)[:k],
+        variances=(target_scale**2 * experts.params.variances @ to_inputs)[:k],
+        uncertainty=target_scale * _standard_errors(experts, sketch, to_inputs)[:k],
+        leanings=_feature_shifts(experts, sketch)[:k],
+        leverage_scales=(n / np.maximum(experts.counts, 2 * experts.dof)).clip(1)[:k],
+        leverage_factors=sketch.line.leverage_factors @ to_inputs,
+        max_leverage=(MAX_INPUT_DISTANCE**2 + 10 * sketch.line.dof) / max(n, 1),
+        common_line=lines[-1],
+        predicts_as_line=not (k and experts.beats_line),
+        imputer=imputer,
+    )
+    return snapshot.drop_features(_is_constant_text(sketch))
+
+
+class RecursiveLeastSquares:
+    """Updates a snapshot's least-squares line with the rows of a buffer, as they come.
+
+    It runs only when a prediction is asked for, and always row by row, so an answer does not
+    depend on when earlier ones were asked for. It is a cache, and no part of the state. It works
+    in whitened coordinates, where the line's covariance starts as the identity.
+    """
+
+    def __init__(self, start: ExpertSnapshot, state: ExpertState, buffer: RegressionBuffer) -> None:
+        self.start, self.buffer = start, buffer
+        gram = state.sketch.gram
+        # The sketch's rows may have decayed, while those of the buffer have a weight of 1.
+        scale = np.sqrt(max(gram.effective_size, 1) / max(gram.weight, 1e-6))
+        self._whitening = start.leverage_factors * scale
+        self._covariance = np.eye(len(self._whitening))
+        self._is_the_expert = not state.uses_mixture
+        self._max_error = MAX_ERROR * state.sketch.encoder.scales[-1] if state.mixture else np.inf
+        self._latest = start
+        self._n_rows = self._n_values = 0  # how much of the buffer has been learnt
+
+    def catch_up(self) -> ExpertSnapshot:
+        """Return the snapshot with a line that has learnt every row of the buffer."""
+        with _LOCK:
+            if self._n_rows < len(self.buffer.targets):
+                self._latest = self._learn_new_rows(self._latest)
+            return self._latest
+
+    def _learn_new_rows(self, snapshot: ExpertSnapshot) -> ExpertSnapshot:
+        line, covariance = snapshot.common_line, self._covariance
+        for tokens, values, target in self.buffer.iter_rows(self._n_rows, self._n_values):
+            inputs, _ = snapshot.encoder.encode(tokens, values)
+            whitened = self._whitening @ inputs
+            direction = covariance @ whitened
+            leverage = abs(direction @ whitened)
+            error = target - line @ inputs
+            # An outlier waits for the flush, which measures whether it ruins the line.
+            if abs(error) < self._max_error * (1 + leverage):
+                gain = direction / (1 + leverage)
+                covariance -= gain[:, None] * direction
+                line = line + (gain * error) @ self._whitening
+            self._n_rows += 1
+            self._n_values += len(tokens)
+        return snapshot.with_common_line(line, self._is_the_expert)
+
+
+def explain_model(state: ExpertState, n_found: int, k: int) -> str:
+    """Tell the user how many experts the data supports, and which cells were not used."""
+    sketch = state.sketch
+    reason = f"the data supports {n_found} of {k} experts"
+    reason += quiet_remark(len(state.experts) - n_found)
+    features = tuple(compress(sketch.encoder.features, ~_is_constant_text(sketch)))
+    unused = find_unused_columns(sketch.vocabulary, sketch.stats, features)
+    if unused:
+        reason += (
+            f"; it leaves out {_list_columns(unused)} (identifiers, constant text, rare values, "
+            "or past max_features; name a column as categorical to use it)"
+        )
+    mixed = find_columns_with_stray_text(sketch.vocabulary, features)
+    if mixed:
+        reason += f"; it reads stray text among the numbers of {_list_columns(mixed)} as missing"
+    return reason
+
+
+def _list_columns(names: list[Token]) -> str:
+    listed = ", ".join(f"{name!r:.40}" for name in names[:MAX_LISTED_COLUMNS])
+    n_more = len(names) - MAX_LISTED_COLUMNS
+    return f"{listed} and {n_more} more" if n_more > 0 else listed
+
+
+def _spell_features(sketch: RegressionSketch) -> tuple[Feature, ...]:
+    """Return the features, with each category spelt as most rows write it."""
+    features = sketch.encoder.features
+    spellings = [sketch.stats.spellings[i] for i in locate_features(sketch.vocabulary, features)]
+    return tuple(
+        (feature[0], spelling) if spelling else feature
+        for feature, spelling in zip(features, spellings, strict=True)
+    )
+
+
+def _is_unnamed_text(sketch: RegressionSketch) -> Mask:
+    """Say of each feature whether it is a category of a column that the user did not ask for."""
+    named = set(sketch.stats.named_columns)
+    features = sketch.encoder.features
+    return np.array([len(feature) > 1 and feature[0] not in named for feature in features], bool)
+
+
+def _is_constant_text(sketch: RegressionSketch) -> Mask:
+    """Say of each feature whether it is text that every row has had.
+
+    The sketch keeps such a feature, so that its rows count once its column has a second value.
+    """
+    legacy = set(sketch.stats.legacy_features)
+    is_legacy = np.array([feature in legacy for feature in sketch.encoder.features], bool)
+    is_constant: Mask = _is_unnamed_text(sketch) & ~sketch.encoder.has_missing[:-1] & ~is_legacy
+    return is_constant
+
+
+def _is_private(sketch: RegressionSketch, imputer: Imputer, max_features: int) -> Mask:
+    """Say of each feature whether it must not be shared.
+
+    That is so of one with few distinct rows, of text that may be a person or is constant but for a
+    few rows, and of the identifiers that a model of file format 2 has kept.
+    """
+    vocabulary, stats, features = sketch.vocabulary, sketch.stats, sketch.encoder.features
+    positions = locate_features(vocabulary, features)
+    is_rare = stats.count_distinct_rows(vocabulary)[positions] < MIN_SHARED_SUPPORT
+    is_in_most_rows = ~sketch.encoder.has_missing[:-1]
+    is_in_most_rows[imputer.features] = imputer.means > 0.5
+    n_rows_without = stats.n_rows - vocabulary.support[positions]
+    is_sensitive = is_in_most_rows & (n_rows_without < MIN_SHARED_SUPPORT)
+    is_sensitive |= may_be_personal(vocabulary, stats, features)
+    if stats.legacy_features:
+        eligible = find_eligible(vocabulary, stats, set(features), max_features)
+        is_sensitive |= np.array([feature not in eligible for feature in features], bool)
+    is_private: Mask = is_rare | (is_sensitive & _is_unnamed_text(sketch))
+    return is_private
+
+
+def _input_matrix(encoder: RowEncoder) -> Floats:
+    """Return the matrix that takes a snapshot's inputs (1, values, missing indicators) to z."""
+    n = len(encoder.features)
+    ones = np.ones(n + 1)
+    unscaled = RowEncoder(
+        encoder.features,
+        minimum=-ones,
+        maximum=ones,
+        has_missing=np.arange(n + 1) < n,
+        centres=np.zeros(n + 1),
+        scales=ones,
+    )
+    values_first = np.r_[0, n + 1 : 2 * n + 1, 1 : n + 1]  # a point has its indicators first
+    matrix = encoder.matrix_from(unscaled)[:-1, values_first]
+    # A category is sketched by its missing indicator, and shown by its presence, which is 1 less.
+    categories = np.flatnonzero((encoder.minimum == 1) & ~encoder.has_value & encoder.has_missing)
+    rows = encoder.indicator_positions[categories]
+    matrix[rows, 0] = 1
+    matrix[rows, 1 + categories] = -1
+    matrix[rows, 1 + n + categories] = 0
+    return matrix
+
+
+def _standard_errors(experts: OnlineMixture, sketch: RegressionSketch, to_inputs: Floats) -> Floats:
+    """Return the (k, 1 + n_features) standard errors of the intercepts and the coefficients.
+
+    Among collinear features they are those of the solution that is shown, which has the least norm.
+    """
+    noise, line = experts.params.noise, sketch.line
+    sums = experts.grams * experts.effective_size
+    inverses, _ = invert_grams(sums, noise, prior_from_line(line))
+    terms = to_inputs[:, : 1 + len(sketch.encoder.features)].T
+    identified = np.vstack([np.eye(1, len(to_inputs)), line.whitening])
+    if len(identified) < len(to_inputs):
+        projection = identified.T @ identified @ sketch.gram.means[:-1, :-1]
+        terms = terms @ projection
+    # The longer steps of online EM forget more, which adds variance.
+    multiplier = experts.step_multiplier
+    of_steps = multiplier**2 / np.maximum(2 * multiplier - experts.inflation, multiplier)
+    inflation = np.maximum(of_steps, experts.inflation)
+    variances = ((terms @ inverses) * terms).sum(axis=2) * (noise * inflation)[:, None]
+    errors: Floats = np.sqrt(variances.clip(0))
+    return errors
+
+
+def _feature_shifts(experts: OnlineMixture, sketch: RegressionSketch) -> Floats:
+    """Return each feature's mean in each expert's rows, as a standard score among all rows."""
+    encoder, means = sketch.encoder, sketch.gram.means
+    expert_means = experts.grams[:, 0] / (experts.grams[:, :1, 0] + 1e-300)
+    scores = (expert_means - means[0]) / np.sqrt((np.diag(means) - means[0] ** 2).clip(1e-9))
+    of_presence = -scores[:, encoder.indicator_positions] * encoder.has_missing
+    shifts: Floats = np.where(encoder.has_value, scores[:, encoder.value_positions], of_presence)
+    return shifts[:, :-1]
+
+
+def _fit_imputer(sketch: RegressionSketch) -> Imputer:
+    """Fit a Gaussian to the features whose columns have hardly ever been missing."""
+    encoder, means = sketch.encoder, sketch.gram.means
+    numbering = Numbering()  # a column's number and its categories count as two columns
+    columns = np.array([numbering[each[0], len(each)] for each in encoder.features], np.intp)
+    is_dummy = is_category(encoder.features) & encoder.has_missing[:-1]
+    presence = 1 - (encoder.has_missing * means[0, encoder.indicator_positions])[:-1]
+    n_missing = (1 - np.bincount(columns, presence)[columns]) * sketch.gram.effective_size
+    features = np.flatnonzero((encoder.has_value[:-1] | is_dummy) & (n_missing < MIN_MISSING_ROWS))
+
+    # Each feature is centre + scale * an entry of the point. A category is 1 - its indicator.
+    positions = np.where(is_dummy, encoder.indicator_positions[:-1], encoder.value_positions[:-1])
+    positions = positions[features]
+    centres = np.where(is_dummy, 1, encoder.centres[:-1])[features]
+    scales = np.where(is_dummy, -1, encoder.scales[:-1])[features]
+    mean = means[0, positions]
+    covariance = means[np.ix_(positions, positions)] - np.outer(mean, mean)
+    signed_deviations = np.sqrt(np.diag(covariance).clip(1e-12)) * np.sign(scales)
+    return Imputer(
+        features=features,
+        columns=columns[features],
+        means=centres + scales * mean,
+        deviations=scales * signed_deviations,
+        correlation=covariance / np.outer(signed_deviations, signed_deviations),
+    )
