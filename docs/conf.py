@@ -14,6 +14,7 @@ myst_enable_extensions = ["dollarmath"]
 myst_fence_as_directive = ["math"]
 myst_heading_anchors = 3
 
+templates_path = ["templates"]
 default_role = "code"
 autodoc_typehints = "none"  # the docstrings give the types
 autodoc_member_order = "groupwise"
@@ -27,8 +28,11 @@ numpydoc_show_class_members = False
 
 def write_mathml(translator, node):
     """Convert a formula while building, so that the site needs no script from the network."""
-    display = "block" if isinstance(node, nodes.math_block) else "inline"
-    translator.body.append(convert(node.astext(), display=display))
+    if isinstance(node, nodes.math_block):
+        mathml = convert(node.astext(), display="block")
+        translator.body.append(mathml.replace("<math ", '<math style="padding: 0.5em" ', 1))
+    else:
+        translator.body.append(convert(node.astext()))
     raise nodes.SkipNode
 
 
