@@ -22,6 +22,8 @@ class Summary:
         The number that it passed over, because an earlier run had learnt them.
     first_rejection : str
         Where the first rejected record was and what was wrong with it, or "" if there was none.
+    last_rejection : str
+        The same for the last one.
 
     Examples
     --------

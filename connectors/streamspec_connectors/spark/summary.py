@@ -29,6 +29,8 @@ class SparkSummary(Summary):
         The number in a batch that Spark sent again after it had been learnt.
     first_rejection : str
         Where the first rejected row was and what was wrong with it, or "" if there was none.
+    last_rejection : str
+        The same for the last one.
     dead_letters : list of dict
         The first 1,000 rejected rows, each as its "position", the "reason", and an excerpt of the
         "record".
