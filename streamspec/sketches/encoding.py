@@ -144,7 +144,7 @@ class RowEncoder(ByFields):
         identity: Floats = np.eye(other.width)
         indicators = identity[:, other.indicator_positions] * other.has_missing
         indicators = other.align(indicators, self.features, 0)
-        values = identity[:, other.value_positions] * other.has_value * other.scales
+        values: Floats = identity[:, other.value_positions] * other.has_value * other.scales
         values = other.align(values, self.features, 0)
         # A feature that the other lacks is always missing.
         indicators[0] += other.align(np.zeros_like(other.centres), self.features, 1)
