@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from streamspec.experts.estimator import SpectralExperts
     from streamspec.experts.snapshot import ExpertSnapshot
     from streamspec.pipeline.worker import in_background
-    from streamspec.preferences.published import RankingSnapshot, RatingSnapshot
     from streamspec.preferences.rankings import MixedRankings
     from streamspec.preferences.ratings import RatingRanker
+    from streamspec.preferences.snapshot import RankingSnapshot, RatingSnapshot
     from streamspec.report.api import write_report
     from streamspec.text.tokenizer import Tokenizer
     from streamspec.topics.anchor import AnchorTopics
@@ -68,9 +68,9 @@ _HOMES = {
     "NetworkTopics": "topics.network",
     "OnlineNMF": "topics.nmf.estimator",
     "PersistentTopics": "topics.persistent.estimator",
-    "RankingSnapshot": "preferences.published",
+    "RankingSnapshot": "preferences.snapshot",
     "RatingRanker": "preferences.ratings",
-    "RatingSnapshot": "preferences.published",
+    "RatingSnapshot": "preferences.snapshot",
     "Refresh": "core.engine",
     "SparseTopics": "topics.sparse",
     "SpectralExperts": "experts.estimator",

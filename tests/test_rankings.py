@@ -1,4 +1,4 @@
-"""MixedRankings and RatingRanker against planted truth, and on the streams that trouble others."""
+"""MixedRankings and RatingRanker against planted truth, and on awkward streams."""
 
 import itertools
 import tracemalloc
@@ -27,7 +27,7 @@ def beats(a, b, user=None):
 
 
 @pytest.fixture(scope="module")
-def learnt():
+def fitted():
     crowd = Crowd(3, 30, dispersions=[0.2, 0.5, 0.7])
     return crowd, fit(MixedRankings(6), crowd.votes(600, 80, shares=[3, 2, 1]))
 
@@ -46,8 +46,8 @@ def test_planted_orders_and_dispersions_are_recovered(method, polish):
         assert order == [snapshot.items[row] for row in np.argsort(-scores)]
 
 
-def test_weights_and_memberships_are_recovered(learnt):
-    crowd, model = learnt
+def test_weights_and_memberships_are_recovered(fitted):
+    crowd, model = fitted
     snapshot, ids = model.snapshot(), crowd.ids(model)
     stranger = model.memberships("stranger")
     assert [stranger[i] for i in ids] == pytest.approx([1 / 2, 1 / 3, 1 / 6], abs=0.05)
@@ -56,8 +56,8 @@ def test_weights_and_memberships_are_recovered(learnt):
     assert np.abs(found - [crowd.mixes[user] for user in range(600)]).mean() < 0.05
 
 
-def test_a_newcomers_votes_count_at_once_and_a_history_gives_the_same(learnt):
-    crowd, model = learnt[0], copy(learnt[1])
+def test_a_newcomers_votes_count_at_once_and_a_history_gives_the_same(fitted):
+    crowd, model = fitted[0], copy(fitted[1])
     votes, order = crowd.votes(["new"], 25, [0, 0, 1], 0), np.argsort(crowd.places[2]).tolist()
     snapshot = feed(model, votes).snapshot()
     assert model.memberships("new")[crowd.ids(model)[2]] > 0.7
@@ -67,8 +67,8 @@ def test_a_newcomers_votes_count_at_once_and_a_history_gives_the_same(learnt):
         assert snapshot.rank(user) == model.rank("new")
 
 
-def test_swapping_the_sides_gives_the_complement(learnt):
-    _, model = learnt
+def test_swapping_the_sides_gives_the_complement(fitted):
+    _, model = fitted
     for user, (a, b) in itertools.product(
         [0, 1, None, "?"], [(0, 1), (5, "?"), ("?", "!"), (2, 2)]
     ):
@@ -93,7 +93,7 @@ def test_progressive_validation_beats_a_single_ranking():
 def test_one_taste_is_one_ranking(polish, as_lists):
     crowd, rng = Crowd(1, 20, 0.7), np.random.default_rng(0)
     stream = crowd.votes(300)
-    if as_lists:  # each user's quirks are in many of their votes
+    if as_lists:  # each user's noise is shared by many of their votes
         places = crowd.places + rng.normal(0, 4, (300, 20))
         stream = [({"user": u, "ranking": np.argsort(p).tolist()},) for u, p in enumerate(places)]
     mixed, single = (fit(MixedRankings(k, polish=polish), stream) for k in (10, 1))
@@ -116,7 +116,7 @@ def test_votes_that_cannot_show_groups_give_one_ranking_and_say_why(method, user
     assert model.snapshot().dispersions == pytest.approx([0.3], abs=0.08)
 
 
-def test_lists_without_users_are_a_voter_each():
+def test_lists_without_users_are_a_user_each():
     rng, crowd = np.random.default_rng(0), Crowd(2, 40)
     orders = np.argsort(crowd.places[rng.integers(2, size=400)] + rng.normal(0, 2, (400, 40)))
     lists = [
@@ -147,13 +147,13 @@ def test_the_scatter_of_whole_lists_around_an_order_is_no_further_group(k):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("method", METHODS)
-def test_the_bare_error_falls_long_after_the_sample_is_full(method, monkeypatch):
-    monkeypatch.setattr("streamspec.preferences.electorate.SAMPLE_ENTRIES", 3000)
+def test_the_error_without_polish_falls_long_after_the_sample_is_full(method, monkeypatch):
+    monkeypatch.setattr("streamspec.preferences.sketch.MAX_SAMPLE_ENTRIES", 3000)
     crowd, errors = Crowd(3, 40, 0.6), []
     model = MixedRankings(3, method, max_users=10, polish=False)
     for users in (range(400), range(400, 8000)):
         errors.append(crowd.error(fit(model, crowd.votes(users, 25, interleaved=False))))
-        assert len(model._state.electorate.sample.rows.values) < 3000
+        assert len(model._state.sketch.sample.rows.values) < 3000
     assert errors[1] < errors[0] / 2 < 0.1
 
 
@@ -182,7 +182,7 @@ def test_eviction_shards_and_order_cost_little(method, polish):
     assert len(evicting.snapshot().users) == 20
     assert not evicting._answer({"user": 0})["known"]
     split_users = merged(shuffled[i::4] for i in range(4))
-    assert len(split_users._state.electorate.voters.ballots.values) == 32_000
+    assert len(split_users._state.sketch.active.histories.values) == 32_000
     baseline = crowd.error(fit(new(), shuffled))
     for model in (evicting, split_users, merged(by_group, max_users=20)):
         assert crowd.error(model) < baseline + (0.005 if polish else 0.03) < 0.07
@@ -192,7 +192,7 @@ def test_eviction_shards_and_order_cost_little(method, polish):
 def test_fifty_thousand_users_are_active_at_once():
     model = fit(MixedRankings(), Crowd(2, 6, 0.1).votes(50_000, 3, concentration=0))
     assert len(model.snapshot().ids) == 2
-    assert set(model._state.electorate.voters.ballots.lengths.tolist()) == {3}
+    assert set(model._state.sketch.active.histories.lengths.tolist()) == {3}
     assert len(model.snapshot().users) == 50_000
 
 
@@ -253,7 +253,7 @@ def test_thirty_thousand_items_allocate_nothing_of_their_square(method):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("polish", [False, True])
-def test_one_voter_with_most_of_the_votes_hides_no_group(polish):
+def test_one_user_with_most_of_the_votes_hides_no_group(polish):
     crowd = Crowd(4, 30)
     votes = crowd.votes(500) + crowd.votes(["loud"], 60_000, [1, 0, 0, 0], 0)
     model = fit(MixedRankings(6, polish=polish), (votes[i] for i in crowd.rng.permutation(80_000)))
@@ -278,15 +278,15 @@ def test_ratings_are_predicted_and_their_groups_shown(polish):
     snapshot, ids = model.snapshot(), crowd.ids(model)
     assert snapshot.reason == "the data supports 3 of 6 groups"
     assert rmse(model, ratings[:1000]) < (0.57 if polish else 0.65)  # the noise alone is 0.5
-    stars = snapshot.scores[[snapshot.ids.index(i) for i in ids]][:, np.argsort(snapshot.items)]
-    assert np.abs(stars - crowd.stars).mean() < 0.2
-    main = [max(shares := model.memberships(u), key=shares.get) for u in range(300)]
+    scores = snapshot.scores[[snapshot.ids.index(i) for i in ids]][:, np.argsort(snapshot.items)]
+    assert np.abs(scores - crowd.stars).mean() < 0.2
+    main = [max(shares, key=shares.get) for shares in map(model.memberships, range(300))]
     assert np.mean([main[u] == ids[crowd.mixes[u].argmax()] for u in range(300)]) > 0.97
     assert not polish or snapshot.dispersions == pytest.approx([0.5] * 3, abs=0.06)
 
 
 @pytest.mark.parametrize("trouble", ["a heavy rater", "an outlier", "an outlier at the start"])
-def test_ratings_withstand(trouble):
+def test_ratings_are_robust(trouble):
     crowd = Crowd(2, 30)
     ratings = crowd.ratings(500, 20, shares=[9, 1])
     stream, test = ratings[500:], ratings[:500]
@@ -300,13 +300,13 @@ def test_ratings_withstand(trouble):
     assert crowd.error(model) < 0.07
 
 
-def test_a_rank_of_two_is_the_predicted_vote(learnt):
-    _, model = learnt
+def test_a_rank_of_two_is_the_predicted_vote(fitted):
+    _, model = fitted
     for user, pair in itertools.product(range(10), itertools.combinations(range(12), 2)):
         assert (model.rank(user, pair) == list(pair)) == model.predict_one(beats(*pair, user)[0])
 
 
-def test_a_new_item_leaves_the_moments_of_departed_users_whole():
+def test_a_new_item_leaves_the_moments_of_evicted_users_whole():
     lists = [({"ranking": list(range(8))[:: (-1) ** user]},) for user in range(100)]
     model = fit(MixedRankings(polish=False), lists)
     taste = model.snapshot().taste([beats(0, 7)] * 5)
@@ -326,8 +326,8 @@ def test_the_tail_of_the_catalogue_is_predicted_too():
     popularity = 1 / np.arange(10, 1510)
     items = rng.choice(1500, 60_000, p=popularity / popularity.sum())
     users = rng.integers(1500, size=60_000)
-    stars = crowd.stars[users % 2, items] + rng.normal(0, 0.5, 60_000)
-    ratings = list(zip(users.tolist(), items.tolist(), stars.tolist(), strict=True))
+    values = crowd.stars[users % 2, items] + rng.normal(0, 0.5, 60_000)
+    ratings = list(zip(users.tolist(), items.tolist(), values.tolist(), strict=True))
     model = fit(RatingRanker(), ratings[5000:])
     assert rmse(model, [r for r in ratings[:5000] if r[1] > 750]) < 0.7  # 0.96 by item means
 
@@ -348,8 +348,8 @@ def test_ratings_are_useful_from_the_start_and_stay_on_the_scale():
     ratings = [(u, i, min(max(round(y), 1), 5)) for u, i, y in Crowd(2).ratings(300)]
     model, errors = RatingRanker(), []
     for user, item, y in ratings:
-        stars = model.predict_one(user, item)
-        assert 1 <= stars <= 5 or not model.n_seen
-        errors.append(stars - y)
+        predicted = model.predict_one(user, item)
+        assert 1 <= predicted <= 5 or not model.n_seen
+        errors.append(predicted - y)
         model.learn_one(user, item, y)
     assert np.sqrt(np.mean(np.square(errors))) < 1

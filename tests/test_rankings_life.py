@@ -1,4 +1,4 @@
-"""The promises of the life cycle, for the estimators of votes and of ratings."""
+"""Saving, merging, decay, bounds and bad input, for the estimators of votes and of ratings."""
 
 import copy
 import os
@@ -30,7 +30,7 @@ def family(request):
     return Family(request.param)
 
 
-def assert_sound(snapshot):
+def assert_well_formed(snapshot):
     for array in (snapshot.scores, snapshot.weights, snapshot.dispersions, snapshot.user_mixes):
         assert np.isfinite(array).all()
     assert len(set(snapshot.ids)) == len(snapshot.orders) == len(snapshot.dispersions)
@@ -61,12 +61,12 @@ def test_small_and_odd_streams_give_finite_numbers(family, polish, seed):
         stream = family.stream(crowd, int(rng.choice([1, 2, 9, 60])), rng.choice([1, 2, 3, 12]))
         limits = {"max_users": rng.choice([1, 99]), "max_items": rng.choice([2, 4, 99])}
         model = family.new(rng.choice([1, 2, 50]), polish=polish, **limits)
-        assert_sound(fit(model, stream).snapshot())
+        assert_well_formed(fit(model, stream).snapshot())
         assert np.isfinite(family.predict(model, 0, 0, 1))
 
 
 @pytest.mark.parametrize(("k", "found"), [(50, 3), (2, 2), (1, 1)])
-def test_the_status_says_what_the_data_supports(family, k, found):
+def test_the_reason_says_what_the_data_supports(family, k, found):
     snapshot = fit(family.new(k), family.stream(Crowd(), 400)).snapshot()
     assert snapshot.reason == f"the data supports {found} of {k} groups"
 
@@ -106,22 +106,22 @@ for name in ("tensor", "ratings"):
 def test_saving_copying_reading_and_threads_change_nothing(family, tmp_path, seed):
     rng, stream = np.random.default_rng(seed), family.stream(Crowd(), 150, interleaved=seed)
     settings = {"half_life": [None, 2000][seed % 2], "max_users": 100, "polish": seed < 2}
-    unbroken = family.new(seed=None, max_items=18, **settings)
-    broken, threaded = copy.deepcopy(unbroken), copy.deepcopy(unbroken)
+    plain = family.new(seed=None, max_items=18, **settings)
+    interrupted, threaded = copy.deepcopy(plain), copy.deepcopy(plain)
     stops = {0, 1, 64, *rng.integers(len(stream), size=6).tolist()}
     with ThreadPoolExecutor(1) as pool, running_steps_with(threaded, pool.submit):
         for i, record in enumerate(stream):
             if i in stops:
-                before = pickle.dumps(broken)
-                for model in (broken, threaded):
+                before = pickle.dumps(interrupted)
+                for model in (interrupted, threaded):
                     model.snapshot(), model.rank(1), family.predict(model, "?", 0, "?")
-                assert pickle.dumps(broken) == before
-                broken.save(tmp_path / "model")
-                broken = pickle.loads(pickle.dumps(streamspec.load(tmp_path / "model")))
-            for model in (broken, threaded):
+                assert pickle.dumps(interrupted) == before
+                interrupted.save(tmp_path / "model")
+                interrupted = pickle.loads(pickle.dumps(streamspec.load(tmp_path / "model")))
+            for model in (interrupted, threaded):
                 model.learn_one(*record)
-    for model in (broken, threaded):
-        assert_same(fit(model, []).snapshot(), fit(copy.copy(unbroken), stream).snapshot())
+    for model in (interrupted, threaded):
+        assert_same(fit(model, []).snapshot(), fit(copy.copy(plain), stream).snapshot())
 
 
 def test_a_snapshot_stands_alone_and_predicts_as_the_model_did(family):
@@ -211,23 +211,23 @@ def test_a_merge_that_makes_no_sense_is_refused():
 def test_a_worse_or_failed_solve_leaves_the_model(family, monkeypatch, failure):
     model = fit(family.new(), family.stream(Crowd(), 900, 20))
     algorithm = type(model._learner.engine.algorithm)
-    before, real = model.snapshot(), algorithm._fit
+    before, real = model.snapshot(), algorithm.fit
 
     def fail(*arguments):
         if failure == "raises":
             raise np.linalg.LinAlgError("it raises")
         fitted = real(*arguments)
-        scores, trust = fitted.model.scores * (np.nan if failure != "worse" else 1), (0.0, 0.0)
-        return fitted._replace(model=replace(fitted.model, scores=scores, trust=trust))
+        scores, blend = fitted.model.scores * (np.nan if failure != "worse" else 1), (0.0, 0.0)
+        return fitted._replace(model=replace(fitted.model, scores=scores, blend_weights=blend))
 
-    monkeypatch.setattr(algorithm, "_fit", fail)
+    monkeypatch.setattr(algorithm, "fit", fail)
     refresh = model.refresh()
     assert (refresh.adopted, failure in refresh.reason) == (False, True)
     assert_same(model.snapshot(), before)
 
 
 def test_memory_levels_off_under_endless_users_and_items(family, monkeypatch):
-    monkeypatch.setattr("streamspec.preferences.electorate.SAMPLE_ENTRIES", 3000)
+    monkeypatch.setattr("streamspec.preferences.sketch.MAX_SAMPLE_ENTRIES", 3000)
     monkeypatch.setattr("streamspec.sketches.vocabulary.MIN_WAITING_ROOM", 100)
     crowd, model, sizes = Crowd(2), family.new(max_users=100, max_items=50), []
     for start in range(1000, 9000, 2000):
@@ -249,70 +249,71 @@ def test_a_late_item_gets_in_and_is_placed_before_any_refresh(family):
 
 
 @pytest.mark.thorough
-def test_ids_hold_as_groups_trade_places_go_quiet_and_are_joined(family):
+def test_ids_hold_as_groups_swap_shares_go_quiet_and_appear(family):
     crowd, model, users = Crowd(4, 25), family.new(4, half_life=5000), 0
 
-    def live(shares, n):
+    def learn_period(shares, n):
         nonlocal users
         users += n
         stream = family.stream(crowd, range(users - n, users), 25, shares, interleaved=False)
         return crowd.match(fit(model, stream).snapshot())
 
-    ids = live([4, 1, 2, 0], 500)[1]
-    assert live([1, 4, 2, 0], 500)[1] == ids
-    errors, quiet = live([1, 1, 0, 0], 2000)
+    ids = learn_period([4, 1, 2, 0], 500)[1]
+    assert learn_period([1, 4, 2, 0], 500)[1] == ids
+    errors, quiet = learn_period([1, 1, 0, 0], 2000)
     assert quiet == ids
     assert errors[2] < 0.1
-    errors, last = live([1, 1, 0, 1], 600)
+    errors, last = learn_period([1, 1, 0, 1], 600)
     assert last[:3] == ids[:3]
     assert errors[3] < 0.1
 
 
 @pytest.mark.thorough
-def test_time_may_leap_wander_and_run_for_ages(family):
+def test_timestamps_may_jump_jitter_and_span_many_half_lives(family):
     crowd, model = Crowd(2, 12), family.new(half_life=timedelta(hours=1))
     with pytest.raises(BadRecord, match="timestamp"):
         model.learn_one(*family.record(0, 0, 1))
 
-    def live(first_user, start, step):
+    def learn_period(first_user, start, step):
         stream = family.stream(crowd, range(first_user, first_user + 150), 15, interleaved=False)
         for i, record in enumerate(stream):
             jitter = 1e12 if i == 1000 else crowd.rng.uniform(-100, 100)
             model.learn_one(*record, t=start + i * step + jitter)
-        assert_sound(model.snapshot())
+        assert_well_formed(model.snapshot())
 
-    live(0, 0, 1)
+    learn_period(0, 0, 1)
     ids = crowd.ids(fit(model, []))
     assert crowd.error(model) < 0.08
-    live(150, 1e8, 1)
+    learn_period(150, 1e8, 1)
     assert crowd.ids(fit(model, [])) == ids
-    live(300, 2e8, 20_000)  # 12,500 half-lives
+    learn_period(300, 2e8, 20_000)  # 12,500 half-lives
     assert not model._answer({"user": 0})["known"]
 
 
 @pytest.mark.parametrize("days", [5, 12, 5000])
-def test_departed_users_fade_away_while_none_has_two_entries(family, days):
+def test_evicted_users_fade_away_while_none_has_two_entries(family, days):
     model = family.new(max_users=30, half_life=timedelta(days=1))
     for record in family.stream(Crowd(), 120, 12, interleaved=False):
         model.learn_one(*record, t=0)
     for i in range(200):
         model.learn_one(*family.record(1000 + i, i % 20, 20), t=days * 86_400 + i)
-    assert_sound(fit(model, []).snapshot())
+    assert_well_formed(fit(model, []).snapshot())
 
 
 def test_entries_that_cancel_and_frames_of_lists_and_votes():
     ratings = [(0, 4, 1), (0, 4, 2), (0, 4, 5), (1, 2, 5), (1, 0, 5)]
-    assert_sound(fit(RatingRanker(), ratings).snapshot())
+    assert_well_formed(fit(RatingRanker(), ratings).snapshot())
     rows = [{"user": 1, "left": 1, "right": 2}, {"ranking": [2, 3]}]
-    (model := MixedRankings()).learn_many(pd.DataFrame(rows), [True, None])
+    model = MixedRankings()
+    model.learn_many(pd.DataFrame(rows), [True, None])
     assert fit(model, []).snapshot().orders == [[1, 2, 3]]
 
 
 def test_a_user_who_changes_their_mind_is_followed():
     crowd = Crowd(2)
-    model = feed(MixedRankings(2, half_life=2000), crowd.votes(["fickle"], 100, [1, 0], 0))
-    fit(model, crowd.votes(300) + crowd.votes(["fickle"], 30, [0, 1], 0))
-    assert model.memberships("fickle")[crowd.ids(model)[1]] > 0.8
+    model = feed(MixedRankings(2, half_life=2000), crowd.votes(["changing"], 100, [1, 0], 0))
+    fit(model, crowd.votes(300) + crowd.votes(["changing"], 30, [0, 1], 0))
+    assert model.memberships("changing")[crowd.ids(model)[1]] > 0.8
 
 
 @pytest.mark.parametrize("method", ["tensor", "novel_pairs"])

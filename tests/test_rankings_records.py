@@ -15,8 +15,9 @@ from voting import Crowd, Family, feed, fit
 
 import streamspec
 from streamspec import BadRecord, MixedRankings, RatingRanker
-from streamspec.preferences import records, repeats
+from streamspec.preferences import buffer, records
 from streamspec.serve.schemas import Question
+from streamspec.sketches.item_totals import ItemUsers
 
 CAFE, SPELLINGS = "café noir", ["cafe\u0301 noir", "café\u00a0noir", " café  noir\u200b"]
 
@@ -26,22 +27,24 @@ def family(request):
     return Family(request.param)
 
 
-def reloaded(model, tmp_path):
+def save_and_load(model, tmp_path):
     model.save(tmp_path / "model")
     return streamspec.load(tmp_path / "model")
 
 
-def as_older_file(model, tmp_path):
-    vars(model._state.electorate)["item_users"], model._learner.buffer.weights = None, array("d")
-    return reloaded(model, tmp_path)
+def load_as_older_file(model, tmp_path):
+    """Reload a model without the two fields that an older file lacks."""
+    vars(model._state.sketch)["item_users"] = ItemUsers.empty(0, limit=0)
+    model._learner.buffer.weights = array("d")
+    return save_and_load(model, tmp_path)
 
 
-def shared(model):
+def find_shared_items(model):
     return set(fit(model, []).snapshot().shareable().items)
 
 
-def misspelt(family, spellings):
-    """A stream in which item 0 and user 0 are spelt in turn in each of these ways."""
+def draw_misspelt_stream(family, spellings):
+    """Draw a stream in which item 0 and user 0 are spelt in turn in each of these ways."""
     stream = family.stream(Crowd(2, 6), 30, 10)
     return [
         family.renamed([record], lambda n, i=i: n or spellings[i % len(spellings)])[0]
@@ -50,7 +53,9 @@ def misspelt(family, spellings):
 
 
 def test_spellings_of_a_name_are_one_name(family):
-    clean, mixed = (fit(family.new(), misspelt(family, each)) for each in ([CAFE], SPELLINGS))
+    clean, mixed = (
+        fit(family.new(), draw_misspelt_stream(family, each)) for each in ([CAFE], SPELLINGS)
+    )
     assert_same(clean.snapshot(), mixed.snapshot())
     for model in (mixed, mixed.snapshot()):
         answers = {family.predict(model, name, name, 1) for name in (CAFE, *SPELLINGS)}
@@ -65,13 +70,13 @@ def test_spellings_of_a_name_are_one_name(family):
 
 @pytest.mark.parametrize("spellings", [SPELLINGS[:1], [*SPELLINGS, CAFE]])
 def test_an_older_file_with_raw_names_answers_and_goes_on(family, spellings, monkeypatch, tmp_path):
-    stream = misspelt(family, spellings)
+    stream = draw_misspelt_stream(family, spellings)
     with monkeypatch.context() as patch:
         patch.setattr(records, "normalize_name", str)
         old = feed(fit(family.new(), stream[:290]), stream[290:])
         snapshot = replace(old.snapshot(), has_normal_names=False)
     assert set(spellings) <= set(snapshot.items)
-    model = as_older_file(old, tmp_path)
+    model = load_as_older_file(old, tmp_path)
     for each in (snapshot, model):
         answer = each.answer({"user": spellings[0], "items": [CAFE, *spellings]})
         assert (answer["known"], "unknown" in answer) == (True, False)
@@ -81,21 +86,24 @@ def test_an_older_file_with_raw_names_answers_and_goes_on(family, spellings, mon
     assert set(new.users) == set(clean.users)
 
 
-def test_a_weight_teaches_what_repeats_do(family, tmp_path):
+def test_a_weight_is_equivalent_to_repeats(family, tmp_path):
     crowd = Crowd(2, 12)
     stream = family.stream(crowd, 120, 12)
     counts = crowd.rng.integers(4, size=len(stream)).tolist()
     weighted, batched = family.new(2), family.new(2)
     for i, (record, n) in enumerate(zip(stream, counts, strict=True)):
         weighted.learn_one(*record, w=n)
-        weighted = reloaded(weighted, tmp_path) if i == 700 else weighted
+        weighted = save_and_load(weighted, tmp_path) if i == 700 else weighted
     batched.learn_many(*family.batch(stream), w=pd.Series(counts))
     assert_same(fit(weighted, []).snapshot(), fit(batched, []).snapshot())
     copies = [record for record, n in zip(stream, counts, strict=True) for _ in range(n)]
     repeated = fit(family.new(2), copies)
     ours, theirs = (
-        (dict(zip(e.items.words, e.tally.counts, strict=True)), e.voters.ballots.lengths.sum())
-        for e in (weighted._state.electorate, repeated._state.electorate)
+        (
+            dict(zip(sketch.items.words, sketch.totals.counts, strict=True)),
+            sketch.active.histories.lengths.sum(),
+        )
+        for sketch in (weighted._state.sketch, repeated._state.sketch)
     )
     assert ours == theirs
     found, expected = (
@@ -122,7 +130,7 @@ def test_a_weight_counts_at_once_and_in_a_history():
     )
 
 
-def test_counted_lists_without_users_are_that_many_voters():
+def test_counted_lists_without_users_are_that_many_users():
     model, orders = MixedRankings(3), {"abcdef": 300, "fedcba": 100}
     model.learn_many(pd.DataFrame({"ranking": map(list, orders), "count": orders.values()}))
     snapshot = fit(model, []).snapshot()
@@ -133,19 +141,19 @@ def test_counted_lists_without_users_are_that_many_voters():
 
 @pytest.mark.parametrize("user", [None, "judge"])
 def test_huge_weights_keep_their_ratio(user):
-    model, stars = MixedRankings(), RatingRanker()
+    model, ranker = MixedRankings(), RatingRanker()
     for won, w in ((True, 9e11), (False, 1e11)):
         model.learn_one({"user": user, "left": "a", "right": "b"}, won, w=w)
-        stars.learn_one(user, "a", 1 + 4 * won, w=w)
+        ranker.learn_one(user, "a", 1 + 4 * won, w=w)
     assert fit(model, []).predict_proba_one({"left": "a", "right": "b"})[True] == pytest.approx(0.9)
-    assert fit(stars, []).predict_one(None, "a") == pytest.approx(4.6, abs=0.01)
+    assert fit(ranker, []).predict_one(None, "a") == pytest.approx(4.6, abs=0.01)
     assert len(pickle.dumps(model)) < 100_000
 
 
 def test_copies_are_bounded_for_any_number_of_heavy_records():
     owners, lengths = np.arange(-1, 5000), np.full(5001, 10)
-    copies, _ = repeats.repeat_records(owners, lengths, np.full(5001, 1e12))
-    assert lengths[copies].sum() <= lengths.sum() + repeats.MOST_ADDED
+    copies, _ = buffer.repeat_records(owners, lengths, np.full(5001, 1e12))
+    assert lengths[copies].sum() <= lengths.sum() + buffer.MAX_COPIED_ENTRIES
 
 
 @pytest.mark.parametrize("w", [-1, np.nan, np.inf, 1e13, "two", pd.NA, 1j, np.ones(1)], ids=repr)
@@ -215,10 +223,10 @@ def test_an_export_needs_five_distinct_users_through_decay_merges_and_reloads(fa
     model = shard([1, 2, 3])
     model.learn_one(*family.record(1, "secret", 0), w=1000)
     model.merge(shard([2, 3, 4]))
-    model = reloaded(model, tmp_path)
-    assert shared(model) == {0, 1, 2, 3}
+    model = save_and_load(model, tmp_path)
+    assert find_shared_items(model) == {0, 1, 2, 3}
     model.merge(shard([5]))
-    assert shared(model) == {0, 1, 2, 3, "secret"}
+    assert find_shared_items(model) == {0, 1, 2, 3, "secret"}
 
 
 @pytest.mark.parametrize("older", [False, True])
@@ -235,9 +243,11 @@ def test_streams_with_few_users_or_none(family, users, votes, ratings, older, tm
     stream = [family.record(user, 0, 1) for user in users for _ in range(5)]
     stream += [family.record(users[0], 2, 1)] * (4 if users[0] is None else 5)
     model = fit(family.new(), stream)
-    model = as_older_file(model, tmp_path) if older else model
-    assert shared(model) == (ratings if family.rates else votes)
-    assert ("no item is shared" in model.snapshot().shareable().reason) == (not shared(model))
+    model = load_as_older_file(model, tmp_path) if older else model
+    assert find_shared_items(model) == (ratings if family.rates else votes)
+    assert ("no item is shared" in model.snapshot().shareable().reason) == (
+        not find_shared_items(model)
+    )
 
 
 def test_a_label_from_when_there_was_one_user_is_not_exported(tmp_path):
@@ -249,7 +259,7 @@ def test_a_label_from_when_there_was_one_user_is_not_exported(tmp_path):
     assert len(json.loads(next(tmp_path.glob("snapshot-*.json")).read_text())["items"]) == 4
 
 
-def test_a_block_of_zero_weights_after_a_heavy_past(family):
+def test_a_buffer_of_zero_weights_after_a_heavy_past(family):
     model = family.new(half_life=timedelta(hours=1))
     for w in (1e12, 0, 1e-12):
         model.learn_one(*family.record(0, 1, 2), t=0, w=w)

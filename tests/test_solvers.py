@@ -186,7 +186,7 @@ def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish
 @pytest.mark.parametrize("name", ["tensor", "novel_pairs", "ratings"])
 def test_taste_groups_agree_across_devices(device, monkeypatch, name):
     def learn(on):
-        monkeypatch.setattr("streamspec.preferences.base.choose", lambda name, size: on)
+        monkeypatch.setattr("streamspec.preferences.spectral.choose", lambda name, size: on)
         family = voting.Family(name)
         return voting.fit(family.new(polish=False), family.stream(voting.Crowd(), 300)).snapshot()
 

@@ -132,7 +132,7 @@ def test_rankings_and_ratings_of_format_1_open_whole(name, prediction):
         assert family.predict(loaded, 99, 0, 1) == pytest.approx(prediction, abs=0.005)
     assert model.refresh().adopted
     assert crowd.error(model) < 0.01
-    assert model._state.electorate.tally.counts.sum() * (1 + family.rates) == pytest.approx(
+    assert model._state.sketch.totals.counts.sum() * (1 + family.rates) == pytest.approx(
         2040, abs=5
     )
 

@@ -8,45 +8,47 @@ from streamspec import MixedRankings, RatingRanker
 
 
 class Crowd:
-    """k Mallows orders of the items 0, 1, 2, ..., and users who mix them."""
+    """Planted groups: k Mallows orders of the items 0, 1, 2, ..., and users who mix them."""
 
     def __init__(self, k=3, items=20, dispersions=0.3, seed=0):
         self.k, self.n_items, self.rng = k, items, np.random.default_rng(seed)
         self.places = np.array([self.rng.permutation(items) for _ in range(k)])
         steps = np.arange(1, items + 1)
         sums = steps / (1 - np.broadcast_to(dispersions, k)[:, None] ** steps)
-        self.agreement = np.diff(sums, prepend=sums[:, :1] - 0.5)  # by group and gap
+        # The probability that a vote follows the order, by group and by the gap between the ranks.
+        self.agreement = np.diff(sums, prepend=sums[:, :1] - 0.5)
         self.mixes = {}
 
     def table(self, users, each=40, shares=None, concentration=0.5, interleaved=True):
-        """Users, left items, right items, and whether left won. 0 gives one taste a user."""
+        """Draw the columns user, left, right and outcome. Concentration 0 gives pure users."""
         rng, users = self.rng, range(users) if isinstance(users, int) else users
-        owners, groups = self._draws(users, each, shares, concentration, interleaved)
-        left = rng.integers(self.n_items, size=len(owners))
-        right = (left + rng.integers(1, self.n_items, len(owners))) % self.n_items
+        authors, groups = self._draw_groups(users, each, shares, concentration, interleaved)
+        left = rng.integers(self.n_items, size=len(authors))
+        right = (left + rng.integers(1, self.n_items, len(authors))) % self.n_items
         gaps = self.places[groups, right] - self.places[groups, left]
-        won = (rng.random(len(owners)) < self.agreement[groups, abs(gaps)]) == (gaps > 0)
-        return owners, left.tolist(), right.tolist(), won.tolist()
+        won = (rng.random(len(authors)) < self.agreement[groups, abs(gaps)]) == (gaps > 0)
+        return authors, left.tolist(), right.tolist(), won.tolist()
 
     def votes(self, *args, **kwargs):
         rows = zip(*self.table(*args, **kwargs), strict=True)
         return [({"user": user, "left": a, "right": b}, won) for user, a, b, won in rows]
 
     def ratings(self, users, each=12, shares=None, noise=0.5, interleaved=True):
-        """Stars from 1 to 5 by a user's one taste, plus an offset of their own, plus noise."""
+        """Draw ratings: that of the user's one group, from 1 to 5, plus their offset and noise."""
         users = range(users) if isinstance(users, int) else users
-        owners, groups = self._draws(users, each, shares, 0, interleaved)
-        items = self.rng.integers(self.n_items, size=len(owners))
+        authors, groups = self._draw_groups(users, each, shares, 0, interleaved)
+        items = self.rng.integers(self.n_items, size=len(authors))
         offsets = dict(zip(users, self.rng.normal(0, 0.3, len(users)), strict=True))
-        stars = self.stars[groups, items] + self.rng.normal([offsets[u] for u in owners], noise)
-        return list(zip(owners, items.tolist(), stars.tolist(), strict=True))
+        values = self.stars[groups, items] + self.rng.normal([offsets[u] for u in authors], noise)
+        return list(zip(authors, items.tolist(), values.tolist(), strict=True))
 
     @property
     def stars(self):
+        """The rating that each group gives each item."""
         return 5 - 4 * self.places / (self.n_items - 1)
 
     def match(self, snapshot):
-        """For each true order, its Kendall distance to the one found for it, and that one's id."""
+        """Match each true order to a found one, and return the Kendall distances and the ids."""
         orders = [{item: place for place, item in enumerate(order)} for order in snapshot.orders]
         found = np.array([[order.get(i, 0) for i in range(self.n_items)] for order in orders])
         taus = np.array([[kendalltau(a, b).statistic for b in found] for a in self.places])
@@ -62,7 +64,8 @@ class Crowd:
     def ids(self, model):
         return self.match(model.snapshot())[1]
 
-    def _draws(self, users, each, shares, concentration, interleaved):
+    def _draw_groups(self, users, each, shares, concentration, interleaved):
+        """Draw each user's mix, and return the user and the group of each entry."""
         shares = np.ones(self.k) if shares is None else np.array(shares, float)
         shares /= shares.sum()
         if concentration:
@@ -88,7 +91,7 @@ def fit(model, stream):
 
 
 class Family:
-    """Votes under either method, or ratings, behind one face."""
+    """Votes under either method, or ratings, behind one interface."""
 
     def __init__(self, name):
         self.name, self.rates = name, name == "ratings"
@@ -120,6 +123,7 @@ class Family:
         return rows, [record[-1] for record in stream]
 
     def renamed(self, stream, name, users_only=False):
+        """Apply a function to the names in a stream."""
         item = (lambda same: same) if users_only else name
         if self.rates:
             return [(name(user), item(i), y) for user, i, y in stream]

@@ -10,7 +10,7 @@ from streamspec.errors import BadRecord
 from streamspec.experts import records as rows
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.preferences import records
-from streamspec.preferences.published import RankingSnapshot, RatingSnapshot
+from streamspec.preferences.snapshot import RankingSnapshot, RatingSnapshot
 
 
 class Means:

@@ -25,9 +25,9 @@ def take_from_two(first: Array, second: Array, positions: Array, result: Array) 
 
 @kernel
 def shuffle_new_entries(entries: Array, starts: Array, n_shuffled: Array, draws: Array) -> None:
-    """Complete a Fisher-Yates shuffle of each user's stretch of `entries`, in place.
+    """Complete a Fisher-Yates shuffle of each user's slice of `entries`, in place.
 
-    The first `n_shuffled[user]` entries of a stretch are in random order already. Each of the
+    The first `n_shuffled[user]` entries of a slice are in random order already. Each of the
     others uses up one of the `draws`, which are uniform on [0, 1).
     """
     n_drawn = 0
@@ -86,7 +86,7 @@ def sum_by_item(
 def infer_memberships(
     votes: VoteArrays,
     groups: tuple[Array, Array],
-    usage: Array,
+    group_counts: Array,
     steps: int,
     derivatives: tuple[Array, ...],
     width: Width,
@@ -94,30 +94,30 @@ def infer_memberships(
     """Take steps of collapsed variational inference for a mixture of Bradley-Terry models.
 
     `groups` has the exponentials of the scores, (n_items, width), and the Dirichlet prior.
-    `usage`, (n_users, width), has the weight of each user's votes in each group and is updated in
-    place. `derivatives` has a weight for each user, and the gradient and the curvature of the
-    log-likelihood in the scores, (n_items, width). Each step adds to those two, unless the
+    `group_counts`, (n_users, width), has the weight of each user's votes in each group and is
+    updated in place. `derivatives` has a weight for each user, and the gradient and the curvature
+    of the log-likelihood in the scores, (n_items, width). Each step adds to those two, unless the
     weights are empty.
     """
     starts, items, outcomes, weights = votes
     strengths, prior = groups
     user_weights, gradient, curvature = derivatives
     alpha, tiny = load(prior, 0, width), np.float32(1e-20)
-    for user in range(len(usage)):
-        used = load(usage, user, width)
+    for user in range(len(group_counts)):
+        counts = load(group_counts, user, width)
         for _ in range(steps):
-            mix, new_used = used + alpha, alpha * 0.0
+            mix, new_counts = counts + alpha, alpha * 0.0
             for j in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
                 a, b, won, weight = items[j, 0], items[j, 1], outcomes[j], weights[j]
                 lost = np.float32(1) - won
                 first, second = load(strengths, a, width), load(strengths, b, width)
                 p_win = first / (first + second)
                 likelihood = p_win * (won - lost) + lost
-                # The vote's own share is taken out of the usage from which its group is inferred.
+                # The vote's own share is taken out of the counts from which its group is inferred.
                 minus_own = likelihood * mix * (-weight / (row_sum(likelihood * mix) + tiny))
-                posterior = likelihood * (positive_part(used + minus_own) + alpha)
+                posterior = likelihood * (positive_part(counts + minus_own) + alpha)
                 share = posterior * (weight / (row_sum(posterior) + tiny))
-                new_used = new_used + share
+                new_counts = new_counts + share
                 if len(user_weights):
                     share = share * user_weights[user]
                     residual = share * (p_win * -1.0 + won)
@@ -126,8 +126,8 @@ def infer_memberships(
                     store(gradient, b, load(gradient, b, width) + residual * -1.0)
                     store(curvature, a, load(curvature, a, width) + variance)
                     store(curvature, b, load(curvature, b, width) + variance)
-            used = new_used
-        store(usage, user, used)
+            counts = new_counts
+        store(group_counts, user, counts)
 
 
 @kernel
@@ -146,7 +146,7 @@ def accumulate_mallows_stats(
     derivative in the group's dispersion parameter.
 
     `results` has the gradient and the Fisher information for those parameters, (k,), and the net
-    wins of each rank over each of the next `reach` ranks, (k, n_items, reach).
+    wins of each rank over each of the next `max_gap` ranks, (k, n_items, max_gap).
     """
     starts, items, outcomes, weights = votes
     p_error, slope = error_law
@@ -184,21 +184,21 @@ def accumulate_mallows_stats(
 def improve_order(order: Array, net_wins: Array, sweeps: int) -> None:
     """Lower the Kemeny distance of `order` in place, by moving each item to its best position.
 
-    Items are numbered by their first positions. `net_wins`, (n_items, reach), has the net wins of
-    each item over each of the next `reach` items, and no move is as long as `reach`.
+    Items are numbered by their first positions. `net_wins`, (n_items, max_gap), has the net wins of
+    each item over each of the next `max_gap` items, and no move is as long as `max_gap`.
     """
-    n_items, reach = net_wins.shape
+    n_items, max_gap = net_wins.shape
     for _ in range(sweeps):
         for origin in range(n_items):
             item, best, best_gain = order[origin], origin, 1e-6
             for step in (-1, 1):
                 gain = 0.0
-                stop = min(max(origin + step * reach, -1), n_items)
+                stop = min(max(origin + step * max_gap, -1), n_items)
                 for position in range(origin + step, stop, step):
                     gap = order[position] - item
-                    if 0 < gap <= reach:
+                    if 0 < gap <= max_gap:
                         gain -= step * net_wins[item, gap - 1]
-                    elif 0 < -gap <= reach:
+                    elif 0 < -gap <= max_gap:
                         gain += step * net_wins[order[position], -gap - 1]
                     if gain > best_gain:
                         best, best_gain = position, gain

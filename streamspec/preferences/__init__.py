@@ -1,1 +1,6 @@
-"""Taste groups from votes, ranked lists and ratings."""
+"""Taste groups from votes, ranked lists and ratings.
+
+An *entry* is one vote or one rating, and a *history* is the entries of one user. A record is
+checked by `records`, waits in the `buffer`, and is flushed into the `sketch`. The steps of a
+refresh are in `algorithm`, and each model's fit is in `rankings` or `ratings`.
+"""

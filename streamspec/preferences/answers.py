@@ -5,13 +5,18 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 
-class PreferenceAnswer(TypedDict):
-    """What an answer says of a user, whether the model learns from votes or from ratings."""
+class ItemLists(TypedDict):
+    """The lists of items that only some questions give."""
 
     ranking: NotRequired[list[Any]]
     """The items, with those that the user will like most first."""
     unknown: NotRequired[list[Any]]
     """The items in the question that the model has not seen, and takes to be average."""
+
+
+class PreferenceAnswer(ItemLists):
+    """What an answer says of a user, whether the model learns from votes or from ratings."""
+
     known: bool
     """Whether anything is known of the user."""
     group: int | None

@@ -2,89 +2,117 @@
 
 import abc
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from streamspec.sketches.ballots import Ballots
+from streamspec.preferences.holdout import HeldOutSplit
+from streamspec.sketches.contrast_moments import ContrastMoment
+from streamspec.sketches.item_totals import TotalsT
 from streamspec.sketches.reindexing import Reindexing
-from streamspec.sketches.taste_moment import TasteMoment
-from streamspec.solvers.factors import N_FACTORS, Fit
+from streamspec.sketches.user_histories import UserHistories
+from streamspec.solvers.factors import N_FACTORS, GaussianFactors
 from streamspec.storage.codec import ByFields
 from streamspec.types import Floats, Integers
 
-START_LOADING = 0.15
-SPARED_WEIGHT = 1e-3
+INITIAL_LOADING_SIZE = 0.15
+QUIET_GROUP_WEIGHT = 1e-3
 
 
-class Profiles(NamedTuple):
-    """What is known of some users, one a row."""
+class UserProfiles(NamedTuple):
+    """What a model has inferred about some users."""
 
-    mixes: Floats  # (users, k): their shares of the groups
-    factors: Floats  # (users, WIDTH): their places in the factor model
+    mixes: Floats  # (n_users, k): their shares of the groups
+    factors: Floats  # (n_users, VECTOR_SIZE): their vectors in the factor model
 
-    def each(self, ballots: Ballots) -> "Profiles":
-        """A row for each entry of the users' ballots."""
-        return Profiles(*(part.repeat(ballots.lengths, axis=0) for part in self))
+    def repeat_per_entry(self, histories: UserHistories) -> "UserProfiles":
+        """Repeat each user's row once for each entry in their history."""
+        return UserProfiles(*map(histories.repeat_per_entry, self))
 
 
 @dataclass(frozen=True, eq=False)
-class Model(ByFields, abc.ABC):
-    """Groups describe the users; the factor model adds what a few groups cannot."""
+class PreferenceModel(ByFields, abc.ABC, Generic[TotalsT]):
+    """Scores for all users together and for each group, and factors for what groups miss.
 
-    _by_item: ClassVar[tuple[str, ...]]
-    _by_group: ClassVar[tuple[str, ...]]  # along the last axis
+    Its length is the number of groups, k, which is zero before the first refresh.
+    """
 
-    overall: Floats  # (items,): the single ranking, which each fold brings up to date
-    scores: Floats  # (items, k)
+    item_fields: ClassVar[tuple[str, ...]]  # the arrays whose first axis is the items
+    group_fields: ClassVar[tuple[str, ...]]  # the arrays whose last axis is the groups
+
+    overall: Floats  # (n_items,): the scores for all users together, which each flush updates
+    scores: Floats  # (n_items, k)
     weights: Floats  # (k,)
     dispersions: Floats  # (k,)
-    factors: Fit | None
+    factors: GaussianFactors | None
+
+    @classmethod
+    def empty(cls) -> Self:
+        """Return the model of no items and no groups."""
+        return cls(np.zeros(0), np.zeros((0, 0)), np.zeros(0), np.zeros(0), None)
 
     def __len__(self) -> int:
         return len(self.weights)
 
-    def reindex(self, move: Reindexing) -> Self:
-        if move.in_place and move.size == len(self.overall):
+    def reindex(self, reindexing: Reindexing) -> Self:
+        """Renumber the items. A new item gets the prior."""
+        if reindexing.in_place and reindexing.size == len(self.overall):
             return self
-        moved = {name: move.rows(getattr(self, name)) for name in self._by_item}
-        return replace(self, factors=self.factors and self.factors.moved(move.rows), **moved)
+        arrays = {name: reindexing.rows(getattr(self, name)) for name in self.item_fields}
+        factors = self.factors.reindex(reindexing.rows) if self.factors else None
+        return replace(self, factors=factors, **arrays)
 
-    def take(self, groups: Integers) -> Self:
-        parts = {name: getattr(self, name).take(groups, axis=-1) for name in self._by_group}
-        return replace(self, **parts | {"weights": parts["weights"] / parts["weights"].sum()})
+    def take_groups(self, groups: Integers) -> Self:
+        """Select groups, and scale their weights to sum to 1."""
+        arrays = {name: getattr(self, name).take(groups, axis=-1) for name in self.group_fields}
+        arrays["weights"] = arrays["weights"] / arrays["weights"].sum()
+        return replace(self, **arrays)
 
-    def sparing(self, old: Self) -> Self:
-        """With the groups of an older model added, at next to no weight."""
-        old = replace(old, weights=np.full(len(old), SPARED_WEIGHT))
-        parts = {n: np.append(getattr(self, n), getattr(old, n), axis=-1) for n in self._by_group}
-        return replace(self, **parts).take(np.arange(len(self) + len(old)))
+    def append_quiet_groups(self, old: Self) -> Self:
+        """Add the groups of an older model, at a negligible weight."""
+        old = replace(old, weights=np.full(len(old), QUIET_GROUP_WEIGHT))
+        arrays = {
+            name: np.append(getattr(self, name), getattr(old, name), axis=-1)
+            for name in self.group_fields
+        }
+        return replace(self, **arrays).take_groups(np.arange(len(self) + len(old)))
 
-    @abc.abstractmethod
-    def following(self, tally: Any) -> Self:
-        """With the single ranking fitted again, and the items that groups know little of moved."""
-
-    @abc.abstractmethod
-    def profiles(self, ballots: Ballots) -> Profiles:
-        """For ballots whose freshest entry weighs 1."""
-
-    @abc.abstractmethod
-    def order(self, profile: Profiles, rows: Integers) -> Integers:
-        """Positions in `rows`, with the item that one user likes most first."""
+    def score_held_out(self, split: HeldOutSplit) -> Floats:
+        """Score each held-out entry, given what the observed entries say of its user."""
+        return self.score_entries(self.infer_profiles(split.observed), split.held_out)
 
     @abc.abstractmethod
-    def fits(self, profiles: Profiles, ballots: Ballots) -> Floats:
-        """The log-likelihood of each entry, up to a constant that all models share."""
+    def update_overall(self, totals: TotalsT) -> Self:
+        """Refit the overall scores. A group's score follows as far as it is shrunk to them."""
+
+    @abc.abstractmethod
+    def infer_profiles(self, histories: UserHistories) -> UserProfiles:
+        """Infer each user's mix and factors from a history whose heaviest entry weighs 1."""
+
+    @abc.abstractmethod
+    def sort_items(self, profile: UserProfiles, items: Integers) -> Integers:
+        """Return positions in `items`, with that of the one which a user likes most first."""
+
+    @abc.abstractmethod
+    def score_entries(self, profiles: UserProfiles, histories: UserHistories) -> Floats:
+        """Return each entry's log-likelihood, up to constants that do not depend on the fit."""
 
     @abc.abstractmethod
     def portable(self) -> dict[str, Any]:
-        """What predictions need besides the scores and the users' profiles."""
+        """Return what the JSON export needs besides the scores and the users' profiles."""
 
 
-def starting_loadings(moment: TasteMoment, rng: np.random.Generator) -> Floats:
-    """The moment's directions at a usual size, with random ones for the factors left over."""
-    loadings, exposure = moment.loadings(N_FACTORS), moment.exposure
-    padded = rng.normal(0, START_LOADING / 5, (len(loadings), N_FACTORS))
-    size = np.sqrt(np.mean(exposure @ loadings**2) / (exposure.sum() + 1e-300)) + 1e-300
-    padded[:, : loadings.shape[1]] = loadings * (START_LOADING / size)
-    return padded
+PreferenceModelT = TypeVar("PreferenceModelT", bound=PreferenceModel[Any])
+
+
+def init_loadings(moment: ContrastMoment, rng: np.random.Generator) -> Floats:
+    """Return item loadings, (n_items, N_FACTORS), from which to fit a factor model.
+
+    They are the moment's principal directions at a standard size, and small random ones if it
+    has too few.
+    """
+    principal, weights = moment.compute_loadings(N_FACTORS), moment.item_weights
+    size = np.sqrt(np.mean(weights @ principal**2) / (weights.sum() + 1e-300)) + 1e-300
+    loadings = rng.normal(0, INITIAL_LOADING_SIZE / 5, (len(principal), N_FACTORS))
+    loadings[:, : principal.shape[1]] = principal * (INITIAL_LOADING_SIZE / size)
+    return loadings

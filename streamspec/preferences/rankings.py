@@ -1,103 +1,199 @@
-"""Taste groups from votes."""
+"""Learn a mixture of rankings from pairwise votes and ranked lists.
 
-from collections.abc import Iterator, Mapping
+The moments of the users' votes give each group's rate of winning with each item. Those rates are
+turned into Bradley-Terry scores and polished by EM on a sample of users. Held-out users then decide
+how far predictions follow the groups, a factor model, or just the overall ranking.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from river import base
 
 from streamspec.core.clock import HalfLife, Time
-from streamspec.core.settings import check_choice, check_size
 from streamspec.core.suggestion import Size
-from streamspec.preferences import fitting, records
-from streamspec.preferences.base import (
-    DEFAULT_ITEMS,
-    DEFAULT_USERS,
-    MOST_GROUPS,
-    Evidence,
-    Fitted,
-    TasteAlgorithm,
-    TasteEstimator,
+from streamspec.preferences import mixture_fitting as fitting
+from streamspec.preferences import records
+from streamspec.preferences.algorithm import (
+    FittedGroups,
+    PreferenceAlgorithm,
+    PreferenceState,
+    explain_one_group,
 )
-from streamspec.preferences.electorate import Electorate
-from streamspec.preferences.mixture import Mixture
-from streamspec.preferences.model import starting_loadings
-from streamspec.preferences.moments import BallotMoments
-from streamspec.preferences.novel_pairs import by_novel_pairs
-from streamspec.preferences.published import RankingSnapshot
-from streamspec.preferences.spectral import Estimate, by_tensor
-from streamspec.preferences.state import TasteState
-from streamspec.sketches.pair_rows import PairRows
-from streamspec.sketches.third_moment import ThirdMoment
-from streamspec.solvers.device import Device
+from streamspec.preferences.estimator import (
+    DEFAULT_MAX_ITEMS,
+    DEFAULT_MAX_USERS,
+    PreferenceEstimator,
+)
+from streamspec.preferences.holdout import UserSample
+from streamspec.preferences.mixture import RankingMixture
+from streamspec.preferences.model import init_loadings
+from streamspec.preferences.sketch import PreferenceSketch
+from streamspec.preferences.snapshot import RankingSnapshot
+from streamspec.preferences.spectral import MomentAnalysis
+from streamspec.sketches.item_totals import WinCounts
+from streamspec.solvers.factors import init_factors
+from streamspec.solvers.solution import Solution
+from streamspec.types import Floats
 
-METHODS = {"tensor": (ThirdMoment, by_tensor), "novel_pairs": (PairRows, by_novel_pairs)}
+RankingState: TypeAlias = PreferenceState[WinCounts, RankingMixture]
+
+MIN_SELECTION_VOTES, SELECTION_VOTES_PER_SCORE = 100_000, 120
+"""The fit that chooses the model's form is cut to whichever of these is more votes."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RankingAlgorithm(TasteAlgorithm[RankingSnapshot]):
-    method: str
+class RankingAlgorithm(PreferenceAlgorithm[WinCounts, RankingMixture, RankingSnapshot]):
+    """The settings and the steps of `MixedRankings`."""
 
-    _snapshot, _entry = RankingSnapshot, "vote"
+    def initial_state(self) -> RankingState:
+        """Return the state before any vote."""
+        sketch = PreferenceSketch.empty(WinCounts(), self.method)
+        return PreferenceState(sketch, RankingMixture.empty())
 
-    def initial_state(self) -> TasteState:
-        return TasteState(
-            Electorate.empty(self._snapshot.width, BallotMoments(detail=METHODS[self.method][0]())),
-            Mixture.empty(),
-        )
+    def fit(
+        self,
+        state: RankingState,
+        analysis: MomentAnalysis,
+        users: UserSample,
+        rng: np.random.Generator,
+    ) -> FittedGroups[RankingMixture]:
+        """Fit the overall ranking, and the groups if they predict held-out users better."""
+        wins, moment = state.sketch.totals, analysis.moments.second
+        baseline = state.model.drop_factors().update_overall(wins, steps=25)
 
-    def _solve(
-        self, moments: BallotMoments, k: int, device: Device, rng: np.random.Generator
-    ) -> Estimate:
-        return METHODS[self.method][1](moments, k, device, rng)
-
-    def _fit(self, state: TasteState, evidence: Evidence, rng: np.random.Generator) -> Fitted:
-        wins, moment, panel = evidence.electorate.tally, evidence.moments.second, evidence.panel
-        common = state.model.groups_alone().following(wins, 25)
-        personal, residuals = None, {}
-        if evidence.estimate:
-            start = fitting.started(common, evidence.estimate, moment, wins)
+        personalised, residuals = None, {}
+        if analysis.estimate:
+            start = fitting.init_groups(baseline, analysis.estimate, moment, wins)
             if self.polish:
-                solution = fitting.polished(start, panel, starting_loadings(moment, rng))
-                personal, residuals = solution.value, {"polish": solution.residual}
+                solution = _fit_with_polish(start, users, init_loadings(moment, rng))
+                personalised, residuals = solution.value, {"polish": solution.residual}
             else:
-                personal = fitting.bare(start, panel)
-        model = common if personal is None else personal
-        if personal is None or len(personal) == 1:
-            model = fitting.single(model, wins)
-        islands = len(set(wins.islands().tolist()) - {-1})
-        remark = f"; the items form {islands:,} islands that no vote connects" * (islands > 1)
-        if personal is None and not (wins.matrix != wins.matrix.T).nnz:
-            remark += "; every pair of items is tied, so their order is arbitrary"
-        return Fitted(model, personal is not None, residuals, remark)
+                personalised = _fit_without_polish(start, users)
+
+        if personalised is None:
+            model = fitting.collapse_to_one_group(baseline, wins)
+        elif len(personalised) == 1:  # only the factors tell users apart
+            model = fitting.collapse_to_one_group(personalised, wins)
+        else:
+            model = personalised
+
+        notes = []
+        n_islands = len(set(wins.label_islands().tolist()) - {-1})
+        if n_islands > 1:
+            notes.append(f"the items form {n_islands:,} islands that no vote connects")
+        if personalised is None and wins.is_all_ties:
+            notes.append("every pair of items is tied, so their order is arbitrary")
+        why_one_group = explain_one_group(state.sketch, analysis.moments, personalised is not None)
+        return FittedGroups(model, residuals, why_one_group, tuple(notes))
+
+    def publish(self, state: RankingState, n_seen: int, reason: str) -> RankingSnapshot:
+        """Return the state's model as a snapshot."""
+        labels = state.sketch.totals.label_islands()
+        return state.to_snapshot(RankingSnapshot, n_seen, reason, island_labels=labels)
 
 
-class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
-    """The few rankings that users mix, each user's mix, and predictions of their next votes.
+def _fit_with_polish(
+    model: RankingMixture, users: UserSample, loadings: Floats
+) -> Solution[RankingMixture | None]:
+    """Improve the moment estimate on the sample. The value is None if it predicts no better."""
+    train, calibration = users.split_calibration()
+    train = train.subsample(max(MIN_SELECTION_VOTES, SELECTION_VOTES_PER_SCORE * model.scores.size))
+    split = calibration.hold_out_items()
+
+    # Fit the groups. The dependence is of their residuals, so it is measured again as they move.
+    model = fitting.fit_dependence(model, train)
+    model = fitting.run_em(model, train, steps=5).model
+    model = fitting.fit_dependence(model, train)
+    result = fitting.run_em(model, train, steps=10)
+
+    # The calibration set chooses the kind of order, the number of groups and the blend weights.
+    should_reorder = fitting.is_reordering_better(result, train, split)
+    model = fitting.merge_similar_groups(result.model, train)
+    model = fitting.prune_groups(model, train, split)
+    if split.is_large_enough:
+        model = fitting.fit_factors(model, train, init_factors(loadings), steps=6)
+    calibrated = fitting.calibrate_blend(model, split)
+    if calibrated is None:
+        return Solution(None, "deficient", 0.0)
+
+    # Go on fitting with all but the validation set.
+    train, _ = users.split_validation()
+    result = fitting.run_em(calibrated, train, steps=7)
+    model = fitting.reorder_groups(result, train) if should_reorder else result.model
+    if model.factors:
+        model = fitting.fit_factors(model, train, model.factors, steps=4)
+    return Solution(fitting.fit_dispersions(model, users), "solved", result.residual)
+
+
+def _fit_without_polish(model: RankingMixture, users: UserSample) -> RankingMixture | None:
+    """Keep the scores of the moment estimate, or return None if they predict no better."""
+    model = fitting.merge_similar_groups(model, users)
+    model = fitting.fit_dependence(model, users)
+    _, calibration = users.split_calibration()
+    calibrated = fitting.calibrate_blend(model, calibration.hold_out_items())
+    return None if calibrated is None else fitting.fit_dispersions(calibrated, users)
+
+
+class MixedRankings(
+    PreferenceEstimator[WinCounts, RankingMixture, RankingSnapshot], base.Classifier
+):
+    """Find the few rankings that users mix, and each user's mix, and predict their next votes.
 
     Parameters
     ----------
-    n_rankings
-        The most rankings to find. There are fewer while the data supports fewer.
-    method
-        "tensor" works on items, and scales to thousands of them. "novel_pairs" works on ordered
-        pairs, and needs many votes on each.
-    max_users
-        How many users may be active. Then the one who has been away longest becomes a stranger,
-        although their votes stay in the model.
-    max_items
-        The most items to keep. Frequent newcomers replace the rarest.
-    half_life
-        How fast the past fades: a number of records, a `timedelta` of event time, or None.
-    refresh_every
-        Records between solves. By default at doubling counts, and once a half-life.
-    polish
-        Whether EM and a factor model improve on the moment estimate.
-    device
-        Where the moments are solved: "auto", "cpu" or "cuda".
-    seed
-        The same seed, records and refreshes give the same model. None draws one.
+    n_rankings : int or "auto", default 10
+        The largest number of rankings to find, up to 64. There are fewer while the data supports
+        fewer. "auto" allows 20.
+    method : {"tensor", "novel_pairs"}, default "tensor"
+        How the moments are solved. "tensor" works on items, and scales to thousands of them.
+        "novel_pairs" works on ordered pairs, and needs many votes on each.
+    max_users : int, default 100_000
+        The largest number of active users. Beyond it, the one who has been away longest becomes
+        unknown again, although their votes stay in the model.
+    max_items : int, default 50_000
+        The largest number of items to keep. Frequent newcomers replace the rarest.
+    half_life : float, timedelta or None, default None
+        The age at which a record counts half, in records or in event time. With None, nothing
+        fades.
+    refresh_every : int or None, default None
+        The number of records between refreshes. By default they come at doubling counts, and
+        once in each half-life.
+    polish : bool, default True
+        Whether to improve on the moment estimate with EM and a factor model, on a sample of
+        users, and to reject a refresh that predicts held-out users worse.
+
+        With False, the groups' scores come from the moments, shrunk towards the overall
+        Bradley-Terry ranking. The estimator still keeps the active users' votes and the sample,
+        so it needs as much memory. The sample is used only to merge groups that vote alike, to
+        measure the dependence between votes, to fit the dispersions, and to decide how far
+        predictions follow the groups, if at all. Ranked lists may then show too many groups.
+    device : {"auto", "cpu", "cuda"}, default "auto"
+        Where the moments are solved.
+    seed : int or None, default 0
+        The same seed, records and refreshes give the same model. None draws a seed.
+
+    Attributes
+    ----------
+    n_seen : int
+        The number of records that have been learnt.
+    events : tuple of Event
+        The latest births, retirements, shifts and surges of groups.
+
+    See Also
+    --------
+    RankingSnapshot : The rankings, their weights and their dispersions.
+    RatingRanker : The same for ratings.
+
+    References
+    ----------
+    .. [1] Ding, Ishwar and Saligrama, "A Topic Modeling Approach to Ranking".
+    .. [2] Ding, Ishwar and Saligrama, "Learning Mixed Membership Mallows Models from Pairwise
+       Comparisons".
+    .. [3] Bradley and Terry, "Rank Analysis of Incomplete Block Designs".
+    .. [4] Mallows, "Non-Null Ranking Models".
 
     Examples
     --------
@@ -117,23 +213,21 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
 
     family = "rankings"
     _size_setting = "n_rankings"
-    _blocks_a_stream = 6
+    _buffer_divisor = 6
 
     def __init__(
         self,
         n_rankings: Size = 10,
         method: str = "tensor",
         *,
-        max_users: int = DEFAULT_USERS,
-        max_items: int = DEFAULT_ITEMS,
+        max_users: int = DEFAULT_MAX_USERS,
+        max_items: int = DEFAULT_MAX_ITEMS,
         half_life: HalfLife = None,
         refresh_every: int | None = None,
         polish: bool = True,
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        check_size("n_rankings", n_rankings, MOST_GROUPS)
-        check_choice("method", method, METHODS)
         algorithm = RankingAlgorithm(
             size=n_rankings,
             method=method,
@@ -150,29 +244,88 @@ class MixedRankings(TasteEstimator[RankingSnapshot], base.Classifier):
     def learn_one(
         self, x: Any, y: Any = None, t: Time | None = None, w: float | None = None
     ) -> None:
-        """Learn from `{"user", "left", "right"}`, with `y` True if left won and 0.5 for a tie.
+        """Learn from one vote or one ranked list.
 
-        Or from `{"user", "ranking": [best, [these, tie], worst]}`, which needs no `y`. The record
-        counts `w` times: by default its own "count" or "weight", or else once.
+        Parameters
+        ----------
+        x : dict
+            A vote has the items "left" and "right". A list has a "ranking", best first, in which
+            an inner list is a tie. Either may have a "user".
+        y : bool or float, optional
+            True if left won, False if right won, and 0.5 for a tie. A list needs none.
+        t : datetime or float, optional
+            The record's time, which a half-life in event time needs.
+        w : float, optional
+            How many times the record counts. By default it is the "count" or "weight" in `x`, or
+            else 1.
+
+        Raises
+        ------
+        BadRecord
+            If the record is malformed. The model is then unchanged.
         """
-        self._learn(records.read_vote(x, y, w), self._timestamp(t))
+        self._learn_record(records.read_vote(x, y, w), self._timestamp(t))
 
     def learn_many(self, X: Any, y: Any = None, t: Any = None, w: Any = None) -> None:
-        """`learn_one` for each row of a frame or dict of a list; if any is bad, for none."""
-        self._learn_all(X, y, t, w, records.read_vote)
+        """Learn from many votes or lists, with the same result as `learn_one` on each.
+
+        Parameters
+        ----------
+        X : DataFrame or list of dict
+            A row for each record, in a pandas or polars frame.
+        y : sequence, optional
+            Each vote's outcome.
+        t : datetime, float or sequence, optional
+            One time in all, or one for each row.
+        w : float or sequence, optional
+            One weight in all, or one for each row.
+
+        Raises
+        ------
+        BadRecord
+            If any row is malformed. None of them is then learnt.
+        """
+        self._learn_batch(X, y, t, w, records.read_vote)
 
     def predict_proba_one(self, x: Any, t: Time | None = None, **_: Any) -> dict[Any, float]:
-        """Under True, the chance that the user prefers "left" to "right"."""
-        return self._current().predict_proba_one(self._asking(x))
+        """Return the probability of each outcome of a vote.
+
+        Parameters
+        ----------
+        x : dict
+            With the items "left" and "right", and perhaps a "user".
+        t : datetime or float, optional
+            It is ignored.
+
+        Returns
+        -------
+        dict
+            Under True, the probability that the user prefers left, and under False, right.
+        """
+        return self._current().predict_proba_one(self._attach_taste(x))
 
     def predict_one(self, x: Any, t: Time | None = None, **_: Any) -> bool:
-        """Whether the user prefers "left" to "right"."""
-        return self._current().predict_one(self._asking(x))
+        """Predict the outcome of a vote.
+
+        Parameters
+        ----------
+        x : dict
+            With the items "left" and "right", and perhaps a "user".
+        t : datetime or float, optional
+            It is ignored.
+
+        Returns
+        -------
+        bool
+            Whether the user prefers left.
+        """
+        return self._current().predict_one(self._attach_taste(x))
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"n_rankings": 3}
 
-    def _asking(self, x: Any) -> Mapping[str, Any]:
-        left, right = records.pair_of(x)
-        return {"left": left, "right": right, "user": self._taste(x.get("user"))}
+    def _attach_taste(self, x: Any) -> dict[str, Any]:
+        """Check a question, and put the user's taste in place of their name."""
+        left, right = records.read_pair(x)
+        return {"left": left, "right": right, "user": self._find_taste(x.get("user"))}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from streamspec.preferences.snapshot import TasteSnapshot
+from streamspec.preferences.base_snapshot import TasteSnapshot
 from streamspec.report.examples import Examples
 from streamspec.report.spelling import rounded, shown, table
 from streamspec.types import Floats

@@ -1,13 +1,14 @@
-"""A Gaussian factor model of a sparse table, by variational Bayes.
+"""Fit a Gaussian factor model to a sparse table of users by items, by variational Bayes.
 
 After Lim and Teh, "Variational Bayesian Approach to Movie Rating Prediction". A cell is the inner
-product of its user's vector and its item's. The first coordinate is 1 for every user, so there an
-item has its own offset; the second is 1 for every item. The priors' variances are learnt.
+product of its user's vector and its item's, plus noise. Coordinate 0 is fixed at 1 for every user,
+so there each item has an offset. Coordinate 1 is fixed at 1 for every item, so there each user has
+one. The other coordinates are the latent factors. The variances of the priors are learnt.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,101 +18,129 @@ from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, float32
 
-WIDTH = LANES
-ITEM_OFFSET, USER_OFFSET, TASTE = 0, 1, slice(2, WIDTH)
-LEAST_LOADING = 0.012
+VECTOR_SIZE = LANES
+N_FACTORS = VECTOR_SIZE - 2
+ITEM_OFFSET, USER_OFFSET, LATENT = 0, 1, slice(2, VECTOR_SIZE)
+"""The coordinates of a user's or an item's vector."""
+FIXED_VARIANCE = 1e-12
+"""The prior variance of a coordinate that is fixed at 1."""
+MIN_VARIANCE = 1e-4
+MIN_LOADING_VARIANCE = 0.012
 """Variational Bayes switches off weak factors too soon, so their prior variance has a floor."""
-N_FACTORS = WIDTH - 2
-FIXED = 1e-12
-"""The prior variance of a coordinate that is 1."""
-LEAST_VARIANCE = 1e-4
 
 
-class Cells(NamedTuple):
-    """The rows of a sparse table. A cell's noise has the common variance over its weight."""
+class ObservedCells(NamedTuple):
+    """A sparse table in CSR form. A cell's noise variance is the common one over its weight."""
 
-    indptr: Integers
-    columns: Integers
-    targets: Floats
-    weights: Floats
+    indptr: Integers  # (n_rows + 1,)
+    columns: Integers  # (n_cells,)
+    targets: Floats  # (n_cells,)
+    weights: Floats  # (n_cells,)
 
-    def transposed(self, n_columns: int) -> "Cells":
+    def transpose(self, n_columns: int) -> "ObservedCells":
+        """Return the same cells, grouped by column."""
         order = np.argsort(self.columns, kind="stable")
         rows = np.repeat(np.arange(len(self.indptr) - 1, dtype=np.int32), np.diff(self.indptr))
         indptr = np.append(0, np.cumsum(np.bincount(self.columns, minlength=n_columns)))
-        return Cells(indptr, rows[order], self.targets[order], self.weights[order])
+        return ObservedCells(indptr, rows[order], self.targets[order], self.weights[order])
 
 
 @stored("vectors")
 @dataclass(frozen=True)
-class Vectors:
-    """One side of the table: each row's posterior, and the prior of all."""
+class FactorPosterior:
+    """The Gaussian posterior of each user's or each item's vector, and the prior they share."""
 
-    means: Floats  # (rows, WIDTH)
-    variances: Floats  # (rows, WIDTH)
-    prior: Floats  # (WIDTH,) variances
+    means: Floats  # (n_rows, VECTOR_SIZE)
+    variances: Floats  # (n_rows, VECTOR_SIZE)
+    prior: Floats  # (VECTOR_SIZE,): variances
 
 
 @stored("factors")
 @dataclass(frozen=True)
-class Fit:
-    items: Vectors
-    user_prior: Floats
-    noise: float
+class GaussianFactors:
+    """The factor model without its users, whose vectors are inferred when they are needed."""
 
-    def moved(self, rows: Callable[[Floats], Floats]) -> "Fit":
-        """With the items' rows moved; one that is all zeros is of an item not yet known."""
-        means, variances = rows(self.items.means).copy(), rows(self.items.variances).copy()
-        new = means[:, USER_OFFSET] == 0
-        means[new, USER_OFFSET], variances[new] = 1, self.items.prior
-        return replace(self, items=Vectors(means, variances, self.items.prior))
+    items: FactorPosterior
+    user_prior: Floats  # (VECTOR_SIZE,): variances
+    noise: float  # the variance of a cell of weight 1
 
-
-def start_from(loadings: Floats) -> Fit:
-    """Standard normal factors, one for each column, for targets of about unit variance."""
-    means = np.zeros((len(loadings), WIDTH), np.float32)
-    means[:, USER_OFFSET], means[:, 2 : 2 + loadings.shape[1]] = 1, loadings
-    item_prior = np.full(WIDTH, LEAST_LOADING)
-    user_prior = np.where(np.arange(WIDTH) < 2 + loadings.shape[1], 1, LEAST_VARIANCE)
-    item_prior[:2], user_prior[:2] = (0.1, FIXED), (FIXED, 0.3)
-    return Fit(Vectors(means, np.zeros_like(means), item_prior), user_prior, 0.6)
+    def reindex(self, move_rows: Callable[[Floats], Floats]) -> Self:
+        """Move the items' rows. A row that comes back as zeros is new, and gets the prior."""
+        means = move_rows(self.items.means).copy()
+        variances = move_rows(self.items.variances).copy()
+        is_new = means[:, USER_OFFSET] == 0
+        means[is_new, USER_OFFSET] = 1
+        variances[is_new] = self.items.prior
+        return replace(self, items=FactorPosterior(means, variances, self.items.prior))
 
 
-def users_of(cells: Cells, fit: Fit) -> Vectors:
-    return _regress(cells, fit.items, fit.user_prior, fit.noise)[0]
+def init_factors(loadings: Floats) -> GaussianFactors:
+    """Start from item loadings, (n_items, at most N_FACTORS), for targets of unit variance.
 
-
-def refine(cells: Cells, influence: Floats, fit: Fit, steps: int) -> Solution[Fit]:
-    """Alternate between users and items, on which each user has the given `influence`.
-
-    The residual is the relative change of the noise in the last step.
+    The users' factors are standard normal, and those without a column are switched off.
     """
-    weights = cells.weights * np.repeat(float32(influence), np.diff(cells.indptr))
-    by_item, change = cells._replace(weights=weights).transposed(len(fit.items.means)), 0.0
-    n_cells = float(influence @ np.diff(cells.indptr))
+    n_items, n_used = loadings.shape
+    used = slice(LATENT.start, LATENT.start + n_used)
+    means = np.zeros((n_items, VECTOR_SIZE), np.float32)
+    means[:, USER_OFFSET] = 1
+    means[:, used] = loadings
+    item_prior = np.full(VECTOR_SIZE, MIN_LOADING_VARIANCE)
+    item_prior[ITEM_OFFSET], item_prior[USER_OFFSET] = 0.1, FIXED_VARIANCE
+    user_prior = np.full(VECTOR_SIZE, MIN_VARIANCE)
+    user_prior[ITEM_OFFSET], user_prior[USER_OFFSET], user_prior[used] = FIXED_VARIANCE, 0.3, 1
+    items = FactorPosterior(means, np.zeros_like(means), item_prior)
+    return GaussianFactors(items, user_prior, noise=0.6)
+
+
+def infer_users(cells: ObservedCells, model: GaussianFactors) -> FactorPosterior:
+    """Return the posterior of the user in each row of the table."""
+    return _regress(cells, model.items, model.user_prior, model.noise)[0]
+
+
+def refine_factors(
+    cells: ObservedCells, user_weights: Floats, model: GaussianFactors, steps: int
+) -> Solution[GaussianFactors]:
+    """Alternate between the users' posteriors and the items', and learn the priors and the noise.
+
+    A user's weight applies only to the fit of the items. The residual is the relative change of
+    the noise in the last step.
+    """
+    lengths = np.diff(cells.indptr)
+    weights = cells.weights * np.repeat(float32(user_weights), lengths)
+    cells_by_item = cells._replace(weights=weights).transpose(len(model.items.means))
+    n_cells, change = float(user_weights @ lengths), 0.0
     for _ in range(steps if n_cells else 0):
-        users = users_of(cells, fit)
-        items, misfit = _regress(by_item, users, fit.items.prior, fit.noise)
-        noise = max(misfit / n_cells, LEAST_VARIANCE)
-        prior, change = _learnt(items), abs(noise / fit.noise - 1)
-        user_prior = _learnt(users)
-        prior[TASTE] = max(prior[TASTE].mean(), LEAST_LOADING)
-        user_prior[TASTE] = fit.user_prior[TASTE]
-        fit = Fit(replace(items, prior=prior), user_prior, noise)
-    return Solution(fit, "solved" if change < 1e-3 else "inexact", change)
+        users = infer_users(cells, model)
+        items, squared_error = _regress(cells_by_item, users, model.items.prior, model.noise)
+        noise = max(squared_error / n_cells, MIN_VARIANCE)
+        change = abs(noise / model.noise - 1)
+        item_prior, user_prior = _estimate_prior(items), _estimate_prior(users)
+        item_prior[LATENT] = max(item_prior[LATENT].mean(), MIN_LOADING_VARIANCE)
+        user_prior[LATENT] = model.user_prior[LATENT]  # only one side's scale is identifiable
+        model = GaussianFactors(replace(items, prior=item_prior), user_prior, noise)
+    return Solution(model, "solved" if change < 1e-3 else "inexact", change)
 
 
-def _learnt(side: Vectors) -> Floats:
-    """MacKay's update, in which a row counts as far as the data has determined it."""
-    determined = np.sum(1 - side.variances / float32(side.prior), axis=0, dtype=np.float64)
-    sizes = np.einsum("ij,ij->j", side.means, side.means, dtype=np.float64)
-    variances = (sizes + side.prior) / (np.maximum(determined, 0) + 1)
-    return np.where(side.prior > FIXED, np.maximum(variances, LEAST_VARIANCE), FIXED)
+def _estimate_prior(posterior: FactorPosterior) -> Floats:
+    """Apply MacKay's update, in which a row counts as far as the data has determined it."""
+    means, prior = posterior.means, posterior.prior
+    n_determined = np.sum(1 - posterior.variances / float32(prior), axis=0, dtype=np.float64)
+    squares = np.einsum("ij,ij->j", means, means, dtype=np.float64)
+    variances = (squares + prior) / (np.maximum(n_determined, 0) + 1)
+    return np.where(prior > FIXED_VARIANCE, np.maximum(variances, MIN_VARIANCE), FIXED_VARIANCE)
 
 
-def _regress(cells: Cells, other: Vectors, prior: Floats, noise: float) -> tuple[Vectors, float]:
-    means, variances = np.empty((2, len(cells.indptr) - 1, WIDTH), np.float32)
-    precise = cells._replace(weights=cells.weights / np.float32(noise))
-    natural = float32((prior <= FIXED) / prior), float32(1 / prior)
-    misfit = regress_rows(precise[:], (other.means, other.variances), natural, (means, variances))
-    return Vectors(means, variances, prior), misfit * noise
+def _regress(
+    cells: ObservedCells, columns: FactorPosterior, prior: Floats, noise: float
+) -> tuple[FactorPosterior, float]:
+    """Return the rows' posterior given the columns', and the expected sum of squared errors."""
+    means, variances = np.empty((2, len(cells.indptr) - 1, VECTOR_SIZE), np.float32)
+    precisions = cells.weights / np.float32(noise)
+    prior_mean = prior <= FIXED_VARIANCE  # 1 for the fixed coordinate, and otherwise 0
+    error = regress_rows(
+        (cells.indptr, cells.columns, cells.targets, precisions),
+        (columns.means, columns.variances),
+        (float32(prior_mean / prior), float32(1 / prior)),
+        (means, variances),
+    )
+    return FactorPosterior(means, variances, prior), error * noise

@@ -1,8 +1,11 @@
-"""Mallows orders: the best order for some votes, and how widely the votes scatter around it.
+"""Fit the dispersions of a mixture of Mallows models, and improve its orders.
 
-Under a dispersion φ, two items g places apart are put the wrong way round with chance
-h(g) - h(g + 1), where h(g) = g φ^g / (1 - φ^g) (Mallows, "Non-Null Ranking Models"). φ = 0 is
-perfect agreement and φ = 1 is none.
+Under a dispersion φ, a vote contradicts the order of two items that are g ranks apart with
+probability h(g) - h(g + 1), where h(g) = g φ^g / (1 - φ^g) (Mallows, "Non-Null Ranking Models").
+φ = 0 is perfect agreement, and φ = 1 is none.
+
+The orders are given as `scores`, (n_items, k). A row of `mixes`, (n_users, k), has a user's shares
+of the groups, times the user's weight.
 """
 
 from typing import NamedTuple
@@ -10,84 +13,99 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.kernels.votes import accumulate_mallows_stats, improve_order
-from streamspec.solvers.memberships import Votes
+from streamspec.solvers.bradley_terry import Votes
 from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, Integers, float32
 
-REACH = 48
-"""How many places an item may move in one round."""
-STRAY = 1e-3
-"""The share of votes taken to be slips, so that a few cannot decide a small dispersion."""
-MINOR = 0.01
+LAPSE_RATE = 1e-3
+"""The share of votes that are taken to be random, so that a few cannot decide a small φ."""
+MAX_RANK_GAP = 48
+"""A reordering uses the votes between items that are up to this many ranks apart."""
+MIN_SHARE = 0.01
 """A user's smaller shares are left out of a reordering, which makes it several times faster."""
-SWEEPS = 4
+REORDERING_SWEEPS = 4
+
+
+class _MallowsStats(NamedTuple):
+    gradient: Floats  # (k,): of the log-likelihood, in θ = log(-log φ)
+    information: Floats  # (k,): Fisher's, for θ
+    net_wins: Floats  # (k, n_items, max_gap)
+
+
+def error_probability(gaps: Floats, dispersions: Floats) -> Floats:
+    """Return the probability that a vote contradicts the order, given the gap between the ranks."""
+    rate = -np.log(np.clip(dispersions, 1e-6, 1 - 1e-7))
+
+    def h(gap: Floats) -> Floats:
+        return gap / np.expm1(np.minimum(gap * rate, 600))
+
+    return (1 - LAPSE_RATE) * (h(gaps) - h(gaps + 1)) + LAPSE_RATE / 2
+
+
+def rank_by_score(scores: Floats) -> Integers:
+    """Return each item's rank in each column, from 0 for the best."""
+    return np.argsort(np.argsort(-scores, axis=0, kind="stable"), axis=0)
 
 
 def fit_dispersions(
     votes: Votes, mixes: Floats, scores: Floats, steps: int = 10
 ) -> Solution[Floats]:
-    """Maximise the likelihood of the votes, given the orders (items, k) and the users' mixes.
+    """Maximise the likelihood of the votes over each group's φ, by Fisher scoring.
 
-    A user's mix sums to their influence. Fisher scoring works on log(-log φ), since with many
-    items φ lies very near 1, and since EM crawls. The residual is the largest last step.
+    The steps are in θ = log(-log φ), since with many items φ lies very near 1. EM would converge
+    slowly. The residual is the largest change of a θ in the last step.
     """
-    (size, k), places = scores.shape, places_of(scores)
-    levels, limits = _broad(size, k), (-np.log(100 * size), 2.5)
+    ranks, theta = rank_by_score(scores), _init_theta(scores)
     for _ in range(steps):
-        found = _tally(votes, mixes, places, levels, 0)
-        step = np.clip(found.gradient / (found.information + 1e-3), -1.5, 1.5)
-        levels, before = np.clip(levels + step, *limits), levels
-        if (moved := float(np.abs(levels - before).max())) < 0.02:
+        stats = _accumulate(votes, mixes, ranks, theta, max_gap=0)
+        step = np.clip(stats.gradient / (stats.information + 1e-3), -1.5, 1.5)
+        previous, theta = theta, np.clip(theta + step, -np.log(100 * len(scores)), 2.5)
+        change = float(np.abs(theta - previous).max())
+        if change < 0.02:
             break
-    return Solution(np.exp(-np.exp(levels)), "solved" if moved < 0.02 else "inexact", moved)
+    return Solution(np.exp(-np.exp(theta)), "solved" if change < 0.02 else "inexact", change)
 
 
-def leads_of(votes: Votes, mixes: Floats, scores: Floats) -> Floats:
-    """(k, items, REACH): the net wins of each place over the next, in each group's votes."""
-    mixes = mixes * (mixes > MINOR * mixes.sum(axis=1, keepdims=True))
-    return _tally(votes, mixes, places_of(scores), _broad(*scores.shape), REACH).leads
+def count_net_wins(votes: Votes, mixes: Floats, scores: Floats) -> Floats:
+    """Count, in each group's votes, the wins less the losses of each rank against those below it.
+
+    In the result, (k, n_items, MAX_RANK_GAP), entry [g, r, j] is for rank r against r + j + 1.
+    """
+    mixes = mixes * (mixes > MIN_SHARE * mixes.sum(axis=1, keepdims=True))
+    stats = _accumulate(votes, mixes, rank_by_score(scores), _init_theta(scores), MAX_RANK_GAP)
+    return stats.net_wins
 
 
-def disagreement(gaps: Floats, dispersions: Floats) -> Floats:
-    rate = -np.log(np.clip(dispersions, 1e-6, 1 - 1e-7))
-    near, far = (g / np.expm1(np.minimum(g * rate, 600)) for g in (gaps, gaps + 1))
-    chances: Floats = (1 - STRAY) * (near - far) + STRAY / 2
-    return chances
+def reorder(scores: Floats, net_wins: Floats) -> Floats:
+    """Permute each column of scores into an order that more of the votes agree with.
 
-
-def places_of(scores: Floats) -> Integers:
-    """Each item's place in each column, from 0 for the best."""
-    return np.argsort(np.argsort(-scores, axis=0, kind="stable"), axis=0)
-
-
-def reordered(scores: Floats, leads: Floats) -> Floats:
-    """The same scores in each column, given out in an order that more of the votes agree with."""
+    This is a local search for Kemeny's order, which moves one item at a time.
+    """
     result = np.empty_like(scores)
     for group, column in enumerate(scores.T):
-        items, order = np.argsort(-column, kind="stable"), np.arange(len(column))
-        improve_order(order, leads[group], SWEEPS)
-        result[items[order], group] = column[items]
+        best_first, order = np.argsort(-column, kind="stable"), np.arange(len(column))
+        improve_order(order, net_wins[group], REORDERING_SWEEPS)
+        result[best_first[order], group] = column[best_first]
     return result
 
 
-def _broad(size: int, k: int) -> Floats:
-    """Levels at which an item strays by a sixth of the order, which any fair order can meet."""
-    return np.full(k, np.log(6 / size))
+def _init_theta(scores: Floats) -> Floats:
+    """Return a θ so diffuse that a rough order fits: an item strays by a sixth of the ranks."""
+    n_items, k = scores.shape
+    return np.full(k, np.log(6 / n_items))
 
 
-class _Tally(NamedTuple):
-    gradient: Floats
-    information: Floats
-    leads: Floats
-
-
-def _tally(votes: Votes, mixes: Floats, places: Integers, levels: Floats, reach: int) -> _Tally:
-    (size, k), nudge = places.shape, 1e-3
-    gaps = np.maximum(np.arange(size), 1)
-    wrong, nudged = (disagreement(gaps, np.exp(-np.exp(levels + d))[:, None]) for d in (0, nudge))
-    law = float32(wrong), float32((nudged - wrong) / nudge)
-    found = _Tally(np.zeros(k), np.zeros(k), np.zeros((k, size, reach), np.float32))
-    places = np.ascontiguousarray(places, np.int32)
+def _accumulate(
+    votes: Votes, mixes: Floats, ranks: Integers, theta: Floats, max_gap: int
+) -> _MallowsStats:
+    """Take the E-step. The derivative of the error probability is a finite difference."""
+    n_items, k = ranks.shape
+    gaps, delta = np.maximum(np.arange(n_items), 1), 1e-3
+    p_error = error_probability(gaps, np.exp(-np.exp(theta))[:, None])
+    p_shifted = error_probability(gaps, np.exp(-np.exp(theta + delta))[:, None])
+    error_law = float32(p_error), float32((p_shifted - p_error) / delta)
+    stats = _MallowsStats(np.zeros(k), np.zeros(k), np.zeros((k, n_items, max_gap), np.float32))
+    ranks = np.ascontiguousarray(ranks, np.int32)
     mixes = np.ascontiguousarray(mixes, np.float32)
-    accumulate_mallows_stats(votes[:], mixes, places, law, found[:])
-    return found
+    accumulate_mallows_stats(votes[:], mixes, ranks, error_law, stats[:])
+    return stats

@@ -1,0 +1,224 @@
+"""The records that wait to be flushed into the sketch, and their grouping by user."""
+
+import zlib
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
+from streamspec.preferences.records import ParsedRecord, renumber_names
+from streamspec.sketches.active_users import MAX_HISTORY_LENGTH
+from streamspec.sketches.counts import stretches
+from streamspec.sketches.user_histories import UserHistories
+from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, Integers, Token, float32
+
+ANONYMOUS = -1
+"""The user number of a record that names no user."""
+MAX_COPIED_ENTRIES = 1_000_000
+"""The copies of weighted records may add this many entries to one buffer."""
+
+
+class HistoryBatch(NamedTuple):
+    """A buffer in the form that the sketch takes, with its own numbering of the items."""
+
+    items: Vocabulary
+    users: tuple[Token, ...]  # the least recent first
+    histories: UserHistories  # one for each of the users, and then one for each anonymous record
+    entries: UserHistories  # for the totals: each entry once, at its record's whole weight
+
+
+@stored("ballot_block", record_users="owners", entry_items="named")
+@dataclass
+class PreferenceBuffer:
+    """Records in their order of arrival, in arrays that are cheap to append to."""
+
+    users: Numbering = field(default_factory=Numbering)
+    items: Numbering = field(default_factory=Numbering)
+    record_users: "array[int]" = field(default_factory=lambda: array("i"))
+    starts: "array[int]" = field(default_factory=lambda: array("i", [0]))  # of records' entries
+    entry_items: "array[int]" = field(default_factory=lambda: array("i"))  # (n_entries · width,)
+    values: "array[float]" = field(default_factory=lambda: array("f"))  # (n_entries,)
+    weights: "array[float]" = field(default_factory=lambda: array("d"))  # (n_records,)
+
+    def __post_init__(self) -> None:
+        # A file holds only the names, in order.
+        self.users, self.items = Numbering(self.users), Numbering(self.items)
+        if len(self.weights) < len(self.record_users):
+            self._migrate()
+
+    def __deepcopy__(self, memo: object) -> "PreferenceBuffer":
+        """Copy the containers, but not the names, which are many and immutable."""
+        indices = (self.record_users[:], self.starts[:], self.entry_items[:])
+        return PreferenceBuffer(self.users, self.items, *indices, self.values[:], self.weights[:])
+
+    def append(self, record: ParsedRecord) -> None:
+        """Add a record. One of weight zero has no entries."""
+        user, items, values, weight = record
+        self.record_users.append(ANONYMOUS if user is None else self.users[user])
+        self.weights.append(weight)
+        if weight:
+            for item in items:  # for the usual one or two, a loop is faster than `extend`
+                self.entry_items.append(self.items[item])
+            for value in values:
+                self.values.append(value)
+        self.starts.append(len(self.values))
+
+    def read_user(self, user: Token, width: int) -> tuple[list[Token], Floats, Floats]:
+        """Return the items in turn, the values and the weights of one user's latest entries."""
+        records = np.flatnonzero(np.asarray(self.record_users) == self.users[user])
+        records = records[-MAX_HISTORY_LENGTH:]
+        starts = np.asarray(self.starts)
+        lengths = starts[records + 1] - starts[records]
+        weights = np.asarray(self.weights)[records]
+        copies, weights = repeat_records(np.zeros_like(records), lengths, weights)
+        entries = stretches(starts[records[copies]], lengths[copies])
+        weights = float32(weights).repeat(lengths[copies])
+        # Copies have been scaled to the limit already, and the earliest may be the heaviest.
+        if len(copies) == len(records):
+            entries, weights = entries[-MAX_HISTORY_LENGTH:], weights[-MAX_HISTORY_LENGTH:]
+        numbers = np.asarray(self.entry_items).reshape(-1, width)[entries].ravel().tolist()
+        return [self.items.names[i] for i in numbers], np.asarray(self.values)[entries], weights
+
+    def group_by_user(self, records: Integers, width: int) -> tuple[UserHistories, Integers]:
+        """Return all that the buffer has of these records' users, and each record's row in that."""
+        record_users, starts = np.array(self.record_users), np.asarray(self.starts)
+        is_anonymous = record_users == ANONYMOUS
+        record_users[is_anonymous] = len(self.users) + np.arange(is_anonymous.sum())
+        weights = np.where(is_anonymous, 1, np.minimum(self.weights, MAX_HISTORY_LENGTH))
+        users, rows = np.unique(record_users[records], return_inverse=True)
+
+        chosen = np.flatnonzero(np.isin(record_users, users))
+        chosen = chosen[np.argsort(record_users[chosen], kind="stable")]
+        lengths = np.diff(starts)[chosen]
+        entries = stretches(starts[chosen], lengths)
+        user_lengths = np.bincount(np.searchsorted(users, record_users[chosen]), lengths)
+        histories = UserHistories(
+            indptr=np.append(0, np.cumsum(user_lengths, dtype=np.int64)),
+            keys=np.zeros(len(users)),
+            items=np.asarray(self.entry_items).reshape(-1, width)[entries],
+            values=np.asarray(self.values)[entries],
+            weights=float32(weights[chosen]).repeat(lengths),
+        )
+        return histories, rows
+
+    def count_users(self, records: Integers) -> Floats:
+        """Return how many users each record stands for: its weight if anonymous, and else 1."""
+        is_anonymous = np.asarray(self.record_users)[records] == ANONYMOUS
+        return np.where(is_anonymous, np.asarray(self.weights)[records], 1)
+
+    def to_batch(self, width: int, decays: Floats, rng: np.random.Generator) -> HistoryBatch:
+        """Group the records by user, given the factor by which each record has decayed."""
+        starts, weights = np.array(self.starts), np.array(self.weights)
+        items, values = np.array(self.entry_items).reshape(-1, width), np.array(self.values)
+        lengths = np.diff(starts)
+        vocabulary = self._count_items(items.ravel(), lengths * width, weights, decays)
+        whole_weights = float32(weights * decays).repeat(lengths)
+
+        record_users = np.array(self.record_users)
+        copies, copy_weights = repeat_records(record_users, lengths, weights)
+        lengths = lengths[copies]
+        users, rows = self._number_by_recency(record_users[copies])
+        n_anonymous = np.count_nonzero(rows >= len(users))
+        keys = np.append(hash_users(users), rng.random(n_anonymous))
+
+        # The random fraction shuffles each user's entries, while the sort groups them.
+        order = np.argsort(np.repeat(rows, lengths) + rng.random(lengths.sum()) / 2)
+        entries = stretches(starts[copies], lengths).take(order)
+        histories = UserHistories(
+            indptr=np.append(0, np.cumsum(np.bincount(rows, lengths, len(keys)), dtype=np.int64)),
+            keys=keys,
+            items=items.take(entries, axis=0),
+            values=values.take(entries),
+            weights=float32(copy_weights * decays[copies]).repeat(lengths).take(order),
+        )
+        all_entries = UserHistories.from_entries(items, values, whole_weights)
+        return HistoryBatch(vocabulary, users, histories, all_entries)
+
+    def _number_by_recency(self, record_users: Integers) -> tuple[tuple[Token, ...], Integers]:
+        """Return the users, the least recent first, and the row of each record's history.
+
+        Each anonymous record gets a row of its own, after those of the users.
+        """
+        is_named, n_users = record_users != ANONYMOUS, len(self.users)
+        latest_record = np.zeros(n_users, np.intp)
+        np.maximum.at(latest_record, record_users[is_named], np.flatnonzero(is_named))
+        by_recency = np.argsort(latest_record)
+        rows = np.empty_like(record_users)
+        rows[is_named] = np.argsort(by_recency)[record_users[is_named]]
+        rows[~is_named] = n_users + np.arange(np.count_nonzero(~is_named))
+        return tuple(map(self.users.names.__getitem__, by_recency.tolist())), rows
+
+    def _count_items(
+        self, items: Integers, n_named: Integers, weights: Floats, decays: Floats
+    ) -> Vocabulary:
+        """Count the records that name each item, given how many items each record names."""
+        n_items, records = len(self.items), np.repeat(np.arange(len(n_named)), n_named)
+        if n_named.max(initial=0) > 2:  # a list names an item in many votes, but is one record
+            records, items = np.divmod(np.unique(records * n_items + items), n_items)
+        frequency = np.bincount(items, (weights * decays)[records], n_items).astype(np.float64)
+        support = np.bincount(items, weights[records], n_items).astype(np.float64)
+        return Vocabulary(tuple(self.items), frequency, support, n_items)
+
+    def _migrate(self) -> None:
+        """Update a buffer from an older file, which has no weights and has names as they came."""
+        self.weights = array("d", [1]) * len(self.record_users)
+        self.users, user_numbers = renumber_names(self.users)
+        self.items, item_numbers = renumber_names(self.items)
+        user_numbers = np.append(user_numbers, ANONYMOUS)  # which is also the last index
+        self.record_users = array("i", user_numbers[self.record_users].tolist())
+        self.entry_items = array("i", item_numbers[self.entry_items].tolist())
+
+
+class RecordCopies(NamedTuple):
+    """The copies that stand for some weighted records."""
+
+    records: Integers  # the record behind each copy, in ascending order
+    weights: Floats  # of each copy
+
+
+def repeat_records(users: Integers, lengths: Integers, weights: Floats) -> RecordCopies:
+    """Turn weighted records into repeated ones, given their users and numbers of entries.
+
+    The weight of an entry in a history is its decay, and the moments need distinct entries. So a
+    record of weight n enters the histories as n copies. A user's copies are scaled down to the
+    length of a history. Each copy of an anonymous record is a user of its own, and together they
+    have the record's whole weight.
+
+    Examples
+    --------
+    >>> copies = repeat_records(np.array([0, 0, -1]), np.array([1, 1, 3]), np.array([2, 0.5, 2.5]))
+    >>> copies.records.tolist(), copies.weights.tolist()
+    ([0, 0, 1, 2, 2], [1.0, 1.0, 0.5, 1.25, 1.25])
+    """
+    if (weights == 1).all():
+        return RecordCopies(np.arange(len(weights)), weights)
+    is_named = users != ANONYMOUS
+    rows = np.unique(users, return_inverse=True)[1]
+    budget = np.maximum(np.bincount(rows, lengths), MAX_HISTORY_LENGTH)
+    user_scale = budget / np.maximum(np.bincount(rows, lengths * weights), budget)
+    weights = np.where(is_named, weights * user_scale[rows], weights)
+
+    # The copies of a lone anonymous entry matter only to the count of an item's users.
+    max_anonymous = np.where(lengths > 1, MAX_HISTORY_LENGTH, MIN_SHARED_SUPPORT)
+    n_wanted = np.where(is_named, np.ceil(weights), np.minimum(np.floor(weights), max_anonymous))
+    n_extra = np.maximum(n_wanted - 1, 0) * (lengths > 0)
+    buffer_scale = min(MAX_COPIED_ENTRIES / max(n_extra @ lengths, 1), 1)
+    n_copies = 1 + (n_extra * buffer_scale).astype(np.int64)
+    weights = np.where(is_named, np.minimum(weights / n_copies, 1), weights / n_copies)
+    return RecordCopies(np.arange(len(weights)).repeat(n_copies), weights.repeat(n_copies))
+
+
+def hash_users(users: Sequence[Token]) -> Floats:
+    """Hash each name to a key that is uniform on [0, 1), and the same in every process."""
+    encoded = (ascii(user).encode() for user in users)
+    bits = np.fromiter(map(zlib.crc32, encoded), np.uint64, len(users)) + np.uint64(1)
+    for _ in range(3):  # a checksum is linear, so its bits need mixing
+        bits *= np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
+        bits ^= bits >> np.uint64(29)
+    keys: Floats = (bits >> np.uint64(11)) / 2.0**53
+    return keys

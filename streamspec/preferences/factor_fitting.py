@@ -1,0 +1,197 @@
+"""The steps that fit the factor model of ratings and its groups. `ratings` puts them in order."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import lsq_linear
+
+from streamspec.preferences.factor_model import RatingFactorModel
+from streamspec.preferences.holdout import HeldOutSplit, UserSample
+from streamspec.preferences.spectral import GroupEstimate
+from streamspec.sketches.item_totals import RatingTotals
+from streamspec.solvers import kmeans
+from streamspec.solvers.factors import (
+    ITEM_OFFSET,
+    LATENT,
+    N_FACTORS,
+    USER_OFFSET,
+    VECTOR_SIZE,
+    init_factors,
+    refine_factors,
+)
+from streamspec.solvers.solution import Solution
+from streamspec.types import Floats, Integers
+
+MIN_PRIOR_COUNT, MAX_PRIOR_COUNT = 0.5, 25.0
+SUFFICIENT_ITEM_RATINGS = 50
+"""With this many in the sample, where each user's weight is capped, an item needs no others."""
+SUFFICIENT_USER_RATINGS = 50
+"""This many ratings locate a user as well as more would, so k-means weighs no user higher."""
+MAX_BLEND_WEIGHT = 1.3
+MIN_GROUP_VARIANCE = 0.3
+MIN_GROUP_MEMBERS = 3
+MIN_GROUP_DISTANCE, MIN_RELATIVE_DISTANCE = 0.1, 0.25
+"""Two groups are merged if their scores differ by less than the first, in standard deviations of
+a rating, or by less than the second times the largest distance between groups."""
+GROUP_RATINGS = 300_000
+"""The size of the subsample on which groups are placed and described."""
+
+
+def fit_item_means(totals: RatingTotals) -> RatingFactorModel:
+    """Return the model of the items' means alone, shrunk as an analysis of variance suggests."""
+    counts, n_ratings = totals.counts, totals.counts.sum()
+    n_rated_items = np.minimum(counts, 1).sum()
+    mean = counts @ totals.means / n_ratings
+    between, within = counts @ (totals.means - mean) ** 2, totals.scatter.sum()
+    std = float(np.sqrt((between + within) / n_ratings))
+
+    # The prior count is the variance within an item over the variance of the items' true means.
+    prior_count = 1.0
+    if std:
+        noise = (within + std**2) / (n_ratings - n_rated_items + 1)
+        signal = max(between - n_rated_items * noise, noise * n_ratings / MAX_PRIOR_COUNT)
+        prior_count = noise * n_ratings / signal
+
+    zeros = np.zeros(len(counts))
+    model = replace(
+        RatingFactorModel.empty(),
+        overall=zeros,
+        scores=np.zeros((len(counts), 0)),
+        shrinkage=zeros,
+        sample_means=zeros,
+        rating_std=max(std, 1e-6 * abs(mean)) or 1.0,
+        prior_count=float(np.clip(prior_count, MIN_PRIOR_COUNT, MAX_PRIOR_COUNT)),
+    )
+    return model.update_overall(totals)
+
+
+def init_factor_model(baseline: RatingFactorModel, loadings: Floats) -> RatingFactorModel:
+    """Add factors with these item loadings, (n_items, n_factors), and one group of all users."""
+    return replace(
+        baseline,
+        scores=baseline.overall[:, None],
+        weights=np.ones(1),
+        dispersions=np.full(1, baseline.rating_std),
+        factors=init_factors(loadings),
+        centres=np.zeros((N_FACTORS, 1)),
+    )
+
+
+def run_variational_bayes(
+    model: RatingFactorModel, users: UserSample, steps: int
+) -> Solution[RatingFactorModel]:
+    """Fit the factors and the offsets of the items and the users."""
+    assert model.factors
+    histories = users.histories
+    # With every base at the mean, the items' offsets take up all that the sample says of them.
+    cells = replace(model, sample_means=model.overall).standardize(histories)
+    solution = refine_factors(cells, users.weights, model.factors, steps)
+    weights = histories.weights * histories.repeat_per_entry(users.weights)
+    sampled = RatingTotals.from_histories(replace(histories, weights=weights), len(model.overall))
+    model = replace(
+        model,
+        factors=solution.value,
+        shrinkage=np.minimum(sampled.counts / SUFFICIENT_ITEM_RATINGS, 1),
+        sample_means=model.shrink_means(sampled),
+    )
+    return Solution(model, solution.status, solution.residual)
+
+
+def place_groups(
+    model: RatingFactorModel, estimate: GroupEstimate, item_weights: Floats
+) -> RatingFactorModel:
+    """Give the model the groups of the moment estimate, as points among its factors."""
+    offsets = estimate.rates - (estimate.rates @ estimate.weights)[:, None]
+    centres = model.regress_on_loadings(offsets, item_weights)
+    return replace(model, centres=centres, weights=estimate.weights)
+
+
+def cluster_users(
+    model: RatingFactorModel, users: UserSample, item_weights: Floats, restart_k: int | None = None
+) -> RatingFactorModel:
+    """Fit the groups' centres and weights by k-means on the users' own factors.
+
+    It starts from the model's centres. With `restart_k`, it also starts afresh from that many
+    clusters, and keeps the better result.
+    """
+    users = users.subsample(GROUP_RATINGS)
+    profiles = replace(model, blend_weights=(0.0, 1.0)).infer_profiles(users.histories)
+    points = profiles.factors[:, LATENT].astype(np.float64)
+    n_ratings = users.histories.sum_by_user(users.histories.weights)
+    point_weights = users.weights * np.minimum(n_ratings, SUFFICIENT_USER_RATINGS)
+
+    starts = [kmeans.assign_to_nearest(points, model.centres)]
+    if restart_k:
+        starts.append(kmeans.init_by_bisection(points, point_weights, restart_k))
+    solutions = [kmeans.run_lloyd(points, point_weights, labels) for labels in starts]
+    centres = min(solutions, key=lambda solution: solution.residual).value
+
+    # Drop the tiny clusters, merge the similar ones, and fit again.
+    n_members = np.bincount(kmeans.assign_to_nearest(points, centres), minlength=centres.shape[1])
+    centres = centres[:, n_members >= min(MIN_GROUP_MEMBERS, n_members.max())]
+    merged_into = _find_first_similar(model, centres, item_weights)
+    labels = merged_into[kmeans.assign_to_nearest(points, centres)]
+    solution = kmeans.run_lloyd(points, point_weights, labels)
+
+    centres = solution.value
+    totals = np.bincount(kmeans.assign_to_nearest(points, centres), users.weights, centres.shape[1])
+    return replace(
+        model,
+        centres=centres,
+        weights=np.maximum(totals / totals.sum(), 1e-6),
+        group_variance=max(solution.residual, MIN_GROUP_VARIANCE),
+    )
+
+
+def _find_first_similar(
+    model: RatingFactorModel, centres: Floats, item_weights: Floats
+) -> Integers:
+    """For each centre, find the first one that gives much the same ratings, which may be itself."""
+    gram = (model.loadings.T * (item_weights / item_weights.sum())) @ model.loadings
+    differences = centres.T[:, None] - centres.T
+    distances = np.sqrt(np.maximum(np.vecdot(differences @ gram, differences), 0))
+    threshold = max(MIN_GROUP_DISTANCE, MIN_RELATIVE_DISTANCE * distances.max())
+    first: Integers = np.argmax(distances < threshold, axis=1)
+    return first
+
+
+def calibrate_blend(model: RatingFactorModel, split: HeldOutSplit) -> RatingFactorModel | None:
+    """Fit the blend weights to held-out ratings, or return None if offsets alone are as good."""
+    if not split.is_large_enough:
+        return model
+    held_out = split.held_out
+
+    def predict(blend_weights: tuple[float, float]) -> Floats:
+        profiles = replace(model, blend_weights=blend_weights).infer_profiles(split.observed)
+        return model.predict_unclipped(profiles.repeat_per_entry(held_out), held_out.items[:, 0])
+
+    # Predictions are linear in the blend weights, so this is bounded least squares.
+    baseline = predict((0.0, 0.0))
+    terms = (np.array([predict((1.0, 0.0)), predict((0.0, 1.0))]) - baseline).T / model.rating_std
+    errors = (held_out.values - baseline) / model.rating_std
+    roots = np.sqrt(split.entry_weights)
+    blend = lsq_linear(terms * roots[:, None], errors * roots, (0, MAX_BLEND_WEIGHT), "bvls").x
+    if split.is_significant(errors**2 - (errors - terms @ blend) ** 2):
+        return replace(model, blend_weights=tuple(blend.tolist()))
+    return None
+
+
+def describe_groups(model: RatingFactorModel, users: UserSample) -> RatingFactorModel:
+    """Compute the ratings at each group's centre, and its users' standard deviation about them."""
+    assert model.factors
+    vectors = np.zeros((len(model), VECTOR_SIZE))
+    vectors[:, ITEM_OFFSET], vectors[:, LATENT] = 1, model.centres.T
+    scores = model.rating_std * (model.factors.items.means @ vectors.T)
+    scores = scores + (model.compute_bases() - model.mean)[:, None]
+
+    users = users.subsample(GROUP_RATINGS)
+    histories = users.histories
+    mixes, factors = model.infer_profiles(histories)
+    user_offsets = model.rating_std * histories.repeat_per_entry(factors[:, USER_OFFSET])
+    ratings = histories.values - model.mean - user_offsets
+    squared_errors = ((ratings - column[histories.items[:, 0]]) ** 2 for column in scores.T)
+    by_user = [histories.sum_by_user(errors * histories.weights) for errors in squared_errors]
+    scatter = users.weights @ (mixes * np.column_stack(by_user))
+    n_ratings = users.weights @ (mixes * histories.sum_by_user(histories.weights)[:, None])
+    variances = (scatter + model.rating_std**2) / (n_ratings + 1)  # with a prior of one rating
+    return replace(model, scores=scores, dispersions=np.sqrt(variances))

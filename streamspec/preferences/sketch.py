@@ -1,0 +1,264 @@
+"""All that is kept of a stream of votes or ratings, in bounded memory."""
+
+from dataclasses import dataclass, field, replace
+from typing import Generic, NamedTuple, Self
+
+import numpy as np
+
+from streamspec.core.tokens import MIN_SHARED_SUPPORT
+from streamspec.preferences.buffer import HistoryBatch
+from streamspec.preferences.holdout import UserSample
+from streamspec.sketches.active_users import MIN_ENTRY_WEIGHT, ActiveUsers
+from streamspec.sketches.contrast_moments import ContrastBatch, ContrastMoment, PairCooccurrence
+from streamspec.sketches.item_totals import ItemUsers, RatingTotals, TotalsT, WinCounts
+from streamspec.sketches.low_rank import frame_rank, sketch_rank
+from streamspec.sketches.reindexing import Reindexing
+from streamspec.sketches.third_moment import ThirdMoment
+from streamspec.sketches.user_histories import (
+    RATING_WIDTH,
+    VOTE_WIDTH,
+    HistorySample,
+    UserHistories,
+)
+from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.storage.codec import stored
+from streamspec.types import Mask
+
+SKETCH_BY_METHOD: dict[str, type[ThirdMoment | PairCooccurrence]] = {
+    "tensor": ThirdMoment,
+    "novel_pairs": PairCooccurrence,
+}
+"""What each spectral method needs besides the second moment."""
+MAX_SAMPLE_ENTRIES = 2_000_000
+CHUNK_ENTRIES = 150_000
+"""Histories enter the moments in chunks of this size, which bounds the working memory."""
+MIN_FENCE_RATINGS, MAX_FENCE_RATINGS = 20, 20_000
+"""The fences against outliers need the first many ratings, and are taken from about the second."""
+FENCE_MARGIN = 2
+
+
+class PreferenceLimits(NamedTuple):
+    """The settings that size the sketch."""
+
+    max_groups: int
+    max_users: int
+    max_items: int
+
+
+@stored("ballot_moments", projected="detail")
+@dataclass(frozen=True)
+class PreferenceMoments:
+    """The second moment, and the spectral method's own sketch, projected on its top directions."""
+
+    second: ContrastMoment = field(default_factory=ContrastMoment)
+    projected: ThirdMoment | PairCooccurrence = field(default_factory=ThirdMoment)
+
+    @property
+    def is_solvable(self) -> bool:
+        """Whether any user has had as many entries as the spectral method needs."""
+        if isinstance(self.projected, PairCooccurrence):
+            return len(self.projected.pairs) > 0
+        return bool(self.projected.weight)
+
+    def decay(self, factor: float) -> "PreferenceMoments":
+        """Multiply the users' weights by a factor."""
+        return PreferenceMoments(self.second.decay(factor), self.projected.decay(factor))
+
+    def reindex(self, reindexing: Reindexing) -> "PreferenceMoments":
+        """Renumber the items."""
+        second, projected = self.second.reindex(reindexing), self.projected.reindex(reindexing)
+        return PreferenceMoments(second, projected)
+
+    def clear(self) -> "PreferenceMoments":
+        """Return the moments of no users, over the same items."""
+        add_items = Reindexing(np.zeros(0, np.intp), len(self.second.first))
+        return PreferenceMoments(projected=type(self.projected)()).reindex(add_items)
+
+    def update(
+        self, histories: UserHistories, k: int, rng: np.random.Generator
+    ) -> "PreferenceMoments":
+        """Add whole histories, at the ranks that k groups need."""
+        second, projected = self.second, self.projected
+        for chunk in histories.iter_chunks(CHUNK_ENTRIES):
+            batch = ContrastBatch.from_histories(chunk, len(second.first))
+            if not batch.user_weights.any():
+                continue
+            second = second.update(batch, sketch_rank(k), rng)
+            basis, dual = second.frame(frame_rank(k))
+            projected = projected.rotate(basis, dual)
+            if isinstance(projected, PairCooccurrence):
+                projected = projected.merge(PairCooccurrence.from_batch(batch, basis, dual))
+            else:
+                views, weights = batch.split_into_views(dual)
+                projected = projected.merge(ThirdMoment.of_views(views, weights, basis))
+        return PreferenceMoments(second, projected)
+
+    def merge(self, other: "PreferenceMoments", k: int) -> "PreferenceMoments":
+        """Add the moments of other users, for the same items and the same method."""
+        second = self.second.merge(other.second, sketch_rank(k))
+        basis, dual = second.frame(frame_rank(k))
+        mine, theirs = self.projected.rotate(basis, dual), other.projected.rotate(basis, dual)
+        return PreferenceMoments(second, mine.merge(theirs))  # type: ignore[arg-type]
+
+
+@stored("electorate", totals="tally", active="voters", moments="departed")
+@dataclass(frozen=True)
+class PreferenceSketch(Generic[TotalsT]):
+    """Totals by item, the histories of the active users, and a summary of the evicted users.
+
+    A history enters the moments and the sample only when it is complete, which is when its user
+    is evicted. That costs each entry once, where an update at every entry would cost a whole
+    history. A refresh adds the active users to a copy.
+    """
+
+    totals: TotalsT
+    active: ActiveUsers
+    moments: PreferenceMoments  # of the evicted users
+    sample: HistorySample  # of the evicted users
+    items: Vocabulary = field(default_factory=Vocabulary)
+    # Only an older file lacks this field. The limit of zero tells `migration` to fill it in.
+    item_users: ItemUsers = field(default_factory=lambda: ItemUsers.empty(0, limit=0))
+
+    @classmethod
+    def empty(cls, totals: TotalsT, method: str) -> Self:
+        """Return the sketch before any record. The kind of the totals says what an entry is."""
+        histories = UserHistories.empty(
+            VOTE_WIDTH if isinstance(totals, WinCounts) else RATING_WIDTH
+        )
+        return cls(
+            totals,
+            ActiveUsers((), histories),
+            PreferenceMoments(projected=SKETCH_BY_METHOD[method]()),
+            HistorySample(histories),
+            item_users=ItemUsers.empty(0, MIN_SHARED_SUPPORT),
+        )
+
+    @property
+    def width(self) -> int:
+        """The number of items that an entry names."""
+        return self.active.histories.width
+
+    @property
+    def entry_noun(self) -> str:
+        """What messages call an entry."""
+        return "vote" if self.width == VOTE_WIDTH else "rating"
+
+    def find_rare_items(self) -> Mask:
+        """Mark the items that too few users have named for an export to hold them.
+
+        Votes may all come from one judge or a few. An item then needs each of them.
+        """
+        n_needed = self.item_users.total if self.width == VOTE_WIDTH else MIN_SHARED_SUPPORT
+        n_users = np.maximum(self.item_users.counts, 1)  # an older file may have lost the only one
+        n_records = self.items.support[: len(n_users)]
+        is_rare: Mask = (n_users < n_needed) | (n_records < MIN_SHARED_SUPPORT)
+        return is_rare
+
+    def compute_moments(self, k: int, rng: np.random.Generator) -> PreferenceMoments:
+        """Return the moments of all users, active or evicted."""
+        return self.moments.update(self.active.histories, k, rng)
+
+    def sample_users(self) -> UserSample:
+        """Return a sample of all users, active or evicted."""
+        active = HistorySample.from_histories(self.active.histories)
+        return UserSample.from_reservoir(self.sample.merge(active, MAX_SAMPLE_ENTRIES))
+
+    def decay(self, factor: float) -> Self:
+        """Multiply every weight by a factor, and forget the evicted users once all have faded."""
+        if factor == 1:
+            return self
+        moments, sample = self.moments.decay(factor), self.sample.decay(factor)
+        if sample.weights.max(initial=0) <= MIN_ENTRY_WEIGHT:
+            moments, sample = moments.clear(), HistorySample(sample.rows.view(0, 0))
+        return replace(
+            self,
+            totals=self.totals.decay(factor),
+            active=self.active.decay(factor),
+            moments=moments,
+            sample=sample,
+            items=self.items.decay(factor),
+        )
+
+    def update(
+        self, batch: HistoryBatch, limits: PreferenceLimits, rng: np.random.Generator
+    ) -> tuple[Self, Reindexing]:
+        """Add a batch, and also return how the items were renumbered."""
+        past_to_batch = self.items.frequency.sum() / (batch.items.frequency.sum() + 1e-100)
+        union = self.items.merge(batch.items, limits.max_items, None, float(past_to_batch))
+        new = self._reindex(union.mine, union.vocabulary)
+        totals, active = new.totals, new.active
+        histories = batch.histories.reindex(union.theirs)
+        entries = batch.entries.reindex(union.theirs)
+
+        if isinstance(totals, RatingTotals):
+            fences = _find_fences(active.histories, histories)
+            if fences:
+                histories, entries = _clip(histories, fences), _clip(entries, fences)
+                # The earliest ratings came before there were any fences.
+                active = ActiveUsers(active.users, _clip(active.histories, fences))
+                totals = totals.clip(*fences)
+
+        totals = totals.merge(totals.from_histories(entries, new.items.size), rng)
+        item_users = new.item_users.update(histories)
+        histories = histories.filter_entries(histories.weights > MIN_ENTRY_WEIGHT)
+        named = ActiveUsers(batch.users, histories.view(0, len(batch.users)))
+        anonymous = histories.view(len(batch.users), len(histories))
+        active, evicted = active.merge(named, limits.max_users, rng, is_later=True)
+        new = replace(new, totals=totals, active=active, item_users=item_users)
+        return new._add_evicted(evicted.concatenate(anonymous), limits.max_groups, rng), union.mine
+
+    def merge(
+        self, other: Self, limits: PreferenceLimits, rng: np.random.Generator
+    ) -> tuple[Self, Reindexing]:
+        """Add another shard's sketch, and also return how this one's items were renumbered."""
+        union = self.items.merge(other.items, limits.max_items)
+        mine = self._reindex(union.mine, union.vocabulary)
+        theirs = other._reindex(union.theirs, union.vocabulary)
+        active, evicted = mine.active.merge(theirs.active, limits.max_users, rng, is_later=False)
+        new = replace(
+            mine,
+            totals=mine.totals.merge(theirs.totals, rng),
+            active=active,
+            moments=mine.moments.merge(theirs.moments, limits.max_groups),
+            sample=mine.sample.merge(theirs.sample, MAX_SAMPLE_ENTRIES),
+            item_users=mine.item_users.merge(theirs.item_users),
+        )
+        return new._add_evicted(evicted, limits.max_groups, rng), union.mine
+
+    def _add_evicted(self, evicted: UserHistories, k: int, rng: np.random.Generator) -> Self:
+        """Add complete histories to the moments and to the sample."""
+        evicted = evicted.take(evicted.lengths > 1)  # a single entry shows no taste
+        if not len(evicted):
+            return self
+        sample = self.sample.merge(HistorySample.from_histories(evicted), MAX_SAMPLE_ENTRIES)
+        return replace(self, moments=self.moments.update(evicted, k, rng), sample=sample)
+
+    def _reindex(self, reindexing: Reindexing, items: Vocabulary) -> Self:
+        return replace(
+            self,
+            totals=self.totals.reindex(reindexing),
+            active=self.active.reindex(reindexing),
+            moments=self.moments.reindex(reindexing),
+            sample=self.sample.reindex(reindexing),
+            items=items,
+            item_users=self.item_users.reindex(reindexing),
+        )
+
+
+def _find_fences(*sources: UserHistories) -> tuple[float, float] | None:
+    """Return the range of the middle 98% of the ratings, widened on each side by twice itself.
+
+    Clipping to it keeps a stray rating, such as a 999 for "none", from outweighing all others.
+    """
+    stride = sum(source.n_entries for source in sources) // MAX_FENCE_RATINGS + 1
+    ratings = np.sort(np.concatenate([source.values[::stride] for source in sources]))
+    if len(ratings) < MIN_FENCE_RATINGS:
+        return None
+    n_trimmed = len(ratings) // 100 + 1
+    low, high = float(ratings[n_trimmed]), float(ratings[-1 - n_trimmed])
+    margin = FENCE_MARGIN * (high - low)
+    return (low - margin, high + margin) if high > low else None
+
+
+def _clip(histories: UserHistories, fences: tuple[float, float]) -> UserHistories:
+    return replace(histories, values=np.clip(histories.values, *fences))
