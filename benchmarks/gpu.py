@@ -22,6 +22,7 @@ from streamspec.core.algorithm import Context
 from streamspec.sketches.gram import Gram
 from streamspec.solvers import tensor_regression
 from streamspec.solvers.device import CPU, Device, choose, to_host
+from streamspec.topics.sparse import SparseState
 
 TESTS = Path(__file__).parent.parent / "tests"
 PARITY = ["test_solvers.py", "test_structured_numerics.py", "test_gpu.py"]
@@ -50,7 +51,8 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
         kind(k, **settings) for kind in (streamspec.AnchorTopics, streamspec.SparseTopics)
     )
     anchor._learner.engine = replace(anchor._learner.engine, state=state)
-    start = algorithm_of(anchor)._solve(state, context, k, CPU, rng)
+    state = SparseState(**vars(state))  # which every solver can take
+    start = algorithm_of(anchor).solve(state, k, CPU, rng)
     z = np.vstack([np.ones(20_000), rng.normal(size=(n_features, 20_000))])
     y = (rng.normal(size=(len(z), 3))[:, rng.integers(3, size=20_000)] * z).sum(axis=0)
     problem = Gram.from_points(np.vstack([z, y]), np.ones(20_000), 3).regression()
@@ -58,15 +60,15 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
     def solving(model) -> Stage:
         return lambda on: (
             algorithm_of(model)
-            ._solve(state, context, k, on, np.random.default_rng(0))
-            .topics.shapes
+            .solve(state, k, on, np.random.default_rng(0))
+            .state.topics.word_topic
         )
 
     def polishing(on: Device) -> np.ndarray:
         return (
             algorithm_of(anchor)
-            ._polish(state, context, start, on, np.random.default_rng(0))
-            .value.shapes
+            .refine(state, context, start, on, np.random.default_rng(0))
+            .value.word_topic
         )
 
     def regressing(on: Device) -> np.ndarray:
@@ -74,17 +76,17 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
         return to_host(found.value).reshape(-1, 1)
 
     def refreshing(on: Device) -> np.ndarray:
-        with patch("streamspec.topics.core.choose", lambda name, size: on):
+        with patch("streamspec.topics.algorithm.choose", lambda name, size: on):
             (twin := copy(anchor)).refresh()
-        return twin._state.topics.shapes
+        return twin._state.topics.word_topic
 
     def learning(on: Device) -> np.ndarray:
         model = streamspec.AnchorTopics(k, max_vocabulary=n_words)
-        with patch("streamspec.topics.core.choose", lambda name, size: on):
+        with patch("streamspec.topics.algorithm.choose", lambda name, size: on):
             for batch in batches:
                 model.learn_many(batch)
             model.refresh()
-        return model._state.topics.shapes
+        return model._state.topics.word_topic
 
     return {
         "Whitening and tensor power": solving(tensor),

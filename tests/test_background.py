@@ -50,7 +50,7 @@ def test_the_model_is_the_same_to_the_last_bit(kind, world, half_life, slow, tmp
 
 
 def test_learning_and_predicting_go_on_during_a_solve_within_a_bound(world, monkeypatch):
-    monkeypatch.setattr("streamspec.topics.block.BLOCK_DOCUMENTS", 50)
+    monkeypatch.setattr("streamspec.topics.buffer.MAX_BUFFER_DOCUMENTS", 50)
     model, solves = fit(streamspec.AnchorTopics(4), world.documents(1000)), []
 
     def submit(work):
@@ -133,7 +133,7 @@ def test_a_preview_gives_out_no_id_of_its_own(kind):
 
 
 def test_a_pipeline_learns_in_the_background(world, monkeypatch):
-    monkeypatch.setattr("streamspec.topics.block.BLOCK_DOCUMENTS", 100)
+    monkeypatch.setattr("streamspec.topics.buffer.MAX_BUFFER_DOCUMENTS", 100)
     texts = [" ".join(document) for document in world.documents(1300)]
     plain, threaded = (streamspec.AnchorTopics(4) for _ in range(2))
     threads, update = set(), AnchorAlgorithm.update
@@ -153,9 +153,9 @@ def test_a_pipeline_learns_in_the_background(world, monkeypatch):
 
 
 @pytest.mark.parametrize("half_life", [None, 200, timedelta(seconds=150)])
-@pytest.mark.parametrize("limit", ["BLOCK_DOCUMENTS", "MOST_ENTRIES"])
+@pytest.mark.parametrize("limit", ["MAX_BUFFER_DOCUMENTS", "MAX_BUFFER_ENTRIES"])
 def test_batches_are_cut_where_single_records_would_be(world, half_life, limit, monkeypatch):
-    monkeypatch.setattr(f"streamspec.topics.block.{limit}", 40 if "DOC" in limit else 900)
+    monkeypatch.setattr(f"streamspec.topics.buffer.{limit}", 40 if "DOC" in limit else 900)
     documents, times = world.documents(500), np.arange(500.0)
     documents[100:103] = [{}] * 3
     single, batched = (streamspec.AnchorTopics(4, half_life=half_life) for _ in range(2))

@@ -17,7 +17,7 @@ from streamspec.core.events import find_surges
 from streamspec.core.history import History, Mixtures
 from streamspec.core.tracking import trend
 from streamspec.pipeline.worker import running_steps_with
-from streamspec.topics.succession import _main_likeness
+from streamspec.topics.replacement import top_word_similarity
 
 BEFORE, AFTER = [1, 1, 1, 1e-9], [1, 1, 1e-9, 1]
 thorough = pytest.mark.thorough
@@ -96,7 +96,7 @@ def test_a_new_regime_takes_the_place_of_one_that_has_ended(seed, gated):
 
 
 @pytest.mark.parametrize("name", ["AnchorTopics", pytest.param("TensorTopics", marks=thorough)])
-def test_with_more_themes_than_places_just_the_new_one_is_let_in(name):
+def test_with_more_themes_than_topics_just_the_new_one_is_let_in(name):
     """Any eight of the twelve would do, so each fresh solve picks others."""
     world, model = World(13, own=12), getattr(streamspec, name)(8, half_life=1000)
     feed(model, world.documents(9000, [1] * 12 + [1e-9], 0.2))
@@ -107,7 +107,7 @@ def test_with_more_themes_than_places_just_the_new_one_is_let_in(name):
     assert set(model.snapshot().ids) - old == {new}
 
 
-def test_a_surge_is_told_once_and_a_slow_change_of_words_as_a_shift():
+def test_a_surge_is_reported_once_and_a_slow_change_of_words_as_a_shift():
     world, model = World(6), streamspec.AnchorTopics(6, half_life=1000)
     ids = world.ids(feed(model, world.documents(5096)))
     feed(model, world.documents(3000, [6, 1, 1, 1, 1, 1]))
@@ -178,7 +178,7 @@ def test_retired_ids_and_events_are_bounded(monkeypatch):
     assert len(model.events) == 10 < model.events[0].number
 
 
-def test_a_clumpy_stream_is_no_surge():
+def test_a_bursty_stream_is_no_surge():
     def surged(shares):
         n = len(shares)
         sizes = np.full(n, 100)
@@ -198,23 +198,23 @@ def test_a_trend_takes_more_than_a_few_records():
     assert trend(1.0 * (np.arange(600) % 7 == 0), weights) == trend(np.eye(600)[-1], weights) == 1
 
 
-def test_the_likeness_of_main_words_is_a_cosine_over_those_of_either():
+def test_the_similarity_of_top_words_is_a_cosine_over_those_of_either():
     new, old = (np.random.default_rng(seed).random((200, 3)) ** 8 for seed in (0, 1))
-    for (i, j), likeness in np.ndenumerate(_main_likeness(new, old)):
+    for (i, j), similarity in np.ndenumerate(top_word_similarity(new, old)):
         rows = np.union1d(np.argsort(new[:, i])[-30:], np.argsort(old[:, j])[-30:])
         a, b = new[rows, i], old[rows, j]
-        assert likeness == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+        assert similarity == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
 
 
-def test_topics_rest_while_a_slow_spell_has_left_few_documents(world):
+def test_topics_are_frozen_while_few_recent_documents_remain(world):
     model = streamspec.AnchorTopics(4, half_life=timedelta(days=1))
     model.learn_many(world.matrix(2000), 0, world.words)
-    ids, shapes = fit(model, ()).snapshot().ids, []
+    ids, word_topics = fit(model, ()).snapshot().ids, []
     for times in np.split(10_000.0 * np.arange(400), 2):
         model.learn_many(world.matrix(200, length=5), times, world.words)
         assert not model.refresh().adopted
-        shapes.append(model._state.topics.shapes)
-    np.testing.assert_array_equal(*shapes)
+        word_topics.append(model._state.topics.word_topic)
+    np.testing.assert_array_equal(*word_topics)
     assert model.snapshot().ids == ids
 
 

@@ -9,7 +9,8 @@ import pytest
 from planted import fit
 
 import streamspec
-from streamspec.topics.block import Block
+from streamspec.topics.buffer import DocumentBuffer
+from streamspec.topics.records import read_one
 
 
 class Doubled(dict):
@@ -25,7 +26,7 @@ COUNTS = [1, 2, 255, 256, 10**11, 0, 0.0, 1e-13, 0.25, 2**24 + 1, True, np.int64
 
 
 def rows_of(buffer):
-    return [dict(zip(*row, strict=True)) for row in buffer.table().rows()]
+    return [dict(zip(*row, strict=True)) for row in buffer.to_table().rows()]
 
 
 def read_entry_by_entry(x):
@@ -35,20 +36,20 @@ def read_entry_by_entry(x):
 
 @pytest.mark.parametrize("kind", [dict, Counter, OrderedDict, MappingProxyType, Doubled])
 def test_the_buffer_holds_what_a_plain_reader_finds(kind):
-    rng, buffer, expected = np.random.default_rng(0), Block(), []
+    rng, buffer, expected = np.random.default_rng(0), DocumentBuffer(), []
     for size in rng.integers(5, size=400):
         tokens, counts = (rng.choice(len(pool), size) for pool in (TOKENS, COUNTS))
         x = kind({TOKENS[i]: COUNTS[j] for i, j in zip(tokens, counts, strict=True)})
-        buffer.read(x, None)
+        buffer.append(*read_one(x, None))
         expected.append(read_entry_by_entry(x))
     assert rows_of(buffer) == expected
-    assert buffer.table().tokens == list(dict.fromkeys(t for row in expected for t in row))
+    assert buffer.to_table().tokens == list(dict.fromkeys(t for row in expected for t in row))
 
 
 def test_new_tokens_are_kept_in_plain_types():
-    buffer = Block()
-    buffer.read({"a": 1, np.str_("b"): 2, np.int64(3): 3}, None)
-    assert list(map(type, buffer.table().tokens)) == [str, str, int]
+    buffer = DocumentBuffer()
+    buffer.append(*read_one({"a": 1, np.str_("b"): 2, np.int64(3): 3}, None))
+    assert list(map(type, buffer.to_table().tokens)) == [str, str, int]
 
 
 @pytest.mark.parametrize(
@@ -57,11 +58,11 @@ def test_new_tokens_are_kept_in_plain_types():
     + [{"c": count} for count in (-1, -0.5, np.nan, np.inf, 10**12 + 1, 10**400, None, "many")],
 )
 def test_a_bad_entry_changes_nothing(entry):
-    buffer, untouched = Block(), Block()
+    buffer, untouched = DocumentBuffer(), DocumentBuffer()
     with pytest.raises(streamspec.BadRecord):
-        buffer.read({"new": 1, **entry, "newer": 2}, None)
+        buffer.append(*read_one({"new": 1, **entry, "newer": 2}, None))
     for each in (buffer, untouched):
-        each.read({"a": 1, "b": 2}, None)
+        each.append(*read_one({"a": 1, "b": 2}, None))
     assert pickle.dumps(buffer) == pickle.dumps(untouched)
 
 

@@ -26,7 +26,9 @@ def published(model):
 
 
 @pytest.mark.parametrize("half_life", [None, 200])
-def test_copies_of_a_message_count_once_through_folds_decay_and_reloads(kind, half_life, tmp_path):
+def test_copies_of_a_message_count_once_through_flushes_decay_and_reloads(
+    kind, half_life, tmp_path
+):
     world, model = World(3), kind(4, half_life=half_life)
     for i in range(6):
         feed(model, world.documents(50) + [message()] * 8).save(tmp_path / str(i))

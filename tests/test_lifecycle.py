@@ -13,8 +13,8 @@ import pytest
 from planted import NAMES, World, assert_same, assert_sound, feed, fit
 
 import streamspec
-from streamspec.core.verdict import objection
-from streamspec.sketches.symbols import symbol
+from streamspec.core.algorithm import Context, Proposal
+from streamspec.sketches.token_pairs import to_symbols
 
 
 def test_at_zero_records(kind, world, tmp_path):
@@ -128,11 +128,11 @@ def algorithm_of(model):
 
 def test_a_clearly_worse_solve_is_not_adopted(mixing_kind, world, monkeypatch):
     model = fit(mixing_kind(4), world.documents(4000))
-    before, solve = model.snapshot(), algorithm_of(model)._solve
+    before, solve = model.snapshot(), algorithm_of(model).solve
     monkeypatch.setattr(
         algorithm_of(model),
-        "_solve",
-        lambda self, state, context, k, *rest: solve(self, state, context, 2, *rest),
+        "solve",
+        lambda self, state, k, *rest: solve(self, state, 2, *rest),
     )
     refresh = model.refresh()
     assert not refresh.adopted
@@ -141,13 +141,15 @@ def test_a_clearly_worse_solve_is_not_adopted(mixing_kind, world, monkeypatch):
 
 
 @pytest.mark.parametrize(("n", "polish"), [(300, True), (4000, False)])
-def test_without_judges_any_valid_solve_is_adopted(mixing_kind, world, monkeypatch, n, polish):
+def test_without_a_validation_set_any_valid_solve_is_adopted(
+    mixing_kind, world, monkeypatch, n, polish
+):
     model = fit(mixing_kind(4, polish=polish), world.documents(n))
-    solve = algorithm_of(model)._solve
+    solve = algorithm_of(model).solve
     monkeypatch.setattr(
         algorithm_of(model),
-        "_solve",
-        lambda self, state, context, k, *rest: solve(self, state, context, 2, *rest),
+        "solve",
+        lambda self, state, k, *rest: solve(self, state, 2, *rest),
     )
     refresh = model.refresh()
     assert refresh.adopted
@@ -159,17 +161,17 @@ def test_without_judges_any_valid_solve_is_adopted(mixing_kind, world, monkeypat
 @pytest.mark.parametrize("failure", ["raises", "not finite"])
 def test_a_failed_solve_leaves_the_model(mixing_kind, world, monkeypatch, failure, polish):
     model = fit(mixing_kind(4, polish=polish), world.documents(500))
-    solve = algorithm_of(model)._solve
+    solve = algorithm_of(model).solve
 
     def fail(*arguments):
         if failure == "raises":
             raise np.linalg.LinAlgError("it raises")
         estimate = solve(*arguments)
-        topics = replace(estimate.topics, shapes=estimate.topics.shapes * np.nan)
-        return estimate._replace(topics=topics)
+        topics = estimate.state.topics
+        return estimate.with_topics(replace(topics, word_topic=topics.word_topic * np.nan))
 
     before = model.snapshot()
-    monkeypatch.setattr(algorithm_of(model), "_solve", fail)
+    monkeypatch.setattr(algorithm_of(model), "solve", fail)
     refresh = model.refresh()
     assert not refresh.adopted
     assert failure in refresh.reason
@@ -208,11 +210,11 @@ def test_merging_is_commutative_and_associative_with_an_identity(kind, seed):
         corpus = model._state.corpus
         order = np.argsort(corpus.vocabulary.words)
         if kind.ordered:
-            order = symbol(*(order[each] for each in np.triu_indices(len(order), 0)))[::5]
+            order = to_symbols(*(order[each] for each in np.triu_indices(len(order), 0)))[::5]
         factors = (corpus.pairs.basis * corpus.pairs.spread[:, None])[order, :4]
         yield from (corpus.pairs.totals[order], factors * corpus.pairs.values[:4] @ factors.T)
-        if getattr(model, "_third_moment", False):
-            third = sum(lot.third for lot in getattr(corpus.triples, "lots", [corpus.triples]))
+        if getattr(algorithm_of(model), "has_third_moment", False):
+            third = sum(fold.third for fold in getattr(corpus.triples, "folds", [corpus.triples]))
             yield np.einsum("ijk,wi,wj,wk->w", third, *[corpus.triples.basis[order]] * 3)
 
     expected = list(sums(merged(a, b, c)))
@@ -271,8 +273,14 @@ def test_noise_is_one_topic(kind, n):
     assert fit(model, []).snapshot().reason.startswith("the data supports 1 of 20")
 
 
-def test_ids_are_retired_only_for_a_gain():
-    gains, weights = np.tile([1.0, -1.02], 50), np.ones(100)
-    assert not objection(gains, weights, must_gain=False)
-    assert "retire ids" in objection(gains, weights, must_gain=True)
-    assert not objection(-gains, weights, must_gain=True)
+def test_ids_are_retired_only_for_a_gain(monkeypatch):
+    algorithm = streamspec.AnchorTopics()._learner.engine.algorithm
+
+    def rejection(gains, retires_ids):
+        monkeypatch.setattr(type(algorithm), "validate", lambda *_: (gains, np.ones(100)))
+        return algorithm.test_proposal(None, Proposal(None, "", {}, retires_ids), Context(0, 0))
+
+    gains = np.tile([1.0, -1.02], 50)
+    assert not rejection(gains, retires_ids=False)
+    assert "retire ids" in rejection(gains, retires_ids=True)
+    assert not rejection(-gains, retires_ids=True)

@@ -13,19 +13,19 @@ from sklearn.decomposition import NMF
 
 import streamspec
 from streamspec import BadRecord, OnlineNMF
-from streamspec.topics.nmf import estimator
-from streamspec.topics.nmf.fitting import Polisher
+from streamspec.topics.nmf import algorithm
+from streamspec.topics.nmf.fitting import NmfFitter
 
 DIGITS = np.random.default_rng(0).permutation(load_digits().data)[:800]
 
 
-def learnt(rows, k, **settings):
+def fit_nmf(rows, k, **settings):
     model = OnlineNMF(k, **settings)
     model.learn_many(rows)
     return fit(model, [])
 
 
-def parts(model, n_features):
+def components_of(model, n_features):
     snapshot = model.snapshot()
     found = np.zeros((len(snapshot.ids), n_features))
     found[:, list(snapshot.words)] = snapshot.topic_word
@@ -41,10 +41,10 @@ def planted(n, seed=0):
 
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e9])
-def test_exact_parts_come_back_at_any_scale_and_no_spare_ones(scale, polish):
+def test_exact_components_come_back_at_any_scale_and_no_spare_ones(scale, polish):
     rows, truth = planted(500)
-    model = learnt(rows * scale, 6, polish=polish)
-    found = parts(model, 10)
+    model = fit_nmf(rows * scale, 6, polish=polish)
+    found = components_of(model, 10)
     assert model.snapshot().reason == "the data supports 3 of 6 components"
     assert np.abs(truth[:, None] - found).sum(axis=2).min(axis=1).max() < 0.03
     rebuilt = model.transform_many(rows * scale) @ found / scale
@@ -52,8 +52,8 @@ def test_exact_parts_come_back_at_any_scale_and_no_spare_ones(scale, polish):
 
 
 def test_embeddings_are_non_negative_least_squares():
-    model = learnt(DIGITS, 8)
-    found, frame = parts(model, 64), pd.DataFrame(DIGITS[:5])
+    model = fit_nmf(DIGITS, 8)
+    found, frame = components_of(model, 64), pd.DataFrame(DIGITS[:5])
     np.testing.assert_allclose(
         model.transform_many(frame), [nnls(found.T, row)[0] for row in DIGITS[:5]], atol=1e-4
     )
@@ -72,17 +72,19 @@ def test_the_objective_is_as_low_as_that_of_batch_nmf(l1, l2):
         errors = np.sum((DIGITS - embeddings @ components) ** 2) / 2
         return (errors + penalties[0]) / len(DIGITS) + penalties[1]
 
-    model, alpha = learnt(DIGITS, 6, l1=l1, l2=l2), l1 + l2
-    scales = model._state.parts.components.sum(axis=0)[np.argsort(model._state.tracker.ids)]
-    ours = objective(model.transform_many(DIGITS) / scales, parts(model, 64) * scales[:, None])
+    model, alpha = fit_nmf(DIGITS, 6, l1=l1, l2=l2), l1 + l2
+    scales = model._state.topics.matrix.sum(axis=0)[np.argsort(model._state.tracker.ids)]
+    ours = objective(
+        model.transform_many(DIGITS) / scales, components_of(model, 64) * scales[:, None]
+    )
     batch = NMF(6, alpha_W=alpha / 64, alpha_H=alpha, l1_ratio=l1, max_iter=500, random_state=0)
     assert ours < 1.03 * objective(batch.fit_transform(DIGITS), batch.components_)
 
 
 def test_l1_makes_zeros_and_too_much_of_it_says_so():
-    plain, sparse = (np.mean(parts(learnt(DIGITS, 6, l1=l1), 64) == 0) for l1 in (0, 2))
+    plain, sparse = (np.mean(components_of(fit_nmf(DIGITS, 6, l1=l1), 64) == 0) for l1 in (0, 2))
     assert sparse > plain + 0.03
-    assert "penalties are too heavy" in learnt(DIGITS, 6, l1=1e4).snapshot().reason
+    assert "penalties are too heavy" in fit_nmf(DIGITS, 6, l1=1e4).snapshot().reason
 
 
 @pytest.mark.parametrize("missing", [None, "nan", "absent"])
@@ -98,7 +100,7 @@ def test_completion_beats_column_means_on_a_real_table(table, most, missing):
         if missing
         else whole
     )
-    model = learnt(seen, 4, missing=missing)
+    model = fit_nmf(seen, 4, missing=missing)
     filled = np.array([list(model.complete_one(dict(enumerate(x))).values()) for x in shown])
     ours, means = (
         ((guess - truth) / truth.std(axis=0))[hidden]
@@ -115,14 +117,14 @@ def test_gaps_in_any_spelling_give_the_same_model(missing, tmp_path):
     rows[np.random.default_rng(0).random(rows.shape) < 0.3] = np.nan
     rows[7] = np.nan
     dicts = [{i: None if np.isnan(v) else v for i, v in enumerate(row)} for row in rows]
-    unspoken = 0 if missing == "nan" else None
-    short = [{i: v for i, v in reversed(row.items()) if v != unspoken} for row in dicts]
-    expected = learnt(rows, 3, missing=missing).snapshot()
+    implicit = 0 if missing == "nan" else None
+    short = [{i: v for i, v in reversed(row.items()) if v != implicit} for row in dicts]
+    expected = fit_nmf(rows, 3, missing=missing).snapshot()
     for stream in (dicts, short):
         feed(OnlineNMF(3, missing=missing), stream[:100]).save(tmp_path / "model")
         assert_same(fit(streamspec.load(tmp_path / "model"), stream[100:]).snapshot(), expected)
     assert_same(
-        learnt(pd.DataFrame(rows).astype("Float64"), 3, missing=missing).snapshot(), expected
+        fit_nmf(pd.DataFrame(rows).astype("Float64"), 3, missing=missing).snapshot(), expected
     )
     embeddings = [list(expected.transform_one(row).values()) for row in short]
     assert expected.transform_many(rows).tolist() == embeddings
@@ -131,7 +133,7 @@ def test_gaps_in_any_spelling_give_the_same_model(missing, tmp_path):
 def test_absent_ratings_are_filled_in_and_shards_merge():
     rows, _ = planted(1200)
     rated = np.random.default_rng(0).random(rows.shape) < 0.6
-    first, second = (learnt(csr_array((rows * rated)[i::2]), 3, missing="absent") for i in (0, 1))
+    first, second = (fit_nmf(csr_array((rows * rated)[i::2]), 3, missing="absent") for i in (0, 1))
     first.merge(second)
     x = {i: rows[0, i] for i in range(3, 10)} | {"unheard": None}
     filled = fit(first, []).complete_one(x)
@@ -171,10 +173,12 @@ def test_columns_with_the_names_of_function_words_are_kept():
 
 def test_between_refreshes_it_goes_on_learning():
     rows, _ = planted(9000)
-    model = learnt(rows[:200] + np.random.default_rng(0).random((200, 10)), 3, refresh_every=10**6)
+    model = fit_nmf(rows[:200] + np.random.default_rng(0).random((200, 10)), 3, refresh_every=10**6)
 
     def error():
-        return np.linalg.norm(model.transform_many(rows[:100]) @ parts(model, 10) - rows[:100])
+        return np.linalg.norm(
+            model.transform_many(rows[:100]) @ components_of(model, 10) - rows[:100]
+        )
 
     before = error()
     model.learn_many(rows)
@@ -183,17 +187,19 @@ def test_between_refreshes_it_goes_on_learning():
 
 
 def test_a_worse_or_failed_solve_leaves_the_model(world, monkeypatch):
-    model, polished = fit(OnlineNMF(4), world.documents(4000)), Polisher.polished
+    model, real_fit = fit(OnlineNMF(4), world.documents(4000)), NmfFitter.fit
     before = model.snapshot()
 
     def spoilt(*arguments):
-        solution = polished(*arguments)
-        solution.value.components[::2] = 0
+        solution = real_fit(*arguments)
+        solution.value.matrix[::2] = 0
         return solution
 
-    monkeypatch.setattr(Polisher, "polished", spoilt)
+    monkeypatch.setattr(NmfFitter, "fit", spoilt)
     assert "worse" in model.refresh().reason
-    monkeypatch.setattr(estimator, "by_anchors", lambda *_: np.linalg.inv(np.zeros((2, 2))))
+    monkeypatch.setattr(
+        algorithm, "find_anchor_components", lambda *_: np.linalg.inv(np.zeros((2, 2)))
+    )
     assert not model.refresh().adopted
     assert_same(model.snapshot(), before)
 
@@ -216,14 +222,14 @@ def test_a_bad_setting_is_named(settings):
 
 @pytest.mark.parametrize("missing", ["nan", "absent"])
 def test_with_gaps_allowed_it_answers_before_it_is_ready(missing):
-    model = learnt(np.zeros((70, 3)), 2, missing=missing)
+    model = fit_nmf(np.zeros((70, 3)), 2, missing=missing)
     assert (model.transform_one({0: 1}), model.complete_one({0: None})) == ({}, {0: None})
 
 
 def test_a_mask_marks_gaps():
     rows, _ = planted(100)
     masked = np.ma.masked_greater(rows, 2)
-    assert_same(*(learnt(X, 3, missing="nan").snapshot() for X in (masked, masked.filled(np.nan))))
+    assert_same(*(fit_nmf(X, 3, missing="nan").snapshot() for X in (masked, masked.filled(np.nan))))
 
 
 @pytest.mark.parametrize(("idle", "polish"), [(0, False), (0.9, True)])
@@ -231,6 +237,6 @@ def test_steady_amounts_and_mostly_idle_rows(idle, polish):
     rng = np.random.default_rng(0)
     active = rng.random((3000, 3)) @ planted(0)[1]
     rows = np.where(rng.random((3000, 1)) < idle, 1e-4 * rng.random(active.shape), active)
-    model = learnt(rows, 3, polish=polish)
-    rebuilt = model.transform_many(active[:200]) @ parts(model, 10)
+    model = fit_nmf(rows, 3, polish=polish)
+    rebuilt = model.transform_many(active[:200]) @ components_of(model, 10)
     assert np.linalg.norm(rebuilt - active[:200]) < 0.02 * np.linalg.norm(active[:200])

@@ -23,7 +23,7 @@ def test_polish_improves_on_the_moments(kind, world):
 
 
 def test_polish_keeps_improving_after_the_reservoir_is_full(kind, world, monkeypatch):
-    monkeypatch.setattr("streamspec.topics.corpus.LARGEST_SAMPLE", 10_000)
+    monkeypatch.setattr("streamspec.topics.bag_of_words.MAX_SAMPLE_ENTRIES", 10_000)
     model = kind(4)
     early = world.error(fit(model, world.documents(2000)))
     assert world.error(fit(model, world.documents(40_000))) < 0.7 * early
@@ -90,7 +90,7 @@ def test_frequencies_work_like_counts(world):
     assert world.error(fit(AnchorTopics(4), stream)) < 0.1
 
 
-def test_many_subjects_in_one_block():
+def test_many_subjects_in_one_batch():
     world, model = World(60, own=6, common=0), AnchorTopics(60, polish=False, refresh_every=10**6)
     for first in (0, 30):
         shares = np.roll([1] * 30 + [0] * 30, first)

@@ -11,7 +11,8 @@ from river import checks, evaluate, feature_extraction, linear_model, metrics
 from sklearn.feature_extraction.text import CountVectorizer
 
 import streamspec
-from streamspec import AnchorTopics, BadRecord, TensorTopics, Tokenizer
+from streamspec import AnchorTopics, BadRecord, PersistentTopics, TensorTopics, Tokenizer
+from streamspec.topics.persistent import records as token_lists
 
 
 @pytest.mark.parametrize(
@@ -24,13 +25,47 @@ from streamspec import AnchorTopics, BadRecord, TensorTopics, Tokenizer
         TensorTopics(3, "single", refresh_every=10, seed=None),
         streamspec.NetworkTopics(3, refresh_every=50),
         streamspec.OnlineNMF(2, refresh_every=90),
-        streamspec.PersistentTopics(),
     ],
-    ids=["anchor", "tensor", "anchor-early", "single-early", "network", "nmf", "persistent"],
+    ids=["anchor", "tensor", "anchor-early", "single-early", "network", "nmf"],
 )
 def test_check_estimator_with_no_skips(model):
     assert not model._unit_test_skips()
     checks.check_estimator(model)
+
+
+def test_check_estimator_on_persistent_topics(monkeypatch):
+    """River has no data set for a model of text, and its checks edit a record as a dict.
+
+    So they get documents as `{position: word}`, which are put in order as they are read.
+    """
+    world = World(3, 4, 2)
+    documents = world.lists(world.mixes(400), np.arange(40) % 2 == 0)
+    rows = [{i: world.words.index(word) for i, word in enumerate(each)} for each in documents]
+    read_one, learn_one, n_topics = token_lists.read_one, PersistentTopics.learn_one, []
+
+    def datasets(model, scale=1):
+        yield [(row, None) for row in rows[: 100 * scale]]
+
+    def read_in_order(x):
+        return read_one([int(x[i]) for i in sorted(x)] if isinstance(x, dict) else x)
+
+    def list_rows(X):
+        return X.to_dict("records") if isinstance(X, pd.DataFrame) else X
+
+    def learn_and_count(model, x):
+        learn_one(model, x)
+        if isinstance(x, dict):
+            n_topics.append(len(model.snapshot().ids))
+
+    monkeypatch.setattr(checks, "_yield_datasets", datasets)
+    monkeypatch.setattr(token_lists, "read_one", read_in_order)
+    monkeypatch.setattr(token_lists, "list_documents", list_rows)
+    monkeypatch.setattr(PersistentTopics, "learn_one", learn_and_count)
+    model = PersistentTopics(3, refresh_every=25)
+    assert not model._unit_test_skips()
+    checks.check_estimator(model)
+    assert len(n_topics) > 1000
+    assert n_topics.count(3) > len(n_topics) / 2  # so most checks saw a model that was ready
 
 
 @pytest.mark.parametrize("series", [pd.Series, pl.Series])

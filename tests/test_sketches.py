@@ -8,10 +8,9 @@ from scipy.sparse import csr_array
 
 from streamspec.sketches.counts import column_sums, row_sums
 from streamspec.sketches.extreme_points import ExtremePoints, count_wins, screened_wins
-from streamspec.sketches.pairs import Pairs
 from streamspec.sketches.reindexing import Reindexing, in_column_order
 from streamspec.sketches.reservoir import Reservoir
-from streamspec.sketches.second_moment import SecondMoment
+from streamspec.sketches.second_moment import SecondMoment, WordPairs
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.sketches.vocabulary import Vocabulary
 
@@ -43,7 +42,11 @@ def dense(moment):
 def test_the_pair_kernel_matches_its_reference(rng, width):
     counts = csr_array((rng.poisson(0.7, (20, V)) * rng.choice([0.3, 1], V)).astype(np.float32))
     arguments = counts, rng.random(20), rng.random(V), np.float32(rng.normal(size=(V, width)))
-    pairs, vectors, expected = Pairs(*arguments[:3]), arguments[3], naive.pairs_times(*arguments)
+    pairs, vectors, expected = (
+        WordPairs(*arguments[:3]),
+        arguments[3],
+        naive.pairs_times(*arguments),
+    )
     np.testing.assert_allclose(pairs.times(vectors), expected, atol=1e-4)
     np.testing.assert_allclose(pairs.within(vectors), vectors.T @ expected, atol=1e-3)
 

@@ -19,7 +19,7 @@ from streamspec.solvers import convex, em, tensor_regression
 from streamspec.solvers import device as devices
 from streamspec.solvers.anchors import select_anchors
 from streamspec.solvers.device import CPU, choose, to_host
-from streamspec.solvers.inference import Documents, Prior, expect
+from streamspec.solvers.inference import Documents, TopicPrior, expect
 from streamspec.solvers.l1 import least_l1
 from streamspec.solvers.power import decompose
 from streamspec.solvers.simplex import simplex_least_squares
@@ -105,7 +105,7 @@ def test_the_e_step_matches_its_reference(device, rng, k, single):
     counts, weights = csr_array(dense), rng.uniform(0, 2, 30)
     topics = rng.dirichlet(np.ones(25), k).T.astype(np.float32)
     alpha = rng.uniform(0.05, 1, k).astype(np.float32)
-    prior = Prior(device.put(alpha), single)
+    prior = TopicPrior(device.put(alpha), single)
     found = expect(Documents.of(counts, weights, device), device.put(topics), prior, 4)
     expected = naive.expectation(counts, weights, topics, alpha, single, 4)
     for fast, slow in zip(found, expected, strict=True):
@@ -117,8 +117,8 @@ def test_polish_sharpens_blurred_topics(device, world):
     blurred = (0.3 * world.topics + 0.7 * world.topics.mean(axis=0)).T
     start = em.rescale_rows(blurred, counts.sum(axis=0)).astype(np.float32)
     batches = [Documents.of(counts[i::4], np.ones(300), device) for i in range(4)]
-    prior = Prior(device.put(np.full(4, 0.2, np.float32)))
-    solution = em.polish(em.Fit(device.put(start), prior), batches, 5, refit=True)
+    prior = TopicPrior(device.put(np.full(4, 0.2, np.float32)))
+    solution = em.polish(em.TopicFit(device.put(start), prior), batches, 5, refit=True)
     found = to_host(solution.value.counts)
     assert solution.status == "solved"
     assert closest(found / found.sum(axis=0), world.topics.T) < 0.1
@@ -130,8 +130,8 @@ def polishing(world, device, passes):
     counts = world.matrix(400, length=150)
     start = em.rescale_rows(world.topics.T + 0.003, counts.sum(axis=0)).astype(np.float32)
     batches = [Documents.of(counts[i::4], np.linspace(0.5, 1, 100), device) for i in range(4)]
-    prior = Prior(device.put(np.full(4, 0.2, np.float32)))
-    return em.polish(em.Fit(device.put(start), prior), batches, passes, refit=True)
+    prior = TopicPrior(device.put(np.full(4, 0.2, np.float32)))
+    return em.polish(em.TopicFit(device.put(start), prior), batches, passes, refit=True)
 
 
 @pytest.mark.parametrize("passes", [1, 3])
@@ -173,7 +173,7 @@ def test_no_iteration_waits_for_the_device(solver, rng, monkeypatch):
 @pytest.mark.parametrize("prior", [None, "dirichlet", "single"])
 def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish):
     def learn(on):
-        monkeypatch.setattr("streamspec.topics.core.choose", lambda name, size: on)
+        monkeypatch.setattr("streamspec.topics.algorithm.choose", lambda name, size: on)
         kind = streamspec.TensorTopics if prior else streamspec.AnchorTopics
         model = kind(4, *[prior] * bool(prior), polish=polish, refresh_every=400)
         return fit(model, World().documents(1000)).snapshot()

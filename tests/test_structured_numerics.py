@@ -12,19 +12,19 @@ from structured import SparseWorld
 
 import streamspec
 from streamspec.kernels.topics import SELF_DISCOUNT
-from streamspec.sketches import symbols
+from streamspec.sketches import token_pairs
 from streamspec.sketches.rate_moments import RateMoments
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.solvers import convex, l1
 from streamspec.solvers.device import CPU, to_host
-from streamspec.solvers.expansion import expansion_margin
-from streamspec.solvers.hals import hals
-from streamspec.solvers.inference import Documents, Prior
+from streamspec.solvers.inference import Documents, TopicPrior
+from streamspec.solvers.l1 import expansion_margin
 from streamspec.solvers.network import fit_networks
+from streamspec.solvers.nmf import hals
 from streamspec.solvers.priors import Dirichlet, InverseGaussian, Stable
 from streamspec.solvers.rank_one import rank_one_vectors
-from streamspec.solvers.runs import Runs
+from streamspec.solvers.runs import RunLengths
 from streamspec.solvers.unmixing import Moments
 
 
@@ -100,17 +100,17 @@ def test_rate_moments_count_distinct_tokens_and_decay_and_merge(rng):
     sketch = early.decay(0.25).merge(
         empty.update(csr_array(counts[25:]), weights[25:], eye, eye, rng)
     )
-    np.testing.assert_allclose(sum(lot.third for lot in sketch.lots), expected, atol=1e-9)
-    assert sum(lot.weight for lot in sketch.lots) == pytest.approx(weights.sum())
+    np.testing.assert_allclose(sum(fold.third for fold in sketch.folds), expected, atol=1e-9)
+    assert sum(fold.weight for fold in sketch.folds) == pytest.approx(weights.sum())
 
 
-def test_pieces_pair_with_each_other_and_not_with_themselves(rng):
+def test_views_pair_with_each_other_and_not_with_themselves(rng):
     kinds = rng.integers(3, size=(50, 1)) * 2
-    pieces = np.eye(6)[(kinds + rng.integers(2, size=(50, 4))).ravel()] - 0.05
+    views = np.eye(6)[(kinds + rng.integers(2, size=(50, 4))).ravel()] - 0.05
     empty = SecondMoment().reindex(Reindexing(np.zeros(0, int), 6))
-    sketch = empty.update_pieces(csr_array(pieces), np.arange(200) // 4, np.ones(50), 6, rng)
+    sketch = empty.update_from_views(csr_array(views), np.arange(200) // 4, np.ones(50), 6, rng)
     expected = sum(
-        np.outer(a, b) for four in pieces.reshape(50, 4, 6) for a, b in permutations(four, 2)
+        np.outer(a, b) for four in views.reshape(50, 4, 6) for a, b in permutations(four, 2)
     )
     values, vectors = np.linalg.eigh(expected / (3 * 0.7) / np.outer(sketch.spread, sketch.spread))
     found = sketch.basis * sketch.values @ sketch.basis.T
@@ -118,24 +118,30 @@ def test_pieces_pair_with_each_other_and_not_with_themselves(rng):
 
 
 def test_symbols_follow_their_words(rng):
-    shapes, move = rng.dirichlet(np.ones(5), 2).T, Reindexing(np.array([3, -1, 0, 5, 1]), 6)
-    pairs = symbols.pair_shapes(shapes)
+    word_topic, reindexing = (
+        rng.dirichlet(np.ones(5), 2).T,
+        Reindexing(np.array([3, -1, 0, 5, 1]), 6),
+    )
+    pairs = token_pairs.symbol_probabilities(word_topic)
     np.testing.assert_allclose(
-        symbols.as_matrices(pairs, 5), np.einsum("it,jt->tij", shapes, shapes)
+        token_pairs.to_matrices(pairs, 5), np.einsum("it,jt->tij", word_topic, word_topic)
     )
     np.testing.assert_allclose(
-        symbols.of_symbols(move).rows(pairs), symbols.pair_shapes(move.rows(shapes))
+        token_pairs.symbol_reindexing(reindexing).rows(pairs),
+        token_pairs.symbol_probabilities(reindexing.rows(word_topic)),
     )
 
 
-@pytest.mark.parametrize("runs", [Runs(), Runs(0.6, 0.3, False), Runs(1.0, 1.0, False)])
+@pytest.mark.parametrize(
+    "runs", [RunLengths(), RunLengths(0.6, 0.3, False), RunLengths(1.0, 1.0, False)]
+)
 def test_the_e_step_of_runs_sums_over_every_path(rng, runs):
     topics, alpha = rng.dirichlet(np.ones(3), 2).T, np.array([0.5, 1.5])
     tokens, known = np.array([0, 2, 1, 1, 0]), np.array([1, 1, 0, 1, 1])
     mix = 1 / (1 + SELF_DISCOUNT) + alpha
     mix, total, usage, counts = mix / mix.sum(), 0, np.zeros(2), np.zeros((3, 2))
     for path, fresh in product(product(range(2), repeat=5), product([0, 1], repeat=5)):
-        opening = 1 if runs.aligned else runs.fresh
+        opening = 1 if runs.aligned else runs.start_share
         chance = mix[path[0]] * (opening if fresh[0] else 1 - opening)
         for t in range(1, 5):
             stay = runs.second if fresh[t - 1] else runs.later
@@ -145,7 +151,7 @@ def test_the_e_step_of_runs_sums_over_every_path(rng, runs):
         np.add.at(usage, list(path), chance * np.array([1, *fresh[1:]]))
         np.add.at(counts, (tokens, list(path)), chance * known)
     documents = Documents.of(csr_array((known, tokens, [0, 5]), (1, 3)), np.full(1, 2))
-    found = runs.expect(documents, topics, Prior(alpha), 1)
+    found = runs.expect(documents, topics, TopicPrior(alpha), 1)
     np.testing.assert_allclose(found.usage[0], usage / total, rtol=1e-4)
     np.testing.assert_allclose(found.word_counts, 2 * counts / total, rtol=1e-4)
 
@@ -183,11 +189,10 @@ def test_hals_reaches_non_negative_least_squares(device, rng, shared):
 def test_whole_refreshes_agree_across_devices(device, monkeypatch, name, settings):
     kind = getattr(streamspec, name)
     monkeypatch.setattr(World, "ordered", kind.ordered)
-    monkeypatch.setattr("streamspec.topics.nmf.fitting.MOST_STEPS", 10)
+    monkeypatch.setattr("streamspec.topics.nmf.fitting.MAX_STEPS", 10)
 
     def learn(on):
-        for module in ("core", "network", "nmf.estimator"):
-            monkeypatch.setattr(f"streamspec.topics.{module}.choose", lambda *_: on)
+        monkeypatch.setattr("streamspec.topics.algorithm.choose", lambda *_: on)
         return fit(
             kind(3, refresh_every=10**6, **settings), World(3, 8, 4).documents(500)
         ).snapshot()

@@ -17,7 +17,7 @@ from streamspec.types import Array, Integers, Sparse, Token
 
 
 def collect(rows: Sparse, tokens: Sequence[Token], limit: int) -> Array:
-    """(tokens, limit): fingerprints of distinct rows that have each token. Columns are tokens."""
+    """Fingerprint distinct rows that have each token, as (tokens, limit). Columns are tokens."""
     # Python's own hash of a string differs between processes.
     keys = np.fromiter(map(crc32, map(str.encode, map(repr, tokens))), np.uint64, len(tokens))
     is_word = np.fromiter(map(str.isalpha, map(str, tokens)), bool, len(tokens))
@@ -28,5 +28,5 @@ def collect(rows: Sparse, tokens: Sequence[Token], limit: int) -> Array:
 
 
 def unite(table: Array, places: Integers, more: Array) -> None:
-    """Add each row of `more` to the row of `table` at its place."""
+    """Add each row of `more` to the row of `table` that `places` gives, in place."""
     merge_fingerprints(table, np.asarray(places, np.int64), np.array(more))

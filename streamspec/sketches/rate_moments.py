@@ -1,4 +1,4 @@
-"""The first three moments of the rates at which documents use words, lengths and all."""
+"""The first three moments of the rates at which documents use words, not normalised by length."""
 
 from dataclasses import dataclass, field, replace
 
@@ -10,25 +10,25 @@ from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Sparse
 
-LOTS = 16
-OUTSIZED = 20.0
+N_FOLDS = 16
+MAX_RELATIVE_LENGTH = 20.0
 """A document this many times the typical length is left out: its cube could outweigh a stream."""
 
 _NO_BASIS = np.zeros((0, 0))
 
 
-@stored("rate_moments")
+@stored("rate_moments", folds="lots", log_lengths="logs")
 @dataclass(frozen=True)
 class RateMoments:
-    """If counts are Poisson, sums over distinct tokens estimate the moments of their rates.
+    """Sums over distinct tokens, which for Poisson counts estimate the moments of their rates.
 
-    Documents fall at random into lots, whose differences show the sampling error.
+    Documents fall at random into folds, whose differences show the sampling error.
     """
 
-    basis: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (V, r), for all the lots
-    lots: tuple[ThirdMoment, ...] = field(default_factory=lambda: (ThirdMoment(),) * LOTS)
+    basis: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (V, r), for all the folds
+    folds: tuple[ThirdMoment, ...] = field(default_factory=lambda: (ThirdMoment(),) * N_FOLDS)
     lengths: Floats = field(default_factory=lambda: np.zeros(3))  # Σ w, Σ w L and Σ w L²
-    logs: Floats = field(default_factory=lambda: np.zeros(2))  # Σ w and Σ w log L, where L > 0
+    log_lengths: Floats = field(default_factory=lambda: np.zeros(2))  # Σ w and Σ w log L, if L > 0
 
     @property
     def dispersion(self) -> float:
@@ -37,34 +37,40 @@ class RateMoments:
         return float(squares / total - total / n)
 
     def decay(self, factor: float) -> "RateMoments":
-        lots = tuple(lot.decay(factor) for lot in self.lots)
-        return RateMoments(self.basis, lots, self.lengths * factor, self.logs * factor)
+        """Multiply every weight by a factor."""
+        folds = tuple(fold.decay(factor) for fold in self.folds)
+        return RateMoments(self.basis, folds, self.lengths * factor, self.log_lengths * factor)
 
-    def reindex(self, move: Reindexing) -> "RateMoments":
-        return replace(self, basis=move.rows(self.basis))
+    def reindex(self, reindexing: Reindexing) -> "RateMoments":
+        """Follow a change in the vocabulary."""
+        return replace(self, basis=reindexing.rows(self.basis))
 
     def rotate(self, basis: Floats, dual: Floats) -> "RateMoments":
+        """Move to a new basis, in which the coordinates of x are `dual.T @ x`."""
         change = self.basis.T @ dual
-        lots = tuple(lot.mapped(_NO_BASIS, change) for lot in self.lots)
-        return replace(self, basis=basis, lots=lots)
+        folds = tuple(fold.mapped(_NO_BASIS, change) for fold in self.folds)
+        return replace(self, basis=basis, folds=folds)
 
     def merge(self, other: "RateMoments") -> "RateMoments":
         """Add a sketch that is in the same basis."""
-        lots = tuple(a.merge(b) for a, b in zip(self.lots, other.lots, strict=True))
-        return RateMoments(self.basis, lots, self.lengths + other.lengths, self.logs + other.logs)
+        folds = tuple(a.merge(b) for a, b in zip(self.folds, other.folds, strict=True))
+        return RateMoments(
+            self.basis, folds, self.lengths + other.lengths, self.log_lengths + other.log_lengths
+        )
 
     def update(
         self, counts: Sparse, weights: Floats, basis: Floats, dual: Floats, rng: np.random.Generator
     ) -> "RateMoments":
-        """Move to a new basis, and add a block. Empty documents count too."""
+        """Move to a new basis, and add a batch. Empty documents count too."""
         counts, lengths = counts.astype(np.float64), row_sums(counts)
-        logs = np.array([weights @ (lengths > 0), weights @ np.log(np.maximum(lengths, 1))])
-        n, total = self.logs + logs
-        weights = weights * (lengths <= OUTSIZED * np.exp(total / (n + 1e-300)))
-        lot_of = rng.permutation(len(weights) + LOTS)[: len(weights)] % LOTS
-        lots = []
-        for rows in (np.flatnonzero(lot_of == lot) for lot in range(LOTS)):
-            alike, weight = [weights[rows]] * 3, float(weights[rows].sum())
-            lots.append(ThirdMoment.of_weighted(counts[rows], alike, weight, _NO_BASIS, dual))
-        block = RateMoments(basis, tuple(lots), weights @ lengths[:, None] ** np.arange(3), logs)
-        return self.rotate(basis, dual).merge(block)
+        log_lengths = np.array([weights @ (lengths > 0), weights @ np.log(np.maximum(lengths, 1))])
+        n, total = self.log_lengths + log_lengths
+        weights = weights * (lengths <= MAX_RELATIVE_LENGTH * np.exp(total / (n + 1e-300)))
+        fold_of = rng.permutation(len(weights) + N_FOLDS)[: len(weights)] % N_FOLDS
+        folds = []
+        for rows in (np.flatnonzero(fold_of == fold) for fold in range(N_FOLDS)):
+            by_order, weight = [weights[rows]] * 3, float(weights[rows].sum())
+            folds.append(ThirdMoment.of_weighted(counts[rows], by_order, weight, _NO_BASIS, dual))
+        length_moments = weights @ lengths[:, None] ** np.arange(3)
+        batch = RateMoments(basis, tuple(folds), length_moments, log_lengths)
+        return self.rotate(basis, dual).merge(batch)

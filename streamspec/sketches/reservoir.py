@@ -13,14 +13,14 @@ from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Sparse
 
-FADED = 0.1
+MIN_RELATIVE_WEIGHT = 0.1
 """Records that weigh less than this share of the heaviest are thinned even if there is room."""
 
 
 @stored("reservoir")
 @dataclass(frozen=True)
 class Reservoir:
-    """Holds every record whose priority, its weight over a uniform draw, beats a threshold.
+    """Every record whose priority, its weight over a uniform draw, exceeds a threshold.
 
     A subclass may keep other rows than a sparse matrix's.
     """
@@ -32,7 +32,7 @@ class Reservoir:
 
     @classmethod
     def of(cls, rows: Sparse, weights: Floats, rng: np.random.Generator) -> Self:
-        """Every record that has any weight."""
+        """Draw priorities for a batch, and keep every record that has any weight."""
         priorities = weights / (1 - rng.random(len(weights)))
         kept = priorities > 0
         return cls(rows if kept.all() else rows[kept], weights[kept], priorities[kept])
@@ -43,20 +43,25 @@ class Reservoir:
         return np.maximum(self.weights, self.threshold)
 
     def decay(self, factor: float) -> Self:
-        faded = (self.weights * factor, self.priorities * factor)
-        return type(self)(self.rows, *faded, self.threshold * factor)
+        """Multiply every weight by a factor."""
+        decayed = (self.weights * factor, self.priorities * factor)
+        return type(self)(self.rows, *decayed, self.threshold * factor)
 
     def reindex(self, move: Reindexing) -> Self:
+        """Follow a change in the columns."""
         return replace(self, rows=move.columns(self.rows))
 
     def merge(self, other: Self, capacity: int, surcharge: int = 0) -> Self:
-        """Keep the highest priorities of both. Each record costs the `surcharge` more."""
+        """Keep the highest priorities of both samples, within a capacity in entries.
+
+        `surcharge` is added to the cost of each record.
+        """
         costs = np.concatenate([self._costs(), other._costs()]) + surcharge
         weights = np.concatenate([self.weights, other.weights])
         priorities = np.concatenate([self.priorities, other.priorities])
         order = np.argsort(-priorities)
         overflow = order[np.cumsum(costs[order]) > capacity]
-        limits = FADED * weights.max(initial=0), priorities[overflow].max(initial=0)
+        limits = MIN_RELATIVE_WEIGHT * weights.max(initial=0), priorities[overflow].max(initial=0)
         threshold = float(max(self.threshold, other.threshold, *limits))
         kept = priorities > threshold
         return type(self)(
@@ -64,17 +69,20 @@ class Reservoir:
         )
 
     def thin(self, capacity: int) -> Self:
+        """Subsample to a smaller capacity."""
         return self.merge(type(self)(self.rows[:0]), capacity)
 
     def where(self, kept: Mask) -> Self:
+        """Select some records."""
         parts = self.rows[kept], self.weights[kept], self.priorities[kept]
         return type(self)(*parts, self.threshold)
 
     def _costs(self) -> Integers:
-        """A record costs its entries, plus 8 for itself."""
+        """Return the cost of each record: its entries, plus 8 for itself."""
         costs: Integers = np.diff(self.rows.indptr) + 8
         return costs
 
     def _chosen(self, more: Sparse, kept: Mask) -> Sparse:
+        """Append more rows, and select among all of them."""
         rows = vstack([self.rows, more], format="csr")
         return rows if kept.all() else rows[kept]

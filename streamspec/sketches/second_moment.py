@@ -1,124 +1,138 @@
-"""Word co-occurrence at low rank."""
+"""The co-occurrence of words in documents, kept at low rank."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from streamspec.sketches.counts import column_sums, row_sums, self_pairs, with_values
+from streamspec.kernels.simd import aligned_zeros, width_of
+from streamspec.kernels.sparse import project_rows
+from streamspec.sketches.counts import arrays_of, column_sums, row_sums, self_pairs, with_values
 from streamspec.sketches.low_rank import PROBES, Applied, LowRank, Term
-from streamspec.sketches.pairs import Pairs
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Sparse, float32
 
-NOVELTY = 0.05
-"""If this share of all counts is of words that are new in a block, it may bring many topics."""
-DOCUMENTS_A_TOPIC = 5
-NOISE_MARGIN, WIDE_MARGIN, GAP = 1.1, 3.0, 2.5
-"""An eigenvalue is noise below the first multiple of the expected noise, and below the second if
-it follows a drop by a factor of GAP: few or long documents are noisier than the formula says."""
+NEW_WORD_SHARE = 0.05
+"""If this share of all counts is of words that are new in a batch, it may bring many topics."""
+MIN_DOCUMENTS_PER_TOPIC = 5
+NOISE_MARGIN, WIDE_NOISE_MARGIN, NOISE_GAP = 1.1, 3.0, 2.5
+"""An eigenvalue is noise below the first multiple of the expected noise. It is so below the second
+if it follows a drop by the third, since few or long documents are noisier than the formula says."""
+STRIP_WIDTH = 64
+"""Columns that are multiplied at a time. They fit the registers, whatever the rank."""
 
 
 @stored("second_moment")
 @dataclass(frozen=True)
 class SecondMoment(LowRank):
-    """Q = Σ w (c cᵀ - diag c), with w such that Q's rows sum to the counts."""
+    """Q = Σ w (c cᵀ - diag c) over documents' counts c, with w such that Q's rows sum to Σ c."""
 
-    totals: Floats = field(default_factory=lambda: np.zeros(0))  # (V,) each word's count
-    squares: Floats = field(default_factory=lambda: np.zeros(0))  # (V,) Σ c²
-    documents: float = 0.0  # Σ of their weights
-    variance: float = 0.0  # Σ (w L)², which sets the size of the sampling noise
+    totals: Floats = field(default_factory=lambda: np.zeros(0))  # (V,): Σ c
+    squares: Floats = field(default_factory=lambda: np.zeros(0))  # (V,): Σ c²
+    documents: float = 0.0  # the sum of their weights
+    variance: float = 0.0  # Σ (w L)² over their lengths L, which sets the sampling noise
 
     @property
     def noise(self) -> float:
         """A bound on the eigenvalues of sampling noise."""
-        return float(self._noise()[0])
+        return float(self._estimate_noise()[0])
 
     def rows(self, rank: int, words: Integers | slice = slice(None)) -> Floats:
-        """Each word's distribution of neighbours, in the top `rank` coordinates."""
+        """Return each word's distribution of co-occurring words, in the top `rank` coordinates."""
         per_count = self.spread * self.spread.mean() / (self.totals + 1e-200)
         scaled = self.basis[words, :rank] * float32(np.minimum(per_count[words], 1e12))[:, None]
         scaled *= float32(self.values[:rank])
         return scaled
 
-    def errors(self, vectors: Floats) -> Floats:
-        """About the squared length of the sampling error in each column that the span gave.
+    def squared_errors(self, vectors: Floats) -> Floats:
+        """Estimate the squared sampling error of vectors that were found in the top eigenspace.
 
-        The columns are over words, and already divided by the spread.
+        They are columns over words, and already divided by the spread.
         """
         rank = self.supported_rank()
         relative = (self.basis[:, :rank].T @ vectors) / self.values[:rank, None]
-        errors: Floats = self._noise()[0] ** 2 / 8 * np.sum(relative**2, axis=0)
+        errors: Floats = self._estimate_noise()[0] ** 2 / 8 * np.sum(relative**2, axis=0)
         return errors
 
     def supported_rank(self, margin: float = NOISE_MARGIN) -> int:
-        """How many eigenvalues stand clear of those that sampling noise alone would give."""
-        noise, words = self._noise()
+        """Count the eigenvalues that exceed those of sampling noise by a margin."""
+        noise, n_words = self._estimate_noise()
         values = self.values[self.values > margin * noise + 1e-4]
-        documents = self.documents**2 / (self.variance + 1e-300)  # as if of equal weight
-        values = values[: max(1, int(documents / DOCUMENTS_A_TOPIC))]
+        n_documents = self.documents**2 / (self.variance + 1e-300)  # the effective number
+        values = values[: max(1, int(n_documents / MIN_DOCUMENTS_PER_TOPIC))]
         # The Marchenko-Pastur edge. It is too strict for weak topics, but the first must pass it.
-        if len(values) > 1 and values[1] < noise * (1 + np.sqrt(words / documents) / 2):
+        if len(values) > 1 and values[1] < noise * (1 + np.sqrt(n_words / n_documents) / 2):
             return 1
-        after_gap = (values[2:] < WIDE_MARGIN * noise) & (values[1:-1] > GAP * values[2:])
+        is_weak = values[2:] < WIDE_NOISE_MARGIN * noise
+        after_gap = is_weak & (values[1:-1] > NOISE_GAP * values[2:])
         return 2 + int(after_gap.argmax()) if after_gap.any() else len(values)
 
     def decay(self, factor: float) -> "SecondMoment":
-        spread, totals = self.spread * np.sqrt(factor), self.totals * factor
-        sums = (self.squares * factor, self.documents * factor, self.variance * factor**2)
-        return SecondMoment(self.basis, spread, self.values, totals, *sums)
+        """Multiply every weight by a factor."""
+        return replace(
+            self,
+            spread=self.spread * np.sqrt(factor),
+            totals=self.totals * factor,
+            squares=self.squares * factor,
+            documents=self.documents * factor,
+            variance=self.variance * factor**2,
+        )
 
-    def reindex(self, move: Reindexing) -> "SecondMoment":
+    def reindex(self, reindexing: Reindexing) -> "SecondMoment":
+        """Follow a change in the vocabulary."""
         by_word = ("basis", "spread", "totals", "squares")
-        return replace(self, **{name: move.rows(getattr(self, name)) for name in by_word})
+        return replace(self, **{name: reindexing.rows(getattr(self, name)) for name in by_word})
 
     def update(
         self, counts: Sparse, weights: Floats, rank: int, rng: np.random.Generator
     ) -> "SecondMoment":
-        """Fold in documents; one of weight 1 and length L adds L to the total count."""
-        lengths, selves = row_sums(counts), row_sums(counts, self_pairs(counts.data))
-        pairs = lengths**2 - selves
-        weights = np.where(pairs > 1e-3 * lengths, weights, 0)
+        """Add documents. One of weight 1 and length L adds L to the total count."""
+        lengths, n_self_pairs = row_sums(counts), row_sums(counts, self_pairs(counts.data))
+        n_pairs = lengths**2 - n_self_pairs
+        weights = np.where(n_pairs > 1e-3 * lengths, weights, 0)
         if not weights.any():
             return self
-        pair_weights = weights * lengths / np.maximum(pairs, 1e-30)
-        variance = float(np.sum((pair_weights * selves) ** 2))
-        squares = column_sums(weights, counts, counts.data**2)
+        pair_weights = weights * lengths / np.maximum(n_pairs, 1e-30)
         sums = SecondMoment(
             totals=column_sums(weights, counts),
-            squares=squares,
+            squares=column_sums(weights, counts, counts.data**2),
             documents=float(weights.sum()),
-            variance=variance,
+            variance=float(np.sum((pair_weights * n_self_pairs) ** 2)),
         )
-        term = partial(Pairs, counts, pair_weights)
-        return self._grown(sums, term, counts, pair_weights, rank, rng)
+        term = partial(WordPairs, counts, pair_weights)
+        return self._add(sums, term, counts, pair_weights, rank, rng)
 
-    def update_pieces(
-        self, pieces: Sparse, owners: Integers, weights: Floats, rank: int, rng: np.random.Generator
+    def update_from_views(
+        self, views: Sparse, owners: Integers, weights: Floats, rank: int, rng: np.random.Generator
     ) -> "SecondMoment":
-        """Fold in documents that are sums of independent rows, none of which pairs with itself.
+        """Add documents that are sums of independent views, none of which pairs with itself.
 
-        A row may have negative entries, and stands for as many tokens as it sums to.
+        `owners` gives each view's document. A view may have negative entries, and stands for as
+        many tokens as it sums to.
         """
-        joining = csr_array(
-            (np.ones(len(owners)), (owners, np.arange(len(owners)))), (len(weights), len(owners))
-        )
-        sizes, noises = row_sums(pieces), row_sums(pieces, pieces.data**2)
-        pairs, noise = ((joining @ each) ** 2 - joining @ each**2 for each in (sizes, noises))
-        weights = np.where(pairs > 1e-3 * (lengths := joining @ sizes), weights, 0)
+        entries = (np.ones(len(owners)), (owners, np.arange(len(owners))))
+        membership = csr_array(entries, (len(weights), len(owners)))
+
+        def sum_over_pairs(by_view: Floats) -> Floats:
+            products: Floats = (membership @ by_view) ** 2 - membership @ by_view**2
+            return products
+
+        sizes = row_sums(views)
+        lengths, n_pairs = membership @ sizes, sum_over_pairs(sizes)
+        weights = np.where(n_pairs > 1e-3 * lengths, weights, 0)
         if not weights.any():
             return self
-        pair_weights, counts = weights * lengths / np.maximum(pairs, 1e-30), joining @ pieces
-        uses = (weights @ joining) @ with_values(pieces, np.maximum(pieces.data, 0))
+        pair_weights, counts = weights * lengths / np.maximum(n_pairs, 1e-30), membership @ views
+        uses = (weights @ membership) @ with_values(views, np.maximum(views.data, 0))
         totals = uses * (weights @ lengths / uses.sum())
-        variance = float(pair_weights**2 @ noise)
+        variance = float(pair_weights**2 @ sum_over_pairs(row_sums(views, views.data**2)))
         sums = SecondMoment(
             totals=totals, squares=totals, documents=float(weights.sum()), variance=variance
         )
-        rows = vstack([counts, pieces], format="csr")
+        rows = vstack([counts, views], format="csr")
         signed = np.append(pair_weights, -pair_weights[owners])[:, None]
 
         def times(scale: Floats, vectors: Floats) -> Floats:
@@ -127,52 +141,96 @@ class SecondMoment(LowRank):
         def term(scale: Floats) -> Term:
             return Applied(partial(times, scale))
 
-        return self._grown(sums, term, counts, pair_weights, rank, rng, careful=True)
+        # Symbols are so many that the noise is close to the signal, which takes a further step.
+        return self._add(sums, term, counts, pair_weights, rank, rng, min_steps=1)
 
     def merge(self, other: "SecondMoment", rank: int) -> "SecondMoment":
+        """Add a sketch over the same words."""
         totals, squares = self.totals + other.totals, self.squares + other.squares
         spread = _spread(totals, squares)
-        basis, top = self._joined(other, spread, rank)
-        sizes = (self.documents + other.documents, self.variance + other.variance)
-        return SecondMoment(basis, spread, top, totals, squares, *sizes)
+        basis, values = self._joined(other, spread, rank)
+        documents, variance = self.documents + other.documents, self.variance + other.variance
+        return SecondMoment(basis, spread, values, totals, squares, documents, variance)
 
-    def _noise(self) -> tuple[float, float]:
-        """A bound on the eigenvalues of sampling noise, and the number of words that share it."""
-        words = float(self.totals @ _spread(self.totals, self.squares) ** -2)
-        return 2 * np.sqrt(words * self.variance) / (self.totals.sum() + 1e-300), words
+    def _estimate_noise(self) -> tuple[float, float]:
+        """Return a bound on the eigenvalues of noise, and the effective number of words."""
+        n_words = float(self.totals @ _spread(self.totals, self.squares) ** -2)
+        return 2 * np.sqrt(n_words * self.variance) / (self.totals.sum() + 1e-300), n_words
 
-    def _grown(
+    def _add(
         self,
-        block: "SecondMoment",
+        batch: "SecondMoment",
         term: Callable[[Floats], Term],
         counts: Sparse,
         pair_weights: Floats,
         rank: int,
         rng: np.random.Generator,
-        careful: bool = False,
+        min_steps: int = 0,
     ) -> "SecondMoment":
-        """Add a block of which the sums are given, and its matrix for any scale of the words.
-
-        A `careful` fold takes a second step, for rows so many that noise is close to the signal.
-        """
-        totals, squares = self.totals + block.totals, self.squares + block.squares
+        """Add a batch by subspace iteration, given its sums and its matrix for any word scales."""
+        totals, squares = self.totals + batch.totals, self.squares + batch.squares
         spread = _spread(totals, squares)
-        novel = block.totals[block.totals > 9 * self.totals].sum() > NOVELTY * totals.sum()
-        n_probes = max(rank + PROBES - len(self.values), novel * rank // 4)
+        is_new_word = batch.totals > 9 * self.totals
+        is_novel = batch.totals[is_new_word].sum() > NEW_WORD_SHARE * totals.sum()
+        n_probes = max(rank + PROBES - len(self.values), rank // 4 if is_novel else 0)
         # Random mixes of the new documents lie closer to new topics than random words would.
         mixes = rng.standard_normal((len(pair_weights), n_probes), np.float32)
         mixes *= float32(np.sqrt(pair_weights))[:, None]
         probes = float32(counts.T @ mixes / float32(spread)[:, None])
-        steps = (
-            2 if 2 * len(self.values) < rank else int(novel or careful)
-        )  # 2: next to no basis yet
-        basis, top = self._plus(term(1 / spread), spread, probes, rank, steps)
-        sizes = (self.documents + block.documents, self.variance + block.variance)
-        return SecondMoment(basis, spread, top, totals, squares, *sizes)
+        lacks_basis = 2 * len(self.values) < rank
+        steps = 2 if lacks_basis else max(int(is_novel), min_steps)
+        basis, values = self._plus(term(1 / spread), spread, probes, rank, steps)
+        documents, variance = self.documents + batch.documents, self.variance + batch.variance
+        return SecondMoment(basis, spread, values, totals, squares, documents, variance)
+
+
+class WordPairs:
+    """A batch's matrix of word pairs, which is multiplied without ever being formed.
+
+    It is D (Σ weight · (c cᵀ - diag self_pairs(c))) D, for D = diag(scale).
+    """
+
+    def __init__(self, counts: Sparse, weights: Floats, scale: Floats) -> None:
+        diagonal = column_sums(weights, counts, self_pairs(counts.data))
+        # In float64 so far, since weights that have decayed go with scales that have grown.
+        self._rows = (*arrays_of(counts), np.sqrt(weights), scale)
+        self._diagonal = float32(diagonal * scale**2)[:, None]
+        self._n_documents = counts.shape[0]
+
+    def times(self, vectors: Floats) -> Floats:
+        """Multiply the matrix by (V, m) vectors."""
+        image = vectors * -self._diagonal
+        for columns, _, strip_image in self._multiply_strips(vectors, needs_image=True):
+            image[:, columns] += strip_image
+        return image
+
+    def within(self, span: Floats) -> Floats:
+        """Return `span.T @ self.times(span)`, for half the work."""
+        projections = np.empty((self._n_documents, span.shape[1]), np.float32)
+        for columns, strip_projections, _ in self._multiply_strips(span, needs_image=False):
+            projections[:, columns] = strip_projections
+        diagonal_root = span * np.sqrt(self._diagonal)
+        form: Floats = projections.T @ projections - diagonal_root.T @ diagonal_root
+        return form
+
+    def _multiply_strips(
+        self, vectors: Floats, needs_image: bool
+    ) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Yield each strip's columns, the documents' projections on it, and its image."""
+        strip = aligned_zeros((len(vectors), STRIP_WIDTH))
+        image = aligned_zeros((len(vectors) if needs_image else 0, STRIP_WIDTH))
+        projections = np.empty((self._n_documents, STRIP_WIDTH), np.float32)
+        for start in range(0, vectors.shape[1], STRIP_WIDTH):
+            n = min(STRIP_WIDTH, vectors.shape[1] - start)
+            strip[:, :n] = vectors[:, start : start + n]
+            if start:
+                image[:] = 0
+            project_rows(self._rows, strip, projections, image, width_of(strip))
+            yield slice(start, start + n), projections[:, :n], image[:, :n]
 
 
 def _spread(totals: Floats, squares: Floats) -> Floats:
-    """Each word's standard deviation, with the mean variance added.
+    """Return each word's standard deviation, with the mean variance added.
 
     So neither a rare word, nor one that a few documents repeat at length, can fill a dimension.
     """

@@ -1,4 +1,4 @@
-"""The sparsest vectors of a subspace, by l1 minimisation.
+"""The sparsest vectors of a subspace, by l1 minimisation, and when they are identifiable.
 
 After Anandkumar, Hsu, Javanmard and Kakade, "Learning Linear Bayesian Networks with Latent
 Variables".
@@ -7,22 +7,25 @@ Variables".
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
 from array_api_compat import array_namespace, device
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from streamspec.solvers.device import eye
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.spanning import independent_columns, unit_columns
-from streamspec.types import Array
+from streamspec.types import Array, Mask
 
-STARTS = 2
+N_ROW_SETS = 2
 TILTS = (10.0, 10.0, 3.0)
 """What a negative entry costs in each round. A high cost finds non-negative vectors that are too
 dense for plain l1, but lifts their zeros above the noise; a last round at 1 undoes that."""
 RELAXATION = 1.7
-FIRST_BOUND, LAST_BOUND = 2.0, 0.3
+FIRST_THRESHOLD, LAST_THRESHOLD = 2.0, 0.3
 """ADMM's soft threshold, in multiples of the mean entry."""
 
-Solver: TypeAlias = Callable[[Array, Array, float], Solution[Array]]
+L1Solver: TypeAlias = Callable[[Array, Array, float], Solution[Array]]
 
 
 def least_l1(basis: Array, constraints: Array, tilt: float, steps: int = 60) -> Solution[Array]:
@@ -33,13 +36,13 @@ def least_l1(basis: Array, constraints: Array, tilt: float, steps: int = 60) -> 
     """
     xp = array_namespace(basis, constraints)
     nearest = constraints / (xp.sum(constraints**2, axis=0) + 1e-30)
-    # One array holds both the sparse iterate (what exceeds the bound) and the dual (the rest).
+    # One array holds both the sparse iterate (what exceeds the threshold) and the dual (the rest).
     state = basis @ nearest
-    bound = FIRST_BOUND * xp.mean(xp.abs(state), axis=0)
-    shrinking = (LAST_BOUND / FIRST_BOUND) ** (1 / steps)
+    threshold = FIRST_THRESHOLD * xp.mean(xp.abs(state), axis=0)
+    shrinking = (LAST_THRESHOLD / FIRST_THRESHOLD) ** (1 / steps)
     for _ in range(steps):
-        dual = xp.minimum(xp.maximum(state, -tilt * bound), bound)
-        sparse, dual, bound = state - dual, dual * shrinking, bound * shrinking
+        dual = xp.minimum(xp.maximum(state, -tilt * threshold), threshold)
+        sparse, dual, threshold = state - dual, dual * shrinking, threshold * shrinking
         free = basis.T @ (sparse - dual)
         z = free + nearest * (1 - xp.sum(constraints * free, axis=0))
         state = basis @ (RELAXATION * z) + (1 - RELAXATION) * sparse + dual
@@ -48,19 +51,21 @@ def least_l1(basis: Array, constraints: Array, tilt: float, steps: int = 60) -> 
     return Solution(z, "solved" if gap < 0.02 else "inexact", gap)
 
 
-def sparsest_basis(basis: Array, solve: Solver = least_l1, exact: bool = True) -> Solution[Array]:
-    """k independent unit columns z, each of which makes basis @ z sparse and next to non-negative.
+def sparsest_basis(
+    basis: Array, solve: L1Solver = least_l1, is_exact: bool = True
+) -> Solution[Array]:
+    """Find k independent unit columns z that make `basis @ z` sparse and nearly non-negative.
 
     The paper's programs, which each fix one row's entry at 1, give a first set. Then each vector
     is solved for again with its own coefficient fixed and any mix of the others allowed, which
     also fills the places for which no row led to anything new. Unless the span is taken to be
-    `exact`, plain l1 is left out: it would fit two topics into one vector, with opposite signs.
+    exact, plain l1 is left out: it would fit two topics into one vector, with opposite signs.
     The residual is the last round's.
     """
     xp, k = array_namespace(basis), basis.shape[1]
-    constraints, found = _leading_rows(basis), basis[:0, :].T
+    constraints, found = _pivot_rows(basis), basis[:0, :].T
     spares = eye(k, basis)
-    for tilt in (*TILTS, 1.0) if exact else TILTS:
+    for tilt in (*TILTS, 1.0) if is_exact else TILTS:
         solution = solve(basis, constraints, tilt)
         found = xp.concat([found, unit_columns(solution.value)], axis=1)
         x = basis @ found
@@ -72,12 +77,33 @@ def sparsest_basis(basis: Array, solve: Solver = least_l1, exact: bool = True) -
     return Solution(found, solution.status, solution.residual)
 
 
-def _leading_rows(basis: Array) -> Array:
-    """As columns, STARTS sets of k rows, each adding most to the span of those before it."""
+def expansion_margin(supports: Mask) -> int:
+    """Return the slack in the expansion condition, under which topics are the sparsest vectors.
+
+    That is the least |N(S)| - |S| - d over all sets S of two or more columns of a (words, k) mask.
+    N(S) is the words that they use, and d the most that any one column does. By Hall's theorem,
+    the worst set that holds a given pair follows from a matching of the other columns.
+    """
+    k, sizes = supports.shape[1], supports.sum(axis=0)
+    shared = (supports.T.astype(np.float32) @ supports).astype(int)
+    firsts, seconds = np.triu_indices(k, 1)
+    unions = sizes[firsts] + sizes[seconds] - shared[firsts, seconds]
+    columns, least = csr_array(supports.T), int(unions.min()) - 2
+    for pair in np.argsort(unions):
+        if unions[pair] - k >= least:
+            break
+        rest = columns[:, ~(supports[:, firsts[pair]] | supports[:, seconds[pair]])]
+        n_matched = np.count_nonzero(maximum_bipartite_matching(rest, "column") >= 0)
+        least = min(least, unions[pair] + n_matched - k)
+    return int(least - sizes.max())
+
+
+def _pivot_rows(basis: Array) -> Array:
+    """Pick disjoint sets of k rows by pivoted Gram-Schmidt, and return them as columns."""
     xp, picks = array_namespace(basis), []
     unused = xp.ones_like(basis[:, :1])
     numbers = xp.arange(basis.shape[0], device=device(basis))[:, None]
-    for _ in range(STARTS):
+    for _ in range(N_ROW_SETS):
         unspanned = basis * unused
         for _ in range(basis.shape[1]):
             picks.append(xp.reshape(xp.argmax(xp.vecdot(unspanned, unspanned)), (1,)))

@@ -1,4 +1,8 @@
-"""The E-step for tokens in order, where each draw of a topic lasts for a run of them."""
+"""The E-step for tokens in order, where each draw of a topic lasts for a run of them.
+
+This is the forward-backward algorithm. The hidden state of a token is its topic, and whether it
+is the first of its run.
+"""
 
 from dataclasses import dataclass
 
@@ -6,64 +10,83 @@ import numpy as np
 
 from streamspec.kernels.sequences import infer_topic_runs
 from streamspec.kernels.simd import aligned_zeros, widen, width_of
-from streamspec.solvers.inference import Documents, Expectation, Prior
+from streamspec.solvers.inference import Documents, TopicExpectation, TopicPrior
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats
 
 
 @stored("runs")
 @dataclass(frozen=True)
-class Runs:
-    """The law of a run's length. By default it is two, from a document's first token on."""
+class RunLengths:
+    """The distribution of the number of tokens for which a topic lasts.
 
-    second: float = 1.0  # the chance that a run has a second token
-    later: float = 0.0  # and then each further one
-    aligned: bool = True  # whether a document starts with a run, or anywhere in one
+    By default every run has two tokens, and the first starts with the document.
+
+    Attributes
+    ----------
+    second : float
+        The probability that a run has a second token.
+    later : float
+        The probability of each token after the second.
+    aligned : bool
+        Whether a document starts at the start of a run, and not anywhere in one.
+    """
+
+    second: float = 1.0
+    later: float = 0.0
+    aligned: bool = True
 
     @property
-    def fresh(self) -> float:
+    def start_share(self) -> float:
         """The share of tokens that start a run."""
         return (1 - self.later) / (1 - self.later + self.second)
 
-    def breaks(self, lag: Array) -> Array:
-        """How many times likelier tokens this far apart are in different runs than neighbours."""
+    def break_ratio(self, lag: Array) -> Array:
+        """Return the probability of a new run within `lag` tokens, over that within one."""
         later = min(self.later, 1 - 1e-9)
         return 1 + self.second * (1 - later ** (lag - 1)) / (1 - later)
 
     def expect(
         self,
         documents: Documents,
-        topics: Floats,
-        prior: Prior,
+        word_topic: Floats,
+        prior: TopicPrior,
         steps: int,
         usage: Floats | None = None,
-    ) -> Expectation:
-        """As `inference.expect`, with usage in runs. An entry of count 0 is an unknown token."""
-        k = topics.shape[1]
-        usage = widen(np.ones((len(documents.weights), k)) if usage is None else usage)
-        wide = widen(topics)
-        credit = aligned_zeros(wide.shape)
-        self.run_kernel(documents, wide, widen(prior.alpha), steps, usage, credit)
-        return Expectation(usage[:, :k], credit[:, :k])
+    ) -> TopicExpectation:
+        """Do as `inference.expect`, with usage counted in runs.
 
-    def run_kernel(
+        Each entry of a document is one token. Its count is 1, or 0 if its word is unknown.
+        """
+        k = word_topic.shape[1]
+        usage = widen(np.ones((len(documents.weights), k)) if usage is None else usage)
+        wide = widen(word_topic)
+        word_counts = aligned_zeros(wide.shape)
+        self.expect_in_place(documents, wide, widen(prior.alpha), steps, usage, word_counts)
+        return TopicExpectation(usage[:, :k], word_counts[:, :k])
+
+    def expect_in_place(
         self,
         documents: Documents,
-        topics: Floats,
+        word_topic: Floats,
         alpha: Floats,
         steps: int,
         usage: Floats,
-        credit: Floats,
+        word_counts: Floats,
     ) -> Floats:
-        """On widened arrays. Returns each document's log-likelihood before the last step."""
-        law = np.array([self.second, self.later, 1 if self.aligned else self.fresh], np.float32)
+        """Update the widened `usage`, and add to `word_counts` unless that has no rows.
+
+        The result is each document's log-likelihood before the last step.
+        """
+        first = 1 if self.aligned else self.start_share
+        law = np.array([self.second, self.later, first], np.float32)
         longest = int(np.diff(documents.starts).max(initial=0))
         scratch = (
-            np.empty((2 * longest, topics.shape[1]), np.float32),
+            np.empty((2 * longest, word_topic.shape[1]), np.float32),
             np.empty(longest, np.float32),
         )
         scores = np.zeros(len(documents.weights))
-        results = (usage, credit, scores)
-        width = width_of(topics)
-        infer_topic_runs(documents[:], topics, alpha, law, steps, scratch, results, width)
+        results = (usage, word_counts, scores)
+        width = width_of(word_topic)
+        infer_topic_runs(documents[:], word_topic, alpha, law, steps, scratch, results, width)
         return scores

@@ -13,14 +13,16 @@ TEMPERATURE = 0.1
 """Memberships are a softmax of the gains, in units of this share of their mean spread."""
 
 
-def cluster(rows: Sparse, start: Floats, trials: int, rng: np.random.Generator) -> Solution[Floats]:
+def cluster(
+    rows: Sparse, start: Floats, n_restarts: int, rng: np.random.Generator
+) -> Solution[Floats]:
     """Improve the (n, k) memberships `start` of weighted unit rows.
 
-    Each trial gives up a small cluster, splits a large one, and is kept if the objective rises.
+    Each restart gives up a small cluster, splits a large one, and is kept if the objective rises.
     The residual is one less the mean cosine of a row with its cluster.
     """
     best = _ascend(rows, float32(start))
-    for _ in range(trials if start.shape[1] > 1 else 0):
+    for _ in range(n_restarts if start.shape[1] > 1 else 0):
         members = best.value.copy()
         sizes = members.sum(axis=0, dtype=np.float64)
         small = np.argsort(sizes)[rng.integers(2)]
@@ -42,6 +44,7 @@ def _ascend(rows: Sparse, members: Floats) -> Solution[Floats]:
     for _ in range(STEPS):
         sums = columns @ members
         overlap = rows @ sums
+        # Each row's product with the rest of each cluster, and the squared length of that rest.
         with_others = overlap - members * squares
         others = np.einsum("wk,wk->k", sums, sums) - members * (overlap + with_others)
         others = np.maximum(others, 0)

@@ -1,62 +1,129 @@
-"""Topics from anchor words."""
+"""Topics from anchor words.
 
-from dataclasses import dataclass
+Row w of the normalised co-occurrence matrix is P(word | w). If each topic has an anchor word that
+no other topic uses, every row is a convex combination of the anchors' rows, with the weights
+P(topic | w). So the anchors are the corners of a simplex, and the weights follow by least squares.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamspec.core.algorithm import Context
 from streamspec.core.clock import HalfLife
 from streamspec.core.suggestion import Size
-from streamspec.solvers.device import Device
+from streamspec.sketches.extreme_points import ExtremePoints
+from streamspec.sketches.third_moment import ThirdMoment
+from streamspec.solvers.anchors import select_anchors
+from streamspec.solvers.device import Device, to_host
+from streamspec.solvers.simplex import simplex_least_squares
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.base import DEFAULT_VOCABULARY, BagOfWordsAlgorithm, TopicModel
-from streamspec.topics.core import Estimate
-from streamspec.topics.corpus import Corpus
-from streamspec.topics.state import TopicState
+from streamspec.topics.algorithm import DEFAULT_VOCABULARY, TopicEstimate, TopicState
+from streamspec.topics.bag_of_words import BagOfWordsAlgorithm
+from streamspec.topics.estimator import BagOfWordsEstimator
+from streamspec.topics.parameters import Topics
+from streamspec.topics.sketch import DocumentSketch
+from streamspec.topics.snapshot import TopicSnapshot
+from streamspec.types import Floats
+
+SIMPLEX_STEPS, SIMPLEX_STEPS_BEFORE_EM = 40, 5
+
+AnchorState: TypeAlias = TopicState[DocumentSketch[ThirdMoment]]
+
+
+def split_by_anchors(
+    rows: Floats, totals: Floats, extremes: ExtremePoints, steps: int, device: Device
+) -> tuple[Floats, dict[str, float]]:
+    """Select up to r anchors among the (V, r) rows, and split each word's total count among them.
+
+    The result is the counts, (V, anchors), and the solvers' residuals.
+    """
+    selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
+    candidates, centre, solid_angles = (device.put(part.astype(rows.dtype)) for part in selection)
+    anchors = select_anchors(candidates, centre, solid_angles, rows.shape[1])
+    corners = device.namespace.take(candidates, anchors.value, axis=0)
+    splits = simplex_least_squares(corners @ corners.T, device.put(rows) @ corners.T, steps)
+    residuals = {"anchors": anchors.residual, "simplex": splits.residual}
+    return to_host(splits.value) * totals[:, None], residuals
+
+
+def find_anchor_topics(
+    corpus: DocumentSketch[Any], k: int, device: Device, steps: int = SIMPLEX_STEPS_BEFORE_EM
+) -> tuple[Topics, dict[str, float]]:
+    """Solve for a few more than k anchors, and return the k heaviest topics and the residuals."""
+    rows, totals = corpus.pairs.rows(corpus.count_anchors(k)), corpus.pairs.totals
+    counts, residuals = split_by_anchors(rows, totals, corpus.extremes, steps, device)
+    return Topics.from_heaviest(counts, k, totals), residuals
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnchorAlgorithm(BagOfWordsAlgorithm):
-    def _solve(
-        self,
-        state: TopicState[Corpus],
-        context: Context,
-        k: int,
-        device: Device,
-        rng: np.random.Generator,
-    ) -> Estimate:
-        corpus = state.corpus
-        return self._by_anchors(corpus, k, device)
+class AnchorAlgorithm(BagOfWordsAlgorithm[AnchorState]):
+    """The algorithm of `AnchorTopics`."""
+
+    def initial_state(self) -> AnchorState:
+        """Return the state before any document."""
+        return TopicState(DocumentSketch(triples=ThirdMoment()))
+
+    def solve(
+        self, state: AnchorState, k: int, device: Device, rng: np.random.Generator
+    ) -> TopicEstimate[AnchorState]:
+        """Find up to k topics from the second moment."""
+        steps = SIMPLEX_STEPS_BEFORE_EM if self.polish else SIMPLEX_STEPS
+        topics, residuals = find_anchor_topics(state.corpus, k, device, steps)
+        return TopicEstimate(replace(state, topics=topics), residuals)
+
+    def solve_for_trial(self, corpus: DocumentSketch[Any], device: Device) -> Topics:
+        """Solve as usual."""
+        return find_anchor_topics(corpus, self.k, device)[0]
 
 
-class AnchorTopics(TopicModel):
+class AnchorTopics(BagOfWordsEstimator[AnchorState, TopicSnapshot]):
     """Topics from a stream of documents, in one pass and bounded memory. The default model.
 
     It assumes that each topic has a word that the others hardly use. Random projections of the
-    word co-occurrence sketch find those anchors, and every other word is a mix of them. After
-    Arora et al., "A Practical Algorithm for Topic Modeling with Provable Guarantees".
+    word co-occurrence sketch find those anchors, and every other word is a mix of them.
 
     Parameters
     ----------
-    n_topics
-        The most topics to find. There are fewer while the data supports fewer. With "auto",
-        each refresh takes the number that `suggest_k` gives.
-    max_vocabulary
-        The most words to keep. Frequent newcomers replace the rarest.
-    filter_words
-        In natural language, keep function words, numbers and debris from shaping the topics.
-    tokenizer
+    n_topics : int or "auto", default 20
+        The most topics to find, up to 1,000. There are fewer while the data supports fewer. With
+        "auto", each refresh takes the number that `suggest_k` gives, up to 50.
+    max_vocabulary : int, default 30000
+        The most words to keep. Frequent new words replace the rarest.
+    filter_words : bool, default True
+        Whether, in natural language, to keep function words, numbers and debris out of the topics.
+    tokenizer : Tokenizer, optional
         With one, the model also takes raw text, and so do its snapshots and saved files.
-    half_life
-        How fast the past fades: a number of records, a `timedelta` of event time, or None.
-    refresh_every
-        Records between solves. By default ever more, up to 65,536, and at most a half-life.
-    polish
-        Whether EM improves the moment estimate. Without it no document is stored past a fold.
-    device
-        "auto", "cpu" or "cuda".
-    seed
+    half_life : float or timedelta, optional
+        After so many records, or so much event time, a record counts half. By default none decays.
+    refresh_every : int, optional
+        The number of records between solves. By default it grows up to 65,536, and is at most a
+        half-life.
+    polish : bool, default True
+        Whether EM refines each solve on a bounded sample of the documents, and takes an online
+        step at each flush.
+
+        With False the topics come from the moments alone, and change only at a refresh. No sample
+        or validation set is kept, so every solve is adopted untested, and `suggest_k` has only the
+        spectrum. Documents still wait in the buffer until it is flushed, and each word keeps hashes
+        of up to five documents.
+    device : {"auto", "cpu", "cuda"}, default "auto"
+        Where refreshes run. "auto" takes a GPU, if there is one, for a large model.
+    seed : int or None, default 0
         The same seed, records and refreshes give the same model. None draws one.
+
+    Attributes
+    ----------
+    n_seen : int
+        The number of records that have been learnt.
+    events : tuple of Event
+        The latest births, retirements, shifts and surges of topics.
+
+    References
+    ----------
+    Arora et al., "A Practical Algorithm for Topic Modeling with Provable Guarantees".
+
+    Ding, Ishwar and Saligrama, "A Topic Modeling Approach to Ranking".
 
     Examples
     --------
@@ -97,3 +164,4 @@ class AnchorTopics(TopicModel):
             device=device,
         )
         super().__init__(algorithm, refresh_every, seed)
+        self.n_topics = n_topics

@@ -1,4 +1,8 @@
-"""A few words on each topic. Refreshes ask for them, so they are quick to find."""
+"""Choose the words that describe each topic.
+
+Words are ranked by relevance, P(word | topic) / P(word)^(1 - λ), after Sievert and Shirley,
+"LDAvis: A Method for Visualizing and Interpreting Topics".
+"""
 
 from collections.abc import Sequence
 
@@ -6,41 +10,76 @@ import numpy as np
 
 from streamspec.core.tokens import format_token
 from streamspec.text.shapes import is_word
-from streamspec.types import Floats, Mask, Token
+from streamspec.types import Floats, Integers, Mask, Token
 
 RELEVANCE = 0.6
-"""λ of Sievert and Shirley, "LDAvis": 1 ranks words by probability, 0 by lift."""
-SHOWN, CANDIDATES = 6, 24
+"""The default λ. With 1 words are ranked by probability, and with 0 by lift."""
+LABEL_WORDS, LABEL_CANDIDATES = 6, 24
 
 
 def least_to_describe(topic_word: Floats, overall: Floats) -> Floats:
-    """The probability that each word must have in a topic to be a description of it.
+    """Return the probability that each word must have in a topic to be a description of it.
 
     A topic has to use the word about as much as the stream does, and clearly more if every other
     topic does so too, as with a greeting or a signature.
     """
-    is_everywhere = (topic_word.min(axis=0, initial=np.inf) > 0.75 * overall) & (
-        len(topic_word) > 1
-    )
-    least: Floats = np.where(is_everywhere, 1.25 * overall, 0.9 * overall)
-    return least
+    is_everywhere = topic_word.min(axis=0, initial=np.inf) > 0.75 * overall
+    is_everywhere &= len(topic_word) > 1
+    thresholds: Floats = np.where(is_everywhere, 1.25 * overall, 0.9 * overall)
+    return thresholds
 
 
-def labels_of(
+def find_top_words(
+    words: Sequence[Token],
+    topic_word: Floats,
+    weights: Floats,
+    background: Mask,
+    rare: Mask,
+    n: int,
+    relevance: float,
+) -> list[list[Token]]:
+    """List each topic's n most relevant words.
+
+    Codes such as "win32" appear only in a topic that is mostly codes. Rare words come after the
+    others, and last come those that the topic uses too little.
+    """
+    overall = weights @ topic_word
+    thresholds = least_to_describe(topic_word, overall)
+    is_wordlike = np.fromiter(map(is_word, words), bool, len(words))
+    top_words = []
+    for probabilities in topic_word * ~background:
+        is_mostly_words = probabilities[is_wordlike].sum() > probabilities.sum() / 2
+        rows = np.flatnonzero((probabilities > 0) & (is_wordlike | ~is_mostly_words))
+        scores = probabilities[rows] / overall[rows] ** (1 - relevance)
+        keys = np.log(scores, dtype=float) - 1e4 * rare[rows]
+        keys -= 2e4 * (probabilities[rows] < thresholds[rows])
+        top_words.append([words[row] for row in rows[_largest(keys, n)]])
+    return top_words
+
+
+def label_topics(
     words: Sequence[Token], topic_word: Floats, weights: Floats, hidden: Mask
 ) -> list[str]:
-    """Codes such as "win32" appear only where they are most of the candidates."""
+    """Join a few top words for each topic. Refreshes need these, so few words are examined.
+
+    Codes such as "win32" appear only where they are most of the candidates.
+    """
     overall = weights.astype(np.float32) @ topic_word
-    scales, found = 1 / (overall + np.float32(1e-30)) ** (1 - RELEVANCE), []
-    usual = np.where(hidden, np.inf, least_to_describe(topic_word, overall) + np.float32(1e-30))
-    for chances in topic_word:
-        rows = np.flatnonzero(chances >= usual)
-        merits = chances[rows] * scales[rows]
-        best = np.flatnonzero(merits >= np.sort(merits)[-CANDIDATES:].min(initial=np.inf))
-        order = best[np.argsort(-merits[best], kind="stable")[:CANDIDATES]]
-        tokens = [words[row] for row in rows[order].tolist()]
-        plain = list(filter(is_word, tokens))
-        found.append(
-            " ".join(map(format_token, (plain if 2 * len(plain) > len(tokens) else tokens)[:SHOWN]))
-        )
-    return found
+    scales = 1 / (overall + np.float32(1e-30)) ** (1 - RELEVANCE)
+    thresholds = least_to_describe(topic_word, overall) + np.float32(1e-30)
+    thresholds = np.where(hidden, np.inf, thresholds)
+    labels = []
+    for probabilities in topic_word:
+        rows = np.flatnonzero(probabilities >= thresholds)
+        best = _largest(probabilities[rows] * scales[rows], LABEL_CANDIDATES)
+        candidates = [words[row] for row in rows[best].tolist()]
+        wordlike = list(filter(is_word, candidates))
+        shown = wordlike if 2 * len(wordlike) > len(candidates) else candidates
+        labels.append(" ".join(map(format_token, shown[:LABEL_WORDS])))
+    return labels
+
+
+def _largest(values: Floats, n: int) -> Integers:
+    """Return the positions of the n largest values, descending, with ties in their own order."""
+    best = np.flatnonzero(values >= np.sort(values)[-n:].min(initial=np.inf))
+    return best[np.argsort(-values[best], kind="stable")[:n]]

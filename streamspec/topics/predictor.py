@@ -1,66 +1,85 @@
-"""Find the topics of new documents."""
+"""Infer the topics of new documents, from tables that are built once for each snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress, count, repeat
-from typing import Any
 
 import numpy as np
 
 from streamspec.kernels.simd import widen
 from streamspec.kernels.topics import normalise_usage, prepare_document
 from streamspec.sketches.reindexing import Reindexing, in_column_order
-from streamspec.solvers.inference import Documents, Prior, run_kernel
-from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.influence import as_counts
-from streamspec.topics.records import Table, read_one
-from streamspec.types import Floats, Integers, Token, float32
+from streamspec.solvers.inference import (
+    Documents,
+    TopicPrior,
+    expect_in_place,
+    to_proportions,
+    widen_prior,
+)
+from streamspec.solvers.runs import RunLengths
+from streamspec.topics.counting import scale_to_counts
+from streamspec.topics.records import Table
+from streamspec.types import Floats, Token, float32
 
-STEPS = 15
-SHORT = 150
-"""Up to so many words are sorted by insertion."""
+INFERENCE_STEPS = 15
+MAX_INSERTION_SORT = 150
+"""The kernel sorts a document's words by insertion, so a longer one is sorted beforehand."""
 DOUBT = 0.01
 """The share of the unigram mixed into each topic, so that no one word rules a topic out."""
 
 
-class Predictor:
-    def __init__(
-        self, words: Sequence[Token], topic_word: Floats, weights: Floats, prior: Prior
-    ) -> None:
-        """Words that no topic has are treated as unknown."""
-        overall = weights @ topic_word
-        self.rows = dict(compress(zip(words, count()), (overall > 0).tolist()))
-        self.topics = widen((1 - DOUBT) * topic_word.T + float32(DOUBT * overall)[:, None])
-        self.prior, self.wide_prior = prior, Prior(widen(prior.alpha), prior.single)
-        self.no_credit = np.zeros((0, self.topics.shape[1]), np.float32)
-        self._pseudo_counts = prior.pseudo_counts
-        self._even = np.ones((1, self.topics.shape[1]), np.float32)
-        self.unit_weight = np.ones(1, np.float32)
+class TopicPredictor:
+    """Runs the E-step for predictions. Words that no topic has are treated as unknown."""
 
-    def one(self, x: Any, tokenizer: Tokenizer | None) -> list[float]:
-        rows, counts = self._known(x, tokenizer)
-        if len(rows) > SHORT:
+    def __init__(
+        self, words: Sequence[Token], topic_word: Floats, weights: Floats, prior: TopicPrior
+    ) -> None:
+        unigram = weights @ topic_word
+        self._row_of = dict(compress(zip(words, count()), (unigram > 0).tolist()))
+        self._word_topic = widen((1 - DOUBT) * topic_word.T + float32(DOUBT * unigram)[:, None])
+        self._prior, self._wide_prior = prior, widen_prior(prior)
+        self._pseudo_counts = prior.pseudo_counts
+        width = self._word_topic.shape[1]
+        self._no_word_counts = np.zeros((0, width), np.float32)
+        self._even_usage = np.ones((1, width), np.float32)
+        self._unit_weight = np.ones(1, np.float32)
+
+    def infer_one(self, tokens: Iterable[Token], counts: Floats) -> list[float]:
+        """Return the topics' shares of a bag of words."""
+        rows = np.fromiter(map(self._row_of.get, tokens, repeat(-1)), np.int32, len(counts))
+        is_known = rows >= 0
+        rows, counts = rows[is_known], counts[is_known]
+        if len(rows) > MAX_INSERTION_SORT:
             order = rows.argsort()
             rows, counts = rows[order], counts[order]
         starts = np.empty(2, np.int32)
         prepare_document(rows, counts, starts)
-        mixes = self._mixes(Documents(starts, rows, counts, self.unit_weight))
+        mixes = self._infer(Documents(starts, rows, counts, self._unit_weight))
         mix: list[float] = mixes[0].tolist()
         return mix
 
-    def many(self, table: Table) -> Floats:
-        rows = np.fromiter(map(self.rows.get, table.tokens, repeat(-1)), np.int32)
-        counts = in_column_order(Reindexing(rows, len(self.topics)).columns(table.counts))
-        return self._mixes(Documents.of(as_counts(counts), np.ones(counts.shape[0])))
+    def infer_many(self, table: Table) -> Floats:
+        """Return the topics' shares of each row, (n, k)."""
+        rows = np.fromiter(map(self._row_of.get, table.tokens, repeat(-1)), np.int32)
+        counts = in_column_order(Reindexing(rows, len(self._word_topic)).columns(table.counts))
+        return self._infer(Documents.of(scale_to_counts(counts), np.ones(counts.shape[0])))
 
-    def _known(self, x: Any, tokenizer: Tokenizer | None) -> tuple[Integers, Floats]:
-        tokens, counts = read_one(x, tokenizer)
-        rows = np.fromiter(map(self.rows.get, tokens, repeat(-1)), np.int32, len(counts))
-        is_known = rows >= 0
-        return rows[is_known], counts[is_known]
+    def infer_sequence(self, tokens: Sequence[Token], runs: RunLengths) -> list[float]:
+        """Return the topics' shares of the runs in a list of tokens."""
+        rows = np.fromiter(map(self._row_of.get, tokens, repeat(-1)), np.int32, len(tokens))
+        known, k = (rows >= 0).astype(np.float32), len(self._pseudo_counts)
+        usage = np.zeros(self._even_usage.shape, np.float32)
+        if known.any():
+            usage[0, :k] = 1
+            document = Documents(np.array([0, len(rows)], np.int32), rows, known, self._unit_weight)
+            model = (self._word_topic, self._wide_prior.alpha)
+            runs.expect_in_place(document, *model, INFERENCE_STEPS, usage, self._no_word_counts)
+        mix: list[float] = to_proportions(usage[0, :k], self._prior).tolist()
+        return mix
 
-    def _mixes(self, documents: Documents) -> Floats:
+    def _infer(self, documents: Documents) -> Floats:
         n = len(documents.weights)
-        usage, mixes = self._even.repeat(n, axis=0), np.empty((n, len(self._pseudo_counts)))
-        run_kernel(documents, self.topics, self.wide_prior, STEPS, usage, self.no_credit)
+        usage, mixes = self._even_usage.repeat(n, axis=0), np.empty((n, len(self._pseudo_counts)))
+        model = (self._word_topic, self._wide_prior)
+        expect_in_place(documents, *model, INFERENCE_STEPS, usage, self._no_word_counts)
         normalise_usage(usage, self._pseudo_counts, mixes)
         return mixes

@@ -22,26 +22,30 @@ from streamspec.types import Floats, Sparse, Token, float32
 MIN_COUNT, MAX_COUNT = 1e-12, 1e12
 """A smaller count is zero; a larger one is refused."""
 _COUNT_RULE = f"counts must be numbers from 0 to {MAX_COUNT:g}"
-MOST_SPACES = 4
+MAX_SPACES_IN_TOKEN = 4
 """A token in a list may be a phrase. With more spaces than this it is a text, passed by mistake."""
 
 Document: TypeAlias = tuple[Mapping[Token, Any], Floats]
+"""A mapping whose keys are the tokens, and their float32 counts in the same order."""
 
 
 class Table(NamedTuple):
+    """A batch of documents whose counts have been checked."""
+
     tokens: list[Token]
-    counts: Sparse
+    counts: Sparse  # (documents, tokens), float32
     are_short: bool = False
     """Whether no token can be too long, as with a `Tokenizer`'s and with column numbers."""
 
     @classmethod
     def of_texts(cls, texts: Iterable[str], tokenizer: Tokenizer) -> "Table":
+        """Count the tokens of texts."""
         tokens, counts = tokenizer.count_many(texts)
         return cls(list(tokens), with_values(counts, float32(counts.data)), True)
 
     @classmethod
     def of_documents(cls, documents: Iterable[Any], read: Callable[[Any], Document]) -> "Table":
-        """An error names the row."""
+        """Read each document. An error names the row."""
         column_of: dict[Token, int] = {}
         columns: list[int] = []
         starts = [0]
@@ -57,27 +61,30 @@ class Table(NamedTuple):
         return cls(list(column_of), csr_array((counts, columns, starts), shape))
 
     def rows(self) -> Iterator[tuple[Iterable[Token], Floats]]:
+        """Yield each document's tokens and counts."""
         names, counts = np.fromiter(self.tokens, object), self.counts
         for start, end in pairwise(counts.indptr.tolist()):
             yield names[counts.indices[start:end]], counts.data[start:end]
 
 
 def read_one(x: Any, tokenizer: Tokenizer | None) -> Document:
-    """A document's tokens, and its float32 counts in the same order, without those of zero."""
+    """Check a document, and leave out its counts of zero."""
     if tokenizer is not None and isinstance(x, str):
         x = tokenizer(x)
     if not isinstance(x, (dict, Mapping)):
         x = _count_tokens(x, tokenizer)
-    if (counts := _read_plain_counts(x)) is not None:
+    counts = _read_plain_counts(x)
+    if counts is not None:
         return x, counts
-    checked = ((token, as_count(token, count)) for token, count in x.items())
+    checked = ((token, read_count(token, count)) for token, count in x.items())
     clean = {token: count for token, count in checked if count >= MIN_COUNT}
     return clean, np.fromiter(clean.values(), np.float32)
 
 
 def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None) -> Table:
-    """A column of documents; or a data frame, sparse matrix or 2-D array with a row for each."""
-    if (documents := documents_in(X)) is not None:
+    """Check a column of documents, or a data frame or matrix with a row of counts for each."""
+    documents = documents_in(X)
+    if documents is not None:
         # A subclass of `Tokenizer` may count in its own way.
         if type(tokenizer) is Tokenizer and all(isinstance(x, str) or is_gap(x) for x in documents):
             X = Table.of_texts((x if isinstance(x, str) else "" for x in documents), tokenizer)
@@ -85,7 +92,7 @@ def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None
             X = Table.of_documents(documents, partial(read_one, tokenizer=tokenizer))
     if isinstance(X, Table) and words is None:
         return X
-    tokens, matrix = named_matrix(X, words)
+    tokens, matrix = read_matrix(X, words)
     counts = csr_array(matrix, dtype=None if issparse(matrix) else np.float64)
     _check_indices(counts)
     check_counts(counts, tokens)
@@ -96,25 +103,25 @@ def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None
 
 
 def documents_in(X: Any) -> list[Any] | None:
-    """The documents of a list, a series, an array of strings or a frame of one column of texts.
+    """List the documents of a list, a series, an array of strings or a frame of one text column.
 
-    None for anything else, such as a table of counts.
+    The result is None for anything else, such as a table of counts.
     """
     if isinstance(X, Table) or issparse(X):
         return None
     if nw.dependencies.is_into_dataframe(X):
-        return _of_words(as_list(X[X.columns[0]])) if len(X.columns) == 1 else None
+        return _if_documents(as_list(X[X.columns[0]])) if len(X.columns) == 1 else None
     if isinstance(X, np.ndarray):
         if X.dtype.kind not in "OUT" or not X.ndim:
             return None
-        if X.ndim > 1 and (_spells_numbers(X) or not _of_words(X.ravel().tolist())):
+        if X.ndim > 1 and (_spells_numbers(X) or not _if_documents(X.ravel().tolist())):
             return None
         X = X[:, 0] if X.shape[1:] == (1,) else X
     return as_list(X)
 
 
-def named_matrix(X: Any, words: Sequence[Token] | None) -> tuple[list[Token], Any]:
-    """A batch's tokens, and its numbers as they came: dense or sparse."""
+def read_matrix(X: Any, words: Sequence[Token] | None) -> tuple[list[Token], Any]:
+    """Return a batch's tokens, and its unchecked numbers as they came: dense or sparse."""
     names: Any
     if isinstance(X, Table):
         names, matrix = X.tokens, X.counts
@@ -131,7 +138,9 @@ def named_matrix(X: Any, words: Sequence[Token] | None) -> tuple[list[Token], An
         )
     if matrix.dtype.kind not in "biuf":
         raise BadRecord(f"{_COUNT_RULE}, not {matrix.dtype}")
-    tokens = list(names := names if words is None else words)
+    if words is not None:
+        names = words
+    tokens = list(names)
     are_numbered = isinstance(names, range)  # and so need no checks, of which there may be millions
     if not (are_numbered or set(map(type, tokens)) <= {str, int}):
         tokens = list(map(as_token, tokens))
@@ -141,13 +150,16 @@ def named_matrix(X: Any, words: Sequence[Token] | None) -> tuple[list[Token], An
 
 
 def check_counts(counts: Sparse, tokens: Sequence[Token]) -> None:
-    for entry in np.flatnonzero(~((counts.data >= 0) & (counts.data <= MAX_COUNT)))[:1]:
+    """Raise `BadRecord` for the first count that is out of range."""
+    bad_entries = np.flatnonzero(~((counts.data >= 0) & (counts.data <= MAX_COUNT)))
+    if len(bad_entries):
+        entry = bad_entries[0]
         row, token = np.searchsorted(counts.indptr, entry, "right") - 1, counts.indices[entry]
         raise BadRecord(f"row {row}: {tokens[token]!r:.40} has {counts.data[entry]}; {_COUNT_RULE}")
 
 
 def write_many(values: Floats, columns: list[str], like: Any) -> Any:
-    """A frame of the same library and index as `like`; an array for a matrix or a list."""
+    """Return a frame of the same library and index as `like`, or an array if that is no frame."""
     if not (nw.dependencies.is_into_dataframe(like) or nw.dependencies.is_into_series(like)):
         return values
     frame = nw.from_native(like, eager_only=True, allow_series=True)
@@ -157,7 +169,8 @@ def write_many(values: Floats, columns: list[str], like: Any) -> Any:
     return dataframe.to_native_frame(values, like=frame, columns=columns)
 
 
-def as_count(token: Any, count: Any) -> float:
+def read_count(token: Any, count: Any) -> float:
+    """Check one token's count, which may be a string that spells a number."""
     try:
         if 0 <= parse_number(count) <= MAX_COUNT:
             return float(count)
@@ -186,7 +199,7 @@ def _read_plain_counts(x: Mapping[Any, Any]) -> Floats | None:
 
 
 def _check_indices(counts: Sparse) -> None:
-    """Compiled loops will trust them."""
+    """Check a CSR matrix's indices, which the compiled loops will trust."""
     columns = counts.indices
     is_inside = columns.min(initial=0) >= 0 and columns.max(initial=-1) < counts.shape[1]
     if not is_inside or (np.diff(counts.indptr) < 0).any():
@@ -194,6 +207,7 @@ def _check_indices(counts: Sparse) -> None:
 
 
 def _read_frame(X: Any) -> tuple[Any, Any]:
+    """Return a data frame's column names and its numbers."""
     if not len(X.columns):
         return [], np.zeros((len(X), 0))
     if nw.dependencies.is_pandas_dataframe(X) and hasattr(X, "sparse"):
@@ -216,11 +230,11 @@ def _read_frame(X: Any) -> tuple[Any, Any]:
 def _check_cells(row: Mapping[Any, Any]) -> None:
     for name, cell in row.items():
         if isinstance(cell, str) or not is_gap(cell):
-            as_count(name, cell)
+            read_count(name, cell)
 
 
 def _spells_numbers(cells: Any) -> bool:
-    """Such an array is a table of counts that was read as text."""
+    """Say whether an array of strings is a table of counts that was read as text."""
     try:
         cells.astype(np.float64)
     except (TypeError, ValueError, OverflowError):
@@ -228,17 +242,18 @@ def _spells_numbers(cells: Any) -> bool:
     return True
 
 
-def _of_words(cells: list[Any] | None) -> list[Any] | None:
-    """The cells, unless they are a column of counts."""
+def _if_documents(cells: list[Any] | None) -> list[Any] | None:
+    """Return the cells if they are documents, and None if they are counts."""
     first = next((cell for cell in cells or () if not is_gap(cell) or isinstance(cell, str)), None)
     return cells if isinstance(first, str | list | np.ndarray) else None
 
 
 def _count_tokens(x: Any, tokenizer: Tokenizer | None) -> Mapping[Token, int]:
-    """Of a list of tokens, which are not split or lowercased. A missing document is empty."""
+    """Count a list of tokens, which are not split or lowercased. A missing document is empty."""
     if not isinstance(x, str) and is_gap(x):
         return {}
-    if (tokens := as_list(x)) is None:
+    tokens = as_list(x)
+    if tokens is None:
         kind = type(x).__name__
         if tokenizer is not None:
             raise BadRecord(f"a document is a text or its word counts or tokens, not {kind}")
@@ -247,21 +262,22 @@ def _count_tokens(x: Any, tokenizer: Tokenizer | None) -> Mapping[Token, int]:
             "put text through river's BagOfWords, or pass tokenizer=streamspec.Tokenizer()"
         )
     if not set(map(type, tokens)) <= {str}:
-        tokens = [_as_word(token) for token in tokens if not is_gap(token)]
+        tokens = [_read_listed_token(token) for token in tokens if not is_gap(token)]
     counts = Counter(tokens)
     for token in [t for t in counts if not t or " " in t]:
-        if token.count(" ") > MOST_SPACES:
+        if token.count(" ") > MAX_SPACES_IN_TOKEN:
             raise BadRecord(
                 f"{excerpt(token)} is a text, not a token: a batch of texts is a flat list"
             )
         if not token:
             del counts[token]
-    for token in tokenizer.stop_words_in(t for t in counts if type(t) is str) if tokenizer else ():
-        del counts[token]
+    if tokenizer:
+        for token in tokenizer.stop_words_in(t for t in counts if type(t) is str):
+            del counts[token]
     return counts
 
 
-def _as_word(token: Any) -> Token:
+def _read_listed_token(token: Any) -> Token:
     if all(isinstance(part, str) for part in (token if isinstance(token, tuple) else [token])):
         return as_token(token)
     # A list of numbers could as well be a row of counts, and one of pairs words with their counts.

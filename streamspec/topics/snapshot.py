@@ -1,4 +1,4 @@
-"""A topic model at one moment."""
+"""An immutable topic model, which describes its topics and finds them in new documents."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
@@ -13,19 +13,28 @@ from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token
 from streamspec.errors import BadRecord
 from streamspec.sketches.reindexing import Reindexing
-from streamspec.solvers.inference import Prior
+from streamspec.solvers.inference import TopicPrior
 from streamspec.storage.codec import stored
-from streamspec.text.shapes import is_word
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics import records
 from streamspec.topics.answers import TopicAnswer, TopicDescription, TopicSummary
-from streamspec.topics.labels import RELEVANCE, labels_of, least_to_describe
-from streamspec.topics.mixing import LEAST_CONCENTRATION
-from streamspec.topics.predictor import Predictor
+from streamspec.topics.labels import RELEVANCE, find_top_words, label_topics
+from streamspec.topics.parameters import MIN_CONCENTRATION
+from streamspec.topics.predictor import TopicPredictor
 from streamspec.types import Floats, Integers, Mask, Token
 
 
 class Anchor(NamedTuple):
+    """A word that few other topics use.
+
+    Attributes
+    ----------
+    word : str, int or tuple
+        The word.
+    solid_angle : float
+        The share of random directions in which its co-occurrences are the most extreme.
+    """
+
     word: Token
     solid_angle: float
 
@@ -33,90 +42,180 @@ class Anchor(NamedTuple):
 @stored("topic_snapshot")
 @dataclass(frozen=True, eq=False, repr=False)
 class TopicSnapshot(Snapshot):
-    """Topics, and the means to find them in a new document."""
+    """A topic model as it was at one point of the stream. It is immutable, and holds no document.
+
+    Attributes
+    ----------
+    ids : tuple of int
+        The topics' ids, ascending. Every array over topics is in this order.
+    weights : ndarray of shape (topics,)
+        Each topic's share of the stream.
+    words : tuple
+        The vocabulary.
+    topic_word : ndarray of shape (topics, words)
+        Each row is a topic's distribution over the words.
+    topic_correlation : ndarray of shape (topics, topics)
+        The correlation of the topics' shares across documents.
+    prior_parameter : float or None
+        The α0, γ or θ of a `TensorTopics`.
+    tokenizer : Tokenizer or None
+        With one, a document may be a text.
+    single : bool
+        Whether a document has just one topic.
+    background : ndarray of bool, of shape (words,)
+        Function words and debris. They are equally likely in every topic, and never shown.
+    rare : ndarray of bool, of shape (words,)
+        The words seen in fewer than five distinct documents, which `save` leaves out.
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> model = streamspec.AnchorTopics(2)
+    >>> model.learn_many([{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50)
+    >>> snapshot = model.snapshot()
+    >>> sorted(snapshot.top_words(2)[snapshot.predict_one({"orbit": 1})])
+    ['orbit', 'rocket']
+    """
 
     family = "topics"
     ordered: ClassVar[bool] = False
-    """Whether a record is a list of tokens, and not their counts."""
+    """Whether a record is a list of tokens in order, and not their counts."""
 
     words: tuple[Token, ...]
     topic_word: Floats
-    """(ids, words): each row is a distribution."""
     topic_correlation: Floats
-    """(ids, ids): the correlation of the topics' shares across documents."""
     prior_parameter: float | None
-    """The α0, γ or θ of a `TensorTopics`."""
     tokenizer: Tokenizer | None
     single: bool
-    """Whether a document has just one topic."""
     background: Mask
-    """Function words and debris: equally likely in every topic, and never shown."""
     rare: Mask
-    """Words seen in fewer than five distinct documents, which `save` leaves out."""
-    anchor_rows: Integers
-    solid_angles: Floats
-
-    @classmethod
-    def extending(cls, plain: "TopicSnapshot", **more: Any) -> Self:
-        return cls(**{field.name: getattr(plain, field.name) for field in fields(plain)} | more)
+    anchor_rows: Integers  # (topics,): the position in `words` of each one's anchor, or -1
+    solid_angles: Floats  # (topics,)
 
     @property
     def anchors(self) -> Mapping[int, Anchor]:
-        """For each topic that has one, its word with the widest corner."""
+        """The anchor of each topic that has one, by id."""
         found = zip(self.ids, self.anchor_rows.tolist(), self.solid_angles.tolist(), strict=True)
-        return MappingProxyType({i: Anchor(self.words[r], a) for i, r, a in found if r >= 0})
+        anchors = {i: Anchor(self.words[row], angle) for i, row, angle in found if row >= 0}
+        return MappingProxyType(anchors)
 
     def top_words(self, n: int = 10, relevance: float = RELEVANCE) -> dict[int, list[Token]]:
-        """The n words that best describe each topic, by id.
+        """List the words that best describe each topic.
 
         Codes such as "win32" appear only in a topic that is mostly codes, and rare words last.
+
+        Parameters
+        ----------
+        n : int, default 10
+            The most words for each topic.
+        relevance : float, default 0.6
+            With 1 words are ranked by their probability in the topic, and with 0 by its ratio to
+            their probability in the stream.
+
+        Returns
+        -------
+        dict
+            By id, the words, the best first.
+
+        Raises
+        ------
+        ValueError
+            If `n` is negative.
         """
         if n < 0:
             raise ValueError(f"n must not be negative, not {n}")
-        overall = self.weights @ self.topic_word
-        wordlike = np.fromiter(map(is_word, self.words), bool, len(self.words))
-        least, shown = least_to_describe(self.topic_word, overall), {}
-        for topic, chances in zip(self.ids, self.topic_word * ~self.background, strict=True):
-            mostly_words = chances[wordlike].sum() > chances.sum() / 2
-            rows = np.flatnonzero((chances > 0) & (wordlike | ~mostly_words))
-            merit = chances[rows] / overall[rows] ** (1 - relevance)
-            keys = np.log(merit, dtype=float) - 1e4 * self.rare[rows]
-            keys -= 2e4 * (chances[rows] < least[rows])
-            best = np.flatnonzero(keys >= np.sort(keys)[-n:].min(initial=np.inf))
-            order = best[np.argsort(-keys[best], kind="stable")]
-            shown[topic] = [self.words[row] for row in rows[order[:n]]]
-        return shown
+        top_words = find_top_words(
+            self.words, self.topic_word, self.weights, self.background, self.rare, n, relevance
+        )
+        return dict(zip(self.ids, top_words, strict=True))
 
     def labels(self) -> dict[int, str]:
-        labels = labels_of(self.words, self.topic_word, self.weights, self.background | self.rare)
+        """Name each topic by a few of its words.
+
+        Returns
+        -------
+        dict
+            By id, a label. It has no rare word, and so is safe to share.
+        """
+        hidden = self.background | self.rare
+        labels = label_topics(self.words, self.topic_word, self.weights, hidden)
         return dict(zip(self.ids, labels, strict=True))
 
     def transform_one(self, x: Any) -> dict[str, float]:
-        """Each topic's share of a document; `{}` until the model is ready."""
-        return dict(zip(self._names, self._mix(x), strict=True))
+        """Find each topic's share of a document.
+
+        Parameters
+        ----------
+        x : dict, list or str
+            A document, as the estimator's `learn_one` takes it.
+
+        Returns
+        -------
+        dict
+            Such as `{"topic_7": 0.91, ...}`, and empty if the model is not ready.
+
+        Raises
+        ------
+        BadRecord
+            If `x` is not a document.
+        """
+        return dict(zip(self._column_names, self._infer(x), strict=True))
 
     def predict_one(self, x: Any) -> int | None:
-        """The id of a document's main topic; None until the model is ready."""
-        mix = self._mix(x)
-        return self.ids[mix.index(max(mix))] if mix else None
+        """Find a document's main topic.
+
+        Parameters
+        ----------
+        x : dict, list or str
+            A document, as the estimator's `learn_one` takes it.
+
+        Returns
+        -------
+        int or None
+            The topic's id, or None if the model is not ready.
+
+        Raises
+        ------
+        BadRecord
+            If `x` is not a document.
+        """
+        return self._main_topic(self._infer(x))
 
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
-        """`transform_one` for each row: a frame for a frame, an array for a matrix."""
-        table = records.read_many(X, words, self.tokenizer)
-        self._check_named(table.tokens, words)
-        mixes = self._predictor.many(table) if self.ready else np.zeros((table.counts.shape[0], 0))
-        return records.write_many(mixes, self._names, X)
+        """Do `transform_one` for each document of a batch.
+
+        Parameters
+        ----------
+        X : data frame, matrix, list or series
+            A batch, as the estimator's `learn_many` takes it.
+        words : sequence, optional
+            The token of each column. Those of a matrix are by default its column numbers.
+
+        Returns
+        -------
+        data frame or ndarray of shape (documents, topics)
+            A frame for a frame or a series, and otherwise an array.
+
+        Raises
+        ------
+        BadRecord
+            If any row is not valid.
+        """
+        return records.write_many(self._infer_many(X, words), self._column_names, X)
 
     def answer(self, x: Any) -> TopicAnswer:
-        shares = self._shares(self._mix(x))
+        """Return a document's main topic and shares, as JSON data."""
+        shares = self._shares(self._infer(x))
         return {"topic": next(iter(shares), None), "shares": shares}
 
     def describe(self, n: int = 10) -> TopicDescription:
+        """Return each topic's weight and n top words, as JSON data."""
         words, ranked = self.top_words(n), self._ranked(self.weights.tolist())
         topics = [TopicSummary(id=i, weight=weight, words=words[i]) for i, weight in ranked]
         return {"n_seen": self.n_seen, "ready": self.ready, "reason": self.reason, "topics": topics}
 
     def portable(self) -> dict[str, Any]:
+        """Return the description, and all that a program without streamspec needs to predict."""
         return {
             "family": self.family,
             **self.describe(),
@@ -131,41 +230,14 @@ class TopicSnapshot(Snapshot):
             "topic_word": self.topic_word,
         }
 
-    def _check_named(self, tokens: list[Token], words: Sequence[Token] | None) -> None:
-        numbered = tokens[:1] == [0] and words is None
-        if numbered and self.ready and not any(isinstance(word, int) for word in self.words):
-            raise BadRecord("this model knows no column numbers: name the columns with words=")
-
-    def _mix(self, x: Any) -> list[float]:
-        if self.ready:
-            return self._predictor.one(x, self.tokenizer)
-        records.read_one(x, self.tokenizer)  # a bad record is an error even now
-        return []
-
-    @cached_property
-    def _names(self) -> list[str]:
-        return [f"topic_{topic}" for topic in self.ids]
-
-    @property
-    def _concentration(self) -> float:
-        return self.prior_parameter or 0
-
-    @property
-    def _alpha(self) -> Floats:
-        return self.weights * max(self._concentration, LEAST_CONCENTRATION) + 1e-20
-
-    @cached_property
-    def _predictor(self) -> Predictor:
-        telling = self.topic_word * ~self.background
-        return Predictor(self.words, telling, self.weights, Prior(self._alpha, self.single))
-
     def shareable(self) -> Self:
+        """Return this snapshot without its rare words, which might give a document away."""
         if not self.rare.any():
             return self
         kept = ~self.rare
         topic_word = self.topic_word[:, kept] + np.float32(1e-30)
-        rows = np.append(Reindexing.selecting(kept).targets, -1)
-        # Labels that an earlier version wrote may hold words that only copies made common.
+        new_rows = np.append(Reindexing.selecting(kept).targets, -1)
+        # Labels from an older file may hold words that only copies of a document made common.
         hidden = set(map(format_token, compress(self.words, self.rare.tolist())))
 
         def redact(label: str) -> str:
@@ -175,22 +247,68 @@ class TopicSnapshot(Snapshot):
             self,
             history=replace(self.history, labels=tuple(map(redact, self.history.labels))),
             events=tuple(replace(event, label=redact(event.label)) for event in self.events),
-            words=tuple(word for word, keep in zip(self.words, kept, strict=True) if keep),
+            words=tuple(compress(self.words, kept.tolist())),
             topic_word=topic_word / topic_word.sum(axis=1, keepdims=True),
             background=self.background[kept],
             rare=self.rare[kept],
-            anchor_rows=rows[self.anchor_rows],
+            anchor_rows=new_rows[self.anchor_rows],
         )
+
+    def _infer(self, x: Any) -> list[float]:
+        tokens, counts = records.read_one(x, self.tokenizer)  # even if the model is not ready
+        return self._predictor.infer_one(tokens, counts) if self.ready else []
+
+    def _infer_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
+        table = records.read_many(X, words, self.tokenizer)
+        if not self.ready:
+            return np.zeros((table.counts.shape[0], 0))
+        self._check_named(table.tokens, words)
+        return self._predictor.infer_many(table)
+
+    def _main_topic(self, mix: list[float]) -> int | None:
+        return self.ids[mix.index(max(mix))] if mix else None
+
+    def _check_named(self, tokens: list[Token], words: Sequence[Token] | None) -> None:
+        are_numbered = tokens[:1] == [0] and words is None
+        if are_numbered and not any(isinstance(word, int) for word in self.words):
+            raise BadRecord("this model knows no column numbers: name the columns with words=")
+
+    @cached_property
+    def _column_names(self) -> list[str]:
+        return [f"topic_{topic}" for topic in self.ids]
+
+    @property
+    def _concentration(self) -> float:
+        return self.prior_parameter or 0
+
+    @property
+    def _alpha(self) -> Floats:
+        return self.weights * max(self._concentration, MIN_CONCENTRATION) + 1e-20
+
+    @cached_property
+    def _predictor(self) -> TopicPredictor:
+        content, prior = self.topic_word * ~self.background, TopicPrior(self._alpha, self.single)
+        return TopicPredictor(self.words, content, self.weights, prior)
 
 
 @stored("mixed_topic_snapshot")
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedSnapshot(TopicSnapshot):
-    """Of a model whose documents mix topics by another law than Dirichlet's."""
+class NonDirichletSnapshot(TopicSnapshot):
+    """The snapshot of a model whose `prior_parameter` is not the α0 of a Dirichlet distribution.
+
+    Attributes
+    ----------
+    concentration : float
+        The α0 of the Dirichlet distribution that has the prior's covariance. Predictions use it.
+    """
 
     concentration: float
-    """The α0 of the Dirichlet law that has the prior's covariance, and stands in for it."""
 
     @property
     def _concentration(self) -> float:
         return self.concentration
+
+
+def fields_of(snapshot: TopicSnapshot) -> dict[str, Any]:
+    """Return a snapshot's fields by name, for the constructor of a subclass that has more."""
+    return {field.name: getattr(snapshot, field.name) for field in fields(snapshot)}

@@ -1,110 +1,183 @@
-"""Topics as the sparsest vectors in the span of the second moment."""
+"""Topics as the sparsest vectors in the span of the second moment.
 
-from dataclasses import dataclass
-from functools import partial
+The top k eigenvectors span the topics, however those are correlated. If the topics' words satisfy
+an expansion condition, the topics are the sparsest vectors of that span, and l1 programs find them.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from streamspec.core.algorithm import Context
 from streamspec.core.clock import HalfLife
 from streamspec.core.settings import check_choice
 from streamspec.core.suggestion import Size
+from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
+from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers import convex, l1
 from streamspec.solvers.device import CPU, Device, to_host
-from streamspec.solvers.expansion import expansion_margin
 from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics import mixing
+from streamspec.topics.algorithm import DEFAULT_VOCABULARY, SketchT, TopicEstimate, TopicState
+from streamspec.topics.anchor import find_anchor_topics
 from streamspec.topics.answers import TopicDescription
-from streamspec.topics.base import DEFAULT_VOCABULARY, BagOfWordsAlgorithm, TopicModel
-from streamspec.topics.core import Estimate
-from streamspec.topics.corpus import Corpus
+from streamspec.topics.bag_of_words import BagOfWordsAlgorithm
+from streamspec.topics.estimator import BagOfWordsEstimator
+from streamspec.topics.parameters import Topics, mix_moments
 from streamspec.topics.predictor import DOUBT
-from streamspec.topics.snapshot import TopicSnapshot
-from streamspec.topics.state import TopicState
-from streamspec.topics.topics import Topics
+from streamspec.topics.sketch import DocumentSketch
+from streamspec.topics.snapshot import TopicSnapshot, fields_of
 from streamspec.types import Floats
 
-SOLVERS = {"admm": l1.least_l1, "cvxpy": convex.least_l1}
-WORDS_A_TOPIC, FEWEST_WORDS = 100, 2000
-"""The l1 programs see only this many words: those that the moment says most about."""
-MOST_NEGATIVE = 0.02
-KEPT, CERTAIN = 2.0, 4.0
-"""Standard errors above which an entry stays in a topic, and counts in the expansion check."""
+SOLVERS: dict[str, l1.L1Solver] = {"admm": l1.least_l1, "cvxpy": convex.least_l1}
+L1_WORDS_PER_TOPIC, MIN_L1_WORDS = 100, 2000
+"""The l1 programs see only this many words: those of the highest leverage."""
+MAX_NEGATIVE_SHARE = 0.02
+MIN_Z_SCORE, MIN_SUPPORT_Z_SCORE = 2.0, 4.0
+"""Above these an entry stays in its topic, and counts in the expansion condition."""
 
 
 @stored("sparse_state")
 @dataclass(frozen=True)
-class SparseState(TopicState[Corpus]):
+class SparseState(TopicState[SketchT]):
+    """The state of a model whose topics are sparse."""
+
     expansion_margin: int | None = None
+
+
+PlainSparseState: TypeAlias = SparseState[DocumentSketch[ThirdMoment]]
+SparseStateT = TypeVar("SparseStateT", bound=SparseState[DocumentSketch[Any]])
 
 
 @stored("sparse_snapshot")
 @dataclass(frozen=True, eq=False, repr=False)
 class SparseSnapshot(TopicSnapshot):
+    """The snapshot of a `SparseTopics`.
+
+    Attributes
+    ----------
+    expansion_margin : int or None
+        The words to spare in the expansion condition, which holds from 0 up. It is None for fewer
+        than two topics.
+    """
+
     expansion_margin: int | None
-    """Words to spare in the expansion condition, which holds from 0 up. None below two topics."""
 
     def describe(self, n: int = 10) -> TopicDescription:
+        """Return the topics and the expansion margin, as JSON data."""
         return {**super().describe(n), "expansion_margin": self.expansion_margin}
 
 
 @dataclass(frozen=True, kw_only=True)
-class SparseAlgorithm(BagOfWordsAlgorithm):
+class L1Algorithm(BagOfWordsAlgorithm[SparseStateT]):
+    """The solver that `SparseTopics` and `NetworkTopics` share."""
+
     solver: str
 
-    max_topics = 100  # the programs' cost grows with the cube
     auto_k = 30
 
-    def initial_state(self) -> SparseState:
-        return SparseState(Corpus())
+    def check_settings(self) -> None:
+        """Raise an error that names the first bad setting."""
+        check_choice("solver", self.solver, SOLVERS)
+        if self.solver == "cvxpy":
+            convex.cvxpy()
+        super().check_settings()
 
-    def _solve(
-        self,
-        state: TopicState[Corpus],
-        context: Context,
-        k: int,
-        device: Device,
-        rng: np.random.Generator,
-    ) -> Estimate:
-        corpus = state.corpus
-        pairs, place = corpus.pairs, CPU if self.solver == "cvxpy" else device
+    def solve(
+        self, state: SparseStateT, k: int, device: Device, rng: np.random.Generator
+    ) -> TopicEstimate[SparseStateT]:
+        """Find up to k topics, and test the expansion condition on them."""
+        pairs, rank = state.corpus.pairs, state.corpus.rank
         # Spare topics are found, so that no place is wasted on a small clique of words.
-        basis = pairs.basis[:, : max(k, corpus.rank.clear)]
-        search = partial(_sparsest, basis, k, SOLVERS[self.solver], place)
-        found = search(exact := self._fits(corpus))
-        if are_dense := exact and _are_signed(found.value, pairs):
-            found = search(exact := False)
-        scores = _standard_scores(found.value, pairs)
-        cuts = KEPT * (exact & (scores.max(axis=1, keepdims=True) > KEPT))  # no word goes entirely
-        shapes = found.value * pairs.spread[:, None] * (scores > cuts)
-        shapes /= shapes.sum(axis=0) + 1e-300
-        weights = np.maximum(mixing.covariance(pairs, shapes)[0], 1e-3 / k)
-        topics = Topics.heaviest(shapes * weights * pairs.totals.sum(), k, pairs.totals)
-        supports = scores[:, np.argsort(-weights)[:k]] > (-np.inf if are_dense else CERTAIN)
-        margin = expansion_margin(supports) if k > 1 else None
-        remark = "; they are not sparse, and so may be rough" * are_dense
-        remark = remark or "; their words fail the expansion check" * ((margin or 0) < 0)
-        return Estimate(topics, {"l1": found.residual}, remark, None, {"expansion_margin": margin})
+        basis = pairs.basis[:, : max(k, rank.n_significant)]
+        is_exact = rank.is_at_most(self.k)
+        found = self._find_sparsest(basis, k, is_exact, device)
+        are_dense = is_exact and _have_negative_parts(found.value, pairs)
+        if are_dense:
+            is_exact = False
+            found = self._find_sparsest(basis, k, is_exact, device)
 
-    def _defies_em(self, corpus: Corpus, parameter: float | None) -> bool:
-        return self._fits(corpus)
+        z_scores = _z_scores(found.value, pairs)
+        # Noise is cut off only if the model fits, and never so that a word is left in no topic.
+        cuts = MIN_Z_SCORE * (is_exact & (z_scores.max(axis=1, keepdims=True) > MIN_Z_SCORE))
+        word_topic = found.value * pairs.spread[:, None] * (z_scores > cuts)
+        word_topic /= word_topic.sum(axis=0) + 1e-300
+        weights = np.maximum(mix_moments(pairs, word_topic)[0], 1e-3 / k)
+        topics = Topics.from_heaviest(word_topic * weights * pairs.totals.sum(), k, pairs.totals)
 
-    def _scores(self, state: TopicState[Corpus], topics: Topics) -> Floats:
-        """As predictions do, allow that a word with a zero may come all the same."""
-        return super()._scores(state, topics.blurred(DOUBT))
+        threshold = -np.inf if are_dense else MIN_SUPPORT_Z_SCORE
+        supports = z_scores[:, np.argsort(-weights)[:k]] > threshold
+        margin = l1.expansion_margin(supports) if k > 1 else None
+        remark = ""
+        if are_dense:
+            remark = "they are not sparse, and so may be rough"
+        elif margin is not None and margin < 0:
+            remark = "their words fail the expansion check"
+        solved = replace(state, topics=topics, expansion_margin=margin)
+        return TopicEstimate(solved, {"l1": found.residual}, remark)
 
-    def publish(self, state: TopicState[Corpus], n_seen: int, reason: str) -> SparseSnapshot:
-        assert isinstance(state, SparseState)
-        margin = state.expansion_margin
-        return SparseSnapshot.extending(
-            super().publish(state, n_seen, reason), expansion_margin=margin
-        )
+    def solve_for_trial(self, corpus: DocumentSketch[Any], device: Device) -> Topics:
+        """Solve by anchor words, which is by far the quickest."""
+        return find_anchor_topics(corpus, self.k, device)[0]
+
+    def is_em_biased(self, state: SparseStateT) -> bool:
+        """Say whether the model fits. Its topics may be correlated, which EM's prior rules out."""
+        return state.corpus.rank.is_at_most(self.k)
+
+    def score(self, topics: Topics, validation: Reservoir) -> Floats:
+        """Score with the smoothing of predictions, since a word with a zero may still come."""
+        return topics.smooth_with_unigram(DOUBT).score_completion(validation)
+
+    def publish(self, state: SparseStateT, n_seen: int, reason: str) -> SparseSnapshot:
+        """Return the topics and their expansion margin as a snapshot."""
+        snapshot = super().publish(state, n_seen, reason)
+        return SparseSnapshot(**fields_of(snapshot), expansion_margin=state.expansion_margin)
+
+    def _find_sparsest(
+        self, basis: Floats, k: int, is_exact: bool, device: Device
+    ) -> Solution[Floats]:
+        n_words = max(L1_WORDS_PER_TOPIC * k, MIN_L1_WORDS)
+        rows = np.argsort(-np.vecdot(basis, basis), kind="stable")[:n_words]
+        orthonormal, triangle = np.linalg.qr(basis[rows])
+        on = CPU if self.solver == "cvxpy" else device
+        found = l1.sparsest_basis(on.put(orthonormal), SOLVERS[self.solver], is_exact)
+        vectors = basis @ np.linalg.solve(triangle, to_host(found.value))
+        return Solution(vectors, found.status, found.residual)
 
 
-class SparseTopics(TopicModel):
+def _have_negative_parts(vectors: Floats, pairs: SecondMoment) -> bool:
+    """Say whether some are differences of topics, as the sparsest are if no topic is sparse."""
+    negative = np.sum(np.minimum(vectors, 0) ** 2, axis=0)
+    allowed = MAX_NEGATIVE_SHARE * np.sum(vectors**2, axis=0) + 4 * pairs.squared_errors(vectors)
+    return bool((negative > allowed).any())
+
+
+def _z_scores(vectors: Floats, pairs: SecondMoment) -> Floats:
+    """Divide the entries by their noise, which the negative ones show, as no true one is so."""
+    scales = pairs.spread / np.sqrt(pairs.squares + 1e-300) * (pairs.totals > 0)
+    scores: Floats = vectors * scales[:, None]
+    negative = np.minimum(scores, 0)
+    noise = -np.sqrt(np.pi / 2) * negative.sum(axis=0) / np.maximum((negative < 0).sum(axis=0), 1)
+    expected = np.sqrt(pairs.squared_errors(vectors) / np.sum(scales[scales > 0] ** -2))
+    noise = np.maximum(noise, expected)  # a small vocabulary has too few negative ones to go by
+    scores /= np.minimum(noise, scores.max(axis=0) / (2 * MIN_SUPPORT_Z_SCORE)) + 1e-30
+    return scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseAlgorithm(L1Algorithm[PlainSparseState]):
+    """The algorithm of `SparseTopics`."""
+
+    max_topics = 100  # the programs' cost grows with the cube
+
+    def initial_state(self) -> PlainSparseState:
+        """Return the state before any document."""
+        return SparseState(DocumentSketch(triples=ThirdMoment()))
+
+
+class SparseTopics(BagOfWordsEstimator[PlainSparseState, TopicSnapshot]):
     """Topics that may be correlated in any way, from the second moment alone.
 
     It assumes that each topic uses a minority of the words, and needs no anchor words. The
@@ -112,13 +185,56 @@ class SparseTopics(TopicModel):
 
     Parameters
     ----------
-    solver
-        For the l1 programs: "admm", which solves them in batches, or "cvxpy", which is far slower.
+    n_topics : int or "auto", default 20
+        The most topics to find, up to 100. There are fewer while the data supports fewer. With
+        "auto", each refresh takes the number that `suggest_k` gives, up to 30.
+    solver : {"admm", "cvxpy"}, default "admm"
+        For the l1 programs. ADMM solves them in batches. cvxpy is far slower, and needs an extra.
+    max_vocabulary : int, default 30000
+        The most words to keep. Frequent new words replace the rarest.
+    filter_words : bool, default True
+        Whether, in natural language, to keep function words, numbers and debris out of the topics.
+    tokenizer : Tokenizer, optional
+        With one, the model also takes raw text, and so do its snapshots and saved files.
+    half_life : float or timedelta, optional
+        After so many records, or so much event time, a record counts half. By default none decays.
+    refresh_every : int, optional
+        The number of records between solves. By default it grows up to 65,536, and is at most a
+        half-life.
+    polish : bool, default True
+        Whether EM refines each solve on a bounded sample of the documents, and takes an online
+        step at each flush. Where the moments show no more than `n_topics`, EM moves a solve only
+        within its sampling error, and the online step updates only the weights.
 
-    The other parameters are those of `AnchorTopics`.
+        With False the topics come from the moments alone, and change only at a refresh. No sample
+        or validation set is kept, so every solve is adopted untested, and `suggest_k` has only the
+        spectrum. Documents still wait in the buffer until it is flushed, and each word keeps hashes
+        of up to five documents.
+    device : {"auto", "cpu", "cuda"}, default "auto"
+        Where refreshes run. "auto" takes a GPU, if there is one, for a large model.
+    seed : int or None, default 0
+        The same seed, records and refreshes give the same model. None draws one.
+
+    Attributes
+    ----------
+    n_seen : int
+        The number of records that have been learnt.
+    events : tuple of Event
+        The latest births, retirements, shifts and surges of topics.
+
+    References
+    ----------
+    Anandkumar, Hsu, Javanmard and Kakade, "Learning Linear Bayesian Networks with Latent
+    Variables".
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> model = streamspec.SparseTopics(n_topics=2)
+    >>> model.learn_many([{"rocket": 3, "orbit": 2}, {"goal": 2, "team": 3}] * 50)
+    >>> sorted(model.snapshot().top_words(2)[model.predict_one({"goal": 1})])
+    ['goal', 'team']
     """
-
-    _algorithm_class = SparseAlgorithm
 
     def __init__(
         self,
@@ -134,10 +250,7 @@ class SparseTopics(TopicModel):
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        check_choice("solver", solver, SOLVERS)
-        if solver == "cvxpy":
-            convex.cvxpy()
-        algorithm = self._algorithm_class(
+        algorithm = SparseAlgorithm(
             size=n_topics,
             solver=solver,
             max_vocabulary=max_vocabulary,
@@ -148,34 +261,5 @@ class SparseTopics(TopicModel):
             device=device,
         )
         super().__init__(algorithm, refresh_every, seed)
+        self.n_topics = n_topics
         self.solver = solver
-
-
-def _sparsest(
-    basis: Floats, k: int, solver: l1.Solver, on: Device, exact: bool
-) -> Solution[Floats]:
-    n_words = max(WORDS_A_TOPIC * k, FEWEST_WORDS)
-    telling = np.argsort(-np.vecdot(basis, basis), kind="stable")[:n_words]
-    orthonormal, triangle = np.linalg.qr(basis[telling])
-    found = l1.sparsest_basis(on.put(orthonormal), solver, exact)
-    vectors = basis @ np.linalg.solve(triangle, to_host(found.value))
-    return Solution(vectors, found.status, found.residual)
-
-
-def _are_signed(vectors: Floats, pairs: SecondMoment) -> bool:
-    """Whether some are differences of topics, as the sparsest are where no topic is sparse."""
-    negative = np.sum(np.minimum(vectors, 0) ** 2, axis=0)
-    allowed = MOST_NEGATIVE * np.sum(vectors**2, axis=0) + 4 * pairs.errors(vectors)
-    return bool((negative > allowed).any())
-
-
-def _standard_scores(vectors: Floats, pairs: SecondMoment) -> Floats:
-    """Entries over their noise, which the negative ones show, since no true entry is negative."""
-    evening = pairs.spread / np.sqrt(pairs.squares + 1e-300) * (pairs.totals > 0)
-    scores: Floats = vectors * evening[:, None]
-    negative = np.minimum(scores, 0)
-    noise = -np.sqrt(np.pi / 2) * negative.sum(axis=0) / np.maximum((negative < 0).sum(axis=0), 1)
-    expected = np.sqrt(pairs.errors(vectors) / np.sum(evening[evening > 0] ** -2))
-    noise = np.maximum(noise, expected)  # a small vocabulary has too few negative ones to go by
-    scores /= np.minimum(noise, scores.max(axis=0) / (2 * CERTAIN)) + 1e-30
-    return scores

@@ -1,110 +1,192 @@
-"""Topics from the third moment."""
+"""Topics from the first three moments, by whitening and the tensor power method.
 
-from dataclasses import dataclass
+Whitened by the covariance, the topics are the vertices of a simplex, which the power method finds
+in the third central moment. That moment's size also gives the parameter of the prior.
+"""
+
+from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamspec.core.algorithm import Context
 from streamspec.core.clock import HalfLife
 from streamspec.core.settings import check_choice
 from streamspec.core.suggestion import Size
 from streamspec.errors import Unsolvable
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.device import Device, to_host
-from streamspec.solvers.inference import Prior
+from streamspec.solvers.inference import TopicPrior
 from streamspec.solvers.priors import DIRICHLET, InverseGaussian, Stable
 from streamspec.solvers.unmixing import Moments, unmix
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.base import DEFAULT_VOCABULARY, BagOfWordsAlgorithm, TopicModel
-from streamspec.topics.core import Estimate
-from streamspec.topics.corpus import Corpus
-from streamspec.topics.snapshot import MixedSnapshot, TopicSnapshot
-from streamspec.topics.state import TopicState
-from streamspec.topics.topics import Topics
+from streamspec.topics.algorithm import DEFAULT_VOCABULARY, TopicEstimate, TopicState
+from streamspec.topics.anchor import find_anchor_topics
+from streamspec.topics.bag_of_words import BagOfWordsAlgorithm
+from streamspec.topics.estimator import BagOfWordsEstimator
+from streamspec.topics.parameters import Topics
+from streamspec.topics.sketch import DocumentSketch
+from streamspec.topics.snapshot import NonDirichletSnapshot, TopicSnapshot, fields_of
 
 PRIORS = {
     "dirichlet": DIRICHLET,
-    "single": DIRICHLET,
+    "single": DIRICHLET,  # in the limit of α0 = 0
     "stable": Stable(),
     "inverse_gaussian": InverseGaussian(),
 }
-STARTS = 3
-MISFIT = 1.05
+POWER_METHOD_STARTS = 3
+SKEW_TOLERANCE = 1.05
+
+TensorState: TypeAlias = TopicState[DocumentSketch[ThirdMoment]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TensorAlgorithm(BagOfWordsAlgorithm):
+class TensorAlgorithm(BagOfWordsAlgorithm[TensorState]):
+    """The algorithm of `TensorTopics`."""
+
     prior: str
     prior_parameter: float | None
 
     max_topics = 150  # the sketch grows with the cube
     auto_k = 40
-    _third_moment = True
+    has_third_moment = True
+
+    def check_settings(self) -> None:
+        """Raise an error that names the first bad setting."""
+        check_choice("prior", self.prior, PRIORS)
+        given, limit = self.prior_parameter, PRIORS[self.prior].limits[1]
+        if given is not None and self.prior == "single":
+            raise ValueError("the single-topic prior has no prior_parameter")
+        if given is not None and not (isinstance(given, Real) and 0 < given <= limit):
+            raise ValueError(
+                f"prior_parameter must be above 0 and at most {limit:g}, not {given!r}"
+            )
+        super().check_settings()
+
+    def initial_state(self) -> TensorState:
+        """Return the state before any document."""
+        return TopicState(DocumentSketch(triples=ThirdMoment()))
+
+    def solve(
+        self, state: TensorState, k: int, device: Device, rng: np.random.Generator
+    ) -> TopicEstimate[TensorState]:
+        """Find up to k topics, and the prior's parameter unless it is given."""
+        triples, n_tokens = state.corpus.triples, state.corpus.pairs.totals.sum()
+        if not triples.weight:
+            raise Unsolvable("the third moment needs documents of three words or more")
+        family, is_single = PRIORS[self.prior], self.prior == "single"
+        moments = Moments(*map(device.put, triples.moments()))
+        starts = device.put(rng.standard_normal((POWER_METHOD_STARTS, k)))
+        solution = unmix(moments, starts, 0.0 if is_single else self.prior_parameter, family)
+        coordinates, weights, parameter, skew = solution.value
+
+        word_topic, weights = np.maximum(triples.basis @ to_host(coordinates), 0), to_host(weights)
+        counts = word_topic * (weights * n_tokens / (word_topic.sum(axis=0) + 1e-200))
+        concentration = family.concentration(parameter)
+        alpha = weights if is_single else weights * max(concentration, 0.01 * k)
+        topics = Topics.from_counts(counts, TopicPrior(alpha, is_single))
+        solved = replace(state, topics=topics, prior_parameter=parameter)
+        remark = self._remark_on_prior(solved, skew)
+        return TopicEstimate(solved, {"power": solution.residual}, remark, concentration)
+
+    def solve_for_trial(self, corpus: DocumentSketch[Any], device: Device) -> Topics:
+        """Solve by anchor words, which is by far the quickest."""
+        return find_anchor_topics(corpus, self.k, device)[0]
 
     @property
-    def _prior_is_fixed(self) -> bool:
+    def has_fixed_prior(self) -> bool:
+        """Whether the user has given the prior's parameter."""
         return self.prior_parameter is not None
 
-    def _defies_em(self, corpus: Corpus, parameter: float | None) -> bool:
-        family = PRIORS[self.prior]  # a parameter at its limit shows that no law of it fits
-        return family is not DIRICHLET and parameter not in family.limits and self._fits(corpus)
+    def is_em_biased(self, state: TensorState) -> bool:
+        """Say whether the data fits a prior that is not Dirichlet."""
+        family = PRIORS[self.prior]
+        fits_family = state.prior_parameter not in family.limits
+        return family is not DIRICHLET and fits_family and state.corpus.rank.is_at_most(self.k)
 
-    def _solve(
-        self,
-        state: TopicState[Corpus],
-        context: Context,
-        k: int,
-        device: Device,
-        rng: np.random.Generator,
-    ) -> Estimate:
-        corpus = state.corpus
-        triples, totals, single = corpus.triples, corpus.pairs.totals, self.prior == "single"
-        if not isinstance(triples, ThirdMoment) or not triples.weight:
-            raise Unsolvable("the third moment needs documents of three words or more")
-        family, given = PRIORS[self.prior], 0.0 if single else self.prior_parameter
-        moments = Moments(*map(device.put, triples.moments()))
-        solution = unmix(moments, device.put(rng.standard_normal((STARTS, k))), given, family)
-        coordinates, weights, parameter, skew = solution.value
-        shapes, weights = np.maximum(triples.basis @ to_host(coordinates), 0), to_host(weights)
-        counts = shapes * (weights * totals.sum() / (shapes.sum(axis=0) + 1e-200))
-        concentration = family.concentration(parameter)
-        prior = Prior(weights if single else weights * max(concentration, 0.01 * k), single)
-        least, most = sorted(map(family.skew, family.limits))
-        remark = ""
-        if not least / MISFIT <= skew <= most * MISFIT:
-            side = "more" if skew > most else "less"
-            remark = f"; the moments are {side} skewed than the {self.prior} prior allows"
-        elif len(weights) < 3 and given is None:
-            assumed = f"{family.symbol} is taken as {parameter:g}"
-            remark = f"; {assumed}, since learning it takes three topics"
-        elif given is None and not self._fits(corpus):
-            remark = f"; {family.symbol} is only rough, since the data holds more topics"
-        residuals, findings = {"power": solution.residual}, {"prior_parameter": parameter}
-        return Estimate(Topics.of(counts, prior), residuals, remark, concentration, findings)
+    def publish(self, state: TensorState, n_seen: int, reason: str) -> TopicSnapshot:
+        """Return the topics and their prior as a snapshot."""
+        family, parameter = PRIORS[self.prior], state.prior_parameter
+        snapshot = replace(super().publish(state, n_seen, reason), prior_parameter=parameter)
+        if family is DIRICHLET:
+            return snapshot
+        concentration = family.concentration(parameter or 0)
+        return NonDirichletSnapshot(**fields_of(snapshot), concentration=concentration)
 
-    def publish(self, state: TopicState[Corpus], n_seen: int, reason: str) -> TopicSnapshot:
-        plain = super().publish(state, n_seen, reason)
-        if PRIORS[self.prior] is DIRICHLET:
-            return plain
-        concentration = PRIORS[self.prior].concentration(plain.prior_parameter or 0)
-        return MixedSnapshot.extending(plain, concentration=concentration)
+    def _remark_on_prior(self, solved: TensorState, skew: float) -> str:
+        family = PRIORS[self.prior]
+        min_skew, max_skew = sorted(map(family.skew, family.limits))
+        if not min_skew / SKEW_TOLERANCE <= skew <= max_skew * SKEW_TOLERANCE:
+            side = "more" if skew > max_skew else "less"
+            return f"the moments are {side} skewed than the {self.prior} prior allows"
+        if self.has_fixed_prior or self.prior == "single":
+            return ""
+        if len(solved.topics) < 3:
+            assumed = f"{family.symbol} is taken as {solved.prior_parameter:g}"
+            return f"{assumed}, since learning it takes three topics"
+        if not solved.corpus.rank.is_at_most(self.k):
+            return f"{family.symbol} is only rough, since the data holds more topics"
+        return ""
 
 
-class TensorTopics(TopicModel):
+class TensorTopics(BagOfWordsEstimator[TensorState, TopicSnapshot]):
     """Topics by whitening and the tensor power method. They need no anchor words.
 
     Parameters
     ----------
-    prior
-        "dirichlet": each document mixes topics. "single": each has one topic. "stable" and
-        "inverse_gaussian": mixes with heavier tails than a Dirichlet law's.
-    prior_parameter
-        The Dirichlet α0, which is the sum of its weights, the stable γ or the inverse Gaussian θ:
-        the larger, the more evenly documents mix.
-        By default it is learnt from the moments, which takes three topics or more.
+    n_topics : int or "auto", default 20
+        The most topics to find, up to 150. There are fewer while the data supports fewer. With
+        "auto", each refresh takes the number that `suggest_k` gives, up to 40.
+    prior : {"dirichlet", "single", "stable", "inverse_gaussian"}, default "dirichlet"
+        How documents mix topics. Under "single" each has just one. The last two have heavier tails
+        than a Dirichlet distribution.
+    prior_parameter : float, optional
+        The Dirichlet α0, which is the sum of its weights, the stable γ or the inverse Gaussian θ.
+        The larger it is, the more evenly documents mix. By default it is learnt from the moments,
+        which takes three topics or more.
+    max_vocabulary : int, default 30000
+        The most words to keep. Frequent new words replace the rarest.
+    filter_words : bool, default True
+        Whether, in natural language, to keep function words, numbers and debris out of the topics.
+    tokenizer : Tokenizer, optional
+        With one, the model also takes raw text, and so do its snapshots and saved files.
+    half_life : float or timedelta, optional
+        After so many records, or so much event time, a record counts half. By default none decays.
+    refresh_every : int, optional
+        The number of records between solves. By default it grows up to 65,536, and is at most a
+        half-life.
+    polish : bool, default True
+        Whether EM refines each solve on a bounded sample of the documents, and takes an online
+        step at each flush. Where a prior other than the Dirichlet fits, EM moves a solve only
+        within its sampling error, and the online step updates only the weights.
 
-    The other parameters are those of `AnchorTopics`.
+        With False the topics come from the moments alone, and change only at a refresh. No sample
+        or validation set is kept, so every solve is adopted untested, and `suggest_k` has only the
+        spectrum. Documents still wait in the buffer until it is flushed, and each word keeps hashes
+        of up to five documents.
+    device : {"auto", "cpu", "cuda"}, default "auto"
+        Where refreshes run. "auto" takes a GPU, if there is one, for a large model.
+    seed : int or None, default 0
+        The same seed, records and refreshes give the same model. None draws one.
+
+    Attributes
+    ----------
+    n_seen : int
+        The number of records that have been learnt.
+    events : tuple of Event
+        The latest births, retirements, shifts and surges of topics.
+
+    References
+    ----------
+    Anandkumar, Foster, Hsu, Kakade and Liu, "A Spectral Algorithm for Latent Dirichlet Allocation".
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> model = streamspec.TensorTopics(n_topics=2, prior="single")
+    >>> model.learn_many([{"rocket": 3, "orbit": 2}, {"goal": 2, "team": 3}] * 50)
+    >>> sorted(model.snapshot().top_words(2)[model.predict_one({"goal": 1})])
+    ['goal', 'team']
     """
 
     def __init__(
@@ -122,15 +204,6 @@ class TensorTopics(TopicModel):
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
-        check_choice("prior", prior, PRIORS)
-        if prior_parameter is not None:
-            if prior == "single":
-                raise ValueError("the single-topic prior has no prior_parameter")
-            most = PRIORS[prior].limits[1]
-            if not (isinstance(prior_parameter, Real) and 0 < prior_parameter <= most):
-                raise ValueError(
-                    f"prior_parameter must be above 0 and at most {most:g}, not {prior_parameter!r}"
-                )
         algorithm = TensorAlgorithm(
             size=n_topics,
             prior=prior,
@@ -143,5 +216,6 @@ class TensorTopics(TopicModel):
             device=device,
         )
         super().__init__(algorithm, refresh_every, seed)
+        self.n_topics = n_topics
         self.prior = prior
         self.prior_parameter = prior_parameter

@@ -14,16 +14,15 @@ from streamspec.core.batches import is_gap
 from streamspec.sketches.counts import with_values
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics import records
-from streamspec.topics.records import MIN_COUNT, Table
-from streamspec.types import Floats, Token
+from streamspec.topics.records import MIN_COUNT, Document, Table
+from streamspec.types import Token
 
 
-def read_one(
-    x: Any, tokenizer: Tokenizer | None, missing: str | None
-) -> tuple[Mapping[Token, Any], Floats]:
+def read_one(x: Any, tokenizer: Tokenizer | None, missing: str | None) -> Document:
+    """Check a row, and return its stored features and their values."""
     if not missing or not isinstance(x, Mapping):
         return records.read_one(x, tokenizer)
-    values = {name: np.nan if is_gap(v) else records.as_count(name, v) for name, v in x.items()}
+    values = {name: np.nan if is_gap(v) else records.read_count(name, v) for name, v in x.items()}
     if missing == "nan":
         kept = {name: value for name, value in values.items() if not value < MIN_COUNT}
     else:
@@ -34,11 +33,13 @@ def read_one(
 def read_many(
     X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None, missing: str | None
 ) -> Table:
+    """Check a batch of rows."""
     if not missing:
         return records.read_many(X, words, tokenizer)
-    if (rows := records.documents_in(X)) is not None:
+    rows = records.documents_in(X)
+    if rows is not None:
         X = Table.of_documents(rows, partial(read_one, tokenizer=tokenizer, missing=missing))
-    tokens, matrix = records.named_matrix(X, words)
+    tokens, matrix = records.read_matrix(X, words)
     if not issparse(matrix):  # a zero of a dense matrix is a value
         values = np.ravel(np.ma.filled(matrix.astype(np.float64), np.nan))
         matrix = with_values(csr_array(np.ones(matrix.shape)), values)
@@ -48,9 +49,6 @@ def read_many(
     records.check_counts(with_values(matrix, np.where(gaps, 0, matrix.data)), tokens)
     matrix.data[matrix.data < MIN_COUNT] = 0
     kept = matrix.data != 0 if missing == "nan" else ~gaps
-    entries = (
-        matrix.data[kept],
-        matrix.indices[kept],
-        np.append(0, np.cumsum(kept))[matrix.indptr],
-    )
+    starts = np.append(0, np.cumsum(kept))[matrix.indptr]
+    entries = (matrix.data[kept], matrix.indices[kept], starts)
     return Table(tokens, csr_array(entries, shape=matrix.shape, dtype=np.float32))

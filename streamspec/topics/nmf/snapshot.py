@@ -1,18 +1,17 @@
-"""A factorisation at one moment."""
+"""An immutable factorisation, which embeds and completes new rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, repeat
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import nnls
 
 from streamspec.storage.codec import stored
 from streamspec.topics.answers import TopicAnswer
 from streamspec.topics.nmf import records
-from streamspec.topics.nmf.embedder import Embedder
-from streamspec.topics.records import write_many
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Integers, Token
 
@@ -20,92 +19,163 @@ from streamspec.types import Floats, Integers, Token
 @stored("nmf_snapshot")
 @dataclass(frozen=True, eq=False, repr=False)
 class NmfSnapshot(TopicSnapshot):
-    """A row is about its embedding times `topic_word`."""
+    """The snapshot of an `OnlineNMF`. A row is approximately its embedding times `topic_word`.
+
+    `transform_one` and `transform_many` give embeddings, which are amounts and not shares.
+
+    Attributes
+    ----------
+    missing : {None, "nan", "absent"}
+        What counts as a gap.
+    l1, l2 : ndarray of shape (components,)
+        The penalties on an embedding, in its units.
+    mean : ndarray of shape (components,)
+        The mean of the stream's embeddings.
+    covariance : ndarray of shape (components, components)
+        Their covariance.
+    noise : ndarray of shape (features,)
+        The variance of each feature that the components leave unexplained.
+    """
 
     missing: str | None
     l1: Floats
-    """(ids,): the penalties on an embedding, in its units."""
     l2: Floats
     mean: Floats
-    """(ids,): of the stream's embeddings."""
     covariance: Floats
     noise: Floats
-    """(words,): the variance that the components leave of each feature."""
-
-    def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
-        """`transform_one` for each row: a frame for a frame, an array for a matrix."""
-        tokens, matrix, _ = records.read_many(X, words, self.tokenizer, self.missing)
-        self._check_named(tokens, words)
-        found, columns = np.zeros((matrix.shape[0], len(self.ids))), self._columns(tokens)
-        for row, (start, end) in enumerate(pairwise(matrix.indptr) if self.ready else ()):
-            found[row] = self._embedder(columns[matrix.indices[start:end]], matrix.data[start:end])
-        return write_many(found, self._names, X)
 
     def complete_one(self, x: Mapping[Token, Any]) -> dict[Token, Any]:
-        """The row with a value in each gap, or as it is until the model is ready.
+        """Fill in the gaps of a row.
 
-        None and NaN are gaps, and under `missing="absent"` so is each feature that the row lacks.
-        The gap of a feature that the model does not know stays.
+        Parameters
+        ----------
+        x : dict
+            A row. None and NaN are gaps, and under `missing="absent"` so is each absent feature.
+
+        Returns
+        -------
+        dict
+            A copy with a value in the gap of each known feature, if the model is ready.
+
+        Raises
+        ------
+        BadRecord
+            If a value is negative or not a number.
         """
         tokens, values = records.read_one(x, None, self.missing or "nan")
         if not self.ready:
             return dict(x)
-        columns = self._columns(tokens)
-        gaps = self._embedder.gaps(columns, values)
-        filled = self._embedder(columns, values) @ self.topic_word[:, gaps]
+        columns = self._find_columns(tokens)
+        if self.missing == "absent":
+            gaps = np.setdiff1d(np.arange(len(self.words)), columns)
+        else:
+            gaps = columns[np.isnan(values) & (columns >= 0)]
+        filled = self._embedder.embed(columns, values) @ self.topic_word[:, gaps]
         return dict(x) | dict(zip((self.words[gap] for gap in gaps), filled.tolist(), strict=True))
 
-    def predict_one(self, x: Any) -> int | None:
-        """The id of a row's largest component; None until the model is ready."""
-        return self._main(self._mix(x))
-
     def answer(self, x: Any) -> TopicAnswer:
-        embedding = self._mix(x)
+        """Return a row's main component, shares and embedding, as JSON data."""
+        embedding = self._infer(x)
         total = sum(embedding)
-        shares = self._shares(
-            [part / total for part in embedding] if total else self.weights.tolist()
-        )
+        shares = [amount / total for amount in embedding] if total else self.weights.tolist()
         return {
-            "topic": self._main(embedding),
-            "shares": shares,
+            "topic": self._main_topic(embedding),
+            "shares": self._shares(shares),
             "embedding": dict(zip(self.ids, embedding, strict=True)),
         }
 
     def portable(self) -> dict[str, Any]:
+        """Return the description, and all that a program without streamspec needs to predict."""
         names = ("missing", "l1", "l2", "mean", "covariance", "noise")
         return super().portable() | {"nmf": {name: getattr(self, name) for name in names}}
 
     def shareable(self) -> Self:
-        """Embeddings are rescaled as the components are, so that completions stay as they were."""
+        """Return this snapshot without its rare features, rescaled to give the same completions."""
         if not self.rare.any():
             return self
-        kept = self.topic_word[:, ~self.rare].sum(axis=1, dtype=np.float64) + 1e-30
-        scaled = {"l1": self.l1 / kept, "l2": self.l2 / kept**2, "mean": self.mean * kept}
-        covariance = self.covariance * np.outer(kept, kept)
+        scales = self.topic_word[:, ~self.rare].sum(axis=1, dtype=np.float64) + 1e-30
         return replace(
-            super().shareable(), noise=self.noise[~self.rare], covariance=covariance, **scaled
+            super().shareable(),
+            l1=self.l1 / scales,
+            l2=self.l2 / scales**2,
+            mean=self.mean * scales,
+            covariance=self.covariance * np.outer(scales, scales),
+            noise=self.noise[~self.rare],
         )
 
-    def _main(self, embedding: list[float]) -> int | None:
-        """A row with nothing known in it goes to the heaviest."""
-        return (
-            self.ids[int(np.argmax(embedding if any(embedding) else self.weights))]
-            if embedding
-            else None
-        )
-
-    def _mix(self, x: Any) -> list[float]:
+    def _infer(self, x: Any) -> list[float]:
         tokens, values = records.read_one(x, self.tokenizer, self.missing)
-        return self._embedder(self._columns(tokens), values).tolist() if self.ready else []
+        if not self.ready:
+            return []
+        embedding: list[float] = self._embedder.embed(self._find_columns(tokens), values).tolist()
+        return embedding
 
-    def _columns(self, tokens: Any) -> Integers:
-        return np.fromiter(map(self._numbers.get, tokens, repeat(-1)), np.intp, len(tokens))
+    def _infer_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
+        tokens, matrix, _ = records.read_many(X, words, self.tokenizer, self.missing)
+        embeddings = np.zeros((matrix.shape[0], len(self.ids)))
+        if self.ready:
+            self._check_named(tokens, words)
+            columns = self._find_columns(tokens)
+            for row, (start, end) in enumerate(pairwise(matrix.indptr)):
+                indices, values = matrix.indices[start:end], matrix.data[start:end]
+                embeddings[row] = self._embedder.embed(columns[indices], values)
+        return embeddings
+
+    def _main_topic(self, mix: list[float]) -> int | None:
+        if not mix:
+            return None
+        # A row with nothing known in it goes to the heaviest component.
+        return self.ids[int(np.argmax(mix if any(mix) else self.weights))]
+
+    def _find_columns(self, tokens: Collection[Token]) -> Integers:
+        return np.fromiter(map(self._column_of.get, tokens, repeat(-1)), np.intp, len(tokens))
 
     @cached_property
-    def _numbers(self) -> dict[Token, int]:
-        return {self.words[row]: row for row in np.flatnonzero(~self.background).tolist()}
+    def _column_of(self) -> dict[Token, int]:
+        return {self.words[column]: column for column in np.flatnonzero(~self.background).tolist()}
 
     @cached_property
-    def _embedder(self) -> Embedder:
-        penalties, belief = (self.l1, self.l2), (self.mean, self.covariance, self.noise)
-        return Embedder(self.topic_word, self.missing == "absent", penalties, belief)
+    def _embedder(self) -> "_Embedder":
+        return _Embedder(self)
+
+
+class _Embedder:
+    """Embeds single rows exactly, by non-negative least squares."""
+
+    def __init__(self, model: NmfSnapshot) -> None:
+        self._is_absent_a_gap, self._l1 = model.missing == "absent", model.l1
+        self._components = components = np.ascontiguousarray(model.topic_word.T, np.float64)
+        self._gram_factors = _factorise(components.T @ components + np.diag(model.l2))
+        self._scaled = components / model.noise[:, None]
+        self._data_precision = self._scaled.T @ components
+        self._prior_precision = np.linalg.inv(model.covariance)
+        self._prior_term = self._prior_precision @ model.mean
+
+    def embed(self, columns: Integers, values: Floats) -> Floats:
+        """Return the posterior mode for a row with gaps, and the least loss for any other."""
+        order = np.argsort(columns)[np.count_nonzero(columns < 0) :]
+        columns, values = columns[order], values[order]
+        gaps, filled = columns[np.isnan(values)], np.nan_to_num(values)
+        if self._is_absent_a_gap and len(columns) < len(self._components):
+            precision = self._scaled[columns].T @ self._components[columns]
+        elif len(gaps):
+            precision = self._data_precision - self._scaled[gaps].T @ self._components[gaps]
+        else:
+            return _minimise(self._gram_factors, filled @ self._components[columns] - self._l1)
+        factors = _factorise(precision + self._prior_precision)
+        return _minimise(factors, filled @ self._scaled[columns] + self._prior_term)
+
+
+def _factorise(gram: Floats) -> tuple[Floats, Floats]:
+    """Return R with RᵀR = `gram`, and R⁻ᵀ. A small ridge separates components that are alike."""
+    scales = np.sqrt(np.abs(np.diag(gram))) + 1e-100
+    values, vectors = np.linalg.eigh(gram / np.outer(scales, scales))
+    roots = np.sqrt(np.maximum(values, 1e-12))[:, None]
+    return roots * vectors.T * scales, vectors.T / roots / scales
+
+
+def _minimise(factors: tuple[Floats, Floats], linear: Floats) -> Floats:
+    """Find the u ≥ 0 that minimises ½ uᵀRᵀRu - linear·u."""
+    root, inverse = factors
+    found: Floats = nnls(root, inverse @ linear, maxiter=50 * len(linear))[0]
+    return found

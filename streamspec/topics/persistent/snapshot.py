@@ -1,58 +1,48 @@
-"""Persistent topics at one moment."""
+"""Immutable persistent topics, which are found in new lists of tokens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from streamspec.core.batches import read_each
-from streamspec.solvers.inference import Documents, proportions
-from streamspec.solvers.runs import Runs
+from streamspec.solvers.runs import RunLengths
 from streamspec.storage.codec import stored
 from streamspec.topics.answers import RunSummary, TopicDescription
 from streamspec.topics.persistent import records
-from streamspec.topics.predictor import STEPS
-from streamspec.topics.records import write_many
-from streamspec.topics.snapshot import MixedSnapshot
-from streamspec.types import Token
+from streamspec.topics.snapshot import NonDirichletSnapshot
+from streamspec.types import Floats, Token
 
 
 @stored("persistent_snapshot")
 @dataclass(frozen=True, eq=False, repr=False)
-class PersistentSnapshot(MixedSnapshot):
+class PersistentSnapshot(NonDirichletSnapshot):
+    """The snapshot of a `PersistentTopics`. A document is a list of tokens in order.
+
+    Attributes
+    ----------
+    runs : RunLengths
+        How long a topic lasts.
+    """
+
     ordered = True
 
-    runs: Runs
-    """How long a topic lasts."""
-
-    def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
-        """`transform_one` for each document: a frame for a series, an array otherwise."""
-        mixes = read_each(self._mix, records.documents_of(X))
-        return write_many(np.reshape(mixes, (len(mixes), len(self.ids))), self._names, X)
+    runs: RunLengths
 
     def warm_up(self) -> None:
+        """Answer once, so that no later question waits for the tables, or for the compiler."""
         self.answer(self.words)
 
     def describe(self, n: int = 10) -> TopicDescription:
+        """Return the topics and the run lengths, as JSON data."""
         runs = RunSummary(second=self.runs.second, later=self.runs.later, aligned=self.runs.aligned)
         return {**super().describe(n), "runs": runs}
 
-    def _mix(self, x: Any) -> list[float]:
+    def _infer(self, x: Any) -> list[float]:
         tokens = records.read_one(x)
-        if not self.ready:
-            return []
-        model = self._predictor
-        rows = np.fromiter(map(model.rows.get, tokens, repeat(-1)), np.int32, len(tokens))
-        starts, known = np.array([0, len(rows)], np.int32), (rows >= 0).astype(np.float32)
-        usage = np.zeros((1, model.topics.shape[1]), np.float32)
-        if known.any():
-            usage[0, : len(self.ids)] = 1
-            document, alpha = (
-                Documents(starts, rows, known, model.unit_weight),
-                model.wide_prior.alpha,
-            )
-            self.runs.run_kernel(document, model.topics, alpha, STEPS, usage, model.no_credit)
-        mix: list[float] = proportions(usage[0, : len(self.ids)], model.prior).tolist()
-        return mix
+        return self._predictor.infer_sequence(tokens, self.runs) if self.ready else []
+
+    def _infer_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
+        mixes = read_each(self._infer, records.list_documents(X))
+        return np.reshape(mixes, (len(mixes), len(self.ids)))

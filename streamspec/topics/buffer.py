@@ -14,25 +14,25 @@ from scipy.sparse import csr_array
 from streamspec.core.tokens import LONGEST_TOKEN, as_token
 from streamspec.sketches.reindexing import Reindexing, in_column_order
 from streamspec.storage.codec import ByFields, stored
-from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.records import Table, read_one
+from streamspec.topics.records import Table
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
-BLOCK_DOCUMENTS, FEWEST_ENTRIES, MOST_ENTRIES = 16_384, 1_000_000, 4_000_000
+MAX_BUFFER_DOCUMENTS, MIN_BUFFER_ENTRIES, MAX_BUFFER_ENTRIES = 16_384, 1_000_000, 4_000_000
 _TOO_LONG = "?" * (LONGEST_TOKEN + 1)
 """Stands for every token that is too long to keep."""
 
 
-class Capacity(NamedTuple):
+class BufferCapacity(NamedTuple):
     """The numbers of documents and of entries, either of which fills a buffer."""
 
     documents: int = 8192
     entries: int = 600_000
 
     @classmethod
-    def for_topics(cls, k: int, max_vocabulary: int) -> "Capacity":
+    def for_topics(cls, k: int, max_vocabulary: int) -> "BufferCapacity":
         """Give a large model a large buffer, since every flush works on each word and topic."""
-        return cls(BLOCK_DOCUMENTS, min(max(k * max_vocabulary // 2, FEWEST_ENTRIES), MOST_ENTRIES))
+        entries = min(max(k * max_vocabulary // 2, MIN_BUFFER_ENTRIES), MAX_BUFFER_ENTRIES)
+        return cls(MAX_BUFFER_DOCUMENTS, entries)
 
 
 class _TokenColumns:
@@ -93,7 +93,7 @@ def _used_part(name: str, typecode: str) -> property:
 
 @stored("block")
 @dataclass(init=False)
-class Block(ByFields):
+class DocumentBuffer(ByFields):
     """A CSR matrix of counts that grows by rows, with a column for each token of its documents.
 
     The fields are what is stored. All but `starts` are copies, made when they are read.
@@ -114,15 +114,12 @@ class Block(ByFields):
         self._tokens, self.starts = _TokenColumns(tokens), array("i", starts)
         self._columns, self._counts = np.array(columns, np.int32), np.array(counts, np.float32)
 
-    def __deepcopy__(self, memo: object) -> "Block":  # tokens are immutable, and there are many
-        return Block(self.tokens, self.starts, self.columns, self.counts)
-
-    def read(self, x: Any, tokenizer: Tokenizer | None) -> None:
-        """Check a document and add it. A bad one changes nothing."""
-        self.append(*read_one(x, tokenizer))
+    def __deepcopy__(self, memo: object) -> "DocumentBuffer":
+        """Share the tokens, which are immutable and many."""
+        return DocumentBuffer(self.tokens, self.starts, self.columns, self.counts)
 
     def append(self, tokens: Iterable[Token], counts: Floats) -> None:
-        """Add a document whose float32 counts have been checked, and check its tokens."""
+        """Add a document whose float32 counts have been checked. A bad token changes nothing."""
         columns = self._tokens.assign(tokens, len(counts))
         self.starts.append(self._write(columns, counts) + len(counts))
 
@@ -139,16 +136,17 @@ class Block(ByFields):
         first = self._write(targets.take(table_columns), table.counts.data[entries])
         self.starts.extend((starts[1:] - starts[0] + first).tolist())
 
-    def is_full(self, capacity: Capacity) -> bool:
+    def is_full(self, capacity: BufferCapacity) -> bool:
+        """Say whether the buffer should be flushed."""
         return len(self.starts) > capacity.documents or self.starts[-1] >= capacity.entries
 
-    def room(self, table: Table, start: int, capacity: Capacity) -> int:
+    def room(self, table: Table, start: int, capacity: BufferCapacity) -> int:
         """Count the table's rows from `start` on that it takes to fill the buffer; 1 at least."""
         free_rows = max(capacity.documents + 1 - len(self.starts), 1)
         ends = table.counts.indptr[start : start + free_rows]
         return max(int(np.searchsorted(ends - ends[0], capacity.entries - self.starts[-1])), 1)
 
-    def table(self) -> Table:
+    def to_table(self) -> Table:
         """Return the documents without the tokens that are too long. The result is read-only."""
         tokens, counts = list(self._tokens.index), self._view_matrix()
         too_long = self._tokens.index.get(_TOO_LONG)
@@ -157,7 +155,7 @@ class Block(ByFields):
             del tokens[too_long]
         return Table(tokens, counts)
 
-    def over(self, words: Sequence[Token], kept: Mask, chosen: Integers) -> Sparse:
+    def select(self, words: Sequence[Token], kept: Mask, chosen: Integers) -> Sparse:
         """Return the `chosen` rows with a column for each word, empty unless the word is `kept`."""
         index = self._tokens.index
         columns = np.fromiter(map(index.get, words, repeat(-1)), np.intp, len(words))

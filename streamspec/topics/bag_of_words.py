@@ -1,0 +1,288 @@
+"""The refresh of a model of bags of words: solve the moments, refine by EM, and keep the ids.
+
+The anchor, tensor, sparse and network models each supply `solve`.
+"""
+
+import abc
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from streamspec.core.algorithm import Context, Proposal
+from streamspec.core.history import Mixtures
+from streamspec.core.schedule import FIRST_REFRESHES_OF_LARGE_MODELS, Schedule
+from streamspec.core.tracking import Labels
+from streamspec.errors import Unsolvable
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.solvers.device import Device
+from streamspec.solvers.solution import Solution
+from streamspec.topics.algorithm import (
+    TOO_FEW_DOCUMENTS,
+    TOO_FEW_RECENT,
+    TopicAlgorithm,
+    TopicEstimate,
+    TopicState,
+    score_per_token,
+)
+from streamspec.topics.background import BackgroundWords
+from streamspec.topics.buffer import DocumentBuffer
+from streamspec.topics.counting import rare_words, scale_to_counts
+from streamspec.topics.labels import label_topics
+from streamspec.topics.parameters import Topics, mix_concentration, mix_correlation
+from streamspec.topics.refine import (
+    cluster_sample,
+    count_clusterings,
+    limit_step,
+    run_em,
+    warm_start,
+)
+from streamspec.topics.replacement import find_drifting, replace_weakest
+from streamspec.topics.selection import TrialScore
+from streamspec.topics.sketch import DocumentSketch, SketchConfig
+from streamspec.topics.snapshot import TopicSnapshot
+from streamspec.types import Floats, Integers
+
+SAMPLE_ENTRIES_PER_TOPIC, MIN_SAMPLE_ENTRIES, MAX_SAMPLE_ENTRIES = 50_000, 1_200_000, 6_000_000
+MAX_SMALL_MODEL_TOPICS = 10
+SPARE_TOPICS = 3
+"""Without a place for each, a solve would blend a new subject into an old one."""
+
+BagStateT = TypeVar("BagStateT", bound=TopicState[DocumentSketch[Any]])
+
+
+@dataclass(frozen=True, kw_only=True)
+class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
+    """All of a model of bags of words but its spectral solver."""
+
+    has_third_moment: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def solve(
+        self, state: BagStateT, k: int, device: Device, rng: np.random.Generator
+    ) -> TopicEstimate[BagStateT]:
+        """Find up to k topics from the moments alone, or raise `Unsolvable`."""
+
+    @abc.abstractmethod
+    def solve_for_trial(self, corpus: DocumentSketch[Any], device: Device) -> Topics:
+        """Find up to `self.k` topics from the second moment, which is all that a trial has."""
+
+    @property
+    def has_fixed_prior(self) -> bool:
+        """Whether the user has given the prior's parameter."""
+        return False
+
+    def is_em_biased(self, state: BagStateT) -> bool:
+        """Say whether the model fits the data with mixes that are not Dirichlet, as EM's are."""
+        return False
+
+    def score(self, topics: Topics, validation: Reservoir) -> Floats:
+        """Return each document's log-likelihood for half of its words, given the others."""
+        return topics.score_completion(validation)
+
+    @property
+    def sketch_config(self) -> SketchConfig:
+        """What the sketch is to keep."""
+        entries = max(SAMPLE_ENTRIES_PER_TOPIC * self.k, MIN_SAMPLE_ENTRIES)
+        return SketchConfig(
+            self.k,
+            int(self.max_vocabulary),
+            sample_entries=min(entries, MAX_SAMPLE_ENTRIES) if self.polish else 0,
+            filter_words=self.filter_words,
+            has_third_moment=self.has_third_moment,
+        )
+
+    @property
+    def schedule(self) -> Schedule:
+        """The times of refreshes. Under a half-life even a large model must mature early."""
+        if self.k > MAX_SMALL_MODEL_TOPICS and not self.half_life:
+            return Schedule(first=FIRST_REFRESHES_OF_LARGE_MODELS)
+        return Schedule()
+
+    def max_k(self, state: BagStateT) -> int:
+        """Return the most topics that the sketch can be solved for."""
+        max_k = super().max_k(state)
+        if self.has_third_moment:
+            max_k = min(max_k, max(self.k, state.corpus.triples.basis.shape[1]))
+        return max_k
+
+    def count_supported(self, state: BagStateT) -> int:
+        """Count the topics that the sketch can give, or raise `Unsolvable` if there are none."""
+        corpus = state.corpus
+        n_topics = min(corpus.rank.max_k, len(corpus.pairs.values))
+        if self.has_third_moment:
+            n_topics = min(n_topics, corpus.triples.basis.shape[1] or n_topics)
+        if not n_topics:
+            raise Unsolvable(TOO_FEW_DOCUMENTS)
+        return n_topics
+
+    def propose(
+        self, state: BagStateT, context: Context, rng: np.random.Generator
+    ) -> Proposal[BagStateT]:
+        """Solve the moments and refine the result.
+
+        Under a half-life the model changes a topic at a time, unless a whole solve does no harm.
+        """
+        corpus, tracker = state.corpus, state.tracker
+        k = min(self.k, self.count_supported(state))
+        if self.polish and self.is_starved(state):
+            raise Unsolvable(TOO_FEW_RECENT)
+        if self.size == "auto":
+            return self.propose_suggested_k(state, context, rng)
+        if self.would_shrink_too_soon(state, k):
+            raise Unsolvable(TOO_FEW_RECENT)
+        device = self.choose_device(len(corpus.pairs.totals) * k)
+        if not (self.half_life and self.polish and 0 < len(state.topics) <= self.k):
+            return self.build_proposal(state, self._fit(state, context, device, rng))
+
+        is_maturing, fits = tracker.is_maturing(corpus.documents), corpus.rank.is_at_most(self.k)
+        if is_maturing or fits:
+            whole = self.build_proposal(state, self._fit(state, context, device, rng))
+            active_ids = set(compress(tracker.ids, ~state.topics.is_quiet))
+            if fits and active_ids <= set(whole.state.tracker.ids):
+                return whole
+            if is_maturing and not self.test_proposal(state, whole, context):
+                return whole
+        return self._replace_single_topics(state, context, device, rng)
+
+    def _fit(
+        self, state: BagStateT, context: Context, device: Device, rng: np.random.Generator
+    ) -> TopicEstimate[BagStateT]:
+        estimate = self.solve(state, min(self.k, self.count_supported(state)), device, rng)
+        estimate.check_finite()
+        if not self.polish:
+            return estimate
+        refined = self.refine(state, estimate, context, device, rng)
+        return estimate.with_topics(refined.value, polish=refined.residual)
+
+    def refine(
+        self,
+        state: BagStateT,
+        estimate: TopicEstimate[BagStateT],
+        context: Context,
+        device: Device,
+        rng: np.random.Generator,
+    ) -> Solution[Topics]:
+        """Run EM on the sample, from a start that stays closer to the estimate if the model fits.
+
+        The model fits if the spectrum shows that there are no more topics than were asked for.
+        """
+        corpus, spectral, current = state.corpus, estimate.state.topics, state.topics
+        sample, totals, is_provisional = corpus.sample, corpus.totals, context.is_provisional
+        if self.is_em_biased(estimate.state):
+            alpha0 = mix_concentration(corpus.pairs, spectral.word_topic)
+            fit = run_em(spectral, sample, totals, device, rng, concentration=alpha0)
+            return replace(fit, value=limit_step(spectral, fit.value, corpus.pairs))
+
+        fits = corpus.rank.is_at_most(self.k)
+        concentration = estimate.concentration if fits or self.has_fixed_prior else None
+        if fits and not concentration:
+            concentration = mix_concentration(corpus.pairs, spectral.word_topic)
+        n_clusterings = 0 if fits else count_clusterings(sample, self.k, is_provisional)
+        if n_clusterings:
+            k = min(self.k, self.count_supported(state))
+            # A wide search is needed only once, and not by a refresh that another will soon follow.
+            if is_provisional or (len(current) == k and not context.replaces_provisional):
+                n_clusterings = 1
+            clusters = cluster_sample(sample, spectral, current, k, n_clusterings, rng)
+            start = clusters.smooth_with_unigram(0.05)
+        else:
+            mean_length = float(totals.sum()) / corpus.documents
+            start = warm_start(spectral.deduplicate(), current, 0.05 if fits else 0.3, mean_length)
+        return run_em(
+            start,
+            sample,
+            totals,
+            device,
+            rng,
+            concentration=concentration,
+            is_provisional=is_provisional,
+        )
+
+    def _replace_single_topics(
+        self, state: BagStateT, context: Context, device: Device, rng: np.random.Generator
+    ) -> Proposal[BagStateT]:
+        """Solve afresh for a few more topics, and let in those that clearly beat an old one."""
+        corpus, old = state.corpus, state.topics
+        larger, blank = self.resize(state, min(self.k + SPARE_TOPICS, self.max_k(state)), context)
+        blank = replace(blank, topics=old.take(np.arange(0)))  # so that there is no warm start
+        estimate = larger._fit(blank, context._replace(is_provisional=True), device, rng)
+        new = estimate.state.topics.deduplicate()
+        kept, leaving = replace_weakest(old, new, state.tracker, corpus.sample, self.k)
+        start = kept.append(leaving).smooth_with_unigram(0.02)
+        refined = run_em(start, corpus.sample, corpus.totals, device, rng).value
+        estimate = estimate.with_topics(refined.take(np.arange(len(kept))))
+        # Each replacement has passed its own test, so the ids that it retires need no other.
+        return replace(self.build_proposal(state, estimate), retires_ids=False)
+
+    def validate(self, current: BagStateT, proposed: BagStateT) -> tuple[Floats, Floats]:
+        """Return each validation document's gain in log-likelihood, and its weight."""
+        validation = current.corpus.validation
+        return self.compare_scores(
+            current, proposed.topics, lambda topics: self.score(topics, validation)
+        )
+
+    def run_trial(self, state: BagStateT, context: Context, rng: np.random.Generator) -> TrialScore:
+        """Solve quickly for `self.k` topics, and score them on the validation set."""
+        corpus = state.corpus
+        device = self.choose_device(len(corpus.totals) * self.k)
+        start = self.solve_for_trial(corpus, device).smooth_with_unigram(0.1)
+        topics = run_em(start, corpus.sample, corpus.totals, device, rng).value
+        scores = self.score(topics, corpus.validation)
+        return TrialScore(len(topics), score_per_token(scores, corpus.validation))
+
+    def online_step(self, state: BagStateT, minibatch: Reservoir) -> Topics:
+        """Take a step of online EM. A topic that the step would harm keeps its words."""
+        corpus, topics = state.corpus, state.topics
+        word_counts = topics.expect_word_counts(minibatch)
+        if self.is_em_biased(state):
+            return topics.reweight(word_counts)
+        stepped = topics.maximise(word_counts, None if self.half_life else corpus.totals)
+        is_frozen = np.full(len(topics), self.is_starved(state))
+        if not state.tracker.is_maturing(self.evidence(corpus)):
+            is_frozen |= find_drifting(state.tracker, stepped, minibatch, corpus.totals)
+        if not is_frozen.any():
+            return stepped
+        word_topic = np.where(is_frozen, topics.word_topic, stepped.word_topic)
+        return replace(stepped, word_topic=word_topic)
+
+    def infer_mixtures(self, state: BagStateT, buffer: DocumentBuffer, rows: Integers) -> Mixtures:
+        """Find how these rows of a flushed buffer mix the topics."""
+        counts = buffer.select(state.corpus.vocabulary.words, state.corpus.totals > 0, rows)
+        has_words = np.diff(counts.indptr) > 0
+        return Mixtures(state.topics.infer_mixes(scale_to_counts(counts)), has_words * 1.0)
+
+    def label(self, state: BagStateT, n_seen: int) -> Labels:
+        """Label the topics without a snapshot, which costs more than all of an early refresh."""
+        corpus, topics, ids = state.corpus, state.topics, state.tracker.ids
+        hidden = corpus.background.mask | rare_words(corpus.vocabulary)
+        words, weights = corpus.vocabulary.words, topics.weights
+        labels = label_topics(words, topics.word_topic.T.copy(), weights, hidden)
+        return Labels(
+            dict(zip(ids, labels, strict=True)), dict(zip(ids, weights.tolist(), strict=True))
+        )
+
+    def publish(self, state: BagStateT, n_seen: int, reason: str) -> TopicSnapshot:
+        """Return the topics as a snapshot."""
+        corpus, topics = state.corpus, state.topics.take(state.tracker.order)
+        is_smoothed = self.polish and len(topics)
+        word_topic = topics.smoothed_word_topic() if is_smoothed else topics.word_topic
+        return self.build_snapshot(
+            state,
+            topics,
+            n_seen,
+            reason,
+            topic_word=_add_background(word_topic, corpus.background),
+            correlation=mix_correlation(corpus.pairs, topics.word_topic),
+            background=corpus.background.mask,
+        )
+
+
+def _add_background(word_topic: Floats, background: BackgroundWords) -> Floats:
+    """Return (k, V) distributions in which each background word has its share of the stream."""
+    is_background = background.mask
+    common = is_background * background.uses / (background.uses.sum() + 1e-200)
+    content = word_topic.T * ~is_background + np.where(is_background, 0, 1e-300)
+    content *= max(1 - common.sum(), 1e-6) / (content.sum(axis=1, keepdims=True) + 1e-300)
+    return np.ascontiguousarray(content + common, np.float32)

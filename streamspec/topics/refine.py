@@ -1,0 +1,161 @@
+"""Refine a spectral estimate by EM on the sample, and choose where EM starts.
+
+EM stays close to its start. With few documents the spectral estimate is rough, and spherical
+k-means on tf-idf weights gets much further from it, so the clusters are then the start.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamspec.core.tracking import match_signatures
+from streamspec.sketches.counts import column_sums, row_sums, with_values
+from streamspec.sketches.reindexing import Reindexing
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.second_moment import SecondMoment
+from streamspec.solvers import em
+from streamspec.solvers.device import Device, to_host
+from streamspec.solvers.inference import Documents, EStep, TopicPrior, expect
+from streamspec.solvers.solution import Solution
+from streamspec.solvers.spherical import cluster
+from streamspec.topics.parameters import INITIAL_ALPHA, MIN_CONCENTRATION, Topics
+from streamspec.types import Floats, Sparse, float32
+
+PASSES, PROVISIONAL_PASSES = 3, 1
+MAX_BATCHES, MIN_BATCH_DOCUMENTS = 8, 256
+PRIOR_SHARE = 0.05
+"""Where the topics do not explain everything, the prior weighs this share of a mean document."""
+MAX_START_COUNT = 3.0
+"""The pseudo-count of the start, for a word of which the sample holds only some occurrences."""
+WARM_START_WEIGHT, WARM_START_LENGTH = 0.5, 40
+"""Shorter documents get less of the old topics, since every further pass of EM overfits them."""
+
+CLUSTERING_BUDGET, PROVISIONAL_CLUSTERING_BUDGET = 8e6, 3e5
+"""For all runs of k-means together. Each costs (entries + 8 for each document) · topics."""
+MIN_COST_TOPICS = 20
+"""A run for fewer topics is hardly faster."""
+MAX_CLUSTERINGS = 16
+MAX_CLUSTERED_DOCUMENTS, MAX_CLUSTERED_ENTRIES = 5000, 150_000
+"""In a larger sample the spectral estimate is as good a start."""
+IDF_POWER = 1.5
+MIN_CLUSTERING_GAIN = 0.01
+"""New clusters must raise the objective by this share to replace those of the current topics."""
+
+
+def run_em(
+    start: Topics,
+    sample: Reservoir,
+    totals: Floats,
+    device: Device,
+    rng: np.random.Generator,
+    *,
+    concentration: float | None = None,
+    is_provisional: bool = True,
+    e_step: EStep = expect,
+) -> Solution[Topics]:
+    """Let the sample decide how words split among topics. Their counts are the stream's `totals`.
+
+    With a `concentration` the prior is that α0, shared as the topics' weights are. Without one
+    it is heavier, and EM fits its shares. A provisional fit takes fewer passes.
+    """
+    rows, weights = sample.rows, sample.unbiased_weights
+    if not rows.nnz:
+        return Solution(start, "deficient", 0.0)
+    # EM's pseudo-counts are measured against the sample's own size.
+    weights = float32(weights / np.quantile(weights, 0.9))
+    sampled = float32(column_sums(weights, rows))
+    unsampled = np.clip(totals - sampled, 1e-6, MAX_START_COUNT)
+    word_topic, shares, word_counts, start_counts = (
+        device.put(float32(part)) for part in (start.word_topic, start.weights, sampled, unsampled)
+    )
+    splits = em.rescale_rows((word_topic + 1e-9) * shares, device.namespace.ones_like(word_counts))
+
+    n_batches = int(np.clip(len(weights) // MIN_BATCH_DOCUMENTS, 1, MAX_BATCHES))
+    parts = map(np.sort, np.array_split(rng.permutation(len(weights)), n_batches))
+    batches = [Documents.of(rows[part], weights[part], device) for part in parts]
+    if concentration is None:
+        alpha = start.alpha * (PRIOR_SHARE * sampled.sum() / weights.sum() / start.alpha.sum())
+    else:
+        alpha = start.weights * max(concentration, MIN_CONCENTRATION)
+    prior = TopicPrior(device.put(float32(alpha)), start.is_single)
+    first = em.TopicFit(splits * word_counts[:, None], prior)
+    passes = PROVISIONAL_PASSES if is_provisional else PASSES
+    fit = em.polish(first, batches, passes, refit=concentration is None, e_step=e_step)
+
+    unigram = device.put(float32(totals / totals.sum()))  # shares, since decayed counts underflow
+    joint = em.rescale_rows(fit.value.counts + start_counts[:, None] * splits, unigram)
+    prior = TopicPrior(to_host(fit.value.prior.alpha), start.is_single)
+    topics = Topics.from_counts(to_host(joint), prior)
+    topics = replace(topics, token_counts=topics.token_counts * totals.sum())
+    return Solution(topics, fit.status, fit.residual)
+
+
+def limit_step(spectral: Topics, refined: Topics, pairs: SecondMoment) -> Topics:
+    """Go halfway to EM's answer at most, and no further than sampling error could explain.
+
+    This is for topics that fit the moments but not EM's Dirichlet prior, which would bias them.
+    """
+    scale = (pairs.totals > 0) * (pairs.spread.max() / pairs.spread)
+    before, after = spectral.word_topic * scale[:, None], refined.word_topic * scale[:, None]
+    step = pairs.squared_errors(before).sum() / (np.sum((after - before) ** 2) + 1e-300)
+    return spectral.interpolate(refined, min(0.5, step))
+
+
+def warm_start(new: Topics, old: Topics, smoothing: float, mean_length: float) -> Topics:
+    """Blend each new topic with the old one that it continues, which has been refined already.
+
+    EM is slow to leave a zero, so the share `smoothing` of the unigram is mixed in first.
+    """
+    word_topic, alpha = new.smooth_with_unigram(smoothing).word_topic, new.alpha.copy()
+    predecessors = match_signatures(old.signatures, new.signatures)
+    is_matched = predecessors >= 0
+    if is_matched.any():  # in whole arrays, since indexing by column is several times slower
+        blend = float32(WARM_START_WEIGHT * min(1, mean_length / WARM_START_LENGTH) * is_matched)
+        word_topic += blend * (old.word_topic.take(predecessors, axis=1) - word_topic)
+    alpha[is_matched] = old.alpha[predecessors[is_matched]]
+    return replace(new, word_topic=word_topic, alpha=alpha)
+
+
+def count_clusterings(sample: Reservoir, k: int, is_provisional: bool) -> int:
+    """Count the runs of k-means that the budget allows. That is 0 unless the sample is small."""
+    n_entries, n_documents = sample.rows.nnz, len(sample.weights)
+    if not 0 < n_entries <= MAX_CLUSTERED_ENTRIES or n_documents > MAX_CLUSTERED_DOCUMENTS:
+        return 0
+    cost = (n_entries + 8 * n_documents) * max(k, MIN_COST_TOPICS)
+    budget = PROVISIONAL_CLUSTERING_BUDGET if is_provisional else CLUSTERING_BUDGET
+    return min(int(budget / cost), MAX_CLUSTERINGS)
+
+
+def cluster_sample(
+    sample: Reservoir, start: Topics, current: Topics, k: int, n_runs: int, rng: np.random.Generator
+) -> Topics:
+    """Make topics of k clusters, which start from the spectral `start` or the `current` topics."""
+    weights = sample.unbiased_weights / sample.unbiased_weights.max()
+    rows = _tf_idf(sample.rows, weights)
+    best = cluster(rows, _assign(sample.rows, start, k, rng), n_runs - 1, rng)
+    if len(current) == k:
+        kept = cluster(rows, _assign(sample.rows, current, k, rng), 0, rng)
+        if 1 - best.residual < (1 + MIN_CLUSTERING_GAIN) * (1 - kept.residual):
+            best = kept
+    counts = sample.rows.T @ (best.value * float32(weights)[:, None])
+    return Topics.from_counts(counts, TopicPrior(np.full(k, INITIAL_ALPHA), start.is_single))
+
+
+def _assign(counts: Sparse, topics: Topics, k: int, rng: np.random.Generator) -> Floats:
+    """Put each document in its main topic's cluster. An empty one takes half of the largest."""
+    labels = topics.infer_mixes(counts)[:, :k].argmax(axis=1)
+    for empty in np.setdiff1d(np.arange(k), labels):
+        largest = np.flatnonzero(labels == np.bincount(labels).argmax())
+        labels[rng.permutation(largest)[: len(largest) // 2]] = empty
+    memberships: Floats = np.eye(k, dtype=np.float32)[labels]
+    return memberships
+
+
+def _tf_idf(counts: Sparse, weights: Floats) -> Sparse:
+    """Return rows whose lengths are their weights, without the words of only one document."""
+    frequency = np.bincount(counts.indices, minlength=counts.shape[1])
+    counts = Reindexing.selecting(frequency > 1).columns(counts)
+    idf = (1 + np.log((1 + counts.shape[0]) / (1 + frequency[frequency > 1]))) ** IDF_POWER
+    values = np.log1p(counts.data) * idf[counts.indices]
+    scales = weights / np.sqrt(row_sums(counts, values**2) + 1e-30)
+    return with_values(counts, float32(values * np.repeat(scales, np.diff(counts.indptr))))

@@ -1,0 +1,320 @@
+"""The bounded summary of a stream of documents: a vocabulary, moments and samples."""
+
+import abc
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
+
+import numpy as np
+from scipy.sparse import vstack
+
+from streamspec.sketches.counts import row_sums
+from streamspec.sketches.extreme_points import ExtremePoints
+from streamspec.sketches.low_rank import frame_rank, sketch_rank
+from streamspec.sketches.rate_moments import RateMoments
+from streamspec.sketches.reindexing import Reindexing, in_column_order
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.second_moment import SecondMoment
+from streamspec.sketches.third_moment import ThirdMoment
+from streamspec.sketches.vocabulary import Pinned, Union, Vocabulary
+from streamspec.storage.codec import stored
+from streamspec.topics.background import BackgroundWords
+from streamspec.topics.counting import (
+    MAX_LENGTH_IN_MOMENTS,
+    add_fingerprints,
+    count_tokens,
+    length_weights,
+    scale_to_counts,
+    within_copy_limit,
+)
+from streamspec.topics.records import Table
+from streamspec.topics.selection import RankEstimate, estimate_rank, sketch_sample
+from streamspec.types import Floats, Sparse
+
+VALIDATION_SHARE, MAX_VALIDATION_ENTRIES = 0.02, 150_000
+MAX_TRIAL_ENTRIES, TRIAL_FOLDS, MIN_HELD_OUT_DOCUMENTS = 400_000, 6, 10
+"""The trials that select k use a subsample of this size, and hold out one of its folds."""
+SPARE_ANCHORS = 3
+"""Spare anchors are found, so that no topic is wasted on a duplicate or a small clique."""
+
+TriplesT = TypeVar("TriplesT", bound=ThirdMoment | RateMoments)
+
+
+class SketchConfig(NamedTuple):
+    """What an algorithm asks of its sketch."""
+
+    k: int
+    max_vocabulary: int
+    sample_entries: int  # with 0, neither a sample nor a validation set is kept
+    record_cost: int = 0  # what a sampled record costs beyond its entries
+    filter_words: bool = False
+    has_third_moment: bool = False
+    boundaries: str = "auto"  # of runs, for tokens in order
+
+    @property
+    def rank(self) -> int:
+        """The number of directions in which the second moment is kept."""
+        return sketch_rank(self.k)
+
+
+class WordSketch(abc.ABC):
+    """What every topic model keeps of its stream. Each part has a row or a column for each word.
+
+    A subclass is a frozen dataclass, and lists all its fields in the order that files have them.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    vocabulary: Vocabulary
+    pairs: SecondMoment
+    extremes: ExtremePoints  # the candidates for anchors, as of the last refresh
+    sample: Reservoir  # for the polish
+    validation: Reservoir  # for the acceptance test: in the moments, but never in the polish
+    documents: float  # their decayed number
+
+    def __post_init__(self) -> None:
+        if self.vocabulary.fingerprints is None and self.vocabulary.tokens:  # from an older file
+            rows = in_column_order(vstack([self.sample.rows, self.validation.rows], format="csr"))
+            object.__setattr__(self, "vocabulary", add_fingerprints(self.vocabulary, rows))
+
+    @property
+    @abc.abstractmethod
+    def rank(self) -> RankEstimate:
+        """What the spectrum says of the number of topics."""
+
+    @abc.abstractmethod
+    def update(
+        self,
+        table: Table,
+        weights: Floats,
+        config: SketchConfig,
+        pinned: Pinned,
+        rng: np.random.Generator,
+    ) -> tuple[Self, Reindexing, Reservoir]:
+        """Add a batch. Also return how the words moved, and the minibatch for the online step."""
+
+    def decay(self, factor: float) -> Self:
+        """Multiply every weight by a factor."""
+        return replace(
+            self,
+            vocabulary=self.vocabulary.decay(factor),
+            pairs=self.pairs.decay(factor),
+            sample=self.sample.decay(factor),
+            validation=self.validation.decay(factor),
+            documents=self.documents * factor,
+        )
+
+    def merge(self, other: Self, config: SketchConfig, pinned: Pinned) -> tuple[Self, Reindexing]:
+        """Add another shard's sketch. Also return how this one's words moved."""
+        union = self.vocabulary.merge(other.vocabulary, config.max_vocabulary, pinned)
+        mine = self._reindex(union.mine, union.vocabulary)
+        theirs = other._reindex(union.theirs, union.vocabulary)
+        return mine._add(theirs, config), union.mine
+
+    def update_rank(self, config: SketchConfig, rng: np.random.Generator) -> Self:
+        """Estimate the rank before a solve, if the sketch stores such an estimate."""
+        return self
+
+    def update_extremes(self, config: SketchConfig, rng: np.random.Generator) -> Self:
+        """Find the candidates for anchors before a solve, if the sketch has any."""
+        return self
+
+    def hold_out(self, rng: np.random.Generator) -> Self | None:
+        """Split a subsample for the trials that select k, or return None if it is too small."""
+        sample = self.sample.thin(MAX_TRIAL_ENTRIES)
+        is_held_out = np.arange(len(sample.weights)) % TRIAL_FOLDS == 0
+        if is_held_out.sum() < MIN_HELD_OUT_DOCUMENTS:
+            return None
+        train, validation = sample.where(~is_held_out), sample.where(is_held_out)
+        return replace(self, sample=train, validation=validation)
+
+    @abc.abstractmethod
+    def _reindex(self, reindexing: Reindexing, vocabulary: Vocabulary) -> Self:
+        """Move to a new vocabulary."""
+
+    @abc.abstractmethod
+    def _add(self, other: Self, config: SketchConfig) -> Self:
+        """Add a sketch over the same vocabulary."""
+
+    def _add_common_fields(self, other: Self, config: SketchConfig) -> Self:
+        return replace(
+            self._merge_samples(other.sample, other.validation, config),
+            pairs=self.pairs.merge(other.pairs, config.rank),
+            documents=self.documents + other.documents,
+        )
+
+    def _admit(self, table: Table, weights: Floats, config: SketchConfig, pinned: Pinned) -> Union:
+        """Let a batch's tokens compete for rows of the vocabulary."""
+        batch = count_tokens(table, weights, len(self.vocabulary.tokens))
+        history = self.documents / (float(weights.sum()) + 1e-300)
+        return self.vocabulary.merge(batch, config.max_vocabulary, pinned, history)
+
+    def _split(
+        self, rows: Sparse, weights: Floats, rng: np.random.Generator
+    ) -> tuple[Reservoir, Floats]:
+        """Split a batch at random: into a minibatch, and weights that select validation rows."""
+        is_validation = rng.random(len(weights)) < VALIDATION_SHARE
+        return self.sample.of(rows, weights * ~is_validation, rng), weights * is_validation
+
+    def _merge_samples(
+        self, sample: Reservoir, validation: Reservoir, config: SketchConfig
+    ) -> Self:
+        sample = self.sample.merge(sample, config.sample_entries, config.record_cost)
+        validation = self.validation.merge(validation, MAX_VALIDATION_ENTRIES, config.record_cost)
+        return replace(self, sample=sample, validation=validation)
+
+
+class CountSketch(WordSketch):
+    """A sketch of unordered rows, which has background words and candidates for anchors."""
+
+    background: BackgroundWords
+    estimated_rank: RankEstimate | None  # at the last refresh
+
+    @property
+    def rank(self) -> RankEstimate:
+        """What the spectrum says of the number of topics."""
+        return self.estimated_rank or RankEstimate.from_sketch(self.pairs)
+
+    def count_anchors(self, k: int) -> int:
+        """Return the number of anchors to look for, when k topics are wanted."""
+        return min(k + SPARE_ANCHORS, self.rank.max_k, len(self.pairs.values))
+
+    def update_extremes(self, config: SketchConfig, rng: np.random.Generator) -> Self:
+        """Find the candidates for anchors."""
+        frequency, n = self.vocabulary.evidence, self.count_anchors(config.k)
+        extremes = ExtremePoints.recount(self.pairs, frequency, n, rng, self.rank.is_at_most(n))
+        return replace(self, extremes=extremes)
+
+    def decay(self, factor: float) -> Self:
+        """Multiply every weight by a factor."""
+        return replace(super().decay(factor), background=self.background.decay(factor))
+
+    def _reindex(self, reindexing: Reindexing, vocabulary: Vocabulary) -> Self:
+        background = self.background.reindex(reindexing)
+        return replace(self._move_words(reindexing), vocabulary=vocabulary, background=background)
+
+    def _move_words(self, reindexing: Reindexing) -> Self:
+        """Reindex the parts from which background words are left out."""
+        return replace(
+            self,
+            pairs=self.pairs.reindex(reindexing),
+            extremes=self.extremes.reindex(reindexing),
+            sample=self.sample.reindex(reindexing),
+            validation=self.validation.reindex(reindexing),
+        )
+
+
+@stored("corpus", validation="judges")
+@dataclass(frozen=True, kw_only=True)
+class DocumentSketch(CountSketch, Generic[TriplesT]):
+    """The sketch of a stream of bags of words."""
+
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    background: BackgroundWords = field(default_factory=BackgroundWords)
+    pairs: SecondMoment = field(default_factory=SecondMoment)
+    triples: TriplesT  # stays empty unless the algorithm asks for a third moment
+    extremes: ExtremePoints = field(default_factory=ExtremePoints)
+    sample: Reservoir = field(default_factory=Reservoir)
+    validation: Reservoir = field(default_factory=Reservoir)
+    documents: float = 0.0
+    estimated_rank: RankEstimate | None = None
+
+    @property
+    def totals(self) -> Floats:
+        """Each word's count, or zero for the background."""
+        return self.background.uses * ~self.background.mask
+
+    def update(
+        self,
+        table: Table,
+        weights: Floats,
+        config: SketchConfig,
+        pinned: Pinned,
+        rng: np.random.Generator,
+    ) -> tuple[Self, Reindexing, Reservoir]:
+        """Add a batch. Also return how the words moved, and the minibatch for the online step."""
+        all_weights = weights * within_copy_limit(table.counts)
+        union = self._admit(table, all_weights, config, pinned)
+        counts = scale_to_counts(in_column_order(union.theirs.columns(table.counts)))
+        weights = all_weights * (row_sums(counts) > 1)  # one token shows no co-occurrence
+        new = self._reindex(union.mine, union.vocabulary)
+        new = new._update_background(counts, weights, config.filter_words)
+        counts = Reindexing.keeping(~new.background.mask).columns(counts)
+
+        lengths = row_sums(counts)
+        moment_weights = weights * length_weights(lengths, MAX_LENGTH_IN_MOMENTS)
+        weights = weights * length_weights(lengths) * (lengths > 0)
+        minibatch, validation_weights = self._split(counts, weights, rng)
+        pairs = new.pairs.update(counts, moment_weights, config.rank, rng)
+        if config.has_third_moment:
+            frame = pairs.frame(frame_rank(config.k))
+            if isinstance(new.triples, RateMoments):  # which models the lengths, so none is capped
+                new = new._set_triples(new.triples.update(counts, all_weights, *frame, rng))
+            else:
+                batch = ThirdMoment.of(counts, moment_weights, *frame)
+                new = new._set_triples(new.triples.rotate(*frame).merge(batch))
+        if config.sample_entries:
+            validation = Reservoir.of(counts, validation_weights, rng)
+            new = new._merge_samples(minibatch, validation, config)
+        documents = self.documents + float(weights.sum())
+        return replace(new, pairs=pairs, documents=documents), union.mine, minibatch
+
+    def decay(self, factor: float) -> Self:
+        """Multiply every weight by a factor."""
+        if factor == 1:
+            return self
+        return super().decay(factor)._set_triples(self.triples.decay(factor))
+
+    def update_rank(self, config: SketchConfig, rng: np.random.Generator) -> Self:
+        """Estimate the rank."""
+        rank = estimate_rank(
+            self.pairs, self.sample, self.vocabulary, self.documents, config.rank, rng
+        )
+        return replace(self, estimated_rank=rank)
+
+    def hold_out(self, rng: np.random.Generator) -> Self | None:
+        """Split a subsample, and sketch its training part alone.
+
+        The stream's sketch has seen which rare words a held-out document uses, which would favour
+        a large k.
+        """
+        split = super().hold_out(rng)
+        if split is None:
+            return None
+        rows, weights = split.sample.rows, split.sample.unbiased_weights
+        pairs = sketch_sample(rows, weights, len(self.pairs.values), rng)
+        if not len(pairs.values):
+            return None
+        empty = BackgroundWords().reindex(Reindexing(np.zeros(0, np.intp), rows.shape[1]))
+        background = empty.count(rows, weights)
+        # An unseen word gets only pseudo-counts, of which more topics have more.
+        validation = split.validation.reindex(Reindexing.keeping(background.uses > 0))
+        return replace(split, pairs=pairs, background=background, validation=validation)
+
+    def _add(self, other: Self, config: SketchConfig) -> Self:
+        background = self.background.merge(other.background)
+        mine, theirs = self._set_background(background), other._set_background(background)
+        merged = mine._add_common_fields(theirs, config)
+        if not config.has_third_moment:
+            return merged
+        frame = merged.pairs.frame(frame_rank(config.k))
+        added: Any = theirs.triples.rotate(*frame)  # of the same class as this sketch's
+        return merged._set_triples(mine.triples.rotate(*frame).merge(added))
+
+    def _set_triples(self, triples: ThirdMoment | RateMoments) -> Self:
+        return replace(self, triples=cast(TriplesT, triples))  # no step changes their class
+
+    def _move_words(self, reindexing: Reindexing) -> Self:
+        return super()._move_words(reindexing)._set_triples(self.triples.reindex(reindexing))
+
+    def _update_background(self, counts: Sparse, weights: Floats, filter_words: bool) -> Self:
+        weights = weights * length_weights(row_sums(counts))
+        background = self.background.count(counts, weights)
+        if filter_words:
+            background = background.classify(counts, weights, self.vocabulary.words)
+        return self._set_background(background)
+
+    def _set_background(self, background: BackgroundWords) -> Self:
+        """Also erase from the other parts any word that has only just become background."""
+        is_sketched = ~self.background.mask & (self.background.uses > 0)
+        erasure = Reindexing.keeping(~(is_sketched & background.mask))
+        return replace(self._move_words(erasure), background=background)
