@@ -22,7 +22,7 @@ def new(kind, **settings):
 
 
 def buffered(model):
-    rows = [list(zip(*row, strict=True)) for row in model._learner.buffer.table().rows()]
+    rows = [list(zip(*row, strict=True)) for row in model._learner.buffer.to_table().rows()]
     return rows if model.ordered else list(map(dict, rows))
 
 

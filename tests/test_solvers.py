@@ -265,7 +265,7 @@ def test_auto_takes_a_gpu_only_for_a_large_problem(monkeypatch):
 def test_the_gpu_benchmark_runs_on_another_device(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
     benchmark = import_module("gpu")
-    monkeypatch.setattr(benchmark.synthetic, "AT_ONCE", 300)
+    monkeypatch.setattr(benchmark.synthetic, "BATCH_SIZE", 300)
     rows = list(benchmark.compared(benchmark.stages(4, 400, 300, 3), STRICT))
     assert len(rows) == 7
     assert max(difference for *_, difference in rows) < 1e-3
