@@ -57,12 +57,11 @@ def test_spellings_of_a_name_are_one_name(family):
         fit(family.new(), draw_misspelt_stream(family, each)) for each in ([CAFE], SPELLINGS)
     )
     assert_same(clean.snapshot(), mixed.snapshot())
-    for model in (mixed, mixed.snapshot()):
+    snapshot = mixed.snapshot()
+    for model, answer in ((mixed, mixed._answer), (snapshot, snapshot.answer)):
         answers = {family.predict(model, name, name, 1) for name in (CAFE, *SPELLINGS)}
         assert len(answers) == 1
-        assert (
-            model._answer({"user": SPELLINGS[0], "items": SPELLINGS}).keys().isdisjoint(["unknown"])
-        )
+        assert "unknown" not in answer({"user": SPELLINGS[0], "items": SPELLINGS})
     assert records.as_name(("a", SPELLINGS[0])) == ("a", CAFE)
     with pytest.raises(BadRecord, match="with itself"):
         MixedRankings().learn_one({"user": "u", "left": CAFE, "right": SPELLINGS[0]}, True)
@@ -77,8 +76,8 @@ def test_an_older_file_with_raw_names_answers_and_goes_on(family, spellings, mon
         snapshot = replace(old.snapshot(), has_normal_names=False)
     assert set(spellings) <= set(snapshot.items)
     model = load_as_older_file(old, tmp_path)
-    for each in (snapshot, model):
-        answer = each.answer({"user": spellings[0], "items": [CAFE, *spellings]})
+    for ask in (snapshot.answer, model._answer):
+        answer = ask({"user": spellings[0], "items": [CAFE, *spellings]})
         assert (answer["known"], "unknown" in answer) == (True, False)
     new, clean = (fit(m, stream[:50]).snapshot() for m in (model, feed(family.new(), stream)))
     counts = [dict(zip(each.items, each.counts, strict=True)) for each in (new, clean)]

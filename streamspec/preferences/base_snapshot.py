@@ -101,7 +101,18 @@ class TasteSnapshot(Snapshot, Generic[PreferenceModelT]):
         }
 
     def knows(self, user: Any) -> bool:
-        """Say whether the snapshot has a profile of a user."""
+        """Say whether the snapshot has a profile of a user.
+
+        Parameters
+        ----------
+        user : str, int, tuple, Taste or None
+            The user's name, or a result of `taste`.
+
+        Returns
+        -------
+        bool
+            If False, predictions for the user are those for the whole population.
+        """
         return self._find_taste(user).known
 
     def memberships(self, user: Any) -> dict[int, float]:
@@ -168,7 +179,13 @@ class TasteSnapshot(Snapshot, Generic[PreferenceModelT]):
         return replace(self.infer_taste(rows, values, weights), history=history)
 
     def sharing_users(self) -> Self:
-        """Return this snapshot, but with a `save` that keeps the users' names and profiles."""
+        """Allow the users' names and profiles to be saved.
+
+        Returns
+        -------
+        RankingSnapshot or RatingSnapshot
+            A copy whose `save` keeps the active users. The file is then personal data.
+        """
         return replace(self, shares_users=True)
 
     def shareable(self) -> Self:
