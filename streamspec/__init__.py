@@ -3,64 +3,40 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streamspec.errors import BadFile, BadRecord, BadSource
+if TYPE_CHECKING:  # "as" tells a type checker that the name is exported
+    from streamspec.core.engine import Refresh as Refresh
+    from streamspec.core.events import Event as Event
+    from streamspec.core.history import History as History
+    from streamspec.core.loading import load as load
+    from streamspec.core.suggestion import Suggestion as Suggestion
+    from streamspec.daemon.run import learn as learn
+    from streamspec.errors import BadFile as BadFile
+    from streamspec.errors import BadRecord as BadRecord
+    from streamspec.errors import BadSource as BadSource
+    from streamspec.evaluation.api import evaluate as evaluate
+    from streamspec.experts.estimator import SpectralExperts as SpectralExperts
+    from streamspec.experts.snapshot import ExpertSnapshot as ExpertSnapshot
+    from streamspec.pipeline.worker import in_background as in_background
+    from streamspec.preferences.rankings import MixedRankings as MixedRankings
+    from streamspec.preferences.ratings import RatingRanker as RatingRanker
+    from streamspec.preferences.snapshot import RankingSnapshot as RankingSnapshot
+    from streamspec.preferences.snapshot import RatingSnapshot as RatingSnapshot
+    from streamspec.report.api import write_report as write_report
+    from streamspec.text.tokenizer import Tokenizer as Tokenizer
+    from streamspec.topics.anchor import AnchorTopics as AnchorTopics
+    from streamspec.topics.network import NetworkTopics as NetworkTopics
+    from streamspec.topics.nmf.estimator import OnlineNMF as OnlineNMF
+    from streamspec.topics.persistent.estimator import PersistentTopics as PersistentTopics
+    from streamspec.topics.snapshot import TopicSnapshot as TopicSnapshot
+    from streamspec.topics.sparse import SparseTopics as SparseTopics
+    from streamspec.topics.tensor import TensorTopics as TensorTopics
 
-if TYPE_CHECKING:
-    from streamspec.core.engine import Refresh
-    from streamspec.core.events import Event
-    from streamspec.core.history import History
-    from streamspec.core.loading import load
-    from streamspec.core.suggestion import Suggestion
-    from streamspec.daemon.api import learn
-    from streamspec.evaluation.api import evaluate
-    from streamspec.experts.estimator import SpectralExperts
-    from streamspec.experts.snapshot import ExpertSnapshot
-    from streamspec.pipeline.worker import in_background
-    from streamspec.preferences.rankings import MixedRankings
-    from streamspec.preferences.ratings import RatingRanker
-    from streamspec.preferences.snapshot import RankingSnapshot, RatingSnapshot
-    from streamspec.report.api import write_report
-    from streamspec.text.tokenizer import Tokenizer
-    from streamspec.topics.anchor import AnchorTopics
-    from streamspec.topics.network import NetworkTopics
-    from streamspec.topics.nmf.estimator import OnlineNMF
-    from streamspec.topics.persistent.estimator import PersistentTopics
-    from streamspec.topics.snapshot import TopicSnapshot
-    from streamspec.topics.sparse import SparseTopics
-    from streamspec.topics.tensor import TensorTopics
-
-__all__ = [
-    "AnchorTopics",
-    "BadFile",
-    "BadRecord",
-    "BadSource",
-    "Event",
-    "ExpertSnapshot",
-    "History",
-    "MixedRankings",
-    "NetworkTopics",
-    "OnlineNMF",
-    "PersistentTopics",
-    "RankingSnapshot",
-    "RatingRanker",
-    "RatingSnapshot",
-    "Refresh",
-    "SparseTopics",
-    "SpectralExperts",
-    "Suggestion",
-    "TensorTopics",
-    "Tokenizer",
-    "TopicSnapshot",
-    "evaluate",
-    "in_background",
-    "learn",
-    "load",
-    "write_report",
-]
-
-# Imported on first use, so that `streamspec --help` does not wait for numba and SciPy.
-_HOMES = {
+# Each is imported on first use, so that `streamspec --help` does not wait for numba and SciPy.
+_MODULES = {
     "AnchorTopics": "topics.anchor",
+    "BadFile": "errors",
+    "BadRecord": "errors",
+    "BadSource": "errors",
     "Event": "core.events",
     "ExpertSnapshot": "experts.snapshot",
     "History": "core.history",
@@ -74,23 +50,24 @@ _HOMES = {
     "Refresh": "core.engine",
     "SparseTopics": "topics.sparse",
     "SpectralExperts": "experts.estimator",
-    "TensorTopics": "topics.tensor",
     "Suggestion": "core.suggestion",
+    "TensorTopics": "topics.tensor",
     "Tokenizer": "text.tokenizer",
     "TopicSnapshot": "topics.snapshot",
     "evaluate": "evaluation.api",
     "in_background": "pipeline.worker",
-    "learn": "daemon.api",
+    "learn": "daemon.run",
     "load": "core.loading",
     "write_report": "report.api",
 }
 
+if not TYPE_CHECKING:  # or a type checker would accept any name, and export none
+    __all__ = list(_MODULES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'streamspec' has no attribute {name!r}")
-    return getattr(import_module(f"streamspec.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'streamspec' has no attribute {name!r}")
+        return getattr(import_module(f"streamspec.{_MODULES[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -11,7 +11,8 @@ from planted import World, fit
 from regimes import taught
 
 import streamspec
-from streamspec.report.page import Example, html
+from streamspec.report.content import Example
+from streamspec.report.page import html
 
 FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("*snapshot-1.safetensors"))
 HOSTILE = [

@@ -12,7 +12,7 @@ import pytest
 from planted import World, assert_same, fit
 
 import streamspec
-from streamspec.cli.settings import METHODS
+from streamspec.core.registry import get_task
 from streamspec.pipeline.folder import locked
 
 COMMAND = [sys.executable, "-m", "streamspec"]
@@ -39,7 +39,7 @@ def shown(run, state="state"):
     return json.loads(run(f"show {state} --json").out)
 
 
-@pytest.mark.parametrize("method", METHODS["topics"])
+@pytest.mark.parametrize("method", get_task("topics").methods)
 def test_learn_show_and_predict(run, write, world, method):
     world.ordered = method == "persistent"
     write("a.jsonl", 600)
@@ -301,7 +301,11 @@ def test_a_terminal_gets_a_progress_bar(write):
 
 
 def test_help_does_not_wait_for_the_numerics():
-    probe = "import sys, streamspec.cli; sys.exit(bool({'numpy', 'river'} & set(sys.modules)))"
+    probe = """
+import sys, streamspec.cli
+streamspec.cli.create_app()
+sys.exit(bool({"numpy", "river"} & set(sys.modules)))
+"""
     assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
 
 

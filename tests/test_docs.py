@@ -10,7 +10,7 @@ import pytest
 import typer
 
 import streamspec
-from streamspec.cli.arguments import app
+from streamspec.cli.arguments import create_app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -118,7 +118,7 @@ def test_the_format_page_reads_a_snapshot(tmp_path, monkeypatch):
 
 
 def test_the_commands_in_the_docs_and_the_service_files_are_valid():
-    root_command = typer.main.get_command(app)
+    root_command = typer.main.get_command(create_app())
     pattern = rf"(?m)(?:^ *|bin/|: |\| )streamspec ((?:{'|'.join(root_command.commands)}) [^#>\n]*)"
     lines = []
     for path in [*PAGES, *ROOT.glob("examples/daemon/*")]:

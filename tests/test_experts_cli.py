@@ -12,7 +12,7 @@ from test_docs import run_page
 from test_rankings_cli import lines, write
 
 import streamspec
-from streamspec.cli import coefficients
+from streamspec.cli.components import draw_experts
 
 PAIRS = [
     (x | {"shop": "ab"[i % 2]}, y + i % 2)
@@ -178,7 +178,7 @@ def test_booleans_and_codes_mean_the_same_everywhere(run):
 
 
 def test_experts_that_do_not_fit_a_terminal_go_in_another_table(model):
-    parts = list(coefficients.tables(model.snapshot().describe(), 30, Console(width=40)))
+    parts = list(draw_experts(model.snapshot(), 30, Console(width=40)))
     assert [len(part.columns) for part in parts[::2]] == [2, 2]
 
 

@@ -17,7 +17,7 @@ from voting import Crowd
 
 import streamspec
 from streamspec.core.learner import Learner
-from streamspec.records.fields import TextFields
+from streamspec.records.documents import TextFields
 from streamspec.solvers import device as devices
 from streamspec.topics.anchor import AnchorAlgorithm
 

@@ -31,8 +31,9 @@ import streamspec
 from streamspec.core.events import Event
 from streamspec.core.history import History
 from streamspec.report import spans
-from streamspec.report.page import Example, html, live
-from streamspec.report.spelling import table
+from streamspec.report.content import Example
+from streamspec.report.formatting import to_csv
+from streamspec.report.page import html, live
 
 
 def written(tmp_path, *args, **kwargs):
@@ -121,7 +122,7 @@ def test_births_are_marked_in_the_documents_only_where_they_can_be_placed():
 
 
 def test_bins_stay_few_and_lose_nothing(monkeypatch):
-    monkeypatch.setattr(spans, "MOST_BINS", 16)
+    monkeypatch.setattr(spans, "MAX_BINS", 16)
     bins = spans.Bins()
     for place in np.random.default_rng(0).permutation(1000):
         bins.add(place - 500, np.array([place < 250, place >= 250]))
@@ -200,7 +201,7 @@ def test_hostile_text_ends_no_element_and_starts_no_formula():
     assert page.count("</script") == 3
     assert content_of(page)["title"] == HOSTILE[0]
     cells = ["=1+1", " +1", "-x", "@a", "\t=1", "a;=1", 'a;"=1', "a-b", -1.5]
-    _, row = csv.reader(io.StringIO(table(["x"], [cells])))
+    _, row = csv.reader(io.StringIO(to_csv(["x"], [cells])))
     assert row == ["'=1+1", "' +1", "'-x", "'@a", "\\t=1", "a;'=1", "a;'\"=1", "a-b", "-1.5"]
 
 

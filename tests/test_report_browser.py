@@ -23,7 +23,8 @@ from test_serve import serving
 
 import streamspec
 from streamspec.pipeline.export import Exporter
-from streamspec.report.page import Example, write
+from streamspec.report.content import Example
+from streamspec.report.page import write
 
 pytestmark = pytest.mark.thorough
 

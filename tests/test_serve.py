@@ -19,7 +19,7 @@ from voting import Crowd
 
 import streamspec
 from streamspec.pipeline.export import Exporter
-from streamspec.serve.latest import Latest
+from streamspec.serve.watcher import SnapshotWatcher
 
 TEXTS = texts(500)
 
@@ -146,6 +146,32 @@ def test_the_openapi_page_needs_no_other_host(port):
     assert all(ask(port, link)[0] == 200 for link in links if not link.endswith(".png"))
 
 
+def test_the_openapi_page_describes_each_field_of_each_task(port):
+    schemas = json.loads(ask(port, "/openapi.json")[1])["components"]["schemas"]
+
+    def descriptions(schema):
+        if "$ref" in schema:
+            return descriptions(schemas[schema["$ref"].rpartition("/")[2]])
+        properties = schema.get("properties", {})
+        found = {name: part.get("description") for name, part in properties.items()}
+        for part in schema.get("anyOf", []) + schema.get("allOf", []):
+            found |= descriptions(part)
+        return found
+
+    expected = {
+        "Question": {"id", "text", "counts", "user", "votes", "ratings", "top", "interval_level"},
+        "Answer": {"id", "snapshot", "topic", "left_wins", "rating", "interval", "log_density"},
+        "Description": {"snapshot", "n_seen", "topics", "edges", "runs", "groups", "experts"},
+    }
+    for name, fields in expected.items():
+        described = descriptions(schemas[name])
+        assert fields <= described.keys()
+        assert all(described.values())
+    _, answer = post(port, {"text": TEXTS[0], "id": 1})
+    assert answer.keys() <= descriptions(schemas["Answer"]).keys()
+    assert descriptions(schemas["Answers"]).keys() == {"predictions", "snapshot"}
+
+
 @pytest.mark.thorough
 def test_new_snapshots_are_taken_up_under_load_and_damaged_ones_are_not(tmp_path):
     model, exporter, done = new_model(), Exporter(tmp_path, keep=1), threading.Event()
@@ -190,7 +216,7 @@ def test_it_starts_from_an_older_snapshot_if_the_latest_is_damaged(tmp_path, run
     for _ in range(3):
         Exporter(tmp_path, 5).publish(fit(model, World(2).documents(100)).snapshot())
     (tmp_path / "snapshot-00000003.safetensors").write_bytes(b"damaged")
-    assert Latest(tmp_path).served.number == 2
+    assert SnapshotWatcher(tmp_path).served.number == 2
     assert "damaged" in run("serve snapshot-00000003.safetensors", code=1).err
     assert "no file or folder" in run("serve missing", code=1).err
 

@@ -1,42 +1,92 @@
-"""The commands and their options."""
+"""The commands and their arguments. Their docstrings are the text of --help."""
 
+import gc
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
-from streamspec.cli import learners
-from streamspec.cli import options as shared
-
-app = typer.Typer(
-    help="Learn hidden structure from a stream, in one pass and bounded memory.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
+from streamspec.cli.parameters import (
+    REPORT,
+    Command,
+    learning_options,
+    reading_options,
+    with_options,
 )
-app.add_typer(learners.app, name="learn")
+from streamspec.cli.terminal import logging_at
+from streamspec.core.options import size_option
+from streamspec.core.registry import Task, all_tasks, get_task
+from streamspec.daemon.options import RunOptions
+
+FILES_HELP = "Files, folders, or - for standard input. They may be compressed."
+
+ModelPath = Annotated[
+    Path, Argument(metavar="DIR", help="A state or export folder, or a saved model's file.")
+]
+Sources = Annotated[
+    list[str], Argument(metavar="SOURCE...", help=f"{FILES_HELP} Or kafka://HOST:PORT/TOPIC.")
+]
+Files = Annotated[
+    list[str] | None, Argument(metavar="[SOURCE]...", help=FILES_HELP, show_default="-")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+NewState = Annotated[Path, Option("--state", metavar="DIR", help="A new folder for the result.")]
 
 
-@app.command()
-def demo(
-    n_topics: Annotated[Any, shared.size("How many topics.", "--topics", "20")] = 20,
-    report: shared.Report = Path("streamspec-demo.html"),
-) -> None:
+def create_app() -> Typer:
+    """Build the command line, with a `learn` command for each task in the registry."""
+    app = Typer(
+        help="Learn hidden structure from a stream, in one pass and bounded memory.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    demo_report = replace(REPORT, default=Path("streamspec-demo.html"))
+    components = size_option("k", "How many components.", "--components", "auto")
+    for command in (
+        with_options(demo, [get_task("topics").size, demo_report]),
+        show,
+        with_options(predict, reading_options("predict")),
+        events,
+        with_options(report, reading_options("report")),
+        with_options(evaluate, reading_options("evaluate")),
+        suggest,
+        with_options(resize, [components]),
+        merge,
+        serve,
+    ):
+        app.command()(command)
+
+    learn = Typer(help="Learn a model from files, standard input or Kafka.", no_args_is_help=True)
+    for family, task in all_tasks().items():
+        learn.command(family, help=task.help)(_learn_command(family, task))
+    app.add_typer(learn, name="learn")
+    return app
+
+
+def _learn_command(family: str, task: Task) -> Command:
+    def learn(sources: Sources, **values: Any) -> None:
+        with _garbage_collection_paused():
+            from streamspec.cli import learning
+
+        learning.learn(family, sources, values)
+
+    return with_options(learn, learning_options(task))
+
+
+def demo(**values: Any) -> None:
     """Learn the topics of the State of the Union addresses. Needs the demo extra."""
-    from streamspec.cli import learning, settings, terminal
-    from streamspec.daemon.options import Options
-    from streamspec_connectors.demo import AddressSource
+    from streamspec.cli import learning
 
-    source = AddressSource()
-    terminal.say("Streaming the State of the Union, {} to {}, by paragraph.".format(*source.years))
-    asked = settings.Asked("topics", model={"n_topics": n_topics})
-    learning.learn([source], asked, Options(), report, source.name)
+    learning.demo(values)
 
 
-@app.command()
 def show(
-    model: shared.Model,
+    model: ModelPath,
     words: Annotated[
         int | None,
         Option(
@@ -48,99 +98,70 @@ def show(
             show_default="10, or 30 features",
         ),
     ] = None,
-    as_json: shared.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print a model's topics, taste groups or experts."""
-    from streamspec.cli import using
+    from streamspec.cli import reading
 
-    using.show(model, words, as_json)
+    reading.show(model, words, as_json)
 
 
-@app.command()
-@shared.taking(shared.asking, shared.reading)
-def predict(model: shared.Model, sources: shared.Files = None, **reading: Any) -> None:
+def predict(model: ModelPath, sources: Files = None, **values: Any) -> None:
     """Print a line of JSON for each record, with its prediction."""
-    from streamspec.cli import using
-    from streamspec.daemon.options import Options
+    from streamspec.cli import reading
 
-    using.predict(model, sources or ["-"], Options(**reading))
+    reading.predict(model, sources or ["-"], RunOptions.from_keywords(**values))
 
 
-@app.command()
-def events(model: shared.Model, as_json: shared.AsJson = False) -> None:
+def events(model: ModelPath, as_json: AsJson = False) -> None:
     """Print the latest births, retirements, shifts and surges of components."""
-    from streamspec.cli import using
+    from streamspec.cli import reading
 
-    using.events(model, as_json)
+    reading.events(model, as_json)
 
 
-@app.command()
-@shared.taking(shared.reading)
 def report(
-    model: shared.Model,
+    model: ModelPath,
     sources: Annotated[
         list[str] | None,
         Argument(metavar="[SOURCE]...", help="Documents to quote, or rows to plot."),
     ] = None,
     output: Annotated[Path, Option("-o", "--output", metavar="FILE")] = Path("report.html"),
     title: Annotated[str | None, Option(help="The page's heading.")] = None,
-    field: shared.Field = None,
-    time_field: Annotated[str | None, Option(metavar="FIELD", help="The documents' dates.")] = None,
-    target: shared.Target = None,
-    **reading: Any,
+    **values: Any,
 ) -> None:
     """Write one HTML file that shows a model, and works offline."""
-    from streamspec.cli import examining
-    from streamspec.daemon.options import Options
-    from streamspec.pipeline.folder import Checkpoint
+    from streamspec.cli import reading
 
-    examining.check_page(output)
-    options = Options(field=field, time_field=time_field, target=target, **reading)
-    examining.report(
-        Checkpoint.read(model, "cpu"), model, sources or [], options, output, title
-    ).tell()
+    reading.report(model, sources or [], RunOptions.from_keywords(**values), output, title)
 
 
-@app.command()
-@shared.taking(shared.asking, shared.voting, shared.reading)
 def evaluate(
-    model: shared.Model,
-    sources: shared.Files = None,
-    as_json: shared.AsJson = False,
-    rating: shared.Rating = None,
-    **reading: Any,
+    model: ModelPath, sources: Files = None, as_json: AsJson = False, **values: Any
 ) -> None:
     """Score a model on records that it has not learnt."""
-    from streamspec.cli import examining
-    from streamspec.daemon.options import Options
+    from streamspec.cli import reading
 
-    examining.evaluate(model, sources or ["-"], Options(rating=rating, **reading), as_json)
+    reading.evaluate(model, sources or ["-"], RunOptions.from_keywords(**values), as_json)
 
 
-@app.command()
-def suggest(model: shared.Model, as_json: shared.AsJson = False) -> None:
+def suggest(model: ModelPath, as_json: AsJson = False) -> None:
     """Suggest the number of components from a stored state, with the evidence."""
-    from streamspec.cli import sizing
+    from streamspec.cli import reading
 
-    sizing.suggest(model, as_json)
+    reading.suggest(model, as_json)
 
 
-@app.command()
-def resize(
-    model: shared.Model,
-    state: shared.NewState,
-    k: Annotated[Any, shared.size("How many components.", "--components", "auto")] = "auto",
-) -> None:
+def resize(model: ModelPath, state: NewState, **values: Any) -> None:
     """Solve a stored state for another number of components, without its records."""
-    from streamspec.cli import sizing
+    from streamspec.cli import learning
 
-    sizing.resize(model, k, state)
+    learning.resize(model, "auto" if values["k"] is None else values["k"], state)
 
 
-@app.command()
 def merge(
     models: Annotated[list[Path], Argument(metavar="DIR...", help="The first keeps its ids.")],
-    state: shared.NewState,
+    state: NewState,
 ) -> None:
     """Join models that learnt from different records."""
     from streamspec.cli import learning
@@ -148,9 +169,8 @@ def merge(
     learning.merge(models, state)
 
 
-@app.command()
 def serve(
-    model: shared.Model,
+    model: ModelPath,
     listen: Annotated[
         str, Option(metavar="[HOST:]PORT", help="Without a host, this machine alone can connect.")
     ] = "8000",
@@ -160,10 +180,18 @@ def serve(
     ] = None,
 ) -> None:
     """Answer predictions over HTTP, from the latest snapshot. Needs the serve extra."""
-    import logging
-
-    from streamspec.cli.terminal import logging_at
     from streamspec.serve import server
 
     with logging_at(logging.INFO):
         server.serve(model, listen, max_request_bytes, allow_host or [])
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Spare the collector from searching new modules, which are never garbage, again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,24 +1,25 @@
-"""The commands that write a model."""
+"""The commands that write a model: `learn`, `demo`, `merge` and `resize`."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from streamspec.cli import display
-from streamspec.cli.settings import Asked
+from streamspec.cli import display, reading
+from streamspec.cli.settings import ModelSettings
 from streamspec.cli.terminal import logging_at, say
-from streamspec.daemon.options import Options
-from streamspec.daemon.wiring import Daemon
+from streamspec.core.registry import get_task
+from streamspec.core.suggestion import Size
+from streamspec.daemon.options import RunOptions
+from streamspec.daemon.run import Daemon
 from streamspec.errors import BadSource
 from streamspec.pipeline.folder import OWN_FILES, Checkpoint, locked
-from streamspec.records.rows import contradiction
+from streamspec.records.fields import fields_class
 from streamspec.records.source import Source, overlaps
 from streamspec.storage.files import MODEL_FILE, model_file
 from streamspec_connectors.files.resuming import shared_files
@@ -26,108 +27,135 @@ from streamspec_connectors.kafka.address import is_url
 
 
 def learn(
-    sources: Sequence[Any],
-    asked: Asked,
-    options: Options,
-    report: Path | None = None,
-    title: str | None = None,
+    family: str, sources: Sequence[str | Source], values: dict[str, Any], title: str | None = None
 ) -> None:
-    """A daemon keeps a log, and being stopped is its normal end. Other runs show their progress."""
-    dating = options.time_field
+    """Learn from the sources with the command line's values, and perhaps write a report."""
+    report, settings = values.pop("report"), ModelSettings.pop_from(values, family)
+    options = run_options = RunOptions.from_keywords(**values)
     if report:
-        from streamspec.cli import examining  # other runs need not load the report
+        reading.check_report_path(report)
+        if _time_is_only_for_report(settings, options):
+            named = {k: v for k, v in options.named_fields.items() if k != "time_field"}
+            run_options = replace(options, named_fields=named)
 
-        examining.check_page(report)
-        if dating and asked.family == "topics" and not _is_in_event_time(asked, options):
-            options = replace(options, time_field=None)  # it only dates the report
-    daemon = Daemon(asked.family, asked.estimator, sources, options, asked.device)
-    started = perf_counter()
-    is_daemon = is_url(sources[-1]) and not options.until_end
-    is_watched = is_daemon or options.listen is not None
+    daemon = Daemon(family, settings.choose_model, sources, run_options, settings.device)
+    _run(daemon)
+    if not report or not daemon.checkpoint:
+        return
+
+    shows_records = get_task(family).report.shows_records
+    again = list(filter(_can_be_read_again, sources)) if shows_records else []
     try:
-        with (
-            logging_at(logging.INFO if is_watched else logging.WARNING),
-            display.progress(daemon.sources, daemon.summary, not is_watched),
-        ):
-            daemon.run()
-    except KeyboardInterrupt:
-        saved = f" {daemon.summary.saved:,} records are saved in {options.state}."
-        say("Stopped." + (saved if daemon.summary.checkpoints.last_at else ""))
-        if not is_daemon:
+        reading.write_report(daemon.checkpoint, again, options, report, title)
+    except BadSource as error:
+        if run_options is options:
             raise
-    else:
-        display.model(daemon.model.snapshot())
-        display.summary(daemon.summary, perf_counter() - started, options)
-    if report and daemon.checkpoint:
-        again = list(filter(_can_be_read_again, sources)) * (asked.family in examining.SHOWN)
-        write = partial(
-            examining.report, daemon.checkpoint, options.state, again, output=report, title=title
-        )
-        try:
-            write(replace(options, time_field=dating))
-        except BadSource as error:
-            if dating == options.time_field:
-                raise
-            say(f"The report goes by position and not by date: {error}")  # the run is not lost
-            write(options)
-        if not again and asked.family in examining.SHOWN:
-            say("It shows no records, which cannot be read again. Give `report` a file of them.")
+        say(f"The report goes by position and not by date: {error}")  # the run is not lost
+        reading.write_report(daemon.checkpoint, again, run_options, report, title)
+    if shows_records and not again:
+        say("It shows no records, which cannot be read again. Give `report` a file of them.")
 
 
-@contextmanager
-def new_state(state: Path) -> Iterator[None]:
-    with locked(state, *OWN_FILES):
-        if (state / MODEL_FILE).exists():
-            raise ValueError(f"{state} already holds a model: name a new folder with --state")
-        yield
+def demo(values: dict[str, Any]) -> None:
+    """Learn the topics of the State of the Union addresses."""
+    from streamspec_connectors.demo import AddressSource
+
+    source = AddressSource()
+    say("Streaming the State of the Union, {} to {}, by paragraph.".format(*source.years))
+    learn("topics", [source], values, source.name)
 
 
 def merge(paths: Sequence[Path], state: Path) -> None:
+    """Merge stored models into a new state folder, unless a record would count twice."""
     if len({model_file(path).resolve() for path in paths}) < max(len(paths), 2):
         raise ValueError("merge takes two or more different models")
     merged = Checkpoint.read(paths[0])
     for path in paths[1:]:
         other = Checkpoint.read(path, "cpu")
         both = merged.positions, other.positions
-        for stream in chain(overlaps(*both), shared_files(*both)):
+        if stream := next(chain(overlaps(*both), shared_files(*both)), None):
             raise ValueError(f"cannot merge {path}: the records of {stream} would count twice")
         if type(other.model) is not type(merged.model):
             raise ValueError(f"cannot merge {path}: it is {other.model}, not {merged.model}")
         merged.estimator.merge(other.estimator)
         merged.positions = other.positions | merged.positions
-        merged.options = _joined(merged.options, other.options, path)
-    with new_state(state):
+        merged.options = _merge_options(merged, other, path)
+    with _new_state(state):
         merged.estimator.refresh()
         merged.write(state)
-    display.model(merged.model.snapshot())
+    display.print_model(merged.snapshot())
     say(f"Merged {len(paths)} models into {state}.")
 
 
-def _is_in_event_time(asked: Asked, options: Options) -> bool:
-    half_life = asked.model.get("half_life")
+def resize(path: Path, k: Size, state: Path) -> None:
+    """Solve a stored model for k components, into a new state folder."""
+    checkpoint = Checkpoint.read(path)
+    checkpoint.model = checkpoint.estimator.resized(k)
+    with _new_state(state):
+        checkpoint.write(state)
+    display.print_model(checkpoint.snapshot())
+    say(f"The model is in {state}.")
+
+
+def _run(daemon: Daemon) -> None:
+    """Run, and print the result. An endless run keeps a log, and being stopped is its usual end."""
+    options, summary, started = daemon.options, daemon.summary, perf_counter()
+    is_endless = is_url(daemon.given_sources[-1]) and not options.until_end
+    keeps_log = is_endless or options.listen is not None
+    try:
+        with (
+            logging_at(logging.INFO if keeps_log else logging.WARNING),
+            display.progress_bar(daemon.sources, summary, is_wanted=not keeps_log),
+        ):
+            checkpoint = daemon.run()
+    except KeyboardInterrupt:
+        saved = f" {summary.saved:,} records are saved in {options.state}."
+        say("Stopped." + (saved if summary.checkpoints.last_at else ""))
+        if not is_endless:
+            raise
+    else:
+        display.print_model(checkpoint.snapshot())
+        display.print_summary(summary, perf_counter() - started, options)
+
+
+def _time_is_only_for_report(settings: ModelSettings, options: RunOptions) -> bool:
+    """Say whether --time-field dates the report of a model that has no half-life in time."""
+    dates_records = get_task(settings.family).report.dates_records
+    if not dates_records or "time_field" not in options.named_fields:
+        return False
+    half_life = settings.estimator.get("half_life")
     if half_life is None and options.state and (options.state / MODEL_FILE).exists():
-        half_life = Checkpoint.read(options.state, "cpu").model.half_life
-    return isinstance(half_life, timedelta)
+        half_life = Checkpoint.read(options.state, "cpu").estimator.half_life
+    return not isinstance(half_life, timedelta)
 
 
-def _can_be_read_again(source: Any) -> bool:
+def _can_be_read_again(source: str | Source) -> bool:
     if isinstance(source, Source):
         return True
-    return (
-        source != "-" and not is_url(source) and (Path(source).is_file() or Path(source).is_dir())
-    )
+    if source == "-" or is_url(source):
+        return False
+    return Path(source).is_file() or Path(source).is_dir()  # and not a named pipe
 
 
-def _joined(mine: dict[str, Any], theirs: dict[str, Any], path: Path) -> dict[str, Any]:
-    """The first model's fields, and the Kafka topics and partitions of both."""
-    joined = dict(mine)
-    if "target" in mine and "target" in theirs and (differences := contradiction(theirs, mine)):
-        raise ValueError(f"cannot merge {path}: there, {differences}")
+@contextmanager
+def _new_state(state: Path) -> Iterator[None]:
+    with locked(state, *OWN_FILES):
+        if (state / MODEL_FILE).exists():
+            raise ValueError(f"{state} already holds a model: name a new folder with --state")
+        yield
+
+
+def _merge_options(first: Checkpoint, second: Checkpoint, path: Path) -> dict[str, Any]:
+    """Return the first model's field options, with the Kafka topics and partitions of both."""
+    mine, theirs = first.options, second.options
+    if conflicts := fields_class(first.estimator.family).find_conflicts(theirs, mine):
+        raise ValueError(f"cannot merge {path}: there, {conflicts}")
+    merged = dict(mine)
     if "partitions" in theirs:
-        shares = (options["partitions"] for options in (mine, theirs) if "partitions" in options)
-        joined["partitions"] = ",".join(dict.fromkeys(shares))
+        selections = (each["partitions"] for each in (mine, theirs) if "partitions" in each)
+        merged["partitions"] = ",".join(dict.fromkeys(selections))
     if "proven" in theirs:
         if "proven" in mine and mine["values"] != theirs["values"]:
             raise ValueError(f"cannot merge {path}: values is {theirs['values']} there")
-        joined |= {"values": theirs["values"], "proven": theirs["proven"] | mine.get("proven", {})}
-    return joined
+        merged |= {"values": theirs["values"], "proven": theirs["proven"] | mine.get("proven", {})}
+    return merged

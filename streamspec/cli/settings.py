@@ -1,113 +1,91 @@
 """Start a model from the options, or check them against the one that is stored."""
 
 import inspect
-import re
-from dataclasses import asdict, dataclass, field, replace
-from datetime import timedelta
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
-import streamspec
-from streamspec.daemon.options import flag
+from streamspec.cli.parameters import model_settings
+from streamspec.core.estimator import AnyEstimator
+from streamspec.core.options import Option, flag
+from streamspec.core.registry import Task, get_task, resolve
+from streamspec.records.documents import require_tokenizer
 from streamspec.solvers.device import choose
 from streamspec.text.tokenizer import Tokenizer
 
-METHODS: dict[str, dict[str, tuple[str, dict[str, str]]]] = {
-    "topics": {
-        "anchor": ("AnchorTopics", {}),
-        "tensor": ("TensorTopics", {"prior": "dirichlet"}),
-        **{p: ("TensorTopics", {"prior": p}) for p in ("single", "stable", "inverse_gaussian")},
-        "network": ("NetworkTopics", {}),  # before the class that it extends
-        "sparse": ("SparseTopics", {}),
-        "persistent": ("PersistentTopics", {}),
-        "nmf": ("OnlineNMF", {}),
-    },
-    "rankings": {name: ("MixedRankings", {"method": name}) for name in ("tensor", "novel_pairs")},
-    "ratings": {"tensor": ("RatingRanker", {})},
-    "experts": {name: ("SpectralExperts", {"method": name}) for name in ("centred", "nuclear")},
-}
-"""The estimator and settings that each name stands for. A family's first is its default."""
-UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
-
-
-def parse_half_life(text: str | None) -> int | timedelta | None:
-    """
-    >>> parse_half_life("5000"), parse_half_life("1.5d")
-    (5000, datetime.timedelta(days=1, seconds=43200))
-    """
-    if text is None or text.isdecimal():
-        return None if text is None else int(text)
-    if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdwy])", text):
-        return timedelta(seconds=float(match[1]) * UNITS[match[2]])
-    raise ValueError(
-        f"--half-life takes a number of records, or a time in {', '.join(UNITS)} such as 7d, "
-        f"not {text!r}"
-    )
-
-
-def tokenizer_of(model: Any) -> Tokenizer:
-    if not isinstance(model.tokenizer, Tokenizer):
-        raise ValueError(
-            "this model learnt from word counts, and how to split text as they were split is "
-            "unknown: use it from Python, or learn with tokenizer=streamspec.Tokenizer()"
-        )
-    return model.tokenizer
-
 
 @dataclass(frozen=True)
-class Asked:
-    """The options as given: None means the stored value, or else the default."""
+class ModelSettings:
+    """The settings that were given. Any other is the stored model's, or else the default."""
 
     family: str
-    method: str | None = None
-    model: dict[str, Any] = field(default_factory=dict)
-    tokenizer: dict[str, Any] = field(default_factory=dict)
-    device: str | None = None
+    method: str | None
+    device: str | None
+    estimator: dict[str, Any]
+    tokenizer: dict[str, Any]
 
-    def __post_init__(self) -> None:
+    @classmethod
+    def pop_from(cls, values: dict[str, Any], family: str) -> Self:
+        """Take the model's settings out of the values of the command line."""
+        task = get_task(family)
+        tokenizer = _pop_given(values, task.tokenizer_settings)
+        estimator = _pop_given(values, model_settings(task))
+        method, device = values.pop("method", None), values.pop("device", None)
         try:
-            choose(self.device or "cpu", 0)
+            choose(device or "cpu", 0)
         except RuntimeError as error:
             raise ValueError(error) from error
+        return cls(family, method, device, estimator, tokenizer)
 
-    def estimator(self, stored: Any) -> Any:
-        return self._new() if stored is None else self._checked(stored)
+    def choose_model(self, stored: AnyEstimator | None) -> AnyEstimator:
+        """Return the stored model if the settings agree with it, or without one a new model."""
+        if stored is None:
+            return self._create()
+        self._check(stored)
+        return stored
 
-    def _new(self) -> Any:
-        method = self.method or next(iter(METHODS[self.family]))
-        name, fixed = METHODS[self.family][method]
-        kind = getattr(streamspec, name)
-        settings = self._settings(kind, method) | _given({"device": self.device}) | fixed
-        if _takes(kind, "tokenizer"):
-            settings["tokenizer"] = Tokenizer(**_given(self.tokenizer))
-        return kind(**settings)
+    @property
+    def _task(self) -> Task:
+        return get_task(self.family)
 
-    def _settings(self, kind: type, method: str) -> dict[str, Any]:
-        """The options that were given, under the estimator's names for them."""
-        settings = _given(self.model)
-        if "n_topics" in settings and _takes(kind, "n_components"):
-            settings["n_components"] = settings.pop("n_topics")
-        for name in settings:
-            if not _takes(kind, name):
+    def _create(self) -> AnyEstimator:
+        name = self.method or next(iter(self._task.methods))
+        method = self._task.methods[name]
+        cls: type[AnyEstimator] = resolve(method.estimator)
+        arguments = self._arguments_for(cls, name) | dict(method.settings)
+        if self.device and _takes(cls, "device"):
+            arguments["device"] = self.device
+        if _takes(cls, "tokenizer"):
+            arguments["tokenizer"] = Tokenizer(**self.tokenizer)
+        return cls(**arguments)
+
+    def _arguments_for(self, cls: type[AnyEstimator], method: str) -> dict[str, Any]:
+        """Return the settings under an estimator's names for them, or refuse one that it lacks."""
+        size = self._task.size.name
+        arguments = {
+            cls._size_setting if name == size else name: value
+            for name, value in self.estimator.items()
+        }
+        for name in arguments:
+            if not _takes(cls, name):
                 raise ValueError(f"{flag(name)} does not apply to --method {method}")
-        if _given(self.tokenizer) and not _takes(kind, "tokenizer"):
+        if self.tokenizer and not _takes(cls, "tokenizer"):
             raise ValueError(f"--method {method} splits at white space, and has no word options")
-        return settings
+        return arguments
 
-    def _checked(self, model: Any) -> Any:
+    def _check(self, model: AnyEstimator) -> None:
         if model.family != self.family:
             raise ValueError(f"the stored model is of {model.family}: use another --state")
-        method = next(
-            name
-            for name, (kind, fixed) in METHODS[self.family].items()
-            if isinstance(model, getattr(streamspec, kind)) and fixed.items() <= vars(model).items()
-        )
-        stored, wanted = vars(model) | {"method": method}, _given({"method": self.method})
-        if self.method in (None, method):
-            wanted |= self._settings(type(model), method)
-        wanted |= {name: value for name, value in _given(self.model).items() if name in stored}
+        method = _method_of(model, self._task)
+        stored = vars(model) | {"method": method}
+        wanted: dict[str, Any] = {"method": self.method or method}
+        if wanted["method"] == method:
+            wanted |= self._arguments_for(type(model), method)
+        wanted |= {name: value for name, value in self.estimator.items() if name in stored}
         if _takes(type(model), "tokenizer"):
-            stored |= asdict(tokenizer_of(model))
-            wanted |= asdict(replace(model.tokenizer, **_given(self.tokenizer)))
+            tokenizer = require_tokenizer(model)
+            stored |= asdict(tokenizer)
+            wanted |= asdict(replace(tokenizer, **self.tokenizer))
         differences = [
             f"{name} is {stored[name]!s:.80}, not {value!s:.80}"
             for name, value in wanted.items()
@@ -118,12 +96,22 @@ class Asked:
                 f"the stored model differs: {'; '.join(differences)}. "
                 "Leave those options out, or use another --state"
             )
-        return model
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+def _pop_given(values: dict[str, Any], options: Iterable[Option]) -> dict[str, Any]:
+    checked = {option.name: option.check(values.pop(option.name, None)) for option in options}
+    return {name: value for name, value in checked.items() if value is not None}
 
 
-def _takes(kind: type, name: str) -> bool:
-    return name in inspect.signature(kind).parameters
+def _method_of(model: AnyEstimator, task: Task) -> str:
+    """Name the method that makes this model, or else its nearest base class."""
+    return next(
+        name
+        for cls in type(model).__mro__
+        for name, method in task.methods.items()
+        if resolve(method.estimator) is cls and method.settings.items() <= vars(model).items()
+    )
+
+
+def _takes(cls: type, argument: str) -> bool:
+    return argument in inspect.signature(cls).parameters

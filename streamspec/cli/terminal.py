@@ -8,30 +8,39 @@ from datetime import datetime
 
 
 def printable(text: str) -> str:
-    """The text, with control characters spelt out. The zero-width non-joiner is part of words."""
+    """Spell out control characters, except the zero-width non-joiner, which is part of words."""
     return "".join(c if c.isprintable() or c == "\u200c" else ascii(c)[1:-1] for c in text)
 
 
 def say(message: str) -> None:
-    """A line for the person, apart from the command's output."""
+    """Print a line for the user on standard error, apart from the command's output."""
     print(printable(message), file=sys.stderr)
+
+
+def count_of(n: int, noun: str) -> str:
+    """Write a number with its noun.
+
+    >>> count_of(1, "record"), count_of(2000, "record")
+    ('1 record', '2,000 records')
+    """
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 @contextmanager
 def logging_at(level: int) -> Iterator[None]:
-    """Say streamspec's own log, and not that of its libraries, which retry loudly."""
-    logger, handler = logging.getLogger("streamspec"), _Log()
-    before = logger.level
+    """Print streamspec's own log, and not that of its libraries, which log every retry."""
+    logger, handler = logging.getLogger("streamspec"), _TerminalHandler()
+    level_before = logger.level
     logger.setLevel(level)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(before)
+        logger.setLevel(level_before)
 
 
-class _Log(logging.Handler):
+class _TerminalHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         when = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
         with suppress(OSError):  # a closed or full log must not stop the work

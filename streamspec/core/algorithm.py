@@ -150,9 +150,9 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
             return "the new solution would retire ids, and predicts held-out records no better"
         return ""
 
-    @abc.abstractmethod
-    def infer_mixtures(self, state: StateT, buffer: BufferT, rows: Integers) -> Mixtures:
-        """Find how these rows of a flushed buffer mix the components, for the history."""
+    def infer_mixtures(self, state: StateT, buffer: BufferT, rows: Integers) -> Mixtures | None:
+        """Find how these rows of a flushed buffer mix the components, or keep no history."""
+        return None
 
     @abc.abstractmethod
     def publish(self, state: StateT, n_seen: int, reason: str) -> SnapshotT:

@@ -25,9 +25,8 @@ from streamspec.storage import files
 from streamspec.storage.atomic import PRIVATE
 
 MethodT = TypeVar("MethodT", bound=Callable[..., Any])
-AnyEstimator: TypeAlias = "Estimator[Any, Any, Any]"
 
-ESTIMATOR_CLASSES: dict[str, type[AnyEstimator]] = {}
+ESTIMATOR_CLASSES: dict[str, type["AnyEstimator"]] = {}
 """Every subclass that has been imported, by the name that files store."""
 
 
@@ -35,7 +34,7 @@ def exclusive(method: MethodT) -> MethodT:
     """Refuse a call, before it changes anything, while another thread is in such a method."""
 
     @functools.wraps(method)
-    def guarded(self: AnyEstimator, *args: Any, **kwargs: Any) -> Any:
+    def guarded(self: "AnyEstimator", *args: Any, **kwargs: Any) -> Any:
         learner = self._learner
         learner.runner.check()
         if not learner.lock.acquire(False):
@@ -255,7 +254,7 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
         """Predict for a record, as JSON data."""
         return self._current().answer(x)
 
-    def _resume(self, stored: AnyEstimator) -> None:
+    def _resume(self, stored: "AnyEstimator") -> None:
         """Go on from another estimator of the same settings, on this one's device."""
         check_resumable(self, stored)
         self._learner.restore(copy.copy(stored)._learner.to_sections())
@@ -272,3 +271,6 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
         if len(times) != n_records:
             raise BadRecord(f"t has {len(times)} timestamps for {n_records} records")
         return times
+
+
+AnyEstimator: TypeAlias = Estimator[Any, Any, Any]

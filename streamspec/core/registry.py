@@ -1,21 +1,122 @@
-"""The estimators that the rest of the program knows, by import path."""
+"""The tasks that the command line, the server, the report, evaluation and Spark know.
 
+A task names its heavy parts by import path, as "module:name". They are imported when they are
+first needed, so that `streamspec --help` does not wait for NumPy and numba.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
-ESTIMATORS = (
-    "streamspec.topics.anchor:AnchorTopics",
-    "streamspec.topics.tensor:TensorTopics",
-    "streamspec.topics.sparse:SparseTopics",
-    "streamspec.topics.network:NetworkTopics",
-    "streamspec.topics.nmf.estimator:OnlineNMF",
-    "streamspec.topics.persistent.estimator:PersistentTopics",
-    "streamspec.preferences.rankings:MixedRankings",
-    "streamspec.preferences.ratings:RatingRanker",
-    "streamspec.experts.estimator:SpectralExperts",
-)
+from streamspec.core.options import FieldOptions, Option
+
+TASKS = {
+    "topics": "streamspec.topics.task:TOPICS",
+    "rankings": "streamspec.preferences.task:RANKINGS",
+    "ratings": "streamspec.preferences.task:RATINGS",
+    "experts": "streamspec.experts.task:EXPERTS",
+}
+"""Each task, by the `family` attribute of its estimators and snapshots."""
+
+
+@cache
+def resolve(path: str) -> Any:
+    """Import what a path of the form "module:name" names."""
+    return resolve_name(path)
+
+
+@dataclass(frozen=True)
+class Method:
+    """What a value of `--method` stands for."""
+
+    estimator: str  # the import path of an `Estimator`
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the arguments that it fixes
+
+
+class ReportSection(NamedTuple):
+    """A task's part of the HTML report."""
+
+    content: str = "streamspec.report.content:generic_section"  # (snapshot, examples) -> JSON
+    shows_records: bool = False
+    needs_targets: bool = False  # whether each of those records must come with its y
+    dates_records: bool = False  # whether it draws them over time
+    notebook: str = "streamspec.report.page:notebook"  # snapshot -> HTML
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """All that the rest of the program knows of a kind of model.
+
+    Attributes
+    ----------
+    help
+        What `streamspec learn NAME` does.
+    noun
+        What one component is called.
+    methods
+        The estimators, by the name that `--method` takes. The first is the default.
+    size
+        The option -k.
+    field_options
+        The dataclass of the options that name a record's fields.
+    fields
+        The path of a subclass of that dataclass and of `records.fields.Fields`, which reads them.
+    method_help
+        The help of `--method`. By default it lists the names.
+    settings, tokenizer_settings
+        The options that become arguments of the estimator, and of its `Tokenizer`.
+    has_users
+        Whether its snapshots hold users, which `--export-users` publishes.
+    question, answer, description
+        The paths of the TypedDicts that the server's OpenAPI page shows: the body of a request,
+        and what the snapshot's `answer` and `describe` return. By default each is any object.
+    example_question
+        A request for that page.
+    display
+        The path of a function that draws a snapshot for the terminal. By default it is a table
+        of the components' labels.
+    report
+        Its part of the HTML report. By default that shows the labels and their shares over time.
+    scorer
+        The path of an `evaluation.api.Scorer`. Without one, `evaluate` refuses the model.
+    """
+
+    help: str
+    noun: str
+    methods: Mapping[str, Method]
+    size: Option
+    field_options: type[FieldOptions]
+    fields: str
+    method_help: str = ""
+    settings: tuple[Option, ...] = ()
+    tokenizer_settings: tuple[Option, ...] = ()
+    has_users: bool = False
+    question: str | None = None
+    answer: str | None = None
+    description: str | None = None
+    example_question: Mapping[str, Any] | None = None
+    display: str = "streamspec.cli.components:draw_labels"
+    report: ReportSection = field(default_factory=ReportSection)
+    scorer: str | None = None
+
+
+def get_task(family: str) -> Task:
+    """Look a task up by the `family` of an estimator or snapshot."""
+    if family not in TASKS:
+        raise ValueError(f"there is no task {family!r}: add it to streamspec.core.registry.TASKS")
+    task: Task = resolve(TASKS[family])
+    return task
+
+
+def all_tasks() -> dict[str, Task]:
+    """Return every task, by name."""
+    return {family: get_task(family) for family in TASKS}
 
 
 def import_estimators() -> None:
     """Import every estimator, which makes its classes known to the reader of files."""
-    for path in ESTIMATORS:
-        resolve_name(path)
+    for task in all_tasks().values():
+        for method in task.methods.values():
+            resolve(method.estimator)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -10,6 +11,8 @@ import numpy as np
 
 from streamspec.core.events import Event
 from streamspec.core.history import History
+from streamspec.core.registry import get_task, resolve
+from streamspec.errors import BadRecord
 from streamspec.storage import files
 from streamspec.storage.atomic import SHARED
 from streamspec.storage.codec import ByFields
@@ -18,75 +21,162 @@ from streamspec.types import Floats
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Snapshot(ByFields):
-    """A model at one moment: immutable, free of records, and able to predict by itself."""
+    """A model as it stood after some number of records.
 
-    family: ClassVar[str]
+    It is immutable, holds no records, and predicts by itself, so any thread may use it. In a
+    notebook it displays as its report.
+
+    Attributes
+    ----------
+    ids : tuple of int
+        The components' ids. A component keeps its id for as long as it is the same thing.
+    weights : (ids,) array
+        Each component's share of the stream.
+    n_seen : int
+        The number of records that had been learnt.
+    reason : str
+        Why the model is not ready, or else what the data supports.
+    history : History
+        Each component's share of the stream over time.
+    events : tuple of Event
+        The latest 500 births, retirements, shifts and surges, oldest first.
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> model = streamspec.AnchorTopics(2)
+    >>> model.learn_many([{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50)
+    >>> snapshot = model.snapshot()
+    >>> snapshot.ready, snapshot.ids, snapshot.n_seen
+    (True, (0, 1), 100)
+    """
+
+    # A subclass is a `@stored` dataclass that sets `family`, and defines `labels` and `answer`.
+
+    family: ClassVar[str]  # the name of its task in the registry
 
     ids: tuple[int, ...]
     weights: Floats
-    """Each component's share of the stream, in the order of `ids`."""
     n_seen: int
     reason: str
-    """Why the model is not ready, or else what the data supports."""
     history: History = field(default_factory=History, kw_only=True)
     events: tuple[Event, ...] = field(default=(), kw_only=True)
-    """The latest 500, oldest first."""
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            if isinstance(value := getattr(self, each.name), np.ndarray):
+        for attribute in fields(self):
+            value = getattr(self, attribute.name)
+            if isinstance(value, np.ndarray):
                 value.flags.writeable = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.n_seen:,} records: {self.reason}>"
 
     def _repr_html_(self) -> str:
-        """The report, for a notebook."""
-        from streamspec.report.page import notebook
-
-        return notebook(self)
+        html: str = resolve(get_task(self.family).report.notebook)(self)
+        return html
 
     @property
     def ready(self) -> bool:
+        """Whether the model has any components yet."""
         return bool(self.ids)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that is safe to share, for `streamspec.load` to read."""
+        """Write the `shareable` snapshot atomically, for `streamspec.load` to read.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write or replace.
+        """
         files.write(Path(path), {"snapshot": self.shareable()}, {}, SHARED)
 
     def shareable(self) -> Self:
-        """This snapshot without anything that might give a record away."""
-        raise NotImplementedError
+        """Leave out anything that might give a record away, such as rare tokens and users.
+
+        Returns
+        -------
+        Snapshot
+            What `save`, an export, a report and the server show.
+        """
+        return self
 
     def labels(self) -> dict[int, str]:
-        """A few words on each component, by id, which are safe to share."""
+        """Name each component in a few words, which are safe to share.
+
+        Returns
+        -------
+        dict
+            The labels, by id.
+        """
         raise NotImplementedError
 
-    def warm_up(self) -> None:
-        """Answer once, so that no later question waits for the tables, or for the compiler."""
-        self.answer({})
-
-    # Each family's JSON
-
     def answer(self, x: Any) -> Mapping[str, Any]:
-        """The prediction for a record."""
+        """Predict for a record, as `streamspec predict` and the server do.
+
+        Parameters
+        ----------
+        x
+            The record, in the family's own form.
+
+        Returns
+        -------
+        dict
+            JSON data.
+
+        Raises
+        ------
+        BadRecord
+            If the record is not one that the model can be asked about.
+        """
         raise NotImplementedError
 
     def describe(self, n: int = 10) -> Mapping[str, Any]:
-        """A summary, with about n details of each component."""
+        """Summarise the model, as `streamspec show --json` does.
+
+        Parameters
+        ----------
+        n : int
+            How many words or items to give for each component.
+
+        Returns
+        -------
+        dict
+            JSON data with `n_seen`, `ready` and `reason`, to which a family adds its components.
+        """
         return {"n_seen": self.n_seen, "ready": self.ready, "reason": self.reason}
 
     def portable(self) -> dict[str, Any]:
-        """The summary, and all that a program without streamspec needs to predict."""
-        raise NotImplementedError
+        """Gather all that a program without streamspec needs to predict.
+
+        Returns
+        -------
+        dict
+            The description and the parameters, as the JSON file of an export holds them. Arrays
+            are left as they are.
+        """
+        own = {attribute.name: getattr(self, attribute.name) for attribute in fields(self)}
+        del own["history"], own["events"]  # an export takes these from `changes`
+        return {"family": self.family, **own, **self.describe()}
 
     def changes(self) -> dict[str, Any]:
+        """Gather the events and the history.
+
+        Returns
+        -------
+        dict
+            Both, as the JSON file of an export holds them.
+        """
         return {"events": list(map(asdict, self.events)), "history": self.history.portable()}
 
+    def warm_up(self) -> None:
+        """Answer once, so that no later question waits for caches or for the compiler."""
+        with suppress(BadRecord):
+            self.answer({})
+
     def _ranked(self, values: Iterable[float]) -> list[tuple[int, float]]:
-        """Each id with its value, the largest first."""
+        """Pair each id with its value, the largest first."""
         return sorted(zip(self.ids, values, strict=True), key=lambda pair: -pair[1])
 
     def _shares(self, mix: Iterable[float]) -> dict[int, float]:
-        """A mix as an answer gives it."""
+        """Write a mix of the components as an answer gives it."""
         return {i: round(share, 4) for i, share in self._ranked(mix)}

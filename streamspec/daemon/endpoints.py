@@ -7,10 +7,11 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from streamspec.daemon.options import Options, flag
+from streamspec.core.options import flag, options_of
+from streamspec.daemon.options import RunOptions
 from streamspec.pipeline.folder import Checkpoint
 from streamspec.pipeline.sink import Sink
-from streamspec.records.reading import columns_of, fields_of
+from streamspec.records.fields import Fields, columns_of, fields_class
 from streamspec.records.source import Source
 from streamspec_connectors.files.reader import Structure
 from streamspec_connectors.files.resuming import KnownFiles
@@ -22,78 +23,94 @@ from streamspec_connectors.kafka.selection import EVERY, Selection
 if TYPE_CHECKING:
     from streamspec_connectors.kafka.client import Connector
 
-FOR_KAFKA = ("values", "partitions", "group", "skip_lost")
-FOR_FILES = ("decimal", "date_order", "vocabulary", "columns", "separator", "sheet", "records")
-OUTPUTS = ("announce", "predictions", "dead_letters")
-LONGEST_OUTAGE, GRACE = 120, 5
-"""Seconds that a run with an end, and one that is being stopped, wait for a broker."""
+OUTPUT_OPTIONS = ("announce", "predictions", "dead_letters")
+MAX_OUTAGE_SECONDS = 120
+"""How long a run that has an end waits for a broker. A daemon waits for ever."""
+MAX_OUTAGE_SECONDS_WHEN_STOPPING = 5
 
 
-def file_source(name: str | os.PathLike[str], options: Options, family: str) -> FileSource:
+def file_source(name: str | os.PathLike[str], options: RunOptions, family: str) -> FileSource:
+    """Return the source for a file, a folder, or "-"."""
+    names_a_field = bool(options.given_fields(family).keys() - {"time"})
     return FileSource(
         os.fspath(name),
-        options.format,
-        options.encoding,
-        options.state,
-        options.needs_fields(family),
-        options.export,
-        os.fspath(options.vocabulary) if options.vocabulary else None,
-        options.decimal,
-        options.date_order,
-        Structure(options.columns or (), options.separator, options.sheet, options.records),
+        format=options.format,
+        encoding=options.encoding,
+        state=options.state,
+        has_fields=names_a_field or not fields_class(family).takes_plain_text,
+        export=options.export,
+        vocabulary=options.vocabulary or None,
+        decimal=options.decimal,
+        date_order=options.date_order,
+        structure=Structure(
+            options.columns or (), options.separator, options.sheet, options.records
+        ),
     )
 
 
 class Endpoints:
-    """Checks the names at once. kafka-python is imported only if a topic is among them."""
+    """A run's sources and sinks, which are checked at once and opened later.
 
-    def __init__(self, sources: Sequence[Any], options: Options, family: str) -> None:
-        self._options, self._family = options, family
-        self._sources = [self._understood(source) for source in sources]
-        self.topics = [source for source in self._sources if isinstance(source, Address)]
+    kafka-python is imported only if a Kafka topic is among them.
+    """
+
+    def __init__(self, sources: Sequence[Any], options: RunOptions, family: str) -> None:
+        if options.partitions is not None:
+            Selection.parse(options.partitions)
+        self._options = options
+        self._sources = [_interpret(source, options, family) for source in sources]
+        self._topics = [source for source in self._sources if isinstance(source, Address)]
         self._files = [source for source in self._sources if isinstance(source, FileSource)]
-        self.all_are_topics = len(self.topics) == len(sources)
-        self._longest_outage = math.inf if self.topics and not options.until_end else LONGEST_OUTAGE
-        beside = self.topics[-1] if self.topics else None
-        names = {name: getattr(options, name) for name in OUTPUTS}
-        self._outputs = {name: Address.parse(url, beside) for name, url in names.items() if url}
+        self.all_are_topics = len(self._topics) == len(sources)
+        is_endless = bool(self._topics) and not options.until_end
+        self._max_outage_seconds = math.inf if is_endless else MAX_OUTAGE_SECONDS
+        default_cluster = self._topics[-1] if self._topics else None
+        self._outputs = {
+            name: Address.parse(getattr(options, name), default_cluster)
+            for name in OUTPUT_OPTIONS
+            if getattr(options, name)
+        }
         self._check()
 
-    def sources(self, checkpoint: Checkpoint, values: str, stack: ExitStack) -> list[Source]:
-        """The checkpoint's options come to say which partitions are read."""
-        stored, known = checkpoint.options, KnownFiles(checkpoint.positions)
-        if self.topics:
+    def open_sources(
+        self, checkpoint: Checkpoint, fields: Fields, values: str, stack: ExitStack
+    ) -> list[Source]:
+        """Open the sources, and note in the checkpoint's options which partitions are read."""
+        stored, known_files = checkpoint.options, KnownFiles(checkpoint.positions)
+        if self._topics:
             stored["partitions"] = self._options.partitions or stored.get("partitions", EVERY)
-        fields = fields_of(self._family, self._options.reading(self._family, stored))
-        for source in self._files:
-            source.known = known
-            source.columns = columns_of(fields)
-        opened = (
-            self._open(source, stored["partitions"], values)
-            if isinstance(source, Address)
-            else source
-            for source in self._sources
-        )
-        return [stack.enter_context(closing(source)) for source in opened]
+        for file in self._files:
+            file.known, file.columns = known_files, columns_of(fields)
+        opened = []
+        for source in self._sources:
+            if isinstance(source, Address):
+                source = self._open_topic(source, stored["partitions"], values)
+            opened.append(stack.enter_context(closing(source)))
+        return opened
 
-    def sink(self, name: str, is_stopping: Callable[[], bool], stack: ExitStack) -> Sink | None:
-        if name not in self._outputs:
+    def open_sink(
+        self, option: str, is_stopping: Callable[[], bool], stack: ExitStack
+    ) -> Sink | None:
+        """Open the topic that one of `OUTPUT_OPTIONS` names, if it was given."""
+        if option not in self._outputs:
             return None
         connector = self._connector
         from streamspec_connectors.kafka.sink import KafkaSink
 
-        def patience() -> float:
-            return GRACE if is_stopping() else self._longest_outage
+        def max_outage_seconds() -> float:
+            return MAX_OUTAGE_SECONDS_WHEN_STOPPING if is_stopping() else self._max_outage_seconds
 
-        return stack.enter_context(closing(KafkaSink(self._outputs[name], connector, patience)))
+        sink = KafkaSink(self._outputs[option], connector, max_outage_seconds)
+        return stack.enter_context(closing(sink))
 
     @cached_property
     def _connector(self) -> "Connector":
-        from streamspec_connectors.kafka.client import Connector  # says if the extra is missing
+        """Read this before any other Kafka import, since its error says if the extra is missing."""
+        from streamspec_connectors.kafka.client import Connector
 
         return Connector(self._options.kafka_config)
 
-    def _open(self, address: Address, partitions: str, values: str) -> Source:
+    def _open_topic(self, address: Address, partitions: str, values: str) -> Source:
         connector, options = self._connector, self._options
         from streamspec_connectors.kafka.source import KafkaSource
 
@@ -103,34 +120,35 @@ class Endpoints:
             Selection.parse(partitions),
             as_json=values == "json",
             until_end=options.until_end,
-            longest_outage=self._longest_outage,
+            longest_outage=self._max_outage_seconds,
             group=options.group,
             skip_lost=options.skip_lost,
         )
 
-    def _understood(self, source: Any) -> Source | Address:
-        if is_url(source):
-            return Address.parse(source)
-        if isinstance(source, str | os.PathLike):
-            return file_source(source, self._options, self._family)
-        return source if isinstance(source, Source) else IterableSource(source)
-
     def _check(self) -> None:
-        options, topics = self._options, self.topics
+        options = self._options
         if not self._sources:
             raise ValueError("there is no source to learn from")
         if not options.until_end and any(isinstance(s, Address) for s in self._sources[:-1]):
             raise ValueError(
                 "without --until-end a topic has no end, so it must be the last source"
             )
-        for name in FOR_KAFKA:
-            if getattr(options, name) and not topics:
-                raise ValueError(f"{flag(name)} is for a kafka:// source")
-        for name in FOR_FILES:
-            if getattr(options, name) and not self._files:
-                raise ValueError(f"{flag(name)} is for files")
-        if self.all_are_topics and (options.format or options.encoding != Options.encoding):
+        for name, option in options_of(RunOptions).items():
+            if option.source == "kafka" and getattr(options, name) and not self._topics:
+                raise ValueError(f"{option.flag} is for a kafka:// source")
+            if option.source == "files" and getattr(options, name) and not self._files:
+                raise ValueError(f"{option.flag} is for files")
+        if self.all_are_topics and (options.format or options.encoding != RunOptions.encoding):
             raise ValueError("--format and --encoding are for files; Kafka has --values, in UTF-8")
         for name, address in self._outputs.items():
-            if any(address.topic == source.topic for source in topics):  # a host has many names
+            # Only the topics are compared, since one host has many names.
+            if any(address.topic == source.topic for source in self._topics):
                 raise ValueError(f"{flag(name)} names a topic that is being read")
+
+
+def _interpret(source: Any, options: RunOptions, family: str) -> Source | Address:
+    if is_url(source):
+        return Address.parse(source)
+    if isinstance(source, str | os.PathLike):
+        return file_source(source, options, family)
+    return source if isinstance(source, Source) else IterableSource(source)

@@ -1,187 +1,262 @@
-"""How a run reads, saves and publishes. The names are those of the command line's options."""
+"""How a run reads, saves and publishes.
+
+`streamspec --help` reads these declarations, so nothing here may import NumPy.
+"""
+
+# ruff: noqa: RUF009  (`declare` returns a dataclass field)
 
 import csv
 import os
 import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from dataclasses import field as attribute
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
-from streamspec.core.settings import check_integer
-from streamspec.records import cells, dates, numerals
-from streamspec.records.fields import TextFields
-from streamspec.records.reading import KINDS, names_of
-from streamspec.records.rows import LISTS, contradiction
-from streamspec.records.votes import FORM_OPTIONS
-from streamspec_connectors.files.reader import FORMATS
-from streamspec_connectors.kafka.selection import Selection
+from streamspec.core.options import RECORDS_PANEL, Option, declare, flag, options_of
+from streamspec.core.registry import all_tasks, get_task
+
+CHECKPOINTS_PANEL, KAFKA_PANEL, OUTPUTS_PANEL = "Checkpoints", "Kafka", "Outputs"
+READING_COMMANDS = ("predict", "evaluate", "report")
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+FileFormat = Literal[
+    "jsonl",
+    "json",
+    "csv",
+    "tsv",
+    "workbook",
+    "parquet",
+    "preflib",
+    "uci",
+    "ldac",
+    "mm",
+    "mm-transposed",
+    "lines",
+    "paragraphs",
+    "whole",
+]
+
+
+def _as_path(name: str, value: str | os.PathLike[str]) -> Path:
+    return Path(value)
+
+
+def _as_seconds(name: str, value: Any) -> Any:
+    if not (isinstance(value, Real) and float(value) > 0):
+        raise ValueError(f"{flag(name)} must be a positive number, not {value!r}")
+    return value
+
+
+def _as_text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {value!r}")
+    return value
+
+
+def _as_separator(name: str, value: object) -> str:
+    text = _as_text(name, value)
+    separator = SEPARATOR_NAMES.get(text, text)
+    if not separator or set(separator) & set('"\r\n'):
+        raise ValueError("--separator cannot be empty, or hold a quote or a line break")
+    return separator
+
+
+def _as_column_names(name: str, value: str | Iterable[object]) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = next(csv.reader([value], skipinitialspace=True))
+    names = tuple(map(str, value))
+    if not any(map(str.strip, names)):
+        raise ValueError("--columns needs the columns' names, such as user,item,rating")
+    return names
+
+
+def _as_partitions(name: str, value: str | int | Iterable[int]) -> str:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return str(value)
+    return ",".join(map(str, value))
+
+
+def _file_option(help: str, default: Any = None, **details: Any) -> Any:
+    details = {"source": "files", "commands": READING_COMMANDS} | details
+    return declare(help, RECORDS_PANEL, default, **details)
+
+
+def _kafka_option(help: str, default: Any = None, **details: Any) -> Any:
+    return declare(help, KAFKA_PANEL, default, source="kafka", **details)
+
+
+def _output_topic(help: str, **details: Any) -> Any:
+    help = f"{help} A name on the source's cluster, or a URL."
+    return declare(help, OUTPUTS_PANEL, metavar="TOPIC", **details)
 
 
 @dataclass
-class Options:
-    """For those that a checkpoint stores, None means the stored value, or else the default."""
+class RunOptions:
+    """The options of a run, apart from the model's settings."""
 
-    state: Path | None = None
-    checkpoint_every: int | None = None
-    checkpoint_seconds: float | None = None
-    field: str | None = None
-    user: str | None = None
-    winner: str | None = None
-    loser: str | None = None
-    left: str | None = None
-    right: str | None = None
-    outcome: str | None = None
-    ranking: str | None = None
-    ranks: str | None = None
-    weight: str | None = None
-    item: str | None = None
-    rating: str | None = None
-    target: str | None = None
-    features: Any = None  # as on the command line, or a list
-    ignore: Any = None
-    categorical: Any = None
-    time_field: str | None = None
-    format: str | None = None
-    encoding: str = "utf-8"
-    columns: Any = None  # as on the command line, or a list
-    separator: str | None = None
-    sheet: str | None = None
-    records: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    vocabulary: str | os.PathLike[str] | None = None
-    values: str | None = None
-    partitions: Any = None  # as on the command line, or numbers
-    until_end: bool = False
-    group: str | None = None
-    skip_lost: bool = False
-    kafka_config: str | os.PathLike[str] | Mapping[str, Any] | None = attribute(
-        default=None, repr=False
+    state: Path | None = declare(
+        "Keep the model here, and go on from it if it is.", None, metavar="DIR", convert=_as_path
     )
-    export: Path | None = None
-    export_seconds: float | None = None
-    export_users: bool = False
-    replace_export: bool = False
-    keep: int = 10
-    announce: str | None = None
-    predictions: str | None = None
-    dead_letters: str | None = None
-    listen: str | int | None = None
+
+    format: FileFormat | None = _file_option(
+        "jsonl, json, csv, tsv, workbook, parquet or preflib; counts as uci, ldac, mm or "
+        "mm-transposed; or plain text as lines, paragraphs or whole files.",
+        default_text="by the file's name",
+        metavar="FORMAT",
+        source=None,
+    )
+    encoding: str = _file_option("The files' encoding.", "utf-8", source=None)
+    columns: tuple[str, ...] | None = _file_option(
+        "Name the columns of a table that has no header, such as user,item,rating.",
+        type=str,
+        metavar="NAMES",
+        convert=_as_column_names,
+    )
+    separator: str | None = _file_option(
+        "What is between a table's cells, such as ::, tab or space.",
+        default_text="as the file shows",
+        metavar="TEXT",
+        convert=_as_separator,
+    )
+    sheet: str | None = _file_option(
+        "A workbook's sheet, or * for each.",
+        default_text="the one with the fields",
+        metavar="NAME",
+        convert=_as_text,
+    )
+    records: str | None = _file_option(
+        "The JSON array that holds the records, such as data.items.",
+        default_text="the one with the fields",
+        metavar="KEY",
+        convert=_as_text,
+    )
+    decimal: Literal[".", ","] | None = _file_option(
+        "The decimal mark.", default_text="as the file shows"
+    )
+    date_order: Literal["dmy", "mdy", "ymd"] | None = _file_option(
+        "How to read a date such as 01/02/24.", default_text="as the file shows"
+    )
+    vocabulary: str | None = _file_option(
+        "The words of a file of counts, or none for column numbers.",
+        default_text="the one beside it",
+        metavar="FILE",
+        convert=lambda _, path: os.fspath(path),
+    )
+
+    checkpoint_every: int | None = declare(
+        "Save this often, besides by time.", CHECKPOINTS_PANEL, minimum=1, metavar="RECORDS"
+    )
+    checkpoint_seconds: float | None = declare(
+        "Save this often.",
+        CHECKPOINTS_PANEL,
+        default_text="about 60",
+        metavar="SECONDS",
+        convert=_as_seconds,
+    )
+
+    values: Literal["json", "text"] | None = _kafka_option(
+        "What a record's value is.", default_text="json"
+    )
+    partitions: str | None = _kafka_option(
+        "Such as 0,2 or 0-3; 0/2 and 1/2 are the halves.",
+        default_text="all",
+        convert=_as_partitions,
+    )
+    until_end: bool = declare("Stop where the topic ends now.", KAFKA_PANEL, False)
+    group: str | None = _kafka_option(
+        "Commit offsets to this group, for lag monitors.", needs="state"
+    )
+    skip_lost: bool = _kafka_option("Go on if offsets have expired, or the topic is new.", False)
+    kafka_config: str | os.PathLike[str] | Mapping[str, Any] | None = declare(
+        "TLS and SASL settings, in TOML.", KAFKA_PANEL, type=Path, metavar="FILE"
+    )
+
+    export: Path | None = declare(
+        "Publish snapshots here.", OUTPUTS_PANEL, metavar="DIR", convert=_as_path
+    )
+    export_seconds: float | None = declare(
+        "Publish this often.",
+        OUTPUTS_PANEL,
+        default_text="at timed checkpoints",
+        metavar="SECONDS",
+        needs="export",
+        convert=_as_seconds,
+    )
+    export_users: bool = declare(
+        "Publish the users' ids and tastes too.", OUTPUTS_PANEL, False, needs="export"
+    )
+    replace_export: bool = declare(
+        "Take over a folder that holds another model's snapshots.",
+        OUTPUTS_PANEL,
+        False,
+        needs="export",
+    )
+    keep: int = declare("How many snapshots to keep.", OUTPUTS_PANEL, 10, minimum=1)
+    announce: str | None = _output_topic("Tell of each snapshot here.", needs="export")
+    predictions: str | None = _output_topic("Write each record's prediction here.")
+    dead_letters: str | None = _output_topic("List bad records here, and not in the state folder.")
+    listen: str | int | None = declare(
+        "Answer /healthz, /readyz and /metrics here.",
+        OUTPUTS_PANEL,
+        type=str,
+        metavar="[HOST:]PORT",
+    )
+
     stop: threading.Event | None = None
+    """Setting it ends the run."""
+    named_fields: dict[str, str] = field(default_factory=dict)
+    """The `FieldOptions` that were given, by the names that users know."""
+
+    @classmethod
+    def from_keywords(cls, **keywords: Any) -> Self:
+        """Check the keywords of `streamspec.learn`, or the values of the command line."""
+        own = {attribute.name for attribute in fields(cls)} - {"named_fields"}
+        field_options, named_fields = all_field_options(), {}
+        for name in [name for name in keywords if name not in own]:
+            if name not in field_options:
+                raise TypeError(f"there is no option {name!r}")
+            if value := field_options[name].check(keywords.pop(name)):
+                named_fields[name] = value
+        return cls(named_fields=named_fields, **keywords)
 
     def __post_init__(self) -> None:
-        self.state = None if self.state is None else Path(self.state)
-        self.export = None if self.export is None else Path(self.export)
-        check_integer("keep", self.keep, 1)
-        if self.checkpoint_every is not None:
-            check_integer("checkpoint_every", self.checkpoint_every, 1)
-        for name in ("checkpoint_seconds", "export_seconds"):
-            seconds: Any = getattr(self, name)
-            if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
-                raise ValueError(f"{flag(name)} must be a positive number, not {seconds!r}")
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in (None, *choices):
-                raise ValueError(f"{flag(name)} must be one of {', '.join(map(repr, choices))}")
-        if self.partitions is not None:
-            numbers = (
-                self.partitions if isinstance(self.partitions, Iterable) else [self.partitions]
-            )
-            self.partitions = numbers if isinstance(numbers, str) else ",".join(map(str, numbers))
-            Selection.parse(self.partitions)
-        if not isinstance(self.target, str | None):
-            raise TypeError(f"target is the name of a field, as a string, not {self.target!r}")
-        for name in LISTS:
-            if not isinstance(names := getattr(self, name), str | None):
-                setattr(self, name, _listed(names))
-        self._check_structure()
-        for name, needed in _NEEDS.items():
-            if getattr(self, name) and not getattr(self, needed):
-                raise ValueError(f"{flag(name)} needs {flag(needed)}")
+        options = options_of(RunOptions)
+        for name, option in options.items():
+            setattr(self, name, option.check(getattr(self, name)))
+        for name, option in options.items():
+            if option.needs and getattr(self, name) and not getattr(self, option.needs):
+                raise ValueError(f"{option.flag} needs {flag(option.needs)}")
         if self.state and self.export and self.state.resolve() == self.export.resolve():
             raise ValueError("--export needs a folder of its own, since the state holds records")
 
-    def _check_structure(self) -> None:
-        for name in ("separator", "sheet", "records"):
-            if not isinstance(value := getattr(self, name), str | None):
-                raise TypeError(f"{name} must be a string, not {value!r}")
-        if isinstance(self.columns, str):
-            self.columns = next(csv.reader([self.columns], skipinitialspace=True))
-        if self.columns is not None:
-            self.columns = tuple(map(str, self.columns))
-            if not any(map(str.strip, self.columns)):
-                raise ValueError("--columns needs the columns' names, such as user,item,rating")
-        if self.separator is not None:
-            self.separator = _SEPARATOR_NAMES.get(self.separator, self.separator)
-            if not self.separator or set(self.separator) & set('"\r\n'):
-                raise ValueError("--separator cannot be empty, or hold a quote or a line break")
+    def __repr__(self) -> str:
+        return "<RunOptions>"  # `kafka_config` may hold a password
 
     def check_for(self, family: str) -> None:
-        own = {*names_of(family), *["export_users"] * (family in ("rankings", "ratings"))}
-        for name in {"export_users"}.union(*map(names_of, KINDS)) - own:
-            if getattr(self, option := _OPTIONS.get(name, name)):
-                raise ValueError(f"{flag(option)} does not apply to a model of {family}")
+        """Refuse an option that belongs to another task."""
+        task = get_task(family)
+        own = {option.name for option in options_of(task.field_options).values()}
+        foreign = [name for name in self.named_fields if name not in own]
+        if self.export_users and not task.has_users:
+            foreign.append("export_users")
+        if foreign:
+            raise ValueError(f"{flag(foreign[0])} does not apply to a model of {family}")
 
-    def needs_fields(self, family: str) -> bool:
-        """Whether a record cannot be plain text."""
-        return bool(self.field) or family != "topics"
-
-    def reading(self, family: str, stored: Mapping[str, Any]) -> dict[str, Any]:
-        """How to read records, given the checkpoint's options."""
-        if self.values and "proven" in stored and stored["values"] != self.values:
-            raise _differs(f"values is {stored['values']}, not {self.values}")
-        given = {name: getattr(self, _OPTIONS.get(name, name)) for name in names_of(family)}
-        if any(given.get(name) for name in FORM_OPTIONS):  # they describe one form together
-            stored = {name: value for name, value in stored.items() if name not in FORM_OPTIONS}
-        reading = {n: v or stored.get(n) for n, v in (given | {"values": self.values}).items()}
-        defaults = {"text": TextFields.text} if family == "topics" else dict.fromkeys(given)
-        found = defaults | {"values": "json"} | {n: v for n, v in reading.items() if v}
-        return (
-            self._continuing(stored, found) if family == "experts" and "target" in stored else found
-        )
-
-    def _continuing(self, stored: Mapping[str, Any], reading: dict[str, Any]) -> dict[str, Any]:
-        """A table may gain a column to leave out. None may come back, and nothing else change.
-
-        The exception is a topic whose latest records were rejected, as when a field is renamed.
-        """
-        if self.ignore:
-            ignored = cells.names(f"{stored['ignore'] or ''},{self.ignore}")
-            reading = reading | {"ignore": _listed(sorted(ignored))}
-        differences = contradiction({**stored, "ignore": reading["ignore"]}, reading)
-        if differences and not stored.get("rejections"):
-            raise _differs(differences)
-        return reading
+    def given_fields(self, family: str) -> dict[str, str]:
+        """Return the `FieldOptions` that were given, by the names that a checkpoint stores."""
+        return {
+            attribute: self.named_fields[option.name]
+            for attribute, option in options_of(get_task(family).field_options).items()
+            if option.name in self.named_fields
+        }
 
 
-_OPTIONS = {"text": "field", "time": "time_field"}
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_CHOICES = {
-    "format": FORMATS,
-    "decimal": numerals.MARKS,
-    "date_order": dates.ORDERS,
-    "values": ("json", "text"),
-}
-_NEEDS = {
-    "announce": "export",
-    "export_seconds": "export",
-    "export_users": "export",
-    "replace_export": "export",
-    "group": "state",
-}
-
-
-def _differs(how: str) -> ValueError:
-    return ValueError(
-        f"the stored model differs: {how}. Leave that option out, or use another --state"
-    )
-
-
-def _listed(names: Iterable[Any]) -> str:
-    return ",".join('"' + str(name).replace('"', '""') + '"' for name in names)
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def all_field_options() -> dict[str, Option]:
+    """Return the `FieldOptions` of every task, by the names that users know."""
+    found: dict[str, Option] = {}
+    for task in all_tasks().values():
+        for option in options_of(task.field_options).values():
+            found.setdefault(option.name, option)
+    return found

@@ -1,58 +1,93 @@
-"""`streamspec.evaluate`."""
+"""`streamspec.evaluate`, and what it needs of a task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
+from streamspec.core.estimator import AnyEstimator
+from streamspec.core.registry import get_task, resolve
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadRecord
-from streamspec.evaluation.documents import DocumentScores
-from streamspec.evaluation.predictions import RatingScores, RowScores, VoteScores
-from streamspec.records import given
+from streamspec.records.scanning import check_ready, iterate_batch, snapshot_of
 from streamspec.types import Token
 
 
-class Scores(Protocol):
-    """Running sums, whose memory does not grow with the records."""
+class Scorer(Protocol):
+    """Scores the snapshot that it is built from, in memory that does not grow with the records."""
 
     def add(self, x: Any, y: Any) -> None:
-        """Raises `BadRecord`, and then counts nothing."""
+        """Score one record, or raise `BadRecord` and count nothing."""
 
-    def figures(self) -> dict[str, float]:
-        """Raises `ValueError` if nothing could be scored."""
-
-
-FAMILIES: dict[str, Callable[[Any], Scores]] = {
-    "topics": DocumentScores,
-    "rankings": VoteScores,
-    "ratings": RatingScores,
-    "experts": RowScores,
-}
+    def scores(self) -> dict[str, float]:
+        """Return the scores by name, or raise `ValueError` if nothing could be scored."""
 
 
-def scores_for(snapshot: Snapshot) -> Scores:
-    if not snapshot.ready:
-        raise ValueError(f"the model has no {snapshot.family} yet: {snapshot.reason}")
-    return FAMILIES[snapshot.family](snapshot)
+def scorer_for(snapshot: Snapshot) -> Scorer:
+    """Start the scorer of a snapshot's task."""
+    path = get_task(snapshot.family).scorer
+    if path is None:
+        raise ValueError(
+            f"a model of {snapshot.family} cannot be evaluated: its task has no scorer"
+        )
+    check_ready(snapshot)
+    scorer: Scorer = resolve(path)(snapshot)
+    return scorer
 
 
 def evaluate(
-    model_or_snapshot: Any, X: Any, y: Any = None, *, words: Sequence[Token] | None = None
+    model_or_snapshot: AnyEstimator | Snapshot,
+    X: Any,
+    y: Any = None,
+    *,
+    words: Sequence[Token] | None = None,
 ) -> dict[str, float]:
-    """Held-out scores, each beside that of the simplest model. Nothing is learnt.
+    """Score a model on held-out records, beside the simplest baseline. Nothing is learnt.
 
-    `X`, `y` and `words` are as for `learn_many`, and `X` may be any iterable of records.
+    Parameters
+    ----------
+    model_or_snapshot : Estimator or Snapshot
+        A model that is ready.
+    X : data frame, matrix or iterable
+        The records, as `learn_many` takes them, or any iterable of records.
+    y : iterable, optional
+        The outcome, rating or target of each record, for the models that predict one.
+    words : sequence of tokens, optional
+        The names of the columns, if `X` is a matrix of word counts.
 
+    Returns
+    -------
+    dict
+        The scores by name, after the number of records that were scored.
+
+        - Topics: `documents`, `perplexity` by document completion, `unigram_perplexity`,
+          `coherence` (NPMI), and the share of `unknown_words`.
+        - Rankings: `votes`, `log_loss`, `stranger_log_loss` without the user, and the share of
+          `known_users`.
+        - Ratings: `ratings`, `rmse`, `stranger_rmse` and `known_users`.
+        - Experts: `rows`, `rmse`, `line_rmse` of least squares, the mean `log_density`, and the
+          `coverage` of the 95% intervals.
+
+    Raises
+    ------
+    BadRecord
+        If a record is bad. The message gives its row.
+    ValueError
+        If the model is not ready, or there is nothing to score.
+    TypeError
+        If the model is not a streamspec estimator or snapshot.
+
+    Examples
+    --------
     >>> import streamspec
     >>> model = streamspec.SpectralExperts()
     >>> model.learn_many([{"km": km} for km in range(50)], [3 + 2 * km for km in range(50)])
     >>> round(streamspec.evaluate(model, [{"km": 5}, {"km": 9}], [14, 20])["rmse"], 2)
     1.0
     """
-    snapshot = given.snapshot_of(model_or_snapshot)
-    scores, records = scores_for(snapshot), given.records_of(snapshot, X, words, y=y)
-    for row, (x, target) in enumerate(given.alongside(records, y)):
+    snapshot = snapshot_of(model_or_snapshot)
+    scorer = scorer_for(snapshot)
+    for row, (x, target) in enumerate(iterate_batch(snapshot, X, words, y=y)):
         try:
-            scores.add(x, target)
+            scorer.add(x, target)
         except BadRecord as error:
             raise BadRecord(f"row {row}: {error}") from None
-    return scores.figures()
+    return scorer.scores()

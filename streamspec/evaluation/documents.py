@@ -1,102 +1,125 @@
 """Perplexity by document completion, and the coherence of the topics' top words."""
 
 from collections import Counter
+from collections.abc import Iterable
 from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
 
-from streamspec.topics.nmf import records as gappy
-from streamspec.topics.persistent import records as ordered
+from streamspec.topics.nmf import records as nmf_records
+from streamspec.topics.persistent import records as persistent_records
 from streamspec.topics.predictor import DOUBT
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Token
 
-TOP_WORDS = 10
+N_COHERENCE_WORDS = 10
 
 
-class DocumentScores:
-    """Half of a document's words give its mix of topics, which then predicts the other half."""
+class DocumentScorer:
+    """Infers a document's mix of topics from half of its words, and predicts the other half.
+
+    This is document completion, as in Wallach, Murray, Salakhutdinov and Mimno, "Evaluation
+    Methods for Topic Models". Background words are not scored.
+    """
 
     def __init__(self, snapshot: TopicSnapshot) -> None:
         self._snapshot, self._rng = snapshot, np.random.default_rng(0)
-        telling = (snapshot.topic_word * ~snapshot.background).astype(np.float64)
-        telling /= telling.sum(axis=1, keepdims=True) + 1e-300
-        self._unigram = snapshot.weights @ telling
-        self._topics = (1 - DOUBT) * telling.T + DOUBT * self._unigram[:, None]
-        numbered = zip(snapshot.words, range(len(snapshot.words)), strict=True)
-        self._rows = dict(compress(numbered, self._unigram > 0))
-        self._ignored = set(compress(snapshot.words, snapshot.background))
-        self._coherence = Coherence(list(snapshot.top_words(TOP_WORDS, relevance=1).values()))
+        topic_word = (snapshot.topic_word * ~snapshot.background).astype(np.float64)
+        topic_word /= topic_word.sum(axis=1, keepdims=True) + 1e-300
+        self._unigram = snapshot.weights @ topic_word  # (words,)
+        self._word_topic = (1 - DOUBT) * topic_word.T + DOUBT * self._unigram[:, None]
+        self._rows = {w: row for row, w in enumerate(snapshot.words) if self._unigram[row] > 0}
+        self._background = set(compress(snapshot.words, snapshot.background))
+        top_words = snapshot.top_words(N_COHERENCE_WORDS, relevance=1)
+        self._coherence = Coherence(list(top_words.values()))
         self._sums: Counter[str] = Counter()
 
-    def add(self, x: Any, y: Any) -> None:
-        shown, hidden = self._halves(x)
-        counts = Counter(shown) + Counter(hidden)
+    def add(self, x: Any, y: object) -> None:
+        observed, held_out = self._split(x)
+        counts = Counter(observed) + Counter(held_out)
         self._coherence.add(counts)
-        unknown = sum(n for w, n in counts.items() if not (w in self._rows or w in self._ignored))
-        known = sum(n for w, n in counts.items() if w in self._rows)
-        self._sums.update(documents=1, unknown=unknown, known=known)
-        asked = {self._rows[w]: n for w, n in Counter(hidden).items() if w in self._rows}
-        rows, amounts = list(asked), np.fromiter(asked.values(), float)
-        mix: Floats = np.fromiter(self._snapshot.transform_one(shown).values(), float)
-        mix = mix / mix.sum() if mix.any() else self._snapshot.weights
-        fit, base = (amounts @ np.log(p) for p in (self._topics[rows] @ mix, self._unigram[rows]))
-        self._sums.update(asked=amounts.sum(), fit=fit, base=base)
+        n_known = sum(n for w, n in counts.items() if w in self._rows)
+        n_unknown = sum(
+            n for w, n in counts.items() if w not in self._rows and w not in self._background
+        )
+        self._sums.update(documents=1, unknown=n_unknown, known=n_known)
 
-    def figures(self) -> dict[str, float]:
+        scored = {self._rows[w]: n for w, n in Counter(held_out).items() if w in self._rows}
+        rows, amounts = list(scored), np.fromiter(scored.values(), float)
+        mix: Floats = np.fromiter(self._snapshot.transform_one(observed).values(), float)
+        mix = mix / mix.sum() if mix.any() else self._snapshot.weights
+        self._sums.update(
+            scored=amounts.sum(),
+            log_likelihood=amounts @ np.log(self._word_topic[rows] @ mix),
+            unigram_log_likelihood=amounts @ np.log(self._unigram[rows]),
+        )
+
+    def scores(self) -> dict[str, float]:
         sums = self._sums
-        if not sums["asked"]:
+        if not sums["scored"]:
             raise ValueError("these documents have too few words that the model knows")
         return {
             "documents": sums["documents"],
-            "perplexity": float(np.exp(-sums["fit"] / sums["asked"])),
-            "unigram_perplexity": float(np.exp(-sums["base"] / sums["asked"])),
+            "perplexity": float(np.exp(-sums["log_likelihood"] / sums["scored"])),
+            "unigram_perplexity": float(np.exp(-sums["unigram_log_likelihood"] / sums["scored"])),
             "coherence": self._coherence.mean(),
             "unknown_words": sums["unknown"] / (sums["unknown"] + sums["known"]),
         }
 
-    def _halves(self, x: Any) -> tuple[Any, Any]:
-        """Each token goes to one at random; of an ordered document, the first pairs are shown."""
+    def _split(self, x: Any) -> tuple[Any, Any]:
+        """Split a document in two: at random, or between two pairs if its order matters."""
         snapshot = self._snapshot
         if snapshot.ordered:
-            listed = ordered.read_one(x)
-            return listed[: (cut := (len(listed) + 2) // 4 * 2)], listed[cut:]
-        tokens, values = gappy.read_one(x, snapshot.tokenizer, getattr(snapshot, "missing", None))
-        entries = [pair for pair in zip(tokens, values.tolist(), strict=True) if pair[1] > 0]
-        entries.sort(key=lambda pair: repr(pair[0]))  # the draws must not depend on the keys' order
+            sequence = persistent_records.read_one(x)
+            middle = (len(sequence) + 2) // 4 * 2
+            return sequence[:middle], sequence[middle:]
+        missing = getattr(snapshot, "missing", None)
+        tokens, values = nmf_records.read_one(x, snapshot.tokenizer, missing)
+        entries = [(w, n) for w, n in zip(tokens, values.tolist(), strict=True) if n > 0]
+        entries.sort(key=lambda entry: repr(entry[0]))  # the draws must not depend on key order
         words, counts = [w for w, _ in entries], np.array([n for _, n in entries])
-        wholes = np.ceil(counts).astype(np.int64)
-        first = self._rng.binomial(wholes, 0.5) * counts / wholes
-        shown, hidden = (
+        n_draws = np.ceil(counts).astype(np.int64)  # a count need not be whole
+        first_half = self._rng.binomial(n_draws, 0.5) * counts / n_draws
+        observed, held_out = (
             {w: n for w, n in zip(words, half.tolist(), strict=True) if n > 1e-9}
-            for half in (first, counts - first)
+            for half in (first_half, counts - first_half)
         )
-        return shown, hidden
+        return observed, held_out
 
 
 class Coherence:
-    """Normalised pointwise mutual information of each two top words of a topic, over documents.
+    """The normalised pointwise mutual information of each two top words of a topic.
 
-    After Lau, Newman and Baldwin, "Machine Reading Tea Leaves".
+    Co-occurrence is counted over documents, after Lau, Newman and Baldwin, "Machine Reading Tea
+    Leaves".
     """
 
-    def __init__(self, tops: list[list[Token]]) -> None:
-        self._numbers = {w: i for i, w in enumerate(dict.fromkeys(w for t in tops for w in t))}
-        pairs = [[self._numbers[w] for w in pair] for top in tops for pair in combinations(top, 2)]
-        self._pairs = np.array(pairs, np.intp).reshape(-1, 2).T
-        self._alone, self._both, self._n = np.zeros(len(self._numbers)), np.zeros(len(pairs)), 0
+    def __init__(self, top_words: list[list[Token]]) -> None:
+        distinct = dict.fromkeys(word for words in top_words for word in words)
+        self._index = {word: i for i, word in enumerate(distinct)}
+        pairs = [
+            (self._index[a], self._index[b])
+            for words in top_words
+            for a, b in combinations(words, 2)
+        ]
+        self._pairs = np.array(pairs, np.intp).reshape(-1, 2).T  # (2, pairs)
+        self._word_counts = np.zeros(len(self._index))
+        self._pair_counts = np.zeros(len(pairs))
+        self._n_documents = 0
 
-    def add(self, words: Any) -> None:
-        present = np.zeros(len(self._numbers), bool)
-        present[[self._numbers[w] for w in words if w in self._numbers]] = True
-        self._alone += present
-        self._both += present[self._pairs].all(axis=0)
-        self._n += 1
+    def add(self, words: Iterable[Token]) -> None:
+        """Count one document."""
+        is_present = np.zeros(len(self._index), bool)
+        is_present[[self._index[word] for word in words if word in self._index]] = True
+        self._word_counts += is_present
+        self._pair_counts += is_present[self._pairs].all(axis=0)
+        self._n_documents += 1
 
     def mean(self) -> float:
-        """A pair that never meets scores -1, and one that is in every document 0."""
-        met = self._both > 0
-        joint = np.log(self._both[met] / self._n)
-        apart = np.log(self._alone[self._pairs[:, met]] / self._n).sum(axis=0)
-        return float((np.sum((joint - apart) / (1e-300 - joint)) - np.sum(~met)) / max(len(met), 1))
+        """Average over the pairs. One that never occurs scores -1, and one that always does 0."""
+        occurs, n = self._pair_counts > 0, self._n_documents
+        log_joint = np.log(self._pair_counts[occurs] / n)
+        log_independent = np.log(self._word_counts[self._pairs[:, occurs]] / n).sum(axis=0)
+        npmi = (log_joint - log_independent) / (1e-300 - log_joint)
+        return float((np.sum(npmi) - np.sum(~occurs)) / max(len(occurs), 1))

@@ -11,7 +11,7 @@ from streamspec.errors import BadSource
 from streamspec.pipeline.folder import Checkpoint
 from streamspec.pipeline.ingest import RecordOutcome
 from streamspec.pipeline.positions import Positions
-from streamspec.records.reading import fields_of
+from streamspec.records.fields import fields_of
 from streamspec.records.source import Record, Source
 
 LONG_REJECTION_RUN = 100

@@ -11,7 +11,8 @@ from streamspec.errors import BadRecord
 from streamspec.pipeline.sink import Message, Sink, dead_letter
 from streamspec.pipeline.summary import Summary
 from streamspec.pipeline.text_batch import TextBatch, TextEstimator
-from streamspec.records.fields import Fields, TextFields, label
+from streamspec.records.documents import TextFields
+from streamspec.records.fields import Fields, label
 from streamspec.records.source import Record
 from streamspec.text.tokenizer import Tokenizer
 

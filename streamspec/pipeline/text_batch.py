@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 
 from streamspec.core.clock import seconds
 from streamspec.pipeline.worker import completed_future
-from streamspec.records.fields import TextFields, time_of
+from streamspec.records.documents import TextFields
+from streamspec.records.fields import time_of
 from streamspec.records.source import Record
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.records import Table

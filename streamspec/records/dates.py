@@ -1,4 +1,4 @@
-"""Every way in which a written date can be read.
+"""Parse a written date in every way in which it can be read.
 
 dateutil does the parsing. It is lenient, so this module refuses what it would complete or reorder:
 a date that lacks a part, an order that does not fit, and an unknown time zone.
@@ -11,8 +11,8 @@ from functools import lru_cache
 from dateutil import parser
 
 ORDERS = ("dmy", "mdy", "ymd")
-COMPACT = re.compile(r"(19|20)\d{6}(\d\d){1,3}")
-LONGEST_DATE = 100
+COMPACT_DATE = re.compile(r"(19|20)\d{6}(\d\d){1,3}")
+MAX_DATE_LENGTH = 100
 UNIX_UNITS = ((1e8, 1e11, 1), (1e12, 1e13, 1e3), (1e15, 1e16, 1e6), (1e18, 1e19, 1e9))
 """The range of a Unix time, and its units in a second. Seconds run from 1973 to 5138 and the finer
 units from 2001 to 2286. Any other number is more likely a year, a date or an id."""
@@ -50,17 +50,19 @@ class _FixedCentury(parser.parserinfo):
 _PARSER = parser.parser(_FixedCentury())
 
 
-def readings(text: str) -> dict[str, datetime]:
-    """By each order of day, month and year that fits. A month's name or a leading year fits all.
+def parse_by_order(text: str) -> dict[str, datetime]:
+    """Parse a date in each order of day, month and year that fits.
 
-    >>> {order: str(moment) for order, moment in readings("1/2/2024 1:05 PM").items()}
+    A date with a month's name, or with a leading year of four digits, fits every order.
+
+    >>> {order: str(when) for order, when in parse_by_order("1/2/2024 1:05 PM").items()}
     {'dmy': '2024-02-01 13:05:00+00:00', 'mdy': '2024-01-02 13:05:00+00:00'}
-    >>> list(readings("31.01.2024")), list(readings("Jan 31, 2024")), readings("May 2024")
-    (['dmy'], ['dmy', 'mdy', 'ymd'], {})
+    >>> [list(parse_by_order(text)) for text in ("31.01.2024", "Jan 31, 2024", "May 2024")]
+    [['dmy'], ['dmy', 'mdy', 'ymd'], []]
     """
     if match := _DOT_NET.fullmatch(text):
         return dict.fromkeys(ORDERS, datetime.fromtimestamp(int(match[1]) / 1000, UTC))
-    if len(text) > LONGEST_DATE or not (_NUMERIC_DAY.search(text) or _NAMED_MONTH.search(text)):
+    if len(text) > MAX_DATE_LENGTH or not (_NUMERIC_DAY.search(text) or _NAMED_MONTH.search(text)):
         return {}
     # dateutil is slow, so the minutes and seconds are taken out and each hour is parsed once.
     past_hour = timedelta()
@@ -68,13 +70,14 @@ def readings(text: str) -> dict[str, datetime]:
         seconds = float((match[2] or "0").replace(",", "."))
         past_hour = timedelta(0, 60 * int(match[1]) + seconds)
         text = f"{text[: match.start()]}:00:00{text[match.end() :]}"
-    return {order: hour + past_hour for order, hour in _parse_by_order(text.strip()).items()}
+    hours = _parse_hour_by_order(text.strip())
+    return {order: hour + past_hour for order, hour in hours.items()}
 
 
-def compact(text: str) -> datetime | None:
-    """From YYYYMMDDHH, with or without minutes and seconds.
+def parse_compact(text: str) -> datetime | None:
+    """Parse YYYYMMDDHH, with or without minutes and seconds.
 
-    >>> str(compact("202401312305")), compact("2024013124")
+    >>> str(parse_compact("202401312305")), parse_compact("2024013124")
     ('2024-01-31 23:05:00', None)
     """
     try:
@@ -89,27 +92,28 @@ def unix_seconds(number: float) -> float | None:
     >>> unix_seconds(1_700_000_000_500), unix_seconds(1.7e18), unix_seconds(2024)
     (1700000000.5, 1700000000.0, None)
     """
-    for least, most, per_second in UNIX_UNITS:
-        if least <= number < most:
+    for low, high, per_second in UNIX_UNITS:
+        if low <= number < high:
             return number / per_second
     return None
 
 
 @lru_cache(4096)
-def _parse_by_order(text: str) -> dict[str, datetime]:
+def _parse_hour_by_order(text: str) -> dict[str, datetime]:
     for pattern, replacement in _RESPELLINGS:
         text = pattern.sub(replacement, text)
     if _NAMED_MONTH.search(text):
-        moment = _parse(text, "dmy")
-        return dict.fromkeys(ORDERS, moment) if moment else {}
-    if not (match := _NUMERIC_DAY.search(text)):
+        when = _parse(text, "dmy")
+        return dict.fromkeys(ORDERS, when) if when else {}
+    match = _NUMERIC_DAY.search(text)
+    if not match:
         return {}
     found, starts_with_year = {}, len(match[1]) == 4
     for order in ("ymd",) if starts_with_year else ORDERS:
         day, month = (int(match[order.index(part) + 1]) for part in "dm")
-        moment = _parse(text, order) if month <= 12 and day <= 31 else None
-        if moment and (moment.day, moment.month) == (day, month):
-            found[order] = moment
+        when = _parse(text, order) if month <= 12 and day <= 31 else None
+        if when and (when.day, when.month) == (day, month):  # or dateutil has swapped them
+            found[order] = when
     return dict.fromkeys(ORDERS, found["ymd"]) if found and starts_with_year else found
 
 
@@ -119,10 +123,10 @@ def _parse(text: str, order: str) -> datetime | None:
         return _PARSER.parse(text, default, tzinfos=_zone, dayfirst=dayfirst, yearfirst=yearfirst)
 
     try:
-        moment = complete(datetime(1, 1, 1))
+        when = complete(datetime(1, 1, 1))
         # A part that the text lacks comes from the default, and so changes with it.
-        may_lack_part = moment.year == 1 or moment.day <= 7  # a weekday moves the default day
-        return None if may_lack_part and moment != complete(datetime(2, 1, 15)) else moment
+        may_lack_part = when.year == 1 or when.day <= 7  # a weekday moves the default day
+        return None if may_lack_part and when != complete(datetime(2, 1, 15)) else when
     except (ValueError, ArithmeticError):
         return None
 

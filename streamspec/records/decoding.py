@@ -1,4 +1,4 @@
-"""The limits on a record, and JSON within them."""
+"""Decode a record's text or JSON, within limits on its size."""
 
 import json
 from typing import Any
@@ -16,6 +16,7 @@ TOMBSTONE = "a tombstone: it has no value"
 
 
 def json_object(text: str) -> dict[str, Any]:
+    """Parse a JSON object, or raise `BadRecord`."""
     try:
         value = json.loads(text)
     except RecursionError:
@@ -31,7 +32,10 @@ def json_object(text: str) -> dict[str, Any]:
 
 
 def decoded(raw: bytes | None, size: int, as_json: bool) -> tuple[Any, str]:
-    """A message's text or JSON object, and what is wrong with it. `size` is before any cut."""
+    """Return a message's text or JSON object, and what is wrong with it, if anything.
+
+    `size` is the message's length in bytes, since `raw` may be only the start of a long one.
+    """
     if raw is None:
         return None, TOMBSTONE
     try:
@@ -45,7 +49,7 @@ def decoded(raw: bytes | None, size: int, as_json: bool) -> tuple[Any, str]:
         problem = "not UTF-8 text"
     except BadRecord as error:
         is_prose = str(error).startswith("not JSON") and not raw.lstrip().startswith(b"{")
-        problem = str(error) + "; for plain text use --values text" * is_prose
+        problem = f"{error}; for plain text use --values text" if is_prose else str(error)
     return raw[:EXCERPT].decode(errors="backslashreplace"), problem
 
 

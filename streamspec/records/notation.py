@@ -1,8 +1,10 @@
 """How a file writes its numbers and dates: as an option says, or as the file itself shows.
 
-A column is settled only when a model reads it as such, so ids and unused columns stop nothing.
+A column's notation is decided only when a model reads it as numbers or dates, so an ambiguity in
+ids or in an unused column stops nothing.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,19 +13,50 @@ from itertools import chain, islice
 from typing import Any, NoReturn
 
 from streamspec.errors import BadRecord
-from streamspec.records import cells, dates, numerals
+from streamspec.records import cells, dates
 from streamspec.records.source import JoinedCells
 
-WITNESS_ROWS = 1000
-"""Those in which a decimal mark is looked for. Dates in order may need the whole file."""
+LOOKAHEAD_ROWS = 1000
+"""A decimal mark is looked for in so many rows. The order of dates may need the whole file."""
+
+_GROUP_SEPARATORS = "'\u2019 \u00a0\u202f"
+_TO_ASCII = str.maketrans("\u2212\uff0d\uff0e", "--.")  # the true minus, and full-width forms
+_NUMBER_FORMATS = {
+    mark: (
+        re.compile(
+            rf"[-+]?(?=[{mark}]?\d)"
+            rf"(\d*|[1-9]\d?\d?([{other}{_GROUP_SEPARATORS}])\d{{3}}(\2\d{{3}})*)"
+            rf"([{mark}]\d*)?([eE][-+]?\d+)?"
+        ),
+        str.maketrans(mark, ".", other + _GROUP_SEPARATORS),
+    )
+    for mark, other in ((".", ","), (",", "."))
+}
+"""By decimal mark: the pattern of a number, and the translation that `float` needs."""
+
+
+def parse_by_mark(text: str) -> dict[str, float]:
+    """Read a number with each decimal mark that fits. The other mark may group thousands.
+
+    >>> parse_by_mark("1.234"), parse_by_mark("1.234,5"), parse_by_mark("1,2,3")
+    ({'.': 1.234, ',': 1234.0}, {',': 1234.5}, {})
+    """
+    text = text.strip().translate(_TO_ASCII)
+    return {
+        mark: float(text.translate(to_plain))
+        for mark, (pattern, to_plain) in _NUMBER_FORMATS.items()
+        if pattern.fullmatch(text)
+    }
 
 
 @dataclass
 class Notation:
+    """What is known of one file's decimal marks and orders of dates, column by column."""
+
     decimal: str | None = None
     date_order: str | None = None
     rows: Callable[[], Iterable[Mapping[str, Any]]] = tuple
-    """Reads the file afresh. A pipe has only the values that have gone by to show for itself."""
+    """Reads the file from its start. A pipe cannot, so only its past values are evidence."""
     separator: str = ","
     """Semicolons and bars come with either decimal mark. JSON and workbooks count as commas."""
     hint: str = ""
@@ -31,115 +64,122 @@ class Notation:
     ambiguity: str = ""
     """Why the file must be read no further. Its source raises that between two records, since an
     error in the middle of one would keep the run from saving."""
-    _marks: dict[str, str] = field(default_factory=dict)
-    _shown: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    _wordy: set[str] = field(default_factory=set)
-    _assumed: tuple[str, str] | None = None
-    """A text, and its column, that was given a decimal point only as a rule."""
-    _hours: dict[str, bool] = field(default_factory=dict)
-    _orders: dict[str, set[str]] = field(default_factory=dict)
+    _chosen_marks: dict[str, str] = field(default_factory=dict)
+    _evident_marks: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    _text_columns: set[str] = field(default_factory=set)
+    _assumed_point: tuple[str, str] | None = None
+    """An ambiguous text, and its column, that was given a decimal point without evidence."""
+    _is_compact: dict[str, bool] = field(default_factory=dict)
+    _date_orders: dict[str, set[str]] = field(default_factory=dict)
 
-    def number(self, text: str, column: str, row: Any, peers: Collection[str]) -> float | str:
-        """Text that is no number in the column's notation stays as it is."""
-        mark = self.decimal or self._marks.get(column)
+    def read_number(self, text: str, column: str, row: Any, peers: Collection[str]) -> float | str:
+        """Read a number. Text that is none in the column's notation stays as it is."""
+        mark = self.decimal or self._chosen_marks.get(column)
         if text.isdecimal() or (mark == "." and text.replace(".", "", 1).isdecimal()):
             return float(text)
         if type(text) is JoinedCells:
             refuse_repeated(row, column)
-        if text[:1].isalpha() or not (readings := numerals.readings(text)):
+        by_mark = {} if text[:1].isalpha() else parse_by_mark(text)
+        if not by_mark:
             return text
-        values = set(readings.values())
-        if not mark and len(values) == len(readings):
-            self._witness(row)
-            mark = self._mark(text, column, peers)
+        values = set(by_mark.values())
+        depends_on_mark = len(values) == len(by_mark)
+        if not mark and depends_on_mark:
+            self._gather_evidence(row)
+            mark = self._choose_mark(text, column, peers)
             if mark:
-                self._marks[column] = mark
-            if mark == "," and self._assumed and column not in self._wordy:
-                self._refuse_number(*self._assumed)
+                self._chosen_marks[column] = mark
+            if mark == "," and self._assumed_point and column not in self._text_columns:
+                self._refuse_number(*self._assumed_point)
         if mark:
-            return readings.get(mark, text)
+            return by_mark.get(mark, text)
         if len(values) > 1:
             self._refuse_number(text, column)
         return values.pop()
 
-    def moment(self, text: str, column: str) -> datetime | None:
-        readings = dates.readings(text)
+    def read_date(self, text: str, column: str) -> datetime | None:
+        """Read a date, in the order of day, month and year that the column's other dates allow."""
+        by_order = dates.parse_by_order(text)
         if self.date_order:
-            return readings.get(self.date_order)
-        if not readings or _is_evident(readings):
-            return next(iter(readings.values()), None)
-        if column not in self._orders:
-            self._orders[column] = self._orders_that_fit(column)
-        self._orders[column] &= readings.keys()
-        fitting = {order: readings[order] for order in sorted(self._orders[column] or readings)}
-        if len(moments := set(fitting.values())) > 1:
-            self._refuse(
-                text, column, {f"--date-order {o}": at.date() for o, at in fitting.items()}
-            )
-        return moments.pop()
+            return by_order.get(self.date_order)
+        if not by_order or _is_unambiguous(by_order):
+            return next(iter(by_order.values()), None)
+        if column not in self._date_orders:
+            self._date_orders[column] = self._find_date_orders(column)
+        self._date_orders[column] &= by_order.keys()
+        orders = sorted(self._date_orders[column] or by_order)
+        if len({by_order[order] for order in orders}) > 1:
+            ways = {f"--date-order {order}": by_order[order].date() for order in orders}
+            self._refuse(text, column, ways)
+        return by_order[orders[0]]
 
-    def has_hours(self, text: str, column: str) -> bool:
-        """Whether most of the column spells YYYYMMDDHH, as under 1% of Unix times do."""
-        if column not in self._hours:
-            texts = list(islice(self._texts(column), WITNESS_ROWS)) or [text]
-            fits = [bool(dates.compact(each)) for each in texts if each.isdecimal()]
-            self._hours[column] = 2 * sum(fits) > len(fits)
-        return self._hours[column]
+    def has_compact_dates(self, text: str, column: str) -> bool:
+        """Say whether most of the column spells YYYYMMDDHH, as under 1% of Unix times do."""
+        if column not in self._is_compact:
+            texts = list(islice(self._read_column(column), LOOKAHEAD_ROWS)) or [text]
+            fits = [bool(dates.parse_compact(each)) for each in texts if each.isdecimal()]
+            self._is_compact[column] = 2 * sum(fits) > len(fits)
+        return self._is_compact[column]
 
     def _refuse_number(self, text: str, column: str) -> NoReturn:
-        readings = numerals.readings(text).items()
-        self._refuse(text, column, {f"--decimal '{mark}'": f"{n:g}" for mark, n in readings})
+        ways = {f"--decimal '{mark}'": f"{n:g}" for mark, n in parse_by_mark(text).items()}
+        self._refuse(text, column, ways)
 
-    def _refuse(self, text: str, column: str, ways: Mapping[str, Any]) -> NoReturn:
+    def _refuse(self, text: str, column: str, ways: Mapping[str, object]) -> NoReturn:
         choice = " and ".join(f"{value} with {option}" for option, value in ways.items())
         self.ambiguity = f"{column!r:.40} holds {text!r:.60}, which is {choice}: give one of them"
         raise BadRecord(self.ambiguity)
 
-    def _mark(self, text: str, column: str, peers: Collection[str]) -> str | None:
-        """The mark that the column shows, or else a point if nothing in the file doubts it."""
-        own = self._shown[column]
-        if len(own) == 1:
-            return next(iter(own))
+    def _choose_mark(self, text: str, column: str, peers: Collection[str]) -> str | None:
+        """Return the mark that the column shows, or else a point if nothing speaks against it."""
+        marks = self._evident_marks[column]
+        if len(marks) == 1:
+            return next(iter(marks))
         if self.separator in (";", "|"):
             return None
-        if own:
+        if marks:
             return "."
-        if "," in text or any("," in self._shown[peer] for peer in set(peers) - self._wordy):
+        numeric_peers = set(peers) - self._text_columns
+        if "," in text or any("," in self._evident_marks[peer] for peer in numeric_peers):
             return None
-        if len(numerals.readings(text)) > 1:
-            self._assumed = text, column
+        if len(parse_by_mark(text)) > 1:
+            self._assumed_point = text, column
         return "."
 
-    def _witness(self, current: Mapping[str, Any]) -> None:
-        ahead = () if self._shown else islice(self.rows(), WITNESS_ROWS)
-        for row in chain(ahead, [current]):
-            for path, cell in cells.leaves(row):
+    def _gather_evidence(self, current: Mapping[str, Any]) -> None:
+        """Note the marks in the current row, and the first time in the file's first rows too."""
+        first_rows = () if self._evident_marks else islice(self.rows(), LOOKAHEAD_ROWS)
+        for row in chain(first_rows, [current]):
+            for path, cell in cells.flatten(row):
                 if isinstance(cell, str) and not cell.isdecimal() and not cells.is_gap(cell):
-                    self._shown[column := cells.dotted(path)] |= self._shown_by(cell)
-                    if not numerals.readings(cell):
-                        self._wordy.add(column)
+                    column = cells.join_path(path)
+                    self._evident_marks[column] |= self._marks_shown_by(cell)
+                    if not parse_by_mark(cell):
+                        self._text_columns.add(column)
 
-    def _shown_by(self, text: str) -> set[str]:
-        if len(marks := set(numerals.readings(text))) != 1:
+    def _marks_shown_by(self, text: str) -> set[str]:
+        marks = set(parse_by_mark(text))
+        if len(marks) != 1:
             return set()
-        is_dotted = marks == {","} and "," not in text
-        is_address = is_dotted and (self.separator == "," or text.count(".") == 3)
-        return set() if is_address else marks
+        # 1.234.567 implies a decimal comma, unless it is rather a version or an IP address.
+        has_only_points = marks == {","} and "," not in text
+        is_no_number = has_only_points and (self.separator == "," or text.count(".") == 3)
+        return set() if is_no_number else marks
 
-    def _orders_that_fit(self, column: str) -> set[str]:
+    def _find_date_orders(self, column: str) -> set[str]:
         orders = set(dates.ORDERS)
-        for text in self._texts(column):
-            orders &= dates.readings(text).keys() or orders
+        for text in self._read_column(column):
+            orders &= dates.parse_by_order(text).keys() or orders
         return orders
 
-    def _texts(self, column: str) -> Iterator[str]:
+    def _read_column(self, column: str) -> Iterator[str]:
         for row in self.rows():
-            nested = (cell for path, cell in cells.leaves(row) if cells.dotted(path) == column)
+            nested = (cell for path, cell in cells.flatten(row) if cells.join_path(path) == column)
             yield str(row[column] if column in row else next(nested, "")).strip()
 
 
 class Row(dict[str, Any]):
-    """A record from a file."""
+    """A record from a file, which knows that file's notation."""
 
     __slots__ = ("notation",)
 
@@ -149,17 +189,32 @@ class Row(dict[str, Any]):
 
 
 def number_in(row: Any, column: str, cell: Any, peers: Collection[str] = ()) -> Any:
-    """The number that a cell spells in its file's notation, or else the cell.
+    """Return the number that a cell spells in its file's notation, or else the cell.
 
     `peers` are the columns that are read as numbers. A decimal comma in one of them keeps a
     decimal point from being assumed.
     """
     is_written = isinstance(cell, str) and isinstance(row, Row)
-    return row.notation.number(cell, column, row, peers) if is_written else cell
+    return row.notation.read_number(cell, column, row, peers) if is_written else cell
 
 
-def refuse_repeated(row: Any, column: str) -> NoReturn:
-    """Stop the file, since reading on would learn just the rows in which the cells agree."""
+def date_in(row: object, column: str, text: str) -> datetime | None:
+    """Return the date that a cell spells in its file's notation, or else None."""
+    if isinstance(row, Row):
+        return row.notation.read_date(text, column)
+    by_order = dates.parse_by_order(text)
+    return by_order["ymd"] if _is_unambiguous(by_order) else None
+
+
+def is_compact_date_in(row: object, column: str, text: str) -> bool:
+    """Say whether digits are a date and time. Ten of them could be Unix seconds of the 2030s."""
+    if not dates.COMPACT_DATE.fullmatch(text):
+        return False
+    return len(text) > 10 or (isinstance(row, Row) and row.notation.has_compact_dates(text, column))
+
+
+def refuse_repeated(row: object, column: str) -> NoReturn:
+    """Stop a file with two columns of one name, or it would give only the rows where they agree."""
     problem = (
         f"two columns are called {column!r:.40}, and their cells differ. Only text can be joined: "
         "rename one of them"
@@ -169,19 +224,5 @@ def refuse_repeated(row: Any, column: str) -> NoReturn:
     raise BadRecord(problem)
 
 
-def is_compact_in(row: Any, column: str, text: str) -> bool:
-    """Whether digits are a date and time. Ten of them could be Unix seconds of the 2030s."""
-    if not dates.COMPACT.fullmatch(text):
-        return False
-    return len(text) > 10 or (isinstance(row, Row) and row.notation.has_hours(text, column))
-
-
-def moment_in(row: Any, column: str, text: str) -> datetime | None:
-    if isinstance(row, Row):
-        return row.notation.moment(text, column)
-    readings = dates.readings(text)
-    return readings["ymd"] if _is_evident(readings) else None
-
-
-def _is_evident(readings: Mapping[str, datetime]) -> bool:
-    return len(readings) == len(dates.ORDERS) and len(set(readings.values())) == 1
+def _is_unambiguous(by_order: Mapping[str, datetime]) -> bool:
+    return len(by_order) == len(dates.ORDERS) and len(set(by_order.values())) == 1

@@ -1,123 +1,161 @@
-"""What records of votes and of ratings share: their users, and the questions that they can ask."""
+"""Find users, ratings and questions about preferences in records. `votes` builds on this."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+from typing_extensions import TypedDict
+
+from streamspec.core.options import options_of
 from streamspec.errors import BadRecord, excerpt
 from streamspec.preferences.records import as_weight
+from streamspec.preferences.task import PreferenceOptions, RatingOptions
 from streamspec.records import cells
-from streamspec.records.fields import lookup
+from streamspec.records.fields import Fields, Sample, lookup, time_of
 from streamspec.records.notation import number_in
+from streamspec.records.source import Record
 from streamspec.records.spelling import folded
 
-MOST_TOP = 1000
+MAX_TOP = 1000
 UNWEIGHTED = "none"
 """As the option --weight, it makes every record count once."""
+ZERO_WEIGHT = "its weight is 0"
 _USER_FIELD = re.compile("user[ _-]?(id|name)?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class PreferenceFields:
-    """Each field is named after its option. None means the field of that very name."""
+class PreferenceQuestion(TypedDict, total=False):
+    """Whose preferences are asked for, and over which items."""
 
-    history: ClassVar[str]
-    foreign: ClassVar[tuple[str, ...]]
-    """What only another family can be asked."""
+    user: str | int
+    """Known only if the snapshot was exported with its users."""
+    items: list[str | int]
+    """The items to rank. By default, every item."""
+    top: int
+    """How many of the best to give: by default 10, or all of items."""
 
-    time: str | None = None
-    user: str | None = None
-    weight: str | None = None
+
+class RatingQuestion(PreferenceQuestion, total=False):
+    """A question for a model of ratings."""
+
+    ratings: list[dict[str, Any]]
+    """In place of a user: their ratings, as records."""
+    item: str | int
+    """The item whose rating to predict."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreferenceFields(PreferenceOptions, Fields):
+    """Reads what votes and ratings share: a user, a weight, and the form of a question."""
+
+    history_key: ClassVar[str]
+    """The field in which a question lists a user's own records."""
+    foreign_keys: ClassVar[tuple[str, ...]]
+    """The fields of a question that only another task can answer."""
 
     def question(self, value: Any) -> dict[str, Any]:
-        """A question may use the usual names, whatever the fields that the model learnt from."""
+        """Read a question. It may use the default names, whatever fields the model learnt from."""
         if not isinstance(value, Mapping):
             raise BadRecord("a question is a JSON object or a row of a table")
-        subject, user = self._subject(value), self._path(value, "user")
-        found = subject | {"user": self._user(value, user) if user or _looks_named(value) else None}
-        for key, read, to in (
-            ("items", cells.name, "items"),
-            (self.history, self._past, "history"),
-        ):
-            given = value.get(key)
-            if given is not None and not (user and subject and cells.is_plain_text(given)):
-                found[to] = list(map(read, cells.sequence(given, key)))
-        if not cells.is_empty(top := value.get("top")) and ("items" in found or not subject):
-            found["top"] = cells.name(top)
-            if type(found["top"]) is not int or not 0 <= found["top"] <= MOST_TOP:
-                raise BadRecord(f"top is a number up to {MOST_TOP:,}, not {excerpt(top)}")
+        subject, user_path = self._read_subject(value), self._find_path(value, "user")
+        has_user = user_path or _has_user_like_field(value)
+        question = subject | {"user": self._read_user(value, user_path) if has_user else None}
+
+        lists = (
+            ("items", "items", cells.read_id),
+            (self.history_key, "history", self._read_history_entry),
+        )
+        for key, question_key, read in lists:
+            cell = value.get(key)
+            # A whole record may have a column of this name that means something else.
+            if cell is not None and not (user_path and subject and cells.is_plain_text(cell)):
+                question[question_key] = list(map(read, cells.read_list(cell, key)))
+
+        top = value.get("top")
+        if not cells.is_empty(top) and ("items" in question or not subject):
+            question["top"] = cells.read_id(top)
+            if type(question["top"]) is not int or not 0 <= question["top"] <= MAX_TOP:
+                raise BadRecord(f"top is a number up to {MAX_TOP:,}, not {excerpt(top)}")
+
         self._check_understood(value, bool(subject))
-        if not user and len(found) == 1 and value.keys() - {"id"}:
-            self._get(value, "user")  # which says what is there instead
-        return found
+        if not user_path and len(question) == 1 and value.keys() - {"id"}:
+            self._lookup(value, "user")  # no field was understood, and this error lists them
+        return question
 
     def columns(self) -> list[str]:
         given = [name for each in astuple(self) if each for name in (each, *each.split(","))]
-        usual = {field.name for field in fields(self)} - {"time"} | {self.history, "items", "top"}
-        return given + sorted((usual | set(self.foreign)) - set(map(folded, given)))
+        defaults = options_of(type(self)).keys() - {"time"}
+        defaults |= {self.history_key, "items", "top", *self.foreign_keys}
+        return given + sorted(defaults - set(map(folded, given)))
 
-    def _subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
-        """The pair, the item or the items that a record is about."""
-        raise NotImplementedError
+    @property
+    def own_arrays(self) -> tuple[str, ...]:
+        return (self.history_key,)
 
-    def _past(self, value: Any) -> Any:
-        """A record of a history, as the snapshot takes it."""
-        raise NotImplementedError
+    @property
+    def reads_every_column(self) -> bool:
+        return False
+
+    @property
+    def user_field(self) -> str:
+        return self.user or "user"
+
+    @abstractmethod
+    def _read_subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
+        """Read the pair, the item or the items that a record is about."""
+
+    @abstractmethod
+    def _read_history_entry(self, value: Any) -> Any:
+        """Read one of the records that a question lists, as the snapshot takes it."""
 
     def _check_understood(self, value: Mapping[str, Any], has_subject: bool) -> None:
-        """A field that was passed over would give a plausible answer to another question."""
-        known = self._askable
+        """Refuse a field whose omission would give a plausible answer to another question."""
+        known = self._question_keys
         for key in value.keys() - known:
-            if key in self.foreign and (isinstance(value[key], list) or not has_subject):
+            if key in self.foreign_keys and (isinstance(value[key], list) or not has_subject):
                 raise BadRecord(f"this model cannot be asked about {key!r}")
             for meant in known - value.keys():
                 if str(key).lower() == meant.lower():
                     raise BadRecord(f"the field {key!r} must be spelt {meant!r}")
 
     @cached_property
-    def _askable(self) -> set[str]:
-        names = {*(field.name for field in fields(self)), *astuple(self)}
-        return (names | {self.history, "items", "top"}) - {
-            None,
-            "time",
-            "rating",
-            "outcome",
-            "weight",
-            self.weight,
-        }
+    def _question_keys(self) -> set[str]:
+        keys = {*options_of(type(self)), *astuple(self), self.history_key, "items", "top"}
+        return keys - {None, "time", "rating", "outcome", "weight", self.weight}
 
     def _has_user(self, value: Mapping[str, Any]) -> bool:
-        """A vote needs none, but one whose field is spelt another way must not be lost."""
-        return bool(self.user) or "user" in value or _looks_named(value)
+        """Say whether to look for a user. One whose field is misspelt must not be lost silently."""
+        return bool(self.user) or "user" in value or _has_user_like_field(value)
 
-    def _user(self, value: Mapping[str, Any], path: str | None = None) -> Any:
+    def _read_user(self, value: Mapping[str, Any], path: str | None = None) -> Any:
         user = lookup(value, path or self.user or "user", "--user")
-        return None if cells.is_gap(user) else cells.name(user)
+        return None if cells.is_gap(user) else cells.read_id(user)
 
-    def _weight(self, value: Any, path: str | None) -> float | None:
+    def _read_weight(self, value: Any, path: str | None) -> float | None:
         if path is None or path == UNWEIGHTED:
             return None
         cell = lookup(value, path, "--weight")
         try:
-            return as_weight(cells.number(number_in(value, path, cell), "weight"))
+            return as_weight(cells.read_number(number_in(value, path, cell), "weight"))
         except BadRecord as error:
             raise BadRecord(
                 f"{error}. If {path!r} is not how often the record counts, give --weight none"
             ) from None
 
-    def _get(self, value: Any, option: str) -> Any:
+    def _read_item(self, value: Any, option: str, path: str | None = None) -> Any:
+        path = path or getattr(self, option) or option
+        item = lookup(value, path, f"--{option}")
+        if cells.is_empty(item):
+            raise BadRecord(f"the field {path!r} is empty")
+        return cells.read_id(item)
+
+    def _lookup(self, value: Any, option: str) -> Any:
         return lookup(value, getattr(self, option) or option, f"--{option}")
 
-    def _item(self, value: Any, option: str, path: str | None = None) -> Any:
-        path = path or getattr(self, option) or option
-        if cells.is_empty(item := lookup(value, path, f"--{option}")):
-            raise BadRecord(f"the field {path!r} is empty")
-        return cells.name(item)
-
-    def _path(self, value: Any, option: str) -> str | None:
-        """The field that the model learnt from, or else the usual one, if the record has it."""
+    def _find_path(self, value: Any, option: str) -> str | None:
+        """Return the field that the model learnt from, or else the default, if it is there."""
         for path in filter(None, (getattr(self, option), option)):
             try:
                 lookup(value, path, "")
@@ -127,5 +165,44 @@ class PreferenceFields:
         return None
 
 
-def _looks_named(value: Mapping[str, Any]) -> bool:
+@dataclass(frozen=True, kw_only=True)
+class RatingFields(RatingOptions, PreferenceFields):
+    """Reads a record's rating."""
+
+    history_key = "ratings"
+    foreign_keys = ("text", "counts", "votes", "left", "right", "ranking")
+
+    def sample(self, record: Record, model: Any) -> Sample:
+        """Read a rating. Ids that come from Python in a tuple stay as they are."""
+        value, y = record.value, record.target
+        if isinstance(value, tuple) and len(value) == 3:
+            user, item, y = value
+        elif y is not None:
+            user, item = self._lookup(value, "user"), self._lookup(value, "item")
+        else:
+            item, y = self._read_rating(value)
+            user = self._read_user(value)
+        # The weight has no default field: a "count" beside a rating is often the item's popularity.
+        weight = self._read_weight(value, self.weight)
+        arguments = (user, item, y, None, time_of(record, self.time, model), weight)
+        return Sample(arguments, {"user": user, "item": item}, ZERO_WEIGHT if weight == 0 else "")
+
+    def read_pair(self, record: Record, snapshot: Any) -> tuple[Any, Any]:
+        sample = self.sample(record, snapshot)
+        _, _, rating, *_ = sample.arguments
+        return sample.question, rating
+
+    def _read_rating(self, value: Any) -> tuple[Any, float]:
+        item, cell = self._read_item(value, "item"), self._lookup(value, "rating")
+        return item, cells.read_number(number_in(value, self.rating or "rating", cell), "rating")
+
+    def _read_subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
+        path = self._find_path(value, "item")
+        return {"item": self._read_item(value, "item", path)} if path else {}
+
+    def _read_history_entry(self, value: Any) -> tuple[Any, float]:
+        return RatingFields()._read_rating(value)
+
+
+def _has_user_like_field(value: Mapping[str, Any]) -> bool:
     return any(_USER_FIELD.fullmatch(str(key)) for key in value)

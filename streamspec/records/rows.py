@@ -6,167 +6,230 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from typing_extensions import TypedDict
+
+from streamspec.core.options import join_names
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadRecord, excerpt
-from streamspec.records import cells, measurements
-from streamspec.records.cells import Path, dotted, leaves
-from streamspec.records.fields import Sample, lookup, time_of
-from streamspec.records.notation import Row, number_in
-from streamspec.records.source import REPEATED, Record
+from streamspec.experts.snapshot import ExpertSnapshot
+from streamspec.experts.task import RowOptions
+from streamspec.records import cells
+from streamspec.records.cells import FieldPath, flatten, join_path, split_names
+from streamspec.records.fields import Fields, Sample, lookup, time_of
+from streamspec.records.notation import Row, number_in, refuse_repeated
+from streamspec.records.source import REPEATED, JoinedCells, Record
 from streamspec.records.spelling import Spellings
 
-LISTS = ("features", "ignore", "categorical")
-NO_FEATURES = ("id", "", "unnamed: 0", "__index_level_0__")
-"""A record's own name, and the row numbers that pandas and R write."""
-MOST_NOTICES = 100
+LIST_OPTIONS = ("features", "ignore", "categorical")
+ID_COLUMNS = ("id", "", "unnamed: 0", "__index_level_0__")
+"""A record's own name, and the row numbers that pandas and R write. They are not features."""
+MAX_DATE_WARNINGS = 100
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Memory:
-    """What a run knows of the columns."""
+class ExpertQuestion(TypedDict, total=False):
+    """A row's features, each under its own name."""
 
-    dated: set[str] = field(default_factory=set)
-    numeric: tuple[str, ...] = ()
-    """The features that the model takes as numbers. Only their notation matters to a question."""
+    target: float
+    """The row's y, if it is known."""
+    interval_level: float
+    """The probability that y is in the interval: by default 0.95."""
+
+
+class FeatureColumn(NamedTuple):
+    """A column that is a feature."""
+
+    path: FieldPath
+    name: Any
+    is_categorical: bool
+
+
+class ColumnRoles(NamedTuple):
+    """What the options make of a row's columns."""
+
+    features: list[FeatureColumn]
+    numeric: set[str]  # the target, and the features that may hold numbers
+    declared: list[tuple[int, bool]]  # of each that an option names: its index, is_categorical
+    doubt: str  # as in `Sample`
+
+
+@dataclass
+class _ColumnState:
+    """What a run has found out about the columns."""
+
+    with_dates: set[str] = field(default_factory=set)
+    numeric: tuple[str, ...] = ()  # for the snapshot, so only their notation matters to a question
     spellings: Spellings | None = None
 
 
-class Reading(NamedTuple):
-    features: list[tuple[Path, Any, bool]]  # each with its name, and whether it holds codes
-    numeric: set[str]  # the target, and the features that may hold numbers
-    doubt: str
-    named: list[tuple[int, bool]]  # the places of those that were asked for, and which hold codes
-
-
-@dataclass(frozen=True)
-class RowFields:
-    """Each field is named after its option. The lists are written as a line of CSV."""
-
-    time: str | None = None
-    target: str | None = None
-    features: str | None = None
-    ignore: str | None = None
-    categorical: str | None = None
+@dataclass(frozen=True, kw_only=True)
+class RowFields(RowOptions, Fields):
+    """Reads a row's features and its target."""
 
     def sample(self, record: Record, model: Any) -> Sample:
-        """The x of a pair from Python keeps its types."""
-        value, y, is_pair = record.value, record.target, record.target is not None
-        target = self.target or "target"
-        if not is_pair and cells.is_gap(y := lookup(value, target, "--target")):
-            raise BadRecord("the target is missing")
+        """Read a row. The x of a pair from Python keeps its types."""
+        value, y = record.value, record.target
+        is_pair, target = y is not None, self.target or "target"
+        if not is_pair:
+            y = lookup(value, target, "--target")
+            if cells.is_gap(y):
+                raise BadRecord("the target is missing")
         if not isinstance(value, Mapping):
             raise BadRecord(f"a row is a dict of features, not {type(value).__name__}")
-        row = {(name,): cell for name, cell in value.items()} if is_pair else dict(leaves(value))
-        x, (features, numeric, doubt, named) = {}, _reading(self, tuple(row), is_pair)
+        row = {(name,): cell for name, cell in value.items()} if is_pair else dict(flatten(value))
+        features, numeric, declared, doubt = _assign_roles(self, tuple(row), is_pair)
         if not is_pair:
-            y = cells.number(number_in(value, target, y, numeric), "target")
-        for path, name, is_code in features:
-            if is_code:
-                x[name] = measurements.code(row[path])
-            elif is_pair:
-                x[name] = row[path]
-            else:
-                cell = number_in(value, name, row[path], numeric)
-                x[name] = cell = measurements.learnable(name, cell)
-                if isinstance(cell, str) and measurements.is_date(cell):
-                    x[name], complaint = None, self._leave_out_date(name, cell, record.where)
-                    doubt = doubt or complaint
+            y = cells.read_number(number_in(value, target, y, numeric), "target")
+
+        x: dict[Any, Any] = {}
+        for path, name, is_categorical in features:
+            cell = row[path]
+            if is_categorical:
+                cell = cells.read_category(cell)
+            elif not is_pair:
+                cell = cells.read_feature(name, number_in(value, name, cell, numeric))
+                if isinstance(cell, str) and cells.is_date(cell):
+                    complaint = self._warn_of_date(name, cell, record.where)
+                    cell, doubt = None, doubt or complaint
+            x[name] = cell
         if isinstance(value, Row):
             x = dict(zip(self._spellings(model).of(tuple(x)), x.values(), strict=True))
-        if named and not isinstance(model, Snapshot):
+
+        if declared and not isinstance(model, Snapshot):
             names = list(x)
-            codes = [names[place] for place, is_code in named if is_code]
-            model._declare([names[place] for place, _ in named], codes)
+            categorical = [names[index] for index, is_categorical in declared if is_categorical]
+            model._declare([names[index] for index, _ in declared], categorical)
         return Sample((x, y, time_of(record, self.time, model)), {"x": x, "y": y}, doubt=doubt)
 
     def question(self, value: Any) -> dict[str, Any]:
-        """Only the model knows which cells hold categories, so each is given both ways."""
+        """Read each cell as written and as parsed: only the model knows which are categories."""
         if not isinstance(value, Mapping):
             raise BadRecord("a question is a JSON object or a row of a table")
-        both, numeric = {}, {self.target or "target", "interval_level", *self._memory.numeric}
-        for path, cell in leaves(value):
-            name = dotted(path)
-            is_number = name in numeric
-            number = number_in(value, name, cell, numeric) if is_number else cell
-            both[name] = cell, measurements.parsed(number)
-        return {"cells": both, "target": self.target or "target"}
+        target = self.target or "target"
+        numeric = {target, "interval_level", *self._state.numeric}
+        both_ways = {}
+        for path, cell in flatten(value):
+            name = join_path(path)
+            number = number_in(value, name, cell, numeric) if name in numeric else cell
+            both_ways[name] = cell, cells.parse_feature(number)
+        return {"cells": both_ways, "target": target}
+
+    def question_for(self, value: Any, snapshot: ExpertSnapshot) -> dict[str, Any]:
+        if isinstance(value, Row):
+            for column in snapshot.columns:
+                if isinstance(column, str) and type(value.get(column)) is JoinedCells:
+                    refuse_repeated(value, column)
+        return self.question(value)
 
     def columns(self) -> list[str]:
-        listed = sorted(name for option in LISTS for name in cells.names(getattr(self, option)))
-        return [self.target or "target", *filter(None, [self.time]), *listed, "interval_level"]
+        listed = [name for option in LIST_OPTIONS for name in split_names(getattr(self, option))]
+        time = [self.time] if self.time else []
+        return [self.target or "target", *time, *sorted(listed), "interval_level"]
 
-    def ask_of(self, snapshot: Any) -> list[str]:
-        """Prepare for questions to this snapshot, and give the columns that it looks for."""
-        takes_numbers = {str(name): numeric for name, numeric in snapshot.columns.items()}
-        self._memory.numeric = tuple(filter(takes_numbers.get, takes_numbers))
-        self._memory.spellings = Spellings(takes_numbers)
-        return list(takes_numbers)
+    @property
+    def reads_every_column(self) -> bool:
+        return not self.features
+
+    def prepare_for(self, snapshot: ExpertSnapshot) -> list[str]:
+        is_numeric = {str(name): numeric for name, numeric in snapshot.columns.items()}
+        self._state.numeric = tuple(name for name in is_numeric if is_numeric[name])
+        self._state.spellings = Spellings(is_numeric)
+        return list(is_numeric)
+
+    @classmethod
+    def combine_options(cls, given: Mapping[str, str], stored: Mapping[str, Any]) -> dict[str, str]:
+        options = super().combine_options(given, stored)
+        if "ignore" in given and "target" in stored:  # a column that was left out stays out
+            ignored = split_names(f"{stored['ignore'] or ''},{given['ignore']}")
+            options["ignore"] = join_names(sorted(ignored))
+        return options
+
+    @classmethod
+    def find_conflicts(
+        cls, stored: Mapping[str, Any], other: Mapping[str, Any], is_resuming: bool = False
+    ) -> str:
+        """Compare the options, since rows that are read in two ways would look like two regimes."""
+        if "target" not in stored or "target" not in other:
+            return ""
+        conflicts = []
+        for option in ("target", *LIST_OPTIONS):
+            if option == "ignore" and is_resuming:  # a table may gain a column to leave out
+                continue
+            before, after = _names_in(stored, option), _names_in(other, option)
+            if before != after:
+                was, wanted = ",".join(sorted(before)), ",".join(sorted(after))
+                conflicts.append(f"--{option} is {was or 'not set'}, not {wanted or 'unset'}")
+        return "; ".join(conflicts)
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory()
+    def _state(self) -> _ColumnState:
+        return _ColumnState()
 
     def _spellings(self, model: Any) -> Spellings:
-        """A feature keeps the spelling that the model has for it, or else the first file's."""
-        if not self._memory.spellings:
+        """Return the features' spellings, which are the model's, or else the first file's."""
+        if not self._state.spellings:
             known = [name for name in model._columns if isinstance(name, str)]
-            self._memory.spellings = Spellings(known, learns=True)
-        return self._memory.spellings
+            self._state.spellings = Spellings(known, learns=True)
+        return self._state.spellings
 
-    def _leave_out_date(self, name: str, cell: str, where: str) -> str:
-        """As a category it would never come again. Gives a doubt if it was asked for by name."""
+    def _warn_of_date(self, name: str, cell: str, where: str) -> str:
+        """Log that a date is left out, and return that as a doubt if --features names it.
+
+        As a category, a date would never come again.
+        """
         complaint = (
             f"{name!r:.40} holds the date {excerpt(cell)}, and dates are not features. Name it "
             "with --ignore, --categorical or --time-field, or turn it into a number"
         )
-        if name not in (dated := self._memory.dated) and len(dated) < MOST_NOTICES:
-            dated.add(name)
+        warned = self._state.with_dates
+        if name not in warned and len(warned) < MAX_DATE_WARNINGS:
+            warned.add(name)
             log.warning("%s: %s. Its dates are left out", where, complaint)
-        return complaint if self.features and name in cells.names(self.features) else ""
+        return complaint if self.features and name in split_names(self.features) else ""
 
 
-def contradiction(*options: Mapping[str, Any]) -> str:
-    """Rows that are read in two ways would show up as two regimes."""
-    sides = [
-        {"target": {side["target"] or "target"}} | {name: cells.names(side[name]) for name in LISTS}
-        for side in options
-    ]
-    return "; ".join(
-        f"--{option} is {','.join(sorted(names)) or 'not set'}, "
-        f"not {','.join(sorted(sides[1][option])) or 'unset'}"
-        for option, names in sides[0].items()
-        if names != sides[1][option]
-    )
+def _names_in(options: Mapping[str, Any], option: str) -> set[str]:
+    return {options["target"] or "target"} if option == "target" else split_names(options[option])
 
 
 @lru_cache(16)
-def _reading(fields: RowFields, paths: tuple[Path, ...], is_pair: bool) -> Reading:
-    """A name in a list also stands for all that is nested under it."""
-    features, seen, asked = [], set(), {}
-    named = {option: cells.names(getattr(fields, option)) for option in LISTS}
+def _assign_roles(fields: RowFields, paths: tuple[FieldPath, ...], is_pair: bool) -> ColumnRoles:
+    """Decide which columns are features. A name in an option covers all that is nested under it."""
+    listed = {option: split_names(getattr(fields, option)) for option in LIST_OPTIONS}
     reserved = fields.time, fields.target or (None if is_pair else "target")
+    features: list[FeatureColumn] = []
+    present: set[str] = set()
+    roles: dict[Any, tuple[bool, bool]] = {}  # by the keys of x: is_declared, is_categorical
     for path in paths:
-        name = dotted(path).removesuffix(REPEATED)
-        seen |= (names := {name} | {dotted(path[:end]) for end in range(1, len(path))})
-        wanted, ignored, is_code = (bool(names & named[option]) for option in LISTS)
-        is_usual = not fields.features and (is_pair or name.lower() not in NO_FEATURES)
-        is_feature = (wanted or is_code or is_usual) and not ignored and name not in reserved
-        if name != dotted(path) and (is_feature or name in reserved):
+        name = join_path(path).removesuffix(REPEATED)
+        names = {name} | {join_path(path[:end]) for end in range(1, len(path))}
+        present |= names
+        is_categorical = bool(names & listed["categorical"])
+        is_declared = is_categorical or bool(names & listed["features"])
+        is_default = not fields.features and (is_pair or name.lower() not in ID_COLUMNS)
+        is_excluded = bool(names & listed["ignore"]) or name in reserved
+        is_feature = (is_declared or is_default) and not is_excluded
+        if name != join_path(path) and (is_feature or name in reserved):
             raise BadRecord(f"two columns are called {name!r:.40}")
         if is_feature:
-            features.append((path, path[0] if is_pair else name, is_code))
-            asked[features[-1][1]] = wanted or is_code, is_code
-    places = [
-        (place, is_code) for place, (is_named, is_code) in enumerate(asked.values()) if is_named
+            key = path[0] if is_pair else name
+            features.append(FeatureColumn(path, key, is_categorical))
+            roles[key] = is_declared, is_categorical
+
+    declared = [
+        (index, is_categorical)
+        for index, (is_declared, is_categorical) in enumerate(roles.values())
+        if is_declared
     ]
-    numeric = {fields.target or "target", *(name for _, name, is_code in features if not is_code)}
-    for option in LISTS:
-        for name in sorted(named[option] - seen):
-            found = ", ".join(f"{dotted(path)!r:.40}" for path in paths[:12])
-            doubt = f"no field {name!r} for --{option} (the fields are {found})"
-            return Reading(features, numeric, doubt, places)
-    is_void = fields.features and not features
-    doubt = "--features names only the target or ignored fields" * bool(is_void)
-    return Reading(features, numeric, doubt, places)
+    numeric = {each.name for each in features if not each.is_categorical}
+    numeric.add(fields.target or "target")
+    absent = [(option, name) for option in listed for name in sorted(listed[option] - present)]
+    doubt = ""
+    if absent:
+        option, name = absent[0]
+        found = ", ".join(f"{join_path(path)!r:.40}" for path in paths[:12])
+        doubt = f"no field {name!r} for --{option} (the fields are {found})"
+    elif fields.features and not features:
+        doubt = "--features names only the target or ignored fields"
+    return ColumnRoles(features, numeric, declared, doubt)

@@ -1,4 +1,4 @@
-"""What the runner needs of a source of records."""
+"""A record, and the interface of a source of records."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -13,15 +13,18 @@ class Counts(dict[Any, float]):
 
 
 class JoinedCells(str):
-    """The differing cells of a table's columns of one name, a line each. Only text can be so."""
+    """The differing cells of two columns of one name, a line each. They can only be text."""
 
 
 class Record(NamedTuple):
+    """One item of a source, as it was decoded."""
+
     where: str
-    """For people: a file and line, say."""
+    """Its place, for messages: a file and line, say."""
     value: Any
     """A text or a mapping of fields; with a problem, whatever could be read, or None."""
     problem: str = ""
+    """Why it could not be decoded."""
     stream: str = ""
     """The part of the source that can be resumed, or "" if it cannot be read twice."""
     position: Any = None
@@ -29,14 +32,16 @@ class Record(NamedTuple):
     time: float | None = None
     """The source's own timestamp, in seconds since 1970."""
     key: bytes | None = None
+    """Kafka's key, which the record's prediction or dead letter gets too."""
     target: Any = None
     """The y of an (x, y) pair."""
 
 
 class Mark(NamedTuple):
-    """No record: a position that was reached without one, or just a sign of life.
+    """A position that was reached without a record.
 
-    A stream without a position is to be forgotten.
+    Without a stream it is only a heartbeat. With a stream and no position, it says to forget that
+    stream.
     """
 
     stream: str = ""
@@ -44,6 +49,8 @@ class Mark(NamedTuple):
 
 
 class Source(ABC):
+    """Yields records, and can go on from the positions that a checkpoint has saved."""
+
     name: str
     skipped: int = 0
     """How many records `read` has passed over, because the positions covered them."""
@@ -58,32 +65,35 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
-        """What follows the given position of each stream. The runner moves them as it reads."""
+        """Yield what follows the position of each stream. The caller moves them as it reads."""
 
     def progress(self) -> float | None:
-        """The share that has been read, if the source has a known end."""
+        """Return the share that has been read, if the source has a known end."""
         return None
 
     def trouble(self) -> str:
-        """Why some or all of it cannot be read just now, or ""."""
+        """Say why some or all of it cannot be read just now, or return ""."""
         return ""
 
     def lag(self) -> Mapping[str, int]:
-        """How many records of each stream are still to be read, where that is known."""
+        """Count the records of each stream that are still to be read, where that is known."""
         return {}
 
     def saved(self, positions: Mapping[str, Any]) -> None:  # noqa: B027
-        """Hear, again and again, which positions are safely on disk."""
+        """Take note of the positions that are safely on disk. This is called repeatedly."""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of any connection."""
+        """Close any connection."""
 
 
 def overlaps(positions: Mapping[str, Any], others: Mapping[str, Any]) -> list[str]:
-    """The streams other than files that both have read. A namesake topic does not count."""
+    """List the streams other than files that two models have both read.
+
+    A Kafka topic with the same name and another id is another stream.
+    """
     return [
         stream
         for stream in sorted(positions.keys() & others.keys())
-        if "first" not in positions[stream]
+        if "first" not in positions[stream]  # only the position in a file has this key
         and positions[stream].get("topic_id") == others[stream].get("topic_id")
     ]

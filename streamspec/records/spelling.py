@@ -6,11 +6,12 @@ from unicodedata import normalize
 
 from streamspec.core.tokens import normalize_name
 
-MOST_NAMES = 10_000
+MAX_KNOWN_NAMES = 10_000
 
 
 def folded(name: str) -> str:
-    r"""
+    r"""Return the form in which names are compared.
+
     >>> folded("Cafe\u0301\u00a0 \uff29\uff24\u200b") == "caf\u00e9 id"
     True
     """
@@ -18,34 +19,39 @@ def folded(name: str) -> str:
 
 
 class Spellings:
-    """
+    """Gives a record's names the spellings that are known.
+
+    If it `learns`, the first spelling of any other name is known from then on.
+
     >>> Spellings(["age", "t"]).of(("AGE", "City", "t", "T"))
     ('age', 'City', 't', 'T')
     """
 
     def __init__(self, known: Iterable[str], learns: bool = False) -> None:
-        """If it `learns`, the first spelling of any other name is that name from then on."""
-        self._exact, self._learns = set[str](), learns
-        self._by_fold: dict[str, str] = {}
-        self._last: tuple[tuple[str, ...], tuple[str, ...]] = (), ()
+        self._learns = learns
+        self._known: set[str] = set()
+        self._by_folded_name: dict[str, str] = {}
+        # The rows of a table all have the same names, so the last result is kept.
+        self._last_names: tuple[str, ...] = ()
+        self._last_spellings: tuple[str, ...] = ()
         self._add(known)
 
     def of(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """Names that one record has in two cases are different, and stay as they are."""
-        if names != self._last[0]:
-            folds = Counter(map(folded, names))
-            swap_number_and_digits = tuple(
-                name
-                if name in self._exact or folds[folded(name)] > 1
-                else self._by_fold.get(folded(name), name)
-                for name in names
+        """Respell one record's names. Those that it has in two spellings stay as they are."""
+        if names != self._last_names:
+            n_spellings = Counter(map(folded, names))
+            self._last_names = names
+            self._last_spellings = tuple(
+                name if n_spellings[folded(name)] > 1 else self._respell(name) for name in names
             )
-            self._last = names, swap_number_and_digits
-            if self._learns and len(self._exact) < MOST_NAMES:
-                self._add(swap_number_and_digits)
-        return self._last[1]
+            if self._learns and len(self._known) < MAX_KNOWN_NAMES:
+                self._add(self._last_spellings)
+        return self._last_spellings
+
+    def _respell(self, name: str) -> str:
+        return name if name in self._known else self._by_folded_name.get(folded(name), name)
 
     def _add(self, names: Iterable[str]) -> None:
         for name in names:
-            self._exact.add(name)
-            self._by_fold.setdefault(folded(name), name)
+            self._known.add(name)
+            self._by_folded_name.setdefault(folded(name), name)

@@ -5,160 +5,196 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from itertools import chain, groupby
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from streamspec.errors import BadRecord, excerpt
 from streamspec.preferences.records import WEIGHT_FIELDS
+from streamspec.preferences.task import VoteOptions
 from streamspec.records import cells
 from streamspec.records.fields import Sample, lookup, time_of
 from streamspec.records.notation import number_in
-from streamspec.records.preferences import PreferenceFields
+from streamspec.records.preferences import ZERO_WEIGHT, PreferenceFields, PreferenceQuestion
 from streamspec.records.source import Record
 from streamspec.records.spelling import folded
 
-FORMS = (
-    ("list", {"ranking", "ranks"}),
-    ("pair", {"left", "right", "outcome"}),
-    ("pair", {"left", "right", "winner"}),
-    ("win", {"winner", "loser"}),
+
+class VoteForm(NamedTuple):
+    """One way in which a record can state a preference."""
+
+    key: str  # the default field that only records of this form have
+    options: set[str]
+
+
+VOTE_FORMS = (
+    VoteForm("ranking", {"ranking", "ranks"}),
+    VoteForm("left", {"left", "right", "outcome"}),
+    VoteForm("left", {"left", "right", "winner"}),
+    VoteForm("loser", {"winner", "loser"}),
 )
-"""A record has the first form that its options allow and that it has the mark of."""
-MARKS = {"list": "ranking", "pair": "left", "win": "loser"}
-FORM_OPTIONS = frozenset(chain.from_iterable(options for _, options in FORMS))
-SIDES = {"left": 1.0, "right": 0.0, "tie": 0.5, "draw": 0.5}
-CODES = {"true": "1", "false": "0"}
+"""A record has the first form that the options allow and whose key it has, or else the last."""
+FORM_OPTIONS = frozenset(chain.from_iterable(form.options for form in VOTE_FORMS))
+OUTCOME_WORDS = {"left": 1.0, "right": 0.0, "tie": 0.5, "draw": 0.5}
 
 
-@dataclass(frozen=True)
-class VoteFields(PreferenceFields):
-    history, foreign = "votes", ("text", "counts", "ratings", "item")
+class RankingQuestion(PreferenceQuestion, total=False):
+    """A question for a model of votes."""
 
-    winner: str | None = None
-    loser: str | None = None
-    left: str | None = None
-    right: str | None = None
-    outcome: str | None = None
-    ranking: str | None = None
-    ranks: str | None = None
+    votes: list[dict[str, Any]]
+    """In place of a user: their votes, as records, each with any count."""
+    left: str | int
+    """The first item of the pair to predict."""
+    right: str | int
+    """The second item of that pair."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoteFields(VoteOptions, PreferenceFields):
+    """Reads a record's vote or ranked list."""
+
+    history_key = "votes"
+    foreign_keys = ("text", "counts", "ratings", "item")
 
     def __post_init__(self) -> None:
-        if not self._forms:
+        if not self._form_keys:
             flags = ", ".join(f"--{name}" for name in sorted(FORM_OPTIONS) if getattr(self, name))
             raise ValueError(f"{flags} belong to different forms of vote")
 
     def sample(self, record: Record, model: Any) -> Sample:
-        """Ids that come from Python in an (x, y) pair stay as they are."""
+        """Read a vote or a list. Ids that come from Python in an (x, y) pair stay as they are."""
         value, y, lack = record.value, record.target, ""
         if y is None:
-            x, y = self._vote(value)
-            x["user"] = self._user(value) if self._has_user(value) else None
+            x, y = self._read_vote(value)
+            x["user"] = self._read_user(value) if self._has_user(value) else None
         else:
-            x = {side: self._get(value, side) for side in ("left", "right")}
-            x["user"] = self._get(value, "user") if self._has_user(value) else None
+            x = {side: self._lookup(value, side) for side in ("left", "right")}
+            x["user"] = self._lookup(value, "user") if self._has_user(value) else None
         question = x
         if "ranking" in x:
             question = {"user": x["user"], "items": list(chain(*x["ranking"]))}
             lack = "" if question["items"] else "it ranks no items"
-        x = self._with_weight(x, value)
-        lack = "its weight is 0" if x.get("weight") == 0 else lack
+        x = self._add_weight(x, value)
+        if x.get("weight") == 0:
+            lack = ZERO_WEIGHT
         return Sample((x, y, time_of(record, self.time, model)), question, lack)
 
     def columns(self) -> list[str]:
-        found = super().columns()
-        return found + sorted(set(self._weight_fields) - set(map(folded, found)))
+        names = super().columns()
+        return names + sorted(set(self._default_weight_fields) - set(map(folded, names)))
+
+    @classmethod
+    def combine_options(cls, given: Mapping[str, str], stored: Mapping[str, Any]) -> dict[str, str]:
+        if given.keys() & FORM_OPTIONS:  # they describe one form together, so none is inherited
+            stored = {name: value for name, value in stored.items() if name not in FORM_OPTIONS}
+        return super().combine_options(given, stored)
 
     @cached_property
-    def _weight_fields(self) -> list[str]:
-        """The usual names of a weight, unless an option has given one another meaning."""
+    def _form_keys(self) -> list[str]:
+        """The keys of the forms that the options allow."""
+        given = {name for name in FORM_OPTIONS if getattr(self, name)}
+        return [form.key for form in VOTE_FORMS if given <= form.options]
+
+    @cached_property
+    def _default_weight_fields(self) -> list[str]:
+        """The default names of a weight, less any to which an option gives another meaning."""
         taken = {name for each in astuple(self) if each for name in each.split(",")}
         return [name for name in WEIGHT_FIELDS if name not in taken]
 
-    def _with_weight(self, x: dict[str, Any], value: Any) -> dict[str, Any]:
+    def _add_weight(self, x: dict[str, Any], value: Any) -> dict[str, Any]:
         path = self.weight
         if not path:
-            for name in self._weight_fields:
-                if name in value and path:
-                    raise BadRecord("it has both a count and a weight: choose one with --weight")
-                path = name if name in value else path
-        weight = self._weight(value, path)
+            present = [name for name in self._default_weight_fields if name in value]
+            if len(present) > 1:
+                raise BadRecord("it has both a count and a weight: choose one with --weight")
+            path = present[0] if present else None
+        weight = self._read_weight(value, path)
         return x if weight is None else x | {"weight": weight}
 
-    @cached_property
-    def _forms(self) -> list[str]:
-        given = {name for name in FORM_OPTIONS if getattr(self, name)}
-        return [form for form, options in FORMS if given <= options]
-
-    def _vote(self, value: Any) -> tuple[dict[str, Any], float | None]:
+    def _read_vote(self, value: Any) -> tuple[dict[str, Any], float | None]:
         keys = value if isinstance(value, Mapping) else ()
-        form = next((form for form in self._forms if MARKS[form] in keys), self._forms[-1])
-        if form == "list":
-            return {"ranking": self._list(value)}, None
-        if form == "pair":
-            pair = {side: self._item(value, side) for side in ("left", "right")}
-            return pair, self._outcome(value, pair)
-        pair = {"left": self._item(value, "winner"), "right": self._item(value, "loser")}
-        return pair, 0.5 if _side(value.get("outcome")) == 0.5 else 1.0
+        form = next((key for key in self._form_keys if key in keys), self._form_keys[-1])
+        if form == "ranking":
+            return {"ranking": self._read_ranking(value)}, None
+        if form == "left":
+            pair = {side: self._read_item(value, side) for side in ("left", "right")}
+            return pair, self._read_outcome(value, pair)
+        pair = {"left": self._read_item(value, "winner"), "right": self._read_item(value, "loser")}
+        is_tie = _parse_outcome_word(value.get("outcome")) == 0.5
+        return pair, 0.5 if is_tie else 1.0
 
-    def _outcome(self, value: Mapping[str, Any], pair: dict[str, Any]) -> float:
-        """A number is a code under "outcome" and an item under "winner", so it is never both."""
-        by_winner = self.winner or (
-            not self.outcome and "outcome" not in value and "winner" in value
-        )
-        given = self._item(value, "winner" if by_winner else "outcome")
-        if not by_winner:
-            with suppress(TypeError, ValueError, OverflowError):
-                code = float(CODES.get(word := str(given).lower(), word.replace(",", ".")))
+    def _read_outcome(self, value: Mapping[str, Any], pair: dict[str, Any]) -> float:
+        """Read who won. A number is a code under "outcome", and an item under "winner"."""
+        has_only_winner = not self.outcome and "outcome" not in value and "winner" in value
+        names_winner = bool(self.winner) or has_only_winner
+        cell = self._read_item(value, "winner" if names_winner else "outcome")
+        if not names_winner:
+            word = str(cell).lower()
+            with suppress(ValueError):
+                code = float(cells.BOOLEAN_CODES.get(word, word.replace(",", ".")))
                 if code in (0, 0.5, 1):
                     return code
-        if isinstance(given, str) or (by_winner and type(given) is int):
-            for side in pair:
-                if given in (pair[side], cells.name(getattr(self, side))):
-                    return SIDES[side]
-        if (outcome := _side(given)) is not None:
-            return outcome
-        ways = "or one of the two items" if by_winner else "1, 0, 0.5, true or false"
-        raise BadRecord(f"the outcome {excerpt(given)} is not left, right, tie, {ways}")
+        if isinstance(cell, str) or (names_winner and type(cell) is int):
+            for side, item in pair.items():
+                if cell in (item, cells.read_id(getattr(self, side))):  # or the name of its column
+                    return OUTCOME_WORDS[side]
+        outcome = _parse_outcome_word(cell)
+        if outcome is None:
+            ways = "or one of the two items" if names_winner else "1, 0, 0.5, true or false"
+            raise BadRecord(f"the outcome {excerpt(cell)} is not left, right, tie, {ways}")
+        return outcome
 
-    def _list(self, value: Any) -> list[list[Any]]:
+    def _read_ranking(self, value: Any) -> list[list[Any]]:
         columns = self.ranking.split(",") if self.ranking else []
         if not self.ranks and len(columns) < 2:
-            return cells.tiers(self._get(value, "ranking"))
+            return cells.read_ranking(self._lookup(value, "ranking"))
         items = [lookup(value, column, "--ranking") for column in columns]
-        if not self.ranks:
-            return cells.tiers(items)
-        names = self.ranks.split(",")
-        ranks = [number_in(value, name, lookup(value, name, "--ranks"), names) for name in names]
-        if items and len(items) != len(ranks):
-            raise BadRecord(f"--ranking names {len(items)} fields and --ranks {len(ranks)}")
-        pairs = list(zip(ranks, items or names, strict=True))
-        ranked = [(cells.number(r, "rank"), item) for r, item in pairs if not cells.is_gap(r)]
-        ranked.sort(key=lambda pair: pair[0])
-        if ranked and ranked[0][0] < 1:
-            raise BadRecord("ranks start at 1; leave the cell of an unranked item empty")
-        if len(ranked) == 1 and ranked[0][0] == 1:  # a sole choice beats all that were on offer
-            return cells.tiers([[ranked[0][1]], [item for r, item in pairs if cells.is_gap(r)]])
-        return cells.tiers(
-            [[item for _, item in tier] for _, tier in groupby(ranked, lambda p: p[0])]
-        )
+        if self.ranks:
+            items = _sort_by_rank(value, self.ranks.split(","), items)
+        return cells.read_ranking(items)
 
-    def _subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
-        for options in (("left", "right"), ("winner", "loser")):
-            if any(paths := [self._path(value, option) for option in options]):
-                items = (self._item(value, *each) for each in zip(options, paths, strict=True))
-                return dict(zip(("left", "right"), items, strict=True))
-        first = (self.ranks or self.ranking or "").split(",")[0]
-        if first in value or "ranking" in value:
-            return {"items": list(chain(*(self if first in value else VoteFields())._list(value)))}
+    def _read_subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
+        for left, right in (("left", "right"), ("winner", "loser")):
+            left_path, right_path = self._find_path(value, left), self._find_path(value, right)
+            if left_path or right_path:
+                return {
+                    "left": self._read_item(value, left, left_path),
+                    "right": self._read_item(value, right, right_path),
+                }
+        first_column = (self.ranks or self.ranking or "").split(",")[0]
+        if first_column in value or "ranking" in value:
+            fields = self if first_column in value else VoteFields()
+            return {"items": list(chain(*fields._read_ranking(value)))}
         return {}
 
-    def _past(self, value: Any) -> Any:
-        x, y = (plain := VoteFields())._vote(value)
-        return plain._with_weight(x, value), y
+    def _read_history_entry(self, value: Any) -> tuple[dict[str, Any], float | None]:
+        default_fields = VoteFields()
+        x, y = default_fields._read_vote(value)
+        return default_fields._add_weight(x, value), y
 
 
-def _side(word: Any) -> float | None:
+def _sort_by_rank(value: Any, columns: list[str], items: list[Any]) -> list[list[Any]]:
+    """Group items into tiers by the ranks in these columns. With no items, each column is one."""
+    ranks = [number_in(value, name, lookup(value, name, "--ranks"), columns) for name in columns]
+    if items and len(items) != len(ranks):
+        raise BadRecord(f"--ranking names {len(items)} fields and --ranks {len(ranks)}")
+    ranked, unranked = [], []
+    for rank, item in zip(ranks, items or columns, strict=True):
+        if cells.is_gap(rank):
+            unranked.append(item)
+        else:
+            ranked.append((cells.read_number(rank, "rank"), item))
+    ranked.sort(key=itemgetter(0))
+    if ranked and ranked[0][0] < 1:
+        raise BadRecord("ranks start at 1; leave the cell of an unranked item empty")
+    tiers = [[item for _, item in tier] for _, tier in groupby(ranked, itemgetter(0))]
+    is_sole_choice = len(ranked) == 1 and ranked[0][0] == 1  # it beats all that were on offer
+    return [*tiers, unranked] if is_sole_choice else tiers
+
+
+def _parse_outcome_word(word: object) -> float | None:
+    """Return the left item's score in a word such as "tie", or None for any other word.
+
+    >>> [_parse_outcome_word(word) for word in ("Left", "tie (both bad)", 1)]
+    [1.0, 0.5, None]
     """
-    >>> _side("Left"), _side("tie (both bad)"), _side(1)
-    (1.0, 0.5, None)
-    """
-    return SIDES.get(str(word).strip().lower().partition(" (")[0])
+    return OUTCOME_WORDS.get(str(word).strip().lower().partition(" (")[0])

@@ -8,15 +8,18 @@ import narwhals.stable.v2 as nw
 
 from streamspec.core.batches import is_gap
 from streamspec.core.clock import seconds
+from streamspec.core.estimator import AnyEstimator
+from streamspec.core.registry import get_task
+from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadRecord
-from streamspec.records import given
+from streamspec.records.scanning import iterate_batch, snapshot_of
 from streamspec.report import page
-from streamspec.report.examples import Example
+from streamspec.report.content import Example
 from streamspec.types import Token
 
 
 def write_report(
-    model_or_snapshot: Any,
+    model_or_snapshot: AnyEstimator | Snapshot,
     path: str | os.PathLike[str],
     X: Any = None,
     y: Any = None,
@@ -27,19 +30,59 @@ def write_report(
 ) -> None:
     """Write one HTML file that shows the model, and works offline.
 
-    `X`, `y`, `t` and `words` are as for `learn_many`, and `X` may be any iterable of records. They
-    are shown and not learnt: as typical documents and shares over time, or behind experts' lines.
+    Records are shown and not learnt: as each topic's typical documents and its share over time,
+    or as the points behind the experts' lines. A bad one is counted on the page and left out. A
+    report of rankings or ratings shows no records.
+
+    Parameters
+    ----------
+    model_or_snapshot : Estimator or Snapshot
+        The model. Its rare tokens and its users are left out.
+    path : str or path
+        The file to write or replace. If it shows records, only its owner can read it.
+    X : data frame, matrix or iterable, optional
+        The records, as `learn_many` takes them, or any iterable of records.
+    y : iterable, optional
+        The target of each row, which experts need with `X`. A series's name labels the axis.
+    t : time or iterable of times, optional
+        When each document was written. Without it, documents are placed by their position.
+    title : str, optional
+        The page's heading.
+    words : sequence of tokens, optional
+        The names of the columns, if `X` is a matrix of word counts.
+
+    Raises
+    ------
+    BadRecord
+        If `y` or `t` differs in length from `X`, or experts are given `X` without `y`.
+    TypeError
+        If the model is not a streamspec estimator or snapshot.
+
+    Examples
+    --------
+    >>> import pathlib, streamspec, tempfile
+    >>> documents = [{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50
+    >>> model = streamspec.AnchorTopics(2)
+    >>> model.learn_many(documents)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "topics.html")
+    ...     streamspec.write_report(model, path, documents, title="News")
+    ...     path.exists()
+    True
     """
-    snapshot = given.snapshot_of(model_or_snapshot)
-    if X is not None and y is None and snapshot.family == "experts":
-        raise BadRecord("the rows behind the experts' lines need their targets: pass y= too")
-    examples = () if X is None else _examples(snapshot, X, y, t, words)
-    name = getattr(y, "name", None)
-    page.write(snapshot, path, examples, title, name if isinstance(name, str) else None)
+    snapshot = snapshot_of(model_or_snapshot)
+    if X is not None and y is None and get_task(snapshot.family).report.needs_targets:
+        raise BadRecord(f"the rows behind the {snapshot.family} need their targets: pass y= too")
+    examples = () if X is None else _iterate_examples(snapshot, X, y, t, words)
+    target = getattr(y, "name", None)
+    page.write(snapshot, path, examples, title, target if isinstance(target, str) else None)
 
 
-def _examples(snapshot: Any, X: Any, y: Any, t: Any, words: Any) -> Iterator[Example]:
-    records = given.records_of(snapshot, X, words, y=y, t=t)
+def _iterate_examples(
+    snapshot: Snapshot, X: Any, y: Any, t: Any, words: Sequence[Token] | None
+) -> Iterator[Example]:
     is_pandas = nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_pandas_series(X)
-    for x, target, time, name in given.alongside(records, y, t, X.index if is_pandas else None):
-        yield Example(x, target, None if is_gap(time) or time != time else seconds(time), name)
+    index = X.index if is_pandas else None
+    for x, target, time, name in iterate_batch(snapshot, X, words, y=y, t=t, index=index):
+        is_undated = is_gap(time) or time != time  # NumPy's NaT differs from itself
+        yield Example(x, target, None if is_undated else seconds(time), name)

@@ -1,57 +1,97 @@
-"""All that the page draws, as JSON."""
+"""All that the page draws, as JSON.
+
+A task's section is a function of a ready snapshot and its `Examples`. It returns a dict with
+"components", which holds a dict with a "label" for each id, and with "tables", which holds CSV by
+name. It may add a "view" of the shares in the examples, and whatever else its script reads.
+"""
 
 import json
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from streamspec.core.registry import get_task, resolve
 from streamspec.core.snapshot import Snapshot
-from streamspec.report import experts, groups, timeline, topics
-from streamspec.report.examples import Examples
-from streamspec.report.spelling import shown
+from streamspec.errors import BadRecord
+from streamspec.records.scanning import RecordScan
+from streamspec.report import timeline
+from streamspec.report.formatting import safe_text
 
-FAMILIES: dict[str, Callable[[Any, Examples], dict[str, Any]]] = {
-    "topics": topics.content,
-    "rankings": groups.content,
-    "ratings": groups.content,
-    "experts": experts.content,
-}
+Section: TypeAlias = dict[str, Any]
+ResultT = TypeVar("ResultT")
+
+
+class Example(NamedTuple):
+    """A record that a report shows beside the model."""
+
+    x: Any
+    """For topics a text, a dict of counts or a list of tokens; for experts a dict of features."""
+    y: float | None = None
+    time: float | None = None
+    """Seconds since 1970."""
+    name: Any = None
+    """The record's id or position."""
+
+
+@dataclass(kw_only=True)
+class Examples(RecordScan):
+    """The examples of one report, which its section may read once."""
+
+    given: Iterable[Example] = ()
+
+    def each(self, use: Callable[[Example], ResultT]) -> Iterator[tuple[Example, ResultT]]:
+        """Yield each usable example with its result."""
+        for example in self.given:
+            result = self.apply(use, example)
+            if not isinstance(result, BadRecord):
+                yield example, result
 
 
 def content(
     snapshot: Snapshot, examples: Examples, title: str | None = None, target: str | None = None
 ) -> str:
-    """In ASCII and without "<", so that nothing in it can end the element that holds it."""
+    """Return the page's JSON: in ASCII and without "<", so that it cannot end its element."""
     snapshot = snapshot.shareable()
-    data = {
+    data: dict[str, Any] = {
         "family": snapshot.family,
-        "title": shown(title or snapshot.family.capitalize()),
-        "target": shown(target or "Target"),
+        "title": safe_text(title or snapshot.family.capitalize()),
+        "target": safe_text(target or "Target"),
         "n_seen": snapshot.n_seen,
-        "reason": shown(snapshot.reason),
-        **(_findings(snapshot, examples) if snapshot.ready else {}),
+        "reason": safe_text(snapshot.reason),
     }
+    if snapshot.ready:
+        data |= _describe_model(snapshot, examples)
     data["examples"] = {
         "n_read": examples.n_read,
         "n_bad": examples.n_bad,
-        "problem": shown(examples.first_problem),
+        "problem": safe_text(examples.first_problem),
     }
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def _findings(snapshot: Snapshot, examples: Examples) -> dict[str, Any]:
-    found = FAMILIES[snapshot.family](snapshot, examples)
-    living = zip(snapshot.ids, snapshot.weights.tolist(), found["components"], strict=True)
-    components = [own | {"id": i, "weight": weight} for i, weight, own in living]
-    retired = timeline.retired(snapshot)
-    stream = timeline.of_stream(snapshot, [each["id"] for each in components + retired])
-    views = [view for view in (found.pop("view", None), stream) if view]
-    if moved_on := timeline.has_moved_on(snapshot):
-        views.reverse()  # the first is shown first
-    return found | {
+def generic_section(snapshot: Snapshot, examples: Examples) -> Section:
+    """Describe the components of any task by their labels."""
+    labels = snapshot.labels()
+    return {"components": [{"label": safe_text(labels[i])} for i in snapshot.ids], "tables": {}}
+
+
+def _describe_model(snapshot: Snapshot, examples: Examples) -> dict[str, Any]:
+    """Add to the task's section what every task has: ids, weights, history and events."""
+    task = get_task(snapshot.family)
+    section: Section = {"noun": task.noun} | resolve(task.report.content)(snapshot, examples)
+    current = zip(snapshot.ids, snapshot.weights.tolist(), section["components"], strict=True)
+    components = [details | {"id": i, "weight": weight} for i, weight, details in current]
+    retired = timeline.list_retired(snapshot)
+    stream_view = timeline.view_stream(snapshot, [each["id"] for each in components + retired])
+    views = [view for view in (section.pop("view", None), stream_view) if view]
+    has_moved_on = timeline.has_moved_on(snapshot)
+    if has_moved_on:
+        views.reverse()  # the page opens with the first
+    return section | {
         "components": components,
         "retired": retired,
         "views": views,
-        "moved_on": moved_on,
-        "events": timeline.events(snapshot),
-        "tables": found["tables"] | timeline.tables(snapshot, views),
+        "moved_on": has_moved_on,
+        "events": timeline.list_events(snapshot),
+        "tables": section["tables"] | timeline.tabulate(snapshot, views),
     }

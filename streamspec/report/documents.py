@@ -1,9 +1,10 @@
-"""One pass over documents: each topic's typical ones, and the shares through them."""
+"""Find, in one pass over documents, each topic's typical ones and its share through them."""
 
 from collections import Counter
 from collections.abc import Mapping
 from heapq import nlargest
-from itertools import compress, islice
+from itertools import islice
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,116 +12,139 @@ import numpy as np
 from streamspec.core.batches import is_gap
 from streamspec.core.tokens import as_token
 from streamspec.report import timeline
-from streamspec.report.examples import Example, Examples
-from streamspec.report.spans import Bins, is_date
-from streamspec.report.spelling import shown
+from streamspec.report.content import Example, Examples
+from streamspec.report.formatting import format_date, is_date, safe_text
+from streamspec.report.spans import Bins
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.nmf import records as gappy
-from streamspec.topics.persistent import records as ordered
+from streamspec.topics.nmf import records as nmf_records
+from streamspec.topics.persistent import records as persistent_records
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Token
 
-TYPICAL, EXCERPT, EXCERPT_TOKENS = 4, 360, 40
-LEAST_SHARE = 0.3
-"""Of a document, for it to stand for a topic that is not its main one."""
-ALIKE = 0.6
-"""Two documents with this part of their words in common are near copies."""
+N_TYPICAL = 4
+EXCERPT_CHARACTERS, EXCERPT_TOKENS = 360, 40
+MIN_TYPICAL_SHARE = 0.3
+"""A document must have so much of a topic other than its main one to be typical of it."""
+MAX_JACCARD_SIMILARITY = 0.6
+"""Two documents with more of their words in common are near copies."""
 
 
-class Candidate(NamedTuple):
-    merit: float
-    words: frozenset[int]
-    shown: dict[str, Any]
+class TypicalDocument(NamedTuple):
+    """A document that may be quoted for a topic."""
+
+    score: float
+    word_rows: frozenset[int]
+    quotation: dict[str, Any]
 
 
-class Reading:
-    """What the topics make of the examples, in memory that does not grow with their number."""
+class DocumentSurvey:
+    """What the topics find in the examples, in memory that does not grow with their number."""
 
     def __init__(self, snapshot: TopicSnapshot, examples: Examples) -> None:
         self._snapshot, self._tokenizer = snapshot, snapshot.tokenizer or Tokenizer()
-        telling = ~snapshot.background
-        self._rows = dict(compress(((w, i) for i, w in enumerate(snapshot.words)), telling))
-        self._roots = np.sqrt(snapshot.topic_word)
-        self._best: list[list[Candidate]] = [[] for _ in snapshot.ids]
-        self._by_place, self._by_time = Bins(), Bins()
-        self._latest, self._steps = -np.inf, Counter[bool]()  # of time, by whether forward
-        for example, (counts, amounts) in examples.read(self._read):
+        self._rows = {
+            w: row for row, w in enumerate(snapshot.words) if not snapshot.background[row]
+        }
+        self._root_topic_word = np.sqrt(snapshot.topic_word)
+        self._typical: list[list[TypicalDocument]] = [[] for _ in snapshot.ids]
+        self._by_position, self._by_time = Bins(), Bins()
+        self._last_time, self._n_steps_forward, self._n_steps_back = -np.inf, 0, 0
+        for example, (counts, amounts) in examples.each(self._read):
             # Without a known word a document gets the topics' weights, which say nothing of it.
             if counts and amounts.sum() > 0:
-                self._note(example, examples.n_read, counts, amounts / amounts.sum())
-        self._is_the_stream = snapshot.n_seen in (examples.n_read, examples.n_read - examples.n_bad)
+                mix = amounts / amounts.sum()
+                self._add_to_timeline(example, examples.n_read, mix)
+                self._offer_as_typical(example, examples.n_read, counts, mix)
+        self._has_stream_length = snapshot.n_seen in (examples.n_read, examples.n_good)
 
     @property
     def n_placed(self) -> int:
-        return self._by_place.count
+        """The number of documents that had a known word."""
+        return self._by_position.count
 
-    def typical(self) -> list[list[dict[str, Any]]]:
-        return [[each.shown for each in best] for best in self._best]
+    @property
+    def quotations(self) -> list[list[dict[str, Any]]]:
+        """Each topic's typical documents, the best first."""
+        return [[document.quotation for document in typical] for typical in self._typical]
 
-    def view(self) -> dict[str, Any] | None:
+    def view(self) -> timeline.View | None:
+        """Return the shares by date, or else by position, if there are enough documents."""
         is_dated = len(self._by_time) > 1 and self._by_time.count >= self.n_placed / 2
-        bins = self._by_time if is_dated else self._by_place
+        bins = self._by_time if is_dated else self._by_position
         if len(bins) < 2:
             return None
-        is_in_order = not is_dated or self._steps[False] <= self._steps[True] / 10
-        is_aligned = self._is_the_stream and is_in_order
-        return timeline.of_examples(bins.spans(), self._snapshot, is_dated, is_aligned)
+        is_in_order = not is_dated or self._n_steps_back <= self._n_steps_forward / 10
+        are_the_stream = self._has_stream_length and is_in_order
+        return timeline.view_examples(bins.spans(), self._snapshot, is_dated, are_the_stream)
 
     def _read(self, example: Example) -> tuple[dict[int, float], Floats]:
-        """The counts of its known words, by row, and each topic's amount."""
+        """Return the counts of a document's known words, by row, and each topic's amount."""
         x, snapshot = example.x, self._snapshot
         counts: Mapping[Token, Any]
         if snapshot.ordered:
-            counts = Counter(x := ordered.read_one(x))
+            x = persistent_records.read_one(x)
+            counts = Counter(x)
         else:
             if isinstance(x, list | tuple):
                 x = Counter(map(as_token, x))
             elif isinstance(x, str):
                 x = self._tokenizer(x)
-            missing = getattr(snapshot, "missing", None)
-            tokens, values = gappy.read_one(x, None, missing)
+            tokens, values = nmf_records.read_one(x, None, getattr(snapshot, "missing", None))
             counts = dict(zip(tokens, values.tolist(), strict=True))
         known = {self._rows[w]: n for w, n in counts.items() if n > 0 and w in self._rows}
         return known, np.fromiter(snapshot.transform_one(x).values(), float)
 
-    def _note(self, example: Example, place: int, counts: dict[int, float], mix: Floats) -> None:
-        self._by_place.add(place, mix)
+    def _add_to_timeline(self, example: Example, position: int, mix: Floats) -> None:
+        self._by_position.add(position, mix)
         if example.time is not None and is_date(example.time):
             self._by_time.add(example.time, mix)
-            self._steps[example.time > self._latest] += example.time != self._latest
-            self._latest = example.time
+            self._n_steps_forward += example.time > self._last_time
+            self._n_steps_back += example.time < self._last_time
+            self._last_time = example.time
+
+    def _offer_as_typical(
+        self, example: Example, position: int, counts: dict[int, float], mix: Floats
+    ) -> None:
         rows, amounts = list(counts), np.fromiter(counts.values(), float)
-        roots = np.sqrt(amounts / amounts.sum())
-        for topic in np.flatnonzero(mix >= min(LEAST_SHARE, mix.max())):
-            # Its share alone would favour a document of one word, so it must resemble the topic.
-            merit = float(mix[topic] * (self._roots[topic, rows] @ roots))
-            best = self._best[topic]
-            if len(best) < TYPICAL or merit > best[-1].merit:
-                about = _excerpt(example, place) | {"share": round(float(mix[topic]), 3)}
-                self._best[topic] = _admitted(Candidate(merit, frozenset(rows), about), best)
+        root_frequencies = np.sqrt(amounts / amounts.sum())
+        for topic in np.flatnonzero(mix >= min(MIN_TYPICAL_SHARE, mix.max())):
+            # The share alone would favour a document of one word, so it is multiplied by the
+            # Bhattacharyya coefficient of the document and the topic.
+            score = float(mix[topic] * (self._root_topic_word[topic, rows] @ root_frequencies))
+            typical = self._typical[topic]
+            if len(typical) < N_TYPICAL or score > typical[-1].score:
+                quotation = _quote(example, position) | {"share": round(float(mix[topic]), 3)}
+                new = TypicalDocument(score, frozenset(rows), quotation)
+                self._typical[topic] = _keep_best(new, typical)
 
 
-def _admitted(new: Candidate, best: list[Candidate]) -> list[Candidate]:
-    """The best few, with only the best of any near copies."""
-    copies = [c for c in best if len(c.words & new.words) > ALIKE * len(c.words | new.words)]
-    if any(copy.merit >= new.merit for copy in copies):
-        return best
-    return nlargest(TYPICAL, [new, *(c for c in best if c not in copies)], lambda c: c.merit)
+def _keep_best(new: TypicalDocument, typical: list[TypicalDocument]) -> list[TypicalDocument]:
+    """Keep the best few documents, and only the best of any near copies."""
+
+    def is_copy(other: TypicalDocument) -> bool:
+        common, total = other.word_rows & new.word_rows, other.word_rows | new.word_rows
+        return len(common) > MAX_JACCARD_SIMILARITY * len(total)
+
+    if any(is_copy(other) and other.score >= new.score for other in typical):
+        return typical
+    distinct = [other for other in typical if not is_copy(other)]
+    return nlargest(N_TYPICAL, [new, *distinct], attrgetter("score"))
 
 
-def _excerpt(example: Example, place: int) -> dict[str, Any]:
+def _quote(example: Example, position: int) -> dict[str, Any]:
     x = example.x
     if isinstance(x, Mapping):
-        present = ((w, n) for w, n in x.items() if not is_gap(n) and n)
-        largest = nlargest(EXCERPT_TOKENS, present, lambda pair: pair[1])
-        x = ", ".join(f"{shown(word)} {float(n):g}" for word, n in largest)
+        present = ((word, n) for word, n in x.items() if not is_gap(n) and n)
+        largest = nlargest(EXCERPT_TOKENS, present, itemgetter(1))
+        x = ", ".join(f"{safe_text(word)} {float(n):g}" for word, n in largest)
     elif not isinstance(x, str):
-        x = " ".join(map(shown, islice(x, EXCERPT)))
-    text = " ".join(x[: 20 * EXCERPT].split())
-    if len(text) > EXCERPT:
-        text = text[: max(text.rfind(" ", 0, EXCERPT), EXCERPT - 30)] + "…"
+        x = " ".join(map(safe_text, islice(x, EXCERPT_CHARACTERS)))
+    text = " ".join(x[: 20 * EXCERPT_CHARACTERS].split())
+    if len(text) > EXCERPT_CHARACTERS:
+        last_space = text.rfind(" ", 0, EXCERPT_CHARACTERS)
+        text = text[: max(last_space, EXCERPT_CHARACTERS - 30)] + "…"
     return {
-        "text": shown(text),
-        "name": shown(place if example.name is None else example.name)[:80],
-        "date": timeline.date(example.time),
+        "text": safe_text(text),
+        "name": safe_text(position if example.name is None else example.name)[:80],
+        "date": format_date(example.time),
     }

@@ -1,4 +1,4 @@
-"""The part of the page that is about experts."""
+"""The section of the page for experts: their lines, the points behind them, and coefficients."""
 
 from itertools import islice
 from random import Random
@@ -8,130 +8,154 @@ import numpy as np
 
 from streamspec.experts import records
 from streamspec.experts.snapshot import ExpertSnapshot
-from streamspec.report.examples import Example, Examples
-from streamspec.report.spelling import shown, table
+from streamspec.report.content import Example, Examples, Section
+from streamspec.report.formatting import safe_text, to_csv
 from streamspec.types import Floats, Integers
 
-MOST_POINTS, MOST_AXES, FEWEST_POINTS = 1500, 16, 5
+MAX_SCATTER_POINTS = 1500
+MAX_AXES = 16
+MIN_POINTS_PER_LINE = 5
+N_EQUATION_TERMS = 3
 
 
-class Points(NamedTuple):
-    cells: Floats  # (points, features), with NaN in the gaps
+class Scatter(NamedTuple):
+    """A sample of the examples, each with the expert that it most likely follows."""
+
+    x: Floats  # (points, features), with NaN in the gaps
     y: Floats
-    rows: Integers  # of the expert that each most likely follows
+    experts: Integers  # as indices into the snapshot's ids
     fitted: Floats  # by that expert
 
 
-def content(snapshot: ExpertSnapshot, examples: Examples) -> dict[str, Any]:
-    points = _points(snapshot, _sample(examples))
-    described = {expert["id"]: expert for expert in snapshot.describe()["experts"]}
+def section(snapshot: ExpertSnapshot, examples: Examples) -> Section:
+    """Describe the experts, and draw their lines along the most significant numeric features."""
+    scatter = _assign_to_experts(snapshot, _sample(examples))
+    summaries = {expert["id"]: expert for expert in snapshot.describe()["experts"]}
     components = [
-        described[i]
-        | {"label": _equation(snapshot, row)}
-        | {key: list(map(shown, described[i][key])) for key in ("high", "low")}
-        for row, i in enumerate(snapshot.ids)
+        {
+            **summaries[i],
+            "label": _format_equation(snapshot, expert),
+            "high": list(map(safe_text, summaries[i]["high"])),
+            "low": list(map(safe_text, summaries[i]["low"])),
+        }
+        for expert, i in enumerate(snapshot.ids)
     ]
-    surest = np.argsort(-snapshot.weights @ _sureness(snapshot), kind="stable").tolist()
+    by_significance = np.argsort(-snapshot.weights @ _z_scores(snapshot), kind="stable").tolist()
     tokens: Any = snapshot.tokens
-    axes = (_axis(snapshot, j, points) for j in surest if len(tokens[j]) == 1)
+    numeric = (feature for feature in by_significance if len(tokens[feature]) == 1)
+    axes = (_describe_axis(snapshot, feature, scatter) for feature in numeric)
     return {
-        "noun": "expert",
         "components": components,
-        "features": list(map(shown, snapshot.features)),
-        "surest": surest,
-        "axes": list(islice(filter(None, axes), MOST_AXES)),
-        "points": {name: getattr(points, name).tolist() for name in ("y", "rows", "fitted")},
-        "tables": {"coefficients": _coefficients(snapshot)},
+        "features": list(map(safe_text, snapshot.features)),
+        "surest": by_significance,
+        "axes": list(islice(filter(None, axes), MAX_AXES)),
+        "points": {
+            "y": scatter.y.tolist(),
+            "rows": scatter.experts.tolist(),
+            "fitted": scatter.fitted.tolist(),
+        },
+        "tables": {"coefficients": _tabulate_coefficients(snapshot)},
     }
 
 
-def _sureness(snapshot: ExpertSnapshot) -> Floats:
+def _z_scores(snapshot: ExpertSnapshot) -> Floats:
     return np.asarray(np.abs(snapshot.coefficients) / (snapshot.standard_errors + 1e-200))
 
 
-def _equation(snapshot: ExpertSnapshot, row: int) -> str:
-    """As `labels` has it, but in numbers that are easier on the eye."""
-    slopes, names = snapshot.coefficients[row], snapshot.features
-    surest = np.argsort(-_sureness(snapshot)[row], kind="stable")
-    terms = [
-        f"{'+' if slopes[j] >= 0 else '−'} {_figure(abs(slopes[j]))} × {shown(names[j])}"
-        for j in np.sort(surest[:3])
-    ]
-    return " ".join([f"y = {_figure(snapshot.intercepts[row])}", *terms, *"…" * (len(surest) > 3)])
+def _format_equation(snapshot: ExpertSnapshot, expert: int) -> str:
+    """Typeset an expert's intercept and its most significant terms."""
+    slopes, names = snapshot.coefficients[expert], snapshot.features
+    by_significance = np.argsort(-_z_scores(snapshot)[expert], kind="stable")
+    parts = [f"y = {_format_number(snapshot.intercepts[expert])}"]
+    for j in np.sort(by_significance[:N_EQUATION_TERMS]):
+        sign = "+" if slopes[j] >= 0 else "−"
+        parts.append(f"{sign} {_format_number(abs(slopes[j]))} × {safe_text(names[j])}")
+    if len(slopes) > N_EQUATION_TERMS:
+        parts.append("…")
+    return " ".join(parts)
 
 
-def _figure(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,.9g}".replace("-", "−")
+def _format_number(value: float) -> str:
+    """Write three significant digits, with no exponent unless the number is extreme."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.9g}".replace("-", "−")
 
 
 def _sample(examples: Examples) -> list[Example]:
-    """Uniform, and the same each time."""
+    """Draw a uniform reservoir sample of the valid examples, which is the same each time."""
+
+    def check(example: Example) -> None:
+        records.read_cells(example.x)
+        records.read_number(example.y)
+
     rng, sample = Random(0), list[Example]()
-    checked = examples.read(lambda each: (records.read_cells(each.x), records.read_number(each.y)))
-    for n, (example, _) in enumerate(checked):
-        if (place := n if n < MOST_POINTS else rng.randint(0, n)) < MOST_POINTS:
-            sample[place : place + 1] = [example._replace(x=dict(example.x))]
+    for n_before, (example, _) in enumerate(examples.each(check)):
+        slot = n_before if n_before < MAX_SCATTER_POINTS else rng.randint(0, n_before)
+        if slot < MAX_SCATTER_POINTS:
+            sample[slot : slot + 1] = [example._replace(x=dict(example.x))]  # or append
     return sample
 
 
-def _points(snapshot: ExpertSnapshot, sample: list[Example]) -> Points:
-    y = np.array([records.read_number(each.y) for each in sample])
-    cells = np.full((len(sample), len(snapshot.tokens)), np.nan)
-    rows, fitted = np.zeros(len(y), int), np.zeros(len(y))
+def _assign_to_experts(snapshot: ExpertSnapshot, sample: list[Example]) -> Scatter:
+    y = np.array([records.read_number(example.y) for example in sample])
+    x = np.full((len(sample), len(snapshot.tokens)), np.nan)
+    experts, fitted = np.zeros(len(y), int), np.zeros(len(y))
     for i, example in enumerate(sample):
-        for token, value in zip(*records.read_cells(example.x, snapshot.codes), strict=True):
-            if (place := snapshot.locate(token)) is not None:
-                cells[i, place] = value
+        tokens, values = records.read_cells(example.x, snapshot.encoder.categorical_columns)
+        for token, value in zip(tokens, values, strict=True):
+            feature = snapshot.encoder.locate(token)
+            if feature is not None:
+                x[i, feature] = value
         forecast = snapshot.forecast(example.x)
-        rows[i] = forecast.responsibilities(y[i]).argmax()
-        fitted[i] = forecast.means[rows[i]]
-    return Points(cells, y, rows, fitted)
+        experts[i] = forecast.responsibilities(y[i]).argmax()
+        fitted[i] = forecast.means[experts[i]]
+    return Scatter(x, y, experts, fitted)
 
 
-def _axis(snapshot: ExpertSnapshot, feature: int, points: Points) -> dict[str, Any] | None:
-    """Each expert's line along one feature, through the middle of that expert's own rows."""
-    x, lines = points.cells[:, feature], list[Any]()
-    for row, slope in enumerate(snapshot.coefficients[:, feature]):
-        own = (points.rows == row) & ~np.isnan(x)
-        if own.sum() >= FEWEST_POINTS:
-            middle = x[own].mean()
-            height = np.median(points.fitted[own] - slope * (x[own] - middle))
-            ends = np.quantile(x[own], [0.002, 0.998])
+def _describe_axis(
+    snapshot: ExpertSnapshot, feature: int, scatter: Scatter
+) -> dict[str, Any] | None:
+    """Draw each expert's line along one feature, through the middle of that expert's own rows."""
+    x, lines = scatter.x[:, feature], list[Any]()
+    for expert, slope in enumerate(snapshot.coefficients[:, feature]):
+        is_own = (scatter.experts == expert) & ~np.isnan(x)
+        if is_own.sum() >= MIN_POINTS_PER_LINE:
+            middle = x[is_own].mean()
+            height = np.median(scatter.fitted[is_own] - slope * (x[is_own] - middle))
+            ends = np.quantile(x[is_own], [0.002, 0.998])
         elif feature in snapshot.imputer.features:
-            middle, height, deviation = _middle(snapshot, row, feature)
+            middle, height, deviation = _find_mean_row(snapshot, expert, feature)
             ends = middle + np.array([-deviation, deviation])
-        else:
+        else:  # the snapshot has no mean of a feature that is often missing
             lines.append(None)
             continue
         heights = height + slope * (ends - middle)
         lines.append({"x": ends.tolist(), "y": heights.tolist(), "slope": float(slope)})
     if not any(line and line["x"][0] < line["x"][1] for line in lines):
         return None
-    return {
-        "feature": feature,
-        "lines": lines,
-        "x": np.where(np.isnan(x), np.array(None), x).tolist(),
-    }
+    x_or_none = np.where(np.isnan(x), np.array(None), x).tolist()
+    return {"feature": feature, "lines": lines, "x": x_or_none}
 
 
-def _middle(snapshot: ExpertSnapshot, row: int, feature: int) -> tuple[float, float, float]:
-    """Without examples: the feature and y at an expert's mean row, and the feature's spread.
-
-    The snapshot has no mean of a feature that is often missing, so there it is missing.
-    """
+def _find_mean_row(
+    snapshot: ExpertSnapshot, expert: int, feature: int
+) -> tuple[float, float, float]:
+    """Return the feature and y at an expert's mean row, and the feature's standard deviation."""
     imputer = snapshot.imputer
-    means = imputer.means + snapshot.leanings[row, imputer.features] * imputer.deviations
-    inputs, _ = snapshot.inputs([snapshot.tokens[j] for j in imputer.features], means.tolist())
-    place = imputer.features.tolist().index(feature)
-    return means[place], float(snapshot.lines[row] @ inputs), imputer.deviations[place]
+    means = imputer.means + snapshot.leanings[expert, imputer.features] * imputer.deviations
+    inputs, _ = snapshot.encoder.encode(
+        [snapshot.tokens[j] for j in imputer.features], means.tolist()
+    )
+    index = imputer.features.tolist().index(feature)
+    return means[index], float(snapshot.lines[expert] @ inputs), imputer.deviations[index]
 
 
-def _coefficients(snapshot: ExpertSnapshot) -> str:
-    terms = ["(intercept)", *map(shown, snapshot.features)]
+def _tabulate_coefficients(snapshot: ExpertSnapshot) -> str:
+    terms = ["(intercept)", *map(safe_text, snapshot.features)]
     lines, errors = snapshot.lines[:, : len(terms)].tolist(), snapshot.uncertainty.tolist()
     rows = [
         (i, *cells)
-        for i, *columns in zip(snapshot.ids, lines, errors, strict=True)
-        for cells in zip(terms, *columns, strict=True)
+        for i, line, line_errors in zip(snapshot.ids, lines, errors, strict=True)
+        for cells in zip(terms, line, line_errors, strict=True)
     ]
-    return table(["id", "feature", "coefficient", "standard_error"], rows)
+    return to_csv(["id", "feature", "coefficient", "standard_error"], rows)

@@ -1,4 +1,4 @@
-"""The part of the page that is about rankings and ratings."""
+"""The section of the page for taste groups, from votes or from ratings."""
 
 from typing import Any
 
@@ -6,76 +6,83 @@ import numpy as np
 from scipy.stats import rankdata
 
 from streamspec.preferences.base_snapshot import TasteSnapshot
-from streamspec.report.examples import Examples
-from streamspec.report.spelling import rounded, shown, table
-from streamspec.types import Floats
+from streamspec.report.content import Examples, Section
+from streamspec.report.formatting import round_to_list, safe_text, to_csv
+from streamspec.types import Floats, Integers
 
-N_BEST, N_FAVOURITES, N_DISPUTED = 15, 3, 20
-MOST_CELLS = 40_000
-"""In the table of scores, which has the items with the most votes."""
-WELL_KNOWN = 50
-"""Entries at which half of an item's disagreement is believed, as in `favourites`."""
+N_BEST, N_LABEL_ITEMS, N_FAVOURITES, N_DISPUTED = 15, 4, 3, 20
+MAX_TABLE_CELLS = 40_000
+"""The table of scores has as many of the items with the most entries as fit in this."""
+PRIOR_COUNT = 50
+"""Differences over an item with so many votes or ratings are shrunk by half."""
 
 
-def content(snapshot: TasteSnapshot[Any], examples: Examples) -> dict[str, Any]:
-    scores, has_stars = snapshot.scores.astype(float), snapshot.family == "ratings"
+def ranking_section(snapshot: TasteSnapshot[Any], examples: Examples) -> Section:
+    """Describe groups by their ranks, since each group's scores have their own scale and offset."""
+    return _describe_groups(snapshot, shows_ratings=False)
+
+
+def rating_section(snapshot: TasteSnapshot[Any], examples: Examples) -> Section:
+    """Describe groups by the ratings that they would give."""
+    return _describe_groups(snapshot, shows_ratings=True)
+
+
+def _describe_groups(snapshot: TasteSnapshot[Any], shows_ratings: bool) -> Section:
+    scores = snapshot.scores.astype(float)  # (groups, items)
     ranks = rankdata(-scores, "ordinal", axis=1).astype(int)
     best = np.argsort(ranks, axis=1)[:, :N_BEST]
-    # Scores of votes have each group's own scale and offset, so only their ranks compare.
-    disputed = _disputed(snapshot, scores if has_stars else ranks)
+    disputed = _find_disputed(snapshot, scores if shows_ratings else ranks)
     favourites = snapshot.favourites(N_FAVOURITES)
     items = {
-        row: {
-            "name": shown(snapshot.items[row]),
-            "ranks": ranks[:, row].tolist(),
-            "stars": scores[:, row].tolist() if has_stars else None,
+        column: {
+            "name": safe_text(snapshot.items[column]),
+            "ranks": ranks[:, column].tolist(),
+            "stars": scores[:, column].tolist() if shows_ratings else None,
         }
-        for row in {*best.ravel().tolist(), *disputed}
+        for column in {*best.ravel().tolist(), *disputed}
     }
+    groups = zip(snapshot.ids, best.tolist(), snapshot.dispersions.tolist(), strict=True)
     components = [
         {
-            "label": " > ".join(items[row]["name"] for row in rows[:4]),
-            "best": rows,
-            "favourites": list(map(shown, favourites[i])),
+            "label": " > ".join(items[column]["name"] for column in columns[:N_LABEL_ITEMS]),
+            "best": columns,
+            "favourites": list(map(safe_text, favourites[i])),
             "dispersion": dispersion,
         }
-        for i, rows, dispersion in zip(
-            snapshot.ids, best.tolist(), snapshot.dispersions.tolist(), strict=True
-        )
+        for i, columns, dispersion in groups
     ]
     return {
-        "noun": "group",
         "components": components,
         "items": items,
         "n_items": len(snapshot.items),
         "disputed": disputed,
-        "agreement": _agreement(snapshot, ranks),
-        "tables": {"scores": _scores(snapshot, scores, ranks)},
+        "agreement": _correlate_ranks(snapshot, ranks),
+        "tables": {"scores": _tabulate_scores(snapshot, scores, ranks)},
     }
 
 
-def _disputed(snapshot: TasteSnapshot[Any], values: Floats) -> list[int]:
-    """The items that divide the groups most, well-known ones first."""
-    spread = snapshot.weights @ (values - snapshot.weights @ values) ** 2
-    spread *= (snapshot.counts / (snapshot.counts + WELL_KNOWN)) ** 2
-    most = np.argsort(-spread, kind="stable")[:N_DISPUTED].tolist()
-    return [row for row in most if np.ptp(values[:, row]) > 0]
+def _find_disputed(snapshot: TasteSnapshot[Any], values: Floats) -> list[int]:
+    """Find the items whose (groups, items) values vary most, after shrinking the rare ones'."""
+    variances = snapshot.weights @ (values - snapshot.weights @ values) ** 2
+    variances *= (snapshot.counts / (snapshot.counts + PRIOR_COUNT)) ** 2
+    columns = np.argsort(-variances, kind="stable")[:N_DISPUTED].tolist()
+    return [column for column in columns if np.ptp(values[:, column]) > 0]
 
 
-def _agreement(snapshot: TasteSnapshot[Any], ranks: Floats) -> Any:
-    """Spearman's correlation, with items weighted by their entries: rare ones only echo a prior."""
+def _correlate_ranks(snapshot: TasteSnapshot[Any], ranks: Integers) -> Any:
+    """Compute Spearman's correlations. Items are weighted, since a rare one has only its prior."""
     if min(ranks.shape) < 2:
         return None
     weights = (snapshot.counts + 1e-9) / (snapshot.counts + 1e-9).sum()
     centred = (ranks - (ranks @ weights)[:, None]) * np.sqrt(weights)
     centred /= np.linalg.norm(centred, axis=1, keepdims=True)
-    return rounded(centred @ centred.T, 2)
+    return round_to_list(centred @ centred.T, 2)
 
 
-def _scores(snapshot: TasteSnapshot[Any], scores: Floats, ranks: Floats) -> str:
-    rows = np.argsort(-snapshot.counts, kind="stable")[: MOST_CELLS // len(scores)]
+def _tabulate_scores(snapshot: TasteSnapshot[Any], scores: Floats, ranks: Integers) -> str:
+    kept = np.argsort(-snapshot.counts, kind="stable")[: MAX_TABLE_CELLS // len(scores)]
     header = [f"{kind}_{i}" for kind in ("rank", "score") for i in snapshot.ids]
-    names = [shown(snapshot.items[row]) for row in rows]
-    columns = [rounded(snapshot.counts[rows], 1), *ranks[:, rows].tolist()]
-    columns += [[float(f"{score:.5g}") for score in own] for own in scores[:, rows]]
-    return table(["item", "entries", *header], zip(names, *columns, strict=True))
+    names = [safe_text(snapshot.items[item]) for item in kept]
+    columns = [round_to_list(snapshot.counts[kept], 1), *ranks[:, kept].tolist()]
+    columns += [[float(f"{score:.5g}") for score in group] for group in scores[:, kept]]
+    return to_csv(["item", "entries", *header], zip(names, *columns, strict=True))

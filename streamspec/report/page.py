@@ -1,4 +1,4 @@
-"""The page as a file, in a notebook, and live."""
+"""Assemble the page: as a file, for a notebook, or live."""
 
 import gzip
 import os
@@ -12,11 +12,8 @@ from pathlib import Path
 from string import Template
 
 from streamspec.core.snapshot import Snapshot
-from streamspec.report.content import content
-from streamspec.report.examples import Example, Examples
+from streamspec.report.content import Example, Examples, content
 from streamspec.storage.atomic import PRIVATE, SHARED, write_atomically
-
-__all__ = ["Example", "html", "live", "notebook", "write"]
 
 SCRIPTS = ("elements", "charts", "timeline", "topics", "groups", "experts", "main")
 
@@ -28,10 +25,13 @@ def write(
     title: str | None = None,
     target: str | None = None,
 ) -> None:
-    """Only its owner can read a file that holds examples. `target` names the experts' y axis."""
-    given = Examples(examples)
-    page = _page(content(snapshot, given, title, target))
-    write_atomically(Path(path), page.encode(), PRIVATE if given.n_read else SHARED)
+    """Write the page, which only its owner can read if it holds examples.
+
+    `target` names the y axis of the experts' charts.
+    """
+    scan = Examples(given=examples)
+    page = _assemble(content(snapshot, scan, title, target))
+    write_atomically(Path(path), page.encode(), PRIVATE if scan.n_read else SHARED)
 
 
 def html(
@@ -40,11 +40,12 @@ def html(
     title: str | None = None,
     target: str | None = None,
 ) -> str:
-    return _page(content(snapshot, Examples(examples), title, target))
+    """Return the page."""
+    return _assemble(content(snapshot, Examples(given=examples), title, target))
 
 
 def notebook(snapshot: Snapshot) -> str:
-    """In a frame with an origin of its own, which can reach neither the notebook nor another."""
+    """Return the page in a sandboxed frame, which can reach neither the notebook nor another."""
     if not snapshot.ready:
         return f"<pre>{escape(repr(snapshot))}</pre>"
     return (
@@ -55,33 +56,33 @@ def notebook(snapshot: Snapshot) -> str:
 
 
 def live() -> str:
-    """A page without content, which keeps asking for `report.json` beside it."""
-    return _page("null", connect="'self'")
+    """Return a page without content, which polls `report.json` beside it."""
+    return _assemble("null", connect_source="'self'")
 
 
-def _page(data: str, connect: str = "'none'") -> str:
-    script = "\n".join(_static(f"{name}.js") for name in SCRIPTS)
-    library, library_hash = _library()
+def _assemble(data: str, connect_source: str = "'none'") -> str:
+    script = "\n".join(_read_static(f"{name}.js") for name in SCRIPTS)
+    library, library_hash = _pack_plotly()
     policy = (
-        f"default-src 'none'; script-src {_hash(script.encode())} {library_hash}; "
-        f"style-src 'unsafe-inline'; img-src data:; connect-src {connect}; "
+        f"default-src 'none'; script-src {_policy_hash(script.encode())} {library_hash}; "
+        f"style-src 'unsafe-inline'; img-src data:; connect-src {connect_source}; "
         "base-uri 'none'; form-action 'none'"
     )
-    return Template(_static("page.html")).substitute(
-        policy=policy, style=_static("page.css"), data=data, library=library, script=script
+    return Template(_read_static("page.html")).substitute(
+        policy=policy, style=_read_static("page.css"), data=data, library=library, script=script
     )
 
 
-def _static(name: str) -> str:
+def _read_static(name: str) -> str:
     return files(__package__).joinpath("static", name).read_text("utf-8")
 
 
 @cache
-def _library() -> tuple[str, str]:
-    """plotly.js, packed to under half its size, and the hash that lets it run."""
+def _pack_plotly() -> tuple[str, str]:
+    """Return plotly.js, compressed to under half its size, and the hash that lets it run."""
     source = files("plotly").joinpath("package_data", "plotly.min.js").read_bytes()
-    return b64encode(gzip.compress(source, 6, mtime=0)).decode(), _hash(source)
+    return b64encode(gzip.compress(source, 6, mtime=0)).decode(), _policy_hash(source)
 
 
-def _hash(script: bytes) -> str:
+def _policy_hash(script: bytes) -> str:
     return f"'sha256-{b64encode(sha256(script).digest()).decode()}'"

@@ -1,13 +1,16 @@
-"""The part of the page that is about topics."""
+"""The section of the page for topics: their words, a map of them, and any network."""
 
+from collections.abc import Iterable
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.spatial.distance import squareform
 
-from streamspec.report import layout
-from streamspec.report.documents import Reading
-from streamspec.report.examples import Examples
-from streamspec.report.spelling import rounded, shown, table
+from streamspec.report.content import Examples, Section
+from streamspec.report.documents import DocumentSurvey
+from streamspec.report.formatting import round_to_list, safe_text, to_csv
 from streamspec.text.shapes import is_word
 from streamspec.topics.labels import RELEVANCE, least_to_describe
 from streamspec.topics.network import NetworkSnapshot
@@ -15,82 +18,136 @@ from streamspec.topics.nmf.snapshot import NmfSnapshot
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Integers
 
-N_WORDS, STEPS = 12, 10
-MOST_MAPPED = 150
+N_WORDS, N_LABEL_WORDS = 12, 6
+SLIDER_STEPS = 10
+DEFAULT_SLIDER_STEP = round(RELEVANCE * SLIDER_STEPS)
+MAX_MAPPED_TOPICS = 150
+SMACOF_ITERATIONS = 150
 
 
-def content(snapshot: TopicSnapshot, examples: Examples) -> dict[str, Any]:
-    overall, reading = snapshot.weights @ snapshot.topic_word, Reading(snapshot, examples)
-    wordlike = np.fromiter(map(is_word, snapshot.words), bool, len(snapshot.words))
-    least = least_to_describe(snapshot.topic_word, overall)
-    usual, components = round(RELEVANCE * STEPS), []
-    for chances, documents in zip(snapshot.topic_word, reading.typical(), strict=True):
-        chances = chances * ~snapshot.background
-        mostly_words = chances[wordlike].sum() > chances.sum() / 2
-        orders = _orders(
-            np.flatnonzero((chances > 0) & (wordlike | ~mostly_words)), chances, overall, least
-        )
-        rows, places = np.unique(orders, return_inverse=True)
-        names = [shown(snapshot.words[row]) for row in rows]
-        figures = rounded(chances[rows], 7), rounded(overall[rows], 7)
-        ranked: Any = places.reshape(orders.shape).tolist()
+def section(snapshot: TopicSnapshot, examples: Examples) -> Section:
+    """Describe the topics, and what they find in the examples."""
+    unigram, survey = snapshot.weights @ snapshot.topic_word, DocumentSurvey(snapshot, examples)
+    is_wordlike = np.fromiter(map(is_word, snapshot.words), bool, len(snapshot.words))
+    thresholds = least_to_describe(snapshot.topic_word, unigram)
+    components = []
+    for probabilities, quotations in zip(snapshot.topic_word, survey.quotations, strict=True):
+        probabilities = probabilities * ~snapshot.background
+        is_mostly_words = probabilities[is_wordlike].sum() > probabilities.sum() / 2
+        candidates = np.flatnonzero((probabilities > 0) & (is_wordlike | ~is_mostly_words))
+        top_rows = _rank_words(candidates, probabilities, unigram, thresholds)
+        # Each word is listed once, and each step of the slider has indices into that list.
+        rows, indices = np.unique(top_rows, return_inverse=True)
+        orders: Any = indices.reshape(top_rows.shape).tolist()
+        names = [safe_text(snapshot.words[row]) for row in rows]
+        in_topic, in_stream = round_to_list(probabilities[rows], 7), round_to_list(unigram[rows], 7)
         components.append(
             {
-                "label": " ".join(names[i] for i in ranked[usual][:6]),
-                "words": list(zip(names, *figures, strict=True)),
-                "orders": ranked,
-                "documents": documents,
+                "label": " ".join(names[i] for i in orders[DEFAULT_SLIDER_STEP][:N_LABEL_WORDS]),
+                "words": list(zip(names, in_topic, in_stream, strict=True)),
+                "orders": orders,
+                "documents": quotations,
             }
         )
     return {
         "noun": "component" if isinstance(snapshot, NmfSnapshot) else "topic",
         "components": components,
-        "relevance": usual,
-        "n_placed": reading.n_placed,
-        "view": reading.view(),
-        "map": _map(snapshot) if len(snapshot.ids) > 1 else None,
-        "network": _network(snapshot) if isinstance(snapshot, NetworkSnapshot) else None,
-        "tables": _tables(snapshot, components, usual),
+        "relevance": DEFAULT_SLIDER_STEP,
+        "n_placed": survey.n_placed,
+        "view": survey.view(),
+        "map": _map_topics(snapshot) if len(snapshot.ids) > 1 else None,
+        "network": _describe_network(snapshot) if isinstance(snapshot, NetworkSnapshot) else None,
+        "tables": _tabulate(snapshot, components),
     }
 
 
-def _orders(rows: Integers, chances: Floats, overall: Floats, least: Floats) -> Integers:
-    """`top_words` at each step of the slider, without sorting the vocabulary each time."""
-    own, usual = np.log(chances[rows], dtype=float), np.log(overall[rows] + 1e-300, dtype=float)
-    own -= 1e4 * (chances[rows] < least[rows])
-    merits = own - np.linspace(1, 0, STEPS + 1)[:, None] * usual
-    best = np.argpartition(-merits, min(N_WORDS, len(rows)) - 1, axis=1)[:, :N_WORDS]
-    order = np.lexsort((best, -np.take_along_axis(merits, best, axis=1)))
+def _rank_words(
+    rows: Integers, probabilities: Floats, unigram: Floats, thresholds: Floats
+) -> Integers:
+    """Find the rows of `top_words` at each step of the slider, as a (steps, words) array.
+
+    Relevance is that of Sievert and Shirley, "LDAvis: A Method for Visualizing and Interpreting
+    Topics". A word whose probability is below its threshold comes last.
+    """
+    log_topic = np.log(probabilities[rows], dtype=float)
+    log_unigram = np.log(unigram[rows] + 1e-300, dtype=float)
+    log_topic -= 1e4 * (probabilities[rows] < thresholds[rows])
+    relevance = log_topic - np.linspace(1, 0, SLIDER_STEPS + 1)[:, None] * log_unigram
+    best = np.argpartition(-relevance, min(N_WORDS, len(rows)) - 1, axis=1)[:, :N_WORDS]
+    order = np.lexsort((best, -np.take_along_axis(relevance, best, axis=1)))
     return rows[np.take_along_axis(best, order, axis=1)]
 
 
-def _map(snapshot: TopicSnapshot) -> dict[str, Any]:
-    """Of the heaviest topics, by the Hellinger distance between their words."""
-    rows = np.sort(np.argsort(-snapshot.weights)[:MOST_MAPPED])
+def _map_topics(snapshot: TopicSnapshot) -> dict[str, Any]:
+    """Place the heaviest topics by their Hellinger distances, and give their correlations."""
+    rows = np.sort(np.argsort(-snapshot.weights)[:MAX_MAPPED_TOPICS])
     roots = np.sqrt(snapshot.topic_word[rows][:, ~snapshot.background])
     roots /= np.linalg.norm(roots, axis=1, keepdims=True) + 1e-30
     distances = np.sqrt((1 - (roots @ roots.T).astype(float)).clip(0)) * (1 - np.eye(len(rows)))
     correlation = np.nan_to_num(snapshot.topic_correlation[np.ix_(rows, rows)])
-    order = layout.sequence(correlation)
+    order = _order_by_correlation(correlation)
     return {
         "ids": [snapshot.ids[row] for row in rows[order]],
-        "points": rounded(layout.plane(distances)[order]),
-        "correlation": rounded(correlation[np.ix_(order, order)], 2),
+        "points": round_to_list(_embed_in_plane(distances)[order]),
+        "correlation": round_to_list(correlation[np.ix_(order, order)], 2),
     }
 
 
-def _network(snapshot: NetworkSnapshot) -> dict[str, Any]:
-    places = layout.layers(snapshot.edges)
+def _embed_in_plane(distances: Floats) -> Floats:
+    """Find (k, 2) points with about these distances, by de Leeuw's SMACOF.
+
+    Classical scaling piles most topics in the middle, so it is only the starting point.
+    """
+    k = len(distances)
+    centring = np.eye(k) - 1 / k
+    values, vectors = np.linalg.eigh(-centring @ distances**2 @ centring / 2)
+    points = (vectors * np.sqrt(values.clip(0)))[:, :-3:-1]
+    points = points * np.sign((points**3).sum(axis=0) + 1e-12)  # a live map must not flip
+    points += np.random.default_rng(0).normal(0, 1e-3, points.shape)
+    for _ in range(SMACOF_ITERATIONS):
+        ratios = distances / (np.linalg.norm(points[:, None] - points, axis=2) + 1e-9)
+        points = (np.diag(ratios.sum(axis=1)) - ratios) @ points / k  # the Guttman transform
+    return np.asarray(points)
+
+
+def _order_by_correlation(correlation: Floats) -> list[int]:
+    """Order the rows so that correlated ones are neighbours."""
+    distances = squareform((1 - correlation).clip(0), checks=False)
+    return list(map(int, leaves_list(linkage(distances, "average", optimal_ordering=True))))
+
+
+def _describe_network(snapshot: NetworkSnapshot) -> dict[str, Any]:
+    places = _lay_out_graph(snapshot.edges)
     return {"links": snapshot.links, "places": places, "withheld": snapshot.edges_withheld}
 
 
-def _tables(snapshot: TopicSnapshot, components: list[Any], step: int) -> dict[str, str]:
-    topics = list(zip(snapshot.ids, rounded(snapshot.weights, 6), components, strict=True))
-    words = [(i, share, *t["words"][w]) for i, share, t in topics for w in t["orders"][step]]
-    found = {"words": table(["id", "share", "word", "in_topic", "in_stream"], words)}
-    keys = ("name", "date", "share", "text")
-    if rows := [(i, *map(each.get, keys)) for i, _, t in topics for each in t["documents"]]:
-        found["documents"] = table(["id", *keys], rows)
+def _lay_out_graph(edges: Iterable[tuple[int, int]]) -> dict[int, tuple[float, float]]:
+    """Give each node of an acyclic graph an x between 0 and 1, and a depth below its parents'."""
+    graph: TopologicalSorter[int] = TopologicalSorter()
+    for parent, child in edges:
+        graph.add(child, parent)
+    graph.prepare()
+    places: dict[int, tuple[float, float]] = {}
+    depth = 0
+    while layer := graph.get_ready():
+        offset = 0.12 * (depth % 2) / len(layer)  # so that an edge past a layer misses its nodes
+        places |= {node: ((i + 0.44) / len(layer) + offset, depth) for i, node in enumerate(layer)}
+        graph.done(*layer)
+        depth += 1
+    return places
+
+
+def _tabulate(snapshot: TopicSnapshot, components: list[dict[str, Any]]) -> dict[str, str]:
+    document_keys = ("name", "date", "share", "text")
+    words: list[tuple[object, ...]] = []
+    documents: list[tuple[object, ...]] = []
+    weights = round_to_list(snapshot.weights, 6)
+    for i, weight, topic in zip(snapshot.ids, weights, components, strict=True):
+        words += [(i, weight, *topic["words"][w]) for w in topic["orders"][DEFAULT_SLIDER_STEP]]
+        documents += [(i, *map(document.get, document_keys)) for document in topic["documents"]]
+    tables = {"words": to_csv(["id", "share", "word", "in_topic", "in_stream"], words)}
+    if documents:
+        tables["documents"] = to_csv(["id", *document_keys], documents)
     if isinstance(snapshot, NetworkSnapshot) and snapshot.links:
-        found["edges"] = table(["parent", "child", "weight", "error"], snapshot.links)
-    return found
+        tables["edges"] = to_csv(["parent", "child", "weight", "error"], snapshot.links)
+    return tables

@@ -1,7 +1,10 @@
-"""The HTTP routes."""
+"""The HTTP routes. Their docstrings are the text of the OpenAPI page."""
 
+import asyncio
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cache
+from hashlib import sha256
 from importlib.metadata import version
 from ipaddress import ip_address
 from time import perf_counter
@@ -9,27 +12,29 @@ from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from streamspec.errors import BadRecord
-from streamspec.serve import schemas
-from streamspec.serve.latest import Latest, Served
-from streamspec.serve.live import add_live_page
-from streamspec.serve.metrics import Metrics
+from streamspec.report import page
+from streamspec.report.content import Examples, content
+from streamspec.serve.schemas import Problem, Question, Questions, create_reply_models
+from streamspec.serve.watcher import ServedSnapshot, ServerMetrics, SnapshotWatcher
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {
     413: {"description": "The request is too large."},
-    422: {"model": schemas.Problem, "description": "The request makes no sense."},
-    503: {"model": schemas.Problem, "description": "There is no model yet."},
+    422: {"model": Problem, "description": "The request makes no sense."},
+    503: {"model": Problem, "description": "There is no model yet."},
 }
 
 
-def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str] | None) -> FastAPI:
-    """`hosts` are the names by which it may be asked, besides any address; None is every name."""
+def create_app(
+    watcher: SnapshotWatcher, max_request_bytes: int, hosts: Sequence[str] | None
+) -> FastAPI:
+    """Build the server. It answers to any IP address and to `hosts`, or with None to any name."""
     app = FastAPIOffline(
         title="streamspec",
         summary="Predictions from the latest snapshot.",
@@ -37,10 +42,10 @@ def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str] | None) 
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    metrics = Metrics(latest)
-    _add_model_routes(app, latest, metrics)
-    _add_probes(app, latest, metrics)
-    add_live_page(app, latest)
+    metrics = ServerMetrics(watcher)
+    _add_model_routes(app, watcher, metrics)
+    _add_probes(app, watcher, metrics)
+    _add_live_report(app, watcher)
     app.add_exception_handler(HTTPException, _explain)
     app.add_exception_handler(RequestValidationError, _explain)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=max_request_bytes)
@@ -48,12 +53,11 @@ def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str] | None) 
     @app.middleware("http")
     async def handle(request: Request, call: Callable[[Request], Awaitable[Response]]) -> Response:
         started = perf_counter()
-        if hosts is None or _is_known(request.url.hostname or "", hosts):
+        if hosts is None or _is_allowed(request.url.hostname or "", hosts):
             response = await call(request)
         else:
-            response = _json(
-                {"error": "this host's name needs `streamspec serve --allow-host`"}, 400
-            )
+            problem = "this host's name needs `streamspec serve --allow-host`"
+            response = _json({"error": problem}, 400)
         route = getattr(request.scope.get("route"), "path", "other")  # never the caller's own text
         metrics.requests.labels(route, response.status_code).observe(perf_counter() - started)
         return response
@@ -61,78 +65,119 @@ def create(latest: Latest, max_request_bytes: int, hosts: Sequence[str] | None) 
     return app
 
 
-def _add_model_routes(app: FastAPI, latest: Latest, metrics: Metrics) -> None:
-    @app.post("/predict", response_model=schemas.Answer, responses=PROBLEMS)
-    def predict(question: schemas.Question) -> Response:
-        """The topics of a document, the preferences of a user, or the target of a row."""
-        served = _ready(latest)
+def _add_model_routes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMetrics) -> None:
+    replies = create_reply_models()
+
+    @app.post("/predict", response_model=replies.answer, responses=PROBLEMS)
+    def predict(question: Question) -> Response:
+        """Predict the topics of a document, the preferences of a user, or the target of a row."""
+        served = _require_ready(watcher)
         answer = _answer(served, question)
         metrics.predictions.inc()
-        return _json(answer | {"snapshot": served.number})
+        return _json({**answer, "snapshot": served.number})
 
-    @app.post("/predict/batch", response_model=schemas.Answers, responses=PROBLEMS)
-    def predict_batch(batch: schemas.Batch) -> Response:
-        """Several answers, in order and all from one snapshot."""
-        served = _ready(latest)
+    @app.post("/predict/batch", response_model=replies.answers, responses=PROBLEMS)
+    def predict_batch(batch: Questions) -> Response:
+        """Give several answers, in order and all from one snapshot."""
+        served = _require_ready(watcher)
         answers = [_answer(served, x, f"records.{i}: ") for i, x in enumerate(batch.records)]
         metrics.predictions.inc(len(answers))
         return _json({"predictions": answers, "snapshot": served.number})
 
-    @app.get("/model", response_model=schemas.Description, responses=PROBLEMS)
+    @app.get("/model", response_model=replies.description, responses=PROBLEMS)
     def model(words: Annotated[int, Query(ge=0, le=1000)] = 10) -> Response:
-        """The components, heaviest first. Topics and groups have so many words or items."""
-        served = _loaded(latest)
-        return _json({"snapshot": served.number} | served.snapshot.describe(words))
+        """Describe the components, the heaviest first, with so many words or items of each."""
+        served = _require_snapshot(watcher)
+        return _json({"snapshot": served.number, **served.snapshot.describe(words)})
 
 
-def _add_probes(app: FastAPI, latest: Latest, metrics: Metrics) -> None:
+def _add_probes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMetrics) -> None:
     @app.get("/healthz", response_class=PlainTextResponse)
     async def health() -> str:
-        """Whether the server is up."""
+        """Say whether the server is up."""
         return "ok\n"
 
     @app.get("/readyz", response_class=PlainTextResponse, responses={503: PROBLEMS[503]})
     async def readiness() -> str:
-        """Whether it has a model that can predict."""
-        _ready(latest)
+        """Say whether it has a model that can predict."""
+        _require_ready(watcher)
         return "ok\n"
 
     @app.get("/metrics", name="metrics", response_class=PlainTextResponse)
     async def exposition() -> Response:
-        """For Prometheus."""
+        """Give the metrics in Prometheus's format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-def _is_known(host: str, names: Sequence[str]) -> bool:
-    """A web page can reach loopback through a name of its own, but not without using that name."""
+class _ReportCache:
+    """The live report's content, which is made once for each snapshot, if anyone asks for it."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()  # readers wait here, and not in the threads that predict
+        self._served: ServedSnapshot | None = None
+        self._body = self._etag = ""
+
+    async def get(self, served: ServedSnapshot) -> tuple[str, str]:
+        """Return the JSON and its ETag."""
+        async with self._lock:
+            if served is not self._served:
+                body = await asyncio.to_thread(content, served.snapshot, Examples())
+                self._served, self._body = served, body
+                self._etag = f'"{sha256(body.encode()).hexdigest()[:32]}"'
+            return self._body, self._etag
+
+
+def _add_live_report(app: FastAPI, watcher: SnapshotWatcher) -> None:
+    reports, empty_page = _ReportCache(), cache(page.live)
+
+    @app.get("/", include_in_schema=False)
+    def home() -> Response:
+        return HTMLResponse(empty_page())
+
+    @app.get("/report.json", include_in_schema=False)
+    async def report_content(request: Request) -> Response:
+        served = watcher.served
+        if not served:
+            return Response(status_code=204)
+        body, etag = await reports.get(served)
+        headers = {"ETag": etag, "Cache-Control": "no-cache"}
+        if etag in request.headers.get("If-None-Match", ""):
+            return Response(status_code=304, headers=headers)
+        return Response(body, 200, headers, "application/json")
+
+
+def _is_allowed(host: str, names: Sequence[str]) -> bool:
+    """Guard against DNS rebinding, by which a web page reaches loopback under its own name."""
     try:
         return ip_address(host) is not None
     except ValueError:
         return host in names
 
 
-def _loaded(latest: Latest) -> Served:
-    if served := latest.served:
-        return served
-    raise HTTPException(503, "there is no snapshot yet")
+def _require_snapshot(watcher: SnapshotWatcher) -> ServedSnapshot:
+    served = watcher.served
+    if not served:
+        raise HTTPException(503, "there is no snapshot yet")
+    return served
 
 
-def _ready(latest: Latest) -> Served:
-    if (served := _loaded(latest)).snapshot.ready:
-        return served
-    raise HTTPException(503, f"the model is not ready: {served.snapshot.reason}")
+def _require_ready(watcher: SnapshotWatcher) -> ServedSnapshot:
+    served = _require_snapshot(watcher)
+    if not served.snapshot.ready:
+        raise HTTPException(503, f"the model is not ready: {served.snapshot.reason}")
+    return served
 
 
-def _answer(served: Served, question: schemas.Question, where: str = "") -> dict[str, Any]:
+def _answer(served: ServedSnapshot, question: Question, where: str = "") -> Mapping[str, Any]:
     try:
-        answer: dict[str, Any] = served.snapshot.answer(question.asked_of(served.snapshot))
+        answer = served.snapshot.answer(question.asked_of(served.snapshot))
     except BadRecord as error:
         raise HTTPException(422, f"{where}{error}") from None
-    return answer if question.id is None else {"id": question.id} | answer
+    return answer if question.id is None else {"id": question.id, **answer}
 
 
 def _explain(_: Request, error: Any) -> Response:
-    """One line, and never the request's own content."""
+    """Reply to a bad request with one line, which never quotes the request."""
     if isinstance(error, HTTPException):
         return _json({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error.body, bytes):
@@ -143,6 +188,6 @@ def _explain(_: Request, error: Any) -> Response:
     return _json({"error": f"{where}: {first['msg']}"}, 422)
 
 
-def _json(data: Any, status: int = 200, headers: Any = None) -> Response:
-    """In ASCII, since a token may be half of a surrogate pair."""
+def _json(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """Reply in ASCII, since a token may be half of a surrogate pair."""
     return Response(json.dumps(data), status, headers, "application/json")

@@ -1,155 +1,132 @@
-"""The bodies of requests and answers, as the OpenAPI page shows them."""
+"""The bodies of requests and replies. Each task's own part comes from its TypedDicts.
 
-from typing import Any
+One server may come to serve a model of any task, so the OpenAPI page shows them all.
+"""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Annotated, Any, NamedTuple, NotRequired, Union, cast, get_type_hints
 
-from streamspec.errors import BadRecord
-from streamspec.records.reading import fields_of
+from pydantic import BaseModel, ConfigDict, Field, RootModel, TypeAdapter, create_model
+from typing_extensions import TypedDict, is_typeddict
 
-MOST_RECORDS = 1000
-EXAMPLES: list[Any] = [
-    {"text": "My card was charged twice"},
-    {"votes": [{"winner": "tea", "loser": "coffee"}], "left": "cocoa", "right": "coffee"},
-    {"ratings": [{"item": "tea", "rating": 5}], "top": 3},
-    {"age": 41, "city": "Lyon", "target": 1250.0},
-]
-NAME = ["string", "integer"]
+from streamspec.core.registry import all_tasks, resolve
+from streamspec.core.snapshot import Snapshot
+from streamspec.records.fields import fields_of
+
+MAX_BATCH_RECORDS = 1000
+WITH_DOCSTRINGS = ConfigDict(use_attribute_docstrings=True)
 
 
-def _loose(kind: Any, description: str) -> Any:
-    """Checked by the family that reads it, since for another it is just a record's own field."""
-    return Field(None, description=description, json_schema_extra={"type": kind})
+class SnapshotNumber(TypedDict):
+    """What every reply has."""
+
+    snapshot: int | None
+    """The number of the exported snapshot that answered."""
+
+
+class RecordId(TypedDict):
+    """What an answer has besides the snapshot's own JSON."""
+
+    id: NotRequired[str | int]
+    """The question's id, if it had one."""
+
+
+def _inline_schema(typed_dict: Any) -> dict[str, Any]:
+    """Return the JSON schema of a TypedDict, without the definitions of any that it holds."""
+    # Pydantic takes a configuration only for the list, from which the TypedDict inherits it.
+    definitions = TypeAdapter(list[typed_dict], config=WITH_DOCSTRINGS).json_schema()["$defs"]
+    schema: dict[str, Any] = definitions[typed_dict.__name__]
+    return schema
+
+
+def _find_descriptions(typed_dict: Any) -> dict[str, str]:
+    """Return the docstring of each field of a TypedDict and of its bases."""
+    descriptions: dict[str, str] = {}
+    for base in filter(is_typeddict, getattr(typed_dict, "__orig_bases__", ())):
+        descriptions |= _find_descriptions(base)
+    for name, schema in _inline_schema(typed_dict)["properties"].items():
+        if "description" in schema:
+            descriptions[name] = schema["description"]
+    return descriptions
+
+
+def _with_descriptions(typed_dict: Any) -> Any:
+    """Copy a TypedDict with each field described. Pydantic misses those that are inherited."""
+    descriptions, fields = _find_descriptions(typed_dict), {}
+    for name, hint in get_type_hints(typed_dict).items():
+        described: Any = Annotated[hint, Field(description=descriptions.get(name))]
+        fields[name] = described if name in typed_dict.__required_keys__ else NotRequired[described]
+    copy = cast(Any, TypedDict)(typed_dict.__name__, fields)
+    copy.__doc__ = typed_dict.__doc__
+    return copy
+
+
+def _types_of_tasks(attribute: str) -> list[Any]:
+    """Return the distinct types that the tasks name. A task that names none may use any object."""
+    paths = dict.fromkeys(getattr(task, attribute) for task in all_tasks().values())
+    return [_with_descriptions(resolve(path)) if path else dict[str, Any] for path in paths]
+
+
+def _add_questions_of_tasks(schema: dict[str, Any]) -> None:
+    tasks = all_tasks().values()
+    schema["anyOf"] = [
+        _inline_schema(each) if is_typeddict(each) else {"type": "object"}
+        for each in _types_of_tasks("question")
+    ]
+    schema["examples"] = [task.example_question for task in tasks if task.example_question]
 
 
 class Question(BaseModel):
-    """Topics take a text. Rankings and ratings take a user, and a pair, an item or a list.
-    Experts take a row's features, under their own names."""
+    """A record to predict, in the form that the model's task takes."""
 
-    model_config = ConfigDict(strict=True, extra="allow", json_schema_extra={"examples": EXAMPLES})
+    # The task checks the other fields, since one that it does not read may hold anything.
+    model_config = ConfigDict(strict=True, extra="allow", json_schema_extra=_add_questions_of_tasks)
 
     id: str | int | None = Field(None, description="Copied to the answer.")
-    text: Any = Field(None, json_schema_extra={"type": "string"})
-    counts: Any = _loose("object", "Words and their counts, for topics without a tokenizer.")
-    tokens: Any = _loose("array", "In place of a text. Persistent topics need them in order.")
-    user: Any = _loose(NAME, "Known only if the snapshot was exported with its users.")
-    votes: Any = _loose(
-        "array", "In place of a user: their votes, as records, each with any count."
-    )
-    ratings: Any = _loose("array", "Or their ratings.")
-    left: Any = _loose(NAME, "With right: the pair to predict.")
-    right: Any = _loose(NAME, "With left.")
-    item: Any = _loose(NAME, "The item whose rating to predict.")
-    items: Any = _loose("array", "To be ranked. By default, every item.")
-    top: Any = _loose("integer", "How many of the best to give: by default 10, or all of items.")
-    target: Any = _loose("number", "For experts: the row's y, if it is known.")
-    interval_level: Any = _loose("number", "The chance that y is in the interval: by default 0.95.")
 
-    def asked_of(self, snapshot: Any) -> Any:
-        """What the snapshot's `answer` takes."""
-        if (family := snapshot.family) != "topics":
-            given = {name: part for name, part in self if part is not None}
-            return fields_of(family, {}).question(given)
-        if snapshot.ordered:
-            if not isinstance(self.text, str if self.tokens is None else type(None)):
-                raise BadRecord("give either text, as a string, or tokens")
-            return self.text if self.tokens is None else self.tokens
-        if isinstance(self.tokens, list) and self.text is None and self.counts is None:
-            return self.tokens
-        if not isinstance(self.text, str if self.counts is None else type(None)):
-            raise BadRecord("give either text, as a string, or counts, or a list of tokens")
-        counts = {} if self.counts is None else self.counts
-        numbers = {int, float, type(None)}  # a model that has no gaps refuses None itself
-        if not isinstance(counts, dict) or not set(map(type, counts.values())) <= numbers:
-            raise BadRecord("counts: give an object of words and their counts")
-        if self.counts is None and not snapshot.tokenizer:
-            raise BadRecord("this model has no tokenizer: send counts, not text")
-        return self.text if self.counts is None else self.counts
+    def asked_of(self, snapshot: Snapshot) -> Any:
+        """Return the question as the snapshot's `answer` takes it."""
+        body = {name: value for name, value in self if value is not None}
+        return fields_of(snapshot.family, {}).read_request(body, snapshot)
 
 
-class Batch(BaseModel):
-    records: list[Question] = Field(max_length=MOST_RECORDS)
+class Questions(BaseModel):
+    """Several records to predict."""
 
-
-class Prediction(BaseModel):
-    id: str | int | None = None
-    topic: int | None = Field(None, description="The id of a text's main topic.")
-    group: int | None = Field(None, description="The id of a user's main group.")
-    expert: int | None = Field(None, description="The id of a row's likeliest expert.")
-    shares: dict[int, float] = Field(description="Each component's, the largest first.")
-    embedding: dict[int, float] | None = Field(None, description="For NMF: each one's amount.")
-    known: bool | None = Field(None, description="Whether anything is known of the user.")
-    left_wins: float | None = Field(None, description="The chance that the user prefers left.")
-    rating: float | None = None
-    ranking: list[Any] | None = Field(None, description="Best first.")
-    unknown: list[Any] | None = Field(None, description="Items or categories taken to be average.")
-    prediction: float | None = Field(None, description="The mean of a row's target.")
-    interval: tuple[float, float] | None = None
-    experts: dict[int, float] | None = Field(None, description="What each expert predicts.")
-    responsibilities: dict[int, float] | None = Field(None, description="Shares, given the target.")
-    log_density: float | None = Field(None, description="The lower, the more of an anomaly.")
-    missing: list[Any] | None = Field(None, description="Features that the row lacks.")
-
-
-class Stamped(BaseModel):
-    snapshot: int | None = Field(description="The number of the exported snapshot that answered.")
-
-
-class Answer(Prediction, Stamped):
-    pass
-
-
-class Answers(Stamped):
-    predictions: list[Prediction]
-
-
-class Topic(BaseModel):
-    id: int
-    weight: float
-    words: list[Any]
-
-
-class Edge(BaseModel):
-    parent: int
-    child: int
-    weight: float
-    error: float
-
-
-class Group(BaseModel):
-    id: int
-    weight: float
-    dispersion: float
-    best: list[Any]
-    favourites: list[Any]
-
-
-class Expert(BaseModel):
-    id: int
-    weight: float
-    noise: float
-    intercept: float
-    intercept_error: float
-    coefficients: list[float] = Field(description="In the order of features.")
-    standard_errors: list[float]
-    high: list[Any] = Field(description="Features that are high in its rows.")
-    low: list[Any]
-
-
-class Description(Stamped):
-    n_seen: int
-    ready: bool
-    reason: str
-    topics: list[Topic] | None = None
-    expansion_margin: int | None = None
-    edges: list[Edge] | None = None
-    edges_withheld: str | None = None
-    runs: dict[str, float | bool] | None = None
-    groups: list[Group] | None = None
-    experts: list[Expert] | None = None
-    features: list[Any] | None = None
-    predicts_as_line: bool | None = None
+    records: list[Question] = Field(max_length=MAX_BATCH_RECORDS)
 
 
 class Problem(BaseModel):
+    """Why a request was refused."""
+
     error: str
+
+
+class ReplyModels(NamedTuple):
+    """The schemas of the routes' replies. They document the JSON, and do not filter it."""
+
+    answer: type[BaseModel]
+    answers: type[BaseModel]
+    description: type[BaseModel]
+
+
+def create_reply_models() -> ReplyModels:
+    """Build the replies' schemas from the registry."""
+    answers = _types_of_tasks("answer")
+    prediction: Any = _any_of("Prediction", answers, RecordId)
+    return ReplyModels(
+        answer=_any_of("Answer", answers, RecordId, SnapshotNumber),
+        answers=create_model(
+            "Answers",
+            __config__=ConfigDict(json_schema_extra={"allOf": [_inline_schema(SnapshotNumber)]}),
+            predictions=(list[prediction], ...),
+        ),
+        description=_any_of("Description", _types_of_tasks("description"), SnapshotNumber),
+    )
+
+
+def _any_of(name: str, choices: list[Any], *additions: Any) -> type[BaseModel]:
+    """Return a model of any one of the choices, together with the fields of all the additions."""
+    extra: dict[str, Any] = {"allOf": list(map(_inline_schema, additions))}
+    config = ConfigDict(use_attribute_docstrings=True, json_schema_extra=extra)
+    root: Any = Union[tuple(choices)]  # noqa: UP007
+    return type(name, (RootModel,), {"__annotations__": {"root": root}, "model_config": config})

@@ -1,4 +1,4 @@
-"""Run the routes on a socket."""
+"""Run the routes on a socket, or say that the serve extra is missing."""
 
 import logging
 import signal
@@ -9,31 +9,31 @@ from pathlib import Path
 try:
     import uvicorn
 
-    from streamspec.serve.app import create
+    from streamspec.serve.app import create_app
 except ModuleNotFoundError:
     raise ValueError("serve needs streamspec's serve extra: pip install '.[serve]'") from None
 
 from streamspec.pipeline.monitor import listening_socket, url_of
-from streamspec.serve.latest import Latest
+from streamspec.serve.watcher import SnapshotWatcher
 
 log = logging.getLogger(__name__)
 
 
 def serve(path: Path, address: str, max_request_bytes: int, hosts: Sequence[str]) -> None:
-    """Until Ctrl-C or SIGTERM, which let the requests in progress finish."""
-    latest = Latest(path)
-    with listening_socket(address) as listener, latest.watched():
+    """Serve until Ctrl-C or SIGTERM, which let the requests in progress finish."""
+    watcher = SnapshotWatcher(path)
+    with listening_socket(address) as listener, watcher.polling():
         url, host = url_of(listener), listener.getsockname()[0]
-        is_open = not hosts and not ip_address(host).is_loopback
-        names = None if is_open else ["localhost", *map(str.lower, hosts)]
+        allows_any_name = not hosts and not ip_address(host).is_loopback
+        names = None if allows_any_name else ["localhost", *map(str.lower, hosts)]
         config = uvicorn.Config(
-            create(latest, max_request_bytes, names),
+            create_app(watcher, max_request_bytes, names),
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=10,
         )
-        if not latest.served:
-            log.info("waiting: %s", latest.problem)
+        if not watcher.served:
+            log.info("waiting: %s", watcher.problem)
         log.info("listening at %s, with the report there and documentation at /docs", url)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # uvicorn sends it again once it has stopped
         uvicorn.Server(config).run([listener])

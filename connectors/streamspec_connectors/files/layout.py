@@ -12,8 +12,8 @@ from contextlib import suppress
 from operator import length_hint
 from typing import NamedTuple, TypeAlias
 
-from streamspec.records.fields import TextFields
 from streamspec.records.spelling import folded
+from streamspec.topics.task import TextOptions
 
 COMMON_SEPARATORS = ",;\t|"
 RARE_SEPARATORS = ("::", "\x01", "\x1f", "^", "~", ":", " ")
@@ -130,7 +130,7 @@ def is_header(line: str, columns: Collection[str], allow_one_column: bool = True
         for _, row in _normalize_head([line], separator):
             is_prose = f"{separator} " in line and any(" " in cell for cell in set(row) - wanted)
             # The default field is wanted even of plain text, so alone it is no sign of a table.
-            is_wide_enough = len(row) > 1 or (allow_one_column and row != [TextFields.text])
+            is_wide_enough = len(row) > 1 or (allow_one_column and row != [TextOptions.text])
             if wanted.intersection(row) and is_wide_enough and not is_prose:
                 return True
     return False

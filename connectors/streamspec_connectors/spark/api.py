@@ -16,7 +16,6 @@ from streamspec.errors import BadSource
 from streamspec.pipeline.checkpointer import IntervalTimer
 from streamspec.pipeline.export import EXPORTED_FILES, Exporter, choose_lineage, preview
 from streamspec.pipeline.folder import OWN_FILES, Checkpoint, locked, resume
-from streamspec.records.rows import contradiction
 from streamspec.storage.files import MODEL_FILE
 from streamspec_connectors.spark.reading import Reading
 from streamspec_connectors.spark.streaming import BatchOffsets, MicroBatchConsumer, read_query_id
@@ -220,10 +219,8 @@ def _open_state(model: AnyEstimator, folder: Path, reading: Reading) -> Checkpoi
     if not _is_saved(folder):
         return Checkpoint(model)
     stored = Checkpoint.read(folder, model.device)
-    if "target" in stored.options and "target" in reading.options:
-        differences = contradiction(stored.options, reading.options)
-        if differences:
-            raise ValueError(f"the stored model differs: {differences}")
+    if conflicts := reading.fields.find_conflicts(stored.options, reading.options):
+        raise ValueError(f"the stored model differs: {conflicts}")
     resume(model, stored.estimator)
     return replace(stored, model=model)
 

@@ -8,10 +8,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions, types
 
 from streamspec.errors import BadRecord
-from streamspec.records.fields import timestamp
-from streamspec.records.preferences import PreferenceFields
-from streamspec.records.reading import columns_of
-from streamspec.records.rows import RowFields
+from streamspec.records.fields import columns_of, timestamp
 from streamspec.records.source import Record
 from streamspec_connectors.spark.reading import KAFKA_PLACE, Reading
 from streamspec_connectors.spark.records import (
@@ -67,7 +64,7 @@ def _select_columns(frame: DataFrame, reading: Reading, is_dated: bool) -> list[
     if reading.document:
         paths = dict.fromkeys(fields.columns())
         return [located(frame.schema, path)[0].alias(path) for path in paths]
-    if isinstance(fields, PreferenceFields) or (isinstance(fields, RowFields) and fields.features):
+    if not fields.reads_every_column:
         names = [name for name in names if name in columns_of(fields)]
     return [_without_vector_type(frame, name).alias(name) for name in names]
 
@@ -84,9 +81,9 @@ def _without_vector_type(frame: DataFrame, name: str) -> Column:
 
 def _user_column(frame: DataFrame, reading: Reading) -> Column | None:
     """Return each row's user as a string, or None if the rows have none."""
-    if not isinstance(reading.fields, PreferenceFields):
+    path = reading.fields.user_field
+    if path is None:
         return None
-    path = reading.fields.user or "user"
     if reading.values:
         return functions.get_json_object(functions.col("value").cast("string"), f"$.{path}")
     if path not in frame.columns and path.partition(".")[0] not in frame.columns:

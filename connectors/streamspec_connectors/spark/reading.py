@@ -3,23 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Self
 
 from pyspark.sql import types
 
-from streamspec.core.estimator import Estimator
+from streamspec.core.estimator import AnyEstimator, Estimator
+from streamspec.core.options import options_of
+from streamspec.core.registry import get_task
 from streamspec.core.settings import check_choice
 from streamspec.errors import BadRecord, BadSource
-from streamspec.records import cells
-from streamspec.records.fields import Fields, TextFields, lookup
-from streamspec.records.reading import fields_of, names_of
-from streamspec.records.rows import LISTS
+from streamspec.records.cells import split_names
+from streamspec.records.fields import Fields, fields_of, lookup
 from streamspec.records.source import Record
-from streamspec_connectors.spark.schemas import is_vector, located, made_up
+from streamspec.types import Token
+from streamspec_connectors.spark.schemas import is_vector, located, placeholder_row
 
 KAFKA_PLACE = ("topic", "partition", "offset")
 KAFKA_COLUMNS = {"key", "value", *KAFKA_PLACE, "timestamp", "timestampType", "headers"}
-OPTIONS = {"text": "field", "time": "time_field"}
 
 
 @dataclass(frozen=True)
@@ -30,26 +30,27 @@ class Reading:
     fields: Fields
     values: str | None  # "json" or "text", if the record is packed in the column `value`
     document: str | None  # the column that is the whole record, if one is
-    words: Sequence[Any] | None  # of a vector's places
+    words: Sequence[Token] | None  # the name of each index of a vector
 
     @classmethod
-    def of(cls, model: Any, schema: types.StructType, **given: Any) -> "Reading":
+    def of(cls, model: AnyEstimator, schema: types.StructType, **given: Any) -> Self:
+        """Check the keywords of `fit` or `follow`: `values`, `words`, and the field options."""
         _check_model(model)
-        values, words = _packing(schema, given.pop("values", None)), given.pop("words", None)
-        options = _options(model.family, given) | {"values": values or "json"}
+        values, words = _find_packing(schema, given.pop("values", None)), given.pop("words", None)
+        options = _check_options(model.family, given) | {"values": values or "json"}
         fields, document = fields_of(model.family, options), None
-        _check_time(model, options["time"], bool(values) and "timestamp" in schema.names)
-        if values == "text" and (model.family != "topics" or any(given.values())):
+        _check_time(model, fields.time, bool(values) and "timestamp" in schema.names)
+        if values == "text" and (not fields.takes_plain_text or any(given.values())):
             raise ValueError("plain text has no fields: leave out values='text' to read JSON")
         if not values:
-            _check_columns(model, schema, options)
-            document = _document(model, schema, fields)
+            _check_columns(model, schema, fields)
+            document = _find_document(model, schema, fields)
         if words is not None and not document:
             raise ValueError("words names the places of a topic model's column of vectors")
         return cls(options, fields, values, document, None if words is None else list(words))
 
 
-def _check_model(model: Any) -> None:
+def _check_model(model: object) -> None:
     if not isinstance(model, Estimator):
         raise TypeError(
             f"a {type(model).__name__} cannot be merged: pass a streamspec estimator, "
@@ -62,71 +63,78 @@ def _check_model(model: Any) -> None:
         )
 
 
-def _check_time(model: Any, name: str | None, has_timestamps: bool) -> None:
-    if name and not model.half_life:
+def _check_time(model: AnyEstimator, time_field: str | None, has_timestamps: bool) -> None:
+    if time_field and not model.half_life:
         raise ValueError("time_field is for a model whose half_life is a timedelta")
-    if model.half_life and not name and not has_timestamps:
+    if model.half_life and not time_field and not has_timestamps:
         raise ValueError("a half-life in time needs a time_field, except from Kafka")
 
 
-def _packing(schema: types.StructType, values: str | None) -> str | None:
-    kind = schema["value"].dataType if "value" in schema.names else None
+def _find_packing(schema: types.StructType, values: str | None) -> str | None:
+    """Say how records are packed in the column `value`. By default only Kafka's are, as JSON."""
+    data_type = schema["value"].dataType if "value" in schema.names else None
     if values is None:
-        is_kafka = isinstance(kind, types.BinaryType) and set(schema.names) <= KAFKA_COLUMNS
+        is_kafka = isinstance(data_type, types.BinaryType) and set(schema.names) <= KAFKA_COLUMNS
         return "json" if is_kafka else None
     check_choice("values", values, ("json", "text"))
-    if not isinstance(kind, types.BinaryType | types.StringType):
+    if not isinstance(data_type, types.BinaryType | types.StringType):
         raise BadSource(f"values needs a column 'value' of bytes or text: {schema.simpleString()}")
     return values
 
 
-def _options(family: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    names = {OPTIONS.get(name, name): name for name in names_of(family)}
-    options: dict[str, Any] = dict.fromkeys(names.values())
-    for option, value in given.items():
-        if option not in names:
-            raise TypeError(f"a model of {family} has no option {option}, only {', '.join(names)}")
-        if option in LISTS and isinstance(value, list | tuple | set):
-            value = ",".join('"' + name.replace('"', '""') + '"' for name in sorted(value))
-        if not isinstance(value, str | None):
-            raise TypeError(f"{option} is the name of a column, as a string, not {value!r}")
-        options[names[option]] = value
-    return options | {"text": options["text"] or TextFields.text} if "text" in options else options
+def _check_options(family: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return every field option of a task, by the name that a checkpoint stores."""
+    cls = get_task(family).field_options
+    names = [option.name for option in options_of(cls).values()]
+    for name in given:
+        if name not in names:
+            raise TypeError(f"a model of {family} has no option {name}, only {', '.join(names)}")
+    options = {}
+    for attribute, option in options_of(cls).items():
+        value = given.get(option.name)
+        if option.holds_many and isinstance(value, list | tuple | set):
+            value = sorted(value)  # so that the stored options do not depend on the order
+        options[attribute] = option.check(value) or getattr(cls, attribute)
+    return options
 
 
-def _check_columns(model: Any, schema: types.StructType, options: Mapping[str, Any]) -> None:
-    """Read a made-up row, so that the runner's fields say which name is missing."""
-    row = made_up(schema)
+def _check_columns(model: AnyEstimator, schema: types.StructType, fields: Fields) -> None:
+    """Read a placeholder row, so that the task's fields say which column is missing."""
+    row = placeholder_row(schema)
     try:
-        for name in names_of(model.family):
-            is_list = name in (*LISTS, "ranking", "ranks")
-            paths = cells.names(options[name]) if is_list else {options[name]}
-            for path in sorted(paths - {None} if name != "text" else ()):
-                lookup(row, path, OPTIONS.get(name, name))
-        fields_of(model.family, options).sample(Record("", row), model)
+        for attribute, option in options_of(type(fields)).items():
+            value = getattr(fields, attribute)
+            if value and value != fields.document_field:  # `_find_document` checks that one
+                for path in sorted(split_names(value)) if option.holds_many else [value]:
+                    lookup(row, path, option.name)
+        fields_of(model.family, vars(fields)).sample(Record("", row), model)  # on a fresh copy
     except BadRecord as error:
         if "no field" in str(error):
             raise BadSource(str(error).replace("with --", "with ") + "=") from None
 
 
-def _document(model: Any, schema: types.StructType, fields: Fields) -> str | None:
-    if not isinstance(fields, TextFields):
+def _find_document(model: Any, schema: types.StructType, fields: Fields) -> str | None:
+    """Return the column that holds a whole document, and check its type."""
+    path = fields.document_field
+    if path is None:
         return None
-    if fields.text == TextFields.text and fields.text not in schema.names:
-        others = [each for each in schema.fields if each.name != fields.time]
-        if others and all(isinstance(each.dataType, types.NumericType) for each in others):
+    if path == type(fields)().document_field and path not in schema.names:
+        others = [column for column in schema.fields if column.name != fields.time]
+        if others and all(isinstance(column.dataType, types.NumericType) for column in others):
             return None  # each column is a word
-        raise BadSource(f"no field 'text' in {schema.simpleString()}; name one with field=")
-    kind, problem = located(schema, fields.text)[1], ""
-    if isinstance(kind, types.StringType):
+        raise BadSource(f"no field {path!r} in {schema.simpleString()}; name one with field=")
+    data_type, problem = located(schema, path)[1], ""
+    if isinstance(data_type, types.StringType):
         if not (model.tokenizer or model.ordered):
             problem = "give the model tokenizer=streamspec.Tokenizer()"
-    elif isinstance(kind, types.ArrayType | types.MapType):
-        token = kind.keyType if isinstance(kind, types.MapType) else kind.elementType
-        if not isinstance(token, types.StringType | types.NumericType):
+    elif isinstance(data_type, types.ArrayType | types.MapType):
+        token_type = (
+            data_type.keyType if isinstance(data_type, types.MapType) else data_type.elementType
+        )
+        if not isinstance(token_type, types.StringType | types.NumericType):
             problem = "a token is a string or an integer"
-    elif not is_vector(kind):
+    elif not is_vector(data_type):
         problem = "a document is a text, an array of tokens, a map of counts or a vector"
     if problem:
-        raise BadSource(f"the column {fields.text!r} holds {kind.simpleString()}: {problem}")
-    return fields.text
+        raise BadSource(f"the column {path!r} holds {data_type.simpleString()}: {problem}")
+    return path

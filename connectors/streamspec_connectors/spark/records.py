@@ -14,7 +14,8 @@ from streamspec.core.estimator import AnyEstimator
 from streamspec.errors import BadRecord
 from streamspec.pipeline.ingest import Ingester
 from streamspec.records.decoding import decoded
-from streamspec.records.fields import Fields, TextFields
+from streamspec.records.documents import TextFields
+from streamspec.records.fields import Fields
 from streamspec.records.source import Counts, Record
 from streamspec.types import Token
 from streamspec_connectors.files.parquet import cells_of

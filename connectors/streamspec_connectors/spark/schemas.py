@@ -1,4 +1,4 @@
-"""Find one's way in a frame's schema."""
+"""Look up columns and their types in a frame's schema."""
 
 from typing import Any
 
@@ -7,37 +7,42 @@ from pyspark.sql import Column, functions, types
 from streamspec.errors import BadSource
 
 
-def is_vector(kind: types.DataType) -> bool:
-    return type(kind).__name__ == "VectorUDT"  # of either of Spark's two libraries
+def is_vector(data_type: types.DataType) -> bool:
+    """Say whether a column holds the vectors of `pyspark.ml` or of `pyspark.mllib`."""
+    return type(data_type).__name__ == "VectorUDT"
 
 
 def located(schema: types.StructType, path: str) -> tuple[Column, types.DataType]:
-    """The column of that name, or else what is at the end of that dotted path; and its type."""
+    """Find the column of that name, or else at the end of that dotted path, and its type."""
     root, *steps = [path] if path in schema.names else path.split(".")
-    column, kind = functions.col("`" + root.replace("`", "``") + "`"), schema[root].dataType
+    column, data_type = functions.col("`" + root.replace("`", "``") + "`"), schema[root].dataType
     for step in steps:
-        if isinstance(kind, types.StructType) and step in kind.names:
-            column, kind = column[step], kind[step].dataType
-        elif isinstance(kind, types.MapType):
-            column, kind = column[step], kind.valueType
-        elif isinstance(kind, types.ArrayType) and step.isdecimal():
-            column, kind = functions.get(column, int(step)), kind.elementType
+        if isinstance(data_type, types.StructType) and step in data_type.names:
+            column, data_type = column[step], data_type[step].dataType
+        elif isinstance(data_type, types.MapType):
+            column, data_type = column[step], data_type.valueType
+        elif isinstance(data_type, types.ArrayType) and step.isdecimal():
+            column, data_type = functions.get(column, int(step)), data_type.elementType
         else:
-            raise BadSource(f"no field {path!r}: there is no {step!r} in {kind.simpleString()}")
-    return column, kind
+            raise BadSource(
+                f"no field {path!r}: there is no {step!r} in {data_type.simpleString()}"
+            )
+    return column, data_type
 
 
-def made_up(kind: types.DataType) -> Any:
-    """A row that has every field that a real one could."""
-    if isinstance(kind, types.StructType):
-        return {each.name: made_up(each.dataType) for each in kind.fields}
-    is_open = isinstance(kind, types.ArrayType | types.MapType) or is_vector(kind)
-    return _Anything() if is_open else 1
+def placeholder_row(data_type: types.DataType) -> Any:
+    """Make a row that has every field that a real one could."""
+    if isinstance(data_type, types.StructType):
+        return {each.name: placeholder_row(each.dataType) for each in data_type.fields}
+    is_open = isinstance(data_type, types.ArrayType | types.MapType) or is_vector(data_type)
+    return _AnyFields() if is_open else 1
 
 
-class _Anything(dict[str, Any]):
+class _AnyFields(dict[str, Any]):
+    """Stands for an array, map or vector, whose keys no schema gives."""
+
     def __contains__(self, key: object) -> bool:
         return True
 
-    def __missing__(self, key: str) -> "_Anything":
+    def __missing__(self, key: str) -> "_AnyFields":
         return self

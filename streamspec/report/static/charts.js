@@ -1,12 +1,12 @@
-// What the charts share. Plotly reads markup in its text, so all that goes through `plain`, and
+// What the charts share. Plotly reads markup in its text, so all text goes through `escapeMarkup`, and
 // no chart has a template.
 
 const INK = "#1f2933", MUTED = "#5f6b76", GRID = "#e6e9ec", BLUE = "#2f6c9f", ACCENT = "#b8500f";
 const PALETTE = [BLUE, ACCENT, "#1b7f62", "#8a4fa8", "#a8325e", "#7a6a00", "#0f7c8f", "#55606b"];
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x", "triangle-down", "star"];
 
-const plain = (text) => text.replace(/[&<>]/g, (c) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[c]);
-const described = (id) => plain(`${id}: ${cut(component(id).label, 44)}`);
+const escapeMarkup = (text) => text.replace(/[&<>]/g, (c) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[c]);
+const hoverLabel = (id) => escapeMarkup(`${id}: ${truncate(component(id).label, 44)}`);
 const isNarrow = () => innerWidth < 700;
 
 // An id keeps its place in the palette when a live model gains or loses others.
@@ -21,16 +21,16 @@ function slotOf(id) {
 
 function colourOf(id) {
   if (!data.components.some((each) => each.id === id)) return MUTED;
-  return data.family === "topics" ? BLUE : PALETTE[slotOf(id) % PALETTE.length];
+  return taskLayout().hasOneColour ? BLUE : PALETTE[slotOf(id) % PALETTE.length];
 }
 const symbolOf = (id) => SYMBOLS[slotOf(id) % SYMBOLS.length];
 
-const undrawn = []; // Plotly can measure a chart only once it is in the page
+const pendingCharts = []; // Plotly can measure a chart only once it is in the page
 
 function chart(label, height, traces, { xaxis, yaxis, ...layout }, onclick) {
   const node = el("div.chart", { role: "img", "aria-label": label, style: `height: ${height}px` });
   const axis = { fixedrange: true, zeroline: false, gridcolor: GRID, automargin: true };
-  undrawn.push(async () => {
+  pendingCharts.push(async () => {
     if (!node.isConnected) return;
     await Plotly.newPlot(node, traces.map((trace) => ({ hoverinfo: "text", ...trace })), {
       height,
@@ -47,23 +47,23 @@ function chart(label, height, traces, { xaxis, yaxis, ...layout }, onclick) {
   return node;
 }
 
-/** On two lines of about n characters. */
-function folded(name, n) {
+/** Break a name into two lines of about n characters. */
+function wrapName(name, n) {
   const space = name.lastIndexOf(" ", n);
-  if (name.length <= n || space < 1) return cut(name, n);
-  return `${name.slice(0, space)}\n${cut(name.slice(space + 1), n)}`;
+  if (name.length <= n || space < 1) return truncate(name, n);
+  return `${name.slice(0, space)}\n${truncate(name.slice(space + 1), n)}`;
 }
 
 /** An axis with a name at each whole number. A category axis would merge equal names. */
-function named(names, more) {
-  const ticks = { tickvals: [...names.keys()], ticktext: names.map((name) => plain(name).replace("\n", "<br>")) };
+function labelledAxis(names, more) {
+  const ticks = { tickvals: [...names.keys()], ticktext: names.map((name) => escapeMarkup(name).replace("\n", "<br>")) };
   return { ...ticks, range: [names.length - 0.5, -0.5], ticklabelstandoff: 6, ...more };
 }
 
-function correlations(label, ids, matrix, nameAt, onclick) {
+function correlationChart(label, ids, matrix, nameAt, onclick) {
   const k = ids.length, z = matrix.map((row, i) => row.map((r, j) => (i === j ? null : r)));
   const reach = k > 8 ? Math.max(0.3, largest(z.flat().map(Math.abs))) : 1;
-  const pair = (i, j) => `${described(ids[i])}<br>${described(ids[j])}<br>${figure(matrix[i][j])}`;
+  const pair = (i, j) => `${hoverLabel(ids[i])}<br>${hoverLabel(ids[j])}<br>${formatNumber(matrix[i][j])}`;
   const trace = {
     type: "heatmap", z, zmin: -reach, zmax: reach, hoverongaps: false,
     xgap: +(k <= 40), ygap: +(k <= 40),
@@ -72,11 +72,11 @@ function correlations(label, ids, matrix, nameAt, onclick) {
     hovertext: z.map((row, i) => row.map((_, j) => pair(i, j))),
   };
   const annotations = k > 8 ? [] : z.flatMap((row, y) => row.map((r, x) => (
-    { x, y, text: r === null ? "" : figure(r), showarrow: false, font: { color: INK } })));
+    { x, y, text: r === null ? "" : formatNumber(r), showarrow: false, font: { color: INK } })));
   const style = { showgrid: false, ticks: "", showticklabels: k <= 40, tickfont: { size: k > 24 ? 9 : 11 } };
   return chart(label, Math.min(140 + 50 * k, 480), [trace], {
     annotations,
-    xaxis: named(ids.map(String), { ...style, range: [-0.5, k - 0.5] }),
-    yaxis: named(ids.map(nameAt), style),
+    xaxis: labelledAxis(ids.map(String), { ...style, range: [-0.5, k - 0.5] }),
+    yaxis: labelledAxis(ids.map(nameAt), style),
   }, onclick);
 }

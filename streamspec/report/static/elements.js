@@ -3,6 +3,7 @@
 let data; // what content.py made
 const state = {}; // the reader's choices, which outlast a new snapshot
 
+/** Create an element. Its name is a tag, and then any classes: "p.note". */
 function el(name, attributes = {}, ...children) {
   const [tag, ...classes] = name.split(".");
   const node = document.createElement(tag);
@@ -16,13 +17,13 @@ function el(name, attributes = {}, ...children) {
 }
 
 const count = (n) => Math.round(n).toLocaleString("en");
-const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+const countOf = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const percent = (share) => `${(100 * share).toFixed(share < 0.001 && share > 0 ? 2 : 1)}%`;
-const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-const cut = (text, n) => ([...text].length > n ? [...text].slice(0, n - 1).join("") + "…" : text);
+const capitalise = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const truncate = (text, n) => ([...text].length > n ? [...text].slice(0, n - 1).join("") + "…" : text);
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 
-function figure(x, digits = 3, isPadded = false) {
+function formatNumber(x, digits = 3, isPadded = false) {
   const notation = x && (Math.abs(x) >= 1e9 || Math.abs(x) < 1e-4) ? "scientific" : "standard";
   const shown = { minimumSignificantDigits: isPadded ? digits : 1, maximumSignificantDigits: digits };
   return x.toLocaleString("en", { ...shown, notation }).replace("-", "−");
@@ -30,8 +31,8 @@ function figure(x, digits = 3, isPadded = false) {
 
 const component = (id) => [...data.components, ...data.retired].find((each) => each.id === id);
 const heaviest = () => [...data.components].sort((a, b) => b.weight - a.weight);
-const nameOf = (id) => `${capital(data.noun)} ${id}`;
-const own = (text) => el("bdi", {}, text); // the user's text, which may run right to left
+const nameOf = (id) => `${capitalise(data.noun)} ${id}`;
+const userText = (text) => el("bdi", {}, text); // the user's text, which may run right to left
 const note = (...text) => el("p.note", {}, text);
 const section = (title, ...children) => el("section", {}, el("h2", {}, title), children);
 const scroller = (id, label, child) =>
@@ -47,12 +48,12 @@ function table(header, rows) {
   return el("table", {}, el("thead", {}, head), el("tbody", {}, body));
 }
 
-/** The value of a choice: the reader's while it is on offer, and otherwise the first. */
-const chosen = (key, values) => (values.includes(state[key]) ? state[key] : values[0]);
+/** The reader's choice for as long as it is among the values, and otherwise the first of them. */
+const currentChoice = (key, values) => (values.includes(state[key]) ? state[key] : values[0]);
 
 /** Radio buttons for `state[key]`, from pairs of a value and its label. */
-function choice(key, label, options) {
-  const current = chosen(key, options.map(([value]) => value));
+function radioGroup(key, label, options) {
+  const current = currentChoice(key, options.map(([value]) => value));
   const button = ([value, text]) =>
     el("label", {}, el("input", {
       type: "radio", name: key, id: `${key}-${value}`, checked: value === current ? "" : null,
@@ -69,8 +70,8 @@ function download(name, text) {
 }
 
 /** A value to the digits that its error leaves meaningful. */
-function estimate(value, error) {
+function estimateWithError(value, error) {
   const digits = error && value ? Math.floor(Math.log10(Math.abs(value))) - Math.floor(Math.log10(error)) + 2 : 3;
-  const text = figure(value, Math.min(Math.max(digits, 1), 7), Boolean(value && error));
-  return el("span.estimate", {}, text, el("small", {}, ` ± ${figure(error, 2)}`));
+  const text = formatNumber(value, Math.min(Math.max(digits, 1), 7), Boolean(value && error));
+  return el("span.estimate", {}, text, el("small", {}, ` ± ${formatNumber(error, 2)}`));
 }

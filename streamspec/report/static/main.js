@@ -1,16 +1,23 @@
 // Put the page together, and on a server follow its snapshots.
 
-const SECTIONS = { topics: topicSections, rankings: groupSections, ratings: groupSections, experts: expertSections };
+// How each task is drawn. Topics are too many to tell apart by colour, so they have one.
+const LAYOUTS = {
+  topics: { sections: topicSections, hasOneColour: true },
+  rankings: { sections: groupSections },
+  ratings: { sections: groupSections, showsRatings: true },
+  experts: { sections: expertSections },
+};
+const taskLayout = () => LAYOUTS[data.family] ?? { sections: historySections };
 const POLL_MILLISECONDS = 2000;
 const main = document.querySelector("main"), liveness = el("p.note.live", { role: "status" });
 
 function header() {
   const { n_read, n_bad, problem } = data.examples;
   const unplaced = n_read - n_bad - (data.n_placed ?? n_read);
-  return el("header", {}, el("h1", {}, own(data.title)), liveness,
-    el("p", {}, `After ${counted(data.n_seen, "record")}, `, !data.components && "the model is not ready: ", data.reason, "."),
-    n_bad > 0 && note(`${count(n_bad)} of ${counted(n_read, "example")} could not be read. The first: `, own(problem)),
-    unplaced > 0.05 * n_read && note(`${count(unplaced)} of ${counted(n_read, "example")} had no word that the model knows.`));
+  return el("header", {}, el("h1", {}, userText(data.title)), liveness,
+    el("p", {}, `After ${countOf(data.n_seen, "record")}, `, !data.components && "the model is not ready: ", data.reason, "."),
+    n_bad > 0 && note(`${count(n_bad)} of ${countOf(n_read, "example")} could not be read. The first: `, userText(problem)),
+    unplaced > 0.05 * n_read && note(`${count(unplaced)} of ${countOf(n_read, "example")} had no word that the model knows.`));
 }
 
 function downloads() {
@@ -20,7 +27,7 @@ function downloads() {
 }
 
 /** Replace an element's content, and keep the reader's focus, scrolling and open lists. */
-async function swap(parent, children) {
+async function replaceContent(parent, children) {
   const focused = document.activeElement?.id, top = scrollY;
   const kept = [...parent.querySelectorAll(".scroller, aside, details")]
     .map(({ id, scrollTop, scrollLeft, open }) => [id, { scrollTop, scrollLeft, open }]);
@@ -32,14 +39,14 @@ async function swap(parent, children) {
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   scrollTo(0, top);
   if (data.components) markPicked();
-  await Promise.all(undrawn.splice(0).map((draw) => draw()));
+  await Promise.all(pendingCharts.splice(0).map((draw) => draw()));
   main.ariaBusy = false;
 }
 
 function render() {
   document.title = `${data.title} · streamspec`;
   if (data.components) state.topic = pickedId(); // so that it stays when another outgrows it
-  return swap(main, [header(), data.components && [SECTIONS[data.family](), downloads()]]);
+  return replaceContent(main, [header(), data.components && [taskLayout().sections(), downloads()]]);
 }
 
 function change(choices) {
@@ -47,6 +54,7 @@ function change(choices) {
   render();
 }
 
+/** Poll the server, and draw each new snapshot unless the reader is selecting or dragging. */
 async function follow() {
   let version;
   main.replaceChildren(liveness);

@@ -9,43 +9,48 @@ const MARKS = {
 };
 const SOURCES = { examples: "In the documents", stream: "While learning" };
 
+/** The sections that any task can have. */
+function historySections() {
+  return [section("Shares over time", timeline()), eventSection()];
+}
+
 function currentView() {
-  const source = chosen("source", data.views.map((view) => view.source));
+  const source = currentChoice("source", data.views.map((view) => view.source));
   return data.views.find((view) => view.source === source);
 }
 
-const iso = (seconds) => new Date(1000 * seconds).toISOString().slice(0, -1).replace("T", " ");
+const isoTime = (seconds) => new Date(1000 * seconds).toISOString().slice(0, -1).replace("T", " ");
 const isBursty = (view) => view.stretches.length > 1;
 const extent = (view) => [view.dated ? view.stretches[0].from : 0, view.stretches.at(-1).to];
 
-function when(view, place) {
+function formatPlace(view, place) {
   const [from, to] = extent(view), days = (to - from) / 86400;
   if (!view.dated) return `record ${count(place)}`;
-  return iso(place).slice(0, days > 7000 ? 4 : days > 20 ? 10 : 19);
+  return isoTime(place).slice(0, days > 7000 ? 4 : days > 20 ? 10 : 19);
 }
 
-/** Each stretch, with the [place, x] of its start, its points and its end. Bursts lie between 0
- * and 1, with room by their records: by the clock, a busy day would be a sliver. */
-function laidOut(view) {
-  const n = view.stretches.length, least = Math.min(0.09, 0.5 / n), gap = least / 5;
-  const free = 1 - n * least - (n - 1) * gap, total = sum(view.sizes);
+/** Give each stretch its knots: the [place, x] of its start, its points and its end. Bursts lie
+ * between 0 and 1, each as wide as its records, since by the clock a busy day would be a sliver. */
+function layOutStretches(view) {
+  const n = view.stretches.length, minWidth = Math.min(0.09, 0.5 / n), gap = minWidth / 5;
+  const free = 1 - n * minWidth - (n - 1) * gap, total = sum(view.sizes);
   let x = -gap;
   return view.stretches.map(({ end, from, to }, s) => {
     const start = s ? view.stretches[s - 1].end : 0, sizes = view.sizes.slice(start, end);
-    const places = [from, ...view.places.slice(start, end), to], unit = least / sum(sizes) + free / total;
+    const places = [from, ...view.places.slice(start, end), to], unit = minWidth / sum(sizes) + free / total;
     const xs = [x += gap, ...sizes.map((size) => (x += size * unit) - (size * unit) / 2), x];
     return { start, knots: places.map((place, i) => [place, isBursty(view) ? xs[i] : place]) };
   });
 }
 
 const sum = (numbers) => numbers.reduce((a, b) => a + b);
-const at = (view, x) => (view.dated && !isBursty(view) ? iso(x) : x);
+const axisValue = (view, x) => (view.dated && !isBursty(view) ? isoTime(x) : x);
 
 /** A place's x. One without records goes to the nearest end of a stretch. */
 function xOf(stretches, place) {
   const beyond = ({ knots }) => Math.max(knots[0][0] - place, place - knots.at(-1)[0]);
   const { knots } = stretches.reduce((a, b) => (beyond(b) < beyond(a) ? b : a));
-  const i = knots.findIndex(([own]) => own >= place);
+  const i = knots.findIndex(([knot]) => knot >= place);
   if (i <= 0) return knots.at(i)[1];
   const [[from, left], [to, right]] = knots.slice(i - 1);
   return left + ((right - left) * (place - from)) / (to - from);
@@ -55,7 +60,7 @@ function timeAxis(view, more) {
   const tickformatstops = view.dated ? [{ dtickrange: ["M1", "M6"], value: "%b<br>%Y" }] : [];
   const axis = isBursty(view)
     ? { type: "linear", range: [0, 1], ...burstTicks(view), tickfont: { size: 10.5 }, showgrid: false }
-    : { type: view.dated ? "date" : "linear", range: extent(view).map((x) => at(view, x)), nticks: 6, tickformatstops };
+    : { type: view.dated ? "date" : "linear", range: extent(view).map((x) => axisValue(view, x)), nticks: 6, tickformatstops };
   return { ...more, ...axis, automargin: false, tickangle: 0, ticklabeloverflow: "hide past div" };
 }
 
@@ -66,23 +71,23 @@ function burstTicks(view) {
     const [, day, month, year, time] = new Date(1000 * place).toUTCString().split(" ");
     return days > 365 ? [month, year] : days > 4 ? [+day, month] : [time.slice(0, 5), `${+day} ${month}`];
   };
-  const named = (first, last = first) => {
+  const tickLabel = (first, last = first) => {
     const [[a, b], [c, d]] = [first, last].map(parts), isRange = days > 4 && days <= 365 && b === d && a !== c;
     return isRange ? `${a}–${c}<br>${b}` : parts((first + last) / 2).join("<br>");
   };
-  const ticks = laidOut(view).flatMap(({ knots }) => {
+  const ticks = layOutStretches(view).flatMap(({ knots }) => {
     const [[first, left], [last, right]] = [knots[0], knots.at(-1)], n = Math.floor((right - left) / 0.12);
-    if (n < 2) return [[(left + right) / 2, named(first, last)]];
+    if (n < 2) return [[(left + right) / 2, tickLabel(first, last)]];
     return Array.from({ length: n }, (_, i) => {
       const away = ([, x]) => Math.abs(x - left - ((i + 0.5) * (right - left)) / n);
       const [place, x] = knots.reduce((a, b) => (away(b) < away(a) ? b : a));
-      return [x, named(place)];
+      return [x, tickLabel(place)];
     });
   }).reduce((kept, tick) => (tick[0] - kept.at(-1)?.[0] < 0.1 ? kept : [...kept, tick]), []);
   return { tickvals: ticks.map(([x]) => x), ticktext: ticks.map(([, text]) => text) };
 }
 
-/** Runs of [x, share, place], broken at silences and where the id was not in the model. */
+/** Runs of [x, share, place], broken at long gaps and where the id was not in the model. */
 function runsOf(stretches, row) {
   const runs = [];
   for (const { start, knots } of stretches) {
@@ -99,20 +104,20 @@ function runsOf(stretches, row) {
   return runs;
 }
 
-/** Other families' colours tell their components apart. */
-const standsOut = (row) => data.family === "topics" && row.arrival !== null && colourOf(row.id) !== MUTED;
+/** Whether to show a late arrival in the accent colour, which only a single colour leaves free. */
+const isHighlighted = (row) => taskLayout().hasOneColour && row.arrival !== null && colourOf(row.id) !== MUTED;
 
 /** A row's traces. `height` takes a share to its y. */
-function ridge(view, row, height) {
-  const colour = standsOut(row) ? ACCENT : colourOf(row.id);
-  const stretches = laidOut(view), runs = runsOf(stretches, row);
+function ridgeTraces(view, row, height) {
+  const colour = isHighlighted(row) ? ACCENT : colourOf(row.id);
+  const stretches = layOutStretches(view), runs = runsOf(stretches, row);
   const line = (paths) => {
     const points = paths.flatMap((path) => [...path, null]);
     return {
       mode: "lines",
-      x: points.map((p) => p && at(view, p[0])),
+      x: points.map((p) => p && axisValue(view, p[0])),
       y: points.map((p) => p && height(p[1])),
-      hovertext: points.map((p) => p && `${percent(p[1])} around ${when(view, p[2])}`),
+      hovertext: points.map((p) => p && `${percent(p[1])} around ${formatPlace(view, p[2])}`),
     };
   };
   const areas = runs.map((run) => [run[0].with(1, 0), ...run, run.at(-1).with(1, 0)]);
@@ -121,9 +126,9 @@ function ridge(view, row, height) {
     { ...line(runs), line: { color: colour, width: 1.3 } },
     {
       mode: "markers", cliponaxis: false,
-      x: row.marks.map(({ place }) => at(view, xOf(stretches, place))),
+      x: row.marks.map(({ place }) => axisValue(view, xOf(stretches, place))),
       y: row.marks.map(() => height(0)),
-      hovertext: row.marks.map(({ kind, place }) => `${MARKS[kind][2]}: ${when(view, place)}`),
+      hovertext: row.marks.map(({ kind, place }) => `${MARKS[kind][2]}: ${formatPlace(view, place)}`),
       marker: {
         symbol: row.marks.map(({ kind }) => MARKS[kind][1]),
         color: row.marks.map(({ kind }) => (kind === "born" || kind === "rose" ? ACCENT : INK)),
@@ -137,7 +142,7 @@ function ridge(view, row, height) {
 const peakOf = (row) => Math.max(largest(row.shares), 1e-4);
 
 function shareChart(view, row) {
-  return chart(`The share of ${nameOf(row.id)} over time`, 130, ridge(view, row, (s) => s), {
+  return chart(`The share of ${nameOf(row.id)} over time`, 130, ridgeTraces(view, row, (s) => s), {
     margin: { l: 44, r: 20, t: 6, b: 36 },
     xaxis: timeAxis(view, { showgrid: false }),
     yaxis: { tickformat: ".2~%", nticks: 4, range: [0, 1.08 * peakOf(row)] },
@@ -150,33 +155,33 @@ function timeline(onpick) {
   const arrival = (each) => rowOf(each.id)?.arrival ?? 1e99;
   const orders = [["arrival", "By arrival"], ["size", "By size"]]
     .slice(view?.rows.some((row) => row.arrival !== null) ? 0 : 1);
-  if (data.family !== "topics") orders.reverse();
-  const byArrival = chosen("order", orders.map(([value]) => value)) === "arrival";
+  if (!taskLayout().hasOneColour) orders.reverse();
+  const byArrival = currentChoice("order", orders.map(([value]) => value)) === "arrival";
   const listed = [...heaviest(), ...data.retired.filter((each) => rowOf(each.id))];
   if (byArrival) listed.sort((a, b) => arrival(a) - arrival(b));
   const isFew = listed.length <= 8, step = isNarrow() ? 54 : isFew ? 64 : listed.length > 30 ? 26 : 32;
   const scales = [["own", "Own scale"], ["same", "Same scale"]];
   if (isFew) scales.reverse();
-  const isOwn = chosen("scale", scales.map(([value]) => value)) === "own";
+  const isOwn = currentChoice("scale", scales.map(([value]) => value)) === "own";
 
   const rows = listed.map((each) => el(onpick ? "button.row" : "div.row", {
     id: `row-${each.id}`, "data-id": each.id, title: each.label, style: `height: ${step}px`,
     onclick: () => onpick?.(each.id), onkeydown: stepThroughRows,
-  }, el("span.name", {}, chip(each.id), own(each.label),
+  }, el("span.name", {}, chip(each.id), userText(each.label),
     el("span.weight", {}, each.retired ? "retired" : percent(each.weight)))));
   if (!view) return [el("div.rows.bare", {}, rows), note("There is no history to draw yet.")];
 
-  const highest = largest(view.rows.map(peakOf)), room = isNarrow() ? 0.48 : 0.8;
+  const highest = largest(view.rows.map(peakOf)), ridgeHeight = isNarrow() ? 0.48 : 0.8;
   const drawn = listed.map((each, i) => [rowOf(each.id), i + 0.92]).filter(([row]) => row);
   const margin = { l: 6, r: 52, t: 0, b: 6 };
   const ridges = chart("Shares over time", step * listed.length + margin.b, drawn.flatMap(([row, base]) => (
-    ridge(view, row, (share) => base - (room * share) / (isOwn ? peakOf(row) : highest)))), {
+    ridgeTraces(view, row, (share) => base - (ridgeHeight * share) / (isOwn ? peakOf(row) : highest)))), {
     margin,
     xaxis: timeAxis(view, { showticklabels: false, showgrid: !isNarrow() }),
     yaxis: { visible: false, range: [listed.length, 0], automargin: false },
     annotations: drawn.map(([row, base]) => ({
-      xref: "paper", x: 1, xanchor: "right", xshift: 50, y: base - room / 2, showarrow: false,
-      text: `${figure(100 * peakOf(row), 2)}%`, font: { size: 11 },
+      xref: "paper", x: 1, xanchor: "right", xshift: 50, y: base - ridgeHeight / 2, showarrow: false,
+      text: `${formatNumber(100 * peakOf(row), 2)}%`, font: { size: 11 },
     })),
   });
   ridges.onclick = ({ clientY }) => {
@@ -191,12 +196,12 @@ function timeline(onpick) {
   const kinds = new Set(view.rows.flatMap((row) => row.marks.map((mark) => mark.kind)));
   return [
     el("div.controls", {},
-      choice("source", "Shares of", data.views.map(({ source }) => [source, SOURCES[source]])),
-      choice("order", "Order", orders), listed.length > 1 && choice("scale", "Scale", scales)),
+      radioGroup("source", "Shares of", data.views.map(({ source }) => [source, SOURCES[source]])),
+      radioGroup("order", "Order", orders), listed.length > 1 && radioGroup("scale", "Scale", scales)),
     el("div.axis", {}, el("span.key", {}, Object.keys(MARKS).filter((k) => kinds.has(k)).map(mark),
       !isNarrow() && el("span.weight", {}, "weight")), axis),
     el("div.rows", {}, rows, ridges),
-    note(about(view), isOwn && " Each row is scaled to its own peak.",
+    note(describeView(view), isOwn && " Each row is scaled to its own peak.",
       " The weight is today's model's own estimate, and need not lie within the shares drawn."),
   ];
 }
@@ -209,19 +214,19 @@ function stepThroughRows(event) {
   if (!isNarrow()) next.click();
 }
 
-function about(view) {
+function describeView(view) {
   const axis = view.dated ? "by date (UTC)" : "by position", plural = `${data.noun}s`;
-  const total = sum(view.sizes), [from, to] = extent(view).map((place) => when(view, place));
+  const total = sum(view.sizes), [from, to] = extent(view).map((place) => formatPlace(view, place));
   return [
     view.source === "examples"
-      ? `Shares of ${counted(total, "document")} ${axis}, as today's ${plural} see them.`
+      ? `Shares of ${countOf(total, "document")} ${axis}, as today's ${plural} see them.`
       : `Shares of the stream ${axis}, as the model saw it then. A row is blank while its ` +
         `${data.noun} was not in the model, although the stream may have had it.`,
     view.source === "examples" && data.moved_on &&
       ` Much of the stream went to ${plural} that are now retired, so today's may misread its past.`,
     isBursty(view) && ` The records come in bursts, from ${from} to ${to}, so the axis gives room ` +
       "by records and not by days, and is cut where there are none for long.",
-    view.rows.some(standsOut) && " Orange rows arrive after the start.",
+    view.rows.some(isHighlighted) && " Orange rows arrive after the start.",
     view.source === "examples" && view.rows.some((row) => row.marks.some(({ kind }) => kind === "born")) &&
       " Born is when the model found it, which may be long after its first documents.",
     view.is_partial && ` Minor retired ${plural} are not shown.`,
@@ -229,30 +234,30 @@ function about(view) {
 }
 
 const mark = (kind) => el(`span.mark.${kind}`, {}, el("i", { "aria-hidden": true }, MARKS[kind][0]), MARKS[kind][2]);
-const moment = (event) => event.date?.slice(0, 16) ?? `record ${count(event.n_seen)}`;
+const eventTime = (event) => event.date?.slice(0, 16) ?? `record ${count(event.n_seen)}`;
 
 function eventList(events, onpick) {
   const name = ({ id, label }) => (onpick && component(id)
-    ? el("button.link", { onclick: () => onpick(id) }, own(label)) : own(label));
+    ? el("button.link", { onclick: () => onpick(id) }, userText(label)) : userText(label));
   return el("ol.events", {}, events.toReversed().map((event) => el("li", {},
-    el("span.when", {}, moment(event)), mark(event.kind),
+    el("span.when", {}, eventTime(event)), mark(event.kind),
     el("span.what", {}, chip(event.id), name(event)), el("span.weight", {}, percent(event.share)))));
 }
 
 function eventSection(onpick) {
   const early = data.events.filter((event) => event.early);
-  const news = data.events.filter((event) => !event.early);
-  const kinds = Object.keys(MARKS).filter((kind) => news.some((event) => event.kind === kind));
-  const kind = chosen("kind", ["all", ...kinds]);
+  const later = data.events.filter((event) => !event.early);
+  const kinds = Object.keys(MARKS).filter((kind) => later.some((event) => event.kind === kind));
+  const kind = currentChoice("kind", ["all", ...kinds]);
   return section("What happened",
-    note(news.length
+    note(later.length
       ? `Newest first, with the share at the time. Born is when the model found it, ` +
         "shifted when it had changed much, and surged when its share had more than doubled."
       : "Nothing has been born, retired, shifted or surged since the model's first records."),
-    kinds.length > 1 && el("div.controls", {}, choice("kind", "Kind", ["all", ...kinds].map((k) => [k, capital(k)]))),
-    news.length > 0 && scroller("events", "Events",
-      eventList(news.filter((event) => kind === "all" || event.kind === kind), onpick)),
+    kinds.length > 1 && el("div.controls", {}, radioGroup("kind", "Kind", ["all", ...kinds].map((k) => [k, capitalise(k)]))),
+    later.length > 0 && scroller("events", "Events",
+      eventList(later.filter((event) => kind === "all" || event.kind === kind), onpick)),
     early.length > 0 && el("details", { id: "early" },
-      el("summary", { id: "early-summary" }, `${counted(early.length, "event")} while the model was starting`),
+      el("summary", { id: "early-summary" }, `${countOf(early.length, "event")} while the model was starting`),
       scroller("early-events", "Early events", eventList(early, onpick))));
 }

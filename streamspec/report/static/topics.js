@@ -1,6 +1,6 @@
 // Topics: the list, the one that is picked, the map and the network.
 
-const pickedId = () => chosen("topic", [...heaviest(), ...data.retired].map((each) => each.id));
+const pickedId = () => currentChoice("topic", [...heaviest(), ...data.retired].map((each) => each.id));
 
 function topicSections() {
   const detail = el("aside", { id: "detail", "aria-label": `The chosen ${data.noun}` }, topicDetail());
@@ -15,7 +15,7 @@ function topicSections() {
 function pickTopic(id) {
   state.topic = id;
   const detail = document.getElementById("detail");
-  swap(detail, topicDetail());
+  replaceContent(detail, topicDetail());
   detail.scrollTop = 0;
   const { top } = detail.getBoundingClientRect();
   if (top < -20 || top > innerHeight - 200) detail.scrollIntoView();
@@ -34,7 +34,7 @@ function topicDetail() {
   const back = () => document.getElementById(`row-${topic.id}`)?.focus();
   return [
     el("button.link.back", { onclick: back }, "↑ Back to the list"),
-    el("h2", {}, chip(topic.id), own(topic.label)),
+    el("h2", {}, chip(topic.id), userText(topic.label)),
     note(topic.retired ? "Retired: the model keeps only these words of it." : `Weight ${percent(topic.weight)}`),
     !topic.retired && wordBars(topic),
     topic.documents?.length > 0 && [el("h3", {}, "Typical documents"), topic.documents.map((d) => excerpt(d, topic))],
@@ -53,7 +53,7 @@ function wordBars(topic) {
     value.textContent = `Relevance ${(step() / steps).toFixed(1)}`;
     list.replaceChildren(...words.map(([word, here, overall]) => el("li",
       { title: `${word}: ${percent(here)} here, and ${percent(overall)} of the whole stream` },
-      own(word), el("span.bars", {}, bar("here", here), bar("overall", overall)),
+      userText(word), el("span.bars", {}, bar("here", here), bar("overall", overall)),
       el("span.weight", {}, percent(here)))));
   }
   fill();
@@ -70,26 +70,26 @@ function wordBars(topic) {
 }
 
 function excerpt({ text, name, date, share }, topic) {
-  const telling = new Set(topic.orders[data.relevance].map((i) => topic.words[i][0].toLowerCase()));
+  const topWords = new Set(topic.orders[data.relevance].map((i) => topic.words[i][0].toLowerCase()));
   const parts = text.split(/([\p{L}\p{M}\p{N}_]+)/u);
   return el("blockquote", {},
-    el("p", { dir: "auto" }, parts.map((p) => (telling.has(p.toLowerCase()) ? el("b", {}, p) : p))),
-    el("footer", {}, own(name), date && ` · ${date.slice(0, 10)}`, ` · ${Math.round(100 * share)}% this ${data.noun}`));
+    el("p", { dir: "auto" }, parts.map((p) => (topWords.has(p.toLowerCase()) ? el("b", {}, p) : p))),
+    el("footer", {}, userText(name), date && ` · ${date.slice(0, 10)}`, ` · ${Math.round(100 * share)}% this ${data.noun}`));
 }
 
-const firstWords = (id, n) => cut(component(id).label.split(" ").slice(0, n).join(" "), 9 + 5 * n);
+const firstWords = (id, n) => truncate(component(id).label.split(" ").slice(0, n).join(" "), 9 + 5 * n);
 
-function bubbles(ids, points, nWords, size) {
+function bubbleTraces(ids, points, nWords, size) {
   return [{
     mode: "markers+text", x: points.map((p) => p[0]), y: points.map((p) => p[1]), customdata: ids,
-    text: ids.map((id) => (nWords || isNarrow() ? String(id) : plain(firstWords(id, 1)))),
+    text: ids.map((id) => (nWords || isNarrow() ? String(id) : escapeMarkup(firstWords(id, 1)))),
     textfont: { color: INK, size: nWords ? 11 : 10 },
-    hovertext: ids.map((id) => `${described(id)}<br>${percent(component(id).weight)}`),
+    hovertext: ids.map((id) => `${hoverLabel(id)}<br>${percent(component(id).weight)}`),
     marker: { size: ids.map(size), color: "#cfe0ee", opacity: 0.9, line: { color: BLUE, width: nWords ? 1 : 0 } },
     cliponaxis: false,
   }, {
     mode: "markers+text", x: points.map((p) => p[0]), y: points.map((p) => p[1]), hoverinfo: "skip",
-    text: ids.map((id) => plain(firstWords(id, nWords))), textposition: "bottom center",
+    text: ids.map((id) => escapeMarkup(firstWords(id, nWords))), textposition: "bottom center",
     marker: { size: ids.map((id) => 0.8 * size(id)), opacity: 0 }, textfont: { size: 11 }, cliponaxis: false,
   }].slice(0, nWords ? 2 : 1);
 }
@@ -98,7 +98,7 @@ function mapSection() {
   const { ids, points, correlation } = data.map, k = ids.length, hidden = { visible: false };
   const widest = (isNarrow() ? 0.7 : 1) * (k > 40 ? 34 : 52), most = heaviest()[0].weight;
   const size = (id) => Math.max(6, widest * Math.sqrt(component(id).weight / most));
-  const traces = bubbles(ids, points, k > 40 ? 0 : k > 10 || isNarrow() ? 1 : 2, size);
+  const traces = bubbleTraces(ids, points, k > 40 ? 0 : k > 10 || isNarrow() ? 1 : 2, size);
   const layout = { xaxis: hidden, yaxis: hidden, margin: { l: 24, r: 24, t: 8, b: 20 } };
   return el("div.pair", {},
     section("Which are alike",
@@ -107,7 +107,7 @@ function mapSection() {
       chart("A map of the topics", Math.min(140 + 50 * k, 480), traces, layout, (p) => pickTopic(p.customdata))),
     section("Which go together",
       note("The correlation of their shares across documents: above zero, they appear together. Shares compete, so a little below is usual."),
-      correlations("Correlations", ids, correlation, (id) => `${firstWords(id, 1)} ${id}`, (p) => pickTopic(ids[p.y]))));
+      correlationChart("Correlations", ids, correlation, (id) => `${firstWords(id, 1)} ${id}`, (p) => pickTopic(ids[p.y]))));
 }
 
 function networkSection() {
@@ -120,8 +120,8 @@ function networkSection() {
     x: places[child][0], y: places[child][1], standoff: 18, startstandoff: 34, arrowhead: 2,
     arrowwidth: 1 + (1.5 * Math.abs(weight)) / strongest, arrowcolor: weight < 0 ? ACCENT : MUTED,
   }));
-  const traces = bubbles(ids, ids.map((id) => places[id]), isNarrow() ? 1 : 2, () => 30);
-  const end = (id) => el("span.what", {}, chip(id), own(firstWords(id, 2)));
+  const traces = bubbleTraces(ids, ids.map((id) => places[id]), isNarrow() ? 1 : 2, () => 30);
+  const end = (id) => el("span.what", {}, chip(id), userText(firstWords(id, 2)));
   return section(title,
     note("A weight is the child's tokens that one token of the parent brings, with its standard error."),
     el("div.pair", {},
@@ -129,5 +129,5 @@ function networkSection() {
         annotations, xaxis: { visible: false, range: [0, 1] }, yaxis: { visible: false, range: [depth + 0.45, -0.3] },
       }, (point) => pickTopic(point.customdata)),
       scroller("edges", "Edges", table(["Parent", "Child", "Weight"], links.map(
-        ([parent, child, weight, error]) => [end(parent), end(child), estimate(weight, error)])))));
+        ([parent, child, weight, error]) => [end(parent), end(child), estimateWithError(weight, error)])))));
 }

@@ -1,0 +1,176 @@
+"""The commands that only read a model. `predict`, `evaluate` and `report` put records to it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from streamspec.cli import display
+from streamspec.cli.terminal import count_of, printable, say
+from streamspec.core.options import flag
+from streamspec.core.registry import get_task
+from streamspec.core.snapshot import Snapshot
+from streamspec.daemon.endpoints import file_source
+from streamspec.daemon.options import RunOptions
+from streamspec.daemon.run import choose_field_options
+from streamspec.errors import BadRecord, BadSource
+from streamspec.evaluation.api import scorer_for
+from streamspec.pipeline.folder import Checkpoint
+from streamspec.records.fields import Fields, columns_of, fields_of, label, lookup, timestamp
+from streamspec.records.scanning import RecordScan, check_ready
+from streamspec.records.source import Record, Source
+from streamspec.storage.reports import is_report
+from streamspec_connectors.files.source import FileSource
+from streamspec_connectors.kafka.address import is_url
+
+
+def show(path: Path, n_details: int | None, as_json: bool) -> None:
+    """Print a model's components."""
+    snapshot = Checkpoint.read(path, "cpu").snapshot()
+    if as_json:
+        print(json.dumps(snapshot.describe(n_details or 10)))
+    else:
+        display.print_model(snapshot, n_details)
+
+
+def events(path: Path, as_json: bool) -> None:
+    """Print a model's events, a line each."""
+    for event in Checkpoint.read(path, "cpu").model.events:
+        print(json.dumps(asdict(event)) if as_json else printable(str(event)))
+
+
+def suggest(path: Path, as_json: bool) -> None:
+    """Print the number of components that a stored state supports."""
+    suggestion = Checkpoint.read(path, "cpu").estimator.suggest_k()
+    if as_json:
+        print(json.dumps(asdict(suggestion)))
+    else:
+        display.print_suggestion(suggestion)
+
+
+def predict(path: Path, names: Sequence[str], options: RunOptions) -> None:
+    """Print one line for each record, even a bad one, so that input and output line up."""
+    checkpoint, scan = Checkpoint.read(path, "cpu"), RecordScan()
+    snapshot = checkpoint.snapshot()
+    options.check_for(snapshot.family)
+    check_ready(snapshot)
+    fields = _choose_fields(checkpoint, options)
+    # A question may do without a field that the model learnt from, but not one named just now.
+    required = {} if fields.takes_plain_text else options.named_fields
+
+    def answer(record: Record) -> dict[str, Any]:
+        for option, field in required.items():
+            lookup(record.value, field, flag(option))
+        question = fields.question_for(record.value, snapshot)
+        return {**label(record.value), **snapshot.answer(question)}
+
+    for source in _open_files(names, replace(options, state=path), fields, snapshot):
+        source.own_arrays = fields.own_arrays
+        is_pipe = source.progress() is None  # its writer may be waiting for each answer
+        for record, result in scan.read(source, answer):
+            line = {"error": str(result)} if isinstance(result, BadRecord) else result
+            print(json.dumps({"position": record.where} | line), flush=is_pipe)
+    _tell_of_bad_records(scan, "No prediction for", "bad record")
+
+
+def evaluate(path: Path, names: Sequence[str], options: RunOptions, as_json: bool) -> None:
+    """Print a model's scores on the records of some files."""
+    checkpoint, scan = Checkpoint.read(path, "cpu"), RecordScan()
+    snapshot = checkpoint.snapshot()
+    options.check_for(snapshot.family)
+    scorer, fields = scorer_for(snapshot), _choose_fields(checkpoint, options)
+    sources = _open_files(names, replace(options, state=path), fields, snapshot)
+    for _ in scan.read_good(sources, lambda each: scorer.add(*fields.read_pair(each, snapshot))):
+        pass
+    if as_json:
+        print(json.dumps(scorer.scores()))
+    else:
+        display.print_scores(scorer.scores())
+    _tell_of_bad_records(scan, "Left out", "bad record")
+    for source in sources:
+        if source.was_read_by(checkpoint.positions):
+            say(f"The model has learnt {source.name}, so these scores flatter it.")
+
+
+def report(
+    path: Path, names: Sequence[str], options: RunOptions, output: Path, title: str | None
+) -> None:
+    """Write the report of a stored model."""
+    check_report_path(output)
+    checkpoint = Checkpoint.read(path, "cpu")
+    scan = write_report(checkpoint, names, replace(options, state=path), output, title)
+    _tell_of_bad_records(scan, "Left out", "bad record")
+
+
+def check_report_path(path: Path) -> None:
+    """Refuse a report's path before any work is done, and before a slip can overwrite data."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"the report's name must end in .html, and {path} does not")
+    if path.exists() and not is_report(path):
+        raise ValueError(f"{path} exists and is no report of streamspec's: name another file")
+    if not path.resolve().parent.is_dir():
+        raise ValueError(f"there is no folder {path.parent} for the report")
+
+
+def write_report(
+    checkpoint: Checkpoint,
+    given: Sequence[str | Source],
+    options: RunOptions,
+    output: Path,
+    title: str | None,
+) -> RecordScan:
+    """Write a report that shows the records of these sources, and return their counts."""
+    from streamspec.report import page  # a run without a report need not load it
+    from streamspec.report.content import Example
+
+    snapshot = checkpoint.snapshot()
+    options.check_for(snapshot.family)
+    if given and not get_task(snapshot.family).report.shows_records:
+        raise ValueError(f"a report of {snapshot.family} shows no records: leave the files out")
+    fields = _choose_fields(checkpoint, options)
+    sources = [
+        each if isinstance(each, Source) else _open_files([each], options, fields, snapshot)[0]
+        for each in given
+    ]
+    scan, dates = RecordScan(), RecordScan()
+
+    def read_example(record: Record) -> Example:
+        x, y = fields.read_example(record, snapshot)
+        time = record.time
+        if fields.time:
+            found = dates.apply(lambda each: timestamp(each, fields.time), record, record.where)
+            time = time if isinstance(found, BadRecord) else found
+        return Example(x, y, time, label(record.value).get("id", Path(record.where).name))
+
+    def read_examples() -> Iterator[Example]:
+        yield from scan.read_good(sources, read_example)
+        if "time_field" in options.named_fields and dates.n_bad and not dates.n_good:
+            raise BadSource(f"no record has a usable time: {dates.first_problem}")
+
+    page.write(snapshot, output, read_examples(), title, getattr(fields, "target", None))
+    _tell_of_bad_records(dates, "No date for", "record")
+    say(f"The report is in {output}." + (" It quotes records." if scan.n_good else ""))
+    return scan
+
+
+def _choose_fields(checkpoint: Checkpoint, options: RunOptions) -> Fields:
+    family = checkpoint.model.family
+    return fields_of(family, choose_field_options(family, options, checkpoint.options))
+
+
+def _open_files(
+    names: Sequence[str], options: RunOptions, fields: Fields, snapshot: Snapshot
+) -> list[FileSource]:
+    """Open files for questions. The model's own, which `options.state` locates, are left out."""
+    if any(map(is_url, names)):
+        raise ValueError("this reads files; for Kafka there is `streamspec learn --predictions`")
+    sources = [file_source(name, options, snapshot.family) for name in names]
+    for source in sources:
+        source.columns = columns_of(fields, snapshot)
+    return sources
+
+
+def _tell_of_bad_records(scan: RecordScan, verb: str, noun: str) -> None:
+    if scan.n_bad:
+        say(f"{verb} {count_of(scan.n_bad, noun)}. The first: {scan.first_problem}")

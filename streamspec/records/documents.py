@@ -1,0 +1,128 @@
+"""Find documents in records: texts, lists of tokens, or counts of words."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy.sparse import issparse
+from typing_extensions import TypedDict
+
+from streamspec.errors import BadRecord, excerpt
+from streamspec.records.fields import TEXT_FLAG, Fields, Sample, lookup, time_of
+from streamspec.records.source import Counts, Record
+from streamspec.text.tokenizer import Tokenizer
+from streamspec.topics.nmf.records import read_many
+from streamspec.topics.records import documents_in
+from streamspec.topics.snapshot import TopicSnapshot
+from streamspec.topics.task import TextOptions
+from streamspec.types import Token
+
+
+class TopicQuestion(TypedDict, total=False):
+    """A document, in one of three forms."""
+
+    text: str
+    """For a model that has a tokenizer."""
+    counts: dict[str, float | None]
+    """Words and their counts."""
+    tokens: list[str | int]
+    """In place of a text. Persistent topics need them in order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextFields(TextOptions, Fields):
+    """Reads a record's document."""
+
+    takes_plain_text = True
+
+    def sample(self, record: Record, model: Any) -> Sample:
+        value, tokenizer = record.value, model.tokenizer
+        words = self.question(value) if tokenizer or model.ordered else self._find_counts(value)
+        if tokenizer and isinstance(words, str):
+            words = tokenizer(words)
+        elif tokenizer and tokenizer.stop_words and isinstance(words, Counts):
+            dropped = set(tokenizer.stop_words)
+            words = {word: n for word, n in words.items() if str(word).lower() not in dropped}
+        t = time_of(record, self.time, model)
+        return Sample((words, t), words, "" if words else "there are no words in it")
+
+    def question(self, value: Any) -> str | list[Any] | Counts:
+        if isinstance(value, str | list | Counts):
+            return value
+        text = lookup(value, self.text, TEXT_FLAG)
+        if not isinstance(text, str | list):
+            raise BadRecord(f"the field {self.text!r} holds {excerpt(text)}, not text")
+        return text
+
+    @property
+    def document_field(self) -> str:
+        return self.text
+
+    def question_for(self, value: Any, snapshot: TopicSnapshot) -> str | list[Any] | Counts:
+        document = self.question(value)
+        if isinstance(document, str) and not snapshot.ordered:
+            require_tokenizer(snapshot)
+        return document
+
+    def read_request(self, body: Mapping[str, Any], snapshot: TopicSnapshot) -> Any:
+        text, counts, tokens = body.get("text"), body.get("counts"), body.get("tokens")
+        if snapshot.ordered:
+            if tokens is None and isinstance(text, str):
+                return text
+            if tokens is not None and text is None:
+                return tokens
+            raise BadRecord("give either text, as a string, or tokens")
+        if counts is None and text is None and isinstance(tokens, list):
+            return tokens
+        if counts is None and isinstance(text, str):
+            if not snapshot.tokenizer:
+                raise BadRecord("this model has no tokenizer: send counts, not text")
+            return text
+        if counts is None or text is not None:
+            raise BadRecord("give either text, as a string, or counts, or a list of tokens")
+        numbers = {int, float, type(None)}  # a model that allows no gaps refuses None itself
+        if not isinstance(counts, dict) or not set(map(type, counts.values())) <= numbers:
+            raise BadRecord("counts: give an object of words and their counts")
+        return counts
+
+    def read_example(self, record: Record, snapshot: TopicSnapshot) -> tuple[Any, None]:
+        return self.question(record.value), None  # a text stays whole, since the report quotes it
+
+    @classmethod
+    def split_batch(
+        cls, X: Any, words: Sequence[Token] | None, snapshot: TopicSnapshot
+    ) -> Iterable[Any]:
+        documents = documents_in(X)
+        if documents is not None:
+            return documents
+        is_matrix = issparse(X) or (isinstance(X, np.ndarray) and X.ndim == 2)
+        if snapshot.ordered or not (is_matrix or nw.dependencies.is_into_dataframe(X)):
+            records: Iterable[Any] = X
+            return records
+        table = read_many(X, words, None, getattr(snapshot, "missing", None))
+        return (dict(zip(tokens, counts.tolist(), strict=True)) for tokens, counts in table.rows())
+
+    @classmethod
+    def default_options(cls) -> dict[str, Any]:
+        return {"text": cls.text}  # in the file format, topics have a "time" only if it is set
+
+    def _find_counts(self, value: Any) -> Any:
+        """Return the counts in the field, or else the record itself as counts."""
+        if isinstance(value, str | Counts):
+            return value  # the model refuses text, and says to pass a tokenizer
+        has_default_field = isinstance(value, Mapping) and self.text == TextOptions.text
+        if has_default_field and not isinstance(value.get(self.text), str | Mapping):
+            return {token: count for token, count in value.items() if token != self.time}
+        return lookup(value, self.text, TEXT_FLAG)
+
+
+def require_tokenizer(model: Any) -> Tokenizer:
+    """Return the tokenizer of an estimator or snapshot that is about to be given text."""
+    if not isinstance(model.tokenizer, Tokenizer):
+        raise ValueError(
+            "this model learnt from word counts, and how to split text as they were split is "
+            "unknown: use it from Python, or learn with tokenizer=streamspec.Tokenizer()"
+        )
+    return model.tokenizer

@@ -1,0 +1,60 @@
+"""Write names, numbers, dates and tables as the page gets them."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+import regex
+from numpy.typing import ArrayLike
+
+from streamspec.core.tokens import format_token
+
+MIN_DATE_SECONDS, MAX_DATE_SECONDS = -6e10, 2.5e11
+"""Times between these fall in the years that a calendar can show."""
+
+_CONTROL = regex.compile(r"[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]")
+_FORMULA_START = regex.compile(r"(^|[;\t])(?=[\s\"]*[-=+@－＝＋＠])")
+
+
+def safe_text(token: Any) -> str:
+    r"""Write a token, and spell out whatever would control or reverse the text around it.
+
+    >>> print(safe_text(("new", "york")), safe_text("a\u202eb"))
+    new_york a\u202eb
+    """
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], format_token(token))
+
+
+def round_to_list(values: ArrayLike, places: int = 4) -> Any:
+    """Round an array, and return it as nested lists."""
+    return np.round(np.asarray(values, np.float64), places).tolist()
+
+
+def is_date(seconds: float | None) -> bool:
+    """Say whether a time can be shown as a date."""
+    return seconds is not None and MIN_DATE_SECONDS < seconds < MAX_DATE_SECONDS
+
+
+def format_date(seconds: float | None) -> str | None:
+    """Write a time in UTC, or return None if it is no date."""
+    if seconds is None or not is_date(seconds):
+        return None
+    return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(" ", "seconds")
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Write CSV in which no text is a formula, even to a spreadsheet that splits at semicolons.
+
+    >>> to_csv(["word", "weight"], [["=1+1", -0.5]]).split()
+    ['word,weight', "'=1+1,-0.5"]
+    """
+
+    def escape(cell: object) -> object:
+        return _FORMULA_START.sub(r"\1'", safe_text(cell)) if isinstance(cell, str) else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(escape, row) for row in (header, *rows))
+    return text.getvalue()
