@@ -185,13 +185,12 @@ class PreferenceAlgorithm(
         decays, n_current = self.half_life is not None, len(state.model)
         users = state.sketch.sample_users()
         analysis = self._analyse_moments(state.sketch, users, rng)
-        fitted: FittedGroups[PreferenceModelT] | None = None
+        without_declining = None
         if decays and self.polish and n_current == self.k < MAX_GROUPS:
-            fitted = self._fit_without_declining_group(state, users, rng)
-        if fitted is None:
-            fitted = self.fit(state, analysis, users, rng)
+            without_declining = self._fit_without_declining_group(state, users, rng)
+        fitted = without_declining or self.fit(state, analysis, users, rng)
+        model, residuals, why_one_group, notes = fitted
 
-        model = fitted.model
         if not (np.isfinite(model.scores).all() and np.isfinite(model.weights).all()):
             raise Unsolvable("the solver gave numbers that are not finite")
         has_few_users = users.weights.sum() < MIN_RECENT_USERS_PER_GROUP * n_current
@@ -201,9 +200,12 @@ class PreferenceAlgorithm(
         new = state.replace_model(model, self.k, decays)
         reason = f"the data supports {len(model)} of {self.k} groups"
         if len(model) == 1 < self.k:
-            reason += f": {fitted.why_one_group}"
-        reason = "; ".join([reason, *fitted.notes]) + quiet_remark(len(new.model) - len(model))
-        residuals = fitted.residuals | (analysis.estimate.residuals if analysis.estimate else {})
+            reason += f": {why_one_group}"
+        for note in notes:
+            reason += f"; {note}"
+        reason += quiet_remark(len(new.model) - len(model))
+        if analysis.estimate:
+            residuals = residuals | analysis.estimate.residuals
         return Proposal(new, reason, residuals, new.tracker.retires_any_of(state.tracker))
 
     @abc.abstractmethod
