@@ -18,10 +18,16 @@ templates_path = ["templates"]
 default_role = "code"
 autodoc_typehints = "none"  # the docstrings give the types
 autodoc_member_order = "groupwise"
-# Methods that come from these bases are documented once, on the base's page, or by river.
+# The public classes have these members for the package's own use.
+INTERNAL_MEMBERS = """
+    add codes columns count_rejection drop_features encoder extend find_exact_rows first_problem
+    forecast infer_taste inputs locate log_rejections observe ordered prefix_positions
+    with_common_line with_labels with_users
+"""
 autodoc_default_options = {
     "members": True,
-    "inherited-members": "Estimator, Snapshot, Base, Transformer, BaseException, tuple",
+    "inherited-members": "Base, BaseException, tuple",  # all but these classes' members
+    "exclude-members": ", ".join(INTERNAL_MEMBERS.split()),
 }
 numpydoc_show_class_members = False
 

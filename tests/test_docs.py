@@ -150,6 +150,11 @@ def test_the_api_reference_lists_every_public_name():
     assert set(streamspec.__all__) <= set(listed)
 
 
+def test_the_developer_page_shows_the_toy_estimator_as_it_is():
+    [listing] = read_blocks("docs/development.md", "python")
+    assert listing == (ROOT / "tests/toy_modes.py").read_text("utf-8")
+
+
 def test_a_benchmark_replaces_only_its_own_table(tmp_path):
     write_table = runpy.run_path(str(ROOT / "benchmarks/results.py"))["write_table"]
     page, other = tmp_path / "page.md", "\n<!-- table: b -->\nkept\n<!-- end of table -->\n"
