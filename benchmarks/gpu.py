@@ -67,7 +67,7 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
     def polishing(on: Device) -> np.ndarray:
         return (
             algorithm_of(anchor)
-            .refine(state, context, start, on, np.random.default_rng(0))
+            .refine(state, start, context, on, np.random.default_rng(0))
             .value.word_topic
         )
 
