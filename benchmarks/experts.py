@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from streamspec import SpectralExperts
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from regimes import Laws
+from regimes import PlantedExperts
 
 DATASETS = {  # the target, the features, and the number of random splits
     "insurance": ("charges", "age bmi children sex smoker", 3),
@@ -73,7 +73,7 @@ def batch_em(x, y, k: int, gated: bool):
 def measure_planted() -> None:
     runs = defaultdict(list)
     for seed in range(N_PROBLEMS):
-        truth = Laws(N_FEATURES, N_EXPERTS, 0.1**0.5, seed=seed)
+        truth = PlantedExperts(N_FEATURES, N_EXPERTS, 0.1**0.5, seed=seed)
         x, y, _ = truth.draw(N_ROWS)
         model, seconds = timed(learn_stream, SpectralExperts(N_EXPERTS), to_stream(x, y))
         runs["SpectralExperts"].append((truth.error(model), seconds))

@@ -21,7 +21,7 @@ import streamspec
 from streamspec.core.algorithm import Context
 from streamspec.sketches.gram import Gram
 from streamspec.solvers import tensor_regression
-from streamspec.solvers.device import CPU, Device, choose, to_host
+from streamspec.solvers.device import CPU, Device, choose_device, to_host
 from streamspec.topics.sparse import SparseState
 
 TESTS = Path(__file__).parent.parent / "tests"
@@ -76,13 +76,13 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
         return to_host(found.value).reshape(-1, 1)
 
     def refreshing(on: Device) -> np.ndarray:
-        with patch("streamspec.topics.algorithm.choose", lambda name, size: on):
+        with patch("streamspec.topics.algorithm.choose_device", lambda name, size: on):
             (twin := copy(anchor)).refresh()
         return twin._state.topics.word_topic
 
     def learning(on: Device) -> np.ndarray:
         model = streamspec.AnchorTopics(k, max_vocabulary=n_words)
-        with patch("streamspec.topics.algorithm.choose", lambda name, size: on):
+        with patch("streamspec.topics.algorithm.choose_device", lambda name, size: on):
             for batch in batches:
                 model.learn_many(batch)
             model.refresh()
@@ -123,7 +123,7 @@ def main() -> None:
     parser.add_argument("--features", type=int, default=20, help="of the regression")
     options = parser.parse_args()
     try:
-        gpu = choose("cuda", 0)
+        gpu = choose_device("cuda", 0)
     except RuntimeError as error:
         raise SystemExit(f"nothing was measured: {error}") from None
     parity = [sys.executable, "-m", "pytest", "-n", "auto", "-m", "", "-k", "cupy or test_gpu"]

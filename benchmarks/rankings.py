@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from streamspec import MixedRankings, RatingRanker
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from voting import Crowd
+from voting import PlantedGroups
 
 N_ITEMS, N_PLANTED_USERS, MAX_VOTES_PER_USER, N_RUNS = 100, 2000, 300, 2
 LEARNING_RATES = (0.005, 0.015, 0.04)
@@ -63,7 +63,7 @@ def draw_votes(ratings: pd.DataFrame, rng: np.random.Generator) -> list:
 
 
 def measure_votes(ratings: pd.DataFrame) -> None:
-    votes = Crowd(10, N_ITEMS, 0.1).votes(N_PLANTED_USERS, 310, concentration=1)
+    votes = PlantedGroups(10, N_ITEMS, 0.1).votes(N_PLANTED_USERS, 310, concentration=1)
     n_test = 10 * N_PLANTED_USERS
     planted = score_votes(votes[n_test:], votes[:n_test])
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from streamspec import AnchorTopics, Tokenizer
 from streamspec_connectors.spark import fit
-from streamspec_connectors.spark.reading import Reading
+from streamspec_connectors.spark.reading import FrameOptions
 from streamspec_connectors.spark.tree import MergeTree
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -60,7 +60,7 @@ def measure_sketch_size(spark, texts: list[str]) -> None:
             spark.range(0, n, 1, 1).selectExpr(f"id % {len(texts)} number").join(known, "number")
         )
         started = cpu_seconds()
-        tree = MergeTree.for_model(model, Reading.of(model, frame.schema))
+        tree = MergeTree.for_model(model, FrameOptions.of(model, frame.schema))
         (row,) = tree.sketch_partitions(frame).collect()
         seconds, size = cpu_seconds() - started, len(row["sketch"]) + len(row["summary"])
         rows.append([f"{n:,}", f"{n * mean / 1e6:,.0f}", f"{size / 1e6:.1f}", f"{seconds:.1f}"])

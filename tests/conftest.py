@@ -12,7 +12,7 @@ from planted import NAMES, World
 
 import streamspec
 from streamspec.cli import main
-from streamspec.solvers.device import CPU, Device, choose
+from streamspec.solvers.device import CPU, Device, choose_device
 
 # Its second device refuses every conversion to NumPy and every mix of devices, as a GPU would.
 STRICT = Device(array_api_strict, array_api_strict.Device("device1"))
@@ -23,7 +23,7 @@ def device(request):
     if request.param != "cupy":
         return {"numpy": CPU, "strict": STRICT}[request.param]
     try:
-        return choose("cuda", 0)
+        return choose_device("cuda", 0)
     except RuntimeError:
         pytest.skip("CuPy parity needs a GPU")
 

@@ -9,7 +9,7 @@ import streamspec
 
 
 @dataclass
-class Laws:
+class PlantedExperts:
     """A mixture of k lines in d features. Each row of `lines` is an intercept and its slopes."""
 
     d: int = 4
@@ -68,7 +68,7 @@ class Laws:
         return [snapshot.features.index(name) for name in self.features]
 
 
-def taught(rows, model=None, **settings):
+def fit_experts(rows, model=None, **settings):
     """Learn the rows one by one, by default with a new model, and refresh it."""
     model = model or streamspec.SpectralExperts(**settings)
     for x, y in rows:

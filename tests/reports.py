@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from planted import World, fit
-from regimes import taught
+from regimes import fit_experts
 
 import streamspec
 from streamspec.report.content import Example
@@ -73,7 +73,7 @@ def hostile_rows(n=400):
     x = rng.normal(size=(n, len(HOSTILE)))
     y = np.where(np.arange(n) % 2, 3 * x[:, 0] + 5, -2 * x[:, 0]) + 0.1 * rng.normal(size=n)
     rows = [(dict(zip(HOSTILE, a, strict=True)), b) for a, b in zip(x.tolist(), y, strict=True)]
-    return taught(rows, n_experts=2).snapshot(), [Example(*row) for row in rows]
+    return fit_experts(rows, n_experts=2).snapshot(), [Example(*row) for row in rows]
 
 
 def huge_topics(k=100, n_words=30_000):

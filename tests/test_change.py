@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import voting
 from planted import World, assert_same, feed, fit
-from regimes import Laws
+from regimes import PlantedExperts
 
 import streamspec
 from streamspec.core import history as spans
@@ -53,7 +53,7 @@ def test_a_new_theme_takes_the_place_of_one_that_has_ended(kind):
     "name", ["tensor", *(pytest.param(name, marks=thorough) for name in ("novel_pairs", "ratings"))]
 )
 def test_a_new_taste_group_takes_the_place_of_one_that_has_ended(name):
-    family, crowd = voting.Family(name), voting.Crowd(4, 20, seed=1)
+    family, crowd = voting.PreferenceVariant(name), voting.PlantedGroups(4, 20, seed=1)
     model, users = family.new(3, half_life=3000), 60 if family.rates else 25
 
     def arrive(rounds, shares):
@@ -75,7 +75,10 @@ def test_a_new_taste_group_takes_the_place_of_one_that_has_ended(name):
     ("seed", "gated"), [(0, False), *(pytest.param(s, s > 2, marks=thorough) for s in range(1, 6))]
 )
 def test_a_new_regime_takes_the_place_of_one_that_has_ended(seed, gated):
-    laws, model = Laws(4, 4, seed=seed, gated=gated), streamspec.SpectralExperts(3, half_life=800)
+    laws, model = (
+        PlantedExperts(4, 4, seed=seed, gated=gated),
+        streamspec.SpectralExperts(3, half_life=800),
+    )
 
     def nearest():
         snapshot = model.snapshot()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import voting
 from planted import World, assert_same, assert_sound, feed, fit
-from regimes import Laws, taught
+from regimes import PlantedExperts, fit_experts
 
 import streamspec
 
@@ -87,7 +87,7 @@ def test_without_a_polish_the_spectrum_alone_decides(world):
 
 @pytest.mark.parametrize("name", ["tensor", "ratings"])
 def test_the_planted_number_of_taste_groups(name):
-    family, crowd = voting.Family(name), voting.Crowd(4, 20)
+    family, crowd = voting.PreferenceVariant(name), voting.PlantedGroups(4, 20)
     stream = family.stream(crowd, 500)
     model = voting.feed(family.new(2), stream)
     suggestion = model.suggest_k()
@@ -101,14 +101,14 @@ def test_the_planted_number_of_taste_groups(name):
 
 
 def test_the_planted_number_of_experts():
-    laws = Laws(4, 4)
+    laws = PlantedExperts(4, 4)
     rows = laws.rows(2000)
-    model = taught(rows, n_experts=2)
+    model = fit_experts(rows, n_experts=2)
     suggestion = model.suggest_k()
     assert suggestion.k == 4
     assert suggestion.scores[4] > suggestion.scores[2] > 0
     assert laws.error(model.resized(4)) < 0.05
-    assert laws.error(found := taught(rows, n_experts="auto")) < 0.05
+    assert laws.error(found := fit_experts(rows, n_experts="auto")) < 0.05
     assert len(found.resized(2).snapshot().ids) == 2
 
 

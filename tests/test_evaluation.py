@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import voting
 from planted import World, fit
-from regimes import Laws, taught
+from regimes import PlantedExperts, fit_experts
 from scipy.stats import entropy
 
 import streamspec
@@ -45,8 +45,8 @@ def test_coherence_is_the_mean_npmi_and_any_form_of_batch_gives_it(world):
 
 
 def test_votes_and_ratings_are_scored_by_their_predictions():
-    for family in map(voting.Family, ("tensor", "ratings")):
-        stream = family.stream(voting.Crowd(2, 12), 150)
+    for family in map(voting.PreferenceVariant, ("tensor", "ratings")):
+        stream = family.stream(voting.PlantedGroups(2, 12), 150)
         model, held = voting.fit(family.new(), stream[200:]), stream[:200]
         scores = evaluate(model, *family.batch(held))
         snapshot = model.snapshot()
@@ -64,8 +64,8 @@ def test_votes_and_ratings_are_scored_by_their_predictions():
 
 
 def test_experts_reach_the_planted_density_and_refuse_other_columns():
-    laws = Laws(2, 1, noise=0.5)
-    model = taught(laws.rows(1000), n_experts=1)
+    laws = PlantedExperts(2, 1, noise=0.5)
+    model = fit_experts(laws.rows(1000), n_experts=1)
     X, y = map(list, zip(*laws.rows(1000), strict=True))
     scores = evaluate(model, pd.DataFrame(X), y)
     expected = {
@@ -87,7 +87,7 @@ def test_experts_reach_the_planted_density_and_refuse_other_columns():
 
 
 def test_the_evaluate_command_for_each_family(run):
-    crowd, rows = voting.Crowd(2, 12), Laws(2, 2).rows(400)
+    crowd, rows = voting.PlantedGroups(2, 12), PlantedExperts(2, 2).rows(400)
     tables = {
         "topics": ("perplexity", {"text": World(prefix="word").texts(400)}),
         "rankings": (

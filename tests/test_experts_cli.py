@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from planted import assert_same
-from regimes import Laws, taught
+from regimes import PlantedExperts, fit_experts
 from rich.console import Console
 from test_docs import run_page
 from test_rankings_cli import lines, write
@@ -16,7 +16,7 @@ from streamspec.cli.components import draw_experts
 
 PAIRS = [
     (x | {"shop": "ab"[i % 2]}, y + i % 2)
-    for i, (x, y) in enumerate(Laws(2, 2, gated=True).rows(400))
+    for i, (x, y) in enumerate(PlantedExperts(2, 2, gated=True).rows(400))
 ]
 ROWS = [{"id": i} | x | {"y": y} for i, (x, y) in enumerate(PAIRS)]
 LEARN = "learn experts rows.csv --target y --state state"
@@ -24,7 +24,7 @@ LEARN = "learn experts rows.csv --target y --state state"
 
 @pytest.fixture(scope="module")
 def model():
-    return taught(PAIRS)
+    return fit_experts(PAIRS)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from planted import assert_same
-from regimes import taught
+from regimes import fit_experts
 from test_docs import run_page
 from test_rankings_cli import lines, write
 
@@ -30,7 +30,7 @@ def rides(n=120, **columns):
 
 
 def fit(rows, **settings):
-    return taught(rows, n_experts=1, **settings)
+    return fit_experts(rows, n_experts=1, **settings)
 
 
 def shared_text(model):
@@ -211,7 +211,7 @@ def test_numbers_as_text_and_gaps_in_any_batch(form):
         rows = [({str(name): cell for name, cell in x.items()}, y) for x, y in rows]
     model, expected = SpectralExperts(1), fit(rows)
     model.learn_many(X, y.astype(str))
-    assert_same(taught([], model).snapshot(), expected.snapshot())
+    assert_same(fit_experts([], model).snapshot(), expected.snapshot())
     assert list(model.predict_many(X)) == [expected.predict_one(x) for x, _ in rows]
 
 
@@ -239,7 +239,7 @@ def test_a_model_of_0_7_0_keeps_its_features_and_shares_no_identifier():
         model.predict_one(x) == model.predict_one(x | {"zone": "north"}) == pytest.approx(11, 0.01)
     )
     more = [(x | {"km": km, "zone": "NORTH", "key": "hunter"}, 9 + 2 * km) for km in range(20)]
-    assert taught(more, model).snapshot().features == features
+    assert fit_experts(more, model).snapshot().features == features
     assert model.predict_one(x) == pytest.approx(11, 0.01)
     assert "buyer" not in shared_text(model)
     assert "hunter" not in shared_text(model)

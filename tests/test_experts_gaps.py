@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from regimes import Laws
+from regimes import PlantedExperts
 
 import streamspec
 from streamspec import SpectralExperts
@@ -49,7 +49,7 @@ def test_a_state_that_0_7_0_saved_after_a_pause_resumes(name, seed, n_ids):
 @pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(4))
 def test_random_gaps_merges_and_reloads(seed, tmp_path):
-    rng, laws, t = np.random.default_rng(seed), Laws(2, gated=seed % 2, seed=seed), 0
+    rng, laws, t = np.random.default_rng(seed), PlantedExperts(2, gated=seed % 2, seed=seed), 0
     model = SpectralExperts(half_life=timedelta(seconds=60))
 
     def feed(model, start):

@@ -16,7 +16,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from planted import assert_same
-from regimes import Laws, taught
+from regimes import PlantedExperts, fit_experts
 from river import checks
 
 import streamspec
@@ -40,7 +40,7 @@ def add_gaps_and_categories(rows, rng):
 
 def assert_sound(model, x):
     snapshot = model.snapshot()
-    for array in (snapshot.lines, snapshot.gate, snapshot.uncertainty, snapshot.leanings):
+    for array in (snapshot.lines, snapshot.gate, snapshot.uncertainty, snapshot.feature_shifts):
         assert np.isfinite(array).all()
     assert np.isfinite([model.predict_one(x), model.log_density_one(x, 0)]).all()
     assert len(set(snapshot.ids)) == len(snapshot.lines)
@@ -78,7 +78,9 @@ def test_small_and_odd_streams_give_finite_numbers(seed):
     rng = np.random.default_rng(seed)
     odd = [None, 0, 1, "a", "b", 1e-300, 1e29, -1e29, True]
     for _ in range(8):
-        laws = Laws(rng.choice([0, 1, 3, 12]), 2, rng.choice([0, 1]), seed=rng.integers(99))
+        laws = PlantedExperts(
+            rng.choice([0, 1, 3, 12]), 2, rng.choice([0, 1]), seed=rng.integers(99)
+        )
         rows, odd_share = laws.rows(rng.choice([1, 2, 6, 30, 100])), rng.choice([0, 0.1, 1])
         for x, _ in rows:
             x |= {name: odd[rng.integers(9)] for name in x if rng.random() < odd_share}
@@ -88,10 +90,10 @@ def test_small_and_odd_streams_give_finite_numbers(seed):
             "half_life": [None, None, 0.01, 20][rng.integers(4)],
             "max_features": rng.choice([12, 99]),
         }
-        model = taught(rows, n_experts=rng.choice([1, 2, 50]), **settings)
+        model = fit_experts(rows, n_experts=rng.choice([1, 2, 50]), **settings)
         assert_sound(model, rows[0][0])
-        model.merge(taught(rows[:3], model.clone()))
-        assert_sound(taught([], model), {})
+        model.merge(fit_experts(rows[:3], model.clone()))
+        assert_sound(fit_experts([], model), {})
 
 
 @pytest.mark.parametrize(
@@ -142,7 +144,7 @@ def test_names_keep_their_types_and_numbers_may_have_any(tmp_path):
         ({n: kind(v) for n, kind, v in zip(names, kinds, values, strict=True)}, values[0])
         for values in rng.integers(2, size=(40, 4)).tolist()
     ]
-    taught(rows).snapshot().save(tmp_path / "snapshot")
+    fit_experts(rows).snapshot().save(tmp_path / "snapshot")
     snapshot = streamspec.load(tmp_path / "snapshot")
     found = dict(zip(snapshot.features, snapshot.coefficients[0], strict=True))
     assert found == pytest.approx(dict(zip(names, [1, 0, 0, 0], strict=True)), abs=1e-6)
@@ -150,12 +152,12 @@ def test_names_keep_their_types_and_numbers_may_have_any(tmp_path):
 
 @pytest.mark.parametrize(("size", "form"), [(1, list), (7, pl.DataFrame), (1000, pd.DataFrame)])
 def test_batches_of_any_size_give_the_same_model(size, form, small_sample):
-    rows = add_gaps_and_categories(Laws(gated=True).rows(1000), np.random.default_rng(0))
+    rows = add_gaps_and_categories(PlantedExperts(gated=True).rows(1000), np.random.default_rng(0))
     one, many = SpectralExperts(half_life=700), SpectralExperts(half_life=700)
     for start in range(0, len(rows), size):
         X, y = zip(*rows[start : start + size], strict=True)
         many.learn_many(form(list(X)), y)
-    assert_same(taught(rows, one).snapshot(), taught([], many).snapshot())
+    assert_same(fit_experts(rows, one).snapshot(), fit_experts([], many).snapshot())
     assert list(many.predict_many(form(list(X)))) == [one.predict_one(x) for x in X]
 
 
@@ -167,8 +169,8 @@ def test_predictions_keep_a_frames_index():
 def test_another_process_and_hash_seed_give_the_same_model(tmp_path):
     script = """
 import sys, regimes
-rows = [(x | {"c": "abc"[i % 3]}, y) for i, (x, y) in enumerate(regimes.Laws().rows(300))]
-regimes.taught(rows).snapshot().save(sys.argv[1])
+rows = [(x | {"c": "abc"[i % 3]}, y) for i, (x, y) in enumerate(regimes.PlantedExperts().rows(300))]
+regimes.fit_experts(rows).snapshot().save(sys.argv[1])
 """
     for seed in "12":
         names = {"PYTHONHASHSEED": seed, "PYTHONPATH": str(Path(__file__).parent)}
@@ -181,7 +183,7 @@ regimes.taught(rows).snapshot().save(sys.argv[1])
 @pytest.mark.parametrize("seed", range(4))
 def test_saving_copying_reading_and_threads_change_nothing(tmp_path, seed, small_sample):
     rng = np.random.default_rng(seed)
-    rows = add_gaps_and_categories(Laws(gated=seed == 1, seed=seed).rows(1400), rng)
+    rows = add_gaps_and_categories(PlantedExperts(gated=seed == 1, seed=seed).rows(1400), rng)
     unbroken = SpectralExperts(half_life=[None, 600][seed % 2], polish=seed < 3, seed=None)
     broken, threaded = copy.deepcopy(unbroken), copy.deepcopy(unbroken)
     stops = {0, 1, 64, *rng.integers(len(rows), size=8).tolist()}
@@ -196,16 +198,16 @@ def test_saving_copying_reading_and_threads_change_nothing(tmp_path, seed, small
             for model in (broken, threaded, unbroken):
                 model.learn_one(x, y)
             unbroken.predict_one(x)
-    expected = unbroken.snapshot(), taught([], unbroken).snapshot()
+    expected = unbroken.snapshot(), fit_experts([], unbroken).snapshot()
     for model in (broken, threaded):
         assert_same(model.snapshot(), expected[0])
-        assert_same(taught([], model).snapshot(), expected[1])
+        assert_same(fit_experts([], model).snapshot(), expected[1])
 
 
 def test_a_saved_snapshot_holds_no_rare_category(tmp_path):
-    rows = add_gaps_and_categories(Laws().rows(400), np.random.default_rng(0))
+    rows = add_gaps_and_categories(PlantedExperts().rows(400), np.random.default_rng(0))
     secret = [(x | {"c": "Alice"}, y) for x, y in rows[:4]]
-    snapshot = taught(rows + secret).snapshot()
+    snapshot = fit_experts(rows + secret).snapshot()
     snapshot.save(tmp_path / "snapshot")
     assert "c=Alice" in snapshot.features
     assert b"Alice" not in (tmp_path / "snapshot").read_bytes()
@@ -215,24 +217,26 @@ def test_a_saved_snapshot_holds_no_rare_category(tmp_path):
 
 
 def test_a_saved_snapshot_reveals_no_rare_target():
-    lone = taught([({"a": 0}, 123_456)]).snapshot()
+    lone = fit_experts([({"a": 0}, 123_456)]).snapshot()
     assert (lone.predict_one({}), lone.shareable().predict_one({})) == (123_456, 0)
     rows = [({"a": i % 7, "c": "uv"[i % 2]}, 2 * (i % 7) + i % 3 / 9) for i in range(300)]
-    shared = taught([({"a": 0, "c": "Alice"}, 987_654), *rows], polish=False).snapshot().shareable()
+    shared = (
+        fit_experts([({"a": 0, "c": "Alice"}, 987_654), *rows], polish=False).snapshot().shareable()
+    )
     assert np.abs([*shared.common_line, *shared.lines.ravel()]).max() < 10
 
 
 def test_memory_levels_off_under_names_that_never_recur(small_sample):
-    laws, model, sizes = Laws(2, 2), SpectralExperts(2, max_features=8), []
+    laws, model, sizes = PlantedExperts(2, 2), SpectralExperts(2, max_features=8), []
     for _ in range(4):
         for x, y in laws.rows(7000):
             n = model.n_seen
             model.learn_one(x | {f"key{n}": 1.0, "id": f"id{n}"}, y)
-        sizes.append(len(pickle.dumps(taught([], model))))
+        sizes.append(len(pickle.dumps(fit_experts([], model))))
     assert max(sizes) < 600_000
     assert laws.error(model) < 0.03
     late = [(x | {"late": float(i % 7)}, y) for i, (x, y) in enumerate(laws.rows(100))]
-    assert "late" in taught(late, model).snapshot().features
+    assert "late" in fit_experts(late, model).snapshot().features
 
 
 @pytest.mark.thorough
@@ -240,19 +244,19 @@ def test_memory_levels_off_under_names_that_never_recur(small_sample):
 @pytest.mark.parametrize("by_expert", [False, True])
 def test_merged_shards_are_about_as_good_as_one_stream(polish, limit, by_expert, monkeypatch):
     monkeypatch.setattr(sketch, "MIN_SAMPLE_ROWS", 2000)
-    laws = Laws()
+    laws = PlantedExperts()
     x, y, experts = laws.draw(24_000)
     order = np.argsort(experts * by_expert, kind="stable")
     parts = np.array_split(order, 3)
     first, *others = (
-        taught(laws.to_rows(x[part], y[part]), seed=i, polish=polish)
+        fit_experts(laws.to_rows(x[part], y[part]), seed=i, polish=polish)
         for i, part in enumerate(parts)
     )
     ids, before = first.snapshot().ids, pickle.dumps(others[0])
     for other in others:
         first.merge(other)
     assert (first.snapshot().ids, pickle.dumps(others[0])) == (ids, before)
-    assert laws.error(taught([], first)) < limit * (3 if by_expert and polish else 1)
+    assert laws.error(fit_experts([], first)) < limit * (3 if by_expert and polish else 1)
     assert first.n_seen == len(y)
 
 
@@ -261,17 +265,17 @@ def test_shards_with_other_features_and_origins_merge_exactly():
     north = [({"a": a, "c": "north"}, 2 * a) for a in rng.normal(size=200)]
     south = [({"a": 1e4 + a, "b": b}, 2e4 + 2 * a - b) for a, b in rng.normal(size=(200, 2))]
     for mine, theirs in ((north, south), (south, north), ([], north + south)):
-        (model := taught(mine)).merge(taught(theirs))
+        (model := fit_experts(mine)).merge(fit_experts(theirs))
         for x, y in (north[0], south[0]):
             assert model.predict_one(x) == pytest.approx(y, abs=1e-2)
 
 
 @pytest.mark.thorough
 def test_ids_hold_while_shares_swap_and_a_quiet_expert_keeps_its_own():
-    laws, model = Laws(), SpectralExperts(half_life=600)
+    laws, model = PlantedExperts(), SpectralExperts(half_life=600)
 
     def ids_after(*weights):
-        snapshot = taught(laws.rows(6000, weights=weights), model).snapshot()
+        snapshot = fit_experts(laws.rows(6000, weights=weights), model).snapshot()
         distances = np.abs(laws.lines[:, None] - laws.lines_of(snapshot)).max(axis=2)
         return [snapshot.ids[row.argmin()] if row.min() < 0.3 else None for row in distances]
 
@@ -280,12 +284,12 @@ def test_ids_hold_while_shares_swap_and_a_quiet_expert_keeps_its_own():
     assert "1 more has gone quiet" in model.snapshot().reason
     assert ids_after(1, 0, 1)[:2] == [a, b]
     assert ids_after(1, 1, 1) == [a, b, model.snapshot().ids[-1]]
-    before, laws = model.snapshot().ids, Laws(seed=5)
+    before, laws = model.snapshot().ids, PlantedExperts(seed=5)
     assert min(ids_after(1, 1, 1)) > max(before)
 
 
 def test_gaps_of_years_and_wrong_clocks_erase_nothing():
-    laws, model, t = Laws(2, 2), SpectralExperts(2, half_life=timedelta(seconds=300)), 0
+    laws, model, t = PlantedExperts(2, 2), SpectralExperts(2, half_life=timedelta(seconds=300)), 0
     with pytest.raises(BadRecord, match="timestamp"):
         model.learn_one({}, 1)
     for gap in (0, 1e9):
@@ -294,18 +298,18 @@ def test_gaps_of_years_and_wrong_clocks_erase_nothing():
             model.learn_one(x, y, t=1e12 if i == 700 else (t := t + 1) - 20 * (i % 2))
             if i in (1, 60, 701):
                 assert_sound(model, x)
-        assert laws.error(taught([], model)) < 0.06
+        assert laws.error(fit_experts([], model)) < 0.06
 
 
 def test_numbers_stay_finite_through_ten_thousand_half_lives():
-    laws = Laws(2, 1)
-    model = taught(laws.rows(1000), half_life=0.1)
+    laws = PlantedExperts(2, 1)
+    model = fit_experts(laws.rows(1000), half_life=0.1)
     assert_sound(model, {"x0": 1})
 
 
 def test_a_worse_solution_is_rejected(monkeypatch, small_sample):
-    laws = Laws()
-    model = taught(laws.rows(3000))
+    laws = PlantedExperts()
+    model = fit_experts(laws.rows(3000))
     before, good = model.snapshot(), model._state.mixture
     bad = replace(good, params=replace(good.params, lines=good.params.lines + 0.2))
     monkeypatch.setattr(algorithm, "polish_estimates", lambda *_: bad)

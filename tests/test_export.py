@@ -10,10 +10,10 @@ from planted import World, assert_same, fit
 from running import eventually, new_model, stored, texts
 from scipy.optimize import minimize
 from test_docs import run_page
-from voting import Crowd
+from voting import PlantedGroups
 
 import streamspec
-from streamspec.pipeline.export import Exporter, number_of
+from streamspec.pipeline.export import Exporter, snapshot_number
 from streamspec.pipeline.folder import locked
 
 TEXTS = texts(600)
@@ -179,10 +179,13 @@ def test_an_export_without_a_lineage_is_kept_for_the_model_that_it_shows(tmp_pat
 
 
 def test_users_leave_every_snapshot_once_they_are_not_asked_for(tmp_path):
-    votes = [x | {"user": f"voter{x['user']}", "winner": "left"} for x, _ in Crowd().votes(30, 20)]
+    votes = [
+        x | {"user": f"voter{x['user']}", "winner": "left"}
+        for x, _ in PlantedGroups().votes(30, 20)
+    ]
     options = {"state": tmp_path / "state", "export": tmp_path / "export"}
     for n, users in ((200, False), (300, True), (400, True), (400, False)):
         streamspec.learn(streamspec.MixedRankings(), votes[:n], export_users=users, **options)
         files = sorted((tmp_path / "export").glob("snapshot*"))
         assert any(b"voter7" in path.read_bytes() for path in files) == users
-    assert [number_of(path) for path in files] == [1, 1, 4, 4]
+    assert [snapshot_number(path) for path in files] == [1, 1, 4, 4]

@@ -11,9 +11,9 @@ from itertools import count
 import numpy as np
 import pytest
 from planted import NAMES, World, assert_same, feed, fit
-from regimes import Laws
+from regimes import PlantedExperts
 from running import new_model, stored, texts
-from voting import Crowd
+from voting import PlantedGroups
 
 import streamspec
 from streamspec.core.learner import Learner
@@ -35,11 +35,11 @@ def each_estimator(*quick):
 def records(name, n, seed=0):
     """The arguments of `learn_one`, of which `predict_one` takes all but any target."""
     if name == "SpectralExperts":
-        return Laws(gated=True, seed=seed).rows(n)
+        return PlantedExperts(gated=True, seed=seed).rows(n)
     if name == "RatingRanker":
-        return Crowd(seed=seed).ratings(n // 10, 10)
+        return PlantedGroups(seed=seed).ratings(n // 10, 10)
     if name == "MixedRankings":
-        return Crowd(seed=seed).votes(n // 20, 20)
+        return PlantedGroups(seed=seed).votes(n // 20, 20)
     world = World(3, seed=seed)
     world.ordered = getattr(streamspec, name).ordered
     return [(document,) for document in world.documents(n)]
@@ -129,7 +129,7 @@ class BrokenGpu:
 def broken_gpu(monkeypatch):
     monkeypatch.setattr(devices, "_gpu", lambda: devices.Device(BrokenGpu()))
     monkeypatch.setattr(devices, "_gpu_has_failed", threading.Event())
-    monkeypatch.setattr(devices, "GPU_PAYS_FROM", 0)
+    monkeypatch.setattr(devices, "MIN_GPU_ENTRIES", 0)
 
 
 @each_estimator("AnchorTopics", "SpectralExperts")

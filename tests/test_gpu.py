@@ -47,7 +47,7 @@ def test_the_life_cycle_gives_the_results_of_the_cpu(name, k, half_life, tmp_pat
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_auto_goes_on_with_the_cpu_when_the_memory_is_full(name, cupy, monkeypatch, caplog):
     monkeypatch.setattr(devices, "_gpu_has_failed", threading.Event())
-    monkeypatch.setattr(devices, "GPU_PAYS_FROM", 0)
+    monkeypatch.setattr(devices, "MIN_GPU_ENTRIES", 0)
     pool = cupy.cuda.MemoryPool()
     pool.set_limit(size=512)
     kind, stream = getattr(streamspec, name), records(name, 2000)

@@ -11,7 +11,7 @@ import pytest
 import streamspec
 from streamspec.errors import BadSource
 from streamspec_connectors.files import inputs, json_documents
-from streamspec_connectors.files.reader import Structure
+from streamspec_connectors.files.reader import StructureOptions
 from streamspec_connectors.files.source import FileSource
 
 ROWS = [{"text": "café 東京", "n": 10**20}, {"text": "fig", "n": 0.5, "tags": [{"a": None}]}]
@@ -28,7 +28,7 @@ def read(tmp_path, monkeypatch):
         else:
             name = tmp_path / name
             name.write_bytes(data)
-        source = FileSource(str(name), structure=Structure(records=records), **options)
+        source = FileSource(str(name), structure=StructureOptions(records=records), **options)
         source.columns = columns
         return (record.problem or record.value for record in source.read({}))
 

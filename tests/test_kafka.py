@@ -17,7 +17,7 @@ import pytest
 from cluster import RUN, Topic, admin, broker, fact
 from kafka import KafkaConsumer
 from planted import World, assert_same, fit
-from regimes import Laws, taught
+from regimes import PlantedExperts, fit_experts
 from running import (
     ask,
     at_each_step,
@@ -29,7 +29,7 @@ from running import (
     stored,
     texts,
 )
-from voting import Crowd, Family
+from voting import PlantedGroups, PreferenceVariant
 from voting import fit as fit_on
 
 import streamspec
@@ -158,7 +158,7 @@ def test_a_field_is_trusted_only_on_a_topic_where_it_has_worked(run, state):
 
 
 def test_a_long_run_of_unusable_records_at_the_start_can_be_skipped(state, monkeypatch):
-    monkeypatch.setattr("streamspec.records.source.Source.patience", 20)
+    monkeypatch.setattr("streamspec.records.source.Source.max_unusable_records", 20)
     topic = Topic(1)
     topic.send([None] * 30 + [b"an old format"] * 30 + TEXTS[:10])
     with pytest.raises(streamspec.BadSource, match=r"among 20: .*@30: not JSON.*--skip-lost"):
@@ -400,7 +400,7 @@ def test_a_renamed_field_stops_the_daemon_and_loses_nothing(state):
 
 
 def test_a_renamed_target_may_be_corrected_but_no_other_may_take_its_place(state):
-    topic, rows = Topic(1), Laws(2, 2).rows(200)
+    topic, rows = Topic(1), PlantedExperts(2, 2).rows(200)
 
     def learn(target):
         return catch_up(topic, state, streamspec.SpectralExperts(), target=target)
@@ -604,8 +604,8 @@ def test_a_broker_restart_and_a_new_partition(state):
 
 @pytest.mark.parametrize("name", ["tensor", "ratings"])
 def test_votes_and_ratings_are_predicted_before_they_are_learnt(state, name):
-    family, topic, out = Family(name), Topic(1), Topic(1)
-    stream, plain = family.stream(Crowd(2, 10), 60), family.new()
+    family, topic, out = PreferenceVariant(name), Topic(1), Topic(1)
+    stream, plain = family.stream(PlantedGroups(2, 10), 60), family.new()
     rows, targets = family.batch(stream)
     values = [
         x | {"rating" if family.rates else "outcome": y} for x, y in zip(rows, targets, strict=True)
@@ -623,15 +623,17 @@ def test_votes_and_ratings_are_predicted_before_they_are_learnt(state, name):
 
 
 def test_rows_are_predicted_and_scored_before_they_are_learnt(state):
-    topic, out, pairs = Topic(1), Topic(1), Laws(2, 2).rows(600)
+    topic, out, pairs = Topic(1), Topic(1), PlantedExperts(2, 2).rows(600)
     values, plain = [x | {"y": y} for x, y in pairs], streamspec.SpectralExperts()
     for part in (values[:300], [{"x0": 1}, *values[300:]]):
         topic.send(part)
         model = streamspec.SpectralExperts()
         summary = catch_up(topic, state, model, target="y", predictions=out.name)
     assert summary.rejected == 1
-    assert_same(model.snapshot(), taught(pairs[300:], taught(pairs[:300], plain)).snapshot())
+    assert_same(
+        model.snapshot(), fit_experts(pairs[300:], fit_experts(pairs[:300], plain)).snapshot()
+    )
     answers = out.messages()
     assert (len(answers), answers[0]["prediction"], answers[0]["expert"]) == (600, 0, None)
-    before = taught(pairs[:300])
+    before = fit_experts(pairs[:300])
     assert answers[300]["log_density"] == pytest.approx(before.log_density_one(*pairs[300]), 1e-3)

@@ -27,7 +27,7 @@ from running import (
 import streamspec
 from streamspec.pipeline import checkpointer
 from streamspec.pipeline.sink import RejectedFile
-from streamspec.records.decoding import DEEPEST_RECORD, json_object
+from streamspec.records.decoding import MAX_RECORD_DEPTH, parse_json_object
 from streamspec.records.fields import lookup, timestamp
 from streamspec.records.source import Record
 
@@ -171,11 +171,11 @@ def test_the_limit_on_nesting():
     def nested(depth):
         return '{"a":' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
 
-    assert json_object(nested(DEEPEST_RECORD))
-    assert json_object(json.dumps({"a": "[" * 500, "b": [[]] * 500}))
-    for depth in (DEEPEST_RECORD + 1, 1_000_000):
+    assert parse_json_object(nested(MAX_RECORD_DEPTH))
+    assert parse_json_object(json.dumps({"a": "[" * 500, "b": [[]] * 500}))
+    for depth in (MAX_RECORD_DEPTH + 1, 1_000_000):
         with pytest.raises(streamspec.BadRecord, match="nested more than"):
-            json_object(nested(depth))
+            parse_json_object(nested(depth))
 
 
 def test_a_full_file_of_dead_letters_keeps_the_latest(tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ class ListLog(Source):
     def __init__(self, values, skip_lost=False):
         self.values = values
         if skip_lost:
-            self.patience = math.inf
+            self.max_unusable_records = math.inf
 
     def read(self, positions):
         start = positions.get("partition", {"offset": 0})["offset"]
@@ -76,7 +76,7 @@ def test_a_mistyped_field_loses_no_record(learn, tmp_path):
 
 
 def test_a_log_that_starts_with_many_unusable_records_is_refused(learn, monkeypatch):
-    monkeypatch.setattr(ListLog, "patience", 20)
+    monkeypatch.setattr(ListLog, "max_unusable_records", 20)
     values = [None] * 30 + in_field("old", 30) + in_field("text", 10)
     with pytest.raises(streamspec.BadSource, match=r"among 20: offset 30: .*--skip-lost"):
         learn(values)

@@ -7,7 +7,7 @@ from copy import copy
 import numpy as np
 import pytest
 from river import evaluate, metrics
-from voting import Crowd, feed, fit
+from voting import PlantedGroups, feed, fit
 
 from streamspec import MixedRankings, RatingRanker
 
@@ -28,14 +28,14 @@ def beats(a, b, user=None):
 
 @pytest.fixture(scope="module")
 def fitted():
-    crowd = Crowd(3, 30, dispersions=[0.2, 0.5, 0.7])
+    crowd = PlantedGroups(3, 30, dispersions=[0.2, 0.5, 0.7])
     return crowd, fit(MixedRankings(6), crowd.votes(600, 80, shares=[3, 2, 1]))
 
 
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("method", METHODS)
 def test_planted_orders_and_dispersions_are_recovered(method, polish):
-    crowd = Crowd(3, 25, dispersions=[0.25, 0.5, 0.7])
+    crowd = PlantedGroups(3, 25, dispersions=[0.25, 0.5, 0.7])
     snapshot = fit(MixedRankings(6, method, polish=polish), crowd.votes(1000, 60)).snapshot()
     errors, ids = crowd.match(snapshot)
     assert snapshot.reason == "the data supports 3 of 6 groups"
@@ -79,7 +79,7 @@ def test_swapping_the_sides_gives_the_complement(fitted):
 
 
 def test_progressive_validation_beats_a_single_ranking():
-    votes = Crowd().votes(150, 40)
+    votes = PlantedGroups().votes(150, 40)
     mixed, single = (
         evaluate.progressive_val_score(votes, MixedRankings(k), metrics.LogLoss()).get()
         for k in (3, 1)
@@ -91,7 +91,7 @@ def test_progressive_validation_beats_a_single_ranking():
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("as_lists", [False, True])
 def test_one_taste_is_one_ranking(polish, as_lists):
-    crowd, rng = Crowd(1, 20, 0.7), np.random.default_rng(0)
+    crowd, rng = PlantedGroups(1, 20, 0.7), np.random.default_rng(0)
     stream = crowd.votes(300)
     if as_lists:  # each user's noise is shared by many of their votes
         places = crowd.places + rng.normal(0, 4, (300, 20))
@@ -107,7 +107,7 @@ def test_one_taste_is_one_ranking(polish, as_lists):
     ("users", "why"), [(itertools.repeat(None), "no user"), (None, "just one")]
 )
 def test_votes_that_cannot_show_groups_give_one_ranking_and_say_why(method, users, why):
-    crowd = Crowd(1)
+    crowd = PlantedGroups(1)
     pairs = zip(crowd.votes(100), users or itertools.count(), strict=False)
     model = fit(MixedRankings(5, method), [(x | {"user": user}, y) for (x, y), user in pairs])
     assert why in model.snapshot().reason
@@ -117,7 +117,7 @@ def test_votes_that_cannot_show_groups_give_one_ranking_and_say_why(method, user
 
 
 def test_lists_without_users_are_a_user_each():
-    rng, crowd = np.random.default_rng(0), Crowd(2, 40)
+    rng, crowd = np.random.default_rng(0), PlantedGroups(2, 40)
     orders = np.argsort(crowd.places[rng.integers(2, size=400)] + rng.normal(0, 2, (400, 40)))
     lists = [
         order[rng.random(40) < share].tolist()
@@ -133,7 +133,7 @@ def test_lists_without_users_are_a_user_each():
 @pytest.mark.thorough
 @pytest.mark.parametrize("k", [1, 2])
 def test_the_scatter_of_whole_lists_around_an_order_is_no_further_group(k):
-    crowd, model = Crowd(k, 12), MixedRankings()
+    crowd, model = PlantedGroups(k, 12), MixedRankings()
     for user in range(2500):
         ranking = []
         for n, item in enumerate(np.argsort(crowd.places[user % k]).tolist()):
@@ -149,7 +149,7 @@ def test_the_scatter_of_whole_lists_around_an_order_is_no_further_group(k):
 @pytest.mark.parametrize("method", METHODS)
 def test_the_error_without_polish_falls_long_after_the_sample_is_full(method, monkeypatch):
     monkeypatch.setattr("streamspec.preferences.sketch.MAX_SAMPLE_ENTRIES", 3000)
-    crowd, errors = Crowd(3, 40, 0.6), []
+    crowd, errors = PlantedGroups(3, 40, 0.6), []
     model = MixedRankings(3, method, max_users=10, polish=False)
     for users in (range(400), range(400, 8000)):
         errors.append(crowd.error(fit(model, crowd.votes(users, 25, interleaved=False))))
@@ -161,7 +161,7 @@ def test_the_error_without_polish_falls_long_after_the_sample_is_full(method, mo
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.thorough
 def test_eviction_shards_and_order_cost_little(method, polish):
-    crowd = Crowd(4, 30)
+    crowd = PlantedGroups(4, 30)
     by_group = [
         crowd.votes(range(g * 160, g * 160 + 160), 50, np.eye(4)[g], 0, interleaved=False)
         for g in range(4)
@@ -190,14 +190,14 @@ def test_eviction_shards_and_order_cost_little(method, polish):
 
 @pytest.mark.thorough
 def test_fifty_thousand_users_are_active_at_once():
-    model = fit(MixedRankings(), Crowd(2, 6, 0.1).votes(50_000, 3, concentration=0))
+    model = fit(MixedRankings(), PlantedGroups(2, 6, 0.1).votes(50_000, 3, concentration=0))
     assert len(model.snapshot().ids) == 2
     assert set(model._state.sketch.active.histories.lengths.tolist()) == {3}
     assert len(model.snapshot().users) == 50_000
 
 
 def test_two_islands_are_reported_and_are_not_two_tastes():
-    crowd = Crowd(1, 10)
+    crowd = PlantedGroups(1, 10)
     east = [
         beats(*(x[side] + 10 for side in ("left", "right")[:: 1 if won else -1]), x["user"])
         for x, won in crowd.votes(range(200, 400))
@@ -211,7 +211,7 @@ def test_two_islands_are_reported_and_are_not_two_tastes():
 
 
 def test_an_unbeaten_item_has_a_finite_score():
-    votes = Crowd(1, 5).votes(50) + [beats("star", i % 5, i % 50) for i in range(3000)]
+    votes = PlantedGroups(1, 5).votes(50) + [beats("star", i % 5, i % 50) for i in range(3000)]
     model = fit(MixedRankings(), votes)
     assert model.snapshot().orders[0][0] == "star"
     assert np.abs(model.snapshot().scores).max() < 30
@@ -229,7 +229,7 @@ def test_a_chain_of_fifteen_comes_out_in_order(seed, repeats):
 
 
 def test_only_ties_give_equal_scores_and_ties_count():
-    model = fit(MixedRankings(), [(x, 0.5) for x, _ in Crowd().votes(100)])
+    model = fit(MixedRankings(), [(x, 0.5) for x, _ in PlantedGroups().votes(100)])
     assert np.abs(model.snapshot().scores).max() < 1e-9
     x = beats("a", "b")[0]
     model = fit(MixedRankings(), [(x, True)] * 200 + [(x, 0.5)] * 200)
@@ -254,7 +254,7 @@ def test_thirty_thousand_items_allocate_nothing_of_their_square(method):
 @pytest.mark.thorough
 @pytest.mark.parametrize("polish", [False, True])
 def test_one_user_with_most_of_the_votes_hides_no_group(polish):
-    crowd = Crowd(4, 30)
+    crowd = PlantedGroups(4, 30)
     votes = crowd.votes(500) + crowd.votes(["loud"], 60_000, [1, 0, 0, 0], 0)
     model = fit(MixedRankings(6, polish=polish), (votes[i] for i in crowd.rng.permutation(80_000)))
     assert crowd.match(model.snapshot())[0].max() < 0.05
@@ -272,7 +272,7 @@ def test_factors_predict_the_tastes_that_groups_cannot():
 
 @pytest.mark.parametrize("polish", [False, True])
 def test_ratings_are_predicted_and_their_groups_shown(polish):
-    crowd = Crowd(3, 30)
+    crowd = PlantedGroups(3, 30)
     ratings = crowd.ratings(1200, 15)
     model = fit(RatingRanker(6, polish=polish), ratings[1000:])
     snapshot, ids = model.snapshot(), crowd.ids(model)
@@ -287,11 +287,11 @@ def test_ratings_are_predicted_and_their_groups_shown(polish):
 
 @pytest.mark.parametrize("trouble", ["a heavy rater", "an outlier", "an outlier at the start"])
 def test_ratings_are_robust(trouble):
-    crowd = Crowd(2, 30)
+    crowd = PlantedGroups(2, 30)
     ratings = crowd.ratings(500, 20, shares=[9, 1])
     stream, test = ratings[500:], ratings[:500]
     if trouble == "a heavy rater":
-        stream += Crowd(1, 30, seed=9).ratings(["bot"], 20_000)
+        stream += PlantedGroups(1, 30, seed=9).ratings(["bot"], 20_000)
     else:
         stream.insert(0 if "start" in trouble else 5000, (1, 3, 1e6))
     model = fit(RatingRanker(), stream)
@@ -315,14 +315,14 @@ def test_a_new_item_leaves_the_moments_of_evicted_users_whole():
 
 
 def test_ratings_of_one_taste_are_offsets_alone():
-    ratings = Crowd(1, 30).ratings(600)
+    ratings = PlantedGroups(1, 30).ratings(600)
     model = fit(RatingRanker(), ratings[500:])
     assert len(model.snapshot().ids) == 1
     assert rmse(model, ratings[:500]) < 0.55
 
 
 def test_the_tail_of_the_catalogue_is_predicted_too():
-    crowd, rng = Crowd(2, 1500), np.random.default_rng(0)
+    crowd, rng = PlantedGroups(2, 1500), np.random.default_rng(0)
     popularity = 1 / np.arange(10, 1510)
     items = rng.choice(1500, 60_000, p=popularity / popularity.sum())
     users = rng.integers(1500, size=60_000)
@@ -334,7 +334,7 @@ def test_the_tail_of_the_catalogue_is_predicted_too():
 
 @pytest.mark.parametrize(("offset", "unit"), [(1000, 1), (0, 1e9), (0, 1e-6), (-5, -1)])
 def test_ratings_need_no_scaling(offset, unit):
-    ratings = [(user, item, offset + unit * y) for user, item, y in Crowd(2).ratings(400)]
+    ratings = [(user, item, offset + unit * y) for user, item, y in PlantedGroups(2).ratings(400)]
     model = fit(RatingRanker(), ratings[300:])
     assert len(model.snapshot().ids) == 2
     assert rmse(model, ratings[:300]) < 0.6 * abs(unit)
@@ -345,7 +345,7 @@ def test_ratings_are_useful_from_the_start_and_stay_on_the_scale():
     assert feed(RatingRanker(), [(1, 1, 4)]).predict_one(2, 2) == 4
     constant = fit(RatingRanker(), [(u, i, 3) for u in range(50) for i in range(5)])
     assert (constant.predict_one(1, 1), constant.predict_one("?", "?")) == (3, 3)
-    ratings = [(u, i, min(max(round(y), 1), 5)) for u, i, y in Crowd(2).ratings(300)]
+    ratings = [(u, i, min(max(round(y), 1), 5)) for u, i, y in PlantedGroups(2).ratings(300)]
     model, errors = RatingRanker(), []
     for user, item, y in ratings:
         predicted = model.predict_one(user, item)

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from planted import assert_same
 from test_docs import run_page
-from voting import Crowd, Family, fit
+from voting import PlantedGroups, PreferenceVariant, fit
 
 import streamspec
 from streamspec import MixedRankings, RatingRanker
 
-CROWD = Crowd(2, 10)
+CROWD = PlantedGroups(2, 10)
 VOTES, RATINGS = CROWD.votes(120, 20), CROWD.ratings(200)
 TIED = [(x, 0.5 if i % 9 == 0 else y) for i, (x, y) in enumerate(VOTES)]
 SIDE = {1: "left", 0: "right", 0.5: "tie"}
@@ -263,7 +263,7 @@ def test_an_export_names_users_only_if_asked_and_its_json_predicts(
     tmp_path, monkeypatch, name, users
 ):
     monkeypatch.chdir(tmp_path)
-    family, rng = Family(name), np.random.default_rng(0)
+    family, rng = PreferenceVariant(name), np.random.default_rng(0)
     liking = rng.normal(size=(150, 3)) @ rng.normal(size=(3, 12))
     stream = [(u, i, liking[u, i]) for u in range(150) for i in range(12)]
     if not family.rates:

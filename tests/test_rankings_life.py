@@ -16,7 +16,7 @@ import polars as pl
 import pytest
 from planted import assert_same
 from river import checks
-from voting import Crowd, Family, feed, fit
+from voting import PlantedGroups, PreferenceVariant, feed, fit
 
 import streamspec
 from streamspec import BadRecord, MixedRankings, RatingRanker
@@ -27,7 +27,7 @@ from streamspec.pipeline.worker import running_steps_with
     params=["tensor", pytest.param("novel_pairs", marks=pytest.mark.thorough), "ratings"]
 )
 def family(request):
-    return Family(request.param)
+    return PreferenceVariant(request.param)
 
 
 def assert_well_formed(snapshot):
@@ -57,7 +57,9 @@ def test_at_zero_records(family, tmp_path):
 def test_small_and_odd_streams_give_finite_numbers(family, polish, seed):
     rng = np.random.default_rng(seed)
     for _ in range(6):
-        crowd = Crowd(2, rng.choice([2, 3, 5, 40]), rng.choice([0.01, 0.9]), rng.integers(99))
+        crowd = PlantedGroups(
+            2, rng.choice([2, 3, 5, 40]), rng.choice([0.01, 0.9]), rng.integers(99)
+        )
         stream = family.stream(crowd, int(rng.choice([1, 2, 9, 60])), rng.choice([1, 2, 3, 12]))
         limits = {"max_users": rng.choice([1, 99]), "max_items": rng.choice([2, 4, 99])}
         model = family.new(rng.choice([1, 2, 50]), polish=polish, **limits)
@@ -67,13 +69,13 @@ def test_small_and_odd_streams_give_finite_numbers(family, polish, seed):
 
 @pytest.mark.parametrize(("k", "found"), [(50, 3), (2, 2), (1, 1)])
 def test_the_reason_says_what_the_data_supports(family, k, found):
-    snapshot = fit(family.new(k), family.stream(Crowd(), 400)).snapshot()
+    snapshot = fit(family.new(k), family.stream(PlantedGroups(), 400)).snapshot()
     assert snapshot.reason == f"the data supports {found} of {k} groups"
 
 
 @pytest.mark.parametrize(("size", "form"), [(1, list), (7, pl.DataFrame), (1000, pd.DataFrame)])
 def test_batches_of_any_size_give_the_same_model(family, size, form):
-    stream = family.stream(Crowd(2, 8), 80, 15)
+    stream = family.stream(PlantedGroups(2, 8), 80, 15)
     one, many = (family.new(half_life=700, max_users=70) for _ in range(2))
     for start in range(0, len(stream), size):
         X, y = family.batch(stream[start : start + size])
@@ -88,7 +90,7 @@ def test_another_process_and_hash_seed_give_the_same_model(tmp_path):
 import sys, voting
 for name in ("tensor", "ratings"):
     family = voting.Family(name)
-    stream = family.renamed(family.stream(voting.Crowd(), 200), str)
+    stream = family.renamed(family.stream(voting.PlantedGroups(), 200), str)
     voting.fit(family.new(), stream).snapshot().sharing_users().save(sys.argv[1] + name)
 """
     for seed in "12":
@@ -104,7 +106,7 @@ for name in ("tensor", "ratings"):
 @pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(3))
 def test_saving_copying_reading_and_threads_change_nothing(family, tmp_path, seed):
-    rng, stream = np.random.default_rng(seed), family.stream(Crowd(), 150, interleaved=seed)
+    rng, stream = np.random.default_rng(seed), family.stream(PlantedGroups(), 150, interleaved=seed)
     settings = {"half_life": [None, 2000][seed % 2], "max_users": 100, "polish": seed < 2}
     plain = family.new(seed=None, max_items=18, **settings)
     interrupted, threaded = copy.deepcopy(plain), copy.deepcopy(plain)
@@ -125,7 +127,7 @@ def test_saving_copying_reading_and_threads_change_nothing(family, tmp_path, see
 
 
 def test_a_snapshot_stands_alone_and_predicts_as_the_model_did(family):
-    crowd = Crowd()
+    crowd = PlantedGroups()
     model = feed(family.new(), family.stream(crowd, 170))
     snapshot, expected = model.snapshot(), [family.predict(model, u, 0, 1) for u in range(171)]
     kept = copy.deepcopy(snapshot)
@@ -136,7 +138,7 @@ def test_a_snapshot_stands_alone_and_predicts_as_the_model_did(family):
 
 
 def test_a_saved_snapshot_holds_no_users_unless_asked_and_no_rare_item(family, tmp_path):
-    stream = family.renamed(family.stream(Crowd(), 300), "user-{}".format, users_only=True)
+    stream = family.renamed(family.stream(PlantedGroups(), 300), "user-{}".format, users_only=True)
     secret = [family.record("user-1", "4111111111111111", 0)] * 4
     snapshot = fit(family.new(), stream + secret).snapshot()
     snapshot.save(tmp_path / "plain")
@@ -151,7 +153,9 @@ def test_a_saved_snapshot_holds_no_users_unless_asked_and_no_rare_item(family, t
 
 def test_names_keep_their_type_and_either_spelling_is_understood(family, tmp_path):
     names = [("a", 1), "ελλάδα", 7, "8", np.int64(9), 10.0]
-    stream = family.renamed(family.stream(Crowd(2, 6), 100), lambda i: names[i] if i < 6 else i)
+    stream = family.renamed(
+        family.stream(PlantedGroups(2, 6), 100), lambda i: names[i] if i < 6 else i
+    )
     model, other = feed(family.new(), stream[::2]), feed(family.new(), stream[1::2])
     model.merge(other)
     fit(model, []).save(tmp_path / "model")
@@ -179,8 +183,8 @@ BAD_NAMES = [None, "", "x" * 1001, 1.5, float("nan"), True, b"a", [1], {}, 10**4
     ids=lambda record: repr(record)[:50],
 )
 def test_a_bad_record_changes_nothing(record):
-    family = Family("ratings" if len(record) == 3 else "tensor")
-    stream = family.stream(Crowd(), 3, 3)
+    family = PreferenceVariant("ratings" if len(record) == 3 else "tensor")
+    stream = family.stream(PlantedGroups(), 3, 3)
     model = feed(family.new(), stream)
     before = pickle.dumps(model)
     with pytest.raises(BadRecord):
@@ -209,7 +213,7 @@ def test_a_merge_that_makes_no_sense_is_refused():
 @pytest.mark.thorough
 @pytest.mark.parametrize("failure", ["worse", "raises", "not finite"])
 def test_a_worse_or_failed_solve_leaves_the_model(family, monkeypatch, failure):
-    model = fit(family.new(), family.stream(Crowd(), 900, 20))
+    model = fit(family.new(), family.stream(PlantedGroups(), 900, 20))
     algorithm = type(model._learner.engine.algorithm)
     before, real = model.snapshot(), algorithm.fit
 
@@ -228,8 +232,8 @@ def test_a_worse_or_failed_solve_leaves_the_model(family, monkeypatch, failure):
 
 def test_memory_levels_off_under_endless_users_and_items(family, monkeypatch):
     monkeypatch.setattr("streamspec.preferences.sketch.MAX_SAMPLE_ENTRIES", 3000)
-    monkeypatch.setattr("streamspec.sketches.vocabulary.MIN_WAITING_ROOM", 100)
-    crowd, model, sizes = Crowd(2), family.new(max_users=100, max_items=50), []
+    monkeypatch.setattr("streamspec.sketches.vocabulary.MIN_CANDIDATES", 100)
+    crowd, model, sizes = PlantedGroups(2), family.new(max_users=100, max_items=50), []
     for start in range(1000, 9000, 2000):
         feed(model, family.stream(crowd, range(start, start + 2000), 6, interleaved=False))
         fit(model, [family.record(-i, f"x{i}", f"y{i}") for i in range(start, start + 2000)])
@@ -239,7 +243,7 @@ def test_memory_levels_off_under_endless_users_and_items(family, monkeypatch):
 
 
 def test_a_late_item_gets_in_and_is_placed_before_any_refresh(family):
-    crowd = Crowd()
+    crowd = PlantedGroups()
     model = fit(family.new(max_items=21), [*family.stream(crowd, 300), family.record(0, "?", 0)])
     ids = crowd.ids(model)
     model._learner.next_refresh = 10**9
@@ -250,7 +254,7 @@ def test_a_late_item_gets_in_and_is_placed_before_any_refresh(family):
 
 @pytest.mark.thorough
 def test_ids_hold_as_groups_swap_shares_go_quiet_and_appear(family):
-    crowd, model, users = Crowd(4, 25), family.new(4, half_life=5000), 0
+    crowd, model, users = PlantedGroups(4, 25), family.new(4, half_life=5000), 0
 
     def learn_period(shares, n):
         nonlocal users
@@ -270,7 +274,7 @@ def test_ids_hold_as_groups_swap_shares_go_quiet_and_appear(family):
 
 @pytest.mark.thorough
 def test_timestamps_may_jump_jitter_and_span_many_half_lives(family):
-    crowd, model = Crowd(2, 12), family.new(half_life=timedelta(hours=1))
+    crowd, model = PlantedGroups(2, 12), family.new(half_life=timedelta(hours=1))
     with pytest.raises(BadRecord, match="timestamp"):
         model.learn_one(*family.record(0, 0, 1))
 
@@ -293,7 +297,7 @@ def test_timestamps_may_jump_jitter_and_span_many_half_lives(family):
 @pytest.mark.parametrize("days", [5, 12, 5000])
 def test_evicted_users_fade_away_while_none_has_two_entries(family, days):
     model = family.new(max_users=30, half_life=timedelta(days=1))
-    for record in family.stream(Crowd(), 120, 12, interleaved=False):
+    for record in family.stream(PlantedGroups(), 120, 12, interleaved=False):
         model.learn_one(*record, t=0)
     for i in range(200):
         model.learn_one(*family.record(1000 + i, i % 20, 20), t=days * 86_400 + i)
@@ -310,7 +314,7 @@ def test_entries_that_cancel_and_frames_of_lists_and_votes():
 
 
 def test_a_user_who_changes_their_mind_is_followed():
-    crowd = Crowd(2)
+    crowd = PlantedGroups(2)
     model = feed(MixedRankings(2, half_life=2000), crowd.votes(["changing"], 100, [1, 0], 0))
     fit(model, crowd.votes(300) + crowd.votes(["changing"], 30, [0, 1], 0))
     assert model.memberships("changing")[crowd.ids(model)[1]] > 0.8
@@ -318,7 +322,7 @@ def test_a_user_who_changes_their_mind_is_followed():
 
 @pytest.mark.parametrize("method", ["tensor", "novel_pairs"])
 def test_rivers_checks_with_votes_in_place_of_its_table(method, monkeypatch):
-    votes = Crowd().votes(20, 10)
+    votes = PlantedGroups().votes(20, 10)
     monkeypatch.setattr(checks, "_yield_datasets", lambda model, **_: [votes])
     model = MixedRankings(3, method)
     needs_no_fields = {

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import assert_same
-from voting import Crowd, Family, feed, fit
+from voting import PlantedGroups, PreferenceVariant, feed, fit
 
 import streamspec
 from streamspec import BadRecord, MixedRankings, RatingRanker
@@ -24,7 +24,7 @@ CAFE, SPELLINGS = "café noir", ["cafe\u0301 noir", "café\u00a0noir", " café  
 
 @pytest.fixture(params=["tensor", "ratings"])
 def family(request):
-    return Family(request.param)
+    return PreferenceVariant(request.param)
 
 
 def save_and_load(model, tmp_path):
@@ -45,7 +45,7 @@ def find_shared_items(model):
 
 def draw_misspelt_stream(family, spellings):
     """Draw a stream in which item 0 and user 0 are spelt in turn in each of these ways."""
-    stream = family.stream(Crowd(2, 6), 30, 10)
+    stream = family.stream(PlantedGroups(2, 6), 30, 10)
     return [
         family.renamed([record], lambda n, i=i: n or spellings[i % len(spellings)])[0]
         for i, record in enumerate(stream)
@@ -86,7 +86,7 @@ def test_an_older_file_with_raw_names_answers_and_goes_on(family, spellings, mon
 
 
 def test_a_weight_is_equivalent_to_repeats(family, tmp_path):
-    crowd = Crowd(2, 12)
+    crowd = PlantedGroups(2, 12)
     stream = family.stream(crowd, 120, 12)
     counts = crowd.rng.integers(4, size=len(stream)).tolist()
     weighted, batched = family.new(2), family.new(2)
@@ -112,7 +112,7 @@ def test_a_weight_is_equivalent_to_repeats(family, tmp_path):
 
 
 def test_a_weight_counts_at_once_and_in_a_history():
-    crowd = Crowd(2, 8)
+    crowd = PlantedGroups(2, 8)
     model = fit(MixedRankings(2), crowd.votes(100, 20, concentration=0))
     gaps = crowd.places[0] - crowd.places[1]
     vote = {"left": int(gaps.argmin()), "right": int(gaps.argmax())}
@@ -217,7 +217,7 @@ def test_a_ranking_of_one_item(run):
 def test_an_export_needs_five_distinct_users_through_decay_merges_and_reloads(family, tmp_path):
     def shard(users):
         stream = [family.record(user, "secret", 0) for user in users for _ in range(6)]
-        return feed(family.new(half_life=20), stream + family.stream(Crowd(2, 4), 30, 10))
+        return feed(family.new(half_life=20), stream + family.stream(PlantedGroups(2, 4), 30, 10))
 
     model = shard([1, 2, 3])
     model.learn_one(*family.record(1, "secret", 0), w=1000)
@@ -253,7 +253,7 @@ def test_a_label_from_when_there_was_one_user_is_not_exported(tmp_path):
     stream = [({"user": "first", "left": "secret", "right": i % 4}, True) for i in range(70)]
     model = feed(MixedRankings(), stream)
     assert "secret" in model.events[0].label
-    streamspec.learn(model, Crowd(2, 4).votes(30, 10), export=tmp_path)
+    streamspec.learn(model, PlantedGroups(2, 4).votes(30, 10), export=tmp_path)
     assert not any(b"secret" in file.read_bytes() for file in tmp_path.iterdir())
     assert len(json.loads(next(tmp_path.glob("snapshot-*.json")).read_text())["items"]) == 4
 

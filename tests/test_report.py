@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from planted import fit
-from regimes import Laws, taught
+from regimes import PlantedExperts, fit_experts
 from reports import (
     DAY,
     FIXTURES,
@@ -250,8 +250,8 @@ def test_opposite_groups_disagree_most_about_the_ends():
 
 
 def test_the_lines_are_the_experts_with_or_without_points(tmp_path):
-    rows = Laws(1, 2, noise=0.1).rows(2000)
-    snapshot = taught(rows[:600]).snapshot()
+    rows = PlantedExperts(1, 2, noise=0.1).rows(2000)
+    snapshot = fit_experts(rows[:600]).snapshot()
     X, y = pd.DataFrame([x for x, _ in rows]), [y for _, y in rows]
     for data, n in ((written(tmp_path, snapshot), 0), (written(tmp_path, snapshot, X, y), 1500)):
         (axis,) = data["axes"]

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from planted import fit
-from regimes import Laws, taught
+from regimes import PlantedExperts, fit_experts
 from reports import (
     HOSTILE,
     arriving,
@@ -89,8 +89,8 @@ def network():
 
 
 def wide_experts():
-    rows = Laws(256, 1).rows(400)
-    return taught(rows, n_experts=1).snapshot(), [Example(*row) for row in rows]
+    rows = PlantedExperts(256, 1).rows(400)
+    return fit_experts(rows, n_experts=1).snapshot(), [Example(*row) for row in rows]
 
 
 CASES = {

@@ -185,7 +185,7 @@ def test_two_models_share_a_file_by_its_content(other, is_shared):
     read(mine, "a")
     theirs = {}
     read(theirs, "b.gz")
-    assert bool(list(resuming.shared_files(mine, theirs))) == is_shared
+    assert bool(list(resuming.find_shared_files(mine, theirs))) == is_shared
 
 
 def test_the_commands_count_a_rotated_log_once_and_refuse_to_merge_a_copy(run):
@@ -229,7 +229,7 @@ def test_a_table_resumes_although_a_missing_value_has_turned_its_integers_into_f
     assert not caplog.text
     other = {}
     read(other, name, None)
-    assert list(resuming.shared_files(before, other))
+    assert list(resuming.find_shared_files(before, other))
 
 
 def test_each_sheet_of_a_workbook_resumes_by_itself():

@@ -13,9 +13,9 @@ from urllib.request import urlopen
 
 import pytest
 from planted import World, fit
-from regimes import Laws
+from regimes import PlantedExperts
 from running import ask, eventually, free_port, metrics, new_model, texts
-from voting import Crowd
+from voting import PlantedGroups
 
 import streamspec
 from streamspec.pipeline.export import Exporter
@@ -227,7 +227,7 @@ def test_a_text_may_come_with_fields_that_other_families_read(port):
 
 @pytest.mark.thorough
 def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_path):
-    crowd = Crowd(2, 10)
+    crowd = PlantedGroups(2, 10)
     votes, ratings = crowd.votes(150), crowd.ratings(200)
     streamspec.learn(model := streamspec.MixedRankings(), votes, export=tmp_path)
     pair, own = {"left": 1, "right": 2}, [x | {"outcome": y} for x, y in votes if x["user"] == 3]
@@ -258,7 +258,7 @@ def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_pa
 def test_experts_take_a_row_and_perhaps_its_target(tmp_path):
     pairs = [
         ({"counts": x["x0"], "text": "ab"[i % 2]}, y)
-        for i, (x, y) in enumerate(Laws(1, 2).rows(300))
+        for i, (x, y) in enumerate(PlantedExperts(1, 2).rows(300))
     ]
     streamspec.learn(model := streamspec.SpectralExperts(), pairs, export=tmp_path)
     (x, y), ids = pairs[0], model.snapshot().ids

@@ -7,8 +7,8 @@ from planted import World
 from scipy.sparse import csr_array
 
 from streamspec.sketches.counts import column_sums, row_sums
-from streamspec.sketches.extreme_points import ExtremePoints, count_wins, screened_wins
-from streamspec.sketches.reindexing import Reindexing, in_column_order
+from streamspec.sketches.extreme_points import ExtremePoints, count_wins, count_wins_screened
+from streamspec.sketches.reindexing import Reindexing, sort_columns
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment, WordPairs
 from streamspec.sketches.third_moment import ThirdMoment
@@ -168,7 +168,7 @@ def test_the_entry_loops_match_scipy(rng, width):
     matrix = csr_array((values, columns, starts), (30, width))
     np.testing.assert_allclose(row_sums(matrix), matrix.sum(axis=1))
     np.testing.assert_allclose(column_sums(weights, matrix), weights @ matrix)
-    ordered = in_column_order(matrix)
+    ordered = sort_columns(matrix)
     matrix.sum_duplicates()
     for part in ("indptr", "indices", "data"):
         np.testing.assert_array_equal(getattr(ordered, part), getattr(matrix, part))
@@ -177,6 +177,6 @@ def test_the_entry_loops_match_scipy(rng, width):
 def test_screening_keeps_a_corner_that_is_close_to_the_centre(rng):
     mixes = np.vstack([np.eye(6), rng.dirichlet([9, 1, 1, 1, 1, 1], 3000)])
     rows, directions = np.float32(mixes @ rng.normal(size=(6, 6))), rng.normal(size=(192, 6))
-    wins = screened_wins(rows, directions)
+    wins = count_wins_screened(rows, directions)
     np.testing.assert_array_equal(wins, count_wins(rows, directions))
     assert np.flatnonzero(wins).tolist() == list(range(6))

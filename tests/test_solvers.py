@@ -18,7 +18,7 @@ from streamspec.sketches.gram import Gram
 from streamspec.solvers import convex, em, tensor_regression
 from streamspec.solvers import device as devices
 from streamspec.solvers.anchors import select_anchors
-from streamspec.solvers.device import CPU, choose, to_host
+from streamspec.solvers.device import CPU, choose_device, to_host
 from streamspec.solvers.inference import Documents, TopicPrior, expect
 from streamspec.solvers.l1 import least_l1
 from streamspec.solvers.power import decompose
@@ -173,7 +173,7 @@ def test_no_iteration_waits_for_the_device(solver, rng, monkeypatch):
 @pytest.mark.parametrize("prior", [None, "dirichlet", "single"])
 def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish):
     def learn(on):
-        monkeypatch.setattr("streamspec.topics.algorithm.choose", lambda name, size: on)
+        monkeypatch.setattr("streamspec.topics.algorithm.choose_device", lambda name, size: on)
         kind = streamspec.TensorTopics if prior else streamspec.AnchorTopics
         model = kind(4, *[prior] * bool(prior), polish=polish, refresh_every=400)
         return fit(model, World().documents(1000)).snapshot()
@@ -186,9 +186,11 @@ def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish
 @pytest.mark.parametrize("name", ["tensor", "novel_pairs", "ratings"])
 def test_taste_groups_agree_across_devices(device, monkeypatch, name):
     def learn(on):
-        monkeypatch.setattr("streamspec.preferences.spectral.choose", lambda name, size: on)
-        family = voting.Family(name)
-        return voting.fit(family.new(polish=False), family.stream(voting.Crowd(), 300)).snapshot()
+        monkeypatch.setattr("streamspec.preferences.spectral.choose_device", lambda name, size: on)
+        family = voting.PreferenceVariant(name)
+        return voting.fit(
+            family.new(polish=False), family.stream(voting.PlantedGroups(), 300)
+        ).snapshot()
 
     there, here = learn(device), learn(CPU)
     assert there.ids == here.ids
@@ -241,9 +243,11 @@ def test_the_rank_fills_in_what_collinear_monomials_leave_open(device, rng, coll
 @pytest.mark.parametrize("method", ["centred", "nuclear"])
 def test_experts_agree_across_devices(device, monkeypatch, method):
     def learn(on):
-        monkeypatch.setattr("streamspec.experts.algorithm.choose", lambda name, size: on)
-        rows = regimes.Laws(3).rows(3000)
-        return regimes.taught(rows, method=method, polish=False, refresh_every=10**6).snapshot()
+        monkeypatch.setattr("streamspec.experts.algorithm.choose_device", lambda name, size: on)
+        rows = regimes.PlantedExperts(3).rows(3000)
+        return regimes.fit_experts(
+            rows, method=method, polish=False, refresh_every=10**6
+        ).snapshot()
 
     there, here = learn(device), learn(CPU)
     assert len(there.ids) == len(here.ids) == 3
@@ -254,12 +258,16 @@ def test_cuda_without_a_gpu_is_an_error_and_auto_is_not(monkeypatch):
     monkeypatch.setattr(devices, "_gpu", lambda: "no driver")
     with pytest.raises(RuntimeError, match=r"no driver.*cuda12"):
         streamspec.AnchorTopics(device="cuda")
-    assert choose("auto", 10**9) is CPU
+    assert choose_device("auto", 10**9) is CPU
 
 
 def test_auto_takes_a_gpu_only_for_a_large_problem(monkeypatch):
     monkeypatch.setattr(devices, "_gpu", lambda: STRICT)
-    assert [choose("auto", 1000), choose("auto", 10**7), choose("cpu", 10**7)] == [CPU, STRICT, CPU]
+    assert [
+        choose_device("auto", 1000),
+        choose_device("auto", 10**7),
+        choose_device("cpu", 10**7),
+    ] == [CPU, STRICT, CPU]
 
 
 def test_the_gpu_benchmark_runs_on_another_device(monkeypatch):

@@ -19,9 +19,9 @@ import pytest
 import sparks
 from cluster import Topic, broker, fact
 from planted import World, assert_same
-from regimes import Laws
+from regimes import PlantedExperts
 from running import eventually, new_model, stored
-from voting import Crowd
+from voting import PlantedGroups
 
 import streamspec
 from streamspec import BadFile, BadSource
@@ -31,7 +31,7 @@ try:
     from pyspark.sql import functions
 
     from streamspec_connectors.spark import fit, follow
-    from streamspec_connectors.spark.reading import Reading
+    from streamspec_connectors.spark.reading import FrameOptions
     from streamspec_connectors.spark.tree import MergeTree
 except ImportError as error:
     MISSING_REQUIREMENT = str(error)
@@ -155,7 +155,9 @@ def test_the_bytes_that_a_worker_sends_do_not_grow(spark):
         words = "transform(sequence(1, 100), i -> if(i < 3, id * 3 + i + 200, i + id % 2 * 100))"
         rows = spark.range(0, n, 1, 1).selectExpr(f"{words} text")
         model = streamspec.AnchorTopics(max_vocabulary=500)
-        leaves = MergeTree.for_model(model, Reading.of(model, rows.schema)).sketch_partitions(rows)
+        leaves = MergeTree.for_model(model, FrameOptions.of(model, rows.schema)).sketch_partitions(
+            rows
+        )
         return leaves.selectExpr("length(sketch) + length(summary)").collect()[0][0]
 
     assert bytes_sent(72_000) < 1.1 * bytes_sent(24_000)  # only the validation set may still grow
@@ -218,7 +220,7 @@ def test_vectors_and_a_column_a_word(spark, frame, world):
 
 def test_a_users_votes_are_brought_together(frame):
     """With so few active users, a user whose votes were scattered would be evicted after each."""
-    crowd, model = Crowd(), streamspec.MixedRankings(3, max_users=10)
+    crowd, model = PlantedGroups(), streamspec.MixedRankings(3, max_users=10)
     users, left, right, won = crowd.table(600, 30, concentration=0.2)
     votes = frame(4, voter=users, left=left, right=right, outcome=won, note=["x"] * len(won))
     assert fit(model, votes, user="voter").learnt == 18_000
@@ -227,7 +229,7 @@ def test_a_users_votes_are_brought_together(frame):
 
 
 def test_ratings(frame):
-    crowd, model = Crowd(), streamspec.RatingRanker(3)
+    crowd, model = PlantedGroups(), streamspec.RatingRanker(3)
     users, items, stars = zip(*crowd.ratings(600), strict=True)
     fit(model, frame(user=users, item=items, stars=stars), rating="stars")
     guesses = [model.predict_one(*pair) for pair in zip(users[:500], items, strict=False)]
@@ -237,7 +239,7 @@ def test_ratings(frame):
 def test_experts_from_columns_and_from_a_vector(frame):
     from pyspark.ml.functions import array_to_vector
 
-    laws, model = Laws(), streamspec.SpectralExperts(3)
+    laws, model = PlantedExperts(), streamspec.SpectralExperts(3)
     x, y, _ = laws.draw(4000)
     rows = frame(3, **dict(zip(laws.features, x.T, strict=True)), y=[None, *y[1:]], leak=y)
     summary = fit(model, rows, target="y", ignore=["leak"])
@@ -464,7 +466,11 @@ def test_kafka_text_decays_by_its_timestamps(spark, topic, world):
 
 
 def test_kafka_votes_and_a_start_that_is_skipped(spark, topic, tmp_path):
-    stream, crowd, model = kafka(spark.readStream, topic), Crowd(), streamspec.MixedRankings(3)
+    stream, crowd, model = (
+        kafka(spark.readStream, topic),
+        PlantedGroups(),
+        streamspec.MixedRankings(3),
+    )
     topic.send([b"hello"])
     assert follow(model, stream, tmp_path, until_end=True, skip_lost=True).rejected == 1
     topic.send([x | {"outcome": y} for x, y in crowd.votes(300, 30, concentration=0.2)])

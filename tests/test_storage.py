@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 from fixtures.write import ESTIMATORS, RECORDS, SECONDS_APART, stream
 from planted import World, assert_same, fit
-from regimes import Laws
-from voting import Crowd, Family
+from regimes import PlantedExperts
+from voting import PlantedGroups, PreferenceVariant
 
 import streamspec
 from streamspec import BadFile
@@ -124,7 +124,7 @@ def test_files_of_format_1_open_whole():
 )
 def test_rankings_and_ratings_of_format_1_open_whole(name, prediction):
     """Each was saved after 11 entries from each of 100 users, with room for 40 and some waiting."""
-    crowd, family = Crowd(2, 6, 0.1), Family(name)
+    crowd, family = PlantedGroups(2, 6, 0.1), PreferenceVariant(name)
     model = streamspec.load(FIXTURES / f"{name}-state-1.safetensors")
     snapshots = map(streamspec.load, FIXTURES.glob(f"{name}-snapshot-1.safetensors"))
     for loaded in (model, *snapshots):
@@ -147,7 +147,7 @@ def test_experts_of_format_1_open_whole():
         )
         assert (loaded.n_seen, *answers) == pytest.approx((1100, 0.256, -4.502), abs=0.001)
     assert model.refresh().adopted
-    assert Laws(2, 2, seed=3).error(model) < 0.1
+    assert PlantedExperts(2, 2, seed=3).error(model) < 0.1
     assert model._state.sketch.gram.weight == pytest.approx(914.8, abs=0.1)
 
 

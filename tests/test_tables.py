@@ -15,7 +15,7 @@ from streamspec.records.fields import lookup, timestamp
 from streamspec.records.notation import number_in
 from streamspec.records.rows import RowFields
 from streamspec.records.source import Record
-from streamspec_connectors.files.reader import Structure
+from streamspec_connectors.files.reader import StructureOptions
 from streamspec_connectors.files.source import FileSource
 
 CLEAN = 'user,text,n\nann,"one, two",1\nbob,three; four,2\n'
@@ -90,7 +90,7 @@ def test_a_rare_separator_does_not_split_a_column_of_text(read):
 @pytest.mark.parametrize("separator", ["\t", "; ", "::", " ", "<>"])
 def test_a_table_without_a_header(read, name, separator):
     content = 'ann@"one, two"@1\nbob@"three; four"@2@\n'.replace("@", separator)
-    structure = Structure(("user", "text", "n"), separator if separator == "<>" else None)
+    structure = StructureOptions(("user", "text", "n"), separator if separator == "<>" else None)
     assert [record.value for record in read(content, name=name, structure=structure)] == ROWS
 
 

@@ -14,7 +14,7 @@ from planted import assert_same
 import streamspec
 from streamspec.errors import BadSource
 from streamspec_connectors.files import workbooks
-from streamspec_connectors.files.reader import Structure
+from streamspec_connectors.files.reader import StructureOptions
 from streamspec_connectors.files.source import FileSource
 
 TABLE = [["text", "n"], ["fig", 1], ["pear", 2.5]]
@@ -34,7 +34,7 @@ def save(path, **sheets):
 
 
 def read(path, **structure):
-    source = FileSource(str(path), structure=Structure(**structure))
+    source = FileSource(str(path), structure=StructureOptions(**structure))
     source.columns = ["text"]
     return list(source.read({}))
 

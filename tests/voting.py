@@ -7,7 +7,7 @@ from scipy.stats import kendalltau
 from streamspec import MixedRankings, RatingRanker
 
 
-class Crowd:
+class PlantedGroups:
     """Planted groups: k Mallows orders of the items 0, 1, 2, ..., and users who mix them."""
 
     def __init__(self, k=3, items=20, dispersions=0.3, seed=0):
@@ -90,7 +90,7 @@ def fit(model, stream):
     return model
 
 
-class Family:
+class PreferenceVariant:
     """Votes under either method, or ratings, behind one interface."""
 
     def __init__(self, name):

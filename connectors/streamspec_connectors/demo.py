@@ -12,7 +12,7 @@ from streamspec.errors import BadSource
 from streamspec.records.source import Record, Source
 
 
-class AddressSource(Source):
+class StateOfTheUnionSource(Source):
     """Every paragraph of every address, in order of delivery and with its date."""
 
     name = "State of the Union addresses"

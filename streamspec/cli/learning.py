@@ -18,11 +18,11 @@ from streamspec.core.suggestion import Size
 from streamspec.daemon.options import RunOptions
 from streamspec.daemon.run import Daemon
 from streamspec.errors import BadSource
-from streamspec.pipeline.folder import OWN_FILES, Checkpoint, locked
+from streamspec.pipeline.folder import STATE_FILES, Checkpoint, locked
 from streamspec.records.fields import fields_class
-from streamspec.records.source import Source, overlaps
+from streamspec.records.source import Source, find_shared_streams
 from streamspec.storage.files import MODEL_FILE, model_file
-from streamspec_connectors.files.resuming import shared_files
+from streamspec_connectors.files.resuming import find_shared_files
 from streamspec_connectors.kafka.address import is_url
 
 
@@ -58,9 +58,9 @@ def learn(
 
 def demo(values: dict[str, Any]) -> None:
     """Learn the topics of the State of the Union addresses."""
-    from streamspec_connectors.demo import AddressSource
+    from streamspec_connectors.demo import StateOfTheUnionSource
 
-    source = AddressSource()
+    source = StateOfTheUnionSource()
     say("Streaming the State of the Union, {} to {}, by paragraph.".format(*source.years))
     learn("topics", [source], values, source.name)
 
@@ -73,7 +73,7 @@ def merge(paths: Sequence[Path], state: Path) -> None:
     for path in paths[1:]:
         other = Checkpoint.read(path, "cpu")
         both = merged.positions, other.positions
-        if stream := next(chain(overlaps(*both), shared_files(*both)), None):
+        if stream := next(chain(find_shared_streams(*both), find_shared_files(*both)), None):
             raise ValueError(f"cannot merge {path}: the records of {stream} would count twice")
         if type(other.model) is not type(merged.model):
             raise ValueError(f"cannot merge {path}: it is {other.model}, not {merged.model}")
@@ -139,7 +139,7 @@ def _can_be_read_again(source: str | Source) -> bool:
 
 @contextmanager
 def _new_state(state: Path) -> Iterator[None]:
-    with locked(state, *OWN_FILES):
+    with locked(state, *STATE_FILES):
         if (state / MODEL_FILE).exists():
             raise ValueError(f"{state} already holds a model: name a new folder with --state")
         yield

@@ -10,7 +10,7 @@ from streamspec.core.estimator import AnyEstimator
 from streamspec.core.options import Option, flag
 from streamspec.core.registry import Task, get_task, resolve
 from streamspec.records.documents import require_tokenizer
-from streamspec.solvers.device import choose
+from streamspec.solvers.device import choose_device
 from streamspec.text.tokenizer import Tokenizer
 
 
@@ -32,7 +32,7 @@ class ModelSettings:
         estimator = _pop_given(values, model_settings(task))
         method, device = values.pop("method", None), values.pop("device", None)
         try:
-            choose(device or "cpu", 0)
+            choose_device(device or "cpu", 0)
         except RuntimeError as error:
             raise ValueError(error) from error
         return cls(family, method, device, estimator, tokenizer)

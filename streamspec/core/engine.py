@@ -20,7 +20,7 @@ from streamspec.core.events import Event, EventLog, Labeller, StreamPosition
 from streamspec.core.history import rows_to_measure
 from streamspec.core.suggestion import Suggestion
 from streamspec.errors import Unsolvable
-from streamspec.solvers.device import falling_back
+from streamspec.solvers.device import with_cpu_fallback
 from streamspec.storage.codec import ByFields
 from streamspec.types import Floats
 
@@ -133,7 +133,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
         """Choose the number of components, as of the end of a batch."""
         engine = self._update(batch)._prepare()
         state, context = engine.state, engine._context()
-        return falling_back(
+        return with_cpu_fallback(
             lambda: self.algorithm.suggest_k(state, context, context.rng(Stream.SUGGEST))
         )
 
@@ -161,7 +161,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
 
     def _propose(self, is_provisional: bool) -> Proposal[StateT]:
         context = self._context(is_provisional)
-        return falling_back(
+        return with_cpu_fallback(
             lambda: self.algorithm.propose(self.state, context, context.rng(Stream.SOLVE))
         )
 

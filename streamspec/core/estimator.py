@@ -20,7 +20,7 @@ from streamspec.core.learner import Learner
 from streamspec.core.settings import check_integer, check_mergeable, check_resumable, check_size
 from streamspec.core.suggestion import Size, Suggestion
 from streamspec.errors import BadRecord
-from streamspec.solvers.device import choose, usable
+from streamspec.solvers.device import choose_device, usable_device
 from streamspec.storage import files
 from streamspec.storage.atomic import PRIVATE
 
@@ -92,7 +92,9 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
             check_integer("seed", seed, 0)
         if refresh_every is not None:
             check_integer("refresh_every", refresh_every, 1)
-        choose(algorithm.device, 0)  # a missing GPU is an error now, not at the first refresh
+        choose_device(
+            algorithm.device, 0
+        )  # a missing GPU is an error now, not at the first refresh
         self.half_life = algorithm.half_life
         self.polish = algorithm.polish
         self.device = algorithm.device
@@ -237,7 +239,7 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Fall back from a GPU that the machine of the pickle had, and this one lacks."""
-        vars(self).update(state, device=usable(state["device"]))
+        vars(self).update(state, device=usable_device(state["device"]))
         engine = self._learner.engine
         algorithm = replace(engine.algorithm, device=self.device)
         self._learner.engine = replace(engine, algorithm=algorithm)

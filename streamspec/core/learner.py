@@ -23,7 +23,7 @@ CapacityT = TypeVar("CapacityT", contravariant=True)
 class RowBuffer(Protocol[RowsT, CapacityT]):
     """A buffer that can take many rows of a table at once."""
 
-    def room(self, rows: RowsT, start: int, capacity: CapacityT) -> int:
+    def count_rows_to_fill(self, rows: RowsT, start: int, capacity: CapacityT) -> int:
         """Count the rows from `start` on that it takes to fill the buffer."""
 
     def extend(self, rows: RowsT, start: int, end: int) -> None:
@@ -138,14 +138,17 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         start = 0
         while start < len(timestamps):
             buffer: RowBuffer[RowsT, CapacityT] = self.buffer
-            room = min(buffer.room(rows, start, capacity), max(self.next_refresh - self.n_seen, 1))
+            room = min(
+                buffer.count_rows_to_fill(rows, start, capacity),
+                max(self.next_refresh - self.n_seen, 1),
+            )
             clock = copy.deepcopy(self.clock)  # so that an interrupt cannot count unbuffered rows
             n = self._tick_until_due(clock, timestamps[start : start + room])
             buffer.extend(rows, start, start + n)
             self.clock, self.n_seen = clock, self.n_seen + n
             self._start_due_step(buffer.is_full(capacity))
+            self.collect(wait=False)
             start += n
-        self.collect(wait=False)
 
     def start_refresh(self, is_provisional: bool = False) -> None:
         """Hand a refresh to the runner."""

@@ -7,7 +7,7 @@ from typing import Any
 from streamspec.core.estimator import ESTIMATOR_CLASSES
 from streamspec.core.registry import import_estimators
 from streamspec.errors import BadFile
-from streamspec.solvers.device import usable
+from streamspec.solvers.device import usable_device
 from streamspec.storage import files
 
 
@@ -52,7 +52,7 @@ def load_with_notes(path: Path, device: str | None = None) -> tuple[Any, dict[st
         raise BadFile(f"{path} holds a {sections['kind']}: import its class, or upgrade streamspec")
     settings = dict(sections["settings"])
     if "device" in settings:
-        settings["device"] = device or usable(settings["device"])
+        settings["device"] = device or usable_device(settings["device"])
     model = ESTIMATOR_CLASSES[sections["kind"]](**settings)
     model._learner.restore(sections)
     return model, notes

@@ -9,7 +9,7 @@ from typing import Any
 from streamspec.errors import BadRecord, excerpt
 from streamspec.types import Token
 
-LONGEST_TOKEN = 1000
+MAX_TOKEN_LENGTH = 1000
 """In characters. Without such a limit, memory could not be bounded."""
 MIN_SHARED_SUPPORT = 5
 """A token in fewer records than this may be someone's card number."""

@@ -13,12 +13,12 @@ from streamspec.pipeline.folder import Checkpoint
 from streamspec.pipeline.sink import Sink
 from streamspec.records.fields import Fields, columns_of, fields_class
 from streamspec.records.source import Source
-from streamspec_connectors.files.reader import Structure
+from streamspec_connectors.files.reader import StructureOptions
 from streamspec_connectors.files.resuming import KnownFiles
 from streamspec_connectors.files.source import FileSource
 from streamspec_connectors.iterables import IterableSource
 from streamspec_connectors.kafka.address import Address, is_url
-from streamspec_connectors.kafka.selection import EVERY, Selection
+from streamspec_connectors.kafka.selection import ALL_PARTITIONS, PartitionSelection
 
 if TYPE_CHECKING:
     from streamspec_connectors.kafka.client import Connector
@@ -42,7 +42,7 @@ def file_source(name: str | os.PathLike[str], options: RunOptions, family: str) 
         vocabulary=options.vocabulary or None,
         decimal=options.decimal,
         date_order=options.date_order,
-        structure=Structure(
+        structure=StructureOptions(
             options.columns or (), options.separator, options.sheet, options.records
         ),
     )
@@ -56,7 +56,7 @@ class Endpoints:
 
     def __init__(self, sources: Sequence[Any], options: RunOptions, family: str) -> None:
         if options.partitions is not None:
-            Selection.parse(options.partitions)
+            PartitionSelection.parse(options.partitions)
         self._options = options
         self._sources = [_interpret(source, options, family) for source in sources]
         self._topics = [source for source in self._sources if isinstance(source, Address)]
@@ -78,7 +78,9 @@ class Endpoints:
         """Open the sources, and note in the checkpoint's options which partitions are read."""
         stored, known_files = checkpoint.options, KnownFiles(checkpoint.positions)
         if self._topics:
-            stored["partitions"] = self._options.partitions or stored.get("partitions", EVERY)
+            stored["partitions"] = self._options.partitions or stored.get(
+                "partitions", ALL_PARTITIONS
+            )
         for file in self._files:
             file.known, file.columns = known_files, columns_of(fields)
         opened = []
@@ -117,10 +119,10 @@ class Endpoints:
         return KafkaSource(
             address,
             connector,
-            Selection.parse(partitions),
+            PartitionSelection.parse(partitions),
             as_json=values == "json",
             until_end=options.until_end,
-            longest_outage=self._max_outage_seconds,
+            max_outage_seconds=self._max_outage_seconds,
             group=options.group,
             skip_lost=options.skip_lost,
         )

@@ -14,7 +14,7 @@ from streamspec.daemon.options import RunOptions
 from streamspec.pipeline.checkpointer import Checkpointer
 from streamspec.pipeline.consume import Consumer
 from streamspec.pipeline.export import EXPORTED_FILES, Exporter, choose_lineage
-from streamspec.pipeline.folder import OWN_FILES, REJECTED_FILE, Checkpoint, locked, resume
+from streamspec.pipeline.folder import REJECTED_FILE, STATE_FILES, Checkpoint, locked, resume
 from streamspec.pipeline.health import HealthMonitor
 from streamspec.pipeline.ingest import Ingester
 from streamspec.pipeline.signals import SignalGuard
@@ -120,7 +120,7 @@ class Daemon:
         endpoints = Endpoints(self.given_sources, options, self.family)
         with ExitStack() as stack:
             if options.state:
-                stack.enter_context(locked(options.state, *OWN_FILES))
+                stack.enter_context(locked(options.state, *STATE_FILES))
             if options.export:
                 stack.enter_context(locked(options.export, *EXPORTED_FILES))
             self.checkpoint = self._open_checkpoint()

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamspec.topics.nmf import records as nmf_records
 from streamspec.topics.persistent import records as persistent_records
-from streamspec.topics.predictor import DOUBT
+from streamspec.topics.predictor import UNIGRAM_SMOOTHING
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Token
 
@@ -28,7 +28,9 @@ class DocumentScorer:
         topic_word = (snapshot.topic_word * ~snapshot.background).astype(np.float64)
         topic_word /= topic_word.sum(axis=1, keepdims=True) + 1e-300
         self._unigram = snapshot.weights @ topic_word  # (words,)
-        self._word_topic = (1 - DOUBT) * topic_word.T + DOUBT * self._unigram[:, None]
+        self._word_topic = (
+            1 - UNIGRAM_SMOOTHING
+        ) * topic_word.T + UNIGRAM_SMOOTHING * self._unigram[:, None]
         self._rows = {w: row for row, w in enumerate(snapshot.words) if self._unigram[row] > 0}
         self._background = set(compress(snapshot.words, snapshot.background))
         top_words = snapshot.top_words(N_COHERENCE_WORDS, relevance=1)

@@ -41,7 +41,7 @@ from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.spectral import MomentEstimates, decompose_moments, regress_moments
 from streamspec.experts.state import ExpertState
 from streamspec.sketches.residual_moments import MomentConfig
-from streamspec.solvers.device import choose
+from streamspec.solvers.device import choose_device
 from streamspec.solvers.mixture_regression import e_step
 from streamspec.types import Floats, Integers, Token
 
@@ -87,7 +87,7 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         """Find the best mixture, or None if one line is enough, and the moments' own estimates."""
         k = self._identifiable_k(sketch)
         moments = sketch.residual_moments(self._moment_config)
-        device = choose(self.device, moments.cubes.sums.size)
+        device = choose_device(self.device, moments.cubes.sums.size)
         nuclear_solver = self.solver if self.method == "nuclear" else None
         tensors = regress_moments(moments, k, nuclear_solver, device)
         estimates = decompose_moments(tensors, sketch.line, k, device, rng)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamspec.core.tokens import Numbering, normalize_name
 from streamspec.experts.records import fold_case, read_column_names
-from streamspec.sketches.counts import stretches
+from streamspec.sketches.counts import concatenate_ranges
 from streamspec.sketches.encoding import Feature, is_category
 from streamspec.sketches.token_stats import (
     MAX_HASHES,
@@ -164,7 +164,7 @@ class RegressionBuffer:
         flat_layouts = np.array([written[token] for each in layouts for token in each], np.intp)
         sizes = np.array([len(layout) for layout in layouts], np.intp)
         starts = np.cumsum(sizes) - sizes
-        cells_as_written = flat_layouts[stretches(starts[row_layouts], sizes[row_layouts])]
+        cells_as_written = flat_layouts[concatenate_ranges(starts[row_layouts], sizes[row_layouts])]
         rows = np.repeat(np.arange(len(row_layouts)), sizes[row_layouts])
 
         variants = cast("list[Feature]", written.names)

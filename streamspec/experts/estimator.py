@@ -176,7 +176,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         BadRecord
             If any row is not valid. No row is then learnt.
         """
-        rows = read_all(records.rows_of(X), y, self._read)
+        rows = read_all(records.array_to_rows(X), y, self._read)
         for row, timestamp in zip(rows, self._timestamps(t, len(rows)), strict=True):
             self._learn(row, timestamp)
 

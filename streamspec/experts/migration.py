@@ -11,7 +11,7 @@ import numpy as np
 from streamspec.core.tracking import ComponentTracker
 from streamspec.experts.records import find_categorical_columns, fold_case
 from streamspec.experts.sketch import RegressionSketch
-from streamspec.sketches.counts import stretches
+from streamspec.sketches.counts import concatenate_ranges
 from streamspec.sketches.encoding import Feature
 from streamspec.sketches.token_stats import (
     MAX_HASHES,
@@ -47,7 +47,9 @@ def add_token_stats(sketch: RegressionSketch) -> RegressionSketch:
     # No new row can reach a token that has stayed unfolded, unless it is a feature.
     is_reachable = [renamed[token] == fold_case(token) or token in features for token in tokens]
     n_hashes = np.minimum(vocabulary.support, MAX_HASHES).astype(np.intp) * is_reachable
-    hashes = stretches(np.ones_like(n_hashes), n_hashes).astype(np.uint64)  # 1, 2, ... for each
+    hashes = concatenate_ranges(np.ones_like(n_hashes), n_hashes).astype(
+        np.uint64
+    )  # 1, 2, ... for each
     stats = TokenStats(
         row_keys=pack_keys(np.repeat(np.arange(len(tokens)), n_hashes), hashes),
         spellings=tuple(str(token[-1]) if renamed[token] != token else "" for token in tokens),

@@ -69,7 +69,7 @@ def build_snapshot(
         gate=(experts.params.gate @ to_inputs)[:k],
         variances=(target_scale**2 * experts.params.variances @ to_inputs)[:k],
         uncertainty=target_scale * _standard_errors(experts, sketch, to_inputs)[:k],
-        leanings=_feature_shifts(experts, sketch)[:k],
+        feature_shifts=_feature_shifts(experts, sketch)[:k],
         leverage_scales=(n / np.maximum(experts.counts, 2 * experts.dof)).clip(1)[:k],
         leverage_factors=sketch.line.leverage_factors @ to_inputs,
         max_leverage=(MAX_INPUT_DISTANCE**2 + 10 * sketch.line.dof) / max(n, 1),

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streamspec.core.batches import is_gap, parse_number
-from streamspec.core.tokens import LONGEST_TOKEN, as_token, normalize_name
+from streamspec.core.tokens import MAX_TOKEN_LENGTH, as_token, normalize_name
 from streamspec.errors import BadRecord, excerpt
 from streamspec.sketches.encoding import Feature
 from streamspec.types import Token
@@ -47,8 +47,8 @@ def read_cells(x: Any, categorical_columns: Collection[Token] = ()) -> RowCells:
     for feature, value in zip(_numeric_features(tuple(x)), x.values(), strict=True):
         name = feature[0]
         if isinstance(value, str):
-            if len(value) > LONGEST_TOKEN:
-                raise BadRecord(f"{name!r:.40} holds over {LONGEST_TOKEN:,} characters")
+            if len(value) > MAX_TOKEN_LENGTH:
+                raise BadRecord(f"{name!r:.40} holds over {MAX_TOKEN_LENGTH:,} characters")
             if type(value) is str and value[:1].isalpha() and value != "nan":  # the usual case
                 feature, value = (name, value), 1.0
             else:
@@ -82,7 +82,7 @@ def read_number(value: Any, noun: str = "the target") -> float:
     raise BadRecord(f"{noun} must be a number within ±{MAX_MAGNITUDE:g}, not {excerpt(value)}")
 
 
-def rows_of(X: Any) -> Any:
+def array_to_rows(X: Any) -> Any:
     """Turn a NumPy array into a list of dicts, by its fields' names or else by position.
 
     Any other batch is returned as it is.
@@ -158,9 +158,9 @@ def _numeric_features(names: tuple[Any, ...]) -> tuple[Feature, ...]:
 def _read_name(name: Any) -> Token:
     with suppress(ValueError):
         token = as_token(name)
-        if len(str(token)) <= LONGEST_TOKEN:
+        if len(str(token)) <= MAX_TOKEN_LENGTH:
             return token
     raise BadRecord(
-        f"features are named by integers, strings of up to {LONGEST_TOKEN:,} characters, or "
+        f"features are named by integers, strings of up to {MAX_TOKEN_LENGTH:,} characters, or "
         f"tuples of them; not by {name!r:.40}"
     )

@@ -45,9 +45,9 @@ class RowSample(Reservoir):
         """Multiply every row's weight by a factor."""
         return replace(super().decay(factor), hashes=self.hashes)
 
-    def merge(self, other: Self, capacity: int, surcharge: int = 0) -> Self:
+    def merge(self, other: Self, capacity: int, record_cost: int = 0) -> Self:
         """Keep the rows of both that have the highest priorities."""
-        both = super().merge(other, capacity, surcharge)
+        both = super().merge(other, capacity, record_cost)
         kept = np.concatenate([self.priorities, other.priorities]) > both.threshold
         return replace(both, hashes=np.concatenate([self.hashes, other.hashes])[kept])
 

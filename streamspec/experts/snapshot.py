@@ -1,6 +1,6 @@
 """The experts at one point in the stream, in the user's own units."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -15,7 +15,7 @@ from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token
 from streamspec.experts import records
 from streamspec.experts.answers import ExpertAnswer, ExpertDescription, ExpertSummary
-from streamspec.experts.prediction import Forecast, Imputation, Imputer, InputEncoder
+from streamspec.experts.prediction import Forecast, Imputer, InputEncoder
 from streamspec.sketches.encoding import Feature, is_category
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Mask, Token
@@ -28,7 +28,7 @@ MIN_DISTINCTIVE_SHIFT = 0.25
 
 @stored(
     "expert_snapshot",
-    leanings="leanings",
+    feature_shifts="leanings",
     leverage_scales="scarcity",
     leverage_factors="doubts",
     max_leverage="reach",
@@ -68,7 +68,9 @@ class ExpertSnapshot(Snapshot):
     gate: Floats  # (k, m); its logit
     variances: Floats  # (k, m); its noise variance
     uncertainty: Floats  # (k, 1 + n); the standard errors of its intercept and coefficients
-    leanings: Floats  # (k, n); each feature's mean in its rows, as a standard score among all rows
+    feature_shifts: (
+        Floats  # (k, n); each feature's mean in its rows, as a standard score among all rows
+    )
     leverage_scales: Floats  # (k,); how many times fewer rows it rests on than the common line
     leverage_factors: Floats  # (D, m); a row's leverage is ‖leverage_factors @ inputs‖²
     max_leverage: float  # above this the gate has seen nothing like x, and the line predicts
@@ -123,7 +125,7 @@ class ExpertSnapshot(Snapshot):
 
     def predict_many(self, X: Any) -> Any:
         """Return the mean of y for each row of a batch. See `SpectralExperts.predict_many`."""
-        X = records.rows_of(X)
+        X = records.array_to_rows(X)
         values = np.array(read_all(X, None, lambda x, _: self.predict_one(x)), float)
         if isinstance(X, list):
             return values
@@ -201,7 +203,7 @@ class ExpertSnapshot(Snapshot):
             tokens=tuple(compress(self.tokens, kept)),
             rare=self.rare[kept],
             uncertainty=self.uncertainty[:, np.r_[True, kept]],
-            leanings=self.leanings[:, kept],
+            feature_shifts=self.feature_shifts[:, kept],
             imputer=self.imputer.keep_features(kept),
         )
 
@@ -286,23 +288,8 @@ class ExpertSnapshot(Snapshot):
         """The columns that features come from, and whether each takes numbers."""
         return self.encoder.is_numeric
 
-    @property
-    def codes(self) -> tuple[Token, ...]:
-        """The columns in which even a number is a category."""
-        return self.encoder.categorical_columns
-
-    def locate(self, feature: Feature) -> int | None:
-        """Return a feature's position, however its category is spelt."""
-        return self.encoder.locate(feature)
-
-    def inputs(
-        self, features: Sequence[Feature], values: Sequence[float]
-    ) -> tuple[Floats, Imputation | None]:
-        """Return the inputs for a row's cells, and what was imputed."""
-        return self.encoder.encode(features, values)
-
     def _summarise(self, i: int) -> ExpertSummary:
-        shifts = self.leanings[i] * self.is_gated
+        shifts = self.feature_shifts[i] * self.is_gated
         high, low = _find_distinctive_features(self.tokens, shifts)
         return {
             "id": self.ids[i],

@@ -124,7 +124,7 @@ class Consumer:
     def _stop_before_rejections(self, source: Source) -> None:
         """Go back to the start of a log's run of rejections and raise, unless it may skip them."""
         validation = self._validation
-        may_skip = source.patience == math.inf
+        may_skip = source.max_unusable_records == math.inf
         if not source.log or not validation.has_passed or may_skip:
             return
         n_rejected, last_rejection = validation.rejected_in_a_row, self._summary.last_rejection

@@ -86,7 +86,7 @@ class Exporter:
         return cast(ExportPointer, pointer) if is_current else None
 
     def _write(self, snapshot: Snapshot, content: bytes) -> ExportPointer:
-        number = max((number for number, _ in numbered(self.folder)), default=0) + 1
+        number = max((number for number, _ in list_snapshot_files(self.folder)), default=0) + 1
         names = {suffix: _file_name(number, suffix) for suffix in _FORMATS}
         snapshot.save(self.folder / names["safetensors"])
         write_atomically(self.folder / names["json"], content, SHARED)
@@ -108,7 +108,7 @@ class Exporter:
         return {suffix: _sha256((self.folder / names[suffix]).read_bytes()) for suffix in _FORMATS}
 
     def _delete_old_snapshots(self, current: int) -> None:
-        files = numbered(self.folder)
+        files = list_snapshot_files(self.folder)
         kept = sorted({number for number, _ in files})[-self._keep :]
         if self._must_purge_users:
             kept = [number for number in kept if self._is_without_users(number)]
@@ -166,15 +166,15 @@ def choose_lineage(
     return learner.lineages[0]
 
 
-def number_of(path: Path) -> int | None:
+def snapshot_number(path: Path) -> int | None:
     """Return the number in the name of a snapshot's file, or None for any other file."""
     match = _SNAPSHOT_NAME.fullmatch(path.name)
     return int(match[1]) if match else None
 
 
-def numbered(folder: Path) -> list[tuple[int, Path]]:
+def list_snapshot_files(folder: Path) -> list[tuple[int, Path]]:
     """List the snapshots' files with their numbers, newest first."""
-    files = ((number_of(path), path) for path in folder.iterdir())
+    files = ((snapshot_number(path), path) for path in folder.iterdir())
     return sorted(((number, path) for number, path in files if number is not None), reverse=True)
 
 

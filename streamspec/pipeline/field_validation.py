@@ -81,7 +81,7 @@ class FieldValidation:
 
     def check_start(self, source: Source) -> None:
         """Raise `BadSource` if the source has begun with too many unusable records."""
-        if self.has_passed or self.n_unusable < source.patience:
+        if self.has_passed or self.n_unusable < source.max_unusable_records:
             return
         remedy = ". To read on past them, run with --skip-lost" if self._log else ""
         raise BadSource(

@@ -15,7 +15,7 @@ from streamspec.errors import BadFile
 from streamspec.storage.files import MODEL_FILE, model_file
 
 REJECTED_FILE = "rejected.jsonl"
-OWN_FILES = (MODEL_FILE, REJECTED_FILE)
+STATE_FILES = (MODEL_FILE, REJECTED_FILE)
 
 
 @dataclass

@@ -122,8 +122,8 @@ class Ingester:
             answer = answer or model._answer(sample.question)
             message = {"position": record.where, **label(record.value), **answer}
             self._predictions.write(message, record.key)
-        if sample.lack or sample.doubt:
-            return RecordOutcome(is_learnt=True, problem=sample.lack, warning=sample.doubt)
+        if sample.problem or sample.warning:
+            return RecordOutcome(is_learnt=True, problem=sample.problem, warning=sample.warning)
         return USABLE
 
     def _set_prediction_aside(self, prediction: Message, key: bytes | None) -> None:

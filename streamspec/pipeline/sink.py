@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from streamspec.records.decoding import EXCERPT
+from streamspec.records.decoding import MAX_REJECTED_LENGTH
 from streamspec.records.source import Record
 from streamspec.storage.atomic import PRIVATE, write_atomically
 
@@ -36,7 +36,11 @@ def dead_letter(record: Record, reason: str) -> dict[str, str]:
         value = record.value if isinstance(record.value, str) else json.dumps(record.value)
     except (TypeError, ValueError, RecursionError):  # an iterable may yield anything
         value = reprlib.repr(record.value)
-    return {"position": record.where, "reason": reason[:EXCERPT], "record": value[:EXCERPT]}
+    return {
+        "position": record.where,
+        "reason": reason[:MAX_REJECTED_LENGTH],
+        "record": value[:MAX_REJECTED_LENGTH],
+    }
 
 
 class RejectedFile:

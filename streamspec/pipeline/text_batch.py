@@ -10,7 +10,7 @@ from streamspec.records.documents import TextFields
 from streamspec.records.fields import time_of
 from streamspec.records.source import Record
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.records import Table
+from streamspec.topics.records import DocumentTable
 
 # Most of the cost is for each distinct word of a batch, so large batches are cheaper.
 MAX_TEXTS = 8192
@@ -23,12 +23,12 @@ class TextEstimator(Protocol):
 
     tokenizer: Tokenizer
 
-    def learn_many(self, X: Table, t: list[float | None]) -> None:
+    def learn_many(self, X: DocumentTable, t: list[float | None]) -> None:
         """Learn a table of word counts."""
 
 
 class _Tokenizing(NamedTuple):
-    counts: Future[Table]
+    counts: Future[DocumentTable]
     times: list[float | None]  # one for each text
 
 
@@ -98,10 +98,10 @@ class TextBatch:
             self.n_waiting = 0
             self._clear()
 
-    def _tokenize(self) -> Future[Table]:
+    def _tokenize(self) -> Future[DocumentTable]:
         if self._pool:
-            return self._pool.submit(Table.of_texts, self._texts, self._model.tokenizer)
-        return completed_future(Table.of_texts(self._texts, self._model.tokenizer))
+            return self._pool.submit(DocumentTable.of_texts, self._texts, self._model.tokenizer)
+        return completed_future(DocumentTable.of_texts(self._texts, self._model.tokenizer))
 
     def _clear(self) -> None:
         self._texts: list[str] = []

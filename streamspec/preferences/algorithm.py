@@ -24,7 +24,7 @@ from streamspec.core.tracking import (
     trend,
 )
 from streamspec.errors import Unsolvable
-from streamspec.preferences.base_snapshot import TasteSnapshot
+from streamspec.preferences.base_snapshot import PreferenceSnapshot
 from streamspec.preferences.buffer import PreferenceBuffer
 from streamspec.preferences.holdout import UserSample
 from streamspec.preferences.migration import migrate_sketch, needs_migration
@@ -32,7 +32,7 @@ from streamspec.preferences.model import PreferenceModelT
 from streamspec.preferences.sketch import PreferenceLimits, PreferenceMoments, PreferenceSketch
 from streamspec.preferences.spectral import MomentAnalysis, solve_moments
 from streamspec.sketches.item_totals import TotalsT
-from streamspec.sketches.low_rank import frame_rank
+from streamspec.sketches.low_rank import third_moment_rank
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.solvers.factors import VECTOR_SIZE
 from streamspec.storage.codec import stored
@@ -44,7 +44,7 @@ MIN_RECENT_USERS_PER_GROUP = 10
 TREND_ENTRIES = 300_000
 """The size of the subsample on which a group's decline is measured."""
 
-PreferenceSnapshotT = TypeVar("PreferenceSnapshotT", bound=TasteSnapshot[Any])
+PreferenceSnapshotT = TypeVar("PreferenceSnapshotT", bound=PreferenceSnapshot[Any])
 
 
 @stored("taste_state", sketch="electorate", tracker="identity")
@@ -254,7 +254,7 @@ class PreferenceAlgorithm(
 
     def max_k(self, state: PreferenceState[TotalsT, PreferenceModelT]) -> int:
         """Return the largest number of groups that the moments have the rank for."""
-        return min(frame_rank(self.k), MAX_GROUPS)
+        return min(third_moment_rank(self.k), MAX_GROUPS)
 
     def suggest_k(
         self,

@@ -41,7 +41,7 @@ class Taste:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TasteSnapshot(Snapshot, Generic[PreferenceModelT]):
+class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
     """Taste groups at one point in the stream, and the means to place a user among them."""
 
     width: ClassVar[int]  # the number of items that an entry names
@@ -210,7 +210,7 @@ class TasteSnapshot(Snapshot, Generic[PreferenceModelT]):
             items=items,
             counts=self.counts[is_kept],
             rare=self.rare[is_kept],
-            model=self.model.reindex(Reindexing.selecting(is_kept)),
+            model=self.model.reindex(Reindexing.drop_and_compact(is_kept)),
             users=self.users[users],
             user_mixes=self.user_mixes[users].copy(),
             user_factors=self.user_factors[users].copy(),

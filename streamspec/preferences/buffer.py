@@ -11,7 +11,7 @@ import numpy as np
 from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
 from streamspec.preferences.records import ParsedRecord, renumber_names
 from streamspec.sketches.active_users import MAX_HISTORY_LENGTH
-from streamspec.sketches.counts import stretches
+from streamspec.sketches.counts import concatenate_ranges
 from streamspec.sketches.user_histories import UserHistories
 from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
@@ -76,7 +76,7 @@ class PreferenceBuffer:
         lengths = starts[records + 1] - starts[records]
         weights = np.asarray(self.weights)[records]
         copies, weights = repeat_records(np.zeros_like(records), lengths, weights)
-        entries = stretches(starts[records[copies]], lengths[copies])
+        entries = concatenate_ranges(starts[records[copies]], lengths[copies])
         weights = float32(weights).repeat(lengths[copies])
         # Copies have been scaled to the limit already, and the earliest may be the heaviest.
         if len(copies) == len(records):
@@ -95,7 +95,7 @@ class PreferenceBuffer:
         chosen = np.flatnonzero(np.isin(record_users, users))
         chosen = chosen[np.argsort(record_users[chosen], kind="stable")]
         lengths = np.diff(starts)[chosen]
-        entries = stretches(starts[chosen], lengths)
+        entries = concatenate_ranges(starts[chosen], lengths)
         user_lengths = np.bincount(np.searchsorted(users, record_users[chosen]), lengths)
         histories = UserHistories(
             indptr=np.append(0, np.cumsum(user_lengths, dtype=np.int64)),
@@ -128,7 +128,7 @@ class PreferenceBuffer:
 
         # The random fraction shuffles each user's entries, while the sort groups them.
         order = np.argsort(np.repeat(rows, lengths) + rng.random(lengths.sum()) / 2)
-        entries = stretches(starts[copies], lengths).take(order)
+        entries = concatenate_ranges(starts[copies], lengths).take(order)
         histories = UserHistories(
             indptr=np.append(0, np.cumsum(np.bincount(rows, lengths, len(keys)), dtype=np.int64)),
             keys=keys,

@@ -14,7 +14,7 @@ from streamspec.preferences.algorithm import (
     PreferenceSnapshotT,
     PreferenceState,
 )
-from streamspec.preferences.base_snapshot import Taste, TasteSnapshot, choose_spelling
+from streamspec.preferences.base_snapshot import PreferenceSnapshot, Taste, choose_spelling
 from streamspec.preferences.buffer import PreferenceBuffer
 from streamspec.preferences.model import PreferenceModelT
 from streamspec.preferences.records import ParsedRecord, as_user
@@ -31,7 +31,7 @@ MAX_BUFFER_ENTRIES = 262_144
 class _CachedTaste(NamedTuple):
     """The last user that was looked up, which holds until the next record or the next model."""
 
-    snapshot: TasteSnapshot[Any]
+    snapshot: PreferenceSnapshot[Any]
     key: tuple["Token | None", int]  # the user, and the number of records seen
     taste: Taste
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streamspec.core.batches import is_gap, parse_number
-from streamspec.core.tokens import LONGEST_TOKEN, Numbering, as_token, normalize_name
+from streamspec.core.tokens import MAX_TOKEN_LENGTH, Numbering, as_token, normalize_name
 from streamspec.errors import BadRecord, excerpt
 from streamspec.types import Integers, Token
 
@@ -52,7 +52,7 @@ def read_vote(x: Any, y: Any, w: Any = None) -> ParsedRecord:
     # Three plain strings or three plain integers are checked inline, for speed.
     if type(user) is type(left) is type(right) is str:
         user, left, right = normalize_name(user), normalize_name(left), normalize_name(right)
-        is_checked = user and left and right and len(user + left + right) <= LONGEST_TOKEN
+        is_checked = user and left and right and len(user + left + right) <= MAX_TOKEN_LENGTH
     else:
         are_integers = type(user) is type(left) is type(right) is int
         is_checked = are_integers and 0 <= user | left | right < INTEGER_NAME_LIMIT
@@ -103,7 +103,7 @@ def as_user(user: Any) -> "Token | None":
     """Check a user's name. None, and whatever tables use for a gap, mean an anonymous user."""
     if type(user) is str:
         user = normalize_name(user)
-        return (user or None) if len(user) <= LONGEST_TOKEN else as_name(user)
+        return (user or None) if len(user) <= MAX_TOKEN_LENGTH else as_name(user)
     if isinstance(user, str):
         return as_user(str.__str__(user))
     return None if type(user) is not int and is_gap(user) else as_name(user)
@@ -113,7 +113,7 @@ def as_name(name: Any) -> Token:
     """Check the name of an item or a user, and return its normal form."""
     if type(name) is str:
         text = normalize_name(name)
-        if 0 < len(text) <= LONGEST_TOKEN:
+        if 0 < len(text) <= MAX_TOKEN_LENGTH:
             return text
     if type(name) is int:
         if abs(name) >= INTEGER_NAME_LIMIT:
@@ -123,11 +123,11 @@ def as_name(name: Any) -> Token:
         return int(name)  # one gap turns a whole column of ids into floats
     with suppress(BadRecord):
         token = normalize_token(as_token(name))
-        if 0 < len(str(token)) <= LONGEST_TOKEN:
+        if 0 < len(str(token)) <= MAX_TOKEN_LENGTH:
             return token
     raise BadRecord(
         "users and items are named by integers, strings of 1 to "
-        f"{LONGEST_TOKEN:,} characters, or tuples of them; not by {excerpt(name)}"
+        f"{MAX_TOKEN_LENGTH:,} characters, or tuples of them; not by {excerpt(name)}"
     )
 
 

@@ -11,7 +11,7 @@ from streamspec.preferences.holdout import UserSample
 from streamspec.sketches.active_users import MIN_ENTRY_WEIGHT, ActiveUsers
 from streamspec.sketches.contrast_moments import ContrastBatch, ContrastMoment, PairCooccurrence
 from streamspec.sketches.item_totals import ItemUsers, RatingTotals, TotalsT, WinCounts
-from streamspec.sketches.low_rank import frame_rank, sketch_rank
+from streamspec.sketches.low_rank import sketch_rank, third_moment_rank
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.sketches.user_histories import (
@@ -84,7 +84,7 @@ class PreferenceMoments:
             if not batch.user_weights.any():
                 continue
             second = second.update(batch, sketch_rank(k), rng)
-            basis, dual = second.frame(frame_rank(k))
+            basis, dual = second.frame(third_moment_rank(k))
             projected = projected.rotate(basis, dual)
             if isinstance(projected, PairCooccurrence):
                 projected = projected.merge(PairCooccurrence.from_batch(batch, basis, dual))
@@ -96,7 +96,7 @@ class PreferenceMoments:
     def merge(self, other: "PreferenceMoments", k: int) -> "PreferenceMoments":
         """Add the moments of other users, for the same items and the same method."""
         second = self.second.merge(other.second, sketch_rank(k))
-        basis, dual = second.frame(frame_rank(k))
+        basis, dual = second.frame(third_moment_rank(k))
         mine, theirs = self.projected.rotate(basis, dual), other.projected.rotate(basis, dual)
         return PreferenceMoments(second, mine.merge(theirs))  # type: ignore[arg-type]
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 from streamspec.errors import BadRecord, excerpt
 from streamspec.preferences import records
 from streamspec.preferences.answers import RankingAnswer, RatingAnswer
-from streamspec.preferences.base_snapshot import Taste, TasteSnapshot
+from streamspec.preferences.base_snapshot import PreferenceSnapshot, Taste
 from streamspec.preferences.factor_model import RatingFactorModel
 from streamspec.preferences.mixture import RankingMixture
 from streamspec.sketches.user_histories import RATING_WIDTH, VOTE_WIDTH
@@ -23,7 +23,7 @@ MAX_LOG_ODDS = 30.0
 
 @stored("ranking_snapshot", island_labels="island_of")
 @dataclass(frozen=True, eq=False, repr=False)
-class RankingSnapshot(TasteSnapshot[RankingMixture]):
+class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
     """The rankings of a `MixedRankings` at one point in its stream.
 
     Attributes
@@ -135,7 +135,7 @@ class RankingSnapshot(TasteSnapshot[RankingMixture]):
 
 @stored("rating_snapshot")
 @dataclass(frozen=True, eq=False, repr=False)
-class RatingSnapshot(TasteSnapshot[RatingFactorModel]):
+class RatingSnapshot(PreferenceSnapshot[RatingFactorModel]):
     """The taste groups and the predictions of a `RatingRanker` at one point in its stream.
 
     Attributes

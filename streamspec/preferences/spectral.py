@@ -15,7 +15,7 @@ from streamspec.sketches.extreme_points import DIRECTIONS_PER_TOPIC, count_wins
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers import mallows
 from streamspec.solvers.anchors import select_anchors
-from streamspec.solvers.device import Device, choose, to_host
+from streamspec.solvers.device import Device, choose_device, to_host
 from streamspec.solvers.simplex import simplex_least_squares
 from streamspec.solvers.unmixing import Moments, unmix
 from streamspec.types import Floats, Sparse, float32
@@ -55,7 +55,7 @@ def solve_moments(
     """Count the groups, and estimate them by the method that the moments were sketched for."""
     second, projected = moments.second, moments.projected
     k = min(max_groups, second.estimate_rank() + 1)
-    device = choose(device_name, len(second.first) * k)
+    device = choose_device(device_name, len(second.first) * k)
     if k == 1 or not moments.is_solvable:
         return MomentAnalysis(moments, k, None)
     if isinstance(projected, PairCooccurrence):

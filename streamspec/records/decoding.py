@@ -5,17 +5,17 @@ from typing import Any
 
 from streamspec.errors import BadRecord
 
-LONGEST_RECORD = 10_000_000
+MAX_RECORD_LENGTH = 10_000_000
 """Characters."""
-DEEPEST_RECORD = 100
-EXCERPT = 2000
+MAX_RECORD_DEPTH = 100
+MAX_REJECTED_LENGTH = 2000
 """Characters that are kept of a rejected record."""
-TOO_LONG = f"longer than {LONGEST_RECORD:,} characters"
-TOO_DEEP = f"nested more than {DEEPEST_RECORD} levels deep"
+TOO_LONG = f"longer than {MAX_RECORD_LENGTH:,} characters"
+TOO_DEEP = f"nested more than {MAX_RECORD_DEPTH} levels deep"
 TOMBSTONE = "a tombstone: it has no value"
 
 
-def json_object(text: str) -> dict[str, Any]:
+def parse_json_object(text: str) -> dict[str, Any]:
     """Parse a JSON object, or raise `BadRecord`."""
     try:
         value = json.loads(text)
@@ -26,12 +26,12 @@ def json_object(text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise BadRecord("not a JSON object")
     is_flat = "[" not in text and text.find("{", 1) < 0  # far quicker to find than to count
-    if not is_flat and text.count("{") + text.count("[") > DEEPEST_RECORD and _is_too_deep(value):
+    if not is_flat and text.count("{") + text.count("[") > MAX_RECORD_DEPTH and _is_too_deep(value):
         raise BadRecord(TOO_DEEP)
     return value
 
 
-def decoded(raw: bytes | None, size: int, as_json: bool) -> tuple[Any, str]:
+def decode_message(raw: bytes | None, size: int, as_json: bool) -> tuple[Any, str]:
     """Return a message's text or JSON object, and what is wrong with it, if anything.
 
     `size` is the message's length in bytes, since `raw` may be only the start of a long one.
@@ -39,23 +39,23 @@ def decoded(raw: bytes | None, size: int, as_json: bool) -> tuple[Any, str]:
     if raw is None:
         return None, TOMBSTONE
     try:
-        if size > LONGEST_RECORD:
-            raise BadRecord(f"longer than {LONGEST_RECORD:,} bytes")
+        if size > MAX_RECORD_LENGTH:
+            raise BadRecord(f"longer than {MAX_RECORD_LENGTH:,} bytes")
         if b"\0" in raw:
             raise BadRecord("binary data, not UTF-8 text")
         text = raw.decode("utf-8").removeprefix("\ufeff")
-        return json_object(text) if as_json else text, ""
+        return parse_json_object(text) if as_json else text, ""
     except UnicodeDecodeError:
         problem = "not UTF-8 text"
     except BadRecord as error:
         is_prose = str(error).startswith("not JSON") and not raw.lstrip().startswith(b"{")
         problem = f"{error}; for plain text use --values text" if is_prose else str(error)
-    return raw[:EXCERPT].decode(errors="backslashreplace"), problem
+    return raw[:MAX_REJECTED_LENGTH].decode(errors="backslashreplace"), problem
 
 
 def _is_too_deep(value: Any) -> bool:
     level = [value]
-    for _ in range(DEEPEST_RECORD):
+    for _ in range(MAX_RECORD_DEPTH):
         inside = (each.values() if isinstance(each, dict) else each for each in level)
         level = [item for items in inside for item in items if isinstance(item, dict | list)]
     return bool(level)

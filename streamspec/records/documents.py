@@ -14,7 +14,7 @@ from streamspec.records.fields import TEXT_FLAG, Fields, Sample, lookup, time_of
 from streamspec.records.source import Counts, Record
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.nmf.records import read_many
-from streamspec.topics.records import documents_in
+from streamspec.topics.records import find_documents
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.topics.task import TextOptions
 from streamspec.types import Token
@@ -94,7 +94,7 @@ class TextFields(TextOptions, Fields):
     def split_batch(
         cls, X: Any, words: Sequence[Token] | None, snapshot: TopicSnapshot
     ) -> Iterable[Any]:
-        documents = documents_in(X)
+        documents = find_documents(X)
         if documents is not None:
             return documents
         is_matrix = issparse(X) or (isinstance(X, np.ndarray) and X.ndim == 2)

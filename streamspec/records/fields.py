@@ -35,9 +35,9 @@ class Sample(NamedTuple):
     """For the estimator's `learn_one`."""
     question: Any
     """For the snapshot's `answer`."""
-    lack: str = ""
+    problem: str = ""
     """Why the model can learn nothing from it, although it is valid."""
-    doubt: str = ""
+    warning: str = ""
     """Why the options may be mistyped, unless they have worked before."""
 
 

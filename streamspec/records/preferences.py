@@ -17,7 +17,7 @@ from streamspec.records import cells
 from streamspec.records.fields import Fields, Sample, lookup, time_of
 from streamspec.records.notation import number_in
 from streamspec.records.source import Record
-from streamspec.records.spelling import folded
+from streamspec.records.spelling import fold_name
 
 MAX_TOP = 1000
 UNWEIGHTED = "none"
@@ -88,7 +88,7 @@ class PreferenceFields(PreferenceOptions, Fields):
         given = [name for each in astuple(self) if each for name in (each, *each.split(","))]
         defaults = options_of(type(self)).keys() - {"time"}
         defaults |= {self.history_key, "items", "top", *self.foreign_keys}
-        return given + sorted(defaults - set(map(folded, given)))
+        return given + sorted(defaults - set(map(fold_name, given)))
 
     @property
     def own_arrays(self) -> tuple[str, ...]:

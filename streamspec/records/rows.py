@@ -17,7 +17,7 @@ from streamspec.records import cells
 from streamspec.records.cells import FieldPath, flatten, join_path, split_names
 from streamspec.records.fields import Fields, Sample, lookup, time_of
 from streamspec.records.notation import Row, number_in, refuse_repeated
-from streamspec.records.source import REPEATED, JoinedCells, Record
+from streamspec.records.source import REPEATED_SUFFIX, JoinedCells, Record
 from streamspec.records.spelling import Spellings
 
 LIST_OPTIONS = ("features", "ignore", "categorical")
@@ -51,7 +51,7 @@ class ColumnRoles(NamedTuple):
     features: list[FeatureColumn]
     numeric: set[str]  # the target, and the features that may hold numbers
     declared: list[tuple[int, bool]]  # of each that an option names: its index, is_categorical
-    doubt: str  # as in `Sample`
+    warning: str  # as in `Sample`
 
 
 @dataclass
@@ -78,7 +78,7 @@ class RowFields(RowOptions, Fields):
         if not isinstance(value, Mapping):
             raise BadRecord(f"a row is a dict of features, not {type(value).__name__}")
         row = {(name,): cell for name, cell in value.items()} if is_pair else dict(flatten(value))
-        features, numeric, declared, doubt = _assign_roles(self, tuple(row), is_pair)
+        features, numeric, declared, warning = _assign_roles(self, tuple(row), is_pair)
         if not is_pair:
             y = cells.read_number(number_in(value, target, y, numeric), "target")
 
@@ -91,7 +91,7 @@ class RowFields(RowOptions, Fields):
                 cell = cells.read_feature(name, number_in(value, name, cell, numeric))
                 if isinstance(cell, str) and cells.is_date(cell):
                     complaint = self._warn_of_date(name, cell, record.where)
-                    cell, doubt = None, doubt or complaint
+                    cell, warning = None, warning or complaint
             x[name] = cell
         if isinstance(value, Row):
             x = dict(zip(self._spellings(model).of(tuple(x)), x.values(), strict=True))
@@ -100,7 +100,7 @@ class RowFields(RowOptions, Fields):
             names = list(x)
             categorical = [names[index] for index, is_categorical in declared if is_categorical]
             model._declare([names[index] for index, _ in declared], categorical)
-        return Sample((x, y, time_of(record, self.time, model)), {"x": x, "y": y}, doubt=doubt)
+        return Sample((x, y, time_of(record, self.time, model)), {"x": x, "y": y}, warning=warning)
 
     def question(self, value: Any) -> dict[str, Any]:
         """Read each cell as written and as parsed: only the model knows which are categories."""
@@ -174,7 +174,7 @@ class RowFields(RowOptions, Fields):
         return self._state.spellings
 
     def _warn_of_date(self, name: str, cell: str, where: str) -> str:
-        """Log that a date is left out, and return that as a doubt if --features names it.
+        """Log that a date is left out, and return that as a warning if --features names it.
 
         As a category, a date would never come again.
         """
@@ -202,7 +202,7 @@ def _assign_roles(fields: RowFields, paths: tuple[FieldPath, ...], is_pair: bool
     present: set[str] = set()
     roles: dict[Any, tuple[bool, bool]] = {}  # by the keys of x: is_declared, is_categorical
     for path in paths:
-        name = join_path(path).removesuffix(REPEATED)
+        name = join_path(path).removesuffix(REPEATED_SUFFIX)
         names = {name} | {join_path(path[:end]) for end in range(1, len(path))}
         present |= names
         is_categorical = bool(names & listed["categorical"])
@@ -225,11 +225,11 @@ def _assign_roles(fields: RowFields, paths: tuple[FieldPath, ...], is_pair: bool
     numeric = {each.name for each in features if not each.is_categorical}
     numeric.add(fields.target or "target")
     absent = [(option, name) for option in listed for name in sorted(listed[option] - present)]
-    doubt = ""
+    warning = ""
     if absent:
         option, name = absent[0]
         found = ", ".join(f"{join_path(path)!r:.40}" for path in paths[:12])
-        doubt = f"no field {name!r} for --{option} (the fields are {found})"
+        warning = f"no field {name!r} for --{option} (the fields are {found})"
     elif fields.features and not features:
-        doubt = "--features names only the target or ignored fields"
-    return ColumnRoles(features, numeric, declared, doubt)
+        warning = "--features names only the target or ignored fields"
+    return ColumnRoles(features, numeric, declared, warning)

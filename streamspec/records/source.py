@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-REPEATED = " (repeated)"
+REPEATED_SUFFIX = " (repeated)"
 """Ends the name of a table's column if a later one has the same."""
 
 
@@ -60,7 +60,7 @@ class Source(ABC):
     A log also yields a `Mark` every few seconds.
     """
     endless: bool = False
-    patience: float = 100_000
+    max_unusable_records: float = 100_000
     """If it starts with this many unusable records, it is refused without reading further."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Source(ABC):
         """Close any connection."""
 
 
-def overlaps(positions: Mapping[str, Any], others: Mapping[str, Any]) -> list[str]:
+def find_shared_streams(positions: Mapping[str, Any], others: Mapping[str, Any]) -> list[str]:
     """List the streams other than files that two models have both read.
 
     A Kafka topic with the same name and another id is another stream.

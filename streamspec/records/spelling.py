@@ -9,10 +9,10 @@ from streamspec.core.tokens import normalize_name
 MAX_KNOWN_NAMES = 10_000
 
 
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     r"""Return the form in which names are compared.
 
-    >>> folded("Cafe\u0301\u00a0 \uff29\uff24\u200b") == "caf\u00e9 id"
+    >>> fold_name("Cafe\u0301\u00a0 \uff29\uff24\u200b") == "caf\u00e9 id"
     True
     """
     return normalize_name(normalize("NFKC", name)).casefold()
@@ -39,19 +39,19 @@ class Spellings:
     def of(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """Respell one record's names. Those that it has in two spellings stay as they are."""
         if names != self._last_names:
-            n_spellings = Counter(map(folded, names))
+            n_spellings = Counter(map(fold_name, names))
             self._last_names = names
             self._last_spellings = tuple(
-                name if n_spellings[folded(name)] > 1 else self._respell(name) for name in names
+                name if n_spellings[fold_name(name)] > 1 else self._respell(name) for name in names
             )
             if self._learns and len(self._known) < MAX_KNOWN_NAMES:
                 self._add(self._last_spellings)
         return self._last_spellings
 
     def _respell(self, name: str) -> str:
-        return name if name in self._known else self._by_folded_name.get(folded(name), name)
+        return name if name in self._known else self._by_folded_name.get(fold_name(name), name)
 
     def _add(self, names: Iterable[str]) -> None:
         for name in names:
             self._known.add(name)
-            self._by_folded_name.setdefault(folded(name), name)
+            self._by_folded_name.setdefault(fold_name(name), name)

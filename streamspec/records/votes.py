@@ -16,7 +16,7 @@ from streamspec.records.fields import Sample, lookup, time_of
 from streamspec.records.notation import number_in
 from streamspec.records.preferences import ZERO_WEIGHT, PreferenceFields, PreferenceQuestion
 from streamspec.records.source import Record
-from streamspec.records.spelling import folded
+from streamspec.records.spelling import fold_name
 
 
 class VoteForm(NamedTuple):
@@ -62,7 +62,7 @@ class VoteFields(VoteOptions, PreferenceFields):
 
     def sample(self, record: Record, model: Any) -> Sample:
         """Read a vote or a list. Ids that come from Python in an (x, y) pair stay as they are."""
-        value, y, lack = record.value, record.target, ""
+        value, y, problem = record.value, record.target, ""
         if y is None:
             x, y = self._read_vote(value)
             x["user"] = self._read_user(value) if self._has_user(value) else None
@@ -72,15 +72,15 @@ class VoteFields(VoteOptions, PreferenceFields):
         question = x
         if "ranking" in x:
             question = {"user": x["user"], "items": list(chain(*x["ranking"]))}
-            lack = "" if question["items"] else "it ranks no items"
+            problem = "" if question["items"] else "it ranks no items"
         x = self._add_weight(x, value)
         if x.get("weight") == 0:
-            lack = ZERO_WEIGHT
-        return Sample((x, y, time_of(record, self.time, model)), question, lack)
+            problem = ZERO_WEIGHT
+        return Sample((x, y, time_of(record, self.time, model)), question, problem)
 
     def columns(self) -> list[str]:
         names = super().columns()
-        return names + sorted(set(self._default_weight_fields) - set(map(folded, names)))
+        return names + sorted(set(self._default_weight_fields) - set(map(fold_name, names)))
 
     @classmethod
     def combine_options(cls, given: Mapping[str, str], stored: Mapping[str, Any]) -> dict[str, str]:

@@ -142,7 +142,7 @@ def _find_mean_row(
 ) -> tuple[float, float, float]:
     """Return the feature and y at an expert's mean row, and the feature's standard deviation."""
     imputer = snapshot.imputer
-    means = imputer.means + snapshot.leanings[expert, imputer.features] * imputer.deviations
+    means = imputer.means + snapshot.feature_shifts[expert, imputer.features] * imputer.deviations
     inputs, _ = snapshot.encoder.encode(
         [snapshot.tokens[j] for j in imputer.features], means.tolist()
     )

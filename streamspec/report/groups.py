@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from streamspec.preferences.base_snapshot import TasteSnapshot
+from streamspec.preferences.base_snapshot import PreferenceSnapshot
 from streamspec.report.content import Examples, Section
 from streamspec.report.formatting import round_to_list, safe_text, to_csv
 from streamspec.types import Floats, Integers
@@ -17,17 +17,17 @@ PRIOR_COUNT = 50
 """Differences over an item with so many votes or ratings are shrunk by half."""
 
 
-def ranking_section(snapshot: TasteSnapshot[Any], examples: Examples) -> Section:
+def ranking_section(snapshot: PreferenceSnapshot[Any], examples: Examples) -> Section:
     """Describe groups by their ranks, since each group's scores have their own scale and offset."""
     return _describe_groups(snapshot, shows_ratings=False)
 
 
-def rating_section(snapshot: TasteSnapshot[Any], examples: Examples) -> Section:
+def rating_section(snapshot: PreferenceSnapshot[Any], examples: Examples) -> Section:
     """Describe groups by the ratings that they would give."""
     return _describe_groups(snapshot, shows_ratings=True)
 
 
-def _describe_groups(snapshot: TasteSnapshot[Any], shows_ratings: bool) -> Section:
+def _describe_groups(snapshot: PreferenceSnapshot[Any], shows_ratings: bool) -> Section:
     scores = snapshot.scores.astype(float)  # (groups, items)
     ranks = rankdata(-scores, "ordinal", axis=1).astype(int)
     best = np.argsort(ranks, axis=1)[:, :N_BEST]
@@ -61,7 +61,7 @@ def _describe_groups(snapshot: TasteSnapshot[Any], shows_ratings: bool) -> Secti
     }
 
 
-def _find_disputed(snapshot: TasteSnapshot[Any], values: Floats) -> list[int]:
+def _find_disputed(snapshot: PreferenceSnapshot[Any], values: Floats) -> list[int]:
     """Find the items whose (groups, items) values vary most, after shrinking the rare ones'."""
     variances = snapshot.weights @ (values - snapshot.weights @ values) ** 2
     variances *= (snapshot.counts / (snapshot.counts + PRIOR_COUNT)) ** 2
@@ -69,7 +69,7 @@ def _find_disputed(snapshot: TasteSnapshot[Any], values: Floats) -> list[int]:
     return [column for column in columns if np.ptp(values[:, column]) > 0]
 
 
-def _correlate_ranks(snapshot: TasteSnapshot[Any], ranks: Integers) -> Any:
+def _correlate_ranks(snapshot: PreferenceSnapshot[Any], ranks: Integers) -> Any:
     """Compute Spearman's correlations. Items are weighted, since a rare one has only its prior."""
     if min(ranks.shape) < 2:
         return None
@@ -79,7 +79,7 @@ def _correlate_ranks(snapshot: TasteSnapshot[Any], ranks: Integers) -> Any:
     return round_to_list(centred @ centred.T, 2)
 
 
-def _tabulate_scores(snapshot: TasteSnapshot[Any], scores: Floats, ranks: Integers) -> str:
+def _tabulate_scores(snapshot: PreferenceSnapshot[Any], scores: Floats, ranks: Integers) -> str:
     kept = np.argsort(-snapshot.counts, kind="stable")[: MAX_TABLE_CELLS // len(scores)]
     header = [f"{kind}_{i}" for kind in ("rank", "score") for i in snapshot.ids]
     names = [safe_text(snapshot.items[item]) for item in kept]

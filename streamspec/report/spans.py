@@ -46,13 +46,13 @@ class Spans(NamedTuple):
         min_width = float(np.ptp(self.places[runs[0]]) or np.ptp(self.places) or 1) / MAX_POINTS
         if len(runs) > 1:  # bursts are drawn as wide as their records, however brief they are
             min_width, min_size = 0, max(min_size, n_records / MAX_POINTS)
-        stretches = []
+        concatenate_ranges = []
         for run in runs:
             first, last = self.places[run[[0, -1]]].tolist()
             margin = min_width if first == last else 0  # so that the axis has a length
             points = self._join(run, list(self._find_starts(run, min_width, min_size)))
-            stretches.append(Stretch(points, first - margin, last + margin))
-        return stretches
+            concatenate_ranges.append(Stretch(points, first - margin, last + margin))
+        return concatenate_ranges
 
     def _find_gaps(self) -> Integers:
         """Find the spans that follow a long gap."""

@@ -136,9 +136,13 @@ def tabulate(snapshot: Snapshot, views: Sequence[View]) -> dict[str, str]:
 
 def _view(spans: Spans, ids: Sequence[int], is_dated: bool) -> View:
     """Start a view. A share is None where its id was not in the model."""
-    stretches = spans.pool(is_dated)
-    places, sizes, shares = map(np.concatenate, zip(*(s.points for s in stretches), strict=True))
-    n_points_so_far = np.cumsum([len(stretch.points.places) for stretch in stretches]).tolist()
+    concatenate_ranges = spans.pool(is_dated)
+    places, sizes, shares = map(
+        np.concatenate, zip(*(s.points for s in concatenate_ranges), strict=True)
+    )
+    n_points_so_far = np.cumsum(
+        [len(stretch.points.places) for stretch in concatenate_ranges]
+    ).tolist()
     columns = np.where(shares > 0, shares.round(4), np.array(None)).T.tolist()
     return {
         "dated": is_dated,
@@ -146,7 +150,7 @@ def _view(spans: Spans, ids: Sequence[int], is_dated: bool) -> View:
         "sizes": sizes.astype(int).tolist(),
         "stretches": [
             {"end": n_points, "from": stretch.start, "to": stretch.end}
-            for n_points, stretch in zip(n_points_so_far, stretches, strict=True)
+            for n_points, stretch in zip(n_points_so_far, concatenate_ranges, strict=True)
         ],
         "rows": [{"id": i, "shares": column} for i, column in zip(ids, columns, strict=True)],
     }

@@ -12,7 +12,7 @@ from streamspec.report.content import Examples, Section
 from streamspec.report.documents import DocumentSurvey
 from streamspec.report.formatting import round_to_list, safe_text, to_csv
 from streamspec.text.shapes import is_word
-from streamspec.topics.labels import RELEVANCE, least_to_describe
+from streamspec.topics.labels import RELEVANCE, description_thresholds
 from streamspec.topics.network import NetworkSnapshot
 from streamspec.topics.nmf.snapshot import NmfSnapshot
 from streamspec.topics.snapshot import TopicSnapshot
@@ -29,7 +29,7 @@ def section(snapshot: TopicSnapshot, examples: Examples) -> Section:
     """Describe the topics, and what they find in the examples."""
     unigram, survey = snapshot.weights @ snapshot.topic_word, DocumentSurvey(snapshot, examples)
     is_wordlike = np.fromiter(map(is_word, snapshot.words), bool, len(snapshot.words))
-    thresholds = least_to_describe(snapshot.topic_word, unigram)
+    thresholds = description_thresholds(snapshot.topic_word, unigram)
     components = []
     for probabilities, quotations in zip(snapshot.topic_word, survey.quotations, strict=True):
         probabilities = probabilities * ~snapshot.background

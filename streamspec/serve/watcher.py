@@ -14,7 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from streamspec.core.snapshot import Snapshot
-from streamspec.pipeline.export import number_of, numbered
+from streamspec.pipeline.export import list_snapshot_files, snapshot_number
 from streamspec.pipeline.folder import Checkpoint
 from streamspec.storage.files import LATEST_FILE, model_file
 
@@ -48,7 +48,7 @@ class SnapshotWatcher:
         self._last_seen: object = None  # what identifies the file, or else the error
         self.poll()
         if not self.served and path.is_dir() and (path / LATEST_FILE).exists():
-            for _, older_file in numbered(path):
+            for _, older_file in list_snapshot_files(path):
                 if older_file.suffix == ".safetensors" and self._load(older_file):
                     break
         if not self.served and path.is_file():
@@ -93,7 +93,7 @@ class SnapshotWatcher:
         except Exception as error:  # whatever is in the file, the old snapshot must stay
             self._count_failure(error)
             return False
-        self.served = ServedSnapshot(snapshot, number_of(file), written_at)
+        self.served = ServedSnapshot(snapshot, snapshot_number(file), written_at)
         log.info("serving %s, of %s records", file, f"{snapshot.n_seen:,}")
         return True
 

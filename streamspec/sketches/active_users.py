@@ -7,7 +7,7 @@ from itertools import repeat
 import numpy as np
 
 from streamspec.kernels.votes import shuffle_new_entries
-from streamspec.sketches.counts import stretches
+from streamspec.sketches.counts import concatenate_ranges
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.user_histories import UserHistories
 from streamspec.storage.codec import ByFields, stored
@@ -65,7 +65,7 @@ class ActiveUsers(ByFields):
         user_rows = parts[first_parts]
 
         # Shuffle each user's second part into the first, so that any prefix is a uniform sample.
-        entries = stretches(indptr[parts], part_lengths)
+        entries = concatenate_ranges(indptr[parts], part_lengths)
         starts = np.append(0, np.cumsum(part_lengths))[np.append(first_parts, len(parts))]
         draws = rng.random(theirs.n_entries)
         shuffle_new_entries(entries, starts, part_lengths[first_parts], draws)
@@ -77,7 +77,7 @@ class ActiveUsers(ByFields):
         budget = max(MIN_ENTRY_BUDGET, ENTRY_BUDGET_PER_USER * max_users)
         lengths[kept] = np.minimum(lengths[kept], _find_length_limit(lengths[kept], budget))
         if lengths.sum() < len(entries):
-            entries = entries[stretches(starts[:-1], lengths)]
+            entries = entries[concatenate_ranges(starts[:-1], lengths)]
 
         keys = np.append(mine.keys, theirs.keys)[user_rows]
         names = (*self.users, *other.users)

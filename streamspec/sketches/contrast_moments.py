@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from streamspec.sketches.counts import with_values
-from streamspec.sketches.low_rank import PROBES, Applied, LowRank
+from streamspec.sketches.low_rank import PROBES, LowRank, OperatorTerm
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.user_histories import UserHistories
 from streamspec.storage.codec import stored
@@ -181,7 +181,9 @@ class ContrastMoment(LowRank):
         shape = (len(histories), rank + PROBES - len(self.values))
         probes = sums.T @ (rng.standard_normal(shape, np.float32) * np.sqrt(weights)) * scale
         steps = 3 if user_weights.sum() > self.weight else 1  # a large batch turns the basis more
-        basis, values = self._plus(Applied(multiply_by_batch), new.spread, probes, rank, steps)
+        basis, values = self._add_term(
+            OperatorTerm(multiply_by_batch), new.spread, probes, rank, steps
+        )
         norms = pair_weights * (squared_sums @ new.spread**-2) * new.squares.sum()
         weight, noise_sum = self.weight + user_weights.sum(), self.noise_sum + norms @ norms
         return replace(new, basis=basis, values=values, weight=weight, noise_sum=noise_sum)
@@ -189,7 +191,7 @@ class ContrastMoment(LowRank):
     def merge(self, other: Self, rank: int) -> Self:
         """Add another moment over the same items, and truncate the sum to a rank."""
         new = self._add_item_sums(other)
-        basis, values = self._joined(other, new.spread, rank)
+        basis, values = self._add_low_rank(other, new.spread, rank)
         weight, noise_sum = self.weight + other.weight, self.noise_sum + other.noise_sum
         return replace(new, basis=basis, values=values, weight=weight, noise_sum=noise_sum)
 

@@ -24,18 +24,18 @@ def row_sums(matrix: Sparse, values: Floats | None = None) -> Floats:
     if values.dtype != np.float32:  # each other type would be compiled anew
         return reduce_rows(np.add, matrix.indptr, values)
     sums = np.empty(matrix.shape[0])
-    sum_rows(arrays_of(matrix, values), sums)
+    sum_rows(csr_arrays(matrix, values), sums)
     return sums
 
 
 def column_sums(weights: Floats | Mask, matrix: Sparse, values: Floats | None = None) -> Floats:
     """Compute `weights @ matrix` in float64, without SciPy's copy of the entries in that type."""
     weights, sums = np.ascontiguousarray(weights, np.float64), np.zeros(matrix.shape[1])
-    sum_columns(arrays_of(matrix, values), weights, sums)
+    sum_columns(csr_arrays(matrix, values), weights, sums)
     return sums
 
 
-def arrays_of(matrix: Sparse, values: Floats | None = None) -> Csr:
+def csr_arrays(matrix: Sparse, values: Floats | None = None) -> Csr:
     """Return a matrix's three arrays, in the one set of types that kernels are compiled for."""
     if matrix.indptr[-1] > MAX_ENTRIES:
         raise ValueError(f"a batch may hold {MAX_ENTRIES:,} entries: pass it in parts")
@@ -50,7 +50,7 @@ def reduce_rows(operation: np.ufunc, indptr: Integers, entries: Floats | Mask) -
     return result
 
 
-def stretches(starts: Integers, lengths: Integers) -> Integers:
+def concatenate_ranges(starts: Integers, lengths: Integers) -> Integers:
     """Concatenate `range(start, start + length)` for each start and length."""
     positions = np.repeat((starts - np.cumsum(lengths) + lengths).astype(np.int32), lengths)
     positions += np.arange(len(positions), dtype=np.int32)

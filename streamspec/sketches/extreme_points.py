@@ -52,22 +52,22 @@ class ExtremePoints:
         """
         if not k:
             return cls()
-        words = reliable_words(np.where(moment.totals > 0, frequency, 0), k)
+        words = select_reliable_words(np.where(moment.totals > 0, frequency, 0), k)
         if spans_all_topics:
             # Every dimension is then a topic. If the candidates miss one, add its leading word.
             loadings = moment.basis[:, :k]
             missed = np.sum(loadings[words] ** 2, axis=0) < MIN_COVERAGE
             words = np.union1d(words, np.abs(loadings[:, missed]).argmax(axis=0))
         directions = rng.standard_normal((DIRECTIONS_PER_TOPIC * k, k), np.float32)
-        return cls(words, screened_wins(moment.rows(k, words), directions))
+        return cls(words, count_wins_screened(moment.rows(k, words), directions))
 
-    def reindex(self, move: Reindexing) -> "ExtremePoints":
+    def reindex(self, reindexing: Reindexing) -> "ExtremePoints":
         """Follow a change of the vocabulary."""
-        words = move.targets[self.words]
+        words = reindexing.targets[self.words]
         return ExtremePoints(words[words >= 0], self.wins[words >= 0])
 
 
-def screened_wins(rows: Floats, directions: Floats) -> Integers:
+def count_wins_screened(rows: Floats, directions: Floats) -> Integers:
     """Approximate `count_wins` at a fraction of its cost.
 
     Most rows never win. So after the first directions, only the winners are tried further,
@@ -91,7 +91,7 @@ def count_wins(rows: Floats, directions: Floats) -> Integers:
     return wins
 
 
-def reliable_words(frequency: Floats, k: int) -> Integers:
+def select_reliable_words(frequency: Floats, k: int) -> Integers:
     """Select the words that are in enough documents, since a rare word is extreme by noise alone.
 
     These are the 70k commonest words if they are in 20 documents, and at least the 10k commonest.

@@ -10,7 +10,7 @@ import numpy as np
 from streamspec.sketches.encoding import Feature
 from streamspec.sketches.identifiers import is_identifier, is_identifier_column, mask_identifier
 from streamspec.sketches.token_stats import TokenStats, feature_tokens
-from streamspec.sketches.vocabulary import TENURE, Vocabulary
+from streamspec.sketches.vocabulary import EVICTION_MARGIN, Vocabulary
 from streamspec.types import Integers, Mask, Token
 
 MAX_LOW_CARDINALITY = 12
@@ -45,7 +45,7 @@ def select_features(
         weights |= {token: weight for token, weight in counts if token in legacy}
 
     def priority(token: Feature) -> float:
-        return TENURE * weights[token] + 1 if token in known else weights[token]
+        return EVICTION_MARGIN * weights[token] + 1 if token in known else weights[token]
 
     chosen = set(sorted(weights, key=priority, reverse=True)[:max_features])
     return current if chosen == known else tuple(sorted(chosen, key=_natural_order))

@@ -12,7 +12,7 @@ from zlib import crc32
 import numpy as np
 
 from streamspec.kernels.fingerprints import collect_fingerprints, merge_fingerprints
-from streamspec.sketches.counts import arrays_of
+from streamspec.sketches.counts import csr_arrays
 from streamspec.types import Array, Integers, Sparse, Token
 
 
@@ -21,12 +21,12 @@ def collect(rows: Sparse, tokens: Sequence[Token], limit: int) -> Array:
     # Python's own hash of a string differs between processes.
     keys = np.fromiter(map(crc32, map(str.encode, map(repr, tokens))), np.uint64, len(tokens))
     is_word = np.fromiter(map(str.isalpha, map(str, tokens)), bool, len(tokens))
-    starts, columns, values = arrays_of(rows)
+    starts, columns, values = csr_arrays(rows)
     table = np.zeros((len(tokens), limit), np.uint64)
     collect_fingerprints((starts, columns, values.view(np.uint32)), keys, is_word, table)
     return table
 
 
-def unite(table: Array, places: Integers, more: Array) -> None:
+def merge_into(table: Array, places: Integers, more: Array) -> None:
     """Add each row of `more` to the row of `table` that `places` gives, in place."""
     merge_fingerprints(table, np.asarray(places, np.int64), np.array(more))

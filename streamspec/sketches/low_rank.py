@@ -25,7 +25,7 @@ class Term(Protocol):
 
 
 @dataclass(frozen=True)
-class Applied:
+class OperatorTerm:
     """A term of which only the product is known."""
 
     operator: Operator
@@ -39,10 +39,10 @@ class Applied:
 
 def sketch_rank(k: int) -> int:
     """Return the number of directions that a second moment keeps for k components."""
-    return max(2 * k, frame_rank(k))
+    return max(2 * k, third_moment_rank(k))
 
 
-def frame_rank(k: int) -> int:
+def third_moment_rank(k: int) -> int:
     """Return the number of directions that a third moment keeps for k components."""
     return k + 10
 
@@ -64,7 +64,7 @@ class LowRank:
         spread = (self.spread / (self.spread.max(initial=0) + 1e-300))[:, None]
         return self.basis[:, :rank] * spread, self.basis[:, :rank] / np.where(spread, spread, 1)
 
-    def _plus(
+    def _add_term(
         self, added: Term, spread: Floats, probes: Floats, rank: int, steps: int
     ) -> tuple[Floats, Floats]:
         """Add a term by 1 + `steps` subspace iterations, and return the new basis and values.
@@ -88,7 +88,7 @@ class LowRank:
             span = operator(span @ _orthonormaliser(span))
         return _top_eigenpairs(within, span, rank)
 
-    def _joined(self, other: "LowRank", spread: Floats, rank: int) -> tuple[Floats, Floats]:
+    def _add_low_rank(self, other: "LowRank", spread: Floats, rank: int) -> tuple[Floats, Floats]:
         """Add another low-rank matrix, and return the new basis and values."""
         values = np.append(self.values, other.values)
         both = np.hstack([self._basis_for(spread), other._basis_for(spread)], dtype=np.float64)

@@ -48,7 +48,7 @@ class RateMoments:
     def rotate(self, basis: Floats, dual: Floats) -> "RateMoments":
         """Move to a new basis, in which the coordinates of x are `dual.T @ x`."""
         change = self.basis.T @ dual
-        folds = tuple(fold.mapped(_NO_BASIS, change) for fold in self.folds)
+        folds = tuple(fold.transform(_NO_BASIS, change) for fold in self.folds)
         return replace(self, basis=basis, folds=folds)
 
     def merge(self, other: "RateMoments") -> "RateMoments":

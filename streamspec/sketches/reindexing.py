@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from streamspec.kernels.sparse import move_columns, sort_rows
-from streamspec.sketches.counts import arrays_of
+from streamspec.sketches.counts import csr_arrays
 from streamspec.types import Array, Integers, Mask, Sparse
 
 
@@ -19,12 +19,12 @@ class Reindexing:
     size: int
 
     @classmethod
-    def keeping(cls, kept: Mask) -> "Reindexing":
+    def drop_in_place(cls, kept: Mask) -> "Reindexing":
         """Drop some rows and leave the others where they are."""
         return cls(np.where(kept, np.arange(len(kept)), -1), len(kept))
 
     @classmethod
-    def selecting(cls, kept: Mask) -> "Reindexing":
+    def drop_and_compact(cls, kept: Mask) -> "Reindexing":
         """Drop some rows and close the gaps."""
         return cls(np.where(kept, np.cumsum(kept) - 1, -1), int(kept.sum()))
 
@@ -54,9 +54,9 @@ class Reindexing:
         return np.array_equal(self.targets, np.arange(len(self.targets)))
 
 
-def in_column_order(matrix: Sparse) -> Sparse:
+def sort_columns(matrix: Sparse) -> Sparse:
     """Sort each row, so that sums do not depend on the order in which its keys came."""
-    given = arrays_of(matrix)
+    given = csr_arrays(matrix)
     starts, columns, data = given
     ordered = np.empty_like(starts), np.empty_like(columns), np.empty_like(data)
     n = sort_rows(given, matrix.shape[1], ordered)

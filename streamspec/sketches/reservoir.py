@@ -51,12 +51,12 @@ class Reservoir:
         """Follow a change in the columns."""
         return replace(self, rows=move.columns(self.rows))
 
-    def merge(self, other: Self, capacity: int, surcharge: int = 0) -> Self:
+    def merge(self, other: Self, capacity: int, record_cost: int = 0) -> Self:
         """Keep the highest priorities of both samples, within a capacity in entries.
 
-        `surcharge` is added to the cost of each record.
+        `record_cost` is added to the cost of each record.
         """
-        costs = np.concatenate([self._costs(), other._costs()]) + surcharge
+        costs = np.concatenate([self._costs(), other._costs()]) + record_cost
         weights = np.concatenate([self.weights, other.weights])
         priorities = np.concatenate([self.priorities, other.priorities])
         order = np.argsort(-priorities)
@@ -65,7 +65,7 @@ class Reservoir:
         threshold = float(max(self.threshold, other.threshold, *limits))
         kept = priorities > threshold
         return type(self)(
-            self._chosen(other.rows, kept), weights[kept], priorities[kept], threshold
+            self._select_rows(other.rows, kept), weights[kept], priorities[kept], threshold
         )
 
     def thin(self, capacity: int) -> Self:
@@ -82,7 +82,7 @@ class Reservoir:
         costs: Integers = np.diff(self.rows.indptr) + 8
         return costs
 
-    def _chosen(self, more: Sparse, kept: Mask) -> Sparse:
+    def _select_rows(self, more: Sparse, kept: Mask) -> Sparse:
         """Append more rows, and select among all of them."""
         rows = vstack([self.rows, more], format="csr")
         return rows if kept.all() else rows[kept]

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array, vstack
 
 from streamspec.kernels.simd import aligned_zeros, width_of
 from streamspec.kernels.sparse import project_rows
-from streamspec.sketches.counts import arrays_of, column_sums, row_sums, self_pairs, with_values
-from streamspec.sketches.low_rank import PROBES, Applied, LowRank, Term
+from streamspec.sketches.counts import column_sums, csr_arrays, row_sums, self_pairs, with_values
+from streamspec.sketches.low_rank import PROBES, LowRank, OperatorTerm, Term
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Sparse, float32
@@ -139,7 +139,7 @@ class SecondMoment(LowRank):
             return float32(rows.T @ (signed * (rows @ (vectors * scale[:, None]))) * scale[:, None])
 
         def term(scale: Floats) -> Term:
-            return Applied(partial(times, scale))
+            return OperatorTerm(partial(times, scale))
 
         # Symbols are so many that the noise is close to the signal, which takes a further step.
         return self._add(sums, term, counts, pair_weights, rank, rng, min_steps=1)
@@ -148,7 +148,7 @@ class SecondMoment(LowRank):
         """Add a sketch over the same words."""
         totals, squares = self.totals + other.totals, self.squares + other.squares
         spread = _spread(totals, squares)
-        basis, values = self._joined(other, spread, rank)
+        basis, values = self._add_low_rank(other, spread, rank)
         documents, variance = self.documents + other.documents, self.variance + other.variance
         return SecondMoment(basis, spread, values, totals, squares, documents, variance)
 
@@ -179,7 +179,7 @@ class SecondMoment(LowRank):
         probes = float32(counts.T @ mixes / float32(spread)[:, None])
         lacks_basis = 2 * len(self.values) < rank
         steps = 2 if lacks_basis else max(int(is_novel), min_steps)
-        basis, values = self._plus(term(1 / spread), spread, probes, rank, steps)
+        basis, values = self._add_term(term(1 / spread), spread, probes, rank, steps)
         documents, variance = self.documents + batch.documents, self.variance + batch.variance
         return SecondMoment(basis, spread, values, totals, squares, documents, variance)
 
@@ -193,7 +193,7 @@ class WordPairs:
     def __init__(self, counts: Sparse, weights: Floats, scale: Floats) -> None:
         diagonal = column_sums(weights, counts, self_pairs(counts.data))
         # In float64 so far, since weights that have decayed go with scales that have grown.
-        self._rows = (*arrays_of(counts), np.sqrt(weights), scale)
+        self._rows = (*csr_arrays(counts), np.sqrt(weights), scale)
         self._diagonal = float32(diagonal * scale**2)[:, None]
         self._n_documents = counts.shape[0]
 

@@ -41,15 +41,15 @@ class ThirdMoment:
         sums = (self.first * factor, self.second * factor, self.third * factor)
         return ThirdMoment(self.basis, self.weight * factor, *sums)
 
-    def reindex(self, move: Reindexing) -> "ThirdMoment":
+    def reindex(self, reindexing: Reindexing) -> "ThirdMoment":
         """Follow a change of the vocabulary."""
-        return replace(self, basis=move.rows(self.basis))
+        return replace(self, basis=reindexing.rows(self.basis))
 
     def rotate(self, basis: Floats, dual: Floats) -> "ThirdMoment":
         """Move to a new basis, in which the coordinates of x are dual.T @ x."""
-        return self.mapped(basis, self.basis.T @ dual)
+        return self.transform(basis, self.basis.T @ dual)
 
-    def mapped(self, basis: Floats, change: Floats) -> "ThirdMoment":
+    def transform(self, basis: Floats, change: Floats) -> "ThirdMoment":
         """Move to a new basis, in which old coordinates z become z @ change."""
         second, third = change.T @ self.second @ change, transform_cube(self.third, change)
         return ThirdMoment(basis, self.weight, self.first @ change, second, third)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from streamspec.kernels.votes import take_from_two
-from streamspec.sketches.counts import reduce_rows, stretches
+from streamspec.sketches.counts import concatenate_ranges, reduce_rows
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.bradley_terry import Votes
@@ -105,7 +105,7 @@ class UserHistories:
         more = more or self.view(0, 0)
         indptr = np.append(self.indptr, self.indptr[-1] + more.indptr[1:])
         lengths, keys = np.diff(indptr)[users], np.append(self.keys, more.keys)[users]
-        return self.gather(stretches(indptr[:-1][users], lengths), lengths, keys, more)
+        return self.gather(concatenate_ranges(indptr[:-1][users], lengths), lengths, keys, more)
 
     def concatenate(self, other: "UserHistories") -> "UserHistories":
         """Return these histories, followed by the other's."""
@@ -200,5 +200,5 @@ class HistorySample(Reservoir):
         """Renumber the items."""
         return replace(self, rows=self.rows.reindex(move))
 
-    def _chosen(self, more: UserHistories, kept: Mask) -> UserHistories:
+    def _select_rows(self, more: UserHistories, kept: Mask) -> UserHistories:
         return self.rows.take(kept, more)

@@ -7,22 +7,22 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from streamspec.sketches.fingerprints import unite
+from streamspec.sketches.fingerprints import merge_into
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Integers, Token
 
-MIN_WAITING_ROOM = 10_000
+MIN_CANDIDATES = 10_000
 SURGE_DOCUMENTS = 20
 """Documents in one buffer that make a token frequent beyond doubt."""
-TENURE = 1.25
+EVICTION_MARGIN = 1.25
 """A candidate must be this much more frequent than the word it evicts, which loses its history."""
 
 Pinned: TypeAlias = Callable[[], Integers]
 """Gives the rows of words that must stay. It is asked only if some word has to go."""
 
 
-class Union(NamedTuple):
+class MergedVocabulary(NamedTuple):
     """Two vocabularies as one, and where the words of each have gone."""
 
     vocabulary: "Vocabulary"
@@ -67,7 +67,7 @@ class Vocabulary:
 
     def merge(
         self, other: "Vocabulary", capacity: int, pinned: Pinned | None = None, history: float = 0
-    ) -> Union:
+    ) -> MergedVocabulary:
         """Add the counts of a buffer or a shard. Words that are `pinned` are not evicted.
 
         `history` is how many times longer than the buffer the stream has been. A candidate that
@@ -88,7 +88,7 @@ class Vocabulary:
         frequency[slots[is_surging]] = np.maximum(frequency[slots[is_surging]], backdated)
 
         priority = frequency.copy()
-        priority[: self.size] = TENURE * priority[: self.size] + 1
+        priority[: self.size] = EVICTION_MARGIN * priority[: self.size] + 1
         if pinned is not None and len(priority) > capacity:
             priority[pinned()] = np.inf
         min_priority, decrement = _cutoffs(priority, frequency, capacity)
@@ -112,7 +112,7 @@ class Vocabulary:
         fingerprints = self._merge_fingerprints(other, slots, len(priority))
         if fingerprints is not None:
             fingerprints = fingerprints.take(kept_slots, axis=0)
-        return Union(
+        return MergedVocabulary(
             Vocabulary(
                 tokens, frequency[kept_slots], support[kept_slots], len(words), fingerprints
             ),
@@ -128,7 +128,7 @@ class Vocabulary:
         fingerprints = np.zeros((n_slots, other.fingerprints.shape[1]), np.uint64)
         if self.fingerprints is not None:
             fingerprints[: len(self.tokens)] = self.fingerprints
-        unite(fingerprints, slots, other.fingerprints)
+        merge_into(fingerprints, slots, other.fingerprints)
         return fingerprints
 
 
@@ -139,7 +139,7 @@ def _cutoffs(priority: Floats, frequency: Floats, capacity: int) -> tuple[float,
     """
     ranking = np.argsort(-priority, kind="stable")
     min_priority = priority[ranking[:capacity]].min(initial=np.inf)
-    candidates, max_candidates = ranking[capacity:], max(capacity, MIN_WAITING_ROOM)
+    candidates, max_candidates = ranking[capacity:], max(capacity, MIN_CANDIDATES)
     if len(candidates) <= max_candidates:
         return min_priority, -np.inf
     place = -max_candidates - 1

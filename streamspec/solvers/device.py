@@ -15,7 +15,7 @@ from streamspec.errors import Unsolvable
 from streamspec.types import Array
 
 DEVICES = ("auto", "cpu", "cuda")
-GPU_PAYS_FROM = 1_000_000
+MIN_GPU_ENTRIES = 1_000_000
 """Entries in the model (words x topics) below which `auto` expects launches to cost too much."""
 
 T = TypeVar("T")
@@ -42,12 +42,12 @@ class Device:
 CPU = Device(np)
 
 
-def choose(name: str, size: int) -> Device:
+def choose_device(name: str, size: int) -> Device:
     """Choose the device for a problem of `size` entries."""
     if name not in DEVICES:
         raise ValueError(f"device must be one of {DEVICES}, not {name!r}")
     is_allowed = _auto_may_use_gpu.get() and not _gpu_has_failed.is_set()
-    if name == "cpu" or (name == "auto" and (size < GPU_PAYS_FROM or not is_allowed)):
+    if name == "cpu" or (name == "auto" and (size < MIN_GPU_ENTRIES or not is_allowed)):
         return CPU
     gpu = _gpu()
     if isinstance(gpu, Device):
@@ -61,12 +61,12 @@ def choose(name: str, size: int) -> Device:
     )
 
 
-def usable(name: str) -> str:
+def usable_device(name: str) -> str:
     """Adapt a saved device setting to this machine, which may have no GPU."""
     return "auto" if name == "cuda" and not isinstance(_gpu(), Device) else name
 
 
-def falling_back(solve: Callable[[], T]) -> T:
+def with_cpu_fallback(solve: Callable[[], T]) -> T:
     """Run a `solve` that has no side effects, and repeat it on the CPU if "auto"'s GPU fails.
 
     CuPy has many unrelated errors, so a failure counts as the GPU's if the CPU then succeeds.

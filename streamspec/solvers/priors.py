@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 MAX_CONCENTRATION = 100.0
 
 
-class Family(abc.ABC):
+class PriorFamily(abc.ABC):
     """Laws with one parameter, on which the skew depends monotonically."""
 
     symbol: ClassVar[str]
@@ -39,7 +39,7 @@ class Family(abc.ABC):
         return float(brentq(lambda parameter: self.skew(parameter) - skew, *self.limits))
 
 
-class Dirichlet(Family):
+class Dirichlet(PriorFamily):
     """The Dirichlet law, Ψ = α0 log(1 + u). With α0 = 0 each document has one topic."""
 
     symbol, limits, assumed = "α0", (0.0, MAX_CONCENTRATION), 1.0
@@ -51,7 +51,7 @@ class Dirichlet(Family):
         return 2 * math.sqrt(parameter + 1) / (parameter + 2)
 
 
-class Stable(Family):
+class Stable(PriorFamily):
     """The normalised stable law, Ψ = u^γ."""
 
     symbol, limits, assumed = "γ", (0.0, 0.99), 0.5
@@ -63,7 +63,7 @@ class Stable(Family):
         return (1 - parameter / 2) / math.sqrt(1 - parameter)
 
 
-class InverseGaussian(Family):
+class InverseGaussian(PriorFamily):
     """The normalised inverse Gaussian law, Ψ = θ (√(1 + 2u) - 1). θ = 0 is stable with γ = ½."""
 
     symbol, limits, assumed = "θ", (0.0, MAX_CONCENTRATION), 1.0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from array_api_compat import array_namespace
 
 from streamspec.solvers.power import find_simplex
-from streamspec.solvers.priors import DIRICHLET, Family
+from streamspec.solvers.priors import DIRICHLET, PriorFamily
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.whitening import three_placements, transform_cube, whiten
 from streamspec.types import Array
@@ -30,7 +30,7 @@ class Moments(NamedTuple):
         return Moments(mean, self.second - square, self.third - three_placements(mixed))
 
 
-class Mixture(NamedTuple):
+class Components(NamedTuple):
     """Components with their weights, and the law by which records mix them."""
 
     topics: Array  # (r, k), in the coordinates of the moments
@@ -40,8 +40,8 @@ class Mixture(NamedTuple):
 
 
 def unmix(
-    moments: Moments, probes: Array, parameter: float | None, family: Family = DIRICHLET
-) -> Solution[Mixture]:
+    moments: Moments, probes: Array, parameter: float | None, family: PriorFamily = DIRICHLET
+) -> Solution[Components]:
     """Find up to k topics, for `probes` of shape (starts, k); learn the parameter unless given.
 
     The residual is the power method's.
@@ -61,7 +61,7 @@ def unmix(
     weights, vertices = found.value
     topics = mean[:, None] + math.sqrt(1 + family.concentration(parameter)) * (back @ vertices)
     status = found.status if whitening.status == "solved" else whitening.status
-    return Solution(Mixture(topics, weights, parameter, skew), status, found.residual)
+    return Solution(Components(topics, weights, parameter, skew), status, found.residual)
 
 
 def _skew(skewness: Array) -> float:

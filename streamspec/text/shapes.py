@@ -43,14 +43,14 @@ def is_word(token: Token) -> bool:
     return token.isalpha() or _WORD.fullmatch(token) is not None or is_term(token)
 
 
-def is_debris(token: Token) -> bool:
+def is_junk(token: Token) -> bool:
     """Say whether a string is neither a word nor a name with a number at its end.
 
-    >>> [is_debris(token) for token in ("1993", "g9v", "___", "rfc822", "5g", 7)]
+    >>> [is_junk(token) for token in ("1993", "g9v", "___", "rfc822", "5g", 7)]
     [True, True, True, False, False, False]
     """
     if isinstance(token, tuple):
-        return any(map(is_debris, token))
+        return any(map(is_junk, token))
     if not isinstance(token, str) or is_word(token):
         return False
     return len(token) > LONGEST_WORD or _CODE.fullmatch(token) is None

@@ -22,7 +22,7 @@ from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
-from streamspec.solvers.device import Device, choose
+from streamspec.solvers.device import Device, choose_device
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.buffer import DocumentBuffer
@@ -239,7 +239,7 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
 
     def choose_device(self, size: int) -> Device:
         """Return the device for a model of this many parameters."""
-        return choose(self.device, size)
+        return choose_device(self.device, size)
 
     def evidence(self, corpus: WordSketch) -> float | None:
         """Return the weight of the stream if it decays, which is what the tracker needs."""

@@ -91,7 +91,7 @@ class AnchorTopics(BagOfWordsEstimator[AnchorState, TopicSnapshot]):
     max_vocabulary : int, default 30000
         The most words to keep. Frequent new words replace the rarest.
     filter_words : bool, default True
-        Whether, in natural language, to keep function words, numbers and debris out of the topics.
+        Whether, in natural language, to keep function words, numbers and codes out of the topics.
     tokenizer : Tokenizer, optional
         With one, the model also takes raw text, and so do its snapshots and saved files.
     half_life : float or timedelta, optional

@@ -40,7 +40,7 @@ class EdgeSummary(TypedDict):
     """The standard error of the weight."""
 
 
-class RunSummary(TypedDict):
+class RunLengthSummary(TypedDict):
     """The distribution of the number of tokens for which a topic lasts."""
 
     second: float
@@ -68,5 +68,5 @@ class TopicDescription(TypedDict):
     """For network topics: the edges, the heaviest first."""
     edges_withheld: NotRequired[str]
     """For network topics: why there are no edges, or empty if there are some."""
-    runs: NotRequired[RunSummary]
+    runs: NotRequired[RunLengthSummary]
     """For persistent topics: how long a topic lasts."""

@@ -1,4 +1,4 @@
-"""Learn which words say nothing about a document's subject: function words and debris."""
+"""Learn which words say nothing about a document's subject: function words and junk tokens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from streamspec.sketches.counts import column_sums, row_sums, with_values
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
 from streamspec.text.function_words import listed
-from streamspec.text.shapes import is_debris, is_term
+from streamspec.text.shapes import is_junk, is_term
 from streamspec.types import Floats, Integers, Mask, Sparse, Token, float32
 
 MIN_FUNCTION_WORDS, MIN_FUNCTION_SHARE = 2, 0.15
@@ -21,9 +21,9 @@ MIN_FUNCTION_USE = 0.15
 MIN_FRAGMENTS, MIN_FRAGMENT_SHARE = 20, 0.5
 """A document is encoded data if this many of its words are like "g9v" or "ax", as this share."""
 MIN_PROSE_SHARE = 0.1
-"""Only if function words are this share of a stream is it prose, in which codes are debris."""
+"""Only if function words are this share of a stream is it prose, in which codes are junk."""
 
-CHECKED, DEBRIS, FRAGMENT, LISTED = 1, 2, 4, 8
+CHECKED, JUNK, FRAGMENT, LISTED = 1, 2, 4, 8
 """The bits that describe a word's spelling. LISTED means a function word of some language."""
 QUOTED_ENGLISH = frozenset({"the", "of", "and", "to", "for", "with", "you"})
 """English words that reach prose in any language, in titles and names."""
@@ -50,7 +50,7 @@ class BackgroundWords:
         is_function = self.function_uses > MIN_FUNCTION_USE * self.uses + by_chance
         if self.uses[is_function].sum() <= MIN_PROSE_SHARE * total:
             return is_function
-        return is_function | (self.flags & DEBRIS > 0) | (self.encoded_uses > self.uses / 2)
+        return is_function | (self.flags & JUNK > 0) | (self.encoded_uses > self.uses / 2)
 
     def count(self, counts: Sparse, weights: Floats) -> Self:
         """Add a batch to the words' uses."""
@@ -63,7 +63,7 @@ class BackgroundWords:
 
         rows = np.flatnonzero(flags & LISTED)
         lists = listed([words[row] for row in rows.tolist()])  # (listed words, languages)
-        listed_counts = Reindexing.selecting(flags & LISTED > 0).columns(counts)
+        listed_counts = Reindexing.drop_and_compact(flags & LISTED > 0).columns(counts)
         by_language = listed_counts @ lists.astype(np.float32)
         language = np.repeat(by_language.argmax(axis=1), np.diff(listed_counts.indptr))
         in_language = lists[listed_counts.indices, language]
@@ -106,9 +106,9 @@ def _spelling_flags(words: Sequence[Token]) -> Integers:
 
 def _shape_flags(word: Token) -> int:
     if type(word) is str and word.isascii() and word.isalpha() and len(word) <= LONGEST_WORD:
-        debris, fragment = len(word) < 2 or word in QUOTED_ENGLISH, len(word) < 3
-    elif is_debris(word):
-        debris, fragment = True, any(map(str.isalpha, str(word)))
+        junk, fragment = len(word) < 2 or word in QUOTED_ENGLISH, len(word) < 3
+    elif is_junk(word):
+        junk, fragment = True, any(map(str.isalpha, str(word)))
     else:
-        debris, fragment = False, isinstance(word, str) and len(word) < 4 and is_term(word)
-    return CHECKED | (DEBRIS if debris else 0) | (FRAGMENT if fragment else 0)
+        junk, fragment = False, isinstance(word, str) and len(word) < 4 and is_term(word)
+    return CHECKED | (JUNK if junk else 0) | (FRAGMENT if fragment else 0)

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamspec.core.tokens import LONGEST_TOKEN, as_token
-from streamspec.sketches.reindexing import Reindexing, in_column_order
+from streamspec.core.tokens import MAX_TOKEN_LENGTH, as_token
+from streamspec.sketches.reindexing import Reindexing, sort_columns
 from streamspec.storage.codec import ByFields, stored
-from streamspec.topics.records import Table
+from streamspec.topics.records import DocumentTable
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
 MAX_BUFFER_DOCUMENTS, MIN_BUFFER_ENTRIES, MAX_BUFFER_ENTRIES = 16_384, 1_000_000, 4_000_000
-_TOO_LONG = "?" * (LONGEST_TOKEN + 1)
+_TOO_LONG = "?" * (MAX_TOKEN_LENGTH + 1)
 """Stands for every token that is too long to keep."""
 
 
@@ -64,7 +64,7 @@ class _TokenColumns:
         """Tell whether the tokens from this column on are all short strings or small integers."""
         for token in islice(reversed(self.index), len(self.index) - first):
             if type(token) is str:
-                if len(token) > LONGEST_TOKEN:
+                if len(token) > MAX_TOKEN_LENGTH:
                     return False
             elif type(token) is not int or token.bit_length() > 64:
                 return False
@@ -75,7 +75,7 @@ class _TokenColumns:
         newest_first = list(islice(reversed(self.index), len(self.index) - first))
         self._truncate(first)
         tokens = map(as_token, reversed(newest_first))
-        targets = [self.index[t if len(str(t)) <= LONGEST_TOKEN else _TOO_LONG] for t in tokens]
+        targets = [self.index[t if len(str(t)) <= MAX_TOKEN_LENGTH else _TOO_LONG] for t in tokens]
         return [column if column < first else targets[column - first] for column in columns]
 
     def _truncate(self, size: int) -> None:
@@ -123,7 +123,7 @@ class DocumentBuffer(ByFields):
         columns = self._tokens.assign(tokens, len(counts))
         self.starts.append(self._write(columns, counts) + len(counts))
 
-    def extend(self, table: Table, start: int, end: int) -> None:
+    def extend(self, table: DocumentTable, start: int, end: int) -> None:
         """Add the rows of a checked table from `start` up to `end`."""
         starts = table.counts.indptr[start : end + 1]
         entries = slice(starts[0], starts[-1])
@@ -140,20 +140,20 @@ class DocumentBuffer(ByFields):
         """Say whether the buffer should be flushed."""
         return len(self.starts) > capacity.documents or self.starts[-1] >= capacity.entries
 
-    def room(self, table: Table, start: int, capacity: BufferCapacity) -> int:
+    def count_rows_to_fill(self, table: DocumentTable, start: int, capacity: BufferCapacity) -> int:
         """Count the table's rows from `start` on that it takes to fill the buffer; 1 at least."""
         free_rows = max(capacity.documents + 1 - len(self.starts), 1)
         ends = table.counts.indptr[start : start + free_rows]
         return max(int(np.searchsorted(ends - ends[0], capacity.entries - self.starts[-1])), 1)
 
-    def to_table(self) -> Table:
+    def to_table(self) -> DocumentTable:
         """Return the documents without the tokens that are too long. The result is read-only."""
         tokens, counts = list(self._tokens.index), self._view_matrix()
         too_long = self._tokens.index.get(_TOO_LONG)
         if too_long is not None:
-            counts = Reindexing.selecting(np.arange(len(tokens)) != too_long).columns(counts)
+            counts = Reindexing.drop_and_compact(np.arange(len(tokens)) != too_long).columns(counts)
             del tokens[too_long]
-        return Table(tokens, counts)
+        return DocumentTable(tokens, counts)
 
     def select(self, words: Sequence[Token], kept: Mask, chosen: Integers) -> Sparse:
         """Return the `chosen` rows with a column for each word, empty unless the word is `kept`."""
@@ -161,7 +161,7 @@ class DocumentBuffer(ByFields):
         columns = np.fromiter(map(index.get, words, repeat(-1)), np.intp, len(words))
         # Words are numbered from 1 here, since `rows` gives 0 to a column that has no word.
         targets = Reindexing(columns, len(index)).rows(np.arange(1, len(words) + 1) * kept) - 1
-        return in_column_order(Reindexing(targets, len(words)).columns(self._view_matrix()[chosen]))
+        return sort_columns(Reindexing(targets, len(words)).columns(self._view_matrix()[chosen]))
 
     def _view_matrix(self) -> Sparse:
         entries = (self._counts[: self.starts[-1]], self._columns[: self.starts[-1]])

@@ -7,10 +7,10 @@ import numpy as np
 from streamspec.core.tokens import MIN_SHARED_SUPPORT
 from streamspec.kernels.sparse import hash_rows
 from streamspec.sketches import fingerprints
-from streamspec.sketches.counts import arrays_of, column_sums, row_sums, with_values
+from streamspec.sketches.counts import column_sums, csr_arrays, row_sums, with_values
 from streamspec.sketches.vocabulary import Vocabulary
-from streamspec.text.shapes import is_debris
-from streamspec.topics.records import Table
+from streamspec.text.shapes import is_junk
+from streamspec.topics.records import DocumentTable
 from streamspec.types import Array, Floats, Mask, Sparse
 
 MAX_LENGTH = 3000
@@ -32,7 +32,7 @@ def within_copy_limit(counts: Sparse, lengths: Floats | None = None) -> Mask:
         # Whole numbers, so that like the hashes they do not depend on the order of a row's entries.
         lengths = row_sums(counts, np.ceil(counts.data))
     keys = np.random.default_rng(0).integers(2**63, size=counts.shape[1], dtype=np.uint64)
-    starts, columns, data = arrays_of(counts)
+    starts, columns, data = csr_arrays(counts)
     hashes = np.zeros(len(lengths), np.uint64)
     hash_rows((starts, columns, data.view(np.uint32)), 2 * keys + 1, hashes)
     order = np.argsort(hashes, kind="stable")
@@ -50,7 +50,7 @@ def scale_to_counts(matrix: Sparse) -> Sparse:
     return with_values(matrix, (matrix.data * np.repeat(factors, sizes)).astype(np.float32))
 
 
-def count_tokens(table: Table, weights: Floats, n_known_tokens: int) -> Vocabulary:
+def count_tokens(table: DocumentTable, weights: Floats, n_known_tokens: int) -> Vocabulary:
     """Return the vocabulary of one batch, for the stream's to merge."""
     counts, ones = table.counts, np.ones(table.counts.nnz, np.float32)
     frequency = column_sums(weights * length_weights(np.diff(counts.indptr)), counts, ones)
@@ -73,17 +73,17 @@ def add_fingerprints(vocabulary: Vocabulary, sample: Sparse) -> Vocabulary:
     Such a file counts every copy of a document. The copies that its sample shows are taken off.
     """
     table = np.zeros((len(vocabulary.tokens), MIN_SHARED_SUPPORT), np.uint64)
-    table[: vocabulary.size] = _fingerprint(Table(list(vocabulary.words), sample), 0)
+    table[: vocabulary.size] = _fingerprint(DocumentTable(list(vocabulary.words), sample), 0)
     n_distinct = np.count_nonzero(table, axis=1)
     n_sampled = np.bincount(sample.indices, minlength=len(table))
     is_common = vocabulary.support - (n_sampled - n_distinct) >= MIN_SHARED_SUPPORT
-    if sample.nnz:  # debris, such as an account number, never enters the sample
-        is_common &= (n_sampled > 0) | ~np.fromiter(map(is_debris, vocabulary.tokens), bool)
+    if sample.nnz:  # junk, such as an account number, never enters the sample
+        is_common &= (n_sampled > 0) | ~np.fromiter(map(is_junk, vocabulary.tokens), bool)
     table[is_common] = 1  # a full row is never compared again
     return replace(vocabulary, fingerprints=table)
 
 
-def _fingerprint(table: Table, n_known_tokens: int) -> Array:
+def _fingerprint(table: DocumentTable, n_known_tokens: int) -> Array:
     """Collect, for each of a batch's tokens, fingerprints of distinct documents that use it.
 
     Values tell apart the rows of a numeric table, which may all have the same features. They are

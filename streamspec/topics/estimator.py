@@ -159,5 +159,5 @@ class BagOfWordsEstimator(TopicEstimator[StateT, TopicSnapshotT]):
     def _read_one(self, x: Any) -> records.Document:
         return records.read_one(x, self.tokenizer)
 
-    def _read_many(self, X: Any, words: Sequence[Token] | None) -> records.Table:
+    def _read_many(self, X: Any, words: Sequence[Token] | None) -> records.DocumentTable:
         return records.read_many(X, words, self.tokenizer)

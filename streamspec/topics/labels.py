@@ -17,7 +17,7 @@ RELEVANCE = 0.6
 LABEL_WORDS, LABEL_CANDIDATES = 6, 24
 
 
-def least_to_describe(topic_word: Floats, overall: Floats) -> Floats:
+def description_thresholds(topic_word: Floats, overall: Floats) -> Floats:
     """Return the probability that each word must have in a topic to be a description of it.
 
     A topic has to use the word about as much as the stream does, and clearly more if every other
@@ -44,7 +44,7 @@ def find_top_words(
     others, and last come those that the topic uses too little.
     """
     overall = weights @ topic_word
-    thresholds = least_to_describe(topic_word, overall)
+    thresholds = description_thresholds(topic_word, overall)
     is_wordlike = np.fromiter(map(is_word, words), bool, len(words))
     top_words = []
     for probabilities in topic_word * ~background:
@@ -66,7 +66,7 @@ def label_topics(
     """
     overall = weights.astype(np.float32) @ topic_word
     scales = 1 / (overall + np.float32(1e-30)) ** (1 - RELEVANCE)
-    thresholds = least_to_describe(topic_word, overall) + np.float32(1e-30)
+    thresholds = description_thresholds(topic_word, overall) + np.float32(1e-30)
     thresholds = np.where(hidden, np.inf, thresholds)
     labels = []
     for probabilities in topic_word:

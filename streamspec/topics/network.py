@@ -167,7 +167,7 @@ def find_edges(
 
 def _half_sample_moments(rates: RateMoments, to_topics: Floats) -> Moments:
     """Stack the whole stream's moments, and those of halves that each differ by one error."""
-    folds = [fold.mapped(fold.basis, to_topics.T) for fold in rates.folds]
+    folds = [fold.transform(fold.basis, to_topics.T) for fold in rates.folds]
     is_typical = _are_typical([fold.moments().third for fold in folds])
     members = 1.0 * ((hadamard(N_FOLDS) > 0) & is_typical)
     members /= (members @ [fold.weight for fold in folds] + 1e-300)[:, None]
@@ -241,7 +241,7 @@ class NetworkTopics(BagOfWordsEstimator[NetworkState, TopicSnapshot]):
     max_vocabulary : int, default 30000
         The most words to keep. Frequent new words replace the rarest.
     filter_words : bool, default True
-        Whether, in natural language, to keep function words, numbers and debris out of the topics.
+        Whether, in natural language, to keep function words, numbers and codes out of the topics.
     tokenizer : Tokenizer, optional
         With one, the model also takes raw text, and so do its snapshots and saved files.
     half_life : float or timedelta, optional

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamspec.kernels.simd import widen
 from streamspec.kernels.topics import normalise_usage, prepare_document
-from streamspec.sketches.reindexing import Reindexing, in_column_order
+from streamspec.sketches.reindexing import Reindexing, sort_columns
 from streamspec.solvers.inference import (
     Documents,
     TopicPrior,
@@ -17,13 +17,13 @@ from streamspec.solvers.inference import (
 )
 from streamspec.solvers.runs import RunLengths
 from streamspec.topics.counting import scale_to_counts
-from streamspec.topics.records import Table
+from streamspec.topics.records import DocumentTable
 from streamspec.types import Floats, Token, float32
 
 INFERENCE_STEPS = 15
 MAX_INSERTION_SORT = 150
 """The kernel sorts a document's words by insertion, so a longer one is sorted beforehand."""
-DOUBT = 0.01
+UNIGRAM_SMOOTHING = 0.01
 """The share of the unigram mixed into each topic, so that no one word rules a topic out."""
 
 
@@ -35,7 +35,9 @@ class TopicPredictor:
     ) -> None:
         unigram = weights @ topic_word
         self._row_of = dict(compress(zip(words, count()), (unigram > 0).tolist()))
-        self._word_topic = widen((1 - DOUBT) * topic_word.T + float32(DOUBT * unigram)[:, None])
+        self._word_topic = widen(
+            (1 - UNIGRAM_SMOOTHING) * topic_word.T + float32(UNIGRAM_SMOOTHING * unigram)[:, None]
+        )
         self._prior, self._wide_prior = prior, widen_prior(prior)
         self._pseudo_counts = prior.pseudo_counts
         width = self._word_topic.shape[1]
@@ -57,10 +59,10 @@ class TopicPredictor:
         mix: list[float] = mixes[0].tolist()
         return mix
 
-    def infer_many(self, table: Table) -> Floats:
+    def infer_many(self, table: DocumentTable) -> Floats:
         """Return the topics' shares of each row, (n, k)."""
         rows = np.fromiter(map(self._row_of.get, table.tokens, repeat(-1)), np.int32)
-        counts = in_column_order(Reindexing(rows, len(self._word_topic)).columns(table.counts))
+        counts = sort_columns(Reindexing(rows, len(self._word_topic)).columns(table.counts))
         return self._infer(Documents.of(scale_to_counts(counts), np.ones(counts.shape[0])))
 
     def infer_sequence(self, tokens: Sequence[Token], runs: RunLengths) -> list[float]:

@@ -15,7 +15,7 @@ from streamspec.core.batches import as_list, is_gap, parse_number, read_each
 from streamspec.core.tokens import as_token
 from streamspec.errors import BadRecord, excerpt
 from streamspec.sketches.counts import with_values
-from streamspec.sketches.reindexing import in_column_order
+from streamspec.sketches.reindexing import sort_columns
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.types import Floats, Sparse, Token, float32
 
@@ -29,7 +29,7 @@ Document: TypeAlias = tuple[Mapping[Token, Any], Floats]
 """A mapping whose keys are the tokens, and their float32 counts in the same order."""
 
 
-class Table(NamedTuple):
+class DocumentTable(NamedTuple):
     """A batch of documents whose counts have been checked."""
 
     tokens: list[Token]
@@ -38,13 +38,15 @@ class Table(NamedTuple):
     """Whether no token can be too long, as with a `Tokenizer`'s and with column numbers."""
 
     @classmethod
-    def of_texts(cls, texts: Iterable[str], tokenizer: Tokenizer) -> "Table":
+    def of_texts(cls, texts: Iterable[str], tokenizer: Tokenizer) -> "DocumentTable":
         """Count the tokens of texts."""
         tokens, counts = tokenizer.count_many(texts)
         return cls(list(tokens), with_values(counts, float32(counts.data)), True)
 
     @classmethod
-    def of_documents(cls, documents: Iterable[Any], read: Callable[[Any], Document]) -> "Table":
+    def of_documents(
+        cls, documents: Iterable[Any], read: Callable[[Any], Document]
+    ) -> "DocumentTable":
         """Read each document. An error names the row."""
         column_of: dict[Token, int] = {}
         columns: list[int] = []
@@ -81,33 +83,35 @@ def read_one(x: Any, tokenizer: Tokenizer | None) -> Document:
     return clean, np.fromiter(clean.values(), np.float32)
 
 
-def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None) -> Table:
+def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None) -> DocumentTable:
     """Check a column of documents, or a data frame or matrix with a row of counts for each."""
-    documents = documents_in(X)
+    documents = find_documents(X)
     if documents is not None:
         # A subclass of `Tokenizer` may count in its own way.
         if type(tokenizer) is Tokenizer and all(isinstance(x, str) or is_gap(x) for x in documents):
-            X = Table.of_texts((x if isinstance(x, str) else "" for x in documents), tokenizer)
+            X = DocumentTable.of_texts(
+                (x if isinstance(x, str) else "" for x in documents), tokenizer
+            )
         else:
-            X = Table.of_documents(documents, partial(read_one, tokenizer=tokenizer))
-    if isinstance(X, Table) and words is None:
+            X = DocumentTable.of_documents(documents, partial(read_one, tokenizer=tokenizer))
+    if isinstance(X, DocumentTable) and words is None:
         return X
     tokens, matrix = read_matrix(X, words)
     counts = csr_array(matrix, dtype=None if issparse(matrix) else np.float64)
     _check_indices(counts)
     check_counts(counts, tokens)
-    counts = in_column_order(with_values(counts, counts.data * (counts.data >= MIN_COUNT)))
+    counts = sort_columns(with_values(counts, counts.data * (counts.data >= MIN_COUNT)))
     check_counts(counts, tokens)  # now that repeated entries are summed
     counts.eliminate_zeros()
-    return Table(tokens, counts, words is None and issparse(X))
+    return DocumentTable(tokens, counts, words is None and issparse(X))
 
 
-def documents_in(X: Any) -> list[Any] | None:
+def find_documents(X: Any) -> list[Any] | None:
     """List the documents of a list, a series, an array of strings or a frame of one text column.
 
     The result is None for anything else, such as a table of counts.
     """
-    if isinstance(X, Table) or issparse(X):
+    if isinstance(X, DocumentTable) or issparse(X):
         return None
     if nw.dependencies.is_into_dataframe(X):
         return _if_documents(as_list(X[X.columns[0]])) if len(X.columns) == 1 else None
@@ -123,7 +127,7 @@ def documents_in(X: Any) -> list[Any] | None:
 def read_matrix(X: Any, words: Sequence[Token] | None) -> tuple[list[Token], Any]:
     """Return a batch's tokens, and its unchecked numbers as they came: dense or sparse."""
     names: Any
-    if isinstance(X, Table):
+    if isinstance(X, DocumentTable):
         names, matrix = X.tokens, X.counts
     elif issparse(X) or isinstance(X, np.ndarray):
         if X.ndim != 2:

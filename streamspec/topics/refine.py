@@ -154,7 +154,7 @@ def _assign(counts: Sparse, topics: Topics, k: int, rng: np.random.Generator) ->
 def _tf_idf(counts: Sparse, weights: Floats) -> Sparse:
     """Return rows whose lengths are their weights, without the words of only one document."""
     frequency = np.bincount(counts.indices, minlength=counts.shape[1])
-    counts = Reindexing.selecting(frequency > 1).columns(counts)
+    counts = Reindexing.drop_and_compact(frequency > 1).columns(counts)
     idf = (1 + np.log((1 + counts.shape[0]) / (1 + frequency[frequency > 1]))) ** IDF_POWER
     values = np.log1p(counts.data) * idf[counts.indices]
     scales = weights / np.sqrt(row_sums(counts, values**2) + 1e-30)

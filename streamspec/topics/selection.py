@@ -189,10 +189,10 @@ def _test_by_permutation(
     rows, weights = sample.rows, sample.unbiased_weights
     # An n-gram always comes with its own words, which is no evidence of a topic.
     is_unigram = np.array([not isinstance(word, tuple) for word in vocabulary.words])
-    unigrams = Reindexing.keeping(is_unigram).columns(rows)
+    unigrams = Reindexing.drop_in_place(is_unigram).columns(rows)
     rows = unigrams if unigrams.nnz else rows
     is_used = np.bincount(rows.indices, minlength=len(is_unigram)) > 0
-    rows = Reindexing.selecting(is_used).columns(rows)
+    rows = Reindexing.drop_and_compact(is_used).columns(rows)
     shuffled = _shuffle(rows, rng)
     values = _spectrum(rows, weights, size, rng)
     mean, noise = _spectrum(shuffled, weights, size, rng)[:2] + 1e-4

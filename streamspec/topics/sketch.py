@@ -9,13 +9,13 @@ from scipy.sparse import vstack
 
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
-from streamspec.sketches.low_rank import frame_rank, sketch_rank
+from streamspec.sketches.low_rank import sketch_rank, third_moment_rank
 from streamspec.sketches.rate_moments import RateMoments
-from streamspec.sketches.reindexing import Reindexing, in_column_order
+from streamspec.sketches.reindexing import Reindexing, sort_columns
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
-from streamspec.sketches.vocabulary import Pinned, Union, Vocabulary
+from streamspec.sketches.vocabulary import MergedVocabulary, Pinned, Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.topics.background import BackgroundWords
 from streamspec.topics.counting import (
@@ -26,7 +26,7 @@ from streamspec.topics.counting import (
     scale_to_counts,
     within_copy_limit,
 )
-from streamspec.topics.records import Table
+from streamspec.topics.records import DocumentTable
 from streamspec.topics.selection import RankEstimate, estimate_rank, sketch_sample
 from streamspec.types import Floats, Sparse
 
@@ -73,7 +73,7 @@ class WordSketch(abc.ABC):
 
     def __post_init__(self) -> None:
         if self.vocabulary.fingerprints is None and self.vocabulary.tokens:  # from an older file
-            rows = in_column_order(vstack([self.sample.rows, self.validation.rows], format="csr"))
+            rows = sort_columns(vstack([self.sample.rows, self.validation.rows], format="csr"))
             object.__setattr__(self, "vocabulary", add_fingerprints(self.vocabulary, rows))
 
     @property
@@ -84,7 +84,7 @@ class WordSketch(abc.ABC):
     @abc.abstractmethod
     def update(
         self,
-        table: Table,
+        table: DocumentTable,
         weights: Floats,
         config: SketchConfig,
         pinned: Pinned,
@@ -142,7 +142,9 @@ class WordSketch(abc.ABC):
             documents=self.documents + other.documents,
         )
 
-    def _admit(self, table: Table, weights: Floats, config: SketchConfig, pinned: Pinned) -> Union:
+    def _admit(
+        self, table: DocumentTable, weights: Floats, config: SketchConfig, pinned: Pinned
+    ) -> MergedVocabulary:
         """Let a batch's tokens compete for rows of the vocabulary."""
         batch = count_tokens(table, weights, len(self.vocabulary.tokens))
         history = self.documents / (float(weights.sum()) + 1e-300)
@@ -225,7 +227,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
 
     def update(
         self,
-        table: Table,
+        table: DocumentTable,
         weights: Floats,
         config: SketchConfig,
         pinned: Pinned,
@@ -234,11 +236,11 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         """Add a batch. Also return how the words moved, and the minibatch for the online step."""
         all_weights = weights * within_copy_limit(table.counts)
         union = self._admit(table, all_weights, config, pinned)
-        counts = scale_to_counts(in_column_order(union.theirs.columns(table.counts)))
+        counts = scale_to_counts(sort_columns(union.theirs.columns(table.counts)))
         weights = all_weights * (row_sums(counts) > 1)  # one token shows no co-occurrence
         new = self._reindex(union.mine, union.vocabulary)
         new = new._update_background(counts, weights, config.filter_words)
-        counts = Reindexing.keeping(~new.background.mask).columns(counts)
+        counts = Reindexing.drop_in_place(~new.background.mask).columns(counts)
 
         lengths = row_sums(counts)
         moment_weights = weights * length_weights(lengths, MAX_LENGTH_IN_MOMENTS)
@@ -246,7 +248,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         minibatch, validation_weights = self._split(counts, weights, rng)
         pairs = new.pairs.update(counts, moment_weights, config.rank, rng)
         if config.has_third_moment:
-            frame = pairs.frame(frame_rank(config.k))
+            frame = pairs.frame(third_moment_rank(config.k))
             if isinstance(new.triples, RateMoments):  # which models the lengths, so none is capped
                 new = new._set_triples(new.triples.update(counts, all_weights, *frame, rng))
             else:
@@ -287,7 +289,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         empty = BackgroundWords().reindex(Reindexing(np.zeros(0, np.intp), rows.shape[1]))
         background = empty.count(rows, weights)
         # An unseen word gets only pseudo-counts, of which more topics have more.
-        validation = split.validation.reindex(Reindexing.keeping(background.uses > 0))
+        validation = split.validation.reindex(Reindexing.drop_in_place(background.uses > 0))
         return replace(split, pairs=pairs, background=background, validation=validation)
 
     def _add(self, other: Self, config: SketchConfig) -> Self:
@@ -296,7 +298,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         merged = mine._add_common_fields(theirs, config)
         if not config.has_third_moment:
             return merged
-        frame = merged.pairs.frame(frame_rank(config.k))
+        frame = merged.pairs.frame(third_moment_rank(config.k))
         added: Any = theirs.triples.rotate(*frame)  # of the same class as this sketch's
         return merged._set_triples(mine.triples.rotate(*frame).merge(added))
 
@@ -316,5 +318,5 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
     def _set_background(self, background: BackgroundWords) -> Self:
         """Also erase from the other parts any word that has only just become background."""
         is_sketched = ~self.background.mask & (self.background.uses > 0)
-        erasure = Reindexing.keeping(~(is_sketched & background.mask))
+        erasure = Reindexing.drop_in_place(~(is_sketched & background.mask))
         return replace(self._move_words(erasure), background=background)

@@ -63,7 +63,7 @@ class TopicSnapshot(Snapshot):
     single : bool
         Whether a document has just one topic.
     background : ndarray of bool, of shape (words,)
-        Function words and debris. They are equally likely in every topic, and never shown.
+        Function words and junk tokens, which are equally likely in every topic and never shown.
     rare : ndarray of bool, of shape (words,)
         The words seen in fewer than five distinct documents, which `save` leaves out.
 
@@ -236,7 +236,7 @@ class TopicSnapshot(Snapshot):
             return self
         kept = ~self.rare
         topic_word = self.topic_word[:, kept] + np.float32(1e-30)
-        new_rows = np.append(Reindexing.selecting(kept).targets, -1)
+        new_rows = np.append(Reindexing.drop_and_compact(kept).targets, -1)
         # Labels from an older file may hold words that only copies of a document made common.
         hidden = set(map(format_token, compress(self.words, self.rare.tolist())))
 

@@ -26,7 +26,7 @@ from streamspec.topics.answers import TopicDescription
 from streamspec.topics.bag_of_words import BagOfWordsAlgorithm
 from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.parameters import Topics, mix_moments
-from streamspec.topics.predictor import DOUBT
+from streamspec.topics.predictor import UNIGRAM_SMOOTHING
 from streamspec.topics.sketch import DocumentSketch
 from streamspec.topics.snapshot import TopicSnapshot, fields_of
 from streamspec.types import Floats
@@ -128,7 +128,7 @@ class L1Algorithm(BagOfWordsAlgorithm[SparseStateT]):
 
     def score(self, topics: Topics, validation: Reservoir) -> Floats:
         """Score with the smoothing of predictions, since a word with a zero may still come."""
-        return topics.smooth_with_unigram(DOUBT).score_completion(validation)
+        return topics.smooth_with_unigram(UNIGRAM_SMOOTHING).score_completion(validation)
 
     def publish(self, state: SparseStateT, n_seen: int, reason: str) -> SparseSnapshot:
         """Return the topics and their expansion margin as a snapshot."""
@@ -193,7 +193,7 @@ class SparseTopics(BagOfWordsEstimator[PlainSparseState, TopicSnapshot]):
     max_vocabulary : int, default 30000
         The most words to keep. Frequent new words replace the rarest.
     filter_words : bool, default True
-        Whether, in natural language, to keep function words, numbers and debris out of the topics.
+        Whether, in natural language, to keep function words, numbers and codes out of the topics.
     tokenizer : Tokenizer, optional
         With one, the model also takes raw text, and so do its snapshots and saved files.
     half_life : float or timedelta, optional

@@ -18,7 +18,7 @@ from typing import BinaryIO, TextIO, TypeAlias, TypeGuard, cast
 from xopen import xopen
 
 from streamspec.errors import BadSource
-from streamspec.records.decoding import LONGEST_RECORD
+from streamspec.records.decoding import MAX_RECORD_LENGTH
 
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 READ_SIZE = 1 << 18
@@ -144,10 +144,10 @@ def decode_lines(binary: BinaryIO, encoding: str) -> Iterator[str]:
 
 def read_lines(text: TextIO) -> Iterator[str]:
     """Yield each line. One that is too long is cut to a character more than the limit."""
-    while line := text.readline(LONGEST_RECORD + 1):
+    while line := text.readline(MAX_RECORD_LENGTH + 1):
         yield line  # before the rest is dropped, since the caller may go on with `text` itself
-        while len(line) > LONGEST_RECORD and not line.endswith("\n"):
-            line = text.readline(LONGEST_RECORD + 1)
+        while len(line) > MAX_RECORD_LENGTH and not line.endswith("\n"):
+            line = text.readline(MAX_RECORD_LENGTH + 1)
 
 
 def drop_unfinished_line(lines: Iterator[str], path: Path | None) -> Iterator[str]:
@@ -156,7 +156,7 @@ def drop_unfinished_line(lines: Iterator[str], path: Path | None) -> Iterator[st
         yield from lines
         return
     for line in lines:
-        if line[-1] not in "\r\n" and len(line) <= LONGEST_RECORD:
+        if line[-1] not in "\r\n" and len(line) <= MAX_RECORD_LENGTH:
             if _is_open_for_writing(path) or _is_still_growing(path, lines):
                 _warn_of_unfinished_line(path, line)
             else:

@@ -17,14 +17,14 @@ import ijson
 
 from streamspec.errors import BadRecord, BadSource
 from streamspec.records.decoding import (
-    DEEPEST_RECORD,
-    LONGEST_RECORD,
+    MAX_RECORD_DEPTH,
+    MAX_RECORD_LENGTH,
     TOO_DEEP,
     TOO_LONG,
-    json_object,
+    parse_json_object,
 )
 from streamspec.records.fields import lookup
-from streamspec.records.spelling import Spellings, folded
+from streamspec.records.spelling import Spellings, fold_name
 from streamspec_connectors.files.inputs import Rereadable
 from streamspec_connectors.files.raw_records import TRUNCATED_LENGTH, WRONG_ENCODING, RawRecord
 
@@ -68,9 +68,9 @@ def is_json_lines(first_line: str, read_next_line: Callable[[], str], hints: Rec
         return False
     with suppress(BadRecord):
         # A lone object that holds an array of records is a document written on one line.
-        better_paths, _ = _find_record_arrays(json_object(first_line), hints)
+        better_paths, _ = _find_record_arrays(parse_json_object(first_line), hints)
         return not better_paths or bool(read_next_line())
-    if len(first_line) > LONGEST_RECORD or first_line.rstrip().endswith(("[", ",")):
+    if len(first_line) > MAX_RECORD_LENGTH or first_line.rstrip().endswith(("[", ",")):
         return False
     try:  # The first line is damaged or is not an object, so the second decides.
         json.loads(read_next_line())
@@ -92,7 +92,7 @@ def parse_document(
         path = _choose_path(read_chunks(), hints, may_be_one_record)
         for number, (value, problem) in enumerate(_ValueBuilder(read_chunks()).items_at(path), 1):
             text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-            if len(text) > LONGEST_RECORD:
+            if len(text) > MAX_RECORD_LENGTH:
                 text, problem = text[:TRUNCATED_LENGTH], TOO_LONG
             elif not problem and not isinstance(value, dict | list | str):
                 problem = "not a JSON object"
@@ -152,11 +152,11 @@ def _find_record_arrays(outer: dict[str, Any], hints: RecordHints) -> tuple[list
     itself, and in the second if they have as many. If nothing has a wanted field the arrays win,
     so that the error which follows names the fields of their items.
     """
-    excluded = set(map(folded, hints.own_arrays))
+    excluded = set(map(fold_name, hints.own_arrays))
     n_fields = {
         path: max(_count_fields(item, hints.columns) for item in items)
         for path, items in _sample_arrays(outer, "")
-        if folded(path) not in excluded
+        if fold_name(path) not in excluded
     }
     n_best, n_outer = max(n_fields.values(), default=0), _count_fields(outer, hints.columns)
     best_paths = [path for path in n_fields if n_fields[path] == n_best]
@@ -208,7 +208,7 @@ class _ValueBuilder:
 
         Arrays are cut to `max_items`. In any case the events of the whole value are consumed.
         """
-        self._depth, self._characters_left = 0, LONGEST_RECORD
+        self._depth, self._characters_left = 0, MAX_RECORD_LENGTH
         try:
             return self._build_value(*event, max_items), ""
         except BadRecord as error:
@@ -248,7 +248,7 @@ class _ValueBuilder:
         self._characters_left -= 2
         if self._characters_left < 0:
             raise BadRecord(TOO_LONG)
-        if self._depth > DEEPEST_RECORD:
+        if self._depth > MAX_RECORD_DEPTH:
             raise BadRecord(TOO_DEEP)
         container: Any = {} if kind == "start_map" else []
         for kind, value in self.events:
@@ -309,7 +309,7 @@ def _parse_events(chunks: Iterator[str]) -> Iterator[_Event]:
                 part = chunk[start : start + PARSE_CHUNK_LENGTH]
                 parser.send(part.encode(errors="surrogateescape"))
                 length_since_event = 0 if events else length_since_event + len(part)
-                if length_since_event > 2 * LONGEST_RECORD:  # ijson buffers a whole string
+                if length_since_event > 2 * MAX_RECORD_LENGTH:  # ijson buffers a whole string
                     raise BadSource(f"it holds a string {TOO_LONG}")
                 yield from events
                 events.clear()

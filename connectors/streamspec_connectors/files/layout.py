@@ -1,7 +1,7 @@
 """Detect a table's separator, and find its header below any title lines.
 
 `columns` are the fields that the model reads. They are compared with cells after both have been
-normalised by `folded`, and are then called `wanted`. `head` is a list of a file's first lines.
+normalised by `fold_name`, and are then called `wanted`. `head` is a list of a file's first lines.
 """
 
 import csv
@@ -12,7 +12,7 @@ from contextlib import suppress
 from operator import length_hint
 from typing import NamedTuple, TypeAlias
 
-from streamspec.records.spelling import folded
+from streamspec.records.spelling import fold_name
 from streamspec.topics.task import TextOptions
 
 COMMON_SEPARATORS = ",;\t|"
@@ -86,7 +86,7 @@ def detect_layout(
     The header is the row that names most of `columns`, and of those the first that is as wide as
     the table. The user may give the `separator`, and the `n_columns` of a table without a header.
     """
-    wanted = set(map(folded, columns))
+    wanted = set(map(fold_name, columns))
     common = list(dict.fromkeys(default_separator + COMMON_SEPARATORS))  # the default wins ties
     rare = list(RARE_SEPARATORS)
     if separator:
@@ -115,7 +115,7 @@ def detect_layout(
 def find_header(rows: Iterable[Sequence[object]], columns: Collection[str]) -> HeaderCandidate:
     """Find the header among the first rows of a workbook's sheet."""
     numbered = [(index, _normalize_row(map(str, row))) for index, row in enumerate(rows)]
-    candidates = _find_header_candidates(numbered, set(map(folded, columns)))
+    candidates = _find_header_candidates(numbered, set(map(fold_name, columns)))
     return max(candidates, key=lambda each: each.score, default=HeaderCandidate(0, 0, 0))
 
 
@@ -125,7 +125,7 @@ def is_header(line: str, columns: Collection[str], allow_one_column: bool = True
     >>> [is_header(line, ["text"]) for line in ("id;Text", "I call, text, and write", "text")]
     [True, False, False]
     """
-    wanted = set(map(folded, columns))
+    wanted = set(map(fold_name, columns))
     for separator in COMMON_SEPARATORS:
         for _, row in _normalize_head([line], separator):
             is_prose = f"{separator} " in line and any(" " in cell for cell in set(row) - wanted)
@@ -257,7 +257,7 @@ def _split_head(head: list[str], separator: str) -> list[_NumberedRow]:
 
 def _normalize_row(cells: Iterable[str]) -> list[str]:
     """Normalise the cells as names, and drop the empty ones at the end."""
-    row = list(map(folded, cells))
+    row = list(map(fold_name, cells))
     while row and not row[-1]:
         row.pop()
     return row

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from streamspec.errors import BadSource
-from streamspec.records.decoding import LONGEST_RECORD, TOO_LONG
+from streamspec.records.decoding import MAX_RECORD_LENGTH, TOO_LONG
 from streamspec_connectors.files.raw_records import (
     TRUNCATED_LENGTH,
     RawRecord,
@@ -56,16 +56,16 @@ def parse_parquet(file: BinaryIO, subfolder: Path) -> Iterator[RawRecord]:
 
     header, number = TableHeader(table.schema_arrow.names), 0
     for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
-        for cells in zip(*map(cells_of, batch.columns), strict=True):
+        for cells in zip(*map(convert_column, batch.columns), strict=True):
             number += 1
             text = json.dumps(cells, ensure_ascii=False, default=repr)
-            if len(text) > LONGEST_RECORD:
+            if len(text) > MAX_RECORD_LENGTH:
                 yield RawRecord(number, text[:TRUNCATED_LENGTH], problem=TOO_LONG)
             else:
                 yield RawRecord(number, text, partition | header.name_cells(cells))
 
 
-def cells_of(column: "pyarrow.Array") -> list[Any]:
+def convert_column(column: "pyarrow.Array") -> list[Any]:
     """Convert an Arrow array to a list of the values that JSON would hold."""
     arrow_type = _limit_to_microseconds(column.type)
     if arrow_type != column.type:

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from streamspec.errors import BadRecord, BadSource
-from streamspec.records.decoding import LONGEST_RECORD, TOO_LONG, json_object
+from streamspec.records.decoding import MAX_RECORD_LENGTH, TOO_LONG, parse_json_object
 
 MAX_DECLARED_SIZE = 10**10
 """The most rows, columns or entries that a file's header may declare."""
@@ -28,7 +28,7 @@ class RawRecord(NamedTuple):
 
 def make_text_record(line: int, text: str) -> RawRecord:
     """Make a record whose value is its text, with a problem if that is too long or undecodable."""
-    if len(text) > LONGEST_RECORD:
+    if len(text) > MAX_RECORD_LENGTH:
         return RawRecord(line, text[:TRUNCATED_LENGTH], problem=TOO_LONG)
     text = text.rstrip("\r\n")
     try:
@@ -74,7 +74,7 @@ def parse_json_lines(lines: Iterator[str]) -> Iterator[RawRecord]:
             yield record
             continue
         try:
-            yield RawRecord(record.line, record.text, json_object(record.text))
+            yield RawRecord(record.line, record.text, parse_json_object(record.text))
         except BadRecord as error:
             yield record._replace(problem=str(error))
 
@@ -83,7 +83,7 @@ def _join_lines(numbered_lines: Iterator[tuple[int, str]]) -> Iterator[RawRecord
     parts, length, first_number = [], 0, 0
     for number, line in numbered_lines:
         first_number = first_number or number
-        if length <= LONGEST_RECORD:  # beyond this it is rejected, so the rest need not be kept
+        if length <= MAX_RECORD_LENGTH:  # beyond this it is rejected, so the rest need not be kept
             parts.append(line)
             length += len(line)
     text = "".join(parts)

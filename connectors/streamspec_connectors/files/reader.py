@@ -57,7 +57,7 @@ RECORDS_HINT = ". If an array holds the records, name it with --records"
 log = logging.getLogger("streamspec.files")
 
 
-class Structure(NamedTuple):
+class StructureOptions(NamedTuple):
     """The options that say where a file's records are. Each applies only to some formats."""
 
     names: Sequence[str] = ()
@@ -79,7 +79,7 @@ class FileReader:
     encoding: str
     vocabulary: str | None
     has_fields: bool
-    structure: Structure
+    structure: StructureOptions
     columns: Collection[str] = ()
     own_arrays: Collection[str] = ()
     separator: str = ","

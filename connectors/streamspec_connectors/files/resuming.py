@@ -312,7 +312,7 @@ def _is_changed_version(
     return False
 
 
-def shared_files(positions: Mapping[str, Any], others: Mapping[str, Any]) -> Iterator[str]:
+def find_shared_files(positions: Mapping[str, Any], others: Mapping[str, Any]) -> Iterator[str]:
     """Yield the paths of the files that two models have both read, wholly or in part."""
     by_first_record = defaultdict(list)
     for theirs in _file_positions_with_paths(others):

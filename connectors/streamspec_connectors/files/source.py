@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from streamspec.errors import BadSource
-from streamspec.pipeline.folder import OWN_FILES
+from streamspec.pipeline.folder import STATE_FILES
 from streamspec.records.notation import Notation, Row
 from streamspec.records.source import Mark, Record, Source
 from streamspec.records.spelling import Spellings
@@ -20,7 +20,7 @@ from streamspec_connectors.files.detection import (
     format_suffix,
 )
 from streamspec_connectors.files.inputs import is_regular_file
-from streamspec_connectors.files.reader import FileReader, Structure
+from streamspec_connectors.files.reader import FileReader, StructureOptions
 from streamspec_connectors.files.resuming import FileChanged, KnownFiles
 from streamspec_connectors.files.vocabularies import NO_VOCABULARY, find_vocabulary
 
@@ -73,7 +73,7 @@ class FileSource(Source):
         vocabulary: str | None = None,
         decimal: str | None = None,
         date_order: str | None = None,
-        structure: Structure | None = None,
+        structure: StructureOptions | None = None,
     ) -> None:
         self.name = "standard input" if name == "-" else name
         self._decimal, self._date_order = decimal, date_order
@@ -82,7 +82,7 @@ class FileSource(Source):
         if path and not path.exists():
             raise BadSource(f"there is no file or folder {name}")
 
-        excluded = {(state / own_file).resolve() for own_file in OWN_FILES} if state else set()
+        excluded = {(state / own_file).resolve() for own_file in STATE_FILES} if state else set()
         if export:
             excluded.add(export.resolve())
         if path and path.resolve() in excluded:
@@ -97,7 +97,7 @@ class FileSource(Source):
             _list_record_files(folder, excluded, format) if folder else [path]
         )
         self._reader = FileReader(
-            path, folder, format, encoding, vocabulary, has_fields, structure or Structure()
+            path, folder, format, encoding, vocabulary, has_fields, structure or StructureOptions()
         )
         self._total_bytes = sum(map(_file_size, self._paths))
         self._finished_bytes = 0

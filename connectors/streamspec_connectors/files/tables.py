@@ -8,9 +8,9 @@ from itertools import islice
 
 from streamspec.core.tokens import normalize_name
 from streamspec.errors import BadSource
-from streamspec.records.decoding import LONGEST_RECORD, TOO_LONG
-from streamspec.records.source import REPEATED, JoinedCells
-from streamspec.records.spelling import folded
+from streamspec.records.decoding import MAX_RECORD_LENGTH, TOO_LONG
+from streamspec.records.source import REPEATED_SUFFIX, JoinedCells
+from streamspec.records.spelling import fold_name
 from streamspec_connectors.files.layout import TableLayout, split_rows
 from streamspec_connectors.files.raw_records import RawRecord, make_text_record
 
@@ -30,7 +30,7 @@ class TableHeader:
     r"""The names of a table's columns. `is_given` says that they came from the user.
 
     If several columns have one name, the last gets the cells of all of them, one on each line.
-    The others are keyed by the name followed by `REPEATED`.
+    The others are keyed by the name followed by `REPEATED_SUFFIX`.
 
     >>> TableHeader(["id", "note", "note"]).name_cells(["7", "pear", "fig"])["note"]
     'pear\nfig'
@@ -39,7 +39,7 @@ class TableHeader:
     def __init__(self, names: Sequence[str], is_given: bool = False) -> None:
         self._is_given = is_given
         self._names = [name.strip() for name in names]
-        self._normalized_names = list(map(folded, names))
+        self._normalized_names = list(map(fold_name, names))
         self._keys = list(self._names)
         self._repeated_columns: dict[str, list[int]] = {}
 
@@ -49,7 +49,7 @@ class TableHeader:
         for columns in columns_by_name.values():
             key = self._names[columns[-1]]
             for column in columns[:-1]:
-                self._keys[column] = key + REPEATED
+                self._keys[column] = key + REPEATED_SUFFIX
             if len(columns) > 1 and key:
                 self._repeated_columns[key] = columns
 
@@ -80,7 +80,9 @@ class TableHeader:
 
 def _matches_name(cell: object, normalized_name: str) -> bool:
     return (
-        isinstance(cell, str) and len(cell) <= MAX_NAME_LENGTH and folded(cell) == normalized_name
+        isinstance(cell, str)
+        and len(cell) <= MAX_NAME_LENGTH
+        and fold_name(cell) == normalized_name
     )
 
 
@@ -105,7 +107,7 @@ class _LineFeed:
         """Return the next line, or "" at the end of the file."""
         numbered = self._pushed_back.popleft() if self._pushed_back else next(self._unread, (0, ""))
         self.consumed.append(numbered)
-        if len(numbered[1]) > LONGEST_RECORD:
+        if len(numbered[1]) > MAX_RECORD_LENGTH:
             raise csv.Error(TOO_LONG)
         return numbered[1]
 
@@ -119,7 +121,7 @@ def _parse_rows(
     lines: Iterator[str], layout: TableLayout, header: TableHeader | None
 ) -> Iterator[RawRecord]:
     """Parse so that an unclosed quote costs its own line, and not the rest of the file."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_LENGTH))
     separator = layout.separator
     feed = _LineFeed(islice(enumerate(lines, 1), layout.n_title_lines, None))
     consumed = feed.consumed

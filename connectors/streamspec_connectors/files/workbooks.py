@@ -16,7 +16,7 @@ from zipfile import ZipFile, is_zipfile
 import python_calamine as calamine
 
 from streamspec.errors import BadSource
-from streamspec.records.spelling import folded
+from streamspec.records.spelling import fold_name
 from streamspec_connectors.files.inputs import READ_SIZE
 from streamspec_connectors.files.layout import MAX_HEAD_LINES, find_header
 from streamspec_connectors.files.raw_records import RawRecord
@@ -119,7 +119,7 @@ def _choose_sheets(
     sheets = [each for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
     if requested and requested != ALL_SHEETS:
         for sheet in sheets:
-            if folded(sheet.name) == folded(requested):
+            if fold_name(sheet.name) == fold_name(requested):
                 return [sheet.name]
         listed = ", ".join(repr(sheet.name) for sheet in sheets)
         raise BadSource(f"it has no sheet {requested!r} for --sheet (the sheets are {listed})")

@@ -13,7 +13,7 @@ from time import sleep
 from kafka import Deserializer, KafkaConsumer, TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
 
-from streamspec.records.decoding import EXCERPT, LONGEST_RECORD
+from streamspec.records.decoding import MAX_RECORD_LENGTH, MAX_REJECTED_LENGTH
 
 POLL_TIMEOUT_MS = 5
 """This is short, since a fetch that waits at the broker holds up those of the other partitions."""
@@ -27,7 +27,7 @@ class _TruncatingDeserializer(Deserializer):  # type: ignore[misc]
     """Cuts oversized values as they are unpacked, since thousands can compress into a fetch."""
 
     def deserialize(self, topic: str, headers: object, data: bytes | None) -> bytes | None:
-        return data[:EXCERPT] if data and len(data) > LONGEST_RECORD else data
+        return data[:MAX_REJECTED_LENGTH] if data and len(data) > MAX_RECORD_LENGTH else data
 
 
 def fetch_settings(n_partitions: int) -> dict[str, object]:

@@ -4,25 +4,25 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-EVERY = "all"
+ALL_PARTITIONS = "all"
 _TERM = re.compile(r"(\d{1,9})(?:([-/])(\d{1,9}))?", re.ASCII)
 _PARTITION_LIMIT = 2**31
 
 
 @dataclass(frozen=True)
-class Selection:
+class PartitionSelection:
     """A set of partitions, given by numbers, ranges and shares.
 
     The share I/N is every Nth partition from the Ith, including those that are created later.
 
-    >>> [n for n in range(12) if n in Selection.parse("0, 2-3, 1/5")]
+    >>> [n for n in range(12) if n in PartitionSelection.parse("0, 2-3, 1/5")]
     [0, 1, 2, 3, 6, 11]
     """
 
     ranges: tuple[range, ...]
 
     @classmethod
-    def parse(cls, text: str) -> "Selection":
+    def parse(cls, text: str) -> "PartitionSelection":
         ranges = tuple(_parse_term(term.strip()) for term in text.split(","))
         if not all(ranges):
             raise ValueError(
@@ -52,7 +52,7 @@ def format_partitions(partitions: Sequence[int]) -> str:
 
 def _parse_term(term: str) -> range:
     """Return the partitions of one term, or an empty range if it is invalid."""
-    if term == EVERY:
+    if term == ALL_PARTITIONS:
         return range(_PARTITION_LIMIT)
     match = _TERM.fullmatch(term)
     if not match:

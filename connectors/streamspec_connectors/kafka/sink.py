@@ -34,7 +34,7 @@ log = logging.getLogger("streamspec.kafka")
 class KafkaSink:
     """Delivers messages in order and at least once, by the time that `flush` returns.
 
-    `patience` returns for how many seconds an outage may be waited out. It is a function, since
+    `max_outage_seconds` returns how long an outage may be waited out. It is a function, since
     that time shrinks once the run is asked to stop.
     """
 
@@ -42,9 +42,9 @@ class KafkaSink:
     """Receives each message, with its key, that is too large ever to be delivered."""
 
     def __init__(
-        self, address: Address, connector: Connector, patience: Callable[[], float]
+        self, address: Address, connector: Connector, max_outage_seconds: Callable[[], float]
     ) -> None:
-        self._address, self._max_outage_seconds = address, patience
+        self._address, self._max_outage_seconds = address, max_outage_seconds
         self._in_flight: deque[tuple[FutureRecordMetadata, bytes, bytes | None]] = deque()
         self._producer = connector.open(
             KafkaProducer,

@@ -21,7 +21,7 @@ from kafka.errors import (
 )
 
 from streamspec.errors import BadSource
-from streamspec.records.decoding import decoded
+from streamspec.records.decoding import decode_message
 from streamspec.records.source import Mark, Record, Source
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.admin import TopicAdmin, TopicMetadata
@@ -36,7 +36,7 @@ from streamspec_connectors.kafka.offsets import (
     stored_positions,
     stream_name,
 )
-from streamspec_connectors.kafka.selection import Selection, format_partitions
+from streamspec_connectors.kafka.selection import PartitionSelection, format_partitions
 
 BUSY_METADATA_SECONDS, IDLE_METADATA_SECONDS = 1.0, 5.0
 """How often the topic's id, partitions and end offsets are checked, with and without records."""
@@ -71,11 +71,11 @@ class KafkaSource(Source):
         self,
         address: Address,
         connector: Connector,
-        selection: Selection,
+        selection: PartitionSelection,
         *,
         as_json: bool = True,
         until_end: bool = False,
-        longest_outage: float = math.inf,
+        max_outage_seconds: float = math.inf,
         group: str | None = None,
         skip_lost: bool = False,
     ) -> None:
@@ -83,10 +83,10 @@ class KafkaSource(Source):
         self.log = f"kafka:{address.topic}"
         self.endless = not until_end
         if skip_lost:
-            self.patience = math.inf
+            self.max_unusable_records = math.inf
         self._address, self._connector, self._selection = address, connector, selection
         self._as_json, self._group, self._skip_lost = as_json, group, skip_lost
-        self._max_outage_seconds = longest_outage
+        self._max_outage_seconds = max_outage_seconds
 
         self._admin: TopicAdmin | None = None
         self._is_connected = False
@@ -304,7 +304,7 @@ class KafkaSource(Source):
     def _make_record(self, message: ConsumerRecord) -> Record:
         topic, partition, offset = message.topic, message.partition, message.offset
         where = _format_location(topic, partition, offset)
-        value, problem = decoded(message.value, message.serialized_value_size, self._as_json)
+        value, problem = decode_message(message.value, message.serialized_value_size, self._as_json)
         stream, position = self._make_position(topic, partition, offset + 1)
         time = message.timestamp / 1000 if message.timestamp >= 0 else None
         return Record(where, value, problem, stream, position, time, message.key)

@@ -15,9 +15,9 @@ from streamspec.core.settings import check_integer
 from streamspec.errors import BadSource
 from streamspec.pipeline.checkpointer import IntervalTimer
 from streamspec.pipeline.export import EXPORTED_FILES, Exporter, choose_lineage, preview
-from streamspec.pipeline.folder import OWN_FILES, Checkpoint, locked, resume
+from streamspec.pipeline.folder import STATE_FILES, Checkpoint, locked, resume
 from streamspec.storage.files import MODEL_FILE
-from streamspec_connectors.spark.reading import Reading
+from streamspec_connectors.spark.reading import FrameOptions
 from streamspec_connectors.spark.streaming import BatchOffsets, MicroBatchConsumer, read_query_id
 from streamspec_connectors.spark.summary import SparkSummary
 from streamspec_connectors.spark.tree import MergeTree
@@ -75,7 +75,7 @@ def fit(
     >>> summary = fit(topics, spark.read.parquet("tickets"), field="body")  # doctest: +SKIP
     """
     _check_frame(frame, shards, is_streaming=False)
-    reading = Reading.of(model, frame.schema, **options)
+    reading = FrameOptions.of(model, frame.schema, **options)
     result = MergeTree.for_model(model, reading).reduce(frame, shards)
     if result.sketch is None or not result.summary.has_usable_row:
         raise BadSource(f"no usable row in the frame: {result.summary.first_problem()}")
@@ -171,7 +171,7 @@ def follow(
     check_integer("trigger_seconds", trigger_seconds, 0)
     if not hasattr(stream.sparkSession, "sparkContext"):
         raise TypeError("follow keeps its state on the driver, so it cannot use Spark Connect")
-    reading, folder = Reading.of(model, stream.schema, **options), Path(state).resolve()
+    reading, folder = FrameOptions.of(model, stream.schema, **options), Path(state).resolve()
     if export and Path(export).resolve() == folder:
         raise ValueError("export needs a folder of its own, since the state holds records")
     stop = stop or Event()
@@ -183,7 +183,7 @@ def follow(
         writer = writer.trigger(processingTime=f"{trigger_seconds} seconds")
 
     with ExitStack() as stack:
-        stack.enter_context(locked(folder, *OWN_FILES))
+        stack.enter_context(locked(folder, *STATE_FILES))
         stored = _open_state(model, folder, reading)
         exporter = None
         if export:
@@ -214,7 +214,7 @@ def _check_frame(frame: object, shards: int | None, is_streaming: bool) -> None:
         check_integer("shards", shards, 1)
 
 
-def _open_state(model: AnyEstimator, folder: Path, reading: Reading) -> Checkpoint:
+def _open_state(model: AnyEstimator, folder: Path, reading: FrameOptions) -> Checkpoint:
     """Return a checkpoint of the caller's model, which goes on from any that the folder holds."""
     if not _is_saved(folder):
         return Checkpoint(model)

@@ -10,7 +10,7 @@ from pyspark.sql import Column, DataFrame, functions, types
 from streamspec.errors import BadRecord
 from streamspec.records.fields import columns_of, timestamp
 from streamspec.records.source import Record
-from streamspec_connectors.spark.reading import KAFKA_PLACE, Reading
+from streamspec_connectors.spark.reading import KAFKA_POSITION_COLUMNS, FrameOptions
 from streamspec_connectors.spark.records import (
     CELLS,
     ROW_ID,
@@ -18,7 +18,7 @@ from streamspec_connectors.spark.records import (
     TIME_PROBLEM,
     read_time_records,
 )
-from streamspec_connectors.spark.schemas import is_vector, located
+from streamspec_connectors.spark.schemas import is_vector, locate_column
 
 MAX_FUTURE_SECONDS = 86_400
 """A row that is dated later than this from now is set aside.
@@ -28,7 +28,7 @@ Sorting would line up the dates that stand for "never", and together they would 
 
 
 def partition_rows(
-    frame: DataFrame, reading: Reading, is_dated: bool, shards: int | None
+    frame: DataFrame, reading: FrameOptions, is_dated: bool, shards: int | None
 ) -> DataFrame:
     """Return the frame with the columns that `learn_rows` expects, and a partition for each shard.
 
@@ -55,15 +55,15 @@ def partition_rows(
     return rows if sort_key is None else rows.sortWithinPartitions(sort_key, ROW_ID)
 
 
-def _select_columns(frame: DataFrame, reading: Reading, is_dated: bool) -> list[Column]:
+def _select_columns(frame: DataFrame, reading: FrameOptions, is_dated: bool) -> list[Column]:
     fields, names = reading.fields, frame.columns
     if reading.values:
-        metadata = (*KAFKA_PLACE, "timestamp") if is_dated else KAFKA_PLACE
+        metadata = (*KAFKA_POSITION_COLUMNS, "timestamp") if is_dated else KAFKA_POSITION_COLUMNS
         value = frame["value"].cast("binary").alias("value")
         return [value, *(frame[name] for name in metadata if name in names)]
     if reading.document:
         paths = dict.fromkeys(fields.columns())
-        return [located(frame.schema, path)[0].alias(path) for path in paths]
+        return [locate_column(frame.schema, path)[0].alias(path) for path in paths]
     if not fields.reads_every_column:
         names = [name for name in names if name in columns_of(fields)]
     return [_without_vector_type(frame, name).alias(name) for name in names]
@@ -71,7 +71,7 @@ def _select_columns(frame: DataFrame, reading: Reading, is_dated: bool) -> list[
 
 def _without_vector_type(frame: DataFrame, name: str) -> Column:
     """Return a column, as plain arrays if it holds Spark ML vectors."""
-    column, data_type = located(frame.schema, name)
+    column, data_type = locate_column(frame.schema, name)
     if not is_vector(data_type):
         return column
     from pyspark.ml.functions import vector_to_array  # which is slow to import
@@ -79,7 +79,7 @@ def _without_vector_type(frame: DataFrame, name: str) -> Column:
     return functions.when(column.isNotNull(), vector_to_array(column))
 
 
-def _user_column(frame: DataFrame, reading: Reading) -> Column | None:
+def _user_column(frame: DataFrame, reading: FrameOptions) -> Column | None:
     """Return each row's user as a string, or None if the rows have none."""
     path = reading.fields.user_field
     if path is None:
@@ -88,7 +88,7 @@ def _user_column(frame: DataFrame, reading: Reading) -> Column | None:
         return functions.get_json_object(functions.col("value").cast("string"), f"$.{path}")
     if path not in frame.columns and path.partition(".")[0] not in frame.columns:
         return None
-    return located(frame.schema, path)[0].cast("string")
+    return locate_column(frame.schema, path)[0].cast("string")
 
 
 def _count_cores(frame: DataFrame) -> int:
@@ -99,7 +99,7 @@ def _count_cores(frame: DataFrame) -> int:
     return int(str(session.conf.get("spark.sql.shuffle.partitions")))
 
 
-def _add_times(rows: DataFrame, reading: Reading) -> DataFrame:
+def _add_times(rows: DataFrame, reading: FrameOptions) -> DataFrame:
     """Add the columns `TIME` and `TIME_PROBLEM`, by the same parser as for any other source."""
     new_fields = (
         types.StructField(TIME, types.DoubleType()),
@@ -110,7 +110,7 @@ def _add_times(rows: DataFrame, reading: Reading) -> DataFrame:
 
 
 def _add_times_to_batches(
-    reading: Reading, latest_time: float, batches: Iterator[pa.RecordBatch]
+    reading: FrameOptions, latest_time: float, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         records = read_time_records(batch, reading)

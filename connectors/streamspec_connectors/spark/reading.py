@@ -16,14 +16,14 @@ from streamspec.records.cells import split_names
 from streamspec.records.fields import Fields, fields_of, lookup
 from streamspec.records.source import Record
 from streamspec.types import Token
-from streamspec_connectors.spark.schemas import is_vector, located, placeholder_row
+from streamspec_connectors.spark.schemas import is_vector, locate_column, placeholder_row
 
-KAFKA_PLACE = ("topic", "partition", "offset")
-KAFKA_COLUMNS = {"key", "value", *KAFKA_PLACE, "timestamp", "timestampType", "headers"}
+KAFKA_POSITION_COLUMNS = ("topic", "partition", "offset")
+KAFKA_COLUMNS = {"key", "value", *KAFKA_POSITION_COLUMNS, "timestamp", "timestampType", "headers"}
 
 
 @dataclass(frozen=True)
-class Reading:
+class FrameOptions:
     """How a row becomes a record. The workers get a copy."""
 
     options: dict[str, Any]  # as a checkpoint stores them
@@ -123,7 +123,7 @@ def _find_document(model: Any, schema: types.StructType, fields: Fields) -> str 
         if others and all(isinstance(column.dataType, types.NumericType) for column in others):
             return None  # each column is a word
         raise BadSource(f"no field {path!r} in {schema.simpleString()}; name one with field=")
-    data_type, problem = located(schema, path)[1], ""
+    data_type, problem = locate_column(schema, path)[1], ""
     if isinstance(data_type, types.StringType):
         if not (model.tokenizer or model.ordered):
             problem = "give the model tokenizer=streamspec.Tokenizer()"

@@ -13,13 +13,13 @@ from streamspec.core.clock import seconds
 from streamspec.core.estimator import AnyEstimator
 from streamspec.errors import BadRecord
 from streamspec.pipeline.ingest import Ingester
-from streamspec.records.decoding import decoded
+from streamspec.records.decoding import decode_message
 from streamspec.records.documents import TextFields
 from streamspec.records.fields import Fields
 from streamspec.records.source import Counts, Record
 from streamspec.types import Token
-from streamspec_connectors.files.parquet import cells_of
-from streamspec_connectors.spark.reading import KAFKA_PLACE, Reading
+from streamspec_connectors.files.parquet import convert_column
+from streamspec_connectors.spark.reading import KAFKA_POSITION_COLUMNS, FrameOptions
 from streamspec_connectors.spark.summary import SparkSummary
 
 # The columns of a batch. The last two are there only if the model has a half-life.
@@ -38,7 +38,7 @@ RowValue: TypeAlias = tuple[Any, str]
 
 
 def learn_rows(
-    model: AnyEstimator, rows: pa.Table, reading: Reading, summary: SparkSummary
+    model: AnyEstimator, rows: pa.Table, reading: FrameOptions, summary: SparkSummary
 ) -> None:
     """Give a table's rows to a model, and count in the summary what becomes of them."""
     ingester = Ingester(model, _fields_for(model, reading), summary)
@@ -49,7 +49,7 @@ def learn_rows(
         ingester.catch_up()
 
 
-def read_time_records(batch: pa.RecordBatch, reading: Reading) -> list[Record]:
+def read_time_records(batch: pa.RecordBatch, reading: FrameOptions) -> list[Record]:
     """Read just enough of each row for its record to tell its time."""
     cells = pa.RecordBatch.from_struct_array(batch[CELLS])
     path = reading.options["time"]
@@ -64,7 +64,7 @@ def read_time_records(batch: pa.RecordBatch, reading: Reading) -> list[Record]:
     return [Record("", value, problem) for value, problem in values]
 
 
-def _fields_for(model: AnyEstimator, reading: Reading) -> Fields:
+def _fields_for(model: AnyEstimator, reading: FrameOptions) -> Fields:
     """Return the fields of the records of `_read_records`, which carry their own times."""
     if reading.document:
         return TextFields()  # the value is the document itself
@@ -73,7 +73,9 @@ def _fields_for(model: AnyEstimator, reading: Reading) -> Fields:
     return reading.fields
 
 
-def _read_records(batch: pa.RecordBatch, reading: Reading, is_ordered: bool) -> Iterator[Record]:
+def _read_records(
+    batch: pa.RecordBatch, reading: FrameOptions, is_ordered: bool
+) -> Iterator[Record]:
     cells = pa.RecordBatch.from_struct_array(batch[CELLS])
     if reading.values:
         values = _decode_messages(cells, reading)
@@ -93,16 +95,16 @@ def _read_records(batch: pa.RecordBatch, reading: Reading, is_ordered: bool) -> 
 
 
 def _describe_positions(cells: pa.RecordBatch, row_ids: pa.Array) -> Iterator[str]:
-    if {"value", *KAFKA_PLACE} <= set(cells.column_names):
-        places = zip(*(cells[name].to_pylist() for name in KAFKA_PLACE), strict=True)
+    if {"value", *KAFKA_POSITION_COLUMNS} <= set(cells.column_names):
+        places = zip(*(cells[name].to_pylist() for name in KAFKA_POSITION_COLUMNS), strict=True)
         return (f"{topic}/{partition}@{offset}" for topic, partition, offset in places)
     rows = (divmod(row_id, 1 << ROW_NUMBER_BITS) for row_id in row_ids.to_pylist())
     return (f"partition {partition}, row {row + 1}" for partition, row in rows)
 
 
-def _decode_messages(cells: pa.RecordBatch, reading: Reading) -> list[RowValue]:
+def _decode_messages(cells: pa.RecordBatch, reading: FrameOptions) -> list[RowValue]:
     as_json = reading.values == "json"
-    return [decoded(raw, len(raw or b""), as_json) for raw in cells["value"].to_pylist()]
+    return [decode_message(raw, len(raw or b""), as_json) for raw in cells["value"].to_pylist()]
 
 
 def _convert_rows(
@@ -122,7 +124,7 @@ def _convert_rows(
 
 
 def _to_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    names, rows = batch.column_names, zip(*map(cells_of, batch.columns), strict=True)
+    names, rows = batch.column_names, zip(*map(convert_column, batch.columns), strict=True)
     return [dict(zip(names, cells, strict=True)) for cells in rows]
 
 

@@ -12,7 +12,7 @@ def is_vector(data_type: types.DataType) -> bool:
     return type(data_type).__name__ == "VectorUDT"
 
 
-def located(schema: types.StructType, path: str) -> tuple[Column, types.DataType]:
+def locate_column(schema: types.StructType, path: str) -> tuple[Column, types.DataType]:
     """Find the column of that name, or else at the end of that dotted path, and its type."""
     root, *steps = [path] if path in schema.names else path.split(".")
     column, data_type = functions.col("`" + root.replace("`", "``") + "`"), schema[root].dataType

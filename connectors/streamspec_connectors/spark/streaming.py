@@ -23,7 +23,7 @@ from streamspec.pipeline.field_validation import FieldValidation
 from streamspec.pipeline.folder import REJECTED_FILE, Checkpoint
 from streamspec.pipeline.positions import Positions
 from streamspec.pipeline.sink import RejectedFile
-from streamspec_connectors.spark.reading import Reading
+from streamspec_connectors.spark.reading import FrameOptions
 from streamspec_connectors.spark.records import learn_rows
 from streamspec_connectors.spark.summary import SparkSummary
 from streamspec_connectors.spark.tree import MergeTree
@@ -107,7 +107,7 @@ class MicroBatchConsumer:
 
     checkpoint: Checkpoint
     folder: Path
-    reading: Reading
+    reading: FrameOptions
     shards: int | None
     skip_lost: bool
     summary: SparkSummary = field(default_factory=SparkSummary)

@@ -20,7 +20,7 @@ from streamspec.core.estimator import AnyEstimator
 from streamspec.core.loading import load
 from streamspec.storage.files import MODEL_FILE
 from streamspec_connectors.spark.partitioning import partition_rows
-from streamspec_connectors.spark.reading import Reading
+from streamspec_connectors.spark.reading import FrameOptions
 from streamspec_connectors.spark.records import TIME, learn_rows
 from streamspec_connectors.spark.summary import SparkSummary
 
@@ -75,11 +75,11 @@ class MergeTree:
 
     template: AnyEstimator  # an empty estimator, which each node clones
     entropy: tuple[int, ...]  # from which the nodes' seeds are drawn
-    reading: Reading
+    reading: FrameOptions
     max_raw_rows: int  # so many of the latest rows are passed on as they are, and not sketched
 
     @classmethod
-    def for_model(cls, model: AnyEstimator, reading: Reading, max_raw_rows: int = 0) -> Self:
+    def for_model(cls, model: AnyEstimator, reading: FrameOptions, max_raw_rows: int = 0) -> Self:
         """Make a tree whose result can be merged into this model."""
         # A node would refresh in vain, since a merge takes only its sketches.
         template = model.clone({"refresh_every": NEVER_REFRESH, "device": "cpu"})

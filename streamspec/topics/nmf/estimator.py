@@ -12,7 +12,7 @@ from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.nmf import records
 from streamspec.topics.nmf.algorithm import NmfAlgorithm, NmfState
 from streamspec.topics.nmf.snapshot import NmfSnapshot
-from streamspec.topics.records import Document, Table
+from streamspec.topics.records import Document, DocumentTable
 from streamspec.types import Token
 
 
@@ -39,7 +39,7 @@ class OnlineNMF(BagOfWordsEstimator[NmfState, NmfSnapshot]):
     max_vocabulary : int, default 30000
         The most words to keep. Frequent new words replace the rarest.
     filter_words : bool, default True
-        Whether, in natural language, to keep function words, numbers and debris out of the topics.
+        Whether, in natural language, to keep function words, numbers and codes out of the topics.
     tokenizer : Tokenizer, optional
         With one, the model also takes raw text, and so do its snapshots and saved files.
     half_life : float or timedelta, optional
@@ -147,5 +147,5 @@ class OnlineNMF(BagOfWordsEstimator[NmfState, NmfSnapshot]):
     def _read_one(self, x: Any) -> Document:
         return records.read_one(x, self.tokenizer, self.missing)
 
-    def _read_many(self, X: Any, words: Sequence[Token] | None) -> Table:
+    def _read_many(self, X: Any, words: Sequence[Token] | None) -> DocumentTable:
         return records.read_many(X, words, self.tokenizer, self.missing)

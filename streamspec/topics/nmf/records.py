@@ -14,7 +14,7 @@ from streamspec.core.batches import is_gap
 from streamspec.sketches.counts import with_values
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics import records
-from streamspec.topics.records import MIN_COUNT, Document, Table
+from streamspec.topics.records import MIN_COUNT, Document, DocumentTable
 from streamspec.types import Token
 
 
@@ -32,13 +32,15 @@ def read_one(x: Any, tokenizer: Tokenizer | None, missing: str | None) -> Docume
 
 def read_many(
     X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None, missing: str | None
-) -> Table:
+) -> DocumentTable:
     """Check a batch of rows."""
     if not missing:
         return records.read_many(X, words, tokenizer)
-    rows = records.documents_in(X)
+    rows = records.find_documents(X)
     if rows is not None:
-        X = Table.of_documents(rows, partial(read_one, tokenizer=tokenizer, missing=missing))
+        X = DocumentTable.of_documents(
+            rows, partial(read_one, tokenizer=tokenizer, missing=missing)
+        )
     tokens, matrix = records.read_matrix(X, words)
     if not issparse(matrix):  # a zero of a dense matrix is a value
         values = np.ravel(np.ma.filled(matrix.astype(np.float64), np.nan))
@@ -51,4 +53,4 @@ def read_many(
     kept = matrix.data != 0 if missing == "nan" else ~gaps
     starts = np.append(0, np.cumsum(kept))[matrix.indptr]
     entries = (matrix.data[kept], matrix.indices[kept], starts)
-    return Table(tokens, csr_array(entries, shape=matrix.shape, dtype=np.float32))
+    return DocumentTable(tokens, csr_array(entries, shape=matrix.shape, dtype=np.float32))

@@ -7,14 +7,14 @@ import numpy as np
 
 from streamspec.sketches.counts import reduce_rows, row_sums, self_pairs, with_values
 from streamspec.sketches.extreme_points import ExtremePoints
-from streamspec.sketches.reindexing import Reindexing, in_column_order
+from streamspec.sketches.reindexing import Reindexing, sort_columns
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.vocabulary import Pinned, Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.topics.background import BackgroundWords
 from streamspec.topics.counting import MAX_COPIED_TOKENS, length_weights, within_copy_limit
-from streamspec.topics.records import Table
+from streamspec.topics.records import DocumentTable
 from streamspec.topics.selection import RankEstimate, estimate_rank
 from streamspec.topics.sketch import CountSketch, SketchConfig
 from streamspec.types import Floats, Mask, Sparse
@@ -58,7 +58,7 @@ class NmfSketch(CountSketch):
 
     def update(
         self,
-        table: Table,
+        table: DocumentTable,
         weights: Floats,
         config: SketchConfig,
         pinned: Pinned,
@@ -70,11 +70,11 @@ class NmfSketch(CountSketch):
         lengths = np.where(is_outlier, MAX_COPIED_TOKENS, np.diff(filled.indptr))
         weights = weights * within_copy_limit(filled, lengths)
         union = self._admit(table, weights, config, pinned)
-        rows = in_column_order(union.theirs.columns(table.counts))
+        rows = sort_columns(union.theirs.columns(table.counts))
         new = self._reindex(union.mine, union.vocabulary)
         if config.filter_words:
             new = new._update_background(fill_gaps(rows), weights)
-        rows = Reindexing.keeping(~new.ignored).columns(rows)
+        rows = Reindexing.drop_in_place(~new.ignored).columns(rows)
 
         filled, weights = fill_gaps(rows), weights * (np.diff(rows.indptr) > 0)
         norms = _norms(filled)
@@ -139,7 +139,7 @@ class NmfSketch(CountSketch):
         return replace(super()._move_words(reindexing), sums=reindexing.rows(self.sums))
 
     def _erase_ignored(self) -> Self:
-        return self._move_words(Reindexing.keeping(~(self.ignored & self.sums.any(axis=1))))
+        return self._move_words(Reindexing.drop_in_place(~(self.ignored & self.sums.any(axis=1))))
 
     def _update_background(self, counts: Sparse, weights: Floats) -> Self:
         weights = weights * length_weights(row_sums(counts))

@@ -44,8 +44,8 @@ from streamspec.topics.parameters import (
 from streamspec.topics.persistent.records import MAX_WORDS, explain_too_many_words
 from streamspec.topics.persistent.sketch import ONE_LONG_RUN, SequenceSketch
 from streamspec.topics.persistent.snapshot import PersistentSnapshot
-from streamspec.topics.predictor import DOUBT
-from streamspec.topics.records import Table
+from streamspec.topics.predictor import UNIGRAM_SMOOTHING
+from streamspec.topics.records import DocumentTable
 from streamspec.topics.refine import cluster_sample, count_clusterings, run_em
 from streamspec.topics.selection import TrialScore
 from streamspec.topics.sketch import SketchConfig
@@ -176,7 +176,7 @@ class PersistentAlgorithm(TopicAlgorithm[PersistentState, PersistentSnapshot]):
             n_runs = max(count_clusterings(corpus.bags, k, is_provisional), 1)
             start = cluster_sample(corpus.bags, spectral, current, k, n_runs, rng)
         fit = run_em(
-            start.smooth_with_unigram(DOUBT),
+            start.smooth_with_unigram(UNIGRAM_SMOOTHING),
             corpus.sample,
             corpus.totals,
             CPU,
@@ -222,7 +222,7 @@ class PersistentAlgorithm(TopicAlgorithm[PersistentState, PersistentSnapshot]):
     ) -> Mixtures:
         """Find how these rows of a flushed buffer mix the topics."""
         tokens, counts, _ = buffer.to_table()
-        documents = [list(each) for each, _ in Table(tokens, counts[rows]).rows()]
+        documents = [list(each) for each, _ in DocumentTable(tokens, counts[rows]).rows()]
         mixes = self.publish(state, 0, "").transform_many(documents)
         return Mixtures(mixes[:, state.tracker.order.argsort()], np.ones(len(rows)))
 

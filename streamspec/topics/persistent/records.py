@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from streamspec.core.batches import as_list, is_gap
-from streamspec.core.tokens import LONGEST_TOKEN, as_token
+from streamspec.core.tokens import MAX_TOKEN_LENGTH, as_token
 from streamspec.errors import BadRecord
-from streamspec.topics.records import documents_in
+from streamspec.topics.records import find_documents
 from streamspec.types import Token
 
 MAX_WORDS = 300
@@ -34,14 +34,14 @@ def read_for_learning(x: Any) -> Sequence[Token]:
     words = set(tokens)
     if len(words) > MAX_WORDS:
         raise BadRecord(explain_too_many_words(f"this document has {len(words):,}"))
-    if max(map(len, map(str, words)), default=0) > LONGEST_TOKEN:
-        raise BadRecord(f"a token may have {LONGEST_TOKEN:,} characters")
+    if max(map(len, map(str, words)), default=0) > MAX_TOKEN_LENGTH:
+        raise BadRecord(f"a token may have {MAX_TOKEN_LENGTH:,} characters")
     return tokens
 
 
 def list_documents(X: Any) -> list[Any]:
     """List the unchecked documents of a batch."""
-    documents = documents_in(X) or as_list(X)
+    documents = find_documents(X) or as_list(X)
     if documents is None:
         raise BadRecord(f"a batch is a list, array or series of documents, not {type(X).__name__}")
     return documents

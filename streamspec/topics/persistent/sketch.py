@@ -8,7 +8,7 @@ import numpy as np
 
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
-from streamspec.sketches.reindexing import Reindexing, in_column_order
+from streamspec.sketches.reindexing import Reindexing, sort_columns
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.token_pairs import (
@@ -23,7 +23,7 @@ from streamspec.solvers.runs import RunLengths
 from streamspec.storage.codec import ByFields, stored
 from streamspec.topics.counting import MAX_LENGTH_IN_MOMENTS, length_weights, within_copy_limit
 from streamspec.topics.persistent.records import MAX_WORDS
-from streamspec.topics.records import Table
+from streamspec.topics.records import DocumentTable
 from streamspec.topics.selection import (
     SMALL_SAMPLE_TOKENS,
     RankEstimate,
@@ -90,7 +90,7 @@ class SequenceSketch(WordSketch, ByFields):
     @cached_property
     def bags(self) -> Reservoir:
         """The sample without the order of its tokens."""
-        rows = in_column_order(self.sample.rows)
+        rows = sort_columns(self.sample.rows)
         return Reservoir(rows, self.sample.weights, self.sample.priorities, self.sample.threshold)
 
     @cached_property
@@ -119,7 +119,7 @@ class SequenceSketch(WordSketch, ByFields):
 
     def update(
         self,
-        table: Table,
+        table: DocumentTable,
         weights: Floats,
         config: SketchConfig,
         pinned: Pinned,
@@ -129,7 +129,7 @@ class SequenceSketch(WordSketch, ByFields):
         bags = table.counts.copy()
         bags.sum_duplicates()
         weights = weights * within_copy_limit(bags)
-        union = self._admit(Table(table.tokens, bags), weights, config, pinned)
+        union = self._admit(DocumentTable(table.tokens, bags), weights, config, pinned)
         new = self._reindex(union.mine, union.vocabulary)
         rows = reindex_tokens(table.counts, union.theirs)
 

@@ -9,7 +9,7 @@ import numpy as np
 from streamspec.core.batches import read_each
 from streamspec.solvers.runs import RunLengths
 from streamspec.storage.codec import stored
-from streamspec.topics.answers import RunSummary, TopicDescription
+from streamspec.topics.answers import RunLengthSummary, TopicDescription
 from streamspec.topics.persistent import records
 from streamspec.topics.snapshot import NonDirichletSnapshot
 from streamspec.types import Floats, Token
@@ -36,7 +36,9 @@ class PersistentSnapshot(NonDirichletSnapshot):
 
     def describe(self, n: int = 10) -> TopicDescription:
         """Return the topics and the run lengths, as JSON data."""
-        runs = RunSummary(second=self.runs.second, later=self.runs.later, aligned=self.runs.aligned)
+        runs = RunLengthSummary(
+            second=self.runs.second, later=self.runs.later, aligned=self.runs.aligned
+        )
         return {**super().describe(n), "runs": runs}
 
     def _infer(self, x: Any) -> list[float]:
