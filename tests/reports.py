@@ -32,7 +32,7 @@ def content_of(page):
     return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
 
 
-def drawn(snapshot, examples=()):
+def content_for(snapshot, examples=()):
     return content_of(html(snapshot, examples))
 
 

@@ -19,13 +19,13 @@ from streamspec import BadRecord, evaluate
 
 def test_perplexity_nears_that_of_the_planted_topics(kind, world):
     model = fit(kind(4), world.documents(1500, concentration=0))
-    held = world.documents(300, concentration=0)
-    scores = evaluate(model, iter(held))
+    held_out = world.documents(300, concentration=0)
+    scores = evaluate(model, iter(held_out))
     best, unigram = entropy(world.topics, axis=1).mean(), entropy(world.topics.mean(axis=0))
     assert scores["perplexity"] == pytest.approx(np.exp(best), rel=0.2 if kind.ordered else 0.06)
     assert scores["unigram_perplexity"] == pytest.approx(np.exp(unigram), rel=0.03)
     assert (scores["documents"], scores["unknown_words"]) == (300, 0)
-    assert evaluate(model, [each | {"unseen": 10} for each in held])["unknown_words"] == 0.2
+    assert evaluate(model, [each | {"unseen": 10} for each in held_out])["unknown_words"] == 0.2
 
 
 def test_coherence_is_the_mean_npmi_and_any_form_of_batch_gives_it(world):
@@ -47,16 +47,19 @@ def test_coherence_is_the_mean_npmi_and_any_form_of_batch_gives_it(world):
 def test_votes_and_ratings_are_scored_by_their_predictions():
     for family in map(voting.PreferenceVariant, ("tensor", "ratings")):
         stream = family.stream(voting.PlantedGroups(2, 12), 150)
-        model, held = voting.fit(family.new(), stream[200:]), stream[:200]
-        scores = evaluate(model, *family.batch(held))
+        model, held_out = voting.fit(family.new(), stream[200:]), stream[:200]
+        scores = evaluate(model, *family.batch(held_out))
         snapshot = model.snapshot()
         if family.rates:
-            name, errors = "rmse", [snapshot.predict_one(user, item) - y for user, item, y in held]
+            name, errors = (
+                "rmse",
+                [snapshot.predict_one(user, item) - y for user, item, y in held_out],
+            )
             expected = np.sqrt(np.mean(np.square(errors)))
         else:
             name, expected = (
                 "log_loss",
-                -np.mean([np.log(snapshot.predict_proba_one(x)[y]) for x, y in held]),
+                -np.mean([np.log(snapshot.predict_proba_one(x)[y]) for x, y in held_out]),
             )
         assert scores[name] == pytest.approx(expected)
         assert scores[name] < 0.9 * scores[f"stranger_{name}"]
@@ -100,7 +103,7 @@ def test_the_evaluate_command_for_each_family(run):
         ),
         "experts": ("log_density", [x | {"target": y} for x, y in rows]),
     }
-    for family, (figure, table) in tables.items():
+    for family, (score, table) in tables.items():
         frame = pd.DataFrame(table)
         frame[100:].to_csv(f"{family}.csv", index=False)
         frame[:100].to_csv("held.csv", index=False)
@@ -108,7 +111,7 @@ def test_the_evaluate_command_for_each_family(run):
         result = run(f"evaluate {family} held.csv --json")
         scores = json.loads(result.out)
         assert (next(iter(scores.values())), result.err) == (100, "")
-        assert f"{scores[figure]:.5g}" in run(f"evaluate {family} held.csv").out
+        assert f"{scores[score]:.5g}" in run(f"evaluate {family} held.csv").out
         frame[100:].to_csv("copy.csv.gz", index=False)
         assert "flatter" in run(f"evaluate {family} copy.csv.gz").err
     assert "no usable record" in run("evaluate topics held.csv", 1).err

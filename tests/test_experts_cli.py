@@ -1,4 +1,4 @@
-"""Tables through the command line, the runner and the export."""
+"""Tables through the command line, `streamspec.learn` and the export."""
 
 import json
 import re
@@ -69,14 +69,14 @@ def test_predict_answers_as_python_does(run, learnt, model, source):
     answers = lines(run(f"predict {source}"))
     assert [answer["id"] for answer in answers] == [str(i) for i in range(len(PAIRS))]
     for answer, (x, y) in zip(answers[:20], PAIRS, strict=False):
-        claims = model.responsibilities_one(x, y)
+        responsibilities = model.responsibilities_one(x, y)
         assert answer["prediction"] == pytest.approx(model.predict_one(x))
         assert answer["interval"] == pytest.approx(model.predict_interval_one(x))
         assert answer["log_density"] == pytest.approx(model.log_density_one(x, y), abs=1e-4)
-        assert answer["expert"] == max(claims, key=claims.get)
+        assert answer["expert"] == max(responsibilities, key=responsibilities.get)
 
 
-def test_predict_tells_what_it_did_without_and_refuses_what_it_cannot_read(run, learnt):
+def test_predict_lists_missing_and_unknown_features_and_refuses_bad_ones(run, learnt):
     good = {"x0": 1, "x1": "2", "shop": "a"}
     asked = [good, good | {"interval_level": 0.5}, {"x0": 1, "x9": 2, "shop": "z"}]
     write("new.jsonl", [*asked, good | {"x0": "1,5,7"}, {"text": "hi"}, good | {"y": "high"}])
@@ -152,7 +152,7 @@ def test_resuming_and_merging_keep_the_options_and_the_target(run):
     assert "After 400 records" in run("merge state shard --state both").out
 
 
-def test_a_column_that_was_left_out_never_comes_back(run):
+def test_an_ignored_column_stays_ignored_in_later_runs(run):
     rows = [{"x": i % 7, "a": i % 2, "b": i % 3, "b.c": i % 4, "target": i % 5} for i in range(40)]
     for name in ("rows.csv", "more.csv", "last.csv"):
         write(name, rows)

@@ -18,9 +18,9 @@ from reports import (
     FIXTURES,
     HOSTILE,
     arriving,
+    content_for,
     content_of,
     dated,
-    drawn,
     fixture,
     hostile_topics,
     hostile_votes,
@@ -36,7 +36,7 @@ from streamspec.report.formatting import to_csv
 from streamspec.report.page import html, live
 
 
-def written(tmp_path, *args, **kwargs):
+def report_of(tmp_path, *args, **kwargs):
     streamspec.write_report(args[0], tmp_path / "report.html", *args[1:], **kwargs)
     return content_of((tmp_path / "report.html").read_text("utf-8"))
 
@@ -48,7 +48,7 @@ def view_of(data, source):
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
 def test_every_family_without_a_history(path):
     snapshot = fixture(path)
-    data = drawn(snapshot)
+    data = content_for(snapshot)
     assert [each["id"] for each in data["components"]] == list(snapshot.ids)
     assert data["views"] == data["events"] == []
 
@@ -56,7 +56,7 @@ def test_every_family_without_a_history(path):
 @pytest.mark.parametrize("name", ["AnchorTopics", "MixedRankings", "SpectralExperts"])
 def test_a_model_that_is_not_ready_says_why(name, tmp_path):
     model = getattr(streamspec, name)()
-    data = written(tmp_path, model)
+    data = report_of(tmp_path, model)
     assert (data["reason"], "components" in data) == (model.snapshot().reason, False)
     assert len(model.snapshot()._repr_html_()) < 300
 
@@ -68,7 +68,7 @@ def test_a_page_begins_by_saying_what_made_it():
 
 def test_the_slider_gives_the_top_words_at_each_relevance():
     *_, snapshot = arriving()
-    for topic in drawn(snapshot)["components"]:
+    for topic in content_for(snapshot)["components"]:
         for step, order in enumerate(topic["orders"]):
             expected = snapshot.top_words(12, step / 10)[topic["id"]]
             words = [topic["words"][i][0] for i in order]
@@ -80,24 +80,24 @@ def test_an_arrival_shows_at_its_date_in_whatever_order_the_examples_come():
     world, stream, snapshot = arriving()
     examples = [*dated(stream), Example(stream[0], time=0), Example(stream[0], time=1.7e12)]
     random.Random(0).shuffle(examples)
-    view = view_of(drawn(snapshot, iter(examples)), "examples")
+    view = view_of(content_for(snapshot, iter(examples)), "examples")
     arrivals = {row["id"]: row["arrival"] for row in view["rows"] if row["marks"]}
     assert arrivals == {world.match(snapshot)[1][3]: pytest.approx(1.7e9 + 150 * DAY, abs=10 * DAY)}
     assert (view["dated"], sum(view["sizes"]), len(view["stretches"])) == (True, 3000, 1)
 
 
-def test_no_line_crosses_a_silence_and_one_date_is_no_axis():
+def test_no_line_crosses_a_long_gap_and_one_date_is_no_axis():
     _, stream, snapshot = arriving()
     gapped = [Example(x, time=i * 60 + (i >= 200) * 90 * DAY) for i, x in enumerate(stream[:400])]
-    assert len(view_of(drawn(snapshot, gapped), "examples")["stretches"]) == 2
+    assert len(view_of(content_for(snapshot, gapped), "examples")["stretches"]) == 2
     same = [Example(x, time=DAY) for x in stream[:400]]
-    assert not view_of(drawn(snapshot, same), "examples")["dated"]
+    assert not view_of(content_for(snapshot, same), "examples")["dated"]
 
 
 def test_a_brief_burst_has_points_by_its_records():
     _, stream, snapshot = arriving()
     times = [i * 3600 for i in range(1000)] + [90 * DAY + i * 60 for i in range(1000)]
-    view = view_of(drawn(snapshot, map(Example, stream, [None] * 2000, times)), "examples")
+    view = view_of(content_for(snapshot, map(Example, stream, [None] * 2000, times)), "examples")
     slow, both = (stretch["end"] for stretch in view["stretches"])
     assert both - slow >= 0.7 * slow > 5
 
@@ -108,7 +108,7 @@ def test_births_are_marked_in_the_documents_only_where_they_can_be_placed():
 
     def births(time, examples):
         events = tuple(Event(9, "born", i, "", 0.2, 1600, time) for i in (steady, late))
-        rows = view_of(drawn(replace(snapshot, events=events), examples), "examples")["rows"]
+        rows = view_of(content_for(replace(snapshot, events=events), examples), "examples")["rows"]
         assert [row["id"] for row in rows if row["arrival"]] in ([], [late])
         return {r["id"]: m["place"] for r in rows for m in r["marks"] if m["kind"] == "born"}
 
@@ -121,7 +121,7 @@ def test_births_are_marked_in_the_documents_only_where_they_can_be_placed():
     assert not births(None, dated(stream)[::-1])
 
 
-def test_bins_stay_few_and_lose_nothing(monkeypatch):
+def test_bins_are_bounded_and_keep_their_sums(monkeypatch):
     monkeypatch.setattr(spans, "MAX_BINS", 16)
     bins = spans.Bins()
     for place in np.random.default_rng(0).permutation(1000):
@@ -131,7 +131,7 @@ def test_bins_stay_few_and_lose_nothing(monkeypatch):
     assert found.sizes @ found.shares == pytest.approx([250, 750])
 
 
-def test_first_births_are_not_news_and_a_retired_topic_that_mattered_is_shown():
+def test_first_births_are_marked_as_early_and_a_large_retired_topic_is_shown():
     *_, snapshot = arriving()
     a, b, c, late = snapshot.ids
     ends = np.arange(1, 101) * 100
@@ -142,10 +142,10 @@ def test_first_births_are_not_news_and_a_retired_topic_that_mattered_is_shown():
         shares / shares.sum(axis=1, keepdims=True),
         *(ends, np.full(100, 100), ends - 50.0, np.full(100, 100.0)),
     )
-    told = [("born", i, 100) for i in (a, b, c, 90, 91)]
-    told += [("retired", 91, 256), ("retired", 90, 6100), ("born", late, 6100)]
-    events = tuple(Event(n, kind, i, "", 0.2, at, None) for n, (kind, i, at) in enumerate(told, 1))
-    data = drawn(replace(snapshot, n_seen=10_000, history=history, events=events))
+    kinds = [("born", i, 100) for i in (a, b, c, 90, 91)]
+    kinds += [("retired", 91, 256), ("retired", 90, 6100), ("born", late, 6100)]
+    events = tuple(Event(n, kind, i, "", 0.2, at, None) for n, (kind, i, at) in enumerate(kinds, 1))
+    data = content_for(replace(snapshot, n_seen=10_000, history=history, events=events))
     assert [event["id"] for event in data["events"] if not event["early"]] == [90, late]
     assert [each["label"] for each in data["retired"]] == ["old"]
     rows = {row["id"]: row for row in view_of(data, "stream")["rows"]}
@@ -157,7 +157,7 @@ def test_typical_documents_are_of_their_topic_and_are_not_copies():
     world, stream, snapshot = arriving()
     ideal = dict(zip(world.words, 200 * world.topics[0], strict=True))
     examples = [Example(ideal, name="copy")] * 5 + [Example(["w0"], name="short"), Example(7)]
-    data = drawn(snapshot, examples + dated(stream[-300:]))
+    data = content_for(snapshot, examples + dated(stream[-300:]))
     topic = next(t for t in data["components"] if t["id"] == world.match(snapshot)[1][0])
     names = [document["name"] for document in topic["documents"]]
     assert (names.count("copy"), "short" in names, len(names)) == (1, False, 4)
@@ -179,7 +179,7 @@ def test_rare_tokens_and_users_stay_out():
 
 def test_a_model_with_nothing_to_share_still_has_a_page():
     for snapshot in (arriving()[2], hostile_votes()):
-        data = drawn(replace(snapshot, rare=np.ones_like(snapshot.rare)), [Example("w1")])
+        data = content_for(replace(snapshot, rare=np.ones_like(snapshot.rare)), [Example("w1")])
         assert {each["label"] for each in data["components"]} == {""}
 
 
@@ -189,7 +189,7 @@ def test_a_file_with_examples_is_private(tmp_path):
     before, modes = os.umask(0o022), []
     try:
         for X in (None, stream[:3], []):
-            written(tmp_path, snapshot, X)
+            report_of(tmp_path, snapshot, X)
             modes.append((tmp_path / "report.html").stat().st_mode & 0o777)
     finally:
         os.umask(before)
@@ -210,21 +210,21 @@ def test_write_report_takes_what_learn_many_takes(tmp_path):
     frame = pd.DataFrame(stream[:40], columns=world.words).fillna(0)
     texts = [" ".join(w for w, n in x.items() for _ in range(int(n))) for x in stream[:40]]
     days = pd.Series(pd.date_range("2024-01-01", periods=40))
-    expected = written(tmp_path, snapshot, stream[:40], t=days)["views"]
+    expected = report_of(tmp_path, snapshot, stream[:40], t=days)["views"]
     for X in (frame, pl.DataFrame(frame.to_dict("list")), pl.Series(texts), iter(texts)):
-        assert written(tmp_path, snapshot, X, t=days.to_numpy())["views"] == expected
-    matrix = written(tmp_path, snapshot, frame.to_numpy(), t=date(2024, 1, 1), words=world.words)
+        assert report_of(tmp_path, snapshot, X, t=days.to_numpy())["views"] == expected
+    matrix = report_of(tmp_path, snapshot, frame.to_numpy(), t=date(2024, 1, 1), words=world.words)
     assert matrix["components"][0]["documents"][0]["date"].startswith("2024-01-01")
     with pytest.raises(streamspec.BadRecord, match="t has 2 values for 40"):
-        written(tmp_path, snapshot, frame, t=[1, 2])
+        report_of(tmp_path, snapshot, frame, t=[1, 2])
     with pytest.raises(TypeError, match="estimator or snapshot"):
-        written(tmp_path, "model")
+        report_of(tmp_path, "model")
 
 
 @pytest.mark.parametrize("name", ["nmf-snapshot-1", "persistent-snapshot-1"])
 def test_other_kinds_of_record_have_typical_ones(name):
     snapshot = fixture(f"{name}.safetensors")
-    data = drawn(snapshot, [Example(words * 4) for words in snapshot.top_words(2).values()])
+    data = content_for(snapshot, [Example(words * 4) for words in snapshot.top_words(2).values()])
     assert data["n_placed"] == len(snapshot.ids)
     assert all(topic["documents"] for topic in data["components"])
 
@@ -237,13 +237,13 @@ def test_the_python_on_the_report_page(world, tmp_path, monkeypatch):
 
 def test_one_topic_of_tuples_and_integers():
     stream = [{("new", "york"): 2, 7: 1 + i % 9, 8: 1 + i % 7} for i in range(100)]
-    data = drawn(fit(streamspec.AnchorTopics(1), stream).snapshot(), map(Example, stream))
+    data = content_for(fit(streamspec.AnchorTopics(1), stream).snapshot(), map(Example, stream))
     assert "new_york" in data["components"][0]["label"]
     assert data["map"] is None
 
 
 def test_opposite_groups_disagree_most_about_the_ends():
-    data = drawn(hostile_votes())
+    data = content_for(hostile_votes())
     assert data["agreement"][0][1] < -0.9
     first, second = (data["items"][str(row)] for row in data["disputed"][:2])
     assert sorted(first["ranks"]) == sorted(second["ranks"]) == [1, 8]
@@ -253,7 +253,10 @@ def test_the_lines_are_the_experts_with_or_without_points(tmp_path):
     rows = PlantedExperts(1, 2, noise=0.1).rows(2000)
     snapshot = fit_experts(rows[:600]).snapshot()
     X, y = pd.DataFrame([x for x, _ in rows]), [y for _, y in rows]
-    for data, n in ((written(tmp_path, snapshot), 0), (written(tmp_path, snapshot, X, y), 1500)):
+    for data, n in (
+        (report_of(tmp_path, snapshot), 0),
+        (report_of(tmp_path, snapshot, X, y), 1500),
+    ):
         (axis,) = data["axes"]
         assert len(axis["x"]) == len(data["points"]["y"]) == n
         for expert, line in zip(snapshot.ids, axis["lines"], strict=True):
@@ -264,6 +267,6 @@ def test_the_lines_are_the_experts_with_or_without_points(tmp_path):
         (pd.Series(y, name="fare"), "fare"),
         (pl.Series("tip", y), "tip"),
     ):
-        assert written(tmp_path, snapshot, X, given)["target"] == name
+        assert report_of(tmp_path, snapshot, X, given)["target"] == name
     with pytest.raises(streamspec.BadRecord, match="pass y="):
-        written(tmp_path, snapshot, X)
+        report_of(tmp_path, snapshot, X)

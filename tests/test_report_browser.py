@@ -20,8 +20,10 @@ from reports import (
     huge_topics,
 )
 from test_serve import serving
+from toy_modes import HistogramModes
 
 import streamspec
+from streamspec.core.registry import TASKS
 from streamspec.pipeline.export import Exporter
 from streamspec.report.content import Example
 from streamspec.report.page import write
@@ -112,6 +114,15 @@ def test_a_page_is_drawn_and_fits_a_phone(case, page, show):
     assert snapshot.reason in page.inner_text("header")
 
 
+def test_a_task_without_a_section_of_its_own_shows_its_labels(page, show, monkeypatch):
+    monkeypatch.setitem(TASKS, "modes", "toy_modes:MODES")
+    model = HistogramModes()
+    for value in [20, 70, 70] * 30:
+        model.learn_one(value)
+    show(model.snapshot())
+    assert page.locator(".row bdi").all_text_contents() == ["around 70", "around 20"]
+
+
 def test_the_slider_the_rows_the_keys_and_the_map_work(page, show):
     _, stream, snapshot = arriving()
     show(snapshot, dated(stream), LAPTOP)
@@ -197,7 +208,7 @@ def test_a_page_that_is_not_ready_says_so_and_may_request_nothing(page, show):
     page.problems.clear()
 
 
-def test_two_snapshots_in_a_notebook_keep_to_themselves(page):
+def test_two_snapshots_in_a_notebook_do_not_affect_each_other(page):
     topics, votes = arriving()[2]._repr_html_(), hostile_votes()._repr_html_()
     assert len(topics) < 2_500_000
     page.set_content(f"<style>h1 {{ display: none }}</style>{topics}{votes}")

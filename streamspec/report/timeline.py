@@ -124,13 +124,11 @@ def tabulate(snapshot: Snapshot, views: Sequence[View]) -> dict[str, str]:
         columns = [places, view["sizes"], *(row["shares"] for row in view["rows"])]
         tables[f"shares-of-{view['source']}"] = to_csv(header, zip(*columns, strict=True))
     if snapshot.events:
-        tables["events"] = to_csv(
-            ["record", "time", "kind", "id", "share", "label"],
-            (
-                (e.n_seen, format_date(e.time), e.kind, e.id, e.share, e.label)
-                for e in snapshot.events
-            ),
-        )
+        rows = [
+            (event.n_seen, format_date(event.time), event.kind, event.id, event.share, event.label)
+            for event in snapshot.events
+        ]
+        tables["events"] = to_csv(["record", "time", "kind", "id", "share", "label"], rows)
     return tables
 
 
