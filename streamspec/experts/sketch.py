@@ -58,7 +58,7 @@ class RowSample(Reservoir):
     def _costs(self) -> Integers:
         return np.ones(len(self.rows), np.intp)
 
-    def _chosen(self, more: Floats, kept: Mask) -> Floats:
+    def _select_rows(self, more: Floats, kept: Mask) -> Floats:
         return np.concatenate([self.rows, more]).compress(kept, axis=0)
 
 
