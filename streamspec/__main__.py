@@ -1,3 +1,5 @@
+"""`python -m streamspec`."""
+
 from streamspec.cli import main
 
 if __name__ == "__main__":

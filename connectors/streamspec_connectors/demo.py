@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Any
 
+from typing_extensions import override
+
 from streamspec.core.clock import seconds
 from streamspec.errors import BadSource
 from streamspec.records.source import Record, Source
@@ -28,6 +30,7 @@ class StateOfTheUnionSource(Source):
         self._addresses = list(zip(addresses["fileid"], times, addresses["text"], strict=True))
         self._n_read = 0
 
+    @override
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record]:
         self._n_read = 0
         for name, time, text in self._addresses:
@@ -36,5 +39,6 @@ class StateOfTheUnionSource(Source):
                     yield Record(name, paragraph, time=time)
             self._n_read += 1
 
+    @override
     def progress(self) -> float | None:
         return self._n_read / len(self._addresses)

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, TypedDict
 
+from typing_extensions import override
+
 from streamspec.errors import BadSource
 from streamspec.records.source import Mark, Record, Source
 
@@ -43,6 +45,7 @@ class IterableSource(Source):
             )
         self._items = iter(items)
 
+    @override
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
         known = [positions[stream] for stream in positions if stream.startswith(STREAM_PREFIX)]
         records = self._make_records()

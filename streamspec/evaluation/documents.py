@@ -6,7 +6,9 @@ from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
+from streamspec.evaluation.api import Scorer
 from streamspec.topics.nmf import records as nmf_records
 from streamspec.topics.persistent import records as persistent_records
 from streamspec.topics.predictor import UNIGRAM_SMOOTHING
@@ -16,7 +18,7 @@ from streamspec.types import Floats, Token
 N_COHERENCE_WORDS = 10
 
 
-class DocumentScorer:
+class DocumentScorer(Scorer):
     """Infers a document's mix of topics from half of its words, and predicts the other half.
 
     This is document completion, as in Wallach, Murray, Salakhutdinov and Mimno, "Evaluation
@@ -37,6 +39,7 @@ class DocumentScorer:
         self._coherence = Coherence(list(top_words.values()))
         self._sums: Counter[str] = Counter()
 
+    @override
     def add(self, x: Any, y: object) -> None:
         observed, held_out = self._split(x)
         counts = Counter(observed) + Counter(held_out)
@@ -57,6 +60,7 @@ class DocumentScorer:
             unigram_log_likelihood=amounts @ np.log(self._unigram[rows]),
         )
 
+    @override
     def scores(self) -> dict[str, float]:
         sums = self._sums
         if not sums["scored"]:

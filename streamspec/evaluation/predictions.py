@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from typing_extensions import override
 
 from streamspec.errors import BadRecord
+from streamspec.evaluation.api import Scorer
 from streamspec.experts import records as expert_records
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.preferences import records as preference_records
 from streamspec.preferences.snapshot import RankingSnapshot, RatingSnapshot
 
 
-class MeanScorer:
+class MeanScorer(Scorer):
     """Keeps weighted means. Of a score whose name ends in "rmse", it is given the squares."""
 
     unit: ClassVar[str]  # what is counted
@@ -22,6 +24,7 @@ class MeanScorer:
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._total_weight: float = 0
 
+    @override
     def scores(self) -> dict[str, float]:
         if not self._total_weight:
             raise ValueError(f"there are no {self.unit} to score")
@@ -44,6 +47,7 @@ class VoteScorer(MeanScorer):
         super().__init__()
         self._snapshot = snapshot
 
+    @override
     def add(self, x: Any, y: Any) -> None:
         user, items, outcomes, weight = preference_records.read_vote(x, y)
         is_known, predict = self._snapshot.knows(user), self._snapshot.predict_proba_one
@@ -66,6 +70,7 @@ class RatingScorer(MeanScorer):
         super().__init__()
         self._snapshot = snapshot
 
+    @override
     def add(self, x: Any, y: Any) -> None:
         snapshot = self._snapshot
         user, (item,), (rating,), _ = preference_records.read_row(x, y)
@@ -85,6 +90,7 @@ class RowScorer(MeanScorer):
         super().__init__()
         self._snapshot = snapshot
 
+    @override
     def add(self, x: Any, y: Any) -> None:
         snapshot = self._snapshot
         cells = expert_records.read_cells(x, snapshot.encoder.categorical_columns)

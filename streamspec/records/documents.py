@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, override
 
 from streamspec.errors import BadRecord, excerpt
 from streamspec.records.fields import TEXT_FLAG, Fields, Sample, lookup, time_of
@@ -37,6 +37,7 @@ class TextFields(TextOptions, Fields):
 
     takes_plain_text = True
 
+    @override
     def sample(self, record: Record, model: Any) -> Sample:
         value, tokenizer = record.value, model.tokenizer
         words = self.question(value) if tokenizer or model.ordered else self._find_counts(value)
@@ -48,6 +49,7 @@ class TextFields(TextOptions, Fields):
         t = time_of(record, self.time, model)
         return Sample((words, t), words, "" if words else "there are no words in it")
 
+    @override
     def question(self, value: Any) -> str | list[Any] | Counts:
         if isinstance(value, str | list | Counts):
             return value
@@ -57,15 +59,18 @@ class TextFields(TextOptions, Fields):
         return text
 
     @property
+    @override
     def document_field(self) -> str:
         return self.text
 
+    @override
     def question_for(self, value: Any, snapshot: TopicSnapshot) -> str | list[Any] | Counts:
         document = self.question(value)
         if isinstance(document, str) and not snapshot.ordered:
             require_tokenizer(snapshot)
         return document
 
+    @override
     def read_request(self, body: Mapping[str, Any], snapshot: TopicSnapshot) -> Any:
         text, counts, tokens = body.get("text"), body.get("counts"), body.get("tokens")
         if snapshot.ordered:
@@ -87,10 +92,12 @@ class TextFields(TextOptions, Fields):
             raise BadRecord("counts: give an object of words and their counts")
         return counts
 
+    @override
     def read_example(self, record: Record, snapshot: TopicSnapshot) -> tuple[Any, None]:
         return self.question(record.value), None  # a text stays whole, since the report quotes it
 
     @classmethod
+    @override
     def split_batch(
         cls, X: Any, words: Sequence[Token] | None, snapshot: TopicSnapshot
     ) -> Iterable[Any]:
@@ -105,6 +112,7 @@ class TextFields(TextOptions, Fields):
         return (dict(zip(tokens, counts.tolist(), strict=True)) for tokens, counts in table.rows())
 
     @classmethod
+    @override
     def default_options(cls) -> dict[str, Any]:
         return {"text": cls.text}  # in the file format, topics have a "time" only if it is set
 

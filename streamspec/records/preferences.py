@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, override
 
 from streamspec.core.options import options_of
 from streamspec.errors import BadRecord, excerpt
@@ -84,6 +84,7 @@ class PreferenceFields(PreferenceOptions, Fields):
             self._lookup(value, "user")  # no field was understood, and this error lists them
         return question
 
+    @override
     def columns(self) -> list[str]:
         given = [name for each in astuple(self) if each for name in (each, *each.split(","))]
         defaults = options_of(type(self)).keys() - {"time"}
@@ -91,14 +92,17 @@ class PreferenceFields(PreferenceOptions, Fields):
         return given + sorted(defaults - set(map(fold_name, given)))
 
     @property
+    @override
     def own_arrays(self) -> tuple[str, ...]:
         return (self.history_key,)
 
     @property
+    @override
     def reads_every_column(self) -> bool:
         return False
 
     @property
+    @override
     def user_field(self) -> str:
         return self.user or "user"
 
@@ -187,6 +191,7 @@ class RatingFields(RatingOptions, PreferenceFields):
         arguments = (user, item, y, None, time_of(record, self.time, model), weight)
         return Sample(arguments, {"user": user, "item": item}, ZERO_WEIGHT if weight == 0 else "")
 
+    @override
     def read_pair(self, record: Record, snapshot: Any) -> tuple[Any, Any]:
         sample = self.sample(record, snapshot)
         _, _, rating, *_ = sample.arguments

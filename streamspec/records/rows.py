@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, override
 
 from streamspec.core.options import join_names
 from streamspec.core.snapshot import Snapshot
@@ -115,6 +115,7 @@ class RowFields(RowOptions, Fields):
             both_ways[name] = cell, cells.parse_feature(number)
         return {"cells": both_ways, "target": target}
 
+    @override
     def question_for(self, value: Any, snapshot: ExpertSnapshot) -> dict[str, Any]:
         if isinstance(value, Row):
             for column in snapshot.columns:
@@ -122,15 +123,18 @@ class RowFields(RowOptions, Fields):
                     refuse_repeated(value, column)
         return self.question(value)
 
+    @override
     def columns(self) -> list[str]:
         listed = [name for option in LIST_OPTIONS for name in split_names(getattr(self, option))]
         time = [self.time] if self.time else []
         return [self.target or "target", *time, *sorted(listed), "interval_level"]
 
     @property
+    @override
     def reads_every_column(self) -> bool:
         return not self.features
 
+    @override
     def prepare_for(self, snapshot: ExpertSnapshot) -> list[str]:
         is_numeric = {str(name): numeric for name, numeric in snapshot.columns.items()}
         self._state.numeric = tuple(name for name in is_numeric if is_numeric[name])
@@ -138,6 +142,7 @@ class RowFields(RowOptions, Fields):
         return list(is_numeric)
 
     @classmethod
+    @override
     def combine_options(cls, given: Mapping[str, str], stored: Mapping[str, Any]) -> dict[str, str]:
         options = super().combine_options(given, stored)
         if "ignore" in given and "target" in stored:  # a column that was left out stays out

@@ -8,6 +8,8 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from typing_extensions import override
+
 from streamspec.errors import BadRecord, excerpt
 from streamspec.preferences.records import WEIGHT_FIELDS
 from streamspec.preferences.task import VoteOptions
@@ -78,11 +80,13 @@ class VoteFields(VoteOptions, PreferenceFields):
             problem = ZERO_WEIGHT
         return Sample((x, y, time_of(record, self.time, model)), question, problem)
 
+    @override
     def columns(self) -> list[str]:
         names = super().columns()
         return names + sorted(set(self._default_weight_fields) - set(map(fold_name, names)))
 
     @classmethod
+    @override
     def combine_options(cls, given: Mapping[str, str], stored: Mapping[str, Any]) -> dict[str, str]:
         if given.keys() & FORM_OPTIONS:  # they describe one form together, so none is inherited
             stored = {name: value for name, value in stored.items() if name not in FORM_OPTIONS}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 import numpy as np
+from typing_extensions import override
 
 from streamspec.types import Floats, float32
 
@@ -25,14 +26,16 @@ class Term(Protocol):
 
 
 @dataclass(frozen=True)
-class OperatorTerm:
+class OperatorTerm(Term):
     """A term of which only the product is known."""
 
     operator: Operator
 
+    @override
     def times(self, vectors: Floats) -> Floats:
         return self.operator(vectors)
 
+    @override
     def within(self, span: Floats) -> Floats:
         return span.T @ self.operator(span)
 

@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 from scipy.optimize import brentq
+from typing_extensions import override
 
 MAX_CONCENTRATION = 100.0
 
@@ -44,9 +45,11 @@ class Dirichlet(PriorFamily):
 
     symbol, limits, assumed = "α0", (0.0, MAX_CONCENTRATION), 1.0
 
+    @override
     def concentration(self, parameter: float) -> float:
         return parameter
 
+    @override
     def skew(self, parameter: float) -> float:
         return 2 * math.sqrt(parameter + 1) / (parameter + 2)
 
@@ -56,9 +59,11 @@ class Stable(PriorFamily):
 
     symbol, limits, assumed = "γ", (0.0, 0.99), 0.5
 
+    @override
     def concentration(self, parameter: float) -> float:
         return parameter / (1 - parameter)
 
+    @override
     def skew(self, parameter: float) -> float:
         return (1 - parameter / 2) / math.sqrt(1 - parameter)
 
@@ -69,10 +74,12 @@ class InverseGaussian(PriorFamily):
     symbol, limits, assumed = "θ", (0.0, MAX_CONCENTRATION), 1.0
     _PSI = np.exp(np.arange(-30, 4, 0.2))
 
+    @override
     def concentration(self, parameter: float) -> float:
         a, _ = self._integrals(parameter)
         return a / (1 - a)
 
+    @override
     def skew(self, parameter: float) -> float:
         a, c = self._integrals(parameter)
         return float((1 - a - c) / (1 - a) ** 1.5)

@@ -66,6 +66,7 @@ def format_suffix(path: Path | None) -> str:
 
 
 def detect_format_by_name(path: Path | None) -> str | None:
+    """Return the format that a file's suffix names, if it names one."""
     if path and _UCI_FILE_NAME.fullmatch(strip_compression_suffix(path.name).lower()):
         return "uci"
     return _FORMAT_BY_SUFFIX.get(format_suffix(path))

@@ -133,6 +133,7 @@ def is_regular_file(path: Path | None) -> TypeGuard[Path]:
 
 
 def strip_compression_suffix(name: str) -> str:
+    """Remove a suffix such as .gz from a file's name."""
     return name.rpartition(".")[0] if name.lower().endswith(COMPRESSION_SUFFIXES) else name
 
 

@@ -50,6 +50,7 @@ class HeaderCandidate(NamedTuple):
 
     @property
     def score(self) -> tuple[int, int]:
+        """A key by which the best reading of the header is the largest."""
         return self.n_wanted, self.width
 
 

@@ -90,6 +90,7 @@ class FileReader:
 
     @property
     def is_pipe(self) -> bool:
+        """Whether the input can be read only once."""
         return not is_regular_file(self.path)
 
     def read(self) -> Iterator[RawRecord]:
@@ -114,6 +115,7 @@ class FileReader:
         return [replace(self, structure=self.structure._replace(sheet=title)) for title in titles]
 
     def bytes_read(self) -> int:
+        """How much of the input has been read."""
         return self._input.bytes_read() if self._input else 0
 
     def suggest_option(self, first_row: Mapping[str, object]) -> str:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import override
+
 from streamspec.errors import BadSource
 from streamspec.pipeline.folder import STATE_FILES
 from streamspec.records.notation import Notation, Row
@@ -102,6 +104,7 @@ class FileSource(Source):
         self._total_bytes = sum(map(_file_size, self._paths))
         self._finished_bytes = 0
 
+    @override
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
         known = self.known or KnownFiles(positions)
         n_skipped_before = known.n_skipped
@@ -138,6 +141,7 @@ class FileSource(Source):
             return True
         return self.skipped > 0
 
+    @override
     def progress(self) -> float | None:
         if not self._total_bytes:
             return None

@@ -41,6 +41,7 @@ class TopicAdmin:
         self._committed_at = 0.0
 
     def describe(self) -> TopicMetadata:
+        """Fetch the topic's metadata from the cluster."""
         (topic,) = self._admin_client.describe_topics([self._topic])
         if topic["error_code"] == UnknownTopicOrPartitionError.errno:
             raise UnknownTopicOrPartitionError("there is no such topic")
@@ -74,6 +75,7 @@ class TopicAdmin:
             log.warning("could not commit to the group %s: %s", self._group, error)
 
     def close(self) -> None:
+        """Close the clients."""
         self._consumer.close(autocommit=False, timeout_ms=0)
         self._admin_client.close()
 

@@ -60,10 +60,12 @@ class PartitionState:
 
     @property
     def has_unfetched(self) -> bool:
+        """Whether the broker has records that have not been fetched."""
         return self.has_leader and self.fetch_offset < self.end_offset
 
     @property
     def lag(self) -> int:
+        """How many records the partition has beyond those that were handed on."""
         return max(self.end_offset - self.offset, 0)
 
 

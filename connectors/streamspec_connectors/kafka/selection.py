@@ -23,6 +23,7 @@ class PartitionSelection:
 
     @classmethod
     def parse(cls, text: str) -> "PartitionSelection":
+        """Read the value of `--partitions`."""
         ranges = tuple(_parse_term(term.strip()) for term in text.split(","))
         if not all(ranges):
             raise ValueError(

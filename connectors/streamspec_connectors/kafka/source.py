@@ -19,6 +19,7 @@ from kafka.errors import (
     OffsetOutOfRangeError,
     RetriableError,
 )
+from typing_extensions import override
 
 from streamspec.errors import BadSource
 from streamspec.records.decoding import decode_message
@@ -97,28 +98,34 @@ class KafkaSource(Source):
         self._initial_lag = 0
         self._generators = ExitStack()
 
+    @override
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
         return self._generators.enter_context(closing(self._read_with_restarts(positions)))
 
+    @override
     def progress(self) -> float | None:
         if self.endless or not self._initial_lag:
             return None
         return 1 - sum(self.lag().values()) / self._initial_lag
 
+    @override
     def trouble(self) -> str:
         if not self._is_connected:
             return f"cannot read {self.name}"
         return f"partitions {self._offline} of {self.name} have no leader" if self._offline else ""
 
+    @override
     def lag(self) -> dict[str, int]:
         assigned = self._assigned.copy()  # another thread may be adding a partition
         return {f"{self._address.topic}/{n}": state.lag for n, state in assigned.items()}
 
+    @override
     def saved(self, positions: Mapping[str, Any]) -> None:
         if self._group and self._admin and self._is_connected:
             offsets = stored_offsets(self._address.topic, self._topic_id, positions)
             self._admin.commit({n: offsets[n] for n in offsets if n in self._selection})
 
+    @override
     def close(self) -> None:
         self._generators.close()
         if self._admin:
