@@ -12,7 +12,7 @@ from streamspec.errors import BadRecord
 T = TypeVar("T")
 
 
-def read_all(X: Any, y: Any, read: Callable[..., T], **more: Any) -> list[T]:
+def read_all(X: object, y: object, read: Callable[..., T], **more: Any) -> list[T]:
     """Check each row of a data frame or a list of dicts, with its target.
 
     Each of `more` is a further argument of `read`, with one value for all rows or one for each.
@@ -43,7 +43,7 @@ def read_each(read: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
     return checked
 
 
-def as_list(column: Any) -> list[Any] | None:
+def as_list(column: object) -> list[Any] | None:
     """Convert a list, tuple, array or series to plain Python values. Anything else gives None."""
     if isinstance(column, list | tuple):
         return list(column)
@@ -55,7 +55,7 @@ def as_list(column: Any) -> list[Any] | None:
     return None
 
 
-def is_gap(value: Any) -> bool:
+def is_gap(value: object) -> bool:
     """Say whether a value is missing: None, NaN, an empty string, or pandas's NA or NaT."""
     if isinstance(value, str):
         return not value
@@ -63,7 +63,7 @@ def is_gap(value: Any) -> bool:
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
-def parse_number(value: Any) -> Any:
+def parse_number(value: object) -> Any:
     """Parse a string that spells a number, as river's `iter_csv` gives. Other values stay.
 
     >>> [parse_number(value) for value in ("3.5", "many", None)]

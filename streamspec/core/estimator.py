@@ -261,11 +261,11 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
         check_resumable(self, stored)
         self._learner.restore(copy.copy(stored)._learner.to_sections())
 
-    def _timestamp(self, t: Any) -> float | None:
+    def _timestamp(self, t: object) -> float | None:
         """Check a record's time. Call this before the record changes anything."""
         return seconds(t) if self._learner.is_dated else None
 
-    def _timestamps(self, t: Any, n_records: int) -> Sequence[float | None]:
+    def _timestamps(self, t: object, n_records: int) -> Sequence[float | None]:
         """Check a batch's times, of which there is one in all or one for each record."""
         if not self._learner.is_dated or isinstance(t, str) or not np.iterable(t):
             return [self._timestamp(t)] * n_records

@@ -45,7 +45,7 @@ class Option:
         literals = [t for t in (self.type, *get_args(self.type)) if get_origin(t) is Literal]
         return get_args(literals[0]) if literals else ()
 
-    def check(self, value: Any) -> Any:
+    def check(self, value: object) -> Any:
         """Return a value in its normal form, or raise `ValueError` or `TypeError`."""
         if value is None and self.default is None:
             return None
@@ -63,7 +63,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def declare(help: str, panel: str | None, default: Any = None, **details: Any) -> Any:
+def declare(help: str, panel: str | None, default: object = None, **details: Any) -> Any:
     """Declare a dataclass's attribute as an option. The details are those of `Option`."""
     option = Option("", help, default=default, panel=panel, **details)
     return field(default=default, metadata={"option": option})

@@ -11,20 +11,22 @@ FREE_SETTINGS = ("seed", "refresh_every", "device")
 """Shards may differ in these and still merge."""
 
 
-def check_integer(name: str, value: Any, low: int, high: float = np.inf, other: str = "") -> None:
+def check_integer(
+    name: str, value: object, low: int, high: float = np.inf, other: str = ""
+) -> None:
     """Require an integer within limits. `other` names an alternative, for the message."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         limits = f"of at least {low}" if high == np.inf else f"from {low} to {high:,}"
         raise ValueError(f"{name} must be an integer {limits}{other}, not {value!r}")
 
 
-def check_size(name: str, value: Any, high: int) -> None:
+def check_size(name: str, value: object, high: int) -> None:
     """Require a number of components, or "auto"."""
     if not (isinstance(value, str) and value == "auto"):
         check_integer(name, value, 1, high, ', or "auto"')
 
 
-def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+def check_choice(name: str, value: object, choices: Iterable[Any]) -> None:
     """Require one of the choices."""
     if value not in tuple(choices):
         raise ValueError(f"{name} must be one of {tuple(choices)}, not {value!r}")

@@ -48,7 +48,7 @@ def normalize_name(text: str) -> str:
     return " ".join(text.split())
 
 
-def swap_number_and_digits(name: Any) -> Any:
+def swap_number_and_digits(name: object) -> Any:
     """Turn a whole number into its digits, and the reverse. Anything else stays as it is.
 
     >>> [swap_number_and_digits(name) for name in (21, "21", "021", "a")]
@@ -68,7 +68,7 @@ def format_token(token: Token) -> str:
     return "_".join(map(format_token, token)) if isinstance(token, tuple) else str(token)
 
 
-def as_token(token: Any) -> Token:
+def as_token(token: object) -> Token:
     """Convert a token to plain Python types, which are those that a saved model gives back."""
     if type(token) is str or type(token) is int:
         return token

@@ -1,7 +1,7 @@
 """`streamspec.evaluate`, and what it needs of a task."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from streamspec.core.estimator import AnyEstimator
 from streamspec.core.registry import get_task, resolve
@@ -14,7 +14,7 @@ from streamspec.types import Token
 class Scorer(Protocol):
     """Scores the snapshot that it is built from, in memory that does not grow with the records."""
 
-    def add(self, x: Any, y: Any) -> None:
+    def add(self, x: object, y: object) -> None:
         """Score one record, or raise `BadRecord` and count nothing."""
 
     def scores(self) -> dict[str, float]:
@@ -35,8 +35,8 @@ def scorer_for(snapshot: Snapshot) -> Scorer:
 
 def evaluate(
     model_or_snapshot: AnyEstimator | Snapshot,
-    X: Any,
-    y: Any = None,
+    X: object,
+    y: object = None,
     *,
     words: Sequence[Token] | None = None,
 ) -> dict[str, float]:

@@ -40,7 +40,7 @@ class DocumentScorer(Scorer):
         self._sums: Counter[str] = Counter()
 
     @override
-    def add(self, x: Any, y: object) -> None:
+    def add(self, x: object, y: object) -> None:
         observed, held_out = self._split(x)
         counts = Counter(observed) + Counter(held_out)
         self._coherence.add(counts)
@@ -73,7 +73,7 @@ class DocumentScorer(Scorer):
             "unknown_words": sums["unknown"] / (sums["unknown"] + sums["known"]),
         }
 
-    def _split(self, x: Any) -> tuple[Any, Any]:
+    def _split(self, x: object) -> tuple[Any, Any]:
         """Split a document in two: at random, or between two pairs if its order matters."""
         snapshot = self._snapshot
         if snapshot.ordered:

@@ -48,7 +48,7 @@ class VoteScorer(MeanScorer):
         self._snapshot = snapshot
 
     @override
-    def add(self, x: Any, y: Any) -> None:
+    def add(self, x: object, y: object) -> None:
         user, items, outcomes, weight = preference_records.read_vote(x, y)
         is_known, predict = self._snapshot.knows(user), self._snapshot.predict_proba_one
         for left, right, outcome in zip(items[::2], items[1::2], outcomes, strict=True):
@@ -71,7 +71,7 @@ class RatingScorer(MeanScorer):
         self._snapshot = snapshot
 
     @override
-    def add(self, x: Any, y: Any) -> None:
+    def add(self, x: object, y: object) -> None:
         snapshot = self._snapshot
         user, (item,), (rating,), _ = preference_records.read_row(x, y)
         self._count(

@@ -41,7 +41,7 @@ def is_gap(value: object) -> bool:
     return value is None or (isinstance(value, str) and value.strip().lower() in GAP_WORDS)
 
 
-def read_id(value: Any) -> Any:
+def read_id(value: object) -> Any:
     """Give an id one spelling.
 
     >>> [read_id(value) for value in ("21", 21, "21.0", " 021 ", 10**18)]
@@ -80,7 +80,7 @@ def is_plain_text(value: object) -> bool:
     return isinstance(value, str) and not value.lstrip().startswith("[")
 
 
-def read_list(value: Any, noun: str) -> list[Any]:
+def read_list(value: object, noun: str) -> list[Any]:
     """Read a list, which a table's cell holds as JSON."""
     try:
         parsed = json.loads(value) if isinstance(value, str) else value
@@ -107,7 +107,7 @@ def read_ranking(ranking: Any) -> list[list[Any]]:
     return [[read_id(item) for item in tier if not is_empty(item)] for tier in tiers]
 
 
-def parse_feature(cell: Any) -> Any:
+def parse_feature(cell: object) -> Any:
     """Return a feature's number, None for a gap, or else its text.
 
     >>> [parse_feature(cell) for cell in (" 2.5", "TRUE", "#N/A", "Lyon ")]
@@ -121,7 +121,7 @@ def parse_feature(cell: Any) -> Any:
     return _FEATURE_WORDS.get(text.lower(), normalize("NFC", text))
 
 
-def read_feature(name: str, cell: Any) -> Any:
+def read_feature(name: str, cell: object) -> Any:
     """Parse a feature for learning. A number such as $1,200 must not become a category."""
     value = parse_feature(cell)
     if isinstance(value, str) and _FORMATTED_NUMBER.fullmatch(value) and _FORMATTING.search(value):
@@ -132,7 +132,7 @@ def read_feature(name: str, cell: Any) -> Any:
     return value
 
 
-def read_category(cell: Any) -> str | None:
+def read_category(cell: object) -> str | None:
     """Give a category one spelling, even if it looks like a number or a gap.
 
     >>> [read_category(cell) for cell in (7.0, "7", "07", "NA", True, "true", " ")]

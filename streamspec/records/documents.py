@@ -50,7 +50,7 @@ class TextFields(TextOptions, Fields):
         return Sample((words, t), words, "" if words else "there are no words in it")
 
     @override
-    def question(self, value: Any) -> str | list[Any] | Counts:
+    def question(self, value: object) -> str | list[Any] | Counts:
         if isinstance(value, str | list | Counts):
             return value
         text = lookup(value, self.text, TEXT_FLAG)

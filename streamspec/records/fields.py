@@ -52,11 +52,11 @@ class Fields(FieldOptions, ABC):
     """Whether a record may be a bare text, which has no fields."""
 
     @abstractmethod
-    def sample(self, record: Record, model: Any) -> Sample:
+    def sample(self, record: Record, model: object) -> Sample:
         """Read a record for an estimator to learn, or for a snapshot to score."""
 
     @abstractmethod
-    def question(self, value: Any) -> Any:
+    def question(self, value: object) -> Any:
         """Read what a record asks, as the snapshot's `answer` takes it."""
 
     # What a source needs to know
@@ -99,7 +99,7 @@ class Fields(FieldOptions, ABC):
         """Read a question from the JSON object that the server was sent, less its nulls."""
         return self.question(body)
 
-    def read_pair(self, record: Record, snapshot: Any) -> tuple[Any, Any]:
+    def read_pair(self, record: Record, snapshot: object) -> tuple[Any, Any]:
         """Read a record as the x and y that evaluation scores."""
         x, y, *_ = self.sample(record, snapshot).arguments
         return x, y
@@ -204,7 +204,7 @@ def timestamp(record: Record, name: str | None) -> float:
         ) from None
 
 
-def lookup(value: Any, path: str, flag: str) -> Any:
+def lookup(value: object, path: str, flag: str) -> Any:
     """Return the field of that name, or else the one at the end of that dotted path.
 
     `flag` is the option that names the field, which an error suggests.

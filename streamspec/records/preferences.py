@@ -55,7 +55,7 @@ class PreferenceFields(PreferenceOptions, Fields):
     foreign_keys: ClassVar[tuple[str, ...]]
     """The fields of a question that only another task can answer."""
 
-    def question(self, value: Any) -> dict[str, Any]:
+    def question(self, value: object) -> dict[str, Any]:
         """Read a question. It may use the default names, whatever fields the model learnt from."""
         if not isinstance(value, Mapping):
             raise BadRecord("a question is a JSON object or a row of a table")
@@ -111,7 +111,7 @@ class PreferenceFields(PreferenceOptions, Fields):
         """Read the pair, the item or the items that a record is about."""
 
     @abstractmethod
-    def _read_history_entry(self, value: Any) -> Any:
+    def _read_history_entry(self, value: object) -> Any:
         """Read one of the records that a question lists, as the snapshot takes it."""
 
     def _check_understood(self, value: Mapping[str, Any], has_subject: bool) -> None:
@@ -137,7 +137,7 @@ class PreferenceFields(PreferenceOptions, Fields):
         user = lookup(value, path or self.user or "user", "--user")
         return None if cells.is_gap(user) else cells.read_id(user)
 
-    def _read_weight(self, value: Any, path: str | None) -> float | None:
+    def _read_weight(self, value: object, path: str | None) -> float | None:
         if path is None or path == UNWEIGHTED:
             return None
         cell = lookup(value, path, "--weight")
@@ -148,17 +148,17 @@ class PreferenceFields(PreferenceOptions, Fields):
                 f"{error}. If {path!r} is not how often the record counts, give --weight none"
             ) from None
 
-    def _read_item(self, value: Any, option: str, path: str | None = None) -> Any:
+    def _read_item(self, value: object, option: str, path: str | None = None) -> Any:
         path = path or getattr(self, option) or option
         item = lookup(value, path, f"--{option}")
         if cells.is_empty(item):
             raise BadRecord(f"the field {path!r} is empty")
         return cells.read_id(item)
 
-    def _lookup(self, value: Any, option: str) -> Any:
+    def _lookup(self, value: object, option: str) -> Any:
         return lookup(value, getattr(self, option) or option, f"--{option}")
 
-    def _find_path(self, value: Any, option: str) -> str | None:
+    def _find_path(self, value: object, option: str) -> str | None:
         """Return the field that the model learnt from, or else the default, if it is there."""
         for path in filter(None, (getattr(self, option), option)):
             try:
@@ -176,7 +176,7 @@ class RatingFields(RatingOptions, PreferenceFields):
     history_key = "ratings"
     foreign_keys = ("text", "counts", "votes", "left", "right", "ranking")
 
-    def sample(self, record: Record, model: Any) -> Sample:
+    def sample(self, record: Record, model: object) -> Sample:
         """Read a rating. Ids that come from Python in a tuple stay as they are."""
         value, y = record.value, record.target
         if isinstance(value, tuple) and len(value) == 3:
@@ -192,12 +192,12 @@ class RatingFields(RatingOptions, PreferenceFields):
         return Sample(arguments, {"user": user, "item": item}, ZERO_WEIGHT if weight == 0 else "")
 
     @override
-    def read_pair(self, record: Record, snapshot: Any) -> tuple[Any, Any]:
+    def read_pair(self, record: Record, snapshot: object) -> tuple[Any, Any]:
         sample = self.sample(record, snapshot)
         _, _, rating, *_ = sample.arguments
         return sample.question, rating
 
-    def _read_rating(self, value: Any) -> tuple[Any, float]:
+    def _read_rating(self, value: object) -> tuple[Any, float]:
         item, cell = self._read_item(value, "item"), self._lookup(value, "rating")
         return item, cells.read_number(number_in(value, self.rating or "rating", cell), "rating")
 
@@ -205,7 +205,7 @@ class RatingFields(RatingOptions, PreferenceFields):
         path = self._find_path(value, "item")
         return {"item": self._read_item(value, "item", path)} if path else {}
 
-    def _read_history_entry(self, value: Any) -> tuple[Any, float]:
+    def _read_history_entry(self, value: object) -> tuple[Any, float]:
         return RatingFields()._read_rating(value)
 
 

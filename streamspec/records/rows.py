@@ -102,7 +102,7 @@ class RowFields(RowOptions, Fields):
             model._declare([names[index] for index, _ in declared], categorical)
         return Sample((x, y, time_of(record, self.time, model)), {"x": x, "y": y}, warning=warning)
 
-    def question(self, value: Any) -> dict[str, Any]:
+    def question(self, value: object) -> dict[str, Any]:
         """Read each cell as written and as parsed: only the model knows which are categories."""
         if not isinstance(value, Mapping):
             raise BadRecord("a question is a JSON object or a row of a table")

@@ -62,7 +62,7 @@ class VoteFields(VoteOptions, PreferenceFields):
             flags = ", ".join(f"--{name}" for name in sorted(FORM_OPTIONS) if getattr(self, name))
             raise ValueError(f"{flags} belong to different forms of vote")
 
-    def sample(self, record: Record, model: Any) -> Sample:
+    def sample(self, record: Record, model: object) -> Sample:
         """Read a vote or a list. Ids that come from Python in an (x, y) pair stay as they are."""
         value, y, problem = record.value, record.target, ""
         if y is None:
@@ -147,7 +147,7 @@ class VoteFields(VoteOptions, PreferenceFields):
             raise BadRecord(f"the outcome {excerpt(cell)} is not left, right, tie, {ways}")
         return outcome
 
-    def _read_ranking(self, value: Any) -> list[list[Any]]:
+    def _read_ranking(self, value: object) -> list[list[Any]]:
         columns = self.ranking.split(",") if self.ranking else []
         if not self.ranks and len(columns) < 2:
             return cells.read_ranking(self._lookup(value, "ranking"))
@@ -170,13 +170,13 @@ class VoteFields(VoteOptions, PreferenceFields):
             return {"items": list(chain(*fields._read_ranking(value)))}
         return {}
 
-    def _read_history_entry(self, value: Any) -> tuple[dict[str, Any], float | None]:
+    def _read_history_entry(self, value: object) -> tuple[dict[str, Any], float | None]:
         default_fields = VoteFields()
         x, y = default_fields._read_vote(value)
         return default_fields._add_weight(x, value), y
 
 
-def _sort_by_rank(value: Any, columns: list[str], items: list[Any]) -> list[list[Any]]:
+def _sort_by_rank(value: object, columns: list[str], items: list[Any]) -> list[list[Any]]:
     """Group items into tiers by the ranks in these columns. With no items, each column is one."""
     ranks = [number_in(value, name, lookup(value, name, "--ranks"), columns) for name in columns]
     if items and len(items) != len(ranks):

@@ -21,9 +21,9 @@ from streamspec.types import Token
 def write_report(
     model_or_snapshot: AnyEstimator | Snapshot,
     path: str | os.PathLike[str],
-    X: Any = None,
-    y: Any = None,
-    t: Any = None,
+    X: object = None,
+    y: object = None,
+    t: object = None,
     title: str | None = None,
     *,
     words: Sequence[Token] | None = None,

@@ -73,7 +73,7 @@ def encode(value: Any, arrays: dict[str, Any], path: str) -> Any:
     return tagged(_TAGS[type(value)], **members)
 
 
-def decode(data: Any, arrays: dict[str, Any]) -> Any:
+def decode(data: object, arrays: dict[str, Any]) -> Any:
     """Undo `encode`."""
     if isinstance(data, list):
         return tuple(decode(item, arrays) for item in data)
