@@ -14,7 +14,7 @@ from streamspec.solvers import device as devices
 @pytest.fixture(autouse=True)
 def cupy():
     try:
-        return devices.choose("cuda", 0).namespace
+        return devices.choose_device("cuda", 0).namespace
     except RuntimeError:
         pytest.skip("CuPy parity needs a GPU")
 

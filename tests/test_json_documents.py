@@ -102,7 +102,7 @@ def test_a_damaged_array_gives_what_comes_before(read, end, cause):
 
 
 def test_a_record_past_a_limit_is_rejected_alone(read, monkeypatch):
-    monkeypatch.setattr(json_documents, "LONGEST_RECORD", 1000)
+    monkeypatch.setattr(json_documents, "MAX_RECORD_LENGTH", 1000)
     deep, long = "[" * 5000 + "]" * 5000, json.dumps({"a": [["x" * 600] * 3]})
     first, too_deep, too_long, last = read(f'[{{"a": 1}}, {deep}, {long}, {{"a": 2}}]')
     assert (first, last) == ({"a": 1}, {"a": 2})
@@ -111,8 +111,8 @@ def test_a_record_past_a_limit_is_rejected_alone(read, monkeypatch):
 
 
 def test_memory_does_not_grow_with_an_array_on_one_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(inputs, "LONGEST_RECORD", 100_000)
-    monkeypatch.setattr(json_documents, "LONGEST_RECORD", 100_000)
+    monkeypatch.setattr(inputs, "MAX_RECORD_LENGTH", 100_000)
+    monkeypatch.setattr(json_documents, "MAX_RECORD_LENGTH", 100_000)
     (tmp_path / "a.json").write_text(json.dumps({"data": [{"text": "x" * 4000}] * 2500}))
     tracemalloc.start()
     try:

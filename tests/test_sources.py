@@ -82,7 +82,7 @@ def test_paragraphs(tmp_path):
 
 def test_bad_json_lines(tmp_path, monkeypatch):
     for module in (inputs, raw_records):
-        monkeypatch.setattr(module, "LONGEST_RECORD", 200_000)
+        monkeypatch.setattr(module, "MAX_RECORD_LENGTH", 200_000)
     good = b'{"text": "fine"}'
     bad = [
         b'{"text": "cut',
