@@ -61,7 +61,7 @@ def learn(tmp_path):
 def predictions(monkeypatch):
     sink = ListSink()
     monkeypatch.setattr(
-        Endpoints, "sink", lambda self, name, *_: sink if name == "predictions" else None
+        Endpoints, "open_sink", lambda self, name, *_: sink if name == "predictions" else None
     )
     return sink
 
