@@ -32,6 +32,7 @@ def test_a_refresh_that_raises_loses_no_record_and_is_not_retried(world, monkeyp
         with pytest.raises(ZeroDivisionError):
             feed(model, documents)
         feed(model, documents[model.n_seen :])
+    assert model.n_unsolved == 100
     assert fit(model, []).snapshot().history.sizes.sum() == model.n_seen == 100
 
 
@@ -42,6 +43,15 @@ def test_a_copy_learns_by_itself(kind, world):
     other = fit(copy.copy(model), documents[100:])
     assert pickle.dumps(model) == before
     assert_same(other.snapshot(), fit(kind(4), documents).snapshot())
+
+
+def test_a_setting_changes_only_in_a_clone(world):
+    model = fit(streamspec.AnchorTopics(4), world.documents(300))
+    with pytest.raises(AttributeError, match="n_topics cannot be changed"):
+        model.n_topics = 2
+    smaller = model.clone({"n_topics": 2}, include_attributes=True)
+    assert (smaller.n_seen, len(fit(smaller, []).snapshot().ids)) == (300, 2)
+    assert (model.n_topics, len(fit(model, []).snapshot().ids)) == (4, 4)
 
 
 def test_random_streams_differ_by_purpose_seed_and_position():

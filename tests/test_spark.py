@@ -269,6 +269,15 @@ def test_event_time_in_any_order_and_with_dates_that_mean_never(frame, world):
     assert model._state.corpus.documents == pytest.approx(weights.sum(), rel=0.1)
 
 
+def test_a_column_of_weights_can_be_ignored(frame):
+    votes = frame(1, winner=["a", "b"] * 50, loser=["b", "a"] * 50, weight=[9, 1] * 50)
+    chances = []
+    for options in ({}, {"weight": "none"}):
+        fit(model := streamspec.MixedRankings(1), votes, **options)
+        chances.append(model.predict_proba_one({"left": "a", "right": "b"})[True])
+    assert chances == pytest.approx([0.9, 0.5], abs=0.03)
+
+
 def test_bad_rows_are_counted_and_listed(frame, world, caplog):
     rows = frame(1, raw=[text.encode() for text in world.texts(100)] + [b"\xff"] + [None] * 1500)
     model = new_model()

@@ -168,7 +168,7 @@ def test_the_other_topic_models_of_format_1_open_whole(name, share):
     )
     world = World(3, own=3, common=0)
     world.ordered = model.ordered
-    for ask in (model._answer, snapshot.answer):
+    for loaded, ask in [(model, model._answer), (snapshot, snapshot.answer)]:
         answer = ask(world.document({"w0": 4, "w4": 2}))
         assert (loaded.n_seen, max(answer["shares"].values())) == pytest.approx(
             (4110, share), abs=0.002

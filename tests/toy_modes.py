@@ -40,6 +40,9 @@ class ModeSnapshot(Snapshot):
     family = "modes"
     modes: np.ndarray
 
+    def shareable(self):
+        return self  # it holds nothing of any single record
+
     def labels(self):
         return {i: f"around {mode:g}" for i, mode in zip(self.ids, self.modes, strict=True)}
 

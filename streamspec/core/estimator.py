@@ -228,6 +228,38 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
         sections = {"kind": type(self).__name__, "settings": settings}
         files.write(Path(path), sections | self._learner.to_sections(), notes or {}, PRIVATE)
 
+    def clone(
+        self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        """Return a new estimator with the same settings, as in river.
+
+        Parameters
+        ----------
+        new_params : dict, optional
+            Settings to change.
+        include_attributes : bool, default False
+            Whether the clone goes on from what this estimator has learnt.
+
+        Returns
+        -------
+        Estimator
+            An estimator that shares nothing mutable with this one.
+        """
+        other: Self = super().clone(new_params, include_attributes)
+        if include_attributes and new_params:  # the learner that was copied has the old settings
+            other._learner = super().clone(new_params)._learner
+            other._learner.restore(self._learner.copy().to_sections())
+        return other
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Refuse to change a setting, since the algorithm would go on with the old value."""
+        if not name.startswith("_") and name in vars(self) and name in self._get_params():
+            raise AttributeError(
+                f"{name} cannot be changed: use clone({{{name!r}: ...}}) for a new estimator, "
+                "resized(k) for another size, or load(path, device=...) for another device"
+            )
+        super().__setattr__(name, value)
+
     def __copy__(self) -> Self:
         """Return an independent estimator, which shares only what is immutable."""
         other = object.__new__(type(self))

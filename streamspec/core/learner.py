@@ -152,8 +152,9 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
 
     def start_refresh(self, is_provisional: bool = False) -> None:
         """Hand a refresh to the runner."""
-        self._mark_solved()
+        self._schedule_next_refresh()
         self._open_buffer(self.runner.refresh(self.batch(), is_provisional))
+        self.n_solved = self.n_seen
 
     def collect(self, wait: bool = True) -> None:
         """Take the results of the runner's steps. Unless told not to, wait for them all."""
@@ -167,9 +168,10 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
     def refresh(self) -> Refresh:
         """Refresh the model in this thread."""
         self.collect()
-        self._mark_solved()
+        self._schedule_next_refresh()
         engine, outcome = self.engine.refresh(self.batch(), is_provisional=False)
         self._open_buffer(replace(self.runner, engine=engine))
+        self.n_solved = self.n_seen
         return outcome
 
     def resize(self, k: int) -> None:
@@ -177,8 +179,9 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         self.collect()
         engine = self.engine.resize(self.batch(), k)
         self.schedule = replace(engine.algorithm.schedule, every=self.schedule.every)
-        self._mark_solved()
+        self._schedule_next_refresh()
         self._open_buffer(replace(self.runner, engine=engine))
+        self.n_solved = self.n_seen
 
     def merge(self, other: Self) -> None:
         """Add another learner's records, and leave that learner as it was."""
@@ -200,7 +203,7 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         return Batch(self.buffer if clock.needs_flush else None, *clock.decay_factors(), position)
 
     def copy(self) -> Self:
-        """Return an independent copy, which is cheap because it shares the immutable engine."""
+        """Wait for any pending step, and return a copy that shares only the immutable engine."""
         other = copy.copy(self)
         other.buffer, other.clock = copy.deepcopy((self.buffer, self.clock))
         return other
@@ -274,9 +277,9 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
                 return n
         return len(timestamps)
 
-    def _mark_solved(self) -> None:
-        """Count a refresh before it runs, or one that raises would run again at each record."""
-        self.n_solved, self.clock.refreshed_at = self.n_seen, self.clock.now
+    def _schedule_next_refresh(self) -> None:
+        """Call this before a refresh runs, or one that raises would run again at each record."""
+        self.clock.refreshed_at = self.clock.now
         self.next_refresh = self.schedule.next_refresh(self.n_seen)
 
     def _open_buffer(self, runner: StepRunner[StateT, BufferT, SnapshotT]) -> None:

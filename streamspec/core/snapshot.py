@@ -98,7 +98,7 @@ class Snapshot(ByFields):
         Snapshot
             What `save`, an export, a report and the server show.
         """
-        return self
+        raise NotImplementedError
 
     def labels(self) -> dict[int, str]:
         """Name each component in a few words, which are safe to share.

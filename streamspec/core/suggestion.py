@@ -29,6 +29,7 @@ class Suggestion:
         Those of the widest extreme points, descending. Each topic with an anchor word has one.
     scores : mapping
         By k, the gain over one component in held-out log-likelihood for each word, vote or row.
+        For ratings it is the fall in squared error.
 
     Examples
     --------

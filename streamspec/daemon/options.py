@@ -168,7 +168,7 @@ class RunOptions:
     group: str | None = _kafka_option(
         "Commit offsets to this group, for lag monitors.", needs="state"
     )
-    skip_lost: bool = _kafka_option("Go on if offsets have expired, or the topic is new.", False)
+    skip_lost: bool = _kafka_option("Read on past lost, corrupt or unusable records.", False)
     kafka_config: str | os.PathLike[str] | Mapping[str, Any] | None = declare(
         "TLS and SASL settings, in TOML.", KAFKA_PANEL, type=Path, metavar="FILE"
     )

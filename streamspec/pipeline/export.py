@@ -129,16 +129,14 @@ def preview(model: Estimator[Any, Any, SnapshotT]) -> SnapshotT:
     An id or an event's number that only a copy had given out would later mean something else.
     So if a refresh would change the ids, the copy is only flushed.
     """
-    current = model.snapshot()
     if not model.n_unsolved:
-        return current
+        return model.snapshot()
     for step in (Learner.refresh, Learner.flush):
         ahead = copy(model)
         step(ahead._learner)
-        snapshot = ahead.snapshot()
-        if snapshot.ids == current.ids:
-            return replace(snapshot, events=model.events)
-    return current
+        if ahead._current().ids == model._current().ids:
+            return replace(ahead.snapshot(), events=model.events)
+    return model.snapshot()
 
 
 def choose_lineage(

@@ -141,6 +141,7 @@ def running_steps_with(
     finally:
         inner = learner.runner
         assert isinstance(inner, ThreadRunner)
+        # Jobs are left only after an error. They stay, and later steps run where the outer ones do.
         if not inner.jobs:
             learner.runner = replace(outer, engine=inner.engine)
         elif isinstance(outer, ThreadRunner):

@@ -80,6 +80,10 @@ class Fields(FieldOptions, ABC):
         """The field that is the whole record apart from its time, if there is one."""
         return None
 
+    def names_a_field(self, attribute: str) -> bool:
+        """Say whether an option has been set to the name of a field, which must then exist."""
+        return bool(getattr(self, attribute))
+
     @property
     def user_field(self) -> str | None:
         """The field of the user, all of whose records must reach the same shard."""

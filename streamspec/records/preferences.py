@@ -91,6 +91,11 @@ class PreferenceFields(PreferenceOptions, Fields):
         defaults |= {self.history_key, "items", "top", *self.foreign_keys}
         return given + sorted(defaults - set(map(fold_name, given)))
 
+    @override
+    def names_a_field(self, attribute: str) -> bool:
+        is_unweighted = attribute == "weight" and getattr(self, attribute) == UNWEIGHTED
+        return super().names_a_field(attribute) and not is_unweighted
+
     @property
     @override
     def own_arrays(self) -> tuple[str, ...]:

@@ -104,7 +104,8 @@ def _check_columns(model: AnyEstimator, schema: types.StructType, fields: Fields
     try:
         for attribute, option in options_of(type(fields)).items():
             value = getattr(fields, attribute)
-            if value and value != fields.document_field:  # `_find_document` checks that one
+            # `_find_document` checks the document's field.
+            if fields.names_a_field(attribute) and value != fields.document_field:
                 for path in sorted(split_names(value)) if option.holds_many else [value]:
                     lookup(row, path, option.name)
         fields_of(model.family, vars(fields)).sample(Record("", row), model)  # on a fresh copy
