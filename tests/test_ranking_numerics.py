@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, log_expit
 
 from streamspec.preferences import mixture, records
-from streamspec.preferences.sketch import PreferenceMoments
+from streamspec.preferences.sketch import PreferenceLimits, PreferenceMoments
 from streamspec.sketches import active_users, item_totals
 from streamspec.sketches.active_users import ActiveUsers
 from streamspec.sketches.contrast_moments import PairCooccurrence
@@ -57,7 +57,8 @@ def dense_contrasts(history):
 
 def sketch(histories, rng, **fields):
     add_items = Reindexing(np.zeros(0, int), N_ITEMS)
-    return PreferenceMoments(**fields).reindex(add_items).update(histories, 3, rng)
+    limits = PreferenceLimits(3, len(histories), N_ITEMS, second_moment_only=False)
+    return PreferenceMoments(**fields).reindex(add_items).update(histories, limits, rng)
 
 
 def to_dense(moment):

@@ -144,9 +144,16 @@ class PreferenceAlgorithm(
         return Schedule(max_interval=2**21)
 
     @property
+    def second_moment_only(self) -> bool:
+        """Whether `fit` takes no more from the moments than loadings and the number of groups."""
+        return False
+
+    @property
     def limits(self) -> PreferenceLimits:
         """The settings that size the sketch."""
-        return PreferenceLimits(self.k, int(self.max_users), int(self.max_items))
+        return PreferenceLimits(
+            self.k, int(self.max_users), int(self.max_items), self.second_moment_only
+        )
 
     def new_buffer(self, previous: PreferenceBuffer | None = None) -> PreferenceBuffer:
         """Return an empty buffer."""
@@ -282,10 +289,25 @@ class PreferenceAlgorithm(
     def _analyse_moments(
         self, sketch: PreferenceSketch[TotalsT], users: UserSample, rng: np.random.Generator
     ) -> MomentAnalysis:
-        moments = sketch.compute_moments(self.k, rng)
+        moments = sketch.compute_moments(self.limits, rng)
         if not users.histories.n_entries:  # every sampled entry was dropped with its items
             moments = moments.clear()
         return solve_moments(moments, self.k, self.device, rng)
+
+    def _explain_one_group(
+        self, sketch: PreferenceSketch[TotalsT], moments: PreferenceMoments, users_differ: bool
+    ) -> str:
+        """Say why a fit has one group. `users_differ` if it is still personal, by its factors."""
+        entry = sketch.entry_noun
+        if not moments.second.weight and not sketch.active.users:
+            return f"the {entry}s name no user, and a taste takes several by one user"
+        if not moments.second.weight:
+            return f"each user has just one {entry}, and a taste takes several"
+        if not (self.second_moment_only or moments.is_solvable):
+            return f"no user has the three {entry}s that the tensor method needs"
+        if users_differ:
+            return "users differ, but not in groups"
+        return "users differ no more than by chance"
 
     def _fit_without_declining_group(
         self,
@@ -325,22 +347,6 @@ class PreferenceAlgorithm(
         model = self.fit(state, analysis, train, rng).model
         score = np.average(model.score_held_out(split), weights=split.entry_weights)
         return len(model), float(score)
-
-
-def explain_one_group(
-    sketch: PreferenceSketch[TotalsT], moments: PreferenceMoments, users_differ: bool
-) -> str:
-    """Say why a fit has only one group. `users_differ` if it is still personal, by its factors."""
-    entry = sketch.entry_noun
-    if not moments.second.weight and not sketch.active.users:
-        return f"the {entry}s name no user, and a taste takes several by one user"
-    if not moments.second.weight:
-        return f"each user has just one {entry}, and a taste takes several"
-    if not moments.is_solvable:
-        return f"no user has the three {entry}s that the tensor method needs"
-    if users_differ:
-        return "users differ, but not in groups"
-    return "users differ no more than by chance"
 
 
 def _check_has_entries(sketch: PreferenceSketch[TotalsT]) -> None:

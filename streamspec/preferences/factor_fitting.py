@@ -107,12 +107,11 @@ def place_groups(
 
 
 def cluster_users(
-    model: RatingFactorModel, users: UserSample, item_weights: Floats, restart_k: int | None = None
+    model: RatingFactorModel, users: UserSample, item_weights: Floats, k: int | None = None
 ) -> RatingFactorModel:
     """Fit the groups' centres and weights by k-means on the users' own factors.
 
-    It starts from the model's centres. With `restart_k`, it also starts afresh from that many
-    clusters, and keeps the better result.
+    It starts afresh from `k` clusters, or else from the model's centres.
     """
     users = users.subsample(GROUP_RATINGS)
     profiles = replace(model, blend_weights=(0.0, 1.0)).infer_profiles(users.histories)
@@ -120,11 +119,11 @@ def cluster_users(
     n_ratings = users.histories.sum_by_user(users.histories.weights)
     point_weights = users.weights * np.minimum(n_ratings, SUFFICIENT_USER_RATINGS)
 
-    starts = [kmeans.assign_to_nearest(points, model.centres)]
-    if restart_k:
-        starts.append(kmeans.init_by_bisection(points, point_weights, restart_k))
-    solutions = [kmeans.run_lloyd(points, point_weights, labels) for labels in starts]
-    centres = min(solutions, key=lambda solution: solution.residual).value
+    if k is None:
+        labels = kmeans.assign_to_nearest(points, model.centres)
+    else:
+        labels = kmeans.init_by_bisection(points, point_weights, k)
+    centres = kmeans.run_lloyd(points, point_weights, labels).value
 
     # Drop the tiny clusters, merge the similar ones, and fit again.
     n_members = np.bincount(kmeans.assign_to_nearest(points, centres), minlength=centres.shape[1])

@@ -20,7 +20,6 @@ from streamspec.preferences.algorithm import (
     FittedGroups,
     PreferenceAlgorithm,
     PreferenceState,
-    explain_one_group,
 )
 from streamspec.preferences.estimator import (
     DEFAULT_MAX_ITEMS,
@@ -86,7 +85,9 @@ class RankingAlgorithm(PreferenceAlgorithm[WinCounts, RankingMixture, RankingSna
             notes.append(f"the items form {n_islands:,} islands that no vote connects")
         if personalised is None and wins.is_all_ties:
             notes.append("every pair of items is tied, so their order is arbitrary")
-        why_one_group = explain_one_group(state.sketch, analysis.moments, personalised is not None)
+        why_one_group = self._explain_one_group(
+            state.sketch, analysis.moments, personalised is not None
+        )
         return FittedGroups(model, residuals, why_one_group, tuple(notes))
 
     def publish(self, state: RankingState, n_seen: int, reason: str) -> RankingSnapshot:

@@ -1,9 +1,10 @@
 """Learn to predict ratings, and find the taste groups among the users.
 
-The second moment of the users' ratings gives the first loadings of a factor model, which is then
-fitted by variational Bayes on a sample of users. The third moment gives the first groups, which
-k-means moves among the users' factors. Held-out users decide how far predictions follow a user's
-groups and own factors.
+The second moment of the users' ratings gives the number of groups and the first loadings of a
+factor model, which is then fitted by variational Bayes on a sample of users. The groups are k-means
+clusters of the users' factors. Without the polish, the loadings stay as they are and the groups
+come from the third moment. Held-out users decide how far predictions follow a user's groups and own
+factors.
 """
 
 from collections.abc import Iterator
@@ -21,7 +22,6 @@ from streamspec.preferences.algorithm import (
     FittedGroups,
     PreferenceAlgorithm,
     PreferenceState,
-    explain_one_group,
 )
 from streamspec.preferences.estimator import (
     DEFAULT_MAX_ITEMS,
@@ -45,6 +45,11 @@ RatingState: TypeAlias = PreferenceState[RatingTotals, RatingFactorModel]
 @dataclass(frozen=True, kw_only=True)
 class RatingAlgorithm(PreferenceAlgorithm[RatingTotals, RatingFactorModel, RatingSnapshot]):
     """The settings and the steps of `RatingRanker`."""
+
+    @property
+    def second_moment_only(self) -> bool:
+        """With the polish, k-means finds the groups as well without a third moment to start it."""
+        return self.polish
 
     def initial_state(self) -> RatingState:
         """Return the state before any rating."""
@@ -70,7 +75,7 @@ class RatingAlgorithm(PreferenceAlgorithm[RatingTotals, RatingFactorModel, Ratin
         elif analysis.estimate:
             model = _fit_without_polish(baseline, analysis.estimate, moment, users)
 
-        why_one_group = explain_one_group(state.sketch, analysis.moments, model is not None)
+        why_one_group = self._explain_one_group(state.sketch, analysis.moments, model is not None)
         if totals.lowest == totals.highest:
             why_one_group = (
                 f"every rating is {totals.lowest:g}, so items are ranked by how many they have. "
@@ -95,9 +100,8 @@ def _fit_with_polish(
     item_weights = analysis.moments.second.item_weights
     train, calibration = users.split_calibration()
     model = fitting.run_variational_bayes(model, train, steps=6).value
-    if analysis.estimate:
-        model = fitting.place_groups(model, analysis.estimate, item_weights)
-        model = fitting.cluster_users(model, train, item_weights, restart_k=analysis.k)
+    if analysis.k > 1:
+        model = fitting.cluster_users(model, train, item_weights, k=analysis.k)
     calibrated = fitting.calibrate_blend(model, calibration.hold_out_items())
     if calibrated is None:
         return Solution(None, "deficient", 0.0)
@@ -142,8 +146,8 @@ class RatingRanker(PreferenceEstimator[RatingTotals, RatingFactorModel, RatingSn
         once in each half-life.
     polish : bool, default True
         Whether to fit the factors by variational Bayes and the groups by k-means, on a sample of
-        users, and to reject a refresh that predicts held-out users worse. The moments then give
-        only the number of groups and the starting points.
+        users, and to reject a refresh that predicts held-out users worse. The second moment
+        then gives the number of groups and the first loadings, and no third moment is kept.
 
         With False, the items' loadings come from the second moment, with one factor fewer than
         there are groups and at most 14, and the groups come from the third. The estimator still
@@ -151,7 +155,7 @@ class RatingRanker(PreferenceEstimator[RatingTotals, RatingFactorModel, RatingSn
         used only to fit the dispersions, and to decide how far predictions follow the groups and
         the factors, if at all.
     device : {"auto", "cpu", "cuda"}, default "auto"
-        Where the moments are solved.
+        Where the third moment is decomposed, with ``polish=False``. The rest runs on the CPU.
     seed : int or None, default 0
         The same seed, records and refreshes give the same model. None draws a seed.
 

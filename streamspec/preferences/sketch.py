@@ -43,12 +43,16 @@ class PreferenceLimits(NamedTuple):
     max_groups: int
     max_users: int
     max_items: int
+    second_moment_only: bool  # whether to do without the spectral method's own sketch
 
 
 @stored("ballot_moments", projected="detail")
 @dataclass(frozen=True)
 class PreferenceMoments:
-    """The second moment, and the spectral method's own sketch, projected on its top directions."""
+    """The second moment, and the spectral method's own sketch, projected on its top directions.
+
+    The projected sketch stays empty for an estimator that needs only the second moment.
+    """
 
     second: ContrastMoment = field(default_factory=ContrastMoment)
     projected: ThirdMoment | PairCooccurrence = field(default_factory=ThirdMoment)
@@ -75,15 +79,19 @@ class PreferenceMoments:
         return PreferenceMoments(projected=type(self.projected)()).reindex(add_items)
 
     def update(
-        self, histories: UserHistories, k: int, rng: np.random.Generator
+        self, histories: UserHistories, limits: PreferenceLimits, rng: np.random.Generator
     ) -> "PreferenceMoments":
-        """Add whole histories, at the ranks that k groups need."""
-        second, projected = self.second, self.projected
+        """Add whole histories, at the ranks that the largest number of groups needs."""
+        second, projected, k = self.second, self.projected, limits.max_groups
+        if limits.second_moment_only:
+            projected = self.clear().projected  # an older file may hold one
         for chunk in histories.iter_chunks(CHUNK_ENTRIES):
             batch = ContrastBatch.from_histories(chunk, len(second.first))
             if not batch.user_weights.any():
                 continue
             second = second.update(batch, sketch_rank(k), rng)
+            if limits.second_moment_only:
+                continue
             basis, dual = second.frame(third_moment_rank(k))
             projected = projected.rotate(basis, dual)
             if isinstance(projected, PairCooccurrence):
@@ -154,9 +162,11 @@ class PreferenceSketch(Generic[TotalsT]):
         is_rare: Mask = (n_users < n_needed) | (n_records < MIN_SHARED_SUPPORT)
         return is_rare
 
-    def compute_moments(self, k: int, rng: np.random.Generator) -> PreferenceMoments:
+    def compute_moments(
+        self, limits: PreferenceLimits, rng: np.random.Generator
+    ) -> PreferenceMoments:
         """Return the moments of all users, active or evicted."""
-        return self.moments.update(self.active.histories, k, rng)
+        return self.moments.update(self.active.histories, limits, rng)
 
     def sample_users(self) -> UserSample:
         """Return a sample of all users, active or evicted."""
@@ -205,7 +215,7 @@ class PreferenceSketch(Generic[TotalsT]):
         anonymous = histories.view(len(batch.users), len(histories))
         active, evicted = active.merge(named, limits.max_users, rng, is_later=True)
         new = replace(new, totals=totals, active=active, item_users=item_users)
-        return new._add_evicted(evicted.concatenate(anonymous), limits.max_groups, rng), union.mine
+        return new._add_evicted(evicted.concatenate(anonymous), limits, rng), union.mine
 
     def merge(
         self, other: Self, limits: PreferenceLimits, rng: np.random.Generator
@@ -223,15 +233,17 @@ class PreferenceSketch(Generic[TotalsT]):
             sample=mine.sample.merge(theirs.sample, MAX_SAMPLE_ENTRIES),
             item_users=mine.item_users.merge(theirs.item_users),
         )
-        return new._add_evicted(evicted, limits.max_groups, rng), union.mine
+        return new._add_evicted(evicted, limits, rng), union.mine
 
-    def _add_evicted(self, evicted: UserHistories, k: int, rng: np.random.Generator) -> Self:
+    def _add_evicted(
+        self, evicted: UserHistories, limits: PreferenceLimits, rng: np.random.Generator
+    ) -> Self:
         """Add complete histories to the moments and to the sample."""
         evicted = evicted.take(evicted.lengths > 1)  # a single entry shows no taste
         if not len(evicted):
             return self
         sample = self.sample.merge(HistorySample.from_histories(evicted), MAX_SAMPLE_ENTRIES)
-        return replace(self, moments=self.moments.update(evicted, k, rng), sample=sample)
+        return replace(self, moments=self.moments.update(evicted, limits, rng), sample=sample)
 
     def _reindex(self, reindexing: Reindexing, items: Vocabulary) -> Self:
         return replace(

@@ -46,7 +46,7 @@ class MomentAnalysis(NamedTuple):
 
     moments: PreferenceMoments
     k: int  # the number of groups that the second moment shows
-    estimate: GroupEstimate | None  # None for one group, or if no user has enough entries
+    estimate: GroupEstimate | None  # None for one group, or if the method's own sketch is empty
 
 
 def solve_moments(
@@ -55,9 +55,9 @@ def solve_moments(
     """Count the groups, and estimate them by the method that the moments were sketched for."""
     second, projected = moments.second, moments.projected
     k = min(max_groups, second.estimate_rank() + 1)
-    device = choose_device(device_name, len(second.first) * k)
     if k == 1 or not moments.is_solvable:
         return MomentAnalysis(moments, k, None)
+    device = choose_device(device_name, len(second.first) * k)
     if isinstance(projected, PairCooccurrence):
         return MomentAnalysis(moments, k, _solve_by_novel_pairs(second, projected, k, device, rng))
     return MomentAnalysis(moments, k, _solve_by_tensor(second, projected, k, device, rng))
