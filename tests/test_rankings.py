@@ -3,12 +3,14 @@
 import itertools
 import tracemalloc
 from copy import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
 from river import evaluate, metrics
 from voting import PlantedGroups, feed, fit
 
+import streamspec
 from streamspec import MixedRankings, RatingRanker
 
 METHODS = ["tensor", "novel_pairs"]
@@ -319,6 +321,22 @@ def test_ratings_of_one_taste_are_offsets_alone():
     model = fit(RatingRanker(), ratings[500:])
     assert len(model.snapshot().ids) == 1
     assert rmse(model, ratings[:500]) < 0.55
+
+
+def test_polished_ratings_keep_no_third_moment_even_from_an_older_file():
+    model = streamspec.load(Path(__file__).parent / "fixtures" / "ratings-state-1.safetensors")
+    assert model._state.sketch.moments.projected.weight > 0
+    ratings = PlantedGroups(2, 6, 0.1).ratings(range(100, 200), interleaved=False)
+    feed(model, ratings[:600]).merge(feed(model.clone(), ratings[600:]))
+    assert set(model.refresh().residuals) == {"polish"}
+    assert model._state.sketch.moments.projected.weight == 0
+    assert len(model.snapshot().ids) == 2
+
+
+def test_factors_are_learnt_from_a_few_users():
+    crowd = PlantedGroups(2, 10)
+    ratings = crowd.ratings(15, 16)
+    assert rmse(fit(RatingRanker(), ratings[60:]), ratings[:60]) < 0.68  # the noise alone is 0.5
 
 
 def test_the_tail_of_the_catalogue_is_predicted_too():

@@ -89,7 +89,7 @@ def test_another_process_and_hash_seed_give_the_same_model(tmp_path):
     script = """
 import sys, voting
 for name in ("tensor", "ratings"):
-    family = voting.Family(name)
+    family = voting.PreferenceVariant(name)
     stream = family.renamed(family.stream(voting.PlantedGroups(), 200), str)
     voting.fit(family.new(), stream).snapshot().sharing_users().save(sys.argv[1] + name)
 """

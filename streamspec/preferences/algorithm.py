@@ -195,7 +195,7 @@ class PreferenceAlgorithm(
         without_declining = None
         if decays and self.polish and n_current == self.k < MAX_GROUPS:
             without_declining = self._fit_without_declining_group(state, users, rng)
-        fitted = without_declining or self.fit(state, analysis, users, rng)
+        fitted = without_declining or self.fit(state, analysis, users)
         model, residuals, why_one_group, notes = fitted
 
         if not (np.isfinite(model.scores).all() and np.isfinite(model.weights).all()):
@@ -221,7 +221,6 @@ class PreferenceAlgorithm(
         state: PreferenceState[TotalsT, PreferenceModelT],
         analysis: MomentAnalysis,
         users: UserSample,
-        rng: np.random.Generator,
     ) -> FittedGroups[PreferenceModelT]:
         """Turn the moment estimate into a model, or fall back on one group."""
 
@@ -274,7 +273,7 @@ class PreferenceAlgorithm(
         max_k = self.k if self.size == "auto" else self.max_k(state)
         widest, users = replace(self, size=max_k), state.sketch.sample_users()
         analysis = widest._analyse_moments(state.sketch, users, rng)
-        k = len(widest.fit(state, analysis, users, rng).model)
+        k = len(widest.fit(state, analysis, users).model)
 
         moment, spectrum = analysis.moments.second, []
         if moment.weight:
@@ -323,7 +322,7 @@ class PreferenceAlgorithm(
         analysis = wider._analyse_moments(state.sketch, users, rng)
         if analysis.k <= self.k:
             return None
-        fitted = wider.fit(state, analysis, users, rng)
+        fitted = wider.fit(state, analysis, users)
         if len(fitted.model) <= self.k:
             return None
         users = users.subsample(TREND_ENTRIES)
@@ -344,7 +343,7 @@ class PreferenceAlgorithm(
         split = test.hold_out_items()
         if not split.is_large_enough:
             return None
-        model = self.fit(state, analysis, train, rng).model
+        model = self.fit(state, analysis, train).model
         score = np.average(model.score_held_out(split), weights=split.entry_weights)
         return len(model), float(score)
 

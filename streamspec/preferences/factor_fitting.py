@@ -22,14 +22,12 @@ from streamspec.solvers.factors import (
 from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, Integers
 
-MIN_PRIOR_COUNT, MAX_PRIOR_COUNT = 0.5, 25.0
 SUFFICIENT_ITEM_RATINGS = 50
 """With this many in the sample, where each user's weight is capped, an item needs no others."""
 SUFFICIENT_USER_RATINGS = 50
 """This many ratings locate a user as well as more would, so k-means weighs no user higher."""
 MAX_BLEND_WEIGHT = 1.3
 MIN_GROUP_VARIANCE = 0.3
-MIN_GROUP_MEMBERS = 3
 MIN_GROUP_DISTANCE, MIN_RELATIVE_DISTANCE = 0.1, 0.25
 """Two groups are merged if their scores differ by less than the first, in standard deviations of
 a rating, or by less than the second times the largest distance between groups."""
@@ -38,19 +36,11 @@ GROUP_RATINGS = 300_000
 
 
 def fit_item_means(totals: RatingTotals) -> RatingFactorModel:
-    """Return the model of the items' means alone, shrunk as an analysis of variance suggests."""
+    """Return the model of the items' means alone."""
     counts, n_ratings = totals.counts, totals.counts.sum()
-    n_rated_items = np.minimum(counts, 1).sum()
     mean = counts @ totals.means / n_ratings
     between, within = counts @ (totals.means - mean) ** 2, totals.scatter.sum()
     std = float(np.sqrt((between + within) / n_ratings))
-
-    # The prior count is the variance within an item over the variance of the items' true means.
-    prior_count = 1.0
-    if std:
-        noise = (within + std**2) / (n_ratings - n_rated_items + 1)
-        signal = max(between - n_rated_items * noise, noise * n_ratings / MAX_PRIOR_COUNT)
-        prior_count = noise * n_ratings / signal
 
     zeros = np.zeros(len(counts))
     model = replace(
@@ -60,7 +50,6 @@ def fit_item_means(totals: RatingTotals) -> RatingFactorModel:
         shrinkage=zeros,
         sample_means=zeros,
         rating_std=max(std, 1e-6 * abs(mean)) or 1.0,
-        prior_count=float(np.clip(prior_count, MIN_PRIOR_COUNT, MAX_PRIOR_COUNT)),
     )
     return model.update_overall(totals)
 
@@ -125,9 +114,7 @@ def cluster_users(
         labels = kmeans.init_by_bisection(points, point_weights, k)
     centres = kmeans.run_lloyd(points, point_weights, labels).value
 
-    # Drop the tiny clusters, merge the similar ones, and fit again.
-    n_members = np.bincount(kmeans.assign_to_nearest(points, centres), minlength=centres.shape[1])
-    centres = centres[:, n_members >= min(MIN_GROUP_MEMBERS, n_members.max())]
+    # Merge the similar clusters, and fit again.
     merged_into = _find_first_similar(model, centres, item_weights)
     labels = merged_into[kmeans.assign_to_nearest(points, centres)]
     solution = kmeans.run_lloyd(points, point_weights, labels)

@@ -42,7 +42,8 @@ class RatingFactorModel(PreferenceModel[RatingTotals]):
     centres: Floats = field(default_factory=lambda: np.zeros((N_FACTORS, 0)))  # (N_FACTORS, k)
     mean: float = 0.0
     rating_std: float = 1.0
-    prior_count: float = 3.0  # an item's mean is shrunk by this many ratings
+    prior_count: float = 3.0
+    """An item's mean is shrunk by this many ratings. Only an older file has another value."""
     rating_range: tuple[float, float] = (0.0, 0.0)
     group_variance: float = 1.0  # of a latent factor, among the users of one group
     blend_weights: tuple[float, float] = (0.0, 1.0)  # of the centres and of a user's own factors

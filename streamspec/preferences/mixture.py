@@ -49,7 +49,7 @@ class RankingMixture(PreferenceModel[WinCounts]):
     shrinkage: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     """For each score, a factor from 0 (it is the overall score) to 1 (it is the group's own)."""
     ridge: float = 1.0  # on the overall scores
-    concentration: float = 1.0  # α0
+    concentration: float = 1.0  # α0; only a model from an older file has another value
     dependence: float = 0.0  # see `estimate_dependence`
     blend_weights: tuple[float, float] = (1.0, 0.0)  # of the groups and of the factors
 

@@ -9,7 +9,6 @@ from scipy.special import expit
 
 from streamspec.preferences.holdout import HeldOutSplit, UserSample
 from streamspec.preferences.mixture import (
-    MAX_DEPENDENCE,
     RankingMixture,
     compute_residual_cells,
     discount_votes,
@@ -31,8 +30,6 @@ SCORE_PRIOR_COUNT = 10
 
 EM_MOMENTUM = 0.5
 MIN_GROUP_RIDGE, MAX_GROUP_RIDGE = 0.05, 1.0
-MAX_DEPENDENT_CONCENTRATION = 1.0
-"""The largest α0 for votes that are heavily discounted, which a stronger prior would swamp."""
 MIN_REORDERING_VOTES = 30
 """Kemeny's order is tried only with this many votes on each item in each group."""
 
@@ -87,7 +84,6 @@ def init_groups(
         factors=None,
         shrinkage=shrinkage,
         ridge=baseline.ridge,
-        concentration=estimate.concentration,
     )
 
 
@@ -121,10 +117,7 @@ def fit_dependence(model: RankingMixture, users: UserSample) -> RankingMixture:
     histories, groups = users.subsample(DEPENDENCE_VOTES).histories, model.drop_factors()
     probabilities = groups.predict_probabilities(groups.infer_profiles(histories), histories)
     dependence = estimate_dependence(histories, probabilities, len(model.overall))
-    concentration = model.concentration
-    if dependence > MAX_DEPENDENCE / 2:
-        concentration = min(concentration, MAX_DEPENDENT_CONCENTRATION)
-    return replace(model, dependence=dependence, concentration=concentration)
+    return replace(model, dependence=dependence)
 
 
 def run_em(model: RankingMixture, users: UserSample, steps: int) -> MixtureEmResult:

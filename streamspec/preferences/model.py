@@ -105,14 +105,12 @@ class PreferenceModel(ByFields, abc.ABC, Generic[TotalsT]):
 PreferenceModelT = TypeVar("PreferenceModelT", bound=PreferenceModel[Any])
 
 
-def init_loadings(moment: ContrastMoment, rng: np.random.Generator) -> Floats:
-    """Return item loadings, (n_items, N_FACTORS), from which to fit a factor model.
+def init_loadings(moment: ContrastMoment) -> Floats:
+    """Return the moment's principal directions at a standard size, (n_items, at most N_FACTORS).
 
-    They are the moment's principal directions at a standard size, and small random ones if it
-    has too few.
+    From these, variational Bayes needs a few steps where it would need tens from random loadings.
     """
     principal, weights = moment.compute_loadings(N_FACTORS), moment.item_weights
     size = np.sqrt(np.mean(weights @ principal**2) / (weights.sum() + 1e-300)) + 1e-300
-    loadings = rng.normal(0, INITIAL_LOADING_SIZE / 5, (len(principal), N_FACTORS))
-    loadings[:, : principal.shape[1]] = principal * (INITIAL_LOADING_SIZE / size)
+    loadings: Floats = principal * (INITIAL_LOADING_SIZE / size)
     return loadings

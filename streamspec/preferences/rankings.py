@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
 from river import base
 
 from streamspec.core.clock import HalfLife, Time
@@ -53,11 +52,7 @@ class RankingAlgorithm(PreferenceAlgorithm[WinCounts, RankingMixture, RankingSna
         return PreferenceState(sketch, RankingMixture.empty())
 
     def fit(
-        self,
-        state: RankingState,
-        analysis: MomentAnalysis,
-        users: UserSample,
-        rng: np.random.Generator,
+        self, state: RankingState, analysis: MomentAnalysis, users: UserSample
     ) -> FittedGroups[RankingMixture]:
         """Fit the overall ranking, and the groups if they predict held-out users better."""
         wins, moment = state.sketch.totals, analysis.moments.second
@@ -67,7 +62,7 @@ class RankingAlgorithm(PreferenceAlgorithm[WinCounts, RankingMixture, RankingSna
         if analysis.estimate:
             start = fitting.init_groups(baseline, analysis.estimate, moment, wins)
             if self.polish:
-                solution = _fit_with_polish(start, users, init_loadings(moment, rng))
+                solution = _fit_with_polish(start, users, init_loadings(moment))
                 personalised, residuals = solution.value, {"polish": solution.residual}
             else:
                 personalised = _fit_without_polish(start, users)

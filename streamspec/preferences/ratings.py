@@ -57,11 +57,7 @@ class RatingAlgorithm(PreferenceAlgorithm[RatingTotals, RatingFactorModel, Ratin
         return PreferenceState(sketch, RatingFactorModel.empty())
 
     def fit(
-        self,
-        state: RatingState,
-        analysis: MomentAnalysis,
-        users: UserSample,
-        rng: np.random.Generator,
+        self, state: RatingState, analysis: MomentAnalysis, users: UserSample
     ) -> FittedGroups[RatingFactorModel]:
         """Fit the items' means, and factors and groups if they predict held-out users better."""
         totals, moment = state.sketch.totals, analysis.moments.second
@@ -69,7 +65,7 @@ class RatingAlgorithm(PreferenceAlgorithm[RatingTotals, RatingFactorModel, Ratin
 
         model, residuals = None, {}
         if self.polish and len(moment.values):
-            start = fitting.init_factor_model(baseline, init_loadings(moment, rng))
+            start = fitting.init_factor_model(baseline, init_loadings(moment))
             solution = _fit_with_polish(start, analysis, users)
             model, residuals = solution.value, {"polish": solution.residual}
         elif analysis.estimate:

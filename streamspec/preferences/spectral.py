@@ -20,10 +20,9 @@ from streamspec.solvers.simplex import simplex_least_squares
 from streamspec.solvers.unmixing import Moments, unmix
 from streamspec.types import Floats, Sparse, float32
 
-POWER_METHOD_STARTS = 3
 MIN_GROUP_USERS = 2
 """One eccentric user can dominate a third moment, and is not a group."""
-MIN_CONCENTRATION, MAX_CONCENTRATION = 0.1, 3.0
+MAX_CONCENTRATION = 3.0
 """Real tastes are nearly Gaussian, which a huge α0 would fit with groups that nobody is near."""
 PAIR_PRIOR_COUNT = 2.0
 """A pair's row is shrunk to the centre by this many votes, or noise would make rare ones novel."""
@@ -37,7 +36,6 @@ class GroupEstimate(NamedTuple):
     rates: Floats
     """A group's mean contrast for an item, (n_items, k). For votes it is 2 P(win) - 1."""
     weights: Floats  # (k,)
-    concentration: float  # α0 of the users' Dirichlet law
     residuals: dict[str, float]  # by solver
 
 
@@ -71,19 +69,18 @@ def _solve_by_tensor(
     # The mean is kept exactly, so only the groups' offsets from it come through the basis.
     mean_rates = second.to_rates((second.first / second.weight)[:, None])
     for n_groups in range(k, 1, -1):
-        starts = device.put(rng.standard_normal((POWER_METHOD_STARTS, n_groups)))
-        solution = unmix(on_device, starts, None)
+        start = device.put(rng.standard_normal((1, n_groups)))
+        solution = unmix(on_device, start, None)
         if solution.value.parameter > MAX_CONCENTRATION:
-            solution = unmix(on_device, starts, MAX_CONCENTRATION)
+            solution = unmix(on_device, start, MAX_CONCENTRATION)
         coordinates, weights = map(to_host, solution.value[:2])
         if weights.min() * second.n_effective_users >= MIN_GROUP_USERS:
             offsets = third.basis @ (coordinates - (coordinates @ weights)[:, None])
             rates = mean_rates + second.to_rates(offsets)
-            concentration = max(solution.value.parameter, MIN_CONCENTRATION)
-            return GroupEstimate(rates, weights, concentration, {"power": solution.residual})
+            return GroupEstimate(rates, weights, {"power": solution.residual})
     # The third moment is all noise, so the users are taken to lie evenly along the main axis.
     rates = mean_rates + second.compute_loadings(1) * [-1.4, 1.4]
-    return GroupEstimate(rates, np.full(2, 0.5), 1.0, {})
+    return GroupEstimate(rates, np.full(2, 0.5), {})
 
 
 def _solve_by_novel_pairs(
@@ -124,7 +121,7 @@ def _solve_by_novel_pairs(
     votes = to_host(shares.value) * cooccurrence.counts[:, None]
     rates = [_compute_rates(_compute_margins(cooccurrence, column)) for column in votes.T]
     residuals = {"anchors": anchors.residual, "simplex": shares.residual}
-    return GroupEstimate(np.column_stack(rates), votes.sum(axis=0) / votes.sum(), 1.0, residuals)
+    return GroupEstimate(np.column_stack(rates), votes.sum(axis=0) / votes.sum(), residuals)
 
 
 def _whiten_rows(second: ContrastMoment, cooccurrence: PairCooccurrence, k: int) -> Floats:

@@ -3,7 +3,8 @@
 After Lim and Teh, "Variational Bayesian Approach to Movie Rating Prediction". A cell is the inner
 product of its user's vector and its item's, plus noise. Coordinate 0 is fixed at 1 for every user,
 so there each item has an offset. Coordinate 1 is fixed at 1 for every item, so there each user has
-one. The other coordinates are the latent factors. The variances of the priors are learnt.
+one. The other coordinates are the latent factors. Each coordinate's prior variance is learnt, so
+factors that the data does not need fade (automatic relevance determination).
 """
 
 from collections.abc import Callable
@@ -115,7 +116,7 @@ def refine_factors(
         noise = max(squared_error / n_cells, MIN_VARIANCE)
         change = abs(noise / model.noise - 1)
         item_prior, user_prior = _estimate_prior(items), _estimate_prior(users)
-        item_prior[LATENT] = max(item_prior[LATENT].mean(), MIN_LOADING_VARIANCE)
+        item_prior[LATENT] = np.maximum(item_prior[LATENT], MIN_LOADING_VARIANCE)
         user_prior[LATENT] = model.user_prior[LATENT]  # only one side's scale is identifiable
         model = GaussianFactors(replace(items, prior=item_prior), user_prior, noise)
     return Solution(model, "solved" if change < 1e-3 else "inexact", change)
