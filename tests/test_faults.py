@@ -136,7 +136,9 @@ def broken_gpu(monkeypatch):
 @pytest.mark.usefixtures("broken_gpu")
 def test_auto_falls_back_to_the_cpu_once_and_loses_nothing(name, caplog):
     stream, kind = records(name, 2000 if "Rank" in name else 300), getattr(streamspec, name)
-    assert_same(*(learnt(kind(3, device=each), stream).snapshot() for each in ("auto", "cpu")))
+    settings = {"polish": False} if name == "RatingRanker" else {}  # its polish needs no GPU
+    models = (kind(3, device=each, **settings) for each in ("auto", "cpu"))
+    assert_same(*(learnt(model, stream).snapshot() for model in models))
     assert caplog.text.count("the GPU is full") == 1
 
 
