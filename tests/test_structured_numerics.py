@@ -73,10 +73,10 @@ def test_the_expansion_margin_is_that_of_the_worst_set(seed):
 
 
 @pytest.mark.parametrize("stretches", [[1], [0.4, 1, 1.6]])
-def test_exact_moments_give_the_network_and_the_multiplier(device, concatenate_ranges):
+def test_exact_moments_give_the_network_and_the_multiplier(device, stretches):
     weights = np.array([[0, 0, 0.5, 0], [0.7, 0, 0, -0.3], [0, 0, 0, 0], [0, 0, 0.4, 0]])
     own = np.array(list(product([1, 1, 6], [2, 2, 2, 9], [0, 0, 1, 8], [1, 2, 7])))
-    rates = np.vstack([s * own @ np.linalg.inv(np.eye(4) - weights).T for s in concatenate_ranges])
+    rates = np.vstack([s * own @ np.linalg.inv(np.eye(4) - weights).T for s in stretches])
     sums = (
         np.einsum(p, *[rates] * (n + 1))
         for n, p in enumerate(["ni->i", "ni,nj->ij", "ni,nj,nk->ijk"])
@@ -85,7 +85,7 @@ def test_exact_moments_give_the_network_and_the_multiplier(device, concatenate_r
     found, _, _, square, cube = (to_host(part)[0] for part in solution.value)
     np.testing.assert_allclose(found, weights, atol=5e-3)
     assert (square, cube) == pytest.approx(
-        [np.mean(np.power(concatenate_ranges, n)) for n in (2, 3)], rel=0.01
+        [np.mean(np.power(stretches, n)) for n in (2, 3)], rel=0.01
     )
 
 
