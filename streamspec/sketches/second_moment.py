@@ -141,8 +141,7 @@ class SecondMoment(LowRank):
         def term(scale: Floats) -> Term:
             return OperatorTerm(partial(times, scale))
 
-        # Symbols are so many that the noise is close to the signal, which takes a further step.
-        return self._add(sums, term, counts, pair_weights, rank, rng, min_steps=1)
+        return self._add(sums, term, counts, pair_weights, rank, rng)
 
     def merge(self, other: "SecondMoment", rank: int) -> "SecondMoment":
         """Add a sketch over the same words."""
@@ -165,7 +164,6 @@ class SecondMoment(LowRank):
         pair_weights: Floats,
         rank: int,
         rng: np.random.Generator,
-        min_steps: int = 0,
     ) -> "SecondMoment":
         """Add a batch by subspace iteration, given its sums and its matrix for any word scales."""
         totals, squares = self.totals + batch.totals, self.squares + batch.squares
@@ -178,7 +176,7 @@ class SecondMoment(LowRank):
         mixes *= float32(np.sqrt(pair_weights))[:, None]
         probes = float32(counts.T @ mixes / float32(spread)[:, None])
         lacks_basis = 2 * len(self.values) < rank
-        steps = 2 if lacks_basis else max(int(is_novel), min_steps)
+        steps = 2 if lacks_basis else int(is_novel)
         basis, values = self._add_term(term(1 / spread), spread, probes, rank, steps)
         documents, variance = self.documents + batch.documents, self.variance + batch.variance
         return SecondMoment(basis, spread, values, totals, squares, documents, variance)

@@ -17,8 +17,6 @@ MAX_RESTARTS, RESTART_GAIN = 4, 0.97
 """The weakest vector is restarted so often at most, while that cuts the residual to this share."""
 SHIFT = 0.3
 """Part of the old vector is kept in each power step, so that none can overshoot."""
-JITTER = 0.05
-"""Two starts that reached one maximum could otherwise never part."""
 RIDGE = 1e-4
 
 
@@ -32,9 +30,8 @@ def rank_one_vectors(matrices: Array, weights: Array, starts: Array) -> Solution
     xp, k = array_namespace(matrices, starts), matrices.shape[0]
     maxima = _find_maxima(matrices, starts)
     picks = independent_columns(unit_columns(_coordinates(matrices, maxima)), k)
-    jittered = xp.take(maxima, picks, axis=1) + JITTER * unit_columns(starts[:, :k])
     weighted = matrices * weights[:, None, None]
-    best = _fit_jointly(weighted, unit_columns(jittered))
+    best = _fit_jointly(weighted, xp.take(maxima, picks, axis=1))
     for _ in range(MAX_RESTARTS):
         other = _fit_jointly(weighted, _restart_weakest(weighted, best.value, starts[:, :k]))
         if other.residual > RESTART_GAIN * best.residual:

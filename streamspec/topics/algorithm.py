@@ -197,10 +197,6 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         n_directions = min(sketch_rank(self.k), len(state.corpus.pairs.values))
         return min(max(self.k, n_directions), self.max_topics, self.max_vocabulary)
 
-    def max_suggested_k(self, state: StateT) -> int:
-        """Return the most topics that `suggest_k` considers."""
-        return min(self.max_k(state), self.auto_k) if self.size == "auto" else self.max_k(state)
-
     def resize(self, state: StateT, k: int, context: Context) -> tuple[Self, StateT]:
         """Return the algorithm for k topics, and the state with candidates for as many anchors."""
         algorithm = replace(self, size=k)
@@ -219,8 +215,9 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
             algorithm, resized = self.resize(blank, k, context)
             return algorithm.run_trial(resized, context, rng)
 
-        max_k = self.max_suggested_k(state)
-        current_k = len(state.topics) if self.size == "auto" else 0
+        max_k, current_k = self.max_k(state), 0
+        if self.size == "auto":
+            max_k, current_k = min(max_k, self.auto_k), len(state.topics)
         return select_k(corpus.pairs, corpus.rank, corpus.extremes, max_k, current_k, run_trial)
 
     # Parts for `propose`, `validate` and `publish`

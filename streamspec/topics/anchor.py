@@ -50,7 +50,7 @@ def split_by_anchors(
 def find_anchor_topics(
     corpus: DocumentSketch[Any], k: int, device: Device, steps: int = SIMPLEX_STEPS_BEFORE_EM
 ) -> tuple[Topics, dict[str, float]]:
-    """Solve for a few more than k anchors, and return the k heaviest topics and the residuals."""
+    """Find up to k anchors, and return their topics, the heaviest first, and the residuals."""
     rows, totals = corpus.pairs.rows(corpus.count_anchors(k)), corpus.pairs.totals
     counts, residuals = split_by_anchors(rows, totals, corpus.extremes, steps, device)
     return Topics.from_heaviest(counts, k, totals), residuals

@@ -34,9 +34,9 @@ from streamspec.topics.parameters import Topics, mix_concentration, mix_correlat
 from streamspec.topics.refine import (
     cluster_sample,
     count_clusterings,
+    inherit_prior,
     limit_step,
     run_em,
-    warm_start,
 )
 from streamspec.topics.replacement import find_drifting, replace_weakest
 from streamspec.topics.selection import TrialScore
@@ -46,6 +46,8 @@ from streamspec.types import Floats, Integers
 
 SAMPLE_ENTRIES_PER_TOPIC, MIN_SAMPLE_ENTRIES, MAX_SAMPLE_ENTRIES = 50_000, 1_200_000, 6_000_000
 MAX_SMALL_MODEL_TOPICS = 10
+START_SMOOTHING = 0.1
+"""The share of the unigram that is mixed into a start, since EM is slow to leave a zero."""
 SPARE_TOPICS = 3
 """Without a place for each, a solve would blend a new subject into an old one."""
 
@@ -164,7 +166,7 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         device: Device,
         rng: np.random.Generator,
     ) -> Solution[Topics]:
-        """Run EM on the sample, from a start that stays closer to the estimate if the model fits.
+        """Run EM on the sample, under the prior that the moments show if the model fits.
 
         The model fits if the spectrum shows that there are no more topics than were asked for.
         """
@@ -185,13 +187,11 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             # A wide search is needed only once, and not by a refresh that another will soon follow.
             if is_provisional or (len(current) == k and not context.replaces_provisional):
                 n_clusterings = 1
-            clusters = cluster_sample(sample, spectral, current, k, n_clusterings, rng)
-            start = clusters.smooth_with_unigram(0.05)
+            start = cluster_sample(sample, spectral, current, k, n_clusterings, rng)
         else:
-            mean_length = float(totals.sum()) / corpus.documents
-            start = warm_start(spectral.deduplicate(), current, 0.05 if fits else 0.3, mean_length)
+            start = inherit_prior(spectral.deduplicate(), current)
         return run_em(
-            start,
+            start.smooth_with_unigram(START_SMOOTHING),
             sample,
             totals,
             device,
@@ -206,7 +206,7 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         """Solve afresh for a few more topics, and let in those that clearly beat an old one."""
         corpus, old = state.corpus, state.topics
         larger, blank = self.resize(state, min(self.k + SPARE_TOPICS, self.max_k(state)), context)
-        blank = replace(blank, topics=old.take(np.arange(0)))  # so that there is no warm start
+        blank = replace(blank, topics=old.take(np.arange(0)))  # so that nothing is inherited
         estimate = larger._fit(blank, context._replace(is_provisional=True), device, rng)
         new = estimate.state.topics.deduplicate()
         kept, leaving = replace_weakest(old, new, state.tracker, corpus.sample, self.k)
@@ -227,7 +227,7 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         """Solve quickly for `self.k` topics, and score them on the validation set."""
         corpus = state.corpus
         device = self.choose_device(len(corpus.totals) * self.k)
-        start = self.solve_for_trial(corpus, device).smooth_with_unigram(0.1)
+        start = self.solve_for_trial(corpus, device).smooth_with_unigram(START_SMOOTHING)
         topics = run_em(start, corpus.sample, corpus.totals, device, rng).value
         scores = self.score(topics, corpus.validation)
         return TrialScore(len(topics), score_per_token(scores, corpus.validation))

@@ -27,8 +27,6 @@ PRIOR_SHARE = 0.05
 """Where the topics do not explain everything, the prior weighs this share of a mean document."""
 MAX_START_COUNT = 3.0
 """The pseudo-count of the start, for a word of which the sample holds only some occurrences."""
-WARM_START_WEIGHT, WARM_START_LENGTH = 0.5, 40
-"""Shorter documents get less of the old topics, since every further pass of EM overfits them."""
 
 CLUSTERING_BUDGET, PROVISIONAL_CLUSTERING_BUDGET = 8e6, 3e5
 """For all runs of k-means together. Each costs (entries + 8 for each document) · topics."""
@@ -101,19 +99,12 @@ def limit_step(spectral: Topics, refined: Topics, pairs: SecondMoment) -> Topics
     return spectral.interpolate(refined, min(0.5, step))
 
 
-def warm_start(new: Topics, old: Topics, smoothing: float, mean_length: float) -> Topics:
-    """Blend each new topic with the old one that it continues, which has been refined already.
-
-    EM is slow to leave a zero, so the share `smoothing` of the unigram is mixed in first.
-    """
-    word_topic, alpha = new.smooth_with_unigram(smoothing).word_topic, new.alpha.copy()
+def inherit_prior(new: Topics, old: Topics) -> Topics:
+    """Give each new topic the Dirichlet weight that EM has fitted for the one it continues."""
     predecessors = match_signatures(old.signatures, new.signatures)
-    is_matched = predecessors >= 0
-    if is_matched.any():  # in whole arrays, since indexing by column is several times slower
-        blend = float32(WARM_START_WEIGHT * min(1, mean_length / WARM_START_LENGTH) * is_matched)
-        word_topic += blend * (old.word_topic.take(predecessors, axis=1) - word_topic)
+    alpha, is_matched = new.alpha.copy(), predecessors >= 0
     alpha[is_matched] = old.alpha[predecessors[is_matched]]
-    return replace(new, word_topic=word_topic, alpha=alpha)
+    return replace(new, alpha=alpha)
 
 
 def count_clusterings(sample: Reservoir, k: int, is_provisional: bool) -> int:

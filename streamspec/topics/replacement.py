@@ -33,7 +33,6 @@ rising, it must add this many times as much."""
 MIN_DOCUMENT_SHARE = 0.1
 """A topic is taken to make no difference to a document of which it has less than this share."""
 MIN_RESTORATION_GAIN = 0.05
-MAX_FAILED_CANDIDATES = 5
 
 
 def origin_similarity(tracker: ComponentTracker, topics: Topics) -> Floats:
@@ -128,7 +127,8 @@ def replace_weakest(
     """Let single topics of a new solve into a model, each in place of the least useful old one.
 
     Real text has many sets of topics of about one quality, so a new solve differs from the last
-    even if the stream has not changed. Only a topic that explains clearly more is let in.
+    even if the stream has not changed. Only a topic that explains clearly more is let in. The
+    candidates are tested from the most useful down, until one fails.
 
     The result is the topics that stay, and those that leave. The documents of the latter are still
     in the sample, and EM must not blend them into the others.
@@ -144,7 +144,7 @@ def replace_weakest(
     gains = _removal_losses(pool, documents, columns).sum(axis=1)
     trends = np.array([trend(shares[:, j], sample.weights) for j in columns])
     factors = np.where(trends > 1, 1, REPLACEMENT_FACTOR)
-    leaving, n_failed = candidates.take(np.flatnonzero(trends < 1)), 0
+    leaving = candidates.take(np.flatnonzero(trends < 1))
     for i in np.argsort(-gains / factors):
         if trends[i] < 1:
             continue
@@ -154,10 +154,8 @@ def replace_weakest(
         is_expected = has_place and np.sum(~kept.is_quiet) < len(new)
         lead = losses[-1] if is_expected else losses[-1] - factors[i] * losses[weakest]
         if lead.sum() <= REPLACEMENT_STANDARD_ERRORS * np.linalg.norm(lead):
-            n_failed += 1
-            if n_failed == MAX_FAILED_CANDIDATES:
-                break
-        elif has_place:
+            break
+        if has_place:
             kept = pool
         else:
             kept = pool.take(np.delete(np.arange(len(pool)), weakest))

@@ -33,8 +33,6 @@ from streamspec.types import Floats, Sparse
 VALIDATION_SHARE, MAX_VALIDATION_ENTRIES = 0.02, 150_000
 MAX_TRIAL_ENTRIES, TRIAL_FOLDS, MIN_HELD_OUT_DOCUMENTS = 400_000, 6, 10
 """The trials that select k use a subsample of this size, and hold out one of its folds."""
-SPARE_ANCHORS = 3
-"""Spare anchors are found, so that no topic is wasted on a duplicate or a small clique."""
 
 TriplesT = TypeVar("TriplesT", bound=ThirdMoment | RateMoments)
 
@@ -178,7 +176,7 @@ class CountSketch(WordSketch):
 
     def count_anchors(self, k: int) -> int:
         """Return the number of anchors to look for, when k topics are wanted."""
-        return min(k + SPARE_ANCHORS, self.rank.max_k, len(self.pairs.values))
+        return min(k, self.rank.max_k, len(self.pairs.values))
 
     def update_extremes(self, config: SketchConfig, rng: np.random.Generator) -> Self:
         """Find the candidates for anchors."""

@@ -24,7 +24,7 @@ from streamspec.topics.algorithm import DEFAULT_VOCABULARY, TopicEstimate, Topic
 from streamspec.topics.anchor import find_anchor_topics
 from streamspec.topics.bag_of_words import BagOfWordsAlgorithm
 from streamspec.topics.estimator import BagOfWordsEstimator
-from streamspec.topics.parameters import Topics
+from streamspec.topics.parameters import MIN_CONCENTRATION, Topics
 from streamspec.topics.sketch import DocumentSketch
 from streamspec.topics.snapshot import NonDirichletSnapshot, TopicSnapshot, fields_of
 
@@ -34,7 +34,6 @@ PRIORS = {
     "stable": Stable(),
     "inverse_gaussian": InverseGaussian(),
 }
-POWER_METHOD_STARTS = 3
 SKEW_TOLERANCE = 1.05
 
 TensorState: TypeAlias = TopicState[DocumentSketch[ThirdMoment]]
@@ -76,14 +75,14 @@ class TensorAlgorithm(BagOfWordsAlgorithm[TensorState]):
             raise Unsolvable("the third moment needs documents of three words or more")
         family, is_single = PRIORS[self.prior], self.prior == "single"
         moments = Moments(*map(device.put, triples.moments()))
-        starts = device.put(rng.standard_normal((POWER_METHOD_STARTS, k)))
-        solution = unmix(moments, starts, 0.0 if is_single else self.prior_parameter, family)
+        probe = device.put(rng.standard_normal((1, k)))
+        solution = unmix(moments, probe, 0.0 if is_single else self.prior_parameter, family)
         coordinates, weights, parameter, skew = solution.value
 
         word_topic, weights = np.maximum(triples.basis @ to_host(coordinates), 0), to_host(weights)
         counts = word_topic * (weights * n_tokens / (word_topic.sum(axis=0) + 1e-200))
         concentration = family.concentration(parameter)
-        alpha = weights if is_single else weights * max(concentration, 0.01 * k)
+        alpha = weights if is_single else weights * max(concentration, MIN_CONCENTRATION)
         topics = Topics.from_counts(counts, TopicPrior(alpha, is_single))
         solved = replace(state, topics=topics, prior_parameter=parameter)
         remark = self._remark_on_prior(solved, skew)

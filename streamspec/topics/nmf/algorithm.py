@@ -101,10 +101,6 @@ class NmfAlgorithm(TopicAlgorithm[NmfState, NmfSnapshot]):
             raise Unsolvable("no features have occurred together yet, more than by chance")
         return n_anchors
 
-    def max_suggested_k(self, state: NmfState) -> int:
-        """Return the most components that `suggest_k` considers."""
-        return self.k if self.size == "auto" else self.max_k(state)
-
     def propose(
         self, state: NmfState, context: Context, rng: np.random.Generator
     ) -> Proposal[NmfState]:

@@ -123,8 +123,8 @@ class NmfFitter:
     def fit(self, start: Floats, is_frozen: Mask, k: int) -> Solution[NmfComponents]:
         """Fit up to k components. Those that `start` lacks, or loses, start from residuals."""
         fit, steps = self.alternate(start, is_frozen, 2), self._count_steps(k)
-        # Two rounds fill every place. The last adds none, and is needed only if some have died.
-        for n_wanted, n_steps in ((k, steps // 4), (k, steps), (0, steps // 4)):
+        # The first round fills every place. The second is needed only if some have died since.
+        for n_wanted, n_steps in ((k, steps), (0, steps // 4)):
             is_kept = _are_useful(fit.value) | is_frozen
             if not n_wanted and (is_kept.all() or not is_kept.any()):
                 break

@@ -29,6 +29,8 @@ REAL_ROW_SUM = 1e6
 """Real values are scaled up to this sum, so that the allowance for counting noise vanishes."""
 MIN_POISSON_VARIANCE = 0.85
 """Whole numbers are not counts if the moment leaves them less than this of a Poisson variance."""
+SPARE_ANCHORS = 3
+"""The heaviest k of a few more components are a better start under an l1 penalty."""
 
 
 @stored("nmf_rows", validation="judges", norm_histogram="sizes")
@@ -99,6 +101,10 @@ class NmfSketch(CountSketch):
         sample = replace(self.sample, rows=fill_gaps(self.sample.rows))
         rank = estimate_rank(self.pairs, sample, self.vocabulary, self.documents, config.rank, rng)
         return replace(self, estimated_rank=rank)
+
+    def count_anchors(self, k: int) -> int:
+        """Return the number of anchors to look for, when k components are wanted."""
+        return super().count_anchors(k + SPARE_ANCHORS)
 
     def max_rank_of_counts(self) -> int | None:
         """Return the most components that are not just Poisson noise, or None if not counts."""
