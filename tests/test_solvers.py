@@ -207,6 +207,11 @@ def regression(rng, degree, collinear, d=3, n=3000):
     return problem, np.einsum(["hi,hj", "hi,hj,hk"][degree - 2], *[lines] * degree) / 2
 
 
+def test_nuclear_regression_reports_that_a_few_steps_are_too_few(rng):
+    problem, _ = regression(rng, 2, False)
+    assert tensor_regression.nuclear(problem, 1.0, steps=2).status == "inexact"
+
+
 @pytest.mark.parametrize("degree", [2, 3])
 @pytest.mark.parametrize(("penalty", "collinear"), [(0.01, False), (1.0, False), (0.1, True)])
 def test_nuclear_regression_matches_cvxpy(device, rng, degree, penalty, collinear):

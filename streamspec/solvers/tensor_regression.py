@@ -46,7 +46,7 @@ def nuclear(problem: Regression, penalty: float, steps: int = 1000) -> Solution[
         left, values, right = xp.linalg.svd(tensor + dual, full_matrices=False)
         low_rank = (left * xp.maximum(values - penalty / rho, 0.0)) @ right
         dual = dual + tensor - low_rank
-        if step % CHECK_EVERY == 0:
+        if step % CHECK_EVERY == 0 or step == steps:
             primal_residual = float(xp.linalg.vector_norm(low_rank - tensor)) / scale
             dual_residual = float(xp.linalg.vector_norm(low_rank - previous)) / scale
             residual = max(primal_residual, dual_residual)
