@@ -74,6 +74,12 @@ def test_the_moment_estimate_needs_neither_gaussian_features_nor_equal_noise():
     assert laws.error(fit_experts(laws.rows(len(x), x=x), polish=False)) < 0.12
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_the_moments_find_wide_experts_from_few_rows(seed):
+    truth = PlantedExperts(60, 4, seed=seed)
+    assert truth.error(fit_experts(truth.rows(1800), n_experts=4, refresh_every=10**6)) < 0.05
+
+
 def test_collinear_powers_of_one_variable():
     for seed in (0, 2, 3):  # with seed 1, two of the curves are the same within the noise
         laws = PlantedExperts(3, seed=seed)

@@ -7,8 +7,8 @@ takes these steps, which `_solve` has in order:
 1. Take the moments of r² and r³ against z, which the sketch has summed over the whole stream.
 2. Regress them on z⊗z and z⊗z⊗z, under low rank. That gives Σ π δδᵀ and Σ π δ⊗δ⊗δ.
 3. Whiten the latter by the former. The tensor power method then gives the δs and the weights π.
-4. Run EM on a sample of rows from those estimates, the current experts and random starts. Local
-   moves choose the number of experts, and whether they have a gate.
+4. Run EM on a sample of rows from that estimate, from the current experts and from one line. There
+   are no random starts. Local moves choose the number of experts, and whether they have a gate.
 
 The engine adopts the result unless it is clearly worse on the validation set. Between refreshes,
 each flush is a step of online EM.

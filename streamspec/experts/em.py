@@ -164,14 +164,6 @@ class SampleEM:
             fit = self.evaluate(ExpertParams.without_gate(params.lines, noise, weights))
         return fit
 
-    def fit_missing_noise(self, fit: SampleFit) -> SampleFit:
-        """Fit the noise that missing values add, and leave all else alone."""
-        if len(self.data.indicators):
-            for _ in range(STEPS_PER_ROUND):
-                params = update_missing_noise(fit.params, fit.posterior, self.data)
-                fit = self.evaluate(params, fit.dof)
-        return fit
-
     def step(self, fit: SampleFit) -> SampleFit:
         """Take one step of EM, with one Newton step for the gate."""
         params, posterior = fit.params, fit.posterior

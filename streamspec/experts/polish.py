@@ -4,7 +4,6 @@ Once the stream has outgrown the sample, a part of the sample is a validation se
 sees. Until then every row is needed for the fit, and no proposal is rejected.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from streamspec.core.tracking import RECENT_WEIGHTS, trend
 from streamspec.experts.em import SQUARED_ERROR_WEIGHT, SampleEM, SampleFit, squared_errors
 from streamspec.experts.online import OnlineMixture
-from streamspec.experts.search import MAX_LOW_RANK, MixtureSearch
+from streamspec.experts.search import MixtureSearch
 from streamspec.experts.sketch import RegressionSketch
 from streamspec.experts.spectral import MomentEstimates
 from streamspec.solvers.mixture_regression import ExpertParams, WeightedPoints, e_step
@@ -22,8 +21,6 @@ VALIDATION_EVERY = 8
 """One sampled row in so many is in the validation set."""
 HOLD_OUT_EVERY = 7
 """One sampled row in so many is held out to compare numbers of experts."""
-MIN_GAIN_OVER_REFIT = 3.0
-"""Nats by which another optimum must beat that of the current experts."""
 MIN_GAIN_OVER_LINE = 0.02
 """Nats a row by which a doubtful model must beat the least-squares line."""
 
@@ -36,7 +33,7 @@ def polish_estimates(
     has_half_life: bool,
     rng: np.random.Generator,
 ) -> OnlineMixture | None:
-    """Search by EM from the moment estimates and the current experts, and fit a gate if it helps.
+    """Search by EM from the moments' estimate and the current experts, and fit a gate if it helps.
 
     The current experts stay, with all that they learnt online, unless others fit the sample better
     than overfitting could explain. The result is None if the least-squares line is enough.
@@ -45,20 +42,16 @@ def polish_estimates(
     survivors: list[SampleFit] = []
     if has_half_life and current and len(current) == k:
         em, survivors = _exclude_ending_regime(sketch, em, current, rng)
-    starts = [em.evaluate(em.single_expert), *survivors, *_best_fits(em, estimates.from_slopes, 2)]
-    if sketch.line.rank <= max(MAX_LOW_RANK, k):
-        starts += _best_fits(em, estimates.from_guessed_noise, 2)
+    starts = [em.evaluate(em.single_expert), *survivors, *_spectral_start(em, estimates)]
     search = MixtureSearch(em, k, rng)
 
     active = current.take(np.flatnonzero(current.counts >= 1)) if current else None
     if active:
-        incumbent = em.fit_missing_noise(em.evaluate(active.params, active.dof))
-        refit = em.run([incumbent])
-        best = search.run([*starts, refit])
+        incumbent = em.evaluate(active.params, active.dof)
+        best = search.run([*starts, em.run([incumbent])])
         if _has_outgrown_sample(sketch):
             margin = _overfitting_margin(incumbent, em.n / active.effective_size)
-            refit_margin = margin if incumbent.is_gated else MIN_GAIN_OVER_REFIT
-            if best.score < min(incumbent.score + margin, refit.score + refit_margin):
+            if best.score < incumbent.score + margin:
                 return _compare_with_line(active.recalibrate(incumbent, em), incumbent, em)
     else:
         best = search.run(starts)
@@ -75,8 +68,8 @@ def select_estimate(sketch: RegressionSketch, estimates: MomentEstimates) -> Onl
     """
     em = _em_on_training_set(sketch)
     single = em.evaluate(em.single_expert)
-    fits = [single, *_best_fits(em, estimates.from_slopes, 1)]
-    for fit in _best_fits(em, estimates.from_guessed_noise, 1):
+    fits = [single, *map(em.fit_noise, estimates.from_slopes)]
+    for fit in map(em.fit_noise, estimates.from_guessed_noise):
         fits.append(fit._replace(score=fit.score - MIN_GAIN_OVER_LINE * em.n))
     best = max(fits, key=lambda fit: fit.score)
     if best is single:
@@ -144,9 +137,17 @@ def _em_on_training_set(sketch: RegressionSketch) -> SampleEM:
     return SampleEM(_encode_sample(sketch, ~_is_validation(sketch)), sketch.line)
 
 
-def _best_fits(em: SampleEM, candidates: Iterable[ExpertParams], n: int) -> list[SampleFit]:
-    """Fit the noise of each moment estimate, and return the n that score best."""
-    return sorted(map(em.fit_noise, candidates), key=lambda fit: -fit.score)[:n]
+def _spectral_start(em: SampleEM, estimates: MomentEstimates) -> list[SampleFit]:
+    """Return the estimate with the most lines as a start for EM, or nothing if there is none.
+
+    Smaller estimates score better before EM, but the search can drop a spare expert far more easily
+    than it can find a missing one. The weights start equal, since a line whose weight the moments
+    underestimate would never gain rows.
+    """
+    largest = next(estimates.from_slopes, None)
+    if largest is None:
+        return []
+    return [em.fit_noise(largest.with_weights(np.ones(len(largest))))]
 
 
 def _overfitting_margin(incumbent: SampleFit, sample_share: float) -> float:

@@ -1,4 +1,4 @@
-"""Search for the best mixture on the sample: EM from several starts, and then local moves.
+"""Search for the best mixture on the sample: EM from the given starts, and then local moves.
 
 The moves lead out of a local optimum. They turn the gate on or off, drop, add or split an expert,
 or reassign rows, much as in Ueda, Nakano, Ghahramani and Hinton, "SMEM Algorithm for Mixture
@@ -12,19 +12,14 @@ from itertools import combinations
 import numpy as np
 
 from streamspec.experts.em import SampleEM, SampleFit
-from streamspec.solvers.mixture_regression import ExpertParams
 from streamspec.types import Floats
 
-N_RANDOM_STARTS = 3
 N_SWAP_MOVES = 4
 N_PARTITION_MOVES = 2
 MIN_GAIN_PER_ROW = 0.03
 """After a round of moves that gains fewer nats, further ones wait for the next refresh."""
-MAX_LOW_RANK = 8
-"""With more inputs, lines seldom come close over a whole region, so swaps seldom help.
-
-Random starts seldom win there either.
-"""
+MAX_SWAP_RANK = 8
+"""With more inputs, lines seldom come close over a whole region, so swaps seldom help."""
 WORST_ROWS_SHARE = 0.03
 
 
@@ -37,11 +32,7 @@ class MixtureSearch:
     rng: np.random.Generator
 
     def run(self, starts: list[SampleFit]) -> SampleFit:
-        """Return the fit of the highest score that these starts and random ones lead to."""
-        size = min(self.k, 1 + max(fit.k for fit in starts))
-        if size > 1:
-            n_random = N_RANDOM_STARTS if self.em.line.rank <= MAX_LOW_RANK else 1
-            starts = starts + [self._start_at_random(size) for _ in range(n_random)]
+        """Return the fit of the highest score that these starts lead to."""
         best = self._prune(self.em.run(starts))
         for _ in range(self.k + 2):
             previous = best
@@ -51,14 +42,6 @@ class MixtureSearch:
             if best.score < previous.score + 2 + min_gain:
                 return max(previous, best, key=lambda fit: fit.score)
         return best
-
-    def _start_at_random(self, size: int) -> SampleFit:
-        """Fit each line to a few random rows."""
-        em = self.em
-        width, n_rows = em.data.points.shape
-        is_chosen = self.rng.random((size, n_rows)) < (width + 1) / n_rows
-        fit = em.fit_to_responsibilities(is_chosen * 1.0, em.single_expert, is_gated=False)
-        return em.evaluate(ExpertParams.without_gate(fit.params.lines, em.prior.variance / size))
 
     def _propose_moves(self, fit: SampleFit) -> Iterator[SampleFit]:
         em, responsibilities = self.em, fit.posterior.responsibilities
@@ -77,7 +60,7 @@ class MixtureSearch:
         if fit.is_gated and em.line.rank:
             for _ in range(N_PARTITION_MOVES):
                 yield self._partition_by_input(fit)
-        if fit.k > 1 and 0 < em.line.rank <= MAX_LOW_RANK:
+        elif fit.k > 1 and 0 < em.line.rank <= MAX_SWAP_RANK:
             for _ in range(N_SWAP_MOVES):
                 yield self._swap_tails(fit)
 
@@ -98,11 +81,14 @@ class MixtureSearch:
         return self.em.fit_to_responsibilities(responsibilities, fit.params, fit.is_gated)
 
     def _split_expert(self, fit: SampleFit) -> Iterator[SampleFit]:
-        """Split a large, noisy expert: by its residuals, by its predictions, and by an input."""
+        """Split a large, noisy expert: by its residuals, by its predictions, and by an input.
+
+        The first split is for a mixture without a gate, and the other two start a gate.
+        """
         old = fit.posterior.responsibilities
         expert = self._draw_index(fit.counts * np.sqrt(fit.params.noise))
         residuals = fit.posterior.residuals[expert]
-        splits = [(residuals > 0, fit.is_gated)]
+        splits = [] if fit.is_gated else [(residuals > 0, False)]
         if self.em.line.rank:
             predictions = self.em.data.targets - residuals
             for values in (predictions, self._draw_input(residuals, old[expert])):
@@ -130,7 +116,7 @@ class MixtureSearch:
         responsibilities[pair] = np.where(
             values > values[shared_row], responsibilities[pair[::-1]], responsibilities[pair]
         )
-        return self.em.fit_to_responsibilities(responsibilities, fit.params, fit.is_gated)
+        return self.em.fit_to_responsibilities(responsibilities, fit.params, is_gated=False)
 
     def _prune(self, fit: SampleFit) -> SampleFit:
         """Drop experts that repeat another's line, or have hardly more rows than coefficients."""

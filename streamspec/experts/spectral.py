@@ -5,7 +5,7 @@ the target is the residual of the least-squares line, whose powers are far less 
 y. So each expert is found as its difference δ from that line, and Σ π δ = 0.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,14 +39,14 @@ class MomentTensors(NamedTuple):
 
 
 class MomentEstimates(NamedTuple):
-    """Candidate mixtures of every size from 2 to k.
+    """Candidate mixtures of every size from k down to 2, each computed when it is read.
 
     Those from the slopes alone are consistent, whatever each expert's noise. Parallel lines, or
     too few features, leave only those that need a guess at the noise.
     """
 
-    from_slopes: list[ExpertParams]
-    from_guessed_noise: Iterable[ExpertParams]  # lazy: it draws random numbers only if it is read
+    from_slopes: Iterator[ExpertParams]
+    from_guessed_noise: Iterator[ExpertParams]
     residuals: dict[str, float]
     spectrum: tuple[float, ...] = ()  # of the slopes' covariance; k experts give k - 1 values
 
@@ -76,15 +76,15 @@ def decompose_moments(
 ) -> MomentEstimates:
     """Whiten the third moment by the second, and decompose it into lines and their weights."""
     if tensors is None:
-        return MomentEstimates([], [], {})
+        return MomentEstimates(iter(()), iter(()), {})
     second, third = tensors.second, tensors.third
     to_coefficients = tensors.axes * np.sqrt(line.noise_variance)
 
     def decompose(to_whiten: Floats, covariance: Floats) -> Iterator[ExpertParams]:
-        for size in range(2, k + 1):
+        for size in range(min(k, len(second) + 1), 1, -1):
             whitening = whiten(device.put(to_whiten), size - 1)  # centred δs span size - 1 axes
             if whitening.status == "deficient":
-                return
+                continue
             forward = whitening.value.forward
             probes = device.put(rng.normal(size=(N_POWER_STARTS, size)))
             weights, vertices = find_simplex(transform_cube(third, forward), probes).value
@@ -99,7 +99,7 @@ def decompose_moments(
     of_intercept = np.zeros_like(second)
     of_intercept[0, 0] = second[0, 0]
     denoised = [second - share * of_intercept for share in NOISE_SHARES]
-    from_slopes = list(decompose(of_slopes, second))
+    from_slopes = decompose(of_slopes, second)
     from_guessed_noise = (params for matrix in denoised for params in decompose(matrix, matrix))
     spectrum = np.linalg.eigvalsh(np.nan_to_num(second[1:, 1:]))[::-1].clip(0)
     return MomentEstimates(
