@@ -55,6 +55,13 @@ def test_auto_finds_the_planted_topics_and_is_saved_and_merged_as_any_setting(ki
     assert world.error(model) < 0.25
 
 
+def test_an_auto_nmf_considers_no_more_components_than_its_sketch_holds():
+    model = feed(streamspec.OnlineNMF("auto", max_vocabulary=12), World(3, own=4).documents(600))
+    suggestion = model.suggest_k()
+    assert suggestion.k <= suggestion.most <= 12
+    assert_sound(model.resized(suggestion.most).snapshot())
+
+
 def test_auto_makes_room_for_a_new_theme():
     world, model = World(5), streamspec.AnchorTopics("auto", half_life=500)
     old = set(feed(model, world.documents(2500, [1, 1, 1, 1, 1e-9])).snapshot().ids)

@@ -15,8 +15,6 @@ from streamspec.types import Array
 POWER_STEPS, ALS_SWEEPS = 30, 80
 MAX_RESTARTS, RESTART_GAIN = 4, 0.97
 """The weakest vector is restarted so often at most, while that cuts the residual to this share."""
-SHIFT = 0.3
-"""Part of the old vector is kept in each power step, so that none can overshoot."""
 RIDGE = 1e-4
 
 
@@ -46,7 +44,7 @@ def _find_maxima(matrices: Array, starts: Array) -> Array:
     for _ in range(POWER_STEPS):
         images = _images(matrices, found)
         gradient = xp.sum(images * xp.sum(images * found, axis=1, keepdims=True), axis=0)
-        found = unit_columns(unit_columns(gradient) + SHIFT * found)
+        found = unit_columns(gradient)
     return xp.take(found, xp.argsort(-xp.sum(_coordinates(matrices, found) ** 2, axis=0)), axis=1)
 
 

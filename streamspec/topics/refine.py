@@ -89,14 +89,14 @@ def run_em(
 
 
 def limit_step(spectral: Topics, refined: Topics, pairs: SecondMoment) -> Topics:
-    """Go halfway to EM's answer at most, and no further than sampling error could explain.
+    """Go towards EM's answer, but no further than sampling error could explain.
 
     This is for topics that fit the moments but not EM's Dirichlet prior, which would bias them.
     """
     scale = (pairs.totals > 0) * (pairs.spread.max() / pairs.spread)
     before, after = spectral.word_topic * scale[:, None], refined.word_topic * scale[:, None]
     step = pairs.squared_errors(before).sum() / (np.sum((after - before) ** 2) + 1e-300)
-    return spectral.interpolate(refined, min(0.5, step))
+    return spectral.interpolate(refined, min(step, 1.0))
 
 
 def inherit_prior(new: Topics, old: Topics) -> Topics:

@@ -151,8 +151,7 @@ def replace_weakest(
         pool = kept.append(candidates.take(np.array([i])))
         losses = _removal_losses(pool, documents, np.arange(len(pool)))
         weakest, has_place = int(losses[:-1].sum(axis=1).argmin()), len(kept) < k
-        is_expected = has_place and np.sum(~kept.is_quiet) < len(new)
-        lead = losses[-1] if is_expected else losses[-1] - factors[i] * losses[weakest]
+        lead = losses[-1] if has_place else losses[-1] - factors[i] * losses[weakest]
         if lead.sum() <= REPLACEMENT_STANDARD_ERRORS * np.linalg.norm(lead):
             break
         if has_place:
