@@ -189,7 +189,8 @@ class SparseTopics(BagOfWordsEstimator[PlainSparseState, TopicSnapshot]):
         The most topics to find, up to 100. There are fewer while the data supports fewer. With
         "auto", each refresh takes the number that `suggest_k` gives, up to 30.
     solver : {"admm", "cvxpy"}, default "admm"
-        For the l1 programs. ADMM solves them in batches. cvxpy is far slower, and needs an extra.
+        For the l1 programs. ADMM solves them in batches. cvxpy is far slower, and needs the
+        `convex` extra.
     max_vocabulary : int, default 30000
         The most words to keep. Frequent new words replace the rarest.
     filter_words : bool, default True
