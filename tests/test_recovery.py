@@ -22,9 +22,8 @@ def test_polish_improves_on_the_moments(kind, world):
     assert polished < bare < 0.2
 
 
-def test_polish_keeps_improving_after_the_reservoir_is_full(kind, world, monkeypatch):
-    monkeypatch.setattr("streamspec.topics.bag_of_words.MAX_SAMPLE_ENTRIES", 10_000)
-    model = kind(4)
+def test_polish_keeps_improving_after_the_reservoir_is_full(kind, world):
+    model = kind(4, sample_size=10_000)
     early = world.error(fit(model, world.documents(2000)))
     assert world.error(fit(model, world.documents(40_000))) < 0.7 * early
 

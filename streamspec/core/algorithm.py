@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from streamspec.core.clock import HalfLife
+from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
 from streamspec.core.history import Mixtures
 from streamspec.core.schedule import Schedule
 from streamspec.core.snapshot import Snapshot
@@ -77,6 +78,7 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
 
     size: Size
     half_life: HalfLife = None
+    false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     polish: bool = True
     device: str = "auto"
 

@@ -11,10 +11,13 @@ from streamspec.core.tracking import ComponentTracker, Labels
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
-Kind: TypeAlias = Literal["born", "retired", "shifted", "surged"]
+Kind: TypeAlias = Literal[
+    "burst", "surged", "ended", "born", "split", "returned", "shifted", "joined", "retired"
+]
 Labeller: TypeAlias = Callable[[], Labels]
 """Labels are costly, so they are computed only when there is an event to describe."""
 
+DEFAULT_FALSE_ALARM_RATE = 2e-5
 MAX_EVENTS = 500
 SHIFTED_BELOW, RETURNED_ABOVE = 0.8, 0.9
 """Similarity to its origin at which a component has shifted, and at which it may do so again."""
@@ -30,25 +33,41 @@ RECENT_SPANS = 4
 @stored("event")
 @dataclass(frozen=True)
 class Event:
-    """Something that happened to a component of a model.
+    """An alert, or a change among a model's components.
 
     Attributes
     ----------
     number : int
         Counts the model's events from 1, so that a reader can tell which it has seen.
-    kind : {"born", "retired", "shifted", "surged"}
-        The component appeared, left the model, moved away from what it first stood for, or
-        more than doubled its share of the stream.
-    id : int
-        The component's id.
+    kind : str
+        The alerts are "burst", for a group of words that is rising, and "surged", for a
+        component's share. "ended" closes an alert's incident.
+
+        A component is "born", or has "split" from another, or has "returned" under its old id.
+        It has "shifted" once it is far from what it first stood for. It leaves when it has
+        "joined" another, or else is "retired".
+    id : int or None
+        The component's id. For a burst and its end it is the nearest topic's, or None if no
+        topic is near.
     label : str
-        A few words on the component.
+        A few words on the component or the burst.
     share : float
-        The component's share of the latest records.
+        Its share of the latest records.
     n_seen : int
         The number of records that had been learnt.
     time : float or None
         Seconds since 1970, under a half-life in event time.
+    related : int or None
+        The id of the component that this one has split from, or has joined.
+    incident : int or None
+        The number of the alert that this event is, or ends, or gives a topic to.
+    since, since_time : int or None, float or None
+        For an alert and its end: the position of the incident's first record, counted from 1,
+        and that record's time.
+    observed, expected : int or None, float or None
+        The number of the incident's records since then, and the number that was to be expected.
+    examples : tuple of int
+        The positions of a few of those records.
 
     Examples
     --------
@@ -62,11 +81,18 @@ class Event:
 
     number: int
     kind: Kind
-    id: int
+    id: int | None
     label: str
     share: float
     n_seen: int
     time: float | None
+    related: int | None = None
+    incident: int | None = None
+    since: int | None = None
+    since_time: float | None = None
+    observed: int | None = None
+    expected: float | None = None
+    examples: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         return (

@@ -1,13 +1,15 @@
 """Check an estimator's settings, alone and against another's."""
 
 from collections.abc import Iterable, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from river import base
 
-FREE_SETTINGS = ("seed", "refresh_every", "device")
+CHANGEABLE_SETTINGS = ("device", "false_alarm_rate")
+"""A run may go on from a stored model that differs in these."""
+FREE_SETTINGS = ("seed", "refresh_every", *CHANGEABLE_SETTINGS)
 """Shards may differ in these and still merge."""
 
 
@@ -24,6 +26,12 @@ def check_size(name: str, value: object, high: int) -> None:
     """Require a number of components, or "auto"."""
     if not (isinstance(value, str) and value == "auto"):
         check_integer(name, value, 1, high, ', or "auto"')
+
+
+def check_rate(name: str, value: object, high: float) -> None:
+    """Require a number from 0 to a limit."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= high:
+        raise ValueError(f"{name} must be a number from 0 to {high}, not {value!r}")
 
 
 def check_choice(name: str, value: object, choices: Iterable[Any]) -> None:
@@ -43,11 +51,11 @@ def check_mergeable(mine: base.Estimator, other: base.Estimator) -> None:
 
 
 def check_resumable(mine: base.Estimator, stored: base.Estimator) -> None:
-    """Require a stored estimator of the same class, and of the same settings but the device."""
+    """Require a stored estimator of the same class, whose fixed settings are the same."""
     if type(stored) is not type(mine):
         differences = f"it is {type(stored).__name__}, not {type(mine).__name__}"
     else:
-        differences = _differences(mine, stored, ("device",))
+        differences = _differences(mine, stored, CHANGEABLE_SETTINGS)
     if differences:
         raise ValueError(f"the stored model differs: {differences}")
 

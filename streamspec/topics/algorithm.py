@@ -115,6 +115,7 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
     max_vocabulary: int
     filter_words: bool = False
     tokenizer: Tokenizer | None = None
+    sample_size: int | None = None
 
     auto_k = 50
     noun: ClassVar[str] = "topics"
@@ -148,6 +149,10 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         check_integer("max_vocabulary", self.max_vocabulary, min_words, MAX_VOCABULARY)
         if self.tokenizer is not None and not isinstance(self.tokenizer, Tokenizer):
             raise TypeError("tokenizer must be a streamspec.Tokenizer, which can be saved")
+
+    def sample_entries(self, default: int) -> int:
+        """Return the capacity of the sample, which only the polish needs."""
+        return int(self.sample_size or default) if self.polish else 0
 
     def new_buffer(self, previous: DocumentBuffer | None = None) -> DocumentBuffer:
         """Return an empty buffer."""

@@ -30,12 +30,13 @@ from streamspec.topics.background import BackgroundWords
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.counting import rare_words, scale_to_counts
 from streamspec.topics.labels import label_topics
-from streamspec.topics.parameters import Topics, mix_concentration, mix_correlation
+from streamspec.topics.parameters import Topics, mix_correlation
 from streamspec.topics.refine import (
-    cluster_sample,
-    count_clusterings,
-    inherit_prior,
-    limit_step,
+    START_SMOOTHING,
+    RefinementGoal,
+    default_sample_size,
+    refine,
+    refine_within_error,
     run_em,
 )
 from streamspec.topics.replacement import find_drifting, replace_weakest
@@ -44,10 +45,7 @@ from streamspec.topics.sketch import DocumentSketch, SketchConfig
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Integers
 
-SAMPLE_ENTRIES_PER_TOPIC, MIN_SAMPLE_ENTRIES, MAX_SAMPLE_ENTRIES = 50_000, 1_200_000, 6_000_000
 MAX_SMALL_MODEL_TOPICS = 10
-START_SMOOTHING = 0.1
-"""The share of the unigram that is mixed into a start, since EM is slow to leave a zero."""
 SPARE_TOPICS = 3
 """Without a place for each, a solve would blend a new subject into an old one."""
 
@@ -86,11 +84,10 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
     @property
     def sketch_config(self) -> SketchConfig:
         """What the sketch is to keep."""
-        entries = max(SAMPLE_ENTRIES_PER_TOPIC * self.k, MIN_SAMPLE_ENTRIES)
         return SketchConfig(
             self.k,
             int(self.max_vocabulary),
-            sample_entries=min(entries, MAX_SAMPLE_ENTRIES) if self.polish else 0,
+            sample_entries=self.sample_entries(default_sample_size(self.k)),
             filter_words=self.filter_words,
             has_third_moment=self.has_third_moment,
         )
@@ -166,39 +163,14 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         device: Device,
         rng: np.random.Generator,
     ) -> Solution[Topics]:
-        """Run EM on the sample, under the prior that the moments show if the model fits.
-
-        The model fits if the spectrum shows that there are no more topics than were asked for.
-        """
-        corpus, spectral, current = state.corpus, estimate.state.topics, state.topics
-        sample, totals, is_provisional = corpus.sample, corpus.totals, context.is_provisional
+        """Run EM on the sample, from a spectral estimate."""
+        corpus, spectral = state.corpus, estimate.state.topics
         if self.is_em_biased(estimate.state):
-            alpha0 = mix_concentration(corpus.pairs, spectral.word_topic)
-            fit = run_em(spectral, sample, totals, device, rng, concentration=alpha0)
-            return replace(fit, value=limit_step(spectral, fit.value, corpus.pairs))
-
+            return refine_within_error(corpus, spectral, device, rng)
         fits = corpus.rank.is_at_most(self.k)
         concentration = estimate.concentration if fits or self.has_fixed_prior else None
-        if fits and not concentration:
-            concentration = mix_concentration(corpus.pairs, spectral.word_topic)
-        n_clusterings = 0 if fits else count_clusterings(sample, self.k, is_provisional)
-        if n_clusterings:
-            k = min(self.k, self.count_supported(state))
-            # A wide search is needed only once, and not by a refresh that another will soon follow.
-            if is_provisional or (len(current) == k and not context.replaces_provisional):
-                n_clusterings = 1
-            start = cluster_sample(sample, spectral, current, k, n_clusterings, rng)
-        else:
-            start = inherit_prior(spectral.deduplicate(), current)
-        return run_em(
-            start.smooth_with_unigram(START_SMOOTHING),
-            sample,
-            totals,
-            device,
-            rng,
-            concentration=concentration,
-            is_provisional=is_provisional,
-        )
+        goal = RefinementGoal(min(self.k, self.count_supported(state)), fits, concentration)
+        return refine(corpus, spectral, state.topics, goal, context, device, rng)
 
     def _replace_single_topics(
         self, state: BagStateT, context: Context, device: Device, rng: np.random.Generator

@@ -7,10 +7,14 @@ from river import base
 
 from streamspec.core.clock import Time
 from streamspec.core.estimator import Estimator
+from streamspec.core.settings import check_integer, check_rate
 from streamspec.topics import records
 from streamspec.topics.algorithm import StateT, TopicAlgorithm, TopicSnapshotT
 from streamspec.topics.buffer import BufferCapacity, DocumentBuffer
 from streamspec.types import Token
+
+MIN_SAMPLE_SIZE, MAX_SAMPLE_SIZE = 10_000, 1_000_000_000
+MAX_FALSE_ALARM_RATE = 0.01
 
 
 class TopicEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT], base.Transformer):
@@ -28,9 +32,14 @@ class TopicEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT], base.Tra
         seed: int | None,
     ) -> None:
         algorithm.check_settings()
+        check_rate("false_alarm_rate", algorithm.false_alarm_rate, MAX_FALSE_ALARM_RATE)
+        if algorithm.sample_size is not None:
+            check_integer("sample_size", algorithm.sample_size, MIN_SAMPLE_SIZE, MAX_SAMPLE_SIZE)
         super().__init__(algorithm, refresh_every, seed)
         self.max_vocabulary = algorithm.max_vocabulary
         self.tokenizer = algorithm.tokenizer
+        self.sample_size = algorithm.sample_size
+        self.false_alarm_rate = algorithm.false_alarm_rate
 
     def transform_one(self, x: Any, t: Time | None = None) -> dict[Any, float]:
         """Find how much of each topic a document has.

@@ -5,9 +5,11 @@ k-means on tf-idf weights gets much further from it, so the clusters are then th
 """
 
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamspec.core.algorithm import Context
 from streamspec.core.tracking import match_signatures
 from streamspec.sketches.counts import column_sums, row_sums, with_values
 from streamspec.sketches.reindexing import Reindexing
@@ -18,9 +20,13 @@ from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Documents, EStep, TopicPrior, expect
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.spherical import cluster
-from streamspec.topics.parameters import INITIAL_ALPHA, MIN_CONCENTRATION, Topics
+from streamspec.topics.parameters import INITIAL_ALPHA, MIN_CONCENTRATION, Topics, mix_concentration
+from streamspec.topics.sketch import DocumentSketch
 from streamspec.types import Floats, Sparse, float32
 
+SAMPLE_ENTRIES_PER_TOPIC, MIN_SAMPLE_ENTRIES, MAX_SAMPLE_ENTRIES = 50_000, 1_200_000, 6_000_000
+START_SMOOTHING = 0.1
+"""The share of the unigram that is mixed into a start, since EM is slow to leave a zero."""
 PASSES, PROVISIONAL_PASSES = 3, 1
 MAX_BATCHES, MIN_BATCH_DOCUMENTS = 8, 256
 PRIOR_SHARE = 0.05
@@ -38,6 +44,61 @@ MAX_CLUSTERED_DOCUMENTS, MAX_CLUSTERED_ENTRIES = 5000, 150_000
 IDF_POWER = 1.5
 MIN_CLUSTERING_GAIN = 0.01
 """New clusters must raise the objective by this share to replace those of the current topics."""
+
+
+class RefinementGoal(NamedTuple):
+    """The model that a refinement is to fit."""
+
+    k: int
+    fits: bool  # whether the spectrum shows no more topics than were asked for
+    concentration: float | None  # α0 of the prior, where the solver or the user has given one
+
+
+def default_sample_size(k: int) -> int:
+    """Return the entries of the sample for k topics, unless the user says otherwise."""
+    return min(max(SAMPLE_ENTRIES_PER_TOPIC * k, MIN_SAMPLE_ENTRIES), MAX_SAMPLE_ENTRIES)
+
+
+def refine(
+    corpus: DocumentSketch[Any],
+    spectral: Topics,
+    current: Topics,
+    goal: RefinementGoal,
+    context: Context,
+    device: Device,
+    rng: np.random.Generator,
+) -> Solution[Topics]:
+    """Run EM on the sample, under the prior that the moments show if the model fits."""
+    sample, is_provisional = corpus.sample, context.is_provisional
+    k, fits, concentration = goal
+    if fits and not concentration:
+        concentration = mix_concentration(corpus.pairs, spectral.word_topic)
+    n_clusterings = 0 if fits else count_clusterings(sample, k, is_provisional)
+    if n_clusterings:
+        # A wide search is needed only once, and not by a refresh that another will soon follow.
+        if is_provisional or (len(current) == k and not context.replaces_provisional):
+            n_clusterings = 1
+        start = cluster_sample(sample, spectral, current, k, n_clusterings, rng)
+    else:
+        start = inherit_prior(spectral.deduplicate(), current)
+    return run_em(
+        start.smooth_with_unigram(START_SMOOTHING),
+        sample,
+        corpus.totals,
+        device,
+        rng,
+        concentration=concentration,
+        is_provisional=is_provisional,
+    )
+
+
+def refine_within_error(
+    corpus: DocumentSketch[Any], spectral: Topics, device: Device, rng: np.random.Generator
+) -> Solution[Topics]:
+    """Run EM on the sample, and follow it only as far as `limit_step` allows."""
+    alpha0 = mix_concentration(corpus.pairs, spectral.word_topic)
+    fit = run_em(spectral, corpus.sample, corpus.totals, device, rng, concentration=alpha0)
+    return replace(fit, value=limit_step(spectral, fit.value, corpus.pairs))
 
 
 def run_em(

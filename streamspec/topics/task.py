@@ -59,6 +59,13 @@ TOPICS = Task(
         Option("l1", "For nmf: a penalty on sums.", float, default_text="0"),
         Option("l2", "For nmf: a penalty on squares.", float, default_text="0"),
         Option("max_vocabulary", "The most words to keep.", int, default_text="30000"),
+        Option("sample_size", "The entries that the sample holds.", int, default_text="by k"),
+        Option(
+            "false_alarm_rate",
+            "Under a half-life: alerts per record that chance may raise. 0 for no alerts.",
+            float,
+            default_text="2e-5",
+        ),
     ),
     tokenizer_settings=(
         Option(

@@ -17,7 +17,6 @@ from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
 from streamspec.topics.algorithm import BaseTopicState, TopicAlgorithm
 from streamspec.topics.anchor import SIMPLEX_STEPS, split_by_anchors
-from streamspec.topics.bag_of_words import MIN_SAMPLE_ENTRIES
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.nmf.fitting import MIN_STEPS, NmfComponents, NmfFitter
 from streamspec.topics.nmf.sketch import NmfSketch
@@ -29,6 +28,7 @@ from streamspec.topics.sketch import SketchConfig
 from streamspec.topics.snapshot import fields_of
 from streamspec.types import Floats, Integers
 
+SAMPLE_ENTRIES = 1_200_000
 MAX_COMPONENTS, MAX_COMPONENTS_WITH_GAPS = 300, 40
 MISSING = (None, "nan", "absent")
 MIN_RESTART_GAIN = 0.02
@@ -71,7 +71,7 @@ class NmfAlgorithm(TopicAlgorithm[NmfState, NmfSnapshot]):
         return SketchConfig(
             self.k,
             int(self.max_vocabulary),
-            sample_entries=MIN_SAMPLE_ENTRIES if self.polish else 0,
+            sample_entries=self.sample_entries(SAMPLE_ENTRIES),
             record_cost=self.k**2 // 8 if self.missing else self.k,
             filter_words=self.filter_words and not self.missing,
         )

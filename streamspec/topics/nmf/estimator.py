@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamspec.core.clock import HalfLife
+from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
 from streamspec.core.suggestion import Size
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.algorithm import DEFAULT_VOCABULARY
@@ -42,8 +43,14 @@ class OnlineNMF(BagOfWordsEstimator[NmfState, NmfSnapshot]):
         Whether, in natural language, to keep function words, numbers and codes out of the topics.
     tokenizer : Tokenizer, optional
         With one, the model also takes raw text, and so do its snapshots and saved files.
+    sample_size : int, optional
+        The capacity of the sample that EM refines on, in entries. A document takes one for each
+        of its distinct words, and a few for itself. By default it depends on the model's size.
     half_life : float or timedelta, optional
         After so many records, or so much event time, a record counts half. By default none decays.
+    false_alarm_rate : float, default 2e-5
+        Under a half-life, the alerts per record that a stream without change may raise. A higher
+        rate announces a burst sooner. With 0 there are no alerts.
     refresh_every : int, optional
         The number of records between solves. By default it grows up to 65,536, and is at most a
         half-life.
@@ -65,7 +72,7 @@ class OnlineNMF(BagOfWordsEstimator[NmfState, NmfSnapshot]):
     n_seen : int
         The number of records that have been learnt.
     events : tuple of Event
-        The latest births, retirements, shifts and surges of topics.
+        The latest alerts, and changes among the topics.
 
     References
     ----------
@@ -99,7 +106,9 @@ class OnlineNMF(BagOfWordsEstimator[NmfState, NmfSnapshot]):
         max_vocabulary: int = DEFAULT_VOCABULARY,
         filter_words: bool = True,
         tokenizer: Tokenizer | None = None,
+        sample_size: int | None = None,
         half_life: HalfLife = None,
+        false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
         refresh_every: int | None = None,
         polish: bool = True,
         device: str = "auto",
@@ -113,7 +122,9 @@ class OnlineNMF(BagOfWordsEstimator[NmfState, NmfSnapshot]):
             max_vocabulary=max_vocabulary,
             filter_words=filter_words,
             tokenizer=tokenizer,
+            sample_size=sample_size,
             half_life=half_life,
+            false_alarm_rate=false_alarm_rate,
             polish=polish,
             device=device,
         )

@@ -87,7 +87,7 @@ class PersistentAlgorithm(TopicAlgorithm[PersistentState, PersistentSnapshot]):
     @property
     def sketch_config(self) -> SketchConfig:
         """What the sketch is to keep."""
-        entries = MAX_SAMPLE_TOKENS if self.polish else 0
+        entries = self.sample_entries(MAX_SAMPLE_TOKENS)
         return SketchConfig(self.k, int(self.max_vocabulary), entries, boundaries=self.boundaries)
 
     def check_settings(self) -> None:

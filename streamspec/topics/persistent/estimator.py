@@ -8,6 +8,7 @@ from river import base
 
 from streamspec.core.batches import read_each
 from streamspec.core.clock import HalfLife, Time
+from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
 from streamspec.core.suggestion import Size
 from streamspec.errors import BadSource
 from streamspec.topics.buffer import BufferCapacity
@@ -39,8 +40,14 @@ class PersistentTopics(TopicEstimator[PersistentState, PersistentSnapshot]):
     max_vocabulary : int, default 300
         The most words to keep. It is at most 300, since the sketch grows with its square. A stream
         that starts with more is refused.
+    sample_size : int, optional
+        The capacity of the sample that EM refines on, in entries. A document takes one for each
+        of its distinct words, and a few for itself. By default it depends on the model's size.
     half_life : float or timedelta, optional
         After so many records, or so much event time, a record counts half. By default none decays.
+    false_alarm_rate : float, default 2e-5
+        Under a half-life, the alerts per record that a stream without change may raise. A higher
+        rate announces a burst sooner. With 0 there are no alerts.
     refresh_every : int, optional
         The number of records between solves. By default it grows up to 65,536, and is at most a
         half-life.
@@ -62,7 +69,7 @@ class PersistentTopics(TopicEstimator[PersistentState, PersistentSnapshot]):
     n_seen : int
         The number of records that have been learnt.
     events : tuple of Event
-        The latest births, retirements, shifts and surges of topics.
+        The latest alerts, and changes among the topics.
 
     References
     ----------
@@ -93,7 +100,9 @@ class PersistentTopics(TopicEstimator[PersistentState, PersistentSnapshot]):
         boundaries: str = "auto",
         *,
         max_vocabulary: int = records.MAX_WORDS,
+        sample_size: int | None = None,
         half_life: HalfLife = None,
+        false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
         refresh_every: int | None = None,
         polish: bool = True,
         device: str = "auto",
@@ -103,7 +112,9 @@ class PersistentTopics(TopicEstimator[PersistentState, PersistentSnapshot]):
             size=n_topics,
             boundaries=boundaries,
             max_vocabulary=max_vocabulary,
+            sample_size=sample_size,
             half_life=half_life,
+            false_alarm_rate=false_alarm_rate,
             polish=polish,
             device=device,
         )
