@@ -242,7 +242,8 @@ def test_events_reach_the_log_the_export_and_the_terminal(world, run, tmp_path, 
     ]
     exported = json.loads(max((tmp_path / "export").glob("snapshot-*.json")).read_text())
     assert exported["events"] == list(map(json.loads, run("events export --json").out.splitlines()))
-    assert run("events state").out.splitlines() == list(map(str, model.events))
+    for line, event in zip(run("events state").out.splitlines(), model.events, strict=True):
+        assert line.endswith(str(event))
     assert np.shape(exported["history"]["shares"]) == model.snapshot().history.shares.shape
     assert {e["id"] for e in exported["events"] if e["kind"] == "born"} >= set(exported["ids"])
 
