@@ -28,6 +28,10 @@ class Reindexing:
         """Drop some rows and close the gaps."""
         return cls(np.where(kept, np.cumsum(kept) - 1, -1), int(kept.sum()))
 
+    def then(self, later: "Reindexing") -> "Reindexing":
+        """Return the map that does this one and then another."""
+        return Reindexing(np.append(later.targets, -1)[self.targets], later.size)
+
     def rows(self, array: Array) -> Array:
         """Move the rows of an array. New rows are zero."""
         if self.in_place and self.size == len(array):

@@ -27,6 +27,19 @@ class TopicSummary(TypedDict):
     """The words that describe it best, the best first."""
 
 
+class PassageSummary(TypedDict):
+    """A repeated text, such as a footer, that is left out of the documents that contain it."""
+
+    words: list[Any]
+    """Its distinct words, in alphabetical order."""
+    counts: list[int]
+    """How often it has each."""
+    min_words: int
+    """A document contains the passage if it has this many of the words."""
+    documents: float
+    """The decayed number of documents in which it has been found."""
+
+
 class EdgeSummary(TypedDict):
     """A directed edge of a network of topics."""
 
@@ -62,6 +75,8 @@ class TopicDescription(TypedDict):
     """Why the model is not ready, or else what the data supports."""
     topics: list[TopicSummary]
     """The topics, the heaviest first."""
+    passages: list[PassageSummary]
+    """The commonest passages that are left out."""
     expansion_margin: NotRequired[int | None]
     """For sparse and network topics: from 0 up, their words differ enough to identify them."""
     edges: NotRequired[list[EdgeSummary]]

@@ -80,8 +80,8 @@ class BackgroundWords:
         encoded_uses = self.encoded_uses + weights[is_encoded] @ counts[is_encoded]
         return replace(self, function_uses=function_uses, encoded_uses=encoded_uses, flags=flags)
 
-    def decay(self, factor: float) -> "BackgroundWords":
-        """Multiply every count by a factor."""
+    def decay(self, factor: float | Floats) -> "BackgroundWords":
+        """Multiply every count by a factor, or each word's by its own."""
         counts = (self.uses * factor, self.function_uses * factor, self.encoded_uses * factor)
         return BackgroundWords(*counts, self.flags)
 

@@ -2,12 +2,13 @@
 
 import abc
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from scipy.sparse import vstack
 
-from streamspec.sketches.counts import row_sums
+from streamspec.sketches.counts import column_sums, row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import sketch_rank, third_moment_rank
 from streamspec.sketches.rate_moments import RateMoments
@@ -18,6 +19,7 @@ from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.sketches.vocabulary import MergedVocabulary, Pinned, Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.topics.background import BackgroundWords
+from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.counting import (
     MAX_LENGTH_IN_MOMENTS,
     add_fingerprints,
@@ -26,9 +28,11 @@ from streamspec.topics.counting import (
     scale_to_counts,
     within_copy_limit,
 )
+from streamspec.topics.passage_search import PassageSketch
+from streamspec.topics.passages import Passage, PassageFilter
 from streamspec.topics.records import DocumentTable
 from streamspec.topics.selection import RankEstimate, estimate_rank, sketch_sample
-from streamspec.types import Floats, Sparse
+from streamspec.types import Floats, Integers, Mask, Sparse
 
 VALIDATION_SHARE, MAX_VALIDATION_ENTRIES = 0.02, 150_000
 MAX_TRIAL_ENTRIES, TRIAL_FOLDS, MIN_HELD_OUT_DOCUMENTS = 400_000, 6, 10
@@ -45,6 +49,7 @@ class SketchConfig(NamedTuple):
     sample_entries: int  # with 0, neither a sample nor a validation set is kept
     record_cost: int = 0  # what a sampled record costs beyond its entries
     filter_words: bool = False
+    is_text: bool = False  # whether a tokenizer says so
     has_third_moment: bool = False
     boundaries: str = "auto"  # of runs, for tokens in order
 
@@ -78,6 +83,11 @@ class WordSketch(abc.ABC):
     @abc.abstractmethod
     def rank(self) -> RankEstimate:
         """What the spectrum says of the number of topics."""
+
+    @property
+    def passages(self) -> tuple[Passage, ...]:
+        """The repeated passages that are left out of the documents."""
+        return ()
 
     @abc.abstractmethod
     def update(
@@ -168,11 +178,26 @@ class CountSketch(WordSketch):
 
     background: BackgroundWords
     estimated_rank: RankEstimate | None  # at the last refresh
+    repeats: PassageSketch
+
+    @property
+    def passages(self) -> tuple[Passage, ...]:
+        """The repeated passages that are left out of the documents."""
+        return self.repeats.known
 
     @property
     def rank(self) -> RankEstimate:
         """What the spectrum says of the number of topics."""
         return self.estimated_rank or RankEstimate.from_sketch(self.pairs)
+
+    def select(self, buffer: DocumentBuffer, kept: Mask, rows: Integers) -> Sparse:
+        """Return some rows of a buffer without their passages, as counts of the `kept` words."""
+        if self.passages:
+            table, buffer = buffer.to_table(), DocumentBuffer()
+            table = PassageFilter(self.passages).strip(table._replace(counts=table.counts[rows]))
+            buffer.extend(table, 0, len(rows))
+            rows = np.arange(len(rows))
+        return buffer.select(self.vocabulary.words, kept, rows)
 
     def count_anchors(self, k: int) -> int:
         """Return the number of anchors to look for, when k topics are wanted."""
@@ -186,7 +211,78 @@ class CountSketch(WordSketch):
 
     def decay(self, factor: float) -> Self:
         """Multiply every weight by a factor."""
-        return replace(super().decay(factor), background=self.background.decay(factor))
+        background, repeats = self.background.decay(factor), self.repeats.decay(factor)
+        return replace(super().decay(factor), background=background, repeats=repeats)
+
+    def merge(self, other: Self, config: SketchConfig, pinned: Pinned) -> tuple[Self, Reindexing]:
+        """Add another shard's sketch. Each loses the passages that only the other had found."""
+        repeats = self.repeats.merge(other.repeats)
+        (mine, erasure), (theirs, _) = self._set_repeats(repeats), other._set_repeats(repeats)
+        merged, reindexing = WordSketch.merge(mine, theirs, config, pinned)
+        return merged, erasure.then(reindexing)
+
+    def update(
+        self,
+        table: DocumentTable,
+        weights: Floats,
+        config: SketchConfig,
+        pinned: Pinned,
+        rng: np.random.Generator,
+    ) -> tuple[Self, Reindexing, Reservoir]:
+        """Add a batch. Also return how the words moved, and the minibatch for the online step."""
+        if not self._may_have_passages(config):
+            return self._add_batch(table, weights, config, pinned, rng)
+        # With a generator of its own, the search does not affect a stream that has no passages.
+        repeats, table = self.repeats.update(table, weights, rng.spawn(1)[0])
+        new, erasure = self._set_repeats(repeats)
+        new, reindexing, minibatch = new._add_batch(table, weights, config, pinned, rng)
+        return new, erasure.then(reindexing), minibatch
+
+    @abc.abstractmethod
+    def _add_batch(
+        self,
+        table: DocumentTable,
+        weights: Floats,
+        config: SketchConfig,
+        pinned: Pinned,
+        rng: np.random.Generator,
+    ) -> tuple[Self, Reindexing, Reservoir]:
+        """Do the rest of `update`, for documents that have lost their passages."""
+
+    def _may_have_passages(self, config: SketchConfig) -> bool:
+        return config.filter_words
+
+    def _set_repeats(self, repeats: PassageSketch) -> tuple[Self, Reindexing]:
+        """Also take any new passage out of the samples, and by their evidence out of the counts.
+
+        No document can be subtracted from a moment. So a word that has been mostly in such
+        passages is erased from the moments, and from the topics by the map that is returned.
+        """
+        new, size = replace(self, repeats=repeats), self.vocabulary.size
+        known = {each.words for each in self.passages}
+        passages = [each for each in repeats.known if each.words not in known]
+        if not passages:
+            return new, Reindexing.drop_in_place(np.ones(size, bool))
+        words, samples = list(self.vocabulary.words), (self.sample, self.validation)
+        before = sum(column_sums(each.unbiased_weights, each.rows) for each in samples)
+        sampled = set(compress(words, np.greater(before, 0)))
+        strip = PassageFilter(each.restrict(sampled) for each in passages).strip
+        sample, validation = (
+            replace(each, rows=strip(DocumentTable(words, each.rows)).counts) for each in samples
+        )
+        after = sum(column_sums(each.unbiased_weights, each.rows) for each in (sample, validation))
+        kept = np.divide(after, before, out=np.ones(size), where=before > 0)
+        frequency = self.vocabulary.frequency.copy()
+        frequency[:size] *= kept
+        erasure = Reindexing.drop_in_place(kept > 0.5)
+        new = replace(
+            new._move_words(erasure),
+            vocabulary=replace(self.vocabulary, frequency=frequency),
+            background=self.background.decay(kept),
+            sample=sample,
+            validation=validation,
+        )
+        return new, erasure
 
     def _reindex(self, reindexing: Reindexing, vocabulary: Vocabulary) -> Self:
         background = self.background.reindex(reindexing)
@@ -217,13 +313,14 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
     validation: Reservoir = field(default_factory=Reservoir)
     documents: float = 0.0
     estimated_rank: RankEstimate | None = None
+    repeats: PassageSketch = field(default_factory=PassageSketch)
 
     @property
     def totals(self) -> Floats:
         """Each word's count, or zero for the background."""
         return self.background.uses * ~self.background.mask
 
-    def update(
+    def _add_batch(
         self,
         table: DocumentTable,
         weights: Floats,
@@ -231,7 +328,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         pinned: Pinned,
         rng: np.random.Generator,
     ) -> tuple[Self, Reindexing, Reservoir]:
-        """Add a batch. Also return how the words moved, and the minibatch for the online step."""
+        """Add a batch of documents that have no passages."""
         all_weights = weights * within_copy_limit(table.counts)
         union = self._admit(table, all_weights, config, pinned)
         counts = scale_to_counts(sort_columns(union.theirs.columns(table.counts)))

@@ -1,7 +1,7 @@
 """An immutable topic model, which describes its topics and finds them in new documents."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from itertools import compress
 from types import MappingProxyType
@@ -17,9 +17,10 @@ from streamspec.solvers.inference import TopicPrior
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics import records
-from streamspec.topics.answers import TopicAnswer, TopicDescription, TopicSummary
+from streamspec.topics.answers import PassageSummary, TopicAnswer, TopicDescription, TopicSummary
 from streamspec.topics.labels import RELEVANCE, find_top_words, label_topics
 from streamspec.topics.parameters import MIN_CONCENTRATION
+from streamspec.topics.passages import Passage, PassageFilter
 from streamspec.topics.predictor import TopicPredictor
 from streamspec.types import Floats, Integers, Mask, Token
 
@@ -66,6 +67,9 @@ class TopicSnapshot(Snapshot):
         Function words and junk tokens, which are equally likely in every topic and never shown.
     rare : ndarray of bool, of shape (words,)
         The words seen in fewer than five distinct documents, which `save` leaves out.
+    passages : tuple of Passage
+        Footers, signatures and the like. They are subtracted, in this order, from a document that
+        contains them. Each has been in five documents that are distinct without it.
 
     Examples
     --------
@@ -91,6 +95,7 @@ class TopicSnapshot(Snapshot):
     rare: Mask
     anchor_rows: Integers  # (topics,): the position in `words` of each one's anchor, or -1
     solid_angles: Floats  # (topics,)
+    passages: tuple[Passage, ...] = field(default=(), kw_only=True)
 
     @property
     def anchors(self) -> Mapping[int, Anchor]:
@@ -98,6 +103,11 @@ class TopicSnapshot(Snapshot):
         found = zip(self.ids, self.anchor_rows.tolist(), self.solid_angles.tolist(), strict=True)
         anchors = {i: Anchor(self.words[row], angle) for i, row, angle in found if row >= 0}
         return MappingProxyType(anchors)
+
+    @cached_property
+    def passage_filter(self) -> PassageFilter:
+        """What subtracts the passages from documents."""
+        return PassageFilter(self.passages)
 
     def top_words(self, n: int = 10, relevance: float = RELEVANCE) -> dict[int, list[Token]]:
         """List the words that best describe each topic.
@@ -209,10 +219,17 @@ class TopicSnapshot(Snapshot):
         return {"topic": next(iter(shares), None), "shares": shares}
 
     def describe(self, n: int = 10) -> TopicDescription:
-        """Return each topic's weight and n top words, as JSON data."""
+        """Return each topic's weight and n top words, and the top n passages, as JSON data."""
         words, ranked = self.top_words(n), self._ranked(self.weights.tolist())
         topics = [TopicSummary(id=i, weight=weight, words=words[i]) for i, weight in ranked]
-        return {"n_seen": self.n_seen, "ready": self.ready, "reason": self.reason, "topics": topics}
+        passages = sorted(self.passages, key=lambda each: -each.documents)[:n]
+        return {
+            "n_seen": self.n_seen,
+            "ready": self.ready,
+            "reason": self.reason,
+            "topics": topics,
+            "passages": list(map(_summarise, passages)),
+        }
 
     def portable(self) -> dict[str, Any]:
         """Return the description, and all that a program without streamspec needs to predict."""
@@ -228,6 +245,7 @@ class TopicSnapshot(Snapshot):
             "words": self.words,
             "background": np.flatnonzero(self.background),
             "topic_word": self.topic_word,
+            "passages": list(map(_summarise, self.passages)),
         }
 
     def shareable(self) -> Self:
@@ -256,14 +274,16 @@ class TopicSnapshot(Snapshot):
 
     def _infer(self, x: Any) -> list[float]:
         tokens, counts = records.read_one(x, self.tokenizer)  # even if the model is not ready
-        return self._predictor.infer_one(tokens, counts) if self.ready else []
+        if not self.ready:
+            return []
+        return self._predictor.infer_one(*self.passage_filter.strip_one(tokens, counts))
 
     def _infer_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
         table = records.read_many(X, words, self.tokenizer)
         if not self.ready:
             return np.zeros((table.counts.shape[0], 0))
         self._check_named(table.tokens, words)
-        return self._predictor.infer_many(table)
+        return self._predictor.infer_many(self.passage_filter.strip(table))
 
     def _main_topic(self, mix: list[float]) -> int | None:
         return self.ids[mix.index(max(mix))] if mix else None
@@ -311,4 +331,13 @@ class NonDirichletSnapshot(TopicSnapshot):
 
 def fields_of(snapshot: TopicSnapshot) -> dict[str, Any]:
     """Return a snapshot's fields by name, for the constructor of a subclass that has more."""
-    return {field.name: getattr(snapshot, field.name) for field in fields(snapshot)}
+    return {each.name: getattr(snapshot, each.name) for each in fields(snapshot)}
+
+
+def _summarise(passage: Passage) -> PassageSummary:
+    return {
+        "words": list(passage.words),
+        "counts": list(passage.counts),
+        "min_words": passage.min_words,
+        "documents": passage.documents,
+    }

@@ -14,6 +14,7 @@ from streamspec.sketches.vocabulary import Pinned, Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.topics.background import BackgroundWords
 from streamspec.topics.counting import MAX_COPIED_TOKENS, length_weights, within_copy_limit
+from streamspec.topics.passage_search import PassageSketch
 from streamspec.topics.records import DocumentTable
 from streamspec.topics.selection import RankEstimate, estimate_rank
 from streamspec.topics.sketch import CountSketch, SketchConfig
@@ -49,6 +50,7 @@ class NmfSketch(CountSketch):
     norm_histogram: Floats = field(default_factory=lambda: np.zeros(len(NORM_BINS)))
     documents: float = 0.0
     estimated_rank: RankEstimate | None = None  # only for whole numbers
+    repeats: PassageSketch = field(default_factory=PassageSketch)
 
     @property
     def ignored(self) -> Mask:
@@ -58,7 +60,12 @@ class NmfSketch(CountSketch):
         n_function_words = sum(len(str(tokens[row])) > 1 for row in rows)
         return mask & (n_function_words >= MIN_PROSE_FUNCTION_WORDS)
 
-    def update(
+    def _may_have_passages(self, config: SketchConfig) -> bool:
+        """Say whether the rows are text. In a table, features that go together are a component."""
+        is_text = config.is_text or bool(self.passages) or bool(self.ignored.any())
+        return config.filter_words and is_text
+
+    def _add_batch(
         self,
         table: DocumentTable,
         weights: Floats,
@@ -66,7 +73,7 @@ class NmfSketch(CountSketch):
         pinned: Pinned,
         rng: np.random.Generator,
     ) -> tuple[Self, Reindexing, Reservoir]:
-        """Add a batch. Also return how the words moved, and the minibatch for the online step."""
+        """Add a batch of rows that have no passages."""
         filled = fill_gaps(table.counts)
         is_outlier = _norms(filled) > self._outlier_norm  # of which no copy counts
         lengths = np.where(is_outlier, MAX_COPIED_TOKENS, np.diff(filled.indptr))

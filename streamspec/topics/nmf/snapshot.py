@@ -104,14 +104,16 @@ class NmfSnapshot(TopicSnapshot):
         )
 
     def _infer(self, x: Any) -> list[float]:
-        tokens, values = records.read_one(x, self.tokenizer, self.missing)
+        row = records.read_one(x, self.tokenizer, self.missing)
         if not self.ready:
             return []
+        tokens, values = self.passage_filter.strip_one(*row)
         embedding: list[float] = self._embedder.embed(self._find_columns(tokens), values).tolist()
         return embedding
 
     def _infer_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
-        tokens, matrix, _ = records.read_many(X, words, self.tokenizer, self.missing)
+        table = records.read_many(X, words, self.tokenizer, self.missing)
+        tokens, matrix, _ = self.passage_filter.strip(table)
         embeddings = np.zeros((matrix.shape[0], len(self.ids)))
         if self.ready:
             self._check_named(tokens, words)

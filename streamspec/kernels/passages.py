@@ -1,0 +1,227 @@
+"""Find passages that documents repeat, and subtract them from the documents' counts.
+
+A passage is a vector of word counts. The documents that contain it are its members, and what is
+left of a member without it is its rest. No decision depends on how the words are numbered.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from streamspec.kernels.compiling import kernel
+from streamspec.kernels.sparse import Csr
+from streamspec.types import Array
+
+Window: TypeAlias = tuple[Csr, Csr, Array]
+"""Counts by document, the same by word, and each word's kind, (n_words,) int8."""
+PassageIndex: TypeAlias = tuple[Csr, Csr, Array]
+"""Counts by passage, the same by word, and how many of its words a member needs, int32."""
+
+OTHER, FUNCTION_WORD, CONTENT_WORD = 0, 1, 2
+
+MIN_MEMBERS = 8
+MIN_CORE_SHARE, MIN_MEMBER_SHARE = 0.8, 0.95
+"""See `grow_passage`."""
+MIN_STRENGTH, MIN_PROMISE = 1.25, 1.51
+"""A passage must account for more than one content word. See `_measure_strength`."""
+MIN_REST_WORDS = 4
+"""If most members have fewer words left, they are versions of one text, which is their subject."""
+MAX_RECURRENCE, PAIRS_PER_REST_WORD = 0.1, 5.0
+"""See `limit_recurrence`."""
+
+
+@kernel
+def subtract_passages(documents: Csr, targets: Array, index: PassageIndex, found: Array) -> None:
+    """Subtract from each document, in place, the passages that it contains, in their order.
+
+    `targets`, (n_tokens,) int32, has each token's column in `index`, or -1. Each row of `found`,
+    which is full of -1, gets the numbers of the first passages of a document. A document of which
+    nothing would be left stays whole.
+    """
+    starts, tokens, values = documents
+    (passage_starts, words, counts), (word_starts, passages, _), min_words = index
+    left = np.zeros(len(word_starts) - 1, np.float32)
+    hits = np.zeros(len(min_words), np.int32)
+    for row in range(len(starts) - 1):
+        hits[:] = 0
+        for j in range(starts[row], starts[row + 1]):
+            word = targets[tokens[j]]
+            if word >= 0:
+                left[word] = values[j]
+                for i in range(word_starts[word], word_starts[word + 1]):
+                    hits[passages[i]] += 1
+        n_found = 0
+        for passage in range(len(hits)):
+            if hits[passage] < min_words[passage]:
+                continue
+            entries, n_present = range(passage_starts[passage], passage_starts[passage + 1]), 0
+            for i in entries:
+                n_present += left[words[i]] > 0
+            if n_present >= min_words[passage]:
+                for i in entries:
+                    left[words[i]] = max(left[words[i]] - counts[i], 0)
+                if n_found < found.shape[1]:
+                    found[row, n_found] = passage
+                n_found += 1
+        has_rest = False
+        for j in range(starts[row], starts[row + 1]):
+            has_rest |= targets[tokens[j]] < 0 or left[targets[tokens[j]]] > 0
+        for j in range(starts[row], starts[row + 1]):
+            word = targets[tokens[j]]
+            if word >= 0:
+                values[j], left[word] = left[word] if has_rest else values[j], 0
+
+
+@kernel
+def score_seeds(window: Window, scores: Array) -> None:
+    """Grow a passage from each content word, and write its entries in all to `scores`, int64.
+
+    The score stays 0 unless the members are clearly about all sorts of things.
+    """
+    for seed in range(len(scores)):
+        if not _is_promising(window, seed):
+            continue
+        members, passage = grow_passage(window, seed)
+        if len(members) < MIN_MEMBERS:
+            continue
+        strength = _measure_strength(window, members, passage)
+        if strength < MIN_STRENGTH:
+            continue
+        excess, sizes, n_long = measure_recurrence(window, members, passage)
+        total = sizes.sum() + 1e-9
+        recurrence, variance = excess.sum() / total, 0.0
+        for i in range(len(members)):
+            variance += (excess[i] - recurrence * sizes[i]) ** 2
+        # Each pair of members counts for both, which doubles the error of a plain mean.
+        error = 2 * np.sqrt(variance + 1 / len(members) ** 2) / total
+        limit = limit_recurrence(strength, total / len(members))
+        if 2 * n_long > len(members) and recurrence + error < limit:
+            scores[seed] = len(members) * np.count_nonzero(passage)
+
+
+@kernel
+def grow_passage(window: Window, seed: int) -> tuple[Array, Array]:
+    """Return the members and the counts, (n_words,), of the passage that a word may be part of.
+
+    The seed may also be content, or in another passage. So the core is the content words that go
+    with it nearly as often as any does, and the members are its documents with most of the core.
+    The passage is what nearly all of them have in common.
+    """
+    (starts, words, values), (word_starts, documents, _), kinds = window
+    users = documents[word_starts[seed] : word_starts[seed + 1]]
+    tally, most, n_core = _tally(window, users), 1, 0
+    for word in range(len(kinds)):
+        is_common = word_starts[word + 1] - word_starts[word] > 2 * len(users)
+        tally[word] *= kinds[word] == CONTENT_WORD
+        most = max(most, 0 if is_common or word == seed else tally[word])
+    for word in range(len(kinds)):
+        tally[word] = tally[word] >= MIN_CORE_SHARE * most
+        n_core += tally[word]
+    members, n_members = np.empty(len(users), np.int32), 0
+    for row in users:
+        n_present = 0
+        for j in range(starts[row], starts[row + 1]):
+            n_present += tally[words[j]]
+        members[n_members] = row
+        n_members += n_present >= MIN_CORE_SHARE * n_core
+    members = members[:n_members]
+    tally, passage = _tally(window, members), np.zeros(len(kinds), np.float32)
+    for row in members:
+        for j in range(starts[row], starts[row + 1]):
+            word, count = words[j], np.ceil(values[j])
+            if tally[word] >= MIN_MEMBER_SHARE * n_members and not 0 < passage[word] < count:
+                passage[word] = count
+    return members, passage
+
+
+@kernel
+def measure_recurrence(window: Window, members: Array, passage: Array) -> tuple[Array, Array, int]:
+    """Measure how much likelier a word of a member's rest is in another member than anywhere.
+
+    Return that excess probability summed over each rest, and each rest's size, both without
+    function words; and the number of rests with `MIN_REST_WORDS` that other documents use too.
+    """
+    (starts, words, values), (word_starts, _, _), kinds = window
+    in_members, in_rests = _tally(window, members), np.zeros(len(kinds), np.int32)
+    for row in members:
+        for j in range(starts[row], starts[row + 1]):
+            in_rests[words[j]] += values[j] > passage[words[j]]
+    excess, sizes, n_long = np.zeros(len(members)), np.zeros(len(members)), 0
+    for i, row in enumerate(members):
+        n_shared = inside = anywhere = 0
+        for j in range(starts[row], starts[row + 1]):
+            word = words[j]
+            if values[j] > passage[word]:
+                n_outside = word_starts[word + 1] - word_starts[word] - in_members[word]
+                n_shared += n_outside + in_rests[word] > 1
+                if kinds[word] != FUNCTION_WORD:
+                    inside += in_rests[word] - 1
+                    anywhere += in_rests[word] - 1 + n_outside
+                    sizes[i] += 1
+        excess[i] = inside / (len(members) - 1) - anywhere / (len(starts) - 2)
+        n_long += n_shared >= MIN_REST_WORDS
+    return excess, sizes, n_long
+
+
+@kernel
+def limit_recurrence(n_words: float, rest_size: float) -> float:
+    """Return how much the members of a passage of so many content words may have in common.
+
+    The limit grows with the pairs of words that the passage adds to a document. The members of a
+    long disclaimer may lean towards some subjects, but those of "black friday" may not.
+    """
+    n_pairs = n_words * (n_words - 1) / 2
+    return MAX_RECURRENCE * n_pairs / (n_pairs + PAIRS_PER_REST_WORD * rest_size + 1e-9)
+
+
+@kernel
+def _measure_strength(window: Window, members: Array, passage: Array) -> float:
+    """Count a passage's content words, each by the squared share of its documents that it explains.
+
+    A word that members use a varying number of times, as they do a topic's, counts for little.
+    """
+    (starts, words, values), (word_starts, _, _), kinds = window
+    n_explained, strength = np.zeros(len(kinds), np.int32), 0.0
+    for row in members:
+        for j in range(starts[row], starts[row + 1]):
+            word = words[j]
+            if kinds[word] == CONTENT_WORD and values[j] <= passage[word]:
+                # The odd numbers up to 2n - 1 add up to n².
+                n_users = word_starts[word + 1] - word_starts[word]
+                strength += (2 * n_explained[word] + 1) / n_users**2
+                n_explained[word] += 1
+    return strength
+
+
+@kernel
+def _is_promising(window: Window, seed: int) -> bool:
+    """Estimate `_measure_strength` from a few of a word's documents, which rules out most words."""
+    (starts, words, _), (word_starts, documents, _), kinds = window
+    n_users = word_starts[seed + 1] - word_starts[seed]
+    if kinds[seed] != CONTENT_WORD or n_users < MIN_MEMBERS:
+        return False
+    tally, companions, n = np.zeros(len(kinds), np.uint8), np.empty(len(kinds), np.int32), 0
+    for i in range(MIN_MEMBERS):
+        row = documents[word_starts[seed] + i * n_users // MIN_MEMBERS]
+        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            word = np.uint32(words[j])
+            tally[word] += 1
+            companions[np.uint64(n)] = word  # without a branch, which would be unpredictable
+            n += tally[word] == MIN_MEMBERS // 2
+    strength = 0.0
+    for word in companions[:n]:
+        if kinds[word] == CONTENT_WORD:
+            n_both = tally[word] * n_users / MIN_MEMBERS
+            strength += min(n_both / (word_starts[word + 1] - word_starts[word]), 1) ** 2
+    return strength > MIN_PROMISE
+
+
+@kernel
+def _tally(window: Window, rows: Array) -> Array:
+    """Count, for each word, how many of these documents have it."""
+    (starts, words, _), _, kinds = window
+    tally = np.zeros(len(kinds), np.int32)
+    for row in rows:
+        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            tally[np.uint32(words[j])] += 1
+    return tally
