@@ -22,7 +22,7 @@ class DocumentScorer(Scorer):
     """Infers a document's mix of topics from half of its words, and predicts the other half.
 
     This is document completion, as in Wallach, Murray, Salakhutdinov and Mimno, "Evaluation
-    Methods for Topic Models". Background words are not scored.
+    Methods for Topic Models". Background words and repeated passages are not scored.
     """
 
     def __init__(self, snapshot: TopicSnapshot) -> None:
@@ -81,7 +81,8 @@ class DocumentScorer(Scorer):
             middle = (len(sequence) + 2) // 4 * 2
             return sequence[:middle], sequence[middle:]
         missing = getattr(snapshot, "missing", None)
-        tokens, values = nmf_records.read_one(x, snapshot.tokenizer, missing)
+        document = nmf_records.read_one(x, snapshot.tokenizer, missing)
+        tokens, values = snapshot.passage_filter.strip_one(*document)
         entries = [(w, n) for w, n in zip(tokens, values.tolist(), strict=True) if n > 0]
         entries.sort(key=lambda entry: repr(entry[0]))  # the draws must not depend on key order
         words, counts = [w for w, _ in entries], np.array([n for _, n in entries])

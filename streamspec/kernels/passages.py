@@ -19,15 +19,21 @@ PassageIndex: TypeAlias = tuple[Csr, Csr, Array]
 
 OTHER, FUNCTION_WORD, CONTENT_WORD = 0, 1, 2
 
-MIN_MEMBERS = 8
+MAX_COPIES = 20
+"""Of a passage in one document, as when a reply quotes the messages before it."""
+MIN_MEMBERS = 6
 MIN_CORE_SHARE, MIN_MEMBER_SHARE = 0.8, 0.95
 """See `grow_passage`."""
-MIN_STRENGTH, MIN_PROMISE = 1.25, 1.51
-"""A passage must account for more than one content word. See `_measure_strength`."""
+MIN_EVIDENCE = 19.99
+"""The members times the content words beyond the first. It is no whole number, or the rounding of
+a sum, which depends on the words' order, would break ties."""
 MIN_REST_WORDS = 4
 """If most members have fewer words left, they are versions of one text, which is their subject."""
-MAX_RECURRENCE, PAIRS_PER_REST_WORD = 0.1, 5.0
+MAX_RECURRENCE, PAIRS_PER_REST_WORD = 0.1, 2.5
 """See `limit_recurrence`."""
+MAX_CONTRASTED_SHARE = 0.7
+"""If a passage's words are in more of the window, as in a flood, little is left to compare with.
+Its members must then be diverse in themselves: at most `MAX_RECURRENCE` is put down to chance."""
 
 
 @kernel
@@ -54,15 +60,18 @@ def subtract_passages(documents: Csr, targets: Array, index: PassageIndex, found
         for passage in range(len(hits)):
             if hits[passage] < min_words[passage]:
                 continue
-            entries, n_present = range(passage_starts[passage], passage_starts[passage + 1]), 0
-            for i in entries:
-                n_present += left[words[i]] > 0
-            if n_present >= min_words[passage]:
+            entries = range(passage_starts[passage], passage_starts[passage + 1])
+            for n_copies in range(MAX_COPIES):
+                n_present = 0
+                for i in entries:
+                    n_present += left[words[i]] > 0
+                if n_present < min_words[passage]:
+                    break
                 for i in entries:
                     left[words[i]] = max(left[words[i]] - counts[i], 0)
-                if n_found < found.shape[1]:
+                if not n_copies and n_found < found.shape[1]:
                     found[row, n_found] = passage
-                n_found += 1
+                    n_found += 1
         has_rest = False
         for j in range(starts[row], starts[row + 1]):
             has_rest |= targets[tokens[j]] < 0 or left[targets[tokens[j]]] > 0
@@ -85,17 +94,10 @@ def score_seeds(window: Window, scores: Array) -> None:
         if len(members) < MIN_MEMBERS:
             continue
         strength = _measure_strength(window, members, passage)
-        if strength < MIN_STRENGTH:
+        if (strength - 1) * len(members) < MIN_EVIDENCE:
             continue
-        excess, sizes, n_long = measure_recurrence(window, members, passage)
-        total = sizes.sum() + 1e-9
-        recurrence, variance = excess.sum() / total, 0.0
-        for i in range(len(members)):
-            variance += (excess[i] - recurrence * sizes[i]) ** 2
-        # Each pair of members counts for both, which doubles the error of a plain mean.
-        error = 2 * np.sqrt(variance + 1 / len(members) ** 2) / total
-        limit = limit_recurrence(strength, total / len(members))
-        if 2 * n_long > len(members) and recurrence + error < limit:
+        recurrence, error, rest_size, n_long = measure_recurrence(window, members, passage)
+        if 2 * n_long > len(members) and recurrence + error < limit_recurrence(strength, rest_size):
             scores[seed] = len(members) * np.count_nonzero(passage)
 
 
@@ -135,10 +137,12 @@ def grow_passage(window: Window, seed: int) -> tuple[Array, Array]:
 
 
 @kernel
-def measure_recurrence(window: Window, members: Array, passage: Array) -> tuple[Array, Array, int]:
+def measure_recurrence(
+    window: Window, members: Array, passage: Array
+) -> tuple[float, float, float, int]:
     """Measure how much likelier a word of a member's rest is in another member than anywhere.
 
-    Return that excess probability summed over each rest, and each rest's size, both without
+    Return that excess probability, its standard error, and the mean size of a rest, all without
     function words; and the number of rests with `MIN_REST_WORDS` that other documents use too.
     """
     (starts, words, values), (word_starts, _, _), kinds = window
@@ -146,7 +150,8 @@ def measure_recurrence(window: Window, members: Array, passage: Array) -> tuple[
     for row in members:
         for j in range(starts[row], starts[row + 1]):
             in_rests[words[j]] += values[j] > passage[words[j]]
-    excess, sizes, n_long = np.zeros(len(members)), np.zeros(len(members)), 0
+    n, n_documents = len(members), len(starts) - 1
+    excess, sizes, by_chance, n_long = np.zeros(n), np.zeros(n), 0.0, 0
     for i, row in enumerate(members):
         n_shared = inside = anywhere = 0
         for j in range(starts[row], starts[row + 1]):
@@ -158,9 +163,21 @@ def measure_recurrence(window: Window, members: Array, passage: Array) -> tuple[
                     inside += in_rests[word] - 1
                     anywhere += in_rests[word] - 1 + n_outside
                     sizes[i] += 1
-        excess[i] = inside / (len(members) - 1) - anywhere / (len(starts) - 2)
+        excess[i] = inside / (n - 1) - anywhere / (n_documents - 1)
+        by_chance += anywhere / (n_documents - 1)
         n_long += n_shared >= MIN_REST_WORDS
-    return excess, sizes, n_long
+    total = sizes.sum() + 1e-9
+    recurrence, variance = excess.sum() / total, 1 / n**2
+    for i in range(n):
+        variance += (excess[i] - recurrence * sizes[i]) ** 2
+    n_words = n_users = 0
+    for word in range(len(kinds)):
+        if passage[word] and kinds[word] == CONTENT_WORD:
+            n_words, n_users = n_words + 1, n_users + word_starts[word + 1] - word_starts[word]
+    if n_users > MAX_CONTRASTED_SHARE * n_words * n_documents:
+        recurrence += max(by_chance / total - MAX_RECURRENCE, 0)
+    # Each pair of members counts for both, which doubles the error of a plain mean.
+    return recurrence, 2 * np.sqrt(variance) / total, total / n, n_long
 
 
 @kernel
@@ -195,7 +212,7 @@ def _measure_strength(window: Window, members: Array, passage: Array) -> float:
 
 @kernel
 def _is_promising(window: Window, seed: int) -> bool:
-    """Estimate `_measure_strength` from a few of a word's documents, which rules out most words."""
+    """Estimate the evidence from a few of a word's documents, which rules out most words."""
     (starts, words, _), (word_starts, documents, _), kinds = window
     n_users = word_starts[seed + 1] - word_starts[seed]
     if kinds[seed] != CONTENT_WORD or n_users < MIN_MEMBERS:
@@ -210,10 +227,11 @@ def _is_promising(window: Window, seed: int) -> bool:
             n += tally[word] == MIN_MEMBERS // 2
     strength = 0.0
     for word in companions[:n]:
-        if kinds[word] == CONTENT_WORD:
-            n_both = tally[word] * n_users / MIN_MEMBERS
-            strength += min(n_both / (word_starts[word + 1] - word_starts[word]), 1) ** 2
-    return strength > MIN_PROMISE
+        n_both = tally[word] * n_users / MIN_MEMBERS
+        share = min(n_both / (word_starts[word + 1] - word_starts[word]), 1)
+        if kinds[word] == CONTENT_WORD and word != seed and share > 0.5:
+            strength += share**2 * tally[word] / MIN_MEMBERS
+    return strength * n_users > MIN_EVIDENCE
 
 
 @kernel

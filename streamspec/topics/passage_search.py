@@ -1,7 +1,6 @@
 """Recognise repeated passages in a window of the latest documents, as the stream goes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, count
 from typing import Self
@@ -21,15 +20,18 @@ from streamspec.topics.passages import Passage, PassageFilter
 from streamspec.topics.records import DocumentTable
 from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
-MIN_WINDOW_ENTRIES, ENTRIES_PER_PASSAGE, MAX_WINDOW_ENTRIES = 30_000, 5000, 250_000
+MIN_WINDOW_ENTRIES, ENTRIES_PER_PASSAGE, MAX_WINDOW_ENTRIES = 20_000, 5000, 250_000
 """The window grows with each passage, since a stream that has many will have rare ones."""
-MAX_DOCUMENT_WORDS = 1000
+MAX_DOCUMENT_WORDS = 500
 """A document with more distinct words stays out of the window, since no passage outweighs it."""
 MIN_WEIGHT = 0.1
-"""A document leaves the window, and a passage is forgotten, once it has decayed to this."""
+"""A document leaves the window once it has decayed to this."""
 SEARCH_SHARE = 1 / 3
-"""A search is due when this share of the window's weight has come since the last."""
+"""A search is due when this share of the window's weight has come since the last, or sooner
+if that found anything."""
 MAX_ROUNDS = 4
+MAX_PHRASE_WORDS = 3
+"""A passage of no more content words may name a subject, so each search tests it again."""
 MAX_PASSAGE_ENTRIES = 20_000
 WORDS_PER_OMISSION = 4
 """A member may lack one of a passage's words for so many of its content words."""
@@ -79,36 +81,40 @@ class PassageSketch:
             table._replace(counts=table.counts[rows]), weights[rows], capacity
         )
         known, unsearched = self.known, self.unsearched + float(weights[rows].sum())
-        if unsearched > SEARCH_SHARE * window.weights.sum():
+        total = float(window.weights.sum())
+        if unsearched > SEARCH_SHARE * total:
             latest = DocumentTable(list(window.tokens), window.rows)
             known, new = search(latest, known)
             if new:  # the batch's own documents are counted below
                 earlier = window.weights.copy()
                 earlier[len(earlier) - len(rows) :] = 0
                 new = _count(known + new, latest, earlier)[0][len(known) :]
-            known, unsearched = _make_room(known, new), 0.0
+            known, unsearched = _make_room(known, new), SEARCH_SHARE * total if new else 0.0
         if known:
             known, table = _count(known, table, weights)
         return replace(self, known=known, window=window, unsearched=unsearched), table
 
     def decay(self, factor: float) -> "PassageSketch":
         """Multiply every weight by a factor."""
-        decayed = (replace(each, documents=each.documents * factor) for each in self.known)
-        known = tuple(each for each in decayed if each.documents > MIN_WEIGHT)
+        known = tuple(replace(each, documents=each.documents * factor) for each in self.known)
         window = replace(self.window, weights=self.window.weights * factor)
         return PassageSketch(known, window, self.unsearched * factor)
 
     def merge(self, other: "PassageSketch") -> "PassageSketch":
         """Add another shard's passages and documents."""
-        known = {each.words: each for each in self.known}
+        mine, added = {each.words: each for each in self.known}, []
         for each in other.known:
-            mine = known.get(each.words, replace(each, documents=0))
-            known[each.words] = replace(mine, documents=mine.documents + each.documents)
+            if same := mine.get(each.words):
+                mine[each.words] = replace(same, documents=same.documents + each.documents)
+            else:
+                added.append(each)
+        old, new = tuple(mine.values()), tuple(added)
+        known = _make_room(_drop_superseded(old, new) + _drop_superseded(new, old), ())
         theirs, capacity = other.window, _window_capacity(len(known))
         table = DocumentTable(list(theirs.tokens), theirs.rows)
         window = self.window.append(table, theirs.weights, capacity)
         unsearched = self.unsearched + float(theirs.weights.sum())
-        return PassageSketch(_make_room(tuple(known.values()), ()), window, unsearched)
+        return PassageSketch(known, window, unsearched)
 
 
 def search(
@@ -116,24 +122,37 @@ def search(
 ) -> tuple[tuple[Passage, ...], tuple[Passage, ...]]:
     """Return the known passages that these documents do not speak against, and new ones.
 
-    Each round takes passages that share no document, the largest first, and subtracts them.
+    Each round takes passages that share no document, the largest first, and subtracts them. Only
+    whole passages are subtracted here. So if one has gained a word by chance, it is found again
+    without that word.
     """
     tokens, rests = table.tokens, table.counts
     kinds = _classify(tokens, rests)
     if known:
-        rests, found = PassageFilter(known).find(table)
-        is_subject = _find_subjects(_index(rests, kinds), known, found)
-        if is_subject.any():
-            known = tuple(compress(known, ~is_subject))
-            rests = PassageFilter(known).strip(table).counts
-    new: list[Passage] = []
+        rests, found = _find_whole(known, table)
+        known = tuple(compress(known, ~_find_subjects(tokens, rests, kinds, known, found)))
+    new: tuple[Passage, ...] = ()
     for _ in range(MAX_ROUNDS):
         taken = _take_disjoint(tokens, rests, kinds)
         if not taken:
             break
-        new += taken
-        rests = PassageFilter(taken).find(DocumentTable(tokens, rests))[0]
-    return known, tuple(new)
+        known, new = _drop_superseded(known, taken), _drop_superseded(new, taken) + taken
+        rests = _find_whole(known + new, table)[0]
+    return known, new
+
+
+def _find_whole(passages: tuple[Passage, ...], table: DocumentTable) -> tuple[Sparse, Integers]:
+    return PassageFilter(replace(each, min_words=len(each.words)) for each in passages).find(table)
+
+
+def _drop_superseded(old: tuple[Passage, ...], new: tuple[Passage, ...]) -> tuple[Passage, ...]:
+    """Drop each old passage of which a new one is the greater part."""
+    parts = [set(each.words) for each in new]
+
+    def is_superseded(words: set[Token]) -> bool:
+        return any(3 * len(part) >= 2 * len(words) and part <= words for part in parts)
+
+    return tuple(each for each in old if not is_superseded(set(each.words)))
 
 
 def _count(
@@ -147,7 +166,7 @@ def _count(
     return counted, table._replace(counts=rests)
 
 
-def _take_disjoint(tokens: list[Token], rows: Sparse, kinds: Integers) -> list[Passage]:
+def _take_disjoint(tokens: list[Token], rows: Sparse, kinds: Integers) -> tuple[Passage, ...]:
     """Find passages of which no two are in one document."""
     window, scores = _index(rows, kinds), np.zeros(len(tokens), np.int64)
     kernels.score_seeds(window, scores)
@@ -165,20 +184,23 @@ def _take_disjoint(tokens: list[Token], rows: Sparse, kinds: Integers) -> list[P
         n_optional = np.count_nonzero(kinds[columns] == kernels.CONTENT_WORD) // WORDS_PER_OMISSION
         words, whole_counts = tuple(tokens[i] for i in columns), tuple(map(int, counts[columns]))
         passages.append(Passage(words, whole_counts, len(words) - int(n_optional), 0.0))
-    return passages
+    return tuple(passages)
 
 
-def _find_subjects(window: kernels.Window, known: tuple[Passage, ...], found: Integers) -> Mask:
-    """Mark the passages whose members have proved to be related, as other subjects came along."""
+def _find_subjects(
+    tokens: list[Token], rests: Sparse, kinds: Integers, known: tuple[Passage, ...], found: Integers
+) -> Mask:
+    """Mark the short passages whose members have proved related, as other subjects came along."""
     rows, places = np.nonzero(found >= 0)
-    numbers, nothing = found[rows, places], np.zeros(len(window[2]), np.float32)
-    is_subject = np.zeros(len(known), bool)
+    numbers, nothing = found[rows, places], np.zeros(len(tokens), np.float32)
+    content = set(compress(tokens, (kinds == kernels.CONTENT_WORD).tolist()))
+    window, is_subject = _index(rests, kinds), np.zeros(len(known), bool)
     for number in np.flatnonzero(np.bincount(numbers) >= kernels.MIN_MEMBERS):
-        members = rows[numbers == number].astype(np.int32)
-        excess, sizes, _ = kernels.measure_recurrence(window, members, nothing)
-        n_words = np.count_nonzero(_look_up(known[number].words) == kernels.CONTENT_WORD)
-        limit = kernels.limit_recurrence(float(n_words), sizes.mean())
-        is_subject[number] = np.mean(excess > limit * sizes) > 0.5 + 1 / np.sqrt(len(members))
+        n_words = float(len(content.intersection(known[number].words)))
+        if n_words <= MAX_PHRASE_WORDS:
+            members = rows[numbers == number].astype(np.int32)
+            recurrence, error, size, _ = kernels.measure_recurrence(window, members, nothing)
+            is_subject[number] = recurrence - 2 * error > kernels.limit_recurrence(n_words, size)
     return is_subject
 
 
@@ -194,26 +216,22 @@ def _is_shareable(tokens: list[Token], members: Sparse, passage: Floats) -> bool
 
 
 def _classify(tokens: list[Token], rows: Sparse) -> Integers:
-    """Return the kind of each token. Only those in enough documents are looked up."""
-    columns = np.flatnonzero(
-        np.bincount(rows.indices, minlength=len(tokens)) >= kernels.MIN_MEMBERS
-    )
+    """Return the kind of each token that is in enough documents, by their main language."""
+    frequency = np.bincount(rows.indices, minlength=len(tokens))
+    columns = np.flatnonzero(frequency >= kernels.MIN_MEMBERS)
+    frequent = [tokens[i] for i in columns.tolist()]
+    lists = listed(frequent)
     kinds = np.full(len(tokens), kernels.OTHER, np.int8)
-    kinds[columns] = _look_up([tokens[i] for i in columns.tolist()])
+    kinds[columns[np.fromiter(map(_is_plain_word, frequent), bool)]] = kernels.CONTENT_WORD
+    kinds[columns[lists[:, np.argmax(frequency[columns] @ lists)]]] = kernels.FUNCTION_WORD
     return kinds
-
-
-def _look_up(tokens: Sequence[Token]) -> Integers:
-    """Return the kind of each token."""
-    is_content = np.fromiter(map(_is_plain_word, tokens), bool)
-    kinds = np.where(is_content, kernels.CONTENT_WORD, kernels.OTHER)
-    return np.where(listed(tokens).any(axis=1), kernels.FUNCTION_WORD, kinds)
 
 
 def _is_plain_word(token: Token) -> bool:
     """Leave out terms such as "e17", since events and features that go together are no passage."""
-    is_code = isinstance(token, str) and not token.isalpha() and is_term(token)
-    return not is_code and is_word(token)
+    if isinstance(token, str):
+        return token.isalpha() or (is_word(token) and not is_term(token))
+    return is_word(token)
 
 
 def _index(rows: Sparse, kinds: Integers) -> kernels.Window:

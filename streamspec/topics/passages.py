@@ -1,6 +1,6 @@
 """Repeated passages, such as footers and signatures, and their removal from documents."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, repeat
@@ -11,7 +11,8 @@ from scipy.sparse import csr_array
 
 from streamspec.core.tokens import Numbering
 from streamspec.kernels.passages import PassageIndex, subtract_passages
-from streamspec.sketches.counts import csr_arrays
+from streamspec.sketches.counts import column_sums, csr_arrays
+from streamspec.sketches.reservoir import Reservoir
 from streamspec.storage.codec import stored
 from streamspec.topics.records import DocumentTable
 from streamspec.types import Floats, Integers, Sparse, Token
@@ -104,3 +105,21 @@ class PassageFilter:
         matrix = csr_array((counts, columns, starts), (len(self.passages), len(self._columns)))
         min_words = np.array([each.min_words for each in self.passages], np.int32)
         return csr_arrays(matrix), csr_arrays(matrix.T.tocsr()), min_words
+
+
+def strip_samples(
+    passages: Iterable[Passage], words: Sequence[Token], samples: Sequence[Reservoir]
+) -> tuple[list[Reservoir], Floats]:
+    """Strip samples that have no function words. Also return the share of each word that stays."""
+
+    def count_uses(parts: Iterable[Reservoir]) -> Floats:
+        uses: Floats = np.sum([column_sums(p.unbiased_weights, p.rows) for p in parts], axis=0)
+        return uses
+
+    before = count_uses(samples)
+    sampled = set(compress(words, before > 0))
+    strip = PassageFilter(each.restrict(sampled) for each in passages).strip
+    stripped = [replace(s, rows=strip(DocumentTable(list(words), s.rows)).counts) for s in samples]
+    return stripped, np.divide(
+        count_uses(stripped), before, out=np.ones(len(words)), where=before > 0
+    )

@@ -2,13 +2,12 @@
 
 import abc
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from scipy.sparse import vstack
 
-from streamspec.sketches.counts import column_sums, row_sums
+from streamspec.sketches.counts import row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import sketch_rank, third_moment_rank
 from streamspec.sketches.rate_moments import RateMoments
@@ -29,7 +28,7 @@ from streamspec.topics.counting import (
     within_copy_limit,
 )
 from streamspec.topics.passage_search import PassageSketch
-from streamspec.topics.passages import Passage, PassageFilter
+from streamspec.topics.passages import Passage, PassageFilter, strip_samples
 from streamspec.topics.records import DocumentTable
 from streamspec.topics.selection import RankEstimate, estimate_rank, sketch_sample
 from streamspec.types import Floats, Integers, Mask, Sparse
@@ -263,15 +262,8 @@ class CountSketch(WordSketch):
         passages = [each for each in repeats.known if each.words not in known]
         if not passages:
             return new, Reindexing.drop_in_place(np.ones(size, bool))
-        words, samples = list(self.vocabulary.words), (self.sample, self.validation)
-        before = sum(column_sums(each.unbiased_weights, each.rows) for each in samples)
-        sampled = set(compress(words, np.greater(before, 0)))
-        strip = PassageFilter(each.restrict(sampled) for each in passages).strip
-        sample, validation = (
-            replace(each, rows=strip(DocumentTable(words, each.rows)).counts) for each in samples
-        )
-        after = sum(column_sums(each.unbiased_weights, each.rows) for each in (sample, validation))
-        kept = np.divide(after, before, out=np.ones(size), where=before > 0)
+        samples = (self.sample, self.validation)
+        (sample, validation), kept = strip_samples(passages, self.vocabulary.words, samples)
         frequency = self.vocabulary.frequency.copy()
         frequency[:size] *= kept
         erasure = Reindexing.drop_in_place(kept > 0.5)
