@@ -217,7 +217,7 @@ def _is_promising(window: Window, seed: int) -> bool:
     n_users = word_starts[seed + 1] - word_starts[seed]
     if kinds[seed] != CONTENT_WORD or n_users < MIN_MEMBERS:
         return False
-    tally, companions, n = np.zeros(len(kinds), np.uint8), np.empty(len(kinds), np.int32), 0
+    tally, companions, n = np.zeros(len(kinds), np.uint8), np.empty(len(kinds) + 1, np.int32), 0
     for i in range(MIN_MEMBERS):
         row = documents[word_starts[seed] + i * n_users // MIN_MEMBERS]
         for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
@@ -231,7 +231,7 @@ def _is_promising(window: Window, seed: int) -> bool:
         share = min(n_both / (word_starts[word + 1] - word_starts[word]), 1)
         if kinds[word] == CONTENT_WORD and word != seed and share > 0.5:
             strength += share**2 * tally[word] / MIN_MEMBERS
-    return strength * n_users > MIN_EVIDENCE
+    return bool(strength * n_users > MIN_EVIDENCE)
 
 
 @kernel

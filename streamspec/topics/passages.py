@@ -17,6 +17,8 @@ from streamspec.storage.codec import stored
 from streamspec.topics.records import DocumentTable
 from streamspec.types import Floats, Integers, Sparse, Token
 
+WORDS_PER_OMISSION = 4
+"""A document may lack one of a passage's words for so many of its content words."""
 MAX_RECORDED_PASSAGES = 8
 """Of one document. Any further ones are subtracted, but not counted."""
 
@@ -36,6 +38,9 @@ class Passage:
         A document contains the passage if it has this many of the words.
     documents : float
         The decayed number of documents in which it has been found.
+    is_public : bool
+        Whether all its words are safe to share. They are not if the passage is so long that its
+        documents count as near copies of one another.
 
     Examples
     --------
@@ -51,13 +56,14 @@ class Passage:
     words: tuple[Token, ...]
     counts: tuple[int, ...]
     min_words: int
-    documents: float
+    documents: float = 0.0
+    is_public: bool = False
 
     def restrict(self, kept: Collection[Token]) -> Self:
         """Return the passage as it appears in documents that have lost all other words."""
         is_kept = [word in kept for word in self.words]
         words, counts = tuple(compress(self.words, is_kept)), tuple(compress(self.counts, is_kept))
-        n_optional = min(len(self.words) - self.min_words, len(words) // 4)
+        n_optional = min(len(self.words) - self.min_words, len(words) // WORDS_PER_OMISSION)
         return replace(self, words=words, counts=counts, min_words=max(len(words) - n_optional, 2))
 
 

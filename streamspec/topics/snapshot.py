@@ -69,7 +69,7 @@ class TopicSnapshot(Snapshot):
         The words seen in fewer than five distinct documents, which `save` leaves out.
     passages : tuple of Passage
         Footers, signatures and the like. They are subtracted, in this order, from a document that
-        contains them. Each has been in five documents that are distinct without it.
+        contains them. `save` leaves out their rare words too.
 
     Examples
     --------
@@ -250,9 +250,13 @@ class TopicSnapshot(Snapshot):
 
     def shareable(self) -> Self:
         """Return this snapshot without its rare words, which might give a document away."""
-        if not self.rare.any():
-            return self
-        kept = ~self.rare
+        kept, passages = ~self.rare, self.passages
+        if not all(each.is_public for each in passages):
+            common = set(compress(self.words, kept.tolist()))
+            shared = (each if each.is_public else each.restrict(common) for each in passages)
+            passages = tuple(each for each in shared if len(each.words) >= each.min_words)
+        if kept.all():
+            return self if passages == self.passages else replace(self, passages=passages)
         topic_word = self.topic_word[:, kept] + np.float32(1e-30)
         new_rows = np.append(Reindexing.drop_and_compact(kept).targets, -1)
         # Labels from an older file may hold words that only copies of a document made common.
@@ -270,6 +274,7 @@ class TopicSnapshot(Snapshot):
             background=self.background[kept],
             rare=self.rare[kept],
             anchor_rows=new_rows[self.anchor_rows],
+            passages=passages,
         )
 
     def _infer(self, x: Any) -> list[float]:

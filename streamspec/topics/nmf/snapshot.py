@@ -92,7 +92,7 @@ class NmfSnapshot(TopicSnapshot):
     def shareable(self) -> Self:
         """Return this snapshot without its rare features, rescaled to give the same completions."""
         if not self.rare.any():
-            return self
+            return super().shareable()
         scales = self.topic_word[:, ~self.rare].sum(axis=1, dtype=np.float64) + 1e-30
         return replace(
             super().shareable(),
