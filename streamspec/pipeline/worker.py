@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 from streamspec.core.engine import Batch, Engine, Refresh
 from streamspec.core.estimator import AnyEstimator, Estimator
+from streamspec.core.events import Event
 from streamspec.core.learner import StepRunner
 from streamspec.pipeline.summary import Timing
 
@@ -202,6 +203,8 @@ class Worker:
         self.tokenizer = ThreadPoolExecutor(1, "streamspec-tokenizer")
         self._model, self._learner = model, model._learner
         self._solves = solves
+        self.on_events: Callable[[tuple[Event, ...]], None] | None = None
+        """Gets the log after each step, in the solver's thread, before older events drop out."""
 
     @property
     def is_refreshing(self) -> bool:
@@ -212,7 +215,7 @@ class Worker:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Take over the model's steps within a block, at whose end the threads are joined."""
-        steps = running_steps_with(self._model, self.solver.submit, self._report_refresh)
+        steps = running_steps_with(self._model, self._submit_step, self._report_refresh)
         with self.solver, self.tokenizer, steps:
             yield
 
@@ -229,6 +232,15 @@ class Worker:
         if isinstance(learner.runner, ThreadRunner):
             learner.runner = learner.runner.recover()
         learner.copy().flush()  # a trial of the open buffer, which a checkpoint holds as it is
+
+    def _submit_step(self, step: Callable[[], AnyEngine]) -> Future[AnyEngine]:
+        def run() -> AnyEngine:
+            engine = step()
+            if self.on_events:
+                self.on_events(engine.log.events)
+            return engine
+
+        return self.solver.submit(run)
 
     def _report_refresh(self, outcome: Refresh, n_seen: int) -> None:
         self._solves.add(outcome.seconds)
