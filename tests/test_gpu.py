@@ -51,7 +51,9 @@ def test_auto_goes_on_with_the_cpu_when_the_memory_is_full(name, cupy, monkeypat
     pool = cupy.cuda.MemoryPool()
     pool.set_limit(size=512)
     kind, stream = getattr(streamspec, name), records(name, 2000)
+    polish = name != "RatingRanker"  # whose polished fit has no step for a GPU
+    models = [kind(3, polish=polish, device=each) for each in ("auto", "cpu")]
     with cupy.cuda.using_allocator(pool.malloc):
-        there, here = (learnt(kind(3, device=each), stream).snapshot() for each in ("auto", "cpu"))
+        there, here = (learnt(model, stream).snapshot() for model in models)
     assert_same(there, here)
     assert caplog.text.count("OutOfMemoryError") == 1
