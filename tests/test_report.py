@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from planted import fit
+from receivers import every_kind
 from regimes import PlantedExperts, fit_experts
 from reports import (
     DAY,
@@ -270,3 +271,22 @@ def test_the_lines_are_the_experts_with_or_without_points(tmp_path):
         assert report_of(tmp_path, snapshot, X, given)["target"] == name
     with pytest.raises(streamspec.BadRecord, match="pass y="):
         report_of(tmp_path, snapshot, X)
+
+
+def test_incidents_come_open_first_and_quote_only_their_own_records():
+    _, stream, snapshot = arriving()
+    snapshot = replace(snapshot, events=every_kind(snapshot.ids, "twice"))
+    stream = [x | {"twice": 1} if n in (2960, 2969) else x for n, x in enumerate(stream, 1)]
+
+    def quoted(examples):
+        return [
+            each["name"] for each in content_for(snapshot, examples)["incidents"][0]["documents"]
+        ]
+
+    burst, surge, ended = content_for(snapshot)["incidents"]
+    assert [each["number"] for each in (burst, surge, ended)] == [11, 10, 1]
+    assert (burst["ended"], burst["nearest"], burst["documents"]) == (None, None, [])
+    assert (ended["observed"], ended["became"]["id"]) == (175, snapshot.ids[2])
+    assert quoted(map(Example, stream)) == ["2960", "2969"]
+    assert quoted(map(Example, stream[:2990])) == []
+    assert quoted([Example(stream[2959], name="known", number=2960)]) == ["known"]

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from planted import fit
+from receivers import every_kind
 from regimes import PlantedExperts, fit_experts
 from reports import (
     HOSTILE,
@@ -237,3 +238,30 @@ def test_the_live_page_follows_the_snapshots_and_keeps_the_readers_place(page, t
         assert page.evaluate("[scrollY, document.activeElement.id]") == [200, "relevance"]
         page.goto("about:blank")
     assert all(url.startswith((f"http://127.0.0.1:{port}/", "data:")) for url in page.requested)
+
+
+@pytest.mark.parametrize("width", [PHONE, LAPTOP])
+def test_the_page_opens_on_what_is_happening_now(page, show, width):
+    _, stream, snapshot = arriving()
+    events = every_kind(snapshot.ids, f"twice {HOSTILE[2]}")
+    show(replace(snapshot, events=events), dated(x | {"twice": 9} for x in stream), width)
+    assert page.locator("h2").first.text_content() == "Happening now"
+    assert page.title().startswith("(2) ")
+    burst, surge = page.locator(".incident:visible").all_inner_texts()
+    assert HOSTILE[2] in burst
+    assert "12 records against under 0.1 expected, since 2023-11-16 23:33 UTC" in burst
+    assert "Examples: records 2,850" in surge
+    assert page.locator(".incident blockquote:visible").count() == 1
+    page.click("#ended-summary")
+    page.click(".incident p:has-text('Became') button")
+    assert page.get_attribute(f"#row-{snapshot.ids[2]}", "aria-pressed") == "true"
+    page.check("#source-stream")
+    page.wait_for_selector(DRAWN)
+    assert page.locator(".events li").count() == len(events)
+    assert page.locator(".incident:visible").count() == 3
+
+    show(replace(snapshot, events=events[:9]), width=width)
+    assert "No incident is open" in page.inner_text("#ended")
+    assert not page.locator(".incident:visible").count()
+    show(snapshot, width=width)
+    assert not page.locator("#ended, .incident").count()

@@ -9,10 +9,12 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from urllib.request import urlopen
 
 import pytest
 from planted import World, fit
+from receivers import every_kind
 from regimes import PlantedExperts
 from running import ask, eventually, free_port, metrics, new_model, texts
 from voting import PlantedGroups
@@ -271,3 +273,19 @@ def test_experts_take_a_row_and_perhaps_its_target(tmp_path):
         )
         for bad in ({"age": 1}, {"counts": "many"}, {"counts": 1e300}, x | {"interval_level": 95}):
             assert post(port, bad)[0] == 422
+
+
+@pytest.mark.thorough
+def test_the_events_and_the_open_incidents_are_served(model, tmp_path):
+    snapshot = model.snapshot()
+    Exporter(tmp_path, keep=1).publish(replace(snapshot, events=every_kind(snapshot.ids)))
+    with serving(tmp_path) as port:
+        reply = json.loads(ask(port, "/events?since=9")[1])
+        schemas = json.loads(ask(port, "/openapi.json")[1])["components"]["schemas"]
+        assert metrics(port)["open_incidents"] == 2
+    assert (
+        [event["number"] for event in reply["events"]] == reply["open_incidents"][::-1] == [10, 11]
+    )
+    assert reply.keys() == schemas["Events"]["properties"].keys()
+    undescribed = reply["events"][0].keys() - schemas["Event"]["properties"].keys()
+    assert undescribed == {"date", "since_date", "text"}

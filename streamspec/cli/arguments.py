@@ -20,7 +20,7 @@ from streamspec.cli.parameters import (
 from streamspec.cli.terminal import logging_at
 from streamspec.core.options import size_option
 from streamspec.core.registry import Task, all_tasks, get_task
-from streamspec.daemon.options import RunOptions
+from streamspec.daemon.options import KINDS_HELP, RunOptions
 
 FILES_HELP = "Files, folders, or - for standard input. They may be compressed."
 
@@ -113,11 +113,26 @@ def predict(model: ModelPath, sources: Files = None, **values: Any) -> None:
     reading.predict(model, sources or ["-"], RunOptions.from_keywords(**values))
 
 
-def events(model: ModelPath, as_json: AsJson = False) -> None:
-    """Print the latest births, retirements, shifts and surges of components."""
-    from streamspec.cli import reading
+def events(
+    model: ModelPath,
+    since: Annotated[
+        str | None,
+        Option(
+            metavar="WHEN",
+            help="A date such as 2024-05-17T09:30, in UTC unless it says; a time ago such as 2d; "
+            "or the number of the last event that you have seen.",
+        ),
+    ] = None,
+    kinds: Annotated[
+        list[str] | None, Option("--kind", metavar="KIND", help=f"Print only these. {KINDS_HELP}")
+    ] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Wait for more, until Ctrl-C.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a model's latest alerts, and the changes among its components."""
+    from streamspec.cli.events import Selection, print_events
 
-    reading.events(model, as_json)
+    print_events(model, Selection.parse(kinds or [], since), as_json, follow)
 
 
 def report(

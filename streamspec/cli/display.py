@@ -12,15 +12,32 @@ from rich.table import Table
 
 from streamspec.cli.components import UNLIMITED_WIDTH
 from streamspec.cli.terminal import count_of, printable, say
+from streamspec.core.incidents import list_incidents
 from streamspec.core.registry import get_task, resolve
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.suggestion import Suggestion
 from streamspec.daemon.options import RunOptions
 from streamspec.pipeline.folder import REJECTED_FILE
+from streamspec.pipeline.origins import LocatedEvent
 from streamspec.pipeline.summary import RunSummary, Summary
 from streamspec.records.source import Source
 
 ROWS_PAST_SUGGESTION = 10
+MAX_INCIDENTS_SHOWN = 5
+
+
+def print_open_incidents(events: Sequence[LocatedEvent]) -> None:
+    """Print the latest alerts that have not ended, if there are any."""
+    by_number = {each.event.number: each for each in events}
+    incidents = [each for each in list_incidents(each.event for each in events) if each.is_open]
+    if not incidents:
+        return
+    print("Happening now:")
+    for incident in incidents[:MAX_INCIDENTS_SHOWN]:
+        print(printable(f"  {by_number[incident.alert.number]}"))
+    if len(incidents) > MAX_INCIDENTS_SHOWN:
+        print(f"  and {len(incidents) - MAX_INCIDENTS_SHOWN} more, which `streamspec events` lists")
+    print()
 
 
 def print_model(snapshot: Snapshot, n_details: int | None = None) -> None:

@@ -19,6 +19,12 @@ Command: TypeAlias = Callable[..., None]
 SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
 
 
+def parse_duration(text: str) -> timedelta | None:
+    """Read a time such as 7d, or return None if the text is not one."""
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdwy])", text)
+    return timedelta(seconds=float(match[1]) * SECONDS_BY_UNIT[match[2]]) if match else None
+
+
 def parse_half_life(text: str) -> int | timedelta:
     """Read a number of records, or a time.
 
@@ -27,8 +33,8 @@ def parse_half_life(text: str) -> int | timedelta:
     """
     if text.isdecimal():
         return int(text)
-    if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdwy])", text):
-        return timedelta(seconds=float(match[1]) * SECONDS_BY_UNIT[match[2]])
+    if (duration := parse_duration(text)) is not None:
+        return duration
     raise ValueError(
         f"--half-life takes a number of records, or a time in {', '.join(SECONDS_BY_UNIT)} "
         f"such as 7d, not {text!r}"
@@ -92,7 +98,7 @@ def with_options(command: Command, options: Iterable[Option]) -> Command:
 
     def wrapper(**values: Any) -> None:
         for option in options:
-            if option.type == list[str]:  # it may be repeated, and each value is a line of CSV
+            if option.holds_many:  # it may be repeated, and each value is a line of CSV
                 values[option.name] = ",".join(values[option.name] or ()) or None
         command(**values)
 

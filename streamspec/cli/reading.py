@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from streamspec.cli import display
-from streamspec.cli.terminal import count_of, printable, say
+from streamspec.cli.terminal import count_of, say
 from streamspec.core.options import flag
 from streamspec.core.registry import get_task
 from streamspec.core.snapshot import Snapshot
@@ -26,18 +26,14 @@ from streamspec_connectors.kafka.address import is_url
 
 
 def show(path: Path, n_details: int | None, as_json: bool) -> None:
-    """Print a model's components."""
-    snapshot = Checkpoint.read(path, "cpu").snapshot()
+    """Print a model's open incidents and its components."""
+    checkpoint = Checkpoint.read(path, "cpu")
+    snapshot = checkpoint.snapshot()
     if as_json:
         print(json.dumps(snapshot.describe(n_details or 10)))
     else:
+        display.print_open_incidents(checkpoint.located_events())
         display.print_model(snapshot, n_details)
-
-
-def events(path: Path, as_json: bool) -> None:
-    """Print a model's events, a line each."""
-    for event in Checkpoint.read(path, "cpu").model.events:
-        print(json.dumps(asdict(event)) if as_json else printable(str(event)))
 
 
 def suggest(path: Path, as_json: bool) -> None:
@@ -134,6 +130,11 @@ def write_report(
         for each in given
     ]
     scan, dates = RecordScan(), RecordScan()
+    counts = {
+        where: count
+        for event, positions in checkpoint.located_events()
+        for where, count in zip(positions, event.examples, strict=False)
+    }
 
     def read_example(record: Record) -> Example:
         x, y = fields.read_example(record, snapshot)
@@ -141,7 +142,8 @@ def write_report(
         if fields.time:
             found = dates.apply(lambda each: timestamp(each, fields.time), record, record.where)
             time = time if isinstance(found, BadRecord) else found
-        return Example(x, y, time, label(record.value).get("id", Path(record.where).name))
+        name = label(record.value).get("id", Path(record.where).name)
+        return Example(x, y, time, name, counts.get(record.where))
 
     def read_examples() -> Iterator[Example]:
         yield from scan.read_good(sources, read_example)

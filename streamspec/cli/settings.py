@@ -9,6 +9,7 @@ from streamspec.cli.parameters import model_settings
 from streamspec.core.estimator import AnyEstimator
 from streamspec.core.options import Option, flag
 from streamspec.core.registry import Task, get_task, resolve
+from streamspec.core.settings import CHANGEABLE_SETTINGS
 from streamspec.records.documents import require_tokenizer
 from streamspec.solvers.device import choose_device
 from streamspec.text.tokenizer import Tokenizer
@@ -42,7 +43,12 @@ class ModelSettings:
         if stored is None:
             return self._create()
         self._check(stored)
-        return stored
+        changed = {k: v for k, v in self.estimator.items() if k in CHANGEABLE_SETTINGS}
+        if not changed:
+            return stored
+        model = stored.clone(changed)
+        model._resume(stored)
+        return model
 
     @property
     def _task(self) -> Task:
@@ -89,7 +95,7 @@ class ModelSettings:
         differences = [
             f"{name} is {stored[name]!s:.80}, not {value!s:.80}"
             for name, value in wanted.items()
-            if value != stored[name]
+            if value != stored[name] and name not in CHANGEABLE_SETTINGS
         ]
         if differences:
             raise ValueError(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from streamspec.core.events import Event
 from streamspec.core.history import History
+from streamspec.core.incidents import portable_event
 from streamspec.core.registry import get_task, resolve
 from streamspec.errors import BadRecord
 from streamspec.storage import files
@@ -39,7 +40,7 @@ class Snapshot(ByFields):
     history : History
         Each component's share of the stream over time.
     events : tuple of Event
-        The latest 500 births, retirements, shifts and surges, oldest first.
+        The latest 500 alerts and changes among the components, oldest first.
 
     Examples
     --------
@@ -166,7 +167,8 @@ class Snapshot(ByFields):
         dict
             Both, as the JSON file of an export holds them.
         """
-        return {"events": list(map(asdict, self.events)), "history": self.history.portable()}
+        events = list(map(portable_event, self.events))
+        return {"events": events, "history": self.history.portable()}
 
     def warm_up(self) -> None:
         """Answer once, so that no later question waits for caches or for the compiler."""

@@ -5,11 +5,13 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamspec.core.options import flag, options_of
+from streamspec.daemon.destinations import name_destinations
 from streamspec.daemon.options import RunOptions
-from streamspec.pipeline.folder import Checkpoint
+from streamspec.pipeline.folder import STATE_FILES, Checkpoint
 from streamspec.pipeline.sink import Sink
 from streamspec.records.fields import Fields, columns_of, fields_class
 from streamspec.records.source import Source
@@ -71,6 +73,11 @@ class Endpoints:
             if getattr(options, name)
         }
         self._check()
+        reserved = [Path(each) for each in sources if isinstance(each, str | os.PathLike)]
+        reserved += [options.state / name for name in STATE_FILES] if options.state else []
+        self.event_destinations = name_destinations(
+            options.events or (), self._topics, reserved, lambda: self._connector
+        )
 
     def open_sources(
         self, checkpoint: Checkpoint, fields: Fields, values: str, stack: ExitStack

@@ -19,6 +19,10 @@ from streamspec.core.registry import all_tasks, get_task
 
 CHECKPOINTS_PANEL, KAFKA_PANEL, OUTPUTS_PANEL = "Checkpoints", "Kafka", "Outputs"
 READING_COMMANDS = ("predict", "evaluate", "report")
+KINDS_HELP = (
+    "burst, surged and ended, which together are alerts; born, split, returned, shifted, joined "
+    "or retired. Repeatable."
+)
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 FileFormat = Literal[
@@ -76,6 +80,17 @@ def _as_partitions(name: str, value: str | int | Iterable[int]) -> str:
     if isinstance(value, str) or not isinstance(value, Iterable):
         return str(value)
     return ",".join(map(str, value))
+
+
+def _as_destinations(name: str, value: Any) -> tuple[str, ...]:
+    is_one = isinstance(value, str | os.PathLike) or not isinstance(value, Iterable)
+    return tuple(map(os.fspath, [value] if is_one else value))
+
+
+def _as_kinds(name: str, value: str | Iterable[str]) -> tuple[str, ...]:
+    from streamspec.core.incidents import parse_kinds  # which imports NumPy
+
+    return parse_kinds(flag(name), value)
 
 
 def _file_option(help: str, default: Any = None, **details: Any) -> Any:
@@ -197,6 +212,22 @@ class RunOptions:
     announce: str | None = _output_topic("Tell of each snapshot here.", needs="export")
     predictions: str | None = _output_topic("Write each record's prediction here.")
     dead_letters: str | None = _output_topic("List bad records here, and not in the state folder.")
+    events: tuple[str, ...] | None = declare(
+        "Send events to a file, kafka://HOST:PORT/TOPIC or an http(s) webhook. Repeatable.",
+        OUTPUTS_PANEL,
+        type=list[str] | None,
+        metavar="TARGET",
+        convert=_as_destinations,
+    )
+    event_kind: tuple[str, ...] | None = declare(
+        f"Send only these. {KINDS_HELP}",
+        OUTPUTS_PANEL,
+        type=list[str] | None,
+        default_text="all",
+        metavar="KIND",
+        needs="events",
+        convert=_as_kinds,
+    )
     listen: str | int | None = declare(
         "Answer /healthz, /readyz and /metrics here.",
         OUTPUTS_PANEL,
@@ -232,7 +263,7 @@ class RunOptions:
             raise ValueError("--export needs a folder of its own, since the state holds records")
 
     def __repr__(self) -> str:
-        return "<RunOptions>"  # `kafka_config` may hold a password
+        return "<RunOptions>"  # `kafka_config` and `events` may hold secrets
 
     def check_for(self, family: str) -> None:
         """Refuse an option that belongs to another task."""

@@ -9,12 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from streamspec.core.estimator import AnyEstimator, Estimator
+from streamspec.core.incidents import KINDS
 from streamspec.daemon.endpoints import OUTPUT_OPTIONS, Endpoints
 from streamspec.daemon.options import RunOptions
 from streamspec.pipeline.checkpointer import Checkpointer
 from streamspec.pipeline.consume import Consumer
+from streamspec.pipeline.delivery import Delivery
+from streamspec.pipeline.event_feed import EventFeed, last_event_number
 from streamspec.pipeline.export import EXPORTED_FILES, Exporter, choose_lineage
-from streamspec.pipeline.folder import REJECTED_FILE, STATE_FILES, Checkpoint, locked, resume
+from streamspec.pipeline.folder import (
+    OUTBOX_FILE,
+    REJECTED_FILE,
+    STATE_FILES,
+    Checkpoint,
+    locked,
+    resume,
+)
 from streamspec.pipeline.health import HealthMonitor
 from streamspec.pipeline.ingest import Ingester
 from streamspec.pipeline.signals import SignalGuard
@@ -29,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 def learn(model: AnyEstimator, *sources: Any, **options: Any) -> Summary:
-    """Feed an estimator from each source in turn, with checkpoints, exports and dead letters.
+    """Feed an estimator from each source in turn, with checkpoints, exports and other outputs.
 
     This is the command `streamspec learn` as a function. A bad record is set aside, and does not
     stop the run.
@@ -57,6 +67,8 @@ def learn(model: AnyEstimator, *sources: Any, **options: Any) -> Summary:
         If a source cannot be read, or has no usable record.
     BadFile
         If the state or export folder is damaged, in use, or another model's.
+    OSError
+        If an output cannot be written, or some `events` are undelivered when the sources end.
     ValueError
         If an option is invalid, or contradicts the stored model.
     TypeError
@@ -152,7 +164,9 @@ class Daemon:
 
         summary.checkpoints.last_at = _written_at(options.state, MODEL_FILE)
         summary.snapshots.last_at = _written_at(options.export, LATEST_FILE)
+        events = self._open_event_feed(checkpoint, endpoints, guard, stack)
         worker = Worker(model, summary.solves)
+        worker.on_events = events.offer
         checkpointer = Checkpointer(
             checkpoint=checkpoint,
             folder=options.state,
@@ -160,6 +174,7 @@ class Daemon:
             ingester=Ingester(model, fields, summary, dead_letters, predictions, worker.tokenizer),
             worker=worker,
             summary=summary,
+            events=events,
             exporter=exporter,
             announcements=announcements,
             checkpoint_seconds=options.checkpoint_seconds,
@@ -171,9 +186,20 @@ class Daemon:
             from streamspec.pipeline import monitor  # other runs need no HTTP or Prometheus
 
             listener = monitor.listening_socket(options.listen)
-            stack.enter_context(monitor.serving_metrics(model, summary, health, listener))
+            collector = monitor.RunCollector(model, summary, health, events)
+            stack.enter_context(monitor.serving_metrics(collector, health, listener))
             log.info("health and metrics are at %s", monitor.url_of(listener))
         return Consumer(checkpointer, field_options, guard, health, options.checkpoint_every)
+
+    def _open_event_feed(
+        self, checkpoint: Checkpoint, endpoints: Endpoints, guard: SignalGuard, stack: ExitStack
+    ) -> EventFeed:
+        state, destinations, delivery = self.options.state, endpoints.event_destinations, None
+        outbox = state / OUTBOX_FILE if state else None
+        if destinations or (outbox and outbox.exists()):  # what a crash left there must be dropped
+            delivery = Delivery(outbox, last_event_number(checkpoint.estimator))
+            stack.enter_context(delivery.sending(destinations, guard.is_stopping))
+        return EventFeed(checkpoint, delivery, self.options.event_kind or KINDS)
 
     def _open_exporter(self, checkpoint: Checkpoint) -> Exporter | None:
         options = self.options

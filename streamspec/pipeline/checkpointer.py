@@ -9,6 +9,7 @@ from pathlib import Path
 from time import monotonic
 
 from streamspec.core.estimator import AnyEstimator
+from streamspec.pipeline.event_feed import EventFeed
 from streamspec.pipeline.export import Exporter, ExportPointer, preview
 from streamspec.pipeline.folder import Checkpoint
 from streamspec.pipeline.ingest import Ingester
@@ -23,6 +24,8 @@ MAX_TIME_SHARE = 0.04
 """By default, the interval is long enough for its work to take no more than this share of it."""
 MAX_SOLVES_PER_DELAY = 3
 """After so many solves back to back, a checkpoint that is due stops the reading and waits."""
+SLOW_RECORDS_PER_SECOND = 200
+"""A slower stream leaves the run idle, so it can save and export after every event."""
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +54,10 @@ class IntervalTimer:
 
 @dataclass(kw_only=True)
 class Checkpointer:
-    """Saves the model with its positions, and then exports and announces a snapshot.
+    """Saves the model with its positions, then sends its events, and exports a snapshot.
 
-    Without a folder no checkpoint is written, but the other steps are taken.
+    Without a folder no checkpoint is written, but the other steps are taken. They are taken at
+    intervals, and early if there is a new event.
     """
 
     checkpoint: Checkpoint
@@ -62,6 +66,7 @@ class Checkpointer:
     ingester: Ingester
     worker: Worker
     summary: RunSummary
+    events: EventFeed
     exporter: Exporter | None = None
     announcements: Sink | None = None
     checkpoint_seconds: float | None = None
@@ -79,6 +84,9 @@ class Checkpointer:
         self._solves_before_delay = 0
         self._export: Future[ExportPointer] | None = None
         self._exported_counts = (0, 0)  # the model's `n_seen` and `n_unsolved` at that export
+        self._last_published_event = self.events.last_number
+        self._early_save_allowed_at = monotonic() + FIRST_INTERVAL_SECONDS  # on a fast stream
+        self._early_export_seconds = 0.0
 
     def save(self) -> None:
         """Write a checkpoint. A crash at any step loses nothing, since it is one atomic file."""
@@ -87,38 +95,54 @@ class Checkpointer:
             self.worker.collect()
         self.ingester.flush_sinks()  # so that no position passes a record whose output is lost
         self._rejected_at_save = self.summary.rejected
+        self.events.take()
         if self.has_changes:
             if self.folder:
                 with self.summary.checkpoints.measuring():
+                    self.events.store_origins()
                     self.checkpoint.write(self.folder)
                 log.debug("saved %s records", f"{self._model.n_seen:,}")
             self.has_changes = False
             self.summary.saved = self._model.n_seen
             self._saved_positions = dict(self.checkpoint.positions)
+        if self._model.n_seen == self.summary.saved:
+            self.events.release()
         self._tell_sources()
 
-    def tick(self) -> None:
-        """Save and export, if their time has come."""
+    def tick(self, records_per_second: float) -> None:
+        """Save and export, if their time has come or there is a new event."""
         self._tell_sources()
         if self._export and self._export.done():
             self._collect_export()
         self.worker.collect(wait=False)
+        self.events.take()
+        if not self.folder:  # there is no checkpoint for them to wait for
+            self.events.release()
         n_solves, is_refreshing = self.summary.solves.count, self.worker.is_refreshing
         if not is_refreshing:
             self._solves_before_delay = n_solves
-        is_export_due = self._is_export_due()
-        if not is_export_due and not self._is_save_due():
+        is_export_due, is_early = self._is_export_due(), self._is_early_save_due(records_per_second)
+        if not (is_export_due or is_early or self._is_save_due()):
             return
         # A save would wait for the solve, and stop the reading meanwhile.
         if is_refreshing and n_solves - self._solves_before_delay < MAX_SOLVES_PER_DELAY:
             return
         self._solves_before_delay = n_solves
+        is_on_time, started = is_export_due or self._is_save_due(), monotonic()
         self.save()
-        self._save_timer.restart(self.summary.checkpoints.last_seconds)
+        if is_on_time:
+            self._save_timer.restart(self.summary.checkpoints.last_seconds)
+        if is_early:
+            work_seconds = monotonic() - started + self._early_export_seconds
+            self._early_save_allowed_at = monotonic() + work_seconds / MAX_TIME_SHARE
+        if is_early or is_export_due or not self.exporter:
+            self._last_published_event = self.events.last_number
         if is_export_due:
             self._start_export()
             if self._export_timer is not self._save_timer:
                 self._export_timer.restart()
+        elif is_early and self._needs_export():
+            self._start_export(is_early=True)
 
     def finish(self) -> None:
         """Save, export and announce all that is left, and wait until that is done."""
@@ -136,6 +160,13 @@ class Checkpointer:
         has_dead_letters = self.summary.rejected > self._rejected_at_save
         return self._save_timer.is_due() and (self.has_changes or has_dead_letters)
 
+    def _is_early_save_due(self, records_per_second: float) -> bool:
+        if self.events.last_number == self._last_published_event or self._export:
+            return False
+        is_slow = records_per_second < SLOW_RECORDS_PER_SECOND
+        is_affordable = is_slow or monotonic() >= self._early_save_allowed_at
+        return is_affordable and bool(self.folder or self.exporter)
+
     def _is_export_due(self) -> bool:
         return self._export_timer.is_due() and not self._export and self._needs_export()
 
@@ -150,19 +181,22 @@ class Checkpointer:
         for source in self.sources:
             source.saved(self._saved_positions)
 
-    def _start_export(self) -> None:
-        """Export a copy in the worker's thread.
+    def _start_export(self, is_early: bool = False) -> None:
+        """Export a copy in the worker's thread. An early export takes no time for a solve.
 
         Call this only after a save, or a crash could take back ids that readers have seen.
         """
         saved = copy(self._model)
-        self._exported_counts = saved.n_seen, saved.n_unsolved
-        self._export = self.worker.solver.submit(self._publish, saved)
+        if not is_early:  # or else the usual export is still to come
+            self._exported_counts = saved.n_seen, saved.n_unsolved
+        self._export = self.worker.solver.submit(self._publish, saved, is_early)
 
-    def _publish(self, model: AnyEstimator) -> ExportPointer:
+    def _publish(self, model: AnyEstimator, is_early: bool) -> ExportPointer:
         assert self.exporter
         with self.summary.snapshots.measuring():
-            pointer = self.exporter.publish(preview(model))
+            pointer = self.exporter.publish(preview(model, may_solve=not is_early))
+        if is_early:
+            self._early_export_seconds = self.summary.snapshots.last_seconds
         log.info("exported snapshot %d, of %s records", pointer["number"], f"{model.n_seen:,}")
         return pointer
 

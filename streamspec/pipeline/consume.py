@@ -3,6 +3,7 @@
     source -> Ingester -> model          for each record, inside the signal guard
            -> FieldValidation, Positions
     timer  -> HealthMonitor, Checkpointer   between two records, a few times a second
+    model  -> EventFeed -> Outbox           then too; threads send what a checkpoint holds
 
 Positions move as records are read, and are saved in one file with the model. So however a run
 ends, the next one learns each record once.
@@ -44,13 +45,12 @@ class Consumer:
         self._checkpointer, self._field_options = checkpointer, field_options
         self._guard, self._health, self._checkpoint_every = guard, health, checkpoint_every
         self._ingester, self._worker = checkpointer.ingester, checkpointer.worker
-        self._summary = checkpointer.summary
+        self._summary, self._events = checkpointer.summary, checkpointer.events
         self._model = checkpointer.checkpoint.estimator
         self._learner = self._model._learner
         self._positions = Positions(checkpointer.checkpoint)
         self._validation = self._new_validation(log="")  # that of the source being read
         self._where = "the start"  # of the latest record, for messages
-        self._last_logged_event = max((event.number for event in self._model.events), default=0)
 
     def consume(self) -> None:
         """Read each source to its end, refresh, and save. An early end saves what was learnt."""
@@ -81,7 +81,6 @@ class Consumer:
         finally:
             with self._guard:
                 self._checkpointer.finish()
-                self._log_events()
 
     def _read_source(self, source: Source) -> bool:
         """Read a source, and say whether its end came before a request to stop."""
@@ -154,6 +153,7 @@ class Consumer:
         validation.observe(record, outcome)
         if outcome.is_learnt:
             n_taken += 1
+            self._events.note_record(n_taken, record, source)
         # The next run tries again the bad records at a file's end, which may be half written.
         if record.stream and (outcome.is_learnt or source.log):
             self._positions.move(record.stream, record.position, n_taken, source.log)
@@ -189,14 +189,7 @@ class Consumer:
         self._ingester.advance_if_stale()
         self._positions.forget_learnt()
         self._health.tick()
-        self._checkpointer.tick()
-        self._log_events()
-
-    def _log_events(self) -> None:
-        for event in self._model.events:
-            if event.number > self._last_logged_event:
-                log.info("event %d: %s", event.number, event)
-                self._last_logged_event = event.number
+        self._checkpointer.tick(self._health.rate)
 
     # Unexpected errors
 

@@ -123,15 +123,15 @@ class Exporter:
         return path.exists() and not _NONEMPTY_USERS.search(path.read_bytes())
 
 
-def preview(model: Estimator[Any, Any, SnapshotT]) -> SnapshotT:
+def preview(model: Estimator[Any, Any, SnapshotT], may_solve: bool = True) -> SnapshotT:
     """Return the most recent model that has the current ids, which is worked out on a copy.
 
     An id or an event's number that only a copy had given out would later mean something else.
-    So if a refresh would change the ids, the copy is only flushed.
+    So if a refresh would change the ids, the copy is only flushed, as it is without `may_solve`.
     """
     if not model.n_unsolved:
         return model.snapshot()
-    for step in (Learner.refresh, Learner.flush):
+    for step in (Learner.refresh, Learner.flush) if may_solve else (Learner.flush,):
         ahead = copy(model)
         step(ahead._learner)
         if ahead._current().ids == model._current().ids:

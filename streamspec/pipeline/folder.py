@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from filelock import FileLock, Timeout
 
@@ -12,10 +12,12 @@ from streamspec.core.estimator import AnyEstimator, Estimator
 from streamspec.core.loading import load_with_notes
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadFile
+from streamspec.pipeline.origins import LocatedEvent, Origins
 from streamspec.storage.files import MODEL_FILE, model_file
 
 REJECTED_FILE = "rejected.jsonl"
-STATE_FILES = (MODEL_FILE, REJECTED_FILE)
+OUTBOX_FILE = "outbox.sqlite"
+STATE_FILES = (MODEL_FILE, REJECTED_FILE, OUTBOX_FILE)
 
 
 @dataclass
@@ -28,6 +30,7 @@ class Checkpoint:
     model: Any  # an estimator, or a snapshot if the file held one
     positions: dict[str, Any] = field(default_factory=dict)  # JSON data for each stream
     options: dict[str, Any] = field(default_factory=dict)  # how records are read
+    origins: str = ""  # of the records that events name, as `Origins.pack` writes them
 
     @classmethod
     def read(cls, path: Path, device: str | None = None) -> Self:
@@ -35,11 +38,14 @@ class Checkpoint:
         if not model_file(path).exists():
             raise BadFile(f"there is no model at {path}: `streamspec learn --state` makes one")
         model, notes = load_with_notes(path, device)
-        return cls(model, notes.get("positions", {}), notes.get("options", {}))
+        positions, options = notes.get("positions", {}), notes.get("options", {})
+        return cls(model, positions, options, notes.get("origins", ""))
 
     def write(self, folder: Path) -> None:
         """Replace the model file of a state folder."""
-        notes = {"positions": self.positions, "options": self.options}
+        notes: dict[str, Any] = {"positions": self.positions, "options": self.options}
+        if self.origins:
+            notes["origins"] = self.origins
         self.estimator.save(folder / MODEL_FILE, notes)
 
     @property
@@ -52,6 +58,26 @@ class Checkpoint:
     def snapshot(self) -> Any:
         """Return the model as a snapshot of its family."""
         return self.model if isinstance(self.model, Snapshot) else self.model.snapshot()
+
+    def located_events(self) -> list[LocatedEvent]:
+        """Return the model's events, with what a state folder knows of their records."""
+        return list(map(Origins(self.origins).locate, self.model.events))
+
+
+class FileIdentity(NamedTuple):
+    """What tells a model's file from the one that replaces it, without reading either."""
+
+    file: Path
+    inode: int
+    changed_at: int
+    size: int
+
+
+def identify_model_file(path: Path) -> FileIdentity:
+    """Find the model's file at a path. Raises `OSError` or `BadFile` if there is none."""
+    file = model_file(path)
+    status = file.stat()
+    return FileIdentity(file, status.st_ino, status.st_ctime_ns, status.st_size)
 
 
 def resume(model: AnyEstimator, stored: AnyEstimator) -> None:

@@ -10,7 +10,7 @@ from streamspec.core.estimator import AnyEstimator
 from streamspec.errors import BadRecord
 from streamspec.pipeline.sink import Message, Sink, dead_letter
 from streamspec.pipeline.summary import Summary
-from streamspec.pipeline.text_batch import TextBatch, TextEstimator
+from streamspec.pipeline.text_batch import FEW_TEXTS, TextBatch, TextEstimator
 from streamspec.records.documents import TextFields
 from streamspec.records.fields import Fields, label
 from streamspec.records.source import Record
@@ -88,8 +88,10 @@ class Ingester:
 
     def advance_if_stale(self) -> None:
         """Pass on the waiting texts, if they have waited long enough."""
-        if self._texts and self._texts.is_stale:
-            self._summary.learnt += self._texts.advance()
+        if texts := self._texts:
+            is_slow_stream = texts.n_waiting <= FEW_TEXTS
+            if texts.is_stale:
+                self._summary.learnt += texts.learn_all() if is_slow_stream else texts.advance()
 
     def catch_up(self) -> None:
         """Learn every text that is waiting."""

@@ -21,6 +21,9 @@ from prometheus_client.core import Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
 from streamspec.core.estimator import AnyEstimator
+from streamspec.core.incidents import count_open_incidents
+from streamspec.pipeline.delivery import Delivery
+from streamspec.pipeline.event_feed import EventFeed
 from streamspec.pipeline.health import HealthMonitor
 from streamspec.pipeline.summary import RunSummary, Timing
 
@@ -47,8 +50,10 @@ def url_of(listener: socket.socket) -> str:
 class RunCollector(Collector):
     """Reads a run's metrics whenever Prometheus asks for them."""
 
-    def __init__(self, model: AnyEstimator, summary: RunSummary, health: HealthMonitor) -> None:
-        self._model, self._summary, self._health = model, summary, health
+    def __init__(
+        self, model: AnyEstimator, summary: RunSummary, health: HealthMonitor, events: EventFeed
+    ) -> None:
+        self._model, self._summary, self._health, self._events = model, summary, health, events
 
     def collect(self) -> Iterator[Metric]:
         """Yield the current value of each metric."""
@@ -68,6 +73,26 @@ class RunCollector(Collector):
         yield from _timing_metrics("checkpoint", summary.checkpoints)
         yield from _timing_metrics("snapshot", summary.snapshots)
         yield from _timing_metrics("solve", summary.solves)
+        events = Counter("streamspec_events", "Events raised in this process.", labels=["kind"])
+        for kind, n_events in self._events.counts.items():
+            events.add_metric([kind], n_events)
+        yield events
+        n_open = count_open_incidents(self._model.events)
+        yield Gauge("streamspec_open_incidents", "Alerts that have not ended.", n_open)
+        if self._events.delivery:
+            yield from _delivery_metrics(self._events.delivery)
+
+
+def _delivery_metrics(delivery: Delivery) -> Iterator[Metric]:
+    labels, counts = ["destination"], delivery.outbox.count()
+    pending = Gauge("streamspec_undelivered_events", "Events in the outbox.", labels=labels)
+    delivered = Counter("streamspec_delivered_events", "Events that were taken.", labels=labels)
+    failed = Counter("streamspec_failed_deliveries", "Attempts that failed.", labels=labels)
+    for sender in delivery.senders:
+        pending.add_metric([sender.name], counts.get(sender.name, 0))
+        delivered.add_metric([sender.name], sender.n_delivered)
+        failed.add_metric([sender.name], sender.n_failures)
+    yield from (pending, delivered, failed)
 
 
 def _timing_metrics(step: str, timing: Timing) -> Iterator[Metric]:
@@ -80,11 +105,11 @@ def _timing_metrics(step: str, timing: Timing) -> Iterator[Metric]:
 
 @contextmanager
 def serving_metrics(
-    model: AnyEstimator, summary: RunSummary, health: HealthMonitor, listener: socket.socket
+    collector: RunCollector, health: HealthMonitor, listener: socket.socket
 ) -> Iterator[None]:
     """Answer /healthz, /readyz and /metrics within a block, and then close the socket."""
     registry = CollectorRegistry()
-    registry.register(RunCollector(model, summary, health))
+    registry.register(collector)
     ProcessCollector(registry=registry)
 
     class Handler(BaseHTTPRequestHandler):

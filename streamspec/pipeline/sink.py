@@ -1,12 +1,14 @@
-"""Where a run sends its messages: the protocol, and the file that takes dead letters by default."""
+"""Where a run sends its messages: the protocol, and the files for dead letters and events."""
 
 import json
+import os
 import reprlib
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from streamspec.errors import Undelivered
 from streamspec.records.decoding import MAX_REJECTED_LENGTH
 from streamspec.records.source import Record
 from streamspec.storage.atomic import PRIVATE, write_atomically
@@ -17,8 +19,12 @@ Message: TypeAlias = dict[str, Any]
 """A JSON object."""
 
 
+class Refused(Undelivered):
+    """A sink will not take one message, although it may take others."""
+
+
 class Sink(Protocol):
-    """A place for predictions, dead letters or announcements of snapshots."""
+    """A place for predictions, dead letters, events or announcements of snapshots."""
 
     on_too_large: Callable[[Message, bytes | None], None] | None
     """Is called with each message that is too large ever to be delivered, and with its key."""
@@ -74,3 +80,35 @@ class RejectedFile:
             content = content[first_whole_line:]
         write_atomically(self.path, content, PRIVATE)
         self._lines, self._n_bytes = deque(), 0
+
+
+class AppendedFile:
+    """A sink that adds JSON Lines to a file. It opens that each time, so it may be rotated."""
+
+    on_too_large: Callable[[Message, bytes | None], None] | None = None  # never called
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        if not path.is_fifo():  # which would wait for a reader
+            path.open("ab").close()
+
+    def write(self, message: Message, key: bytes | None = None) -> None:
+        """Add a line, and force it to the disk."""
+        with self._path.open("ab") as file:
+            is_on_disk = self._path.is_file()
+            is_cut_short = is_on_disk and file.tell() > 0 and self._read_last_byte() != b"\n"
+            file.write((b"\n" if is_cut_short else b"") + json.dumps(message).encode() + b"\n")
+            file.flush()
+            if is_on_disk:
+                os.fsync(file.fileno())
+
+    def flush(self) -> None:
+        """Do nothing, since each line is durable once it is written."""
+
+    def close(self) -> None:
+        """Do nothing, since the file is not kept open."""
+
+    def _read_last_byte(self) -> bytes:
+        with self._path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            return file.read()

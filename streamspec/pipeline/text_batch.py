@@ -16,6 +16,8 @@ from streamspec.topics.records import DocumentTable
 MAX_TEXTS = 8192
 MAX_CHARACTERS = 8_000_000
 MAX_WAIT_SECONDS = 1.0
+FEW_TEXTS = 1024
+"""So few are tokenized in a moment, and need not wait for the next batch to be collected."""
 
 
 class TextEstimator(Protocol):

@@ -60,6 +60,8 @@ class Source(ABC):
     A log also yields a `Mark` every few seconds.
     """
     endless: bool = False
+    is_pipe: bool = False
+    """Whether its records arrive as they are written, so that the time of reading dates them."""
     max_unusable_records: float = 100_000
     """If it starts with this many unusable records, it is refused without reading further."""
 

@@ -2,7 +2,8 @@
 
 A task's section is a function of a ready snapshot and its `Examples`. It returns a dict with
 "components", which holds a dict with a "label" for each id, and with "tables", which holds CSV by
-name. It may add a "view" of the shares in the examples, and whatever else its script reads.
+name. It may add a "view" of the shares in the examples, the "quotations" of each incident by its
+alert's number, and whatever else its script reads.
 """
 
 import json
@@ -16,6 +17,7 @@ from streamspec.errors import BadRecord
 from streamspec.records.scanning import RecordScan
 from streamspec.report import timeline
 from streamspec.report.formatting import safe_text
+from streamspec.report.incidents import describe_incidents
 
 Section: TypeAlias = dict[str, Any]
 ResultT = TypeVar("ResultT")
@@ -31,6 +33,8 @@ class Example(NamedTuple):
     """Seconds since 1970."""
     name: Any = None
     """The record's id or position."""
+    number: int | None = None
+    """Its place in the model's stream, counted from 1, if the state folder knows that."""
 
 
 @dataclass(kw_only=True)
@@ -61,6 +65,7 @@ def content(
     }
     if snapshot.ready:
         data |= _describe_model(snapshot, examples)
+    data["incidents"] = describe_incidents(snapshot, data.pop("quotations", {}))
     data["examples"] = {
         "n_read": examples.n_read,
         "n_bad": examples.n_bad,

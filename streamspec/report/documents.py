@@ -1,4 +1,4 @@
-"""Find, in one pass over documents, each topic's typical ones and its share through them."""
+"""Find, in one pass over documents, each topic's typical ones and share, and alerts' examples."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamspec.core.batches import is_gap
-from streamspec.core.tokens import as_token
+from streamspec.core.incidents import is_date
+from streamspec.core.tokens import as_token, format_token
 from streamspec.report import timeline
 from streamspec.report.content import Example, Examples
-from streamspec.report.formatting import format_date, is_date, safe_text
+from streamspec.report.formatting import format_date, safe_text
+from streamspec.report.incidents import select_incidents
 from streamspec.report.spans import Bins
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.nmf import records as nmf_records
@@ -49,7 +51,15 @@ class DocumentSurvey:
         self._typical: list[list[TypicalDocument]] = [[] for _ in snapshot.ids]
         self._by_position, self._by_time = Bins(), Bins()
         self._last_time, self._n_steps_forward, self._n_steps_back = -np.inf, 0, 0
+        self._incidents = select_incidents(snapshot)
+        wanted = {n for each in self._incidents for n in each.alert.examples + each.latest.examples}
+        self._by_origin: dict[int, Example] = {}  # the wanted records, by count in the stream
+        self._by_order: dict[int, Example] = {}  # the same, if the examples are the stream
         for example, (counts, amounts) in examples.each(self._read):
+            if example.number in wanted:
+                self._by_origin[example.number] = example
+            if examples.n_good in wanted:
+                self._by_order[examples.n_good] = example
             # Without a known word a document gets the topics' weights, which say nothing of it.
             if counts and amounts.sum() > 0:
                 mix = amounts / amounts.sum()
@@ -77,22 +87,40 @@ class DocumentSurvey:
         are_the_stream = self._has_stream_length and is_in_order
         return timeline.view_examples(bins.spans(), self._snapshot, is_dated, are_the_stream)
 
+    def quote_incidents(self) -> dict[int, list[dict[str, Any]]]:
+        """Quote each incident's examples, by the number of its alert.
+
+        A file may have changed since it was learnt, so a quotation needs a word of the label.
+        """
+        found = (self._by_order if self._has_stream_length else {}) | self._by_origin
+        quotations = {}
+        for incident in self._incidents:
+            alert, latest = incident.alert, incident.latest
+            words = {*alert.label.split(" "), *latest.label.split(" ")}
+            quotations[alert.number] = [
+                _quote(found[n], n)
+                for n in dict.fromkeys(alert.examples + latest.examples)
+                if n in found and words & set(map(format_token, self._count(found[n].x)[1]))
+            ]
+        return quotations
+
+    def _count(self, x: Any) -> tuple[Any, Mapping[Token, Any]]:
+        """Return a document as the snapshot takes it, and the count of each of its tokens."""
+        if self._snapshot.ordered:
+            x = persistent_records.read_one(x)
+            return x, Counter(x)
+        if isinstance(x, list | tuple):
+            x = Counter(map(as_token, x))
+        elif isinstance(x, str):
+            x = self._tokenizer(x)
+        tokens, values = nmf_records.read_one(x, None, getattr(self._snapshot, "missing", None))
+        return x, dict(zip(tokens, values.tolist(), strict=True))
+
     def _read(self, example: Example) -> tuple[dict[int, float], Floats]:
         """Return the counts of a document's known words, by row, and each topic's amount."""
-        x, snapshot = example.x, self._snapshot
-        counts: Mapping[Token, Any]
-        if snapshot.ordered:
-            x = persistent_records.read_one(x)
-            counts = Counter(x)
-        else:
-            if isinstance(x, list | tuple):
-                x = Counter(map(as_token, x))
-            elif isinstance(x, str):
-                x = self._tokenizer(x)
-            tokens, values = nmf_records.read_one(x, None, getattr(snapshot, "missing", None))
-            counts = dict(zip(tokens, values.tolist(), strict=True))
+        x, counts = self._count(example.x)
         known = {self._rows[w]: n for w, n in counts.items() if n > 0 and w in self._rows}
-        return known, np.fromiter(snapshot.transform_one(x).values(), float)
+        return known, np.fromiter(self._snapshot.transform_one(x).values(), float)
 
     def _add_to_timeline(self, example: Example, position: int, mix: Floats) -> None:
         self._by_position.add(position, mix)

@@ -3,17 +3,14 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
 import regex
 from numpy.typing import ArrayLike
 
+from streamspec.core.incidents import iso_date
 from streamspec.core.tokens import format_token
-
-MIN_DATE_SECONDS, MAX_DATE_SECONDS = -6e10, 2.5e11
-"""Times between these fall in the years that a calendar can show."""
 
 _CONTROL = regex.compile(r"[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]")
 _FORMULA_START = regex.compile(r"(^|[;\t])(?=[\s\"]*[-=+@－＝＋＠])")
@@ -33,16 +30,10 @@ def round_to_list(values: ArrayLike, places: int = 4) -> Any:
     return np.round(np.asarray(values, np.float64), places).tolist()
 
 
-def is_date(seconds: float | None) -> bool:
-    """Say whether a time can be shown as a date."""
-    return seconds is not None and MIN_DATE_SECONDS < seconds < MAX_DATE_SECONDS
-
-
 def format_date(seconds: float | None) -> str | None:
     """Write a time in UTC, or return None if it is no date."""
-    if seconds is None or not is_date(seconds):
-        return None
-    return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(" ", "seconds")
+    date = iso_date(seconds)
+    return date and date.replace("T", " ").removesuffix("Z")
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -15,7 +15,7 @@ from streamspec.core.snapshot import Snapshot
 from streamspec.report.content import Example, Examples, content
 from streamspec.storage.atomic import PRIVATE, SHARED, write_atomically
 
-SCRIPTS = ("elements", "charts", "timeline", "topics", "groups", "experts", "main")
+SCRIPTS = ("elements", "charts", "timeline", "incidents", "topics", "groups", "experts", "main")
 
 
 def write(

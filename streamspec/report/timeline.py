@@ -5,13 +5,15 @@ A view is one chart's JSON. It has "places" along its axis, and a row for each c
 """
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from streamspec.core.events import Event
+from streamspec.core.incidents import is_date
 from streamspec.core.snapshot import Snapshot
-from streamspec.report.formatting import format_date, is_date, round_to_list, safe_text, to_csv
+from streamspec.report.formatting import format_date, round_to_list, safe_text, to_csv
 from streamspec.report.spans import MAX_POINTS, Spans
 from streamspec.types import Floats
 
@@ -22,6 +24,9 @@ WARM_UP_RECORDS = 1024
 STABLE_ID_RECORDS = 4096
 """Until about here, growing evidence replaces ids even if the stream does not change."""
 MAX_RETIRED_SHOWN = 30
+ARRIVAL_KINDS = ("born", "split", "returned")
+UNMARKED_KINDS = ("burst", "ended")
+"""These are about words, and name a component only as the nearest."""
 
 
 def list_retired(snapshot: Snapshot) -> list[dict[str, Any]]:
@@ -39,13 +44,13 @@ def list_retired(snapshot: Snapshot) -> list[dict[str, Any]]:
 
 
 def list_events(snapshot: Snapshot) -> list[dict[str, Any]]:
-    """List the events. Those of the warm-up are marked as early."""
+    """List the events. Those of the warm-up are marked as early, unless they are of an incident."""
     warm_up = _end_of_warm_up(snapshot)
     return [
         {
             **vars(event),
             "label": safe_text(event.label),
-            "early": event.n_seen <= warm_up,
+            "early": event.n_seen <= warm_up and event.incident is None,
             "date": format_date(event.time),
         }
         for event in snapshot.events
@@ -65,14 +70,14 @@ def view_stream(snapshot: Snapshot, ids: Sequence[int]) -> View | None:
     view = _view(Spans(places[order], 1.0 * history.sizes[order], shares[order]), ids, is_dated)
 
     warm_up = _end_of_warm_up(snapshot)
-    has_birth_event = {event.id for event in snapshot.events if event.kind == "born"}
+    has_birth_event = {event.id for event in snapshot.events if event.kind in ARRIVAL_KINDS}
     for row, column in zip(view["rows"], shares.T, strict=True):
         first = int(np.argmax(column > 0))
         row["arrival"] = float(places[first]) if first and history.ends[first] > warm_up else None
         row["marks"] = [
             {"kind": event.kind, "place": event.time if is_dated else event.n_seen}
             for event in snapshot.events
-            if event.id == row["id"] and event.n_seen > warm_up
+            if event.id == row["id"] and event.n_seen > warm_up and event.kind not in UNMARKED_KINDS
         ]
         # The history reaches further back than the list of events does.
         if row["arrival"] is not None and row["id"] not in has_birth_event:
@@ -101,7 +106,7 @@ def view_examples(spans: Spans, snapshot: Snapshot, is_dated: bool, are_the_stre
             is_rising = _is_rising(shares, sizes, spans.quantile_at(place))
             if is_rising or event.time is not None:
                 row["marks"].append({"kind": event.kind, "place": place})
-            if is_rising and event.kind == "born" and not onset:
+            if is_rising and event.kind in ARRIVAL_KINDS and not onset:
                 row["arrival"] = place
     return view | {"source": "examples"}
 
@@ -124,11 +129,13 @@ def tabulate(snapshot: Snapshot, views: Sequence[View]) -> dict[str, str]:
         columns = [places, view["sizes"], *(row["shares"] for row in view["rows"])]
         tables[f"shares-of-{view['source']}"] = to_csv(header, zip(*columns, strict=True))
     if snapshot.events:
+        names = ["kind", "id", "share", "label", "number", "related", "incident"]
+        names += ["since", "observed", "expected"]
         rows = [
-            (event.n_seen, format_date(event.time), event.kind, event.id, event.share, event.label)
+            (event.n_seen, format_date(event.time), *attrgetter(*names)(event))
             for event in snapshot.events
         ]
-        tables["events"] = to_csv(["record", "time", "kind", "id", "share", "label"], rows)
+        tables["events"] = to_csv(["record", "time", *names], rows)
     return tables
 
 
@@ -189,7 +196,7 @@ def _place_events(
     """Yield the births and surges after the warm-up that have a place among the examples."""
     warm_up = _end_of_warm_up(snapshot)
     for event in snapshot.events:
-        if event.kind not in ("born", "surged") or event.n_seen <= warm_up:
+        if event.kind not in (*ARRIVAL_KINDS, "surged") or event.n_seen <= warm_up:
             continue
         if view["dated"] and event.time is not None:
             if _covers(view, event.time):

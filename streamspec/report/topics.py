@@ -55,6 +55,7 @@ def section(snapshot: TopicSnapshot, examples: Examples) -> Section:
         "relevance": DEFAULT_SLIDER_STEP,
         "n_placed": survey.n_placed,
         "view": survey.view(),
+        "quotations": survey.quote_incidents(),
         "map": _map_topics(snapshot) if len(snapshot.ids) > 1 else None,
         "network": _describe_network(snapshot) if isinstance(snapshot, NetworkSnapshot) else None,
         "tables": _tabulate(snapshot, components),

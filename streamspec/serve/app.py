@@ -18,10 +18,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
+from streamspec.core.incidents import list_incidents, portable_event
 from streamspec.errors import BadRecord
 from streamspec.report import page
 from streamspec.report.content import Examples, content
-from streamspec.serve.schemas import Problem, Question, Questions, create_reply_models
+from streamspec.serve.schemas import Events, Problem, Question, Questions, create_reply_models
 from streamspec.serve.watcher import ServedSnapshot, ServerMetrics, SnapshotWatcher
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {
@@ -89,6 +90,15 @@ def _add_model_routes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMet
         """Describe the components, the heaviest first, with so many words or items of each."""
         served = _require_snapshot(watcher)
         return _json({"snapshot": served.number, **served.snapshot.describe(words)})
+
+    @app.get("/events", response_model=Events, responses=PROBLEMS)
+    def events(since: Annotated[int, Query(ge=0)] = 0) -> Response:
+        """List the alerts and other events whose numbers are above `since`."""
+        served = _require_snapshot(watcher)
+        logged = served.snapshot.events
+        still_open = [each.alert.number for each in list_incidents(logged) if each.is_open]
+        later = [portable_event(event) for event in logged if event.number > since]
+        return _json({"snapshot": served.number, "open_incidents": still_open, "events": later})
 
 
 def _add_probes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMetrics) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple, NotRequired, Union, cast, get_typ
 from pydantic import BaseModel, ConfigDict, Field, RootModel, TypeAdapter, create_model
 from typing_extensions import TypedDict, is_typeddict
 
+from streamspec.core.events import Event
 from streamspec.core.registry import all_tasks, resolve
 from streamspec.core.snapshot import Snapshot
 from streamspec.records.fields import fields_of
@@ -99,6 +100,16 @@ class Problem(BaseModel):
     """Why a request was refused."""
 
     error: str
+
+
+class Events(BaseModel):
+    """A snapshot's latest events."""
+
+    snapshot: int | None = Field(description="The number of the exported snapshot.")
+    open_incidents: list[int] = Field(description="The numbers of the alerts that have not ended.")
+    events: list[Event] = Field(
+        description="Oldest first. Each also has `date` and `since_date`, in ISO 8601, and `text`."
+    )
 
 
 class ReplyModels(NamedTuple):

@@ -13,12 +13,13 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamspec.core.incidents import count_open_incidents
 from streamspec.core.snapshot import Snapshot
 from streamspec.pipeline.export import list_snapshot_files, snapshot_number
-from streamspec.pipeline.folder import Checkpoint
-from streamspec.storage.files import LATEST_FILE, model_file
+from streamspec.pipeline.folder import Checkpoint, identify_model_file
+from streamspec.storage.files import LATEST_FILE
 
-POLL_SECONDS = 1.0
+POLL_SECONDS = 0.5
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
 
 log = logging.getLogger(__name__)
@@ -57,18 +58,16 @@ class SnapshotWatcher:
     def poll(self) -> None:
         """Load the model if it has changed. One that cannot be loaded leaves the old in place."""
         try:
-            file = model_file(self.path)
-            status = file.stat()
+            identity = identify_model_file(self.path)
         except (OSError, ValueError) as error:
             awaits_first = not self.served and not (self.path / LATEST_FILE).exists()
             if self._last_seen != str(error) and not awaits_first:
                 self._count_failure(error)
             self._last_seen = str(error)
             return
-        identity = (file, status.st_ino, status.st_ctime_ns, status.st_size)
         if identity != self._last_seen:
             self._last_seen = identity
-            self._load(file)
+            self._load(identity.file)
 
     @contextmanager
     def polling(self) -> Iterator[None]:
@@ -127,9 +126,11 @@ class ServerMetrics(Collector):
         if served:
             is_ready, n_seen = served.snapshot.ready, served.snapshot.n_seen
             number, age = served.number or 0, time() - served.written_at
+        n_open = count_open_incidents(served.snapshot.events) if served else 0
         for name, documentation, value in (
             ("ready", "1 if there is a model that can predict.", is_ready),
             ("model_records", "Records in the model.", n_seen),
+            ("open_incidents", "Alerts that have not ended.", n_open),
             ("snapshot_number", "The number of the snapshot in use.", number),
             ("snapshot_age_seconds", "Time since it was written.", age),
         ):

@@ -101,6 +101,7 @@ class FileSource(Source):
         self._reader = FileReader(
             path, folder, format, encoding, vocabulary, has_fields, structure or StructureOptions()
         )
+        self.is_pipe = not all(map(is_regular_file, self._paths))
         self._total_bytes = sum(map(_file_size, self._paths))
         self._finished_bytes = 0
 

@@ -38,8 +38,18 @@ const section = (title, ...children) => el("section", {}, el("h2", {}, title), c
 const scroller = (id, label, child) =>
   el("div.scroller", { id, tabindex: 0, role: "region", "aria-label": label }, child);
 
+const formatExpected = (n) => (n < 0.1 ? "under 0.1" : n < 10 ? n.toFixed(1) : count(n));
+
 function chip(id) {
   return el("span.chip", { style: `background: ${colourOf(id)}` }, String(id));
+}
+
+/** Quote a document, with a set of lower-case words in bold. */
+function quotation({ text, name, date }, words, remark) {
+  const parts = text.split(/([\p{L}\p{M}\p{N}_]+)/u);
+  return el("blockquote", {},
+    el("p", { dir: "auto" }, parts.map((p) => (words.has(p.toLowerCase()) ? el("b", {}, p) : p))),
+    el("footer", {}, userText(name), date && ` · ${date.slice(0, 10)}`, remark));
 }
 
 function table(header, rows) {

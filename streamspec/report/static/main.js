@@ -2,13 +2,13 @@
 
 // How each task is drawn. Topics are too many to tell apart by colour, so they have one.
 const LAYOUTS = {
-  topics: { sections: topicSections, hasOneColour: true },
+  topics: { sections: topicSections, onpick: pickTopic, hasOneColour: true },
   rankings: { sections: groupSections },
   ratings: { sections: groupSections, showsRatings: true },
   experts: { sections: expertSections },
 };
 const taskLayout = () => LAYOUTS[data.family] ?? { sections: historySections };
-const POLL_MILLISECONDS = 2000;
+const POLL_MILLISECONDS = 1000, HIDDEN_SLOWDOWN = 10;
 const main = document.querySelector("main"), liveness = el("p.note.live", { role: "status" });
 
 function header() {
@@ -44,9 +44,10 @@ async function replaceContent(parent, children) {
 }
 
 function render() {
-  document.title = `${data.title} · streamspec`;
+  const nOpen = openIncidents().length;
+  document.title = `${nOpen ? `(${nOpen}) ` : ""}${data.title} · streamspec`;
   if (data.components) state.topic = pickedId(); // so that it stays when another outgrows it
-  return replaceContent(main, [header(), data.components && [taskLayout().sections(), downloads()]]);
+  return replaceContent(main, [header(), incidentSection(), data.components && [taskLayout().sections(), downloads()]]);
 }
 
 function change(choices) {
@@ -56,10 +57,10 @@ function change(choices) {
 
 /** Poll the server, and draw each new snapshot unless the reader is selecting or dragging. */
 async function follow() {
-  let version;
+  let version, nSkipped = 0;
   main.replaceChildren(liveness);
   for (;; await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS))) {
-    if (document.hidden && data) continue;
+    if (document.hidden && data && ++nSkipped % HIDDEN_SLOWDOWN) continue; // the tab's title counts incidents
     const reply = await fetch("report.json", { cache: "no-cache" }).catch(() => null);
     const tag = reply?.headers.get("ETag");
     const fresh = reply?.status === 200 && tag !== version && await reply.json().catch(() => null);

@@ -1,12 +1,19 @@
 // Shares over time, a row for each component, and the events.
 
+// For each kind: its sign, Plotly's symbol, its name, and what it means.
 const MARKS = {
   rose: ["△", "triangle-up-open", "takes off"],
-  born: ["▲", "triangle-up", "born"],
-  surged: ["●", "circle", "surged"],
-  shifted: ["◆", "diamond", "shifted"],
-  retired: ["✕", "x", "retired"],
+  burst: ["★", "star", "burst", "a group of words was rising"],
+  surged: ["●", "circle", "surged", "its share was rising"],
+  ended: ["■", "square", "ended", "a burst or a surge was over"],
+  born: ["▲", "triangle-up", "born", "the model found it"],
+  split: ["◀", "triangle-left", "split", "it came out of another"],
+  returned: ["⬟", "pentagon", "returned", "it came back under its old id"],
+  shifted: ["◆", "diamond", "shifted", "it had changed much"],
+  joined: ["▶", "triangle-right", "joined", "it went into another"],
+  retired: ["✕", "x", "retired", "it left the model"],
 };
+const isArrival = (kind) => ["rose", "born", "split", "returned"].includes(kind);
 const SOURCES = { examples: "In the documents", stream: "While learning" };
 
 /** The sections that any task can have. */
@@ -131,8 +138,8 @@ function ridgeTraces(view, row, height) {
       hovertext: row.marks.map(({ kind, place }) => `${MARKS[kind][2]}: ${formatPlace(view, place)}`),
       marker: {
         symbol: row.marks.map(({ kind }) => MARKS[kind][1]),
-        color: row.marks.map(({ kind }) => (kind === "born" || kind === "rose" ? ACCENT : INK)),
-        size: row.marks.map(({ kind }) => (kind === "born" ? 11 : kind === "rose" ? 9 : 6)),
+        color: row.marks.map(({ kind }) => (isArrival(kind) ? ACCENT : INK)),
+        size: row.marks.map(({ kind }) => (kind === "rose" || kind === "joined" ? 9 : isArrival(kind) ? 11 : 6)),
         line: { width: row.marks.map(({ kind }) => (kind === "rose" ? 1.5 : 0)) }, opacity: 1,
       },
     },
@@ -233,15 +240,30 @@ function describeView(view) {
   ];
 }
 
-const mark = (kind) => el(`span.mark.${kind}`, {}, el("i", { "aria-hidden": true }, MARKS[kind][0]), MARKS[kind][2]);
+const mark = (kind) => el(isArrival(kind) ? "span.mark.arrival" : "span.mark", {}, el("i", { "aria-hidden": true }, `${MARKS[kind][0]}\ufe0e`), MARKS[kind][2]);
 const eventTime = (event) => event.date?.slice(0, 16) ?? `record ${count(event.n_seen)}`;
 
+/** What an event has to say besides its label. */
+function eventDetails({ number, kind, id, related, incident, observed, expected }, isOfWords) {
+  return [
+    related !== null && `${kind === "split" ? "from" : "into"} ${data.noun} ${related}`,
+    observed !== null && `${count(observed)} against ${formatExpected(expected)} expected`,
+    isOfWords && id !== null && `nearest to ${data.noun} ${id}`,
+    incident !== null && `${incident === number ? "" : "of "}alert ${incident}`,
+  ].filter(Boolean).join(" · ");
+}
+
 function eventList(events, onpick) {
-  const name = ({ id, label }) => (onpick && component(id)
-    ? el("button.link", { onclick: () => onpick(id) }, userText(label)) : userText(label));
+  const surges = new Set(data.events.filter(({ kind }) => kind === "surged").map(({ number }) => number));
+  function what(event) {
+    const { kind, id, label, incident } = event;
+    const isOfWords = kind === "burst" || (kind === "ended" && !surges.has(incident));
+    const name = onpick && !isOfWords && component(id)
+      ? el("button.link", { onclick: () => onpick(id) }, userText(label)) : userText(label);
+    return el("span.what", {}, !isOfWords && chip(id), el("span", {}, name, " ", el("small", {}, eventDetails(event, isOfWords))));
+  }
   return el("ol.events", {}, events.toReversed().map((event) => el("li", {},
-    el("span.when", {}, eventTime(event)), mark(event.kind),
-    el("span.what", {}, chip(event.id), name(event)), el("span.weight", {}, percent(event.share)))));
+    el("span.when", {}, eventTime(event)), mark(event.kind), what(event), el("span.weight", {}, percent(event.share)))));
 }
 
 function eventSection(onpick) {
@@ -251,9 +273,8 @@ function eventSection(onpick) {
   const kind = currentChoice("kind", ["all", ...kinds]);
   return section("What happened",
     note(later.length
-      ? `Newest first, with the share at the time. Born is when the model found it, ` +
-        "shifted when it had changed much, and surged when its share had more than doubled."
-      : "Nothing has been born, retired, shifted or surged since the model's first records."),
+      ? ["Newest first, with the share at the time.", kinds.map((k) => ` ${capitalise(k)}: ${MARKS[k][3]}.`)]
+      : "Nothing has changed since the model's first records."),
     kinds.length > 1 && el("div.controls", {}, radioGroup("kind", "Kind", ["all", ...kinds].map((k) => [k, capitalise(k)]))),
     later.length > 0 && scroller("events", "Events",
       eventList(later.filter((event) => kind === "all" || event.kind === kind), onpick)),

@@ -69,12 +69,9 @@ function wordBars(topic) {
   ];
 }
 
-function excerpt({ text, name, date, share }, topic) {
+function excerpt(typical, topic) {
   const topWords = new Set(topic.orders[data.relevance].map((i) => topic.words[i][0].toLowerCase()));
-  const parts = text.split(/([\p{L}\p{M}\p{N}_]+)/u);
-  return el("blockquote", {},
-    el("p", { dir: "auto" }, parts.map((p) => (topWords.has(p.toLowerCase()) ? el("b", {}, p) : p))),
-    el("footer", {}, userText(name), date && ` · ${date.slice(0, 10)}`, ` · ${Math.round(100 * share)}% this ${data.noun}`));
+  return quotation(typical, topWords, ` · ${Math.round(100 * typical.share)}% this ${data.noun}`);
 }
 
 const firstWords = (id, n) => truncate(component(id).label.split(" ").slice(0, n).join(" "), 9 + 5 * n);

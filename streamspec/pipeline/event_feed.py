@@ -1,0 +1,103 @@
+"""Pass each of a model's events on to the log, the metrics and the outbox."""
+
+import logging
+from collections import deque
+from collections.abc import Collection
+from dataclasses import replace
+from hashlib import sha256
+from time import time
+
+from streamspec.core.estimator import AnyEstimator
+from streamspec.core.events import MAX_EVENTS, Event
+from streamspec.core.incidents import KINDS, iso_date
+from streamspec.pipeline.delivery import Delivery
+from streamspec.pipeline.folder import Checkpoint
+from streamspec.pipeline.origins import HORIZON, Origins
+from streamspec.pipeline.sink import Message
+from streamspec.records.source import Record, Source
+
+CHAT_MARKUP = str.maketrans({"<": "‹", "@": "＠"})
+"""With these a label could make a link in a chat room, or call everyone in it."""
+
+log = logging.getLogger(__name__)
+
+
+class EventFeed:
+    """Follows a run's events. Only `offer` may be called from the solver's thread."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, delivery: Delivery | None, kinds: Collection[str]
+    ) -> None:
+        self._checkpoint, self._model = checkpoint, checkpoint.estimator
+        self.delivery, self._kinds = delivery, kinds
+        self.counts = dict.fromkeys(KINDS, 0)  # in this run
+        self.last_number = self._last_offered = last_event_number(self._model)
+        self._offered: deque[Event] = deque()
+        self._taken = deque(self._model.events, MAX_EVENTS)
+        self._origins = Origins(checkpoint.origins)
+        self._keeps_origins = self._model.half_life is not None  # or no event tells of the present
+
+    def note_record(self, count: int, record: Record, source: Source) -> None:
+        """Remember the origin of the record that has this count in the model."""
+        if self._keeps_origins:
+            when = round(time(), 3) if source.is_pipe else record.time
+            self._origins.by_count[count] = record.where, when
+
+    def offer(self, events: tuple[Event, ...]) -> None:
+        """Queue the new events of a log, which may drop them before the run next looks."""
+        if events and events[-1].number > self._last_offered:
+            self._offered.extend(event for event in events if event.number > self._last_offered)
+            self._last_offered = events[-1].number
+
+    def take(self) -> None:
+        """Log and count the new events, and put them in the outbox."""
+        n_flushed = self._model._learner.engine.n_seen  # any event that is not taken now is later
+        # The model's own log adds the events of any step that did not run in the thread.
+        logged = self._model.events
+        offered = [self._offered.popleft() for _ in range(len(self._offered))]
+        new = {e.number: e for e in (*offered, *logged) if e.number > self.last_number}
+        events = [new[number] for number in sorted(new)]
+        if self.delivery and events:
+            messages = [self._compose(event) for event in events if event.kind in self._kinds]
+            try:
+                self.delivery.outbox.add(map(str, self.delivery.senders), messages)
+            except OSError:  # a later checkpoint must not pass over them
+                self._offered.extend(offered)
+                raise
+        for event in events:
+            log.info("event %d: %s", event.number, self._origins.locate(event))
+            self.counts[event.kind] += 1
+            self.last_number = event.number
+        self._taken.extend(events)
+        self._origins.trim(n_flushed, self._taken)
+
+    def store_origins(self) -> None:
+        """Put in the checkpoint what its events, and the next run's first alerts, refer to."""
+        horizon = HORIZON if getattr(self._model, "false_alarm_rate", 0) else 0
+        self._checkpoint.origins = self._origins.pack(self._model.n_seen, self._taken, horizon)
+
+    def release(self) -> None:
+        """Send the events that have been taken, since no crash can undo them any more."""
+        if self.delivery:
+            self.delivery.outbox.release(self.last_number)
+
+    def _compose(self, event: Event) -> Message:
+        located = self._origins.locate(event)
+        for_chat = replace(located.event, label=event.label.translate(CHAT_MARKUP))
+        return located.portable() | {
+            "text": str(located._replace(event=for_chat)),
+            "positions": located.positions or [None] * len(event.examples),
+            "key": event_key(event),
+            "queued": iso_date(time()),
+        }
+
+
+def last_event_number(model: AnyEstimator) -> int:
+    """Return the number of a model's latest event, or 0."""
+    return model.events[-1].number if model.events else 0
+
+
+def event_key(event: Event) -> str:
+    """Name an event by its content, since two models, or two copies of one, share numbers."""
+    content = (event.kind, event.id, event.label, event.share, event.n_seen, event.time)
+    return f"{event.number}-{sha256(ascii(content).encode()).hexdigest()[:16]}"
