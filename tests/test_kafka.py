@@ -637,3 +637,35 @@ def test_rows_are_predicted_and_scored_before_they_are_learnt(state):
     assert (len(answers), answers[0]["prediction"], answers[0]["expert"]) == (600, 0, None)
     before = fit_experts(pairs[:300])
     assert answers[300]["log_density"] == pytest.approx(before.log_density_one(*pairs[300]), 1e-3)
+
+
+@pytest.mark.thorough
+def test_events_wait_for_a_broker_that_goes_away(state, monkeypatch):
+    monkeypatch.setattr("streamspec.daemon.destinations.MAX_KAFKA_OUTAGE_SECONDS", 0.5)
+    out, port, model = Topic(1), free_port(), new_model()
+
+    def source():
+        assert broker("pause")
+        try:
+            yield from TEXTS[:300]
+            eventually(lambda: metrics(port)["failed_deliveries_total"])
+            assert stored(state) == 300
+        finally:
+            assert broker("start")
+
+    streamspec.learn(model, source(), state=state, events=out.url, listen=port)
+    by_key = {record.key.decode(): json.loads(record.value) for record in out.records()}
+    assert [each["text"] for each in by_key.values()] == list(map(str, model.events))
+    assert list(by_key) == [each["key"] for each in by_key.values()]
+
+
+def test_events_go_to_a_topic_and_are_dated_by_the_records_timestamps(state):
+    topic, out, start = Topic(), Topic(1), int(time.time()) - 5000
+    topic.send(TEXTS[:100], times=range(start + 1, start + 101))
+    with pytest.raises(ValueError, match="--events names a topic that is being read"):
+        catch_up(topic, state, events=topic.url)
+    catch_up(topic, state, model := new_model(half_life=1000), events=out.url)
+    assert model.events
+    assert [(each["number"], each["time"]) for each in out.messages()] == [
+        (event.number, start + event.n_seen) for event in model.events
+    ]

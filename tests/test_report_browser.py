@@ -249,7 +249,8 @@ def test_the_page_opens_on_what_is_happening_now(page, show, width):
     assert page.title().startswith("(2) ")
     burst, surge = page.locator(".incident:visible").all_inner_texts()
     assert HOSTILE[2] in burst
-    assert "12 records against under 0.1 expected, since 2023-11-16 23:33 UTC" in burst
+    assert "Since 2023-11-16 23:33 UTC" in burst
+    assert "12 records by the alert, against under 0.1 expected" in burst
     assert "Examples: records 2,850" in surge
     assert page.locator(".incident blockquote:visible").count() == 1
     page.click("#ended-summary")

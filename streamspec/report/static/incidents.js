@@ -20,10 +20,9 @@ function incidentCard(incident) {
   return el(ended ? "li.incident" : "li.incident.open", {},
     note(`${what} · alert ${number}, at ${eventTime(raised)}`),
     el("h3", {}, label ? userText(label) : "Words too rare to show"),
-    el("p", {},
-      observed !== null && [el("b", {}, countOf(observed, "record")), ` against ${formatExpected(expected)} expected, `],
-      ended ? `from ${eventTime(since)} to ${eventTime(ended)}` : `since ${eventTime(since)}`,
-      since.date && " UTC", "."),
+    el("p", {}, ended ? `From ${eventTime(since)} to ${eventTime(ended)}` : `Since ${eventTime(since)}`, since.date && " UTC"),
+    observed !== null && el("p", {}, el("b", {}, countOf(observed, "record")),
+      !ended && " by the alert,", ` against ${formatExpected(expected)} expected`),
     kind === "burst" && (nearest ? topicLine("Nearest", nearest) : note(`No ${data.noun ?? "component"} is near.`)),
     became && topicLine("Became", became),
     incidentExamples(incident));
