@@ -55,8 +55,11 @@ class Sender:
         return self._outbox.peek(self.name, self._passed) is not None
 
     def stop(self) -> None:
-        """End the thread, whose outbox is closed. One that is held up by its sink is left."""
+        """Try nothing more. The thread ends once the outbox is closed."""
         self._done.set()
+
+    def join(self) -> None:
+        """Wait for the thread, unless its sink holds it up."""
         self._thread.join(1)
 
     def _run(self) -> None:
@@ -139,9 +142,11 @@ class Delivery:
                         raise Undelivered(problem)
                     log.warning("%s", problem)
             finally:
-                self.outbox.close()
                 for sender in self.senders:
                     sender.stop()
+                self.outbox.close()
+                for sender in self.senders:
+                    sender.join()
 
     def _wait(self, is_stopping: Callable[[], bool]) -> None:
         started = progressed_at = monotonic()
