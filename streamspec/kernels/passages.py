@@ -29,8 +29,8 @@ MIN_EVIDENCE = 19.99
 a sum, which depends on the words' order, would break ties."""
 MIN_REST_WORDS = 4
 """If most members have fewer words left, they are versions of one text, which is their subject."""
-MAX_RECURRENCE, PAIRS_PER_REST_WORD = 0.1, 2.5
-"""See `limit_recurrence`."""
+MAX_RECURRENCE = 0.1
+"""The most that the members of any passage may have in common. See `measure_recurrence`."""
 MAX_CONTRASTED_SHARE = 0.7
 """If a passage's words are in more of the window, as in a flood, little is left to compare with.
 Its members must then be diverse in themselves: at most `MAX_RECURRENCE` is put down to chance."""
@@ -82,23 +82,34 @@ def subtract_passages(documents: Csr, targets: Array, index: PassageIndex, found
 
 
 @kernel
-def score_seeds(window: Window, scores: Array) -> None:
-    """Grow a passage from each content word, and write its entries in all to `scores`, int64.
+def find_seeds(window: Window, is_seed: Array, tally: Array, companions: Array) -> None:
+    """Mark the words that may be in a passage, by estimating its evidence from a few documents.
 
-    The score stays 0 unless the members are clearly about all sorts of things.
+    `tally`, (n_words,) uint8, and `companions`, (n_words + 1,) int32, are scratch space.
     """
-    for seed in range(len(scores)):
-        if not _is_promising(window, seed):
+    (starts, words, _), (word_starts, documents, _), kinds = window
+    for seed in range(len(kinds)):
+        n_users = word_starts[seed + 1] - word_starts[seed]
+        if kinds[seed] != CONTENT_WORD or n_users < MIN_MEMBERS:
             continue
-        members, passage = grow_passage(window, seed)
-        if len(members) < MIN_MEMBERS:
-            continue
-        strength = _measure_strength(window, members, passage)
-        if (strength - 1) * len(members) < MIN_EVIDENCE:
-            continue
-        recurrence, error, rest_size, n_long = measure_recurrence(window, members, passage)
-        if 2 * n_long > len(members) and recurrence + error < limit_recurrence(strength, rest_size):
-            scores[seed] = len(members) * np.count_nonzero(passage)
+        for i in range(len(tally)):
+            tally[i] = 0
+        n = 0
+        for i in range(MIN_MEMBERS):
+            row = documents[word_starts[seed] + i * n_users // MIN_MEMBERS]
+            for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                word = np.uint32(words[j])
+                tally[word] += 1
+                companions[np.uint64(n)] = word  # without a branch, which would be unpredictable
+                n += tally[word] == MIN_MEMBERS // 2
+        strength = 0.0
+        for i in range(n):
+            other = companions[i]
+            n_both = tally[other] * n_users / MIN_MEMBERS
+            share = min(n_both / (word_starts[other + 1] - word_starts[other]), 1.0)
+            if kinds[other] == CONTENT_WORD and other != seed and share > 0.5:
+                strength += share * share * tally[other] / MIN_MEMBERS
+        is_seed[seed] = strength * n_users > MIN_EVIDENCE
 
 
 @kernel
@@ -119,7 +130,7 @@ def grow_passage(window: Window, seed: int) -> tuple[Array, Array]:
     for word in range(len(kinds)):
         tally[word] = tally[word] >= MIN_CORE_SHARE * most
         n_core += tally[word]
-    members, n_members = np.empty(len(users), np.int32), 0
+    members, n_members = np.zeros(len(users), np.int32), 0
     for row in users:
         n_present = 0
         for j in range(starts[row], starts[row + 1]):
@@ -151,7 +162,8 @@ def measure_recurrence(
         for j in range(starts[row], starts[row + 1]):
             in_rests[words[j]] += values[j] > passage[words[j]]
     n, n_documents = len(members), len(starts) - 1
-    excess, sizes, by_chance, n_long = np.zeros(n), np.zeros(n), 0.0, 0
+    excess, sizes = np.zeros(n, np.float32), np.zeros(n, np.float32)
+    total, total_excess, by_chance, n_long = 1e-9, 0.0, 0.0, 0
     for i, row in enumerate(members):
         n_shared = inside = anywhere = 0
         for j in range(starts[row], starts[row + 1]):
@@ -165,11 +177,12 @@ def measure_recurrence(
                     sizes[i] += 1
         excess[i] = inside / (n - 1) - anywhere / (n_documents - 1)
         by_chance += anywhere / (n_documents - 1)
+        total, total_excess = total + sizes[i], total_excess + excess[i]
         n_long += n_shared >= MIN_REST_WORDS
-    total = sizes.sum() + 1e-9
-    recurrence, variance = excess.sum() / total, 1 / n**2
+    recurrence, variance = total_excess / total, 1 / (n * n)
     for i in range(n):
-        variance += (excess[i] - recurrence * sizes[i]) ** 2
+        deviation = excess[i] - recurrence * sizes[i]
+        variance += deviation * deviation
     n_words = n_users = 0
     for word in range(len(kinds)):
         if passage[word] and kinds[word] == CONTENT_WORD:
@@ -181,18 +194,7 @@ def measure_recurrence(
 
 
 @kernel
-def limit_recurrence(n_words: float, rest_size: float) -> float:
-    """Return how much the members of a passage of so many content words may have in common.
-
-    The limit grows with the pairs of words that the passage adds to a document. The members of a
-    long disclaimer may lean towards some subjects, but those of "black friday" may not.
-    """
-    n_pairs = n_words * (n_words - 1) / 2
-    return MAX_RECURRENCE * n_pairs / (n_pairs + PAIRS_PER_REST_WORD * rest_size + 1e-9)
-
-
-@kernel
-def _measure_strength(window: Window, members: Array, passage: Array) -> float:
+def measure_strength(window: Window, members: Array, passage: Array) -> float:
     """Count a passage's content words, each by the squared share of its documents that it explains.
 
     A word that members use a varying number of times, as they do a topic's, counts for little.
@@ -205,33 +207,9 @@ def _measure_strength(window: Window, members: Array, passage: Array) -> float:
             if kinds[word] == CONTENT_WORD and values[j] <= passage[word]:
                 # The odd numbers up to 2n - 1 add up to n².
                 n_users = word_starts[word + 1] - word_starts[word]
-                strength += (2 * n_explained[word] + 1) / n_users**2
+                strength += (2 * n_explained[word] + 1) / (n_users * n_users)
                 n_explained[word] += 1
     return strength
-
-
-@kernel
-def _is_promising(window: Window, seed: int) -> bool:
-    """Estimate the evidence from a few of a word's documents, which rules out most words."""
-    (starts, words, _), (word_starts, documents, _), kinds = window
-    n_users = word_starts[seed + 1] - word_starts[seed]
-    if kinds[seed] != CONTENT_WORD or n_users < MIN_MEMBERS:
-        return False
-    tally, companions, n = np.zeros(len(kinds), np.uint8), np.empty(len(kinds) + 1, np.int32), 0
-    for i in range(MIN_MEMBERS):
-        row = documents[word_starts[seed] + i * n_users // MIN_MEMBERS]
-        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            word = np.uint32(words[j])
-            tally[word] += 1
-            companions[np.uint64(n)] = word  # without a branch, which would be unpredictable
-            n += tally[word] == MIN_MEMBERS // 2
-    strength = 0.0
-    for word in companions[:n]:
-        n_both = tally[word] * n_users / MIN_MEMBERS
-        share = min(n_both / (word_starts[word + 1] - word_starts[word]), 1)
-        if kinds[word] == CONTENT_WORD and word != seed and share > 0.5:
-            strength += share**2 * tally[word] / MIN_MEMBERS
-    return bool(strength * n_users > MIN_EVIDENCE)
 
 
 @kernel

@@ -1,7 +1,8 @@
 """Recognise repeated passages in a window of the latest documents, as the stream goes.
 
 A passage is a set of words that occur together, the same number of times, in documents that are
-otherwise about all sorts of things. `kernels.passages` has that test.
+otherwise about all sorts of things. Function words help to match it, but are no
+evidence for it.
 """
 
 from dataclasses import dataclass, field, replace
@@ -26,10 +27,12 @@ MIN_WINDOW_ENTRIES, ENTRIES_PER_PASSAGE, MAX_WINDOW_ENTRIES = 20_000, 5000, 250_
 """The window grows with each passage, since a stream that has many will have rare ones."""
 SEARCH_SHARE = 1 / 3
 """A search is due when this share of the window's weight has come since the last."""
-SURGE_FACTOR, SURGE_SHARE = 5.0, 0.05
+SURGE_FACTOR, SURGE_SHARE = 5.0, 0.12
 """It is due at once if words at this many times their earlier rate make this share of what has
 come, since a new footer would otherwise pull the topics in the meantime."""
 MAX_ROUNDS = 4
+PAIRS_PER_REST_WORD = 2.5
+"""See `_limit_recurrence`."""
 MAX_PHRASE_WORDS = 3
 """A passage of no more content words may name a subject, so each search tests it again."""
 MAX_PASSAGE_ENTRIES = 20_000
@@ -152,16 +155,40 @@ def _count(
 
 def _take_disjoint(tokens: list[Token], rows: Sparse, kinds: Integers) -> tuple[Passage, ...]:
     """Find passages of which no two are in one document."""
-    window, scores = _index(rows, kinds), np.zeros(len(tokens), np.int64)
-    kernels.score_seeds(window, scores)
+    window, n = _index(rows, kinds), len(tokens)
+    is_seed = np.zeros(n, bool)
+    kernels.find_seeds(window, is_seed, np.empty(n, np.uint8), np.empty(n + 1, np.int32))
+    candidates = []
+    for seed in np.flatnonzero(is_seed).tolist():
+        members, counts = kernels.grow_passage(window, seed)
+        if _is_passage(window, members, counts):
+            candidates.append((-len(members) * np.count_nonzero(counts), repr(tokens[seed]), seed))
     passages, is_taken = [], np.zeros(rows.shape[0], bool)
-    seeds = np.flatnonzero(scores).tolist()
-    for seed in sorted(seeds, key=lambda i: (-scores[i], repr(tokens[i]))):
+    for _, _, seed in sorted(candidates):
         members, counts = kernels.grow_passage(window, seed)
         if not is_taken[members].any():
             is_taken[members] = True
             passages.append(_to_passage(tokens, counts, kinds))
     return tuple(passages)
+
+
+def _is_passage(window: kernels.Window, members: Integers, counts: Floats) -> bool:
+    """Say whether, without these counts, the members are clearly about all sorts of things."""
+    strength = kernels.measure_strength(window, members, counts)
+    if len(members) < kernels.MIN_MEMBERS or (strength - 1) * len(members) < kernels.MIN_EVIDENCE:
+        return False
+    recurrence, error, rest_size, n_long = kernels.measure_recurrence(window, members, counts)
+    return 2 * n_long > len(members) and recurrence + error < _limit_recurrence(strength, rest_size)
+
+
+def _limit_recurrence(n_words: float, rest_size: float) -> float:
+    """Return how much the members of a passage of so many content words may have in common.
+
+    The limit grows with the pairs of words that the passage adds to a document. The members of a
+    long disclaimer may lean towards some subjects, but those of "black friday" may not.
+    """
+    n_pairs = n_words * (n_words - 1) / 2
+    return kernels.MAX_RECURRENCE * n_pairs / (n_pairs + PAIRS_PER_REST_WORD * rest_size + 1e-9)
 
 
 def _to_passage(tokens: list[Token], counts: Floats, kinds: Integers) -> Passage:
@@ -181,11 +208,11 @@ def _find_subjects(
     content = set(compress(tokens, (kinds == kernels.CONTENT_WORD).tolist()))
     window, is_subject = _index(rests, kinds), np.zeros(len(known), bool)
     for number in np.flatnonzero(np.bincount(numbers) >= kernels.MIN_MEMBERS):
-        n_words = float(len(content.intersection(known[number].words)))
+        n_words = len(content.intersection(known[number].words))
         if n_words <= MAX_PHRASE_WORDS:
             members = rows[numbers == number].astype(np.int32)
             recurrence, error, size, _ = kernels.measure_recurrence(window, members, nothing)
-            is_subject[number] = recurrence - 2 * error > kernels.limit_recurrence(n_words, size)
+            is_subject[number] = recurrence - 2 * error > _limit_recurrence(n_words, size)
     return is_subject
 
 

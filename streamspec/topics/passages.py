@@ -48,7 +48,8 @@ class Passage:
     >>> words = "card fee loan rate cash cheque branch limit refund salary bill coin".split()
     >>> texts = [" ".join(random.Random(i).sample(words, 5)) for i in range(200)]
     >>> model = streamspec.AnchorTopics(2, tokenizer=streamspec.Tokenizer(), seed=0)
-    >>> model.learn_many([text + " Sent from my new phone" for text in texts])
+    >>> texts[::2] = [text + " Sent from my new phone" for text in texts[::2]]
+    >>> model.learn_many(texts)
     >>> [passage.words for passage in model.snapshot().passages]
     [('from', 'my', 'new', 'phone', 'sent')]
     """

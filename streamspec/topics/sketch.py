@@ -220,36 +220,14 @@ class CountSketch(WordSketch):
         merged, reindexing = WordSketch.merge(mine, theirs, config, pinned)
         return merged, erasure.then(reindexing)
 
-    def update(
-        self,
-        table: DocumentTable,
-        weights: Floats,
-        config: SketchConfig,
-        pinned: Pinned,
-        rng: np.random.Generator,
-    ) -> tuple[Self, Reindexing, Reservoir]:
-        """Add a batch. Also return how the words moved, and the minibatch for the online step."""
-        if not self._may_have_passages(config):
-            return self._add_batch(table, weights, config, pinned, rng)
-        # With a generator of its own, the search does not affect a stream that has no passages.
-        repeats, table = self.repeats.update(table, weights, rng.spawn(1)[0])
-        new, erasure = self._set_repeats(repeats)
-        new, reindexing, minibatch = new._add_batch(table, weights, config, pinned, rng)
-        return new, erasure.then(reindexing), minibatch
-
-    @abc.abstractmethod
-    def _add_batch(
-        self,
-        table: DocumentTable,
-        weights: Floats,
-        config: SketchConfig,
-        pinned: Pinned,
-        rng: np.random.Generator,
-    ) -> tuple[Self, Reindexing, Reservoir]:
-        """Do the rest of `update`, for documents that have lost their passages."""
-
-    def _may_have_passages(self, config: SketchConfig) -> bool:
-        return config.filter_words
+    def _strip(
+        self, table: DocumentTable, weights: Floats, is_wanted: bool, rng: np.random.Generator
+    ) -> tuple[Self, Reindexing, DocumentTable]:
+        """Look for passages, and return the sketch, the erasure and the batch without them."""
+        repeats = self.repeats
+        if is_wanted:  # with a generator of its own, the search changes nothing unless it finds one
+            repeats, table = repeats.update(table, weights, rng.spawn(1)[0])
+        return *self._set_repeats(repeats), table
 
     def _set_repeats(self, repeats: PassageSketch) -> tuple[Self, Reindexing]:
         """Also take any new passage out of the samples, and by their evidence out of the counts.
@@ -312,7 +290,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         """Each word's count, or zero for the background."""
         return self.background.uses * ~self.background.mask
 
-    def _add_batch(
+    def update(
         self,
         table: DocumentTable,
         weights: Floats,
@@ -320,12 +298,13 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         pinned: Pinned,
         rng: np.random.Generator,
     ) -> tuple[Self, Reindexing, Reservoir]:
-        """Add a batch of documents that have no passages."""
+        """Add a batch. Also return how the words moved, and the minibatch for the online step."""
+        new, erasure, table = self._strip(table, weights, config.filter_words, rng)
         all_weights = weights * within_copy_limit(table.counts)
-        union = self._admit(table, all_weights, config, pinned)
+        union = new._admit(table, all_weights, config, pinned)
         counts = scale_to_counts(sort_columns(union.theirs.columns(table.counts)))
         weights = all_weights * (row_sums(counts) > 1)  # one token shows no co-occurrence
-        new = self._reindex(union.mine, union.vocabulary)
+        new = new._reindex(union.mine, union.vocabulary)
         new = new._update_background(counts, weights, config.filter_words)
         counts = Reindexing.drop_in_place(~new.background.mask).columns(counts)
 
@@ -345,7 +324,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
             validation = Reservoir.of(counts, validation_weights, rng)
             new = new._merge_samples(minibatch, validation, config)
         documents = self.documents + float(weights.sum())
-        return replace(new, pairs=pairs, documents=documents), union.mine, minibatch
+        return replace(new, pairs=pairs, documents=documents), erasure.then(union.mine), minibatch
 
     def decay(self, factor: float) -> Self:
         """Multiply every weight by a factor."""

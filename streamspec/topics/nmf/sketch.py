@@ -60,12 +60,7 @@ class NmfSketch(CountSketch):
         n_function_words = sum(len(str(tokens[row])) > 1 for row in rows)
         return mask & (n_function_words >= MIN_PROSE_FUNCTION_WORDS)
 
-    def _may_have_passages(self, config: SketchConfig) -> bool:
-        """Say whether the rows are text. In a table, features that go together are a component."""
-        is_text = config.is_text or bool(self.passages) or bool(self.ignored.any())
-        return config.filter_words and is_text
-
-    def _add_batch(
+    def update(
         self,
         table: DocumentTable,
         weights: Floats,
@@ -73,14 +68,17 @@ class NmfSketch(CountSketch):
         pinned: Pinned,
         rng: np.random.Generator,
     ) -> tuple[Self, Reindexing, Reservoir]:
-        """Add a batch of rows that have no passages."""
+        """Add a batch. Also return how the words moved, and the minibatch for the online step."""
+        # In a table, features that go together are a component, and no passage.
+        is_text = config.is_text or bool(self.passages) or bool(self.ignored.any())
+        new, erasure, table = self._strip(table, weights, config.filter_words and is_text, rng)
         filled = fill_gaps(table.counts)
         is_outlier = _norms(filled) > self._outlier_norm  # of which no copy counts
         lengths = np.where(is_outlier, MAX_COPIED_TOKENS, np.diff(filled.indptr))
         weights = weights * within_copy_limit(filled, lengths)
-        union = self._admit(table, weights, config, pinned)
+        union = new._admit(table, weights, config, pinned)
         rows = sort_columns(union.theirs.columns(table.counts))
-        new = self._reindex(union.mine, union.vocabulary)
+        new = new._reindex(union.mine, union.vocabulary)
         if config.filter_words:
             new = new._update_background(fill_gaps(rows), weights)
         rows = Reindexing.drop_in_place(~new.ignored).columns(rows)
@@ -94,7 +92,8 @@ class NmfSketch(CountSketch):
         if config.sample_entries:
             validation = Reservoir.of(rows, validation_weights, rng)
             new = new._merge_samples(minibatch, validation, config)
-        return new._update_moments(filled, weights, config.rank, rng), union.mine, minibatch
+        new = new._update_moments(filled, weights, config.rank, rng)
+        return new, erasure.then(union.mine), minibatch
 
     def decay(self, factor: float) -> Self:
         """Multiply every weight by a factor."""
