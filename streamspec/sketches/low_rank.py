@@ -91,6 +91,23 @@ class LowRank:
             span = operator(span @ _orthonormaliser(span))
         return _top_eigenpairs(within, span, rank)
 
+    def _iterate(self, matrix: Term, spread: Floats, rank: int, steps: int) -> "LowRank":
+        """Find the top eigenpairs of a similar matrix, which is already divided by its spread.
+
+        This is subspace iteration with momentum (Xu et al., "Accelerated Stochastic Power
+        Iteration"), which damps all that is smaller than the least eigenvalue in the subspace.
+        """
+        span = self._basis_for(spread)[:, :rank]
+        span = span @ _orthonormaliser(span)
+        image = matrix.times(span)
+        momentum = float(np.linalg.eigvalsh(span.T @ image).min(initial=1)) ** 2 / 4
+        for _ in range(steps - 1):
+            change = _orthonormaliser(image)
+            span, previous = image @ change, span @ change
+            image = matrix.times(span) - momentum * previous
+        basis, values = _top_eigenpairs(matrix.within, image, rank)
+        return LowRank(basis, spread, values)
+
     def _add_low_rank(self, other: "LowRank", spread: Floats, rank: int) -> tuple[Floats, Floats]:
         """Add another low-rank matrix, and return the new basis and values."""
         values = np.append(self.values, other.values)

@@ -15,6 +15,8 @@ from streamspec.types import Floats, Integers, Mask, Sparse
 
 MIN_RELATIVE_WEIGHT = 0.1
 """Records that weigh less than this share of the heaviest are thinned even if there is room."""
+MIN_COVERAGE = 2 / 3
+"""A sample that holds less of its stream has been outgrown."""
 
 
 @stored("reservoir")
@@ -41,6 +43,16 @@ class Reservoir:
     def unbiased_weights(self) -> Floats:
         """Weights under which sums over the sample estimate sums over the stream."""
         return np.maximum(self.weights, self.threshold)
+
+    @property
+    def coverage(self) -> float:
+        """The estimated share of the stream's weight that the sample holds."""
+        return float(self.weights.sum() / self.unbiased_weights.sum()) if len(self.weights) else 1
+
+    @property
+    def is_outgrown(self) -> bool:
+        """Whether much of the stream is missing, so that the sketches know more than the sample."""
+        return self.coverage < MIN_COVERAGE
 
     def decay(self, factor: float) -> Self:
         """Multiply every weight by a factor."""

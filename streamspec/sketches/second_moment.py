@@ -21,6 +21,8 @@ MIN_DOCUMENTS_PER_TOPIC = 5
 NOISE_MARGIN, WIDE_NOISE_MARGIN, NOISE_GAP = 1.1, 3.0, 2.5
 """An eigenvalue is noise below the first multiple of the expected noise. It is so below the second
 if it follows a drop by the third, since few or long documents are noisier than the formula says."""
+RECOMPUTED_FLOOR = 3.0
+"""See `_spread`. More than the sketch's, which widens the gaps between the leading eigenvalues."""
 STRIP_WIDTH = 64
 """Columns that are multiplied at a time. They fit the registers, whatever the rank."""
 
@@ -90,12 +92,9 @@ class SecondMoment(LowRank):
         self, counts: Sparse, weights: Floats, rank: int, rng: np.random.Generator
     ) -> "SecondMoment":
         """Add documents. One of weight 1 and length L adds L to the total count."""
-        lengths, n_self_pairs = row_sums(counts), row_sums(counts, self_pairs(counts.data))
-        n_pairs = lengths**2 - n_self_pairs
-        weights = np.where(n_pairs > 1e-3 * lengths, weights, 0)
+        weights, pair_weights, n_self_pairs = _weigh_pairs(counts, weights)
         if not weights.any():
             return self
-        pair_weights = weights * lengths / np.maximum(n_pairs, 1e-30)
         sums = SecondMoment(
             totals=column_sums(weights, counts),
             squares=column_sums(weights, counts, counts.data**2),
@@ -150,6 +149,36 @@ class SecondMoment(LowRank):
         basis, values = self._add_low_rank(other, spread, rank)
         documents, variance = self.documents + other.documents, self.variance + other.variance
         return SecondMoment(basis, spread, values, totals, squares, documents, variance)
+
+    def recompute(self, counts: Sparse, weights: Floats, rank: int, steps: int) -> LowRank:
+        """Find the top eigenpairs of these documents' moment, starting from the sketch's.
+
+        The sketch takes one step for each batch and then truncates, so its weaker eigenvectors
+        depend on its random probes and on where the batches ended. These do not.
+        """
+        _, pair_weights, _ = _weigh_pairs(counts, weights)
+        spread = _spread(self.totals, self.squares, RECOMPUTED_FLOOR)
+        return self._iterate(WordPairs(counts, pair_weights, 1 / spread), spread, rank, steps)
+
+    def mean_contexts(
+        self, features: Floats, counts: Sparse, weights: Floats
+    ) -> tuple[Floats, Floats]:
+        """Average (V, m) features over the words that share a document with each word.
+
+        The first result is for the stream, and the second for these documents. The features are
+        first projected on the sketch's directions, since it knows Q in no others.
+        """
+        frame, dual = (float32(part) for part in self.frame(len(self.values)))
+        shares = float32(self.totals / self.totals.sum())[:, None]
+        weighted = (dual * shares).T
+        gram = (weighted @ dual).astype(np.float64)
+        coefficients = float32(np.linalg.pinv(gram, 1e-6, hermitian=True) @ (weighted @ features))
+        per_count = float32(np.minimum(self.spread.max() ** 2 / (self.totals + 1e-200), 1e12))
+        in_stream = frame @ (float32(self.values)[:, None] * coefficients) * per_count[:, None]
+
+        weights, pair_weights, _ = _weigh_pairs(counts, weights / weights.max())
+        sums = WordPairs(counts, pair_weights, np.ones(len(dual))).times(dual @ coefficients)
+        return in_stream, sums / float32(column_sums(weights, counts) + 1e-20)[:, None]
 
     def _estimate_noise(self) -> tuple[float, float]:
         """Return a bound on the eigenvalues of noise, and the effective number of words."""
@@ -215,11 +244,12 @@ class WordPairs:
         self, vectors: Floats, needs_image: bool
     ) -> Iterator[tuple[slice, Floats, Floats]]:
         """Yield each strip's columns, the documents' projections on it, and its image."""
-        strip = aligned_zeros((len(vectors), STRIP_WIDTH))
-        image = aligned_zeros((len(vectors) if needs_image else 0, STRIP_WIDTH))
-        projections = np.empty((self._n_documents, STRIP_WIDTH), np.float32)
-        for start in range(0, vectors.shape[1], STRIP_WIDTH):
-            n = min(STRIP_WIDTH, vectors.shape[1] - start)
+        width = STRIP_WIDTH if 2 * vectors.shape[1] > STRIP_WIDTH else STRIP_WIDTH // 2
+        strip = aligned_zeros((len(vectors), width))
+        image = aligned_zeros((len(vectors) if needs_image else 0, width))
+        projections = np.empty((self._n_documents, width), np.float32)
+        for start in range(0, vectors.shape[1], width):
+            n = min(width, vectors.shape[1] - start)
             strip[:, :n] = vectors[:, start : start + n]
             if start:
                 image[:] = 0
@@ -227,12 +257,20 @@ class WordPairs:
             yield slice(start, start + n), projections[:, :n], image[:, :n]
 
 
-def _spread(totals: Floats, squares: Floats) -> Floats:
-    """Return each word's standard deviation, with the mean variance added.
+def _weigh_pairs(counts: Sparse, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return each document's weight (0 without a pair), that of its pairs, and its self-pairs."""
+    lengths, n_self_pairs = row_sums(counts), row_sums(counts, self_pairs(counts.data))
+    n_pairs = lengths**2 - n_self_pairs
+    weights = np.where(n_pairs > 1e-3 * lengths, weights, 0)
+    return weights, weights * lengths / np.maximum(n_pairs, 1e-30), n_self_pairs
+
+
+def _spread(totals: Floats, squares: Floats, floor: float = 1.0) -> Floats:
+    """Return each word's standard deviation, with `floor` times the mean variance added.
 
     So neither a rare word, nor one that a few documents repeat at length, can fill a dimension.
     """
     total = totals.sum()
-    shares = squares / (squares.sum() + 1e-300) + 1 / max(int(np.count_nonzero(totals)), 1)
+    shares = squares / (squares.sum() + 1e-300) + floor / max(int(np.count_nonzero(totals)), 1)
     spread: Floats = np.sqrt(total * shares + 1e-300)
     return spread

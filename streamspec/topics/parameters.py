@@ -72,6 +72,13 @@ class Topics:
         return np.sqrt(self.word_topic)
 
     @property
+    def splits(self) -> Floats:
+        """How each word divides among the topics, (V, k): each row sums to 1."""
+        joint = (self.word_topic + 1e-12) * float32(self.weights)
+        splits: Floats = em.rescale_rows(joint, np.ones(len(joint), np.float32))
+        return splits
+
+    @property
     def is_quiet(self) -> Mask:
         """Whether each topic has far less than an equal share."""
         return self.weights * len(self) < QUIET_SHARE
@@ -147,8 +154,11 @@ class Topics:
 
     def match_totals(self, totals: Floats) -> "Topics":
         """Keep how each word splits among the topics, and give it its exact count."""
-        joint = (self.word_topic + 1e-12) * self.weights.astype(np.float32)
-        joint = em.rescale_rows(joint, float32(totals / totals.sum()))
+        return self.with_splits((self.word_topic + 1e-12) * float32(self.weights), totals)
+
+    def with_splits(self, splits: Floats, totals: Floats) -> "Topics":
+        """Divide each word's total among the topics in proportion to its row of `splits`."""
+        joint = em.rescale_rows(splits, float32(totals / totals.sum()))
         topics = Topics.from_counts(joint, self.prior)
         return replace(topics, token_counts=topics.token_counts * totals.sum())
 
@@ -191,7 +201,9 @@ class Topics:
         entries = TokenPositions.of(rows)
         is_hidden = entries.positions % 2 == 1
         shown = Documents.of(rows, documents.weights)._replace(counts=rows.data * ~is_hidden)
-        mixes = infer_proportions(shown, word_topic, self.prior, 2 * em.COLD_STEPS)
+        # The prior of predictions. EM's own is exaggerated, and more so with each pass.
+        prior = TopicPrior(float32(self.weights * self.alpha.sum()), self.is_single)
+        mixes = infer_proportions(shown, word_topic, prior, 2 * em.COLD_STEPS)
         owners, words = entries.rows[is_hidden], rows.indices[is_hidden]
         probabilities = np.einsum("et,et->e", word_topic[words], mixes.astype(np.float32)[owners])
         scores = rows.data[is_hidden] * np.log(probabilities + 1e-30)

@@ -1,7 +1,8 @@
 """Refine a spectral estimate by EM on the sample, and choose where EM starts.
 
-EM stays close to its start. With few documents the spectral estimate is rough, and spherical
-k-means on tf-idf weights gets much further from it, so the clusters are then the start.
+EM stays close to its start. That is the spectral estimate if k topics explain the moments, or if
+another refresh will soon follow. Otherwise it is the moments' rotated factors (see `factors`). With
+few documents either is rough, and spherical k-means on tf-idf weights first improves on it.
 """
 
 from dataclasses import replace
@@ -20,16 +21,18 @@ from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Documents, EStep, TopicPrior, expect
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.spherical import cluster
+from streamspec.topics.factors import start_from_sample, start_from_sketch
 from streamspec.topics.parameters import INITIAL_ALPHA, MIN_CONCENTRATION, Topics, mix_concentration
 from streamspec.topics.sketch import DocumentSketch
+from streamspec.topics.unsampled import add_unsampled
 from streamspec.types import Floats, Sparse, float32
 
-SAMPLE_ENTRIES_PER_TOPIC, MIN_SAMPLE_ENTRIES, MAX_SAMPLE_ENTRIES = 50_000, 1_200_000, 6_000_000
+SAMPLE_ENTRIES_PER_TOPIC, MIN_SAMPLE_ENTRIES, MAX_SAMPLE_ENTRIES = 50_000, 1_800_000, 6_000_000
 START_SMOOTHING = 0.1
 """The share of the unigram that is mixed into a start, since EM is slow to leave a zero."""
 PASSES, PROVISIONAL_PASSES = 3, 1
 MAX_BATCHES, MIN_BATCH_DOCUMENTS = 8, 256
-PRIOR_SHARE = 0.05
+PRIOR_SHARE = 0.025
 """Where the topics do not explain everything, the prior weighs this share of a mean document."""
 MAX_START_COUNT = 3.0
 """The pseudo-count of the start, for a word of which the sample holds only some occurrences."""
@@ -69,27 +72,24 @@ def refine(
     rng: np.random.Generator,
 ) -> Solution[Topics]:
     """Run EM on the sample, under the prior that the moments show if the model fits."""
-    sample, is_provisional = corpus.sample, context.is_provisional
-    k, fits, concentration = goal
-    if fits and not concentration:
-        concentration = mix_concentration(corpus.pairs, spectral.word_topic)
-    n_clusterings = 0 if fits else count_clusterings(sample, k, is_provisional)
-    if n_clusterings:
-        # A wide search is needed only once, and not by a refresh that another will soon follow.
-        if is_provisional or (len(current) == k and not context.replaces_provisional):
-            n_clusterings = 1
-        start = cluster_sample(sample, spectral, current, k, n_clusterings, rng)
-    else:
+    concentration = goal.concentration
+    if goal.fits:
+        concentration = concentration or mix_concentration(corpus.pairs, spectral.word_topic)
         start = inherit_prior(spectral.deduplicate(), current)
-    return run_em(
+    else:
+        start = _choose_start(corpus, spectral, current, goal.k, context, device, rng)
+    fit = run_em(
         start.smooth_with_unigram(START_SMOOTHING),
-        sample,
+        corpus.sample,
         corpus.totals,
         device,
         rng,
         concentration=concentration,
-        is_provisional=is_provisional,
+        is_provisional=context.is_provisional,
     )
+    if corpus.sample.is_outgrown:
+        return replace(fit, value=add_unsampled(fit.value, current, corpus))
+    return fit
 
 
 def refine_within_error(
@@ -191,6 +191,31 @@ def cluster_sample(
             best = kept
     counts = sample.rows.T @ (best.value * float32(weights)[:, None])
     return Topics.from_counts(counts, TopicPrior(np.full(k, INITIAL_ALPHA), start.is_single))
+
+
+def _choose_start(
+    corpus: DocumentSketch[Any],
+    spectral: Topics,
+    current: Topics,
+    k: int,
+    context: Context,
+    device: Device,
+    rng: np.random.Generator,
+) -> Topics:
+    """Choose where EM starts, in a stream that has more subjects than k."""
+    sample = corpus.sample
+    if sample.is_outgrown:
+        start = start_from_sketch(corpus.pairs, sample, k, device)
+    elif context.is_provisional:
+        start = spectral.deduplicate()
+    else:
+        start = start_from_sample(corpus.pairs, sample, k, device)
+    start = replace(start, is_single=spectral.is_single)
+    if sample.is_outgrown or not count_clusterings(sample, k, context.is_provisional):
+        return inherit_prior(start, current)
+    if context.replaces_provisional and not context.is_provisional:
+        current = Topics()  # which would hand on the accidents of the first few documents
+    return cluster_sample(sample, start, current, k, 1, rng)
 
 
 def _assign(counts: Sparse, topics: Topics, k: int, rng: np.random.Generator) -> Floats:

@@ -106,13 +106,14 @@ def estimate_rank(
     size: int,
     rng: np.random.Generator,
 ) -> RankEstimate:
-    """Read the rank from a sketch of `size` directions, or from the sample while that is small."""
+    """Read the rank from a sketch of `size` directions, or from the sample of a short stream."""
     max_by_documents = int(n_documents / MIN_DOCUMENTS_PER_TOPIC)
     if not (max_by_documents and len(pairs.values)):
         return RankEstimate(0, 0, is_exact=False)
     limit = min(max_by_documents, len(pairs.values))
     n_significant = n_by_formula = pairs.supported_rank()
-    n_sampled, values = np.ceil(sample.rows.data).sum(), np.append(pairs.values, 0)
+    n_sampled = 0 if sample.is_outgrown else np.ceil(sample.rows.data).sum()
+    values = np.append(pairs.values, 0)
     is_exact = _drops_into_noise(pairs.values, n_significant, values[0], pairs.noise)
     following = max(values[n_significant], pairs.noise)
     is_obvious = is_exact and values[n_significant - 1] > OBVIOUS_DROP * following

@@ -1,0 +1,82 @@
+"""Start EM from the second moment's leading eigenvectors, rotated until they are sparse.
+
+Real text has more subjects than topics. Which anchors win is then a matter of chance, whereas the
+leading eigenspace and its rotation change little when the documents do.
+"""
+
+import numpy as np
+
+from streamspec.sketches.counts import row_sums
+from streamspec.sketches.low_rank import LowRank
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.sketches.second_moment import SecondMoment
+from streamspec.solvers.device import Device, to_host
+from streamspec.solvers.inference import TopicPrior
+from streamspec.solvers.rotation import rotate_to_sparse
+from streamspec.topics.counting import MAX_LENGTH_IN_MOMENTS, length_weights
+from streamspec.topics.parameters import INITIAL_ALPHA, Topics
+from streamspec.types import Floats, Integers, float32
+
+SUBSPACE_STEPS, MIN_EXTRA_DIRECTIONS = 4, 10
+ROTATED_WORDS_PER_TOPIC = 100
+"""Only the words of the largest loadings bear on their fourth powers."""
+SPARE_SHARE = 0.5
+"""A long stream is solved for this many more topics for each that is wanted."""
+
+
+def start_from_sample(pairs: SecondMoment, sample: Reservoir, k: int, device: Device) -> Topics:
+    """Find k topics in a stream that the sample holds, and so can give exact eigenvectors of."""
+    lengths = row_sums(sample.rows)
+    weights = sample.unbiased_weights * length_weights(lengths, MAX_LENGTH_IN_MOMENTS)
+    rank = k + max(MIN_EXTRA_DIRECTIONS, k // 4)
+    exact = pairs.recompute(sample.rows, weights, rank, SUBSPACE_STEPS)
+    return _rotate(exact if len(exact.values) >= k else pairs, pairs.totals, k, device)
+
+
+def start_from_sketch(pairs: SecondMoment, sample: Reservoir, k: int, device: Device) -> Topics:
+    """Find k topics in a stream that has outgrown the sample.
+
+    An eigenvalue measures how distinct a subject is, and not how large. So this finds more topics
+    than k, which so long a stream supports, and merges the small and the similar.
+    """
+    topics = _rotate(pairs, pairs.totals, k + int(SPARE_SHARE * k), device)
+    pooling = np.eye(k, dtype=np.float32)[merge_by_ward(topics.signatures, topics.weights, k)]
+    topics = _from_counts(topics.word_topic * float32(topics.weights) @ pooling, pairs.totals)
+    # A sparse factor lacks the common words of its documents, which EM would be slow to add.
+    counts = sample.rows.T @ float32(topics.infer_mixes(sample.rows))
+    return topics.with_splits(counts + topics.splits, pairs.totals)
+
+
+def merge_by_ward(points: Floats, weights: Floats, k: int) -> Integers:
+    """Label the columns of `points` with up to k groups, by Ward's agglomerative clustering."""
+    gram = (points.T @ points).astype(np.float64)
+    distances = np.add.outer(gram.diagonal(), gram.diagonal()) - 2 * gram
+    weights, labels = weights + 1e-12, np.arange(len(weights))
+    costs = distances * np.outer(weights, weights) / np.add.outer(weights, weights)
+    np.fill_diagonal(costs, np.inf)
+    for _ in range(len(weights) - k):
+        i, j = np.unravel_index(costs.argmin(), costs.shape)
+        # The update of Lance and Williams.
+        merged = (weights[i] + weights) * costs[i] + (weights[j] + weights) * costs[j]
+        merged = (merged - weights * costs[i, j]) / (weights[i] + weights[j] + weights)
+        costs[i] = costs[:, i] = merged
+        costs[j] = costs[:, j] = np.inf
+        weights[i] += weights[j]
+        labels[labels == j] = i
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _rotate(moment: LowRank, totals: Floats, k: int, device: Device) -> Topics:
+    """Make topics of the positive parts of the top k factors."""
+    loadings = moment.basis[:, :k] * float32(np.sqrt(moment.values[:k] / moment.values[0]))
+    leading = np.argsort(-np.vecdot(loadings, loadings))[: ROTATED_WORDS_PER_TOPIC * k]
+    rotation = to_host(rotate_to_sparse(device.put(loadings[leading])).value)
+    factors = np.maximum(loadings @ rotation, 0)
+    factors *= float32(moment.spread / moment.spread.max())[:, None]
+    # The moment is the sum of f fᵀ over the factors f, and its row sums are the words' counts.
+    return _from_counts(factors * factors.sum(axis=0), totals)
+
+
+def _from_counts(counts: Floats, totals: Floats) -> Topics:
+    prior = TopicPrior(np.full(counts.shape[1], INITIAL_ALPHA))
+    return Topics.from_counts(counts, prior).match_totals(totals)

@@ -1,0 +1,95 @@
+"""Add the evidence of the documents that the sample has dropped to topics that were fitted on it.
+
+Two things have seen those documents: the second moment, and the current topics, which took a step
+of online EM on each. Neither needs any further state.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from streamspec.sketches.counts import column_sums, row_sums
+from streamspec.solvers import em
+from streamspec.solvers.inference import Documents, TopicPrior, expect
+from streamspec.topics.counting import MAX_LENGTH_IN_MOMENTS, length_weights
+from streamspec.topics.parameters import INITIAL_ALPHA, Topics
+from streamspec.topics.sketch import DocumentSketch
+from streamspec.types import Floats, float32
+
+CONTEXT_POWER = 3.0
+"""A word's split among the topics moves so many times as far as the mean of its contexts does."""
+MIN_CONTEXT, MAX_CONTEXT_RATIO = 0.005, 5.0
+CARRIED_WEIGHTS = (0.1, 0.3, 1.0)
+"""What a token of the current topics may be worth, beside one in the sample."""
+CARRY_PASSES = 3
+MIN_CARRIED_SPLIT = 0.01
+"""Smaller shares of a word are left out, so that the cost does not grow with the topics."""
+
+
+def add_unsampled(fitted: Topics, current: Topics, corpus: DocumentSketch[Any]) -> Topics:
+    """Correct `fitted` by the moments, and add as much of `current` as helps the validation set.
+
+    That is little if the stream has moved on to subjects for which there were no topics.
+    """
+    validation = corpus.validation
+
+    def score(topics: Topics) -> float:
+        return float(validation.unbiased_weights @ topics.score_completion(validation))
+
+    best = corrected = correct_by_moments(fitted, corpus)
+    if not len(current):
+        return best
+    best_score = score(best)
+    for weight in CARRIED_WEIGHTS:
+        candidate = carry_counts(corrected, current, corpus, weight)
+        if (candidate_score := score(candidate)) <= best_score:
+            break
+        best, best_score = candidate, candidate_score
+    return best
+
+
+def correct_by_moments(fitted: Topics, corpus: DocumentSketch[Any]) -> Topics:
+    """Remove sampling error by a ratio estimator, with each word's contexts as control variates.
+
+    If the words beside a word belong to a topic more often in the stream than in the sample, then
+    the sample has also given that topic too little of the word itself.
+    """
+    sample, validation, splits = corpus.sample, corpus.validation, fitted.splits
+    # The validation set is in the stream's moment. On both sides it cancels, and stays unseen.
+    rows = vstack([sample.rows, validation.rows], format="csr")
+    weights = np.append(sample.unbiased_weights, validation.weights)
+    weights *= length_weights(row_sums(rows), MAX_LENGTH_IN_MOMENTS)
+    contexts = corpus.pairs.mean_contexts(splits, rows, weights)
+    in_stream, in_sample = (np.maximum(part, 0) + MIN_CONTEXT for part in contexts)
+    ratios = np.clip(in_stream / in_sample, 1 / MAX_CONTEXT_RATIO, MAX_CONTEXT_RATIO)
+    n_sampled = _count_sampled(corpus)
+    powers = CONTEXT_POWER * n_sampled / (n_sampled + 2)  # a word that EM never saw has no error
+    return fitted.with_splits(splits * ratios ** powers[:, None], corpus.totals)
+
+
+def carry_counts(
+    fitted: Topics, current: Topics, corpus: DocumentSketch[Any], weight: float
+) -> Topics:
+    """Continue EM with each current topic as one long document, beside the sample's counts.
+
+    A topic that continues so hands its counts to its successor, and one that splits to its parts.
+    """
+    sample, splits = corpus.sample, current.splits
+    # In the units of the sample, whose documents count as one each.
+    unit = sample.unbiased_weights.mean() * sample.coverage
+    uses = current.word_topic @ current.token_counts * (weight * (1 - sample.coverage) / unit)
+    rows = csr_array((splits * (splits > MIN_CARRIED_SPLIT) * float32(uses)[:, None]).T)
+    documents = Documents.of(rows, np.ones(len(current)))
+    prior = TopicPrior(np.full(len(fitted), INITIAL_ALPHA, np.float32))
+    counts = sampled = fitted.splits * (_count_sampled(corpus) + 0.5)[:, None]
+    usage = None
+    for _ in range(CARRY_PASSES):
+        usage, carried = expect(documents, em.smooth(counts), prior, em.COLD_STEPS, usage)
+        counts = sampled + carried
+    return fitted.with_splits(counts, corpus.totals)
+
+
+def _count_sampled(corpus: DocumentSketch[Any]) -> Floats:
+    rows = corpus.sample.rows
+    return float32(column_sums(np.ones(rows.shape[0]), rows))
