@@ -38,7 +38,7 @@ def draw_labels(snapshot: Snapshot, n: int | None, console: Console) -> Iterator
 def draw_topics(
     snapshot: "TopicSnapshot", n: int | None, console: Console
 ) -> Iterator[RenderableType]:
-    """Draw each topic's top n words, and the edges of a network."""
+    """Draw each topic's top n words, the edges of a network, and the passages left out."""
     description, table = snapshot.describe(n or DEFAULT_TOKENS), _component_table()
     table.add_column("words", overflow="fold")
     for topic in description["topics"]:
@@ -50,6 +50,13 @@ def draw_topics(
         for edge in edges:
             ends = (_join(" ", [i, *words[i]]) for i in (edge["parent"], edge["child"]))
             table.add_row(*ends, f"{edge['weight']:.2f} ± {edge['error']:.2f}")
+        yield from ("", table)
+    if passages := description["passages"]:
+        table = Table(box=None, pad_edge=False)
+        table.add_column("records", justify="right")
+        table.add_column("words of a repeated passage that is left out", overflow="fold")
+        for passage in passages:
+            table.add_row(f"{passage['documents']:,.0f}", _join(" ", passage["words"]))
         yield from ("", table)
 
 
