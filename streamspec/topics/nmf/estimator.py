@@ -40,7 +40,8 @@ class OnlineNMF(BagOfWordsEstimator[NmfState, NmfSnapshot]):
     max_vocabulary : int, default 30000
         The most words to keep. Frequent new words replace the rarest.
     filter_words : bool, default True
-        Whether, in natural language, to keep function words, numbers and codes out of the topics.
+        Whether, in natural language, to leave out function words, numbers, codes, and repeated
+        passages such as footers.
     tokenizer : Tokenizer, optional
         With one, the model also takes raw text, and so do its snapshots and saved files.
     sample_size : int, optional
