@@ -21,7 +21,7 @@ MIN_DOCUMENTS_PER_TOPIC = 5
 NOISE_MARGIN, WIDE_NOISE_MARGIN, NOISE_GAP = 1.1, 3.0, 2.5
 """An eigenvalue is noise below the first multiple of the expected noise. It is so below the second
 if it follows a drop by the third, since few or long documents are noisier than the formula says."""
-RECOMPUTED_FLOOR = 3.0
+RECOMPUTED_FLOOR = 10.0
 """See `_spread`. More than the sketch's, which widens the gaps between the leading eigenvalues."""
 STRIP_WIDTH = 64
 """Columns that are multiplied at a time. They fit the registers, whatever the rank."""

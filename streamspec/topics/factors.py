@@ -4,47 +4,64 @@ Real text has more subjects than topics. Which anchors win is then a matter of c
 leading eigenspace and its rotation change little when the documents do.
 """
 
+from typing import Any
+
 import numpy as np
+from scipy.sparse import vstack
 
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.low_rank import LowRank
-from streamspec.sketches.reservoir import Reservoir
-from streamspec.sketches.second_moment import SecondMoment
 from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import TopicPrior
 from streamspec.solvers.rotation import rotate_to_sparse
 from streamspec.topics.counting import MAX_LENGTH_IN_MOMENTS, length_weights
 from streamspec.topics.parameters import INITIAL_ALPHA, Topics
-from streamspec.types import Floats, Integers, float32
+from streamspec.topics.sketch import DocumentSketch
+from streamspec.types import Floats, Integers, Sparse, float32
 
-SUBSPACE_STEPS, MIN_EXTRA_DIRECTIONS = 4, 10
+MIN_EXTRA_DIRECTIONS = 10
+MIN_SUBSPACE_STEPS, MAX_SUBSPACE_STEPS, SUBSPACE_BUDGET = 4, 12, 1.5e8
+"""A small problem takes more steps, as many as the budget of multiplications allows."""
 ROTATED_WORDS_PER_TOPIC = 100
 """Only the words of the largest loadings bear on their fourth powers."""
 SPARE_SHARE = 0.5
 """A long stream is solved for this many more topics for each that is wanted."""
 
 
-def start_from_sample(pairs: SecondMoment, sample: Reservoir, k: int, device: Device) -> Topics:
+def start_from_sample(corpus: DocumentSketch[Any], k: int, device: Device) -> Topics:
     """Find k topics in a stream that the sample holds, and so can give exact eigenvectors of."""
-    lengths = row_sums(sample.rows)
-    weights = sample.unbiased_weights * length_weights(lengths, MAX_LENGTH_IN_MOMENTS)
+    pairs, (rows, weights) = corpus.pairs, held_documents(corpus)
     rank = k + max(MIN_EXTRA_DIRECTIONS, k // 4)
-    exact = pairs.recompute(sample.rows, weights, rank, SUBSPACE_STEPS)
+    step_cost = rank * (rows.nnz + rows.shape[1] * rank / 4)
+    steps = int(np.clip(SUBSPACE_BUDGET / step_cost, MIN_SUBSPACE_STEPS, MAX_SUBSPACE_STEPS))
+    exact = pairs.recompute(rows, weights, rank, steps)
     return _rotate(exact if len(exact.values) >= k else pairs, pairs.totals, k, device)
 
 
-def start_from_sketch(pairs: SecondMoment, sample: Reservoir, k: int, device: Device) -> Topics:
+def start_from_sketch(corpus: DocumentSketch[Any], k: int, device: Device) -> Topics:
     """Find k topics in a stream that has outgrown the sample.
 
     An eigenvalue measures how distinct a subject is, and not how large. So this finds more topics
     than k, which so long a stream supports, and merges the small and the similar.
     """
+    pairs, sample = corpus.pairs, corpus.sample
     topics = _rotate(pairs, pairs.totals, k + int(SPARE_SHARE * k), device)
     pooling = np.eye(k, dtype=np.float32)[merge_by_ward(topics.signatures, topics.weights, k)]
     topics = _from_counts(topics.word_topic * float32(topics.weights) @ pooling, pairs.totals)
     # A sparse factor lacks the common words of its documents, which EM would be slow to add.
     counts = sample.rows.T @ float32(topics.infer_mixes(sample.rows))
     return topics.with_splits(counts + topics.splits, pairs.totals)
+
+
+def held_documents(corpus: DocumentSketch[Any]) -> tuple[Sparse, Floats]:
+    """Return the sample and the validation set, with weights that estimate the second moment.
+
+    The sketch has seen the validation set. An estimate without it would differ by what those
+    documents say of their own words, which would bias the acceptance test.
+    """
+    rows = vstack([corpus.sample.rows, corpus.validation.rows], format="csr")
+    weights = np.append(corpus.sample.unbiased_weights, corpus.validation.weights)
+    return rows, weights * length_weights(row_sums(rows), MAX_LENGTH_IN_MOMENTS)
 
 
 def merge_by_ward(points: Floats, weights: Floats, k: int) -> Integers:

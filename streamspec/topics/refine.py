@@ -205,11 +205,11 @@ def _choose_start(
     """Choose where EM starts, in a stream that has more subjects than k."""
     sample = corpus.sample
     if sample.is_outgrown:
-        start = start_from_sketch(corpus.pairs, sample, k, device)
+        start = start_from_sketch(corpus, k, device)
     elif context.is_provisional:
         start = spectral.deduplicate()
     else:
-        start = start_from_sample(corpus.pairs, sample, k, device)
+        start = start_from_sample(corpus, k, device)
     start = replace(start, is_single=spectral.is_single)
     if sample.is_outgrown or not count_clusterings(sample, k, context.is_provisional):
         return inherit_prior(start, current)

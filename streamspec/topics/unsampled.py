@@ -7,12 +7,12 @@ of online EM on each. Neither needs any further state.
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
-from streamspec.sketches.counts import column_sums, row_sums
+from streamspec.sketches.counts import column_sums
 from streamspec.solvers import em
 from streamspec.solvers.inference import Documents, TopicPrior, expect
-from streamspec.topics.counting import MAX_LENGTH_IN_MOMENTS, length_weights
+from streamspec.topics.factors import held_documents
 from streamspec.topics.parameters import INITIAL_ALPHA, Topics
 from streamspec.topics.sketch import DocumentSketch
 from streamspec.types import Floats, float32
@@ -55,12 +55,8 @@ def correct_by_moments(fitted: Topics, corpus: DocumentSketch[Any]) -> Topics:
     If the words beside a word belong to a topic more often in the stream than in the sample, then
     the sample has also given that topic too little of the word itself.
     """
-    sample, validation, splits = corpus.sample, corpus.validation, fitted.splits
-    # The validation set is in the stream's moment. On both sides it cancels, and stays unseen.
-    rows = vstack([sample.rows, validation.rows], format="csr")
-    weights = np.append(sample.unbiased_weights, validation.weights)
-    weights *= length_weights(row_sums(rows), MAX_LENGTH_IN_MOMENTS)
-    contexts = corpus.pairs.mean_contexts(splits, rows, weights)
+    splits = fitted.splits
+    contexts = corpus.pairs.mean_contexts(splits, *held_documents(corpus))
     in_stream, in_sample = (np.maximum(part, 0) + MIN_CONTEXT for part in contexts)
     ratios = np.clip(in_stream / in_sample, 1 / MAX_CONTEXT_RATIO, MAX_CONTEXT_RATIO)
     n_sampled = _count_sampled(corpus)
