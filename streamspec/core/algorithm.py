@@ -1,12 +1,14 @@
 """What a family of estimators supplies to the engine."""
 
 import abc
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from streamspec.core.alerts import Monitor, WordRoles
 from streamspec.core.clock import HalfLife
 from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
 from streamspec.core.history import Mixtures
@@ -15,7 +17,7 @@ from streamspec.core.snapshot import Snapshot
 from streamspec.core.suggestion import Size, Suggestion
 from streamspec.core.tracking import ComponentTracker, Labels
 from streamspec.errors import Unsolvable
-from streamspec.types import Floats, Integers
+from streamspec.types import Floats, Integers, Token
 
 MIN_VALIDATION_RECORDS = 20
 REJECTION_STANDARD_ERRORS = 2.0
@@ -165,6 +167,23 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
         snapshot = self.publish(state, n_seen, "")
         weights = dict(zip(snapshot.ids, snapshot.weights.tolist(), strict=True))
         return Labels(snapshot.labels(), weights)
+
+    def new_monitor(self, half_life: float, saved: Any = None) -> Monitor[BufferT] | None:
+        """Start the fast state of a stream that decays, or go on from a saved one."""
+        return None
+
+    @property
+    def monitors_shares(self) -> bool:
+        """Whether surges are the monitor's to find, and not a refresh's."""
+        return False
+
+    def describe_words(self, state: StateT) -> WordRoles:
+        """Tell a monitor what the model makes of its words."""
+        return WordRoles({}, ())
+
+    def find_nearest(self, state: StateT, words: Sequence[Token]) -> int | None:
+        """Return the id of the component that is nearest to an alert's words, if any is."""
+        return None
 
     def max_k(self, state: StateT) -> int:
         """Return the largest number of components that these sketches can be solved for."""

@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, Self
 
 import numpy as np
 
+from streamspec.core.alerts import Alert, link_incidents, log_alert
 from streamspec.core.algorithm import (
     Algorithm,
     BufferT,
@@ -68,6 +69,7 @@ class Batch(Generic[BufferT]):
     decay: float  # for the sketches
     weights: Floats  # (records,)
     position: StreamPosition  # after the last record
+    alerts: tuple[Alert, ...] = ()  # these come in a batch of their own, without a buffer
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +99,14 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
         return "snapshot" in vars(self)
 
     def flush(self, batch: Batch[BufferT]) -> Self:
-        """Add a batch to the sketches and to the history."""
-        return self if batch.buffer is None else self._update(batch)._record(batch)
+        """Add a batch to the sketches and to the history, or its alerts to the log."""
+        if batch.buffer is not None:
+            return self._update(batch)._record(batch)
+        log = self.log
+        for alert in batch.alerts:
+            nearest = self.algorithm.find_nearest(self.state, alert.words)
+            log = log_alert(log, alert, self.state.tracker.ids, nearest)
+        return replace(self, log=log) if batch.alerts else self
 
     def refresh(self, batch: Batch[BufferT], is_provisional: bool) -> tuple[Self, Refresh]:
         """Flush a batch, solve the sketches, and adopt the solution unless it is clearly worse."""
@@ -118,7 +126,8 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
                 engine = engine._adopt(proposal, is_provisional)
         # The batch enters the history last, because the new model describes it best.
         engine = engine._record(batch)
-        log = engine.log.review(engine.state.tracker, engine._labeller(), batch.position)
+        tracker = engine.state.tracker
+        log = engine.log.review(tracker, engine._labeller(), batch.position)
         outcome = Refresh(is_adopted, reason, residuals, perf_counter() - started)
         outcome.events = log.since(self.log.n_events_at_review)
         return replace(engine, log=log), outcome
@@ -177,7 +186,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             rows = rows_to_measure(n_records)
             mixtures = self.algorithm.infer_mixtures(self.state, batch.buffer, rows)
         log = self.log.extend(tracker, self._labeller(), batch.position, mixtures)
-        return replace(self, log=log)
+        return replace(self, log=link_incidents(log, self.log))
 
     def _labeller(self) -> Labeller:
         return cache(partial(self.algorithm.label, self.state, self.n_seen))

@@ -7,6 +7,9 @@ from datetime import timedelta
 from threading import RLock
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+import numpy as np
+
+from streamspec.core.alerts import Monitor
 from streamspec.core.algorithm import Algorithm, BufferT, SnapshotT, StateT
 from streamspec.core.clock import Clock
 from streamspec.core.engine import Batch, Engine, Refresh
@@ -72,6 +75,7 @@ class SavedProgress:
     is_provisional: bool
     reason: str
     lineages: tuple[str, ...] = ()
+    has_new_model: bool = False
 
 
 class Learner(Generic[StateT, BufferT, SnapshotT]):
@@ -93,6 +97,8 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         self.buffer = algorithm.new_buffer()
         log = EventLog(History(is_dated=self.is_dated))
         self.runner = StepRunner(Engine(algorithm, algorithm.initial_state(), log, entropy))
+        self.monitor = self._start_monitor()
+        self.has_new_model = False  # which the monitor has yet to be given
         self.n_seen = 0
         self.n_solved = 0  # `n_seen` at the last refresh
         self.next_refresh = self.schedule.next_refresh(0)
@@ -123,6 +129,8 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         """Count the record that was just put in the buffer, and start any step that is due."""
         self.n_seen += 1
         self.clock.tick(timestamp)
+        if self.monitor:
+            self._observe(self.monitor, 1)
         if is_buffer_full or self.n_seen >= self.next_refresh or self.clock.half_life:
             self._start_due_step(is_buffer_full)
         if self.runner.pending:
@@ -146,6 +154,8 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
             n = self._tick_until_due(clock, timestamps[start : start + room])
             buffer.extend(rows, start, start + n)
             self.clock, self.n_seen = clock, self.n_seen + n
+            if self.monitor:
+                self._observe(self.monitor, n)
             self._start_due_step(buffer.is_full(capacity))
             self.collect(wait=False)
             start += n
@@ -153,8 +163,9 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
     def start_refresh(self, is_provisional: bool = False) -> None:
         """Hand a refresh to the runner."""
         self._schedule_next_refresh()
+        self._update_monitor()
         self._open_buffer(self.runner.refresh(self.batch(), is_provisional))
-        self.n_solved = self.n_seen
+        self._note_solve()
 
     def collect(self, wait: bool = True) -> None:
         """Take the results of the runner's steps. Unless told not to, wait for them all."""
@@ -169,9 +180,10 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         """Refresh the model in this thread."""
         self.collect()
         self._schedule_next_refresh()
+        self._update_monitor()
         engine, outcome = self.engine.refresh(self.batch(), is_provisional=False)
         self._open_buffer(replace(self.runner, engine=engine))
-        self.n_solved = self.n_seen
+        self._note_solve()
         return outcome
 
     def resize(self, k: int) -> None:
@@ -181,7 +193,7 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         self.schedule = replace(engine.algorithm.schedule, every=self.schedule.every)
         self._schedule_next_refresh()
         self._open_buffer(replace(self.runner, engine=engine))
-        self.n_solved = self.n_seen
+        self._note_solve()
 
     def merge(self, other: Self) -> None:
         """Add another learner's records, and leave that learner as it was."""
@@ -206,6 +218,7 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         """Wait for any pending step, and return a copy that shares only the immutable engine."""
         other = copy.copy(self)
         other.buffer, other.clock = copy.deepcopy((self.buffer, self.clock))
+        other.monitor = copy.copy(self.monitor)
         return other
 
     def to_sections(self) -> dict[str, Any]:
@@ -220,12 +233,14 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
             is_provisional=engine.is_provisional,
             reason=engine.reason,
             lineages=self.lineages,
+            has_new_model=self.has_new_model,
         )
         return {
             "progress": progress,
             "block": self.buffer,
             "state": engine.state,
             "chronicle": engine.log,
+            "monitor": self.monitor and self.monitor.to_saved(),
         }
 
     def restore(self, sections: dict[str, Any]) -> None:
@@ -248,6 +263,8 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         self.n_seen, self.n_solved = progress.n_seen, progress.n_solved
         self.next_refresh = self.schedule.next_refresh(self.n_seen)
         self.lineages = progress.lineages
+        self.monitor = self._start_monitor(sections.get("monitor"))
+        self.has_new_model = progress.has_new_model or not sections.get("monitor")
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the lock and any thread, which no copy can share."""
@@ -263,7 +280,31 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         elif self.schedule.is_refresh_due_by_time(self.clock, self.n_unsolved):
             self.start_refresh()
         elif is_buffer_full or self.schedule.is_flush_due_by_time(self.clock):
+            self._update_monitor()
             self._open_buffer(self.runner.flush(self.batch()))
+
+    def _note_solve(self) -> None:
+        self.n_solved, self.has_new_model = self.n_seen, True
+
+    def _start_monitor(self, saved: Any = None) -> Monitor[BufferT] | None:
+        algorithm, half_life = self.engine.algorithm, self.clock.half_life
+        if half_life and algorithm.false_alarm_rate:
+            return algorithm.new_monitor(half_life, saved)
+        return None
+
+    def _observe(self, monitor: Monitor[BufferT], n: int) -> None:
+        """Show the latest n records to the monitor, and log its alerts in a step of their own."""
+        times = np.array(self.clock.buffered_times[-n:])
+        if alerts := monitor.observe(self.buffer, times, self.n_seen):
+            position = StreamPosition(self.n_seen, None, np.zeros(0))
+            self.runner = self.runner.flush(Batch(None, 1.0, np.zeros(0), position, tuple(alerts)))
+
+    def _update_monitor(self) -> None:
+        """Give the monitor the last refresh's model. A thread has until the next step to finish."""
+        if self.monitor and self.has_new_model:
+            self.collect()
+            self.monitor.set_topics(self.engine.algorithm.describe_words(self.engine.state))
+            self.has_new_model = False
 
     def _tick_until_due(self, clock: Clock, timestamps: Sequence[float | None]) -> int:
         """Advance a clock until time makes a step due, and return how many records that took."""

@@ -136,6 +136,15 @@ class DocumentBuffer(ByFields):
         first = self._write(targets.take(table_columns), table.counts.data[entries])
         self.starts.extend((starts[1:] - starts[0] + first).tolist())
 
+    def latest_rows(self, n: int) -> tuple[Integers, Integers, Floats]:
+        """Return where the last n rows start and end, and the columns and counts of all rows."""
+        return np.frombuffer(self.starts[-n - 1 :], np.int32), self._columns, self._counts
+
+    def tokens_from(self, column: int) -> list[Token]:
+        """Return the tokens from this column on."""
+        index = self._tokens.index
+        return list(islice(reversed(index), len(index) - column))[::-1]
+
     def is_full(self, capacity: BufferCapacity) -> bool:
         """Say whether the buffer should be flushed."""
         return len(self.starts) > capacity.documents or self.starts[-1] >= capacity.entries

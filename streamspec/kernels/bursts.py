@@ -1,0 +1,345 @@
+"""Index the latest documents, and test whether those like a new one are unusually recent.
+
+While a stream does not change, the documents of any group are spread evenly over the window. So
+of a group's c documents, the number among the latest share q of the window is binomial(c, q).
+A new document belongs to several groups: one for each of its words, one for its topic, and a few
+of its nearest neighbours. Its score is the largest -log p of any group and any q.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from streamspec.kernels.compiling import kernel
+from streamspec.types import Array
+
+DOCUMENT = np.dtype(
+    [
+        ("position", np.int64),  # in the stream, counted from 1
+        ("thread", np.int64),  # the position of the first of the documents that it repeats
+        ("time", np.float64),
+        ("elapsed", np.float64),  # the sum of `evidence` over the documents before it
+        ("start", np.int32),  # of its entries: first its topic, and then its words
+        ("weight", np.float32),  # how much of an independent observation it is
+        ("evidence", np.float32),  # the same, or 0 if a known incident explains it
+        ("baseline", np.float32),  # what it adds to the usual rates of its words
+        ("score", np.float32),  # negative if it was not tested
+        ("scale", np.float32),  # of its similarities
+    ]
+)
+WORD = np.dtype(
+    [
+        ("start", np.int32),  # of its postings, which are the documents that have it
+        ("size", np.int32),
+        ("baseline", np.float32),  # summed over those
+        ("older", np.float32),  # the same for the documents that have left the window, decayed
+        ("key", np.uint32),  # a hash, which orders words whatever their numbers
+        ("mark", np.int32),  # one more than the last document that has it
+        ("topic", np.int32),  # the word that stands for its main topic, or NO_TOPIC
+        ("vote", np.float32),  # for that topic
+        ("is_background", np.int32),
+    ]
+)
+N_COUNTERS = 7
+N_DOCUMENTS, N_POSTINGS, GROUP_SIZE, GROUP_WORD, MATCHES, HAS_ALARM, IS_FULL = range(N_COUNTERS)
+"""The counters: two sizes, and what the last document showed."""
+NO_TOPIC = 0
+"""The word of the documents that have no topic. Its `older` counts all that have left."""
+
+Index: TypeAlias = tuple[Array, Array, Array, Array, Array]
+"""Documents (with one spare), their entries, words, their postings, and the counters."""
+Workspace: TypeAlias = tuple[Array, Array, Array, Array]
+"""Zeros and spare integers for each document, log(n + 1) for each count, and the best group."""
+Rows: TypeAlias = tuple[Array, Array, Array, Array, Array]
+"""CSR starts, columns and values, each column's word or -1, and each row's time."""
+
+MAX_DOCUMENT_WORDS = 256
+MIN_BASELINE_DOCUMENTS = 200
+MIN_GROUP_EVIDENCE, MAX_GROUP_SIZE = 5.0, 128
+MIN_SPAN = 32
+"""Documents that are closer together, such as the parts of one message, are no more surprising."""
+MIN_RISE = 2.0
+"""The least ratio to the usual rate that is worth an alert, however significant."""
+NEIGHBOURHOODS = (8, 16, 32, 64, 128)
+MAX_POSTINGS_SEARCHED = 1500
+"""Neighbours are found by a document's rarest words, until they have so many postings."""
+THREAD_DOCUMENTS = 1024
+"""A document can repeat only one of so many before it."""
+COPY_OVERLAP, COPY_POWER = 0.9, 0.42
+"""A copy shares this much of the information of both texts. n copies count as n^power."""
+QUOTE_OVERLAP, QUOTE_NATS, QUOTE_POWER = 0.6, 60.0, 0.25
+"""The same for a reply, which shares this much of the shorter text, and so many nats."""
+
+
+@kernel
+def scan_documents(
+    index: Index,
+    workspace: Workspace,
+    rows: Rows,
+    first_position: int,
+    signatures: Array,
+    threshold: float,
+) -> int:
+    """Add rows until one scores above the threshold, matches a signature or fills the window.
+
+    `signatures` is (incidents, terms, 2): words with their weights, the last of which is the least
+    sum that matches. The result is the number of rows that were added.
+    """
+    documents, entries, _, _, counters = index
+    n_rows = len(rows[0]) - 1
+    for row in range(n_rows):
+        d = counters[N_DOCUMENTS]
+        document = documents[d]
+        document.position, document.time = first_position + row, rows[4][row]
+        _read_words(index, d, rows, row)
+        _assign_topic(index, d)
+        n_found = _find_similar(index, workspace, d)
+        _weigh_repeat(index, workspace, d, n_found)
+        counters[MATCHES] = _match_signatures(index, d, signatures)
+        document.evidence = 0 if counters[MATCHES] else document.weight
+        document.baseline, document.score = document.weight, -1
+        if document.evidence and d >= MIN_BASELINE_DOCUMENTS:
+            document.score = _score(index, workspace, d, n_found)
+        for i in range(n_found):
+            workspace[0][workspace[1][i]] = 0
+        _post(index, d)
+        counters[N_DOCUMENTS] += 1
+        counters[HAS_ALARM] = document.score > threshold
+        has_room = documents[d + 1].start + MAX_DOCUMENT_WORDS < len(entries)
+        counters[IS_FULL] = not has_room or d + 2 == len(documents)
+        if counters[MATCHES] or counters[HAS_ALARM] or counters[IS_FULL]:
+            return row + 1
+    return n_rows
+
+
+@kernel
+def rebuild_index(index: Index, assigns_topics: bool) -> None:
+    """Derive the postings and the sums from the documents and their entries."""
+    documents, _, words, _, counters = index
+    for word in words:
+        word.size = word.baseline = word.mark = 0
+    counters[N_POSTINGS] = documents[0].elapsed = 0
+    for d in range(counters[N_DOCUMENTS]):
+        if assigns_topics:
+            _assign_topic(index, d)
+        _post(index, d)
+
+
+@kernel
+def rise_score(recent: float, total: float, share: float) -> float:
+    """Return about -log P(X >= recent) for X ~ binomial(total, share), by Stirling's formula."""
+    earlier = total - recent
+    if recent <= total * share:
+        return 0.0
+    score = recent * np.log(recent / (total * share))
+    if earlier > 1e-3:
+        score += earlier * np.log(earlier / (total * (1 - share)))
+        score += 0.5 * np.log(1 + 2 * np.pi * recent * earlier / total)
+    return float(score)
+
+
+@kernel
+def _read_words(index: Index, d: int, rows: Rows, row: int) -> None:
+    """Write a row's distinct words as the entries of document d, the rarest first."""
+    documents, entries, words, _, _ = index
+    starts, columns, values, word_of_column, _ = rows
+    found, n = np.empty(starts[row + 1] - starts[row], np.int32), 0
+    for j in range(starts[row], starts[row + 1]):
+        w = word_of_column[columns[j]]
+        if w >= 0 and values[j] > 0 and words[w].mark != d + 1:
+            words[w].mark, found[n] = d + 1, w
+            n += 1
+    keys = np.empty(n, np.int64)
+    if n > MAX_DOCUMENT_WORDS:  # chosen by their hashes, so that every copy keeps the same ones
+        for i in range(n):
+            keys[i], words[found[i]].mark = words[found[i]].key, 0
+        found, n = found[np.argsort(keys)], MAX_DOCUMENT_WORDS
+    for i in range(n):
+        word = words[found[i]]
+        keys[i], word.mark = np.int64(word.size) << 40 | np.int64(word.key) << 8 | i, d + 1
+    keys[:n].sort()
+    first = documents[d].start + 1
+    for i in range(n):
+        entries[first + i] = found[keys[i] & 255]
+    documents[d + 1].start = first + n
+    # The jitter breaks ties between neighbours without favouring the recent ones.
+    jitter = documents[d].position * 40503 % 65536 / 65536
+    documents[d].scale = (1 + 1e-3 * jitter) / np.sqrt(n + 2)
+
+
+@kernel
+def _assign_topic(index: Index, d: int) -> None:
+    """Let a document's words vote for its topic, which becomes its first entry."""
+    documents, entries, words, _, _ = index
+    first, end = documents[d].start, documents[d + 1].start
+    best = NO_TOPIC
+    for j in range(first + 1, end):  # a topic's own `vote` is free to hold its tally
+        word = words[entries[j]]
+        words[word.topic].vote += word.vote
+        if words[word.topic].vote > words[best].vote:
+            best = word.topic
+    for j in range(first + 1, end):
+        words[words[entries[j]].topic].vote = 0
+    entries[first] = best
+
+
+@kernel
+def _post(index: Index, d: int) -> None:
+    """Append a document to its words' postings. A full list moves to twice the space."""
+    documents, entries, words, postings, counters = index
+    for j in range(documents[d].start, documents[d + 1].start):
+        word = words[entries[j]]
+        if word.size & (word.size - 1) == 0:
+            start = counters[N_POSTINGS]
+            for i in range(word.size):
+                postings[start + i] = postings[word.start + i]
+            word.start = start
+            counters[N_POSTINGS] += max(2 * word.size, 1)
+        postings[word.start + word.size] = d
+        word.size += 1
+        word.baseline += documents[d].baseline
+    documents[d + 1].elapsed = documents[d].elapsed + documents[d].evidence
+
+
+@kernel
+def _find_similar(index: Index, workspace: Workspace, d: int) -> int:
+    """List the documents that share a rare word with d, sum their idf, and return how many."""
+    documents, entries, words, postings, _ = index
+    similarity, found, logs, _ = workspace
+    n_found = n_searched = 0
+    for j in range(documents[d].start + 1, documents[d + 1].start):
+        word = words[entries[j]]
+        if n_searched and n_searched + word.size > MAX_POSTINGS_SEARCHED:
+            break
+        n_searched += word.size
+        idf = logs[d + 1] - logs[word.size]
+        for other in postings[word.start : word.start + word.size]:
+            found[n_found] = other
+            n_found += similarity[other] == 0
+            similarity[other] += idf
+    for other in found[:n_found]:
+        similarity[other] *= documents[other].scale
+    return n_found
+
+
+@kernel
+def _weigh_repeat(index: Index, workspace: Workspace, d: int, n_found: int) -> None:
+    """Lower a document's weight if it copies or quotes the most similar of the latest ones."""
+    documents, entries, words, _, _ = index
+    similarity, found, logs, _ = workspace
+    document, source, closest = documents[d], -1, 0.0
+    document.thread, document.weight = document.position, 1
+    for other in found[:n_found]:
+        if other >= d - THREAD_DOCUMENTS and similarity[other] > closest:
+            source, closest = other, similarity[other]
+    if source < 0:
+        return
+    mine = theirs = shared = 0.0
+    for j in range(document.start + 1, documents[d + 1].start):
+        mine += logs[d + 1] - logs[words[entries[j]].size]
+    for j in range(documents[source].start + 1, documents[source + 1].start):
+        nats = logs[d + 1] - logs[words[entries[j]].size]
+        theirs += nats
+        shared += nats * (words[entries[j]].mark == d + 1)
+    if shared >= COPY_OVERLAP * max(mine, theirs):
+        power = COPY_POWER
+    elif shared >= max(QUOTE_OVERLAP * min(mine, theirs), QUOTE_NATS):
+        power = QUOTE_POWER
+    else:
+        return
+    document.thread, n = documents[source].thread, 0
+    for other in range(max(d - THREAD_DOCUMENTS, 0), d):
+        n += documents[other].thread == document.thread
+    document.weight = (n + 1) ** power - n**power
+
+
+@kernel
+def _match_signatures(index: Index, d: int, signatures: Array) -> int:
+    """Return a bit for each signature that a document matches."""
+    documents, entries, words, _, _ = index
+    topic, matches = entries[documents[d].start], 0
+    for i, terms in enumerate(signatures):
+        total = 0
+        for j in range(len(terms) - 1):
+            if words[terms[j, 0]].mark == d + 1 or terms[j, 0] == topic:
+                total += terms[j, 1]
+        if total >= terms[-1, 1]:
+            matches |= 1 << i
+    return matches
+
+
+@kernel
+def _score(index: Index, workspace: Workspace, d: int, n_found: int) -> float:
+    """Test a document's groups, and leave the recent part of the best one in the workspace.
+
+    Its topic, its words and its neighbourhoods each get a third of the chance of a false alarm.
+    """
+    documents, entries, words, postings, counters = index
+    similarity, found, logs, group = workspace
+    first, end = documents[d].start, documents[d + 1].start
+    best = 0.0
+    for j in range(first + (entries[first] == NO_TOPIC), end):
+        word = words[entries[j]]
+        if word.size + 1 < MIN_GROUP_EVIDENCE or word.is_background:
+            continue
+        members = postings[word.start : word.start + word.size]
+        n_older = 0 if j == first else words[NO_TOPIC].older
+        score, n = _test_group(documents, d, members, word.baseline + word.older, n_older)
+        score -= 0 if j == first else logs[end - first - 2]
+        if score > best:
+            best, counters[GROUP_SIZE], counters[GROUP_WORD] = score, n, entries[j]
+            group[:n] = members[len(members) - n :]
+    nearest, ranks = _rank_nearest(similarity, found[:n_found])
+    members = np.empty(len(nearest), postings.dtype)
+    for size in NEIGHBOURHOODS:
+        n_members, baseline = 0, 0.0
+        for i in range(len(nearest)):
+            if ranks[i] < size:
+                members[n_members] = nearest[i]
+                n_members += 1
+                baseline += documents[nearest[i]].baseline
+        score, n = _test_group(documents, d, members[:n_members], baseline, 0.0)
+        score -= np.log(len(NEIGHBOURHOODS))
+        if score > best:
+            best, counters[GROUP_SIZE], counters[GROUP_WORD] = score, n, -1
+            group[:n] = members[n_members - n : n_members]
+        if size >= len(nearest):
+            break
+    return best
+
+
+@kernel
+def _rank_nearest(similarity: Array, found: Array) -> tuple[Array, Array]:
+    """Return the most similar documents, oldest first, and the rank of each."""
+    # Positive floats sort as their bits do.
+    bits, keys = similarity.view(np.int32), np.empty(len(found), np.int64)
+    for i, other in enumerate(found):
+        keys[i] = -(np.int64(bits[other]) << 16 | other)
+    n = min(len(keys), NEIGHBOURHOODS[-1])
+    keys = np.partition(keys, n - 1)[:n] if n < len(keys) else keys
+    keys.sort()
+    for rank in range(n):
+        keys[rank] = (-keys[rank] & 0xFFFF) << 16 | rank
+    keys.sort()
+    return keys >> 16, keys & 0xFFFF
+
+
+@kernel
+def _test_group(
+    documents: Array, d: int, members: Array, total: float, n_older: float
+) -> tuple[float, int]:
+    """Return the best score of a group's latest members, and how many of them give it."""
+    now, best, best_size, recent = documents[d].elapsed, 0.0, 0, 0.0
+    for size in range(1, min(len(members), MAX_GROUP_SIZE) + 1):
+        member = documents[members[len(members) - size]]
+        recent += member.evidence
+        share = max(now - member.elapsed + 1, MIN_SPAN) / (now + 1 + n_older)
+        if recent + documents[d].evidence < MIN_GROUP_EVIDENCE:
+            continue
+        if recent > MIN_RISE * share * total:
+            score = rise_score(recent, total, share)
+            if score > best:
+                best, best_size = score, size
+        elif recent < share * total:  # whatever happened earlier is not going on now
+            break
+    return best, best_size

@@ -1,0 +1,230 @@
+"""Describe an incident: its words, its documents, the rate to expect, and when it is over."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from streamspec.kernels.bursts import MIN_RISE, rise_score
+from streamspec.storage.codec import stored
+from streamspec.topics.alerts.window import Signature, Window, topic_token
+from streamspec.topics.labels import LABEL_WORDS
+from streamspec.types import Integers, Mask, Token
+
+SIGNATURE_WORDS, WEIGHT_UNITS = 16, 16
+"""A signature's weights are whole numbers, with so many units to a nat."""
+CUT_TOLERANCE = 0.8
+"""The words were chosen for the documents at hand, so the best cut would miss later ones. The
+lowest cut is taken that keeps this much of the best score."""
+N_EXAMPLES, N_RESULTS, LABEL_TOLERANCE = 5, 20, 0.9
+END_NATS = log(1000)
+HOUR, DAY, WEEK = 3600, 86_400, 604_800
+RHYTHM_PERIODS = 2
+"""A rise is a rhythm if it came at this time on so many days before, or in so many weeks."""
+MIN_SHARED_WORDS = 1 / 3
+"""Two incidents are on one subject if they have this share of their words in common."""
+
+
+@stored("incident")
+@dataclass
+class Incident:
+    """A subject whose documents are coming faster than usual. Positions count records from 1."""
+
+    words: tuple[Token, ...]  # the most distinctive first
+    label: tuple[Token, ...]  # some of those, which are safe to share
+    topic: int | None  # if it is that topic as a whole which has risen
+    signature: Signature
+    usual_share: float  # of the documents before `since`, that which matched the signature
+    since: int
+    since_time: float
+    observed: int  # matching documents from `since` on
+    last: int  # the position of the latest
+    last_time: float
+    examples: tuple[int, ...]
+    rhythm_share: float = 0.0  # the share to expect at this time of day or week
+    alerted_at: int | None = None  # None while a rhythm explains it
+    fitted_count: int = 0  # `observed` when the signature was last fitted
+    evidence_of_end: float = 0.0  # in nats, as of `last`
+
+    @property
+    def share(self) -> float:
+        """The incident's share of the stream, from its first document to its latest."""
+        return self.observed / (self.last - self.since + 1)
+
+    @property
+    def expected(self) -> float:
+        """The number of matching documents that would have been usual in that time."""
+        return max(self.usual_share, self.rhythm_share) * (self.last - self.since + 1)
+
+    @property
+    def end(self) -> float:
+        """The position at which the incident is over, unless another document matches.
+
+        This is Page's CUSUM test of the usual share against one half way to the incident's.
+        """
+        return self.last + (END_NATS - self.evidence_of_end) / self._log_ratios()[0]
+
+    def add(self, position: int, time: float) -> None:
+        """Count a matching document."""
+        for_miss, for_match = self._log_ratios()
+        evidence = self.evidence_of_end + (position - self.last - 1) * for_miss + for_match
+        self.evidence_of_end = max(evidence, 0.0)
+        self.observed, self.last, self.last_time = self.observed + 1, position, time
+
+    def exceeds_rhythm(self, threshold: float) -> bool:
+        """Say whether the incident is clearly more than its time of day or week would bring."""
+        if self.rhythm_share <= self.usual_share:
+            return True
+        span = float(self.last - self.since + 1)
+        score = rise_score(float(self.observed), span, self.rhythm_share)
+        return self.share > MIN_RISE * self.rhythm_share and score > threshold
+
+    def is_like(self, other: "Incident") -> bool:
+        """Say whether two incidents are on one subject."""
+        n_shared = len(set(self.words) & set(other.words))
+        return n_shared >= MIN_SHARED_WORDS * min(len(self.words), len(other.words))
+
+    def _log_ratios(self) -> tuple[float, float]:
+        """Return the evidence of the end from a document that misses, and one that matches."""
+        usual = min(self.usual_share, 0.9)
+        raised = (usual + min(max(self.share, MIN_RISE * usual), 1)) / 2
+        return log((1 - usual) / (1 - raised)), log(usual / raised)
+
+
+class Fit(NamedTuple):
+    """An incident, and which of the window's documents match it, before its start and since."""
+
+    incident: Incident
+    matches: Mask
+    members: Integers
+
+
+def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
+    """Find what sets a group of recent documents apart, and count those that are like them."""
+    documents, first = window.documents, int(group[0])
+    words, weights = _find_distinctive_words(window, group)
+    tokens = words
+    if topic is not None:
+        tokens, weights = (topic_token(topic),), (1,)
+    sums = window.sum_weights(tokens, weights)
+    signature = Signature(tokens, weights, _choose_cut(window, sums, first))
+    matches = sums >= signature.cut
+    members: Integers = first + np.flatnonzero(matches[first:])
+    members = members if len(members) else group
+    n_earlier = documents["position"][first] - documents["position"][0]
+    incident = Incident(
+        words=words,
+        label=_choose_label(window, words, members),
+        topic=topic,
+        signature=signature,
+        usual_share=float((matches[:first].sum() + 0.5) / (min(n_earlier, first) + 1)),
+        since=int(documents["position"][members[0]]),
+        since_time=window.time_of(int(members[0])),
+        observed=len(members),
+        last=int(documents["position"][members[-1]]),
+        last_time=window.time_of(int(members[-1])),
+        examples=_choose_examples(window, members, words),
+        fitted_count=len(members),
+    )
+    return Fit(incident, matches, members)
+
+
+def estimate_rhythm(
+    window: Window, fit: Fit, past: Iterable[Incident], stream_start: float
+) -> float:
+    """Return the share that an incident's subject has had at this time on earlier days or weeks.
+
+    The window tells, where it reaches back so far. In a faster stream the past incidents do.
+    """
+    incident, times = fit.incident, window.documents["time"][: fit.members[0]]
+    matches, alike = fit.matches[: len(times)], [old for old in past if old.is_like(incident)]
+    start, end = incident.since_time, max(incident.last_time, incident.since_time)
+
+    def share_at(lag: float) -> float | None:
+        shares = [
+            old.share
+            for old in alike
+            if old.since_time - HOUR <= end - lag and start - lag <= old.last_time + HOUR
+        ]
+        for margin in (0, HOUR):  # a rhythm is not punctual, and clocks change for the summer
+            is_then = (times >= start - lag - margin) & (times <= end - lag + margin)
+            if is_then.any():
+                shares.append(float(matches[is_then].mean()))
+        if not shares and stream_start < start - lag < window.time_of(0):
+            return 0.0
+        return max(shares, default=None)
+
+    by_period = [0.0]
+    for period in (DAY, WEEK):
+        shares = (share_at(n * period) for n in range(1, RHYTHM_PERIODS + 1))
+        if end - start < period:
+            by_period.append(min((each for each in shares if each is not None), default=0.0))
+    return max(by_period)
+
+
+def _find_distinctive_words(
+    window: Window, group: Integers
+) -> tuple[tuple[Token, ...], tuple[int, ...]]:
+    """Return the words by which a group differs most from the stream, and their log lifts."""
+    words, inside, rates = window.count_words(group)
+    size = window.documents["weight"][group].sum(dtype=float)
+    # One document is left out, so that a word of only one has no weight.
+    share = np.maximum(inside - 1, 1e-9) / size
+    log_lift = np.log(share / rates)
+    best = np.argsort(-share * log_lift, kind="stable")[:SIGNATURE_WORDS]
+    best = best[WEIGHT_UNITS * log_lift[best] >= 1]
+    tokens = tuple(window.tokens[word] for word in words[best].tolist())
+    return tokens, tuple((WEIGHT_UNITS * log_lift[best]).astype(int).tolist())
+
+
+def _choose_cut(window: Window, sums: Integers, first: int) -> int:
+    """Choose the sum of weights above which documents are most clearly crowded after `first`."""
+    weights = window.documents["weight"].astype(np.float64)
+    length = int(sums.max()) + 1
+    recent, total = (
+        np.bincount(sums[start:], weights[start:], length)[::-1].cumsum()[::-1]
+        for start in (first, 0)
+    )
+    cuts = np.unique(sums[first:])
+    cuts = cuts[cuts > 0]
+    if not len(cuts):
+        return 1
+    share = recent[0] / total[0]
+    scores = np.array([rise_score(recent[cut], total[cut], share) for cut in cuts])
+    scores *= np.where(recent[cuts] > MIN_RISE * share * total[cuts], 1, 1e-3)
+    return int(cuts[np.argmax(scores >= CUT_TOLERANCE * scores.max())])
+
+
+def _choose_label(window: Window, words: tuple[Token, ...], members: Integers) -> tuple[Token, ...]:
+    """Take words in turn, unless they are private or make a search for the label less precise."""
+    label: list[Token] = []
+    counts, best = np.zeros(len(window), np.intp), 0.0
+    for word in words:
+        trial = counts + window.sum_weights([word], [1])
+        precision = _search_precision(trial, members)
+        if precision >= LABEL_TOLERANCE * best and window.is_shareable(word):
+            label.append(word)
+            counts, best = trial, max(best, precision)
+        if len(label) == LABEL_WORDS:
+            break
+    return tuple(label)
+
+
+def _search_precision(counts: Integers, members: Integers) -> float:
+    """Return the members' share of as many documents with the most words. Ties are drawn evenly."""
+    n_found = np.bincount(counts)[::-1]
+    n_right = np.bincount(counts[members], minlength=len(n_found))[::-1]
+    n = min(len(members), N_RESULTS)
+    return float(np.interp(n, np.append(0, n_found.cumsum()), np.append(0, n_right.cumsum())) / n)
+
+
+def _choose_examples(
+    window: Window, members: Integers, words: tuple[Token, ...]
+) -> tuple[int, ...]:
+    """Return the positions of the most typical of an incident's latest documents."""
+    latest = members[-4 * N_EXAMPLES :][::-1]
+    sums = window.sum_weights(words, range(len(words), 0, -1))[latest]
+    best = latest[np.argsort(-sums * window.documents["weight"][latest], kind="stable")]
+    return tuple(sorted(window.documents["position"][best[:N_EXAMPLES]].tolist()))

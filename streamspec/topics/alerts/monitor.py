@@ -1,0 +1,243 @@
+"""Follow a stream of documents record by record, and report each incident's start and end."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from streamspec.core.alerts import Alert, WordRoles
+from streamspec.storage.codec import stored
+from streamspec.topics.alerts.incidents import Fit, Incident, estimate_rhythm, fit_incident
+from streamspec.topics.alerts.window import MAX_ENTRIES, Alarm, SavedWindow, Window
+from streamspec.topics.buffer import DocumentBuffer
+from streamspec.types import Floats, Integers
+
+NULL_EXCEEDANCES = 15.0
+"""Among independent documents, a threshold x raises about this times e^-x alerts per record."""
+CALIBRATION_INTERVAL, MIN_CALIBRATION_SCORES = 256, 200
+TAIL_SHARES = np.array([0.25, 0.1])
+"""The scores' tail is extrapolated from the points that these shares of them exceed."""
+MAX_OPEN_INCIDENTS, MAX_PAST_INCIDENTS = 24, 256
+REFIT_GROWTH = 1.5
+MIN_OVERLAP = 1 / 3
+"""An alarm belongs to an open incident that has this share of its documents."""
+MAX_HALF_LIVES = 2.0
+"""An incident that lasts so long has become usual."""
+
+
+@stored("burst_monitor")
+@dataclass(frozen=True)
+class SavedMonitor:
+    """What a `BurstMonitor` has learnt, as a file holds it."""
+
+    window: SavedWindow
+    open: tuple[Incident, ...] = ()
+    past: tuple[Incident, ...] = ()
+    tail: tuple[float, float] = (0.0, 0.0)
+    n_observed: int = 0
+    start_time: float = 0.0
+
+
+class BurstMonitor:
+    """Tests each document against the latest ones, and turns the alarms into incidents.
+
+    The result does not depend on how the documents are cut into calls of `observe`.
+    """
+
+    def __init__(
+        self,
+        false_alarm_rate: float,
+        half_life: float,
+        is_dated: bool,
+        saved: SavedMonitor | None = None,
+    ) -> None:
+        saved = saved or SavedMonitor(SavedWindow())
+        self._rate, self._half_life, self._is_dated = false_alarm_rate, half_life, is_dated
+        self._open = [replace(incident) for incident in saved.open]
+        self._past, self._tail = saved.past, saved.tail
+        self._n_observed, self._start_time = saved.n_observed, saved.start_time
+        self._use_window(Window(saved.window, half_life))
+        self._set_threshold()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        return type(self), (self._rate, self._half_life, self._is_dated, self.to_saved())
+
+    def to_saved(self) -> SavedMonitor:
+        """Return a copy of all that has been learnt."""
+        incidents = tuple(replace(incident) for incident in self._open)
+        counters = self._tail, self._n_observed, self._start_time
+        return SavedMonitor(self._window.to_saved(), incidents, self._past, *counters)
+
+    def set_topics(self, roles: WordRoles) -> None:
+        """Follow the shares of a new model's topics."""
+        self._window.set_topics(roles)
+
+    def observe(self, buffer: DocumentBuffer, times: Floats, n_seen: int) -> list[Alert]:
+        """Take the buffer's latest documents, one for each time, and return what they raise."""
+        alerts: list[Alert] = []
+        starts, columns, counts = buffer.latest_rows(len(times))
+        position = n_seen - len(times)
+        while position < n_seen:
+            n_rows = CALIBRATION_INTERVAL - self._n_observed % CALIBRATION_INTERVAL
+            if self._open:
+                n_rows = min(n_rows, max(self._next_end - position, 1))
+            rows = starts[: n_rows + 1], columns, counts, self._number_columns(buffer), times
+            n = self._window.scan(rows, position + 1, self._threshold)
+            starts, times, position = starts[n:], times[n:], position + n
+            self._n_observed += n
+            self._follow_up(position, alerts)
+        return alerts
+
+    def _follow_up(self, position: int, alerts: list[Alert]) -> None:
+        """Act on what the latest document has shown."""
+        window = self._window
+        matches, has_alarm, is_full = window.outcome
+        if matches:
+            self._count_matches(matches, position, alerts)
+        elif has_alarm:
+            self._open_incident(window.last_alarm(), position, alerts)
+        if self._open and (matches or has_alarm or position >= self._next_end):
+            self._close_incidents(position, alerts)
+        if self._n_observed % CALIBRATION_INTERVAL == 0:
+            self._calibrate()
+        if is_full:
+            self._use_window(window.compact())
+
+    def _count_matches(self, matches: int, position: int, alerts: list[Alert]) -> None:
+        time = self._window.time_of(len(self._window) - 1)
+        for i, incident in enumerate(self._open):
+            if matches >> i & 1:
+                incident.add(position, time)
+                if incident.observed >= REFIT_GROWTH * incident.fitted_count:
+                    self._refit(i, np.zeros(0, np.intp), position, alerts)
+
+    def _open_incident(self, alarm: Alarm, position: int, alerts: list[Alert]) -> None:
+        """Start an incident, unless the alarm is one more side of an open one."""
+        fit = fit_incident(self._window, *alarm)
+        overlaps = [self._measure_overlap(fit, old) for old in self._open]
+        self._window.explain(np.union1d(alarm.documents, fit.members))
+        if max(overlaps, default=0) >= MIN_OVERLAP:
+            self._refit(int(np.argmax(overlaps)), alarm.documents, position, alerts)
+            return
+        if len(self._open) == MAX_OPEN_INCIDENTS:
+            self._close(min(self._open, key=lambda old: old.end), position, alerts)
+        self._open.append(fit.incident)
+        self._alert_unless_rhythm(fit, position, alerts)
+        self._watch()
+
+    def _refit(self, i: int, more: Integers, position: int, alerts: list[Alert]) -> None:
+        """Describe an open incident again, from all its documents and some more."""
+        old, window = self._open[i], self._window
+        group = np.union1d(self._find_members(old), more)
+        old.fitted_count = old.observed
+        if not len(group) or group[0] < len(window) / 2:  # too little of the past is left
+            return
+        fit = fit_incident(window, group, old.topic)
+        fit.incident.alerted_at, fit.incident.rhythm_share = old.alerted_at, old.rhythm_share
+        self._open[i] = fit.incident
+        window.explain(fit.members)
+        if old.alerted_at is None:
+            self._alert_unless_rhythm(fit, position, alerts)
+        self._watch()
+
+    def _alert_unless_rhythm(self, fit: Fit, position: int, alerts: list[Alert]) -> None:
+        incident = fit.incident
+        if self._is_dated:
+            incident.rhythm_share = estimate_rhythm(self._window, fit, self._past, self._start_time)
+        if incident.exceeds_rhythm(self._threshold):
+            incident.alerted_at = position
+            alerts.append(self._describe(incident, position, has_ended=False))
+
+    def _close_incidents(self, position: int, alerts: list[Alert]) -> None:
+        for incident in list(self._open):
+            if incident.last_time - incident.since_time > MAX_HALF_LIVES * self._half_life:
+                # The baseline is raised to the new level, or that would be an alert again.
+                span = min(position - incident.since + 1, len(self._window))
+                self._window.scale_baseline(self._find_members(incident), len(self._window) / span)
+                self._close(incident, position, alerts)
+            elif position >= incident.end:
+                self._close(incident, position, alerts)
+        self._set_next_end()
+
+    def _close(self, incident: Incident, position: int, alerts: list[Alert]) -> None:
+        if incident.alerted_at is not None:
+            alerts.append(self._describe(incident, position, has_ended=True))
+        self._open.remove(incident)
+        if self._is_dated:
+            self._past = (*self._past, incident)[-MAX_PAST_INCIDENTS:]
+        self._watch()
+
+    def _describe(self, incident: Incident, position: int, has_ended: bool) -> Alert:
+        window = self._window
+        return Alert(
+            has_ended=has_ended,
+            alerted_at=incident.alerted_at or position,
+            words=incident.label,
+            component=incident.topic,
+            share=incident.share,
+            n_seen=position,
+            time=window.time_of(len(window) - 1) if self._is_dated else None,
+            since=incident.since,
+            since_time=incident.since_time if self._is_dated else None,
+            observed=incident.observed,
+            expected=incident.expected,
+            examples=incident.examples,
+        )
+
+    def _measure_overlap(self, fit: Fit, old: Incident) -> float:
+        """Return the share of either incident's documents that the other's signature matches."""
+        members = self._find_members(old)
+        if not len(members):
+            return 0.0
+        return float(max(np.isin(fit.members, members).mean(), fit.matches[members].mean()))
+
+    def _find_members(self, incident: Incident) -> Integers:
+        is_since = self._window.documents["position"] >= incident.since
+        return np.flatnonzero(self._window.match(incident.signature) & is_since)
+
+    def _calibrate(self) -> None:
+        """Fit an exponential tail to the scores of the documents that no incident explains.
+
+        Documents come in clumps in most streams, so their scores spread more than chance allows.
+        """
+        documents = self._window.documents
+        if self._n_observed == CALIBRATION_INTERVAL:
+            self._start_time = self._window.time_of(0)
+        scores = documents["score"][(documents["score"] >= 0) & (documents["evidence"] > 0)]
+        if len(scores) >= MIN_CALIBRATION_SCORES:
+            self._tail = tuple(np.quantile(scores, 1 - TAIL_SHARES).tolist())
+            self._set_threshold()
+
+    def _set_threshold(self) -> None:
+        _, high = self._tail
+        self._threshold = math.log(NULL_EXCEEDANCES / self._rate) + max(high - 4, 0)
+
+    def _watch(self) -> None:
+        self._window.watch([incident.signature for incident in self._open])
+        self._set_next_end()
+
+    def _set_next_end(self) -> None:
+        self._next_end = math.ceil(min((incident.end for incident in self._open), default=0))
+
+    def _use_window(self, window: Window) -> None:
+        self._window = window
+        self._buffer: DocumentBuffer | None = None  # whose columns have been numbered
+        self._watch()
+
+    def _number_columns(self, buffer: DocumentBuffer) -> Integers:
+        """Return the window's word for each of the buffer's columns."""
+        if buffer is not self._buffer:
+            if len(self._window.tokens) > MAX_ENTRIES:  # very long documents leave unused words
+                self._use_window(self._window.compact())
+            self._buffer, self._n_columns = buffer, 0
+            self._word_of_column = np.empty(4096, np.int32)
+        tokens: Sequence[Any] = buffer.tokens_from(self._n_columns)
+        if tokens:
+            end = self._n_columns + len(tokens)
+            if end > len(self._word_of_column):
+                self._word_of_column = np.resize(self._word_of_column, 2 * end)
+            self._word_of_column[self._n_columns : end] = self._window.number(tokens)
+            self._n_columns = end
+        return self._word_of_column

@@ -1,0 +1,44 @@
+"""Relate words to the current topics, for the monitor and for its alerts."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from streamspec.core.alerts import WordRoles
+from streamspec.topics.parameters import Topics
+from streamspec.topics.sketch import CountSketch, WordSketch
+from streamspec.types import Floats, Integers, Token
+
+MAX_VOTING_WORDS = 5000
+
+
+def describe_words(corpus: WordSketch, topics: Topics, ids: Sequence[int]) -> WordRoles:
+    """List the background, and unless there are no ids, give each top word to its main topic."""
+    words, background, votes = corpus.vocabulary.words, [], {}
+    if isinstance(corpus, CountSketch):
+        background = list(compress(words, corpus.background.mask.tolist()))
+    if ids:
+        rows = np.unique(topics.top_rows(MAX_VOTING_WORDS))
+        shares = _split_words(topics, rows)
+        best = zip(rows, shares.argmax(axis=1), shares.max(axis=1).tolist(), strict=True)
+        votes = {words[row]: (ids[column], share) for row, column, share in best if share}
+    return WordRoles(votes, background)
+
+
+def find_nearest(
+    words: Sequence[Token], corpus: WordSketch, topics: Topics, ids: Sequence[int]
+) -> int | None:
+    """Return the id of the topic that has most of some words, or None if none has any."""
+    if not ids:
+        return None
+    rows = np.flatnonzero(list(map(set(words).__contains__, corpus.vocabulary.words)))
+    votes = _split_words(topics, rows).sum(axis=0)
+    return ids[int(votes.argmax())] if votes.any() else None
+
+
+def _split_words(topics: Topics, rows: Integers) -> Floats:
+    """Return P(topic | word), (rows, topics), or zeros for a word that no topic has."""
+    joint = topics.word_topic[rows] * topics.weights
+    shares: Floats = joint / (joint.sum(axis=1, keepdims=True) + 1e-300)
+    return shares
