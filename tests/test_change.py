@@ -17,7 +17,6 @@ from streamspec.core.events import find_surges
 from streamspec.core.history import History, Mixtures
 from streamspec.core.tracking import trend
 from streamspec.pipeline.worker import running_steps_with
-from streamspec.topics.replacement import top_word_similarity
 
 BEFORE, AFTER = [1, 1, 1, 1e-9], [1, 1, 1e-9, 1]
 thorough = pytest.mark.thorough
@@ -199,14 +198,6 @@ def test_a_trend_takes_more_than_a_few_records():
     assert trend(1.0 * (np.arange(600) > 500), weights) > 2
     assert trend(1.0 * (np.arange(600) < 200), weights) < 0.5
     assert trend(1.0 * (np.arange(600) % 7 == 0), weights) == trend(np.eye(600)[-1], weights) == 1
-
-
-def test_the_similarity_of_top_words_is_a_cosine_over_those_of_either():
-    new, old = (np.random.default_rng(seed).random((200, 3)) ** 8 for seed in (0, 1))
-    for (i, j), similarity in np.ndenumerate(top_word_similarity(new, old)):
-        rows = np.union1d(np.argsort(new[:, i])[-30:], np.argsort(old[:, j])[-30:])
-        a, b = new[rows, i], old[rows, j]
-        assert similarity == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
 
 
 def test_topics_are_frozen_while_few_recent_documents_remain(world):

@@ -28,13 +28,15 @@ def test_the_planted_number_of_topics_is_suggested_from_above_and_below(kind):
     assert set(resized.snapshot().ids) <= set(model.snapshot().ids)
 
 
-def test_resizing_retires_ids_for_good_and_stops_at_what_the_sketch_holds(kind):
+def test_resizing_retires_ids_until_they_return_and_stops_at_what_the_sketch_holds(kind):
     model = fit(kind(6), World(6, own=8).documents(1500))
     smaller = model.resized(4)
     assert len(smaller.snapshot().ids) == 4
-    retired = {event.id for event in smaller.events[len(model.events) :] if event.kind == "retired"}
-    assert retired == set(model.snapshot().ids) - set(smaller.snapshot().ids)
-    assert not retired & set(smaller.resized(6).snapshot().ids)
+    left = {e.id for e in smaller.events[len(model.events) :] if e.kind in ("retired", "joined")}
+    assert left == set(model.snapshot().ids) - set(smaller.snapshot().ids)
+    assert {(e.kind, e.id) for e in smaller.resized(6).events[-2:]} == {
+        ("returned", i) for i in left
+    }
     assert all(event.share > 0.05 for event in smaller.resized(6).events[-2:])
     most = model.suggest_k().most
     assert_sound((larger := model.resized(most)).snapshot())

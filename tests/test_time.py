@@ -68,15 +68,16 @@ def test_a_quiet_topic_keeps_its_words_and_id_until_its_place_is_needed(kind, po
     assert later[4] > max(i for i in ids if i is not None)
 
 
-def test_a_topic_that_drifts_far_in_small_steps_gets_a_new_id(kind):
+def test_a_topic_that_drifts_far_in_small_steps_keeps_its_id_and_says_so(kind):
     world = World(4)
     start, end = world.topics[2].copy(), world.topics[3].copy()
-    model = fit(kind(3, half_life=400), world.documents(3000, [1, 1, 1, 0]))
+    model = fit(kind(3, half_life=400), world.documents(1200, [1, 1, 1, 0]))
     ids = world.ids(model)
     for step in np.linspace(0, 1, 30):
         world.topics[2] = (1 - step) * start + step * end
-        feed(model, world.documents(300, [1, 1, 1, 0]))
-    assert set(model.snapshot().ids) & set(ids) == set(ids[:2])
+        feed(model, world.documents(150, [1, 1, 1, 0]))
+    assert set(model.snapshot().ids) == set(ids[:3])
+    assert {(e.kind, e.id) for e in model.events if e.n_seen > 1200} == {("shifted", ids[2])}
 
 
 def test_weights_halve_each_half_life(kind, world):

@@ -147,43 +147,52 @@ class EventLog:
         position: StreamPosition,
         mixtures: Mixtures | None,
     ) -> "EventLog":
-        """Add a buffer's mixtures to the history, and log the ids that have come or gone."""
-        born = sorted(set(tracker.ids) - set(self.current_ids))
-        retired = sorted(set(self.current_ids) - set(tracker.ids))
-        log = self._append("retired", self._recent_shares(retired), position)
-        history = self.history
-        if born or retired:
-            history = history.with_labels(labeller().names, tracker.ids)
-            log = replace(log, current_ids=tracker.ids)
-        if mixtures:
-            history = history.extend(tracker.ids, mixtures, position.record_times, position.n_seen)
-        log = replace(log, history=history)
-        shares = log._recent_shares(born)
-        if born and not mixtures:
-            shares = {i: labeller().weights[i] for i in born}
-        return log._append("born", shares, position)
+        """Add a buffer's mixtures to the history, and log the ids that have come, gone or shifted.
 
-    def review(
-        self, tracker: ComponentTracker, labeller: Labeller, position: StreamPosition
-    ) -> "EventLog":
-        """After a refresh, log the components that have shifted or surged since the last one."""
+        A component is announced once it has a label, which takes words that enough records share.
+        """
+        arrived = sorted(set(tracker.ids) - set(self.current_ids))
+        left = sorted(set(self.current_ids) - set(tracker.ids))
         shifted_ids = tuple(
             i
             for i, similarity in zip(tracker.ids, tracker.similarity, strict=False)
             if similarity < (RETURNED_ABOVE if i in self.shifted_ids else SHIFTED_BELOW)
         )
-        shifted = self._recent_shares(sorted(set(shifted_ids) - set(self.shifted_ids)))
+        shifted = sorted(set(shifted_ids) & set(self.current_ids) - set(self.shifted_ids))
+        log, related = self, dict(tracker.relations)
+        for i, share in self._recent_shares(left).items():
+            log = log._append(
+                "joined" if i in related else "retired", {i: share}, position, related
+            )
+        history = self.history
+        unannounced = {i for i, label in zip(history.ids, history.labels, strict=True) if not label}
+        if arrived or left or shifted:
+            history = history.with_labels(labeller().names, tracker.ids)
+            arrived = [i for i in arrived if labeller().names[i]]
+        if mixtures:
+            history = history.extend(tracker.ids, mixtures, position.record_times, position.n_seen)
+        current_ids = tuple(i for i in tracker.ids if i in arrived or i in self.current_ids)
+        log = replace(log, history=history, current_ids=current_ids, shifted_ids=shifted_ids)
+        for i, share in log._recent_shares(arrived).items():
+            shares = {i: share if mixtures else labeller().weights[i]}
+            if related.get(i) == i and i not in unannounced:
+                log = log._append("returned", shares, position)
+            elif related.get(i) in self.current_ids:
+                log = log._append("split", shares, position, related)
+            else:
+                log = log._append("born", shares, position)
+        return log._append("shifted", log._recent_shares(shifted), position)
+
+    def review(
+        self, tracker: ComponentTracker, labeller: Labeller, position: StreamPosition
+    ) -> "EventLog":
+        """After a refresh, log the components that have surged since the last one."""
         surged = dict(find_surges(self.history, self.n_seen_at_review, self.events))
         log = self
-        if shifted or surged:
+        if surged:
             log = replace(log, history=self.history.with_labels(labeller().names, tracker.ids))
-        log = log._append("shifted", shifted, position)._append("surged", surged, position)
-        return replace(
-            log,
-            shifted_ids=shifted_ids,
-            n_seen_at_review=position.n_seen,
-            n_events_at_review=log.n_events,
-        )
+        log = log._append("surged", surged, position)
+        return replace(log, n_seen_at_review=position.n_seen, n_events_at_review=log.n_events)
 
     def _recent_shares(self, ids: Iterable[int]) -> dict[int, float]:
         """Average each id's share over those of the latest spans in which it existed."""
@@ -191,11 +200,16 @@ class EventLog:
         return {i: float(each.sum() / max((each > 0).sum(), 1)) for i, each in recent.items()}
 
     def _append(
-        self, kind: Kind, shares: Mapping[int, float], position: StreamPosition
+        self,
+        kind: Kind,
+        shares: Mapping[int, float],
+        position: StreamPosition,
+        related: Mapping[int, int] | None = None,
     ) -> "EventLog":
         labels = dict(zip(self.history.ids, self.history.labels, strict=True))
+        n_seen, time, related = position.n_seen, position.time, related or {}
         events = tuple(
-            Event(number, kind, i, labels[i], round(share, 4), position.n_seen, position.time)
+            Event(number, kind, i, labels[i], round(share, 4), n_seen, time, related.get(i))
             for number, (i, share) in enumerate(shares.items(), self.n_events + 1)
         )
         return replace(self, events=(self.events + events)[-MAX_EVENTS:])

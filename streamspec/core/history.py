@@ -114,7 +114,8 @@ class History(ByFields):
 
     def with_labels(self, labels: Mapping[int, str], current: tuple[int, ...]) -> "History":
         """Add a column for each new id, and keep only the most prominent of the retired ones."""
-        named = dict(zip(self.ids, self.labels, strict=True)) | dict(labels)
+        named = dict(zip(self.ids, self.labels, strict=True))
+        named |= {i: label or named.get(i, "") for i, label in labels.items()}
         ids = np.array(list(named), int)
         shares = np.pad(self.shares, ((0, 0), (0, len(ids) - len(self.ids))))
         prominence = np.where(np.isin(ids, current), np.inf, shares.sum(axis=0))

@@ -12,6 +12,8 @@ MIN_REFRESH_INTERVAL = 16
 FLUSH_HALF_LIVES = 0.25
 MIN_TIMED_RECORDS = 32
 """The passing of time causes no flush or refresh until so many records have come."""
+PROMPT_FLUSH_HALF_LIVES, MIN_PROMPT_RECORDS = 1 / 16, 64
+"""For a model whose online step follows a change, and so is worth taking often."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Schedule:
     every: int | None = None
     first: tuple[int, ...] = FIRST_REFRESHES
     max_interval: int = MAX_REFRESH_INTERVAL
+    is_prompt: bool = False
 
     def next_refresh(self, n_seen: int) -> int:
         """Return the first count after `n_seen` at which a refresh is due."""
@@ -48,7 +51,10 @@ class Schedule:
 
     def is_flush_due_by_time(self, clock: Clock) -> bool:
         """Say whether the sketches lag the clock by so much that they should be decayed."""
-        if len(clock.buffered_times) < MIN_TIMED_RECORDS:
+        n_buffered = len(clock.buffered_times)
+        if self.is_prompt and n_buffered >= MIN_PROMPT_RECORDS:
+            return clock.has_passed(PROMPT_FLUSH_HALF_LIVES, since=clock.flushed_at)
+        if n_buffered < MIN_TIMED_RECORDS:
             return False
         return clock.has_passed(FLUSH_HALF_LIVES, since=clock.flushed_at)
 

@@ -5,6 +5,7 @@ and the cosine of two signatures is their similarity.
 """
 
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,14 @@ from streamspec.types import Floats, Integers
 
 MIN_SIMILARITY = 0.65
 """The least similarity at which two components are the same one."""
+UNCHANGED_SIMILARITY = 0.8
+"""A component that one step leaves so similar keeps its id, however far it is from its origin."""
+MAX_RETIRED = 32
+"""So many of the components that left last are remembered, in case they return."""
 MATURING_GROWTH = 1.5
 """A model is maturing while the stream's weight grows by this factor between refreshes."""
+EVIDENCE_RISE, EVIDENCE_FALL = 1 / 2, 1 / 8
+"""How fast the tracker's evidence follows the stream's weight, relative to the rate of decay."""
 QUIET_SHARE = 0.5
 """A component is quiet if its weight is below this part of an equal share."""
 TREND_RATIO, TREND_STANDARD_ERRORS = 2.0, 3.0
@@ -38,14 +45,20 @@ class ComponentTracker:
     """The ids of a model's components, in the order of its columns.
 
     Each id keeps an origin, which is its signature when it matured. A component is measured
-    against that, so that small steps cannot add up unnoticed.
+    against that, so that small steps cannot add up unnoticed. `origins` has a column for each of
+    `ids`, and then one for each of `retired`.
+
+    A pair in `relations` tells how an id last came or went: it split from the second id, or joined
+    it, or returned if the two are the same.
     """
 
     ids: tuple[int, ...] = ()
-    origins: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # (rows, ids)
+    origins: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     evidence: float = 0.0  # the stream's weight when the origins were last taken
     next_id: int = 0
     similarity: tuple[float, ...] = ()  # of each component to its origin
+    retired: tuple[int, ...] = ()  # the latest first
+    relations: tuple[tuple[int, int], ...] = ()
 
     @property
     def order(self) -> Integers:
@@ -64,14 +77,23 @@ class ComponentTracker:
         """Say whether evidence is still growing. A change is then a better estimate, not drift."""
         return evidence is None or evidence > MATURING_GROWTH * self.evidence
 
+    def follow_evidence(self, evidence: float, decay: float) -> "ComponentTracker":
+        """Move towards the stream's weight, so that slow growth does not count as maturing."""
+        growth = evidence - self.evidence
+        rate = (1 - decay) * (EVIDENCE_RISE if growth > 0 else EVIDENCE_FALL)
+        return replace(self, evidence=self.evidence + growth * rate)
+
     def assign_ids(
         self,
         signatures: Floats,
         predecessors: Integers,
         evidence: float | None,
-        similarity: Floats | None = None,
+        to_origins: Floats | None = None,
+        to_previous: Floats | None = None,
     ) -> "ComponentTracker":
-        """Give each new component its predecessor's id, if it is still close to that id's origin.
+        """Give each new component its predecessor's id, or else a retired id or a new one.
+
+        An id passes on if the component is close to its origin, or all but unchanged.
 
         Parameters
         ----------
@@ -81,25 +103,57 @@ class ComponentTracker:
             The column of the old component that each continues, or -1.
         evidence : float or None
             The weight of a stream that decays, and None for one that does not.
-        similarity : (new, old) array, optional
-            Of each new component to each origin. By default it is their cosine.
+        to_origins : (new, old + retired) array, optional
+            The similarity of each new component to each origin. By default it is their cosine.
+        to_previous : (new, old) array, optional
+            That to each old component as it last was. By default only the origins count.
         """
-        ids, origins, next_id = [], signatures.copy(), self.next_id
-        to_origin = np.ones(len(predecessors))
+        known, n_old = self.ids + self.retired, len(self.ids)
+        old_origins = self.origins.reshape(len(signatures), len(known))
+        if to_origins is None:
+            to_origins = signatures.T @ old_origins
+        if to_previous is None:
+            to_previous = to_origins[:, :n_old]
         is_maturing = self.is_maturing(evidence)
-        if similarity is None:
-            similarity = signatures.T @ self.origins.reshape(len(signatures), len(self.ids))
-        for column, old in enumerate(predecessors):
-            if old >= 0 and similarity[column, old] >= MIN_SIMILARITY:
-                ids.append(self.ids[old])
-                if not is_maturing:
-                    origins[:, column] = self.origins[:, old]
-                    to_origin[column] = similarity[column, old]
-            else:
-                ids.append(next_id)
-                next_id += 1
-        evidence = (evidence or 0.0) if is_maturing else self.evidence
-        return ComponentTracker(tuple(ids), origins, evidence, next_id, tuple(to_origin.tolist()))
+        is_same = (to_origins[:, :n_old] >= MIN_SIMILARITY) | (to_previous >= UNCHANGED_SIMILARITY)
+        is_same |= is_maturing & (to_previous >= MIN_SIMILARITY)
+        sources = [j if j >= 0 and is_same[i, j] else -1 for i, j in enumerate(predecessors)]
+        arrivals = [i for i, j in enumerate(sources) if j < 0]
+        for i, j in zip(arrivals, match_components(to_origins[arrivals, n_old:]), strict=True):
+            sources[i] = n_old + j if j >= 0 else -1
+
+        unused = count(self.next_id)
+        ids = tuple(known[j] if j >= 0 else next(unused) for j in sources)
+        left = [j for j in range(len(known)) if j not in sources][:MAX_RETIRED]
+        origins, similarity = np.hstack([signatures, old_origins[:, left]]), np.ones(len(ids))
+        for i, j in enumerate(sources):
+            if 0 <= j < n_old and not is_maturing:
+                similarity[i] = to_origins[i, j]
+                if similarity[i] >= MIN_SIMILARITY:  # or it is measured afresh from here on
+                    origins[:, i] = old_origins[:, j]
+        return ComponentTracker(
+            ids,
+            origins,
+            (evidence or 0.0) if is_maturing else self.evidence,
+            next(unused),
+            tuple(similarity.tolist()),
+            tuple(known[j] for j in left),
+            self._relate(ids, to_previous),
+        )
+
+    def _relate(self, ids: tuple[int, ...], to_previous: Floats) -> tuple[tuple[int, int], ...]:
+        """Relate a new id to the old one that is most like it, and one that leaves likewise."""
+        pairs = {i: j for i, j in self.relations if (i in ids) == (i in self.ids)}
+        pairs = {i: j for i, j in pairs.items() if i in ids + self.retired}
+        for new, similarity in zip(ids, to_previous, strict=True):
+            if new in self.retired:
+                pairs[new] = new
+            elif new not in self.ids and similarity.max(initial=0) >= MIN_SIMILARITY:
+                pairs[new] = self.ids[similarity.argmax()]
+        for old, similarity in zip(self.ids, to_previous.T * np.isin(ids, self.ids), strict=True):
+            if old not in ids and similarity.max(initial=0) >= MIN_SIMILARITY:
+                pairs[old] = ids[similarity.argmax()]
+        return tuple(pairs.items())
 
 
 def match_signatures(old: Floats, new: Floats) -> Integers:

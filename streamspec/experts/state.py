@@ -113,7 +113,7 @@ class ExpertState:
         to_old = self._similarity(new, old.params.lines)
         # A line that another regime has dragged away may have come back to where it began.
         to_origins = self._similarity(new, tracker.origins.T)
-        predecessors = match_components(np.maximum(to_old, to_origins))
+        predecessors = match_components(np.maximum(to_old, to_origins[:, : len(old)]))
 
         quiet = find_quiet(old.shares, to_old, len(old))
         # One whose id has passed to a new expert cannot also stay.

@@ -79,7 +79,9 @@ class PreferenceState(Generic[TotalsT, PreferenceModelT]):
             if len(quiet):
                 model = model.append_quiet_groups(self.model.take_groups(quiet))
                 predecessors = np.append(predecessors, quiet)
-        tracker = self.tracker.assign_ids(self._compute_signatures(model), predecessors, evidence)
+        signatures = self._compute_signatures(model)
+        to_previous = signatures.T @ self._compute_signatures(self.model)
+        tracker = self.tracker.assign_ids(signatures, predecessors, evidence, None, to_previous)
         return replace(self, model=model, tracker=tracker)
 
     def to_snapshot(

@@ -15,7 +15,7 @@ from streamspec.core.algorithm import Algorithm, Context, Proposal, Stream
 from streamspec.core.clock import limit_decay
 from streamspec.core.settings import check_integer, check_size
 from streamspec.core.suggestion import Suggestion
-from streamspec.core.tracking import ComponentTracker, match_signatures
+from streamspec.core.tracking import ComponentTracker
 from streamspec.errors import Unsolvable
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -27,8 +27,8 @@ from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.counting import rare_words
+from streamspec.topics.matching import continue_ids, keep_quiet_topics
 from streamspec.topics.parameters import DUPLICATE_SIMILARITY, Topics
-from streamspec.topics.replacement import assign_ids, keep_quiet_topics, track_online_step
 from streamspec.topics.selection import TrialScore, select_k
 from streamspec.topics.sketch import SketchConfig, WordSketch
 from streamspec.topics.snapshot import TopicSnapshot
@@ -177,10 +177,18 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         )
         if not (self.polish and len(topics) and minibatch.weights.any()):
             return new
-        topics = self.online_step(new, minibatch)
-        evidence = self.evidence(new.corpus)
-        tracker = track_online_step(new.tracker, topics.as_distributions(), evidence, decay)
-        return replace(new, topics=topics, tracker=tracker)
+        new = replace(new, topics=self.online_step(new, minibatch))
+        if not self.half_life:
+            return new
+        new = self.follow_stream(new, rng)
+        # An online step never counts as maturing, or every burst of records would hide a drift.
+        before, after = topics.as_distributions(), new.topics.as_distributions()
+        tracker = continue_ids(new.tracker, before, after, new.tracker.evidence)
+        return replace(new, tracker=tracker.follow_evidence(corpus.documents, decay))
+
+    def follow_stream(self, state: StateT, rng: np.random.Generator) -> StateT:
+        """Under a half-life, after an online step, give new subjects topics of their own."""
+        return state
 
     def merge(self, state: StateT, other: StateT, rng: np.random.Generator) -> StateT:
         """Return the first state's topics with the sketches of both."""
@@ -257,13 +265,9 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         is_thin = state.corpus.documents < MIN_RECENT_DOCUMENTS_PER_TOPIC * len(state.topics)
         return bool(self.half_life) and is_thin and k < len(state.topics)
 
-    def match_topics(
-        self, old: Topics, new: Topics, tracker: ComponentTracker
-    ) -> tuple[Topics, Integers]:
-        """Return the next topics, and for each the column of the old one it continues, or -1."""
-        if self.half_life:
-            return keep_quiet_topics(old, new, tracker, self.k)
-        return new, match_signatures(old.signatures, new.signatures)
+    def keep_quiet_topics(self, old: Topics, new: Topics) -> Topics:
+        """Under a half-life, add to a solve's topics the old ones that are too faint for it."""
+        return keep_quiet_topics(old, new, self.k) if self.half_life and len(old) else new
 
     def build_proposal(
         self,
@@ -277,8 +281,8 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         reason = corpus.rank.explain(len(topics), self.k, self.noun)
         if estimate.remark:
             reason += f"; {estimate.remark}"
-        topics, predecessors = self.match_topics(current.topics, topics, current.tracker)
-        tracker = assign_ids(current.tracker, topics, predecessors, self.evidence(corpus))
+        topics = self.keep_quiet_topics(current.topics, topics)
+        tracker = continue_ids(current.tracker, current.topics, topics, self.evidence(corpus))
         state = replace(estimate.state, corpus=corpus, topics=topics, tracker=tracker)
         return Proposal(state, reason, estimate.residuals, tracker.retires_any_of(current.tracker))
 
@@ -322,6 +326,7 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
             rare=rare_words(vocabulary)[:n_words],
             anchor_rows=anchor_rows,
             solid_angles=solid_angles,
+            passages=state.corpus.passages,
         )
 
     def _pinned_words(self, state: StateT) -> Integers:

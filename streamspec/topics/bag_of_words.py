@@ -5,7 +5,6 @@ The anchor, tensor, sparse and network models each supply `solve`.
 
 import abc
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -30,6 +29,8 @@ from streamspec.topics.background import BackgroundWords
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.counting import rare_words, scale_to_counts
 from streamspec.topics.labels import label_topics
+from streamspec.topics.matching import fill_places
+from streamspec.topics.online import add_counts
 from streamspec.topics.parameters import Topics, mix_correlation
 from streamspec.topics.refine import (
     START_SMOOTHING,
@@ -39,15 +40,14 @@ from streamspec.topics.refine import (
     refine_within_error,
     run_em,
 )
-from streamspec.topics.replacement import find_drifting, replace_weakest
+from streamspec.topics.replacement import replace_topics
 from streamspec.topics.selection import TrialScore
 from streamspec.topics.sketch import DocumentSketch, SketchConfig
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Integers
 
 MAX_SMALL_MODEL_TOPICS = 10
-SPARE_TOPICS = 3
-"""Without a place for each, a solve would blend a new subject into an old one."""
+WARM_START_SMOOTHING = 0.02
 
 BagStateT = TypeVar("BagStateT", bound=TopicState[DocumentSketch[Any]])
 
@@ -95,6 +95,8 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
     @property
     def schedule(self) -> Schedule:
         """The times of refreshes. Under a half-life even a large model must mature early."""
+        if self.half_life and self.polish:
+            return Schedule(first=(64, 256), is_prompt=True)
         if self.k > MAX_SMALL_MODEL_TOPICS and not self.half_life:
             return Schedule(first=FIRST_REFRESHES_OF_LARGE_MODELS)
         return Schedule()
@@ -119,12 +121,8 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
     def propose(
         self, state: BagStateT, context: Context, rng: np.random.Generator
     ) -> Proposal[BagStateT]:
-        """Solve the moments and refine the result.
-
-        Under a half-life the model changes a topic at a time, unless a whole solve does no harm.
-        """
-        corpus, tracker = state.corpus, state.tracker
-        k = min(self.k, self.count_supported(state))
+        """Solve the moments and refine the result, or refine the topics of a mature model."""
+        corpus, k = state.corpus, min(self.k, self.count_supported(state))
         if self.polish and self.is_starved(state):
             raise Unsolvable(TOO_FEW_RECENT)
         if self.size == "auto":
@@ -132,18 +130,27 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         if self.would_shrink_too_soon(state, k):
             raise Unsolvable(TOO_FEW_RECENT)
         device = self.choose_device(len(corpus.pairs.totals) * k)
-        if not (self.half_life and self.polish and 0 < len(state.topics) <= self.k):
-            return self.build_proposal(state, self._fit(state, context, device, rng))
+        # Unless the spectrum shows that k topics are all there are, each solve would pick others.
+        is_determined = corpus.rank.is_at_most(self.k) or self.is_em_biased(state)
+        is_mature = not state.tracker.is_maturing(self.evidence(corpus))
+        if is_mature and self.polish and 0 < len(state.topics) <= self.k and not is_determined:
+            return self.build_proposal(state, self._refit(state, k, device, rng))
+        return self.build_proposal(state, self._fit(state, context, device, rng))
 
-        is_maturing, fits = tracker.is_maturing(corpus.documents), corpus.rank.is_at_most(self.k)
-        if is_maturing or fits:
-            whole = self.build_proposal(state, self._fit(state, context, device, rng))
-            active_ids = set(compress(tracker.ids, ~state.topics.is_quiet))
-            if fits and active_ids <= set(whole.state.tracker.ids):
-                return whole
-            if is_maturing and not self.test_proposal(state, whole, context):
-                return whole
-        return self._replace_single_topics(state, context, device, rng)
+    def _refit(
+        self, state: BagStateT, k: int, device: Device, rng: np.random.Generator
+    ) -> TopicEstimate[BagStateT]:
+        """Run EM from the current topics, and fill any free places from a solve."""
+        start, estimate = state.topics, TopicEstimate(state, {})
+        # Not the stream's totals, or the words of a retired topic would enter the others.
+        totals: Floats = start.word_topic @ start.token_counts
+        if len(start) < k:
+            estimate, totals = self.solve(state, k, device, rng), state.corpus.totals
+            estimate.check_finite()
+            start = fill_places(start, estimate.state.topics, k)
+        start = start.smooth_with_unigram(WARM_START_SMOOTHING)
+        refined = run_em(start, state.corpus.sample, totals, device, rng)
+        return estimate.with_topics(refined.value, polish=refined.residual)
 
     def _fit(
         self, state: BagStateT, context: Context, device: Device, rng: np.random.Generator
@@ -172,22 +179,6 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         goal = RefinementGoal(min(self.k, self.count_supported(state)), fits, concentration)
         return refine(corpus, spectral, state.topics, goal, context, device, rng)
 
-    def _replace_single_topics(
-        self, state: BagStateT, context: Context, device: Device, rng: np.random.Generator
-    ) -> Proposal[BagStateT]:
-        """Solve afresh for a few more topics, and let in those that clearly beat an old one."""
-        corpus, old = state.corpus, state.topics
-        larger, blank = self.resize(state, min(self.k + SPARE_TOPICS, self.max_k(state)), context)
-        blank = replace(blank, topics=old.take(np.arange(0)))  # so that nothing is inherited
-        estimate = larger._fit(blank, context._replace(is_provisional=True), device, rng)
-        new = estimate.state.topics.deduplicate()
-        kept, leaving = replace_weakest(old, new, state.tracker, corpus.sample, self.k)
-        start = kept.append(leaving).smooth_with_unigram(0.02)
-        refined = run_em(start, corpus.sample, corpus.totals, device, rng).value
-        estimate = estimate.with_topics(refined.take(np.arange(len(kept))))
-        # Each replacement has passed its own test, so the ids that it retires need no other.
-        return replace(self.build_proposal(state, estimate), retires_ids=False)
-
     def validate(self, current: BagStateT, proposed: BagStateT) -> tuple[Floats, Floats]:
         """Return each validation document's gain in log-likelihood, and its weight."""
         validation = current.corpus.validation
@@ -205,23 +196,26 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         return TrialScore(len(topics), score_per_token(scores, corpus.validation))
 
     def online_step(self, state: BagStateT, minibatch: Reservoir) -> Topics:
-        """Take a step of online EM. A topic that the step would harm keeps its words."""
-        corpus, topics = state.corpus, state.topics
+        """Take a step of online EM. On too few recent documents, it changes only the weights."""
+        topics = state.topics
         word_counts = topics.expect_word_counts(minibatch)
-        if self.is_em_biased(state):
+        if self.is_em_biased(state) or self.is_starved(state):
             return topics.reweight(word_counts)
-        stepped = topics.maximise(word_counts, None if self.half_life else corpus.totals)
-        is_frozen = np.full(len(topics), self.is_starved(state))
-        if not state.tracker.is_maturing(self.evidence(corpus)):
-            is_frozen |= find_drifting(state.tracker, stepped, minibatch, corpus.totals)
-        if not is_frozen.any():
-            return stepped
-        word_topic = np.where(is_frozen, topics.word_topic, stepped.word_topic)
-        return replace(stepped, word_topic=word_topic)
+        if self.half_life:
+            return add_counts(topics, word_counts)
+        return topics.maximise(word_counts, state.corpus.totals)
+
+    def follow_stream(self, state: BagStateT, rng: np.random.Generator) -> BagStateT:
+        """Give new subjects topics of their own, in place of the least useful."""
+        if self.is_em_biased(state) or self.is_starved(state):
+            return state
+        k = len(state.topics) if self.size == "auto" else self.k
+        topics = replace_topics(state.topics, state.corpus.sample, state.corpus.totals, k, rng)
+        return replace(state, topics=topics)
 
     def infer_mixtures(self, state: BagStateT, buffer: DocumentBuffer, rows: Integers) -> Mixtures:
         """Find how these rows of a flushed buffer mix the topics."""
-        counts = buffer.select(state.corpus.vocabulary.words, state.corpus.totals > 0, rows)
+        counts = state.corpus.select(buffer, state.corpus.totals > 0, rows)
         has_words = np.diff(counts.indptr) > 0
         return Mixtures(state.topics.infer_mixes(scale_to_counts(counts)), has_words * 1.0)
 

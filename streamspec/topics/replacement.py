@@ -1,192 +1,162 @@
-"""Match new topics with the old, keep their ids, and replace single topics in a decaying model.
+"""Give a new subject a topic of its own, in place of the least used topic of a decaying model.
 
-An id's origin is the signature that its topic had when it matured: see `core.tracking`.
+Real text has many sets of topics of about one quality, so a new solve differs from the last even
+if the stream has not changed. A mature model therefore changes one topic at a time, by one test.
+The latest documents are taken out of the topics' counts, and split in two. The topics and a
+candidate learn the first half. The candidate is admitted if the second half is clearly better
+predicted without the least used topic than without the candidate.
+
+A candidate starts from the documents of a word that is rising, which is an anchor of its subject.
 """
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import rel_entr
 
-from streamspec.core.tracking import (
-    MIN_SIMILARITY,
-    ComponentTracker,
-    match_components,
-    match_signatures,
-    trend,
-)
-from streamspec.sketches.counts import row_sums
+from streamspec.sketches.counts import column_sums, row_sums, with_values
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
+from streamspec.solvers import em
+from streamspec.solvers.inference import TopicPrior
+from streamspec.topics.matching import compare_topics
 from streamspec.topics.parameters import Topics
-from streamspec.types import Floats, Integers, Mask
+from streamspec.types import Floats, Integers, Mask, float32
 
-N_TOP_WORDS, TOP_WORD_POWER = 30, 0.75
-"""Even a small topic's top words come in bursts, so their similarity is raised to this power."""
-MIN_ACTIVE_RATE = 0.5
-"""A subject is still active while its words come at this part of their usual rates."""
-EVIDENCE_RISE, EVIDENCE_FALL = 1 / 2, 1 / 8
-"""How fast the tracker's evidence follows the stream's weight, relative to the rate of decay."""
-
-MAX_TEST_ENTRIES = 200_000
-REPLACEMENT_FACTOR, REPLACEMENT_STANDARD_ERRORS = 4.0, 2.0
-"""A new topic must add more than the one it replaces, by so many standard errors. Unless it is
-rising, it must add this many times as much."""
-MIN_DOCUMENT_SHARE = 0.1
-"""A topic is taken to make no difference to a document of which it has less than this share."""
-MIN_RESTORATION_GAIN = 0.05
+WINDOW_HALF_LIVES = 0.25
+"""The documents of the test are those younger than this."""
+STANDARD_ERRORS = 1.5
+"""This may be lenient, since a stream without change has no rising words, and so no candidates."""
+MAX_REJECTIONS = 3
+"""The search ends after so many, which bounds its cost."""
+MIN_LOG_LIKELIHOOD_RATIO = 12.0
+"""For a rising word. Chance gives it to about one word in a million."""
 
 
-def origin_similarity(tracker: ComponentTracker, topics: Topics) -> Floats:
-    """Return the similarity of each topic to each id's origin, (topics, ids).
+class _Fit(NamedTuple):
+    """Topics that have learnt some of the latest documents on top of the earlier counts."""
 
-    Under a half-life a topic's rarer words are mostly noise, so its top words alone may suffice.
-    """
-    if not tracker.ids:
-        return np.zeros((len(topics), 0))
-    signatures = topics.signatures
-    by_top_words = top_word_similarity(signatures, tracker.origins) ** TOP_WORD_POWER
-    similarity: Floats = np.maximum(signatures.T @ tracker.origins, by_top_words)
-    return similarity
+    topics: Topics
+    earlier: Floats  # (words, topics)
+    columns: Integers  # each topic's column in the model, or -1 if it is new
 
+    @property
+    def recent_tokens(self) -> Floats:
+        """Each topic's tokens from the latest documents."""
+        return self.topics.token_counts - em.column_sums(self.earlier)
 
-def top_word_similarity(new: Floats, old: Floats) -> Floats:
-    """Return the cosine of each two signatures over the top words of either, (new, old)."""
-    n = min(N_TOP_WORDS, len(new))
-    tops = [each >= np.partition(each.T.copy(), -n)[:, -n].clip(1e-9) for each in (new, old)]
-    rows = tops[0].any(axis=1) | tops[1].any(axis=1)
-    new, old, in_new, in_old = (each[rows].astype(np.float64) for each in (new, old, *tops))
+    def learn(self, documents: Reservoir) -> "_Fit":
+        """Take a step of EM, in which the earlier counts are fixed."""
+        counts = self.earlier + self.topics.expect_word_counts(documents)
+        return self._replace(topics=Topics.from_counts(counts, self.topics.prior))
 
-    def product(a: Floats, b: Floats) -> Floats:
-        return (a * in_new).T @ b + (a * (1 - in_new)).T @ (b * in_old)
+    def append(self, counts: Floats) -> "_Fit":
+        """Add a topic that has these counts, and no past."""
+        prior = TopicPrior(np.median(self.topics.alpha, keepdims=True))
+        topics = self.topics.append(Topics.from_counts(counts[:, None], prior))
+        return _Fit(topics, np.pad(self.earlier, ((0, 0), (0, 1))), np.append(self.columns, -1))
 
-    norms = product(new**2, np.ones_like(old)) * product(np.ones_like(new), old**2)
-    similarity: Floats = product(new, old) / np.sqrt(norms + 1e-300)
-    return similarity
+    def remove(self, topic: int) -> "_Fit":
+        """Drop a topic with its tokens."""
+        kept = np.delete(np.arange(len(self.topics)), topic)
+        return _Fit(self.topics.take(kept), self.earlier[:, kept], self.columns[kept])
 
+    def join(self, topic: int) -> "_Fit":
+        """Drop a topic, and add it to the most similar old one as far as it is still in use.
 
-def assign_ids(
-    tracker: ComponentTracker, topics: Topics, predecessors: Integers, evidence: float | None
-) -> ComponentTracker:
-    """Give topics their ids. `evidence` is the weight of a decaying stream, or else None."""
-    similarity = origin_similarity(tracker, topics) if evidence else None
-    return tracker.assign_ids(topics.signatures, predecessors, evidence, similarity)
-
-
-def track_online_step(
-    tracker: ComponentTracker, topics: Topics, evidence: float | None, decay: float
-) -> ComponentTracker:
-    """Update the ids after an online step.
-
-    Under a half-life only a solve takes new origins, or every burst of records would hide a drift.
-    The tracker's evidence follows the stream's, so that slow growth does not count as maturing.
-    """
-    new = assign_ids(tracker, topics, np.arange(len(topics)), evidence and tracker.evidence)
-    growth = (evidence or 0) - tracker.evidence
-    rate = (1 - decay) * (EVIDENCE_RISE if growth > 0 else EVIDENCE_FALL)
-    return replace(new, evidence=tracker.evidence + growth * rate)
+        Its documents would otherwise go to the smallest topic, which is the new one.
+        """
+        topics, recent = self.topics, self.recent_tokens
+        expected = (topics.token_counts[topic] - recent[topic]) * recent.sum() / self.earlier.sum()
+        activity = np.float32(np.clip(recent[topic] / (expected + 1e-9), 0, 1))
+        similarity = compare_topics(topics, topics.word_topic[:, [topic]])[:-1, 0]
+        similarity[topic] = -1
+        counts, earlier = topics.word_topic * float32(topics.token_counts), self.earlier.copy()
+        for each in (counts, earlier):
+            each[:, similarity.argmax()] += activity * each[:, topic]
+        return _Fit(Topics.from_counts(counts, topics.prior), earlier, self.columns).remove(topic)
 
 
-def find_drifting(
-    tracker: ComponentTracker, topics: Topics, minibatch: Reservoir, totals: Floats
-) -> Mask:
-    """Mark the topics that are about to lose their ids, although their subjects are still active.
+def replace_topics(
+    topics: Topics, sample: Reservoir, totals: Floats, k: int, rng: np.random.Generator
+) -> Topics:
+    """Return at most k topics, after every change that passes the test."""
+    is_recent = sample.weights > 0.5**WINDOW_HALF_LIVES
+    rows, weights = sample.rows[is_recent], sample.unbiased_weights[is_recent]
+    is_rising = find_rising_words(Reservoir(rows, weights), sample, totals)
+    if not is_rising.any() or len(topics) > k:
+        return topics
+    # The words that the window lacks are pooled in one last row, which saves most of the work.
+    is_used = np.bincount(rows.indices, minlength=rows.shape[1]) > 0
+    rows = Reindexing.drop_and_compact(is_used).columns(rows)
+    rows.resize(rows.shape[0], rows.shape[1] + 1)
+    counts = topics.word_topic * float32(topics.token_counts)
+    pooled = np.vstack([counts[is_used], float32(~is_used) @ counts])
 
-    They are absorbing a new subject, which a refresh should give a topic of its own.
-    """
-    latest = minibatch.weights @ minibatch.rows
-    rates = (latest / latest.sum()) / (totals / totals.sum() + 1e-12)
-    is_active = np.minimum(rates, 1) @ tracker.origins**2 > MIN_ACTIVE_RATE
-    is_drifting: Mask = is_active & (np.diag(origin_similarity(tracker, topics)) < MIN_SIMILARITY)
-    return is_drifting
-
-
-def keep_quiet_topics(
-    old: Topics, new: Topics, tracker: ComponentTracker, k: int
-) -> tuple[Topics, Integers]:
-    """Return the next topics of a decaying model, and each one's predecessor or -1.
-
-    A quiet topic is too faint in the sketches to be found well, or at all. It keeps the words it
-    had, and stays until the new topics need all k places. Origins count in the matching too, since
-    a topic that had drifted may have come back.
-    """
-    if not len(old):
-        return new, match_signatures(old.signatures, new.signatures)
-    similarity = np.maximum(new.signatures.T @ old.signatures, origin_similarity(tracker, new))
-    predecessors = match_components(similarity)
-    word_topic = new.word_topic.copy()
-    keeps_words = (predecessors >= 0) & new.is_quiet
-    word_topic[:, keeps_words] = old.word_topic[:, predecessors[keeps_words]]
-    unmatched = np.setdiff1d(np.flatnonzero(old.is_quiet), predecessors)
-    kept = unmatched[np.argsort(-old.token_counts[unmatched], kind="stable")][: k - len(new)]
-    topics = replace(new, word_topic=word_topic).append(old.take(kept))
-    return topics, np.append(predecessors, kept)
+    window, anchors = Reservoir(rows, weights), np.flatnonzero(is_rising[is_used])
+    fit = _search(Topics.from_counts(pooled, topics.prior), window, anchors, k, rng)
+    if fit.columns.min() >= 0:
+        return topics
+    learnt = fit.learn(window).topics
+    counts = counts[:, fit.columns] * (fit.columns >= 0)
+    counts[is_used] = learnt.word_topic[:-1] * learnt.token_counts
+    return Topics.from_counts(counts, learnt.prior)
 
 
-def replace_weakest(
-    old: Topics, new: Topics, tracker: ComponentTracker, sample: Reservoir, k: int
-) -> tuple[Topics, Topics]:
-    """Let single topics of a new solve into a model, each in place of the least useful old one.
+def find_rising_words(window: Reservoir, sample: Reservoir, totals: Floats) -> Mask:
+    """Mark the words that are in more of a sample's latest documents than a binomial law allows."""
+    recent, total = (
+        np.bincount(each.rows.indices, minlength=len(totals)) for each in (window, sample)
+    )
+    share = recent.sum() / max(total.sum(), 1)
+    # The sample lacks a word's past if that was background, but the stream's totals do not.
+    total = np.maximum(total, recent * totals / (column_sums(window.weights, window.rows) + 1e-30))
+    expected = total * share
+    ratios = rel_entr(recent, expected) + rel_entr(total - recent, total - expected)
+    is_rising: Mask = (recent > expected) & (ratios > MIN_LOG_LIKELIHOOD_RATIO)
+    return is_rising
 
-    Real text has many sets of topics of about one quality, so a new solve differs from the last
-    even if the stream has not changed. Only a topic that explains clearly more is let in. The
-    candidates are tested from the most useful down, until one fails.
 
-    The result is the topics that stay, and those that leave. The documents of the latter are still
-    in the sample, and EM must not blend them into the others.
-    """
-    sample, kept = sample.thin(MAX_TEST_ENTRIES), _restore_drifted(old, new, tracker)
-    documents = _emphasise_recent(sample)
-    candidates = new.take(np.flatnonzero(match_signatures(kept.signatures, new.signatures) < 0))
-    alpha = np.full(len(candidates), np.median(kept.alpha), np.float32)
-    candidates = replace(candidates, alpha=alpha)
-
-    pool, columns = kept.append(candidates), len(kept) + np.arange(len(candidates))
-    shares = pool.infer_mixes(documents.rows)
-    gains = _removal_losses(pool, documents, columns).sum(axis=1)
-    trends = np.array([trend(shares[:, j], sample.weights) for j in columns])
-    factors = np.where(trends > 1, 1, REPLACEMENT_FACTOR)
-    leaving = candidates.take(np.flatnonzero(trends < 1))
-    for i in np.argsort(-gains / factors):
-        if trends[i] < 1:
-            continue
-        pool = kept.append(candidates.take(np.array([i])))
-        losses = _removal_losses(pool, documents, np.arange(len(pool)))
-        weakest, has_place = int(losses[:-1].sum(axis=1).argmin()), len(kept) < k
-        lead = losses[-1] if has_place else losses[-1] - factors[i] * losses[weakest]
-        if lead.sum() <= REPLACEMENT_STANDARD_ERRORS * np.linalg.norm(lead):
-            break
-        if has_place:
-            kept = pool
+def _search(
+    topics: Topics, window: Reservoir, anchors: Integers, k: int, rng: np.random.Generator
+) -> _Fit:
+    """Test a candidate for each anchor, from the one that the topics explain worst."""
+    is_held_out = rng.permutation(len(window.weights)) % 2 == 0
+    train, held_out = (
+        Reservoir(window.rows[part], window.weights[part]) for part in (~is_held_out, is_held_out)
+    )
+    fit = _forget(topics, train, held_out)
+    uses = train.rows[:, anchors]
+    members = (with_values(uses, np.ones(uses.nnz, np.float32)).T * train.weights).tocsr()
+    n_uses, n_tokens = column_sums(train.weights, uses), members @ row_sums(train.rows)
+    is_untried, n_rejected = n_uses > 0, 0
+    while is_untried.any() and n_rejected < MAX_REJECTIONS:
+        explained = n_tokens * fit.topics.word_topic[anchors].max(axis=1)
+        best = np.where(is_untried, rel_entr(n_uses, explained + 1e-9), -np.inf).argmax()
+        start = float32(members[[best]].toarray()[0] @ train.rows)
+        is_untried &= start[anchors] < n_uses / 2  # the others are words of the same subject
+        pool = fit.append(start).learn(train).learn(train)
+        is_full, least_used = len(fit.topics) == k, int(pool.recent_tokens[:-1].argmin())
+        changed = pool.remove(least_used) if is_full else pool
+        if _predicts_better(changed.topics, pool.remove(-1).topics, held_out):
+            fit = pool.join(least_used) if is_full else pool
         else:
-            kept = pool.take(np.delete(np.arange(len(pool)), weakest))
-            leaving = leaving.append(pool.take(np.array([weakest])))
-    return kept, leaving
+            n_rejected += 1
+    return fit
 
 
-def _restore_drifted(old: Topics, new: Topics, tracker: ComponentTracker) -> Topics:
-    """Give a topic that has absorbed a new subject its own words back, if the solve found them."""
-    similarity, current = origin_similarity(tracker, new), np.diag(origin_similarity(tracker, old))
-    word_topic, token_counts = old.word_topic.copy(), old.token_counts.copy()
-    for i, j in enumerate(match_components(similarity)):
-        if j >= 0 and similarity[i, j] > current[j] + MIN_RESTORATION_GAIN:
-            word_topic[:, j], token_counts[j] = new.word_topic[:, i], new.token_counts[i]
-    return replace(old, word_topic=word_topic, token_counts=token_counts)
+def _forget(topics: Topics, train: Reservoir, held_out: Reservoir) -> _Fit:
+    """Take the held-out documents out of the topics, and tell the others from the earlier ones."""
+    counts = topics.word_topic * float32(topics.token_counts)
+    learnt = topics.expect_word_counts(train)
+    rest = counts - learnt - topics.expect_word_counts(held_out)
+    # An older model shared out these tokens when they came, so only each word's total is exact.
+    earlier = em.rescale_rows(np.maximum(rest, 1e-6 * counts), np.maximum(rest.sum(axis=1), 0))
+    return _Fit(Topics.from_counts(earlier + learnt, topics.prior), earlier, np.arange(len(topics)))
 
 
-def _emphasise_recent(sample: Reservoir) -> Reservoir:
-    """Weigh the sample as if it decayed twice as fast, and no document were longer than most."""
-    lengths = row_sums(sample.rows)
-    weights = sample.unbiased_weights * sample.weights / np.maximum(lengths, np.median(lengths))
-    return Reservoir(sample.rows, weights)
-
-
-def _removal_losses(topics: Topics, documents: Reservoir, columns: Integers) -> Floats:
-    """Return the log-likelihood lost without each of these topics, (columns, documents)."""
-    mixes, scores = topics.infer_mixes(documents.rows), topics.score_completion(documents)
-    losses = np.zeros((len(columns), len(scores)))
-    for loss, column in zip(losses, columns, strict=True):
-        users = np.flatnonzero(mixes[:, column] > MIN_DOCUMENT_SHARE)
-        weights = documents.weights[users]
-        others = topics.take(np.delete(np.arange(len(topics)), column))
-        without = others.score_completion(Reservoir(documents.rows[users], weights))
-        loss[users] = (scores[users] - without) * weights
-    return losses
+def _predicts_better(new: Topics, old: Topics, held_out: Reservoir) -> bool:
+    """Run a paired test of the log-likelihood per token, so that no long document decides."""
+    gains = new.score_completion(held_out) - old.score_completion(held_out)
+    gains *= held_out.weights / np.maximum(row_sums(held_out.rows), 1)
+    return bool(gains.sum() > STANDARD_ERRORS * np.linalg.norm(gains))

@@ -8,7 +8,6 @@ import numpy as np
 from streamspec.core.algorithm import Context, Proposal
 from streamspec.core.history import Mixtures
 from streamspec.core.settings import check_choice
-from streamspec.core.tracking import match_signatures
 from streamspec.errors import Unsolvable
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import Device
@@ -18,11 +17,11 @@ from streamspec.storage.codec import stored
 from streamspec.topics.algorithm import BaseTopicState, TopicAlgorithm
 from streamspec.topics.anchor import SIMPLEX_STEPS, split_by_anchors
 from streamspec.topics.buffer import DocumentBuffer
+from streamspec.topics.matching import continue_ids
 from streamspec.topics.nmf.fitting import MIN_STEPS, NmfComponents, NmfFitter
 from streamspec.topics.nmf.sketch import NmfSketch
 from streamspec.topics.nmf.snapshot import NmfSnapshot
 from streamspec.topics.parameters import Topics, mix_moments
-from streamspec.topics.replacement import assign_ids
 from streamspec.topics.selection import TrialScore
 from streamspec.topics.sketch import SketchConfig
 from streamspec.topics.snapshot import fields_of
@@ -74,6 +73,7 @@ class NmfAlgorithm(TopicAlgorithm[NmfState, NmfSnapshot]):
             sample_entries=self.sample_entries(SAMPLE_ENTRIES),
             record_cost=self.k**2 // 8 if self.missing else self.k,
             filter_words=self.filter_words and not self.missing,
+            is_text=self.tokenizer is not None,
         )
 
     def check_settings(self) -> None:
@@ -119,15 +119,15 @@ class NmfAlgorithm(TopicAlgorithm[NmfState, NmfSnapshot]):
         elif self._needs_sample:
             raise Unsolvable("too few rows")
         else:
-            spectral, _ = self.match_topics(old.as_distributions(), spectral, state.tracker)
+            spectral = self.keep_quiet_topics(old.as_distributions(), spectral)
             components = _add_sums_from_moments(spectral, corpus)
         if not len(components) or not np.isfinite(components.matrix).all():
             raise Unsolvable("no component is left: the penalties are too heavy for these values")
 
         topics = components.as_distributions()
-        predecessors = match_signatures(old.as_distributions().signatures, topics.signatures)
-        peak_shares = np.maximum(topics.weights, np.append(old.peak_shares, 0)[predecessors])
-        tracker = assign_ids(state.tracker, topics, predecessors, self.evidence(corpus))
+        tracker = continue_ids(state.tracker, old.as_distributions(), topics, self.evidence(corpus))
+        peaks = dict(zip(state.tracker.ids, old.peak_shares, strict=True))
+        peak_shares = np.maximum(topics.weights, [peaks.get(i, 0) for i in tracker.ids])
         new = NmfState(corpus, replace(components, peak_shares=peak_shares), tracker)
         reason = corpus.rank.explain(len(components), self.k, self.noun)
         if corpus.ignored.any():
@@ -183,7 +183,7 @@ class NmfAlgorithm(TopicAlgorithm[NmfState, NmfSnapshot]):
     def infer_mixtures(self, state: NmfState, buffer: DocumentBuffer, rows: Integers) -> Mixtures:
         """Find how these rows of a flushed buffer mix the components."""
         corpus, components = state.corpus, state.topics
-        values = buffer.select(corpus.vocabulary.words, ~corpus.ignored, rows)
+        values = corpus.select(buffer, ~corpus.ignored, rows)
         embedded = components.embed(Reservoir(values, np.ones(len(rows))), self.objective)
         amounts = embedded.embeddings * components.matrix.sum(axis=0)
         totals = amounts.sum(axis=1)

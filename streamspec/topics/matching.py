@@ -1,0 +1,72 @@
+"""Match new topics with the old ones by their words, so that a topic keeps its id."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamspec.core.tracking import ComponentTracker, match_components
+from streamspec.solvers import em
+from streamspec.topics.parameters import Topics
+from streamspec.types import Floats, float32
+
+TYPICAL_WORD_SHARE = 1e-3
+"""Added to each word's share of the stream, since how rarer words split is mostly noise."""
+
+
+def compare_topics(new: Topics, old: Floats) -> Floats:
+    """Return the similarity of each new topic to each column of old probabilities, (new, old).
+
+    Σ old(w) · new(w) / p(w) is in proportion to the old topic's tokens that go to the new one. The
+    similarity is the root of the cosine under that inner product, so a topic matches another of
+    which it has a fifth.
+    """
+    old = old.reshape(len(new.word_topic), -1) if old.size else new.word_topic[:, :0]
+    scales = 1 / (new.word_topic @ float32(new.weights) + np.float32(TYPICAL_WORD_SHARE))
+    norms = np.outer(scales @ new.word_topic**2, scales @ old**2)
+    products = (new.word_topic * scales[:, None]).T @ old
+    similarity: Floats = np.sqrt(products / np.sqrt(norms + 1e-30))
+    return similarity
+
+
+def continue_ids(
+    tracker: ComponentTracker, old: Topics, new: Topics, evidence: float | None
+) -> ComponentTracker:
+    """Give ids to the topics that follow the old. `evidence` is a decaying stream's weight."""
+    if len(old):
+        tracker = _redivide_origins(tracker, old)
+    to_previous = compare_topics(new, old.word_topic)
+    to_origins = compare_topics(new, tracker.origins**2)
+    predecessors = match_components(np.maximum(to_previous, to_origins[:, : len(old)]))
+    return tracker.assign_ids(new.signatures, predecessors, evidence, to_origins, to_previous)
+
+
+def _redivide_origins(tracker: ComponentTracker, topics: Topics) -> ComponentTracker:
+    """Keep each word's total probability over the origins, and divide it as the topics do.
+
+    Words pass among topics by chance, so only a change in their frequencies may count as a shift.
+    """
+    current, retired = np.hsplit(tracker.origins, [len(topics)])
+    divided = em.rescale_rows(topics.word_topic, np.einsum("wt,wt->w", current, current))
+    return replace(tracker, origins=np.hstack([np.sqrt(divided), retired]))
+
+
+def keep_quiet_topics(old: Topics, new: Topics, k: int) -> Topics:
+    """Return the next topics of a decaying model.
+
+    A quiet topic is too faint in the sketches to be found well, or at all. It keeps the words it
+    had, and stays until the new topics need all k places.
+    """
+    predecessors = match_components(compare_topics(new, old.word_topic))
+    word_topic = new.word_topic.copy()
+    keeps_words = (predecessors >= 0) & new.is_quiet
+    word_topic[:, keeps_words] = old.word_topic[:, predecessors[keeps_words]]
+    unmatched = np.setdiff1d(np.flatnonzero(old.is_quiet), predecessors)
+    kept = unmatched[np.argsort(-old.token_counts[unmatched], kind="stable")][: k - len(new)]
+    return replace(new, word_topic=word_topic).append(old.take(kept))
+
+
+def fill_places(old: Topics, new: Topics, k: int) -> Topics:
+    """Add the new topics that are least like any old one, until there are k."""
+    similarity = compare_topics(new, old.word_topic).max(axis=1)
+    added = new.take(np.argsort(similarity, kind="stable")[: k - len(old)])
+    return old.append(replace(added, alpha=np.full(len(added), np.median(old.alpha), np.float32)))
