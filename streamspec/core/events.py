@@ -1,7 +1,9 @@
 """What has happened to the components: births, retirements, shifts and surges."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -95,9 +97,30 @@ class Event:
     examples: tuple[int, ...] = ()
 
     def __str__(self) -> str:
-        return (
-            f"id {self.id} {self.kind} at record {self.n_seen:,} ({self.share:.1%}): {self.label}"
-        )
+        topic = "" if self.id is None else f"id {self.id} "
+        what = f"{topic}{self.kind}"
+        if self.related is not None:
+            what += f" {'from ' if self.kind == 'split' else ''}id {self.related}"
+        if self.since is not None and self.kind != "surged":
+            what = "burst" if self.kind == "burst" else f"incident {self.incident or ''} ended"
+        line = f"{what} at {_describe_position(self.n_seen, self.time)} ({self.share:.1%})"
+        parts = [f"{line}: {self.label}" if self.label else line]
+        if self.since is not None:
+            since = _describe_position(self.since, self.since_time)
+            parts.append(f"{self.observed:,} against {self.expected:,.1f} expected since {since}")
+            if topic and self.kind != "surged":
+                parts.append(f"nearest to id {self.id}")
+            parts.append(f"such as records {', '.join(map(str, self.examples))}")
+        elif self.incident is not None:
+            parts.append(f"from incident {self.incident}")
+        return "; ".join(parts)
+
+
+def _describe_position(n_seen: int, time: float | None) -> str:
+    with suppress(OverflowError, OSError, ValueError):  # a number of seconds need not be a date
+        if time is not None:
+            return f"record {n_seen:,}, {datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
+    return f"record {n_seen:,}"
 
 
 class StreamPosition(NamedTuple):
@@ -184,10 +207,15 @@ class EventLog:
         return log._append("shifted", log._recent_shares(shifted), position)
 
     def review(
-        self, tracker: ComponentTracker, labeller: Labeller, position: StreamPosition
+        self,
+        tracker: ComponentTracker,
+        labeller: Labeller,
+        position: StreamPosition,
+        finds_surges: bool = True,
     ) -> "EventLog":
         """After a refresh, log the components that have surged since the last one."""
-        surged = dict(find_surges(self.history, self.n_seen_at_review, self.events))
+        surges = find_surges(self.history, self.n_seen_at_review, self.events)
+        surged = dict(surges) if finds_surges else {}
         log = self
         if surged:
             log = replace(log, history=self.history.with_labels(labeller().names, tracker.ids))

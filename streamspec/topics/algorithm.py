@@ -5,12 +5,14 @@ see `bag_of_words`, `nmf.algorithm` and `persistent.algorithm`.
 """
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
+from streamspec.core.alerts import WordRoles
 from streamspec.core.algorithm import Algorithm, Context, Proposal, Stream
 from streamspec.core.clock import limit_decay
 from streamspec.core.settings import check_integer, check_size
@@ -25,6 +27,8 @@ from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers.device import Device, choose_device
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
+from streamspec.topics.alerts.monitor import BurstMonitor, SavedMonitor
+from streamspec.topics.alerts.words import describe_words, find_nearest
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.counting import rare_words
 from streamspec.topics.matching import continue_ids, keep_quiet_topics
@@ -32,7 +36,7 @@ from streamspec.topics.parameters import DUPLICATE_SIMILARITY, Topics
 from streamspec.topics.selection import TrialScore, select_k
 from streamspec.topics.sketch import SketchConfig, WordSketch
 from streamspec.topics.snapshot import TopicSnapshot
-from streamspec.types import Floats, Integers, Mask
+from streamspec.types import Floats, Integers, Mask, Token
 
 DEFAULT_VOCABULARY, MAX_VOCABULARY = 30_000, 1_000_000
 MIN_RECENT_DOCUMENTS_PER_TOPIC = 30
@@ -232,6 +236,20 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         if self.size == "auto":
             max_k, current_k = min(max_k, self.auto_k), len(state.topics)
         return select_k(corpus.pairs, corpus.rank, corpus.extremes, max_k, current_k, run_trial)
+
+    def new_monitor(self, half_life: float, saved: SavedMonitor | None = None) -> BurstMonitor:
+        """Start the fast state that raises alerts, or go on from a saved one."""
+        is_dated = isinstance(self.half_life, timedelta)
+        return BurstMonitor(float(self.false_alarm_rate), half_life, is_dated, saved)
+
+    def describe_words(self, state: StateT) -> WordRoles:
+        """Tell the monitor the topics' top words, and the background."""
+        ids = state.tracker.ids if self.monitors_shares else ()
+        return describe_words(state.corpus, state.topics.as_distributions(), ids)
+
+    def find_nearest(self, state: StateT, words: Sequence[Token]) -> int | None:
+        """Return the id of the topic that is nearest to an alert's words, if any is."""
+        return find_nearest(words, state.corpus, state.topics.as_distributions(), state.tracker.ids)
 
     # Parts for `propose`, `validate` and `publish`
 

@@ -73,6 +73,11 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         """Whether the user has given the prior's parameter."""
         return False
 
+    @property
+    def monitors_shares(self) -> bool:
+        """Whether surges are the monitor's to find, as they are in a stream that decays."""
+        return bool(self.half_life)
+
     def is_em_biased(self, state: BagStateT) -> bool:
         """Say whether the model fits the data with mixes that are not Dirichlet, as EM's are."""
         return False

@@ -76,6 +76,11 @@ class NmfAlgorithm(TopicAlgorithm[NmfState, NmfSnapshot]):
             is_text=self.tokenizer is not None,
         )
 
+    @property
+    def monitors_shares(self) -> bool:
+        """Whether surges are the monitor's to find. It sees words, and not a table's values."""
+        return bool(self.half_life and self.tokenizer)
+
     def check_settings(self) -> None:
         """Raise an error that names the first bad setting."""
         check_choice("missing", self.missing, MISSING)
