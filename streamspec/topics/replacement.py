@@ -43,7 +43,8 @@ class _Fit(NamedTuple):
     @property
     def recent_tokens(self) -> Floats:
         """Each topic's tokens from the latest documents."""
-        return self.topics.token_counts - em.column_sums(self.earlier)
+        tokens: Floats = self.topics.token_counts - em.column_sums(self.earlier)
+        return tokens
 
     def learn(self, documents: Reservoir) -> "_Fit":
         """Take a step of EM, in which the earlier counts are fixed."""
