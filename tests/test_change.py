@@ -23,7 +23,8 @@ thorough = pytest.mark.thorough
 
 
 def news(model, after):
-    return sorted((e.kind, e.id) for e in model.events if e.n_seen > after)
+    """List the events other than alerts, which have a start."""
+    return sorted((e.kind, e.id) for e in model.events if e.n_seen > after and e.since is None)
 
 
 def assert_one_gave_way(model, start, old, new):

@@ -11,6 +11,8 @@ from streamspec.types import Floats, float32
 
 TYPICAL_WORD_SHARE = 1e-3
 """Added to each word's share of the stream, since how rarer words split is mostly noise."""
+MIN_USE = 0.25
+"""A word is still in use at this part of its earlier frequency."""
 
 
 def compare_topics(new: Topics, old: Floats) -> Floats:
@@ -37,17 +39,23 @@ def continue_ids(
     to_previous = compare_topics(new, old.word_topic)
     to_origins = compare_topics(new, tracker.origins**2)
     predecessors = match_components(np.maximum(to_previous, to_origins[:, : len(old)]))
-    return tracker.assign_ids(new.signatures, predecessors, evidence, to_origins, to_previous)
+    # A new topic has yet to reach its weight.
+    signatures = np.sqrt(new.word_topic * float32(np.maximum(new.weights * len(new), 1)))
+    return tracker.assign_ids(signatures, predecessors, evidence, to_origins, to_previous)
 
 
 def _redivide_origins(tracker: ComponentTracker, topics: Topics) -> ComponentTracker:
-    """Keep each word's total probability over the origins, and divide it as the topics do.
+    """Divide each word that is still in use among the origins as it is among the topics.
 
-    Words pass among topics by chance, so only a change in their frequencies may count as a shift.
+    An origin's squares are its topic's part of the word frequencies of its day. Words pass among
+    topics by chance, so only a change in their frequencies may count as a shift.
     """
-    current, retired = np.hsplit(tracker.origins, [len(topics)])
-    divided = em.rescale_rows(topics.word_topic, np.einsum("wt,wt->w", current, current))
-    return replace(tracker, origins=np.hstack([np.sqrt(divided), retired]))
+    origins, k = tracker.origins.copy(), len(topics)
+    then = np.einsum("wt,wt->w", origins[:, :k], origins[:, :k])
+    now = topics.word_topic * float32(topics.weights * k)
+    is_in_use = now.sum(axis=1, keepdims=True) > MIN_USE * then[:, None]
+    np.sqrt(em.rescale_rows(now, then), out=origins[:, :k], where=is_in_use)
+    return replace(tracker, origins=origins)
 
 
 def keep_quiet_topics(old: Topics, new: Topics, k: int) -> Topics:

@@ -25,6 +25,8 @@ from streamspec.types import Floats, Integers, Mask, float32
 
 WINDOW_HALF_LIVES = 0.25
 """The documents of the test are those younger than this."""
+LATEST_SHARE = 0.25
+"""This last part of them tells whether a topic that leaves is still in use."""
 STANDARD_ERRORS = 1.5
 """This may be lenient, since a stream without change has no rising words, and so no candidates."""
 MAX_REJECTIONS = 3
@@ -62,14 +64,14 @@ class _Fit(NamedTuple):
         kept = np.delete(np.arange(len(self.topics)), topic)
         return _Fit(self.topics.take(kept), self.earlier[:, kept], self.columns[kept])
 
-    def join(self, topic: int) -> "_Fit":
+    def join(self, topic: int, latest: Reservoir) -> "_Fit":
         """Drop a topic, and add it to the most similar old one as far as it is still in use.
 
         Its documents would otherwise go to the smallest topic, which is the new one.
         """
-        topics, recent = self.topics, self.recent_tokens
-        expected = (topics.token_counts[topic] - recent[topic]) * recent.sum() / self.earlier.sum()
-        activity = np.float32(np.clip(recent[topic] / (expected + 1e-9), 0, 1))
+        topics = self.topics
+        tokens = em.column_sums(topics.expect_word_counts(latest))
+        activity = np.float32(min(tokens[topic] / (tokens.sum() * topics.weights[topic] + 1e-9), 1))
         similarity = compare_topics(topics, topics.word_topic[:, [topic]])[:-1, 0]
         similarity[topic] = -1
         counts, earlier = topics.word_topic * float32(topics.token_counts), self.earlier.copy()
@@ -127,6 +129,8 @@ def _search(
         Reservoir(window.rows[part], window.weights[part]) for part in (~is_held_out, is_held_out)
     )
     fit = _forget(topics, train, held_out)
+    is_latest = window.weights >= np.quantile(window.weights, 1 - LATEST_SHARE)
+    latest = Reservoir(window.rows[is_latest], window.weights[is_latest])
     uses = train.rows[:, anchors]
     members = (with_values(uses, np.ones(uses.nnz, np.float32)).T * train.weights).tocsr()
     n_uses, n_tokens = column_sums(train.weights, uses), members @ row_sums(train.rows)
@@ -140,7 +144,7 @@ def _search(
         is_full, least_used = len(fit.topics) == k, int(pool.recent_tokens[:-1].argmin())
         changed = pool.remove(least_used) if is_full else pool
         if _predicts_better(changed.topics, pool.remove(-1).topics, held_out):
-            fit = pool.join(least_used) if is_full else pool
+            fit = pool.join(least_used, latest) if is_full else pool
         else:
             n_rejected += 1
     return fit
