@@ -28,7 +28,7 @@ SMOOTHING = 0.05
 STEP_GAIN = 2.5
 """A batch's step size is this many times its share of the data, since older counts are staler."""
 MAX_STEP = 0.7
-COLD_STEPS, WARM_STEPS = 6, 3
+COLD_STEPS, WARM_STEPS = 6, 4
 """The fixed-point steps of an E-step: from an even mix, and from the last pass's usage."""
 
 

@@ -32,7 +32,7 @@ START_SMOOTHING = 0.1
 """The share of the unigram that is mixed into a start, since EM is slow to leave a zero."""
 PASSES, PROVISIONAL_PASSES = 3, 1
 MAX_BATCHES, MIN_BATCH_DOCUMENTS = 8, 256
-PRIOR_SHARE = 0.025
+PRIOR_SHARE = 0.015
 """Where the topics do not explain everything, the prior weighs this share of a mean document."""
 MAX_START_COUNT = 3.0
 """The pseudo-count of the start, for a word of which the sample holds only some occurrences."""
@@ -75,7 +75,7 @@ def refine(
     concentration = goal.concentration
     if goal.fits:
         concentration = concentration or mix_concentration(corpus.pairs, spectral.word_topic)
-        start = inherit_prior(spectral.deduplicate(), current)
+        start = spectral.deduplicate()
     else:
         start = _choose_start(corpus, spectral, current, goal.k, context, device, rng)
     fit = run_em(
@@ -88,7 +88,7 @@ def refine(
         is_provisional=context.is_provisional,
     )
     if corpus.sample.is_outgrown:
-        return replace(fit, value=add_unsampled(fit.value, current, corpus))
+        return replace(fit, value=add_unsampled(fit.value, (spectral, current), corpus))
     return fit
 
 
@@ -205,17 +205,16 @@ def _choose_start(
     """Choose where EM starts, in a stream that has more subjects than k."""
     sample = corpus.sample
     if sample.is_outgrown:
-        start = start_from_sketch(corpus, k, device)
-    elif context.is_provisional:
-        start = spectral.deduplicate()
+        return replace(start_from_sketch(corpus, k, device), is_single=spectral.is_single)
+    if context.is_provisional:
+        start = inherit_prior(spectral.deduplicate(), current)
     else:
-        start = start_from_sample(corpus, k, device)
-    start = replace(start, is_single=spectral.is_single)
-    if sample.is_outgrown or not count_clusterings(sample, k, context.is_provisional):
-        return inherit_prior(start, current)
-    if context.replaces_provisional and not context.is_provisional:
-        current = Topics()  # which would hand on the accidents of the first few documents
-    return cluster_sample(sample, start, current, k, 1, rng)
+        start = replace(start_from_sample(corpus, k, device), is_single=spectral.is_single)
+        if context.replaces_provisional:
+            current = Topics()  # which would hand on the accidents of the first few documents
+    if count_clusterings(sample, k, context.is_provisional):
+        return cluster_sample(sample, start, current, k, 1, rng)
+    return start
 
 
 def _assign(counts: Sparse, topics: Topics, k: int, rng: np.random.Generator) -> Floats:

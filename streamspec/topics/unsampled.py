@@ -4,6 +4,7 @@ Two things have seen those documents: the second moment, and the current topics,
 of online EM on each. Neither needs any further state.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,25 +28,26 @@ MIN_CARRIED_SPLIT = 0.01
 """Smaller shares of a word are left out, so that the cost does not grow with the topics."""
 
 
-def add_unsampled(fitted: Topics, current: Topics, corpus: DocumentSketch[Any]) -> Topics:
-    """Correct `fitted` by the moments, and add as much of `current` as helps the validation set.
+def add_unsampled(fitted: Topics, sources: Iterable[Topics], corpus: DocumentSketch[Any]) -> Topics:
+    """Correct `fitted` by the moments, and add as much of each source as helps the validation set.
 
-    That is little if the stream has moved on to subjects for which there were no topics.
+    The sources are topics of the whole stream. The spectral ones help if the sample is tiny, and
+    the current ones unless the stream has moved on to subjects for which there were no topics.
     """
     validation = corpus.validation
 
     def score(topics: Topics) -> float:
         return float(validation.unbiased_weights @ topics.score_completion(validation))
 
-    best = corrected = correct_by_moments(fitted, corpus)
-    if not len(current):
-        return best
+    best = correct_by_moments(fitted, corpus)
     best_score = score(best)
-    for weight in CARRIED_WEIGHTS:
-        candidate = carry_counts(corrected, current, corpus, weight)
-        if (candidate_score := score(candidate)) <= best_score:
-            break
-        best, best_score = candidate, candidate_score
+    for source in filter(len, sources):
+        before = best
+        for weight in CARRIED_WEIGHTS:
+            candidate = carry_counts(before, source, corpus, weight)
+            if (candidate_score := score(candidate)) <= best_score:
+                break
+            best, best_score = candidate, candidate_score
     return best
 
 
