@@ -31,6 +31,8 @@ SAMPLE_ENTRIES_PER_TOPIC, MIN_SAMPLE_ENTRIES, MAX_SAMPLE_ENTRIES = 50_000, 1_800
 START_SMOOTHING = 0.1
 """The share of the unigram that is mixed into a start, since EM is slow to leave a zero."""
 PASSES, PROVISIONAL_PASSES = 3, 1
+LARGE_SAMPLE_ENTRIES = 600_000
+"""A larger sample takes one pass fewer, since each of its batches gives a good step."""
 MAX_BATCHES, MIN_BATCH_DOCUMENTS = 8, 256
 PRIOR_SHARE = 0.015
 """Where the topics do not explain everything, the prior weighs this share of a mean document."""
@@ -138,7 +140,7 @@ def run_em(
         alpha = start.weights * max(concentration, MIN_CONCENTRATION)
     prior = TopicPrior(device.put(float32(alpha)), start.is_single)
     first = em.TopicFit(splits * word_counts[:, None], prior)
-    passes = PROVISIONAL_PASSES if is_provisional else PASSES
+    passes = PROVISIONAL_PASSES if is_provisional else PASSES - (rows.nnz > LARGE_SAMPLE_ENTRIES)
     fit = em.polish(first, batches, passes, refit=concentration is None, e_step=e_step)
 
     unigram = device.put(float32(totals / totals.sum()))  # shares, since decayed counts underflow

@@ -23,7 +23,9 @@ CONTEXT_POWER = 3.0
 MIN_CONTEXT, MAX_CONTEXT_RATIO = 0.005, 5.0
 CARRIED_WEIGHTS = (0.1, 0.3, 1.0)
 """What a token of the current topics may be worth, beside one in the sample."""
-CARRY_PASSES = 3
+CARRY_STEPS = (5, 1, 1)
+"""The fixed-point steps of each E-step."""
+MAX_SCORED_ENTRIES = 50_000
 MIN_CARRIED_SPLIT = 0.01
 """Smaller shares of a word are left out, so that the cost does not grow with the topics."""
 
@@ -34,7 +36,7 @@ def add_unsampled(fitted: Topics, sources: Iterable[Topics], corpus: DocumentSke
     The sources are topics of the whole stream. The spectral ones help if the sample is tiny, and
     the current ones unless the stream has moved on to subjects for which there were no topics.
     """
-    validation = corpus.validation
+    validation = corpus.validation.thin(MAX_SCORED_ENTRIES)
 
     def score(topics: Topics) -> float:
         return float(validation.unbiased_weights @ topics.score_completion(validation))
@@ -82,8 +84,8 @@ def carry_counts(
     prior = TopicPrior(np.full(len(fitted), INITIAL_ALPHA, np.float32))
     counts = sampled = fitted.splits * (_count_sampled(corpus) + 0.5)[:, None]
     usage = None
-    for _ in range(CARRY_PASSES):
-        usage, carried = expect(documents, em.smooth(counts), prior, em.COLD_STEPS, usage)
+    for steps in CARRY_STEPS:
+        usage, carried = expect(documents, em.smooth(counts), prior, steps, usage)
         counts = sampled + carried
     return fitted.with_splits(counts, corpus.totals)
 
