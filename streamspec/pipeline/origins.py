@@ -31,7 +31,7 @@ class LocatedEvent(NamedTuple):
             return str(self.event)
         pairs = zip(self.positions, self.event.examples, strict=True)
         examples = ", ".join(where or f"record {count:,}" for where, count in pairs)
-        return f"{replace(self.event, examples=())}; see {examples}"
+        return f"{replace(self.event, examples=())}; such as {examples}"
 
     def portable(self) -> dict[str, Any]:
         """Return it as JSON data."""
