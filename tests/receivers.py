@@ -54,6 +54,10 @@ def webhook(answer=lambda message: 200):
             server.shutdown()
 
 
+def texts_of(events):
+    return (f"event {event.number}: {event}" for event in events)
+
+
 def every_kind(ids, label="charged twice card"):
     """A burst that ends and becomes a topic, the other changes, and two incidents left open."""
     a, b, c, *_ = ids

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from planted import World
-from receivers import SECRET, webhook
+from receivers import SECRET, texts_of, webhook
 from running import at_each_step, daemon, eventually, free_port, metrics, new_model, texts
 
 import streamspec
@@ -45,7 +45,7 @@ def test_a_file_and_a_webhook_get_the_same_messages_once(run):
     model = streamspec.load("state")
     cut_short, *lines = Path("events.jsonl").read_text().splitlines()
     assert (cut_short, list(map(json.loads, lines))) == ('{"cut sho', hook.taken)
-    assert [message["text"] for message in hook.taken] == list(map(str, model.events))
+    assert [message["text"] for message in hook.taken] == list(texts_of(model.events))
     assert len({message["key"] for message in hook.taken}) == len(model.events) >= 3
     path, headers = hook.requests[0]
     assert (path, headers["Idempotency-Key"]) == (f"/{SECRET}?a=1,{SECRET}", hook.taken[0]["key"])
@@ -147,7 +147,7 @@ def test_a_kill_at_each_step_loses_no_event_and_sends_none_that_it_takes_back(mo
     for image in images:  # other records follow the kill, as they would from a pipe
         model = learn(image, World(3, prefix="other").texts(70))
         by_key = {line["key"]: line["text"] for line in lines_of(image / "log")}
-        assert list(by_key.values()) == list(map(str, model.events))
+        assert list(by_key.values()) == list(texts_of(model.events))
 
 
 @pytest.mark.parametrize(
@@ -185,3 +185,37 @@ def test_origins_are_bounded_and_keep_those_that_events_name(monkeypatch):
     assert located.positions == (None, "queue/0@6")
     assert located.portable()["since_date"] == "1970-01-01T00:05:00Z"
     assert str(located).endswith("record 0, queue/0@6")
+
+
+def test_an_alert_on_a_slow_queue_waits_for_no_checkpoint_and_names_its_records(run):
+    world, options = World(3, prefix="word"), {"checkpoint_seconds": 3600, "event_kind": "alerts"}
+    usual = world.texts(1100, length=12)
+    incident = [f"{text} charged twice" for text in world.texts(30, length=6)]
+    tokenizer = streamspec.Tokenizer()
+    Path("old.txt").write_text("\n".join(usual + incident[:2]))
+    run("learn topics old.txt -k 3 --half-life 2000 --state state")
+
+    def slow_queue():
+        yield from incident[2:]
+        eventually(lambda: Path("export/latest.json").exists() and hook.taken)
+        eventually(lambda: "Happening now" in run("show export").out)
+        assert hook.taken[0]["text"].partition(": ")[2] in run("events state --kind alerts").out
+
+    with webhook() as hook:
+        model = streamspec.AnchorTopics(3, half_life=2000, tokenizer=tokenizer)
+        more = {"state": "state", "export": "export", "events": hook.url}
+        streamspec.learn(model, slow_queue(), **options, **more)
+    [alert] = hook.taken
+    assert (alert["kind"], "twice" in alert["label"]) == ("burst", True)
+    origins = [f"old.txt:{n}" if n <= 1102 else f"item {n - 1102}" for n in alert["examples"]]
+    assert alert["positions"] == origins
+    assert origins[0].startswith("old.txt")  # which an earlier run has read
+    assert alert["text"].endswith(", ".join(origins))
+
+
+def test_a_label_cannot_call_everyone_in_a_chat_room():
+    documents = World(2, common=0, prefix="<!here>@").documents(70)
+    streamspec.learn(streamspec.AnchorTopics(2, filter_words=False), documents, events="events")
+    line, *_ = lines_of("events")
+    assert "<!here>@" in line["label"]
+    assert "‹!here>＠" in line["text"]

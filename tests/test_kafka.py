@@ -17,6 +17,7 @@ import pytest
 from cluster import RUN, Topic, admin, broker, fact
 from kafka import KafkaConsumer
 from planted import World, assert_same, fit
+from receivers import texts_of
 from regimes import PlantedExperts, fit_experts
 from running import (
     ask,
@@ -655,7 +656,7 @@ def test_events_wait_for_a_broker_that_goes_away(state, monkeypatch):
 
     streamspec.learn(model, source(), state=state, events=out.url, listen=port)
     by_key = {record.key.decode(): json.loads(record.value) for record in out.records()}
-    assert [each["text"] for each in by_key.values()] == list(map(str, model.events))
+    assert [each["text"] for each in by_key.values()] == list(texts_of(model.events))
     assert list(by_key) == [each["key"] for each in by_key.values()]
 
 

@@ -85,7 +85,7 @@ class EventFeed:
         located = self._origins.locate(event)
         for_chat = replace(located.event, label=event.label.translate(CHAT_MARKUP))
         return located.portable() | {
-            "text": str(located._replace(event=for_chat)),
+            "text": f"event {event.number}: {located._replace(event=for_chat)}",
             "positions": located.positions or [None] * len(event.examples),
             "key": event_key(event),
             "queued": iso_date(time()),
