@@ -90,19 +90,23 @@ class DocumentSurvey:
     def quote_incidents(self) -> dict[int, list[dict[str, Any]]]:
         """Quote each incident's examples, by the number of its alert.
 
-        A file may have changed since it was learnt, so a quotation needs a word of the label.
+        A file may have changed since it was learnt, so a quotation needs a word of the label,
+        if that has any.
         """
         found = (self._by_order if self._has_stream_length else {}) | self._by_origin
         quotations = {}
         for incident in self._incidents:
             alert, latest = incident.alert, incident.latest
-            words = {*alert.label.split(" "), *latest.label.split(" ")}
+            words = {*alert.label.split(), *latest.label.split()}
             quotations[alert.number] = [
                 _quote(found[n], n)
                 for n in dict.fromkeys(alert.examples + latest.examples)
-                if n in found and words & set(map(format_token, self._count(found[n].x)[1]))
+                if n in found and (not words or self._has_any(found[n], words))
             ]
         return quotations
+
+    def _has_any(self, example: Example, words: set[str]) -> bool:
+        return not words.isdisjoint(map(format_token, self._count(example.x)[1]))
 
     def _count(self, x: Any) -> tuple[Any, Mapping[Token, Any]]:
         """Return a document as the snapshot takes it, and the count of each of its tokens."""
