@@ -19,10 +19,13 @@ from streamspec.topics.parameters import INITIAL_ALPHA, Topics
 from streamspec.topics.sketch import DocumentSketch
 from streamspec.types import Floats, Integers, Sparse, float32
 
+MAX_FACTORS = 100
+"""For more topics anchors are the better start, and weak eigenvectors cost much to find."""
+MIX_STEPS = 4
 MIN_EXTRA_DIRECTIONS = 10
 MIN_SUBSPACE_STEPS, MAX_SUBSPACE_STEPS, SUBSPACE_BUDGET = 4, 12, 1.5e8
 """A small problem takes more steps, as many as the budget of multiplications allows."""
-ROTATED_WORDS_PER_TOPIC = 100
+MIN_ROTATED_WORDS, ROTATED_WORDS_PER_TOPIC = 2000, 10
 """Only the words of the largest loadings bear on their fourth powers."""
 SPARE_SHARE = 0.5
 """A long stream is solved for this many more topics for each that is wanted."""
@@ -35,7 +38,8 @@ def start_from_sample(corpus: DocumentSketch[Any], k: int, device: Device) -> To
     step_cost = rank * (rows.nnz + rows.shape[1] * rank / 4)
     steps = int(np.clip(SUBSPACE_BUDGET / step_cost, MIN_SUBSPACE_STEPS, MAX_SUBSPACE_STEPS))
     exact = pairs.recompute(rows, weights, rank, steps)
-    return _rotate(exact if len(exact.values) >= k else pairs, pairs.totals, k, device)
+    topics = _rotate(exact if len(exact.values) >= k else pairs, pairs.totals, k, device)
+    return _add_common_words(topics, corpus)
 
 
 def start_from_sketch(corpus: DocumentSketch[Any], k: int, device: Device) -> Topics:
@@ -44,13 +48,12 @@ def start_from_sketch(corpus: DocumentSketch[Any], k: int, device: Device) -> To
     An eigenvalue measures how distinct a subject is, and not how large. So this finds more topics
     than k, which so long a stream supports, and merges the small and the similar.
     """
-    pairs, sample = corpus.pairs, corpus.sample
+    pairs = corpus.pairs
     topics = _rotate(pairs, pairs.totals, k + int(SPARE_SHARE * k), device)
-    pooling = np.eye(k, dtype=np.float32)[merge_by_ward(topics.signatures, topics.weights, k)]
+    groups = merge_by_ward(topics.signatures, topics.weights, k)
+    pooling = np.eye(groups.max() + 1, dtype=np.float32)[groups]
     topics = _from_counts(topics.word_topic * float32(topics.weights) @ pooling, pairs.totals)
-    # A sparse factor lacks the common words of its documents, which EM would be slow to add.
-    counts = sample.rows.T @ float32(topics.infer_mixes(sample.rows))
-    return topics.with_splits(counts + topics.splits, pairs.totals)
+    return _add_common_words(topics, corpus)
 
 
 def held_documents(corpus: DocumentSketch[Any]) -> tuple[Sparse, Floats]:
@@ -86,12 +89,23 @@ def merge_by_ward(points: Floats, weights: Floats, k: int) -> Integers:
 def _rotate(moment: LowRank, totals: Floats, k: int, device: Device) -> Topics:
     """Make topics of the positive parts of the top k factors."""
     loadings = moment.basis[:, :k] * float32(np.sqrt(moment.values[:k] / moment.values[0]))
-    leading = np.argsort(-np.vecdot(loadings, loadings))[: ROTATED_WORDS_PER_TOPIC * k]
+    n_words = max(MIN_ROTATED_WORDS, ROTATED_WORDS_PER_TOPIC * k)
+    leading = np.argsort(-np.vecdot(loadings, loadings))[:n_words]
     rotation = to_host(rotate_to_sparse(device.put(loadings[leading])).value)
     factors = np.maximum(loadings @ rotation, 0)
     factors *= float32(moment.spread / moment.spread.max())[:, None]
     # The moment is the sum of f fᵀ over the factors f, and its row sums are the words' counts.
     return _from_counts(factors * factors.sum(axis=0), totals)
+
+
+def _add_common_words(topics: Topics, corpus: DocumentSketch[Any]) -> Topics:
+    """Give each topic its share of all the words of its documents.
+
+    A sparse factor lacks those that other topics use too, and EM would be slow to add them.
+    """
+    rows = corpus.sample.rows
+    counts = rows.T @ float32(topics.infer_mixes(rows, MIX_STEPS))
+    return topics.with_splits(counts + topics.splits, corpus.pairs.totals)
 
 
 def _from_counts(counts: Floats, totals: Floats) -> Topics:

@@ -189,11 +189,11 @@ class Topics:
         """Update the weights alone, for a model whose word probabilities EM would bias."""
         return replace(self, token_counts=self.token_counts + em.column_sums(word_counts))
 
-    def infer_mixes(self, rows: Sparse) -> Floats:
+    def infer_mixes(self, rows: Sparse, steps: int = em.COLD_STEPS) -> Floats:
         """Return each document's shares, (n, k), under a prior as light as that of predictions."""
         prior = TopicPrior(float32(self.weights * MIN_CONCENTRATION), self.is_single)
         documents = Documents.of(rows, np.ones(rows.shape[0]))
-        return infer_proportions(documents, self.smoothed_word_topic(), prior, em.COLD_STEPS)
+        return infer_proportions(documents, self.smoothed_word_topic(), prior, steps)
 
     def score_completion(self, documents: Reservoir) -> Floats:
         """Return each document's log-likelihood for every second word, given the others."""

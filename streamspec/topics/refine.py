@@ -21,7 +21,7 @@ from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Documents, EStep, TopicPrior, expect
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.spherical import cluster
-from streamspec.topics.factors import start_from_sample, start_from_sketch
+from streamspec.topics.factors import MAX_FACTORS, start_from_sample, start_from_sketch
 from streamspec.topics.parameters import INITIAL_ALPHA, MIN_CONCENTRATION, Topics, mix_concentration
 from streamspec.topics.sketch import DocumentSketch
 from streamspec.topics.unsampled import add_unsampled
@@ -32,10 +32,10 @@ START_SMOOTHING = 0.1
 """The share of the unigram that is mixed into a start, since EM is slow to leave a zero."""
 PASSES, PROVISIONAL_PASSES = 3, 1
 LARGE_SAMPLE_ENTRIES = 600_000
-"""A larger sample takes one pass fewer, since each of its batches gives a good step."""
 MAX_BATCHES, MIN_BATCH_DOCUMENTS = 8, 256
-PRIOR_SHARE = 0.015
-"""Where the topics do not explain everything, the prior weighs this share of a mean document."""
+PRIOR_SHARE, OUTGROWN_PRIOR_SHARE = 0.05, 0.015
+"""Where the topics do not explain everything, the prior weighs this share of a mean document. A
+heavier one gives more coherent topics, and a lighter one better predictions."""
 MAX_START_COUNT = 3.0
 """The pseudo-count of the start, for a word of which the sample holds only some occurrences."""
 
@@ -135,12 +135,13 @@ def run_em(
     parts = map(np.sort, np.array_split(rng.permutation(len(weights)), n_batches))
     batches = [Documents.of(rows[part], weights[part], device) for part in parts]
     if concentration is None:
-        alpha = start.alpha * (PRIOR_SHARE * sampled.sum() / weights.sum() / start.alpha.sum())
+        share = OUTGROWN_PRIOR_SHARE if sample.is_outgrown else PRIOR_SHARE
+        alpha = start.alpha * (share * sampled.sum() / weights.sum() / start.alpha.sum())
     else:
         alpha = start.weights * max(concentration, MIN_CONCENTRATION)
     prior = TopicPrior(device.put(float32(alpha)), start.is_single)
     first = em.TopicFit(splits * word_counts[:, None], prior)
-    passes = PROVISIONAL_PASSES if is_provisional else PASSES - (rows.nnz > LARGE_SAMPLE_ENTRIES)
+    passes = _count_passes(sample, is_provisional)
     fit = em.polish(first, batches, passes, refit=concentration is None, e_step=e_step)
 
     unigram = device.put(float32(totals / totals.sum()))  # shares, since decayed counts underflow
@@ -195,6 +196,14 @@ def cluster_sample(
     return Topics.from_counts(counts, TopicPrior(np.full(k, INITIAL_ALPHA), start.is_single))
 
 
+def _count_passes(sample: Reservoir, is_provisional: bool) -> int:
+    """Save a pass on a large sample of the whole stream, where a refresh is much of the work."""
+    if is_provisional:
+        return PROVISIONAL_PASSES
+    is_costly = sample.rows.nnz > LARGE_SAMPLE_ENTRIES and not sample.is_outgrown
+    return PASSES - 1 if is_costly else PASSES
+
+
 def _choose_start(
     corpus: DocumentSketch[Any],
     spectral: Topics,
@@ -206,17 +215,16 @@ def _choose_start(
 ) -> Topics:
     """Choose where EM starts, in a stream that has more subjects than k."""
     sample = corpus.sample
-    if sample.is_outgrown:
-        return replace(start_from_sketch(corpus, k, device), is_single=spectral.is_single)
-    if context.is_provisional:
+    if k > MAX_FACTORS or (context.is_provisional and not sample.is_outgrown):
         start = inherit_prior(spectral.deduplicate(), current)
     else:
-        start = replace(start_from_sample(corpus, k, device), is_single=spectral.is_single)
-        if context.replaces_provisional:
-            current = Topics()  # which would hand on the accidents of the first few documents
-    if count_clusterings(sample, k, context.is_provisional):
-        return cluster_sample(sample, start, current, k, 1, rng)
-    return start
+        find_start = start_from_sketch if sample.is_outgrown else start_from_sample
+        start = replace(find_start(corpus, k, device), is_single=spectral.is_single)
+    if sample.is_outgrown or not count_clusterings(sample, k, context.is_provisional):
+        return start
+    if context.replaces_provisional and not context.is_provisional:
+        current = Topics()  # which would hand on the accidents of the first few documents
+    return cluster_sample(sample, start, current, k, 1, rng)
 
 
 def _assign(counts: Sparse, topics: Topics, k: int, rng: np.random.Generator) -> Floats:

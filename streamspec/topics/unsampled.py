@@ -1,7 +1,7 @@
 """Add the evidence of the documents that the sample has dropped to topics that were fitted on it.
 
 Two things have seen those documents: the second moment, and the current topics, which took a step
-of online EM on each. Neither needs any further state.
+of online EM on each. So no further state is needed.
 """
 
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ CONTEXT_POWER = 3.0
 """A word's split among the topics moves so many times as far as the mean of its contexts does."""
 MIN_CONTEXT, MAX_CONTEXT_RATIO = 0.005, 5.0
 CARRIED_WEIGHTS = (0.1, 0.3, 1.0)
-"""What a token of the current topics may be worth, beside one in the sample."""
+"""What a token of a source may be worth, beside one in the sample."""
 CARRY_STEPS = (5, 1, 1)
 """The fixed-point steps of each E-step."""
 MAX_SCORED_ENTRIES = 50_000
@@ -69,18 +69,18 @@ def correct_by_moments(fitted: Topics, corpus: DocumentSketch[Any]) -> Topics:
 
 
 def carry_counts(
-    fitted: Topics, current: Topics, corpus: DocumentSketch[Any], weight: float
+    fitted: Topics, source: Topics, corpus: DocumentSketch[Any], weight: float
 ) -> Topics:
-    """Continue EM with each current topic as one long document, beside the sample's counts.
+    """Continue EM with each topic of `source` as one long document, beside the sample's counts.
 
     A topic that continues so hands its counts to its successor, and one that splits to its parts.
     """
-    sample, splits = corpus.sample, current.splits
+    sample, splits = corpus.sample, source.splits
     # In the units of the sample, whose documents count as one each.
     unit = sample.unbiased_weights.mean() * sample.coverage
-    uses = current.word_topic @ current.token_counts * (weight * (1 - sample.coverage) / unit)
+    uses = source.word_topic @ source.token_counts * (weight * (1 - sample.coverage) / unit)
     rows = csr_array((splits * (splits > MIN_CARRIED_SPLIT) * float32(uses)[:, None]).T)
-    documents = Documents.of(rows, np.ones(len(current)))
+    documents = Documents.of(rows, np.ones(len(source)))
     prior = TopicPrior(np.full(len(fitted), INITIAL_ALPHA, np.float32))
     counts = sampled = fitted.splits * (_count_sampled(corpus) + 0.5)[:, None]
     usage = None
