@@ -1,9 +1,12 @@
 """Split a corpus, and score the topics of any learner on it in the same way."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from harness import read_documents
 from sklearn.feature_extraction.text import CountVectorizer
 
 TOKENIZATION = {"token_pattern": r"\b[^\W\d_]{3,}\b", "stop_words": "english"}
@@ -29,6 +32,12 @@ class Corpus:
         labels = np.array([str(records[i].get("label")) for i in train])
         words = vectorizer.get_feature_names_out().tolist()
         return cls(counts[train], labels, counts[held_out], words)
+
+    @classmethod
+    def from_sources(cls, folder: Path, names: Iterable[str]) -> "Corpus":
+        """Join several data sets. A document's label is the number of its own."""
+        sources = enumerate(read_documents(folder, name) for name in names)
+        return cls.from_records([row | {"label": i} for i, rows in sources for row in rows])
 
     def sort_by_label(self) -> Any:
         """Return the training counts in an order in which each subject comes in one burst."""

@@ -5,30 +5,28 @@ from functools import partial
 import learners
 import matplotlib.pyplot as plt
 from corpus import Corpus
-from harness import fastest, parse_data_folder, read_documents
+from harness import fastest, parse_data_folder
+from race import SOURCES, STREAM_TOPICS, describe_stream
 from results import ROOT
 from scipy.sparse import vstack
 from threadpoolctl import threadpool_limits
 
-K = 20
-
 
 def main() -> None:
-    corpus = Corpus.from_records(read_documents(parse_data_folder(__doc__), "20newsgroups"))
+    corpus = Corpus.from_sources(parse_data_folder(__doc__), SOURCES)
+    stream = corpus.sort_by_label()
 
     def measure(learn, n_passes=1, n_runs=1):
-        counts = vstack([corpus.train] * n_passes).tocsr()
-        topics, seconds = fastest(learn(counts, corpus.words, K) for _ in range(n_runs))
+        counts = vstack([stream] * n_passes).tocsr()
+        topics, seconds = fastest(learn(counts, corpus.words, STREAM_TOPICS) for _ in range(n_runs))
         return seconds, corpus.perplexity(topics)
 
     curves = {
         "MiniBatchNMF, 1 to 4 passes": [measure(learners.nmf, n) for n in (1, 2, 4)],
         "Vowpal Wabbit, 1 to 4 passes": [measure(learners.vowpal_wabbit, n) for n in (1, 2, 4)],
-        "scikit-learn online LDA, 1 and 2 passes": [
-            measure(learners.scikit_learn, n) for n in (1, 2)
-        ],
-        "Gibbs sampling, 25 to 400 sweeps": [
-            measure(partial(learners.gibbs, sweeps=n)) for n in (25, 100, 400)
+        "scikit-learn online LDA, one pass": [measure(learners.scikit_learn)],
+        "Gibbs sampling, 20 to 200 sweeps": [
+            measure(partial(learners.gibbs, sweeps=n)) for n in (20, 60, 200)
         ],
     }
     figure, axes = plt.subplots(figsize=(7.5, 4.2), layout="constrained")
@@ -38,7 +36,8 @@ def main() -> None:
         axes.plot(*zip(*points, strict=True), marker=marker, markersize=5, label=name)
     axes.set(xscale="log", xlabel="CPU seconds", ylabel="Held-out perplexity (lower is better)")
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_title(f"20 Newsgroups, {K} topics, one core", loc="left")
+    title = f"{len(SOURCES)} sources in turn: {describe_stream(corpus)}; {STREAM_TOPICS} topics"
+    axes.set_title(title, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)

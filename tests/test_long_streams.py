@@ -31,9 +31,9 @@ def learn(world, counts, k, **settings):
 
 
 def text_like(n, seed=0):
-    """Documents on 40 subjects of slowly falling sizes, which a few topics cannot explain."""
-    world = World(40, own=15, common=300, seed=seed)
-    return world, world.matrix(n, 1 / np.arange(4, 44), concentration=1.0, length=15)
+    """Documents on 40 subjects of falling sizes, which a few topics cannot explain."""
+    world = World(40, own=15, common=30, seed=seed)
+    return world, world.matrix(n, np.arange(2, 42) ** -1.2, concentration=1.0, length=15)
 
 
 def planted_topics(world, corpus):
@@ -104,20 +104,13 @@ def test_mean_contexts_are_those_of_the_dense_moment():
 
 def test_documents_keep_their_topic_under_another_seed_and_window():
     world, counts = text_like(6500)
-    first, *others = (
-        np.argmax(
-            np.asarray(
-                learn(world, counts[250 * i :][:6000], 8, seed=i).transform_many(
-                    counts[500:2500], words=world.words
-                )
-            ),
-            axis=1,
-        )
-        for i in range(3)
-    )
+    models = (learn(world, counts[250 * i :][:6000], 6, seed=i) for i in range(3))
+    mixes = (model.transform_many(counts[500:2500], words=world.words) for model in models)
+    first, *others = (np.asarray(mix).argmax(axis=1) for mix in mixes)
+    assert len(set(first)) == 6
     for other in others:
-        table = np.histogram2d(first, other, np.arange(9))[0]
-        assert table[linear_sum_assignment(-table)].sum() > 0.75 * table.sum()
+        table = np.histogram2d(first, other, np.arange(7))[0]
+        assert table[linear_sum_assignment(-table)].sum() > 0.85 * table.sum()
 
 
 def test_coverage_is_the_share_of_the_stream_that_is_held():
@@ -191,8 +184,8 @@ def test_a_bad_sample_size_is_refused(size):
 
 
 def test_documents_that_are_larger_than_the_sample_still_give_topics():
-    world = World(5, own=2500, common=6000)
-    counts = world.matrix(60, length=60_000, concentration=3)
+    world = World(3, own=8000, common=5000)
+    counts = world.matrix(100, length=20_000, concentration=2)
     snapshot = learn(world, counts, 2, sample_size=SMALLEST_SAMPLE).snapshot()
     assert len(snapshot.ids) == 2
     assert np.isfinite(snapshot.topic_word).all()

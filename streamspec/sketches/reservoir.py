@@ -15,6 +15,8 @@ from streamspec.types import Floats, Integers, Mask, Sparse
 
 MIN_RELATIVE_WEIGHT = 0.1
 """Records that weigh less than this share of the heaviest are thinned even if there is room."""
+ENTRIES_PER_RECORD = 8
+"""What a record costs beyond its own entries."""
 MIN_COVERAGE = 2 / 3
 """A sample that holds less of its stream has been outgrown."""
 
@@ -90,8 +92,8 @@ class Reservoir:
         return type(self)(*parts, self.threshold)
 
     def _costs(self) -> Integers:
-        """Return the cost of each record: its entries, plus 8 for itself."""
-        costs: Integers = np.diff(self.rows.indptr) + 8
+        """Return the cost of each record: its entries, and a few for itself."""
+        costs: Integers = np.diff(self.rows.indptr) + ENTRIES_PER_RECORD
         return costs
 
     def _select_rows(self, more: Sparse, kept: Mask) -> Sparse:
