@@ -24,7 +24,6 @@ DOCUMENT = np.dtype(
         ("evidence", np.float32),  # the same, or 0 if a known incident explains it
         ("baseline", np.float32),  # what it adds to the usual rates of its words
         ("score", np.float32),  # negative if it was not tested
-        ("scale", np.float32),  # of its similarities
     ]
 )
 WORD = np.dtype(
@@ -46,8 +45,9 @@ N_DOCUMENTS, N_POSTINGS, GROUP_SIZE, GROUP_WORD, MATCHES, HAS_ALARM, IS_FULL = r
 NO_TOPIC = 0
 """The word of the documents that have no topic. Its `older` counts all that have left."""
 
-Index: TypeAlias = tuple[Array, Array, Array, Array, Array]
-"""Documents (with one spare), their entries, words, their postings, and the counters."""
+Index: TypeAlias = tuple[Array, Array, Array, Array, Array, Array]
+"""Documents (with one spare), their entries, words, their postings, the counters, and the factor
+that discounts each document's similarities for its length."""
 Workspace: TypeAlias = tuple[Array, Array, Array, Array]
 """Zeros and spare integers for each document, log(n + 1) for each count, and the best group."""
 Rows: TypeAlias = tuple[Array, Array, Array, Array, Array]
@@ -60,7 +60,8 @@ MIN_SPAN = 32
 """Documents that are closer together, such as the parts of one message, are no more surprising."""
 MIN_RISE = 2.0
 """The least ratio to the usual rate that is worth an alert, however significant."""
-NEIGHBOURHOODS = (8, 16, 32, 64, 128)
+NEIGHBOURHOODS = (10, 20, 40, 80, 160)
+_N_BINS = 256
 MAX_POSTINGS_SEARCHED = 1500
 """Neighbours are found by a document's rarest words, until they have so many postings."""
 THREAD_DOCUMENTS = 1024
@@ -85,7 +86,7 @@ def scan_documents(
     `signatures` is (incidents, terms, 2): words with their weights, the last of which is the least
     sum that matches. The result is the number of rows that were added.
     """
-    documents, entries, _, _, counters = index
+    documents, entries, _, _, counters, _ = index
     n_rows = len(rows[0]) - 1
     for row in range(n_rows):
         d = counters[N_DOCUMENTS]
@@ -115,7 +116,7 @@ def scan_documents(
 @kernel
 def rebuild_index(index: Index, assigns_topics: bool) -> None:
     """Derive the postings and the sums from the documents and their entries."""
-    documents, _, words, _, counters = index
+    documents, _, words, _, counters, _ = index
     for word in words:
         word.size = word.baseline = word.mark = 0
     counters[N_POSTINGS] = documents[0].elapsed = 0
@@ -141,7 +142,7 @@ def rise_score(recent: float, total: float, share: float) -> float:
 @kernel
 def _read_words(index: Index, d: int, rows: Rows, row: int) -> None:
     """Write a row's distinct words as the entries of document d, the rarest first."""
-    documents, entries, words, _, _ = index
+    documents, entries, words, _, _, _ = index
     starts, columns, values, word_of_column, _ = rows
     found, n = np.empty(starts[row + 1] - starts[row], np.int32), 0
     for j in range(starts[row], starts[row + 1]):
@@ -162,15 +163,12 @@ def _read_words(index: Index, d: int, rows: Rows, row: int) -> None:
     for i in range(n):
         entries[first + i] = found[keys[i] & 255]
     documents[d + 1].start = first + n
-    # The jitter breaks ties between neighbours without favouring the recent ones.
-    jitter = documents[d].position * 40503 % 65536 / 65536
-    documents[d].scale = (1 + 1e-3 * jitter) / np.sqrt(n + 2)
 
 
 @kernel
 def _assign_topic(index: Index, d: int) -> None:
     """Let a document's words vote for its topic, which becomes its first entry."""
-    documents, entries, words, _, _ = index
+    documents, entries, words, _, _, _ = index
     first, end = documents[d].start, documents[d + 1].start
     best = NO_TOPIC
     for j in range(first + 1, end):  # a topic's own `vote` is free to hold its tally
@@ -186,7 +184,8 @@ def _assign_topic(index: Index, d: int) -> None:
 @kernel
 def _post(index: Index, d: int) -> None:
     """Append a document to its words' postings. A full list moves to twice the space."""
-    documents, entries, words, postings, counters = index
+    documents, entries, words, postings, counters, scales = index
+    scales[d] = 1 / np.sqrt(documents[d + 1].start - documents[d].start + 1)
     for j in range(documents[d].start, documents[d + 1].start):
         word = words[entries[j]]
         if word.size & (word.size - 1) == 0:
@@ -204,7 +203,7 @@ def _post(index: Index, d: int) -> None:
 @kernel
 def _find_similar(index: Index, workspace: Workspace, d: int) -> int:
     """List the documents that share a rare word with d, sum their idf, and return how many."""
-    documents, entries, words, postings, _ = index
+    documents, entries, words, postings, _, scales = index
     similarity, found, logs, _ = workspace
     n_found = n_searched = 0
     for j in range(documents[d].start + 1, documents[d + 1].start):
@@ -218,14 +217,14 @@ def _find_similar(index: Index, workspace: Workspace, d: int) -> int:
             n_found += similarity[other] == 0
             similarity[other] += idf
     for other in found[:n_found]:
-        similarity[other] *= documents[other].scale
+        similarity[other] *= scales[other]
     return n_found
 
 
 @kernel
 def _weigh_repeat(index: Index, workspace: Workspace, d: int, n_found: int) -> None:
     """Lower a document's weight if it copies or quotes the most similar of the latest ones."""
-    documents, entries, words, _, _ = index
+    documents, entries, words, _, _, _ = index
     similarity, found, logs, _ = workspace
     document, source, closest = documents[d], -1, 0.0
     document.thread, document.weight = document.position, 1
@@ -256,7 +255,7 @@ def _weigh_repeat(index: Index, workspace: Workspace, d: int, n_found: int) -> N
 @kernel
 def _match_signatures(index: Index, d: int, signatures: Array) -> int:
     """Return a bit for each signature that a document matches."""
-    documents, entries, words, _, _ = index
+    documents, entries, words, _, _, _ = index
     topic, matches = entries[documents[d].start], 0
     for i, terms in enumerate(signatures):
         total = 0
@@ -274,7 +273,7 @@ def _score(index: Index, workspace: Workspace, d: int, n_found: int) -> float:
 
     Its topic, its words and its neighbourhoods each get a third of the chance of a false alarm.
     """
-    documents, entries, words, postings, counters = index
+    documents, entries, words, postings, counters, _ = index
     similarity, found, logs, group = workspace
     first, end = documents[d].start, documents[d + 1].start
     best = 0.0
@@ -289,39 +288,48 @@ def _score(index: Index, workspace: Workspace, d: int, n_found: int) -> float:
         if score > best:
             best, counters[GROUP_SIZE], counters[GROUP_WORD] = score, n, entries[j]
             group[:n] = members[len(members) - n :]
-    nearest, ranks = _rank_nearest(similarity, found[:n_found])
-    members = np.empty(len(nearest), postings.dtype)
-    for size in NEIGHBOURHOODS:
-        n_members, baseline = 0, 0.0
-        for i in range(len(nearest)):
-            if ranks[i] < size:
-                members[n_members] = nearest[i]
+    nearest, floors = _find_nearest(similarity, found[:n_found])
+    n_members = len(nearest)
+    for floor in floors:  # each neighbourhood is a part of the one before
+        n_before, n_members, baseline = n_members, 0, 0.0
+        for other in nearest[:n_before]:
+            if similarity[other] >= floor:
+                nearest[n_members] = other
                 n_members += 1
-                baseline += documents[nearest[i]].baseline
-        score, n = _test_group(documents, d, members[:n_members], baseline, 0.0)
+                baseline += documents[other].baseline
+        score, n = _test_group(documents, d, nearest[:n_members], baseline, 0.0)
         score -= np.log(len(NEIGHBOURHOODS))
         if score > best:
             best, counters[GROUP_SIZE], counters[GROUP_WORD] = score, n, -1
-            group[:n] = members[n_members - n : n_members]
-        if size >= len(nearest):
-            break
+            group[:n] = nearest[n_members - n : n_members]
     return best
 
 
 @kernel
-def _rank_nearest(similarity: Array, found: Array) -> tuple[Array, Array]:
-    """Return the most similar documents, oldest first, and the rank of each."""
-    # Positive floats sort as their bits do.
-    bits, keys = similarity.view(np.int32), np.empty(len(found), np.int64)
-    for i, other in enumerate(found):
-        keys[i] = -(np.int64(bits[other]) << 16 | other)
-    n = min(len(keys), NEIGHBOURHOODS[-1])
-    keys = np.partition(keys, n - 1)[:n] if n < len(keys) else keys
-    keys.sort()
-    for rank in range(n):
-        keys[rank] = (-keys[rank] & 0xFFFF) << 16 | rank
-    keys.sort()
-    return keys >> 16, keys & 0xFFFF
+def _find_nearest(similarity: Array, found: Array) -> tuple[Array, Array]:
+    """Return the largest neighbourhood, oldest first, and the least similarity within each.
+
+    A histogram is far quicker than a sort, and does not break ties in favour of recent documents.
+    """
+    counts, floors = np.zeros(_N_BINS, np.int32), np.empty(len(NEIGHBOURHOODS), np.float32)
+    top = np.float32(1e-9)
+    for other in found:
+        top = max(top, similarity[other])
+    scale = np.float32(_N_BINS - 1) / top
+    for other in found:
+        counts[np.uint32(similarity[other] * scale)] += 1
+    level, n = _N_BINS, 0
+    for i, size in enumerate(NEIGHBOURHOODS):
+        while level > 0 and n + counts[level - 1] <= size:
+            level -= 1
+            n += counts[level]
+        floors[-1 - i] = level / scale
+    nearest, n = np.empty(len(found), found.dtype), 0
+    for other in found:
+        nearest[n] = other
+        n += similarity[other] >= floors[0]
+    nearest[:n].sort()
+    return nearest[:n], floors
 
 
 @kernel

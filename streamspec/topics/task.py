@@ -64,7 +64,7 @@ TOPICS = Task(
             "false_alarm_rate",
             "Under a half-life: alerts per record that chance may raise. 0 for no alerts.",
             float,
-            default_text="2e-5",
+            default_text="5e-5",
         ),
     ),
     tokenizer_settings=(

@@ -18,7 +18,10 @@ SIGNATURE_WORDS, WEIGHT_UNITS = 16, 16
 CUT_TOLERANCE = 0.8
 """The words were chosen for the documents at hand, so the best cut would miss later ones. The
 lowest cut is taken that keeps this much of the best score."""
-N_EXAMPLES, N_RESULTS, LABEL_TOLERANCE = 5, 20, 0.9
+N_EXAMPLES = 5
+N_RESULTS, LABEL_TOLERANCE = 8, 0.9
+"""A label is tried as a search, of which so many results count. A word joins the label if it keeps
+this much of the best precision."""
 END_NATS = log(1000)
 HOUR, DAY, WEEK = 3600, 86_400, 604_800
 RHYTHM_PERIODS = 2
@@ -44,7 +47,7 @@ class Incident:
     last_time: float
     examples: tuple[int, ...]
     rhythm_share: float = 0.0  # the share to expect at this time of day or week
-    alerted_at: int | None = None  # None while a rhythm explains it
+    alerted_at: int | None = None  # None while it is too weak, unclear, or part of a rhythm
     fitted_count: int = 0  # `observed` when the signature was last fitted
     evidence_of_end: float = 0.0  # in nats, as of `last`
 
@@ -73,13 +76,11 @@ class Incident:
         self.evidence_of_end = max(evidence, 0.0)
         self.observed, self.last, self.last_time = self.observed + 1, position, time
 
-    def exceeds_rhythm(self, threshold: float) -> bool:
-        """Say whether the incident is clearly more than its time of day or week would bring."""
-        if self.rhythm_share <= self.usual_share:
-            return True
+    def is_significant(self, threshold: float) -> bool:
+        """Say whether the incident is clearly more than is usual, also at its time of the week."""
         span = float(self.last - self.since + 1)
-        score = rise_score(float(self.observed), span, self.rhythm_share)
-        return self.share > MIN_RISE * self.rhythm_share and score > threshold
+        score = rise_score(float(self.observed), span, self.expected / span)
+        return self.observed > MIN_RISE * self.expected and score > threshold
 
     def is_like(self, other: "Incident") -> bool:
         """Say whether two incidents are on one subject."""
@@ -99,6 +100,7 @@ class Fit(NamedTuple):
     incident: Incident
     matches: Mask
     members: Integers
+    precision: float  # of a search for the label
 
 
 def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
@@ -113,13 +115,13 @@ def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
     matches = sums >= signature.cut
     members: Integers = first + np.flatnonzero(matches[first:])
     members = members if len(members) else group
-    n_earlier = documents["position"][first] - documents["position"][0]
+    label, precision = _choose_label(window, words, int(members[0]))
     incident = Incident(
         words=words,
-        label=_choose_label(window, words, members),
+        label=label,
         topic=topic,
         signature=signature,
-        usual_share=float((matches[:first].sum() + 0.5) / (min(n_earlier, first) + 1)),
+        usual_share=float((matches[:first].sum() + 0.5) / (first + 1)),
         since=int(documents["position"][members[0]]),
         since_time=window.time_of(int(members[0])),
         observed=len(members),
@@ -128,7 +130,7 @@ def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
         examples=_choose_examples(window, members, words),
         fitted_count=len(members),
     )
-    return Fit(incident, matches, members)
+    return Fit(incident, matches, members, precision)
 
 
 def estimate_rhythm(
@@ -197,27 +199,29 @@ def _choose_cut(window: Window, sums: Integers, first: int) -> int:
     return int(cuts[np.argmax(scores >= CUT_TOLERANCE * scores.max())])
 
 
-def _choose_label(window: Window, words: tuple[Token, ...], members: Integers) -> tuple[Token, ...]:
-    """Take words in turn, unless they are private or make a search for the label less precise."""
+def _choose_label(
+    window: Window, words: tuple[Token, ...], first: int
+) -> tuple[tuple[Token, ...], float]:
+    """Return a label of words that are safe to share, and its precision as a search."""
     label: list[Token] = []
     counts, best = np.zeros(len(window), np.intp), 0.0
     for word in words:
         trial = counts + window.sum_weights([word], [1])
-        precision = _search_precision(trial, members)
+        precision = _measure_precision(trial, first)
         if precision >= LABEL_TOLERANCE * best and window.is_shareable(word):
             label.append(word)
             counts, best = trial, max(best, precision)
         if len(label) == LABEL_WORDS:
             break
-    return tuple(label)
+    return tuple(label), best
 
 
-def _search_precision(counts: Integers, members: Integers) -> float:
-    """Return the members' share of as many documents with the most words. Ties are drawn evenly."""
-    n_found = np.bincount(counts)[::-1]
-    n_right = np.bincount(counts[members], minlength=len(n_found))[::-1]
-    n = min(len(members), N_RESULTS)
-    return float(np.interp(n, np.append(0, n_found.cumsum()), np.append(0, n_right.cumsum())) / n)
+def _measure_precision(counts: Integers, first: int) -> float:
+    """Return how many of the documents with the most words are from `first` on, as a share."""
+    n_found = np.bincount(counts)
+    n_recent = np.bincount(counts[first:], minlength=len(n_found))
+    found, recent = (np.append(0, each[::-1].cumsum()) for each in (n_found, n_recent))
+    return float(np.interp(N_RESULTS, found, recent) / N_RESULTS)  # ties are drawn evenly
 
 
 def _choose_examples(

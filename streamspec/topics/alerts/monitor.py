@@ -14,13 +14,17 @@ from streamspec.topics.alerts.window import MAX_ENTRIES, Alarm, SavedWindow, Win
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.types import Floats, Integers
 
-NULL_EXCEEDANCES = 15.0
+NULL_EXCEEDANCES = 10.0
 """Among independent documents, a threshold x raises about this times e^-x alerts per record."""
 CALIBRATION_INTERVAL, MIN_CALIBRATION_SCORES = 256, 200
-TAIL_SHARES = np.array([0.25, 0.1])
-"""The scores' tail is extrapolated from the points that these shares of them exceed."""
+CALIBRATION_QUANTILE, NULL_QUANTILE = 0.9, 4.0
+"""The threshold rises by as much as this quantile of the scores exceeds that among independent
+documents."""
 MAX_OPEN_INCIDENTS, MAX_PAST_INCIDENTS = 24, 256
-REFIT_GROWTH = 1.5
+REFIT_GROWTH, SILENT_REFIT_GROWTH = 1.5, 1.15
+"""An incident is described again when it has grown by so much, after and before its alert."""
+MIN_PRECISION, MAX_UNCLEAR_DOCUMENTS = 0.67, 40
+"""An alert waits for a label that finds its documents this well, but only for so many of them."""
 MIN_OVERLAP = 1 / 3
 """An alarm belongs to an open incident that has this share of its documents."""
 MAX_HALF_LIVES = 2.0
@@ -35,7 +39,7 @@ class SavedMonitor:
     window: SavedWindow
     open: tuple[Incident, ...] = ()
     past: tuple[Incident, ...] = ()
-    tail: tuple[float, float] = (0.0, 0.0)
+    excess: float = 0.0  # of the scores over those of independent documents
     n_observed: int = 0
     start_time: float = 0.0
 
@@ -56,10 +60,9 @@ class BurstMonitor:
         saved = saved or SavedMonitor(SavedWindow())
         self._rate, self._half_life, self._is_dated = false_alarm_rate, half_life, is_dated
         self._open = [replace(incident) for incident in saved.open]
-        self._past, self._tail = saved.past, saved.tail
+        self._past, self._excess = saved.past, saved.excess
         self._n_observed, self._start_time = saved.n_observed, saved.start_time
         self._use_window(Window(saved.window, half_life))
-        self._set_threshold()
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         return type(self), (self._rate, self._half_life, self._is_dated, self.to_saved())
@@ -67,7 +70,7 @@ class BurstMonitor:
     def to_saved(self) -> SavedMonitor:
         """Return a copy of all that has been learnt."""
         incidents = tuple(replace(incident) for incident in self._open)
-        counters = self._tail, self._n_observed, self._start_time
+        counters = self._excess, self._n_observed, self._start_time
         return SavedMonitor(self._window.to_saved(), incidents, self._past, *counters)
 
     def set_topics(self, roles: WordRoles) -> None:
@@ -110,7 +113,8 @@ class BurstMonitor:
         for i, incident in enumerate(self._open):
             if matches >> i & 1:
                 incident.add(position, time)
-                if incident.observed >= REFIT_GROWTH * incident.fitted_count:
+                growth = REFIT_GROWTH if incident.alerted_at else SILENT_REFIT_GROWTH
+                if incident.observed >= growth * incident.fitted_count:
                     self._refit(i, np.zeros(0, np.intp), position, alerts)
 
     def _open_incident(self, alarm: Alarm, position: int, alerts: list[Alert]) -> None:
@@ -124,7 +128,7 @@ class BurstMonitor:
         if len(self._open) == MAX_OPEN_INCIDENTS:
             self._close(min(self._open, key=lambda old: old.end), position, alerts)
         self._open.append(fit.incident)
-        self._alert_unless_rhythm(fit, position, alerts)
+        self._consider_alert(fit, position, alerts)
         self._watch()
 
     def _refit(self, i: int, more: Integers, position: int, alerts: list[Alert]) -> None:
@@ -139,14 +143,15 @@ class BurstMonitor:
         self._open[i] = fit.incident
         window.explain(fit.members)
         if old.alerted_at is None:
-            self._alert_unless_rhythm(fit, position, alerts)
+            self._consider_alert(fit, position, alerts)
         self._watch()
 
-    def _alert_unless_rhythm(self, fit: Fit, position: int, alerts: list[Alert]) -> None:
+    def _consider_alert(self, fit: Fit, position: int, alerts: list[Alert]) -> None:
         incident = fit.incident
         if self._is_dated:
             incident.rhythm_share = estimate_rhythm(self._window, fit, self._past, self._start_time)
-        if incident.exceeds_rhythm(self._threshold):
+        is_clear = fit.precision >= MIN_PRECISION or incident.observed >= MAX_UNCLEAR_DOCUMENTS
+        if is_clear and incident.is_significant(self._threshold):
             incident.alerted_at = position
             alerts.append(self._describe(incident, position, has_ended=False))
 
@@ -198,21 +203,21 @@ class BurstMonitor:
         return np.flatnonzero(self._window.match(incident.signature) & is_since)
 
     def _calibrate(self) -> None:
-        """Fit an exponential tail to the scores of the documents that no incident explains.
+        """Measure the scores of the documents that no incident explains.
 
-        Documents come in clumps in most streams, so their scores spread more than chance allows.
+        Documents come in clumps in most streams, so high scores are more common than by chance.
         """
         documents = self._window.documents
         if self._n_observed == CALIBRATION_INTERVAL:
             self._start_time = self._window.time_of(0)
         scores = documents["score"][(documents["score"] >= 0) & (documents["evidence"] > 0)]
         if len(scores) >= MIN_CALIBRATION_SCORES:
-            self._tail = tuple(np.quantile(scores, 1 - TAIL_SHARES).tolist())
-            self._set_threshold()
+            quantile = float(np.quantile(scores, CALIBRATION_QUANTILE))
+            self._excess = max(quantile - NULL_QUANTILE, 0.0)
 
-    def _set_threshold(self) -> None:
-        _, high = self._tail
-        self._threshold = math.log(NULL_EXCEEDANCES / self._rate) + max(high - 4, 0)
+    @property
+    def _threshold(self) -> float:
+        return math.log(NULL_EXCEEDANCES / self._rate) + self._excess
 
     def _watch(self) -> None:
         self._window.watch([incident.signature for incident in self._open])

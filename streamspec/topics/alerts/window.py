@@ -93,6 +93,8 @@ class Window:
             _LOGS,
             np.zeros(bursts.MAX_GROUP_SIZE, np.uint16),
         )
+        self._scales = np.zeros(MAX_DOCUMENTS, np.float32)
+        self._gather_index()
         self._signatures = np.zeros((0, 1, 2), np.int32)
         if n_documents:
             bursts.rebuild_index(self._index, False)
@@ -219,9 +221,9 @@ class Window:
         table = fingerprints.collect(rows, tokens, MIN_SHARED_SUPPORT)
         return bool(table[tokens.index(token), -1])
 
-    @property
-    def _index(self) -> bursts.Index:
-        return self._documents, self._entries, self._words, self._postings, self._counters
+    def _gather_index(self) -> None:
+        arrays = self._documents, self._entries, self._words, self._postings
+        self._index = (*arrays, self._counters, self._scales)
 
     def _find_postings(self, token: Token) -> Integers:
         if token not in self._number_of:
@@ -247,6 +249,7 @@ class Window:
         number = len(self.tokens)
         if number == len(self._words):
             self._words = np.concatenate([self._words, np.zeros_like(self._words)])
+            self._gather_index()
         self._words[number]["key"] = crc32(spelling.encode())
         self.tokens.append(token)
         self._number_of[token] = number
@@ -296,6 +299,5 @@ _DOCUMENT_COLUMNS = (
     "evidence",
     "baseline",
     "score",
-    "scale",
 )
 _LOGS = np.log1p(np.arange(MAX_DOCUMENTS + 2), dtype=np.float32)

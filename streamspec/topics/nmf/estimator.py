@@ -49,7 +49,7 @@ class OnlineNMF(BagOfWordsEstimator[NmfState, NmfSnapshot]):
         of its distinct words, and a few for itself. By default it depends on the model's size.
     half_life : float or timedelta, optional
         After so many records, or so much event time, a record counts half. By default none decays.
-    false_alarm_rate : float, default 2e-5
+    false_alarm_rate : float, default 5e-5
         Under a half-life, the alerts per record that a stream without change may raise. A higher
         rate announces a burst sooner. With 0 there are no alerts.
     refresh_every : int, optional
