@@ -68,7 +68,7 @@ THREAD_DOCUMENTS = 1024
 """A document can repeat only one of so many before it."""
 COPY_OVERLAP, COPY_POWER = 0.9, 0.42
 """A copy shares this much of the information of both texts. n copies count as n^power."""
-QUOTE_OVERLAP, QUOTE_NATS, QUOTE_POWER = 0.6, 60.0, 0.25
+QUOTE_OVERLAP, QUOTE_NATS, QUOTE_POWER = 0.4, 60.0, 0.25
 """The same for a reply, which shares this much of the shorter text, and so many nats."""
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import log
+from math import ceil, log
 from typing import NamedTuple
 
 import numpy as np
@@ -13,21 +13,21 @@ from streamspec.topics.alerts.window import Signature, Window, topic_token
 from streamspec.topics.labels import LABEL_WORDS
 from streamspec.types import Integers, Mask, Token
 
-SIGNATURE_WORDS, WEIGHT_UNITS = 16, 16
+SIGNATURE_WORDS, WEIGHT_UNITS = 32, 64
 """A signature's weights are whole numbers, with so many units to a nat."""
 CUT_TOLERANCE = 0.8
 """The words were chosen for the documents at hand, so the best cut would miss later ones. The
 lowest cut is taken that keeps this much of the best score."""
 N_EXAMPLES = 5
-N_RESULTS, LABEL_TOLERANCE = 8, 0.9
-"""A label is tried as a search, of which so many results count. A word joins the label if it keeps
-this much of the best precision."""
+N_RESULTS, LABEL_TOLERANCE = (4, 6, 8), 0.95
+"""A label is tried as a search, and its precision is averaged over these numbers of results. A word
+joins the label if it keeps this much of the best precision."""
 END_NATS = log(1000)
 HOUR, DAY, WEEK = 3600, 86_400, 604_800
 RHYTHM_PERIODS = 2
 """A rise is a rhythm if it came at this time on so many days before, or in so many weeks."""
-MIN_SHARED_WORDS = 1 / 3
-"""Two incidents are on one subject if they have this share of their words in common."""
+COMPARED_WORDS, MIN_SHARED_WORDS = 10, 1 / 3
+"""Two incidents are on one subject if they have this share of so many top words in common."""
 
 
 @stored("incident")
@@ -36,7 +36,6 @@ class Incident:
     """A subject whose documents are coming faster than usual. Positions count records from 1."""
 
     words: tuple[Token, ...]  # the most distinctive first
-    label: tuple[Token, ...]  # some of those, which are safe to share
     topic: int | None  # if it is that topic as a whole which has risen
     signature: Signature
     usual_share: float  # of the documents before `since`, that which matched the signature
@@ -48,8 +47,14 @@ class Incident:
     examples: tuple[int, ...]
     rhythm_share: float = 0.0  # the share to expect at this time of day or week
     alerted_at: int | None = None  # None while it is too weak, unclear, or part of a rhythm
+    label: tuple[Token, ...] = ()  # those of the words that its alert showed
+    first_count: int = 0  # `observed` at the alarm
     fitted_count: int = 0  # `observed` when the signature was last fitted
     evidence_of_end: float = 0.0  # in nats, as of `last`
+    end: int = 0  # the position at which it is over, unless another document matches
+
+    def __post_init__(self) -> None:
+        self._set_end()
 
     @property
     def share(self) -> float:
@@ -61,20 +66,16 @@ class Incident:
         """The number of matching documents that would have been usual in that time."""
         return max(self.usual_share, self.rhythm_share) * (self.last - self.since + 1)
 
-    @property
-    def end(self) -> float:
-        """The position at which the incident is over, unless another document matches.
-
-        This is Page's CUSUM test of the usual share against one half way to the incident's.
-        """
-        return self.last + (END_NATS - self.evidence_of_end) / self._log_ratios()[0]
-
     def add(self, position: int, time: float) -> None:
-        """Count a matching document."""
+        """Count a matching document.
+
+        The end is Page's CUSUM test of the usual share against one half way to the incident's.
+        """
         for_miss, for_match = self._log_ratios()
         evidence = self.evidence_of_end + (position - self.last - 1) * for_miss + for_match
         self.evidence_of_end = max(evidence, 0.0)
         self.observed, self.last, self.last_time = self.observed + 1, position, time
+        self._set_end()
 
     def is_significant(self, threshold: float) -> bool:
         """Say whether the incident is clearly more than is usual, also at its time of the week."""
@@ -84,8 +85,11 @@ class Incident:
 
     def is_like(self, other: "Incident") -> bool:
         """Say whether two incidents are on one subject."""
-        n_shared = len(set(self.words) & set(other.words))
-        return n_shared >= MIN_SHARED_WORDS * min(len(self.words), len(other.words))
+        mine, theirs = (set(each.words[:COMPARED_WORDS]) for each in (self, other))
+        return len(mine & theirs) > MIN_SHARED_WORDS * min(len(mine), len(theirs))
+
+    def _set_end(self) -> None:
+        self.end = self.last + ceil((END_NATS - self.evidence_of_end) / self._log_ratios()[0])
 
     def _log_ratios(self) -> tuple[float, float]:
         """Return the evidence of the end from a document that misses, and one that matches."""
@@ -100,7 +104,6 @@ class Fit(NamedTuple):
     incident: Incident
     matches: Mask
     members: Integers
-    precision: float  # of a search for the label
 
 
 def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
@@ -115,10 +118,8 @@ def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
     matches = sums >= signature.cut
     members: Integers = first + np.flatnonzero(matches[first:])
     members = members if len(members) else group
-    label, precision = _choose_label(window, words, int(members[0]))
     incident = Incident(
         words=words,
-        label=label,
         topic=topic,
         signature=signature,
         usual_share=float((matches[:first].sum() + 0.5) / (first + 1)),
@@ -128,9 +129,34 @@ def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
         last=int(documents["position"][members[-1]]),
         last_time=window.time_of(int(members[-1])),
         examples=_choose_examples(window, members, words),
+        first_count=len(members),
         fitted_count=len(members),
     )
-    return Fit(incident, matches, members, precision)
+    return Fit(incident, matches, members)
+
+
+def choose_label(window: Window, incident: Incident) -> tuple[tuple[Token, ...], float]:
+    """Return a label of words that are safe to share, and its precision as a search."""
+    first = np.searchsorted(window.documents["position"], incident.since)
+    counts, best = np.zeros(len(window), np.intp), 0.0
+    # Row c counts the documents that have c of the label's words: the earlier, and the incident's.
+    table = np.zeros((LABEL_WORDS + 1, 2), np.intp)
+    table[0] = first, len(window) - first
+    label: list[Token] = []
+    for word in incident.words:
+        documents, trial = window.find_documents(word), table.copy()
+        periods = (documents >= first).astype(np.intp)
+        np.add.at(trial, (counts[documents], periods), -1)
+        np.add.at(trial, (counts[documents] + 1, periods), 1)
+        n_earlier, n_recent = np.vstack([[0, 0], trial[::-1].cumsum(axis=0)]).T
+        precision = np.mean(np.interp(N_RESULTS, n_earlier + n_recent, n_recent) / N_RESULTS)
+        if precision >= LABEL_TOLERANCE * best and window.is_shareable(word):
+            label.append(word)
+            counts[documents] += 1
+            table, best = trial, max(best, float(precision))
+        if len(label) == LABEL_WORDS:
+            break
+    return tuple(label), best
 
 
 def estimate_rhythm(
@@ -169,16 +195,16 @@ def estimate_rhythm(
 def _find_distinctive_words(
     window: Window, group: Integers
 ) -> tuple[tuple[Token, ...], tuple[int, ...]]:
-    """Return the words by which a group differs most from the stream, and their log lifts."""
+    """Return the words that add most to a group's divergence from the stream, and how much."""
     words, inside, rates = window.count_words(group)
     size = window.documents["weight"][group].sum(dtype=float)
     # One document is left out, so that a word of only one has no weight.
     share = np.maximum(inside - 1, 1e-9) / size
-    log_lift = np.log(share / rates)
-    best = np.argsort(-share * log_lift, kind="stable")[:SIGNATURE_WORDS]
-    best = best[WEIGHT_UNITS * log_lift[best] >= 1]
+    units = (WEIGHT_UNITS * share * np.log(share / rates)).astype(int)
+    best = np.argsort(-units, kind="stable")[:SIGNATURE_WORDS]
+    best = best[units[best] > 0]
     tokens = tuple(window.tokens[word] for word in words[best].tolist())
-    return tokens, tuple((WEIGHT_UNITS * log_lift[best]).astype(int).tolist())
+    return tokens, tuple(units[best].tolist())
 
 
 def _choose_cut(window: Window, sums: Integers, first: int) -> int:
@@ -197,31 +223,6 @@ def _choose_cut(window: Window, sums: Integers, first: int) -> int:
     scores = np.array([rise_score(recent[cut], total[cut], share) for cut in cuts])
     scores *= np.where(recent[cuts] > MIN_RISE * share * total[cuts], 1, 1e-3)
     return int(cuts[np.argmax(scores >= CUT_TOLERANCE * scores.max())])
-
-
-def _choose_label(
-    window: Window, words: tuple[Token, ...], first: int
-) -> tuple[tuple[Token, ...], float]:
-    """Return a label of words that are safe to share, and its precision as a search."""
-    label: list[Token] = []
-    counts, best = np.zeros(len(window), np.intp), 0.0
-    for word in words:
-        trial = counts + window.sum_weights([word], [1])
-        precision = _measure_precision(trial, first)
-        if precision >= LABEL_TOLERANCE * best and window.is_shareable(word):
-            label.append(word)
-            counts, best = trial, max(best, precision)
-        if len(label) == LABEL_WORDS:
-            break
-    return tuple(label), best
-
-
-def _measure_precision(counts: Integers, first: int) -> float:
-    """Return how many of the documents with the most words are from `first` on, as a share."""
-    n_found = np.bincount(counts)
-    n_recent = np.bincount(counts[first:], minlength=len(n_found))
-    found, recent = (np.append(0, each[::-1].cumsum()) for each in (n_found, n_recent))
-    return float(np.interp(N_RESULTS, found, recent) / N_RESULTS)  # ties are drawn evenly
 
 
 def _choose_examples(

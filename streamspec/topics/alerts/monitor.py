@@ -9,7 +9,13 @@ import numpy as np
 
 from streamspec.core.alerts import Alert, WordRoles
 from streamspec.storage.codec import stored
-from streamspec.topics.alerts.incidents import Fit, Incident, estimate_rhythm, fit_incident
+from streamspec.topics.alerts.incidents import (
+    Fit,
+    Incident,
+    choose_label,
+    estimate_rhythm,
+    fit_incident,
+)
 from streamspec.topics.alerts.window import MAX_ENTRIES, Alarm, SavedWindow, Window
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.types import Floats, Integers
@@ -23,8 +29,8 @@ documents."""
 MAX_OPEN_INCIDENTS, MAX_PAST_INCIDENTS = 24, 256
 REFIT_GROWTH, SILENT_REFIT_GROWTH = 1.5, 1.15
 """An incident is described again when it has grown by so much, after and before its alert."""
-MIN_PRECISION, MAX_UNCLEAR_DOCUMENTS = 0.67, 40
-"""An alert waits for a label that finds its documents this well, but only for so many of them."""
+MIN_PRECISION, MAX_UNCLEAR_DOCUMENTS = 0.8, 40
+"""An alert waits for a label that finds its documents this well, but only for so many more."""
 MIN_OVERLAP = 1 / 3
 """An alarm belongs to an open incident that has this share of its documents."""
 MAX_HALF_LIVES = 2.0
@@ -139,7 +145,8 @@ class BurstMonitor:
         if not len(group) or group[0] < len(window) / 2:  # too little of the past is left
             return
         fit = fit_incident(window, group, old.topic)
-        fit.incident.alerted_at, fit.incident.rhythm_share = old.alerted_at, old.rhythm_share
+        fit.incident.alerted_at, fit.incident.label = old.alerted_at, old.label
+        fit.incident.rhythm_share, fit.incident.first_count = old.rhythm_share, old.first_count
         self._open[i] = fit.incident
         window.explain(fit.members)
         if old.alerted_at is None:
@@ -150,9 +157,12 @@ class BurstMonitor:
         incident = fit.incident
         if self._is_dated:
             incident.rhythm_share = estimate_rhythm(self._window, fit, self._past, self._start_time)
-        is_clear = fit.precision >= MIN_PRECISION or incident.observed >= MAX_UNCLEAR_DOCUMENTS
-        if is_clear and incident.is_significant(self._threshold):
-            incident.alerted_at = position
+        if not incident.is_significant(self._threshold):
+            return
+        label, precision = choose_label(self._window, incident)
+        has_waited = incident.observed >= incident.first_count + MAX_UNCLEAR_DOCUMENTS
+        if precision >= MIN_PRECISION or has_waited:
+            incident.alerted_at, incident.label = position, label
             alerts.append(self._describe(incident, position, has_ended=False))
 
     def _close_incidents(self, position: int, alerts: list[Alert]) -> None:
@@ -168,6 +178,7 @@ class BurstMonitor:
 
     def _close(self, incident: Incident, position: int, alerts: list[Alert]) -> None:
         if incident.alerted_at is not None:
+            incident.label = choose_label(self._window, incident)[0] or incident.label
             alerts.append(self._describe(incident, position, has_ended=True))
         self._open.remove(incident)
         if self._is_dated:
@@ -193,6 +204,8 @@ class BurstMonitor:
 
     def _measure_overlap(self, fit: Fit, old: Incident) -> float:
         """Return the share of either incident's documents that the other's signature matches."""
+        if set(old.words).isdisjoint(fit.incident.words):
+            return 0.0
         members = self._find_members(old)
         if not len(members):
             return 0.0
@@ -224,7 +237,7 @@ class BurstMonitor:
         self._set_next_end()
 
     def _set_next_end(self) -> None:
-        self._next_end = math.ceil(min((incident.end for incident in self._open), default=0))
+        self._next_end = min((incident.end for incident in self._open), default=0)
 
     def _use_window(self, window: Window) -> None:
         self._window = window

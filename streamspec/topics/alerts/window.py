@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, count
+from itertools import compress, count, repeat
 from typing import NamedTuple, Self, cast
 from zlib import crc32
 
@@ -131,12 +131,11 @@ class Window:
 
     def number(self, tokens: Sequence[Token]) -> list[int]:
         """Return the number of each of some distinct words, or -1 for one that is too long."""
-        numbers = list(map(self._number_of.get, tokens))
-        if None in numbers:
-            for i, number in enumerate(numbers):
-                if number is None:
-                    numbers[i] = self._add_word(tokens[i])
-        return numbers  # type: ignore[return-value]
+        numbers = list(map(self._number_of.get, tokens, repeat(-1)))
+        if -1 in numbers:
+            self._add_words([t for t, number in zip(tokens, numbers, strict=True) if number < 0])
+            numbers = list(map(self._number_of.get, tokens, repeat(-1)))
+        return numbers
 
     def watch(self, signatures: Sequence[Signature]) -> None:
         """Have `scan` match each document with these signatures, and test only the others."""
@@ -189,7 +188,7 @@ class Window:
         """Add up, for each document, the weights of those of these words that it has."""
         sums = np.zeros(len(self), np.intp)
         for token, weight in zip(tokens, weights, strict=True):
-            sums[self._find_postings(token)] += weight
+            sums[self.find_documents(token)] += weight
         return sums
 
     def match(self, signature: Signature) -> Mask:
@@ -211,21 +210,30 @@ class Window:
 
     def is_shareable(self, token: Token) -> bool:
         """Say whether enough distinct documents have a word for it to be safe to publish."""
-        documents = self._find_postings(token)
+        documents = self.find_documents(token)
         # One document of each thread, since copies would crowd out the others.
         _, firsts = np.unique(self._documents["thread"][documents], return_index=True)
-        if len(firsts) < MIN_SHARED_SUPPORT:
-            return False
-        rows, words = self._select_rows(documents[firsts[-4 * MIN_SHARED_SUPPORT :]])
-        tokens = [self.tokens[word] for word in words.tolist()]
+        for n in (MIN_SHARED_SUPPORT, 5 * MIN_SHARED_SUPPORT):  # the fewest are usually enough
+            if len(firsts) >= MIN_SHARED_SUPPORT and self._are_distinct(
+                documents[firsts[-n:]], token
+            ):
+                return True
+        return False
+
+    def _are_distinct(self, documents: Integers, token: Token) -> bool:
+        """Say whether the documents, which have this word, are enough to make it safe."""
+        rows, words = self._select_rows(documents)
+        tokens = list(map(self.tokens.__getitem__, words.tolist()))
         table = fingerprints.collect(rows, tokens, MIN_SHARED_SUPPORT)
         return bool(table[tokens.index(token), -1])
 
     def _gather_index(self) -> None:
         arrays = self._documents, self._entries, self._words, self._postings
         self._index = (*arrays, self._counters, self._scales)
+        self._keys = self._words["key"]
 
-    def _find_postings(self, token: Token) -> Integers:
+    def find_documents(self, token: Token) -> Integers:
+        """Return the documents that have a word, oldest first."""
         if token not in self._number_of:
             return np.zeros(0, np.intp)
         word = self._words[self._number_of[token]]
@@ -242,18 +250,15 @@ class Window:
         ones, shape = np.ones(len(entries), np.float32), (len(documents), len(keys))
         return csr_array((ones, columns, starts), shape), keys & (1 << 31) - 1
 
-    def _add_word(self, token: Token) -> int:
-        spelling = repr(token)
-        if len(spelling) > MAX_WORD_LENGTH:
-            return -1
-        number = len(self.tokens)
-        if number == len(self._words):
-            self._words = np.concatenate([self._words, np.zeros_like(self._words)])
+    def _add_words(self, tokens: list[Token]) -> None:
+        tokens = [token for token in tokens if len(str(token)) <= MAX_WORD_LENGTH]
+        start, end = len(self.tokens), len(self.tokens) + len(tokens)
+        if end > len(self._words):
+            self._words = np.concatenate([self._words, np.zeros(end, bursts.WORD)])
             self._gather_index()
-        self._words[number]["key"] = crc32(spelling.encode())
-        self.tokens.append(token)
-        self._number_of[token] = number
-        return number
+        self._keys[start:end] = _hash(tokens)
+        self.tokens += tokens
+        self._number_of.update(zip(tokens, count(start)))
 
     def _count_words_before(self, end: int) -> Floats:
         """Sum the baselines of each word's oldest documents. A topic's do not outlast them."""
@@ -285,8 +290,8 @@ class Window:
         return saved, words["key"][is_used]
 
 
-def _hash(tokens: Iterable[Token]) -> Array:
-    return np.fromiter(map(crc32, map(str.encode, map(repr, tokens))), np.uint32)
+def _hash(tokens: Iterable[Token]) -> list[int]:
+    return list(map(crc32, map(str.encode, map(repr, tokens))))
 
 
 _WORD_COLUMNS = ("older", "topic", "vote", "is_background")
