@@ -127,7 +127,8 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
         # The batch enters the history last, because the new model describes it best.
         engine = engine._record(batch)
         tracker = engine.state.tracker
-        log = engine.log.review(tracker, engine._labeller(), batch.position)
+        finds_surges = bool(self.algorithm.false_alarm_rate) and not self.algorithm.monitors_shares
+        log = engine.log.review(tracker, engine._labeller(), batch.position, finds_surges)
         outcome = Refresh(is_adopted, reason, residuals, perf_counter() - started)
         outcome.events = log.since(self.log.n_events_at_review)
         return replace(engine, log=log), outcome

@@ -265,10 +265,12 @@ class TopicSnapshot(Snapshot):
         def redact(label: str) -> str:
             return " ".join(word for word in label.split(" ") if word not in hidden)
 
+        # An alert's label has passed the same test, on documents that are newer than the topics.
+        events = (e if e.since else replace(e, label=redact(e.label)) for e in self.events)
         return replace(
             self,
             history=replace(self.history, labels=tuple(map(redact, self.history.labels))),
-            events=tuple(replace(event, label=redact(event.label)) for event in self.events),
+            events=tuple(events),
             words=tuple(compress(self.words, kept.tolist())),
             topic_word=topic_word / topic_word.sum(axis=1, keepdims=True),
             background=self.background[kept],
