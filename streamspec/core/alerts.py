@@ -48,6 +48,9 @@ class Monitor(Protocol[BufferT_contra]):
     def set_topics(self, roles: WordRoles) -> None:
         """Follow the shares of a new model's components."""
 
+    def finish(self, n_seen: int) -> list[Alert]:
+        """End every open incident."""
+
     def to_saved(self) -> Any:
         """Return a `@stored` copy of all that has been learnt."""
 
@@ -69,7 +72,7 @@ def log_alert(
         since=alert.since,
         since_time=alert.since_time,
         observed=alert.observed,
-        expected=round(alert.expected, 1),
+        expected=round(alert.expected, 2),
         examples=alert.examples,
     )
     if alert.has_ended:
@@ -85,7 +88,12 @@ def link_incidents(log: EventLog, earlier: EventLog) -> EventLog:
     """
     events = list(log.events)
     for i, event in enumerate(log.events):
-        if event.number <= earlier.n_events or event.kind not in ("born", "split", "returned"):
+        if event.number <= earlier.n_events or event.kind not in (
+            "born",
+            "split",
+            "returned",
+            "shifted",
+        ):
             continue
         oldest = 2 * earlier.n_seen_at_review - event.n_seen
         words: dict[int | None, set[str]] = {}

@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
-from streamspec.core.alerts import Monitor
+from streamspec.core.alerts import Alert, Monitor
 from streamspec.core.algorithm import Algorithm, BufferT, SnapshotT, StateT
 from streamspec.core.clock import Clock
 from streamspec.core.engine import Batch, Engine, Refresh
@@ -265,6 +265,9 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         self.lineages = progress.lineages
         self.monitor = self._start_monitor(sections.get("monitor"))
         self.has_new_model = progress.has_new_model or not sections.get("monitor")
+        if sections.get("monitor") and not self.monitor:  # alerts have been turned off
+            stopped = engine.algorithm.new_monitor(self.clock.half_life or 0, sections["monitor"])
+            self._log_alerts(stopped.finish(self.n_seen) if stopped else [])
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the lock and any thread, which no copy can share."""
@@ -293,9 +296,13 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         return None
 
     def _observe(self, monitor: Monitor[BufferT], n: int) -> None:
-        """Show the latest n records to the monitor, and log its alerts in a step of their own."""
+        """Show the latest n records to the monitor."""
         times = np.array(self.clock.buffered_times[-n:])
-        if alerts := monitor.observe(self.buffer, times, self.n_seen):
+        self._log_alerts(monitor.observe(self.buffer, times, self.n_seen))
+
+    def _log_alerts(self, alerts: list[Alert]) -> None:
+        """Log alerts in a step of their own, so that a thread numbers them as this one would."""
+        if alerts:
             position = StreamPosition(self.n_seen, None, np.zeros(0))
             self.runner = self.runner.flush(Batch(None, 1.0, np.zeros(0), position, tuple(alerts)))
 

@@ -235,9 +235,9 @@ def _weigh_repeat(index: Index, workspace: Workspace, d: int, n_found: int) -> N
         return
     mine = theirs = shared = 0.0
     for j in range(document.start + 1, documents[d + 1].start):
-        mine += logs[d + 1] - logs[words[entries[j]].size]
+        mine += _information(words[entries[j]].baseline, d, logs)
     for j in range(documents[source].start + 1, documents[source + 1].start):
-        nats = logs[d + 1] - logs[words[entries[j]].size]
+        nats = _information(words[entries[j]].baseline, d, logs)
         theirs += nats
         shared += nats * (words[entries[j]].mark == d + 1)
     if shared >= COPY_OVERLAP * max(mine, theirs):
@@ -250,6 +250,12 @@ def _weigh_repeat(index: Index, workspace: Workspace, d: int, n_found: int) -> N
     for other in range(max(d - THREAD_DOCUMENTS, 0), d):
         n += documents[other].thread == document.thread
     document.weight = (n + 1) ** power - n**power
+
+
+@kernel
+def _information(baseline: float, d: int, logs: Array) -> float:
+    """Return the nats of a word. A thread counts too little to make its own words common."""
+    return float(logs[d + 1] - logs[min(int(baseline), d)])
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.kernels.bursts import MIN_RISE, rise_score
+from streamspec.kernels.bursts import MAX_GROUP_SIZE, MIN_RISE, MIN_SPAN, rise_score
 from streamspec.storage.codec import stored
 from streamspec.topics.alerts.window import Signature, Window, topic_token
 from streamspec.topics.labels import LABEL_WORDS
@@ -22,6 +22,8 @@ N_EXAMPLES = 5
 N_RESULTS, LABEL_TOLERANCE = (4, 6, 8), 0.95
 """A label is tried as a search, and its precision is averaged over these numbers of results. A word
 joins the label if it keeps this much of the best precision."""
+SEARCHED_SPANS = 12
+"""The search covers so many times the incident's own length."""
 END_NATS = log(1000)
 HOUR, DAY, WEEK = 3600, 86_400, 604_800
 RHYTHM_PERIODS = 2
@@ -51,10 +53,13 @@ class Incident:
     first_count: int = 0  # `observed` at the alarm
     fitted_count: int = 0  # `observed` when the signature was last fitted
     evidence_of_end: float = 0.0  # in nats, as of `last`
+    peak_time: float = 0.0  # of the latest document that left no such evidence
     end: int = 0  # the position at which it is over, unless another document matches
 
     def __post_init__(self) -> None:
-        self._set_end()
+        if not self.end:
+            self.peak_time = self.last_time
+            self._set_end()
 
     @property
     def share(self) -> float:
@@ -75,6 +80,7 @@ class Incident:
         evidence = self.evidence_of_end + (position - self.last - 1) * for_miss + for_match
         self.evidence_of_end = max(evidence, 0.0)
         self.observed, self.last, self.last_time = self.observed + 1, position, time
+        self.peak_time = self.peak_time if evidence > 0 else time
         self._set_end()
 
     def is_significant(self, threshold: float) -> bool:
@@ -116,8 +122,10 @@ def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
     sums = window.sum_weights(tokens, weights)
     signature = Signature(tokens, weights, _choose_cut(window, sums, first))
     matches = sums >= signature.cut
-    members: Integers = first + np.flatnonzero(matches[first:])
-    members = members if len(members) else group
+    members = (
+        _extend_back(window, np.flatnonzero(matches), first) if matches[first:].any() else group
+    )
+    first = int(members[0])
     incident = Incident(
         words=words,
         topic=topic,
@@ -137,14 +145,16 @@ def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
 
 def choose_label(window: Window, incident: Incident) -> tuple[tuple[Token, ...], float]:
     """Return a label of words that are safe to share, and its precision as a search."""
-    first = np.searchsorted(window.documents["position"], incident.since)
+    first = int(np.searchsorted(window.documents["position"], incident.since))
+    oldest = max(len(window) - SEARCHED_SPANS * max(len(window) - first, MIN_SPAN), 0)
     counts, best = np.zeros(len(window), np.intp), 0.0
     # Row c counts the documents that have c of the label's words: the earlier, and the incident's.
     table = np.zeros((LABEL_WORDS + 1, 2), np.intp)
-    table[0] = first, len(window) - first
+    table[0] = first - oldest, len(window) - first
     label: list[Token] = []
     for word in incident.words:
         documents, trial = window.find_documents(word), table.copy()
+        documents = documents[documents >= oldest]
         periods = (documents >= first).astype(np.intp)
         np.add.at(trial, (counts[documents], periods), -1)
         np.add.at(trial, (counts[documents] + 1, periods), 1)
@@ -179,7 +189,8 @@ def estimate_rhythm(
         for margin in (0, HOUR):  # a rhythm is not punctual, and clocks change for the summer
             is_then = (times >= start - lag - margin) & (times <= end - lag + margin)
             if is_then.any():
-                shares.append(float(matches[is_then].mean()))
+                n = matches[is_then].sum()  # which may be low by a standard error
+                shares.append(min(float(n + np.sqrt(max(n - 1, 0))) / is_then.sum(), 1.0))
         if not shares and stream_start < start - lag < window.time_of(0):
             return 0.0
         return max(shares, default=None)
@@ -223,6 +234,17 @@ def _choose_cut(window: Window, sums: Integers, first: int) -> int:
     scores = np.array([rise_score(recent[cut], total[cut], share) for cut in cuts])
     scores *= np.where(recent[cuts] > MIN_RISE * share * total[cuts], 1, 1e-3)
     return int(cuts[np.argmax(scores >= CUT_TOLERANCE * scores.max())])
+
+
+def _extend_back(window: Window, matching: Integers, first: int) -> Integers:
+    """Return the matching documents from the likeliest start, which is no later than `first`."""
+    weights = window.documents["weight"][matching].astype(np.float64)
+    recent, shares = weights[::-1].cumsum()[::-1], 1 - matching / len(window)
+    latest = int(np.searchsorted(matching, first))
+    is_free = window.documents["evidence"][matching[:latest]] > 0  # of any earlier incident
+    earliest = max(latest - MAX_GROUP_SIZE, *(np.flatnonzero(~is_free) + 1), 0)
+    scores = [rise_score(recent[i], recent[0], shares[i]) for i in range(latest, earliest - 1, -1)]
+    return matching[latest - int(np.argmax(scores)) :]
 
 
 def _choose_examples(

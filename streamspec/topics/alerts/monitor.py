@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamspec.core.alerts import Alert, WordRoles
+from streamspec.kernels.bursts import MIN_SPAN
 from streamspec.storage.codec import stored
 from streamspec.topics.alerts.incidents import (
     Fit,
@@ -33,6 +34,8 @@ MIN_PRECISION, MAX_UNCLEAR_DOCUMENTS = 0.8, 40
 """An alert waits for a label that finds its documents this well, but only for so many more."""
 MIN_OVERLAP = 1 / 3
 """An alarm belongs to an open incident that has this share of its documents."""
+MIN_QUIET_HALF_LIVES = 1 / 32
+"""Real stories come in waves, so a shorter lull is not the end."""
 MAX_HALF_LIVES = 2.0
 """An incident that lasts so long has become usual."""
 
@@ -47,7 +50,7 @@ class SavedMonitor:
     past: tuple[Incident, ...] = ()
     excess: float = 0.0  # of the scores over those of independent documents
     n_observed: int = 0
-    start_time: float = 0.0
+    start_time: float = 0.0  # from which on incidents could be found
 
 
 class BurstMonitor:
@@ -97,6 +100,13 @@ class BurstMonitor:
             starts, times, position = starts[n:], times[n:], position + n
             self._n_observed += n
             self._follow_up(position, alerts)
+        return alerts
+
+    def finish(self, n_seen: int) -> list[Alert]:
+        """End every open incident."""
+        alerts: list[Alert] = []
+        for incident in list(self._open):
+            self._close(incident, n_seen, alerts)
         return alerts
 
     def _follow_up(self, position: int, alerts: list[Alert]) -> None:
@@ -161,7 +171,7 @@ class BurstMonitor:
             return
         label, precision = choose_label(self._window, incident)
         has_waited = incident.observed >= incident.first_count + MAX_UNCLEAR_DOCUMENTS
-        if precision >= MIN_PRECISION or has_waited:
+        if precision >= MIN_PRECISION or has_waited or incident.topic is not None:
             incident.alerted_at, incident.label = position, label
             alerts.append(self._describe(incident, position, has_ended=False))
 
@@ -173,7 +183,11 @@ class BurstMonitor:
                 self._window.scale_baseline(self._find_members(incident), len(self._window) / span)
                 self._close(incident, position, alerts)
             elif position >= incident.end:
-                self._close(incident, position, alerts)
+                quiet = abs(self._window.time_of(len(self._window) - 1) - incident.peak_time)
+                if incident.alerted_at and quiet < MIN_QUIET_HALF_LIVES * self._half_life:
+                    incident.end = position + MIN_SPAN
+                else:
+                    self._close(incident, position, alerts)
         self._set_next_end()
 
     def _close(self, incident: Incident, position: int, alerts: list[Alert]) -> None:
@@ -222,7 +236,7 @@ class BurstMonitor:
         """
         documents = self._window.documents
         if self._n_observed == CALIBRATION_INTERVAL:
-            self._start_time = self._window.time_of(0)
+            self._start_time = self._window.time_of(len(documents) - 1)
         scores = documents["score"][(documents["score"] >= 0) & (documents["evidence"] > 0)]
         if len(scores) >= MIN_CALIBRATION_SCORES:
             quantile = float(np.quantile(scores, CALIBRATION_QUANTILE))
