@@ -19,7 +19,7 @@ Kind: TypeAlias = Literal[
 Labeller: TypeAlias = Callable[[], Labels]
 """Labels are costly, so they are computed only when there is an event to describe."""
 
-DEFAULT_FALSE_ALARM_RATE = 2e-5
+DEFAULT_FALSE_ALARM_RATE = 5e-5
 MAX_EVENTS = 500
 SHIFTED_BELOW, RETURNED_ABOVE = 0.8, 0.9
 """Similarity to its origin at which a component has shifted, and at which it may do so again."""
@@ -110,7 +110,8 @@ class Event:
             parts.append(f"{self.observed:,} against {self.expected:,.1f} expected since {since}")
             if topic and self.kind != "surged":
                 parts.append(f"nearest to id {self.id}")
-            parts.append(f"such as records {', '.join(map(str, self.examples))}")
+            if self.examples:
+                parts.append(f"such as records {', '.join(map(str, self.examples))}")
         elif self.incident is not None:
             parts.append(f"from incident {self.incident}")
         return "; ".join(parts)
