@@ -18,6 +18,7 @@ SCRIPTS = [
     "rankings.py",
     "experts.py",
     "change.py",
+    "alerts.py",
     "spark_shards.py",
     "ablation/topics.py",
     "ablation/preferences.py",
