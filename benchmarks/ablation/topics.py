@@ -10,11 +10,11 @@ from unittest.mock import patch
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
-from sklearn.metrics import adjusted_mutual_info_score
+from sklearn.metrics import adjusted_mutual_info_score, confusion_matrix
 from threadpoolctl import threadpool_limits
 
 import streamspec
-from streamspec.topics import anchor, bag_of_words, replacement
+from streamspec.topics import anchor, factors, refine, unsampled
 
 sys.path.append(str(Path(__file__).parents[1]))
 
@@ -23,18 +23,13 @@ from harness import parse_data_folder, read_documents
 from results import write_table
 
 SEEDS = range(3)
-HALF_LIFE = 600
+SMALL_SAMPLE = 300_000
 
 
 def split_at_random(rows: np.ndarray, totals: np.ndarray, *_: Any) -> tuple[np.ndarray, dict]:
     """Split each word's count among the topics at random, in place of by anchors."""
     rng = np.random.default_rng(int(totals.sum()))
     return rng.dirichlet(np.ones(rows.shape[1]), len(totals)) * totals[:, None], {}
-
-
-def solve_all_topics(algorithm: Any, state: Any, *arguments: Any) -> Any:
-    """Propose a whole new set of topics, as a model without a half-life does."""
-    return algorithm.build_proposal(state, algorithm._fit(state, *arguments))
 
 
 VARIANTS = {  # a patch, and the settings of the model
@@ -44,18 +39,14 @@ VARIANTS = {  # a patch, and the settings of the model
         {},
     ),
     "`polish=False`": (nullcontext(), {"polish": False}),
-    "No k-means on small samples": (
-        patch.object(bag_of_words, "count_clusterings", return_value=0),
+    "No k-means on small samples": (patch.object(refine, "count_clusterings", return_value=0), {}),
+    "Anchors in place of rotated factors": (patch.object(refine, "MAX_FACTORS", 0), {}),
+    "No spare factors": (patch.object(factors, "SPARE_SHARE", 0), {}),
+    "No correction by the moments": (
+        patch.object(unsampled, "correct_by_moments", lambda fitted, corpus: fitted),
         {},
     ),
-    "No replacement of single topics": (
-        patch.object(bag_of_words.BagOfWordsAlgorithm, "_replace_single_topics", solve_all_topics),
-        {},
-    ),
-    "No matching by top words": (
-        patch.object(replacement, "top_word_similarity", return_value=0.0),
-        {},
-    ),
+    "No carried counts": (patch.object(unsampled, "CARRIED_WEIGHTS", ()), {}),
 }
 
 
@@ -95,16 +86,27 @@ def score_planted(build: Any, seed: int, k: int = 20, n_words: int = 2000) -> fl
     return (errors.sum() + 2 * (k - len(errors))) / k
 
 
-def count_false_births(build: Any, corpus: Corpus) -> int:
-    """Count the births after three half-lives, in a shuffled stream in which nothing changes."""
-    model = build(10, half_life=HALF_LIFE)
-    model.learn_many(corpus.train[: 8 * HALF_LIFE], words=corpus.words)
-    return sum(event.kind == "born" and event.n_seen > 3 * HALF_LIFE for event in model.events)
+def score_small_sample(build: Any, corpus: Corpus) -> float:
+    model = build(20, sample_size=SMALL_SAMPLE)
+    return corpus.perplexity(learn_topics(model, corpus.sort_by_label(), corpus.words))
+
+
+def score_stability(build: Any, corpus: Corpus, seed: int, k: int = 10) -> float:
+    """Return the share of documents that keep their topic under another seed and window."""
+    step, assignments = corpus.train.shape[0] // 25, []
+    for i, window in enumerate((corpus.train[:-step], corpus.train[step:])):
+        model = build(k, seed=2 * seed + i)
+        learn_topics(model, window, corpus.words)
+        mixes = model.transform_many(corpus.held_out, words=corpus.words)
+        assignments.append(np.asarray(mixes).argmax(axis=1))
+    table = confusion_matrix(*assignments)
+    return table[linear_sum_assignment(-table)].sum() / table.sum()
 
 
 def main() -> None:
     folder, rows = parse_data_folder(__doc__), []
     corpus = Corpus.from_records(read_documents(folder, "20newsgroups"))
+    news = Corpus.from_records(read_documents(folder, "agnews_test"))
     queries = read_documents(folder, "banking77")
     for name, (patched, settings) in VARIANTS.items():
         scores = []
@@ -112,11 +114,22 @@ def main() -> None:
             build = partial(streamspec.AnchorTopics, seed=seed, **settings)
             with patched:
                 small, planted = score_small_file(build, queries, seed), score_planted(build, seed)
-                births = count_false_births(build, corpus)
-                scores.append([*score_corpus(build, corpus), small, planted, births])
-        means = zip(np.mean(scores, axis=0), (0, 3, 2, 2, 1), strict=True)
+                outgrown, kept = (
+                    score_small_sample(build, corpus),
+                    score_stability(build, news, seed),
+                )
+                scores.append([*score_corpus(build, corpus), outgrown, kept, small, planted])
+        means = zip(np.mean(scores, axis=0), (0, 3, 0, 2, 2, 2), strict=True)
         rows.append([name, *(f"{mean:.{digits}f}" for mean, digits in means)])
-    header = ["Variant", "Perplexity", "NPMI", "Small file", "Planted error", "False births"]
+    header = [
+        "Variant",
+        "Perplexity",
+        "NPMI",
+        "Small sample",
+        "Kept",
+        "Small file",
+        "Planted error",
+    ]
     write_table("ablation-topics", header, rows)
 
 
