@@ -50,6 +50,7 @@ class SketchConfig(NamedTuple):
     filter_words: bool = False
     is_text: bool = False  # whether a tokenizer says so
     has_third_moment: bool = False
+    min_moment_batch: int = 0  # fewer documents wait for more, or for a solve
     boundaries: str = "auto"  # of runs, for tokens in order
 
     @property
@@ -284,6 +285,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
     documents: float = 0.0
     estimated_rank: RankEstimate | None = None
     repeats: PassageSketch = field(default_factory=PassageSketch)
+    backlog: Reservoir = field(default_factory=Reservoir)  # documents that the moments lack
 
     @property
     def totals(self) -> Floats:
@@ -309,35 +311,30 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         counts = Reindexing.drop_in_place(~new.background.mask).columns(counts)
 
         lengths = row_sums(counts)
-        moment_weights = weights * length_weights(lengths, MAX_LENGTH_IN_MOMENTS)
         weights = weights * length_weights(lengths) * (lengths > 0)
         minibatch, validation_weights = self._split(counts, weights, rng)
-        pairs = new.pairs.update(counts, moment_weights, config.rank, rng)
-        if config.has_third_moment:
-            frame = pairs.frame(third_moment_rank(config.k))
-            if isinstance(new.triples, RateMoments):  # which models the lengths, so none is capped
-                new = new._set_triples(new.triples.update(counts, all_weights, *frame, rng))
-            else:
-                batch = ThirdMoment.of(counts, moment_weights, *frame)
-                new = new._set_triples(new.triples.rotate(*frame).merge(batch))
+        rows = vstack([new.backlog.rows, counts], format="csr")
+        new = replace(new, backlog=Reservoir(rows, np.append(new.backlog.weights, all_weights)))
+        if rows.shape[0] >= config.min_moment_batch:
+            new = new._update_moments(config, rng)
         if config.sample_entries:
             validation = Reservoir.of(counts, validation_weights, rng)
             new = new._merge_samples(minibatch, validation, config)
         documents = self.documents + float(weights.sum())
-        return replace(new, pairs=pairs, documents=documents), erasure.then(union.mine), minibatch
+        return replace(new, documents=documents), erasure.then(union.mine), minibatch
 
     def decay(self, factor: float) -> Self:
         """Multiply every weight by a factor."""
         if factor == 1:
             return self
-        return super().decay(factor)._set_triples(self.triples.decay(factor))
+        new = replace(super().decay(factor), backlog=self.backlog.decay(factor))
+        return new._set_triples(self.triples.decay(factor))
 
     def update_rank(self, config: SketchConfig, rng: np.random.Generator) -> Self:
-        """Estimate the rank."""
-        rank = estimate_rank(
-            self.pairs, self.sample, self.vocabulary, self.documents, config.rank, rng
-        )
-        return replace(self, estimated_rank=rank)
+        """Add the backlog to the moments, and estimate the rank."""
+        new = self._update_moments(config, rng)
+        rank = estimate_rank(new.pairs, new.sample, new.vocabulary, new.documents, config.rank, rng)
+        return replace(new, estimated_rank=rank)
 
     def hold_out(self, rng: np.random.Generator) -> Self | None:
         """Split a subsample, and sketch its training part alone.
@@ -360,7 +357,10 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
 
     def _add(self, other: Self, config: SketchConfig) -> Self:
         background = self.background.merge(other.background)
-        mine, theirs = self._set_background(background), other._set_background(background)
+        mine, theirs = (
+            each._set_background(background)._update_moments(config, np.random.default_rng(0))
+            for each in (self, other)
+        )
         merged = mine._add_common_fields(theirs, config)
         if not config.has_third_moment:
             return merged
@@ -368,11 +368,29 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         added: Any = theirs.triples.rotate(*frame)  # of the same class as this sketch's
         return merged._set_triples(mine.triples.rotate(*frame).merge(added))
 
+    def _update_moments(self, config: SketchConfig, rng: np.random.Generator) -> Self:
+        """Add the backlog. This works on every word and direction, however few the documents."""
+        counts, all_weights = self.backlog.rows, self.backlog.weights
+        if not len(all_weights):
+            return self
+        lengths = row_sums(counts)
+        weights = all_weights * (lengths > 1) * length_weights(lengths, MAX_LENGTH_IN_MOMENTS)
+        pairs = self.pairs.update(counts, weights, config.rank, rng)
+        new = replace(self, pairs=pairs, backlog=Reservoir())
+        if not config.has_third_moment:
+            return new
+        frame = pairs.frame(third_moment_rank(config.k))
+        if isinstance(new.triples, RateMoments):  # which models the lengths, so none is capped
+            return new._set_triples(new.triples.update(counts, all_weights, *frame, rng))
+        batch = ThirdMoment.of(counts, weights, *frame)
+        return new._set_triples(new.triples.rotate(*frame).merge(batch))
+
     def _set_triples(self, triples: ThirdMoment | RateMoments) -> Self:
         return replace(self, triples=cast(TriplesT, triples))  # no step changes their class
 
     def _move_words(self, reindexing: Reindexing) -> Self:
-        return super()._move_words(reindexing)._set_triples(self.triples.reindex(reindexing))
+        new = replace(super()._move_words(reindexing), backlog=self.backlog.reindex(reindexing))
+        return new._set_triples(self.triples.reindex(reindexing))
 
     def _update_background(self, counts: Sparse, weights: Floats, filter_words: bool) -> Self:
         weights = weights * length_weights(row_sums(counts))
