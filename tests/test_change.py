@@ -15,8 +15,10 @@ import streamspec
 from streamspec.core import history as spans
 from streamspec.core.events import find_surges
 from streamspec.core.history import History, Mixtures
-from streamspec.core.tracking import trend
+from streamspec.core.tracking import MAX_RETIRED, ComponentTracker, match_signatures, trend
 from streamspec.pipeline.worker import running_steps_with
+from streamspec.sketches.reservoir import Reservoir
+from streamspec.topics.replacement import find_rising_words
 
 BEFORE, AFTER = [1, 1, 1, 1e-9], [1, 1, 1e-9, 1]
 thorough = pytest.mark.thorough
@@ -102,23 +104,92 @@ def test_a_new_regime_takes_the_place_of_one_that_has_ended(seed, gated):
 def test_with_more_themes_than_topics_just_the_new_one_is_let_in(name):
     """Any eight of the twelve would do, so each fresh solve picks others."""
     world, model = World(13, own=12), getattr(streamspec, name)(8, half_life=1000)
-    feed(model, world.documents(9000, [1] * 12 + [1e-9], 0.2))
+    model.learn_many(world.matrix(4500, [1] * 12 + [1e-9], 0.2), words=world.words)
     old = set(model.snapshot().ids)
-    assert not news(model, 4096)
-    feed(model, world.documents(3000, [1] * 12 + [3], 0.2))
+    assert not news(model, 1500)
+    model.learn_many(world.matrix(1500, [1] * 12 + [3], 0.2), words=world.words)
     new = model.predict_one(dict.fromkeys(world.words[144:156], 1))
     assert set(model.snapshot().ids) - old == {new}
 
 
-def test_a_surge_is_reported_once_and_a_slow_change_of_words_as_a_shift():
-    world, model = World(6), streamspec.AnchorTopics(6, half_life=1000)
-    ids = world.ids(feed(model, world.documents(5096)))
-    feed(model, world.documents(3000, [6, 1, 1, 1, 1, 1]))
-    assert news(model, 4096) == [("surged", ids[0])]
-    start, world.words[20:30] = model.n_seen, [f"new{i}" for i in range(10)]
-    feed(model, world.documents(5000, [6, 1, 1, 1, 1, 1]))
-    assert news(model, start) == [("shifted", ids[1])]
+def test_a_change_of_share_is_no_shift_but_a_change_of_words_is():
+    world, model = World(6), streamspec.AnchorTopics(6, half_life=1000, false_alarm_rate=0)
+    model.learn_many(world.matrix(1500), words=world.words)
+    ids = world.ids(model)
+    model.learn_many(world.matrix(1500, [6, 1, 1, 1, 1, 1]), words=world.words)
+    assert not news(model, 1500)
+    world.words[20:30] = [f"new{i}" for i in range(10)]
+    model.learn_many(world.matrix(3000, [6, 1, 1, 1, 1, 1]), words=world.words)
+    assert news(model, 1500) == [("shifted", ids[1])]
     assert world.ids(model) == ids
+
+
+def test_a_theme_that_comes_back_returns_under_its_old_id(kind):
+    world, model = World(4), kind(3, half_life=300, false_alarm_rate=0)
+    old = world.ids(feed(model, world.documents(900, BEFORE)))
+    assert old[2] not in feed(model, world.documents(1500, AFTER)).snapshot().ids
+    assert world.ids(feed(model, world.documents(1500, BEFORE)))[:3] == old[:3]
+    assert ("returned", old[2]) in news(model, 2400)
+
+
+def test_without_a_half_life_a_topic_that_splits_says_so(world):
+    pooled = np.vstack([world.topics[:2], world.topics[2:].mean(axis=0)])
+    world.k, parts, world.topics = 3, world.topics, pooled
+    model = fit(streamspec.AnchorTopics(4), world.documents(300, concentration=0))
+    whole, start = world.ids(model)[2], model.n_seen
+    world.k, world.topics = 4, parts
+    ids = world.ids(fit(model, world.documents(700, concentration=0)))
+    (split,) = (event for event in model.events if event.n_seen > start)
+    assert (split.kind, split.related) == ("split", whole)
+    assert {split.id, whole} == set(ids[2:])
+
+
+def test_the_tracker_relates_ids_and_remembers_a_bounded_number():
+    axes = np.eye(MAX_RETIRED + 10)
+
+    def step(tracker, *groups):
+        signatures = np.transpose([axes[g].sum(axis=0) / np.sqrt(len(g)) for g in groups])
+        old = tracker.origins.reshape(len(axes), -1)[:, : len(tracker.ids)]
+        return tracker.assign_ids(signatures, match_signatures(old, signatures), None)
+
+    tracker = step(step(ComponentTracker(), [0], [1, 2]), [0], [1], [2])
+    assert (tracker.ids, dict(tracker.relations)) == ((0, 1, 2), {2: 1})
+    tracker = step(tracker, [1, 2])
+    assert (tracker.ids, tracker.retired, dict(tracker.relations)) == ((1,), (0, 2), {2: 1})
+    tracker = step(tracker, [0], [1, 2])
+    assert (tracker.ids, dict(tracker.relations)[0]) == ((0, 1), 0)
+    for axis in range(3, len(axes)):
+        tracker = step(tracker, [axis])
+    assert tracker.origins.shape[1] - 1 == len(tracker.retired) == MAX_RETIRED
+    assert not tracker.relations
+    assert step(tracker, [0]).ids == (tracker.next_id,)
+
+
+def test_a_topic_is_announced_once_it_has_a_label():
+    world = World(8, own=12, common=0)
+    model = feed(streamspec.AnchorTopics(8), world.documents(70, concentration=0, length=3))
+    assert len(model.events) < len(model.snapshot().ids)
+    fit(model, world.documents(900, concentration=0, length=3))
+    assert all(event.label for event in model.events)
+    assert {event.id for event in model.events} >= set(model.snapshot().ids)
+
+
+def test_new_words_reach_their_topic_between_refreshes(world):
+    model = streamspec.AnchorTopics(4, half_life=2000, false_alarm_rate=0)
+    model.learn_many(world.matrix(2100), words=world.words)
+    first, world.words[0] = world.ids(model)[0], "new"
+    model.learn_many(world.matrix(80), words=world.words)
+    assert model.n_unsolved > 80
+    assert model.predict_one({"new": 3}) == first
+
+
+def test_a_word_rises_only_if_the_stream_did_not_use_it_before(world):
+    rows = world.matrix(2000).tolil()
+    totals = rows.sum(axis=0)
+    rows[:1750, :2] = 0  # as if the second had been background until then
+    totals[0] = rows[:, [0]].sum()
+    window, sample = (Reservoir(rows[n:].tocsr(), np.ones(2000 - n)) for n in (1750, 0))
+    assert np.flatnonzero(find_rising_words(window, sample, totals)).tolist() == [0]
 
 
 def test_a_refresh_returns_the_events_since_the_one_before(world):

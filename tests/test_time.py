@@ -71,7 +71,7 @@ def test_a_quiet_topic_keeps_its_words_and_id_until_its_place_is_needed(kind, po
 def test_a_topic_that_drifts_far_in_small_steps_keeps_its_id_and_says_so(kind):
     world = World(4)
     start, end = world.topics[2].copy(), world.topics[3].copy()
-    model = fit(kind(3, half_life=400), world.documents(1200, [1, 1, 1, 0]))
+    model = fit(kind(3, half_life=400, false_alarm_rate=0), world.documents(1200, [1, 1, 1, 0]))
     ids = world.ids(model)
     for step in np.linspace(0, 1, 30):
         world.topics[2] = (1 - step) * start + step * end

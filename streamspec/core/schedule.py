@@ -12,7 +12,7 @@ MIN_REFRESH_INTERVAL = 16
 FLUSH_HALF_LIVES = 0.25
 MIN_TIMED_RECORDS = 32
 """The passing of time causes no flush or refresh until so many records have come."""
-PROMPT_FLUSH_HALF_LIVES, MIN_PROMPT_RECORDS = 1 / 16, 64
+PROMPT_FLUSH_HALF_LIVES, MIN_PROMPT_RECORDS = 1 / 32, 64
 """For a model whose online step follows a change, and so is worth taking often."""
 
 

@@ -83,6 +83,7 @@ class TopicState(BaseTopicState[SketchT, Topics]):
 
     topics: Topics = field(default_factory=Topics)
     prior_parameter: float | None = None  # learnt by `TensorTopics`
+    turnover: float = 0.0  # how far online steps have moved topics since new subjects were sought
 
 
 StateT = TypeVar("StateT", bound=BaseTopicState[WordSketch, TopicParameters])
@@ -184,15 +185,16 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         new = replace(new, topics=self.online_step(new, minibatch))
         if not self.half_life:
             return new
-        new = self.follow_stream(new, rng)
-        # An online step never counts as maturing, or every burst of records would hide a drift.
-        before, after = topics.as_distributions(), new.topics.as_distributions()
-        tracker = continue_ids(new.tracker, before, after, new.tracker.evidence)
-        return replace(new, tracker=tracker.follow_evidence(corpus.documents, decay))
+        new = self.follow_stream(new, topics.as_distributions(), rng)
+        return replace(new, tracker=new.tracker.follow_evidence(corpus.documents, decay))
 
-    def follow_stream(self, state: StateT, rng: np.random.Generator) -> StateT:
-        """Under a half-life, after an online step, give new subjects topics of their own."""
-        return state
+    def follow_stream(self, state: StateT, before: Topics, rng: np.random.Generator) -> StateT:
+        """Under a half-life, bring the ids up to date after an online step from `before`.
+
+        That never counts as maturing, or every burst of records would hide a drift.
+        """
+        tracker, topics = state.tracker, state.topics.as_distributions()
+        return replace(state, tracker=continue_ids(tracker, before, topics, tracker.evidence))
 
     def merge(self, state: StateT, other: StateT, rng: np.random.Generator) -> StateT:
         """Return the first state's topics with the sketches of both."""

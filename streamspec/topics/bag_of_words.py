@@ -11,10 +11,11 @@ import numpy as np
 
 from streamspec.core.algorithm import Context, Proposal
 from streamspec.core.history import Mixtures
-from streamspec.core.schedule import FIRST_REFRESHES_OF_LARGE_MODELS, Schedule
+from streamspec.core.schedule import FIRST_REFRESHES, FIRST_REFRESHES_OF_LARGE_MODELS, Schedule
 from streamspec.core.tracking import Labels
 from streamspec.errors import Unsolvable
 from streamspec.sketches.reservoir import Reservoir
+from streamspec.solvers import em
 from streamspec.solvers.device import Device
 from streamspec.solvers.solution import Solution
 from streamspec.topics.algorithm import (
@@ -48,6 +49,9 @@ from streamspec.types import Floats, Integers
 
 MAX_SMALL_MODEL_TOPICS = 10
 WARM_START_SMOOTHING = 0.02
+"""In place of `START_SMOOTHING`, for a start that EM has fitted before."""
+MAX_TURNOVER = 0.1
+"""New subjects are sought whenever online steps may have replaced this share of some topic."""
 
 BagStateT = TypeVar("BagStateT", bound=TopicState[DocumentSketch[Any]])
 
@@ -101,7 +105,7 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
     def schedule(self) -> Schedule:
         """The times of refreshes. Under a half-life even a large model must mature early."""
         if self.half_life and self.polish:
-            return Schedule(first=(64, 256), is_prompt=True)
+            return Schedule(first=FIRST_REFRESHES[:2], is_prompt=True)
         if self.k > MAX_SMALL_MODEL_TOPICS and not self.half_life:
             return Schedule(first=FIRST_REFRESHES_OF_LARGE_MODELS)
         return Schedule()
@@ -140,6 +144,8 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         is_mature = not state.tracker.is_maturing(self.evidence(corpus))
         if is_mature and self.polish and 0 < len(state.topics) <= self.k and not is_determined:
             return self.build_proposal(state, self._refit(state, k, device, rng))
+        if self.half_life:  # any solve may be the last, so none is provisional
+            context = context._replace(is_provisional=False, replaces_provisional=False)
         return self.build_proposal(state, self._fit(state, context, device, rng))
 
     def _refit(
@@ -210,13 +216,18 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             return add_counts(topics, word_counts)
         return topics.maximise(word_counts, state.corpus.totals)
 
-    def follow_stream(self, state: BagStateT, rng: np.random.Generator) -> BagStateT:
-        """Give new subjects topics of their own, in place of the least useful."""
-        if self.is_em_biased(state) or self.is_starved(state):
-            return state
-        k = len(state.topics) if self.size == "auto" else self.k
-        topics = replace_topics(state.topics, state.corpus.sample, state.corpus.totals, k, rng)
-        return replace(state, topics=topics)
+    def follow_stream(
+        self, state: BagStateT, before: Topics, rng: np.random.Generator
+    ) -> BagStateT:
+        """Give a new subject a topic of its own, before it has taken over an old one."""
+        corpus, topics = state.corpus, state.topics
+        steps = em.column_sums(np.abs(topics.word_topic - before.word_topic)) / 2
+        turnover = state.turnover + float(steps.max())
+        if turnover < MAX_TURNOVER:
+            return replace(state, turnover=turnover)
+        k = len(topics) if self.size == "auto" else self.k
+        topics = replace_topics(topics, corpus.sample, corpus.totals, k, rng)
+        return super().follow_stream(replace(state, topics=topics, turnover=0.0), before, rng)
 
     def infer_mixtures(self, state: BagStateT, buffer: DocumentBuffer, rows: Integers) -> Mixtures:
         """Find how these rows of a flushed buffer mix the topics."""

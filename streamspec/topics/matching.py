@@ -23,7 +23,9 @@ def compare_topics(new: Topics, old: Floats) -> Floats:
     which it has a fifth.
     """
     old = old.reshape(len(new.word_topic), -1) if old.size else new.word_topic[:, :0]
-    scales = 1 / (new.word_topic @ float32(new.weights) + np.float32(TYPICAL_WORD_SHARE))
+    old_shares = old @ np.full(old.shape[1], 1 / len(new), np.float32)
+    shares = np.maximum(new.word_topic @ _mature_weights(new), old_shares)
+    scales = 1 / (shares + np.float32(TYPICAL_WORD_SHARE))
     norms = np.outer(scales @ new.word_topic**2, scales @ old**2)
     products = (new.word_topic * scales[:, None]).T @ old
     similarity: Floats = np.sqrt(products / np.sqrt(norms + 1e-30))
@@ -39,9 +41,13 @@ def continue_ids(
     to_previous = compare_topics(new, old.word_topic)
     to_origins = compare_topics(new, tracker.origins**2)
     predecessors = match_components(np.maximum(to_previous, to_origins[:, : len(old)]))
-    # A new topic has yet to reach its weight.
-    signatures = np.sqrt(new.word_topic * float32(np.maximum(new.weights * len(new), 1)))
+    signatures = np.sqrt(new.word_topic * (_mature_weights(new) * len(new)))
     return tracker.assign_ids(signatures, predecessors, evidence, to_origins, to_previous)
+
+
+def _mature_weights(topics: Topics) -> Floats:
+    """Give each topic an equal share at least, since a new one has yet to reach its weight."""
+    return float32(np.maximum(topics.weights, 1 / len(topics)))
 
 
 def _redivide_origins(tracker: ComponentTracker, topics: Topics) -> ComponentTracker:

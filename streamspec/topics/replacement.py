@@ -42,11 +42,13 @@ class _Fit(NamedTuple):
     earlier: Floats  # (words, topics)
     columns: Integers  # each topic's column in the model, or -1 if it is new
 
-    @property
-    def recent_tokens(self) -> Floats:
-        """Each topic's tokens from the latest documents."""
-        tokens: Floats = self.topics.token_counts - em.column_sums(self.earlier)
-        return tokens
+    def find_least_used(self) -> int:
+        """Find the old topic with the least share of the latest tokens and of all, taken together.
+
+        By the latest alone, a flood on one subject would drive out even the largest topics.
+        """
+        recent = self.topics.token_counts - em.column_sums(self.earlier)
+        return int((recent / recent.sum() + self.topics.weights)[:-1].argmin())
 
     def learn(self, documents: Reservoir) -> "_Fit":
         """Take a step of EM, in which the earlier counts are fixed."""
@@ -141,7 +143,7 @@ def _search(
         start = float32(members[[best]].toarray()[0] @ train.rows)
         is_untried &= start[anchors] < n_uses / 2  # the others are words of the same subject
         pool = fit.append(start).learn(train).learn(train)
-        is_full, least_used = len(fit.topics) == k, int(pool.recent_tokens[:-1].argmin())
+        is_full, least_used = len(fit.topics) == k, pool.find_least_used()
         changed = pool.remove(least_used) if is_full else pool
         if _predicts_better(changed.topics, pool.remove(-1).topics, held_out):
             fit = pool.join(least_used, latest) if is_full else pool
