@@ -82,7 +82,9 @@ class AnchorTopics(BagOfWordsEstimator[AnchorState, TopicSnapshot]):
     """Topics from a stream of documents, in one pass and bounded memory. The default model.
 
     It assumes that each topic has a word that the others hardly use. Random projections of the
-    word co-occurrence sketch find those anchors, and every other word is a mix of them.
+    word co-occurrence sketch find those anchors, and every other word is a mix of them. Where the
+    stream has more subjects than `n_topics`, as real text does, the polish starts from the same
+    sketch's rotated eigenvectors, which depend less on the seed.
 
     Parameters
     ----------

@@ -16,11 +16,9 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Sparse, float32
 
 QUIET_SHARE = 0.3
-"""Under a half-life, a topic with less than this part of an equal share stops learning."""
+"""Under a half-life, a topic with less than this part of an equal share learns slowly."""
 DUPLICATE_SIMILARITY = 0.9
 """Topics whose signatures are more similar than this are one topic."""
-DECAYED_STEP_GAIN = 1.5
-"""In place of `em.STEP_GAIN`, under which decaying topics would rest on the last few batches."""
 MAX_PINNED_WORDS = 100
 INITIAL_ALPHA = 0.05
 MIN_CONCENTRATION = 0.3
@@ -169,21 +167,18 @@ class Topics:
         word_counts: Floats = expectation.word_counts
         return word_counts
 
-    def maximise(self, word_counts: Floats, totals: Floats | None) -> "Topics":
+    def maximise(self, word_counts: Floats, totals: Floats) -> "Topics":
         """Take an online M-step towards a minibatch's word counts.
 
         Each topic steps by its own share of new tokens, so a burst on one subject leaves the
-        others as they are. The result matches the stream's `totals`, which are None if it decays.
+        others as they are. The result matches the stream's `totals`.
         """
         gained = em.column_sums(word_counts).astype(np.float64)
         grown = replace(self, token_counts=self.token_counts + gained)
-        gain = DECAYED_STEP_GAIN if totals is None else em.STEP_GAIN
-        step = np.minimum(em.MAX_STEP, gain * gained / grown.token_counts) * (gained > 1e-9)
-        if totals is None:
-            step[grown.is_quiet] = 0
+        step = np.minimum(em.MAX_STEP, em.STEP_GAIN * gained / grown.token_counts) * (gained > 1e-9)
         old_weight, new_weight = float32(1 - step), float32(step / (gained + 1e-30))
         grown = replace(grown, word_topic=self.word_topic * old_weight + word_counts * new_weight)
-        return grown if totals is None else grown.match_totals(totals)
+        return grown.match_totals(totals)
 
     def reweight(self, word_counts: Floats) -> Self:
         """Update the weights alone, for a model whose word probabilities EM would bias."""

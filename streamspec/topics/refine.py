@@ -27,11 +27,12 @@ from streamspec.topics.sketch import DocumentSketch
 from streamspec.topics.unsampled import add_unsampled
 from streamspec.types import Floats, Sparse, float32
 
-SAMPLE_ENTRIES_PER_TOPIC, MIN_SAMPLE_ENTRIES, MAX_SAMPLE_ENTRIES = 50_000, 1_800_000, 6_000_000
+SAMPLE_ENTRIES_PER_TOPIC, MIN_SAMPLE_ENTRIES, MAX_SAMPLE_ENTRIES = 50_000, 1_700_000, 6_000_000
 START_SMOOTHING = 0.1
 """The share of the unigram that is mixed into a start, since EM is slow to leave a zero."""
 PASSES, PROVISIONAL_PASSES = 3, 1
 LARGE_SAMPLE_ENTRIES = 600_000
+"""See `_count_passes`."""
 MAX_BATCHES, MIN_BATCH_DOCUMENTS = 8, 256
 PRIOR_SHARE, OUTGROWN_PRIOR_SHARE = 0.05, 0.015
 """Where the topics do not explain everything, the prior weighs this share of a mean document. A
@@ -45,7 +46,7 @@ MIN_COST_TOPICS = 20
 """A run for fewer topics is hardly faster."""
 MAX_CLUSTERINGS = 16
 MAX_CLUSTERED_DOCUMENTS, MAX_CLUSTERED_ENTRIES = 5000, 150_000
-"""In a larger sample the spectral estimate is as good a start."""
+"""In a larger sample k-means adds nothing to the start."""
 IDF_POWER = 1.5
 MIN_CLUSTERING_GAIN = 0.01
 """New clusters must raise the objective by this share to replace those of the current topics."""
@@ -73,7 +74,7 @@ def refine(
     device: Device,
     rng: np.random.Generator,
 ) -> Solution[Topics]:
-    """Run EM on the sample, under the prior that the moments show if the model fits."""
+    """Run EM on the sample, and add the evidence of any documents that it has dropped."""
     concentration = goal.concentration
     if goal.fits:
         concentration = concentration or mix_concentration(corpus.pairs, spectral.word_topic)
