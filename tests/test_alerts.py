@@ -10,7 +10,6 @@ from scipy.stats import binom
 
 import streamspec
 from streamspec import AnchorTopics
-from streamspec.core.alerts import WordRoles
 from streamspec.kernels.bursts import rise_score
 from streamspec.topics.alerts import window
 from streamspec.topics.alerts.monitor import BurstMonitor
@@ -141,7 +140,6 @@ def test_a_window_that_is_trimmed_and_reloaded_raises_the_same_alerts(monkeypatc
 def test_the_state_is_bounded_when_every_word_is_new(monkeypatch):
     monkeypatch.setattr(window, "MAX_ENTRIES", 5000)
     monitor = BurstMonitor(5e-5, 2000, False)
-    monitor.set_topics(WordRoles({}, ()))
     for n in range(300):
         buffer = DocumentBuffer()
         buffer.append([*range(400 * n, 400 * n + 400), "x" * 500], np.ones(401, np.float32))
@@ -155,7 +153,7 @@ def test_a_topic_that_rises_as_a_whole_has_surged():
     queue = Queue(2)
     rare = [queue.ticket(queue.rng.choice(5, p=[0.05, 0.2, 0.25, 0.25, 0.25])) for _ in range(3000)]
     model = learnt(rare + queue.mixed(150, 0.1, lambda: queue.ticket(0)))
-    [alert] = alerts(model)
+    [alert] = [each for each in alerts(model) if each.n_seen > 3000]
     assert (alert.kind, alert.id) == ("surged", model.predict_one(queue.ticket(0)))
     assert alert.n_seen < 3000 + 100
     assert alert.expected == pytest.approx(0.05 * (alert.n_seen - alert.since), rel=0.4)
@@ -232,7 +230,16 @@ def test_repeated_texts_and_long_threads_raise_nothing():
         for _ in range(60):
             messages.append([*queue.ticket(), *queue.rng.choice(messages[0], 3).tolist()])
             documents += [np.concatenate(messages[-4:]).tolist(), *queue.usual(2)]
-    assert not [alert for alert in monitored(documents) if set(alert.words) & set(WORDS[600:1000])]
+    assert not [
+        alert for alert in monitored(documents) if set(alert.label.split()) & set(WORDS[600:1000])
+    ]
+
+
+def test_a_text_that_always_trickles_in_is_an_alert_only_when_it_floods():
+    queue = Queue(13)
+    text = queue.story()
+    documents = queue.mixed(5000, 0.02, lambda: text) + queue.mixed(150, 0.5, lambda: text)
+    assert [5000 < alert.n_seen < 5150 for alert in monitored(documents)] == [True]
 
 
 def test_a_flood_of_identical_complaints_is_an_alert_without_its_private_words():
@@ -244,6 +251,18 @@ def test_a_flood_of_identical_complaints_is_an_alert_without_its_private_words()
     assert alert.observed > 40
     assert set(alert.label.split()) == set(complaint[:3])
     assert [e.incident for e in model.events if e.kind == "ended"] == [alert.number]
+
+
+def test_a_long_footer_raises_nothing_and_hides_nothing():
+    queue = Queue(12)
+    documents = queue.usual(2500) + queue.mixed(600, 0.05, queue.story)
+    first = next(n for n, document in enumerate(documents) if set(document) & set(STORY))
+    footer = WORDS[600:630].tolist()
+    model = learnt([each + footer * (queue.rng.random() < 0.7) for each in documents])
+    [alert] = alerts(model)
+    assert first < alert.n_seen < first + 300
+    assert alert.label.split()[0] in STORY
+    assert not set(alert.label.split()) & set(footer)
 
 
 def test_a_shared_snapshot_keeps_the_label_of_a_new_alert(outbreak):
@@ -275,7 +294,7 @@ def test_a_daily_or_weekly_rhythm_is_news_only_at_first(capacity, monkeypatch):
     outage = 168 * 3 + 60
     documents, times = weeks(Queue(7), 4, 12, outage)
     found = starts(monitored(documents, times))
-    rhythmic = [alert for alert in found if alert.words[0] in [*STORY, *WORDS[600:606]]]
+    rhythmic = [alert for alert in found if alert.label.split()[0] in [*STORY, *WORDS[600:606]]]
     hours = [(alert.time - MONDAY) // HOUR for alert in rhythmic]
     assert [hour for hour in hours if hour > 168 + 24] == [outage]
 
@@ -289,7 +308,7 @@ def test_a_flood_at_a_busy_hour_is_an_alert():
     found = monitored(documents[:at] + flood, [*times[:at], *(night + np.arange(150) * 60)])
     [alert] = [each for each in starts(found) if each.n_seen > at]
     assert alert.n_seen < at + 40
-    assert set(alert.words[:3]) <= set(STORY)
+    assert set(alert.label.split()[:3]) <= set(STORY)
 
 
 def test_a_lasting_change_ends_once_it_has_become_usual():

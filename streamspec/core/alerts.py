@@ -1,15 +1,14 @@
 """The seam between an estimator and its fast state, which sees every record as it comes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from streamspec.core.events import MAX_EVENTS, Event, EventLog
-from streamspec.core.tokens import format_token
 from streamspec.types import Floats, Token
 
-MIN_SHARED_WORDS = 2
-"""An incident has become the new component whose label has so many of its label's words."""
+ARRIVALS = ("born", "split", "returned", "shifted")
+"""The kinds of event by which a subject can get a component."""
 
 BufferT_contra = TypeVar("BufferT_contra", contravariant=True)
 
@@ -19,6 +18,7 @@ class WordRoles(NamedTuple):
 
     votes: Mapping[Token, tuple[int, float]]  # of top words: the main component's id and share
     background: Sequence[Token]  # words that say nothing of a subject
+    passages: Mapping[Token, float]  # the share of the records that have a word in a footer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class Alert:
 
     has_ended: bool
     alerted_at: int  # `n_seen` at the incident's alert
-    words: tuple[Token, ...]  # that are safe to share, the most distinctive first
+    label: str  # of words that are safe to share
     component: int | None  # if it is that component as a whole which has risen
     share: float
     n_seen: int
@@ -64,7 +64,7 @@ def log_alert(
         number=number,
         kind="surged" if has_surged else "burst",
         id=alert.component if has_surged else nearest,
-        label=" ".join(map(format_token, alert.words)),
+        label=alert.label,
         share=round(alert.share, 4),
         n_seen=alert.n_seen,
         time=alert.time,
@@ -81,28 +81,21 @@ def log_alert(
     return replace(log, events=(*log.events, event)[-MAX_EVENTS:])
 
 
-def link_incidents(log: EventLog, earlier: EventLog) -> EventLog:
-    """Link each component that has appeared since the earlier log to the incident that it was.
+def link_incidents(
+    log: EventLog, earlier: EventLog, find_nearest: Callable[[str], int | None]
+) -> EventLog:
+    """Link each component that is new since the earlier log to an incident that it is nearest to.
 
     That incident is open, or has ended since the refresh before the last.
     """
     events = list(log.events)
     for i, event in enumerate(log.events):
-        if event.number <= earlier.n_events or event.kind not in (
-            "born",
-            "split",
-            "returned",
-            "shifted",
-        ):
+        if event.number <= earlier.n_events or event.kind not in ARRIVALS:
             continue
         oldest = 2 * earlier.n_seen_at_review - event.n_seen
-        words: dict[int | None, set[str]] = {}
-        for old in events[:i]:
-            if old.since is not None and not (old.kind == "ended" and old.n_seen < oldest):
-                words.setdefault(old.incident, set()).update(old.label.split())
-            else:  # long over, or a component's already
-                words.pop(old.incident, None)
-        shared = {n: len(each & set(event.label.split())) for n, each in words.items() if n}
-        if max(shared.values(), default=0) >= MIN_SHARED_WORDS:
-            events[i] = replace(event, incident=max(reversed(shared), key=shared.__getitem__))
+        latest = {old.incident: old for old in events[:i] if old.incident}
+        for incident, old in latest.items():
+            is_recent = old.kind != "ended" or old.n_seen >= oldest
+            if old.since and is_recent and find_nearest(old.label) == event.id:
+                events[i] = replace(event, incident=incident)
     return replace(log, events=tuple(events))

@@ -179,7 +179,7 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
 
     def describe_words(self, state: StateT) -> WordRoles:
         """Tell a monitor what the model makes of its words."""
-        return WordRoles({}, ())
+        return WordRoles({}, (), {})
 
     def find_nearest(self, state: StateT, words: Sequence[Token]) -> int | None:
         """Return the id of the component that is nearest to an alert's words, if any is."""

@@ -20,7 +20,8 @@ DOCUMENT = np.dtype(
         ("time", np.float64),
         ("elapsed", np.float64),  # the sum of `evidence` over the documents before it
         ("start", np.int32),  # of its entries: first its topic, and then its words
-        ("weight", np.float32),  # how much of an independent observation it is
+        ("n_uncounted", np.int32),  # in its thread so far, or -1 once that is a flood
+        ("weight", np.float32),  # 1, or 0 for a repeat
         ("evidence", np.float32),  # the same, or 0 if a known incident explains it
         ("baseline", np.float32),  # what it adds to the usual rates of its words
         ("score", np.float32),  # negative if it was not tested
@@ -36,12 +37,14 @@ WORD = np.dtype(
         ("mark", np.int32),  # one more than the last document that has it
         ("topic", np.int32),  # the word that stands for its main topic, or NO_TOPIC
         ("vote", np.float32),  # for that topic
-        ("is_background", np.int32),
+        ("role", np.int32),
     ]
 )
 N_COUNTERS = 7
 N_DOCUMENTS, N_POSTINGS, GROUP_SIZE, GROUP_WORD, MATCHES, HAS_ALARM, IS_FULL = range(N_COUNTERS)
 """The counters: two sizes, and what the last document showed."""
+CONTENT, BACKGROUND, PASSAGE = range(3)
+"""Roles. Only content is tested, and the words of a footer do not even make a text a copy."""
 NO_TOPIC = 0
 """The word of the documents that have no topic. Its `older` counts all that have left."""
 
@@ -66,9 +69,10 @@ MAX_POSTINGS_SEARCHED = 1500
 """Neighbours are found by a document's rarest words, until they have so many postings."""
 THREAD_DOCUMENTS = 1024
 """A document can repeat only one of so many before it."""
-COPY_OVERLAP, COPY_POWER = 0.9, 0.42
-"""A copy shares this much of the information of both texts. n copies count as n^power."""
-QUOTE_OVERLAP, QUOTE_NATS, QUOTE_POWER = 0.4, 60.0, 0.25
+COPY_OVERLAP, COPIES_IN_FLOOD = 0.9, 50
+"""A copy shares this much of the information of both texts. Copies count as one document until
+there are so many, and from then on each counts."""
+QUOTE_OVERLAP, QUOTE_NATS, QUOTES_IN_FLOOD = 0.5, 60.0, 200
 """The same for a reply, which shares this much of the shorter text, and so many nats."""
 
 
@@ -98,7 +102,7 @@ def scan_documents(
         _weigh_repeat(index, workspace, d, n_found)
         counters[MATCHES] = _match_signatures(index, d, signatures)
         document.evidence = 0 if counters[MATCHES] else document.weight
-        document.baseline, document.score = document.weight, -1
+        document.score = -1
         if document.evidence and d >= MIN_BASELINE_DOCUMENTS:
             document.score = _score(index, workspace, d, n_found)
         for i in range(n_found):
@@ -208,6 +212,8 @@ def _find_similar(index: Index, workspace: Workspace, d: int) -> int:
     n_found = n_searched = 0
     for j in range(documents[d].start + 1, documents[d + 1].start):
         word = words[entries[j]]
+        if word.role == PASSAGE:
+            continue
         if n_searched and n_searched + word.size > MAX_POSTINGS_SEARCHED:
             break
         n_searched += word.size
@@ -223,11 +229,12 @@ def _find_similar(index: Index, workspace: Workspace, d: int) -> int:
 
 @kernel
 def _weigh_repeat(index: Index, workspace: Workspace, d: int, n_found: int) -> None:
-    """Lower a document's weight if it copies or quotes the most similar of the latest ones."""
+    """Give a document no weight if it copies or quotes the most similar of the latest ones."""
     documents, entries, words, _, _, _ = index
     similarity, found, logs, _ = workspace
     document, source, closest = documents[d], -1, 0.0
-    document.thread, document.weight = document.position, 1
+    document.thread, document.n_uncounted = document.position, 0
+    document.weight = document.baseline = 1
     for other in found[:n_found]:
         if other >= d - THREAD_DOCUMENTS and similarity[other] > closest:
             source, closest = other, similarity[other]
@@ -235,27 +242,33 @@ def _weigh_repeat(index: Index, workspace: Workspace, d: int, n_found: int) -> N
         return
     mine = theirs = shared = 0.0
     for j in range(document.start + 1, documents[d + 1].start):
-        mine += _information(words[entries[j]].baseline, d, logs)
+        mine += _information(words[entries[j]], d, logs)
     for j in range(documents[source].start + 1, documents[source + 1].start):
-        nats = _information(words[entries[j]].baseline, d, logs)
+        nats = _information(words[entries[j]], d, logs)
         theirs += nats
         shared += nats * (words[entries[j]].mark == d + 1)
     if shared >= COPY_OVERLAP * max(mine, theirs):
-        power = COPY_POWER
+        flood_size = COPIES_IN_FLOOD
     elif shared >= max(QUOTE_OVERLAP * min(mine, theirs), QUOTE_NATS):
-        power = QUOTE_POWER
+        flood_size = QUOTES_IN_FLOOD
     else:
         return
-    document.thread, n = documents[source].thread, 0
-    for other in range(max(d - THREAD_DOCUMENTS, 0), d):
-        n += documents[other].thread == document.thread
-    document.weight = (n + 1) ** power - n**power
+    document.thread, latest = documents[source].thread, d - 1
+    while documents[latest].thread != document.thread:
+        latest -= 1
+    document.n_uncounted = documents[latest].n_uncounted + 1
+    if documents[latest].n_uncounted < 0:
+        document.n_uncounted = -1
+    elif document.n_uncounted < flood_size:
+        document.weight = document.baseline = 0
+    else:  # the baseline makes up for the others, or a text that always trickles in would burst
+        document.baseline, document.n_uncounted = document.n_uncounted, -1
 
 
 @kernel
-def _information(baseline: float, d: int, logs: Array) -> float:
+def _information(word: Array, d: int, logs: Array) -> float:
     """Return the nats of a word. A thread counts too little to make its own words common."""
-    return float(logs[d + 1] - logs[min(int(baseline), d)])
+    return 0.0 if word.role == PASSAGE else float(logs[d + 1] - logs[min(int(word.baseline), d)])
 
 
 @kernel
@@ -285,7 +298,7 @@ def _score(index: Index, workspace: Workspace, d: int, n_found: int) -> float:
     best = 0.0
     for j in range(first + (entries[first] == NO_TOPIC), end):
         word = words[entries[j]]
-        if word.size + 1 < MIN_GROUP_EVIDENCE or word.is_background:
+        if word.size + 1 < MIN_GROUP_EVIDENCE or word.role != CONTENT:
             continue
         members = postings[word.start : word.start + word.size]
         n_older = 0 if j == first else words[NO_TOPIC].older

@@ -208,7 +208,7 @@ def _find_distinctive_words(
 ) -> tuple[tuple[Token, ...], tuple[int, ...]]:
     """Return the words that add most to a group's divergence from the stream, and how much."""
     words, inside, rates = window.count_words(group)
-    size = window.documents["weight"][group].sum(dtype=float)
+    size = max(window.documents["weight"][group].sum(dtype=float), 1)
     # One document is left out, so that a word of only one has no weight.
     share = np.maximum(inside - 1, 1e-9) / size
     units = (WEIGHT_UNITS * share * np.log(share / rates)).astype(int)
@@ -238,11 +238,11 @@ def _choose_cut(window: Window, sums: Integers, first: int) -> int:
 
 def _extend_back(window: Window, matching: Integers, first: int) -> Integers:
     """Return the matching documents from the likeliest start, which is no later than `first`."""
-    weights = window.documents["weight"][matching].astype(np.float64)
-    recent, shares = weights[::-1].cumsum()[::-1], 1 - matching / len(window)
+    recent, shares = np.arange(len(matching), 0.0, -1), 1 - matching / len(window)
     latest = int(np.searchsorted(matching, first))
-    is_free = window.documents["evidence"][matching[:latest]] > 0  # of any earlier incident
-    earliest = max(latest - MAX_GROUP_SIZE, *(np.flatnonzero(~is_free) + 1), 0)
+    earlier = window.documents[matching[:latest]]
+    is_explained = earlier["evidence"] < earlier["weight"]  # by another incident
+    earliest = max(latest - MAX_GROUP_SIZE, *(np.flatnonzero(is_explained) + 1), 0)
     scores = [rise_score(recent[i], recent[0], shares[i]) for i in range(latest, earliest - 1, -1)]
     return matching[latest - int(np.argmax(scores)) :]
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamspec.core.alerts import Alert, WordRoles
+from streamspec.core.tokens import format_token
 from streamspec.kernels.bursts import MIN_SPAN
 from streamspec.storage.codec import stored
 from streamspec.topics.alerts.incidents import (
@@ -32,8 +33,8 @@ REFIT_GROWTH, SILENT_REFIT_GROWTH = 1.5, 1.15
 """An incident is described again when it has grown by so much, after and before its alert."""
 MIN_PRECISION, MAX_UNCLEAR_DOCUMENTS = 0.8, 40
 """An alert waits for a label that finds its documents this well, but only for so many more."""
-MIN_OVERLAP = 1 / 3
-"""An alarm belongs to an open incident that has this share of its documents."""
+MIN_OVERLAP = 0.2
+"""An alarm belongs to an open incident with which it has this `_measure_overlap`."""
 MIN_QUIET_HALF_LIVES = 1 / 32
 """Real stories come in waves, so a shorter lull is not the end."""
 MAX_HALF_LIVES = 2.0
@@ -85,6 +86,9 @@ class BurstMonitor:
     def set_topics(self, roles: WordRoles) -> None:
         """Follow the shares of a new model's topics."""
         self._window.set_topics(roles)
+        for incident in self._open:  # or a new footer would hide all the documents that have it
+            incident.signature = self._window.keep_content(incident.signature)
+        self._watch()
 
     def observe(self, buffer: DocumentBuffer, times: Floats, n_seen: int) -> list[Alert]:
         """Take the buffer's latest documents, one for each time, and return what they raise."""
@@ -135,38 +139,41 @@ class BurstMonitor:
 
     def _open_incident(self, alarm: Alarm, position: int, alerts: list[Alert]) -> None:
         """Start an incident, unless the alarm is one more side of an open one."""
-        fit = fit_incident(self._window, *alarm)
+        fit = self._fit(*alarm)
         overlaps = [self._measure_overlap(fit, old) for old in self._open]
-        self._window.explain(np.union1d(alarm.documents, fit.members))
+        self._window.explain(alarm.documents)
         if max(overlaps, default=0) >= MIN_OVERLAP:
             self._refit(int(np.argmax(overlaps)), alarm.documents, position, alerts)
             return
         if len(self._open) == MAX_OPEN_INCIDENTS:
             self._close(min(self._open, key=lambda old: old.end), position, alerts)
         self._open.append(fit.incident)
-        self._consider_alert(fit, position, alerts)
+        self._consider_alert(fit.incident, position, alerts)
         self._watch()
 
     def _refit(self, i: int, more: Integers, position: int, alerts: list[Alert]) -> None:
         """Describe an open incident again, from all its documents and some more."""
-        old, window = self._open[i], self._window
+        old = self._open[i]
         group = np.union1d(self._find_members(old), more)
         old.fitted_count = old.observed
-        if not len(group) or group[0] < len(window) / 2:  # too little of the past is left
-            return
-        fit = fit_incident(window, group, old.topic)
-        fit.incident.alerted_at, fit.incident.label = old.alerted_at, old.label
-        fit.incident.rhythm_share, fit.incident.first_count = old.rhythm_share, old.first_count
-        self._open[i] = fit.incident
-        window.explain(fit.members)
+        if len(group) and group[0] >= len(self._window) / 2:  # or too little of the past is left
+            new = self._open[i] = self._fit(group, old.topic).incident
+            new.alerted_at, new.label, new.first_count = old.alerted_at, old.label, old.first_count
+            self._watch()
         if old.alerted_at is None:
-            self._consider_alert(fit, position, alerts)
-        self._watch()
+            self._consider_alert(self._open[i], position, alerts)
 
-    def _consider_alert(self, fit: Fit, position: int, alerts: list[Alert]) -> None:
-        incident = fit.incident
+    def _fit(self, group: Integers, topic: int | None) -> Fit:
+        """Describe a group of documents as an incident, which from now on explains its own."""
+        fit = fit_incident(self._window, group, topic)
         if self._is_dated:
-            incident.rhythm_share = estimate_rhythm(self._window, fit, self._past, self._start_time)
+            rhythm = estimate_rhythm(self._window, fit, self._past, self._start_time)
+            fit.incident.rhythm_share = rhythm
+        self._window.explain(fit.members)
+        return fit
+
+    def _consider_alert(self, incident: Incident, position: int, alerts: list[Alert]) -> None:
+        """Announce an incident if it is significant, and a label or its topic says what it is."""
         if not incident.is_significant(self._threshold):
             return
         label, precision = choose_label(self._window, incident)
@@ -204,7 +211,7 @@ class BurstMonitor:
         return Alert(
             has_ended=has_ended,
             alerted_at=incident.alerted_at or position,
-            words=incident.label,
+            label=" ".join(map(format_token, incident.label)),
             component=incident.topic,
             share=incident.share,
             n_seen=position,
@@ -217,13 +224,18 @@ class BurstMonitor:
         )
 
     def _measure_overlap(self, fit: Fit, old: Incident) -> float:
-        """Return the share of either incident's documents that the other's signature matches."""
+        """Return how much of one incident's signature the other's documents have, from 0 to 1."""
         if set(old.words).isdisjoint(fit.incident.words):
             return 0.0
-        members = self._find_members(old)
-        if not len(members):
-            return 0.0
-        return float(max(np.isin(fit.members, members).mean(), fit.matches[members].mean()))
+        members, overlap = self._find_members(old), 0.0
+        pairs = [(fit.incident, fit.members, members), (old, members, fit.members)]
+        for incident, own, others in pairs if len(members) else []:
+            sums = self._window.sum_weights(incident.signature.tokens, incident.signature.weights)
+            usual = sums[: min(own[0], others[0]) + 1].mean()
+            overlap = max(
+                overlap, (sums[others].mean() - usual) / max(sums[own].mean() - usual, 1e-9)
+            )
+        return float(overlap)
 
     def _find_members(self, incident: Incident) -> Integers:
         is_since = self._window.documents["position"] >= incident.since

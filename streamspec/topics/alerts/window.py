@@ -1,7 +1,7 @@
 """The latest documents of a stream, as sets of words with an inverted index."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress, count, repeat
 from typing import NamedTuple, Self, cast
 from zlib import crc32
@@ -148,14 +148,19 @@ class Window:
 
     def set_topics(self, roles: WordRoles) -> None:
         """Give every document its topic under a new model."""
-        votes, background = roles.votes, np.array(self.number(roles.background), np.intp)
-        words = self.number(list(votes))
-        topics = [self.number([topic_token(topic)])[0] for topic, _ in votes.values()]
-        self._words["topic"] = self._words["vote"] = self._words["is_background"] = 0
-        self._words["is_background"][background[background >= 0]] = 1
-        for word, topic, (_, share) in zip(words, topics, votes.values(), strict=True):
-            if word >= 0:
-                self._words["topic"][word], self._words["vote"][word] = topic, share
+        # A word of a passage is still content if the stream mostly has it elsewhere.
+        passages = [
+            token
+            for token, share in roles.passages.items()
+            if 2 * share * len(self) >= len(self.find_documents(token))
+        ]
+        topics = [self.number([topic_token(topic)])[0] for topic, _ in roles.votes.values()]
+        self._assign("topic", list(roles.votes), topics)
+        self._assign("vote", list(roles.votes), [share for _, share in roles.votes.values()])
+        kinds = [bursts.BACKGROUND] * len(roles.background) + [bursts.PASSAGE] * len(passages)
+        role_of = dict(zip([*roles.background, *passages], kinds, strict=True))
+        self._assign("role", list(role_of), list(role_of.values()))
+        self._words["vote"][self._words["role"] != bursts.CONTENT] = 0
         bursts.rebuild_index(self._index, True)
 
     def scan(self, rows: bursts.Rows, first_position: int, threshold: float) -> int:
@@ -191,6 +196,12 @@ class Window:
             sums[self.find_documents(token)] += weight
         return sums
 
+    def keep_content(self, signature: Signature) -> Signature:
+        """Take from a signature the words that have turned out to say nothing of a subject."""
+        words = self.number(signature.tokens)
+        weights = np.where(self._words["role"][words] == bursts.CONTENT, signature.weights, 0)
+        return replace(signature, weights=tuple(weights.tolist()))
+
     def match(self, signature: Signature) -> Mask:
         """Mark the documents that match a signature."""
         return self.sum_weights(signature.tokens, signature.weights) >= signature.cut
@@ -205,7 +216,7 @@ class Window:
         found = self._words[words]
         size = self.documents["weight"].sum(dtype=float) + self._words["older"][bursts.NO_TOPIC]
         rates = np.maximum(found["baseline"] + found["older"], 1, dtype=float) / size
-        is_content = found["is_background"] == 0
+        is_content = found["role"] == bursts.CONTENT
         return words[is_content], inside[is_content], rates[is_content]
 
     def is_shareable(self, token: Token) -> bool:
@@ -226,6 +237,12 @@ class Window:
         tokens = list(map(self.tokens.__getitem__, words.tolist()))
         table = fingerprints.collect(rows, tokens, MIN_SHARED_SUPPORT)
         return bool(table[tokens.index(token), -1])
+
+    def _assign(self, name: str, tokens: Sequence[Token], values: Sequence[float]) -> None:
+        """Set a field of these words, and clear it for all others."""
+        words = np.array(self.number(tokens), np.intp)
+        self._words[name] = 0
+        self._words[name][words[words >= 0]] = np.array(values)[words >= 0]
 
     def _gather_index(self) -> None:
         arrays = self._documents, self._entries, self._words, self._postings
@@ -276,7 +293,7 @@ class Window:
             words["older"] = OLDER_DECAY * words["older"] + self._count_words_before(first)
         entries = self._entries[slice(*self._documents["start"][[first, len(self)]])]
         documents["start"] -= self._documents["start"][first]
-        is_used = (words["vote"] > 0) | (words["is_background"] > 0)
+        is_used = (words["vote"] > 0) | (words["role"] != bursts.CONTENT)
         is_used |= words["older"] >= MIN_OLDER_COUNT
         is_used[words["topic"]] = is_used[entries] = is_used[bursts.NO_TOPIC] = True
         numbers = np.cumsum(is_used, dtype=np.int32) - 1
@@ -294,12 +311,13 @@ def _hash(tokens: Iterable[Token]) -> list[int]:
     return list(map(crc32, map(str.encode, map(repr, tokens))))
 
 
-_WORD_COLUMNS = ("older", "topic", "vote", "is_background")
+_WORD_COLUMNS = ("older", "topic", "vote", "role")
 _DOCUMENT_COLUMNS = (
     "position",
     "thread",
     "time",
     "start",
+    "n_uncounted",
     "weight",
     "evidence",
     "baseline",

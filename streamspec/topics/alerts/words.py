@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 
 from streamspec.core.alerts import WordRoles
+from streamspec.core.tokens import format_token
 from streamspec.topics.parameters import Topics
 from streamspec.topics.sketch import CountSketch, WordSketch
 from streamspec.types import Floats, Integers, Token
@@ -14,7 +15,7 @@ MAX_VOTING_WORDS = 5000
 
 
 def describe_words(corpus: WordSketch, topics: Topics, ids: Sequence[int]) -> WordRoles:
-    """List the background, and unless there are no ids, give each top word to its main topic."""
+    """List the words to ignore, and if there are ids, give each top word to its main topic."""
     words, background, votes = corpus.vocabulary.words, [], {}
     if isinstance(corpus, CountSketch):
         background = list(compress(words, corpus.background.mask.tolist()))
@@ -23,16 +24,21 @@ def describe_words(corpus: WordSketch, topics: Topics, ids: Sequence[int]) -> Wo
         shares = _split_words(topics, rows)
         best = zip(rows, shares.argmax(axis=1), shares.max(axis=1).tolist(), strict=True)
         votes = {words[row]: (ids[column], share) for row, column, share in best if share}
-    return WordRoles(votes, background)
+    passages: dict[Token, float] = {}
+    for passage in corpus.passages:
+        for word in passage.words:
+            passages[word] = passages.get(word, 0) + passage.documents / (corpus.documents + 1e-9)
+    return WordRoles(votes, background, passages)
 
 
 def find_nearest(
     words: Sequence[Token], corpus: WordSketch, topics: Topics, ids: Sequence[int]
 ) -> int | None:
-    """Return the id of the topic that has most of some words, or None if none has any."""
+    """Return the id of the topic that has most of a label's words, or None if none has any."""
     if not ids:
         return None
-    rows = np.flatnonzero(list(map(set(words).__contains__, corpus.vocabulary.words)))
+    spellings = map(format_token, corpus.vocabulary.words)
+    rows = np.flatnonzero(list(map(set(words).__contains__, spellings)))
     votes = _split_words(topics, rows).sum(axis=0)
     return ids[int(votes.argmax())] if votes.any() else None
 
