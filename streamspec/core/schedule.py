@@ -13,7 +13,8 @@ FLUSH_HALF_LIVES = 0.25
 MIN_TIMED_RECORDS = 32
 """The passing of time causes no flush or refresh until so many records have come."""
 PROMPT_FLUSH_HALF_LIVES, MIN_PROMPT_RECORDS = 1 / 32, 64
-"""For a model whose online step follows a change, and so is worth taking often."""
+PROMPT_REFRESH_HALF_LIVES, MIN_PROMPT_UNSOLVED = 1 / 4, 512
+"""For a model whose steps are cheap and follow a change, and so are worth taking often."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class Schedule:
     """The record counts and times at which steps fall due. It never reads a wall clock.
 
     By default refreshes come at the counts in `first`, then each time the count doubles, and
-    finally every `max_interval` records. Under a half-life there is also one each half-life.
-    A fixed interval, `every`, replaces all of these.
+    finally every `max_interval` records. Under a half-life there is also one each half-life,
+    and more if `is_prompt`. A fixed interval, `every`, replaces all of these.
 
     >>> [Schedule().next_refresh(n_seen) for n_seen in (0, 64, 5000, 200_000)]
     [64, 256, 8192, 262144]
@@ -44,10 +45,11 @@ class Schedule:
         return not self.every and n_seen < MAX_REFRESH_INTERVAL
 
     def is_refresh_due_by_time(self, clock: Clock, n_unsolved: int) -> bool:
-        """Say whether a half-life has passed since the last refresh."""
+        """Say whether a half-life has passed since the last refresh, or less if prompt."""
         if self.every or n_unsolved < MIN_TIMED_RECORDS:
             return False
-        return clock.has_passed(1, since=clock.refreshed_at)
+        is_early = self.is_prompt and n_unsolved >= MIN_PROMPT_UNSOLVED
+        return clock.has_passed(PROMPT_REFRESH_HALF_LIVES if is_early else 1, clock.refreshed_at)
 
     def is_flush_due_by_time(self, clock: Clock) -> bool:
         """Say whether the sketches lag the clock by so much that they should be decayed."""

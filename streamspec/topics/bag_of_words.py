@@ -230,7 +230,10 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             return replace(state, turnover=turnover)
         k = len(topics) if self.size == "auto" else self.k
         topics = replace_topics(topics, corpus.sample, corpus.totals, k, rng)
-        return super().follow_stream(replace(state, topics=topics, turnover=0.0), before, rng)
+        new = replace(state, topics=topics, turnover=0.0)
+        if topics is state.topics and steps.max() < MAX_TURNOVER:
+            return new  # the ids cannot have changed, and the next refresh finds any shift
+        return super().follow_stream(new, before, rng)
 
     def infer_mixtures(self, state: BagStateT, buffer: DocumentBuffer, rows: Integers) -> Mixtures:
         """Find how these rows of a flushed buffer mix the topics."""
