@@ -188,8 +188,8 @@ def test_a_word_rises_only_if_the_stream_did_not_use_it_before(world):
     totals = rows.sum(axis=0)
     rows[:1750, :2] = 0  # as if the second had been background until then
     totals[0] = rows[:, [0]].sum()
-    window, sample = (Reservoir(rows[n:].tocsr(), np.ones(2000 - n)) for n in (1750, 0))
-    assert np.flatnonzero(find_rising_words(window, sample, totals)).tolist() == [0]
+    window, earlier = Reservoir(rows[1750:].tocsr(), np.ones(250)), Reservoir(rows[:1750].tocsr())
+    assert np.flatnonzero(find_rising_words(window, earlier, totals)).tolist() == [0]
 
 
 def test_a_refresh_returns_the_events_since_the_one_before(world):

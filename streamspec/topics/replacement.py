@@ -87,8 +87,9 @@ def replace_topics(
 ) -> Topics:
     """Return at most k topics, after every change that passes the test."""
     is_recent = sample.weights > 0.5**WINDOW_HALF_LIVES
-    rows, weights = sample.rows[is_recent], sample.unbiased_weights[is_recent]
-    is_rising = find_rising_words(Reservoir(rows, weights), sample, totals)
+    latest, earlier = (_pool_copies(sample, part) for part in (is_recent, ~is_recent))
+    rows, weights = latest.rows, latest.weights
+    is_rising = find_rising_words(latest, earlier, totals)
     if not is_rising.any() or len(topics) > k:
         return topics
     # The words that the window lacks are pooled in one last row, which saves most of the work.
@@ -108,11 +109,10 @@ def replace_topics(
     return Topics.from_counts(counts, learnt.prior)
 
 
-def find_rising_words(window: Reservoir, sample: Reservoir, totals: Floats) -> Mask:
-    """Mark the words that are in more of a sample's latest documents than a binomial law allows."""
-    recent, total = (
-        np.bincount(each.rows.indices, minlength=len(totals)) for each in (window, sample)
-    )
+def find_rising_words(window: Reservoir, earlier: Reservoir, totals: Floats) -> Mask:
+    """Mark the words that are in more of the latest documents than a binomial law allows."""
+    recent = np.bincount(window.rows.indices, minlength=len(totals))
+    total = recent + np.bincount(earlier.rows.indices, minlength=len(totals))
     share = recent.sum() / max(total.sum(), 1)
     # The sample lacks a word's past if that was background, but the stream's totals do not.
     total = np.maximum(total, recent * totals / (column_sums(window.weights, window.rows) + 1e-30))
@@ -120,6 +120,16 @@ def find_rising_words(window: Reservoir, sample: Reservoir, totals: Floats) -> M
     ratios = rel_entr(recent, expected) + rel_entr(total - recent, total - expected)
     is_rising: Mask = (recent > expected) & (ratios > MIN_LOG_LIKELIHOOD_RATIO)
     return is_rising
+
+
+def _pool_copies(sample: Reservoir, chosen: Mask) -> Reservoir:
+    """Select documents, and make one of all the copies of each, since they are one observation."""
+    rows = np.flatnonzero(chosen)
+    hashes = (sample.rows @ np.cos(np.arange(1, sample.rows.shape[1] + 1) ** 2.0))[rows]
+    _, first, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    weights = np.bincount(groups, sample.unbiased_weights[rows], len(first))
+    return Reservoir(sample.rows[rows[first[order]]], weights[order])
 
 
 def _search(
@@ -131,8 +141,8 @@ def _search(
         Reservoir(window.rows[part], window.weights[part]) for part in (~is_held_out, is_held_out)
     )
     fit = _forget(topics, train, held_out)
-    is_latest = window.weights >= np.quantile(window.weights, 1 - LATEST_SHARE)
-    latest = Reservoir(window.rows[is_latest], window.weights[is_latest])
+    last = slice(int(len(window.weights) * (1 - LATEST_SHARE)), None)
+    latest = Reservoir(window.rows[last], window.weights[last])
     uses = train.rows[:, anchors]
     members = (with_values(uses, np.ones(uses.nnz, np.float32)).T * train.weights).tocsr()
     n_uses, n_tokens = column_sums(train.weights, uses), members @ row_sums(train.rows)
@@ -163,7 +173,7 @@ def _forget(topics: Topics, train: Reservoir, held_out: Reservoir) -> _Fit:
 
 
 def _predicts_better(new: Topics, old: Topics, held_out: Reservoir) -> bool:
-    """Run a paired test of the log-likelihood per token, so that no long document decides."""
+    """Run a paired test of the log-likelihood per token, in which each document counts once."""
     gains = new.score_completion(held_out) - old.score_completion(held_out)
-    gains *= held_out.weights / np.maximum(row_sums(held_out.rows), 1)
+    gains /= np.maximum(row_sums(held_out.rows), 1)
     return bool(gains.sum() > STANDARD_ERRORS * np.linalg.norm(gains))
