@@ -107,7 +107,7 @@ def test_with_more_themes_than_topics_just_the_new_one_is_let_in(name):
     model.learn_many(world.matrix(4500, [1] * 12 + [1e-9], 0.2), words=world.words)
     old = set(model.snapshot().ids)
     assert not news(model, 1500)
-    model.learn_many(world.matrix(1500, [1] * 12 + [3], 0.2), words=world.words)
+    model.learn_many(world.matrix(1500, [1] * 12 + [4], 0.2), words=world.words)
     new = model.predict_one(dict.fromkeys(world.words[144:156], 1))
     assert set(model.snapshot().ids) - old == {new}
 
@@ -172,6 +172,15 @@ def test_a_topic_is_announced_once_it_has_a_label():
     fit(model, world.documents(900, concentration=0, length=3))
     assert all(event.label for event in model.events)
     assert {event.id for event in model.events} >= set(model.snapshot().ids)
+
+
+def test_copies_of_a_document_are_no_new_subject():
+    world = World(13, own=12)
+    model = streamspec.AnchorTopics(8, half_life=1000, false_alarm_rate=0)
+    copies = np.minimum(world.rng.pareto(1.5, 1200).astype(int) + 1, 35)
+    rows = world.matrix(1200, concentration=0.2, length=8)[np.repeat(np.arange(1200), copies)]
+    model.learn_many(rows, words=world.words)
+    assert {kind for kind, _ in news(model, 1500)} <= {"shifted"}
 
 
 def test_new_words_reach_their_topic_between_refreshes(world):

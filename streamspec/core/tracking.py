@@ -18,7 +18,7 @@ from streamspec.types import Floats, Integers
 MIN_SIMILARITY = 0.65
 """The least similarity at which two components are the same one."""
 UNCHANGED_SIMILARITY = 0.8
-"""A component that one step leaves so similar keeps its id, however far it is from its origin."""
+"""A component that a solve leaves so similar keeps its id, however far it is from its origin."""
 MAX_RETIRED = 32
 """So many of the components that left last are remembered, in case they return."""
 MATURING_GROWTH = 1.5
@@ -90,6 +90,7 @@ class ComponentTracker:
         evidence: float | None,
         to_origins: Floats | None = None,
         to_previous: Floats | None = None,
+        unchanged: float = UNCHANGED_SIMILARITY,
     ) -> "ComponentTracker":
         """Give each new component its predecessor's id, or else a retired id or a new one.
 
@@ -107,6 +108,8 @@ class ComponentTracker:
             The similarity of each new component to each origin. By default it is their cosine.
         to_previous : (new, old) array, optional
             That to each old component as it last was. By default only the origins count.
+        unchanged : float, optional
+            The least such similarity at which a component is all but unchanged.
         """
         known, n_old = self.ids + self.retired, len(self.ids)
         old_origins = self.origins.reshape(len(signatures), len(known))
@@ -115,8 +118,8 @@ class ComponentTracker:
         if to_previous is None:
             to_previous = to_origins[:, :n_old]
         is_maturing = self.is_maturing(evidence)
-        is_same = (to_origins[:, :n_old] >= MIN_SIMILARITY) | (to_previous >= UNCHANGED_SIMILARITY)
-        is_same |= is_maturing & (to_previous >= MIN_SIMILARITY)
+        is_same = to_previous >= (MIN_SIMILARITY if is_maturing else unchanged)
+        is_same |= to_origins[:, :n_old] >= MIN_SIMILARITY
         sources = [j if j >= 0 and is_same[i, j] else -1 for i, j in enumerate(predecessors)]
         arrivals = [i for i, j in enumerate(sources) if j < 0]
         for i, j in zip(arrivals, match_components(to_origins[arrivals, n_old:]), strict=True):

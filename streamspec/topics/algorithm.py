@@ -17,7 +17,7 @@ from streamspec.core.algorithm import Algorithm, Context, Proposal, Stream
 from streamspec.core.clock import limit_decay
 from streamspec.core.settings import check_integer, check_size
 from streamspec.core.suggestion import Suggestion
-from streamspec.core.tracking import ComponentTracker
+from streamspec.core.tracking import MIN_SIMILARITY, ComponentTracker
 from streamspec.errors import Unsolvable
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -191,10 +191,12 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
     def follow_stream(self, state: StateT, before: Topics, rng: np.random.Generator) -> StateT:
         """Under a half-life, bring the ids up to date after an online step from `before`.
 
-        That never counts as maturing, or every burst of records would hide a drift.
+        A topic that matches one of those keeps its id. The step never counts as maturing, or every
+        burst of records would hide a drift.
         """
         tracker, topics = state.tracker, state.topics.as_distributions()
-        return replace(state, tracker=continue_ids(tracker, before, topics, tracker.evidence))
+        tracker = continue_ids(tracker, before, topics, tracker.evidence, unchanged=MIN_SIMILARITY)
+        return replace(state, tracker=tracker)
 
     def merge(self, state: StateT, other: StateT, rng: np.random.Generator) -> StateT:
         """Return the first state's topics with the sketches of both."""

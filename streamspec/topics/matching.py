@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamspec.core.tracking import ComponentTracker, match_components
+from streamspec.core.tracking import UNCHANGED_SIMILARITY, ComponentTracker, match_components
 from streamspec.solvers import em
 from streamspec.topics.parameters import Topics
 from streamspec.types import Floats, float32
@@ -33,7 +33,11 @@ def compare_topics(new: Topics, old: Floats) -> Floats:
 
 
 def continue_ids(
-    tracker: ComponentTracker, old: Topics, new: Topics, evidence: float | None
+    tracker: ComponentTracker,
+    old: Topics,
+    new: Topics,
+    evidence: float | None,
+    unchanged: float = UNCHANGED_SIMILARITY,
 ) -> ComponentTracker:
     """Give ids to the topics that follow the old. `evidence` is a decaying stream's weight."""
     if len(old):
@@ -42,7 +46,9 @@ def continue_ids(
     to_origins = compare_topics(new, tracker.origins**2)
     predecessors = match_components(np.maximum(to_previous, to_origins[:, : len(old)]))
     signatures = np.sqrt(new.word_topic * (_mature_weights(new) * len(new)))
-    return tracker.assign_ids(signatures, predecessors, evidence, to_origins, to_previous)
+    return tracker.assign_ids(
+        signatures, predecessors, evidence, to_origins, to_previous, unchanged
+    )
 
 
 def _mature_weights(topics: Topics) -> Floats:

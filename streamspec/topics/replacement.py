@@ -56,9 +56,14 @@ class _Fit(NamedTuple):
         return self._replace(topics=Topics.from_counts(counts, self.topics.prior))
 
     def append(self, counts: Floats) -> "_Fit":
-        """Add a topic that has these counts, and no past."""
-        prior = TopicPrior(np.median(self.topics.alpha, keepdims=True))
-        topics = self.topics.append(Topics.from_counts(counts[:, None], prior))
+        """Add a topic with these counts. The others restart from their past, if they have one.
+
+        They would otherwise hold on to what they have absorbed of the new topic's subject.
+        """
+        current = self.topics.word_topic * float32(self.topics.token_counts)
+        topics = Topics.from_counts(self.earlier + 0.01 * current, self.topics.prior)
+        prior = TopicPrior(np.median(topics.alpha, keepdims=True))
+        topics = topics.append(Topics.from_counts(counts[:, None], prior))
         return _Fit(topics, np.pad(self.earlier, ((0, 0), (0, 1))), np.append(self.columns, -1))
 
     def remove(self, topic: int) -> "_Fit":
