@@ -133,7 +133,7 @@ def _pool_copies(sample: Reservoir, chosen: Mask) -> Reservoir:
     hashes = (sample.rows @ np.cos(np.arange(1, sample.rows.shape[1] + 1) ** 2.0))[rows]
     _, first, groups = np.unique(hashes, return_index=True, return_inverse=True)
     order = np.argsort(first)
-    weights = np.bincount(groups, sample.unbiased_weights[rows], len(first))
+    weights = np.bincount(groups, sample.unbiased_weights[rows], len(first)).astype(float)
     return Reservoir(sample.rows[rows[first[order]]], weights[order])
 
 
