@@ -144,12 +144,16 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         device = self.choose_device(len(corpus.pairs.totals) * k)
         # Unless the spectrum shows that k topics are all there are, each solve would pick others.
         is_determined = corpus.rank.is_at_most(self.k) or self.is_em_biased(state)
-        is_mature = not state.tracker.is_maturing(self.evidence(corpus))
-        if is_mature and self.polish and 0 < len(state.topics) <= self.k and not is_determined:
-            return self.build_proposal(state, self._refit(state, k, device, rng))
+        can_refit = self.half_life and self.polish and 0 < len(state.topics) <= self.k
+        can_refit = can_refit and not is_determined
         if self.half_life:  # any solve may be the last, so none is provisional
             context = context._replace(is_provisional=False, replaces_provisional=False)
-        return self.build_proposal(state, self._fit(state, context, device, rng))
+        if not can_refit or state.tracker.is_maturing(corpus.documents):
+            solved = self.build_proposal(state, self._fit(state, context, device, rng))
+            # A rejection would leave the model maturing, and each refresh would try its luck.
+            if not (can_refit and self.test_proposal(state, solved, context)):
+                return solved
+        return self.build_proposal(state, self._refit(state, k, device, rng))
 
     def _refit(
         self, state: BagStateT, k: int, device: Device, rng: np.random.Generator
