@@ -29,6 +29,8 @@ LATEST_SHARE = 0.25
 """This last part of them tells whether a topic that leaves is still in use."""
 STANDARD_ERRORS = 1.5
 """This may be lenient, since a stream without change has no rising words, and so no candidates."""
+MAX_DECLINE = 3.0
+"""What a topic would be missed for is scaled up to its usual share, by this factor at most."""
 MAX_REJECTIONS = 3
 """The search ends after so many, which bounds its cost."""
 MIN_LOG_LIKELIHOOD_RATIO = 12.0
@@ -42,13 +44,15 @@ class _Fit(NamedTuple):
     earlier: Floats  # (words, topics)
     columns: Integers  # each topic's column in the model, or -1 if it is new
 
-    def find_least_used(self) -> int:
-        """Find the old topic with the least share of the latest tokens and of all, taken together.
+    def find_least_used(self) -> tuple[int, float]:
+        """Find the least used old topic, and the factor by which its share has lately declined.
 
-        By the latest alone, a flood on one subject would drive out even the largest topics.
+        A flood on one subject crowds out the others for a while, so their whole weights count too.
         """
-        recent = self.topics.token_counts - em.column_sums(self.earlier)
-        return int((recent / recent.sum() + self.topics.weights)[:-1].argmin())
+        recent = np.maximum(self.topics.token_counts - em.column_sums(self.earlier), 1e-9)
+        recent, usual = recent / recent.sum(), self.topics.weights
+        topic = int((recent + usual)[:-1].argmin())
+        return topic, float(np.clip(usual[topic] / recent[topic], 1, MAX_DECLINE))
 
     def learn(self, documents: Reservoir) -> "_Fit":
         """Take a step of EM, in which the earlier counts are fixed."""
@@ -158,10 +162,14 @@ def _search(
         start = float32(members[[best]].toarray()[0] @ train.rows)
         is_untried &= start[anchors] < n_uses / 2  # the others are words of the same subject
         pool = fit.append(start).learn(train).learn(train)
-        is_full, least_used = len(fit.topics) == k, pool.find_least_used()
-        changed = pool.remove(least_used) if is_full else pool
-        if _predicts_better(changed.topics, pool.remove(-1).topics, held_out):
-            fit = pool.join(least_used, latest) if is_full else pool
+        without = pool.remove(-1).topics
+        least_used, decline = pool.find_least_used()
+        if len(fit.topics) < k and _predicts_better(pool.topics, without, held_out):
+            fit = pool
+        elif len(fit.topics) == k and _predicts_better(
+            pool.remove(least_used).topics, without, held_out, decline
+        ):
+            fit = pool.join(least_used, latest)
         else:
             n_rejected += 1
     return fit
@@ -177,8 +185,9 @@ def _forget(topics: Topics, train: Reservoir, held_out: Reservoir) -> _Fit:
     return _Fit(Topics.from_counts(earlier + learnt, topics.prior), earlier, np.arange(len(topics)))
 
 
-def _predicts_better(new: Topics, old: Topics, held_out: Reservoir) -> bool:
+def _predicts_better(new: Topics, old: Topics, held_out: Reservoir, loss_factor: float = 1) -> bool:
     """Run a paired test of the log-likelihood per token, in which each document counts once."""
     gains = new.score_completion(held_out) - old.score_completion(held_out)
     gains /= np.maximum(row_sums(held_out.rows), 1)
+    gains[gains < 0] *= loss_factor
     return bool(gains.sum() > STANDARD_ERRORS * np.linalg.norm(gains))
