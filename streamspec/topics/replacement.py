@@ -52,7 +52,8 @@ class _Fit(NamedTuple):
         recent = np.maximum(self.topics.token_counts - em.column_sums(self.earlier), 1e-9)
         recent, usual = recent / recent.sum(), self.topics.weights
         topic = int((recent + usual)[:-1].argmin())
-        return topic, float(np.clip(usual[topic] / recent[topic], 1, MAX_DECLINE))
+        # The least of many shares is often half its usual size by chance, which is no decline.
+        return topic, float(np.clip(usual[topic] / recent[topic] - 1, 1, MAX_DECLINE))
 
     def learn(self, documents: Reservoir) -> "_Fit":
         """Take a step of EM, in which the earlier counts are fixed."""
