@@ -5,6 +5,7 @@ The anchor, tensor, sparse and network models each supply `solve`.
 
 import abc
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -142,16 +143,23 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         if self.would_shrink_too_soon(state, k):
             raise Unsolvable(TOO_FEW_RECENT)
         device = self.choose_device(len(corpus.pairs.totals) * k)
-        # Unless the spectrum shows that k topics are all there are, each solve would pick others.
-        is_determined = corpus.rank.is_at_most(self.k) or self.is_em_biased(state)
-        can_refit = self.half_life and self.polish and 0 < len(state.topics) <= self.k
-        can_refit = can_refit and not is_determined
         if self.half_life:  # any solve may be the last, so none is provisional
             context = context._replace(is_provisional=False, replaces_provisional=False)
-        if not can_refit or state.tracker.is_maturing(corpus.documents):
+        has_topics = self.polish and 0 < len(state.topics) <= self.k
+        if not (self.half_life and has_topics) or self.is_em_biased(state):
+            return self.build_proposal(state, self._fit(state, context, device, rng))
+
+        # Unless the spectrum shows that k topics are all there are, each solve would pick others.
+        # It may seem to by chance, so even then a mature model gives up no topic that is in use.
+        is_maturing = state.tracker.is_maturing(corpus.documents)
+        if is_maturing or corpus.rank.is_at_most(self.k):
             solved = self.build_proposal(state, self._fit(state, context, device, rng))
-            # A rejection would leave the model maturing, and each refresh would try its luck.
-            if not (can_refit and self.test_proposal(state, solved, context)):
+            in_use = set(compress(state.tracker.ids, ~state.topics.is_quiet))
+            keeps_ids = in_use <= set(solved.state.tracker.ids)
+            is_adopted = (
+                not self.test_proposal(state, solved, context) if is_maturing else keeps_ids
+            )
+            if is_adopted:
                 return solved
         return self.build_proposal(state, self._refit(state, k, device, rng))
 
