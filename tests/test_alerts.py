@@ -339,3 +339,27 @@ def test_one_wrong_clock_does_not_date_an_alert(outbreak):
 def test_the_score_is_the_binomial_tail(recent, total, share):
     exact = -binom.logsf(recent - 1, total, share)
     assert rise_score(float(recent), float(total), share) == pytest.approx(exact, abs=0.5)
+
+
+def test_scores_are_those_of_a_slow_reference():
+    """Each document has one word that recurs, so its neighbours are that word's documents."""
+    words = np.random.default_rng(0).zipf(1.5, 600) % 40
+    words[500:560:4] = 39
+    monitor, buffer = BurstMonitor(1e-300, 2000, False), DocumentBuffer()
+    for n, word in enumerate(words):
+        buffer.append([int(word), f"only{n}"], np.ones(2, np.float32))
+    monitor.observe(buffer, np.arange(600.0), 600)
+
+    def reference(n):
+        ages, best = n - np.flatnonzero(words[:n] == words[n])[::-1], 0.0
+        for count, age in list(enumerate(ages, 1))[3:128]:
+            share = max(age + 1, 32) / (n + 1)
+            if count < share * len(ages):
+                break
+            if count > 2 * share * len(ages):
+                best = max(best, -binom.logsf(count - 1, len(ages), share) - np.log(2))
+        return best
+
+    expected = [reference(n) for n in range(200, 600)]
+    assert max(expected) > 10
+    np.testing.assert_allclose(monitor._window.documents["score"][200:], expected, atol=0.7)

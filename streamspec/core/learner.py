@@ -297,7 +297,7 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
 
     def _observe(self, monitor: Monitor[BufferT], n: int) -> None:
         """Show the latest n records to the monitor."""
-        times = np.array(self.clock.buffered_times[-n:])
+        times = np.asarray(self.clock.buffered_times[-n:])
         self._log_alerts(monitor.observe(self.buffer, times, self.n_seen))
 
     def _log_alerts(self, alerts: list[Alert]) -> None:

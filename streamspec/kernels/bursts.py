@@ -98,13 +98,13 @@ def scan_documents(
         document.position, document.time = first_position + row, rows[4][row]
         _read_words(index, d, rows, row)
         _assign_topic(index, d)
-        n_found = _find_similar(index, workspace, d)
-        _weigh_repeat(index, workspace, d, n_found)
+        n_found, top, source = _find_similar(index, workspace, d)
+        _weigh_repeat(index, workspace[2], d, source)
         counters[MATCHES] = _match_signatures(index, d, signatures)
         document.evidence = 0 if counters[MATCHES] else document.weight
         document.score = -1
         if document.evidence and d >= MIN_BASELINE_DOCUMENTS:
-            document.score = _score(index, workspace, d, n_found)
+            document.score = _score(index, workspace, d, n_found, top)
         for i in range(n_found):
             workspace[0][workspace[1][i]] = 0
         _post(index, d)
@@ -205,8 +205,11 @@ def _post(index: Index, d: int) -> None:
 
 
 @kernel
-def _find_similar(index: Index, workspace: Workspace, d: int) -> int:
-    """List the documents that share a rare word with d, sum their idf, and return how many."""
+def _find_similar(index: Index, workspace: Workspace, d: int) -> tuple[int, float, int]:
+    """List the documents that share a rare word with d, and sum their idf.
+
+    The result is their number, the highest similarity, and the closest recent document or -1.
+    """
     documents, entries, words, postings, _, scales = index
     similarity, found, logs, _ = workspace
     n_found = n_searched = 0
@@ -222,22 +225,22 @@ def _find_similar(index: Index, workspace: Workspace, d: int) -> int:
             found[n_found] = other
             n_found += similarity[other] == 0
             similarity[other] += idf
+    top, closest, source = 1e-9, 0.0, -1
     for other in found[:n_found]:
         similarity[other] *= scales[other]
-    return n_found
+        top = max(top, similarity[other])
+        if similarity[other] > closest and other >= d - THREAD_DOCUMENTS:
+            source, closest = other, similarity[other]
+    return n_found, top, source
 
 
 @kernel
-def _weigh_repeat(index: Index, workspace: Workspace, d: int, n_found: int) -> None:
-    """Give a document no weight if it copies or quotes the most similar of the latest ones."""
+def _weigh_repeat(index: Index, logs: Array, d: int, source: int) -> None:
+    """Give a document no weight if it copies or quotes the source."""
     documents, entries, words, _, _, _ = index
-    similarity, found, logs, _ = workspace
-    document, source, closest = documents[d], -1, 0.0
+    document = documents[d]
     document.thread, document.n_uncounted = document.position, 0
     document.weight = document.baseline = 1
-    for other in found[:n_found]:
-        if other >= d - THREAD_DOCUMENTS and similarity[other] > closest:
-            source, closest = other, similarity[other]
     if source < 0:
         return
     mine = theirs = shared = 0.0
@@ -287,7 +290,7 @@ def _match_signatures(index: Index, d: int, signatures: Array) -> int:
 
 
 @kernel
-def _score(index: Index, workspace: Workspace, d: int, n_found: int) -> float:
+def _score(index: Index, workspace: Workspace, d: int, n_found: int, top: float) -> float:
     """Test a document's groups, and leave the recent part of the best one in the workspace.
 
     Its topic, its words and its neighbourhoods each get a third of the chance of a false alarm.
@@ -307,7 +310,7 @@ def _score(index: Index, workspace: Workspace, d: int, n_found: int) -> float:
         if score > best:
             best, counters[GROUP_SIZE], counters[GROUP_WORD] = score, n, entries[j]
             group[:n] = members[len(members) - n :]
-    nearest, floors = _find_nearest(similarity, found[:n_found])
+    nearest, floors = _find_nearest(similarity, found[:n_found], top)
     n_members = len(nearest)
     for floor in floors:  # each neighbourhood is a part of the one before
         n_before, n_members, baseline = n_members, 0, 0.0
@@ -325,16 +328,13 @@ def _score(index: Index, workspace: Workspace, d: int, n_found: int) -> float:
 
 
 @kernel
-def _find_nearest(similarity: Array, found: Array) -> tuple[Array, Array]:
+def _find_nearest(similarity: Array, found: Array, top: float) -> tuple[Array, Array]:
     """Return the largest neighbourhood, oldest first, and the least similarity within each.
 
     A histogram is far quicker than a sort, and does not break ties in favour of recent documents.
     """
     counts, floors = np.zeros(_N_BINS, np.int32), np.empty(len(NEIGHBOURHOODS), np.float32)
-    top = np.float32(1e-9)
-    for other in found:
-        top = max(top, similarity[other])
-    scale = np.float32(_N_BINS - 1) / top
+    scale = np.float32((_N_BINS - 1) / top)
     for other in found:
         counts[np.uint32(similarity[other] * scale)] += 1
     level, n = _N_BINS, 0

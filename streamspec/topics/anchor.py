@@ -94,7 +94,8 @@ class AnchorTopics(BagOfWordsEstimator[AnchorState, TopicSnapshot]):
     max_vocabulary : int, default 30000
         The most words to keep. Frequent new words replace the rarest.
     filter_words : bool, default True
-        Whether, in natural language, to keep function words, numbers and codes out of the topics.
+        Whether to leave out repeated passages, such as footers, and in natural language function
+        words, numbers and codes.
     tokenizer : Tokenizer, optional
         With one, the model also takes raw text, and so do its snapshots and saved files.
     sample_size : int, optional
@@ -102,7 +103,7 @@ class AnchorTopics(BagOfWordsEstimator[AnchorState, TopicSnapshot]):
         of its distinct words, and a few for itself. By default it depends on the model's size.
     half_life : float or timedelta, optional
         After so many records, or so much event time, a record counts half. By default none decays.
-    false_alarm_rate : float, default 2e-5
+    false_alarm_rate : float, default 5e-5
         Under a half-life, the alerts per record that a stream without change may raise. A higher
         rate announces a burst sooner. With 0 there are no alerts.
     refresh_every : int, optional
