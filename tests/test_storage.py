@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from fixtures.write import ESTIMATORS, RECORDS, SECONDS_APART, stream
+from fixtures.write import ESTIMATORS, RECORDS, SECONDS_APART, stream, tickets
 from planted import World, assert_same, fit
 from regimes import PlantedExperts
 from voting import PlantedGroups, PreferenceVariant
@@ -237,3 +237,12 @@ def test_a_model_of_a_later_release_is_refused(saved, monkeypatch):
     monkeypatch.delitem(codec._CLASSES, "corpus")
     with pytest.raises(BadFile, match=r"'corpus'.*upgrade"):
         streamspec.load(saved)
+
+
+def test_an_incident_that_was_saved_open_goes_on_and_ends():
+    model = streamspec.load(FIXTURES / "incident-state-4.safetensors")
+    [alert] = [event for event in model.events if event.kind == "burst"]
+    assert "shiny" in model.snapshot().passages[0].words
+    model.learn_many(list(tickets(430))[400:] + list(tickets(300)))
+    [end] = [event for event in model.events if event.kind == "ended"]
+    assert (end.incident, end.since, end.observed) == (alert.number, 301, 44)

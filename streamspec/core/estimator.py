@@ -115,7 +115,7 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
 
     @property
     def events(self) -> tuple[Event, ...]:
-        """The latest 500 births, retirements, shifts and surges of components, oldest first."""
+        """The latest 500 alerts and changes among the components, oldest first."""
         return self._learner.engine.log.events
 
     @exclusive
@@ -198,7 +198,8 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
         Parameters
         ----------
         other : Estimator
-            Of the same class and settings, except for `seed`, `refresh_every` and `device`.
+            Of the same class and settings, except for `seed`, `refresh_every`, `device` and
+            `false_alarm_rate`.
 
         Raises
         ------
@@ -289,7 +290,7 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
         return self._current().answer(x)
 
     def _resume(self, stored: "AnyEstimator") -> None:
-        """Go on from another estimator of the same settings, on this one's device."""
+        """Go on from another estimator, with this one's device and rate of false alarms."""
         check_resumable(self, stored)
         self._learner.restore(copy.copy(stored)._learner.to_sections())
 
