@@ -271,14 +271,14 @@ def test_a_shared_snapshot_keeps_the_label_of_a_new_alert(outbreak):
     assert alerts(model.snapshot().shareable()) == alerts(model) != []
 
 
-def weeks(queue, n_weeks, per_hour, outage=None):
+def weeks(queue, n_weeks, per_hour, outage=()):
     """Tickets with a rush by day, one subject at night, and another on Monday mornings."""
     documents, times = [], []
     for hour in range(168 * n_weeks):
         is_night = hour % 24 < 5
         for _ in range(queue.rng.poisson(per_hour * (0.5 if is_night else 1.2))):
             draw = queue.rng.random()
-            if hour == outage or (8 <= hour % 168 < 12 and draw < 0.4):
+            if hour in outage or (8 <= hour % 168 < 12 and draw < 0.4):
                 documents.append(queue.story())
             elif is_night and draw < 0.6:
                 documents.append(queue.story(WORDS[600:606]))
@@ -292,7 +292,7 @@ def weeks(queue, n_weeks, per_hour, outage=None):
 def test_a_daily_or_weekly_rhythm_is_news_only_at_first(capacity, monkeypatch):
     monkeypatch.setattr(window, "MAX_DOCUMENTS", capacity)  # the smaller holds half a week
     outage = 168 * 3 + 60
-    documents, times = weeks(Queue(7), 4, 12, outage)
+    documents, times = weeks(Queue(7), 4, 12, [outage])
     found = starts(monitored(documents, times))
     rhythmic = [alert for alert in found if alert.label.split()[0] in [*STORY, *WORDS[600:606]]]
     hours = [(alert.time - MONDAY) // HOUR for alert in rhythmic]
@@ -309,6 +309,48 @@ def test_a_flood_at_a_busy_hour_is_an_alert():
     [alert] = [each for each in starts(found) if each.n_seen > at]
     assert alert.n_seen < at + 40
     assert set(alert.label.split()[:3]) <= set(STORY)
+
+
+def test_a_surge_does_not_hide_a_new_story_within_its_topic():
+    queue = Queue(2)
+    rare = [queue.ticket(queue.rng.choice(5, p=[0.05, 0.2, 0.25, 0.25, 0.25])) for _ in range(3000)]
+
+    def story():
+        return queue.ticket(0) + (queue.story()[:4] if queue.rng.random() < 0.5 else [])
+
+    model = learnt(
+        rare + queue.mixed(400, 0.2, lambda: queue.ticket(0)) + queue.mixed(200, 0.3, story)
+    )
+    surge, burst = [each for each in alerts(model) if each.n_seen > 3000]
+    assert (surge.kind, burst.kind, burst.label.split()[0] in STORY) == ("surged", "burst", True)
+    assert 3400 < burst.n_seen < 3520
+
+
+@pytest.mark.parametrize(("half_life", "gap"), [(14 * DAY, 0), (DAY, 3 * DAY)])
+def test_a_subject_that_floods_again_is_a_new_alert(half_life, gap):
+    """Neither a half-life of very many records nor a pause in the first incident hides it."""
+    queue = Queue(14)
+    documents = queue.usual(2000) + queue.mixed(300, 0.2, queue.story) + queue.usual(3000)
+    documents += queue.mixed(60, 0.8, queue.story)
+    times = MONDAY + np.arange(len(documents)) + gap * (np.arange(len(documents)) > 2200)
+    found = monitored(documents, times, half_life=half_life)
+    found = [alert for alert in found if set(alert.label.split()) & set(STORY)]
+    assert [alert.has_ended for alert in found] == [False, True, False]
+
+
+def test_an_outage_straight_after_a_rush_is_an_alert():
+    noon = 168 * 2 + 12
+    documents, times = weeks(Queue(15), 3, 12, [noon, noon + 1, noon + 2])
+    hours = [(alert.time - MONDAY) // HOUR for alert in starts(monitored(documents, times))]
+    assert len([hour for hour in hours if noon <= hour <= noon + 2]) == 1
+
+
+def test_a_merge_ends_the_open_incidents(outbreak):
+    model = learnt(outbreak[0][1000:2600])
+    model.merge(learnt(outbreak[0][:100]))
+    assert [(e.incident, e.n_seen) for e in model.events if e.kind == "ended"] == [
+        (alerts(model)[0].number, 1600)
+    ]
 
 
 def test_a_lasting_change_ends_once_it_has_become_usual():

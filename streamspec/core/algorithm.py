@@ -1,7 +1,6 @@
 """What a family of estimators supplies to the engine."""
 
 import abc
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
@@ -17,7 +16,7 @@ from streamspec.core.snapshot import Snapshot
 from streamspec.core.suggestion import Size, Suggestion
 from streamspec.core.tracking import ComponentTracker, Labels
 from streamspec.errors import Unsolvable
-from streamspec.types import Floats, Integers, Token
+from streamspec.types import Floats, Integers
 
 MIN_VALIDATION_RECORDS = 20
 REJECTION_STANDARD_ERRORS = 2.0
@@ -181,7 +180,7 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
         """Tell a monitor what the model makes of its words."""
         return WordRoles({}, (), {})
 
-    def find_nearest(self, state: StateT, words: Sequence[Token]) -> int | None:
+    def find_nearest(self, state: StateT, label: str) -> int | None:
         """Return the id of the component that is nearest to an alert's words, if any is."""
         return None
 

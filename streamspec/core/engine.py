@@ -104,7 +104,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             return self._update(batch)._record(batch)
         log = self.log
         for alert in batch.alerts:
-            nearest = self.algorithm.find_nearest(self.state, alert.label.split())
+            nearest = self.algorithm.find_nearest(self.state, alert.label)
             log = log_alert(log, alert, self.state.tracker.ids, nearest)
         return replace(self, log=log) if batch.alerts else self
 
@@ -187,7 +187,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             rows = rows_to_measure(n_records)
             mixtures = self.algorithm.infer_mixtures(self.state, batch.buffer, rows)
         log = self.log.extend(tracker, self._labeller(), batch.position, mixtures)
-        nearest = cache(lambda label: self.algorithm.find_nearest(self.state, label.split()))
+        nearest = cache(partial(self.algorithm.find_nearest, self.state))
         return replace(self, log=link_incidents(log, self.log, nearest))
 
     def _labeller(self) -> Labeller:

@@ -202,6 +202,9 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         self.clock.synchronize(other.clock)
         self.flush()
         other.flush()
+        if self.monitor:  # an incident's counts could not span the jump in `n_seen`
+            self._log_alerts(self.monitor.finish(self.n_seen))
+            self.collect()
         self.engine = self.engine.merge(other.engine)
         self.n_seen += other.n_seen
         self.next_refresh = self.schedule.next_refresh(self.n_seen)

@@ -36,7 +36,7 @@ WORD = np.dtype(
         ("key", np.uint32),  # a hash, which orders words whatever their numbers
         ("mark", np.int32),  # one more than the last document that has it
         ("topic", np.int32),  # the word that stands for its main topic, or NO_TOPIC
-        ("vote", np.float32),  # for that topic
+        ("vote", np.float32),  # for that topic; a topic's own word tallies a document's votes here
         ("role", np.int32),
     ]
 )
@@ -57,6 +57,7 @@ Rows: TypeAlias = tuple[Array, Array, Array, Array, Array]
 """CSR starts, columns and values, each column's word or -1, and each row's time."""
 
 MAX_DOCUMENT_WORDS = 256
+"""A word's place in its document must fit the last byte of a sort key."""
 MIN_BASELINE_DOCUMENTS = 200
 MIN_GROUP_EVIDENCE, MAX_GROUP_SIZE = 5.0, 128
 MIN_SPAN = 32
@@ -91,22 +92,26 @@ def scan_documents(
     sum that matches. The result is the number of rows that were added.
     """
     documents, entries, _, _, counters, _ = index
-    n_rows = len(rows[0]) - 1
+    similarity, found, logs, _ = workspace
+    starts, _, _, _, times = rows
+    n_rows = len(starts) - 1
     for row in range(n_rows):
         d = counters[N_DOCUMENTS]
         document = documents[d]
-        document.position, document.time = first_position + row, rows[4][row]
+        document.position, document.time = first_position + row, times[row]
         _read_words(index, d, rows, row)
         _assign_topic(index, d)
         n_found, top, source = _find_similar(index, workspace, d)
-        _weigh_repeat(index, workspace[2], d, source)
-        counters[MATCHES] = _match_signatures(index, d, signatures)
-        document.evidence = 0 if counters[MATCHES] else document.weight
+        _weigh_repeat(index, logs, d, source)
+        bursts, surges = _match_signatures(index, d, signatures)
+        counters[MATCHES] = bursts | surges
+        # A topic is broad, so that its surge must not hide a new story among its documents.
+        document.evidence = 0 if bursts else document.weight
         document.score = -1
         if document.evidence and d >= MIN_BASELINE_DOCUMENTS:
-            document.score = _score(index, workspace, d, n_found, top)
-        for i in range(n_found):
-            workspace[0][workspace[1][i]] = 0
+            document.score = _score(index, workspace, d, n_found, top, surges == 0)
+        for other in found[:n_found]:
+            similarity[other] = 0
         _post(index, d)
         counters[N_DOCUMENTS] += 1
         counters[HAS_ALARM] = document.score > threshold
@@ -175,7 +180,7 @@ def _assign_topic(index: Index, d: int) -> None:
     documents, entries, words, _, _, _ = index
     first, end = documents[d].start, documents[d + 1].start
     best = NO_TOPIC
-    for j in range(first + 1, end):  # a topic's own `vote` is free to hold its tally
+    for j in range(first + 1, end):
         word = words[entries[j]]
         words[word.topic].vote += word.vote
         if words[word.topic].vote > words[best].vote:
@@ -275,22 +280,26 @@ def _information(word: Array, d: int, logs: Array) -> float:
 
 
 @kernel
-def _match_signatures(index: Index, d: int, signatures: Array) -> int:
-    """Return a bit for each signature that a document matches."""
+def _match_signatures(index: Index, d: int, signatures: Array) -> tuple[int, int]:
+    """Return a bit for each signature that a document matches: those of words, and its topic's."""
     documents, entries, words, _, _, _ = index
-    topic, matches = entries[documents[d].start], 0
+    topic, bursts, surges = entries[documents[d].start], 0, 0
     for i, terms in enumerate(signatures):
         total = 0
         for j in range(len(terms) - 1):
             if words[terms[j, 0]].mark == d + 1 or terms[j, 0] == topic:
                 total += terms[j, 1]
-        if total >= terms[-1, 1]:
-            matches |= 1 << i
-    return matches
+        if total >= terms[-1, 1] and terms[0, 0] == topic:
+            surges |= 1 << i
+        elif total >= terms[-1, 1]:
+            bursts |= 1 << i
+    return bursts, surges
 
 
 @kernel
-def _score(index: Index, workspace: Workspace, d: int, n_found: int, top: float) -> float:
+def _score(
+    index: Index, workspace: Workspace, d: int, n_found: int, top: float, tests_topic: bool
+) -> float:
     """Test a document's groups, and leave the recent part of the best one in the workspace.
 
     Its topic, its words and its neighbourhoods each get a third of the chance of a false alarm.
@@ -299,7 +308,7 @@ def _score(index: Index, workspace: Workspace, d: int, n_found: int, top: float)
     similarity, found, logs, group = workspace
     first, end = documents[d].start, documents[d + 1].start
     best = 0.0
-    for j in range(first + (entries[first] == NO_TOPIC), end):
+    for j in range(first if tests_topic and entries[first] != NO_TOPIC else first + 1, end):
         word = words[entries[j]]
         if word.size + 1 < MIN_GROUP_EVIDENCE or word.role != CONTENT:
             continue

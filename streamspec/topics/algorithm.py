@@ -5,7 +5,7 @@ see `bag_of_words`, `nmf.algorithm` and `persistent.algorithm`.
 """
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import ClassVar, Generic, Protocol, Self, TypeVar
@@ -36,7 +36,7 @@ from streamspec.topics.parameters import DUPLICATE_SIMILARITY, Topics
 from streamspec.topics.selection import TrialScore, select_k
 from streamspec.topics.sketch import SketchConfig, WordSketch
 from streamspec.topics.snapshot import TopicSnapshot
-from streamspec.types import Floats, Integers, Mask, Token
+from streamspec.types import Floats, Integers, Mask
 
 DEFAULT_VOCABULARY, MAX_VOCABULARY = 30_000, 1_000_000
 MIN_RECENT_DOCUMENTS_PER_TOPIC = 30
@@ -251,9 +251,9 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         ids = state.tracker.ids if self.monitors_shares else ()
         return describe_words(state.corpus, state.topics.as_distributions(), ids)
 
-    def find_nearest(self, state: StateT, words: Sequence[Token]) -> int | None:
+    def find_nearest(self, state: StateT, label: str) -> int | None:
         """Return the id of the topic that is nearest to an alert's words, if any is."""
-        return find_nearest(words, state.corpus, state.topics.as_distributions(), state.tracker.ids)
+        return find_nearest(label, state.corpus, state.topics.as_distributions(), state.tracker.ids)
 
     # Parts for `propose`, `validate` and `publish`
 

@@ -34,7 +34,7 @@ COMPARED_WORDS, MIN_SHARED_WORDS = 10, 1 / 3
 
 @stored("incident")
 @dataclass
-class Incident:
+class IncidentState:
     """A subject whose documents are coming faster than usual. Positions count records from 1."""
 
     words: tuple[Token, ...]  # the most distinctive first
@@ -53,12 +53,14 @@ class Incident:
     first_count: int = 0  # `observed` at the alarm
     fitted_count: int = 0  # `observed` when the signature was last fitted
     evidence_of_end: float = 0.0  # in nats, as of `last`
-    peak_time: float = 0.0  # of the latest document that left no such evidence
+    peak: int = 0  # the position of the latest document that left no such evidence
+    peak_time: float = 0.0
+    duration: float = 0.0  # in which a long gap between its documents counts as a short one
     end: int = 0  # the position at which it is over, unless another document matches
 
     def __post_init__(self) -> None:
         if not self.end:
-            self.peak_time = self.last_time
+            self.peak, self.peak_time = self.last, self.last_time
             self._set_end()
 
     @property
@@ -80,7 +82,8 @@ class Incident:
         evidence = self.evidence_of_end + (position - self.last - 1) * for_miss + for_match
         self.evidence_of_end = max(evidence, 0.0)
         self.observed, self.last, self.last_time = self.observed + 1, position, time
-        self.peak_time = self.peak_time if evidence > 0 else time
+        if evidence <= 0:
+            self.peak, self.peak_time = position, time
         self._set_end()
 
     def is_significant(self, threshold: float) -> bool:
@@ -89,7 +92,13 @@ class Incident:
         score = rise_score(float(self.observed), span, self.expected / span)
         return self.observed > MIN_RISE * self.expected and score > threshold
 
-    def is_like(self, other: "Incident") -> bool:
+    def continues(self, old: "IncidentState") -> bool:
+        """Say whether this is a fit of the incident that was announced, and has not drifted off."""
+        n_kept = len(set(old.label) & set(self.words[:COMPARED_WORDS]))
+        has_words = self.topic is not None or 3 * n_kept >= len(old.label)
+        return has_words and 2 * self.observed >= old.observed
+
+    def is_like(self, other: "IncidentState") -> bool:
         """Say whether two incidents are on one subject."""
         mine, theirs = (set(each.words[:COMPARED_WORDS]) for each in (self, other))
         return len(mine & theirs) > MIN_SHARED_WORDS * min(len(mine), len(theirs))
@@ -107,7 +116,7 @@ class Incident:
 class Fit(NamedTuple):
     """An incident, and which of the window's documents match it, before its start and since."""
 
-    incident: Incident
+    incident: IncidentState
     matches: Mask
     members: Integers
 
@@ -126,7 +135,7 @@ def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
         _extend_back(window, np.flatnonzero(matches), first) if matches[first:].any() else group
     )
     first = int(members[0])
-    incident = Incident(
+    incident = IncidentState(
         words=words,
         topic=topic,
         signature=signature,
@@ -143,7 +152,7 @@ def fit_incident(window: Window, group: Integers, topic: int | None) -> Fit:
     return Fit(incident, matches, members)
 
 
-def choose_label(window: Window, incident: Incident) -> tuple[tuple[Token, ...], float]:
+def choose_label(window: Window, incident: IncidentState) -> tuple[tuple[Token, ...], float]:
     """Return a label of words that are safe to share, and its precision as a search."""
     first = int(np.searchsorted(window.documents["position"], incident.since))
     oldest = max(len(window) - SEARCHED_SPANS * max(len(window) - first, MIN_SPAN), 0)
@@ -170,7 +179,7 @@ def choose_label(window: Window, incident: Incident) -> tuple[tuple[Token, ...],
 
 
 def estimate_rhythm(
-    window: Window, fit: Fit, past: Iterable[Incident], stream_start: float
+    window: Window, fit: Fit, past: Iterable[IncidentState], stream_start: float
 ) -> float:
     """Return the share that an incident's subject has had at this time on earlier days or weeks.
 

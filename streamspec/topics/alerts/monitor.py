@@ -9,17 +9,19 @@ import numpy as np
 
 from streamspec.core.alerts import Alert, WordRoles
 from streamspec.core.tokens import format_token
-from streamspec.kernels.bursts import MIN_SPAN
+from streamspec.kernels.bursts import MIN_SPAN, rise_score
 from streamspec.storage.codec import stored
 from streamspec.topics.alerts.incidents import (
+    HOUR,
     Fit,
-    Incident,
+    IncidentState,
     choose_label,
     estimate_rhythm,
     fit_incident,
 )
 from streamspec.topics.alerts.window import MAX_ENTRIES, Alarm, SavedWindow, Window
 from streamspec.topics.buffer import DocumentBuffer
+from streamspec.topics.labels import LABEL_WORDS
 from streamspec.types import Floats, Integers
 
 NULL_EXCEEDANCES = 10.0
@@ -28,17 +30,17 @@ CALIBRATION_INTERVAL, MIN_CALIBRATION_SCORES = 256, 200
 CALIBRATION_QUANTILE, NULL_QUANTILE = 0.9, 4.0
 """The threshold rises by as much as this quantile of the scores exceeds that among independent
 documents."""
-MAX_OPEN_INCIDENTS, MAX_PAST_INCIDENTS = 24, 256
+MAX_OPEN_INCIDENTS, MAX_PAST_INCIDENTS = 24, 1024
 REFIT_GROWTH, SILENT_REFIT_GROWTH = 1.5, 1.15
 """An incident is described again when it has grown by so much, after and before its alert."""
 MIN_PRECISION, MAX_UNCLEAR_DOCUMENTS = 0.8, 40
 """An alert waits for a label that finds its documents this well, but only for so many more."""
 MIN_OVERLAP = 0.2
 """An alarm belongs to an open incident with which it has this `_measure_overlap`."""
-MIN_QUIET_HALF_LIVES = 1 / 32
-"""Real stories come in waves, so a shorter lull is not the end."""
-MAX_HALF_LIVES = 2.0
-"""An incident that lasts so long has become usual."""
+MIN_QUIET_HALF_LIVES, MIN_QUIET_DOCUMENTS = 1 / 32, 2000
+"""Real stories come in waves, so a lull that is shorter than both is not the end."""
+MAX_HALF_LIVES, MAX_GAP_HALF_LIVES = 2.0, 0.1
+"""An incident that lasts so long has become usual. A gap in it counts for at most so much."""
 
 
 @stored("burst_monitor")
@@ -47,8 +49,8 @@ class SavedMonitor:
     """What a `BurstMonitor` has learnt, as a file holds it."""
 
     window: SavedWindow
-    open: tuple[Incident, ...] = ()
-    past: tuple[Incident, ...] = ()
+    open: tuple[IncidentState, ...] = ()
+    past: tuple[IncidentState, ...] = ()
     excess: float = 0.0  # of the scores over those of independent documents
     n_observed: int = 0
     start_time: float = 0.0  # from which on incidents could be found
@@ -119,7 +121,7 @@ class BurstMonitor:
         matches, has_alarm, is_full = window.outcome
         if matches:
             self._count_matches(matches, position, alerts)
-        elif has_alarm:
+        if has_alarm:
             self._open_incident(window.last_alarm(), position, alerts)
         if self._open and (matches or has_alarm or position >= self._next_end):
             self._close_incidents(position, alerts)
@@ -132,6 +134,8 @@ class BurstMonitor:
         time = self._window.time_of(len(self._window) - 1)
         for i, incident in enumerate(self._open):
             if matches >> i & 1:
+                gap = max(time - incident.last_time, 0)
+                incident.duration += min(gap, MAX_GAP_HALF_LIVES * self._half_life)
                 incident.add(position, time)
                 growth = REFIT_GROWTH if incident.alerted_at else SILENT_REFIT_GROWTH
                 if incident.observed >= growth * incident.fitted_count:
@@ -141,9 +145,13 @@ class BurstMonitor:
         """Start an incident, unless the alarm is one more side of an open one."""
         fit = self._fit(*alarm)
         overlaps = [self._measure_overlap(fit, old) for old in self._open]
-        self._window.explain(alarm.documents)
+        if alarm.topic is None:
+            self._window.explain(alarm.documents)
         if max(overlaps, default=0) >= MIN_OVERLAP:
-            self._refit(int(np.argmax(overlaps)), alarm.documents, position, alerts)
+            i = int(np.argmax(overlaps))
+            if self._open[i].topic is None:
+                self._window.explain(alarm.documents)
+                self._refit(i, alarm.documents, position, alerts)
             return
         if len(self._open) == MAX_OPEN_INCIDENTS:
             self._close(min(self._open, key=lambda old: old.end), position, alerts)
@@ -157,24 +165,32 @@ class BurstMonitor:
         group = np.union1d(self._find_members(old), more)
         old.fitted_count = old.observed
         if len(group) and group[0] >= len(self._window) / 2:  # or too little of the past is left
-            new = self._open[i] = self._fit(group, old.topic).incident
-            new.alerted_at, new.label, new.first_count = old.alerted_at, old.label, old.first_count
-            self._watch()
+            new = self._fit(group, old.topic).incident
+            new.first_count, new.duration = old.first_count, old.duration
+            if old.alerted_at:
+                new.alerted_at, new.label = old.alerted_at, old.label
+                new.rhythm_share = old.rhythm_share
+            if not old.alerted_at or new.continues(old):
+                self._open[i] = new
+                self._watch()
         if old.alerted_at is None:
             self._consider_alert(self._open[i], position, alerts)
 
     def _fit(self, group: Integers, topic: int | None) -> Fit:
-        """Describe a group of documents as an incident, which from now on explains its own."""
+        """Describe a group of documents as an incident. Unless it is a topic's, it explains its own."""
         fit = fit_incident(self._window, group, topic)
         if self._is_dated:
             rhythm = estimate_rhythm(self._window, fit, self._past, self._start_time)
             fit.incident.rhythm_share = rhythm
-        self._window.explain(fit.members)
+        if topic is None:
+            self._window.explain(fit.members)
         return fit
 
-    def _consider_alert(self, incident: Incident, position: int, alerts: list[Alert]) -> None:
+    def _consider_alert(self, incident: IncidentState, position: int, alerts: list[Alert]) -> None:
         """Announce an incident if it is significant, and a label or its topic says what it is."""
-        if not incident.is_significant(self._threshold):
+        # An end finds its alert by that one's position, so no two may share it.
+        is_taken = any(other.alerted_at == position for other in self._open)
+        if is_taken or not incident.is_significant(self._threshold):
             return
         label, precision = choose_label(self._window, incident)
         has_waited = incident.observed >= incident.first_count + MAX_UNCLEAR_DOCUMENTS
@@ -184,29 +200,41 @@ class BurstMonitor:
 
     def _close_incidents(self, position: int, alerts: list[Alert]) -> None:
         for incident in list(self._open):
-            if incident.last_time - incident.since_time > MAX_HALF_LIVES * self._half_life:
+            is_rhythm = not incident.alerted_at and incident.rhythm_share > incident.usual_share
+            if incident.duration > MAX_HALF_LIVES * self._half_life:
                 # The baseline is raised to the new level, or that would be an alert again.
                 span = min(position - incident.since + 1, len(self._window))
                 self._window.scale_baseline(self._find_members(incident), len(self._window) / span)
                 self._close(incident, position, alerts)
+            elif is_rhythm and incident.duration > HOUR:  # so that the next hour is tested afresh
+                self._close(incident, position, alerts)
+            elif position >= incident.end and self._is_in_lull(incident, position):
+                incident.end = position + MIN_SPAN
             elif position >= incident.end:
-                quiet = abs(self._window.time_of(len(self._window) - 1) - incident.peak_time)
-                if incident.alerted_at and quiet < MIN_QUIET_HALF_LIVES * self._half_life:
-                    incident.end = position + MIN_SPAN
-                else:
-                    self._close(incident, position, alerts)
+                self._close(incident, position, alerts)
         self._set_next_end()
 
-    def _close(self, incident: Incident, position: int, alerts: list[Alert]) -> None:
+    def _is_in_lull(self, incident: IncidentState, position: int) -> bool:
+        quiet = abs(self._window.time_of(len(self._window) - 1) - incident.peak_time)
+        is_short = quiet < MIN_QUIET_HALF_LIVES * self._half_life
+        return (
+            bool(incident.alerted_at)
+            and is_short
+            and position < incident.peak + MIN_QUIET_DOCUMENTS
+        )
+
+    def _close(self, incident: IncidentState, position: int, alerts: list[Alert]) -> None:
         if incident.alerted_at is not None:
             incident.label = choose_label(self._window, incident)[0] or incident.label
             alerts.append(self._describe(incident, position, has_ended=True))
         self._open.remove(incident)
+        if incident.topic is not None:
+            self._window.explain(self._find_members(incident))
         if self._is_dated:
             self._past = (*self._past, incident)[-MAX_PAST_INCIDENTS:]
         self._watch()
 
-    def _describe(self, incident: Incident, position: int, has_ended: bool) -> Alert:
+    def _describe(self, incident: IncidentState, position: int, has_ended: bool) -> Alert:
         window = self._window
         return Alert(
             has_ended=has_ended,
@@ -223,11 +251,13 @@ class BurstMonitor:
             examples=incident.examples,
         )
 
-    def _measure_overlap(self, fit: Fit, old: Incident) -> float:
+    def _measure_overlap(self, fit: Fit, old: IncidentState) -> float:
         """Return how much of one incident's signature the other's documents have, from 0 to 1."""
         if set(old.words).isdisjoint(fit.incident.words):
             return 0.0
         members, overlap = self._find_members(old), 0.0
+        if old.topic is not None and self._rises_within_topic(fit, old):
+            return 0.0
         pairs = [(fit.incident, fit.members, members), (old, members, fit.members)]
         for incident, own, others in pairs if len(members) else []:
             sums = self._window.sum_weights(incident.signature.tokens, incident.signature.weights)
@@ -237,7 +267,18 @@ class BurstMonitor:
             )
         return float(overlap)
 
-    def _find_members(self, incident: Incident) -> Integers:
+    def _rises_within_topic(self, fit: Fit, surge: IncidentState) -> bool:
+        """Say whether a top word of an incident rises even among a surging topic's documents."""
+        in_topic, first = self._window.match(surge.signature), fit.members[0]
+        share = in_topic[first:].sum() / max(in_topic.sum(), 1)
+        for word in fit.incident.words[:LABEL_WORDS]:
+            documents = self._window.find_documents(word)
+            is_recent = documents[in_topic[documents]] >= first
+            if rise_score(float(is_recent.sum()), float(len(is_recent)), share) > self._threshold:
+                return True
+        return False
+
+    def _find_members(self, incident: IncidentState) -> Integers:
         is_since = self._window.documents["position"] >= incident.since
         return np.flatnonzero(self._window.match(incident.signature) & is_since)
 

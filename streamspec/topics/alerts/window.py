@@ -85,6 +85,7 @@ class Window:
         # Pages that are never written take no memory.
         self._entries = np.empty(MAX_ENTRIES, np.int32)
         self._entries[: len(saved.entries)] = saved.entries
+        # Lists that double take less than four times their entries. 16 bits number a document.
         self._postings = np.empty(4 * MAX_ENTRIES, np.uint16)
         self._counters = np.array([n_documents] + [0] * (bursts.N_COUNTERS - 1))
         self._workspace = (
@@ -172,7 +173,8 @@ class Window:
     def last_alarm(self) -> Alarm:
         """Return the latest document's best group."""
         last = len(self) - 1
-        group = self._workspace[3][: self._counters[bursts.GROUP_SIZE]].astype(np.intp)
+        *_, best_group = self._workspace
+        group = best_group[: self._counters[bursts.GROUP_SIZE]].astype(np.intp)
         group = np.append(group[self._documents["evidence"][group] > 0], last)
         word = self._counters[bursts.GROUP_WORD]
         is_topic = word == self._entries[self._documents[last]["start"]]

@@ -31,14 +31,12 @@ def describe_words(corpus: WordSketch, topics: Topics, ids: Sequence[int]) -> Wo
     return WordRoles(votes, background, passages)
 
 
-def find_nearest(
-    words: Sequence[Token], corpus: WordSketch, topics: Topics, ids: Sequence[int]
-) -> int | None:
+def find_nearest(label: str, corpus: WordSketch, topics: Topics, ids: Sequence[int]) -> int | None:
     """Return the id of the topic that has most of a label's words, or None if none has any."""
     if not ids:
         return None
     spellings = map(format_token, corpus.vocabulary.words)
-    rows = np.flatnonzero(list(map(set(words).__contains__, spellings)))
+    rows = np.flatnonzero([f" {spelling} " in f" {label} " for spelling in spellings])
     votes = _split_words(topics, rows).sum(axis=0)
     return ids[int(votes.argmax())] if votes.any() else None
 
