@@ -24,7 +24,7 @@ from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.labels import LABEL_WORDS
 from streamspec.types import Floats, Integers
 
-NULL_EXCEEDANCES = 10.0
+NULL_EXCEEDANCES = 15.0
 """Among independent documents, a threshold x raises about this times e^-x alerts per record."""
 CALIBRATION_INTERVAL, MIN_CALIBRATION_SCORES = 256, 200
 CALIBRATION_QUANTILE, NULL_QUANTILE = 0.9, 4.0
@@ -177,7 +177,7 @@ class BurstMonitor:
             self._consider_alert(self._open[i], position, alerts)
 
     def _fit(self, group: Integers, topic: int | None) -> Fit:
-        """Describe a group of documents as an incident. Unless it is a topic's, it explains its own."""
+        """Describe documents as an incident. Unless that is a surge, it explains its own."""
         fit = fit_incident(self._window, group, topic)
         if self._is_dated:
             rhythm = estimate_rhythm(self._window, fit, self._past, self._start_time)
