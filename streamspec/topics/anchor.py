@@ -21,9 +21,9 @@ from streamspec.solvers.simplex import simplex_least_squares
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.algorithm import DEFAULT_VOCABULARY, TopicEstimate, TopicState
 from streamspec.topics.bag_of_words import BagOfWordsAlgorithm
+from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.parameters import Topics
-from streamspec.topics.sketch import DocumentSketch
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats
 

@@ -30,6 +30,7 @@ from streamspec.topics.algorithm import (
 from streamspec.topics.background import BackgroundWords
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.counting import rare_words, scale_to_counts
+from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.labels import label_topics
 from streamspec.topics.matching import fill_places
 from streamspec.topics.online import add_counts
@@ -44,7 +45,7 @@ from streamspec.topics.refine import (
 )
 from streamspec.topics.replacement import replace_topics
 from streamspec.topics.selection import TrialScore
-from streamspec.topics.sketch import DocumentSketch, SketchConfig
+from streamspec.topics.sketch import SketchConfig
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Integers
 

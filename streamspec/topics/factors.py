@@ -15,8 +15,8 @@ from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import TopicPrior
 from streamspec.solvers.rotation import rotate_to_sparse
 from streamspec.topics.counting import MAX_LENGTH_IN_MOMENTS, length_weights
+from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.parameters import INITIAL_ALPHA, Topics
-from streamspec.topics.sketch import DocumentSketch
 from streamspec.types import Floats, Integers, Sparse, float32
 
 MAX_FACTORS = 100

@@ -25,9 +25,9 @@ from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.algorithm import DEFAULT_VOCABULARY
 from streamspec.topics.answers import EdgeSummary, TopicDescription
+from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.parameters import to_topic_coordinates
-from streamspec.topics.sketch import DocumentSketch
 from streamspec.topics.snapshot import TopicSnapshot, fields_of
 from streamspec.topics.sparse import L1Algorithm, SparseSnapshot, SparseState
 from streamspec.types import Floats, Mask

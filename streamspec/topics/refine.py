@@ -21,9 +21,9 @@ from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Documents, EStep, TopicPrior, expect
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.spherical import cluster
+from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.factors import MAX_FACTORS, start_from_sample, start_from_sketch
 from streamspec.topics.parameters import INITIAL_ALPHA, MIN_CONCENTRATION, Topics, mix_concentration
-from streamspec.topics.sketch import DocumentSketch
 from streamspec.topics.unsampled import add_unsampled
 from streamspec.types import Floats, Sparse, float32
 

@@ -25,10 +25,10 @@ from streamspec.topics.algorithm import DEFAULT_VOCABULARY, SketchT, TopicEstima
 from streamspec.topics.anchor import find_anchor_topics
 from streamspec.topics.answers import TopicDescription
 from streamspec.topics.bag_of_words import BagOfWordsAlgorithm
+from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.parameters import Topics, mix_moments
 from streamspec.topics.predictor import UNIGRAM_SMOOTHING
-from streamspec.topics.sketch import DocumentSketch
 from streamspec.topics.snapshot import TopicSnapshot, fields_of
 from streamspec.types import Floats
 

@@ -24,9 +24,9 @@ from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.algorithm import DEFAULT_VOCABULARY, TopicEstimate, TopicState
 from streamspec.topics.anchor import find_anchor_topics
 from streamspec.topics.bag_of_words import BagOfWordsAlgorithm
+from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.parameters import MIN_CONCENTRATION, Topics
-from streamspec.topics.sketch import DocumentSketch
 from streamspec.topics.snapshot import NonDirichletSnapshot, TopicSnapshot, fields_of
 
 PRIORS = {

@@ -13,9 +13,9 @@ from scipy.sparse import csr_array
 from streamspec.sketches.counts import column_sums
 from streamspec.solvers import em
 from streamspec.solvers.inference import Documents, TopicPrior, expect
+from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.factors import held_documents
 from streamspec.topics.parameters import INITIAL_ALPHA, Topics
-from streamspec.topics.sketch import DocumentSketch
 from streamspec.types import Floats, float32
 
 CONTEXT_POWER = 3.0
