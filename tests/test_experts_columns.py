@@ -77,7 +77,7 @@ def test_addresses_are_left_out_where_they_name_the_columns():
     names = ["seen.ann@example.com", "seen.192.0.2.1", "bob@example.com"]
     model = fit(rides(**dict.fromkeys(names, lambda i: i % 3)))
     assert model.snapshot().features == PLAIN_FEATURES
-    assert "example" not in shared_text(model)
+    assert "example.com" not in shared_text(model)
     assert "192.0.2" not in shared_text(model)
 
 

@@ -98,7 +98,7 @@ def with_options(command: Command, options: Iterable[Option]) -> Command:
 
     def wrapper(**values: Any) -> None:
         for option in options:
-            if option.holds_many:  # it may be repeated, and each value is a line of CSV
+            if option.type == list[str]:  # it may be repeated, and each value is a line of CSV
                 values[option.name] = ",".join(values[option.name] or ()) or None
         command(**values)
 

@@ -75,8 +75,8 @@ class Event:
     --------
     >>> import streamspec
     >>> model = streamspec.AnchorTopics(2)
-    >>> for document in [{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50:
-    ...     model.learn_one(document)
+    >>> for n in range(100):
+    ...     model.learn_one({"goal": 1, "team": n} if n % 2 else {"orbit": 1, "rocket": n})
     >>> [(event.kind, event.id, event.n_seen) for event in model.events]
     [('born', 0, 64), ('born', 1, 64)]
     """

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamspec.core.alerts import Alert, WordRoles
 from streamspec.core.tokens import format_token
-from streamspec.kernels.bursts import MIN_SPAN, rise_score
+from streamspec.kernels.bursts import MAX_GROUP_SIZE, MIN_SPAN, rise_score
 from streamspec.storage.codec import stored
 from streamspec.topics.alerts.incidents import (
     HOUR,
@@ -269,13 +269,13 @@ class BurstMonitor:
 
     def _rises_within_topic(self, fit: Fit, surge: IncidentState) -> bool:
         """Say whether a top word of an incident rises even among a surging topic's documents."""
-        in_topic, first = self._window.match(surge.signature), fit.members[0]
-        share = in_topic[first:].sum() / max(in_topic.sum(), 1)
+        in_topic = np.flatnonzero(self._window.match(surge.signature))
         for word in fit.incident.words[:LABEL_WORDS]:
-            documents = self._window.find_documents(word)
-            is_recent = documents[in_topic[documents]] >= first
-            if rise_score(float(is_recent.sum()), float(len(is_recent)), share) > self._threshold:
-                return True
+            ranks = np.flatnonzero(np.isin(in_topic, self._window.find_documents(word)))
+            shares = 1 - ranks[::-1][:MAX_GROUP_SIZE] / len(in_topic)
+            for n, share in enumerate(shares.tolist(), 1):
+                if rise_score(n - 1.0, len(ranks) - 1.0, share) > self._threshold:
+                    return True
         return False
 
     def _find_members(self, incident: IncidentState) -> Integers:
