@@ -1,7 +1,7 @@
 """Relate words to the current topics, for the monitor and for its alerts."""
 
 from collections.abc import Sequence
-from itertools import compress
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -35,8 +35,11 @@ def find_nearest(label: str, corpus: WordSketch, topics: Topics, ids: Sequence[i
     """Return the id of the topic that has most of a label's words, or None if none has any."""
     if not ids:
         return None
-    spellings = map(format_token, corpus.vocabulary.words)
-    rows = np.flatnonzero([f" {spelling} " in f" {label} " for spelling in spellings])
+    words, parts = corpus.vocabulary.words, label.split(" ")
+    # A token may be a phrase, and one that is not a string is known by its spelling.
+    phrases = {" ".join(parts[i:j]) for i, j in combinations(range(len(parts) + 1), 2)}
+    spellings = words if set(map(type, words)) == {str} else map(format_token, words)
+    rows = np.flatnonzero(np.fromiter(map(phrases.__contains__, spellings), bool))
     votes = _split_words(topics, rows).sum(axis=0)
     return ids[int(votes.argmax())] if votes.any() else None
 
