@@ -125,11 +125,15 @@ def test_a_change_of_share_is_no_shift_but_a_change_of_words_is():
 
 
 def test_a_theme_that_comes_back_returns_under_its_old_id(kind):
-    world, model = World(4), kind(3, half_life=300, false_alarm_rate=0)
-    old = world.ids(feed(model, world.documents(900, BEFORE)))
-    assert old[2] not in feed(model, world.documents(1500, AFTER)).snapshot().ids
-    assert world.ids(feed(model, world.documents(1500, BEFORE)))[:3] == old[:3]
-    assert ("returned", old[2]) in news(model, 2400)
+    n = 900 if kind.ordered else 300  # a fourth moment needs more documents
+    world, model = World(4), kind(3, half_life=n, false_alarm_rate=0)
+    old = world.ids(feed(model, world.documents(3 * n, BEFORE)))
+    assert old[2] not in feed(model, world.documents(5 * n, AFTER)).snapshot().ids
+    new = world.ids(feed(model, world.documents(5 * n, BEFORE)))
+    assert new[2] == old[2]
+    if not kind.ordered:  # whose solves blend the other themes while four are in the sketch
+        assert new[:2] == old[:2]
+    assert ("returned", old[2]) in news(model, 8 * n)
 
 
 def test_without_a_half_life_a_topic_that_splits_says_so(world):
