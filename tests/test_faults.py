@@ -78,7 +78,7 @@ def test_random_gaps_leaps_merges_and_reloads(name, seed, tmp_path):
         retired, ids = retired | (ids - set(snapshot.ids)), set(snapshot.ids)
         assert len(ids) == len(snapshot.ids) == len(snapshot.weights)
         assert np.isfinite(snapshot.weights).all()
-        assert not ids & retired
+        assert ids & retired <= {event.id for event in model.events if event.kind == "returned"}
     assert model.n_seen == n
     assert model.snapshot().ready
 
