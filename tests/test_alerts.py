@@ -159,6 +159,7 @@ def test_a_topic_that_rises_as_a_whole_has_surged():
     assert alert.expected == pytest.approx(0.05 * (alert.n_seen - alert.since), rel=0.4)
 
 
+@pytest.mark.thorough
 def test_a_story_names_its_nearest_topic_and_the_topic_that_it_becomes():
     queue = Queue(3)
     story = queue.mixed(2500, 0.25, lambda: [*queue.story(), *queue.story()[:4]])
@@ -214,6 +215,7 @@ def test_a_bad_rate_is_refused(rate):
         AnchorTopics(false_alarm_rate=rate)
 
 
+@pytest.mark.thorough
 def test_false_alarms_stay_within_their_rate():
     documents = Queue(4).usual(12_000)
     assert len(starts(monitored(documents))) <= 1
@@ -253,6 +255,7 @@ def test_a_flood_of_identical_complaints_is_an_alert_without_its_private_words()
     assert [e.incident for e in model.events if e.kind == "ended"] == [alert.number]
 
 
+@pytest.mark.thorough
 def test_a_long_footer_raises_nothing_and_hides_nothing():
     queue = Queue(12)
     documents = queue.usual(2500) + queue.mixed(600, 0.05, queue.story)

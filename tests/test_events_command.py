@@ -97,7 +97,7 @@ def test_following_outlasts_a_folder_that_is_missing_damaged_or_replaced(run, pu
         lambda: publish(EVENTS[8:]),
         lambda: shutil.rmtree("export"),
         lambda: publish(other),
-        lambda: signal.raise_signal(signal.SIGINT),
+        lambda: signal.default_int_handler(signal.SIGINT, None),  # even if the shell ignores it
     ]
     reads, read = [], Checkpoint.read
     monkeypatch.setattr(Checkpoint, "read", lambda *args: reads.append(args) or read(*args))

@@ -118,6 +118,7 @@ def test_a_network_survives_shards_and_freak_documents():
     assert edges_of(world, fit(shards[0], []).snapshot()) == pytest.approx(EDGES, abs=0.08)
 
 
+@pytest.mark.thorough
 def test_a_network_follows_a_change():
     world, model, later = SparseWorld(4), NetworkTopics(4, half_life=3000), {(3, 2): 0.7}
     ids = world.learnt(model, world.counts(rates(world, 6000))).ids
