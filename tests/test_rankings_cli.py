@@ -223,7 +223,7 @@ def test_a_half_written_rating_is_reported(run):
     [
         ({"userId": 1, "item": 2}, "", "no field 'user'"),
         ({"User": 1, "Item": 2}, "", ""),
-        ({"user": 1, "Item": 2, "ITEM": 3}, "", "must be spelt 'item'"),
+        ({"user": 1, "Item": 2, "ITEM": 3}, "", "did you mean 'item'"),
         ({"user": 1, "film": 2}, "--item flim", "no field 'flim'"),
         ({"user": 1, "left": 2, "right": 3}, "", "cannot be asked"),
         ({"votes": [], "item": 2}, "", "cannot be asked"),

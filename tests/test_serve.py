@@ -99,8 +99,14 @@ def test_the_model_is_described_without_its_rare_tokens(port, model):
         ("/predict/batch", json.dumps({"records": [{"text": ""}] * 1001}).encode(), 422, "1000"),
         ("/model?words=-1", None, 422, "words"),
         ("/nowhere", None, 404, "Not Found"),
+        ("/predict", b'{"txet": "a"}', 422, "unknown key 'txet': did you mean 'text'?"),
+        ("/predict", b'{"text": "a", "user": 1}', 422, "'user': it takes text, counts, tokens, id"),
+        ("/predict/batch", b'{"record": []}', 422, "body: unknown key 'record': did you mean"),
+        ("/predict/batch", b'{"records": [{"Text": "a"}]}', 422, "records.0: unknown key 'Text'"),
+        ("/predict?top=3", b'{"text": "a"}', 422, "the URL: unknown key 'top'"),
+        ("/events?snce=3", None, 422, "did you mean 'since'?"),
     ],
-    ids=range(9),
+    ids=range(15),
 )
 def test_bad_requests(port, path, body, status, cause):
     reply = ask(port, path, body)
@@ -142,6 +148,9 @@ def test_the_openapi_page_needs_no_other_host(port):
     assert {"/predict", "/predict/batch", "/model", "/readyz"} <= specification["paths"].keys()
     example, *_ = specification["components"]["schemas"]["Question"]["examples"]
     assert post(port, example)[0] == 200
+    references = set(re.findall(r'"\$ref": "([^"]*)"', json.dumps(specification)))
+    schemas = specification["components"]["schemas"]
+    assert references <= {f"#/components/schemas/{name}" for name in schemas}
     links = re.findall(r'(?:src|href)="([^"]+)"', ask(port, "/docs")[1])
     assert len(links) >= 2
     assert all(link.startswith("/static") for link in links)
@@ -223,10 +232,6 @@ def test_it_starts_from_an_older_snapshot_if_the_latest_is_damaged(tmp_path, run
     assert "no file or folder" in run("serve missing", code=1).err
 
 
-def test_a_text_may_come_with_fields_that_other_families_read(port):
-    assert post(port, {"text": TEXTS[0], "user": {}, "top": "x", "votes": 3})[0] == 200
-
-
 @pytest.mark.thorough
 def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_path):
     crowd = PlantedGroups(2, 10)
@@ -273,6 +278,7 @@ def test_experts_take_a_row_and_perhaps_its_target(tmp_path):
         )
         for bad in ({"age": 1}, {"counts": "many"}, {"counts": 1e300}, x | {"interval_level": 95}):
             assert post(port, bad)[0] == 422
+        assert "did you mean 'target'?" in post(port, x | {"taget": y})[1]["error"]
 
 
 @pytest.mark.thorough

@@ -94,6 +94,16 @@ def declare_field_list(help: str, default_text: str = "") -> Any:
     )
 
 
+def declare_ordered_fields(help: str, **details: Any) -> Any:
+    """Declare an attribute of `FieldOptions` that names one field, or several in order."""
+
+    def convert(option: str, names: Any) -> str:
+        listed = names if isinstance(names, list | tuple) else [names]
+        return ",".join(_check_field_name(option, name) for name in listed)
+
+    return declare_field(help, holds_many=True, convert=convert, **details)
+
+
 def size_option(name: str, help: str, long_flag: str, default_text: str) -> Option:
     """Return the option -k, which gives the number of components."""
     return Option(

@@ -5,7 +5,13 @@ An option that is None means the field of its own name.
 
 from dataclasses import dataclass
 
-from streamspec.core.options import FieldOptions, Option, declare_field, size_option
+from streamspec.core.options import (
+    FieldOptions,
+    Option,
+    declare_field,
+    declare_ordered_fields,
+    size_option,
+)
 from streamspec.core.registry import Method, ReportSection, Task
 
 OUTCOMES = ("evaluate",)
@@ -41,19 +47,18 @@ class VoteOptions(PreferenceOptions):
     )
     left: str | None = declare_field("The first item of a pair.", default_text="left")
     right: str | None = declare_field("The second item of a pair.", default_text="right")
-    outcome: str | None = declare_field(
-        "left, right or tie; or 1, 0 or 0.5.", default_text="outcome", commands=OUTCOMES
+    outcome: str | None = declare_ordered_fields(
+        "left, right or tie; or 1, 0 or 0.5. Or one-hot fields, such as a_won,b_won,tie.",
+        default_text="outcome",
+        commands=OUTCOMES,
     )
-    ranking: str | None = declare_field(
+    ranking: str | None = declare_ordered_fields(
         "A list, best first; or several fields, such as first,second.",
         default_text="ranking",
         commands=OUTCOMES,
-        holds_many=True,
     )
-    ranks: str | None = declare_field(
-        "Fields with the ranks of --ranking's items, or named after theirs.",
-        commands=OUTCOMES,
-        holds_many=True,
+    ranks: str | None = declare_ordered_fields(
+        "Fields with the ranks of --ranking's items, or named after theirs.", commands=OUTCOMES
     )
 
 

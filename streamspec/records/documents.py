@@ -11,6 +11,7 @@ from typing_extensions import TypedDict, override
 
 from streamspec.errors import BadRecord, excerpt
 from streamspec.records.fields import TEXT_FLAG, Fields, Sample, lookup, time_of
+from streamspec.records.keys import ID_KEY, refuse_unknown_keys
 from streamspec.records.source import Counts, Record
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.nmf.records import read_many
@@ -72,6 +73,7 @@ class TextFields(TextOptions, Fields):
 
     @override
     def read_request(self, body: Mapping[str, Any], snapshot: TopicSnapshot) -> Any:
+        refuse_unknown_keys(body, (*TopicQuestion.__annotations__, ID_KEY))
         text, counts, tokens = body.get("text"), body.get("counts"), body.get("tokens")
         if snapshot.ordered:
             if tokens is None and isinstance(text, str):

@@ -2,7 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,6 +16,7 @@ from streamspec.preferences.records import as_weight
 from streamspec.preferences.task import PreferenceOptions, RatingOptions
 from streamspec.records import cells
 from streamspec.records.fields import Fields, Sample, lookup, time_of
+from streamspec.records.keys import ID_KEY, find_slips, refuse_unknown_keys
 from streamspec.records.notation import number_in
 from streamspec.records.source import Record
 from streamspec.records.spelling import fold_name
@@ -32,16 +34,34 @@ class PreferenceQuestion(TypedDict, total=False):
     user: str | int
     """Known only if the snapshot was exported with its users."""
     items: list[str | int]
-    """The items to rank. By default, every item."""
+    """The items to rank. By default every item, less any that the user has rated."""
+    exclude: list[str | int]
+    """Items to leave out of the ranking."""
     top: int
     """How many of the best to give: by default 10, or all of items."""
+
+
+class PastRecord(TypedDict, total=False):
+    """One of the records of the person whom a question is about."""
+
+    user: Any
+    """It is ignored."""
+
+
+class PastRating(PastRecord):
+    """One of a person's ratings."""
+
+    item: str | int
+    """What was rated."""
+    rating: float
+    """The number that it got."""
 
 
 class RatingQuestion(PreferenceQuestion, total=False):
     """A question for a model of ratings."""
 
-    ratings: list[dict[str, Any]]
-    """In place of a user: their ratings, as records."""
+    ratings: list[PastRating]
+    """In place of a user: their ratings."""
     item: str | int
     """The item whose rating to predict."""
 
@@ -52,6 +72,8 @@ class PreferenceFields(PreferenceOptions, Fields):
 
     history_key: ClassVar[str]
     """The field in which a question lists a user's own records."""
+    question_keys: ClassVar[tuple[str, ...]]
+    history_entry_keys: ClassVar[tuple[str, ...]]
     foreign_keys: ClassVar[tuple[str, ...]]
     """The fields of a question that only another task can answer."""
 
@@ -60,18 +82,20 @@ class PreferenceFields(PreferenceOptions, Fields):
         if not isinstance(value, Mapping):
             raise BadRecord("a question is a JSON object or a row of a table")
         subject, user_path = self._read_subject(value), self._find_path(value, "user")
+        self._check_understood(value, subject)
         has_user = user_path or _has_user_like_field(value)
         question = subject | {"user": self._read_user(value, user_path) if has_user else None}
 
-        lists = (
-            ("items", "items", cells.read_id),
-            (self.history_key, "history", self._read_history_entry),
-        )
-        for key, question_key, read in lists:
+        for key in ("items", "exclude", self.history_key):
             cell = value.get(key)
             # A whole record may have a column of this name that means something else.
-            if cell is not None and not (user_path and subject and cells.is_plain_text(cell)):
-                question[question_key] = list(map(read, cells.read_list(cell, key)))
+            if cells.is_empty(cell) or (user_path and subject and _is_scalar(cell)):
+                continue
+            listed = cells.read_list(cell, key)
+            if key == self.history_key:
+                question["history"] = self._read_history(listed)
+            else:
+                question[key] = list(map(cells.read_id, listed))
 
         top = value.get("top")
         if not cells.is_empty(top) and ("items" in question or not subject):
@@ -79,17 +103,25 @@ class PreferenceFields(PreferenceOptions, Fields):
             if type(question["top"]) is not int or not 0 <= question["top"] <= MAX_TOP:
                 raise BadRecord(f"top is a number up to {MAX_TOP:,}, not {excerpt(top)}")
 
-        self._check_understood(value, bool(subject))
-        if not user_path and len(question) == 1 and value.keys() - {"id"}:
+        if not user_path and len(question) == 1 and value.keys() - {ID_KEY, *self.question_keys}:
             self._lookup(value, "user")  # no field was understood, and this error lists them
         return question
 
     @override
+    def read_request(self, body: Mapping[str, Any], snapshot: Any) -> dict[str, Any]:
+        refuse_unknown_keys(body, (*self.question_keys, ID_KEY))
+        entries = cells.read_list(body.get(self.history_key, []), self.history_key)
+        for index, entry in enumerate(entries):
+            with self._locating_errors(index):
+                if isinstance(entry, Mapping):
+                    refuse_unknown_keys(entry, self.history_entry_keys)
+        return self.question(body)
+
+    @override
     def columns(self) -> list[str]:
-        given = [name for each in astuple(self) if each for name in (each, *each.split(","))]
         defaults = options_of(type(self)).keys() - {"time"}
-        defaults |= {self.history_key, "items", "top", *self.foreign_keys}
-        return given + sorted(defaults - set(map(fold_name, given)))
+        defaults |= {*self.question_keys, *self.foreign_keys}
+        return self._given_fields + sorted(defaults - set(map(fold_name, self._given_fields)))
 
     @override
     def names_a_field(self, attribute: str) -> bool:
@@ -119,20 +151,51 @@ class PreferenceFields(PreferenceOptions, Fields):
     def _read_history_entry(self, value: object) -> Any:
         """Read one of the records that a question lists, as the snapshot takes it."""
 
-    def _check_understood(self, value: Mapping[str, Any], has_subject: bool) -> None:
+    def _read_history(self, entries: list[Any]) -> list[Any]:
+        history = []
+        for index, entry in enumerate(entries):
+            with self._locating_errors(index):
+                keys = tuple(entry) if isinstance(entry, Mapping) else ()
+                for key, meant in find_slips(keys, self.history_entry_keys):
+                    if meant != "user":
+                        refuse_unknown_keys([key], [meant])
+                history.append(self._read_history_entry(entry))
+        return history
+
+    @contextmanager
+    def _locating_errors(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except BadRecord as error:
+            raise BadRecord(f"{self.history_key}.{index}: {error}") from None
+
+    def _check_understood(self, value: Mapping[str, Any], subject: Mapping[str, Any]) -> None:
         """Refuse a field whose omission would give a plausible answer to another question."""
-        known = self._question_keys
-        for key in value.keys() - known:
-            if key in self.foreign_keys and (isinstance(value[key], list) or not has_subject):
+        for key in self.foreign_keys:
+            is_foreign = key in value and key not in self._given_fields
+            if is_foreign and (isinstance(value[key], list) or not subject):
                 raise BadRecord(f"this model cannot be asked about {key!r}")
-            for meant in known - value.keys():
-                if str(key).lower() == meant.lower():
-                    raise BadRecord(f"the field {key!r} must be spelt {meant!r}")
+        for key, meant in find_slips(tuple(value), self._question_fields):
+            if meant in ("user", self.user):
+                could_matter = not self._find_path(value, "user")
+            else:  # a plain column is the table's own, beside a pair or an item or for a history
+                wants_ranking = not subject or "items" in subject or "items" in value
+                is_plain = _is_scalar(value[key])
+                could_matter = not is_plain or (wants_ranking and meant != self.history_key)
+            if could_matter and key not in self._given_fields:
+                refuse_unknown_keys([key], [meant])
 
     @cached_property
-    def _question_keys(self) -> set[str]:
-        keys = {*options_of(type(self)), *astuple(self), self.history_key, "items", "top"}
-        return keys - {None, "time", "rating", "outcome", "weight", self.weight}
+    def _given_fields(self) -> list[str]:
+        """The fields that the options name."""
+        given = filter(None, astuple(self))
+        return [name.strip() for each in given for name in (each, *each.split(","))]
+
+    @cached_property
+    def _question_fields(self) -> tuple[str, ...]:
+        """The keys of a question, and the fields under which the model learnt them."""
+        learnt = (getattr(self, key, None) for key in self.question_keys)
+        return (*self.question_keys, *filter(None, learnt))
 
     def _has_user(self, value: Mapping[str, Any]) -> bool:
         """Say whether to look for a user. One whose field is misspelt must not be lost silently."""
@@ -179,6 +242,8 @@ class RatingFields(RatingOptions, PreferenceFields):
     """Reads a record's rating."""
 
     history_key = "ratings"
+    question_keys = tuple(RatingQuestion.__annotations__)
+    history_entry_keys = tuple(PastRating.__annotations__)
     foreign_keys = ("text", "counts", "votes", "left", "right", "ranking")
 
     def sample(self, record: Record, model: object) -> Sample:
@@ -212,6 +277,11 @@ class RatingFields(RatingOptions, PreferenceFields):
 
     def _read_history_entry(self, value: object) -> tuple[Any, float]:
         return RatingFields()._read_rating(value)
+
+
+def _is_scalar(cell: object) -> bool:
+    """Say whether a cell is no list or object, nor a list that a table holds as JSON."""
+    return cells.is_plain_text(cell) or not isinstance(cell, str | list | Mapping)
 
 
 def _has_user_like_field(value: Mapping[str, Any]) -> bool:

@@ -16,6 +16,7 @@ from streamspec.experts.task import RowOptions
 from streamspec.records import cells
 from streamspec.records.cells import FieldPath, flatten, join_path, split_names
 from streamspec.records.fields import Fields, Sample, lookup, time_of
+from streamspec.records.keys import ID_KEY, find_slips, refuse_unknown_keys
 from streamspec.records.notation import Row, number_in, refuse_repeated
 from streamspec.records.source import REPEATED_SUFFIX, JoinedCells, Record
 from streamspec.records.spelling import Spellings
@@ -121,7 +122,20 @@ class RowFields(RowOptions, Fields):
             for column in snapshot.columns:
                 if isinstance(column, str) and type(value.get(column)) is JoinedCells:
                     refuse_repeated(value, column)
-        return self.question(value)
+        question = self.question(value)
+        for key, meant in find_slips(tuple(value), ("interval_level",)):
+            if key not in snapshot.columns:
+                refuse_unknown_keys([key], [meant])
+        return question
+
+    @override
+    def read_request(self, body: Mapping[str, Any], snapshot: ExpertSnapshot) -> dict[str, Any]:
+        known = dict.fromkeys(
+            [*map(str, snapshot.columns), *ExpertQuestion.__annotations__, ID_KEY]
+        )
+        keys = (join_path(path) for path, cell in flatten(body) if cell is not None)
+        refuse_unknown_keys(keys, known)
+        return self.question(body)
 
     @override
     def columns(self) -> list[str]:

@@ -1,22 +1,26 @@
 """Find votes and ranked lists in records."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import astuple, dataclass
-from functools import cached_property
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from typing_extensions import override
+from typing_extensions import TypedDict, override
 
 from streamspec.errors import BadRecord, excerpt
 from streamspec.preferences.records import WEIGHT_FIELDS
 from streamspec.preferences.task import VoteOptions
-from streamspec.records import cells
+from streamspec.records import cells, outcomes
 from streamspec.records.fields import Sample, lookup, time_of
 from streamspec.records.notation import number_in
-from streamspec.records.preferences import ZERO_WEIGHT, PreferenceFields, PreferenceQuestion
+from streamspec.records.preferences import (
+    ZERO_WEIGHT,
+    PastRecord,
+    PreferenceFields,
+    PreferenceQuestion,
+)
 from streamspec.records.source import Record
 from streamspec.records.spelling import fold_name
 
@@ -36,18 +40,42 @@ VOTE_FORMS = (
 )
 """A record has the first form that the options allow and whose key it has, or else the last."""
 FORM_OPTIONS = frozenset(chain.from_iterable(form.options for form in VOTE_FORMS))
-OUTCOME_WORDS = {"left": 1.0, "right": 0.0, "tie": 0.5, "draw": 0.5}
+SIDES, SIDELESS = ("left", "right"), ("winner", "loser")
+ARENA_SIDES = ("model_a", "model_b")
+"""The model arenas' names for left and right."""
 
 
-class RankingQuestion(PreferenceQuestion, total=False):
-    """A question for a model of votes."""
+class Comparison(TypedDict, total=False):
+    """The items that a vote or a question compares."""
 
-    votes: list[dict[str, Any]]
-    """In place of a user: their votes, as records, each with any count."""
     left: str | int
-    """The first item of the pair to predict."""
+    """The item of a pair that is shown first, or on the left."""
     right: str | int
-    """The second item of that pair."""
+    """The other item of that pair."""
+    winner: str | int
+    """The first item of a pair that has no sides."""
+    loser: str | int
+    """The other item of that pair."""
+    ranking: list[Any] | str
+    """A list of items, best first, in which an inner list is a tie."""
+
+
+class PastVote(Comparison, PastRecord, total=False):
+    """One of a person's votes or lists."""
+
+    outcome: str | float | bool
+    """left, right or tie; or 1, 0 or 0.5."""
+    count: float
+    """How many times it counts."""
+    weight: float
+    """Another name for count."""
+
+
+class RankingQuestion(PreferenceQuestion, Comparison, total=False):
+    """A question for a model of votes. It may name a pair to predict, or items to rank."""
+
+    votes: list[PastVote]
+    """In place of a user: their votes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,12 +83,16 @@ class VoteFields(VoteOptions, PreferenceFields):
     """Reads a record's vote or ranked list."""
 
     history_key = "votes"
+    question_keys = tuple(RankingQuestion.__annotations__)
+    history_entry_keys = tuple(PastVote.__annotations__)
     foreign_keys = ("text", "counts", "ratings", "item")
 
     def __post_init__(self) -> None:
         if not self._form_keys:
             flags = ", ".join(f"--{name}" for name in sorted(FORM_OPTIONS) if getattr(self, name))
             raise ValueError(f"{flags} belong to different forms of vote")
+        if len(set(self._outcome_fields)) < len(self._outcome_fields):
+            raise ValueError("--outcome names a field twice")
 
     def sample(self, record: Record, model: object) -> Sample:
         """Read a vote or a list. Ids that come from Python in an (x, y) pair stay as they are."""
@@ -69,7 +101,7 @@ class VoteFields(VoteOptions, PreferenceFields):
             x, y = self._read_vote(value)
             x["user"] = self._read_user(value) if self._has_user(value) else None
         else:
-            x = {side: self._lookup(value, side) for side in ("left", "right")}
+            x = {side: self._lookup(value, side) for side in SIDES}
             x["user"] = self._lookup(value, "user") if self._has_user(value) else None
         question = x
         if "ranking" in x:
@@ -82,8 +114,12 @@ class VoteFields(VoteOptions, PreferenceFields):
 
     @override
     def columns(self) -> list[str]:
-        names = super().columns()
-        return names + sorted(set(self._default_weight_fields) - set(map(fold_name, names)))
+        names, found = super().columns(), {*self._default_weight_fields}
+        if "left" in self._form_keys:
+            found |= {*ARENA_SIDES, *outcomes.list_one_hot_names(*ARENA_SIDES)}
+            found |= {*outcomes.list_one_hot_names(self.left or "left", self.right or "right")}
+        taken = set(map(fold_name, names))
+        return names + sorted(name for name in found if fold_name(name) not in taken)
 
     @classmethod
     @override
@@ -99,10 +135,13 @@ class VoteFields(VoteOptions, PreferenceFields):
         return [form.key for form in VOTE_FORMS if given <= form.options]
 
     @cached_property
+    def _outcome_fields(self) -> list[str]:
+        return [name.strip() for name in self.outcome.split(",")] if self.outcome else []
+
+    @cached_property
     def _default_weight_fields(self) -> list[str]:
         """The default names of a weight, less any to which an option gives another meaning."""
-        taken = {name for each in astuple(self) if each for name in each.split(",")}
-        return [name for name in WEIGHT_FIELDS if name not in taken]
+        return [name for name in WEIGHT_FIELDS if name not in self._given_fields]
 
     def _add_weight(self, x: dict[str, Any], value: Any) -> dict[str, Any]:
         path = self.weight
@@ -115,33 +154,31 @@ class VoteFields(VoteOptions, PreferenceFields):
         return x if weight is None else x | {"weight": weight}
 
     def _read_vote(self, value: Any) -> tuple[dict[str, Any], float | None]:
-        keys = value if isinstance(value, Mapping) else ()
-        form = next((key for key in self._form_keys if key in keys), self._form_keys[-1])
+        fields, form = _find_layout(self, tuple(value) if isinstance(value, Mapping) else ())
         if form == "ranking":
             return {"ranking": self._read_ranking(value)}, None
         if form == "left":
-            pair = {side: self._read_item(value, side) for side in ("left", "right")}
-            return pair, self._read_outcome(value, pair)
+            pair = {side: fields._read_item(value, side) for side in SIDES}
+            return pair, fields._read_outcome(value, pair)
         pair = {"left": self._read_item(value, "winner"), "right": self._read_item(value, "loser")}
-        is_tie = _parse_outcome_word(value.get("outcome")) == 0.5
-        return pair, 0.5 if is_tie else 1.0
+        is_tie = outcomes.parse_outcome_word(value.get("outcome")) == outcomes.TIE
+        return pair, outcomes.TIE if is_tie else True
 
     def _read_outcome(self, value: Mapping[str, Any], pair: dict[str, Any]) -> float:
         """Read who won. A number is a code under "outcome", and an item under "winner"."""
+        if len(self._outcome_fields) > 1 and self.outcome not in value:
+            return outcomes.read_one_hot(value, self._outcome_fields)
         has_only_winner = not self.outcome and "outcome" not in value and "winner" in value
         names_winner = bool(self.winner) or has_only_winner
         cell = self._read_item(value, "winner" if names_winner else "outcome")
-        if not names_winner:
-            word = str(cell).lower()
-            with suppress(ValueError):
-                code = float(cells.BOOLEAN_CODES.get(word, word.replace(",", ".")))
-                if code in (0, 0.5, 1):
-                    return code
+        code = None if names_winner else outcomes.parse_code(cell)
+        if code is not None and code in (0, outcomes.TIE, 1):
+            return code
         if isinstance(cell, str) or (names_winner and type(cell) is int):
             for side, item in pair.items():
                 if cell in (item, cells.read_id(getattr(self, side))):  # or the name of its column
-                    return OUTCOME_WORDS[side]
-        outcome = _parse_outcome_word(cell)
+                    return outcomes.OUTCOME_WORDS[side]
+        outcome = outcomes.parse_outcome_word(cell)
         if outcome is None:
             ways = "or one of the two items" if names_winner else "1, 0, 0.5, true or false"
             raise BadRecord(f"the outcome {excerpt(cell)} is not left, right, tie, {ways}")
@@ -157,7 +194,9 @@ class VoteFields(VoteOptions, PreferenceFields):
         return cells.read_ranking(items)
 
     def _read_subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
-        for left, right in (("left", "right"), ("winner", "loser")):
+        if self._has_arena_sides(value):
+            return replace(self, left=ARENA_SIDES[0], right=ARENA_SIDES[1])._read_subject(value)
+        for left, right in (SIDES, SIDELESS):
             left_path, right_path = self._find_path(value, left), self._find_path(value, right)
             if left_path or right_path:
                 return {
@@ -166,14 +205,36 @@ class VoteFields(VoteOptions, PreferenceFields):
                 }
         first_column = (self.ranks or self.ranking or "").split(",")[0]
         if first_column in value or "ranking" in value:
-            fields = self if first_column in value else VoteFields()
+            fields = self if first_column in value else _DEFAULT_FIELDS
             return {"items": list(chain(*fields._read_ranking(value)))}
         return {}
 
     def _read_history_entry(self, value: object) -> tuple[dict[str, Any], float | None]:
-        default_fields = VoteFields()
-        x, y = default_fields._read_vote(value)
-        return default_fields._add_weight(x, value), y
+        x, y = _DEFAULT_FIELDS._read_vote(value)
+        return _DEFAULT_FIELDS._add_weight(x, value), y
+
+    def _has_arena_sides(self, keys: Container[object]) -> bool:
+        """Say whether a record has a pair under the arenas' names, and no other form of vote."""
+        if self.left or self.right or "left" not in self._form_keys:
+            return False
+        has_own_form = any(key in keys for key in self._form_keys)
+        return not has_own_form and all(side in keys for side in ARENA_SIDES)
+
+
+_DEFAULT_FIELDS = VoteFields()
+
+
+@lru_cache(16)
+def _find_layout(fields: VoteFields, keys: tuple[Any, ...]) -> tuple[VoteFields, str]:
+    """Return the options with those added that a record's keys imply, and the key of its form."""
+    if fields._has_arena_sides(keys):
+        fields = replace(fields, left=ARENA_SIDES[0], right=ARENA_SIDES[1])
+    form = next((key for key in fields._form_keys if key in keys), fields._form_keys[-1])
+    has_outcome = fields.outcome or fields.winner or "outcome" in keys or "winner" in keys
+    if form == "left" and not has_outcome:
+        columns = outcomes.find_one_hot(keys, fields.left or "left", fields.right or "right")
+        fields = replace(fields, outcome=",".join(columns) or None)
+    return fields, form
 
 
 def _sort_by_rank(value: object, columns: list[str], items: list[Any]) -> list[list[Any]]:
@@ -193,12 +254,3 @@ def _sort_by_rank(value: object, columns: list[str], items: list[Any]) -> list[l
     tiers = [[item for _, item in tier] for _, tier in groupby(ranked, itemgetter(0))]
     is_sole_choice = len(ranked) == 1 and ranked[0][0] == 1  # it beats all that were on offer
     return [*tiers, unranked] if is_sole_choice else tiers
-
-
-def _parse_outcome_word(word: object) -> float | None:
-    """Return the left item's score in a word such as "tie", or None for any other word.
-
-    >>> [_parse_outcome_word(word) for word in ("Left", "tie (both bad)", 1)]
-    [1.0, 0.5, None]
-    """
-    return OUTCOME_WORDS.get(str(word).strip().lower().partition(" (")[0])

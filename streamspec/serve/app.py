@@ -10,7 +10,7 @@ from ipaddress import ip_address
 from time import perf_counter
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from fastapi_offline import FastAPIOffline
@@ -20,6 +20,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from streamspec.core.incidents import list_incidents, portable_event
 from streamspec.errors import BadRecord
+from streamspec.records.keys import refuse_unknown_keys
 from streamspec.report import page
 from streamspec.report.content import Examples, content
 from streamspec.serve.schemas import Events, Problem, Question, Questions, create_reply_models
@@ -44,7 +45,7 @@ def create_app(
         swagger_ui_parameters={"validatorUrl": None},
     )
     metrics = ServerMetrics(watcher)
-    _add_model_routes(app, watcher, metrics)
+    app.include_router(_create_model_routes(watcher, metrics))
     _add_probes(app, watcher, metrics)
     _add_live_report(app, watcher)
     app.add_exception_handler(HTTPException, _explain)
@@ -66,10 +67,11 @@ def create_app(
     return app
 
 
-def _add_model_routes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMetrics) -> None:
+def _create_model_routes(watcher: SnapshotWatcher, metrics: ServerMetrics) -> APIRouter:
     replies = create_reply_models()
+    routes = APIRouter(dependencies=[Depends(_check_parameters)], responses=PROBLEMS)
 
-    @app.post("/predict", response_model=replies.answer, responses=PROBLEMS)
+    @routes.post("/predict", response_model=replies.answer)
     def predict(question: Question) -> Response:
         """Predict the topics of a document, the preferences of a user, or the target of a row."""
         served = _require_ready(watcher)
@@ -77,7 +79,7 @@ def _add_model_routes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMet
         metrics.predictions.inc()
         return _json({**answer, "snapshot": served.number})
 
-    @app.post("/predict/batch", response_model=replies.answers, responses=PROBLEMS)
+    @routes.post("/predict/batch", response_model=replies.answers)
     def predict_batch(batch: Questions) -> Response:
         """Give several answers, in order and all from one snapshot."""
         served = _require_ready(watcher)
@@ -85,13 +87,13 @@ def _add_model_routes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMet
         metrics.predictions.inc(len(answers))
         return _json({"predictions": answers, "snapshot": served.number})
 
-    @app.get("/model", response_model=replies.description, responses=PROBLEMS)
+    @routes.get("/model", response_model=replies.description)
     def model(words: Annotated[int, Query(ge=0, le=1000)] = 10) -> Response:
         """Describe the components, the heaviest first, with so many words or items of each."""
         served = _require_snapshot(watcher)
         return _json({"snapshot": served.number, **served.snapshot.describe(words)})
 
-    @app.get("/events", response_model=Events, responses=PROBLEMS)
+    @routes.get("/events", response_model=Events)
     def events(since: Annotated[int, Query(ge=0)] = 0) -> Response:
         """List the alerts and other events whose numbers are above `since`."""
         served = _require_snapshot(watcher)
@@ -99,6 +101,17 @@ def _add_model_routes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMet
         still_open = [each.alert.number for each in list_incidents(logged) if each.is_open]
         later = [portable_event(event) for event in logged if event.number > since]
         return _json({"snapshot": served.number, "open_incidents": still_open, "events": later})
+
+    return routes
+
+
+async def _check_parameters(request: Request) -> None:
+    """Refuse a parameter in the URL that the route does not take."""
+    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    try:
+        refuse_unknown_keys(request.query_params, known)
+    except BadRecord as error:
+        raise HTTPException(422, f"the URL: {error}") from None
 
 
 def _add_probes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMetrics) -> None:
@@ -187,7 +200,7 @@ def _answer(served: ServedSnapshot, question: Question, where: str = "") -> Mapp
 
 
 def _explain(_: Request, error: Any) -> Response:
-    """Reply to a bad request with one line, which never quotes the request."""
+    """Reply to a bad request with one line, which quotes no value of the request."""
     if isinstance(error, HTTPException):
         return _json({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error.body, bytes):
@@ -195,7 +208,7 @@ def _explain(_: Request, error: Any) -> Response:
     first = error.errors()[0]
     path = () if first["type"] == "json_invalid" else first["loc"][1:]
     where = ".".join(map(str, path))[:200] or "the body"
-    return _json({"error": f"{where}: {first['msg']}"}, 422)
+    return _json({"error": f"{where}: {first['msg'].removeprefix('Value error, ')}"}, 422)
 
 
 def _json(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -3,15 +3,36 @@
 One server may come to serve a model of any task, so the OpenAPI page shows them all.
 """
 
-from typing import Annotated, Any, NamedTuple, NotRequired, Union, cast, get_type_hints
+from functools import cache
+from types import GenericAlias
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    NotRequired,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
-from pydantic import BaseModel, ConfigDict, Field, RootModel, TypeAdapter, create_model
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    RootModel,
+    TypeAdapter,
+    create_model,
+    model_validator,
+)
 from typing_extensions import TypedDict, is_typeddict
 
 from streamspec.core.events import Event
 from streamspec.core.registry import all_tasks, resolve
 from streamspec.core.snapshot import Snapshot
 from streamspec.records.fields import fields_of
+from streamspec.records.keys import refuse_unknown_keys
 
 MAX_BATCH_RECORDS = 1000
 WITH_DOCSTRINGS = ConfigDict(use_attribute_docstrings=True)
@@ -32,10 +53,19 @@ class RecordId(TypedDict):
 
 
 def _inline_schema(typed_dict: Any) -> dict[str, Any]:
-    """Return the JSON schema of a TypedDict, without the definitions of any that it holds."""
+    """Return the JSON schema of a TypedDict, with those that it holds written out in place."""
     # Pydantic takes a configuration only for the list, from which the TypedDict inherits it.
     definitions = TypeAdapter(list[typed_dict], config=WITH_DOCSTRINGS).json_schema()["$defs"]
-    schema: dict[str, Any] = definitions[typed_dict.__name__]
+
+    def expand(part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(expand, part))
+        if not isinstance(part, dict):
+            return part
+        referred = definitions[part["$ref"].rpartition("/")[2]] if "$ref" in part else {}
+        return {key: expand(each) for key, each in (referred | part).items() if key != "$ref"}
+
+    schema: dict[str, Any] = expand(definitions[typed_dict.__name__])
     return schema
 
 
@@ -50,10 +80,13 @@ def _find_descriptions(typed_dict: Any) -> dict[str, str]:
     return descriptions
 
 
+@cache  # a copy that two tasks hold must be one schema
 def _with_descriptions(typed_dict: Any) -> Any:
     """Copy a TypedDict with each field described. Pydantic misses those that are inherited."""
     descriptions, fields = _find_descriptions(typed_dict), {}
     for name, hint in get_type_hints(typed_dict).items():
+        if get_origin(hint) is list and is_typeddict(inner := get_args(hint)[0]):
+            hint = GenericAlias(list, _with_descriptions(inner))
         described: Any = Annotated[hint, Field(description=descriptions.get(name))]
         fields[name] = described if name in typed_dict.__required_keys__ else NotRequired[described]
     copy = cast(Any, TypedDict)(typed_dict.__name__, fields)
@@ -77,9 +110,9 @@ def _add_questions_of_tasks(schema: dict[str, Any]) -> None:
 
 
 class Question(BaseModel):
-    """A record to predict, in the form that the model's task takes."""
+    """A record to predict, in the form that the model's task takes. Any other key is refused."""
 
-    # The task checks the other fields, since one that it does not read may hold anything.
+    # The other fields depend on the model that is served, so its task checks them.
     model_config = ConfigDict(strict=True, extra="allow", json_schema_extra=_add_questions_of_tasks)
 
     id: str | int | None = Field(None, description="Copied to the answer.")
@@ -93,7 +126,16 @@ class Question(BaseModel):
 class Questions(BaseModel):
     """Several records to predict."""
 
+    model_config = ConfigDict(extra="forbid")
+
     records: list[Question] = Field(max_length=MAX_BATCH_RECORDS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, body: object) -> object:
+        if isinstance(body, dict):
+            refuse_unknown_keys(body, cls.model_fields)
+        return body
 
 
 class Problem(BaseModel):

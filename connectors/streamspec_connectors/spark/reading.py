@@ -92,7 +92,7 @@ def _check_options(family: str, given: Mapping[str, Any]) -> dict[str, Any]:
     options = {}
     for attribute, option in options_of(cls).items():
         value = given.get(option.name)
-        if option.holds_many and isinstance(value, list | tuple | set):
+        if option.type == list[str] and isinstance(value, list | tuple | set):
             value = sorted(value)  # so that the stored options do not depend on the order
         options[attribute] = option.check(value) or getattr(cls, attribute)
     return options
