@@ -43,6 +43,7 @@ class ReportSection(NamedTuple):
     needs_targets: bool = False  # whether each of those records must come with its y
     dates_records: bool = False  # whether it draws them over time
     notebook: str = "streamspec.report.page:notebook"  # snapshot -> HTML
+    leaderboard: str | None = None  # snapshot -> JSON, which leads the page even before `ready`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -94,7 +94,10 @@ RANKINGS = Task(
         "right": "coffee",
     },
     display="streamspec.cli.components:draw_groups",
-    report=ReportSection("streamspec.report.groups:ranking_section"),
+    report=ReportSection(
+        "streamspec.report.groups:ranking_section",
+        leaderboard="streamspec.report.leaderboard:describe_vote_board",
+    ),
     scorer="streamspec.evaluation.predictions:VoteScorer",
 )
 
@@ -112,6 +115,9 @@ RATINGS = Task(
     description="streamspec.preferences.answers:PreferenceDescription",
     example_question={"ratings": [{"item": "tea", "rating": 5}], "top": 3},
     display="streamspec.cli.components:draw_groups",
-    report=ReportSection("streamspec.report.groups:rating_section"),
+    report=ReportSection(
+        "streamspec.report.groups:rating_section",
+        leaderboard="streamspec.report.leaderboard:describe_rating_board",
+    ),
     scorer="streamspec.evaluation.predictions:RatingScorer",
 )
