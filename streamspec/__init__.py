@@ -17,6 +17,9 @@ if TYPE_CHECKING:  # "as" tells a type checker that the name is exported
     from streamspec.experts.estimator import SpectralExperts as SpectralExperts
     from streamspec.experts.snapshot import ExpertSnapshot as ExpertSnapshot
     from streamspec.pipeline.worker import in_background as in_background
+    from streamspec.preferences.leaderboard import Disagreement as Disagreement
+    from streamspec.preferences.leaderboard import Standing as Standing
+    from streamspec.preferences.movement import ScoreHistory as ScoreHistory
     from streamspec.preferences.rankings import MixedRankings as MixedRankings
     from streamspec.preferences.ratings import RatingRanker as RatingRanker
     from streamspec.preferences.snapshot import RankingSnapshot as RankingSnapshot
@@ -37,6 +40,7 @@ _MODULES = {
     "BadFile": "errors",
     "BadRecord": "errors",
     "BadSource": "errors",
+    "Disagreement": "preferences.leaderboard",
     "Event": "core.events",
     "ExpertSnapshot": "experts.snapshot",
     "History": "core.history",
@@ -48,8 +52,10 @@ _MODULES = {
     "RatingRanker": "preferences.ratings",
     "RatingSnapshot": "preferences.snapshot",
     "Refresh": "core.engine",
+    "ScoreHistory": "preferences.movement",
     "SparseTopics": "topics.sparse",
     "SpectralExperts": "experts.estimator",
+    "Standing": "preferences.leaderboard",
     "Suggestion": "core.suggestion",
     "TensorTopics": "topics.tensor",
     "Tokenizer": "text.tokenizer",

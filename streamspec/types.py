@@ -21,3 +21,8 @@ Sparse: TypeAlias = Any
 def float32(values: ArrayLike) -> Floats:
     """Convert a factor of a large float32 array, so that the product stays in float32."""
     return np.asarray(values, np.float32)
+
+
+def sum_by_index(indices: Integers, values: Floats, n: int) -> Floats:
+    """Add up the values at each of n indices. `bincount` would give integers if there are none."""
+    return np.asarray(np.bincount(indices, values, n), np.float64)

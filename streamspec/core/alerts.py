@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from streamspec.core.events import MAX_EVENTS, Event, EventLog
+from streamspec.core.events import Event, EventLog
 from streamspec.types import Floats, Token
 
 ARRIVALS = ("born", "split", "returned", "shifted")
@@ -78,7 +78,7 @@ def log_alert(
     if alert.has_ended:
         starts = (e for e in log.events if e.incident == e.number and e.n_seen == alert.alerted_at)
         event = replace(event, kind="ended", incident=next((e.number for e in starts), None))
-    return replace(log, events=(*log.events, event)[-MAX_EVENTS:])
+    return log.add([event])
 
 
 def link_incidents(

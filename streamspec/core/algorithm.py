@@ -9,7 +9,7 @@ import numpy as np
 
 from streamspec.core.alerts import Monitor, WordRoles
 from streamspec.core.clock import HalfLife
-from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
+from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE, Event, StreamPosition
 from streamspec.core.history import Mixtures
 from streamspec.core.schedule import Schedule
 from streamspec.core.snapshot import Snapshot
@@ -156,6 +156,10 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
     def infer_mixtures(self, state: StateT, buffer: BufferT, rows: Integers) -> Mixtures | None:
         """Find how these rows of a flushed buffer mix the components, or keep no history."""
         return None
+
+    def review(self, state: StateT, position: StreamPosition) -> tuple[StateT, list[Event]]:
+        """After a flush, find the family's own events. The log numbers them."""
+        return state, []
 
     @abc.abstractmethod
     def publish(self, state: StateT, n_seen: int, reason: str) -> SnapshotT:

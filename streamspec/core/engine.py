@@ -188,7 +188,11 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             mixtures = self.algorithm.infer_mixtures(self.state, batch.buffer, rows)
         log = self.log.extend(tracker, self._labeller(), batch.position, mixtures)
         nearest = cache(partial(self.algorithm.find_nearest, self.state))
-        return replace(self, log=link_incidents(log, self.log, nearest))
+        log = link_incidents(log, self.log, nearest)
+        if batch.buffer is None:
+            return replace(self, log=log)
+        state, events = self.algorithm.review(self.state, batch.position)
+        return replace(self, state=state, log=log.add(events))
 
     def _labeller(self) -> Labeller:
         return cache(partial(self.algorithm.label, self.state, self.n_seen))

@@ -14,7 +14,17 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
 Kind: TypeAlias = Literal[
-    "burst", "surged", "ended", "born", "split", "returned", "shifted", "joined", "retired"
+    "burst",
+    "surged",
+    "ended",
+    "rose",
+    "fell",
+    "born",
+    "split",
+    "returned",
+    "shifted",
+    "joined",
+    "retired",
 ]
 Labeller: TypeAlias = Callable[[], Labels]
 """Labels are costly, so they are computed only when there is an event to describe."""
@@ -43,16 +53,17 @@ class Event:
         Counts the model's events from 1, so that a reader can tell which it has seen.
     kind : str
         The alerts are "burst", for a group of words that is rising, and "surged", for a
-        component's share. "ended" closes an alert's incident.
+        component's share. "ended" closes an alert's incident. An item of a leaderboard "rose" or
+        "fell" when its score moved by more than its uncertainty.
 
         A component is "born", or has "split" from another, or has "returned" under its old id.
         It has "shifted" once it is far from what it first stood for. It leaves when it has
         "joined" another, or else is "retired".
     id : int or None
         The component's id. For a burst and its end it is the nearest topic's, or None if no
-        topic is near.
+        topic is near. For an item it is None.
     label : str
-        A few words on the component or the burst.
+        A few words on the component or the burst, or the item's name.
     share : float
         Its share of the latest records.
     n_seen : int
@@ -70,6 +81,8 @@ class Event:
         The number of the incident's records since then, and the number that was to be expected.
     examples : tuple of int
         The positions of a few of those records.
+    score, previous_score : float or None
+        For an item: its score on the leaderboard, and the one from which it has moved.
 
     Examples
     --------
@@ -95,8 +108,14 @@ class Event:
     observed: int | None = None
     expected: float | None = None
     examples: tuple[int, ...] = ()
+    score: float | None = None
+    previous_score: float | None = None
 
     def __str__(self) -> str:
+        if self.score is not None:
+            when = _describe_position(self.n_seen, self.time)
+            change = f"from {self.previous_score:.3g} to {self.score:.3g}"
+            return f"{self.kind} at {when}: {self.label}; {change}"
         topic = "" if self.id is None else f"id {self.id} "
         what = f"{topic}{self.kind}"
         if self.related is not None:
@@ -158,6 +177,11 @@ class EventLog:
     def since(self, number: int) -> tuple[Event, ...]:
         """Return the events after the one of this number."""
         return tuple(event for event in self.events if event.number > number)
+
+    def add(self, events: Iterable[Event]) -> "EventLog":
+        """Append some events, and give them their numbers."""
+        numbered = (replace(e, number=n) for n, e in enumerate(events, self.n_events + 1))
+        return replace(self, events=(*self.events, *numbered)[-MAX_EVENTS:])
 
     def start_with(self, labels: Mapping[int, str]) -> "EventLog":
         """Start the log of a model that already has these components."""
@@ -237,11 +261,10 @@ class EventLog:
     ) -> "EventLog":
         labels = dict(zip(self.history.ids, self.history.labels, strict=True))
         n_seen, time, related = position.n_seen, position.time, related or {}
-        events = tuple(
-            Event(number, kind, i, labels[i], round(share, 4), n_seen, time, related.get(i))
-            for number, (i, share) in enumerate(shares.items(), self.n_events + 1)
+        return self.add(
+            Event(0, kind, i, labels[i], round(share, 4), n_seen, time, related.get(i))
+            for i, share in shares.items()
         )
-        return replace(self, events=(self.events + events)[-MAX_EVENTS:])
 
 
 def find_surges(

@@ -9,7 +9,7 @@ from streamspec.core.events import Event, Kind
 
 KINDS: tuple[str, ...] = get_args(Kind)
 OPENING_KINDS = ("burst", "surged")
-KIND_GROUPS = {"alerts": (*OPENING_KINDS, "ended")}
+KIND_GROUPS = {"alerts": (*OPENING_KINDS, "ended", "rose", "fell")}
 MIN_DATE_SECONDS, MAX_DATE_SECONDS = -6e10, 2.5e11
 """Times between these fall in the years that a calendar can show."""
 
@@ -62,13 +62,13 @@ def parse_kinds(option: str, names: str | Iterable[str]) -> tuple[str, ...]:
     """Read the kinds that an option selects, or raise `ValueError`.
 
     >>> parse_kinds("--kind", ["alerts", "born, split"])
-    ('burst', 'surged', 'ended', 'born', 'split')
+    ('burst', 'surged', 'ended', 'rose', 'fell', 'born', 'split')
     """
     kinds: list[str] = []
     for name in map(str.strip, (names if isinstance(names, str) else ",".join(names)).split(",")):
         if name not in (*KINDS, *KIND_GROUPS):
             raise ValueError(
-                f"{option} takes {', '.join(KINDS)}, or alerts for the first three; not {name!r}"
+                f"{option} takes {', '.join(KINDS)}, or alerts for the first five; not {name!r}"
             )
         kinds += KIND_GROUPS.get(name, [name])
     return tuple(kinds)

@@ -32,6 +32,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def inlined_kernel(function: Function) -> Function:
+    """Copy a small function into the kernels that call it from their inner loops."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
 @cache
 def _hash_sources(module: str) -> str:
     """Hash the source of a module and of the siblings that it imports, directly or not."""

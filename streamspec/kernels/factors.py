@@ -1,12 +1,20 @@
 """The variational update of a Gaussian factor model, whose vectors have LANES coordinates."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.compiling import inlined_kernel, kernel
 from streamspec.kernels.simd import LANES, load, row_sum, store
 from streamspec.types import Array
 
 _WIDTH = (0,)  # the `Width` of a row of LANES numbers
+N_SUMS, _MOMENT, _INPUT_VARIANCE = LANES + 2, LANES, LANES + 1
+"""A row's statistics are Σ p x xᵀ, and then two more rows: Σ p x y and Σ p var(x)."""
+
+GroupArrays: TypeAlias = tuple[Array, Array, float, float, float]
+"""The groups' centres, (n_factors, k), their log weights, the variance of a factor within a group,
+and the blend weights of the centres and of a user's own factors."""
 
 
 @kernel
@@ -26,47 +34,99 @@ def regress_rows(
     Returns the expected sum of squared errors, weighted by the precisions.
     """
     starts, columns, targets, precisions = cells
-    input_means, input_variances = inputs
-    prior_shift, prior_precision = prior
     means, variances = results
-    # A row in registers cannot be indexed, so `scratch` holds two whose entries are needed.
-    gram, covariance, scratch = np.empty((3, LANES, LANES), np.float32)
-    zero, squared_error = load(prior_shift, 0, _WIDTH) * 0.0, 0.0
+    sums = np.empty((N_SUMS, LANES), np.float32)
+    covariance, squared_error = np.empty((LANES + 1, LANES), np.float32), 0.0
     for row in range(len(means)):
-        gram.fill(0.0)
-        moment, input_variance = zero, zero
+        sums.fill(0.0)
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            column, target = np.uint64(columns[cell]), targets[cell]
-            weighted = load(input_means, column, _WIDTH) * precisions[cell]
-            moment = moment + weighted * target
-            input_variance = (
-                input_variance + load(input_variances, column, _WIDTH) * precisions[cell]
-            )
-            squared_error += precisions[cell] * target * target
-            for i in range(LANES):
-                store(gram, i, load(gram, i, _WIDTH) + weighted * input_means[column, i])
-
-        store(scratch, 0, input_variance)
-        store(scratch, 1, moment + load(prior_shift, 0, _WIDTH))
-        for i in range(LANES):
-            gram[i, i] += scratch[0, i]
-            store(covariance, i, load(gram, i, _WIDTH))
-            covariance[i, i] += prior_precision[i]
-        _invert(covariance)
-        mean = zero
-        for i in range(LANES):
-            mean = mean + load(covariance, i, _WIDTH) * scratch[1, i]
-            variances[row, i] = covariance[i, i]
-        store(means, row, mean)
+            add_cell(sums, inputs, np.uint64(columns[cell]), targets[cell], precisions[cell])
+            squared_error += precisions[cell] * targets[cell] * targets[cell]
+        solve_posterior(sums, np.float32(1), prior, covariance, (means[row], variances[row]))
 
         # The rest of the expected error is tr(gram (mean meanᵀ + covariance)) - 2 meanᵀ moment.
-        error = mean * moment * -2.0
+        mean = load(means, row, _WIDTH)
+        error = mean * load(sums, _MOMENT, _WIDTH) * -2.0
         for i in range(LANES):
-            error = error + load(gram, i, _WIDTH) * (
-                mean * means[row, i] + load(covariance, i, _WIDTH)
-            )
+            sums[i, i] += sums[_INPUT_VARIANCE, i]
+            second_moment = mean * means[row, i] + load(covariance, i, _WIDTH)
+            error = error + load(sums, i, _WIDTH) * second_moment
         squared_error += row_sum(error)
     return squared_error
+
+
+@inlined_kernel
+def add_cell(
+    sums: Array, inputs: tuple[Array, Array], column: Any, target: Any, precision: Any
+) -> None:
+    """Add one cell to the sufficient statistics of a row's regression, (N_SUMS, LANES)."""
+    means, variances = inputs
+    weighted = load(means, column, _WIDTH) * precision
+    for i in range(LANES):
+        store(sums, i, load(sums, i, _WIDTH) + weighted * means[column, i])
+    store(sums, _MOMENT, load(sums, _MOMENT, _WIDTH) + weighted * target)
+    variance = load(variances, column, _WIDTH) * precision
+    store(sums, _INPUT_VARIANCE, load(sums, _INPUT_VARIANCE, _WIDTH) + variance)
+
+
+@kernel
+def solve_posterior(
+    sums: Array,
+    scale: Any,
+    prior: tuple[Array, Array],
+    covariance: Array,
+    result: tuple[Array, Array],
+) -> None:
+    """Write the posterior mean and variances that `scale` times these statistics give.
+
+    `covariance`, (LANES + 1, LANES), gets the posterior covariance. Its last row is scratch space.
+    """
+    prior_shift, prior_precision = prior
+    mean, variances = result
+    for i in range(LANES):
+        store(covariance, i, load(sums, i, _WIDTH) * scale)
+        covariance[i, i] += sums[_INPUT_VARIANCE, i] * scale + prior_precision[i]
+    _invert(covariance)
+    store(covariance, LANES, load(sums, _MOMENT, _WIDTH) * scale + load(prior_shift, 0, _WIDTH))
+    product = load(prior_shift, 0, _WIDTH) * 0.0
+    for i in range(LANES):
+        product = product + load(covariance, i, _WIDTH) * covariance[LANES, i]
+        variances[i] = covariance[i, i]
+    store(mean, 0, product)
+
+
+@kernel
+def blend_with_groups(
+    means: Array, variances: Array, prior_precision: Array, groups: GroupArrays, mixes: Array
+) -> None:
+    """Write each user's shares of the groups, and blend their latent factors with the centres'.
+
+    `means` and `variances` are the users' posteriors, (n_users, LANES), and `means` is updated in
+    place. `mixes` is (n_users, k).
+    """
+    centres, log_weights, group_variance, centres_weight, own_weight = groups
+    first = LANES - len(centres)  # the latent factors come last
+    for user in range(len(means)):
+        mix, largest, total = mixes[user], -1e30, 0.0
+        for g in range(len(mix)):
+            closeness = 0.0
+            for i in range(first, LANES):
+                # A factor counts as far as it is determined, so no ratings give the weights.
+                determined = max(1 - variances[user, i] * prior_precision[i], 0.0)
+                centre = centres[i - first, g]
+                closeness += centre * (means[user, i] - determined * centre / 2)
+            mix[g] = log_weights[g] + closeness / group_variance
+            largest = max(largest, mix[g])
+        for g in range(len(mix)):
+            mix[g] = np.exp(mix[g] - largest)
+            total += mix[g]
+        for g in range(len(mix)):
+            mix[g] /= total
+        for i in range(first, LANES):
+            centre = 0.0
+            for g in range(len(mix)):
+                centre += mix[g] * centres[i - first, g]
+            means[user, i] = centres_weight * centre + own_weight * means[user, i]
 
 
 @kernel

@@ -8,11 +8,13 @@ from streamspec.kernels.compiling import kernel
 from streamspec.kernels.simd import Width, load, positive_part, row_sum, store
 from streamspec.types import Array
 
-VoteArrays: TypeAlias = tuple[Array, Array, Array, Array]
-"""Votes by user: starts (n_users + 1,), items (n_votes, 2), outcomes and weights (n_votes,).
+VoteArrays: TypeAlias = tuple[Array, Array, Array, Array, Array]
+"""Votes by user: starts (n_users + 1,), items (n_votes, 2), outcomes, weights and tags (n_votes,).
 
 An outcome is the first item's share of the win. Outcomes and weights are float32.
 """
+SIDES_BIT = 1
+"""It is set in the tag of a vote whose first item was shown on the left."""
 
 
 @kernel
@@ -37,6 +39,33 @@ def shuffle_new_entries(entries: Array, starts: Array, n_shuffled: Array, draws:
             other = start + int(draws[n_drawn] * (j - start + 1))
             entries[j], entries[other] = entries[other], entries[j]
             n_drawn += 1
+
+
+@kernel
+def join_cells(
+    cells: tuple[Array, ...], order: Array, min_count: float, result: tuple[Array, ...]
+) -> int:
+    """Pool the cells that have one code, and return how many cells result.
+
+    Both tuples have codes, counts, means and scatters. `order` sorts the codes. A cell whose count
+    is below `min_count` is dropped.
+    """
+    codes, counts, means, scatter = cells
+    new_codes, new_counts, new_means, new_scatter = result
+    last = -1
+    for j in order:
+        if counts[j] < min_count:
+            continue
+        if last >= 0 and new_codes[last] == codes[j]:
+            gap, share = means[j] - new_means[last], counts[j] / (new_counts[last] + counts[j])
+            new_scatter[last] += scatter[j] + gap * gap * new_counts[last] * share
+            new_means[last] += gap * share
+            new_counts[last] += counts[j]
+        else:
+            last += 1
+            new_codes[last], new_counts[last] = codes[j], counts[j]
+            new_means[last], new_scatter[last] = means[j], scatter[j]
+    return last + 1
 
 
 @kernel
@@ -85,7 +114,7 @@ def sum_by_item(
 @kernel
 def infer_memberships(
     votes: VoteArrays,
-    groups: tuple[Array, Array],
+    groups: tuple[Array, Array, Array],
     group_counts: Array,
     steps: int,
     derivatives: tuple[Array, ...],
@@ -93,14 +122,15 @@ def infer_memberships(
 ) -> None:
     """Take steps of collapsed variational inference for a mixture of Bradley-Terry models.
 
-    `groups` has the exponentials of the scores, (n_items, width), and the Dirichlet prior.
+    `groups` has the exponentials of the scores, (n_items, width), the Dirichlet prior, and the
+    factor on the first item's odds in a vote without sides and in one with them, (2,).
     `group_counts`, (n_users, width), has the weight of each user's votes in each group and is
     updated in place. `derivatives` has a weight for each user, and the gradient and the curvature
     of the log-likelihood in the scores, (n_items, width). Each step adds to those two, unless the
     weights are empty.
     """
-    starts, items, outcomes, weights = votes
-    strengths, prior = groups
+    starts, items, outcomes, weights, tags = votes
+    strengths, prior, side_odds = groups
     user_weights, gradient, curvature = derivatives
     alpha, tiny = load(prior, 0, width), np.float32(1e-20)
     for user in range(len(group_counts)):
@@ -110,7 +140,8 @@ def infer_memberships(
             for j in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
                 a, b, won, weight = items[j, 0], items[j, 1], outcomes[j], weights[j]
                 lost = np.float32(1) - won
-                first, second = load(strengths, a, width), load(strengths, b, width)
+                first = load(strengths, a, width) * side_odds[tags[j] & SIDES_BIT]
+                second = load(strengths, b, width)
                 p_win = first / (first + second)
                 likelihood = p_win * (won - lost) + lost
                 # The vote's own share is taken out of the counts from which its group is inferred.
@@ -131,6 +162,33 @@ def infer_memberships(
 
 
 @kernel
+def fit_vote_deviations(
+    votes: VoteArrays, log_odds: Array, precision: float, steps: int, deviations: Array
+) -> None:
+    """Maximise the posterior of deviations that add to the log-odds of the votes, in place.
+
+    The votes' items are rows of `deviations`, which have a Gaussian prior with this precision.
+    """
+    _, rows, outcomes, weights, _ = votes
+    gradient, curvature = np.empty((2, len(deviations)))
+    for _ in range(steps):
+        for row in range(len(deviations)):
+            gradient[row], curvature[row] = -precision * deviations[row], precision
+        for j in range(len(outcomes)):
+            a, b = rows[j, 0], rows[j, 1]
+            p_win = 1 / (1 + np.exp(deviations[b] - deviations[a] - log_odds[j]))
+            residual = weights[j] * (outcomes[j] - p_win)
+            # Both items move at once, so the diagonal alone would let them overshoot.
+            variance = 1.5 * weights[j] * p_win * (1 - p_win)
+            gradient[a] += residual
+            gradient[b] -= residual
+            curvature[a] += variance
+            curvature[b] += variance
+        for row in range(len(deviations)):
+            deviations[row] += min(max(gradient[row] / curvature[row], -1.0), 1.0)
+
+
+@kernel
 def accumulate_mallows_stats(
     votes: VoteArrays,
     mixes: Array,
@@ -148,7 +206,7 @@ def accumulate_mallows_stats(
     `results` has the gradient and the Fisher information for those parameters, (k,), and the net
     wins of each rank over each of the next `max_gap` ranks, (k, n_items, max_gap).
     """
-    starts, items, outcomes, weights = votes
+    starts, items, outcomes, weights, _ = votes
     p_error, slope = error_law
     gradient, information, net_wins = results
     joint, active = np.empty(len(p_error), np.float32), np.empty(len(p_error), np.uint32)

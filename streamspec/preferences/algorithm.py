@@ -1,42 +1,39 @@
-"""The state of a preference estimator, and the steps that votes and ratings share.
+"""The steps that votes and ratings share.
 
 `PreferenceAlgorithm.propose` is a refresh from start to end. It leaves one step, `fit`, to the
 subclasses in `rankings` and `ratings`.
 """
 
 import abc
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from streamspec.core.algorithm import Algorithm, Context, Proposal
 from streamspec.core.clock import limit_decay
+from streamspec.core.events import Event, StreamPosition
 from streamspec.core.history import Mixtures
 from streamspec.core.schedule import Schedule
 from streamspec.core.suggestion import Suggestion, candidate_ks, explain_search, gains_by_k
 from streamspec.core.tracking import (
     RECENT_WEIGHTS,
-    ComponentTracker,
-    find_quiet,
-    match_components,
     quiet_remark,
     trend,
 )
 from streamspec.errors import Unsolvable
-from streamspec.preferences.base_snapshot import PreferenceSnapshot
 from streamspec.preferences.buffer import PreferenceBuffer
+from streamspec.preferences.deviations import calibrate_deviations
 from streamspec.preferences.holdout import UserSample
-from streamspec.preferences.migration import migrate_sketch, needs_migration
 from streamspec.preferences.model import PreferenceModelT
-from streamspec.preferences.sketch import PreferenceLimits, PreferenceMoments, PreferenceSketch
+from streamspec.preferences.overall import REFRESH_STEPS
+from streamspec.preferences.sketch import PreferenceLimits, PreferenceSketch
 from streamspec.preferences.spectral import MomentAnalysis, solve_moments
-from streamspec.sketches.item_totals import TotalsT
+from streamspec.preferences.state import PreferenceSnapshotT, PreferenceState
 from streamspec.sketches.low_rank import third_moment_rank
 from streamspec.sketches.reindexing import Reindexing
-from streamspec.solvers.factors import VECTOR_SIZE
-from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, float32
+from streamspec.sketches.user_histories import RATING_WIDTH
+from streamspec.types import Floats, Integers
 
 MAX_GROUPS = 64
 MIN_RECENT_USERS_PER_GROUP = 10
@@ -44,95 +41,19 @@ MIN_RECENT_USERS_PER_GROUP = 10
 TREND_ENTRIES = 300_000
 """The size of the subsample on which a group's decline is measured."""
 
-PreferenceSnapshotT = TypeVar("PreferenceSnapshotT", bound=PreferenceSnapshot[Any])
-
-
-@stored("taste_state", sketch="electorate", tracker="identity")
-@dataclass(frozen=True)
-class PreferenceState(Generic[TotalsT, PreferenceModelT]):
-    """The sketch, the model and the groups' ids, all over one numbering of the items."""
-
-    sketch: PreferenceSketch[TotalsT]
-    model: PreferenceModelT
-    tracker: ComponentTracker = field(default_factory=ComponentTracker)
-
-    def __post_init__(self) -> None:
-        if needs_migration(self.sketch):
-            self._migrate()
-
-    def replace_sketch(self, sketch: PreferenceSketch[TotalsT], reindexing: Reindexing) -> Self:
-        """Move the groups to an updated sketch's items, and refit the overall scores to it."""
-        model = self.model.reindex(reindexing).update_overall(sketch.totals)
-        return replace(self, sketch=sketch, model=model, tracker=self.tracker.reindex(reindexing))
-
-    def replace_model(self, model: PreferenceModelT, max_groups: int, decays: bool) -> Self:
-        """Install a new model, in which a group that matches a current one keeps its id.
-
-        In a stream that decays, a quiet group is too faint to be found again. It is carried over
-        while there are fewer than `max_groups`.
-        """
-        similarity = self._compute_signatures(model).T @ self._compute_signatures(self.model)
-        predecessors, evidence = match_components(similarity), None
-        if decays:
-            evidence = float(self.sketch.totals.counts.sum())
-            quiet = find_quiet(self.model.weights, similarity, max_groups - len(model))
-            if len(quiet):
-                model = model.append_quiet_groups(self.model.take_groups(quiet))
-                predecessors = np.append(predecessors, quiet)
-        signatures = self._compute_signatures(model)
-        to_previous = signatures.T @ self._compute_signatures(self.model)
-        tracker = self.tracker.assign_ids(signatures, predecessors, evidence, None, to_previous)
-        return replace(self, model=model, tracker=tracker)
-
-    def to_snapshot(
-        self, kind: type[PreferenceSnapshotT], n_seen: int, reason: str, **own_fields: Any
-    ) -> PreferenceSnapshotT:
-        """Return the groups, by ascending id, as a snapshot that knows no users."""
-        model = self.model.take_groups(self.tracker.order)
-        return kind(
-            ids=tuple(sorted(self.tracker.ids)),
-            weights=model.weights.copy(),
-            n_seen=n_seen,
-            reason=reason,
-            items=self.sketch.items.words,
-            counts=self.sketch.totals.counts.copy(),
-            rare=self.sketch.find_rare_items(),
-            model=model,
-            users=(),
-            user_mixes=np.zeros((0, len(model)), np.float32),
-            user_factors=np.zeros((0, VECTOR_SIZE), np.float32),
-            shares_users=False,
-            has_normal_names=True,
-            **own_fields,
-        )
-
-    def _compute_signatures(self, model: PreferenceModelT) -> Floats:
-        """Return unit columns whose inner products are weighted correlations of groups' scores."""
-        shares = self.sketch.totals.counts / self.sketch.totals.counts.sum()
-        signatures = (model.scores - shares @ model.scores) * np.sqrt(shares)[:, None]
-        is_indifferent = np.linalg.norm(signatures, axis=0) < 1e-9
-        signatures[:, is_indifferent] = 1  # so that such a group matches itself
-        return float32(signatures / np.linalg.norm(signatures, axis=0))
-
-    def _migrate(self) -> None:
-        """Update the state of an older file, in place, while it is being constructed."""
-        sketch, reindexing = migrate_sketch(self.sketch)
-        model, tracker = self.model.reindex(reindexing), self.tracker.reindex(reindexing)
-        vars(self).update(sketch=sketch, model=model, tracker=tracker)
-
 
 class FittedGroups(NamedTuple, Generic[PreferenceModelT]):
     """A model from `PreferenceAlgorithm.fit`, with what to tell the user about it."""
 
     model: PreferenceModelT
     residuals: dict[str, float]  # by solver
-    why_one_group: str  # shown only if there is one group and more were allowed
+    is_personal: bool  # whether the groups or the factors predict better than the overall scores
     notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class PreferenceAlgorithm(
-    Algorithm[PreferenceState[TotalsT, PreferenceModelT], PreferenceBuffer, PreferenceSnapshotT]
+    Algorithm[PreferenceState[PreferenceModelT], PreferenceBuffer, PreferenceSnapshotT]
 ):
     """Sketch users' histories, solve their moments for groups, and fit a model from those."""
 
@@ -163,42 +84,60 @@ class PreferenceAlgorithm(
 
     def update(
         self,
-        state: PreferenceState[TotalsT, PreferenceModelT],
+        state: PreferenceState[PreferenceModelT],
         buffer: PreferenceBuffer,
         decay: float,
         weights: Floats,
         rng: np.random.Generator,
-    ) -> PreferenceState[TotalsT, PreferenceModelT]:
+    ) -> PreferenceState[PreferenceModelT]:
         """Decay the sketch, add the buffer's records, and refit the overall scores."""
-        sketch = state.sketch.decay(limit_decay(decay, float(state.sketch.items.frequency.sum())))
+        decay = limit_decay(decay, float(state.sketch.items.frequency.sum()))
+        sketch = state.sketch.decay(decay)
         batch = buffer.to_batch(sketch.width, weights, rng)
-        return state.replace_sketch(*sketch.update(batch, self.limits, rng))
+        state = replace(state, movement=state.movement.decay(decay))
+        return state.replace_sketch(*sketch.update(batch, self.limits, rng)).refit_and_pool(rng)
 
     def merge(
         self,
-        state: PreferenceState[TotalsT, PreferenceModelT],
-        other: PreferenceState[TotalsT, PreferenceModelT],
+        state: PreferenceState[PreferenceModelT],
+        other: PreferenceState[PreferenceModelT],
         rng: np.random.Generator,
-    ) -> PreferenceState[TotalsT, PreferenceModelT]:
+    ) -> PreferenceState[PreferenceModelT]:
         """Add the other's sketch, and refit the overall scores."""
-        return state.replace_sketch(*state.sketch.merge(other.sketch, self.limits, rng))
+        state = state.replace_sketch(*state.sketch.merge(other.sketch, self.limits, rng))
+        recent = state.recent.merge(other.recent, state.sketch.active.histories.keys)
+        return replace(state, recent=recent).refit_and_pool(rng)
+
+    def prepare(
+        self, state: PreferenceState[PreferenceModelT], context: Context
+    ) -> PreferenceState[PreferenceModelT]:
+        """Fit the overall scores to convergence."""
+        return state.adopt_overall(state.fit_overall(REFRESH_STEPS))
+
+    def review(
+        self, state: PreferenceState[PreferenceModelT], position: StreamPosition
+    ) -> tuple[PreferenceState[PreferenceModelT], list[Event]]:
+        """Under a half-life, record the leaderboard and find its rises and falls."""
+        if self.half_life is None or not state.sketch.totals.counts.any():
+            return state, []
+        return state.review_scores(position)
 
     def propose(
         self,
-        state: PreferenceState[TotalsT, PreferenceModelT],
+        state: PreferenceState[PreferenceModelT],
         context: Context,
         rng: np.random.Generator,
-    ) -> Proposal[PreferenceState[TotalsT, PreferenceModelT]]:
+    ) -> Proposal[PreferenceState[PreferenceModelT]]:
         """Solve the moments, fit a model from that estimate, and match its groups to the ids."""
         _check_has_entries(state.sketch)
         decays, n_current = self.half_life is not None, len(state.model)
-        users = state.sketch.sample_users()
+        users = state.sample_users()
         analysis = self._analyse_moments(state.sketch, users, rng)
         without_declining = None
         if decays and self.polish and n_current == self.k < MAX_GROUPS:
             without_declining = self._fit_without_declining_group(state, users, rng)
         fitted = without_declining or self.fit(state, analysis, users)
-        model, residuals, why_one_group, notes = fitted
+        model, residuals, is_personal, notes = fitted
 
         if not (np.isfinite(model.scores).all() and np.isfinite(model.weights).all()):
             raise Unsolvable("the solver gave numbers that are not finite")
@@ -206,10 +145,12 @@ class PreferenceAlgorithm(
         if decays and len(model) < n_current and has_few_users:
             raise Unsolvable("too few recent users to replace the current groups")
 
+        model = calibrate_deviations(model, users)
         new = state.replace_model(model, self.k, decays)
         reason = f"the data supports {len(model)} of {self.k} groups"
         if len(model) == 1 < self.k:
-            reason += f": {why_one_group}"
+            users_differ = is_personal or model.deviation_scale > 0
+            reason += f": {self._explain_one_group(state.sketch, users, analysis, users_differ)}"
         for note in notes:
             reason += f"; {note}"
         reason += quiet_remark(len(new.model) - len(model))
@@ -220,7 +161,7 @@ class PreferenceAlgorithm(
     @abc.abstractmethod
     def fit(
         self,
-        state: PreferenceState[TotalsT, PreferenceModelT],
+        state: PreferenceState[PreferenceModelT],
         analysis: MomentAnalysis,
         users: UserSample,
     ) -> FittedGroups[PreferenceModelT]:
@@ -228,13 +169,13 @@ class PreferenceAlgorithm(
 
     def validate(
         self,
-        current: PreferenceState[TotalsT, PreferenceModelT],
-        proposed: PreferenceState[TotalsT, PreferenceModelT],
+        current: PreferenceState[PreferenceModelT],
+        proposed: PreferenceState[PreferenceModelT],
     ) -> tuple[Floats, Floats]:
         """Return each validation user's mean gain on held-out entries, and the user's weight."""
         if not len(current.model):
             return np.zeros(0), np.zeros(0)
-        _, validation = current.sketch.sample_users().split_validation()
+        _, validation = current.sample_users().split_validation()
         split = validation.hold_out_items()
         gains = proposed.model.score_held_out(split) - current.model.score_held_out(split)
         n_entries = split.sum_by_user(np.ones(len(gains)))
@@ -245,7 +186,7 @@ class PreferenceAlgorithm(
 
     def infer_mixtures(
         self,
-        state: PreferenceState[TotalsT, PreferenceModelT],
+        state: PreferenceState[PreferenceModelT],
         buffer: PreferenceBuffer,
         rows: Integers,
     ) -> Mixtures:
@@ -260,20 +201,20 @@ class PreferenceAlgorithm(
             mixes = np.asarray(state.model.infer_profiles(histories).mixes, np.float32)
         return Mixtures(mixes[users], buffer.count_users(rows) / np.bincount(users)[users])
 
-    def max_k(self, state: PreferenceState[TotalsT, PreferenceModelT]) -> int:
+    def max_k(self, state: PreferenceState[PreferenceModelT]) -> int:
         """Return the largest number of groups that the moments have the rank for."""
         return min(third_moment_rank(self.k), MAX_GROUPS)
 
     def suggest_k(
         self,
-        state: PreferenceState[TotalsT, PreferenceModelT],
+        state: PreferenceState[PreferenceModelT],
         context: Context,
         rng: np.random.Generator,
     ) -> Suggestion:
         """Fit with as many groups as the sketch allows, and count those that remain."""
         _check_has_entries(state.sketch)
         max_k = self.k if self.size == "auto" else self.max_k(state)
-        widest, users = replace(self, size=max_k), state.sketch.sample_users()
+        widest, users = replace(self, size=max_k), state.sample_users()
         analysis = widest._analyse_moments(state.sketch, users, rng)
         k = len(widest.fit(state, analysis, users).model)
 
@@ -288,7 +229,7 @@ class PreferenceAlgorithm(
         return Suggestion(k, reason, max_k, tuple(spectrum), scores=scores)
 
     def _analyse_moments(
-        self, sketch: PreferenceSketch[TotalsT], users: UserSample, rng: np.random.Generator
+        self, sketch: PreferenceSketch, users: UserSample, rng: np.random.Generator
     ) -> MomentAnalysis:
         moments = sketch.compute_moments(self.limits, rng)
         if not users.histories.n_entries:  # every sampled entry was dropped with its items
@@ -296,23 +237,38 @@ class PreferenceAlgorithm(
         return solve_moments(moments, self.k, self.device, rng)
 
     def _explain_one_group(
-        self, sketch: PreferenceSketch[TotalsT], moments: PreferenceMoments, users_differ: bool
+        self,
+        sketch: PreferenceSketch,
+        users: UserSample,
+        analysis: MomentAnalysis,
+        users_differ: bool,
     ) -> str:
-        """Say why a fit has one group. `users_differ` if it is still personal, by its factors."""
-        entry = sketch.entry_noun
+        """Say why a fit has one group. `users_differ` if its predictions are still personal."""
+        entry, moments = sketch.entry_noun, analysis.moments
+        if sketch.width == RATING_WIDTH and sketch.totals.lowest == sketch.totals.highest:
+            return (
+                f"every rating is {sketch.totals.lowest:g}, so items are ranked by how many they "
+                "have. To find groups, add a lower rating for items that a user passed over"
+            )
         if not moments.second.weight and not sketch.active.users:
             return f"the {entry}s name no user, and a taste takes several by one user"
         if not moments.second.weight:
             return f"each user has just one {entry}, and a taste takes several"
         if not (self.second_moment_only or moments.is_solvable):
             return f"no user has the three {entry}s that the tensor method needs"
+        if len(users) == 1:
+            return f"only one user has several {entry}s"
         if users_differ:
-            return "users differ, but not in groups"
+            return "users have tastes of their own, but not in groups"
+        if not users.split_calibration()[1].hold_out_items().is_large_enough:
+            return f"there are too few users or {entry}s to tell whether tastes differ"
+        if sketch.width == RATING_WIDTH:
+            return "apart from how high they rate, users differ no more than by chance"
         return "users differ no more than by chance"
 
     def _fit_without_declining_group(
         self,
-        state: PreferenceState[TotalsT, PreferenceModelT],
+        state: PreferenceState[PreferenceModelT],
         users: UserSample,
         rng: np.random.Generator,
     ) -> FittedGroups[PreferenceModelT] | None:
@@ -335,7 +291,7 @@ class PreferenceAlgorithm(
 
     def _score_on_test_set(
         self,
-        state: PreferenceState[TotalsT, PreferenceModelT],
+        state: PreferenceState[PreferenceModelT],
         users: UserSample,
         rng: np.random.Generator,
     ) -> tuple[int, float] | None:
@@ -350,6 +306,6 @@ class PreferenceAlgorithm(
         return len(model), float(score)
 
 
-def _check_has_entries(sketch: PreferenceSketch[TotalsT]) -> None:
-    if not sketch.totals.counts.any():
+def _check_has_entries(sketch: PreferenceSketch) -> None:
+    if not len(sketch.totals.codes):
         raise Unsolvable(f"there are no {sketch.entry_noun}s yet")

@@ -10,6 +10,8 @@ class ItemLists(TypedDict):
 
     ranking: NotRequired[list[Any]]
     """The items, with those that the user will like most first."""
+    names: NotRequired[list[str]]
+    """The display names of the items in ranking, if the model has any."""
     unknown: NotRequired[list[Any]]
     """The items in the question that the model has not seen, and takes to be average."""
 
@@ -29,7 +31,9 @@ class RankingAnswer(PreferenceAnswer):
     """The answer of a model of votes."""
 
     left_wins: NotRequired[float]
-    """The probability that the user prefers left to right, if the question names a pair."""
+    """The probability that the user prefers the first of a pair, with half of that of a tie."""
+    tie: NotRequired[float]
+    """The probability of a tie."""
 
 
 class RatingAnswer(PreferenceAnswer):
@@ -52,6 +56,33 @@ class GroupDescription(TypedDict):
     """The items that the group ranks highest, the best first."""
     favourites: list[Any]
     """The items that the group likes most beyond the other groups."""
+    best_names: NotRequired[list[str]]
+    """The display names of the best items, if the model has any."""
+    favourite_names: NotRequired[list[str]]
+    """The display names of the favourites, if the model has any."""
+
+
+class StandingDescription(TypedDict):
+    """One item's row of the leaderboard."""
+
+    rank: int
+    """From 1 for the best. Items with equal scores share a rank."""
+    item: Any
+    """The item."""
+    name: str
+    """Its display name, or else the item as text."""
+    score: float
+    """For votes, log-odds or Elo points. For ratings, the rating that an average user gives."""
+    low: float
+    """The lower end of the score's 95% interval."""
+    high: float
+    """The upper end of that interval."""
+    best_rank: int
+    """The best rank that the uncertainty of the scores allows."""
+    worst_rank: int
+    """The worst such rank."""
+    n: float
+    """The decayed number of the item's votes or ratings."""
 
 
 class PreferenceDescription(TypedDict):
@@ -63,5 +94,13 @@ class PreferenceDescription(TypedDict):
     """Whether the model has any groups yet."""
     reason: str
     """Why the model is not ready, or else what the data supports."""
+    n_items: int
+    """The number of rows that the whole leaderboard has."""
+    leaderboard: list[StandingDescription]
+    """Its first rows."""
+    position_bias: NotRequired[float]
+    """For votes: the log-odds in favour of the item on the left, which the scores leave out."""
+    tie_rate: NotRequired[float]
+    """For votes: the probability of a tie between equal items."""
     groups: list[GroupDescription]
     """The taste groups, the largest first."""

@@ -1,50 +1,43 @@
-"""What the snapshots of votes and of ratings share: groups, items, and inference for a user."""
+"""What the snapshots of votes and of ratings share: the leaderboard, the groups and the users."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Literal, Self
 
 import numpy as np
 
+from streamspec.core.settings import check_integer
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token, normalize_name, swap_number_and_digits
-from streamspec.errors import BadRecord
-from streamspec.preferences.answers import (
-    GroupDescription,
-    ItemLists,
-    PreferenceAnswer,
-    PreferenceDescription,
+from streamspec.preferences.answers import GroupDescription, PreferenceDescription
+from streamspec.preferences.deviations import Deviations, infer_deviations
+from streamspec.preferences.leaderboard import (
+    Standing,
+    describe_standing,
+    list_standings,
+    rank_items,
 )
-from streamspec.preferences.buffer import repeat_records
-from streamspec.preferences.model import PreferenceModel, PreferenceModelT, UserProfiles
-from streamspec.preferences.records import ParsedRecord, as_name, as_user, normalize_token
+from streamspec.preferences.model import PreferenceModelT, UserProfiles
+from streamspec.preferences.movement import ScoreHistory
+from streamspec.preferences.overall import ScoreErrors
+from streamspec.preferences.predictor import DEFAULT_LIST_LENGTH, Predictor, Taste
+from streamspec.preferences.records import as_user, normalize_token
 from streamspec.sketches.reindexing import Reindexing
-from streamspec.sketches.user_histories import UserHistories
-from streamspec.types import Floats, Integers, Mask, Token, float32
+from streamspec.sketches.user_histories import RATING_WIDTH, UserHistories
+from streamspec.sketches.user_totals import UserTotals
+from streamspec.types import Floats, Mask, Token
 
-DEFAULT_LIST_LENGTH = 10
 FAVOURITE_PRIOR_COUNT = 50
-MAX_QUESTION_ENTRIES = 20_000
 LABEL_LENGTH, LABEL_SEPARATOR = 4, " > "
-
-
-@dataclass(frozen=True)
-class Taste:
-    """What a model has inferred about one user. It can be passed wherever a user's id can."""
-
-    profile: UserProfiles
-    known: bool  # whether any entry of the user names items that the model has
-    model: PreferenceModel[Any]
-    history: tuple[Any, ...] = ()  # from which another model can infer its own profile
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
-    """Taste groups at one point in the stream, and the means to place a user among them."""
+    """The leaderboard and the taste groups at one point in the stream."""
 
-    width: ClassVar[int]  # the number of items that an entry names
+    _predictor_class: ClassVar[type[Predictor[Any]]]
 
     items: tuple[Token, ...]
     counts: Floats  # (n_items,)
@@ -55,6 +48,54 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
     user_factors: Floats  # (n_users, VECTOR_SIZE)
     shares_users: bool
     has_normal_names: bool = field(default=False, kw_only=True)  # an older file's are as they came
+    names: tuple[str, ...] = field(default=(), kw_only=True)
+    errors: ScoreErrors | None = field(default=None, kw_only=True)  # an older file has none
+    score_history: ScoreHistory = field(default_factory=ScoreHistory, kw_only=True)
+    user_deviations: Deviations = field(default_factory=Deviations, kw_only=True)
+    """For ratings, it has a cell for every item that a user has rated."""
+
+    def leaderboard(
+        self, n: int | None = None, scale: Literal["elo"] | None = None
+    ) -> list[Standing]:
+        """List the items in their overall order, with how sure that is.
+
+        It is the order that `rank` gives for an unknown user. No one user can move it far.
+
+        Parameters
+        ----------
+        n : int, optional
+            The largest number of rows. By default every item has one.
+        scale : {None, "elo"}
+            With "elo", vote scores are 1000 + 400 / ln 10 times the log-odds.
+
+        Returns
+        -------
+        list of Standing
+            The best first. ``pandas.DataFrame`` takes the list as it is.
+        """
+        if n is not None:
+            check_integer("n", n, 0)
+        order = self._predictor.sort_rows(self._predictor.stranger, np.arange(len(self.items)))
+        errors = self.errors or ScoreErrors.from_counts(self.model, self.counts)
+        board = rank_items(self.model.board_scores, errors, order)
+        board = board._replace(scores=self._rescale(board.scores, scale))
+        items = [self.items[row] for row in order[:n].tolist()]
+        return list_standings(board, items, list(map(self._name, items)), self.counts[order])
+
+    def name_of(self, item: Any) -> str:
+        """Return an item's display name.
+
+        Parameters
+        ----------
+        item : str, int or tuple
+            The item.
+
+        Returns
+        -------
+        str
+            The name that its records last gave it, or else the item as text.
+        """
+        return self._predictor.name_item(item)
 
     @property
     def scores(self) -> Floats:
@@ -96,7 +137,7 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
         """Return each group's best few items, by id. Only those that are safe to share appear."""
         shared = self.shareable()
         return {
-            group: _format_label(shared._list_best(scores, LABEL_LENGTH))
+            group: LABEL_SEPARATOR.join(map(self._name, shared._list_best(scores, LABEL_LENGTH)))
             for group, scores in zip(self.ids, shared.scores, strict=True)
         }
 
@@ -128,8 +169,7 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
         dict
             The shares, by id. Those of an unknown user are the `weights`.
         """
-        mix = self._find_taste(user).profile.mixes[0].astype(np.float64)
-        return dict(zip(self.ids, (mix / (mix.sum() or 1)).tolist(), strict=True))
+        return self._predictor.memberships(self._find_taste(user))
 
     def rank(self, user: Any, items: Iterable[Any] | None = None) -> list[Any]:
         """Sort items by how much a user will like them.
@@ -146,14 +186,28 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
         list
             The items as they were given, the best first.
         """
-        rows: Integers
-        if items is None:
-            given, rows = self.items, np.arange(len(self.items))
-        else:
-            # A set's own order would make the order of ties differ between processes.
-            given = tuple(sorted(items, key=ascii) if isinstance(items, set | frozenset) else items)
-            rows = self._find_rows(map(as_name, given))
-        return [given[i] for i in self._sort_items(self._find_taste(user), rows).tolist()]
+        return self._predictor.rank(self._find_taste(user), items)
+
+    def recommend(
+        self, user: Any, n: int | None = DEFAULT_LIST_LENGTH, exclude: Iterable[Any] = ()
+    ) -> list[Token]:
+        """List the items that a user will like most, but for those that they have rated.
+
+        Parameters
+        ----------
+        user : str, int, tuple, Taste or None
+            The user's name, or a result of `taste`.
+        n : int or None, default 10
+            The largest number of items to give.
+        exclude : iterable, optional
+            More items to leave out. A vote on an item does not leave it out.
+
+        Returns
+        -------
+        list
+            The items, the best first.
+        """
+        return self._predictor.recommend(self._find_taste(user), n, exclude)
 
     def taste(self, history: Iterable[Any]) -> Taste:
         """Infer the taste of someone who is known only by their history.
@@ -173,10 +227,7 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
         BadRecord
             If a record is bad, or there are more than 20,000 votes or ratings.
         """
-        history = tuple(history)
-        items, values, weights = _flatten_records(map(self._read_record, history))
-        rows = self._find_rows(items).reshape(-1, self.width)
-        return replace(self.infer_taste(rows, values, weights), history=history)
+        return self._predictor.read_history(history)
 
     def sharing_users(self) -> Self:
         """Allow the users' names and profiles to be saved.
@@ -196,12 +247,15 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
             reason += "; no item is shared, since none has enough users"
 
         # A label may date from when the stream had one user, or name an item since evicted.
-        safe_names = set(_format_label(items).split(LABEL_SEPARATOR))
+        spellings = (*map(format_token, items), *compress(self.names, is_kept))
+        safe_names = set(LABEL_SEPARATOR.join(spellings).split(LABEL_SEPARATOR))
 
         def redact(label: str) -> str:
             names = label.split(LABEL_SEPARATOR)
             return LABEL_SEPARATOR.join(n for n in names if {n, normalize_name(n)} & safe_names)
 
+        compaction = Reindexing.drop_and_compact(is_kept)
+        deviations = self.user_deviations if self.shares_users else Deviations()
         return replace(
             self,
             reason=reason,
@@ -210,68 +264,86 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
             items=items,
             counts=self.counts[is_kept],
             rare=self.rare[is_kept],
-            model=self.model.reindex(Reindexing.drop_and_compact(is_kept)),
+            names=tuple(compress(self.names, is_kept)),
+            model=self.model.reindex(compaction),
+            errors=self.errors and self.errors.reindex(compaction),
+            score_history=self.score_history.keep_items(set(items)),
+            user_deviations=deviations.drop_items(compaction),
             users=self.users[users],
             user_mixes=self.user_mixes[users].copy(),
             user_factors=self.user_factors[users].copy(),
         )
 
     def describe(self, n: int = DEFAULT_LIST_LENGTH) -> PreferenceDescription:
-        """Summarise the groups as JSON data, with each one's n best and favourite items."""
-        scores, favourites = self.scores, self.favourites(n)
-        groups = [
-            GroupDescription(
+        """Summarise the model as JSON data: the best n items overall, and then for each group."""
+        scores, favourites, groups = self.scores, self.favourites(n), []
+        for row in np.argsort(-self.weights, kind="stable"):
+            group = GroupDescription(
                 id=self.ids[row],
                 weight=float(self.weights[row]),
                 dispersion=float(self.model.dispersions[row]),
                 best=self._list_best(scores[row], n),
                 favourites=favourites[self.ids[row]],
             )
-            for row in np.argsort(-self.weights, kind="stable")
-        ]
-        return {"n_seen": self.n_seen, "ready": self.ready, "reason": self.reason, "groups": groups}
+            if self.names:
+                group["best_names"] = list(map(self._name, group["best"]))
+                group["favourite_names"] = list(map(self._name, group["favourites"]))
+            groups.append(group)
+        return {
+            "n_seen": self.n_seen,
+            "ready": self.ready,
+            "reason": self.reason,
+            "n_items": len(self.items),
+            "leaderboard": list(map(describe_standing, self.leaderboard(n))),
+            **self.model.describe(),  # type: ignore[typeddict-item]
+            "groups": groups,
+        }
 
     def portable(self) -> dict[str, Any]:
         """Return the summary, and all that a program without streamspec needs to predict."""
+        by_user = map(self.user_deviations.take_user, range(len(self.users)))
         return {
             "family": self.family,
             **self.describe(),
+            "leaderboard": list(map(describe_standing, self.leaderboard())),
+            "score_history": self.score_history.portable(),
             "ids": self.ids,
             "weights": self.weights,
             "dispersions": self.dispersions,
             "items": self.items,
             "scores": self.scores,
             **self.model.portable(),
-            "stranger_factors": self._prior_taste.profile.factors[0],
+            "stranger_factors": self._predictor.stranger.profile.factors[0],
             "users": self.users,
             "user_mixes": self.user_mixes,
             "user_factors": self.user_factors,
+            "user_deviations": [[own.items, own.values] for own in by_user],
         }
 
-    # The estimator holds its users' entries, and infers from them through these three methods.
+    def with_users(
+        self,
+        users: tuple[Token, ...],
+        histories: UserHistories,
+        profiles: UserProfiles,
+        totals: UserTotals,
+    ) -> Self:
+        """Add the profiles of these users, whose histories' heaviest entries weigh 1."""
+        deviations = infer_deviations(self.model, profiles, histories)
+        if histories.width == RATING_WIDTH:  # a long history lacks some items that the totals have
+            rows, items = totals.list_cells(histories.keys)
+            rows, items = np.append(rows, histories.owners), np.append(items, histories.items)
+            deviations = deviations.add_cells(rows, items)
+        mixes, factors = profiles
+        return replace(
+            self, users=users, user_mixes=mixes, user_factors=factors, user_deviations=deviations
+        )
 
-    def find_exact_rows(self, items: Iterable[Token]) -> Integers:
-        """Return the row of each normalised name, or `len(items)` for an unknown one."""
-        return np.array([self._item_rows.get(item, len(self.items)) for item in items], np.int32)
-
-    def infer_taste(self, rows: Integers, values: Floats, weights: Floats) -> Taste:
-        """Infer a taste from entries, whose items are given as rows, (n_entries, width)."""
-        history = UserHistories.from_entries(rows, values, weights)
-        history = history.filter_entries(rows.max(axis=1) < len(self.items))
-        profile = self._padded_model.infer_profiles(history.normalize_weights()[0])
-        return Taste(profile, history.n_entries > 0, self.model)
-
-    def with_users(self, users: tuple[Token, ...], histories: UserHistories) -> Self:
-        """Return this snapshot with the profiles of these users."""
-        mixes, factors = self._padded_model.infer_profiles(histories.normalize_weights()[0])
-        return replace(self, users=users, user_mixes=mixes, user_factors=factors)
-
-    def _read_record(self, record: Any) -> ParsedRecord:
-        """Check one record of a history."""
+    def _rescale(self, scores: Floats, scale: str | None) -> Floats:
+        """Put scores on the scale that a leaderboard is asked for."""
         raise NotImplementedError
 
-    def _sort_items(self, taste: Taste, rows: Integers) -> Integers:
-        return self._padded_model.sort_items(taste.profile, rows)
+    def _name(self, item: Token) -> str:
+        return self._predictor.names.get(item) or format_token(item)
 
     def _list_best(self, scores: Floats, n: int | None) -> list[Token]:
         return [self.items[row] for row in np.argsort(-scores, kind="stable")[:n].tolist()]
@@ -280,84 +352,31 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
         """Return the taste of the user, or of the history, that a question is about."""
         return self.taste(x["history"]) if "history" in x else self._find_taste(x.get("user"))
 
-    def _answer_for(self, taste: Taste, x: Mapping[str, Any], ranks_all: bool) -> PreferenceAnswer:
-        """Answer what votes and ratings share. `ranks_all` applies to a question without items."""
-        lists: ItemLists = {}
-        if "items" in x:
-            lists["ranking"] = self.rank(taste, x["items"])[: x.get("top")]
-        elif ranks_all:
-            lists["ranking"] = self.rank(taste)[: x.get("top", DEFAULT_LIST_LENGTH)]
-        named = [*(x[key] for key in ("left", "right", "item") if key in x), *x.get("items", ())]
-        is_unknown = self._find_rows(map(as_name, named)) == len(self.items)
-        if is_unknown.any():
-            lists["unknown"] = list(compress(named, is_unknown))
-        shares = self._shares(self.memberships(taste).values())
-        return {**lists, "known": taste.known, "group": next(iter(shares), None), "shares": shares}
-
-    def _find_rows(self, items: Iterable[Token]) -> Integers:
-        """Find rows for a question, in which "21" may mean the item 21, and the reverse."""
-        rows, unknown = self._item_rows, len(self.items)
-        found = [
-            rows[item] if item in rows else rows.get(swap_number_and_digits(item), unknown)
-            for item in items
-        ]
-        return np.array(found, np.int32)
-
     def _find_taste(self, user: Any) -> Taste:
         if isinstance(user, Taste):
-            return user if user.model is self.model else self.taste(user.history)
-        row = self._user_rows.get(choose_spelling(as_user(user), self._user_rows))
+            return self._predictor.adopt(user)
+        user, rows = as_user(user), self._user_rows
+        row = rows[user] if user in rows else rows.get(swap_number_and_digits(user))
         if row is None:
-            return self._prior_taste
+            return self._predictor.stranger
         profile = UserProfiles(self.user_mixes[row][None], self.user_factors[row][None])
-        return Taste(profile, True, self.model)
+        own = self.user_deviations.take_user(row)
+        rated = own.items if self._predictor.width == RATING_WIDTH else own.items[:0]
+        return Taste(profile, True, self._predictor.model, own, rated)
 
     @cached_property
-    def _padded_model(self) -> PreferenceModelT:
-        """The model with one more row, which holds the prior for unknown items."""
-        return self.model.reindex(Reindexing(np.arange(len(self.items)), len(self.items) + 1))
-
-    @cached_property
-    def _item_rows(self) -> dict[Token, int]:
+    def _predictor(self) -> Predictor[PreferenceModelT]:
         if self.has_normal_names:
-            return {item: row for row, item in enumerate(self.items)}
-        by_count = np.argsort(self.counts, kind="stable").tolist()  # the commonest spelling wins
-        return {normalize_token(self.items[row]): row for row in by_count}
+            rows = {item: row for row, item in enumerate(self.items)}
+        else:  # the commonest spelling wins
+            by_count = np.argsort(self.counts, kind="stable").tolist()
+            rows = {normalize_token(self.items[row]): row for row in by_count}
+        padding = Reindexing(np.arange(len(self.items)), len(self.items) + 1)
+        model, counts = self.model.reindex(padding), padding.rows(self.counts)
+        names = dict(zip(self.items, self.names, strict=False))
+        return self._predictor_class(model, self.ids, self.items, rows, counts, names)
 
     @cached_property
     def _user_rows(self) -> dict[Token, int]:
         users = self.users if self.has_normal_names else map(normalize_token, self.users)
         return {user: row for row, user in enumerate(users)}
-
-    @cached_property
-    def _prior_taste(self) -> Taste:
-        return self.taste(())
-
-
-def choose_spelling(name: Any, *known: Container[Token]) -> Any:
-    """Return a name if it is known, or else its other spelling: a table has "21" for JSON's 21."""
-    return name if any(name in names for names in known) else swap_number_and_digits(name)
-
-
-def _format_label(items: Iterable[Token]) -> str:
-    return LABEL_SEPARATOR.join(map(format_token, items))
-
-
-def _flatten_records(records: Iterable[ParsedRecord]) -> tuple[list[Token], Floats, Floats]:
-    """Return the items in turn, the values and the weights of the entries in one user's records."""
-    record_items, record_values, record_weights, n_entries = [], [], [], 0
-    for _, items, values, weight in records:
-        n_entries += len(values)
-        if n_entries > MAX_QUESTION_ENTRIES:
-            raise BadRecord(f"a history has at most {MAX_QUESTION_ENTRIES:,} votes or ratings")
-        if weight:
-            record_items.append(items)
-            record_values.append(values)
-            record_weights.append(weight)
-    lengths = np.array([len(values) for values in record_values], np.intp)
-    copies, weights = repeat_records(np.zeros_like(lengths), lengths, np.array(record_weights))
-    return (
-        [item for i in copies.tolist() for item in record_items[i]],
-        float32([value for i in copies.tolist() for value in record_values[i]]),
-        float32(weights).repeat(lengths[copies]),
-    )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
-from streamspec.preferences.records import ParsedRecord, renumber_names
+from streamspec.preferences.records import ParsedRecord, discount_list, renumber_names
 from streamspec.sketches.active_users import MAX_HISTORY_LENGTH
 from streamspec.sketches.counts import concatenate_ranges
 from streamspec.sketches.user_histories import UserHistories
@@ -29,7 +29,11 @@ class HistoryBatch(NamedTuple):
     items: Vocabulary
     users: tuple[Token, ...]  # the least recent first
     histories: UserHistories  # one for each of the users, and then one for each anonymous record
-    entries: UserHistories  # for the totals: each entry once, at its record's whole weight
+    names: Sequence[str]  # of the first so many items; "" for none
+    # For the totals:
+    records: UserHistories  # one for each record, with its user's key and its whole weight
+    sizes: Floats  # (n_records,): the number of people that each stands for
+    shares: Floats  # (n_records,): see `discount_list`
 
 
 @stored("ballot_block", record_users="owners", entry_items="named")
@@ -44,45 +48,56 @@ class PreferenceBuffer:
     entry_items: "array[int]" = field(default_factory=lambda: array("i"))  # (n_entries · width,)
     values: "array[float]" = field(default_factory=lambda: array("f"))  # (n_entries,)
     weights: "array[float]" = field(default_factory=lambda: array("d"))  # (n_records,)
+    has_sides: "array[int]" = field(default_factory=lambda: array("B"))  # (n_records,)
+    names: list[str] = field(default_factory=list)  # of the first so many items; "" for none
 
     def __post_init__(self) -> None:
         # A file holds only the names, in order.
         self.users, self.items = Numbering(self.users), Numbering(self.items)
         if len(self.weights) < len(self.record_users):
             self._migrate()
+        if len(self.has_sides) < len(self.record_users):  # files before format 5 keep no sides
+            self.has_sides = array("B", [0]) * len(self.record_users)
 
     def __deepcopy__(self, memo: object) -> "PreferenceBuffer":
         """Copy the containers, but not the names, which are many and immutable."""
         indices = (self.record_users[:], self.starts[:], self.entry_items[:])
-        return PreferenceBuffer(self.users, self.items, *indices, self.values[:], self.weights[:])
+        numbers, sides = (self.values[:], self.weights[:]), self.has_sides[:]
+        return PreferenceBuffer(self.users, self.items, *indices, *numbers, sides, self.names[:])
 
     def append(self, record: ParsedRecord) -> None:
         """Add a record. One of weight zero has no entries."""
-        user, items, values, weight = record
+        user, items, values, weight, has_sides, names = record
         self.record_users.append(ANONYMOUS if user is None else self.users[user])
         self.weights.append(weight)
+        self.has_sides.append(has_sides)
         if weight:
             for item in items:  # for the usual one or two, a loop is faster than `extend`
                 self.entry_items.append(self.items[item])
             for value in values:
                 self.values.append(value)
+            for item, name in names:
+                self.names += [""] * (len(self.items) - len(self.names))
+                self.names[self.items[item]] = name
         self.starts.append(len(self.values))
 
-    def read_user(self, user: Token, width: int) -> tuple[list[Token], Floats, Floats]:
-        """Return the items in turn, the values and the weights of one user's latest entries."""
+    def read_user(
+        self, user: Token, width: int, limit: int = MAX_HISTORY_LENGTH
+    ) -> tuple[Integers, Floats, Floats, Integers]:
+        """Return the columns of a history for one user's latest entries."""
         records = np.flatnonzero(np.asarray(self.record_users) == self.users[user])
-        records = records[-MAX_HISTORY_LENGTH:]
+        records = records[-limit:]
         starts = np.asarray(self.starts)
         lengths = starts[records + 1] - starts[records]
         weights = np.asarray(self.weights)[records]
         copies, weights = repeat_records(np.zeros_like(records), lengths, weights)
         entries = concatenate_ranges(starts[records[copies]], lengths[copies])
         weights = float32(weights).repeat(lengths[copies])
+        tags = np.asarray(self.has_sides)[records[copies]].repeat(lengths[copies])
         # Copies have been scaled to the limit already, and the earliest may be the heaviest.
-        if len(copies) == len(records):
-            entries, weights = entries[-MAX_HISTORY_LENGTH:], weights[-MAX_HISTORY_LENGTH:]
-        numbers = np.asarray(self.entry_items).reshape(-1, width)[entries].ravel().tolist()
-        return [self.items.names[i] for i in numbers], np.asarray(self.values)[entries], weights
+        kept = slice(-limit if len(copies) == len(records) else 0, None)
+        items = np.asarray(self.entry_items).reshape(-1, width)[entries[kept]]
+        return items, np.asarray(self.values)[entries[kept]], weights[kept], tags[kept]
 
     def group_by_user(self, records: Integers, width: int) -> tuple[UserHistories, Integers]:
         """Return all that the buffer has of these records' users, and each record's row in that."""
@@ -103,6 +118,7 @@ class PreferenceBuffer:
             items=np.asarray(self.entry_items).reshape(-1, width)[entries],
             values=np.asarray(self.values)[entries],
             weights=float32(weights[chosen]).repeat(lengths),
+            tags=np.asarray(self.has_sides)[chosen].repeat(lengths),
         )
         return histories, rows
 
@@ -117,14 +133,24 @@ class PreferenceBuffer:
         items, values = np.array(self.entry_items).reshape(-1, width), np.array(self.values)
         lengths = np.diff(starts)
         vocabulary = self._count_items(items.ravel(), lengths * width, weights, decays)
-        whole_weights = float32(weights * decays).repeat(lengths)
+        tags = np.array(self.has_sides) | rng.integers(128, size=len(lengths), dtype=np.uint8) << 1
 
-        record_users = np.array(self.record_users)
+        # An anonymous record gets a key that is no active user's.
+        record_users, user_keys = np.array(self.record_users), hash_users(self.users.names)
+        is_anonymous = record_users == ANONYMOUS
+        record_keys = np.append(user_keys, 0)[record_users]
+        record_keys[is_anonymous] = 1 + rng.random(np.count_nonzero(is_anonymous))
+        whole_weights, all_tags = float32(weights * decays).repeat(lengths), tags.repeat(lengths)
+        records = UserHistories(starts, record_keys, items, values, whole_weights, all_tags)
+        sizes = np.where(is_anonymous, np.maximum(weights, 1), 1)
+        shares = discount_list(lengths)
+
         copies, copy_weights = repeat_records(record_users, lengths, weights)
         lengths = lengths[copies]
-        users, rows = self._number_by_recency(record_users[copies])
+        by_recency, rows = self._number_by_recency(record_users[copies])
+        users = tuple(map(self.users.names.__getitem__, by_recency.tolist()))
         n_anonymous = np.count_nonzero(rows >= len(users))
-        keys = np.append(hash_users(users), rng.random(n_anonymous))
+        keys = np.append(user_keys[by_recency], rng.random(n_anonymous))
 
         # The random fraction shuffles each user's entries, while the sort groups them.
         order = np.argsort(np.repeat(rows, lengths) + rng.random(lengths.sum()) / 2)
@@ -135,12 +161,12 @@ class PreferenceBuffer:
             items=items.take(entries, axis=0),
             values=values.take(entries),
             weights=float32(copy_weights * decays[copies]).repeat(lengths).take(order),
+            tags=all_tags.take(entries),
         )
-        all_entries = UserHistories.from_entries(items, values, whole_weights)
-        return HistoryBatch(vocabulary, users, histories, all_entries)
+        return HistoryBatch(vocabulary, users, histories, self.names, records, sizes, shares)
 
-    def _number_by_recency(self, record_users: Integers) -> tuple[tuple[Token, ...], Integers]:
-        """Return the users, the least recent first, and the row of each record's history.
+    def _number_by_recency(self, record_users: Integers) -> tuple[Integers, Integers]:
+        """Return the users' numbers, the least recent first, and the row of each record's history.
 
         Each anonymous record gets a row of its own, after those of the users.
         """
@@ -151,7 +177,7 @@ class PreferenceBuffer:
         rows = np.empty_like(record_users)
         rows[is_named] = np.argsort(by_recency)[record_users[is_named]]
         rows[~is_named] = n_users + np.arange(np.count_nonzero(~is_named))
-        return tuple(map(self.users.names.__getitem__, by_recency.tolist())), rows
+        return by_recency, rows
 
     def _count_items(
         self, items: Integers, n_named: Integers, weights: Floats, decays: Floats

@@ -1,53 +1,45 @@
-"""What the estimators of votes and of ratings share: buffering, and looking a user up."""
+"""What the estimators of votes and of ratings share: buffering, and current answers."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from streamspec.core.batches import read_all
 from streamspec.core.estimator import Estimator
 from streamspec.core.settings import check_choice, check_integer, check_size
-from streamspec.preferences.algorithm import (
-    MAX_GROUPS,
-    PreferenceAlgorithm,
-    PreferenceSnapshotT,
-    PreferenceState,
-)
-from streamspec.preferences.base_snapshot import PreferenceSnapshot, Taste, choose_spelling
+from streamspec.preferences.algorithm import MAX_GROUPS, PreferenceAlgorithm
 from streamspec.preferences.buffer import PreferenceBuffer
+from streamspec.preferences.leaderboard import Disagreement
+from streamspec.preferences.live import LiveModel
 from streamspec.preferences.model import PreferenceModelT
+from streamspec.preferences.predictor import DEFAULT_LIST_LENGTH, Taste
 from streamspec.preferences.records import ParsedRecord, as_user
 from streamspec.preferences.sketch import SKETCH_BY_METHOD
-from streamspec.sketches.active_users import ActiveUsers
-from streamspec.sketches.item_totals import TotalsT
-from streamspec.sketches.reindexing import Reindexing
+from streamspec.preferences.state import PreferenceSnapshotT, PreferenceState
 from streamspec.types import Token
 
 DEFAULT_MAX_USERS, DEFAULT_MAX_ITEMS = 100_000, 50_000
 MAX_BUFFER_ENTRIES = 262_144
+BUFFER_DIVISOR = 6
+"""A flush rewrites all the active users, so a buffer waits for 1 / this of the stream so far."""
 
-
-class _CachedTaste(NamedTuple):
-    """The last user that was looked up, which holds until the next record or the next model."""
-
-    snapshot: PreferenceSnapshot[Any]
-    key: tuple["Token | None", int]  # the user, and the number of records seen
-    taste: Taste
+LiveT = TypeVar("LiveT", bound=LiveModel[Any, Any])
 
 
 class PreferenceEstimator(
-    Estimator[PreferenceState[TotalsT, PreferenceModelT], PreferenceBuffer, PreferenceSnapshotT]
+    Estimator[PreferenceState[PreferenceModelT], PreferenceBuffer, PreferenceSnapshotT],
+    Generic[PreferenceModelT, PreferenceSnapshotT, LiveT],
 ):
-    """An estimator whose answers about a user rest on all their entries, even the latest."""
+    """An estimator whose answers rest on every entry, even the latest."""
 
-    # A flush rewrites all the active users, so a buffer waits for 1 / this of the stream so far.
-    _buffer_divisor: ClassVar[int]
-    _cached_taste: _CachedTaste | None = None
+    _live_class: ClassVar[type[LiveModel[Any, Any]]]
 
     def __init__(
         self,
-        algorithm: PreferenceAlgorithm[Any, PreferenceModelT, PreferenceSnapshotT],
+        algorithm: PreferenceAlgorithm[PreferenceModelT, PreferenceSnapshotT],
         refresh_every: int | None,
         seed: int | None,
     ) -> None:
@@ -73,7 +65,9 @@ class PreferenceEstimator(
             The shares, by id. It is empty until the model is ready, and for an unknown user it
             has the groups' weights.
         """
-        return self._current().memberships(self._find_taste(user))
+        with self._reading() as live:
+            shares: dict[int, float] = live.predictor.memberships(self._find_taste(live, user))
+            return shares
 
     def rank(self, user: Any, items: Iterable[Any] | None = None, x: Any = None) -> list[Any]:
         """Sort items by how much a user will like them.
@@ -81,7 +75,8 @@ class PreferenceEstimator(
         Parameters
         ----------
         user : str, int, tuple, Taste or None
-            The user's name, or a result of a snapshot's `taste`.
+            The user's name, or a result of a snapshot's `taste`. An unknown user gets the order of
+            the leaderboard.
         items : iterable, optional
             By default every item, including those that the user has seen.
         x : optional
@@ -92,40 +87,101 @@ class PreferenceEstimator(
         list
             The items as they were given, the best first.
         """
-        return self._current().rank(self._find_taste(user), items)
+        with self._reading() as live:
+            ranking: list[Any] = live.predictor.rank(self._find_taste(live, user), items)
+            return ranking
+
+    def recommend(
+        self, user: Any, n: int | None = DEFAULT_LIST_LENGTH, exclude: Iterable[Any] = ()
+    ) -> list[Token]:
+        """List the items that a user will like most, but for those that they have rated.
+
+        Parameters
+        ----------
+        user : str, int, tuple, Taste or None
+            The user's name, or a result of a snapshot's `taste`.
+        n : int or None, default 10
+            The largest number of items to give.
+        exclude : iterable, optional
+            More items to leave out. A vote on an item does not leave it out.
+
+        Returns
+        -------
+        list
+            The items, the best first.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.RatingRanker()
+        >>> for record in [(1, "tea", 5), (2, "milk", 4), (2, "cola", 1), (2, "rum", 2)]:
+        ...     model.learn_one(*record)
+        >>> model.recommend(1, exclude=["rum"])
+        ['milk', 'cola']
+        """
+        with self._reading() as live:
+            best: list[Token] = live.predictor.recommend(self._find_taste(live, user), n, exclude)
+            return best
+
+    def disagreeing_users(self, n: int | None = DEFAULT_LIST_LENGTH) -> list[Disagreement]:
+        """List the active users whose entries are furthest from the leaderboard.
+
+        This is personal data, and so no snapshot has it.
+
+        Parameters
+        ----------
+        n : int or None, default 10
+            The largest number of users to give.
+
+        Returns
+        -------
+        list of Disagreement
+            The one who disagrees most comes first.
+        """
+        if n is not None:
+            check_integer("n", n, 0)
+        with self._reading() as live:
+            state = self._preview_flush(live)
+        fit, totals, active = state.fit_overall(steps=0), state.sketch.totals, state.sketch.active
+        names = dict(zip(active.histories.keys.tolist(), active.users, strict=True))
+        columns = totals.sum_by_user(totals.cell_counts), fit.measure_disagreement(), fit.weights
+        rows = zip(totals.keys.tolist(), *(column.tolist() for column in columns), strict=True)
+        found = [Disagreement(names[key], *numbers) for key, *numbers in rows if key in names]
+        return sorted(found, key=lambda row: -row.ratio)[:n]
 
     def snapshot(self) -> PreferenceSnapshotT:
-        """Return the current model, with a profile of each active user.
+        """Return the model as of the latest record, with a profile of each active user.
 
         Returns
         -------
         RankingSnapshot or RatingSnapshot
             An immutable model that predicts by itself. Later learning does not touch it.
         """
-        snapshot = super().snapshot()
-        active, n_items = self._state.sketch.active, len(snapshot.items)
-        rng = np.random.default_rng(0)  # it only shuffles each user's entries
-        for buffer in self._learner.buffers:
-            batch = buffer.to_batch(snapshot.width, np.ones(len(buffer.record_users)), rng)
-            rows = snapshot.find_exact_rows(batch.items.tokens)
-            to_snapshot_rows = Reindexing(np.where(rows < n_items, rows, -1), n_items)
-            histories = batch.histories.view(0, len(batch.users)).reindex(to_snapshot_rows)
-            n_users = len(active.users) + len(batch.users)  # so that nobody is evicted
-            active, _ = active.merge(
-                ActiveUsers(batch.users, histories), n_users, rng, is_later=True
-            )
-        return snapshot.with_users(active.users, active.histories)
+        with self._reading() as live:
+            state = self._preview_flush(live)
+            snapshot = replace(self._learner.engine, state=state, n_seen=self.n_seen).snapshot
+            users, histories = state.sketch.active.users, state.sketch.active.histories
+            histories = histories.normalize_weights()[0]
+            profiles = live.infer_profiles(snapshot.model, users, histories)
+        snapshot = replace(snapshot, errors=state.fit_overall(steps=0).measure_errors())
+        return snapshot.with_users(users, histories, profiles, state.sketch.totals)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_cached_taste": None}
+        return {name: value for name, value in super().__getstate__().items() if name != "_live"}
 
     def _answer(self, x: Mapping[str, Any]) -> Mapping[str, Any]:
-        return super()._answer({**x, "user": self._find_taste(x.get("user"))})
+        with self._reading() as live:
+            if "history" in x:
+                taste = live.predictor.read_history(x["history"])
+            else:
+                taste = self._find_taste(live, x.get("user"))
+            answer: Mapping[str, Any] = live.predictor.answer(taste, x)
+            return answer
 
     def _learn_record(self, record: ParsedRecord, timestamp: float | None) -> None:
         buffer = self._learner.buffer
         buffer.append(record)
-        is_large = len(buffer.record_users) * self._buffer_divisor > self._learner.n_seen
+        is_large = len(buffer.record_users) * BUFFER_DIVISOR > self._learner.n_seen
         self._learner.count(timestamp, is_large or len(buffer.values) >= MAX_BUFFER_ENTRIES)
 
     def _learn_batch(
@@ -136,28 +192,41 @@ class PreferenceEstimator(
         for record, timestamp in zip(records, self._timestamps(t, len(records)), strict=True):
             self._learn_record(record, timestamp)
 
-    def _find_taste(self, user: Any) -> Taste:
-        if isinstance(user, Taste):
-            return user
-        user, snapshot, cached = as_user(user), self._current(), self._cached_taste
-        key = (user, self.n_seen)
-        if cached is None or cached.snapshot is not snapshot or cached.key != key:
-            cached = _CachedTaste(snapshot, key, self._infer_taste(user, snapshot))
-            self._cached_taste = cached
-        return cached.taste
+    def _take_live(self, buffers: list[PreferenceBuffer]) -> LiveT:
+        """Take the live model out of its cache, for the caller to put back.
 
-    def _infer_taste(self, user: Any, snapshot: PreferenceSnapshotT) -> Taste:
-        """Infer a taste from the user's history, and from their records that are still buffered."""
-        active, buffers = self._state.sketch.active, self._learner.buffers
-        user = choose_spelling(user, active.index, *(buffer.users for buffer in buffers))
-        row = active.index.get(user)
-        history = (
-            active.histories.view(0, 0) if row is None else active.histories.view(row, row + 1)
-        )
-        parts = [history.columns]
-        for buffer in buffers:
-            if user in buffer.users:
-                items, values, weights = buffer.read_user(user, snapshot.width)
-                rows = snapshot.find_exact_rows(items).reshape(-1, snapshot.width)
-                parts.append((rows, values, weights))
-        return snapshot.infer_taste(*map(np.concatenate, zip(*parts, strict=True)))
+        So an interrupt cannot leave half a step there, and two threads never share one.
+        """
+        cached = vars(self).pop("_live", None)
+        live: Any = self._live_class.of(self._state, buffers, self.max_items, cached)
+        return live  # type: ignore[no-any-return]
+
+    @contextmanager
+    def _reading(self) -> Iterator[LiveT]:
+        buffers = self._learner.buffers
+        live = self._take_live(buffers)
+        live.catch_up(buffers)
+        try:
+            yield live
+        finally:
+            vars(self)["_live"] = live
+
+    def _find_taste(self, live: LiveT, user: Any) -> Taste:
+        if isinstance(user, Taste):
+            taste: Taste = live.predictor.adopt(user)
+            return taste
+        return live.find_taste(as_user(user), self._learner.buffers)
+
+    def _preview_flush(self, live: LiveT) -> PreferenceState[PreferenceModelT]:
+        """Return the state with the buffers in its sketch, and with the live overall scores."""
+        state: PreferenceState[PreferenceModelT] = live.state
+        algorithm: Any = self._learner.engine.algorithm
+        rng = np.random.default_rng(0)  # it only shuffles each user's entries
+        for buffer in self._learner.buffers:
+            if buffer.values:
+                n_users = len(state.sketch.active.users) + len(buffer.users)  # so none is evicted
+                limits = algorithm.limits._replace(max_users=max(n_users, self.max_users))
+                batch = buffer.to_batch(state.sketch.width, np.ones(len(buffer.weights)), rng)
+                state = state.replace_sketch(*state.sketch.update(batch, limits, rng))
+        rows = np.array([live.rows.get(item, -1) for item in state.sketch.items.words], np.intp)
+        return replace(state, model=state.model.with_overall(live.model.overall[rows]))

@@ -8,7 +8,7 @@ from scipy.optimize import lsq_linear
 from streamspec.preferences.factor_model import RatingFactorModel
 from streamspec.preferences.holdout import HeldOutSplit, UserSample
 from streamspec.preferences.spectral import GroupEstimate
-from streamspec.sketches.item_totals import RatingTotals
+from streamspec.sketches.user_totals import UserTotals
 from streamspec.solvers import kmeans
 from streamspec.solvers.factors import (
     ITEM_OFFSET,
@@ -22,8 +22,6 @@ from streamspec.solvers.factors import (
 from streamspec.solvers.solution import Solution
 from streamspec.types import Floats, Integers
 
-SUFFICIENT_ITEM_RATINGS = 50
-"""With this many in the sample, where each user's weight is capped, an item needs no others."""
 SUFFICIENT_USER_RATINGS = 50
 """This many ratings locate a user as well as more would, so k-means weighs no user higher."""
 MAX_BLEND_WEIGHT = 1.3
@@ -35,23 +33,22 @@ GROUP_RATINGS = 300_000
 """The size of the subsample on which groups are placed and described."""
 
 
-def fit_item_means(totals: RatingTotals) -> RatingFactorModel:
-    """Return the model of the items' means alone."""
-    counts, n_ratings = totals.counts, totals.counts.sum()
-    mean = counts @ totals.means / n_ratings
-    between, within = counts @ (totals.means - mean) ** 2, totals.scatter.sum()
-    std = float(np.sqrt((between + within) / n_ratings))
-
-    zeros = np.zeros(len(counts))
-    model = replace(
+def drop_groups(model: RatingFactorModel, totals: UserTotals) -> RatingFactorModel:
+    """Return the model of the overall scores alone, scaled to the ratings' standard deviation."""
+    weights = totals.cap_weights(np.ones(len(totals.keys)))[totals.users]
+    counts = weights * totals.cell_counts
+    mean = counts @ totals.means / counts.sum()
+    std = np.sqrt((counts @ (totals.means - mean) ** 2 + weights @ totals.scatter) / counts.sum())
+    return replace(
         RatingFactorModel.empty(),
-        overall=zeros,
-        scores=np.zeros((len(counts), 0)),
-        shrinkage=zeros,
-        sample_means=zeros,
-        rating_std=max(std, 1e-6 * abs(mean)) or 1.0,
+        overall=model.overall,
+        scores=np.zeros((len(model.overall), 0)),
+        ridge=model.ridge,
+        mean=model.mean,
+        rating_std=float(max(std, 1e-6 * abs(mean))) or 1.0,
+        residual_std=model.residual_std,
+        rating_range=model.rating_range,
     )
-    return model.update_overall(totals)
 
 
 def init_factor_model(baseline: RatingFactorModel, loadings: Floats) -> RatingFactorModel:
@@ -69,21 +66,10 @@ def init_factor_model(baseline: RatingFactorModel, loadings: Floats) -> RatingFa
 def run_variational_bayes(
     model: RatingFactorModel, users: UserSample, steps: int
 ) -> Solution[RatingFactorModel]:
-    """Fit the factors and the offsets of the items and the users."""
-    assert model.factors
-    histories = users.histories
-    # With every base at the mean, the items' offsets take up all that the sample says of them.
-    cells = replace(model, sample_means=model.overall).standardize(histories)
-    solution = refine_factors(cells, users.weights, model.factors, steps)
-    weights = histories.weights * histories.repeat_per_entry(users.weights)
-    sampled = RatingTotals.from_histories(replace(histories, weights=weights), len(model.overall))
-    model = replace(
-        model,
-        factors=solution.value,
-        shrinkage=np.minimum(sampled.counts / SUFFICIENT_ITEM_RATINGS, 1),
-        sample_means=model.shrink_means(sampled),
-    )
-    return Solution(model, solution.status, solution.residual)
+    """Fit the factors and the offsets to what the overall scores leave unexplained."""
+    cells = model.standardize(users.histories)
+    solution = refine_factors(cells, users.weights, model.gaussian, steps)
+    return Solution(replace(model, factors=solution.value), solution.status, solution.residual)
 
 
 def place_groups(
@@ -149,7 +135,7 @@ def calibrate_blend(model: RatingFactorModel, split: HeldOutSplit) -> RatingFact
 
     def predict(blend_weights: tuple[float, float]) -> Floats:
         profiles = replace(model, blend_weights=blend_weights).infer_profiles(split.observed)
-        return model.predict_unclipped(profiles.repeat_per_entry(held_out), held_out.items[:, 0])
+        return model.predict_entries(profiles, held_out)
 
     # Predictions are linear in the blend weights, so this is bounded least squares.
     baseline = predict((0.0, 0.0))
@@ -164,11 +150,11 @@ def calibrate_blend(model: RatingFactorModel, split: HeldOutSplit) -> RatingFact
 
 def describe_groups(model: RatingFactorModel, users: UserSample) -> RatingFactorModel:
     """Compute the ratings at each group's centre, and its users' standard deviation about them."""
-    assert model.factors
     vectors = np.zeros((len(model), VECTOR_SIZE))
     vectors[:, ITEM_OFFSET], vectors[:, LATENT] = 1, model.centres.T
-    scores = model.rating_std * (model.factors.items.means @ vectors.T)
-    scores = scores + (model.compute_bases() - model.mean)[:, None]
+    scores = model.overall[:, None].copy()  # a sole group is all the users
+    if len(model) > 1:
+        scores = scores + model.rating_std * (model.gaussian.items.means @ vectors.T)
 
     users = users.subsample(GROUP_RATINGS)
     histories = users.histories

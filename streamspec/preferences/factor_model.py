@@ -1,52 +1,69 @@
 """The model of ratings: a factor model, in which each taste group is a point."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 
+from streamspec.kernels.factors import GroupArrays, blend_with_groups
 from streamspec.preferences.model import PreferenceModel, UserProfiles
-from streamspec.sketches.item_totals import RatingTotals
 from streamspec.sketches.user_histories import UserHistories
-from streamspec.solvers.factors import LATENT, N_FACTORS, VECTOR_SIZE, ObservedCells, infer_users
+from streamspec.sketches.user_totals import UserTotals
+from streamspec.solvers.factors import (
+    ITEM_OFFSET,
+    LATENT,
+    N_FACTORS,
+    GaussianFactors,
+    ObservedCells,
+    infer_users,
+    init_factors,
+)
+from streamspec.solvers.influence import UserTerms
+from streamspec.solvers.item_means import ItemMeans, RatingCells, fit_item_means
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, float32
+from streamspec.types import Floats, Integers, float32, sum_by_index
+
+OFFSET_PRIOR_COUNT = 4.0
+"""In the fit of the overall scores, a user's offset is shrunk by this many ratings."""
 
 
 @stored(
     "stars",
-    shrinkage="firmness",
-    sample_means="anchors",
     rating_std="unit",
-    prior_count="doubt",
+    ridge="doubt",
     rating_range="scale",
     group_variance="breadth",
     blend_weights="trust",
 )
 @dataclass(frozen=True, eq=False)
-class RatingFactorModel(PreferenceModel[RatingTotals]):
-    """A rating is the item's base, plus `rating_std` times the user's vector dot the item's.
+class RatingFactorModel(PreferenceModel):
+    """A rating is the item's overall score, plus `rating_std` times a product of two vectors.
 
-    A user's latent factors are a blend of their groups' centres and their own posterior mean.
-    `overall` has the items' shrunken means. It and `scores` are relative to `mean`.
+    The vectors are the item's and the user's, whose latent factors are a blend of their groups'
+    centres and their own posterior mean. `overall` and `scores` are relative to `mean`.
     """
 
-    item_fields = ("overall", "scores", "shrinkage", "sample_means")
+    entry_information = 1.0
+    item_fields = ("overall", "scores")
     group_fields = ("scores", "centres", "weights", "dispersions")
 
-    shrinkage: Floats = field(default_factory=lambda: np.zeros(0))
-    """For each item, from 0 to 1: how far its offset in the factor model replaces `overall`."""
-    sample_means: Floats = field(default_factory=lambda: np.zeros(0))
-    """What `overall` would be for just the sample that those offsets were fitted to."""
     centres: Floats = field(default_factory=lambda: np.zeros((N_FACTORS, 0)))  # (N_FACTORS, k)
     mean: float = 0.0
     rating_std: float = 1.0
-    prior_count: float = 3.0
-    """An item's mean is shrunk by this many ratings. Only an older file has another value."""
+    residual_std: float = 0.0  # about the overall score and the user's offset; 0 until it is fitted
     rating_range: tuple[float, float] = (0.0, 0.0)
     group_variance: float = 1.0  # of a latent factor, among the users of one group
     blend_weights: tuple[float, float] = (0.0, 1.0)  # of the centres and of a user's own factors
+    # Files before format 5 have these two, and item offsets that stand in for `overall`.
+    firmness: InitVar[Floats | None] = None
+    anchors: InitVar[Floats | None] = None
+
+    def __post_init__(self, firmness: Floats | None, anchors: Floats | None) -> None:
+        if self.factors is None:  # until the first refresh, users have only an offset
+            vars(self).update(factors=init_factors(np.zeros((len(self.overall), 0))))
+        if firmness is not None and anchors is not None:
+            change = (1 - firmness) * (self.overall - anchors) - self.overall
+            vars(self).update(factors=self.shift_item_offsets(change).factors)
 
     @property
     def is_constant(self) -> bool:
@@ -54,33 +71,92 @@ class RatingFactorModel(PreferenceModel[RatingTotals]):
         return self.rating_range[0] == self.rating_range[1]
 
     @property
-    def loadings(self) -> Floats:
-        """The items' latent factors, (n_items, N_FACTORS), in a model that has groups."""
+    def gaussian(self) -> GaussianFactors:
+        """The factors, which a model of ratings always has."""
         assert self.factors
-        return self.factors.items.means[:, LATENT]
+        return self.factors
 
-    def shrink_means(self, totals: RatingTotals) -> Floats:
-        """Return the posterior mean of each item's offset from the mean rating."""
-        offsets = totals.means - self.mean
-        shrunken: Floats = offsets * totals.counts / (totals.counts + self.prior_count)
-        return shrunken
+    @property
+    def loadings(self) -> Floats:
+        """The items' latent factors, (n_items, N_FACTORS)."""
+        return self.gaussian.items.means[:, LATENT]
 
-    def compute_bases(self, items: Integers | slice = slice(None)) -> Floats:
-        """Return the mean, plus what unsampled ratings say of items that the sample seldom has."""
-        unsampled = self.overall[items] - self.sample_means[items]
-        return self.mean + (1 - self.shrinkage[items]) * unsampled
+    @property
+    def groups(self) -> GroupArrays:
+        """The groups, as the kernels take them."""
+        centres = np.array(self.centres, np.float64, order="C")
+        variance, centres_weight, own_weight = map(
+            float, (self.group_variance, *self.blend_weights)
+        )
+        return centres, np.log(self.weights, dtype=float), variance, centres_weight, own_weight
 
-    def update_overall(self, totals: RatingTotals) -> Self:
-        """Recompute the items' means and the range, and move the shrunken scores with the means."""
-        if totals.lowest is None or totals.highest is None:
-            return self
-        new = replace(self, rating_range=(totals.lowest, totals.highest))
-        if not len(self):  # once factors are fitted around the mean, only a refresh may move it
-            mean = totals.counts @ totals.means / (totals.counts.sum() + 1e-300)
-            new = replace(new, mean=float(mean))
-        overall = new.shrink_means(totals)
-        change = (1 - self.shrinkage) * (overall - self.overall)
-        return replace(new, overall=overall, scores=self.scores + change[:, None])
+    @property
+    def unit(self) -> float:
+        """The standard deviation of a rating about its item's score and its user's offset."""
+        return self.residual_std or self.rating_std
+
+    @property
+    def board_scores(self) -> Floats:
+        """The rating that an average user gives each item."""
+        return self.mean + self.overall
+
+    def with_overall(self, overall: Floats) -> Self:
+        """Replace the overall scores, and move the groups' scores as far."""
+        scores = self.scores + (overall - self.overall)[:, None]
+        return replace(self, overall=overall, scores=scores)
+
+    def shift_item_offsets(self, change: Floats) -> Self:
+        """Add to what the factors predict for each item."""
+        means = self.gaussian.items.means.copy()
+        means[:, ITEM_OFFSET] += change / self.rating_std
+        items = replace(self.gaussian.items, means=means)
+        return replace(self, factors=replace(self.gaussian, items=items))
+
+    def fit_overall(self, totals: UserTotals, weights: Floats, steps: int) -> Self:
+        """Refit the items' means and the range. The problem is quadratic, so few steps do."""
+        assert totals.lowest is not None
+        assert totals.highest is not None
+        model = replace(self, rating_range=(totals.lowest, totals.highest))
+        if model.is_constant:
+            unit = 1e-6 * abs(totals.lowest) or 1e-6
+            return replace(
+                model.with_overall(0 * self.overall), mean=totals.lowest, residual_std=unit
+            )
+        start = ItemMeans(self.board_scores, self.mean, self.ridge, self.residual_std)
+        scores, mean, ridge, noise = fit_item_means(
+            _to_cells(totals), weights, totals.cap_weights(weights), start, (steps + 1) // 3
+        ).value
+        if scores is start.scores:
+            return model
+        return replace(
+            model.with_overall(scores - mean), mean=mean, ridge=ridge, residual_std=noise
+        )
+
+    def predict_cells(self, totals: UserTotals) -> Floats:
+        """Return the overall score of each cell's item."""
+        return self.board_scores[totals.items[:, 0]]
+
+    def differentiate(self, totals: UserTotals) -> UserTerms:
+        """Return each user's terms in the derivatives, with the users' offsets eliminated."""
+        cells = _to_cells(totals)
+        _, residuals, information = cells.fit_offsets(self.board_scores)
+        gradient = cells.counts * residuals / self.unit
+        return UserTerms(cells.users, cells.items, gradient, information, totals.sizes)
+
+    def adjust_for_pool(self, totals: UserTotals) -> tuple[Floats, Floats]:
+        """Return ratings without an offset that have the same derivatives as each cell's."""
+        terms = self.differentiate(totals)
+        steps = self.unit * terms.gradient / (terms.information + 1e-300)
+        return terms.information, self.predict_cells(totals) + steps
+
+    def compute_variances(
+        self, totals: UserTotals, weights: Floats, information: Floats, inflation: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return each score's own variance, with and without that of the users' mean offset."""
+        relative = self.unit**2 * inflation / (information + self.ridge)
+        offsets = _to_cells(totals).fit_offsets(self.board_scores)[0][1:]
+        n_users = len(offsets) + totals.pool.n_users.max()
+        return relative + (offsets.var() / n_users if len(offsets) else 0), relative
 
     def append_quiet_groups(self, old: Self) -> Self:
         """Add the groups of an older model, with centres among this model's factors."""
@@ -99,46 +175,51 @@ class RatingFactorModel(PreferenceModel[RatingTotals]):
     def standardize(self, histories: UserHistories) -> ObservedCells:
         """Turn ratings into the cells of the factor model."""
         items = histories.items[:, 0].copy()
-        targets = (histories.values - self.compute_bases(items)) / self.rating_std
+        targets = (histories.values - (self.mean + self.overall[items])) / self.rating_std
         return ObservedCells(histories.indptr, items, float32(targets), histories.weights)
 
     def infer_profiles(self, histories: UserHistories) -> UserProfiles:
         """Infer each user's factors from their ratings, and their mix from those factors."""
-        if not self.factors:
-            n_users = len(histories)
-            return UserProfiles(np.zeros((n_users, 0)), np.zeros((n_users, VECTOR_SIZE)))
-        users = infer_users(self.standardize(histories), self.factors)
-        own = users.means[:, LATENT]
-        # A factor counts as far as it is determined, so with no ratings the mix is the weights.
-        determined = np.maximum(1 - users.variances[:, LATENT] / users.prior[LATENT], 0)
-        closeness = own @ self.centres - determined @ self.centres**2 / 2
-        mixes = softmax(np.log(self.weights) + closeness / self.group_variance, axis=1)
-        centres_weight, own_weight = self.blend_weights
-        users.means[:, LATENT] = centres_weight * mixes @ self.centres.T + own_weight * own
-        return UserProfiles(float32(mixes), users.means)
+        mixes = np.zeros((len(histories), len(self)), np.float32)
+        users = infer_users(self.standardize(histories), self.gaussian)
+        precision = float32(1 / users.prior)
+        blend_with_groups(users.means, users.variances, precision, self.groups, mixes)
+        return UserProfiles(mixes, users.means)
 
     def predict_unclipped(self, profiles: UserProfiles, items: Integers) -> Floats:
         """Predict ratings, for one profile in all or one for each item. They are not clipped."""
-        if not self.factors:
-            return self.compute_bases(items)
-        cells = np.vecdot(profiles.factors, self.factors.items.means[items])
-        ratings: Floats = self.compute_bases(items) + self.rating_std * cells.astype(np.float64)
+        cells = np.vecdot(profiles.factors, self.gaussian.items.means[items]).astype(np.float64)
+        ratings: Floats = self.mean + self.overall[items] + self.rating_std * cells
         return ratings
 
-    def sort_items(self, profile: UserProfiles, items: Integers) -> Integers:
-        """Sort by predicted rating."""
-        return np.argsort(-self.predict_unclipped(profile, items), kind="stable")
+    def predict_entries(self, profiles: UserProfiles, histories: UserHistories) -> Floats:
+        """Predict each rating, without clipping it."""
+        return self.predict_unclipped(profiles.repeat_per_entry(histories), histories.items[:, 0])
 
-    def score_entries(self, profiles: UserProfiles, histories: UserHistories) -> Floats:
+    def score_predictions(self, predictions: Floats, values: Floats) -> Floats:
         """Return minus the squared error of each rating, in units of the range."""
         low, high = self.rating_range
-        ratings = self.predict_unclipped(
-            profiles.repeat_per_entry(histories), histories.items[:, 0]
-        )
-        errors = (np.clip(ratings, low, high) - histories.values) / (high - low or 1)
+        errors = (np.clip(predictions, low, high) - values) / (high - low or 1)
         return -(errors**2)
+
+    def fit_deviations(self, by_cell: UserHistories, predictions: Floats, n_cells: int) -> Floats:
+        """Shrink the mean residual of each user's ratings of each item."""
+        cells, weights = by_cell.items[:, 0], by_cell.weights
+        sums = sum_by_index(cells, weights * (by_cell.values - predictions), n_cells)
+        return float32(sums / (sum_by_index(cells, weights, n_cells) + self.deviation_scale**-2))
+
+    def sort_items(self, profile: UserProfiles, items: Integers, deviations: Floats) -> Integers:
+        """Sort by predicted rating."""
+        return np.argsort(-self.predict_unclipped(profile, items) - deviations, kind="stable")
 
     def portable(self) -> dict[str, Any]:
         """Return the terms of a rating, under the keys of the export format."""
-        loadings = self.factors.items.means * self.rating_std if self.factors else None
-        return {"scale": self.rating_range, "bases": self.compute_bases(), "loadings": loadings}
+        loadings = self.gaussian.items.means * self.rating_std
+        return {"scale": self.rating_range, "bases": self.board_scores, "loadings": loadings}
+
+
+def _to_cells(totals: UserTotals) -> RatingCells:
+    priors = np.append(np.inf, OFFSET_PRIOR_COUNT * totals.sizes[1:])  # the pool has no offset
+    columns = (totals.cell_counts, totals.means, totals.scatter)
+    items = totals.items[:, 0].astype(np.intp)
+    return RatingCells(totals.indptr, totals.users, items, *columns, priors)

@@ -79,12 +79,13 @@ class UserSample:
     split_keys: Floats  # (n_users,)
 
     @classmethod
-    def from_reservoir(cls, sample: HistorySample) -> Self:
-        """Sort and weigh the users of a priority sample."""
+    def from_reservoir(cls, sample: HistorySample, limits: Floats) -> Self:
+        """Sort and weigh the users of a priority sample, none above their limit."""
         # The high bits of the users' keys have chosen the sample, so the low bits split it.
         split_keys = sample.rows.keys * 2.0**26 % 1
         weights = sample.unbiased_weights
-        weights = weights / max(weights.max(initial=0), 1) * sample.rows.cap_factors()
+        weights = weights / max(weights.max(initial=0), 1)
+        weights *= np.minimum(sample.rows.cap_factors(), limits)
         order = np.argsort(split_keys, kind="stable")
         return cls(sample.rows.take(order), weights[order], split_keys[order])
 

@@ -5,23 +5,20 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import log_expit
 
-from streamspec.kernels.votes import count_distinct_items, sum_by_item
+from streamspec.kernels.votes import count_distinct_items, fit_vote_deviations, sum_by_item
 from streamspec.preferences.model import PreferenceModel, UserProfiles
-from streamspec.sketches.item_totals import WinCounts
 from streamspec.sketches.user_histories import UserHistories
-from streamspec.solvers.bradley_terry import (
-    PackedGroups,
-    Strengths,
-    fit_strengths,
-    infer_group_counts,
-)
+from streamspec.sketches.user_totals import UserTotals
+from streamspec.solvers import bradley_terry
 from streamspec.solvers.factors import VECTOR_SIZE, ObservedCells, infer_users
+from streamspec.solvers.influence import UserTerms
+from streamspec.solvers.vote_mixture import PackedGroups, infer_group_counts
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, float32
 
-INFERENCE_STEPS = 15
+INFERENCE_STEPS, DEVIATION_STEPS = 15, 10
 MIN_PROBABILITY = 1e-4
 """The groups give neither outcome of a vote a smaller probability than this."""
 N_RERANKED_ITEMS = 100
@@ -33,25 +30,30 @@ MAX_DEPENDENCE = 0.5
 
 @stored("mixture", shrinkage="firmness", blend_weights="trust")
 @dataclass(frozen=True, eq=False)
-class RankingMixture(PreferenceModel[WinCounts]):
+class RankingMixture(PreferenceModel):
     """A mixture of Bradley-Terry rankings, blended with the overall ranking and a factor model.
 
     For a user with mix m and factors u, the log-odds that item a beats item b are
 
         z + w₁ (logit Σ m[g] σ(scores[a, g] - scores[b, g]) - z) + w₂ 2 u · (v[a] - v[b])
 
-    where z = overall[a] - overall[b], v is an item's factors, and w is the blend weights.
+    where z = overall[a] - overall[b], v is an item's factors, and w is the blend weights. The
+    user's own deviations are added to that, and so is the position bias if a is on the left.
     """
 
+    entry_information = 0.2
     item_fields = ("overall", "scores", "shrinkage")
     group_fields = ("scores", "shrinkage", "weights", "dispersions")
 
     shrinkage: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     """For each score, a factor from 0 (it is the overall score) to 1 (it is the group's own)."""
-    ridge: float = 1.0  # on the overall scores
     concentration: float = 1.0  # α0; only a model from an older file has another value
     dependence: float = 0.0  # see `estimate_dependence`
     blend_weights: tuple[float, float] = (1.0, 0.0)  # of the groups and of the factors
+    centre: float = 0.0  # the mean overall score, which stays when a snapshot drops rare items
+    position_bias: float = 0.0
+    sides_vary: bool = False  # whether the votes could show a bias
+    tie_rate: float = 0.0  # between equal items
 
     @property
     def alpha(self) -> Floats:
@@ -61,18 +63,83 @@ class RankingMixture(PreferenceModel[WinCounts]):
     @cached_property
     def packed_groups(self) -> PackedGroups:
         """The groups, as the E-step takes them."""
-        return PackedGroups.from_scores(self.scores, self.alpha)
+        return PackedGroups.from_scores(self.scores, self.alpha, self.position_bias)
 
     def drop_factors(self) -> Self:
         """Return the model that predicts by the groups alone."""
         return replace(self, factors=None, blend_weights=(1.0, 0.0))
 
-    def update_overall(self, totals: WinCounts, steps: int = 2) -> Self:
-        """Take Newton steps on the overall ranking, and move the shrunken scores with it."""
-        start = Strengths(self.overall, self.ridge)
-        overall, ridge = fit_strengths(totals.matrix, start, steps).value
-        scores = self.scores + (1 - self.shrinkage) * (overall - self.overall)[:, None]
-        return replace(self, overall=overall, ridge=ridge, scores=scores)
+    @property
+    def board_scores(self) -> Floats:
+        """The overall scores, centred on zero."""
+        return self.overall - self.centre
+
+    def with_overall(self, overall: Floats) -> Self:
+        """Replace the overall scores. A group's score follows as far as it is shrunk to them."""
+        scores, centre = (
+            self.follow_overall(overall, slice(None)),
+            overall.sum() / max(len(overall), 1),
+        )
+        return replace(self, overall=overall, scores=scores, centre=float(centre))
+
+    def follow_overall(self, overall: Floats, rows: Integers | slice) -> Floats:
+        """Return the groups' scores for some items, if the overall scores were these."""
+        change = overall[rows] - self.overall[rows]
+        return self.scores[rows] + (1 - self.shrinkage[rows]) * change[:, None]
+
+    def fit_overall(self, totals: UserTotals, weights: Floats, steps: int) -> Self:
+        """Take Newton steps on the overall ranking and the bias, and fit the rate of ties."""
+        pairs = totals.sum_by_pair(weights)
+        fitted = bradley_terry.fit_strengths(pairs, self._strengths, steps).value
+        capped, tie_rate = totals.cap_weights(weights), 0.0
+        if n_ties := _count_ties(totals, capped):
+            pairs = totals.sum_by_pair(capped)
+            shares = fitted.predict(pairs.first, pairs.second, pairs.has_sides)
+            tie_rate = bradley_terry.fit_tie_rate(shares, pairs.counts, n_ties)
+        return replace(
+            self.with_overall(fitted.scores),
+            ridge=fitted.ridge,
+            position_bias=fitted.bias,
+            sides_vary=fitted.sides_vary,
+            tie_rate=tie_rate,
+        )
+
+    def predict_cells(self, totals: UserTotals) -> Floats:
+        """Return the first item's expected share of the win in each cell."""
+        return self._strengths.predict(totals.items[:, 0], totals.items[:, 1], totals.has_sides)
+
+    def differentiate(self, totals: UserTotals) -> UserTerms:
+        """Return each user's terms in the derivatives of the log-likelihood in the scores."""
+        shares = self.predict_cells(totals)
+        terms = (totals.means - shares, shares * (1 - shares), totals.cell_counts)
+        indptr, items, sums = _sum_by_item(totals, terms, len(self.overall))
+        users = np.repeat(np.arange(len(totals.keys)), np.diff(indptr))
+        gradient, information = sums[:2].astype(np.float64)
+        return UserTerms(users, items.astype(np.intp), gradient, information, totals.sizes)
+
+    def differentiate_bias(self, totals: UserTotals) -> UserTerms | None:
+        """Return the same for the position bias, if the votes could show one."""
+        if not self.sides_vary:
+            return None
+        shares, counts = self.predict_cells(totals), totals.cell_counts * totals.has_sides
+        gradient = totals.sum_by_user(counts * (totals.means - shares))
+        information = totals.sum_by_user(counts * shares * (1 - shares))
+        users = np.arange(len(totals.keys))
+        return UserTerms(users, 0 * users, gradient, information, totals.sizes)
+
+    def estimate_dispersion(self, totals: UserTotals, weights: Floats) -> float:
+        """Return the variance of an outcome over a coin's, which is less than 1 by the ties."""
+        shares, weights = self.predict_cells(totals), totals.cap_weights(weights)
+        variance = float(weights[totals.users] * totals.cell_counts @ (shares * (1 - shares)))
+        return float(1 - min(_count_ties(totals, weights) / 4, variance) / (variance + 1))
+
+    def compute_variances(
+        self, totals: UserTotals, weights: Floats, information: Floats, inflation: Floats
+    ) -> tuple[Floats, Floats]:
+        """Inflate the variances that the inverse of the Hessian gives."""
+        pairs = totals.sum_by_pair(weights)
+        absolute, relative = bradley_terry.compute_variances(pairs, self._strengths)
+        return inflation * absolute, inflation * relative
 
     def infer_profiles(self, histories: UserHistories) -> UserProfiles:
         """Infer each user's mix and factors from their votes."""
@@ -83,7 +150,7 @@ class RankingMixture(PreferenceModel[WinCounts]):
             counts = infer_group_counts(votes, self.packed_groups, INFERENCE_STEPS)
             mixes = self.compute_mixes(counts)
         if self.factors:
-            cells = compute_residual_cells(histories, self.dependence, self.overall)
+            cells = compute_residual_cells(histories, self)
             factors = infer_users(cells, self.factors).means
         return UserProfiles(float32(mixes), float32(factors))
 
@@ -119,18 +186,22 @@ class RankingMixture(PreferenceModel[WinCounts]):
         log_odds: Floats = overall + groups_weight * by_groups + factors_weight * by_factors
         return log_odds
 
-    def predict_probabilities(self, profiles: UserProfiles, histories: UserHistories) -> Floats:
-        """Return the probability that the first item of each vote wins."""
+    def predict_entries(self, profiles: UserProfiles, histories: UserHistories) -> Floats:
+        """Return the log-odds that the first item of each vote wins, with the position bias."""
         log_odds = self.predict_log_odds(profiles.repeat_per_entry(histories), histories.items)
-        probabilities: Floats = expit(log_odds)
-        return probabilities
+        return log_odds + self.position_bias * histories.has_sides
 
-    def score_entries(self, profiles: UserProfiles, histories: UserHistories) -> Floats:
+    def score_predictions(self, predictions: Floats, values: Floats) -> Floats:
         """Return the log-likelihood of each vote."""
-        log_odds = self.predict_log_odds(profiles.repeat_per_entry(histories), histories.items)
-        return score_outcomes(log_odds, histories.values)
+        return score_outcomes(predictions, values)
 
-    def sort_items(self, profile: UserProfiles, items: Integers) -> Integers:
+    def fit_deviations(self, by_cell: UserHistories, predictions: Floats, n_cells: int) -> Floats:
+        """Fit a Bradley-Terry model for each user, on top of the predicted log-odds."""
+        deviations, precision = np.zeros(n_cells), self.deviation_scale**-2
+        fit_vote_deviations(by_cell.votes[:], predictions, precision, DEVIATION_STEPS, deviations)
+        return float32(deviations)
+
+    def sort_items(self, profile: UserProfiles, items: Integers, deviations: Floats) -> Integers:
         """Sort by mean score, and then the best items by their predicted wins against each other.
 
         A mean of scores alone would let a group with wide gaps outweigh the user's main group.
@@ -141,14 +212,19 @@ class RankingMixture(PreferenceModel[WinCounts]):
             utilities += min(groups_weight, 1) * (self.scores[items] @ profile.mixes[0] - utilities)
         if self.factors:
             utilities += 2 * factors_weight * (self.factors.items.means[items] @ profile.factors[0])
-        order = np.argsort(-utilities, kind="stable")
+        order = np.argsort(-utilities - deviations, kind="stable")
         if len(self) > 1:
             best = order[:N_RERANKED_ITEMS]
             shape = (len(best), len(best))
             all_pairs = items[best][np.indices(shape).reshape(2, -1).T]
-            margins = np.tanh(self.predict_log_odds(profile, all_pairs) / 2).reshape(shape)
+            log_odds = self.predict_log_odds(profile, all_pairs).reshape(shape)
+            margins = np.tanh((log_odds + deviations[best, None] - deviations[best]) / 2)
             order[:N_RERANKED_ITEMS] = best[np.argsort(-margins.sum(axis=1), kind="stable")]
         return order
+
+    def describe(self) -> dict[str, float]:
+        """Return the position bias and the rate of ties."""
+        return {"position_bias": round(self.position_bias, 6), "tie_rate": round(self.tie_rate, 6)}
 
     def portable(self) -> dict[str, Any]:
         """Return the terms of the log-odds, under the keys of the export format."""
@@ -158,6 +234,11 @@ class RankingMixture(PreferenceModel[WinCounts]):
             "slip": MIN_PROBABILITY,
             "loadings": self.factors.items.means if self.factors else None,
         }
+
+    @property
+    def _strengths(self) -> bradley_terry.Strengths:
+        bias = self.position_bias
+        return bradley_terry.Strengths(self.overall, self.ridge, bias, self.sides_vary)
 
 
 def score_outcomes(log_odds: Floats, outcomes: Floats) -> Floats:
@@ -170,7 +251,8 @@ def estimate_dependence(histories: UserHistories, probabilities: Floats, n_items
     """Estimate the correlation between the residuals of two votes that share a user and an item."""
     residuals = histories.values - probabilities
     squares = residuals**2 * histories.weights
-    _, _, (sums, square_sums, n_votes) = _sum_by_item(histories, residuals, squares, n_items)
+    terms = (residuals, squares, histories.weights)
+    _, _, (sums, square_sums, n_votes) = _sum_by_item(histories, terms, n_items)
     cross_products = np.sum(sums**2 - square_sums)
     if_fully_correlated = np.sum(square_sums * np.maximum(n_votes - 1, 0))
     dependence = float(cross_products / (if_fully_correlated + 1))
@@ -187,21 +269,20 @@ def discount_votes(histories: UserHistories, dependence: float, n_items: int) ->
     return replace(histories, weights=histories.weights / histories.repeat_per_entry(divisors))
 
 
-def compute_residual_cells(
-    histories: UserHistories, dependence: float, overall: Floats
-) -> ObservedCells:
+def compute_residual_cells(histories: UserHistories, model: RankingMixture) -> ObservedCells:
     """Estimate how far each user puts each item above its overall score, in units of two logits.
 
     A cell is one Newton step from the overall score, and its weight is that step's precision.
     """
+    overall = model.overall
     log_odds = float32(overall[histories.items[:, 0]] - overall[histories.items[:, 1]])
+    log_odds += np.float32(model.position_bias) * histories.has_sides
     probabilities = (1 + np.tanh(log_odds / 2)) / 2
     # Without the floor, an upset would count without limit.
     variances = probabilities * (1 - probabilities) + np.float32(0.02)
-    residuals = histories.values - probabilities
-    indptr, columns, sums = _sum_by_item(histories, residuals, variances, len(overall))
-    gradient, curvature, n_votes = sums
-    weights = float32(4 * curvature / _compute_design_effect(n_votes, dependence))
+    terms = (histories.values - probabilities, variances, histories.weights)
+    indptr, columns, (gradient, curvature, n_votes) = _sum_by_item(histories, terms, len(overall))
+    weights = float32(4 * curvature / _compute_design_effect(n_votes, model.dependence))
     return ObservedCells(indptr, columns, gradient / (2 * curvature), weights)
 
 
@@ -210,17 +291,26 @@ def _compute_design_effect(n_votes: Floats, dependence: float) -> Floats:
     return 1 + dependence * np.maximum(n_votes - 1, 0)
 
 
+def _count_ties(totals: UserTotals, weights: Floats) -> float:
+    """Find the weight of the ties, which are what keeps the scatter below that of a coin."""
+    shortfall = totals.cell_counts * totals.means * (1 - totals.means) - totals.scatter
+    is_rounding = shortfall < 1e-9 * totals.cell_counts
+    return float(4 * weights[totals.users] @ np.where(is_rounding, 0, shortfall))
+
+
 def _sum_by_item(
-    histories: UserHistories, signed: Floats, unsigned: Floats, n_items: int
+    votes: UserHistories | UserTotals, terms: tuple[Floats, Floats, Floats], n_items: int
 ) -> tuple[Integers, Integers, Floats]:
     """Take three weighted sums over each user's votes on each item, as a CSR matrix.
 
-    The sums, (3, n_cells), are of `signed`, which is negated for a vote's second item, of
-    `unsigned`, and of 1.
+    `terms` has a number that is negated for a vote's second item, one that is not, and the weight.
+    The sums, (3, n_cells), are of the first two and of 1.
     """
-    capacity = min(histories.items.size, len(histories) * n_items)
-    indptr = np.zeros(len(histories) + 1, np.int64)
+    n_users = len(votes.keys)
+    capacity = min(votes.items.size, n_users * n_items)
+    indptr = np.zeros(n_users + 1, np.int64)
     columns, sums = np.empty(capacity, np.int32), np.zeros((3, capacity), np.float32)
-    terms = (float32(signed), float32(unsigned), histories.weights)
-    sum_by_item(histories.indptr, histories.items, terms, n_items, (indptr, columns, sums))
+    signed, unsigned, weights = map(float32, terms)
+    result = (indptr, columns, sums)
+    sum_by_item(votes.indptr, votes.items, (signed, unsigned, weights), n_items, result)
     return indptr, columns[: indptr[-1]], sums[:, : indptr[-1]]

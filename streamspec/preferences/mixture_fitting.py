@@ -17,10 +17,10 @@ from streamspec.preferences.mixture import (
 )
 from streamspec.preferences.spectral import GroupEstimate
 from streamspec.sketches.contrast_moments import ContrastMoment
-from streamspec.sketches.item_totals import WinCounts
 from streamspec.solvers import mallows
-from streamspec.solvers.bradley_terry import Votes, infer_group_counts, take_e_step
+from streamspec.solvers.bradley_terry import PairTotals
 from streamspec.solvers.factors import GaussianFactors, refine_factors
+from streamspec.solvers.vote_mixture import Votes, infer_group_counts, take_e_step
 from streamspec.types import Floats, float32
 
 MAX_RATE = 0.9
@@ -62,28 +62,29 @@ class MixtureEmResult(NamedTuple):
 
 
 def init_groups(
-    baseline: RankingMixture, estimate: GroupEstimate, moment: ContrastMoment, wins: WinCounts
+    baseline: RankingMixture, estimate: GroupEstimate, moment: ContrastMoment, pairs: PairTotals
 ) -> RankingMixture:
     """Turn the groups' rates of winning into scores, allowing for each item's opponents."""
-    overall, matrix = baseline.overall, wins.matrix
-    mean_opponent = (matrix @ overall + overall @ matrix) / (wins.counts + 1e-9)
+    overall, matrix = baseline.overall, pairs.to_matrix(pairs.counts)
+    counts = pairs.sum_by_item(pairs.counts)
+    mean_opponent = (matrix @ overall + overall @ matrix) / (counts + 1e-9)
 
     # Log-odds against a mix of opponents understate a score. Regression measures by how much.
     mean_log_odds = _convert_to_log_odds(estimate.rates @ estimate.weights)
-    weighted_lead = (overall - mean_opponent) * wins.counts
-    slope = np.clip(weighted_lead @ mean_log_odds / (wins.counts @ mean_log_odds**2 + 1e-9), 1, 3)
+    weighted_lead = (overall - mean_opponent) * counts
+    slope = np.clip(weighted_lead @ mean_log_odds / (counts @ mean_log_odds**2 + 1e-9), 1, 3)
     scores = slope * _convert_to_log_odds(estimate.rates) + mean_opponent[:, None]
 
     n_votes = np.outer(moment.item_weights, estimate.weights)
     shrinkage = float32(n_votes / (n_votes + SCORE_PRIOR_COUNT))
-    return RankingMixture(
-        overall=overall,
+    return replace(
+        baseline,
         scores=shrinkage * scores + (1 - shrinkage) * overall[:, None],
         weights=estimate.weights,
         dispersions=np.ones(len(estimate.weights)),  # until they are fitted
-        factors=None,
         shrinkage=shrinkage,
-        ridge=baseline.ridge,
+        concentration=1.0,
+        dependence=0.0,
     )
 
 
@@ -92,16 +93,17 @@ def _convert_to_log_odds(rates: Floats) -> Floats:
     return float32(2 * np.arctanh(rates / divisors))
 
 
-def collapse_to_one_group(model: RankingMixture, wins: WinCounts) -> RankingMixture:
+def collapse_to_one_group(model: RankingMixture, pairs: PairTotals) -> RankingMixture:
     """Make the overall ranking the only group.
 
     Its dispersion is fitted to the win counts, which also hold the votes that name no user.
     """
-    pairs = wins.matrix.tocoo()
-    stride = pairs.nnz // (5 * DISPERSION_VOTES_PER_GROUP) + 1
-    items = np.column_stack(pairs.coords)[::stride].astype(np.int32)
-    counts = np.array(pairs.data[::stride], np.float32)
-    votes = Votes(np.array([0, len(items)]), items, np.ones_like(counts), counts)
+    taken = slice(None, None, len(pairs.counts) // (5 * DISPERSION_VOTES_PER_GROUP) + 1)
+    items = np.column_stack([pairs.first, pairs.second])[taken].astype(np.int32)
+    wins, losses = pairs.wins[taken], (pairs.counts - pairs.wins)[taken]
+    counts, n = float32(np.append(wins, losses)), 2 * len(items)
+    items, tags = np.vstack([items, items[:, ::-1]]), np.zeros(n, np.uint8)
+    votes = Votes(np.array([0, n]), items, np.ones_like(counts), counts, tags)
     scores, weights = model.overall[:, None].copy(), np.ones(1)
     dispersions = mallows.fit_dispersions(votes, weights[None], scores).value
     return replace(
@@ -115,7 +117,7 @@ def collapse_to_one_group(model: RankingMixture, wins: WinCounts) -> RankingMixt
 def fit_dependence(model: RankingMixture, users: UserSample) -> RankingMixture:
     """Measure how far a user's votes on one item repeat each other, beyond what groups explain."""
     histories, groups = users.subsample(DEPENDENCE_VOTES).histories, model.drop_factors()
-    probabilities = groups.predict_probabilities(groups.infer_profiles(histories), histories)
+    probabilities = expit(groups.predict_entries(groups.infer_profiles(histories), histories))
     dependence = estimate_dependence(histories, probabilities, len(model.overall))
     return replace(model, dependence=dependence)
 
@@ -147,7 +149,7 @@ def fit_factors(
 ) -> RankingMixture:
     """Fit the factor model to what the overall ranking leaves unexplained."""
     users = users.subsample(FACTOR_VOTES)
-    cells = compute_residual_cells(users.histories, model.dependence, model.overall)
+    cells = compute_residual_cells(users.histories, model)
     return replace(model, factors=refine_factors(cells, users.weights, start, steps).value)
 
 
@@ -297,4 +299,5 @@ def _compute_held_out_terms(
     model: RankingMixture, split: HeldOutSplit
 ) -> tuple[Floats, Floats, Floats]:
     profiles = model.infer_profiles(split.observed).repeat_per_entry(split.held_out)
-    return model.compute_terms(profiles, split.held_out.items)
+    overall, by_groups, by_factors = model.compute_terms(profiles, split.held_out.items)
+    return overall + model.position_bias * split.held_out.has_sides, by_groups, by_factors

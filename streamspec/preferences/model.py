@@ -1,17 +1,18 @@
 """What the model of votes and the model of ratings have in common."""
 
 import abc
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from streamspec.preferences.holdout import HeldOutSplit
 from streamspec.sketches.contrast_moments import ContrastMoment
-from streamspec.sketches.item_totals import TotalsT
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.user_histories import UserHistories
+from streamspec.sketches.user_totals import UserTotals
 from streamspec.solvers.factors import N_FACTORS, GaussianFactors
+from streamspec.solvers.influence import UserTerms
 from streamspec.storage.codec import ByFields
 from streamspec.types import Floats, Integers
 
@@ -31,12 +32,13 @@ class UserProfiles(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PreferenceModel(ByFields, abc.ABC, Generic[TotalsT]):
+class PreferenceModel(ByFields, abc.ABC):
     """Scores for all users together and for each group, and factors for what groups miss.
 
     Its length is the number of groups, k, which is zero before the first refresh.
     """
 
+    entry_information: ClassVar[float]  # on a score, from one typical entry
     item_fields: ClassVar[tuple[str, ...]]  # the arrays whose first axis is the items
     group_fields: ClassVar[tuple[str, ...]]  # the arrays whose last axis is the groups
 
@@ -45,6 +47,8 @@ class PreferenceModel(ByFields, abc.ABC, Generic[TotalsT]):
     weights: Floats  # (k,)
     dispersions: Floats  # (k,)
     factors: GaussianFactors | None
+    ridge: float = 1.0  # the prior precision of an overall score, in `unit`
+    deviation_scale: float = field(default=0.0, kw_only=True)  # see `deviations`
 
     @classmethod
     def empty(cls) -> Self:
@@ -79,30 +83,87 @@ class PreferenceModel(ByFields, abc.ABC, Generic[TotalsT]):
 
     def score_held_out(self, split: HeldOutSplit) -> Floats:
         """Score each held-out entry, given what the observed entries say of its user."""
-        return self.score_entries(self.infer_profiles(split.observed), split.held_out)
+        predictions = self.predict_entries(self.infer_profiles(split.observed), split.held_out)
+        return self.score_predictions(predictions, split.held_out.values)
+
+    # The overall scores. `weights` are those of the users in the totals.
+
+    @property
+    def unit(self) -> float:
+        """The size of a difference between scores that counts as 1."""
+        return 1.0
+
+    @property
+    @abc.abstractmethod
+    def board_scores(self) -> Floats:
+        """The overall scores, as the leaderboard gives them."""
 
     @abc.abstractmethod
-    def update_overall(self, totals: TotalsT) -> Self:
-        """Refit the overall scores. A group's score follows as far as it is shrunk to them."""
+    def with_overall(self, overall: Floats) -> Self:
+        """Replace the overall scores, and move the groups' scores that follow them."""
+
+    @abc.abstractmethod
+    def fit_overall(self, totals: UserTotals, weights: Floats, steps: int) -> Self:
+        """Take Newton steps on the overall scores."""
+
+    @abc.abstractmethod
+    def predict_cells(self, totals: UserTotals) -> Floats:
+        """Return the mean value of each cell of the totals, by the overall scores alone."""
+
+    @abc.abstractmethod
+    def differentiate(self, totals: UserTotals) -> UserTerms:
+        """Return each user's terms in the derivatives of the log-likelihood in the scores."""
+
+    def differentiate_bias(self, totals: UserTotals) -> UserTerms | None:
+        """Return the same for the position bias, as if it were the only item, if there is one."""
+        return None
+
+    def adjust_for_pool(self, totals: UserTotals) -> tuple[Floats, Floats]:
+        """Return the count and the mean that each cell is worth once its user is forgotten."""
+        return totals.cell_counts, totals.means
+
+    def estimate_dispersion(self, totals: UserTotals, weights: Floats) -> float:
+        """Return the variance of one entry, over that which the likelihood takes it to have."""
+        return 1.0
+
+    @abc.abstractmethod
+    def compute_variances(
+        self, totals: UserTotals, weights: Floats, information: Floats, inflation: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the squares of the two kinds of `ScoreErrors`."""
+
+    # Predictions for users
 
     @abc.abstractmethod
     def infer_profiles(self, histories: UserHistories) -> UserProfiles:
         """Infer each user's mix and factors from a history whose heaviest entry weighs 1."""
 
     @abc.abstractmethod
-    def sort_items(self, profile: UserProfiles, items: Integers) -> Integers:
-        """Return positions in `items`, with that of the one which a user likes most first."""
+    def predict_entries(self, profiles: UserProfiles, histories: UserHistories) -> Floats:
+        """Return the log-odds of each vote, or the unclipped rating, without deviations."""
 
     @abc.abstractmethod
-    def score_entries(self, profiles: UserProfiles, histories: UserHistories) -> Floats:
+    def score_predictions(self, predictions: Floats, values: Floats) -> Floats:
         """Return each entry's log-likelihood, up to constants that do not depend on the fit."""
+
+    @abc.abstractmethod
+    def fit_deviations(self, by_cell: UserHistories, predictions: Floats, n_cells: int) -> Floats:
+        """Fit a deviation for each cell, to entries that name cells in place of items."""
+
+    @abc.abstractmethod
+    def sort_items(self, profile: UserProfiles, items: Integers, deviations: Floats) -> Integers:
+        """Return positions in `items`, with that of the one which a user likes most first."""
+
+    def describe(self) -> dict[str, float]:
+        """Return what a summary has besides the leaderboard and the groups."""
+        return {}
 
     @abc.abstractmethod
     def portable(self) -> dict[str, Any]:
         """Return what the JSON export needs besides the scores and the users' profiles."""
 
 
-PreferenceModelT = TypeVar("PreferenceModelT", bound=PreferenceModel[Any])
+PreferenceModelT = TypeVar("PreferenceModelT", bound=PreferenceModel)
 
 
 def init_loadings(moment: ContrastMoment) -> Floats:

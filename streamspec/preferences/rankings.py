@@ -9,58 +9,58 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 from river import base
 
 from streamspec.core.clock import HalfLife, Time
 from streamspec.core.suggestion import Size
 from streamspec.preferences import mixture_fitting as fitting
 from streamspec.preferences import records
-from streamspec.preferences.algorithm import (
-    FittedGroups,
-    PreferenceAlgorithm,
-    PreferenceState,
-)
+from streamspec.preferences.algorithm import FittedGroups, PreferenceAlgorithm
 from streamspec.preferences.estimator import (
     DEFAULT_MAX_ITEMS,
     DEFAULT_MAX_USERS,
     PreferenceEstimator,
 )
 from streamspec.preferences.holdout import UserSample
+from streamspec.preferences.live import LiveRankings
 from streamspec.preferences.mixture import RankingMixture
 from streamspec.preferences.model import init_loadings
 from streamspec.preferences.sketch import PreferenceSketch
 from streamspec.preferences.snapshot import RankingSnapshot
 from streamspec.preferences.spectral import MomentAnalysis
-from streamspec.sketches.item_totals import WinCounts
+from streamspec.preferences.state import PreferenceState
+from streamspec.sketches.user_histories import VOTE_WIDTH
 from streamspec.solvers.factors import init_factors
 from streamspec.solvers.solution import Solution
 from streamspec.types import Floats
 
-RankingState: TypeAlias = PreferenceState[WinCounts, RankingMixture]
+RankingState: TypeAlias = PreferenceState[RankingMixture]
 
 MIN_SELECTION_VOTES, SELECTION_VOTES_PER_SCORE = 100_000, 120
 """The fit that chooses the model's form is cut to whichever of these is more votes."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RankingAlgorithm(PreferenceAlgorithm[WinCounts, RankingMixture, RankingSnapshot]):
+class RankingAlgorithm(PreferenceAlgorithm[RankingMixture, RankingSnapshot]):
     """The settings and the steps of `MixedRankings`."""
 
     def initial_state(self) -> RankingState:
         """Return the state before any vote."""
-        sketch = PreferenceSketch.empty(WinCounts(), self.method)
+        sketch = PreferenceSketch.empty(VOTE_WIDTH, self.method)
         return PreferenceState(sketch, RankingMixture.empty())
 
     def fit(
         self, state: RankingState, analysis: MomentAnalysis, users: UserSample
     ) -> FittedGroups[RankingMixture]:
         """Fit the overall ranking, and the groups if they predict held-out users better."""
-        wins, moment = state.sketch.totals, analysis.moments.second
-        baseline = state.model.drop_factors().update_overall(wins, steps=25)
+        totals, moment = state.sketch.totals, analysis.moments.second
+        pairs = totals.sum_by_pair(state.evidence.weigh(totals.keys))
+        baseline = state.model.drop_factors()
 
         personalised, residuals = None, {}
         if analysis.estimate:
-            start = fitting.init_groups(baseline, analysis.estimate, moment, wins)
+            start = fitting.init_groups(baseline, analysis.estimate, moment, pairs)
             if self.polish:
                 solution = _fit_with_polish(start, users, init_loadings(moment))
                 personalised, residuals = solution.value, {"polish": solution.residual}
@@ -68,26 +68,24 @@ class RankingAlgorithm(PreferenceAlgorithm[WinCounts, RankingMixture, RankingSna
                 personalised = _fit_without_polish(start, users)
 
         if personalised is None:
-            model = fitting.collapse_to_one_group(baseline, wins)
+            model = fitting.collapse_to_one_group(baseline, pairs)
         elif len(personalised) == 1:  # only the factors tell users apart
-            model = fitting.collapse_to_one_group(personalised, wins)
+            model = fitting.collapse_to_one_group(personalised, pairs)
         else:
             model = personalised
 
         notes = []
-        n_islands = len(set(wins.label_islands().tolist()) - {-1})
+        n_islands = len(set(pairs.label_islands().tolist()) - {-1})
         if n_islands > 1:
             notes.append(f"the items form {n_islands:,} islands that no vote connects")
-        if personalised is None and wins.is_all_ties:
+        if personalised is None and pairs.is_all_ties:
             notes.append("every pair of items is tied, so their order is arbitrary")
-        why_one_group = self._explain_one_group(
-            state.sketch, analysis.moments, personalised is not None
-        )
-        return FittedGroups(model, residuals, why_one_group, tuple(notes))
+        return FittedGroups(model, residuals, personalised is not None, tuple(notes))
 
     def publish(self, state: RankingState, n_seen: int, reason: str) -> RankingSnapshot:
         """Return the state's model as a snapshot."""
-        labels = state.sketch.totals.label_islands()
+        totals = state.sketch.totals
+        labels = totals.sum_by_pair(np.ones(len(totals.keys))).label_islands()
         return state.to_snapshot(RankingSnapshot, n_seen, reason, island_labels=labels)
 
 
@@ -134,9 +132,9 @@ def _fit_without_polish(model: RankingMixture, users: UserSample) -> RankingMixt
 
 
 class MixedRankings(
-    PreferenceEstimator[WinCounts, RankingMixture, RankingSnapshot], base.Classifier
+    PreferenceEstimator[RankingMixture, RankingSnapshot, LiveRankings], base.Classifier
 ):
-    """Find the few rankings that users mix, and each user's mix, and predict their next votes.
+    """Keep a leaderboard of votes, find the rankings that users mix, and predict their votes.
 
     Parameters
     ----------
@@ -176,11 +174,11 @@ class MixedRankings(
     n_seen : int
         The number of records that have been learnt.
     events : tuple of Event
-        The latest births, retirements, shifts and surges of groups.
+        The latest changes among the groups, and under a half-life the rises and falls of items.
 
     See Also
     --------
-    RankingSnapshot : The rankings, their weights and their dispersions.
+    RankingSnapshot : The leaderboard, and the groups' rankings, weights and dispersions.
     RatingRanker : The same for ratings.
 
     References
@@ -209,7 +207,7 @@ class MixedRankings(
 
     family = "rankings"
     _size_setting = "n_rankings"
-    _buffer_divisor = 6
+    _live_class = LiveRankings
 
     def __init__(
         self,
@@ -245,10 +243,12 @@ class MixedRankings(
         Parameters
         ----------
         x : dict
-            A vote has the items "left" and "right". A list has a "ranking", best first, in which
-            an inner list is a tie. Either may have a "user".
+            A vote has the items "left" and "right", or "winner" and "loser" if it had no sides.
+            Their display names may be under "left_name" and so on. A list has a "ranking", best
+            first, in which an inner list is a tie. Either may have a "user".
         y : bool or float, optional
-            True if left won, False if right won, and 0.5 for a tie. A list needs none.
+            True if left won, False if right won, and 0.5 for a tie. A list needs none, and nor does
+            a winner.
         t : datetime or float, optional
             The record's time, which a half-life in event time needs.
         w : float, optional
@@ -296,9 +296,36 @@ class MixedRankings(
         Returns
         -------
         dict
-            Under True, the probability that the user prefers left, and under False, right.
+            Under True, the probability that the user prefers left, and under False, right. A tie
+            counts half for each.
         """
-        return self._current().predict_proba_one(self._attach_taste(x))
+        with self._reading() as live:
+            return live.predictor.predict_shares(self._find_taste(live, records.read_asker(x)), x)
+
+    def predict_outcomes(self, x: Any) -> dict[str, float]:
+        """Return the probabilities of a win for either side, and of a tie.
+
+        Parameters
+        ----------
+        x : dict
+            With the items "left" and "right", and perhaps a "user".
+
+        Returns
+        -------
+        dict
+            The probabilities under "left", "tie" and "right".
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model, x = streamspec.MixedRankings(), {"left": "tea", "right": "coffee"}
+        >>> for y in [True, True, 0.5, False] * 256:
+        ...     model.learn_one(x, y)
+        >>> {outcome: round(p, 2) for outcome, p in model.predict_outcomes(x).items()}
+        {'left': 0.5, 'tie': 0.25, 'right': 0.25}
+        """
+        with self._reading() as live:
+            return live.predictor.predict_outcomes(self._find_taste(live, records.read_asker(x)), x)
 
     def predict_one(self, x: Any, t: Time | None = None, **_: Any) -> bool:
         """Predict the outcome of a vote.
@@ -315,13 +342,9 @@ class MixedRankings(
         bool
             Whether the user prefers left.
         """
-        return self._current().predict_one(self._attach_taste(x))
+        probabilities = self.predict_proba_one(x)
+        return probabilities[True] > probabilities[False]
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"n_rankings": 3}
-
-    def _attach_taste(self, x: Any) -> dict[str, Any]:
-        """Check a question, and put the user's taste in place of their name."""
-        left, right = records.read_pair(x)
-        return {"left": left, "right": right, "user": self._find_taste(x.get("user"))}

@@ -18,11 +18,8 @@ from streamspec.core.clock import HalfLife, Time
 from streamspec.core.suggestion import Size
 from streamspec.preferences import factor_fitting as fitting
 from streamspec.preferences import records
-from streamspec.preferences.algorithm import (
-    FittedGroups,
-    PreferenceAlgorithm,
-    PreferenceState,
-)
+from streamspec.preferences.algorithm import FittedGroups, PreferenceAlgorithm
+from streamspec.preferences.buffer import PreferenceBuffer
 from streamspec.preferences.estimator import (
     DEFAULT_MAX_ITEMS,
     DEFAULT_MAX_USERS,
@@ -30,20 +27,24 @@ from streamspec.preferences.estimator import (
 )
 from streamspec.preferences.factor_model import RatingFactorModel
 from streamspec.preferences.holdout import UserSample
+from streamspec.preferences.live import LiveRatings
 from streamspec.preferences.model import init_loadings
+from streamspec.preferences.predictor import Taste
 from streamspec.preferences.sketch import PreferenceSketch
 from streamspec.preferences.snapshot import RatingSnapshot
 from streamspec.preferences.spectral import GroupEstimate, MomentAnalysis
+from streamspec.preferences.state import PreferenceState
 from streamspec.sketches.contrast_moments import ContrastMoment
-from streamspec.sketches.item_totals import RatingTotals
+from streamspec.sketches.user_histories import RATING_WIDTH
 from streamspec.solvers.factors import N_FACTORS
 from streamspec.solvers.solution import Solution
+from streamspec.types import Floats
 
-RatingState: TypeAlias = PreferenceState[RatingTotals, RatingFactorModel]
+RatingState: TypeAlias = PreferenceState[RatingFactorModel]
 
 
 @dataclass(frozen=True, kw_only=True)
-class RatingAlgorithm(PreferenceAlgorithm[RatingTotals, RatingFactorModel, RatingSnapshot]):
+class RatingAlgorithm(PreferenceAlgorithm[RatingFactorModel, RatingSnapshot]):
     """The settings and the steps of `RatingRanker`."""
 
     @property
@@ -53,15 +54,31 @@ class RatingAlgorithm(PreferenceAlgorithm[RatingTotals, RatingFactorModel, Ratin
 
     def initial_state(self) -> RatingState:
         """Return the state before any rating."""
-        sketch = PreferenceSketch.empty(RatingTotals(), self.method)
+        sketch = PreferenceSketch.empty(RATING_WIDTH, self.method)
         return PreferenceState(sketch, RatingFactorModel.empty())
+
+    def update(
+        self,
+        state: RatingState,
+        buffer: PreferenceBuffer,
+        decay: float,
+        weights: Floats,
+        rng: np.random.Generator,
+    ) -> RatingState:
+        """Also predict the buffer's ratings in their order, for the users' recent residuals."""
+        live = LiveRatings.of(state, [buffer], self.max_items)
+        live.catch_up([buffer])
+        new = super().update(state, buffer, decay, weights, rng)
+        active_keys = new.sketch.active.histories.keys
+        recent = state.recent.decay(decay).merge(live.collect_residuals(), active_keys)
+        return replace(new, recent=recent)
 
     def fit(
         self, state: RatingState, analysis: MomentAnalysis, users: UserSample
     ) -> FittedGroups[RatingFactorModel]:
-        """Fit the items' means, and factors and groups if they predict held-out users better."""
-        totals, moment = state.sketch.totals, analysis.moments.second
-        baseline = fitting.fit_item_means(totals)
+        """Fit offsets, and factors and groups if they predict held-out users better."""
+        moment = analysis.moments.second
+        baseline = fitting.drop_groups(state.model, state.sketch.totals)
 
         model, residuals = None, {}
         if self.polish and len(moment.values):
@@ -71,18 +88,12 @@ class RatingAlgorithm(PreferenceAlgorithm[RatingTotals, RatingFactorModel, Ratin
         elif analysis.estimate:
             model = _fit_without_polish(baseline, analysis.estimate, moment, users)
 
-        why_one_group = self._explain_one_group(state.sketch, analysis.moments, model is not None)
-        if totals.lowest == totals.highest:
-            why_one_group = (
-                f"every rating is {totals.lowest:g}, so items are ranked by how many they have. "
-                "To find groups, add a lower rating for items that a user passed over"
-            )
-
+        is_personal = model is not None
         if model is None:  # without loadings, it has only an offset for each item and each user
             model = fitting.init_factor_model(baseline, np.zeros((len(baseline.overall), 0)))
             if self.polish:
                 model = fitting.run_variational_bayes(model, users, steps=6).value
-        return FittedGroups(fitting.describe_groups(model, users), residuals, why_one_group)
+        return FittedGroups(fitting.describe_groups(model, users), residuals, is_personal)
 
     def publish(self, state: RatingState, n_seen: int, reason: str) -> RatingSnapshot:
         """Return the state's model as a snapshot."""
@@ -121,7 +132,7 @@ def _fit_without_polish(
     return fitting.calibrate_blend(model, calibration.hold_out_items())
 
 
-class RatingRanker(PreferenceEstimator[RatingTotals, RatingFactorModel, RatingSnapshot], Ranker):
+class RatingRanker(PreferenceEstimator[RatingFactorModel, RatingSnapshot, LiveRatings], Ranker):
     """Predict ratings, rank items, and find the taste groups among the users.
 
     Parameters
@@ -160,11 +171,11 @@ class RatingRanker(PreferenceEstimator[RatingTotals, RatingFactorModel, RatingSn
     n_seen : int
         The number of records that have been learnt.
     events : tuple of Event
-        The latest births, retirements, shifts and surges of groups.
+        The latest changes among the groups, and under a half-life the rises and falls of items.
 
     See Also
     --------
-    RatingSnapshot : The groups, their weights and the ratings that they would give.
+    RatingSnapshot : The leaderboard, and the ratings that the groups would give.
     MixedRankings : The same for votes and ranked lists.
 
     References
@@ -188,7 +199,7 @@ class RatingRanker(PreferenceEstimator[RatingTotals, RatingFactorModel, RatingSn
 
     family = "ratings"
     _size_setting = "n_groups"
-    _buffer_divisor = 24
+    _live_class = LiveRatings
 
     def __init__(
         self,
@@ -221,6 +232,7 @@ class RatingRanker(PreferenceEstimator[RatingTotals, RatingFactorModel, RatingSn
         x: Any = None,
         t: Time | None = None,
         w: float | None = None,
+        name: Any = None,
     ) -> None:
         """Learn from one rating.
 
@@ -238,13 +250,15 @@ class RatingRanker(PreferenceEstimator[RatingTotals, RatingFactorModel, RatingSn
             The record's time, which a half-life in event time needs.
         w : float, optional
             How many times the record counts. By default it is 1.
+        name : str, optional
+            The item's display name. The latest one holds, and two items may have the same.
 
         Raises
         ------
         BadRecord
             If the record is malformed. The model is then unchanged.
         """
-        self._learn_record(records.read_rating(user, item, y, w), self._timestamp(t))
+        self._learn_record(records.read_rating(user, item, y, w, name), self._timestamp(t))
 
     def learn_many(self, X: Any, y: Any, t: Any = None, w: Any = None) -> None:
         """Learn from many ratings, with the same result as `learn_one` on each.
@@ -252,7 +266,8 @@ class RatingRanker(PreferenceEstimator[RatingTotals, RatingFactorModel, RatingSn
         Parameters
         ----------
         X : DataFrame or list of dict
-            A row for each rating, with its "user" and "item", in a pandas or polars frame.
+            A row for each rating, with its "user", its "item" and any "item_name", in a pandas or
+            polars frame.
         y : sequence of float
             The ratings.
         t : datetime, float or sequence, optional
@@ -284,7 +299,14 @@ class RatingRanker(PreferenceEstimator[RatingTotals, RatingFactorModel, RatingSn
         float
             The rating, within the range that has been seen.
         """
-        return self._current().predict_one(self._find_taste(user), item)
+        if isinstance(user, Taste):
+            with self._reading() as live:
+                return live.predictor.predict_rating(live.predictor.adopt(user), item)
+        user, item, buffers = records.as_user(user), records.as_name(item), self._learner.buffers
+        live = self._take_live(buffers)
+        rating = live.predict_rating(user, item, buffers)
+        vars(self)["_live"] = live
+        return rating
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:

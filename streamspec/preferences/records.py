@@ -20,8 +20,16 @@ MAX_WEIGHT = 1e12
 INTEGER_NAME_LIMIT = 10**40
 WEIGHT_FIELDS = ("count", "weight")
 
-ParsedRecord: TypeAlias = tuple["Token | None", Sequence[Token], Sequence[float], float]
-"""A record's user or None, the items of each entry in turn, each entry's value, and its weight.
+PAIR_FIELDS = {True: ("left", "right"), False: ("winner", "loser")}
+"""The fields of a vote that has sides, and of one that has none."""
+NAME_FIELDS = frozenset(f"{side}_name" for sides in PAIR_FIELDS.values() for side in sides)
+
+DisplayNames: TypeAlias = Sequence[tuple[Token, str]]
+ParsedRecord: TypeAlias = tuple[
+    "Token | None", Sequence[Token], Sequence[float], float, bool, DisplayNames
+]
+"""A record's user or None, the items of each entry in turn, each entry's value, its weight, whether
+it has sides, and any display names of its items.
 
 It is a plain tuple, since a named one would slow down `learn_one`.
 """
@@ -41,14 +49,19 @@ def read_vote(x: Any, y: Any, w: Any = None) -> ParsedRecord:
         w = 1.0
 
     # In a frame that has both lists and votes, a vote's "ranking" is a gap.
-    if "ranking" in x and not ("left" in x and is_gap(x["ranking"])):
-        return as_user(x.get("user")), *_expand_to_votes(x["ranking"]), w
+    if "ranking" in x and not (("left" in x or "loser" in x) and is_gap(x["ranking"])):
+        return as_user(x.get("user")), *_expand_to_votes(x["ranking"]), w, False, ()
 
-    if not (y is True or y is False):
-        y = _as_outcome(y)
     left: Any
     right: Any
-    user, left, right = x.get("user"), x.get("left"), x.get("right")
+    user, left, right, has_sides = x.get("user"), x.get("left"), x.get("right"), True
+    if "loser" in x and is_gap(left):
+        left, right, has_sides = x.get("winner"), x["loser"], False
+        y = 1.0 if is_gap(y) else _as_outcome(y)
+        if not y:
+            raise BadRecord('with a "winner" and a "loser", y is True, or 0.5 for a tie')
+    elif not (y is True or y is False):
+        y = _as_outcome(y)
     # Three plain strings or three plain integers are checked inline, for speed.
     if type(user) is type(left) is type(right) is str:
         user, left, right = normalize_name(user), normalize_name(left), normalize_name(right)
@@ -57,13 +70,17 @@ def read_vote(x: Any, y: Any, w: Any = None) -> ParsedRecord:
         are_integers = type(user) is type(left) is type(right) is int
         is_checked = are_integers and 0 <= user | left | right < INTEGER_NAME_LIMIT
     if not is_checked:
-        user, (left, right) = as_user(user), read_pair(x)
+        user, (left, right, _) = as_user(user), read_pair(x)
     if left == right:
         raise BadRecord(f"{excerpt(left)} is compared with itself")
-    return user, (left, right), (float(y),), w
+    names: DisplayNames = ()
+    if not NAME_FIELDS.isdisjoint(x):
+        given = (x.get(f"{side}_name") for side in PAIR_FIELDS[has_sides])
+        names = _read_display_names(zip((left, right), given, strict=True))
+    return user, (left, right), (float(y),), w, has_sides, names
 
 
-def read_rating(user: Any, item: Any, y: Any, w: Any = None) -> ParsedRecord:
+def read_rating(user: Any, item: Any, y: Any, w: Any = None, name: Any = None) -> ParsedRecord:
     """Check a rating."""
     if type(y) is not float:
         y = parse_number(y)
@@ -72,22 +89,46 @@ def read_rating(user: Any, item: Any, y: Any, w: Any = None) -> ParsedRecord:
                 y = float(y)
     if type(y) is not float or not abs(y) <= MAX_RATING:
         raise BadRecord(f"a rating is a number within ±{MAX_RATING:g}, not {excerpt(y)}")
-    return as_user(user), (as_name(item),), (y,), 1.0 if w is None else as_weight(w)
+    item, w = as_name(item), 1.0 if w is None else as_weight(w)
+    names = () if name is None else _read_display_names([(item, name)])
+    return as_user(user), (item,), (y,), w, False, names
 
 
 def read_row(row: Any, y: Any, w: Any = None) -> ParsedRecord:
     """Check a rating whose user and item are in a dict."""
     if not isinstance(row, Mapping) or not {"user", "item"} <= row.keys():
         raise BadRecord('a rating needs a "user" and an "item"')
-    return read_rating(row["user"], row["item"], y, w)
+    return read_rating(row["user"], row["item"], y, w, row.get("item_name"))
 
 
-def read_pair(x: Mapping[str, Any]) -> tuple[Token, Token]:
-    """Check the left and right items of a vote or a question."""
+def read_pair(x: Mapping[str, Any]) -> tuple[Token, Token, bool]:
+    """Check the two items of a vote or a question, and say whether they have sides."""
     try:
-        return as_name(x["left"]), as_name(x["right"])
-    except (LookupError, TypeError):
-        raise BadRecord('a vote is a dict with a "left" and a "right" item') from None
+        has_sides = not ("loser" in x and is_gap(x.get("left")))
+        first, second = PAIR_FIELDS[has_sides]
+        return as_name(x[first]), as_name(x[second]), has_sides
+    except (LookupError, TypeError, AttributeError):
+        raise BadRecord(
+            'a vote is a dict with a "left" and a "right" item, or a "winner" and a "loser"'
+        ) from None
+
+
+def read_asker(x: Any) -> Any:
+    """Return the user of a question about a vote. `read_pair` refuses one that is no dict."""
+    return x.get("user") if isinstance(x, (dict, Mapping)) else None
+
+
+def discount_list(n_votes: Any) -> Any:
+    """Return what each of a record's votes is worth, as a share of an independent vote.
+
+    Two votes from one list that share an item have a correlation of 1/3, if the items are alike
+    (Friedman, "The Use of Ranks to Avoid the Assumption of Normality").
+
+    >>> discount_list(np.array([1, 10])).tolist()
+    [1.0, 0.5]
+    """
+    n_opponents = np.minimum((np.sqrt(1 + 8 * n_votes) - 1) / 2, MAX_OPPONENTS)
+    return 3 / (n_opponents + 2)
 
 
 def as_weight(w: Any) -> float:
@@ -143,6 +184,23 @@ def renumber_names(names: Iterable[Token]) -> tuple[Numbering, Integers]:
     numbering = Numbering()
     numbers = [numbering[normalize_token(name) or name] for name in names]
     return numbering, np.array(numbers, np.intp)
+
+
+def _read_display_names(pairs: Iterable[tuple[Token, Any]]) -> DisplayNames:
+    """Check the display name of each item, and leave out those that are missing."""
+    names = []
+    for item, name in pairs:
+        if is_gap(name):
+            continue
+        if isinstance(name, float) and name.is_integer():
+            name = int(name)
+        if not isinstance(name, str | Real) or len(str(name)) > MAX_TOKEN_LENGTH:
+            raise BadRecord(
+                f"a display name is text of up to {MAX_TOKEN_LENGTH:,} characters, "
+                f"not {excerpt(name)}"
+            )
+        names.append((item, normalize_name(str(name))))
+    return names
 
 
 def _as_outcome(y: Any) -> float:

@@ -1,16 +1,17 @@
 """All that is kept of a stream of votes or ratings, in bounded memory."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamspec.core.tokens import MIN_SHARED_SUPPORT
+from streamspec.core.tokens import MIN_SHARED_SUPPORT, format_token
 from streamspec.preferences.buffer import HistoryBatch
 from streamspec.preferences.holdout import UserSample
 from streamspec.sketches.active_users import MIN_ENTRY_WEIGHT, ActiveUsers
 from streamspec.sketches.contrast_moments import ContrastBatch, ContrastMoment, PairCooccurrence
-from streamspec.sketches.item_totals import ItemUsers, RatingTotals, TotalsT, WinCounts
+from streamspec.sketches.item_users import ItemUsers
 from streamspec.sketches.low_rank import sketch_rank, third_moment_rank
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.third_moment import ThirdMoment
@@ -20,9 +21,10 @@ from streamspec.sketches.user_histories import (
     HistorySample,
     UserHistories,
 )
+from streamspec.sketches.user_totals import UserTotals
 from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
-from streamspec.types import Mask
+from streamspec.types import Floats, Mask
 
 SKETCH_BY_METHOD: dict[str, type[ThirdMoment | PairCooccurrence]] = {
     "tensor": ThirdMoment,
@@ -111,30 +113,29 @@ class PreferenceMoments:
 
 @stored("electorate", totals="tally", active="voters", moments="departed")
 @dataclass(frozen=True)
-class PreferenceSketch(Generic[TotalsT]):
-    """Totals by item, the histories of the active users, and a summary of the evicted users.
+class PreferenceSketch:
+    """Totals by user, the histories of the active users, and a summary of the evicted users.
 
     A history enters the moments and the sample only when it is complete, which is when its user
     is evicted. That costs each entry once, where an update at every entry would cost a whole
     history. A refresh adds the active users to a copy.
     """
 
-    totals: TotalsT
+    totals: UserTotals
     active: ActiveUsers
     moments: PreferenceMoments  # of the evicted users
     sample: HistorySample  # of the evicted users
     items: Vocabulary = field(default_factory=Vocabulary)
-    # Only an older file lacks this field. The limit of zero tells `migration` to fill it in.
+    # Files before format 3 lack this field. The limit of zero tells `migration` to fill it in.
     item_users: ItemUsers = field(default_factory=lambda: ItemUsers.empty(0, limit=0))
+    names: tuple[str, ...] = ()  # each item's display name or "", unless none has one
 
     @classmethod
-    def empty(cls, totals: TotalsT, method: str) -> Self:
-        """Return the sketch before any record. The kind of the totals says what an entry is."""
-        histories = UserHistories.empty(
-            VOTE_WIDTH if isinstance(totals, WinCounts) else RATING_WIDTH
-        )
+    def empty(cls, width: int, method: str) -> Self:
+        """Return the sketch before any record, for entries that name so many items."""
+        histories = UserHistories.empty(width)
         return cls(
-            totals,
+            UserTotals(width),
             ActiveUsers((), histories),
             PreferenceMoments(projected=SKETCH_BY_METHOD[method]()),
             HistorySample(histories),
@@ -150,6 +151,10 @@ class PreferenceSketch(Generic[TotalsT]):
     def entry_noun(self) -> str:
         """What messages call an entry."""
         return "vote" if self.width == VOTE_WIDTH else "rating"
+
+    def name_item(self, row: int) -> str:
+        """Return an item's display name, or else the item as text."""
+        return (self.names and self.names[row]) or format_token(self.items.tokens[row])
 
     def find_rare_items(self) -> Mask:
         """Mark the items that too few users have named for an export to hold them.
@@ -168,10 +173,11 @@ class PreferenceSketch(Generic[TotalsT]):
         """Return the moments of all users, active or evicted."""
         return self.moments.update(self.active.histories, limits, rng)
 
-    def sample_users(self) -> UserSample:
-        """Return a sample of all users, active or evicted."""
+    def sample_users(self, weigh: Callable[[Floats], Floats]) -> UserSample:
+        """Return a sample of all users, active or evicted. `weigh` limits them, by their keys."""
         active = HistorySample.from_histories(self.active.histories)
-        return UserSample.from_reservoir(self.sample.merge(active, MAX_SAMPLE_ENTRIES))
+        sample = self.sample.merge(active, MAX_SAMPLE_ENTRIES)
+        return UserSample.from_reservoir(sample, weigh(sample.rows.keys))
 
     def decay(self, factor: float) -> Self:
         """Multiply every weight by a factor, and forget the evicted users once all have faded."""
@@ -198,23 +204,26 @@ class PreferenceSketch(Generic[TotalsT]):
         new = self._reindex(union.mine, union.vocabulary)
         totals, active = new.totals, new.active
         histories = batch.histories.reindex(union.theirs)
-        entries = batch.entries.reindex(union.theirs)
+        records = batch.records.reindex(union.theirs)
 
-        if isinstance(totals, RatingTotals):
+        if self.width == RATING_WIDTH:
             fences = _find_fences(active.histories, histories)
             if fences:
-                histories, entries = _clip(histories, fences), _clip(entries, fences)
+                histories, records = _clip(histories, fences), _clip(records, fences)
                 # The earliest ratings came before there were any fences.
                 active = ActiveUsers(active.users, _clip(active.histories, fences))
                 totals = totals.clip(*fences)
 
-        totals = totals.merge(totals.from_histories(entries, new.items.size), rng)
+        totals = totals.merge(
+            UserTotals.from_histories(records, batch.sizes, batch.shares, new.items.size)
+        )
         item_users = new.item_users.update(histories)
         histories = histories.filter_entries(histories.weights > MIN_ENTRY_WEIGHT)
         named = ActiveUsers(batch.users, histories.view(0, len(batch.users)))
         anonymous = histories.view(len(batch.users), len(histories))
         active, evicted = active.merge(named, limits.max_users, rng, is_later=True)
-        new = replace(new, totals=totals, active=active, item_users=item_users)
+        names = _move_names(batch.names, union.theirs, new.names)
+        new = replace(new, totals=totals, active=active, item_users=item_users, names=names)
         return new._add_evicted(evicted.concatenate(anonymous), limits, rng), union.mine
 
     def merge(
@@ -227,11 +236,12 @@ class PreferenceSketch(Generic[TotalsT]):
         active, evicted = mine.active.merge(theirs.active, limits.max_users, rng, is_later=False)
         new = replace(
             mine,
-            totals=mine.totals.merge(theirs.totals, rng),
+            totals=mine.totals.merge(theirs.totals),
             active=active,
             moments=mine.moments.merge(theirs.moments, limits.max_groups),
             sample=mine.sample.merge(theirs.sample, MAX_SAMPLE_ENTRIES),
             item_users=mine.item_users.merge(theirs.item_users),
+            names=_move_names(self.names, union.mine, theirs.names),
         )
         return new._add_evicted(evicted, limits, rng), union.mine
 
@@ -254,7 +264,21 @@ class PreferenceSketch(Generic[TotalsT]):
             sample=self.sample.reindex(reindexing),
             items=items,
             item_users=self.item_users.reindex(reindexing),
+            names=_move_names(self.names, reindexing),
         )
+
+
+def _move_names(
+    names: Sequence[str], reindexing: Reindexing, earlier: tuple[str, ...] = ()
+) -> tuple[str, ...]:
+    """Renumber display names. An item without one keeps what it has in `earlier`."""
+    if not names:
+        return earlier
+    moved = list(earlier) or [""] * reindexing.size
+    for row, name in zip(reindexing.targets.tolist(), names, strict=False):
+        if name and row >= 0:
+            moved[row] = name
+    return tuple(moved)
 
 
 def _find_fences(*sources: UserHistories) -> tuple[float, float] | None:

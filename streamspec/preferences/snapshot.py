@@ -5,26 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 import numpy as np
-from scipy.special import expit
 
-from streamspec.errors import BadRecord, excerpt
+from streamspec.core.settings import check_choice
 from streamspec.preferences import records
 from streamspec.preferences.answers import RankingAnswer, RatingAnswer
-from streamspec.preferences.base_snapshot import PreferenceSnapshot, Taste
+from streamspec.preferences.base_snapshot import PreferenceSnapshot
 from streamspec.preferences.factor_model import RatingFactorModel
+from streamspec.preferences.leaderboard import ELO_MEAN, ELO_PER_LOG_ODDS
 from streamspec.preferences.mixture import RankingMixture
-from streamspec.sketches.user_histories import RATING_WIDTH, VOTE_WIDTH
+from streamspec.preferences.predictor import RatingPredictor, VotePredictor
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Token
-
-MAX_LOG_ODDS = 30.0
-"""Log-odds are clipped to this size, so that no probability rounds to 1."""
 
 
 @stored("ranking_snapshot", island_labels="island_of")
 @dataclass(frozen=True, eq=False, repr=False)
 class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
-    """The rankings of a `MixedRankings` at one point in its stream.
+    """The leaderboard and the rankings of a `MixedRankings` at one point in its stream.
 
     Attributes
     ----------
@@ -33,7 +30,9 @@ class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
     weights : ndarray of shape (n_groups,)
         Each group's share of the votes.
     items : tuple
-        The items' names.
+        The items.
+    names : tuple of str
+        Their display names, with "" for none. It is empty if no item has one.
     counts : ndarray of shape (n_items,)
         The decayed number of votes on each item.
     scores : ndarray of shape (n_groups, n_items)
@@ -42,6 +41,8 @@ class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
         For each group, the items with the best first.
     dispersions : ndarray of shape (n_groups,)
         Mallows's φ, from 0 for perfect agreement with the order to 1 for none.
+    score_history : ScoreHistory
+        The leaderboard's scores over time, under a half-life.
     users : tuple
         The active users. `save` leaves them out, unless it is called on `sharing_users()`.
 
@@ -57,9 +58,19 @@ class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
     """
 
     family = "rankings"
-    width = VOTE_WIDTH
+    _predictor_class = VotePredictor
 
     island_labels: Integers  # (n_items,): -1 for an item with no votes
+
+    @property
+    def position_bias(self) -> float:
+        """The log-odds in favour of the left item. It is 0 unless the votes show a clear bias."""
+        return self.model.position_bias
+
+    @property
+    def tie_rate(self) -> float:
+        """The probability of a tie between two equal items."""
+        return self.model.tie_rate
 
     @property
     def islands(self) -> list[list[Token]]:
@@ -76,18 +87,31 @@ class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
         Parameters
         ----------
         x : dict
-            With the items "left" and "right", and perhaps a "user".
+            With the items "left" and "right", and perhaps a "user". To leave the position bias
+            out, name the items "winner" and "loser".
 
         Returns
         -------
         dict
-            Under True, the probability that the user prefers left, and under False, right.
+            Under True, the probability that the user prefers left, and under False, right. A tie
+            counts half for each.
         """
-        pair = self._find_rows(records.read_pair(x))[None]
-        profile = self._find_taste(x.get("user")).profile
-        log_odds = float(self._padded_model.predict_log_odds(profile, pair)[0])
-        log_odds = max(-MAX_LOG_ODDS, min(log_odds, MAX_LOG_ODDS))
-        return {False: float(expit(-log_odds)), True: float(expit(log_odds))}
+        return self._votes.predict_shares(self._find_taste(records.read_asker(x)), x)
+
+    def predict_outcomes(self, x: Mapping[str, Any]) -> dict[str, float]:
+        """Return the probabilities of a win for either side, and of a tie.
+
+        Parameters
+        ----------
+        x : dict
+            As for `predict_proba_one`.
+
+        Returns
+        -------
+        dict
+            The probabilities under "left", "tie" and "right".
+        """
+        return self._votes.predict_outcomes(self._find_taste(records.read_asker(x)), x)
 
     def predict_one(self, x: Mapping[str, Any]) -> bool:
         """Predict the outcome of a vote.
@@ -112,31 +136,35 @@ class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
         ----------
         x : dict
             With a "user" or a "history". It may name a pair, as "left" and "right", or "items" to
-            rank, and how many "top" ones to give. With neither, the best ten items are given.
+            rank, how many "top" ones to give, and items to "exclude". With no pair and no items,
+            the best ten are given.
 
         Returns
         -------
         dict
             JSON data.
         """
-        taste = self._read_asker(x)
-        if "left" not in x and "right" not in x:
-            return cast(RankingAnswer, self._answer_for(taste, x, ranks_all=True))
-        left_wins = round(self.predict_proba_one({**x, "user": taste})[True], 6)
-        return {"left_wins": left_wins, **self._answer_for(taste, x, ranks_all=False)}
+        return self._votes.answer(self._read_asker(x), x)
 
     def shareable(self) -> Self:
         """Return this snapshot without its rare items, and without its users unless asked."""
         return replace(super().shareable(), island_labels=self.island_labels[~self.rare])
 
-    def _read_record(self, record: Any) -> records.ParsedRecord:
-        return records.read_vote(*_unpack(record, "(x, y)"))
+    @property
+    def _votes(self) -> VotePredictor:
+        return cast(VotePredictor, self._predictor)
+
+    def _rescale(self, scores: Floats, scale: str | None) -> Floats:
+        if scale is None:
+            return scores
+        check_choice("scale", scale, ["elo"])
+        return ELO_MEAN + ELO_PER_LOG_ODDS * scores
 
 
 @stored("rating_snapshot")
 @dataclass(frozen=True, eq=False, repr=False)
 class RatingSnapshot(PreferenceSnapshot[RatingFactorModel]):
-    """The taste groups and the predictions of a `RatingRanker` at one point in its stream.
+    """The leaderboard and the taste groups of a `RatingRanker` at one point in its stream.
 
     Attributes
     ----------
@@ -145,7 +173,9 @@ class RatingSnapshot(PreferenceSnapshot[RatingFactorModel]):
     weights : ndarray of shape (n_groups,)
         Each group's share of the users.
     items : tuple
-        The items' names.
+        The items.
+    names : tuple of str
+        Their display names, with "" for none. It is empty if no item has one.
     counts : ndarray of shape (n_items,)
         The decayed number of ratings of each item.
     scores : ndarray of shape (n_groups, n_items)
@@ -155,6 +185,8 @@ class RatingSnapshot(PreferenceSnapshot[RatingFactorModel]):
         with the most.
     dispersions : ndarray of shape (n_groups,)
         The standard deviation of the ratings of a group's users around its scores.
+    score_history : ScoreHistory
+        The leaderboard's scores over time, under a half-life.
     users : tuple
         The active users. `save` leaves them out, unless it is called on `sharing_users()`.
 
@@ -171,7 +203,7 @@ class RatingSnapshot(PreferenceSnapshot[RatingFactorModel]):
     """
 
     family = "ratings"
-    width = RATING_WIDTH
+    _predictor_class = RatingPredictor
 
     @property
     def scores(self) -> Floats:
@@ -193,10 +225,7 @@ class RatingSnapshot(PreferenceSnapshot[RatingFactorModel]):
         float
             The rating, within the range that has been seen.
         """
-        rows = self._find_rows([records.as_name(item)])
-        rating = self._padded_model.predict_unclipped(self._find_taste(user).profile, rows)[0]
-        lowest, highest = self.model.rating_range
-        return max(lowest, min(float(rating), highest))
+        return cast(RatingPredictor, self._predictor).predict_rating(self._find_taste(user), item)
 
     def answer(self, x: Mapping[str, Any]) -> RatingAnswer:
         """Answer a question as the server does.
@@ -204,33 +233,22 @@ class RatingSnapshot(PreferenceSnapshot[RatingFactorModel]):
         Parameters
         ----------
         x : dict
-            With a "user" or a "history". It may name an "item" to rate, or "items" to rank, and
-            how many "top" ones to give. With neither, the best ten items are given.
+            With a "user" or a "history". It may name an "item" to rate, or "items" to rank,
+            how many "top" ones to give, and items to "exclude". With no item and no items, the
+            best ten that the user has not rated are given.
 
         Returns
         -------
         dict
             JSON data.
         """
-        taste = self._read_asker(x)
-        if "item" not in x:
-            return cast(RatingAnswer, self._answer_for(taste, x, ranks_all=True))
-        rating = float(f"{self.predict_one(taste, x['item']):.7g}")
-        return {"rating": rating, **self._answer_for(taste, x, ranks_all=False)}
+        return cast(RatingAnswer, self._predictor.answer(self._read_asker(x), x))
 
-    def _read_record(self, record: Any) -> records.ParsedRecord:
-        return records.read_rating(None, *_unpack(record, "(item, rating)"))
-
-    def _sort_items(self, taste: Taste, rows: Integers) -> Integers:
-        if self.model.is_constant:
-            return np.argsort(-np.append(self.counts, 0)[rows], kind="stable")
-        return super()._sort_items(taste, rows)
+    def _rescale(self, scores: Floats, scale: str | None) -> Floats:
+        if scale is not None:
+            raise ValueError(f"ratings keep their own scale, and {scale!r} is for votes alone")
+        clipped: Floats = np.clip(scores, *self.model.rating_range)
+        return clipped
 
     def _list_best(self, scores: Floats, n: int | None) -> list[Token]:
         return super()._list_best(self.counts if self.model.is_constant else scores, n)
-
-
-def _unpack(record: Any, form: str) -> tuple[Any, Any]:
-    if not isinstance(record, tuple | list) or len(record) != 2:
-        raise BadRecord(f"a history is a list of {form}, and {excerpt(record)} is not one")
-    return record[0], record[1]

@@ -12,11 +12,11 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamspec.kernels.votes import take_from_two
+from streamspec.kernels.votes import SIDES_BIT, take_from_two
 from streamspec.sketches.counts import concatenate_ranges, reduce_rows
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
-from streamspec.solvers.bradley_terry import Votes
+from streamspec.solvers.vote_mixture import Votes
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Integers, Mask, Sparse, float32
 
@@ -39,6 +39,12 @@ class UserHistories:
     items: Integers  # (n_entries, width)
     values: Floats  # (n_entries,): a rating, or else the first item's share of the win
     weights: Floats  # (n_entries,)
+    tags: Integers = field(default_factory=lambda: np.zeros(0, np.uint8))
+    """(n_entries,): `SIDES_BIT`, under seven random bits that the entries of one record share."""
+
+    def __post_init__(self) -> None:
+        if len(self.tags) < len(self.values):
+            vars(self).update(tags=np.zeros(len(self.values), np.uint8))
 
     @classmethod
     def empty(cls, width: int) -> Self:
@@ -47,9 +53,9 @@ class UserHistories:
         return cls(np.zeros(1, np.int64), np.zeros(0), items, numbers, numbers)
 
     @classmethod
-    def from_entries(cls, items: Integers, values: Floats, weights: Floats) -> Self:
+    def from_entries(cls, items: Integers, values: Floats, weights: Floats, tags: Integers) -> Self:
         """Return one history that holds all these entries."""
-        return cls(np.array([0, len(values)]), np.zeros(1), items, values, weights)
+        return cls(np.array([0, len(values)]), np.zeros(1), items, values, weights, tags)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -70,9 +76,21 @@ class UserHistories:
         return np.diff(self.indptr)
 
     @property
-    def columns(self) -> tuple[Integers, Floats, Floats]:
+    def columns(self) -> tuple[Integers, Floats, Floats, Integers]:
         """The arrays that have a row for each entry."""
-        return self.items, self.values, self.weights
+        return self.items, self.values, self.weights, self.tags
+
+    @property
+    def has_sides(self) -> Mask:
+        """Whether each entry is a vote whose first item was shown on the left."""
+        has_sides: Mask = self.tags & SIDES_BIT > 0
+        return has_sides
+
+    @property
+    def owners(self) -> Integers:
+        """The row of each entry's history."""
+        owners: Integers = self.repeat_per_entry(np.arange(len(self)))
+        return owners
 
     @property
     def votes(self) -> Votes:
@@ -92,7 +110,8 @@ class UserHistories:
         entries = slice(self.indptr[start], self.indptr[stop])
         indptr = self.indptr[start : stop + 1] - entries.start
         items, values, weights = self.items[entries], self.values[entries], self.weights[entries]
-        return UserHistories(indptr, self.keys[start:stop], items, values, weights)
+        tags = self.tags[entries]
+        return UserHistories(indptr, self.keys[start:stop], items, values, weights, tags)
 
     def iter_chunks(self, n_entries: int) -> Iterator["UserHistories"]:
         """Yield views of whole histories, with about this many entries in each view."""

@@ -122,6 +122,12 @@ def refine_factors(
     return Solution(model, "solved" if change < 1e-3 else "inexact", change)
 
 
+def to_natural_parameters(prior: Floats) -> tuple[Floats, Floats]:
+    """Turn prior variances into the precision times the mean, and the precision."""
+    mean = prior <= FIXED_VARIANCE  # 1 for the fixed coordinate, and otherwise 0
+    return float32(mean / prior), float32(1 / prior)
+
+
 def _estimate_prior(posterior: FactorPosterior) -> Floats:
     """Apply MacKay's update, in which a row counts as far as the data has determined it."""
     means, prior = posterior.means, posterior.prior
@@ -137,11 +143,10 @@ def _regress(
     """Return the rows' posterior given the columns', and the expected sum of squared errors."""
     means, variances = np.empty((2, len(cells.indptr) - 1, VECTOR_SIZE), np.float32)
     precisions = cells.weights / np.float32(noise)
-    prior_mean = prior <= FIXED_VARIANCE  # 1 for the fixed coordinate, and otherwise 0
     error = regress_rows(
         (cells.indptr, cells.columns, cells.targets, precisions),
         (columns.means, columns.variances),
-        (float32(prior_mean / prior), float32(1 / prior)),
+        to_natural_parameters(prior),
         (means, variances),
     )
     return FactorPosterior(means, variances, prior), error * noise

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.kernels.votes import accumulate_mallows_stats, improve_order
-from streamspec.solvers.bradley_terry import Votes
 from streamspec.solvers.solution import Solution
+from streamspec.solvers.vote_mixture import Votes
 from streamspec.types import Floats, Integers, float32
 
 LAPSE_RATE = 1e-3

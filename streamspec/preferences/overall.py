@@ -1,0 +1,149 @@
+"""Fit the overall scores so that no user moves them far, and measure how sure they are."""
+
+from dataclasses import dataclass, field, replace
+from typing import Generic, NamedTuple, Self
+
+import numpy as np
+
+from streamspec.preferences.model import PreferenceModel, PreferenceModelT
+from streamspec.sketches.reindexing import Reindexing
+from streamspec.sketches.user_totals import UserTotals
+from streamspec.solvers.influence import (
+    CrowdSums,
+    UserTerms,
+    estimate_inflation,
+    limit_influence,
+    sum_crowd,
+)
+from streamspec.storage.codec import stored
+from streamspec.types import Floats, sum_by_index
+
+FLUSH_STEPS, REFRESH_STEPS = 3, 25
+MAX_REWEIGHTINGS, WEIGHT_TOLERANCE = 12, 0.05
+MAX_LIMITED_USERS = 1000
+"""So many of the lowest weights of users who have left are kept, for the sample that has them."""
+ERROR_PRIOR_COUNT = 10
+"""A user's squared error is shrunk to the usual one by this many entries."""
+
+
+@stored("score_evidence")
+@dataclass(frozen=True)
+class ScoreEvidence:
+    """What the overall scores rest on. It names users by their keys, and so is never shared."""
+
+    information: Floats = field(default_factory=lambda: np.zeros(0))  # (n_items,)
+    n_users: Floats = field(default_factory=lambda: np.zeros(0))  # (n_items,); see `CrowdSums`
+    limited_keys: Floats = field(default_factory=lambda: np.zeros(0))  # ascending
+    limited_weights: Floats = field(default_factory=lambda: np.zeros(0))  # each below 1
+
+    def reindex(self, reindexing: Reindexing) -> Self:
+        """Renumber the items."""
+        information, n_users = map(reindexing.rows, (self.information, self.n_users))
+        return replace(self, information=information, n_users=n_users)
+
+    def weigh(self, keys: Floats) -> Floats:
+        """Return the weight of each of these users."""
+        rows = np.searchsorted(self.limited_keys, keys)
+        is_limited = np.append(self.limited_keys, np.nan)[rows] == keys
+        return np.where(is_limited, np.append(self.limited_weights, 1)[rows], 1)
+
+
+@stored("score_errors")
+@dataclass(frozen=True)
+class ScoreErrors:
+    """The standard errors of the overall scores, each (n_items,)."""
+
+    absolute: Floats
+    relative: Floats  # without the uncertainty that all the scores share, which moves no rank
+
+    @classmethod
+    def from_counts(cls, model: PreferenceModel, counts: Floats) -> "ScoreErrors":
+        """Approximate the errors from the counts alone, as if all entries were independent."""
+        errors = model.unit / np.sqrt(model.entry_information * counts + model.ridge)
+        return cls(errors, errors)
+
+    def reindex(self, reindexing: Reindexing) -> "ScoreErrors":
+        """Renumber the items."""
+        return ScoreErrors(reindexing.rows(self.absolute), reindexing.rows(self.relative))
+
+
+class OverallFit(NamedTuple, Generic[PreferenceModelT]):
+    """Overall scores, with the totals and the users' weights that they belong to."""
+
+    model: PreferenceModelT
+    totals: UserTotals
+    weights: Floats  # (n_users,)
+    terms: UserTerms  # at the model's scores
+
+    def summarize(self, earlier: ScoreEvidence) -> ScoreEvidence:
+        """Return what the steps between two fits need."""
+        terms, n_items, is_limited = self.terms, len(self.model.overall), self.weights < 1
+        has_left = np.flatnonzero(~np.isin(earlier.limited_keys, self.totals.keys))
+        kept = has_left[np.argsort(earlier.limited_weights[has_left])[:MAX_LIMITED_USERS]]
+        keys = np.append(self.totals.keys[is_limited], earlier.limited_keys[kept])
+        weights = np.append(self.weights[is_limited], earlier.limited_weights[kept])
+        order = np.argsort(keys)
+        n_users = sum_by_index(terms.items, terms.count_users(), n_items) + self.totals.pool.n_users
+        return ScoreEvidence(self._sum_information(), n_users, keys[order], weights[order])
+
+    def pool_users(self, active_keys: Floats, rng: np.random.Generator) -> UserTotals:
+        """Move the users who are no longer active to the pool, each at their present weight."""
+        totals = self.totals
+        is_leaving = totals.choose_leaving(active_keys)
+        if not is_leaving.any():
+            return totals
+        sums = sum_crowd(self.terms, self.weights * is_leaving, len(totals.counts))
+        counts, means = self.model.adjust_for_pool(totals)
+        return totals.move_to_pool(
+            is_leaving, counts * self.weights[totals.users], means, sums, rng
+        )
+
+    def measure_errors(self) -> ScoreErrors:
+        """Compute standard errors that allow for the entries of one user being alike."""
+        model, totals, weights, terms = self
+        if not len(totals.codes):
+            return ScoreErrors.from_counts(model, 0 * totals.counts)
+        dispersion = model.estimate_dispersion(totals, weights)
+        inflation = estimate_inflation(terms, weights, totals.pool, dispersion)
+        information = self._sum_information()
+        inflation = (inflation * information + model.ridge) / (information + model.ridge)
+        absolute, relative = model.compute_variances(totals, weights, information, inflation)
+        return ScoreErrors(np.sqrt(absolute), np.sqrt(relative))
+
+    def measure_disagreement(self) -> Floats:
+        """Return each user's mean squared error about the overall scores, over the usual one."""
+        totals = self.totals
+        residuals = totals.means - self.model.predict_cells(totals)
+        errors = totals.sum_by_user(totals.cell_counts * residuals**2 + totals.scatter)
+        counts, weights = totals.sum_by_user(totals.cell_counts), totals.cap_weights(self.weights)
+        usual = (weights @ errors + 1e-300) / (weights @ counts + 1e-200)
+        ratios: Floats = (errors / usual + ERROR_PRIOR_COUNT) / (counts + ERROR_PRIOR_COUNT)
+        return ratios
+
+    def _sum_information(self) -> Floats:
+        weighted = self.weights[self.terms.users] * self.terms.information
+        return sum_by_index(self.terms.items, weighted, len(self.model.overall))
+
+
+def fit_overall(
+    model: PreferenceModelT, totals: UserTotals, evidence: ScoreEvidence, steps: int
+) -> OverallFit[PreferenceModelT]:
+    """Fit the scores and the users' weights in turn, starting from the last of both.
+
+    With no steps, the scores stay as they are and only the weights are fitted.
+    """
+    weights, n_rounds = evidence.weigh(totals.keys), 0
+    while True:
+        if steps and len(totals.codes):
+            model = model.fit_overall(totals, weights, steps)
+        terms = model.differentiate(totals)
+        limits = limit_influence(terms, weights, totals.pool, model.ridge)
+        if bias_terms := model.differentiate_bias(totals):
+            pool = CrowdSums(*totals.pool_sums.max(axis=0, keepdims=True).T)
+            limits = np.minimum(limits, limit_influence(bias_terms, weights, pool, model.ridge))
+        n_rounds += 1
+        if not steps:
+            return OverallFit(model, totals, limits, terms)
+        if n_rounds == MAX_REWEIGHTINGS or np.allclose(limits, weights, WEIGHT_TOLERANCE, 0):
+            return OverallFit(model, totals, weights, terms)
+        weights = limits

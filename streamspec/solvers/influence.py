@@ -1,0 +1,116 @@
+"""Bound how far one user can move a score, and measure how far one user's entries are alike.
+
+Both work from each user's terms in the derivatives of the log-likelihood, so they serve votes and
+ratings alike. Scores are in log-odds, or in standard deviations of a rating.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamspec.types import Floats, Integers, sum_by_index
+
+MAX_SHIFT = 3.0
+"""A user may move a score by this, divided by the number of the item's other users."""
+MIN_DEVIATION = 0.1
+"""A user is taken to differ from the others by this much more than their entries show. Without it,
+a flood of entries that agree with the scores could freeze them, and close their intervals."""
+PRIOR_DEGREES_OF_FREEDOM = 10
+"""An item's own users count as much as the estimate over all items when there are so many."""
+
+
+class UserTerms(NamedTuple):
+    """Each user's terms in the derivatives of the log-likelihood in each score.
+
+    A row of users may stand for several people with the same entries. User 0 pools the people who
+    are no longer told apart.
+    """
+
+    users: Integers  # (n_cells,)
+    items: Integers  # (n_cells,)
+    gradient: Floats  # (n_cells,)
+    information: Floats  # (n_cells,)
+    sizes: Floats  # (n_users,): the number of people
+
+    def count_users(self) -> Floats:
+        """Return what each cell adds to `CrowdSums.n_users`. The pool's cells add nothing."""
+        sizes = self.sizes[self.users]
+        counts: Floats = (self.users > 0) * sizes * self.information / (self.information + sizes)
+        return counts
+
+
+class CrowdSums(NamedTuple):
+    """Sums over the people who have entries on each item, each (n_items,)."""
+
+    n_users: Floats  # someone with information h counts h / (h + 1), so 4 even votes are half
+    squared_gradients: Floats
+    squared_information: Floats
+
+
+def sum_crowd(terms: UserTerms, weights: Floats, n_items: int) -> CrowdSums:
+    """Take those sums over the users whose weight is not zero."""
+    sizes, weights = terms.sizes[terms.users], weights[terms.users]
+    summands = (
+        terms.count_users() * (weights > 0),
+        (weights * terms.gradient) ** 2 / sizes,
+        (weights * terms.information) ** 2 / sizes,
+    )
+    return CrowdSums(*(sum_by_index(terms.items, each, n_items) for each in summands))
+
+
+def limit_influence(terms: UserTerms, weights: Floats, pool: CrowdSums, ridge: float) -> Floats:
+    """Return the largest weight, up to 1, at which each user keeps within `MAX_SHIFT`.
+
+    At the optimum, a user has moved a score by their gradient over the information of the other
+    users and the prior. So the bound is Huber's on that gradient (Huber, "Robust Estimation of a
+    Location Parameter"), and is void for an item with no other users. `weights` are those of the
+    last iteration.
+    """
+    n_items, items = len(pool.n_users), terms.items
+    own_information, own_count = weights[terms.users] * terms.information, terms.count_users()
+    information = sum_by_index(items, own_information, n_items) + ridge
+    n_users = sum_by_index(items, own_count, n_items) + pool.n_users
+    sizes = terms.sizes[terms.users]
+    pull = (np.abs(terms.gradient) + MIN_DEVIATION * terms.information) / sizes
+
+    cells = np.flatnonzero((pull > MAX_SHIFT) & (terms.users > 0))  # no bound is less than this
+    items, sizes = items[cells], sizes[cells]
+    others_information = np.maximum(information[items] - own_information[cells] / sizes, ridge)
+    n_others = n_users[items] - own_count[cells] / sizes
+    excess = np.ones(len(weights))
+    shifts = pull[cells] / others_information
+    np.maximum.at(excess, terms.users[cells], shifts * n_others / MAX_SHIFT)
+    return 1 / excess
+
+
+def estimate_inflation(
+    terms: UserTerms, weights: Floats, pool: CrowdSums, dispersion: float
+) -> Floats:
+    """Return the variance of each item's gradient, over its information.
+
+    That is `dispersion` if entries are independent, and the result is never less. It is the
+    sandwich estimate with users as clusters, corrected for their leverage (Bell and McCaffrey,
+    "Bias Reduction in Standard Errors for Linear Regression with Multi-Stage Samples"). Few users
+    make that noisy, so it is shrunk towards a model in which users deviate alike on all items.
+    """
+    n_items, items = len(pool.n_users), terms.items
+    own_information = weights[terms.users] * terms.information
+    information = sum_by_index(items, own_information, n_items) + 1e-100
+    shares = own_information / information[items]
+    gradient = weights[terms.users] * terms.gradient
+    # The prior leaves a gradient at the optimum, which is no disagreement among the users.
+    gradient -= shares * sum_by_index(items, gradient, n_items)[items]
+    gradient /= np.sqrt(np.maximum(1 - shares / terms.sizes[terms.users], 1e-6))
+
+    is_apart = np.arange(len(weights)) > 0
+    corrected = terms._replace(gradient=gradient, information=own_information)
+    _, sandwich, concentration = np.add(sum_crowd(corrected, 1.0 * is_apart, n_items), pool)
+    concentration += 1e-200
+    independent = dispersion * information
+    variance_between_users = max(np.sum(sandwich - independent) / concentration.sum(), 0)
+    modelled = independent + variance_between_users * concentration
+
+    freedom = np.maximum(information**2 / concentration - 1, 0)
+    variances = modelled + (sandwich - modelled) * freedom / (freedom + PRIOR_DEGREES_OF_FREEDOM)
+    inflation: Floats = np.maximum(variances / information, dispersion)
+    return inflation
