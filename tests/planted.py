@@ -113,7 +113,8 @@ def assert_same(a, b):
             assert_same(left, right)
         else:
             is_array = isinstance(left, np.ndarray)
-            assert np.array_equal(left, right) if is_array else left == right, field
+            has_gaps = is_array and field.name in ("scores", "errors")  # those of a score history
+            assert np.array_equal(left, right, has_gaps) if is_array else left == right, field
 
 
 def assert_sound(snapshot):

@@ -49,7 +49,7 @@ class VoteScorer(MeanScorer):
 
     @override
     def add(self, x: object, y: object) -> None:
-        user, items, outcomes, weight = preference_records.read_vote(x, y)
+        user, items, outcomes, weight, *_ = preference_records.read_vote(x, y)
         is_known, predict = self._snapshot.knows(user), self._snapshot.predict_proba_one
         for left, right, outcome in zip(items[::2], items[1::2], outcomes, strict=True):
             pair = {"left": left, "right": right}
@@ -73,7 +73,7 @@ class RatingScorer(MeanScorer):
     @override
     def add(self, x: object, y: object) -> None:
         snapshot = self._snapshot
-        user, (item,), (rating,), _ = preference_records.read_row(x, y)
+        user, (item,), (rating,), *_ = preference_records.read_row(x, y)
         self._count(
             rmse=(snapshot.predict_one(user, item) - rating) ** 2,
             stranger_rmse=(snapshot.predict_one(None, item) - rating) ** 2,

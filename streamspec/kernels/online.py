@@ -33,7 +33,7 @@ class ScoreArrays(NamedTuple):
 
     scores: Array  # (n_items,)
     evidence: Array  # (n_items, 3)
-    cells: Array  # (n_cells, 2): the gradient and the information that each has added
+    cells: Array  # (n_cells, 3): the gradient, the information and the exposure that each has added
     ridge: float
     max_shift: float
 
@@ -83,6 +83,10 @@ def learn_votes(entries: Array, arrays: ScoreArrays, bias: float, total: Array) 
         variance_a, variance_b = _variance(arrays, a, total[0]), _variance(arrays, b, total[0])
         variance = variance_a + variance_b
 
+        cell_a, cell_b = int(entry[CELL]), int(entry[SECOND_CELL])
+        gradient = weight * (outcome - 1 / (1 + np.exp(-log_odds)))
+        weight *= min(_allow(arrays, a, cell_a, gradient), _allow(arrays, b, cell_b, -gradient))
+
         # The gradient is taken where the step ends, or a heavy vote would overshoot.
         shift, curvature = 0.0, 0.0
         for _ in range(30):
@@ -92,15 +96,11 @@ def learn_votes(entries: Array, arrays: ScoreArrays, bias: float, total: Array) 
             shift += min(max(step, -1.0), 1.0)
             if abs(step) < 1e-9:
                 break
-        gradient = shift / variance
-
-        cell_a, cell_b = int(entry[CELL]), int(entry[SECOND_CELL])
-        allowed = min(_allow(arrays, a, cell_a, gradient), _allow(arrays, b, cell_b, -gradient))
-        gradient, curvature = allowed * gradient, allowed * curvature
+        gradient, exposure = shift / variance, weight / 4
         scores[a] += variance_a * gradient
         scores[b] -= variance_b * gradient
-        _add_evidence(arrays, a, cell_a, gradient, curvature, entry[WEIGHT])
-        _add_evidence(arrays, b, cell_b, -gradient, curvature, entry[WEIGHT])
+        _add_evidence(arrays, a, cell_a, (gradient, curvature, exposure), entry[WEIGHT])
+        _add_evidence(arrays, b, cell_b, (-gradient, curvature, exposure), entry[WEIGHT])
         total[0] += 2 * curvature
 
 
@@ -125,14 +125,14 @@ def learn_ratings(
 
         precision = arrays.evidence[item, INFORMATION] + arrays.ridge
         error = (residual - _predict_residual(raters, user)) / model.residual_std
+        weight *= _allow(arrays, item, cell, weight * error)
         gradient = weight * error * precision / (precision + weight)
-        allowed = _allow(arrays, item, cell, gradient)
-        arrays.scores[item] += allowed * gradient / precision * model.residual_std
-        _add_evidence(arrays, item, cell, allowed * gradient, allowed * weight, entry[WEIGHT])
+        arrays.scores[item] += gradient / precision * model.residual_std
+        _add_evidence(arrays, item, cell, (gradient, weight, weight), entry[WEIGHT])
         if user < 0:
             continue
 
-        recent, weight = raters.recent[user], allowed * min(weight, 1.0)
+        recent, weight = raters.recent[user], min(weight, 1.0)
         for i in range(N_RATES):
             for j in range(N_RATES):
                 regression[i, j] += weight * recent[i] * recent[j]
@@ -171,8 +171,8 @@ def _allow(arrays: ScoreArrays, item: int, cell: int, gradient: float) -> float:
     """Return the share of this gradient that keeps its user within the bound on their shift."""
     if cell < 0:
         return 1.0
-    so_far, own = arrays.cells[cell, 0], arrays.cells[cell, 1]
-    n_others = arrays.evidence[item, N_USERS] - own / (own + 1)
+    so_far, own, exposure = arrays.cells[cell, 0], arrays.cells[cell, 1], arrays.cells[cell, 2]
+    n_others = arrays.evidence[item, N_USERS] - exposure / (exposure + 1)
     others_information = arrays.evidence[item, INFORMATION] - own + arrays.ridge
     bound = arrays.max_shift * max(others_information / max(n_others, 1e-9), 1.0)
     room: float = max(bound - np.sign(gradient) * so_far, 0.0)
@@ -181,14 +181,16 @@ def _allow(arrays: ScoreArrays, item: int, cell: int, gradient: float) -> float:
 
 @kernel
 def _add_evidence(
-    arrays: ScoreArrays, item: int, cell: int, gradient: float, information: float, count: float
+    arrays: ScoreArrays, item: int, cell: int, terms: tuple[float, float, float], count: float
 ) -> None:
-    evidence, n_users = arrays.evidence, information
+    gradient, information, exposure = terms
+    evidence, n_users = arrays.evidence, exposure
     if cell >= 0:
-        own = arrays.cells[cell, 1]
-        n_users = information / ((own + 1) * (own + information + 1))
+        before = arrays.cells[cell, 2]
+        n_users = exposure / ((before + 1) * (before + exposure + 1))
         arrays.cells[cell, 0] += gradient
         arrays.cells[cell, 1] += information
+        arrays.cells[cell, 2] += exposure
     evidence[item, INFORMATION] += information
     evidence[item, N_USERS] += n_users
     evidence[item, COUNT] += count

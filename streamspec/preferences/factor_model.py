@@ -141,7 +141,9 @@ class RatingFactorModel(PreferenceModel):
         cells = _to_cells(totals)
         _, residuals, information = cells.fit_offsets(self.board_scores)
         gradient = cells.counts * residuals / self.unit
-        return UserTerms(cells.users, cells.items, gradient, information, totals.sizes)
+        return UserTerms(
+            cells.users, cells.items, gradient, information, cells.counts, totals.sizes
+        )
 
     def adjust_for_pool(self, totals: UserTotals) -> tuple[Floats, Floats]:
         """Return ratings without an offset that have the same derivatives as each cell's."""

@@ -60,7 +60,7 @@ class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
         self.model = replace(self.flushed, overall=self.flushed.overall.copy())
         columns = (state.evidence.information, state.evidence.n_users, sketch.totals.counts)
         evidence = padding.rows(np.column_stack(columns))
-        cells = np.zeros((n_entries * sketch.width, 2))
+        cells = np.zeros((n_entries * sketch.width, 3))
         ridge = float(self.model.ridge)
         self.arrays = online.ScoreArrays(self.model.overall, evidence, cells, ridge, MAX_SHIFT)
 

@@ -114,8 +114,10 @@ class RankingMixture(PreferenceModel):
         terms = (totals.means - shares, shares * (1 - shares), totals.cell_counts)
         indptr, items, sums = _sum_by_item(totals, terms, len(self.overall))
         users = np.repeat(np.arange(len(totals.keys)), np.diff(indptr))
-        gradient, information = sums[:2].astype(np.float64)
-        return UserTerms(users, items.astype(np.intp), gradient, information, totals.sizes)
+        gradient, information, n_votes = sums.astype(np.float64)
+        return UserTerms(
+            users, items.astype(np.intp), gradient, information, n_votes / 4, totals.sizes
+        )
 
     def differentiate_bias(self, totals: UserTotals) -> UserTerms | None:
         """Return the same for the position bias, if the votes could show one."""
@@ -124,8 +126,8 @@ class RankingMixture(PreferenceModel):
         shares, counts = self.predict_cells(totals), totals.cell_counts * totals.has_sides
         gradient = totals.sum_by_user(counts * (totals.means - shares))
         information = totals.sum_by_user(counts * shares * (1 - shares))
-        users = np.arange(len(totals.keys))
-        return UserTerms(users, 0 * users, gradient, information, totals.sizes)
+        users, exposure = np.arange(len(totals.keys)), totals.sum_by_user(counts) / 4
+        return UserTerms(users, 0 * users, gradient, information, exposure, totals.sizes)
 
     def estimate_dispersion(self, totals: UserTotals, weights: Floats) -> float:
         """Return the variance of an outcome over a coin's, which is less than 1 by the ties."""

@@ -116,9 +116,10 @@ class UserTotals(ByFields):
     def sum_by_pair(self, weights: Floats) -> PairTotals:
         """Add up the votes of all users, at these weights."""
         codes, numbers = self._pairs
-        counts = self.cell_counts * weights[self.users]
+        weighted = self.cell_counts * weights[self.users]
         first, second = _decode_items(codes, VOTE_WIDTH).T.astype(np.intp, order="C")
-        counts, wins = (sum_by_index(numbers, v, len(codes)) for v in (counts, counts * self.means))
+        counts = sum_by_index(numbers, weighted, len(codes))
+        wins = sum_by_index(numbers, weighted * self.means, len(codes))
         return PairTotals(len(self.counts), first, second, (codes & 1).astype(bool), counts, wins)
 
     def list_cells(self, keys: Floats) -> tuple[Integers, Integers]:

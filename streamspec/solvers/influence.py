@@ -11,7 +11,8 @@ import numpy as np
 from streamspec.types import Floats, Integers, sum_by_index
 
 MAX_SHIFT = 3.0
-"""A user may move a score by this, divided by the number of the item's other users."""
+"""A user may move a score by this, divided by the number of the item's other users. They may also
+pull on it as hard as this many votes can, so that an ordinary user is never limited."""
 MIN_DEVIATION = 0.1
 """A user is taken to differ from the others by this much more than their entries show. Without it,
 a flood of entries that agree with the scores could freeze them, and close their intervals."""
@@ -30,19 +31,20 @@ class UserTerms(NamedTuple):
     items: Integers  # (n_cells,)
     gradient: Floats  # (n_cells,)
     information: Floats  # (n_cells,)
+    exposure: Floats  # (n_cells,): the number of ratings, or a quarter of the number of votes
     sizes: Floats  # (n_users,): the number of people
 
     def count_users(self) -> Floats:
         """Return what each cell adds to `CrowdSums.n_users`. The pool's cells add nothing."""
         sizes = self.sizes[self.users]
-        counts: Floats = (self.users > 0) * sizes * self.information / (self.information + sizes)
+        counts: Floats = (self.users > 0) * sizes * self.exposure / (self.exposure + sizes)
         return counts
 
 
 class CrowdSums(NamedTuple):
     """Sums over the people who have entries on each item, each (n_items,)."""
 
-    n_users: Floats  # someone with information h counts h / (h + 1), so 4 even votes are half
+    n_users: Floats  # someone with exposure e counts e / (e + 1), so 4 votes make half a user
     squared_gradients: Floats
     squared_information: Floats
 
@@ -73,13 +75,12 @@ def limit_influence(terms: UserTerms, weights: Floats, pool: CrowdSums, ridge: f
     sizes = terms.sizes[terms.users]
     pull = (np.abs(terms.gradient) + MIN_DEVIATION * terms.information) / sizes
 
-    cells = np.flatnonzero((pull > MAX_SHIFT) & (terms.users > 0))  # no bound is less than this
+    cells = np.flatnonzero((pull > MAX_SHIFT) & (terms.users > 0))
     items, sizes = items[cells], sizes[cells]
     others_information = np.maximum(information[items] - own_information[cells] / sizes, ridge)
     n_others = n_users[items] - own_count[cells] / sizes
-    excess = np.ones(len(weights))
-    shifts = pull[cells] / others_information
-    np.maximum.at(excess, terms.users[cells], shifts * n_others / MAX_SHIFT)
+    excess, strictness = np.ones(len(weights)), np.minimum(n_others / others_information, 1)
+    np.maximum.at(excess, terms.users[cells], pull[cells] * strictness / MAX_SHIFT)
     return 1 / excess
 
 
