@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -81,8 +81,10 @@ class Event:
         The number of the incident's records since then, and the number that was to be expected.
     examples : tuple of int
         The positions of a few of those records.
+    item : str, int, tuple or None
+        The item that rose or fell.
     score, previous_score : float or None
-        For an item: its score on the leaderboard, and the one from which it has moved.
+        That item's score on the leaderboard, and the one from which it has moved.
 
     Examples
     --------
@@ -108,6 +110,7 @@ class Event:
     observed: int | None = None
     expected: float | None = None
     examples: tuple[int, ...] = ()
+    item: Any = None
     score: float | None = None
     previous_score: float | None = None
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, Self
 
 import numpy as np
 
+from streamspec.core.events import Event
 from streamspec.core.settings import check_integer
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token, normalize_name, swap_number_and_digits
@@ -247,6 +248,7 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
             reason += "; no item is shared, since none has enough users"
 
         # A label may date from when the stream had one user, or name an item since evicted.
+        safe_items = set(items)
         spellings = (*map(format_token, items), *compress(self.names, is_kept))
         safe_names = set(LABEL_SEPARATOR.join(spellings).split(LABEL_SEPARATOR))
 
@@ -254,20 +256,25 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
             names = label.split(LABEL_SEPARATOR)
             return LABEL_SEPARATOR.join(n for n in names if {n, normalize_name(n)} & safe_names)
 
+        def redact_event(event: Event) -> Event:
+            if event.item is None:
+                return replace(event, label=redact(event.label))
+            return event if event.item in safe_items else replace(event, item=None, label="")
+
         compaction = Reindexing.drop_and_compact(is_kept)
         deviations = self.user_deviations if self.shares_users else Deviations()
         return replace(
             self,
             reason=reason,
             history=replace(self.history, labels=tuple(map(redact, self.history.labels))),
-            events=tuple(replace(event, label=redact(event.label)) for event in self.events),
+            events=tuple(map(redact_event, self.events)),
             items=items,
             counts=self.counts[is_kept],
             rare=self.rare[is_kept],
             names=tuple(compress(self.names, is_kept)),
             model=self.model.reindex(compaction),
             errors=self.errors and self.errors.reindex(compaction),
-            score_history=self.score_history.keep_items(set(items)),
+            score_history=self.score_history.keep_items(safe_items),
             user_deviations=deviations.drop_items(compaction),
             users=self.users[users],
             user_mixes=self.user_mixes[users].copy(),

@@ -110,6 +110,7 @@ class PreferenceState(Generic[PreferenceModelT]):
                 share=round(float(sketch.width * counts[row] / counts.sum()), 4),
                 n_seen=position.n_seen,
                 time=position.time,
+                item=items[row],
                 score=float(f"{score:.6g}"),
                 previous_score=float(f"{previous:.6g}"),
             )
