@@ -66,6 +66,26 @@ def test_votes_and_ratings_are_scored_by_their_predictions():
         assert scores["known_users"] == 1
 
 
+def test_ties_are_scored_and_a_position_bias_does_not_help_votes_without_sides():
+    rng = np.random.default_rng(0)
+    X = [{"left": a, "right": (a + d) % 6} for a in range(6) for d in range(1, 6)] * 100
+    y = rng.choice([1, 0.5, 0], len(X), p=[0.5, 0.3, 0.2])
+    model = streamspec.MixedRankings(1)
+    model.learn_many(X[:2400], y[:2400])
+    model.refresh()
+    scores = evaluate(model, X[2400:], y[2400:])
+    assert scores["ties"] == np.mean(y[2400:] == 0.5)
+    assert scores["predicted_ties"] == pytest.approx(0.3, abs=0.03)
+    assert scores["constant_tie_log_loss"] == pytest.approx(entropy(np.bincount(y[2400:] == 0.5)))
+    assert scores["tie_log_loss"] == pytest.approx(scores["constant_tie_log_loss"], abs=0.01)
+    assert scores["log_loss"] < 0.67
+    wins = [{"winner": x["left"], "loser": x["right"]} for x in X[:30]]
+    for sideless in (wins, [{"ranking": list(x.values())} for x in wins]):
+        scores = evaluate(model, sideless)
+        assert scores["log_loss"] == pytest.approx(np.log(2), abs=0.01)
+        assert "ties" not in scores
+
+
 def test_experts_reach_the_planted_density_and_refuse_other_columns():
     laws = PlantedExperts(2, 1, noise=0.5)
     model = fit_experts(laws.rows(1000), n_experts=1)

@@ -74,7 +74,7 @@ def test_winners_and_losers_and_a_second_file_of_another_form(run):
     run("learn rankings first.csv --winner w --loser l --method novel_pairs --state state")
     assert "Skipped 2,400" in run("learn rankings first.csv --state state").err
     run("learn rankings second.jsonl --outcome result --state state")
-    first = [({"user": r["user"], "left": r["w"], "right": r["l"]}, True) for r in decided]
+    first = [({"user": r["user"], "winner": r["w"], "loser": r["l"]}, True) for r in decided]
     assert_learnt(fit(MixedRankings(method="novel_pairs"), first), TIED)
 
 
@@ -191,7 +191,7 @@ def test_show_predict_and_merge(run):
     questions = [{"user": "5", "winner": 1, "loser": 2}, {"votes": history, "top": 4}]
     write("ask.jsonl", [*questions, {"items": [3, "?"], "id": 7}, {"left": 1}, {"text": "?"}])
     pair, best, stranger, *bad = lines(run("predict both ask.jsonl"))
-    chance = model.predict_proba_one({"user": 5, "left": 1, "right": 2})[True]
+    chance = model.predict_proba_one({"user": 5, "winner": 1, "loser": 2})[True]
     assert (pair["left_wins"], pair["known"]) == (pytest.approx(chance, abs=1e-4), True)
     assert (best["ranking"], best["group"]) == (model.rank(5)[:4], pair["group"])
     assert (stranger["id"], stranger["known"], set(stranger["ranking"])) == (7, False, {3, "?"})
@@ -205,7 +205,7 @@ def test_a_table_as_other_programs_write_it(run):
     assert "repeats the header" in run("learn rankings v.csv --state state").err
     votes = [(1, 21, 47, 1), (None, 47, 21, 0.5)]
     assert_learnt(
-        MixedRankings(), [({"user": u, "left": a, "right": b}, y) for u, a, b, y in votes]
+        MixedRankings(), [({"user": u, "winner": a, "loser": b}, y) for u, a, b, y in votes]
     )
     with Path("v.csv").open("a") as file:
         file.write("7,\n")
@@ -252,7 +252,7 @@ def test_pairs_from_python_take_the_options_too():
 def test_names_stay_text_in_the_terminal(run):
     write("v.jsonl", [{"winner": "\x1b[2J[bold]", "loser": "=1+1"}])
     out = run("learn rankings v.jsonl").out
-    assert r"\x1b[2J[bold] > =1+1" in out
+    assert out.index(r"\x1b[2J[bold]") < out.index("=1+1")
     assert "name no user" in out
 
 

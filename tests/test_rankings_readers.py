@@ -62,6 +62,45 @@ def test_an_outcome_in_one_field_comes_first():
     assert read_vote(PAIR | {"won, or not": 0}, outcome="won, or not")[1] == 0
 
 
+def test_winners_and_losers_have_no_sides():
+    vote, fields = {"winner": "x", "loser": "y"}, fields_of("rankings", {})
+    asked = vote | {"user": None}
+    assert read_vote(vote) == read_vote({"w": "x", "l": "y"}, winner="w", loser="l") == (asked, 1)
+    assert read_vote(vote | {"outcome": "draw"}) == (asked, 0.5)
+    assert fields.sample(Record("", vote, target=True), None).arguments[:2] == (asked, True)
+    assert fields.question(vote | {"votes": [vote]}) == asked | {"history": [(vote, True)]}
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "names"),
+    [
+        ({"left_name": "Tea", "right_name": "NA"}, {}, {"left_name": "Tea"}),
+        ({"p": "Tea", "q": 1984}, {"name": "p,q"}, {"left_name": "Tea", "right_name": 1984}),
+        ({"left_name": "Tea", "right_name": "Milk"}, {"name": "none"}, {}),
+    ],
+)
+def test_display_names_of_a_pair(row, options, names):
+    assert read_vote(PAIR | {"outcome": 1} | row, **options)[0] == PAIR | {"user": None} | names
+
+
+def test_display_names_are_remembered_and_namesakes_stay_apart(run):
+    Path("a.csv").write_text("user,item,rating,Title\n1,7,5,Hamlet\n1,8,1,Hamlet\n")
+    Path("b.csv").write_text("user,item,rating,title\n2,9,3,Emma\n2,7,5,\n")
+    Path("c.csv").write_text("user,item,rating\n3,10,3\n")
+    assert "no field 'tilte'" in run("learn ratings a.csv --name tilte --state state", 1).err
+    run("learn ratings a.csv --name title --state state")
+    out = run("learn ratings b.csv c.csv --state state").out
+    assert out.index("Hamlet [7]") < out.index("Emma  ") < out.index("Hamlet [8]")
+    assert streamspec.load("state").n_seen == 5
+
+    Path("v.csv").write_text("w,l,wt,lt\n1,2,Tea,Milk\n")
+    Path("l.csv").write_text("first,second\n2,3\n")
+    votes = "learn rankings v.csv --winner w --loser l --state votes --name"
+    assert "a field for each item" in run(f"{votes} wt", 1).err
+    run(f"{votes} wt,lt")
+    assert "Milk" in run("learn rankings l.csv --ranking first,second --state votes").out
+
+
 def test_an_arena_file_needs_no_options_and_others_are_remembered(run):
     rows = "x,y,1,0,0\nx,y,1,0,0\ny,x,0,1,0\ny,x,0,0,1\n"
     Path("arena.csv").write_text(f"Model_A,model_b,{','.join(ARENA_OUTCOMES)}\n{rows}x,y,1,1,0\n")

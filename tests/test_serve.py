@@ -104,9 +104,10 @@ def test_the_model_is_described_without_its_rare_tokens(port, model):
         ("/predict/batch", b'{"record": []}', 422, "body: unknown key 'record': did you mean"),
         ("/predict/batch", b'{"records": [{"Text": "a"}]}', 422, "records.0: unknown key 'Text'"),
         ("/predict?top=3", b'{"text": "a"}', 422, "the URL: unknown key 'top'"),
+        ("/leaderboard", None, 404, "a model of topics has no leaderboard"),
         ("/events?snce=3", None, 422, "did you mean 'since'?"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_bad_requests(port, path, body, status, cause):
     reply = ask(port, path, body)
@@ -170,7 +171,8 @@ def test_the_openapi_page_describes_each_field_of_each_task(port):
         return found
 
     expected = {
-        "Question": {"id", "text", "counts", "user", "votes", "ratings", "top", "interval_level"},
+        "Question": {"id", "text", "counts", "user", "votes", "ratings", "top", "exclude"},
+        "Leaderboard": {"snapshot", "n_items", "leaderboard", "position_bias", "tie_rate"},
         "Answer": {"id", "snapshot", "topic", "left_wins", "rating", "interval", "log_density"},
         "Description": {"snapshot", "n_seen", "topics", "edges", "runs", "groups", "experts"},
     }
@@ -248,7 +250,18 @@ def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_pa
             assert answer["left_wins"] == pytest.approx(chance, abs=1e-4)
             assert answer["known"] == bool(user)
         assert anyone["ranking"] == model.rank(None)
-        assert len(json.loads(ask(port, "/model")[1])["groups"]) == 2
+        described = json.loads(ask(port, "/model?words=3")[1])
+        assert [row["item"] for row in described["leaderboard"]] == anyone["ranking"][:3]
+        assert len(described["groups"]) == 2
+        board = json.loads(ask(port, "/leaderboard?limit=4&scale=elo")[1])
+        expected = model.snapshot().leaderboard(4, "elo")
+        assert board["leaderboard"] == [pytest.approx(row._asdict()) for row in expected]
+        schemas = json.loads(ask(port, "/openapi.json")[1])["components"]["schemas"]
+        assert board.keys() == schemas["Leaderboard"]["properties"].keys()
+        row_schema = schemas["Leaderboard"]["properties"]["leaderboard"]["items"]["$ref"]
+        assert board["leaderboard"][0].keys() == set(schemas[row_schema.split("/")[-1]]["required"])
+        rest = post(port, {"exclude": anyone["ranking"][:2]})[1]
+        assert rest["ranking"] == anyone["ranking"][2:]
         huge = {"votes": [{"ranking": list(range(1000))}] * 2}
         for bad in ({"text": "a"}, {"left": 1}, {"votes": [1]}, {"top": -1}, {"usr": 3}, huge):
             assert post(port, bad)[0] == 422
@@ -259,6 +272,10 @@ def test_preferences_come_from_the_request_unless_the_users_were_exported(tmp_pa
         assert answer == pytest.approx(model.predict_one(3, 1), abs=1e-4)
         best = post(port, {"ratings": [{"item": 1, "rating": 5}], "items": [2, 3], "top": 1})[1]
         assert best["ranking"] == model.rank(model.snapshot().taste([(1, 5)]), [2, 3])[:1]
+        unrated = post(port, {"ratings": [{"item": 1, "rating": 5}], "exclude": ["2"]})[1]
+        assert set(unrated["ranking"]) == set(range(10)) - {1, 2}
+        assert post(port, {"user": 3})[1]["ranking"] == model.recommend(3)
+        assert ask(port, "/leaderboard?scale=elo")[0] == 422
 
 
 @pytest.mark.thorough

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from streamspec.cli.parameters import (
+    ELO,
     REPORT,
     Command,
     learning_options,
@@ -34,6 +35,7 @@ Files = Annotated[
     list[str] | None, Argument(metavar="[SOURCE]...", help=FILES_HELP, show_default="-")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Elo = Annotated[bool, Option("--elo", help=ELO.help)]
 NewState = Annotated[Path, Option("--state", metavar="DIR", help="A new folder for the result.")]
 
 
@@ -95,15 +97,24 @@ def show(
             "--features",
             min=1,
             help="How many to show.",
-            show_default="10, or 30 features",
+            show_default="10, or 30 features; of a leaderboard 20, or all in JSON and CSV",
         ),
     ] = None,
     as_json: AsJson = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print the leaderboard as CSV.")] = False,
+    elo: Elo = False,
+    users: Annotated[
+        bool,
+        Option("--users", help="From a state: list those who disagree most with the leaderboard."),
+    ] = False,
 ) -> None:
-    """Print a model's topics, taste groups or experts."""
-    from streamspec.cli import reading
+    """Print a model's topics, its leaderboard and taste groups, or its experts."""
+    from streamspec.cli import showing
 
-    reading.show(model, words, as_json)
+    options = showing.ShowOptions(
+        n_details=words, as_json=as_json, as_csv=as_csv, elo=elo, users=users
+    )
+    showing.show(model, options)
 
 
 def predict(model: ModelPath, sources: Files = None, **values: Any) -> None:
@@ -177,11 +188,12 @@ def resize(model: ModelPath, state: NewState, **values: Any) -> None:
 def merge(
     models: Annotated[list[Path], Argument(metavar="DIR...", help="The first keeps its ids.")],
     state: NewState,
+    elo: Elo = False,
 ) -> None:
     """Join models that learnt from different records."""
     from streamspec.cli import learning
 
-    learning.merge(models, state)
+    learning.merge(models, state, elo)
 
 
 def serve(

@@ -11,6 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from streamspec.cli.leaderboard import label_items
 from streamspec.cli.terminal import printable
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token
@@ -23,6 +24,8 @@ if TYPE_CHECKING:  # a run need not import the other families
     from streamspec.topics.snapshot import TopicSnapshot
 
 DEFAULT_TOKENS, DEFAULT_FEATURES = 10, 30
+MAX_GROUP_ITEMS = 100
+"""Whoever asks for more items wants them on the leaderboard, and not in one cell of a table."""
 UNLIMITED_WIDTH = 100_000
 
 
@@ -64,15 +67,17 @@ def draw_groups(
     snapshot: "RankingSnapshot | RatingSnapshot", n: int | None, console: Console
 ) -> Iterator[RenderableType]:
     """Draw each taste group's n best items, and those that it likes more than the others do."""
-    table = _component_table()
+    if len(snapshot.ids) == 1:  # its order is the leaderboard's
+        return
+    table, labels = _component_table(), label_items(snapshot)
     table.add_column("dispersion", justify="right")
     table.add_column()
     table.add_column("items", overflow="fold")
-    for group in snapshot.describe(n or DEFAULT_TOKENS)["groups"]:
+    for group in snapshot.describe(min(n or DEFAULT_TOKENS, MAX_GROUP_ITEMS))["groups"]:
         numbers = str(group["id"]), f"{group['weight']:.1%}", f"{group['dispersion']:.3f}"
-        table.add_row(*numbers, "best", _join(" > ", group["best"]))
-        if group["favourites"]:
-            table.add_row("", "", "", "favours", _join("; ", group["favourites"]))
+        table.add_row(*numbers, "best", _join(" > ", map(labels.__getitem__, group["best"])))
+        if favourites := [labels[item] for item in group["favourites"]]:
+            table.add_row("", "", "", "favours", _join("; ", favourites))
     yield table
 
 

@@ -1,9 +1,11 @@
 """Print models, scores, progress and summaries for people."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import zip_longest
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -11,10 +13,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from streamspec.cli.components import UNLIMITED_WIDTH
+from streamspec.cli.leaderboard import format_leaderboard
 from streamspec.cli.terminal import count_of, printable, say
 from streamspec.core.incidents import list_incidents
-from streamspec.core.registry import get_task, resolve
-from streamspec.core.snapshot import Snapshot
+from streamspec.core.registry import Scale, check_scale, get_task, resolve
 from streamspec.core.suggestion import Suggestion
 from streamspec.daemon.options import RunOptions
 from streamspec.pipeline.folder import REJECTED_FILE
@@ -40,11 +42,21 @@ def print_open_incidents(events: Sequence[LocatedEvent]) -> None:
     print()
 
 
-def print_model(snapshot: Snapshot, n_details: int | None = None) -> None:
-    """Print the components, with so many words, items or features, and the model's state."""
-    task, state = get_task(snapshot.family), snapshot.reason
+def choose_scale(family: str, elo: bool) -> Scale:
+    """Return the leaderboard's scale that --elo asks for, if the task has it."""
+    scale: Scale = "elo" if elo else None
+    check_scale(family, scale)
+    return scale
+
+
+def print_model(snapshot: Any, n_details: int | None = None, scale: Scale = None) -> None:
+    """Print any leaderboard, the components with so many details, and the model's state."""
+    task, state, console = get_task(snapshot.family), snapshot.reason, create_console()
+    if task.leaderboard:
+        for line in format_leaderboard(snapshot, n_details, scale, console):
+            print(line)
     if snapshot.ready:
-        _print(*resolve(task.display)(snapshot, n_details, _console()))
+        _print(*resolve(task.display)(snapshot, n_details, console))
     else:
         state = f"there are no {task.noun}s yet; {state}"
     print(printable(f"After {count_of(snapshot.n_seen, 'record')}, {state}."), flush=True)
@@ -114,14 +126,17 @@ def print_summary(summary: RunSummary, seconds: float, options: RunOptions) -> N
         say(f"The first: {summary.first_rejection}")
 
 
+def create_console() -> Console:
+    """Return a console as wide as the terminal or as COLUMNS says. A pipe has no other limit."""
+    has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
+    return Console(width=None if has_width else UNLIMITED_WIDTH)
+
+
 def _print(*parts: RenderableType) -> None:
     """Print without the spaces that pad a table's lines."""
-    console = _console()
+    console = create_console()
     with console.capture() as capture:
         for part in parts:
             console.print(part)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
-
-
-def _console() -> Console:
-    return Console(width=None if sys.stdout.isatty() else UNLIMITED_WIDTH)
+    for line in capture.get().splitlines():
+        print(line.rstrip())

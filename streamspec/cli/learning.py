@@ -13,7 +13,7 @@ from typing import Any
 from streamspec.cli import display, reading
 from streamspec.cli.settings import ModelSettings
 from streamspec.cli.terminal import logging_at, say
-from streamspec.core.registry import get_task
+from streamspec.core.registry import Scale, get_task
 from streamspec.core.suggestion import Size
 from streamspec.daemon.options import RunOptions
 from streamspec.daemon.run import Daemon
@@ -31,6 +31,7 @@ def learn(
 ) -> None:
     """Learn from the sources with the command line's values, and perhaps write a report."""
     report, settings = values.pop("report"), ModelSettings.pop_from(values, family)
+    scale = display.choose_scale(family, values.pop("elo", False))
     options = run_options = RunOptions.from_keywords(**values)
     if report:
         reading.check_report_path(report)
@@ -39,7 +40,7 @@ def learn(
             run_options = replace(options, named_fields=named)
 
     daemon = Daemon(family, settings.choose_model, sources, run_options, settings.device)
-    _run(daemon)
+    _run(daemon, scale)
     if not report or not daemon.checkpoint:
         return
 
@@ -65,11 +66,12 @@ def demo(values: dict[str, Any]) -> None:
     learn("topics", [source], values, source.name)
 
 
-def merge(paths: Sequence[Path], state: Path) -> None:
+def merge(paths: Sequence[Path], state: Path, elo: bool = False) -> None:
     """Merge stored models into a new state folder, unless a record would count twice."""
     if len({model_file(path).resolve() for path in paths}) < max(len(paths), 2):
         raise ValueError("merge takes two or more different models")
     merged = Checkpoint.read(paths[0])
+    scale = display.choose_scale(merged.model.family, elo)
     for path in paths[1:]:
         other = Checkpoint.read(path, "cpu")
         both = merged.positions, other.positions
@@ -83,7 +85,7 @@ def merge(paths: Sequence[Path], state: Path) -> None:
     with _new_state(state):
         merged.estimator.refresh()
         merged.write(state)
-    display.print_model(merged.snapshot())
+    display.print_model(merged.snapshot(), scale=scale)
     say(f"Merged {len(paths)} models into {state}.")
 
 
@@ -97,7 +99,7 @@ def resize(path: Path, k: Size, state: Path) -> None:
     say(f"The model is in {state}.")
 
 
-def _run(daemon: Daemon) -> None:
+def _run(daemon: Daemon, scale: Scale) -> None:
     """Run, and print the result. An endless run keeps a log, and being stopped is its usual end."""
     options, summary, started = daemon.options, daemon.summary, perf_counter()
     is_endless = is_url(daemon.given_sources[-1]) and not options.until_end
@@ -114,7 +116,7 @@ def _run(daemon: Daemon) -> None:
         if not is_endless:
             raise
     else:
-        display.print_model(checkpoint.snapshot())
+        display.print_model(checkpoint.snapshot(), scale=scale)
         display.print_summary(summary, perf_counter() - started, options)
 
 

@@ -59,6 +59,7 @@ DEVICE = Option("device", "Where to solve.", Literal["auto", "cpu", "cuda"], def
 REPORT = Option(
     "report", "At the end, write an HTML report here.", Path, panel=OUTPUTS_PANEL, metavar="FILE"
 )
+ELO = Option("elo", "Print the leaderboard on the Elo scale.", bool, False, panel=OUTPUTS_PANEL)
 
 
 def model_settings(task: Task) -> list[Option]:
@@ -80,6 +81,7 @@ def learning_options(task: Task) -> list[Option]:
         *task.tokenizer_settings,
         *(option for option in run_options if task.has_users or option.name != "export_users"),
         REPORT,
+        *([ELO] if task.leaderboard and task.leaderboard.has_elo else []),
     ]
 
 

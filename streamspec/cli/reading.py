@@ -1,4 +1,4 @@
-"""The commands that only read a model. `predict`, `evaluate` and `report` put records to it."""
+"""`suggest`, and the commands that put records to a model: `predict`, `evaluate` and `report`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -23,17 +23,6 @@ from streamspec.records.source import Record, Source
 from streamspec.storage.reports import is_report
 from streamspec_connectors.files.source import FileSource
 from streamspec_connectors.kafka.address import is_url
-
-
-def show(path: Path, n_details: int | None, as_json: bool) -> None:
-    """Print a model's open incidents and its components."""
-    checkpoint = Checkpoint.read(path, "cpu")
-    snapshot = checkpoint.snapshot()
-    if as_json:
-        print(json.dumps(snapshot.describe(n_details or 10)))
-    else:
-        display.print_open_incidents(checkpoint.located_events())
-        display.print_model(snapshot, n_details)
 
 
 def suggest(path: Path, as_json: bool) -> None:

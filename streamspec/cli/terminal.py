@@ -8,8 +8,10 @@ from datetime import datetime
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, except the zero-width non-joiner, which is part of words."""
-    return "".join(c if c.isprintable() or c == "\u200c" else ascii(c)[1:-1] for c in text)
+    """Spell out control characters, except the joiners, which are part of words and emoji."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in "\u200c\u200d" else ascii(c)[1:-1] for c in text)
 
 
 def say(message: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from streamspec.core.options import FieldOptions, Option
 
@@ -19,6 +19,9 @@ TASKS = {
     "experts": "streamspec.experts.task:EXPERTS",
 }
 """Each task, by the `family` attribute of its estimators and snapshots."""
+
+Scale: TypeAlias = Literal["elo"] | None
+"""Of a leaderboard's scores. None stands for the task's own."""
 
 
 @cache
@@ -46,6 +49,13 @@ class ReportSection(NamedTuple):
     leaderboard: str | None = None  # snapshot -> JSON, which leads the page even before `ready`
 
 
+class LeaderboardKind(NamedTuple):
+    """What differs between the tasks whose snapshots have a `leaderboard`."""
+
+    unit: str  # what an item's count is of
+    has_elo: bool = False  # whether the scores are log-odds, which the Elo scale needs
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task:
     """All that the rest of the program knows of a kind of model.
@@ -70,6 +80,9 @@ class Task:
         The options that become arguments of the estimator, and of its `Tokenizer`.
     has_users
         Whether its snapshots hold users, which `--export-users` publishes.
+    leaderboard
+        If its snapshots rank items and its estimators have `disagreeing_users`, the kind of
+        leaderboard with which the command line and the server lead.
     question, answer, description
         The paths of the TypedDicts that the server's OpenAPI page shows: the body of a request,
         and what the snapshot's `answer` and `describe` return. By default each is any object.
@@ -94,6 +107,7 @@ class Task:
     settings: tuple[Option, ...] = ()
     tokenizer_settings: tuple[Option, ...] = ()
     has_users: bool = False
+    leaderboard: LeaderboardKind | None = None
     question: str | None = None
     answer: str | None = None
     description: str | None = None
@@ -109,6 +123,13 @@ def get_task(family: str) -> Task:
         raise ValueError(f"there is no task {family!r}: add it to streamspec.core.registry.TASKS")
     task: Task = resolve(TASKS[family])
     return task
+
+
+def check_scale(family: str, scale: Scale) -> None:
+    """Refuse the Elo scale for a task that has none."""
+    kind = get_task(family).leaderboard
+    if scale and not (kind and kind.has_elo):
+        raise ValueError(f"the Elo scale is for votes, and not for a model of {family}")
 
 
 def all_tasks() -> dict[str, Task]:

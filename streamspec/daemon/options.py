@@ -20,8 +20,8 @@ from streamspec.core.registry import all_tasks, get_task
 CHECKPOINTS_PANEL, KAFKA_PANEL, OUTPUTS_PANEL = "Checkpoints", "Kafka", "Outputs"
 READING_COMMANDS = ("predict", "evaluate", "report")
 KINDS_HELP = (
-    "burst, surged and ended, which together are alerts; born, split, returned, shifted, joined "
-    "or retired. Repeatable."
+    "burst, surged, ended, rose and fell, which together are alerts; born, split, returned, "
+    "shifted, joined or retired. Repeatable."
 )
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 

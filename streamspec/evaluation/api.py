@@ -61,7 +61,8 @@ def evaluate(
         - Topics: `documents`, `perplexity` by document completion, `unigram_perplexity`,
           `coherence` (NPMI), and the share of `unknown_words`.
         - Rankings: `votes`, `log_loss`, `stranger_log_loss` without the user, and the share of
-          `known_users`.
+          `known_users`. If there are ties: their share as `ties`, the mean `predicted_ties`, the
+          `tie_log_loss` of whether a vote is one, and the `constant_tie_log_loss` of that share.
         - Ratings: `ratings`, `rmse`, `stranger_rmse` and `known_users`.
         - Experts: `rows`, `rmse`, `line_rmse` of least squares, the mean `log_density`, and the
           `coverage` of the 95% intervals.

@@ -1,10 +1,9 @@
 """Scores of the tasks that predict a target: votes, ratings and rows."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from math import log, log1p
 from typing import Any, ClassVar
 
-import numpy as np
 from typing_extensions import override
 
 from streamspec.errors import BadRecord
@@ -13,6 +12,9 @@ from streamspec.experts import records as expert_records
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.preferences import records as preference_records
 from streamspec.preferences.snapshot import RankingSnapshot, RatingSnapshot
+
+MIN_PROBABILITY = 1e-13
+TIE_SCORES = ("ties", "predicted_ties", "tie_log_loss")
 
 
 class MeanScorer(Scorer):
@@ -39,7 +41,10 @@ class MeanScorer(Scorer):
 
 
 class VoteScorer(MeanScorer):
-    """Scores a ranked list as the votes that it is learnt as, and a tie as half of each outcome."""
+    """Scores a ranked list as the votes that it is learnt as, and a tie as half of each outcome.
+
+    If there are ties, it also scores the prediction of whether a vote is one.
+    """
 
     unit = "votes"
 
@@ -49,16 +54,30 @@ class VoteScorer(MeanScorer):
 
     @override
     def add(self, x: object, y: object) -> None:
-        user, items, outcomes, weight, *_ = preference_records.read_vote(x, y)
-        is_known, predict = self._snapshot.knows(user), self._snapshot.predict_proba_one
-        for left, right, outcome in zip(items[::2], items[1::2], outcomes, strict=True):
-            pair = {"left": left, "right": right}
+        user, items, outcomes, weight, has_sides, _ = preference_records.read_vote(x, y)
+        snapshot, is_known = self._snapshot, self._snapshot.knows(user)
+        # Without sides the first item is the winner, so a position bias would seem to predict it.
+        roles = preference_records.PAIR_FIELDS[has_sides]
+        for first, second, outcome in zip(items[::2], items[1::2], outcomes, strict=True):
+            pair = dict(zip(roles, (first, second), strict=True))
+            own, stranger = {"user": user, **pair}, {"user": None, **pair}
+            tie, is_tie = snapshot.predict_outcomes(own)["tie"], outcome == 0.5
             self._count(
                 weight,
-                log_loss=_log_loss(predict({"user": user, **pair}), outcome),
-                stranger_log_loss=_log_loss(predict({"user": None, **pair}), outcome),
+                log_loss=_log_loss(snapshot.predict_proba_one(own)[True], outcome),
+                stranger_log_loss=_log_loss(snapshot.predict_proba_one(stranger)[True], outcome),
                 known_users=is_known,
+                ties=is_tie,
+                predicted_ties=tie,
+                tie_log_loss=_log_loss(tie, is_tie),
             )
+
+    @override
+    def scores(self) -> dict[str, float]:
+        scores = super().scores()
+        if ties := scores["ties"]:
+            return scores | {"constant_tie_log_loss": _log_loss(ties, ties)}
+        return {name: score for name, score in scores.items() if name not in TIE_SCORES}
 
 
 class RatingScorer(MeanScorer):
@@ -109,6 +128,7 @@ class RowScorer(MeanScorer):
         )
 
 
-def _log_loss(probabilities: Mapping[bool, float], outcome: float) -> float:
-    left, right = np.log(probabilities[True]), np.log(probabilities[False])
-    return -float(outcome * left + (1 - outcome) * right)
+def _log_loss(probability: float, outcome: float) -> float:
+    """Return the cross-entropy. It stays finite for a tie that the model has never seen."""
+    probability = min(max(probability, MIN_PROBABILITY), 1 - MIN_PROBABILITY)
+    return -(outcome * log(probability) + (1 - outcome) * log1p(-probability))

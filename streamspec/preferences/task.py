@@ -12,7 +12,7 @@ from streamspec.core.options import (
     declare_ordered_fields,
     size_option,
 )
-from streamspec.core.registry import Method, ReportSection, Task
+from streamspec.core.registry import LeaderboardKind, Method, ReportSection, Task
 
 OUTCOMES = ("evaluate",)
 """The commands that read what happened, which a question does not say."""
@@ -60,6 +60,11 @@ class VoteOptions(PreferenceOptions):
     ranks: str | None = declare_ordered_fields(
         "Fields with the ranks of --ranking's items, or named after theirs.", commands=OUTCOMES
     )
+    name: str | None = declare_ordered_fields(
+        "The display names of a pair's two items, such as a_title,b_title; or none.",
+        default_text="left_name,right_name or winner_name,loser_name",
+        commands=(),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,10 +75,13 @@ class RatingOptions(PreferenceOptions):
     rating: str | None = declare_field(
         "The number that it got.", default_text="rating", commands=OUTCOMES
     )
+    name: str | None = declare_field(
+        "The item's display name, or none.", default_text="item_name", commands=()
+    )
 
 
 RANKINGS = Task(
-    help="Learn taste groups from votes or ranked lists, and print them.",
+    help="Learn a leaderboard and taste groups from votes or ranked lists, and print them.",
     noun="group",
     methods={
         "tensor": Method(MIXED_RANKINGS, {"method": "tensor"}),
@@ -85,6 +93,7 @@ RANKINGS = Task(
     field_options=VoteOptions,
     fields="streamspec.records.votes:VoteFields",
     has_users=True,
+    leaderboard=LeaderboardKind("votes", has_elo=True),
     question="streamspec.records.votes:RankingQuestion",
     answer="streamspec.preferences.answers:RankingAnswer",
     description="streamspec.preferences.answers:PreferenceDescription",
@@ -102,7 +111,7 @@ RANKINGS = Task(
 )
 
 RATINGS = Task(
-    help="Learn to predict ratings, and print the taste groups behind them.",
+    help="Learn to predict ratings, and print a leaderboard and the taste groups.",
     noun="group",
     methods={"tensor": Method("streamspec.preferences.ratings:RatingRanker")},
     size=size_option("n_groups", "The most groups to find.", "--groups", "5"),
@@ -110,6 +119,7 @@ RATINGS = Task(
     field_options=RatingOptions,
     fields="streamspec.records.preferences:RatingFields",
     has_users=True,
+    leaderboard=LeaderboardKind("ratings"),
     question="streamspec.records.preferences:RatingQuestion",
     answer="streamspec.preferences.answers:RatingAnswer",
     description="streamspec.preferences.answers:PreferenceDescription",

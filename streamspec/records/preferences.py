@@ -2,9 +2,10 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
+from datetime import date, time
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -22,8 +23,8 @@ from streamspec.records.source import Record
 from streamspec.records.spelling import fold_name
 
 MAX_TOP = 1000
-UNWEIGHTED = "none"
-"""As the option --weight, it makes every record count once."""
+NO_FIELD = "none"
+"""As the option --weight or --name, it says not to read the default field."""
 ZERO_WEIGHT = "its weight is 0"
 _USER_FIELD = re.compile("user[ _-]?(id|name)?", re.IGNORECASE)
 
@@ -74,6 +75,8 @@ class PreferenceFields(PreferenceOptions, Fields):
     """The field in which a question lists a user's own records."""
     question_keys: ClassVar[tuple[str, ...]]
     history_entry_keys: ClassVar[tuple[str, ...]]
+    name_keys: ClassVar[tuple[str, ...]]
+    """The default fields of display names."""
     foreign_keys: ClassVar[tuple[str, ...]]
     """The fields of a question that only another task can answer."""
 
@@ -119,14 +122,14 @@ class PreferenceFields(PreferenceOptions, Fields):
 
     @override
     def columns(self) -> list[str]:
-        defaults = options_of(type(self)).keys() - {"time"}
-        defaults |= {*self.question_keys, *self.foreign_keys}
+        defaults = options_of(type(self)).keys() - {"time", "name"}
+        defaults |= {*self.question_keys, *self.foreign_keys, *self.name_keys}
         return self._given_fields + sorted(defaults - set(map(fold_name, self._given_fields)))
 
     @override
     def names_a_field(self, attribute: str) -> bool:
-        is_unweighted = attribute == "weight" and getattr(self, attribute) == UNWEIGHTED
-        return super().names_a_field(attribute) and not is_unweighted
+        is_turned_off = attribute in ("weight", "name") and getattr(self, attribute) == NO_FIELD
+        return super().names_a_field(attribute) and not is_turned_off
 
     @property
     @override
@@ -206,7 +209,7 @@ class PreferenceFields(PreferenceOptions, Fields):
         return None if cells.is_gap(user) else cells.read_id(user)
 
     def _read_weight(self, value: object, path: str | None) -> float | None:
-        if path is None or path == UNWEIGHTED:
+        if path is None or path == NO_FIELD:
             return None
         cell = lookup(value, path, "--weight")
         try:
@@ -215,6 +218,30 @@ class PreferenceFields(PreferenceOptions, Fields):
             raise BadRecord(
                 f"{error}. If {path!r} is not how often the record counts, give --weight none"
             ) from None
+
+    def _read_names(
+        self, value: Any, keys: Sequence[str], paths: Sequence[str]
+    ) -> tuple[dict[str, Any], str]:
+        """Read display names by their default keys, from the paths of --name if it was given.
+
+        A record counts without a name, so a field that it lacks gives only a `Sample.warning`.
+        """
+        if isinstance(value, tuple) or NO_FIELD in paths:
+            return {}, ""
+        if not paths and value.keys().isdisjoint(keys):  # the usual case
+            return {}, ""
+        if not paths:
+            keys = paths = [key for key in keys if key in value and key not in self._given_fields]
+        names, warning = {}, ""
+        for key, path in zip(keys, paths, strict=True):
+            try:
+                cell = lookup(value, path, "--name")
+            except BadRecord as error:
+                warning = str(error)
+            else:
+                if not cells.is_gap(cell):  # a spreadsheet may have made a date of a title
+                    names[key] = str(cell) if isinstance(cell, date | time) else cell
+        return names, warning
 
     def _read_item(self, value: object, option: str, path: str | None = None) -> Any:
         path = path or getattr(self, option) or option
@@ -244,6 +271,7 @@ class RatingFields(RatingOptions, PreferenceFields):
     history_key = "ratings"
     question_keys = tuple(RatingQuestion.__annotations__)
     history_entry_keys = tuple(PastRating.__annotations__)
+    name_keys = ("item_name",)
     foreign_keys = ("text", "counts", "votes", "left", "right", "ranking")
 
     def sample(self, record: Record, model: object) -> Sample:
@@ -258,8 +286,10 @@ class RatingFields(RatingOptions, PreferenceFields):
             user = self._read_user(value)
         # The weight has no default field: a "count" beside a rating is often the item's popularity.
         weight = self._read_weight(value, self.weight)
-        arguments = (user, item, y, None, time_of(record, self.time, model), weight)
-        return Sample(arguments, {"user": user, "item": item}, ZERO_WEIGHT if weight == 0 else "")
+        names, warning = self._read_names(value, self.name_keys, [self.name] if self.name else [])
+        t, problem = time_of(record, self.time, model), ZERO_WEIGHT if weight == 0 else ""
+        arguments = (user, item, y, None, t, weight, names.get("item_name"))
+        return Sample(arguments, {"user": user, "item": item}, problem, warning)
 
     @override
     def read_pair(self, record: Record, snapshot: object) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from typing_extensions import TypedDict, override
 
 from streamspec.errors import BadRecord, excerpt
-from streamspec.preferences.records import WEIGHT_FIELDS
+from streamspec.preferences.records import PAIR_FIELDS, WEIGHT_FIELDS
 from streamspec.preferences.task import VoteOptions
 from streamspec.records import cells, outcomes
 from streamspec.records.fields import Sample, lookup, time_of
@@ -40,7 +40,8 @@ VOTE_FORMS = (
 )
 """A record has the first form that the options allow and whose key it has, or else the last."""
 FORM_OPTIONS = frozenset(chain.from_iterable(form.options for form in VOTE_FORMS))
-SIDES, SIDELESS = ("left", "right"), ("winner", "loser")
+SIDES, SIDELESS = PAIR_FIELDS[True], PAIR_FIELDS[False]
+NAME_KEYS = {SIDES: ("left_name", "right_name"), SIDELESS: ("winner_name", "loser_name")}
 ARENA_SIDES = ("model_a", "model_b")
 """The model arenas' names for left and right."""
 
@@ -85,6 +86,7 @@ class VoteFields(VoteOptions, PreferenceFields):
     history_key = "votes"
     question_keys = tuple(RankingQuestion.__annotations__)
     history_entry_keys = tuple(PastVote.__annotations__)
+    name_keys = (*NAME_KEYS[SIDES], *NAME_KEYS[SIDELESS])
     foreign_keys = ("text", "counts", "ratings", "item")
 
     def __post_init__(self) -> None:
@@ -93,24 +95,36 @@ class VoteFields(VoteOptions, PreferenceFields):
             raise ValueError(f"{flags} belong to different forms of vote")
         if len(set(self._outcome_fields)) < len(self._outcome_fields):
             raise ValueError("--outcome names a field twice")
+        if self.names_a_field("name") and (self.ranking or self.ranks):
+            raise ValueError("--name is for pairs: give a ranked list's items by their names")
+        if self.names_a_field("name") and len(self._name_fields) != 2:
+            raise ValueError(
+                "--name takes a field for each item of a pair, such as a_title,b_title"
+            )
 
     def sample(self, record: Record, model: object) -> Sample:
         """Read a vote or a list. Ids that come from Python in an (x, y) pair stay as they are."""
-        value, y, problem = record.value, record.target, ""
+        value, y, problem, warning = record.value, record.target, "", ""
         if y is None:
             x, y = self._read_vote(value)
             x["user"] = self._read_user(value) if self._has_user(value) else None
         else:
-            x = {side: self._lookup(value, side) for side in SIDES}
+            keys = _list_keys(value)
+            is_sideless = self.loser or ("loser" in keys and (self.left or "left") not in keys)
+            x = {role: self._lookup(value, role) for role in (SIDELESS if is_sideless else SIDES)}
             x["user"] = self._lookup(value, "user") if self._has_user(value) else None
         question = x
         if "ranking" in x:
             question = {"user": x["user"], "items": list(chain(*x["ranking"]))}
             problem = "" if question["items"] else "it ranks no items"
+        else:
+            name_keys = NAME_KEYS[SIDES if "left" in x else SIDELESS]
+            names, warning = self._read_names(value, name_keys, self._name_fields)
+            x = x | names if names else x
         x = self._add_weight(x, value)
         if x.get("weight") == 0:
             problem = ZERO_WEIGHT
-        return Sample((x, y, time_of(record, self.time, model)), question, problem)
+        return Sample((x, y, time_of(record, self.time, model)), question, problem, warning)
 
     @override
     def columns(self) -> list[str]:
@@ -125,7 +139,9 @@ class VoteFields(VoteOptions, PreferenceFields):
     @override
     def combine_options(cls, given: Mapping[str, str], stored: Mapping[str, Any]) -> dict[str, str]:
         if given.keys() & FORM_OPTIONS:  # they describe one form together, so none is inherited
-            stored = {name: value for name, value in stored.items() if name not in FORM_OPTIONS}
+            is_same_form = all(given.get(name) == stored.get(name) for name in FORM_OPTIONS)
+            dropped = FORM_OPTIONS if is_same_form else {*FORM_OPTIONS, "name"}
+            stored = {name: value for name, value in stored.items() if name not in dropped}
         return super().combine_options(given, stored)
 
     @cached_property
@@ -136,7 +152,11 @@ class VoteFields(VoteOptions, PreferenceFields):
 
     @cached_property
     def _outcome_fields(self) -> list[str]:
-        return [name.strip() for name in self.outcome.split(",")] if self.outcome else []
+        return _split_fields(self.outcome)
+
+    @cached_property
+    def _name_fields(self) -> list[str]:
+        return _split_fields(self.name)
 
     @cached_property
     def _default_weight_fields(self) -> list[str]:
@@ -154,13 +174,13 @@ class VoteFields(VoteOptions, PreferenceFields):
         return x if weight is None else x | {"weight": weight}
 
     def _read_vote(self, value: Any) -> tuple[dict[str, Any], float | None]:
-        fields, form = _find_layout(self, tuple(value) if isinstance(value, Mapping) else ())
+        fields, form = _find_layout(self, _list_keys(value))
         if form == "ranking":
             return {"ranking": self._read_ranking(value)}, None
         if form == "left":
             pair = {side: fields._read_item(value, side) for side in SIDES}
             return pair, fields._read_outcome(value, pair)
-        pair = {"left": self._read_item(value, "winner"), "right": self._read_item(value, "loser")}
+        pair = {role: self._read_item(value, role) for role in SIDELESS}
         is_tie = outcomes.parse_outcome_word(value.get("outcome")) == outcomes.TIE
         return pair, outcomes.TIE if is_tie else True
 
@@ -196,13 +216,10 @@ class VoteFields(VoteOptions, PreferenceFields):
     def _read_subject(self, value: Mapping[str, Any]) -> dict[str, Any]:
         if self._has_arena_sides(value):
             return replace(self, left=ARENA_SIDES[0], right=ARENA_SIDES[1])._read_subject(value)
-        for left, right in (SIDES, SIDELESS):
-            left_path, right_path = self._find_path(value, left), self._find_path(value, right)
-            if left_path or right_path:
-                return {
-                    "left": self._read_item(value, left, left_path),
-                    "right": self._read_item(value, right, right_path),
-                }
+        for roles in (SIDES, SIDELESS):
+            paths = {role: self._find_path(value, role) for role in roles}
+            if any(paths.values()):
+                return {role: self._read_item(value, role, path) for role, path in paths.items()}
         first_column = (self.ranks or self.ranking or "").split(",")[0]
         if first_column in value or "ranking" in value:
             fields = self if first_column in value else _DEFAULT_FIELDS
@@ -221,9 +238,6 @@ class VoteFields(VoteOptions, PreferenceFields):
         return not has_own_form and all(side in keys for side in ARENA_SIDES)
 
 
-_DEFAULT_FIELDS = VoteFields()
-
-
 @lru_cache(16)
 def _find_layout(fields: VoteFields, keys: tuple[Any, ...]) -> tuple[VoteFields, str]:
     """Return the options with those added that a record's keys imply, and the key of its form."""
@@ -235,6 +249,14 @@ def _find_layout(fields: VoteFields, keys: tuple[Any, ...]) -> tuple[VoteFields,
         columns = outcomes.find_one_hot(keys, fields.left or "left", fields.right or "right")
         fields = replace(fields, outcome=",".join(columns) or None)
     return fields, form
+
+
+def _list_keys(value: object) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, (dict, Mapping)) else ()  # a dict is quick to check
+
+
+def _split_fields(option: str | None) -> list[str]:
+    return [name.strip() for name in option.split(",")] if option else []
 
 
 def _sort_by_rank(value: object, columns: list[str], items: list[Any]) -> list[list[Any]]:
@@ -254,3 +276,7 @@ def _sort_by_rank(value: object, columns: list[str], items: list[Any]) -> list[l
     tiers = [[item for _, item in tier] for _, tier in groupby(ranked, itemgetter(0))]
     is_sole_choice = len(ranked) == 1 and ranked[0][0] == 1  # it beats all that were on offer
     return [*tiers, unranked] if is_sole_choice else tiers
+
+
+_DEFAULT_FIELDS = VoteFields()
+"""They read the votes that a question lists, whatever fields the model learnt from."""

@@ -19,11 +19,20 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from streamspec.core.incidents import list_incidents, portable_event
+from streamspec.core.registry import Scale, check_scale, get_task
 from streamspec.errors import BadRecord
+from streamspec.preferences.leaderboard import describe_standing
 from streamspec.records.keys import refuse_unknown_keys
 from streamspec.report import page
 from streamspec.report.content import Examples, content
-from streamspec.serve.schemas import Events, Problem, Question, Questions, create_reply_models
+from streamspec.serve.schemas import (
+    Events,
+    Leaderboard,
+    Problem,
+    Question,
+    Questions,
+    create_reply_models,
+)
 from streamspec.serve.watcher import ServedSnapshot, ServerMetrics, SnapshotWatcher
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {
@@ -31,6 +40,9 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
     422: {"model": Problem, "description": "The request makes no sense."},
     503: {"model": Problem, "description": "There is no model yet."},
 }
+NO_LEADERBOARD = {"model": Problem, "description": "The model is not of votes or ratings."}
+DEFAULT_ROWS = 100
+SCALE_HELP = "For votes: elo gives 1000 + 400 / ln 10 times the log-odds."
 
 
 def create_app(
@@ -89,9 +101,18 @@ def _create_model_routes(watcher: SnapshotWatcher, metrics: ServerMetrics) -> AP
 
     @routes.get("/model", response_model=replies.description)
     def model(words: Annotated[int, Query(ge=0, le=1000)] = 10) -> Response:
-        """Describe the components, the heaviest first, with so many words or items of each."""
+        """Give so many rows of any leaderboard, and so many words or items of each component."""
         served = _require_snapshot(watcher)
         return _json({"snapshot": served.number, **served.snapshot.describe(words)})
+
+    @routes.get("/leaderboard", response_model=replies.leaderboard, responses={404: NO_LEADERBOARD})
+    def leaderboard(
+        limit: Annotated[int, Query(ge=0, description="The most rows to give.")] = DEFAULT_ROWS,
+        scale: Annotated[Scale, Query(description=SCALE_HELP)] = None,
+    ) -> Response:
+        """List the best items of a model of votes or ratings, even before it has any groups."""
+        served = _require_snapshot(watcher)
+        return _json({"snapshot": served.number, **_describe_board(served.snapshot, limit, scale)})
 
     @routes.get("/events", response_model=Events)
     def events(since: Annotated[int, Query(ge=0)] = 0) -> Response:
@@ -197,6 +218,18 @@ def _answer(served: ServedSnapshot, question: Question, where: str = "") -> Mapp
     except BadRecord as error:
         raise HTTPException(422, f"{where}{error}") from None
     return answer if question.id is None else {"id": question.id, **answer}
+
+
+def _describe_board(snapshot: Any, limit: int, scale: Scale) -> dict[str, Any]:
+    if not get_task(snapshot.family).leaderboard:
+        raise HTTPException(404, f"a model of {snapshot.family} has no leaderboard")
+    try:
+        check_scale(snapshot.family, scale)
+    except ValueError as error:
+        raise HTTPException(422, f"scale: {error}") from None
+    rows = list(map(describe_standing, snapshot.leaderboard(limit, scale)))
+    described = snapshot.describe(0) | {"leaderboard": rows}
+    return {key: value for key, value in described.items() if key in Leaderboard.__annotations__}
 
 
 def _explain(_: Request, error: Any) -> Response:

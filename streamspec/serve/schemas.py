@@ -31,6 +31,7 @@ from typing_extensions import TypedDict, is_typeddict
 from streamspec.core.events import Event
 from streamspec.core.registry import all_tasks, resolve
 from streamspec.core.snapshot import Snapshot
+from streamspec.preferences.answers import StandingDescription
 from streamspec.records.fields import fields_of
 from streamspec.records.keys import refuse_unknown_keys
 
@@ -154,12 +155,28 @@ class Events(BaseModel):
     )
 
 
+class Leaderboard(SnapshotNumber):
+    """The best items of a model of votes or ratings."""
+
+    n_seen: int
+    """The number of records that have been learnt."""
+    n_items: int
+    """The number of items on the whole leaderboard."""
+    leaderboard: list[StandingDescription]
+    """Its first rows, the best first."""
+    position_bias: NotRequired[float]
+    """For votes: the log-odds in favour of the left item, which the scores leave out."""
+    tie_rate: NotRequired[float]
+    """For votes: the probability of a tie between equal items."""
+
+
 class ReplyModels(NamedTuple):
     """The schemas of the routes' replies. They document the JSON, and do not filter it."""
 
     answer: type[BaseModel]
     answers: type[BaseModel]
     description: type[BaseModel]
+    leaderboard: Any
 
 
 def create_reply_models() -> ReplyModels:
@@ -174,6 +191,7 @@ def create_reply_models() -> ReplyModels:
             predictions=(list[prediction], ...),
         ),
         description=_any_of("Description", _types_of_tasks("description"), SnapshotNumber),
+        leaderboard=_with_descriptions(Leaderboard),
     )
 
 
