@@ -1,8 +1,11 @@
 """Models to report on, and a way to read a page's content without a browser."""
 
+import gzip
 import json
 import re
+from base64 import b64decode
 from dataclasses import replace
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +32,8 @@ DAY = 86_400
 
 
 def content_of(page):
-    return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
+    data = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
+    return json.loads(gzip.decompress(b64decode(data["packed"]))) if "packed" in data else data
 
 
 def content_for(snapshot, examples=()):
@@ -65,6 +69,38 @@ def hostile_votes():
         order = np.argsort(np.arange(len(HOSTILE)) * (-1) ** user + rng.normal(size=len(HOSTILE)))
         model.learn_one({"user": user, "ranking": [HOSTILE[i] for i in order]})
     model.refresh()
+    return model.snapshot()
+
+
+ARENA_NAMES = dict(enumerate(["Hamlet", *HOSTILE[:7], *(f"Film {i}" for i in range(8, 30))]))
+ARENA_NAMES |= {26: 'a;=1, "b"', 27: "Amélie à Łódź", 28: "Hamlet", 29: "Straße"}
+RISER = 28
+
+
+@cache
+def arena():
+    """Dated votes with ties and a bias to the left. Item 0 is best until its namesake rises."""
+    model, rng = streamspec.MixedRankings(1, half_life=timedelta(days=10)), np.random.default_rng(0)
+    scores, n_votes = np.linspace(1, -1.5, len(ARENA_NAMES)), 6000
+    scores[0] = 2
+    for n in range(n_votes):
+        if n == n_votes // 4:
+            scores[RISER] = 5
+        left, right = rng.choice(len(scores), 2, replace=False).tolist()
+        lead = scores[left] - scores[right] + 0.5 + rng.logistic()
+        x = {"user": n % 500, "left": left, "right": right}
+        x |= {"left_name": ARENA_NAMES[left], "right_name": ARENA_NAMES[right]}
+        model.learn_one(x, 0.5 if abs(lead) < 0.4 else bool(lead > 0), t=1.7e9 + n * DAY / 100)
+    model.refresh()
+    return model.snapshot()
+
+
+def first_votes():
+    """Too few votes for a refresh. They form two islands, on one of which all is tied."""
+    model = streamspec.MixedRankings()
+    for user in range(6):
+        model.learn_one({"user": user, "winner": 21, "loser": "21"})
+        model.learn_one({"user": user, "winner": "tea", "loser": "milk"}, 0.5)
     return model.snapshot()
 
 

@@ -18,10 +18,13 @@ from reports import (
     DAY,
     FIXTURES,
     HOSTILE,
+    RISER,
+    arena,
     arriving,
     content_for,
     content_of,
     dated,
+    first_votes,
     fixture,
     hostile_topics,
     hostile_votes,
@@ -31,7 +34,7 @@ from test_docs import run_page
 import streamspec
 from streamspec.core.events import Event
 from streamspec.core.history import History
-from streamspec.report import spans
+from streamspec.report import content, items, spans
 from streamspec.report.content import Example
 from streamspec.report.formatting import to_csv
 from streamspec.report.page import html, live
@@ -50,6 +53,8 @@ def view_of(data, source):
 def test_every_family_without_a_history(path):
     snapshot = fixture(path)
     data = content_for(snapshot)
+    if "board" in data:
+        assert data["board"]["items"]["id"] == [str(row.item) for row in snapshot.leaderboard()]
     assert [each["id"] for each in data["components"]] == list(snapshot.ids)
     assert data["views"] == data["events"] == []
 
@@ -246,8 +251,49 @@ def test_one_topic_of_tuples_and_integers():
 def test_opposite_groups_disagree_most_about_the_ends():
     data = content_for(hostile_votes())
     assert data["agreement"][0][1] < -0.9
-    first, second = (data["items"][str(row)] for row in data["disputed"][:2])
-    assert sorted(first["ranks"]) == sorted(second["ranks"]) == [1, 8]
+    ranks = dict(zip(data["items"]["id"], data["items"]["ranks"], strict=True))
+    assert [sorted(ranks[item]) for item in data["disputed"][:2]] == [[1, 8], [1, 8]]
+
+
+def test_the_board_shows_before_any_group_in_a_page_without_plotly():
+    snapshot = first_votes()
+    data = content_for(snapshot)
+    columns = data["board"]["items"]
+    assert not data["ready"]
+    assert (columns["id"][0], columns["id"][-1]) == ("21", "'21'")
+    assert (columns["rank"], columns["has_namesake"]) == ([1, 2, 2, 4], [1, 0, 0, 1])
+    assert columns["island"][0] == columns["island"][3] != columns["island"][1]
+    assert "milk" in snapshot._repr_html_()
+    assert len(snapshot._repr_html_()) < 200_000
+
+
+def test_one_group_has_no_section_and_no_events_even_if_its_file_has_them():
+    snapshot = arena()
+    kinds = [("born", 7), ("retired", 7), ("born", snapshot.ids[0])]
+    old = [Event(n, kind, i, "a > b", 1.0, 5000, None) for n, (kind, i) in enumerate(kinds, 1)]
+    data = content_for(replace(snapshot, events=(*old, *snapshot.events)))
+    assert not {"components", "views", "events"} & set(data)
+    assert "retired" not in str(data)
+    moves = {(move["kind"], move["id"]) for move in data["board"]["moves"]}
+    assert ("rose", str(RISER)) in moves
+    assert ("rose", "0") not in moves  # its namesake
+
+
+def test_a_rare_item_is_in_no_part_of_the_board():
+    snapshot = arena()
+    board = content_for(replace(snapshot, rare=np.array(snapshot.items) == RISER))["board"]
+    shown = [each["id"] for each in board["moves"] + board["history"]["series"]]
+    assert {*shown, *board["items"]["id"]} == {str(i) for i in snapshot.items if i != RISER}
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_ITEMS", 2), ("MAX_CHARACTERS", 16)])
+def test_a_large_board_keeps_its_best_items_and_is_compressed(limit, value, monkeypatch):
+    monkeypatch.setattr(items, limit, value)
+    monkeypatch.setattr(content, "MAX_PLAIN_BYTES", 100)
+    page = html(arena())
+    board = content_of(page)["board"]
+    assert (board["items"]["id"], board["n_items"]) == ([str(RISER), "0"], 30)
+    assert "Hamlet" not in page
 
 
 def test_the_lines_are_the_experts_with_or_without_points(tmp_path):

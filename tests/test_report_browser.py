@@ -11,9 +11,13 @@ from planted import fit
 from receivers import every_kind
 from regimes import PlantedExperts, fit_experts
 from reports import (
+    ARENA_NAMES,
     HOSTILE,
+    RISER,
+    arena,
     arriving,
     dated,
+    first_votes,
     fixture,
     hostile_rows,
     hostile_topics,
@@ -26,7 +30,9 @@ from toy_modes import HistogramModes
 import streamspec
 from streamspec.core.registry import TASKS
 from streamspec.pipeline.export import Exporter
+from streamspec.report import content, items
 from streamspec.report.content import Example
+from streamspec.report.formatting import to_csv
 from streamspec.report.page import write
 
 pytestmark = pytest.mark.thorough
@@ -83,6 +89,17 @@ def show(page, tmp_path):
 
 def words(page):
     return page.locator(".words bdi").all_text_contents()
+
+
+def cells(page, column):
+    return page.locator(f".board tbody .{column}").all_text_contents()
+
+
+def download_table(page, name):
+    with page.expect_download() as download:
+        page.click(f"#csv-{name}")
+    with download.value.path().open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
 
 
 def network():
@@ -171,11 +188,8 @@ def test_hostile_words_stay_text_in_the_page_its_hover_labels_and_its_tables(pag
         point.hover(force=True)
         page.wait_for_selector(".hovertext")
         assert not page.locator(".hovertext a, .hovertext [style*=bold]").count()
-    with page.expect_download() as download:
-        page.click("#csv-words")
-    with download.value.path().open(encoding="utf-8-sig") as file:
-        cells = {row["word"].rsplit(" ", 1)[0] for row in csv.DictReader(file)}
-    assert {"'=1+1", HOSTILE[0], "東京"} <= cells
+    saved = {row["word"].rsplit(" ", 1)[0] for row in download_table(page, "words")}
+    assert {"'=1+1", HOSTILE[0], "東京"} <= saved
 
 
 def test_hostile_items_stay_text_in_charts_and_can_be_found_in_each_group(page, show):
@@ -184,8 +198,61 @@ def test_hostile_items_stay_text_in_charts_and_can_be_found_in_each_group(page, 
     ticks = page.locator("[aria-label='Disputed items'] .ytick")
     ticks.get_by_text(HOSTILE[2]).wait_for()
     assert set(HOSTILE[:7]) <= set(ticks.all_text_contents())
-    page.locator(".item", has_text="=1+1").first.click()
+    assert page.locator("h2").all_text_contents()[:2] == ["Leaderboard", "Each group's order"]
+    page.locator(".board button", has_text="=1+1").click()
     assert page.locator(".item[aria-pressed=true] bdi").all_text_contents() == ["=1+1"] * 2
+    assert "'=1+1" in {row["item"] for row in download_table(page, "scores")}
+
+
+def test_the_board_can_be_read_searched_drawn_over_time_and_saved(page, show):
+    show(snapshot := arena())
+    board, in_elo = snapshot.leaderboard(), snapshot.leaderboard(scale="elo")
+    assert page.locator("h2").all_text_contents() == ["Leaderboard", "Tables"]
+    assert cells(page, "who")[:2] == [f"Hamlet (id {RISER})", "Hamlet (id 0)"]
+    assert set(HOSTILE[:7]) < set(cells(page, "who"))
+    assert cells(page, "interval")[0] == f"{board[0].low:.2f} to {board[0].high:.2f}"
+    assert "favour the item on the left" in page.inner_text("#facts")
+    assert f"tie in {snapshot.tie_rate:.1%}" in page.inner_text("#facts")
+    page.check("#units-elo")
+    assert list(map(int, cells(page, "score"))) == [round(row.score) for row in in_elo[:25]]
+
+    def drawn():
+        page.wait_for_selector(DRAWN)
+        names = page.locator(".legend > span").all_text_contents()
+        assert page.locator(".over-time .js-fill").count() == len(names)
+        return names
+
+    assert drawn() == cells(page, "who")[:5]
+    assert page.locator(".over-time .point").count() > 0
+    assert f"rose Hamlet (id {RISER})" in " ".join(page.inner_text("#moves").split())
+    page.press(f"#standing-{RISER}", "ArrowDown")
+    page.keyboard.press("Enter")
+    assert drawn() == ["Hamlet (id 0)"]
+
+    for query, item in {"LODZ amelie": 27, "strasse": 29}.items():  # both are on the second page
+        page.fill("#search", query)
+        assert drawn() == ["Hamlet (id 0)", *cells(page, "who")]
+        assert cells(page, "who") == [ARENA_NAMES[item]]
+    page.fill("#search", "9")
+    assert cells(page, "who") == ["Film 9", "Film 19", "Straße (id 29)"]
+
+    saved = download_table(page, "leaderboard")
+    _, *names = csv.reader(to_csv(["name"], [[row.name] for row in board]).splitlines())
+    assert [[row["name"]] for row in saved] == names
+    for key in ("rank", "item", "score", "low", "high", "best_rank", "worst_rank", "n"):
+        expected = pytest.approx([getattr(row, key) for row in board], abs=1e-3, rel=1e-3)
+        assert [float(row[key]) for row in saved] == expected
+    assert float(saved[0]["elo_low"]) == pytest.approx(in_elo[0].low, abs=0.1)
+
+
+def test_a_young_board_shows_ties_and_islands_and_says_what_it_leaves_out(page, show, monkeypatch):
+    monkeypatch.setattr(items, "MAX_ITEMS", 3)
+    monkeypatch.setattr(content, "MAX_PLAIN_BYTES", 100)
+    show(first_votes())
+    assert "no groups yet" in page.inner_text("header")
+    assert cells(page, "place") == ["1", "2 tied", "2 tied"]
+    assert "2 islands" in page.inner_text("#facts")
+    assert "only the best 3 of 4 items" in page.inner_text("#facts")
 
 
 def test_the_lines_follow_the_chosen_feature(page, show):
@@ -236,6 +303,15 @@ def test_the_live_page_follows_the_snapshots_and_keeps_the_readers_place(page, t
         page.wait_for_selector("text=After 4,321 records")
         assert words(page) == snapshot.top_words(12, 1)[lightest]
         assert page.evaluate("[scrollY, document.activeElement.id]") == [200, "relevance"]
+
+        exporter.publish(arena())
+        page.check("#units-elo")
+        page.fill("#search", "hamet")
+        page.evaluate("document.getElementById('search').setSelectionRange(3, 3)")
+        exporter.publish(replace(arena(), n_seen=9876))
+        page.wait_for_selector("text=After 9,876 records")
+        page.keyboard.type("l")
+        assert cells(page, "score") == [f"{row.score:.0f}" for row in arena().leaderboard(2, "elo")]
         page.goto("about:blank")
     assert all(url.startswith((f"http://127.0.0.1:{port}/", "data:")) for url in page.requested)
 

@@ -4,11 +4,13 @@ A task's section is a function of a ready snapshot and its `Examples`. It return
 "components", which holds a dict with a "label" for each id, and with "tables", which holds CSV by
 name. It may add a "view" of the shares in the examples, the "quotations" of each incident by its
 alert's number, and whatever else its script reads.
+
+A task may also have a leaderboard, which is a function of any snapshot, ready or not.
 """
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from streamspec.core.registry import get_task, resolve
@@ -16,11 +18,14 @@ from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadRecord
 from streamspec.records.scanning import RecordScan
 from streamspec.report import timeline
-from streamspec.report.formatting import safe_text
+from streamspec.report.formatting import pack, safe_text
 from streamspec.report.incidents import describe_incidents
 
 Section: TypeAlias = dict[str, Any]
 ResultT = TypeVar("ResultT")
+
+MAX_PLAIN_BYTES = 1_000_000
+"""More JSON than this is compressed."""
 
 
 class Example(NamedTuple):
@@ -54,16 +59,31 @@ class Examples(RecordScan):
 def content(
     snapshot: Snapshot, examples: Examples, title: str | None = None, target: str | None = None
 ) -> str:
-    """Return the page's JSON: in ASCII and without "<", so that it cannot end its element."""
+    """Return the page's JSON."""
+    return encode(describe(snapshot, examples, title, target))
+
+
+def describe(
+    snapshot: Snapshot, examples: Examples, title: str | None = None, target: str | None = None
+) -> dict[str, Any]:
+    """Gather all that the page shows of the `shareable` snapshot."""
     snapshot = snapshot.shareable()
     data: dict[str, Any] = {
         "family": snapshot.family,
         "title": safe_text(title or snapshot.family.capitalize()),
         "target": safe_text(target or "Target"),
         "n_seen": snapshot.n_seen,
+        "ready": snapshot.ready,
         "reason": safe_text(snapshot.reason),
     }
-    if snapshot.ready:
+    shows_components = snapshot.ready
+    if leaderboard := get_task(snapshot.family).report.leaderboard:
+        data["board"] = resolve(leaderboard)(snapshot)
+        # A single component would repeat the leaderboard, which also has the events of items.
+        shows_components = len(snapshot.ids) > 1
+        events = (e for e in snapshot.events if shows_components and e.id is not None)
+        snapshot = replace(snapshot, events=tuple(events))
+    if shows_components:
         data |= _describe_model(snapshot, examples)
     data["incidents"] = describe_incidents(snapshot, data.pop("quotations", {}))
     data["examples"] = {
@@ -71,7 +91,15 @@ def content(
         "n_bad": examples.n_bad,
         "problem": safe_text(examples.first_problem),
     }
-    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    return data
+
+
+def encode(data: dict[str, Any]) -> str:
+    """Write JSON in ASCII and without "<", so that it cannot end its element."""
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
+    if len(text) > MAX_PLAIN_BYTES:
+        return json.dumps({"packed": pack(text.encode())})
+    return text.replace("<", "\\u003c")
 
 
 def generic_section(snapshot: Snapshot, examples: Examples) -> Section:

@@ -1,7 +1,9 @@
 """Write names, numbers, dates and tables as the page gets them."""
 
 import csv
+import gzip
 import io
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ from streamspec.core.incidents import iso_date
 from streamspec.core.tokens import format_token
 
 _CONTROL = regex.compile(r"[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]")
-_FORMULA_START = regex.compile(r"(^|[;\t])(?=[\s\"]*[-=+@－＝＋＠])")
+FORMULA_START = regex.compile(r"(^|[;\t])(?=[\s\"]*[-=+@－＝＋＠])")
 
 
 def safe_text(token: Any) -> str:
@@ -22,12 +24,19 @@ def safe_text(token: Any) -> str:
     >>> print(safe_text(("new", "york")), safe_text("a\u202eb"))
     new_york a\u202eb
     """
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], format_token(token))
+    text = format_token(token)
+    return text if text.isprintable() else _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def round_to_list(values: ArrayLike, places: int = 4) -> Any:
-    """Round an array, and return it as nested lists."""
-    return np.round(np.asarray(values, np.float64), places).tolist()
+    """Round an array, and return it as nested lists, with None for what JSON has no number for."""
+    rounded = np.round(np.asarray(values, np.float64), places)
+    return np.where(np.isfinite(rounded), rounded, np.array(None)).tolist()
+
+
+def pack(source: bytes) -> str:
+    """Compress, as text that the page's script can unpack."""
+    return b64encode(gzip.compress(source, 6, mtime=0)).decode()
 
 
 def format_date(seconds: float | None) -> str | None:
@@ -44,7 +53,7 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """
 
     def escape(cell: object) -> object:
-        return _FORMULA_START.sub(r"\1'", safe_text(cell)) if isinstance(cell, str) else cell
+        return FORMULA_START.sub(r"\1'", safe_text(cell)) if isinstance(cell, str) else cell
 
     text = io.StringIO()
     csv.writer(text).writerows(map(escape, row) for row in (header, *rows))

@@ -1,5 +1,6 @@
 """The section of the page for taste groups, from votes or from ratings."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,13 @@ from scipy.stats import rankdata
 
 from streamspec.preferences.base_snapshot import PreferenceSnapshot
 from streamspec.report.content import Examples, Section
-from streamspec.report.formatting import round_to_list, safe_text, to_csv
+from streamspec.report.formatting import round_to_list
+from streamspec.report.items import count_fitting, name_items, tabulate_names
 from streamspec.types import Floats, Integers
 
 N_BEST, N_LABEL_ITEMS, N_FAVOURITES, N_DISPUTED = 15, 4, 3, 20
 MAX_TABLE_CELLS = 40_000
-"""The table of scores has as many of the items with the most entries as fit in this."""
+"""The groups' scores are given for as many of the items with the most entries as fit in this."""
 PRIOR_COUNT = 50
 """Differences over an item with so many votes or ratings are shrunk by half."""
 
@@ -30,34 +32,37 @@ def rating_section(snapshot: PreferenceSnapshot[Any], examples: Examples) -> Sec
 def _describe_groups(snapshot: PreferenceSnapshot[Any], shows_ratings: bool) -> Section:
     scores = snapshot.scores.astype(float)  # (groups, items)
     ranks = rankdata(-scores, "ordinal", axis=1).astype(int)
-    best = np.argsort(ranks, axis=1)[:, :N_BEST]
+    names = name_items(snapshot)
+    best = np.argsort(ranks, axis=1)[:, :N_BEST].tolist()
     disputed = _find_disputed(snapshot, scores if shows_ratings else ranks)
+    columns = {item: column for column, item in enumerate(snapshot.items)}
     favourites = snapshot.favourites(N_FAVOURITES)
-    items = {
-        column: {
-            "name": safe_text(snapshot.items[column]),
-            "ranks": ranks[:, column].tolist(),
-            "stars": scores[:, column].tolist() if shows_ratings else None,
-        }
-        for column in {*best.ravel().tolist(), *disputed}
+    liked = [[columns[item] for item in favourites[i]] for i in snapshot.ids]
+
+    by_count = np.argsort(-snapshot.counts, kind="stable")[: MAX_TABLE_CELLS // len(scores)]
+    common = by_count[: count_fitting(names[column] for column in by_count)].tolist()
+    kept = list(dict.fromkeys(chain(common, *best, *liked, disputed)))
+    items = tabulate_names([names[column] for column in kept]) | {
+        "n": round_to_list(snapshot.counts[kept], 1),
+        "ranks": ranks[:, kept].T.tolist(),
+        "scores": [[float(f"{score:.5g}") for score in row] for row in scores[:, kept].T.tolist()],
     }
-    groups = zip(snapshot.ids, best.tolist(), snapshot.dispersions.tolist(), strict=True)
     components = [
         {
-            "label": " > ".join(items[column]["name"] for column in columns[:N_LABEL_ITEMS]),
-            "best": columns,
-            "favourites": list(map(safe_text, favourites[i])),
+            "label": " > ".join(names[column].label for column in best[row][:N_LABEL_ITEMS]),
+            "best": [names[column].id for column in best[row]],
+            "favourites": [names[column].id for column in liked[row]],
             "dispersion": dispersion,
         }
-        for i, columns, dispersion in groups
+        for row, dispersion in enumerate(snapshot.dispersions.tolist())
     ]
     return {
         "components": components,
         "items": items,
         "n_items": len(snapshot.items),
-        "disputed": disputed,
+        "disputed": [names[column].id for column in disputed],
         "agreement": _correlate_ranks(snapshot, ranks),
-        "tables": {"scores": _tabulate_scores(snapshot, scores, ranks)},
+        "tables": {},
     }
 
 
@@ -77,12 +82,3 @@ def _correlate_ranks(snapshot: PreferenceSnapshot[Any], ranks: Integers) -> Any:
     centred = (ranks - (ranks @ weights)[:, None]) * np.sqrt(weights)
     centred /= np.linalg.norm(centred, axis=1, keepdims=True)
     return round_to_list(centred @ centred.T, 2)
-
-
-def _tabulate_scores(snapshot: PreferenceSnapshot[Any], scores: Floats, ranks: Integers) -> str:
-    kept = np.argsort(-snapshot.counts, kind="stable")[: MAX_TABLE_CELLS // len(scores)]
-    header = [f"{kind}_{i}" for kind in ("rank", "score") for i in snapshot.ids]
-    names = [safe_text(snapshot.items[item]) for item in kept]
-    columns = [round_to_list(snapshot.counts[kept], 1), *ranks[:, kept].tolist()]
-    columns += [[float(f"{score:.5g}") for score in group] for group in scores[:, kept]]
-    return to_csv(["item", "entries", *header], zip(names, *columns, strict=True))

@@ -1,6 +1,5 @@
 """Assemble the page: as a file, for a notebook, or live."""
 
-import gzip
 import os
 from base64 import b64encode
 from collections.abc import Iterable
@@ -10,12 +9,18 @@ from html import escape
 from importlib.resources import files
 from pathlib import Path
 from string import Template
+from typing import Any
 
+from streamspec.core.registry import get_task
 from streamspec.core.snapshot import Snapshot
-from streamspec.report.content import Example, Examples, content
+from streamspec.report.content import Example, Examples, describe, encode
+from streamspec.report.formatting import pack
 from streamspec.storage.atomic import PRIVATE, SHARED, write_atomically
 
-SCRIPTS = ("elements", "charts", "timeline", "incidents", "topics", "groups", "experts", "main")
+SCRIPTS = (
+    *("elements", "charts", "timeline", "incidents", "topics", "experts"),
+    *("items", "leaderboard", "scores", "groups", "main"),
+)
 
 
 def write(
@@ -30,7 +35,7 @@ def write(
     `target` names the y axis of the experts' charts.
     """
     scan = Examples(given=examples)
-    page = _assemble(content(snapshot, scan, title, target))
+    page = _assemble(describe(snapshot, scan, title, target))
     write_atomically(Path(path), page.encode(), PRIVATE if scan.n_read else SHARED)
 
 
@@ -41,12 +46,13 @@ def html(
     target: str | None = None,
 ) -> str:
     """Return the page."""
-    return _assemble(content(snapshot, Examples(given=examples), title, target))
+    return _assemble(describe(snapshot, Examples(given=examples), title, target))
 
 
 def notebook(snapshot: Snapshot) -> str:
     """Return the page in a sandboxed frame, which can reach neither the notebook nor another."""
-    if not snapshot.ready:
+    has_board = snapshot.n_seen > 0 and get_task(snapshot.family).report.leaderboard
+    if not (snapshot.ready or has_board):
         return f"<pre>{escape(repr(snapshot))}</pre>"
     return (
         '<iframe title="streamspec report" sandbox="allow-scripts allow-downloads" '
@@ -57,19 +63,27 @@ def notebook(snapshot: Snapshot) -> str:
 
 def live() -> str:
     """Return a page without content, which polls `report.json` beside it."""
-    return _assemble("null", connect_source="'self'")
+    return _assemble(None)
 
 
-def _assemble(data: str, connect_source: str = "'none'") -> str:
+def _assemble(data: dict[str, Any] | None) -> str:
+    """Put a page together. One without data is live, and may ask its own server for them."""
     script = "\n".join(_read_static(f"{name}.js") for name in SCRIPTS)
-    library, library_hash = _pack_plotly()
+    # Plotly is nearly all of a page's size, and a leaderboard by itself needs none.
+    has_charts = data is None or "components" in data or data.get("board", {}).get("history")
+    library, library_hash = _pack_plotly() if has_charts else ("", "")
+    connect_source = "'self'" if data is None else "'none'"
     policy = (
         f"default-src 'none'; script-src {_policy_hash(script.encode())} {library_hash}; "
         f"style-src 'unsafe-inline'; img-src data:; connect-src {connect_source}; "
         "base-uri 'none'; form-action 'none'"
     )
     return Template(_read_static("page.html")).substitute(
-        policy=policy, style=_read_static("page.css"), data=data, library=library, script=script
+        policy=policy,
+        style=_read_static("page.css"),
+        data="null" if data is None else encode(data),
+        library=library,
+        script=script,
     )
 
 
@@ -81,7 +95,7 @@ def _read_static(name: str) -> str:
 def _pack_plotly() -> tuple[str, str]:
     """Return plotly.js, compressed to under half its size, and the hash that lets it run."""
     source = files("plotly").joinpath("package_data", "plotly.min.js").read_bytes()
-    return b64encode(gzip.compress(source, 6, mtime=0)).decode(), _policy_hash(source)
+    return pack(source), _policy_hash(source)
 
 
 def _policy_hash(script: bytes) -> str:

@@ -98,7 +98,7 @@ def view_examples(spans: Spans, snapshot: Snapshot, is_dated: bool, are_the_stre
         shares = np.array(row["shares"])
         onset = _find_onset(shares, sizes)
         row["arrival"] = view["places"][onset] if onset else None
-        row["marks"] = [{"kind": "rose", "place": row["arrival"]}] if onset else []
+        row["marks"] = [{"kind": "onset", "place": row["arrival"]}] if onset else []
         for event, place in placed_events:
             if event.id != row["id"]:
                 continue

@@ -26,11 +26,17 @@ function colourOf(id) {
 const symbolOf = (id) => SYMBOLS[slotOf(id) % SYMBOLS.length];
 
 const pendingCharts = []; // Plotly can measure a chart only once it is in the page
+let library; // loaded for the first chart, so that text and tables do not wait for it
+
+async function loadLibrary() {
+  document.head.append(el("script", {}, await unpack(document.getElementById("library").textContent)));
+}
 
 function chart(label, height, traces, { xaxis, yaxis, ...layout }, onclick) {
   const node = el("div.chart", { role: "img", "aria-label": label, style: `height: ${height}px` });
   const axis = { fixedrange: true, zeroline: false, gridcolor: GRID, automargin: true };
   pendingCharts.push(async () => {
+    await (library ??= loadLibrary());
     if (!node.isConnected) return;
     await Plotly.newPlot(node, traces.map((trace) => ({ hoverinfo: "text", ...trace })), {
       height,

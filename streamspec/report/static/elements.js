@@ -16,6 +16,20 @@ function el(name, attributes = {}, ...children) {
   return node;
 }
 
+/** Give a parent these children. One that it has already stays attached, and so keeps its caret. */
+function setChildren(parent, ...children) {
+  const nodes = children.flat(Infinity).filter(Boolean);
+  for (const old of [...parent.childNodes]) if (!nodes.includes(old)) old.remove();
+  nodes.forEach((node, i) => parent.childNodes[i] === node || parent.insertBefore(node, parent.childNodes[i] ?? null));
+  return parent;
+}
+
+/** Undo formatting.py's `pack`. */
+function unpack(text) {
+  const packed = atob(text), bytes = new Uint8Array(packed.length).map((_, i) => packed.charCodeAt(i));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+}
+
 const count = (n) => Math.round(n).toLocaleString("en");
 const countOf = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const percent = (share) => `${(100 * share).toFixed(share < 0.001 && share > 0 ? 2 : 1)}%`;
@@ -77,6 +91,12 @@ function download(name, text) {
   const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
   el("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** A button that saves a table, which is its text or a function that makes it. */
+function csvButton(name, csv) {
+  const onclick = () => download(`${name}.csv`, typeof csv === "string" ? csv : csv());
+  return el("button.file", { id: `csv-${name}`, onclick }, `${name}.csv`);
 }
 
 /** A value to the digits that its error leaves meaningful. */

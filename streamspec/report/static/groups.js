@@ -1,4 +1,4 @@
-// Rankings and ratings: the orders side by side, and where they disagree.
+// Two or more taste groups: their orders side by side, and where they disagree.
 
 const showsRatings = () => Boolean(taskLayout().showsRatings);
 
@@ -7,7 +7,8 @@ function groupSections() {
   return [
     section("Each group's order",
       note(`The best of ${countOf(data.n_items, "item")}`, showsRatings() && ", with the rating that the group would give",
-        ids.length > 1 ? ". Choose an item to find it in every group." : "."),
+        ". Choose an item, here or on the leaderboard, to find it in every group.",
+        groupItems.size < data.n_items && ` That and scores.csv cover ${count(groupItems.size)} of them, mainly those with the most ${data.board.noun}s.`),
       el("div.cards", {}, heaviest().map(groupCard))),
     data.disputed.length > 0 && el("div.pair.uneven", {},
       section("Where they disagree",
@@ -22,25 +23,24 @@ function groupSections() {
 
 function groupCard(group) {
   const column = data.components.indexOf(group);
-  // By name, since a live model renumbers its items.
-  const picked = Object.keys(data.items).map(Number).find((row) => data.items[row].name === state.item);
-  const entry = (row) => {
-    const { name, ranks, stars } = data.items[row];
-    return el("li", {}, el("button.item", {
-      id: `item-${group.id}-${row}`, "aria-pressed": row === picked, title: name,
-      onclick: () => change({ item: row === picked ? null : name }),
-    }, el("span.rank", {}, count(ranks[column])), userText(name), stars && el("span.weight", {}, formatNumber(stars[column], 3, true))));
+  const others = chosenIds().filter((id) => groupItems.has(id) && !group.best.includes(id))
+    .sort((a, b) => groupItems.get(a).ranks[column] - groupItems.get(b).ranks[column]);
+  const entry = (id) => {
+    const item = groupItems.get(id);
+    return el("li", {}, itemButton("button.item", `item-${group.id}`, item,
+      el("span.rank", {}, count(item.ranks[column])), itemName(item),
+      showsRatings() && el("span.weight", {}, formatNumber(item.scores[column], 3, true))));
   };
   const spread = showsRatings() ? `ratings scatter by ${formatNumber(group.dispersion, 2)}` : `dispersion ${formatNumber(group.dispersion, 2)}, where 0 is unanimous`;
   return el("article.card", { style: `border-top-color: ${colourOf(group.id)}` },
     el("h3", {}, chip(group.id), `Weight ${percent(group.weight)}`), note(capitalise(spread)),
-    el("ol", {}, group.best.map(entry), picked !== undefined && !group.best.includes(picked) && entry(picked)),
+    el("ol", {}, [...group.best, ...others].map(entry)),
     group.favourites.length > 0 && note("Likes more than the others do: ",
-      group.favourites.map((name, i) => [i > 0 && "; ", userText(name)])));
+      group.favourites.map((id, i) => [i > 0 && "; ", itemName(groupItems.get(id))])));
 }
 
 function disputeChart() {
-  const items = data.disputed.map((row) => data.items[row]), values = items.map((item) => item.stars ?? item.ranks);
+  const items = data.disputed.map((id) => groupItems.get(id)), values = items.map((item) => (showsRatings() ? item.scores : item.ranks));
   const ranges = {
     mode: "lines", line: { color: "#c5ccd2", width: 2 }, hoverinfo: "skip",
     x: values.flatMap((byGroup) => [Math.min(...byGroup), Math.max(...byGroup), null]),
@@ -56,12 +56,18 @@ function disputeChart() {
     y: values.map((byGroup, i) => i + dodge(byGroup, column)),
     text: items.map(() => String(id)), textfont: { color: "#fff", size: 10 },
     marker: { color: colourOf(id), size: 18, line: { color: "#fff", width: 1 } },
-    hovertext: items.map((item, i) => `${escapeMarkup(truncate(item.name, 44))}<br>${nameOf(id)}: ${formatNumber(values[i][column], 5)}`),
+    hovertext: items.map((item, i) => `${escapeMarkup(itemLabel(item))}<br>${nameOf(id)}: ${formatNumber(values[i][column], 5)}`),
   }));
   const reach = 0.04 * data.n_items + 0.2;
   const ranks = { title: { text: "Rank, with the best at the right" }, range: [data.n_items + reach, 1 - reach], dtick: data.n_items <= 12 ? 1 : undefined };
   return chart("Disputed items", 60 + 33 * items.length, [ranges, ...dots], {
     xaxis: showsRatings() ? { title: { text: "Rating" } } : ranks,
-    yaxis: labelledAxis(items.map((item) => wrapName(item.name, isNarrow() ? 20 : 34)), { showgrid: false }),
+    yaxis: labelledAxis(items.map((item) => wrapName(item.name, isNarrow() ? 20 : 34) + namesakeSuffix(item)), { showgrid: false }),
   });
+}
+
+function groupTables() {
+  const header = ["rank", "score"].flatMap((kind) => data.components.map(({ id }) => `${kind}_${id}`));
+  const row = ({ id, name, n, ranks, scores }) => [id, name, n, ...ranks, ...scores];
+  return { scores: () => toCsv(["item", "name", "entries", ...header], [...groupItems.values()].map(row)) };
 }

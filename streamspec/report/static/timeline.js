@@ -2,7 +2,7 @@
 
 // For each kind: its sign, Plotly's symbol, its name, and what it means.
 const MARKS = {
-  rose: ["△", "triangle-up-open", "takes off"],
+  onset: ["△", "triangle-up-open", "takes off"],
   burst: ["★", "star", "burst", "a group of words was rising"],
   surged: ["●", "circle", "surged", "its share was rising"],
   ended: ["■", "square", "ended", "a burst or a surge was over"],
@@ -13,7 +13,7 @@ const MARKS = {
   joined: ["▶", "triangle-right", "joined", "it went into another"],
   retired: ["✕", "x", "retired", "it left the model"],
 };
-const isArrival = (kind) => ["rose", "born", "split", "returned"].includes(kind);
+const isArrival = (kind) => ["onset", "born", "split", "returned"].includes(kind);
 const SOURCES = { examples: "In the documents", stream: "While learning" };
 
 /** The sections that any task can have. */
@@ -139,8 +139,8 @@ function ridgeTraces(view, row, height) {
       marker: {
         symbol: row.marks.map(({ kind }) => MARKS[kind][1]),
         color: row.marks.map(({ kind }) => (isArrival(kind) ? ACCENT : INK)),
-        size: row.marks.map(({ kind }) => (kind === "rose" || kind === "joined" ? 9 : isArrival(kind) ? 11 : 6)),
-        line: { width: row.marks.map(({ kind }) => (kind === "rose" ? 1.5 : 0)) }, opacity: 1,
+        size: row.marks.map(({ kind }) => (kind === "onset" || kind === "joined" ? 9 : isArrival(kind) ? 11 : 6)),
+        line: { width: row.marks.map(({ kind }) => (kind === "onset" ? 1.5 : 0)) }, opacity: 1,
       },
     },
   ];

@@ -15,7 +15,7 @@ function topicSections() {
 function pickTopic(id) {
   state.topic = id;
   const detail = document.getElementById("detail");
-  replaceContent(detail, topicDetail());
+  replaceContent(detail, topicDetail);
   detail.scrollTop = 0;
   const { top } = detail.getBoundingClientRect();
   if (top < -20 || top > innerHeight - 200) detail.scrollIntoView();
