@@ -38,7 +38,7 @@ def arena(tmp_path_factory):
 def test_three_votes_give_a_board_on_which_a_tie_reads_as_one(run):
     Path("v.csv").write_text("winner,loser\ntea,cocoa\ntea,milk\nwater,sand\n")
     header, *rows, gap, state = run("learn rankings v.csv --state state").out.splitlines()
-    assert header.split() == ["rank", "item", "score", "95%", "interval", "ranks", "votes"]
+    assert header.split() == ["rank", "item", "score", "95%", "interval", "rank", "range", "votes"]
     ranks = {row.split()[1]: row.split()[0] for row in rows}
     assert (len(ranks), ranks["tea"], ranks["cocoa"], ranks["milk"]) == (5, "1", "=3", "=3")
     assert (gap, state[:16]) == ("", "After 3 records,")

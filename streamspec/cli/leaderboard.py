@@ -53,7 +53,14 @@ def format_leaderboard(
         for each, (score, low, high) in zip(shown, scores, strict=True)
     ]
     score_title = "Elo" if scale == "elo" else "score"
-    header = ("rank", "item", score_title, "95% interval", "ranks", _name_counts(snapshot.family))
+    header = (
+        "rank",
+        "item",
+        score_title,
+        "95% interval",
+        "rank range",
+        _name_counts(snapshot.family),
+    )
     yield from _align([header, *rows], 1, console)
 
     description = snapshot.describe(0)
@@ -81,9 +88,14 @@ def format_users(users: Sequence["Disagreement"], family: str, console: Console)
     yield f"weight: how far the leaderboard counts each of their {_name_counts(family)}."
 
 
+def counts_for_less(user: "Disagreement") -> bool:
+    """Say whether a user's weight is below 1, to the digits that are printed."""
+    return round(user.weight, 2) < 1
+
+
 def summarise_users(users: Iterable["Disagreement"]) -> str:
     """Say how many users count for less, and name none of them. With no such user, return ""."""
-    n_reduced = sum(round(each.weight, 2) < 1 for each in users)
+    n_reduced = sum(map(counts_for_less, users))
     if not n_reduced:
         return ""
     return f"The leaderboard gives {count_of(n_reduced, 'user')} less weight: see `show --users`."

@@ -64,7 +64,9 @@ def _show_users(checkpoint: Checkpoint, options: ShowOptions) -> None:
     model: Any = checkpoint.model
     if isinstance(model, Snapshot):
         raise ValueError("only a state folder knows which users disagree, and not an export")
-    users = model.disagreeing_users(options.n_details or DEFAULT_DETAILS)
+    users = model.disagreeing_users(options.n_details)
+    if options.n_details is None:  # one who counts for less need not be among the first
+        users[DEFAULT_DETAILS:] = filter(leaderboard.counts_for_less, users[DEFAULT_DETAILS:])
     if options.as_csv:
         leaderboard.write_csv(Disagreement._fields, users)
     elif options.as_json:
