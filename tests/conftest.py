@@ -18,14 +18,36 @@ from streamspec.solvers.device import CPU, Device, choose_device
 STRICT = Device(array_api_strict, array_api_strict.Device("device1"))
 
 
-@pytest.fixture(params=["numpy", "strict", "cupy"])
-def device(request):
-    if request.param != "cupy":
-        return {"numpy": CPU, "strict": STRICT}[request.param]
-    try:
-        return choose_device("cuda", 0)
-    except RuntimeError:
-        pytest.skip("CuPy parity needs a GPU")
+@pytest.fixture(autouse=True)
+def _files_are_finished(monkeypatch):
+    """Skip the second for which a new file without a final newline is watched."""
+    monkeypatch.setattr("streamspec_connectors.files.inputs.QUIET_SECONDS", 0)
+
+
+@pytest.fixture
+def quick_timer(monkeypatch):
+    """Shorten the waits after which a run acts although its source is blocked."""
+    monkeypatch.setattr("streamspec.pipeline.signals.TICK_SECONDS", 0.05)
+    monkeypatch.setattr("streamspec.pipeline.text_batch.MAX_WAIT_SECONDS", 0.2)
+
+
+def devices(*names):
+    """A fixture of the devices with these names."""
+
+    @pytest.fixture(params=names)
+    def fixture(request):
+        if request.param != "cupy":
+            return {"numpy": CPU, "strict": STRICT}[request.param]
+        try:
+            return choose_device("cuda", 0)
+        except RuntimeError:
+            pytest.skip("CuPy parity needs a GPU")
+
+    return fixture
+
+
+device = devices("numpy", "strict", "cupy")
+other_device = devices("strict", "cupy")  # for a comparison with NumPy
 
 
 def kinds(without=""):

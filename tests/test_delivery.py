@@ -67,6 +67,7 @@ def test_a_batch_may_raise_more_events_than_the_model_keeps(monkeypatch):
     assert [line["number"] for line in lines_of("events")] == numbers_of(model)
 
 
+@pytest.mark.usefixtures("quick_timer")
 def test_learning_goes_on_while_a_webhook_is_down_and_the_metrics_say_so(caplog):
     caplog.set_level(logging.DEBUG, "streamspec")
     port, model, more = free_port(), new_model(), threading.Event()
@@ -187,6 +188,7 @@ def test_origins_are_bounded_and_keep_those_that_events_name(monkeypatch):
     assert str(located).endswith("record 0, queue/0@6")
 
 
+@pytest.mark.usefixtures("quick_timer")
 def test_an_alert_on_a_slow_queue_waits_for_no_checkpoint_and_names_its_records(run):
     world, options = World(3, prefix="word"), {"checkpoint_seconds": 3600, "event_kind": "alerts"}
     usual = world.texts(1100, length=12)

@@ -192,10 +192,11 @@ def test_documents_that_are_larger_than_the_sample_still_give_topics():
 
 
 @pytest.mark.parametrize("sample_size", [None, 20_000])
-def test_a_start_from_factors_agrees_across_devices(device, monkeypatch, sample_size):
+def test_a_start_from_factors_agrees_across_devices(other_device, monkeypatch, sample_size):
     def learn_on(on):
         monkeypatch.setattr("streamspec.topics.algorithm.choose_device", lambda name, size: on)
         world, counts = text_like(2500)
         return learn(world, counts, 4, sample_size=sample_size, refresh_every=3000).snapshot()
 
-    np.testing.assert_allclose(learn_on(device).topic_word, learn_on(CPU).topic_word, atol=1e-3)
+    there, here = learn_on(other_device), learn_on(CPU)
+    np.testing.assert_allclose(there.topic_word, here.topic_word, atol=1e-3)

@@ -249,6 +249,7 @@ def test_a_write_that_the_system_cuts_short_leaves_the_last_checkpoint(tmp_path)
     assert (tmp_path / "model.safetensors").read_bytes() == before
 
 
+@pytest.mark.usefixtures("quick_timer")
 def test_a_source_that_blocks_is_still_saved_exported_and_monitored(tmp_path, monkeypatch):
     more, port = threading.Event(), free_port()
 
@@ -273,6 +274,7 @@ def test_a_source_that_blocks_is_still_saved_exported_and_monitored(tmp_path, mo
     assert ask(port, "/healthz")[0] is None
 
 
+@pytest.mark.usefixtures("quick_timer")
 def test_a_failure_while_the_source_blocks_ends_the_run(tmp_path, caplog):
     def pausing_source():
         yield TEXTS[0]

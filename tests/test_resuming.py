@@ -24,7 +24,6 @@ LINES = [f"record number {n}" for n in range(400)]
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(inputs, "QUIET_SECONDS", 0)
     Path("logs").mkdir()
 
 

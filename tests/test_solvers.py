@@ -171,20 +171,20 @@ def test_no_iteration_waits_for_the_device(solver, rng, monkeypatch):
 
 @pytest.mark.parametrize("polish", [False, True])
 @pytest.mark.parametrize("prior", [None, "dirichlet", "single"])
-def test_whole_refreshes_agree_across_devices(device, monkeypatch, prior, polish):
+def test_whole_refreshes_agree_across_devices(other_device, monkeypatch, prior, polish):
     def learn(on):
         monkeypatch.setattr("streamspec.topics.algorithm.choose_device", lambda name, size: on)
         kind = streamspec.TensorTopics if prior else streamspec.AnchorTopics
         model = kind(4, *[prior] * bool(prior), polish=polish, refresh_every=400)
         return fit(model, World().documents(1000)).snapshot()
 
-    there, here = learn(device), learn(CPU)
+    there, here = learn(other_device), learn(CPU)
     assert there.ids == here.ids == (0, 1, 2, 3)
     np.testing.assert_allclose(there.topic_word, here.topic_word, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["tensor", "novel_pairs", "ratings"])
-def test_taste_groups_agree_across_devices(device, monkeypatch, name):
+def test_taste_groups_agree_across_devices(other_device, monkeypatch, name):
     def learn(on):
         monkeypatch.setattr("streamspec.preferences.spectral.choose_device", lambda name, size: on)
         family = voting.PreferenceVariant(name)
@@ -192,7 +192,7 @@ def test_taste_groups_agree_across_devices(device, monkeypatch, name):
             family.new(polish=False), family.stream(voting.PlantedGroups(), 300)
         ).snapshot()
 
-    there, here = learn(device), learn(CPU)
+    there, here = learn(other_device), learn(CPU)
     assert there.ids == here.ids
     assert len(here.ids) == 3
     np.testing.assert_allclose(there.scores, here.scores, atol=1e-2)
@@ -246,7 +246,7 @@ def test_the_rank_fills_in_what_collinear_monomials_leave_open(device, rng, coll
 
 
 @pytest.mark.parametrize("method", ["centred", "nuclear"])
-def test_experts_agree_across_devices(device, monkeypatch, method):
+def test_experts_agree_across_devices(other_device, monkeypatch, method):
     def learn(on):
         monkeypatch.setattr("streamspec.experts.algorithm.choose_device", lambda name, size: on)
         rows = regimes.PlantedExperts(3).rows(3000)
@@ -254,7 +254,7 @@ def test_experts_agree_across_devices(device, monkeypatch, method):
             rows, method=method, polish=False, refresh_every=10**6
         ).snapshot()
 
-    there, here = learn(device), learn(CPU)
+    there, here = learn(other_device), learn(CPU)
     assert len(there.ids) == len(here.ids) == 3
     np.testing.assert_allclose(there.lines, here.lines, atol=1e-4)
 

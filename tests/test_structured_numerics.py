@@ -186,7 +186,7 @@ def test_hals_reaches_non_negative_least_squares(device, rng, shared):
         ("OnlineNMF", {"missing": "absent"}),
     ],
 )
-def test_whole_refreshes_agree_across_devices(device, monkeypatch, name, settings):
+def test_whole_refreshes_agree_across_devices(other_device, monkeypatch, name, settings):
     kind = getattr(streamspec, name)
     monkeypatch.setattr(World, "ordered", kind.ordered)
     monkeypatch.setattr("streamspec.topics.nmf.fitting.MAX_STEPS", 10)
@@ -197,6 +197,6 @@ def test_whole_refreshes_agree_across_devices(device, monkeypatch, name, setting
             kind(3, refresh_every=10**6, **settings), World(3, 8, 4).documents(500)
         ).snapshot()
 
-    there, here = learn(device), learn(CPU)
+    there, here = learn(other_device), learn(CPU)
     assert there.ids == here.ids == (0, 1, 2)
     np.testing.assert_allclose(there.topic_word, here.topic_word, atol=1e-3)
