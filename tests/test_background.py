@@ -30,23 +30,22 @@ class LazyFuture(Future):
 
 
 @pytest.mark.parametrize("half_life", [None, 200, timedelta(seconds=150)])
-@pytest.mark.parametrize("slow", [False, True])
-def test_the_model_is_the_same_to_the_last_bit(kind, world, half_life, slow, tmp_path):
-    documents = world.documents(1300)
-    plain, threaded = (kind(4, half_life=half_life) for _ in range(2))
+def test_the_model_is_the_same_to_the_last_bit(kind, world, half_life, tmp_path):
+    models = {name: kind(4, half_life=half_life) for name in ("plain", "threaded", "slow")}
     with (
         ThreadPoolExecutor(1) as pool,
-        running_steps_with(threaded, LazyFuture if slow else pool.submit),
+        running_steps_with(models["threaded"], pool.submit),
+        running_steps_with(models["slow"], LazyFuture),
     ):
-        for t, document in enumerate(documents):
-            plain.learn_one(document, t)
-            threaded.learn_one(document, t)
-            if t == 1030:  # during a solve
-                plain.save(tmp_path / "plain")
-                threaded.save(tmp_path / "threaded")
-    assert_same(plain.snapshot(), threaded.snapshot())
-    saved = (fit(streamspec.load(tmp_path / name), []).snapshot() for name in ("plain", "threaded"))
-    assert_same(*saved)
+        for t, document in enumerate(world.documents(1300)):
+            for name, model in models.items():
+                model.learn_one(document, t)
+                if t == 1030:  # during a solve
+                    model.save(tmp_path / name)
+    saved = {name: fit(streamspec.load(tmp_path / name), []) for name in models}
+    for name in ("threaded", "slow"):
+        assert_same(models["plain"].snapshot(), models[name].snapshot())
+        assert_same(saved["plain"].snapshot(), saved[name].snapshot())
 
 
 def test_learning_and_predicting_go_on_during_a_solve_within_a_bound(world, monkeypatch):

@@ -50,7 +50,7 @@ def assert_sound(model, x):
         assert np.isfinite(model.predict_interval_one(x)).all()
 
 
-@pytest.mark.parametrize("method", ["centred", "nuclear"])
+@pytest.mark.parametrize("method", ["centred", pytest.param("nuclear", marks=pytest.mark.thorough)])
 def test_rivers_checks_with_no_skips(method):
     assert not SpectralExperts()._unit_test_skips()
     checks.check_estimator(SpectralExperts(2, method))
@@ -150,15 +150,16 @@ def test_names_keep_their_types_and_numbers_may_have_any(tmp_path):
     assert found == pytest.approx(dict(zip(names, [1, 0, 0, 0], strict=True)), abs=1e-6)
 
 
-@pytest.mark.parametrize(("size", "form"), [(1, list), (7, pl.DataFrame), (1000, pd.DataFrame)])
-def test_batches_of_any_size_give_the_same_model(size, form, small_sample):
+def test_batches_of_any_size_give_the_same_model(small_sample):
     rows = add_gaps_and_categories(PlantedExperts(gated=True).rows(1000), np.random.default_rng(0))
-    one, many = SpectralExperts(half_life=700), SpectralExperts(half_life=700)
-    for start in range(0, len(rows), size):
-        X, y = zip(*rows[start : start + size], strict=True)
-        many.learn_many(form(list(X)), y)
-    assert_same(fit_experts(rows, one).snapshot(), fit_experts([], many).snapshot())
-    assert list(many.predict_many(form(list(X)))) == [one.predict_one(x) for x in X]
+    one = fit_experts(rows, half_life=700)
+    for size, form in [(1, list), (7, pl.DataFrame), (1000, pd.DataFrame)]:
+        many = SpectralExperts(half_life=700)
+        for start in range(0, len(rows), size):
+            X, y = zip(*rows[start : start + size], strict=True)
+            many.learn_many(form(list(X)), y)
+        assert_same(one.snapshot(), fit_experts([], many).snapshot())
+        assert list(many.predict_many(form(list(X)))) == [one.predict_one(x) for x in X]
 
 
 def test_predictions_keep_a_frames_index():
@@ -166,6 +167,7 @@ def test_predictions_keep_a_frames_index():
     assert list(SpectralExperts().predict_many(frame).index) == [9, 4, 7]
 
 
+@pytest.mark.thorough
 def test_another_process_and_hash_seed_give_the_same_model(tmp_path):
     script = """
 import sys, regimes

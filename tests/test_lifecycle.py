@@ -46,16 +46,17 @@ def test_the_status_says_what_the_data_supports(kind, world, n, k, supported, po
 
 
 @pytest.mark.parametrize("half_life", [None, 300])
-@pytest.mark.parametrize("size", [1, 7, 1000])
-def test_batches_of_any_size_give_the_same_model(bag_kind, size, half_life):
-    world = World()
-    counts, one, many = world.matrix(1100), *(bag_kind(4, half_life=half_life) for _ in range(2))
+def test_batches_of_any_size_give_the_same_model(bag_kind, world, half_life):
+    counts, one = world.matrix(1100), bag_kind(4, half_life=half_life)
     for row in counts.toarray():
         one.learn_one(dict(reversed(list(zip(world.words, row.tolist(), strict=True)))))
-    for start in range(0, 1100, size):
-        many.learn_many(counts[start : start + size], words=world.words)
-    assert_same(one.snapshot(), many.snapshot())
-    assert_same(fit(one, []).snapshot(), fit(many, []).snapshot())
+    unrefreshed, refreshed = one.snapshot(), fit(one, []).snapshot()
+    for size in (1, 7, 1000):
+        many = bag_kind(4, half_life=half_life)
+        for start in range(0, 1100, size):
+            many.learn_many(counts[start : start + size], words=world.words)
+        assert_same(unrefreshed, many.snapshot())
+        assert_same(refreshed, fit(many, []).snapshot())
 
 
 @pytest.mark.thorough

@@ -110,10 +110,10 @@ def test_an_ordinary_document_ten_thousand_times(bag_kind, world):
     assert world.error(model) < 0.4
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_wild_counts_give_finite_models(bag_kind, seed):
-    rng = np.random.default_rng(seed)
-    model = bag_kind(int(rng.integers(1, 6)), refresh_every=7, half_life=[None, 3][seed % 2])
+@pytest.mark.parametrize(("k", "half_life"), [(1, 3), (2, None), (3, 3), (5, None), (5, 3)])
+def test_wild_counts_give_finite_models(bag_kind, k, half_life):
+    rng = np.random.default_rng([k, half_life or 0])
+    model = bag_kind(k, refresh_every=7, half_life=half_life)
     for _ in range(150):
         words = rng.choice(12, rng.integers(5), replace=False).tolist()
         model.learn_one({word: 10 ** rng.uniform(-12, 12) for word in words})

@@ -2,6 +2,7 @@
 
 import pickle
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,10 @@ def timed(model, stream, start, per_day=1000):
     for i, bag in enumerate(stream):
         model.learn_one(bag, t=(start + i / per_day) * DAY)
     return model
+
+
+def remembered(model):
+    return fit(model, [])._state.corpus.documents
 
 
 def weight_of(model, topic):
@@ -48,7 +53,9 @@ def test_ids_hold_as_the_window_shifts_by_four_percent(kind, world, polish):
 @both_ways
 def test_a_quiet_topic_keeps_its_words_and_id_until_its_place_is_needed(kind, polish):
     world = World(5, 8, 8) if kind.ordered else World(5)
-    model = kind(4, half_life=500, polish=polish, max_vocabulary=80 if kind.ordered else 400)
+    # Each passing word would be a burst, and alerts have no effect on the topics.
+    settings = {"max_vocabulary": 80 if kind.ordered else 400, "false_alarm_rate": 0}
+    model = kind(4, half_life=500, polish=polish, **settings)
     ids = world.ids(fit(model, world.documents(3000, [1, 1, 1, 1, 0])))
     for i, bag in enumerate(world.documents(12_000, [1, 1, 1, 0, 0])):
         passing = {f"passing{i // 6}": 1} if i > 7000 or not kind.ordered else {}
@@ -109,16 +116,19 @@ def test_a_gap_of_years(kind, world, polish):
     assert world.error(model) < 0.25
 
 
+@cache
+def remembered_with_a_right_clock(kind):
+    return remembered(timed(kind(4, half_life=timedelta(days=1)), World().documents(2000), 0))
+
+
 @pytest.mark.parametrize("position", [0, 1, 1500])
 @pytest.mark.parametrize("wrong", [-1e11, 1e11])
 def test_one_wrong_clock_does_not_erase_the_model(kind, world, position, wrong):
     stream, times = world.documents(2000), np.arange(2000) * DAY / 1000
-    right, model = (kind(4, half_life=timedelta(days=1)) for _ in range(2))
+    model = kind(4, half_life=timedelta(days=1))
     for i, bag in enumerate(stream):
-        right.learn_one(bag, t=times[i])
         model.learn_one(bag, t=wrong if i == position else times[i])
-    remembered = [fit(each, [])._state.corpus.documents for each in (right, model)]
-    assert remembered[1] == pytest.approx(remembered[0], rel=0.01)
+    assert remembered(model) == pytest.approx(remembered_with_a_right_clock(kind), rel=0.01)
     assert world.error(model) < 0.15
 
 
@@ -193,22 +203,26 @@ def test_a_shard_with_one_wrong_timestamp_does_not_set_the_clock(kind, world, fl
     assert model._state.corpus.documents > 700
 
 
-def remembered(model):
-    return fit(model, [])._state.corpus.documents
+@cache
+def with_right_dates(kind, n):
+    """Return what a model remembers after n records and after 200 more, and then its ids."""
+    stream, model = World().documents(n + 200), kind(4, half_life=timedelta(days=1))
+    early = remembered(timed(model, stream[:n], 0, 10_000))
+    return early, remembered(timed(model, stream[n:], n / 10_000, 10_000)), model.snapshot().ids
 
 
 @pytest.mark.parametrize("wrong", [60, 400])
 @pytest.mark.parametrize("ahead", [3, 3650, 1e9])
 def test_a_run_of_wrong_dates_costs_nothing(bag_kind, world, wrong, ahead):
     stream, times = world.documents(2200 + wrong), np.arange(2200 + wrong) * DAY / 10_000
-    right, model = (bag_kind(4, half_life=timedelta(days=1)) for _ in range(2))
+    early, late, ids = with_right_dates(bag_kind, 2000 + wrong)
+    model = bag_kind(4, half_life=timedelta(days=1))
     for i, bag in enumerate(stream):
-        right.learn_one(bag, t=times[i])
         model.learn_one(bag, t=times[i] + ahead * DAY * (2000 <= i < 2000 + wrong))
         if i == 1999 + wrong:
-            assert remembered(model) == pytest.approx(remembered(right), rel=0.03)
-    assert remembered(model) == pytest.approx(remembered(right), rel=0.03)
-    assert model.snapshot().ids == right.snapshot().ids
+            assert remembered(model) == pytest.approx(early, rel=0.03)
+    assert remembered(model) == pytest.approx(late, rel=0.03)
+    assert model.snapshot().ids == ids
 
 
 def test_milliseconds_taken_for_seconds_cost_nothing(world):
