@@ -466,6 +466,7 @@ def test_a_kill_at_each_step_of_a_checkpoint(tmp_path, monkeypatch):
         assert len(rejected(crash_state)) == 1
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_a_daemon_process_is_killed_then_stopped_and_keeps_out_a_second(run, state):
     topic, port = Topic(), free_port()
@@ -565,6 +566,7 @@ def test_tls_and_sasl_from_a_file_and_the_environment(run, tmp_path, monkeypatch
     assert password not in str([printed, caplog.text, written, out.messages()])
 
 
+@pytest.mark.thorough
 def test_a_broker_restart_and_a_new_partition(state):
     topic, predictions, spare, port = Topic(2), Topic(1), Topic(1), free_port()
     topic.send(TEXTS[:200])

@@ -18,15 +18,21 @@ from streamspec.topics.persistent import records as token_lists
 @pytest.mark.parametrize(
     "model",
     [
-        AnchorTopics(),
-        TensorTopics(),
+        pytest.param(AnchorTopics(), id="anchor"),
+        pytest.param(TensorTopics(), id="tensor"),
         # These are ready within the few rows that the checks feed.
-        AnchorTopics(3, refresh_every=10, seed=None, half_life=100, tokenizer=Tokenizer()),
-        TensorTopics(3, "single", refresh_every=10, seed=None),
-        streamspec.NetworkTopics(3, refresh_every=50),
-        streamspec.OnlineNMF(2, refresh_every=90),
+        pytest.param(
+            AnchorTopics(3, refresh_every=10, seed=None, half_life=100, tokenizer=Tokenizer()),
+            id="anchor-early",
+        ),
+        pytest.param(
+            TensorTopics(3, "single", refresh_every=10, seed=None),
+            id="single-early",
+            marks=pytest.mark.thorough,
+        ),
+        pytest.param(streamspec.NetworkTopics(3, refresh_every=50), id="network"),
+        pytest.param(streamspec.OnlineNMF(2, refresh_every=90), id="nmf"),
     ],
-    ids=["anchor", "tensor", "anchor-early", "single-early", "network", "nmf"],
 )
 def test_check_estimator_with_no_skips(model):
     assert not model._unit_test_skips()
