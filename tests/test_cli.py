@@ -285,6 +285,7 @@ streamspec.cli.main()
     assert_same(streamspec.load("state").snapshot(), streamspec.load("unbroken").snapshot())
 
 
+@pytest.mark.thorough
 @posix_only
 def test_a_terminal_gets_a_progress_bar(write):
     ours, theirs = os.openpty()

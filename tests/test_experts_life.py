@@ -228,6 +228,7 @@ def test_a_saved_snapshot_reveals_no_rare_target():
     assert np.abs([*shared.common_line, *shared.lines.ravel()]).max() < 10
 
 
+@pytest.mark.thorough
 def test_memory_levels_off_under_names_that_never_recur(small_sample):
     laws, model, sizes = PlantedExperts(2, 2), SpectralExperts(2, max_features=8), []
     for _ in range(4):

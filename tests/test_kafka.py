@@ -512,6 +512,7 @@ def test_reading_and_predicting_go_on_during_a_long_solve(state, monkeypatch):
     assert predictions.messages()[-1]["topic"] is not None
 
 
+@pytest.mark.thorough
 def test_an_idle_topic_is_saved_and_exported_and_then_left_alone(tmp_path, state, monkeypatch):
     topic, export, port, fetches = Topic(), tmp_path / "export", free_port(), []
     fetch = Fetcher.fetch
@@ -533,6 +534,7 @@ def test_an_idle_topic_is_saved_and_exported_and_then_left_alone(tmp_path, state
     assert written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*")}
 
 
+@pytest.mark.thorough
 def test_tls_and_sasl_from_a_file_and_the_environment(run, tmp_path, monkeypatch, caplog):
     topic, out, password = Topic(), Topic(1), fact("password")
     topic.send(TEXTS[:100])

@@ -49,6 +49,7 @@ def run(package, **variables):
     return json.loads(subprocess.check_output(command, cwd=package.parent, env=environment))
 
 
+@pytest.mark.thorough
 def test_a_kernel_is_compiled_again_only_if_something_that_it_imports_changes(package, tmp_path):
     assert run(package) == [21, False]
 

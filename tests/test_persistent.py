@@ -86,6 +86,7 @@ def test_early_topics_say_so_if_the_vocabulary_then_outgrows_the_limit(world):
     assert "first records, since PersistentTopics takes at most 300" in snapshot.reason
 
 
+@pytest.mark.thorough
 def test_tokens_that_never_repeat_leave_their_places_as_gaps(world):
     stream, sizes, model = (
         world.documents(24_000, length=20),

@@ -39,6 +39,7 @@ def test_check_estimator_with_no_skips(model):
     checks.check_estimator(model)
 
 
+@pytest.mark.thorough
 def test_check_estimator_on_persistent_topics(monkeypatch):
     """River has no data set for a model of text, and its checks edit a record as a dict.
 

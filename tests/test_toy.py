@@ -105,6 +105,7 @@ def test_a_saved_model_goes_on_as_if_it_had_not_stopped(tmp_path):
     assert resumed.snapshot().weights.tolist() == unbroken.snapshot().weights.tolist()
 
 
+@pytest.mark.thorough
 def test_its_export_can_be_read_as_json_and_served(tmp_path):
     model = HistogramModes(2)
     streamspec.learn(model, [{"value": x} for x in draw(20, 70)], export=tmp_path)
