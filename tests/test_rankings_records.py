@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import assert_same
+from scipy.sparse import csr_array
 from voting import PlantedGroups, PreferenceVariant, feed, fit
 
 import streamspec
 from streamspec import BadRecord, MixedRankings, RatingRanker
-from streamspec.preferences import buffer, records
+from streamspec.preferences import buffer, migration, records
 from streamspec.serve.schemas import Question
-from streamspec.sketches.item_totals import ItemUsers
+from streamspec.sketches.item_users import ItemUsers
 
 CAFE, SPELLINGS = "café noir", ["cafe\u0301 noir", "café\u00a0noir", " café  noir\u200b"]
 
@@ -33,8 +34,18 @@ def save_and_load(model, tmp_path):
 
 
 def load_as_older_file(model, tmp_path):
-    """Reload a model without the two fields that an older file lacks."""
-    vars(model._state.sketch)["item_users"] = ItemUsers.empty(0, limit=0)
+    """Reload a model with an older file's totals, and without the two fields that it lacks."""
+    sketch = model._state.sketch
+    totals, n_items = sketch.totals, sketch.items.size
+    if model.family == "ratings":
+        sums = np.bincount(totals.items[:, 0], totals.cell_counts * totals.means, n_items)
+        means, ends = sums / totals.counts, (totals.lowest, totals.highest)
+        old = migration._RatingTotals(totals.counts, means, np.zeros(n_items), *ends)
+    else:
+        wins = np.tile(totals.cell_counts, 2) * np.append(totals.means, 1 - totals.means)
+        pairs = np.vstack([totals.items, totals.items[:, ::-1]])
+        old = migration._WinCounts(csr_array((wins, tuple(pairs.T)), (n_items, n_items)))
+    vars(sketch).update(totals=old, item_users=ItemUsers.empty(0, limit=0))
     model._learner.buffer.weights = array("d")
     return save_and_load(model, tmp_path)
 
