@@ -74,7 +74,9 @@ class PreferenceFields(PreferenceOptions, Fields):
     history_key: ClassVar[str]
     """The field in which a question lists a user's own records."""
     question_keys: ClassVar[tuple[str, ...]]
+    """The fields that a question may have."""
     history_entry_keys: ClassVar[tuple[str, ...]]
+    """The fields that each of the records in its history may have."""
     name_keys: ClassVar[tuple[str, ...]]
     """The default fields of display names."""
     foreign_keys: ClassVar[tuple[str, ...]]
@@ -181,10 +183,12 @@ class PreferenceFields(PreferenceOptions, Fields):
         for key, meant in find_slips(tuple(value), self._question_fields):
             if meant in ("user", self.user):
                 could_matter = not self._find_path(value, "user")
-            else:  # a plain column is the table's own, beside a pair or an item or for a history
-                wants_ranking = not subject or "items" in subject or "items" in value
-                is_plain = _is_scalar(value[key])
-                could_matter = not is_plain or (wants_ranking and meant != self.history_key)
+            elif not _is_scalar(value[key]):
+                could_matter = True
+            elif subject:  # a whole record's plain columns are its own, unless a ranking needs them
+                could_matter = meant in ("top", "exclude") and "items" in {*subject, *value}
+            else:
+                could_matter = meant != self.history_key  # a "rating" is no list of them
             if could_matter and key not in self._given_fields:
                 refuse_unknown_keys([key], [meant])
 
