@@ -211,6 +211,7 @@ def test_the_board_can_be_read_searched_drawn_over_time_and_saved(page, show):
     assert cells(page, "who")[:2] == [f"Hamlet (id {RISER})", "Hamlet (id 0)"]
     assert set(HOSTILE[:7]) < set(cells(page, "who"))
     assert cells(page, "interval")[0] == f"{board[0].low:.2f} to {board[0].high:.2f}"
+    assert page.locator(".track").first.bounding_box()["width"] > PHONE / 3
     assert "favour the item on the left" in page.inner_text("#facts")
     assert f"tie in {snapshot.tie_rate:.1%}" in page.inner_text("#facts")
     page.check("#units-elo")

@@ -139,8 +139,9 @@ function scoreRange(estimates) {
 /** A few round ticks, and a function that takes a score to a percentage of the width. */
 function intervalAxis(rows) {
   const [from, to] = scoreRange(rows.map(({ score, low, high }) => [score, low, high]));
-  const left = (value) => (100 * (value - from)) / (to - from), power = Math.floor(Math.log10((to - from) / 5));
-  const step = [1, 2, 5, 10].map((m) => m * 10 ** power).find((each) => each >= (to - from) / 5);
+  const left = (value) => (100 * (value - from)) / (to - from);
+  const least = (to - from) / (formatScore(rows[0].score).length > 6 ? 2.5 : 5); // long labels need more room
+  const step = [1, 2, 5, 10].map((m) => m * 10 ** Math.floor(Math.log10(least))).find((each) => each >= least);
   const values = Array.from({ length: 6 }, (_, i) => (Math.ceil(from / step) + i) * step).filter((value) => value <= to);
   const ticks = values.map((value) => ({ left: left(value), text: formatFixed(value, -Math.floor(Math.log10(step) + 1e-9)) }));
   return { ticks, place: (score) => left(onScale(score)) };
