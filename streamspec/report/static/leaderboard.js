@@ -31,11 +31,14 @@ const toElo = (score) => data.board.elo.origin + data.board.elo.unit * score;
 const onScale = (score) => (isElo() ? toElo(score) : score);
 const scoreName = () => (isElo() ? "Elo" : "Score");
 
+const fixedFormats = []; // by number of decimals: making one takes far longer than using it
+
 function formatFixed(x, decimals) {
   const digits = Math.min(Math.max(decimals, 0), 20);
-  return x.toLocaleString("en", {
+  fixedFormats[digits] ??= new Intl.NumberFormat("en", {
     minimumFractionDigits: digits, maximumFractionDigits: digits, useGrouping: "min2", signDisplay: "negative",
-  }).replace("-", "−");
+  });
+  return fixedFormats[digits].format(x).replace("-", "−");
 }
 
 // An Elo point is about a hundredth of the unit of log-odds.

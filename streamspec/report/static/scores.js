@@ -22,22 +22,23 @@ function drawnItems(found) {
   return drawn;
 }
 
+const pointTime = (place) => (data.board.history.dated ? `${isoTime(place).slice(0, 16)} UTC` : `record ${count(place)}`);
 const swatch = (item) => el("i.swatch", { style: `background: ${itemColours.get(item.id)}` });
 
 function scoresOverTime(drawn) {
-  const { series, dated } = data.board.history, chosen = chosenStandings();
+  const { series, places } = data.board.history, chosen = chosenStandings();
   const missing = chosen.filter((row) => !seriesOf(row.id));
   const isMarked = data.board.moves.some(({ id }) => itemColours.has(id));
   return [
     el("h3", {}, "Scores over time"),
-    note(drawn.length > 0 && `With 95% intervals, by ${dated ? "date (UTC)" : "record"}. `, isMarked && "Triangles mark rises and falls. ",
+    note(drawn.length > 0 && `With 95% intervals, up to ${pointTime(places.at(-1))}. `, isMarked && "Triangles mark rises and falls. ",
       "Choose items on the leaderboard, or search, to draw them."),
     drawn.length > 0 && scoreChart(drawn),
     el("div.legend", {}, drawn.map((row) => el("span", {}, swatch(row), itemName(row))),
       chosen.length > 0 && el("button.link", { id: "clear-items", onclick: clearChoice }, "Clear the choice")),
     (missing.length > 0 || !drawn.length) && note(
       missing.length > 0 && ["There is no history of ", missing.map((row, i) => [i > 0 && "; ", itemName(row)]), ". "],
-      `The model keeps the history of ${countOf(series.length, "item")}, among them the best.`),
+      `The model follows ${countOf(series.length, "item")}, among them the best at the chart's latest point.`),
   ];
 }
 
@@ -59,7 +60,6 @@ function scoreRuns(id) {
 
 function scoreChart(drawn) {
   const { dated } = data.board.history, x = (place) => (dated ? isoTime(place) : place);
-  const when = (place) => (dated ? isoTime(place).slice(0, 16) : `record ${count(place)}`);
   const path = (runs, value) => runs.flatMap((run) => [...run.map(value), null]);
   const layers = drawn.map((item) => {
     const color = itemColours.get(item.id), runs = scoreRuns(item.id), name = escapeMarkup(itemLabel(item));
@@ -72,7 +72,7 @@ function scoreChart(drawn) {
     const line = {
       mode: runs.some((run) => run.length === 1) ? "lines+markers" : "lines", line: { color, width: 2 }, marker: { size: 5 },
       x: path(runs, (p) => x(p.place)), y: path(runs, (p) => onScale(p.score)),
-      hovertext: path(runs, (p) => `${name}<br>${formatScore(p.score)} (${formatInterval(p.low, p.high)})<br>${when(p.place)}`),
+      hovertext: path(runs, (p) => `${name}<br>${formatScore(p.score)} (${formatInterval(p.low, p.high)})<br>${pointTime(p.place)}`),
     };
     const marks = {
       mode: "markers", cliponaxis: false,
