@@ -53,8 +53,8 @@ def test_the_names_that_checkpoints_store_are_those_of_the_file_format():
     stored = {name: " ".join(options_of(task.field_options)) for name, task in all_tasks().items()}
     assert stored == {
         "topics": "time text",
-        "rankings": "time user weight winner loser left right outcome ranking ranks",
-        "ratings": "time user weight item rating",
+        "rankings": "time user weight winner loser left right outcome ranking ranks name",
+        "ratings": "time user weight item rating name",
         "experts": "time target features ignore categorical",
     }
 
