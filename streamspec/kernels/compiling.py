@@ -16,13 +16,15 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function on first use, to run on one thread without the GIL."""
-    dispatcher: Any = numba.njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     # With no folder to write to, or no source to read, each process compiles for itself.
     with suppress(RuntimeError, OSError):
         # numba has no public hook for the stamp that would leave other libraries unaffected.
@@ -32,9 +34,20 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def inlined_kernel(function: Function) -> Function:
-    """Copy a small function into the kernels that call it from their inner loops."""
-    return cast(Function, numba.njit(inline="always")(function))
+def subroutine(function: Function) -> Function:
+    """Let kernels call a function that allocates nothing. Python runs it as it is written.
+
+    It keeps no counts of references, which would cost more than its work if it takes many arrays.
+    """
+    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
+def specialize(dispatcher: Function, *arguments: Any) -> Function:
+    """Return a kernel's machine code for arguments of exactly these types, which are not checked.
+
+    Finding the types of a few dozen arrays takes longer than a kernel does for one record.
+    """
+    return cast(Function, cast(Any, dispatcher).compile(tuple(map(numba.typeof, arguments))))
 
 
 @cache

@@ -4,11 +4,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamspec.kernels.compiling import inlined_kernel, kernel
+from streamspec.kernels.compiling import kernel, subroutine
 from streamspec.kernels.simd import LANES, load, row_sum, store
 from streamspec.types import Array
 
 _WIDTH = (0,)  # the `Width` of a row of LANES numbers
+# A diagonal entry is changed through these, since a row is slow to load just after a part of it
+# has been stored.
+_IDENTITY = np.eye(LANES, dtype=np.float32)
+_OFF_DIAGONAL = 1 - _IDENTITY
 N_SUMS, _MOMENT, _INPUT_VARIANCE = LANES + 2, LANES, LANES + 1
 """A row's statistics are Σ p x xᵀ, and then two more rows: Σ p x y and Σ p var(x)."""
 
@@ -48,14 +52,14 @@ def regress_rows(
         mean = load(means, row, _WIDTH)
         error = mean * load(sums, _MOMENT, _WIDTH) * -2.0
         for i in range(LANES):
-            sums[i, i] += sums[_INPUT_VARIANCE, i]
+            on_diagonal = load(_IDENTITY, i, _WIDTH) * load(sums, _INPUT_VARIANCE, _WIDTH)
             second_moment = mean * means[row, i] + load(covariance, i, _WIDTH)
-            error = error + load(sums, i, _WIDTH) * second_moment
+            error = error + (load(sums, i, _WIDTH) + on_diagonal) * second_moment
         squared_error += row_sum(error)
     return squared_error
 
 
-@inlined_kernel
+@subroutine
 def add_cell(
     sums: Array, inputs: tuple[Array, Array], column: Any, target: Any, precision: Any
 ) -> None:
@@ -69,7 +73,7 @@ def add_cell(
     store(sums, _INPUT_VARIANCE, load(sums, _INPUT_VARIANCE, _WIDTH) + variance)
 
 
-@kernel
+@subroutine
 def solve_posterior(
     sums: Array,
     scale: Any,
@@ -83,9 +87,10 @@ def solve_posterior(
     """
     prior_shift, prior_precision = prior
     mean, variances = result
+    diagonal = load(sums, _INPUT_VARIANCE, _WIDTH) * scale + load(prior_precision, 0, _WIDTH)
     for i in range(LANES):
-        store(covariance, i, load(sums, i, _WIDTH) * scale)
-        covariance[i, i] += sums[_INPUT_VARIANCE, i] * scale + prior_precision[i]
+        on_diagonal = load(_IDENTITY, i, _WIDTH) * diagonal
+        store(covariance, i, load(sums, i, _WIDTH) * scale + on_diagonal)
     _invert(covariance)
     store(covariance, LANES, load(sums, _MOMENT, _WIDTH) * scale + load(prior_shift, 0, _WIDTH))
     product = load(prior_shift, 0, _WIDTH) * 0.0
@@ -129,13 +134,12 @@ def blend_with_groups(
             means[user, i] = centres_weight * centre + own_weight * means[user, i]
 
 
-@kernel
+@subroutine
 def _invert(matrix: Array) -> None:
     """Invert a positive definite matrix in place; at this size Gauss-Jordan beats LAPACK."""
     for p in range(LANES):
-        pivot, matrix[p, p] = matrix[p, p], 1.0
-        pivot_row = load(matrix, p, _WIDTH) / pivot
+        others = load(_OFF_DIAGONAL, p, _WIDTH)
+        pivot_row = (load(matrix, p, _WIDTH) * others + load(_IDENTITY, p, _WIDTH)) / matrix[p, p]
         for i in range(LANES):
-            factor, matrix[i, p] = matrix[i, p], 0.0
-            store(matrix, i, load(matrix, i, _WIDTH) + pivot_row * -factor)
+            store(matrix, i, load(matrix, i, _WIDTH) * others + pivot_row * -matrix[i, p])
         store(matrix, p, pivot_row)

@@ -1,22 +1,23 @@
 """Update the overall scores, and the profiles of users who rate, one entry at a time.
 
 A score takes one step of a Kalman filter, whose precision is the information of the last fit and
-of the entries since. Each function takes `entries`, a float64 table whose
-columns are named below.
+of the entries since. A *cell* is a pair of a user and an item. No user, and so no cell, is -1.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streamspec.kernels.compiling import inlined_kernel, kernel
+from streamspec.kernels.compiling import kernel, subroutine
 from streamspec.kernels.factors import add_cell, blend_with_groups, solve_posterior
 from streamspec.kernels.simd import LANES
 from streamspec.types import Array
 
-USER, VALUE, WEIGHT, SHARE, ITEM, CELL, HAS_SIDES, SECOND_ITEM, SECOND_CELL = range(9)
-"""The columns of `entries`. A cell is a pair of a user and an item, or -1 for no user. The share
-is what the entry is worth to the overall scores, relative to its weight. Ratings end at `CELL`."""
+Records: TypeAlias = tuple[Array, Array, Array, Array, Array, Array]
+"""A run of a buffer's records: their users, their entries' starts, the entries' items and values,
+and the records' weights and whether they have sides."""
+MAX_OPPONENTS = 24
+"""In a long list an item is compared with this many others, near and far, and not with all."""
 INFORMATION, N_USERS, COUNT = range(3)
 """The columns of `ScoreArrays.evidence`."""
 SLOT, FIRST, LAST = range(3)
@@ -24,7 +25,8 @@ SLOT, FIRST, LAST = range(3)
 RECENT_RATES = (0.5, 0.15, 0.03)
 """A user's residuals have a moving mean at each of these rates."""
 N_RATES = len(RECENT_RATES)
-_USER_OFFSET = 1
+_USER_OFFSET, _VECTOR = 1, LANES + 1
+_N_SLOTS_USED, _N_LOGGED, _INFERRED_USER = range(3)
 _MAX_LOGGED_WEIGHT = 2000.0  # as in a history; a larger one would swamp the prior in float32
 
 
@@ -33,7 +35,10 @@ class ScoreArrays(NamedTuple):
 
     scores: Array  # (n_items,)
     evidence: Array  # (n_items, 3)
-    cells: Array  # (n_cells, 3): the gradient, the information and the exposure that each has added
+    cells: Array  # (n_slots, 4), a hash table: the gradient, information, exposure and key of each
+    limits: Array  # (n_users + 1,): each user's weight. The last, for no user, is 1
+    item_rows: Array  # the row of each of the buffer's items, or -1 if there is no room for it
+    user_rows: Array  # the row of each of the buffer's users. The last, for no user, is -1
     ridge: float
     max_shift: float
 
@@ -51,7 +56,9 @@ class RaterArrays(NamedTuple):
     recent: Array  # (n_users, N_RATES)
     sums: Array  # (n_slots, N_SUMS, LANES)
     slots: Array  # (n_slots, 2): the user, or -1, and the weight of their heaviest rating
-    counters: Array  # (2,) int64: the slots that have been given out, and the ratings logged
+    counters: Array  # (3,) int64: the slots given out, the ratings logged, the user in `scratch`
+    scratch: Array  # (LANES + 3, LANES): a covariance, a spare row, a vector and its variances
+    mix: Array  # (1, k): of the user in `scratch`
     regression: Array  # (N_RATES, N_RATES + 2): Σ recent recentᵀ, Σ recent residual, coefficients
 
 
@@ -70,43 +77,29 @@ class FactorArrays(NamedTuple):
     mean: float
     rating_std: float
     residual_std: float
+    lowest: float
+    highest: float
 
 
 @kernel
-def learn_votes(entries: Array, arrays: ScoreArrays, bias: float, total: Array) -> None:
+def learn_votes(records: Records, arrays: ScoreArrays, bias: float, total: Array) -> None:
     """Take a step for each vote. `total`, (1,), has the sum of all the scores' precisions."""
-    scores = arrays.scores
-    for entry in entries:
-        a, b = int(entry[ITEM]), int(entry[SECOND_ITEM])
-        weight, outcome = entry[WEIGHT] * entry[SHARE], entry[VALUE]
-        log_odds = scores[a] - scores[b] + bias * entry[HAS_SIDES]
-        variance_a, variance_b = _variance(arrays, a, total[0]), _variance(arrays, b, total[0])
-        variance = variance_a + variance_b
-
-        cell_a, cell_b = int(entry[CELL]), int(entry[SECOND_CELL])
-        gradient = weight * (outcome - 1 / (1 + np.exp(-log_odds)))
-        weight *= min(_allow(arrays, a, cell_a, gradient), _allow(arrays, b, cell_b, -gradient))
-
-        # The gradient is taken where the step ends, or a heavy vote would overshoot.
-        shift, curvature = 0.0, 0.0
-        for _ in range(30):
-            p_win = 1 / (1 + np.exp(-log_odds - shift))
-            curvature = weight * p_win * (1 - p_win)
-            step = (variance * weight * (outcome - p_win) - shift) / (1 + variance * curvature)
-            shift += min(max(step, -1.0), 1.0)
-            if abs(step) < 1e-9:
-                break
-        gradient, exposure = shift / variance, weight / 4
-        scores[a] += variance_a * gradient
-        scores[b] -= variance_b * gradient
-        _add_evidence(arrays, a, cell_a, (gradient, curvature, exposure), entry[WEIGHT])
-        _add_evidence(arrays, b, cell_b, (-gradient, curvature, exposure), entry[WEIGHT])
-        total[0] += 2 * curvature
+    users, starts, items, outcomes, weights, has_sides = records
+    for record in range(len(users)):
+        user, start, stop = arrays.user_rows[users[record]], starts[record], starts[record + 1]
+        share = arrays.limits[user] * discount_list(stop - start)
+        for j in range(start - starts[0], stop - starts[0]):
+            a, b = arrays.item_rows[items[2 * j]], arrays.item_rows[items[2 * j + 1]]
+            if a >= 0 and b >= 0:
+                vote = (np.float64(outcomes[j]), share * weights[record], bias * has_sides[record])
+                _learn_vote(arrays, user, a, b, vote, total)
+                arrays.evidence[a, COUNT] += weights[record]
+                arrays.evidence[b, COUNT] += weights[record]
 
 
 @kernel
 def learn_ratings(
-    entries: Array,
+    records: Records,
     arrays: ScoreArrays,
     raters: RaterArrays,
     model: FactorArrays,
@@ -114,36 +107,17 @@ def learn_ratings(
     asked_item: int,
 ) -> float:
     """Predict and then learn each rating. Then predict the one that is asked for."""
-    scratch = np.empty((LANES + 3, LANES), np.float32)
-    mix = np.empty((1, len(model.log_weights)), np.float32)
-    vector, regression = scratch[LANES + 1], raters.regression
-    for entry in entries:
-        user, item, cell = int(entry[USER]), int(entry[ITEM]), int(entry[CELL])
-        weight = entry[WEIGHT] * entry[SHARE]
-        _infer_vector(raters, model, user, scratch, mix)
-        residual = entry[VALUE] - _predict(arrays, model, vector, item)
-
-        precision = arrays.evidence[item, INFORMATION] + arrays.ridge
-        error = (residual - _predict_residual(raters, user)) / model.residual_std
-        weight *= _allow(arrays, item, cell, weight * error)
-        gradient = weight * error * precision / (precision + weight)
-        arrays.scores[item] += gradient / precision * model.residual_std
-        _add_evidence(arrays, item, cell, (gradient, weight, weight), entry[WEIGHT])
-        if user < 0:
-            continue
-
-        recent, weight = raters.recent[user], min(weight, 1.0)
-        for i in range(N_RATES):
-            for j in range(N_RATES):
-                regression[i, j] += weight * recent[i] * recent[j]
-            regression[i, N_RATES] += weight * recent[i] * residual
-        for i in range(N_RATES):
-            recent[i] += min(entry[WEIGHT], 1.0) * RECENT_RATES[i] * (residual - recent[i])
-        target = (entry[VALUE] - model.mean - arrays.scores[item]) / model.rating_std
-        _log_rating(raters, model, user, item, target, min(entry[WEIGHT], _MAX_LOGGED_WEIGHT))
-
-    _infer_vector(raters, model, asked_user, scratch, mix)
-    return _predict(arrays, model, vector, asked_item) + _predict_residual(raters, asked_user)
+    users, starts, items, ratings, weights, _ = records
+    for record in range(len(users)):
+        j = starts[record] - starts[0]
+        if weights[record] and arrays.item_rows[items[j]] >= 0:
+            user, item = arrays.user_rows[users[record]], arrays.item_rows[items[j]]
+            # Only a flush can tell a wider range from an outlier.
+            rating = min(max(ratings[j], model.lowest), model.highest)
+            _learn_rating(arrays, raters, model, user, item, (rating, weights[record]))
+    rating = _predict(arrays, raters, model, asked_user, asked_item)
+    clipped: float = max(rating + _predict_residual(raters, asked_user), model.lowest)
+    return min(clipped, model.highest)
 
 
 @kernel
@@ -151,22 +125,124 @@ def infer_raters(
     users: Array, raters: RaterArrays, model: FactorArrays, mixes: Array, vectors: Array
 ) -> None:
     """Write these users' mixes and vectors. The offsets include the recent residuals."""
-    scratch = np.empty((LANES + 3, LANES), np.float32)
     for row, user in enumerate(users):
-        _infer_vector(raters, model, user, scratch, mixes[row : row + 1])
+        _infer_vector(raters, model, user)
+        for g in range(mixes.shape[1]):
+            mixes[row, g] = raters.mix[0, g]
         for i in range(LANES):
-            vectors[row, i] = scratch[LANES + 1, i]
+            vectors[row, i] = raters.scratch[_VECTOR, i]
         vectors[row, _USER_OFFSET] += _predict_residual(raters, user) / model.rating_std
 
 
-@inlined_kernel
+@kernel
+def has_cell(cells: Array, user: int, item: int) -> bool:
+    """Say whether a user has had an entry on an item since the last flush."""
+    return bool(cells[_probe(cells, user, item)[0], 3])
+
+
+@subroutine
+def discount_list(n_votes: Any) -> Any:
+    """Return what each of a record's votes is worth, as a share of an independent vote.
+
+    Two votes from one list that share an item have a correlation of 1/3, if the items are alike
+    (Friedman, "The Use of Ranks to Avoid the Assumption of Normality").
+
+    >>> discount_list(np.array([1, 10])).tolist()
+    [1.0, 0.5]
+    """
+    n_opponents = np.minimum((np.sqrt(1 + 8 * n_votes) - 1) / 2, MAX_OPPONENTS)
+    return 3 / (n_opponents + 2)
+
+
+@subroutine
+def _learn_vote(
+    arrays: ScoreArrays, user: int, a: int, b: int, vote: tuple[Any, ...], total: Array
+) -> None:
+    outcome, weight, bias = vote
+    log_odds = arrays.scores[a] - arrays.scores[b] + bias
+    variance_a, variance_b = _variance(arrays, a, total[0]), _variance(arrays, b, total[0])
+    variance = variance_a + variance_b
+    cell_a, cell_b = _claim_cell(arrays, user, a), _claim_cell(arrays, user, b)
+    gradient = weight * (outcome - 1 / (1 + np.exp(-log_odds)))
+    weight *= min(_allow(arrays, a, cell_a, gradient), _allow(arrays, b, cell_b, -gradient))
+
+    # The gradient is taken where the step ends, or a heavy vote would overshoot.
+    shift, curvature = 0.0, 0.0
+    for _ in range(30):
+        p_win = 1 / (1 + np.exp(-log_odds - shift))
+        curvature = weight * p_win * (1 - p_win)
+        step = (variance * weight * (outcome - p_win) - shift) / (1 + variance * curvature)
+        shift += min(max(step, -1.0), 1.0)
+        if abs(step) < 1e-9:
+            break
+    gradient = shift / variance
+    arrays.scores[a] += variance_a * gradient
+    arrays.scores[b] -= variance_b * gradient
+    _add_evidence(arrays, a, cell_a, (gradient, curvature, weight / 4))
+    _add_evidence(arrays, b, cell_b, (-gradient, curvature, weight / 4))
+    total[0] += 2 * curvature
+
+
+@subroutine
+def _learn_rating(
+    arrays: ScoreArrays,
+    raters: RaterArrays,
+    model: FactorArrays,
+    user: int,
+    item: int,
+    entry: tuple[float, float],
+) -> None:
+    rating, count = entry
+    residual = rating - _predict(arrays, raters, model, user, item)
+    error = (residual - _predict_residual(raters, user)) / model.residual_std
+    cell, weight = _claim_cell(arrays, user, item), count * arrays.limits[user]
+    weight *= _allow(arrays, item, cell, weight * error)
+    precision = arrays.evidence[item, INFORMATION] + arrays.ridge
+    step = weight * error / (precision + weight)
+    arrays.scores[item] += step * model.residual_std
+    _add_evidence(arrays, item, cell, (step * precision, weight, weight))
+    arrays.evidence[item, COUNT] += count
+    if user < 0:
+        return
+
+    recent, regression = raters.recent[user], raters.regression
+    for i in range(N_RATES):
+        for j in range(N_RATES):
+            regression[i, j] += min(weight, 1.0) * recent[i] * recent[j]
+        regression[i, N_RATES] += min(weight, 1.0) * recent[i] * residual
+    for i in range(N_RATES):
+        recent[i] += min(count, 1.0) * RECENT_RATES[i] * (residual - recent[i])
+    target = (rating - model.mean - arrays.scores[item]) / model.rating_std
+    _log_rating(raters, model, user, item, target, min(count, _MAX_LOGGED_WEIGHT))
+
+
+@subroutine
+def _probe(cells: Array, user: int, item: int) -> tuple[int, int]:
+    """Return the slot that has a cell or is free for it, and the cell's key, which is never 0."""
+    key = (user << 21) + item + 1
+    slot = (key * 0x2545F491 >> 7) % len(cells)
+    while cells[slot, 3] != 0 and cells[slot, 3] != key:
+        slot = (slot + 1) % len(cells)
+    return slot, key
+
+
+@subroutine
+def _claim_cell(arrays: ScoreArrays, user: int, item: int) -> int:
+    if user < 0:
+        return -1
+    slot, key = _probe(arrays.cells, user, item)
+    arrays.cells[slot, 3] = key
+    return slot
+
+
+@subroutine
 def _variance(arrays: ScoreArrays, item: int, total: float) -> float:
     """Return a score's variance about the others. It counts for less the fewer they are."""
     precision: float = arrays.evidence[item, INFORMATION] + arrays.ridge
     return max(1 - precision / total, 0.5) / precision
 
 
-@kernel
+@subroutine
 def _allow(arrays: ScoreArrays, item: int, cell: int, gradient: float) -> float:
     """Return the share of this gradient that keeps its user within the bound on their shift."""
     if cell < 0:
@@ -179,9 +255,9 @@ def _allow(arrays: ScoreArrays, item: int, cell: int, gradient: float) -> float:
     return 1.0 if abs(gradient) <= room else room / abs(gradient)
 
 
-@kernel
+@subroutine
 def _add_evidence(
-    arrays: ScoreArrays, item: int, cell: int, terms: tuple[float, float, float], count: float
+    arrays: ScoreArrays, item: int, cell: int, terms: tuple[float, float, float]
 ) -> None:
     gradient, information, exposure = terms
     evidence, n_users = arrays.evidence, exposure
@@ -193,19 +269,21 @@ def _add_evidence(
         arrays.cells[cell, 2] += exposure
     evidence[item, INFORMATION] += information
     evidence[item, N_USERS] += n_users
-    evidence[item, COUNT] += count
 
 
-@inlined_kernel
-def _predict(arrays: ScoreArrays, model: FactorArrays, vector: Array, item: int) -> float:
+@subroutine
+def _predict(
+    arrays: ScoreArrays, raters: RaterArrays, model: FactorArrays, user: int, item: int
+) -> float:
+    _infer_vector(raters, model, user)
     product = 0.0
     for i in range(LANES):
-        product += vector[i] * model.means[item, i]
+        product += raters.scratch[_VECTOR, i] * model.means[item, i]
     rating: float = model.mean + arrays.scores[item] + model.rating_std * product
     return rating
 
 
-@inlined_kernel
+@subroutine
 def _predict_residual(raters: RaterArrays, user: int) -> float:
     residual = 0.0
     for i in range(N_RATES if user >= 0 else 0):
@@ -213,15 +291,19 @@ def _predict_residual(raters: RaterArrays, user: int) -> float:
     return residual
 
 
-@kernel
-def _infer_vector(
-    raters: RaterArrays, model: FactorArrays, user: int, scratch: Array, mix: Array
-) -> None:
-    """Write a user's vector to row LANES + 1 of `scratch`. It is zero without any rating."""
-    mean, variances = scratch[LANES + 1 : LANES + 2], scratch[LANES + 2 :]
+@subroutine
+def _infer_vector(raters: RaterArrays, model: FactorArrays, user: int) -> None:
+    """Put a user's vector and mix in the scratch space. The vector is zero without any rating."""
+    if raters.counters[_INFERRED_USER] == user >= 0:
+        return
+    raters.counters[_INFERRED_USER] = user
+    scratch, mix = raters.scratch, raters.mix
+    mean, variances = scratch[_VECTOR : _VECTOR + 1], scratch[_VECTOR + 1 :]
     slot = _find_slot(raters, model, user) if user >= 0 else -1
     if slot < 0 or raters.slots[slot, 1] == 0:
         mean.fill(0.0)
+        for g in range(mix.shape[1]):
+            mix[0, g] = np.exp(model.log_weights[g])
         return
     scale = np.float32(1 / (raters.slots[slot, 1] * model.noise))
     prior = (model.prior[0], model.prior[1])
@@ -230,15 +312,15 @@ def _infer_vector(
     blend_with_groups(mean, variances, prior[1], (model.centres, model.log_weights, *blend), mix)
 
 
-@kernel
+@subroutine
 def _find_slot(raters: RaterArrays, model: FactorArrays, user: int) -> int:
     """Return the user's slot. A user without one takes over the slot that was filled first."""
     links, slots = raters.links, raters.slots
     slot = int(links[user, SLOT])
     if slot >= 0 and slots[slot, 0] == user:
         return slot
-    slot = int(raters.counters[0]) % len(slots)
-    raters.counters[0] += 1
+    slot = int(raters.counters[_N_SLOTS_USED]) % len(slots)
+    raters.counters[_N_SLOTS_USED] += 1
     links[user, SLOT], slots[slot, 0], slots[slot, 1] = slot, user, 0.0
     raters.sums[slot].fill(0.0)
     starts, items, targets, weights = raters.history
@@ -254,13 +336,13 @@ def _find_slot(raters: RaterArrays, model: FactorArrays, user: int) -> int:
     return slot
 
 
-@kernel
+@subroutine
 def _log_rating(
     raters: RaterArrays, model: FactorArrays, user: int, item: int, target: float, weight: float
 ) -> None:
     """Append a rating to the log, and add it to its user's slot, which must be current."""
-    log, links, n = raters.log, raters.links, raters.counters[1]
-    raters.counters[1] += 1
+    log, links, n = raters.log, raters.links, raters.counters[_N_LOGGED]
+    raters.counters[_N_LOGGED], raters.counters[_INFERRED_USER] = n + 1, -1
     log[n, 0], log[n, 1], log[n, 2], log[n, 3] = item, target, weight, -1
     if links[user, LAST] >= 0:
         log[links[user, LAST], 3] = n
@@ -270,7 +352,7 @@ def _log_rating(
     _add_logged(raters, model, links[user, SLOT], n)
 
 
-@kernel
+@subroutine
 def _add_logged(raters: RaterArrays, model: FactorArrays, slot: int, n: int) -> None:
     item, target, weight = raters.log[n, 0], raters.log[n, 1], raters.log[n, 2]
     inputs = (model.means, model.variances)

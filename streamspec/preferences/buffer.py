@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
-from streamspec.preferences.records import ParsedRecord, discount_list, renumber_names
+from streamspec.kernels.online import Records, discount_list
+from streamspec.preferences.records import ParsedRecord, renumber_names
 from streamspec.sketches.active_users import MAX_HISTORY_LENGTH
 from streamspec.sketches.counts import concatenate_ranges
 from streamspec.sketches.user_histories import UserHistories
@@ -19,6 +20,7 @@ from streamspec.types import Floats, Integers, Token, float32
 
 ANONYMOUS = -1
 """The user number of a record that names no user."""
+MAX_BUFFER_ENTRIES = 262_144
 MAX_COPIED_ENTRIES = 1_000_000
 """The copies of weighted records may add this many entries to one buffer."""
 
@@ -80,6 +82,19 @@ class PreferenceBuffer:
                 self.names += [""] * (len(self.items) - len(self.names))
                 self.names[self.items[item]] = name
         self.starts.append(len(self.values))
+
+    def copy_records(self, start: int, stop: int, width: int) -> Records:
+        """Copy a run of records. A view would keep the arrays from growing."""
+        starts = self.starts[start : stop + 1]
+        first, last = starts[0], starts[-1]
+        return (
+            self.record_users[start:stop],
+            starts,
+            self.entry_items[width * first : width * last],
+            self.values[first:last],
+            self.weights[start:stop],
+            self.has_sides[start:stop],
+        )
 
     def read_user(
         self, user: Token, width: int, limit: int = MAX_HISTORY_LENGTH

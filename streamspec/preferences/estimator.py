@@ -11,7 +11,7 @@ from streamspec.core.batches import read_all
 from streamspec.core.estimator import Estimator
 from streamspec.core.settings import check_choice, check_integer, check_size
 from streamspec.preferences.algorithm import MAX_GROUPS, PreferenceAlgorithm
-from streamspec.preferences.buffer import PreferenceBuffer
+from streamspec.preferences.buffer import MAX_BUFFER_ENTRIES, PreferenceBuffer
 from streamspec.preferences.leaderboard import Disagreement
 from streamspec.preferences.live import LiveModel
 from streamspec.preferences.model import PreferenceModelT
@@ -22,7 +22,6 @@ from streamspec.preferences.state import PreferenceSnapshotT, PreferenceState
 from streamspec.types import Token
 
 DEFAULT_MAX_USERS, DEFAULT_MAX_ITEMS = 100_000, 50_000
-MAX_BUFFER_ENTRIES = 262_144
 BUFFER_DIVISOR = 6
 """A flush rewrites all the active users, so a buffer waits for 1 / this of the stream so far."""
 

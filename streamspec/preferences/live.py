@@ -5,7 +5,7 @@ it is read, so learning does not pay for it and a file need not hold it.
 """
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -14,20 +14,20 @@ import numpy as np
 
 from streamspec.core.tokens import swap_number_and_digits
 from streamspec.kernels import online
+from streamspec.kernels.compiling import specialize
 from streamspec.kernels.factors import N_SUMS
-from streamspec.preferences.buffer import ANONYMOUS, PreferenceBuffer, hash_users
+from streamspec.preferences.buffer import MAX_BUFFER_ENTRIES, PreferenceBuffer, hash_users
 from streamspec.preferences.factor_model import RatingFactorModel
 from streamspec.preferences.mixture import RankingMixture
 from streamspec.preferences.model import PreferenceModelT, UserProfiles
 from streamspec.preferences.predictor import Predictor, RatingPredictor, Taste, VotePredictor
 from streamspec.preferences.recency import RecentResiduals
-from streamspec.preferences.records import discount_list
 from streamspec.preferences.state import PreferenceState
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.user_histories import UserHistories
 from streamspec.solvers.factors import VECTOR_SIZE, to_natural_parameters
 from streamspec.solvers.influence import MAX_SHIFT
-from streamspec.types import Floats, Token, float32
+from streamspec.types import Token
 
 MIN_CAPACITY = 256
 MAX_CACHED_RATERS = 4096
@@ -45,13 +45,11 @@ class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
         sketch, (n_entries, n_new_items) = state.sketch, room
         n_items, n_active = sketch.items.size, len(sketch.active.users)
         self.state, self.room, self.max_items = state, room, max_items
-        self.n_records = 0  # that have been read from the buffers
+        # How far the buffers have been read: which of them, and then its records, items and users.
+        self._buffer_index = self._n_records = self._n_items = self._n_users = 0
         self.items, self.users = list(sketch.items.words), dict(sketch.active.index)
         self.rows = dict(zip(self.items, range(n_items), strict=True))
         self.names = dict(zip(self.items, sketch.names, strict=False))
-        self.cells: dict[tuple[int, int], int] = {}  # by user and item
-        self.limits = state.evidence.weigh(sketch.active.histories.keys).tolist()
-        self.limits += [1.0] * (n_entries + 1)  # the last is for no user
         self.n_user_rows = n_active + n_entries
         self._last_taste: tuple[Any, Taste] | None = None
 
@@ -59,10 +57,21 @@ class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
         self.flushed = state.model.take_groups(state.tracker.order).reindex(padding)
         self.model = replace(self.flushed, overall=self.flushed.overall.copy())
         columns = (state.evidence.information, state.evidence.n_users, sketch.totals.counts)
-        evidence = padding.rows(np.column_stack(columns))
-        cells = np.zeros((n_entries * sketch.width, 3))
-        ridge = float(self.model.ridge)
-        self.arrays = online.ScoreArrays(self.model.overall, evidence, cells, ridge, MAX_SHIFT)
+        limits = np.ones(self.n_user_rows + 1)
+        limits[:n_active] = state.evidence.weigh(sketch.active.histories.keys)
+        self.arrays = online.ScoreArrays(
+            scores=self.model.overall,
+            evidence=padding.rows(np.column_stack(columns)),
+            cells=np.zeros((2 * n_entries * sketch.width + 1, 4)),
+            limits=limits,
+            item_rows=np.zeros(n_new_items, np.int64),
+            user_rows=np.full(n_entries + 1, -1),
+            ridge=float(self.model.ridge),
+            max_shift=MAX_SHIFT,
+        )
+
+    def __deepcopy__(self, memo: object) -> None:
+        """Give a copy of an estimator no cache."""
 
     @classmethod
     def of(
@@ -75,10 +84,10 @@ class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
         """Return the cached model if it is of this state and has room, or else a new one."""
         n_entries = n_items = 0
         for buffer in buffers:
-            n_entries += len(buffer.values)
+            n_entries += len(buffer.values) + len(buffer.users)
             n_items += len(buffer.items)
         if cached is None or cached.state is not state:
-            n_expected = state.sketch.active.histories.n_entries // 4
+            n_expected = min(state.sketch.active.histories.n_entries // 4, MAX_BUFFER_ENTRIES)
             room = n_entries + n_expected + MIN_CAPACITY, n_items + state.sketch.items.size + 16
             return cls(state, max_items, room)
         if n_entries > cached.room[0] or n_items > cached.room[1]:
@@ -96,9 +105,11 @@ class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
         )
         return predictor  # type: ignore[no-any-return]
 
-    @abc.abstractmethod
     def catch_up(self, buffers: Sequence[PreferenceBuffer]) -> None:
         """Take a step for each entry that has come since the last call."""
+        records = self._read_records(buffers)
+        if records[0]:
+            self._learn(records)
 
     def infer_profiles(
         self, model: PreferenceModelT, users: Sequence[Token], histories: UserHistories
@@ -129,34 +140,37 @@ class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
         history = predictor.to_history(*map(np.concatenate, zip(*parts, strict=True)))
         return predictor.infer_taste(history, self.infer_profiles(self.model, [user], history))
 
-    def _read_new_records(
-        self, buffers: Sequence[PreferenceBuffer]
-    ) -> Iterator[tuple[PreferenceBuffer, int, int]]:
-        """Yield the buffer, the position there and the user's number, for each unread record."""
-        n_skipped, users = self.n_records, self.users
-        for buffer in buffers:
-            n = len(buffer.starts) - 1
-            for record in range(n_skipped, n):
-                self.n_records += 1
-                self._last_taste = None
-                if buffer.weights[record]:
-                    user = buffer.record_users[record]
-                    if user != ANONYMOUS:
-                        user = users.setdefault(buffer.users.names[user], len(users))
-                    yield buffer, record, user
-            n_skipped = max(n_skipped - n, 0)
+    @abc.abstractmethod
+    def _learn(self, records: online.Records) -> None:
+        """Take a step for each of these records' entries."""
 
-    def _locate(self, buffer: PreferenceBuffer, position: int, user: int) -> tuple[int, int]:
-        """Return the row of an entry's item, or -1 if there is no room for it, and its cell."""
-        number = buffer.entry_items[position]
-        item = buffer.items.names[number]
-        row = self.rows.get(item, -1)
-        if row < 0 and len(self.items) < self.max_items:
-            row = self.rows[item] = len(self.items)
-            self.items.append(item)
-        if number < len(buffer.names) and buffer.names[number]:
-            self.names[item] = buffer.names[number]
-        return row, -1 if user < 0 else self.cells.setdefault((user, row), len(self.cells))
+    def _read_records(self, buffers: Sequence[PreferenceBuffer]) -> online.Records:
+        """Learn what is left of all buffers but the last, and return that one's new records."""
+        while self._buffer_index < len(buffers) - 1:
+            self._learn(self._read_buffer(buffers[self._buffer_index]))
+            self._buffer_index += 1
+            self._n_records = self._n_items = self._n_users = 0
+        return self._read_buffer(buffers[-1])
+
+    def _read_buffer(self, buffer: PreferenceBuffer) -> online.Records:
+        """Give rows to a buffer's new items and users, and return its new records."""
+        start, self._n_records = self._n_records, len(buffer.starts) - 1
+        for item in buffer.items.names[self._n_items :]:
+            if item not in self.rows and len(self.items) < self.max_items:
+                self.rows[item] = len(self.items)
+                self.items.append(item)
+            self.arrays.item_rows[self._n_items] = self.rows.get(item, -1)
+            self._n_items += 1
+        for user in buffer.users.names[self._n_users :]:
+            self.arrays.user_rows[self._n_users] = self.users.setdefault(user, len(self.users))
+            self._n_users += 1
+        records = buffer.copy_records(start, self._n_records, self.predictor_class.width)
+        if start < self._n_records:
+            self._last_taste = None
+        for number in set(records[2]) if buffer.names else ():
+            if number < len(buffer.names) and buffer.names[number]:
+                self.names[buffer.items.names[number]] = buffer.names[number]
+        return records
 
 
 class LiveRankings(LiveModel[RankingMixture, VotePredictor]):
@@ -172,25 +186,12 @@ class LiveRankings(LiveModel[RankingMixture, VotePredictor]):
         precisions = state.evidence.information + self.model.ridge
         self.total_precision = np.array([precisions.sum() + 1e-9])
 
-    def catch_up(self, buffers: Sequence[PreferenceBuffer]) -> None:
-        """Take a step for each new vote. The groups' scores follow as far as they are shrunk."""
-        votes = []
-        for buffer, record, user in self._read_new_records(buffers):
-            start, stop = buffer.starts[record], buffer.starts[record + 1]
-            share = self.limits[user] * (1 if stop - start == 1 else discount_list(stop - start))
-            weight, has_sides = buffer.weights[record], buffer.has_sides[record]
-            for entry in range(start, stop):
-                first = self._locate(buffer, 2 * entry, user)
-                second = self._locate(buffer, 2 * entry + 1, user)
-                if first[0] >= 0 and second[0] >= 0:
-                    outcome = buffer.values[entry]
-                    votes.append((user, outcome, weight, share, *first, has_sides, *second))
-        if not votes:
-            return
-        entries, model = np.array(votes, np.float64), self.model
-        online.learn_votes(entries, self.arrays, model.position_bias, self.total_precision)
+    def _learn(self, records: online.Records) -> None:
+        """Step the overall scores. The groups' scores follow as far as they are shrunk."""
+        model = self.model
+        online.learn_votes(records, self.arrays, float(model.position_bias), self.total_precision)
         if len(model) > 1:
-            rows = entries[:, (online.ITEM, online.SECOND_ITEM)].astype(np.intp).ravel()
+            rows = self.arrays.item_rows[records[2]]
             model.scores[rows] = scores = self.flushed.follow_overall(model.overall, rows)
             model.packed_groups.set_scores(rows, scores)
 
@@ -199,7 +200,6 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
     """The items' means and the users' profiles as of the latest rating."""
 
     predictor_class = RatingPredictor
-    _NO_ENTRIES = np.zeros((0, online.CELL + 1))
 
     def __init__(
         self, state: PreferenceState[RatingFactorModel], max_items: int, room: tuple[int, int]
@@ -213,6 +213,7 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             np.array(to_natural_parameters(factors.user_prior)),
             *model.groups,
             *map(float, (factors.noise, model.mean, model.rating_std, model.unit)),
+            *map(float, model.rating_range),
         )
         recent = np.zeros((self.n_user_rows, online.N_RATES))
         recent[: len(histories)] = state.recent.look_up(histories.keys)
@@ -225,37 +226,36 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             recent=recent,
             sums=np.empty((n_slots, N_SUMS, VECTOR_SIZE), np.float32),
             slots=np.full((n_slots, 2), -1.0),
-            counters=np.zeros(2, np.int64),
+            counters=np.array([0, 0, -1]),
+            scratch=np.empty((VECTOR_SIZE + 3, VECTOR_SIZE), np.float32),
+            mix=np.empty((1, len(model)), np.float32),
             regression=regression,
         )
-
-    def catch_up(self, buffers: Sequence[PreferenceBuffer]) -> None:
-        """Take a step for each new rating."""
-        if len(entries := self._read_ratings(buffers)):
-            online.learn_ratings(entries, self.arrays, self.raters, self.factors, -1, 0)
+        no_records = PreferenceBuffer().copy_records(0, 0, 1)
+        arguments = (no_records, self.arrays, self.raters, self.factors, -1, 0)
+        self._step = specialize(online.learn_ratings, *arguments)
 
     def predict_rating(
         self, user: "Token | None", item: Token, buffers: Sequence[PreferenceBuffer]
     ) -> float:
         """Catch up and predict a rating, in one call of the kernel."""
-        entries, model = self._read_ratings(buffers), self.model
+        records, model = self._read_records(buffers), self.model
         number, row = self.users.get(user), self.rows.get(item)  # type: ignore[arg-type]
         if number is None:
             number = self.users.get(swap_number_and_digits(user), -1)
         if row is None:
             row = self.rows.get(swap_number_and_digits(item), len(model.overall) - 1)
-        rating = online.learn_ratings(entries, self.arrays, self.raters, self.factors, number, row)
+        rating = self._step(records, self.arrays, self.raters, self.factors, number, row)
         if model.deviation_scale and self._has_rated(number, row):
             return self.predictor.predict_rating(self.find_taste(user, buffers), item)
-        lowest, highest = model.rating_range
-        return max(lowest, min(rating, highest))
+        return rating
 
     def infer_profiles(
         self, model: RatingFactorModel, users: Sequence[Token], histories: UserHistories
     ) -> UserProfiles:
         """Read the profiles that the steps have kept, with the users' recent residuals."""
         numbers = np.array([self.users.get(user, -1) for user in users], np.int64)
-        mixes = np.tile(float32(model.weights), (len(users), 1))
+        mixes = np.empty((len(users), len(model)), np.float32)
         vectors = np.empty((len(users), VECTOR_SIZE), np.float32)
         online.infer_raters(numbers, self.raters, self.factors, mixes, vectors)
         return UserProfiles(mixes, vectors)
@@ -281,15 +281,7 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
         is_in_history = (
             0 <= user < len(starts) - 1 and row in items[starts[user] : starts[user + 1]]
         )
-        return is_in_history or (user, row) in self.cells
+        return is_in_history or online.has_cell(self.arrays.cells, user, row)
 
-    def _read_ratings(self, buffers: Sequence[PreferenceBuffer]) -> Floats:
-        """List the new ratings. Only a flush can tell a wider range from an outlier."""
-        ratings, (lowest, highest) = [], self.model.rating_range
-        for buffer, record, user in self._read_new_records(buffers):
-            entry = buffer.starts[record]
-            row, cell = self._locate(buffer, entry, user)
-            if row >= 0:
-                rating = max(lowest, min(buffer.values[entry], highest))
-                ratings.append((user, rating, buffer.weights[record], self.limits[user], row, cell))
-        return np.array(ratings, np.float64) if ratings else self._NO_ENTRIES
+    def _learn(self, records: online.Records) -> None:
+        self._step(records, self.arrays, self.raters, self.factors, -1, 0)

@@ -10,11 +10,10 @@ import numpy as np
 from streamspec.core.batches import is_gap, parse_number
 from streamspec.core.tokens import MAX_TOKEN_LENGTH, Numbering, as_token, normalize_name
 from streamspec.errors import BadRecord, excerpt
+from streamspec.kernels.online import MAX_OPPONENTS
 from streamspec.types import Integers, Token
 
 MAX_LIST_LENGTH = 1000
-MAX_OPPONENTS = 24
-"""In a long list an item is compared with this many others, near and far, and not with all."""
 MAX_RATING = 1e12
 MAX_WEIGHT = 1e12
 INTEGER_NAME_LIMIT = 10**40
@@ -116,19 +115,6 @@ def read_pair(x: Mapping[str, Any]) -> tuple[Token, Token, bool]:
 def read_asker(x: Any) -> Any:
     """Return the user of a question about a vote. `read_pair` refuses one that is no dict."""
     return x.get("user") if isinstance(x, (dict, Mapping)) else None
-
-
-def discount_list(n_votes: Any) -> Any:
-    """Return what each of a record's votes is worth, as a share of an independent vote.
-
-    Two votes from one list that share an item have a correlation of 1/3, if the items are alike
-    (Friedman, "The Use of Ranks to Avoid the Assumption of Normality").
-
-    >>> discount_list(np.array([1, 10])).tolist()
-    [1.0, 0.5]
-    """
-    n_opponents = np.minimum((np.sqrt(1 + 8 * n_votes) - 1) / 2, MAX_OPPONENTS)
-    return 3 / (n_opponents + 2)
 
 
 def as_weight(w: Any) -> float:
