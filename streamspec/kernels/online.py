@@ -24,7 +24,13 @@ SLOT, FIRST, LAST = range(3)
 """The columns of `RaterArrays.links`: a user's slot, and their first and last logged rating."""
 RECENT_RATES = (0.5, 0.15, 0.03)
 """A user's residuals have a moving mean at each of these rates."""
-N_RATES = len(RECENT_RATES)
+N_RATED, RECENT_SCORE, SLOPE_MOMENT, SLOPE_GRAM, N_TRACKERS = range(3, 8)
+"""After those means, a user's trackers are their number of ratings, a moving mean of their items'
+overall scores, and the two sums of a regression of their residuals on those scores."""
+N_FEATURES = len(RECENT_RATES) + 2
+"""A residual is regressed on the moving means, and on the item's lead over the user's recent items,
+both as it is and times the user's own slope."""
+RECENT_SCORE_RATE, SLOPE_PRIOR_COUNT = 0.3, 5.0
 _USER_OFFSET, _VECTOR = 1, LANES + 1
 _N_SLOTS_USED, _N_LOGGED, _INFERRED_USER = range(3)
 _MAX_LOGGED_WEIGHT = 2000.0  # as in a history; a larger one would swamp the prior in float32
@@ -53,13 +59,13 @@ class RaterArrays(NamedTuple):
     history: tuple[Array, Array, Array, Array]  # CSR starts, items, targets and weights
     log: Array  # (capacity, 4): a rating's item, target and weight, and its user's next rating
     links: Array  # (n_users, 3) int64; -1 for none
-    recent: Array  # (n_users, N_RATES)
+    trackers: Array  # (n_users, N_TRACKERS)
     sums: Array  # (n_slots, N_SUMS, LANES)
     slots: Array  # (n_slots, 2): the user, or -1, and the weight of their heaviest rating
     counters: Array  # (3,) int64: the slots given out, the ratings logged, the user in `scratch`
     scratch: Array  # (LANES + 3, LANES): a covariance, a spare row, a vector and its variances
     mix: Array  # (1, k): of the user in `scratch`
-    regression: Array  # (N_RATES, N_RATES + 2): Σ recent recentᵀ, Σ recent residual, coefficients
+    regression: Array  # (N_FEATURES, N_FEATURES + 2): Σ x xᵀ, Σ x residual, and the coefficients
 
 
 class FactorArrays(NamedTuple):
@@ -116,22 +122,25 @@ def learn_ratings(
             rating = min(max(ratings[j], model.lowest), model.highest)
             _learn_rating(arrays, raters, model, user, item, (rating, weights[record]))
     rating = _predict(arrays, raters, model, asked_user, asked_item)
-    clipped: float = max(rating + _predict_residual(raters, asked_user), model.lowest)
+    offset, slope = _predict_residual(raters, model, asked_user)
+    clipped: float = max(rating + offset + slope * arrays.scores[asked_item], model.lowest)
     return min(clipped, model.highest)
 
 
 @kernel
 def infer_raters(
-    users: Array, raters: RaterArrays, model: FactorArrays, mixes: Array, vectors: Array
+    users: Array, raters: RaterArrays, model: FactorArrays, result: tuple[Array, Array, Array]
 ) -> None:
-    """Write these users' mixes and vectors. The offsets include the recent residuals."""
+    """Write these users' mixes, vectors and slopes. The offsets include the recent residuals."""
+    mixes, vectors, slopes = result
     for row, user in enumerate(users):
         _infer_vector(raters, model, user)
         for g in range(mixes.shape[1]):
             mixes[row, g] = raters.mix[0, g]
         for i in range(LANES):
             vectors[row, i] = raters.scratch[_VECTOR, i]
-        vectors[row, _USER_OFFSET] += _predict_residual(raters, user) / model.rating_std
+        offset, slopes[row] = _predict_residual(raters, model, user)
+        vectors[row, _USER_OFFSET] += offset / model.rating_std
 
 
 @kernel
@@ -194,7 +203,8 @@ def _learn_rating(
 ) -> None:
     rating, count = entry
     residual = rating - _predict(arrays, raters, model, user, item)
-    error = (residual - _predict_residual(raters, user)) / model.residual_std
+    score, (offset, slope) = arrays.scores[item], _predict_residual(raters, model, user)
+    error = (residual - offset - slope * score) / model.residual_std
     cell, weight = _claim_cell(arrays, user, item), count * arrays.limits[user]
     weight *= _allow(arrays, item, cell, weight * error)
     precision = arrays.evidence[item, INFORMATION] + arrays.ridge
@@ -202,18 +212,49 @@ def _learn_rating(
     arrays.scores[item] += step * model.residual_std
     _add_evidence(arrays, item, cell, (step * precision, weight, weight))
     arrays.evidence[item, COUNT] += count
-    if user < 0:
-        return
+    if user >= 0:
+        _track_residual(raters, model, user, (residual, score), min(weight, 1.0))
+        target = (rating - model.mean - arrays.scores[item]) / model.rating_std
+        _log_rating(raters, model, user, item, target, min(count, _MAX_LOGGED_WEIGHT))
 
-    recent, regression = raters.recent[user], raters.regression
-    for i in range(N_RATES):
-        for j in range(N_RATES):
-            regression[i, j] += min(weight, 1.0) * recent[i] * recent[j]
-        regression[i, N_RATES] += min(weight, 1.0) * recent[i] * residual
-    for i in range(N_RATES):
-        recent[i] += min(count, 1.0) * RECENT_RATES[i] * (residual - recent[i])
-    target = (rating - model.mean - arrays.scores[item]) / model.rating_std
-    _log_rating(raters, model, user, item, target, min(count, _MAX_LOGGED_WEIGHT))
+
+@subroutine
+def _predict_residual(raters: RaterArrays, model: FactorArrays, user: int) -> tuple[float, float]:
+    """Return the offset, and the slope on the item's score, that the user's trackers predict."""
+    if user < 0 or not raters.trackers[user, N_RATED]:
+        return 0.0, 0.0
+    own, coefficients = raters.trackers[user], raters.regression[:, N_FEATURES + 1]
+    slope = coefficients[3] + coefficients[4] * _fit_slope(own, model)
+    offset = coefficients[0] * own[0] + coefficients[1] * own[1] + coefficients[2] * own[2]
+    return offset - slope * own[RECENT_SCORE], slope
+
+
+@subroutine
+def _track_residual(
+    raters: RaterArrays, model: FactorArrays, user: int, entry: tuple[float, float], weight: float
+) -> None:
+    """Add a residual of the factor model to the shared regression and to the user's trackers."""
+    (residual, score), own, regression = entry, raters.trackers[user], raters.regression
+    lead = score - own[RECENT_SCORE] if own[N_RATED] else 0.0
+    features = (own[0], own[1], own[2], lead, lead * _fit_slope(own, model))
+    unexplained = residual
+    for i in range(N_FEATURES):
+        for j in range(N_FEATURES):
+            regression[i, j] += weight * features[i] * features[j]
+        regression[i, N_FEATURES] += weight * features[i] * residual
+        unexplained -= regression[i, N_FEATURES + 1] * features[i] * (i < N_FEATURES - 1)
+    for i, rate in enumerate(RECENT_RATES):
+        own[i] += weight * rate * (residual - own[i])
+    own[N_RATED] += 1
+    own[RECENT_SCORE] += max(RECENT_SCORE_RATE, 1 / own[N_RATED]) * (score - own[RECENT_SCORE])
+    own[SLOPE_MOMENT] += weight * lead * unexplained
+    own[SLOPE_GRAM] += weight * lead * lead
+
+
+@subroutine
+def _fit_slope(trackers: Array, model: FactorArrays) -> float:
+    ridge = SLOPE_PRIOR_COUNT * model.residual_std**2
+    return float(trackers[SLOPE_MOMENT] / (trackers[SLOPE_GRAM] + ridge))
 
 
 @subroutine
@@ -281,14 +322,6 @@ def _predict(
         product += raters.scratch[_VECTOR, i] * model.means[item, i]
     rating: float = model.mean + arrays.scores[item] + model.rating_std * product
     return rating
-
-
-@subroutine
-def _predict_residual(raters: RaterArrays, user: int) -> float:
-    residual = 0.0
-    for i in range(N_RATES if user >= 0 else 0):
-        residual += raters.regression[i, N_RATES + 1] * raters.recent[user, i]
-    return residual
 
 
 @subroutine

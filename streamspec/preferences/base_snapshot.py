@@ -52,6 +52,7 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
     names: tuple[str, ...] = field(default=(), kw_only=True)
     errors: ScoreErrors | None = field(default=None, kw_only=True)  # an older file has none
     score_history: ScoreHistory = field(default_factory=ScoreHistory, kw_only=True)
+    user_slopes: Floats | None = field(default=None, kw_only=True)  # (n_users,), for ratings
     user_deviations: Deviations = field(default_factory=Deviations, kw_only=True)
     """For ratings, it has a cell for every item that a user has rated."""
 
@@ -279,6 +280,7 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
             users=self.users[users],
             user_mixes=self.user_mixes[users].copy(),
             user_factors=self.user_factors[users].copy(),
+            user_slopes=None if self.user_slopes is None else self.user_slopes[users].copy(),
         )
 
     def describe(self, n: int = DEFAULT_LIST_LENGTH) -> PreferenceDescription:
@@ -309,6 +311,10 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
     def portable(self) -> dict[str, Any]:
         """Return the summary, and all that a program without streamspec needs to predict."""
         by_user = map(self.user_deviations.take_user, range(len(self.users)))
+        factors = self.user_factors
+        if self._predictor.width == RATING_WIDTH:
+            slopes = np.zeros(len(factors)) if self.user_slopes is None else self.user_slopes
+            factors = np.column_stack([factors, slopes])
         return {
             "family": self.family,
             **self.describe(),
@@ -320,10 +326,10 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
             "items": self.items,
             "scores": self.scores,
             **self.model.portable(),
-            "stranger_factors": self._predictor.stranger.profile.factors[0],
+            "stranger_factors": np.zeros(factors.shape[1]),
             "users": self.users,
             "user_mixes": self.user_mixes,
-            "user_factors": self.user_factors,
+            "user_factors": factors,
             "user_deviations": [[own.items, own.values] for own in by_user],
         }
 
@@ -340,9 +346,14 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
             rows, items = totals.list_cells(histories.keys)
             rows, items = np.append(rows, histories.owners), np.append(items, histories.items)
             deviations = deviations.add_cells(rows, items)
-        mixes, factors = profiles
+        mixes, factors, slopes = profiles
         return replace(
-            self, users=users, user_mixes=mixes, user_factors=factors, user_deviations=deviations
+            self,
+            users=users,
+            user_mixes=mixes,
+            user_factors=factors,
+            user_slopes=slopes,
+            user_deviations=deviations,
         )
 
     def _rescale(self, scores: Floats, scale: str | None) -> Floats:
@@ -366,7 +377,8 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
         row = rows[user] if user in rows else rows.get(swap_number_and_digits(user))
         if row is None:
             return self._predictor.stranger
-        profile = UserProfiles(self.user_mixes[row][None], self.user_factors[row][None])
+        columns = (self.user_mixes, self.user_factors, self.user_slopes)
+        profile = UserProfiles(*(column[row][None] for column in columns if column is not None))
         own = self.user_deviations.take_user(row)
         rated = own.items if self._predictor.width == RATING_WIDTH else own.items[:0]
         return Taste(profile, True, self._predictor.model, own, rated)

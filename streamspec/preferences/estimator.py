@@ -22,7 +22,7 @@ from streamspec.preferences.state import PreferenceSnapshotT, PreferenceState
 from streamspec.types import Token
 
 DEFAULT_MAX_USERS, DEFAULT_MAX_ITEMS = 100_000, 50_000
-BUFFER_DIVISOR = 6
+BUFFER_DIVISOR = 4
 """A flush rewrites all the active users, so a buffer waits for 1 / this of the stream so far."""
 
 LiveT = TypeVar("LiveT", bound=LiveModel[Any, Any])

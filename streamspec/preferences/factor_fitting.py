@@ -158,7 +158,7 @@ def describe_groups(model: RatingFactorModel, users: UserSample) -> RatingFactor
 
     users = users.subsample(GROUP_RATINGS)
     histories = users.histories
-    mixes, factors = model.infer_profiles(histories)
+    mixes, factors, _ = model.infer_profiles(histories)
     user_offsets = model.rating_std * histories.repeat_per_entry(factors[:, USER_OFFSET])
     ratings = histories.values - model.mean - user_offsets
     squared_errors = ((ratings - column[histories.items[:, 0]]) ** 2 for column in scores.T)

@@ -40,7 +40,8 @@ class RatingFactorModel(PreferenceModel):
     """A rating is the item's overall score, plus `rating_std` times a product of two vectors.
 
     The vectors are the item's and the user's, whose latent factors are a blend of their groups'
-    centres and their own posterior mean. `overall` and `scores` are relative to `mean`.
+    centres and their own posterior mean. A user may also have a slope, by which they follow the
+    overall scores more or less than others do. `overall` and `scores` are relative to `mean`.
     """
 
     entry_information = 1.0
@@ -192,7 +193,9 @@ class RatingFactorModel(PreferenceModel):
         """Predict ratings, for one profile in all or one for each item. They are not clipped."""
         cells = np.vecdot(profiles.factors, self.gaussian.items.means[items]).astype(np.float64)
         ratings: Floats = self.mean + self.overall[items] + self.rating_std * cells
-        return ratings
+        return (
+            ratings if profiles.slopes is None else ratings + profiles.slopes * self.overall[items]
+        )
 
     def predict_entries(self, profiles: UserProfiles, histories: UserHistories) -> Floats:
         """Predict each rating, without clipping it."""
@@ -215,8 +218,11 @@ class RatingFactorModel(PreferenceModel):
         return np.argsort(-self.predict_unclipped(profile, items) - deviations, kind="stable")
 
     def portable(self) -> dict[str, Any]:
-        """Return the terms of a rating, under the keys of the export format."""
-        loadings = self.gaussian.items.means * self.rating_std
+        """Return the terms of a rating, under the keys of the export format.
+
+        There a user's slope is one more factor.
+        """
+        loadings = np.column_stack([self.gaussian.items.means * self.rating_std, self.overall])
         return {"scale": self.rating_range, "bases": self.board_scores, "loadings": loadings}
 
 

@@ -5,7 +5,7 @@ it is read, so learning does not pay for it and a file need not hold it.
 """
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -24,7 +24,7 @@ from streamspec.preferences.predictor import Predictor, RatingPredictor, Taste, 
 from streamspec.preferences.recency import RecentResiduals
 from streamspec.preferences.state import PreferenceState
 from streamspec.sketches.reindexing import Reindexing
-from streamspec.sketches.user_histories import UserHistories
+from streamspec.sketches.user_histories import RATING_WIDTH, UserHistories
 from streamspec.solvers.factors import VECTOR_SIZE, to_natural_parameters
 from streamspec.solvers.influence import MAX_SHIFT
 from streamspec.types import Token
@@ -215,15 +215,15 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             *map(float, (factors.noise, model.mean, model.rating_std, model.unit)),
             *map(float, model.rating_range),
         )
-        recent = np.zeros((self.n_user_rows, online.N_RATES))
-        recent[: len(histories)] = state.recent.look_up(histories.keys)
-        regression = np.zeros((online.N_RATES, online.N_RATES + 2))
+        trackers = np.zeros((self.n_user_rows, online.N_TRACKERS))
+        trackers[: len(histories)] = state.recent.look_up(histories.keys)
+        regression = np.zeros((online.N_FEATURES, online.N_FEATURES + 2))
         regression[:, -1] = state.recent.solve(model.unit)
         self.raters = online.RaterArrays(
             history=model.standardize(histories)[:],
             log=np.empty((room[0], 4)),
             links=np.full((self.n_user_rows, 3), -1),
-            recent=recent,
+            trackers=trackers,
             sums=np.empty((n_slots, N_SUMS, VECTOR_SIZE), np.float32),
             slots=np.full((n_slots, 2), -1.0),
             counters=np.array([0, 0, -1]),
@@ -231,9 +231,12 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             mix=np.empty((1, len(model)), np.float32),
             regression=regression,
         )
-        no_records = PreferenceBuffer().copy_records(0, 0, 1)
-        arguments = (no_records, self.arrays, self.raters, self.factors, -1, 0)
-        self._step = specialize(online.learn_ratings, *arguments)
+        self._all_arrays = (self.arrays, self.raters, self.factors)
+
+    @cached_property
+    def _learn_and_predict(self) -> Callable[..., float]:
+        no_records = PreferenceBuffer().copy_records(0, 0, RATING_WIDTH)
+        return specialize(online.learn_ratings, no_records, *self._all_arrays, -1, 0)
 
     def predict_rating(
         self, user: "Token | None", item: Token, buffers: Sequence[PreferenceBuffer]
@@ -245,7 +248,7 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             number = self.users.get(swap_number_and_digits(user), -1)
         if row is None:
             row = self.rows.get(swap_number_and_digits(item), len(model.overall) - 1)
-        rating = self._step(records, self.arrays, self.raters, self.factors, number, row)
+        rating = self._learn_and_predict(records, *self._all_arrays, number, row)
         if model.deviation_scale and self._has_rated(number, row):
             return self.predictor.predict_rating(self.find_taste(user, buffers), item)
         return rating
@@ -257,16 +260,17 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
         numbers = np.array([self.users.get(user, -1) for user in users], np.int64)
         mixes = np.empty((len(users), len(model)), np.float32)
         vectors = np.empty((len(users), VECTOR_SIZE), np.float32)
-        online.infer_raters(numbers, self.raters, self.factors, mixes, vectors)
-        return UserProfiles(mixes, vectors)
+        slopes = np.empty(len(users), np.float32)
+        online.infer_raters(numbers, self.raters, self.factors, (mixes, vectors, slopes))
+        return UserProfiles(mixes, vectors, slopes)
 
     def collect_residuals(self) -> RecentResiduals:
-        """Return each user's moving means, and the statistics of the ratings that were read."""
+        """Return each user's trackers, and the statistics of the ratings that were read."""
         keys = self.state.sketch.active.histories.keys
         keys = np.append(keys, hash_users(list(self.users)[len(keys) :]))
         order = np.argsort(keys, kind="stable")
         statistics = self.raters.regression[:, :-1].copy()
-        return RecentResiduals(keys[order], self.raters.recent[order], statistics)
+        return RecentResiduals(keys[order], self.raters.trackers[order], statistics)
 
     def _infer_taste(self, user: Token, buffers: Sequence[PreferenceBuffer]) -> Taste:
         """Add the rated items that a long history has had no room for."""
@@ -284,4 +288,4 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
         return is_in_history or online.has_cell(self.arrays.cells, user, row)
 
     def _learn(self, records: online.Records) -> None:
-        self._step(records, self.arrays, self.raters, self.factors, -1, 0)
+        online.learn_ratings(records, *self._all_arrays, -1, 0)

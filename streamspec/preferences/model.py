@@ -25,10 +25,11 @@ class UserProfiles(NamedTuple):
 
     mixes: Floats  # (n_users, k): their shares of the groups
     factors: Floats  # (n_users, VECTOR_SIZE): their vectors in the factor model
+    slopes: Floats | None = None  # (n_users,): on the overall scores, from ratings in their order
 
     def repeat_per_entry(self, histories: UserHistories) -> "UserProfiles":
         """Repeat each user's row once for each entry in their history."""
-        return UserProfiles(*map(histories.repeat_per_entry, self))
+        return UserProfiles(*(histories.repeat_per_entry(x) for x in self if x is not None))
 
 
 @dataclass(frozen=True, eq=False)

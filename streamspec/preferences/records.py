@@ -128,6 +128,8 @@ def as_weight(w: Any) -> float:
 
 def as_user(user: Any) -> "Token | None":
     """Check a user's name. None, and whatever tables use for a gap, mean an anonymous user."""
+    if type(user) is int and 0 <= user < INTEGER_NAME_LIMIT:
+        return user
     if type(user) is str:
         user = normalize_name(user)
         return (user or None) if len(user) <= MAX_TOKEN_LENGTH else as_name(user)
