@@ -15,6 +15,7 @@ from streamspec.core.tokens import format_token, normalize_name, swap_number_and
 from streamspec.preferences.answers import GroupDescription, PreferenceDescription
 from streamspec.preferences.deviations import Deviations, infer_deviations
 from streamspec.preferences.leaderboard import (
+    BoardColumns,
     Standing,
     describe_standing,
     list_standings,
@@ -77,12 +78,9 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
         """
         if n is not None:
             check_integer("n", n, 0)
-        order = self._predictor.sort_rows(self._predictor.stranger, np.arange(len(self.items)))
-        errors = self.errors or ScoreErrors.from_counts(self.model, self.counts)
-        board = rank_items(self.model.board_scores, errors, order)
-        board = board._replace(scores=self._rescale(board.scores, scale))
-        items = [self.items[row] for row in order[:n].tolist()]
-        return list_standings(board, items, list(map(self._name, items)), self.counts[order])
+        board = self._board._replace(scores=self._rescale(self._board.scores, scale))
+        items = [self.items[row] for row in board.rows[:n].tolist()]
+        return list_standings(board, items, list(map(self._name, items)), self.counts[board.rows])
 
     def name_of(self, item: Any) -> str:
         """Return an item's display name.
@@ -382,6 +380,12 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
         own = self.user_deviations.take_user(row)
         rated = own.items if self._predictor.width == RATING_WIDTH else own.items[:0]
         return Taste(profile, True, self._predictor.model, own, rated)
+
+    @cached_property
+    def _board(self) -> BoardColumns:
+        errors = self.errors or ScoreErrors.from_counts(self.model, self.counts)
+        keys = self._predictor.measure_overall(np.arange(len(self.items)))
+        return rank_items(self.model.board_scores, errors, keys)
 
     @cached_property
     def _predictor(self) -> Predictor[PreferenceModelT]:

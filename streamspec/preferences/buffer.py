@@ -148,15 +148,18 @@ class PreferenceBuffer:
         items, values = np.array(self.entry_items).reshape(-1, width), np.array(self.values)
         lengths = np.diff(starts)
         vocabulary = self._count_items(items.ravel(), lengths * width, weights, decays)
-        tags = np.array(self.has_sides) | rng.integers(128, size=len(lengths), dtype=np.uint8) << 1
 
         # An anonymous record gets a key that is no active user's.
         record_users, user_keys = np.array(self.record_users), hash_users(self.users.names)
         is_anonymous = record_users == ANONYMOUS
         record_keys = np.append(user_keys, 0)[record_users]
         record_keys[is_anonymous] = 1 + rng.random(np.count_nonzero(is_anonymous))
-        whole_weights, all_tags = float32(weights * decays).repeat(lengths), tags.repeat(lengths)
-        records = UserHistories(starts, record_keys, items, values, whole_weights, all_tags)
+        whole_weights, has_sides = (
+            float32(weights * decays).repeat(lengths),
+            np.array(self.has_sides),
+        )
+        columns = (items, values, whole_weights, has_sides.repeat(lengths))
+        records = UserHistories(starts, record_keys, *columns)
         sizes = np.where(is_anonymous, np.maximum(weights, 1), 1)
         shares = discount_list(lengths)
 
@@ -166,6 +169,7 @@ class PreferenceBuffer:
         users = tuple(map(self.users.names.__getitem__, by_recency.tolist()))
         n_anonymous = np.count_nonzero(rows >= len(users))
         keys = np.append(user_keys[by_recency], rng.random(n_anonymous))
+        tags = has_sides[copies] | rng.integers(128, size=len(copies), dtype=np.uint8) << 1
 
         # The random fraction shuffles each user's entries, while the sort groups them.
         order = np.argsort(np.repeat(rows, lengths) + rng.random(lengths.sum()) / 2)
@@ -176,7 +180,7 @@ class PreferenceBuffer:
             items=items.take(entries, axis=0),
             values=values.take(entries),
             weights=float32(copy_weights * decays[copies]).repeat(lengths).take(order),
-            tags=all_tags.take(entries),
+            tags=tags.repeat(lengths).take(order),
         )
         return HistoryBatch(vocabulary, users, histories, self.names, records, sizes, shares)
 

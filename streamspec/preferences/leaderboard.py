@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from scipy.special import ndtr
 
 from streamspec.preferences.answers import StandingDescription
 from streamspec.preferences.overall import ScoreErrors
@@ -12,8 +13,9 @@ from streamspec.types import Floats, Integers
 
 INTERVAL_ERRORS = 1.959964
 """A 95% interval reaches this many standard errors to each side."""
-TIE_ERRORS = 1e-3
-"""Scores that are within this many standard errors are equal, but for the solver's tolerance."""
+TIE_TOLERANCE = 1e-6
+"""Scores that are this close, in the model's unit, differ only by the solver's error."""
+GRID_POINTS = 200
 ELO_MEAN, ELO_PER_LOG_ODDS = 1000.0, 400 / math.log(10)
 
 
@@ -94,28 +96,48 @@ class Disagreement(NamedTuple):
 class BoardColumns(NamedTuple):
     """The numbers of a leaderboard, with the best item first."""
 
+    rows: Integers  # of the items
     ranks: Integers
     scores: Floats  # (3, n_items): the score, and the ends of its interval
     best_ranks: Integers
     worst_ranks: Integers
 
 
-def rank_items(scores: Floats, errors: ScoreErrors, order: Integers) -> BoardColumns:
-    """Rank the items in this order, which is by descending score.
+def rank_items(scores: Floats, errors: ScoreErrors, sort_keys: Floats) -> BoardColumns:
+    """Rank the items by descending keys, which are their scores in the model's unit as a rule."""
+    order = np.argsort(-sort_keys, kind="stable")
+    is_tied = -np.diff(sort_keys[order], prepend=np.inf) <= TIE_TOLERANCE
+    ranks = np.maximum.accumulate(np.where(is_tied, 1, np.arange(1, len(order) + 1)))
+    scores, relative = scores[order], errors.relative[order]
+    best = 1 + _count_surely_ahead(scores, relative)
+    worst = len(order) - _count_surely_ahead(-scores, relative)
+    margins = INTERVAL_ERRORS * errors.absolute[order]
+    intervals = np.array([scores, scores - margins, scores + margins])
+    return BoardColumns(order, ranks, intervals, np.minimum(best, ranks), np.maximum(worst, ranks))
 
-    An item is surely ahead of another if their intervals from the relative errors are apart.
+
+def _count_surely_ahead(scores: Floats, errors: Floats) -> Integers:
+    """Give a lower bound on the number of items whose true score is above each item's.
+
+    One bound counts the intervals that lie wholly above the item's. Among thousands of uncertain
+    items, many more are ahead although it cannot be said which. So a second bound is the lower 95%
+    limit of the number above a level that the item surely does not reach.
     """
-    scores, margins = scores[order], INTERVAL_ERRORS * errors.relative[order]
-    places = np.arange(1, len(order) + 1)
-    is_tied = -np.diff(scores, prepend=np.inf) <= TIE_ERRORS * errors.relative[order]
-    lows, highs = scores - margins, scores + margins
-    half_widths = INTERVAL_ERRORS * errors.absolute[order]
-    return BoardColumns(
-        np.maximum.accumulate(np.where(is_tied, 1, places)),
-        np.array([scores, scores - half_widths, scores + half_widths]),
-        1 + len(order) - np.searchsorted(np.sort(lows), highs, "right"),
-        len(order) - np.searchsorted(np.sort(highs), lows, "left"),
+    if not len(scores):
+        return np.zeros(0, np.intp)
+    margins = INTERVAL_ERRORS * errors
+    n_apart = len(scores) - np.searchsorted(np.sort(scores - margins), scores + margins, "right")
+
+    levels = scores + margins + margins.min()
+    grid, limits = (
+        np.unique(np.quantile(levels, np.linspace(0, 1, GRID_POINTS), method="higher")),
+        [],
     )
+    for level in grid:
+        chances = ndtr((scores - level) / (errors + 1e-300))
+        limits.append(chances.sum() - INTERVAL_ERRORS * np.sqrt(chances @ (1 - chances)))
+    counts: Integers = np.maximum(n_apart, np.interp(levels, grid, limits).astype(np.intp))
+    return counts
 
 
 def list_standings(

@@ -115,9 +115,11 @@ class RankingMixture(PreferenceModel):
         indptr, items, sums = _sum_by_item(totals, terms, len(self.overall))
         users = np.repeat(np.arange(len(totals.keys)), np.diff(indptr))
         gradient, information, n_votes = sums.astype(np.float64)
-        return UserTerms(
-            users, items.astype(np.intp), gradient, information, n_votes / 4, totals.sizes
-        )
+        counts, sizes = totals.cell_counts, totals.sizes[totals.users]
+        opponents = sizes * counts / (counts + 4 * sizes)
+        breadth = _sum_by_item(totals, (counts, counts, opponents), len(self.overall))[2][2]
+        columns = (gradient, information, n_votes / 4, totals.sizes, breadth)
+        return UserTerms(users, items.astype(np.intp), *columns)
 
     def differentiate_bias(self, totals: UserTotals) -> UserTerms | None:
         """Return the same for the position bias, if the votes could show one."""

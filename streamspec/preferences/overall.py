@@ -32,7 +32,7 @@ class ScoreEvidence:
     """What the overall scores rest on. It names users by their keys, and so is never shared."""
 
     information: Floats = field(default_factory=lambda: np.zeros(0))  # (n_items,)
-    n_users: Floats = field(default_factory=lambda: np.zeros(0))  # (n_items,); see `CrowdSums`
+    n_users: Floats = field(default_factory=lambda: np.zeros(0))  # (n_items,); see `sum_breadth`
     limited_keys: Floats = field(default_factory=lambda: np.zeros(0))  # ascending
     limited_weights: Floats = field(default_factory=lambda: np.zeros(0))  # each below 1
 
@@ -77,13 +77,13 @@ class OverallFit(NamedTuple, Generic[PreferenceModelT]):
 
     def summarize(self, earlier: ScoreEvidence) -> ScoreEvidence:
         """Return what the steps between two fits need."""
-        terms, n_items, is_limited = self.terms, len(self.model.overall), self.weights < 1
+        is_limited = self.weights < 1
         has_left = np.flatnonzero(~np.isin(earlier.limited_keys, self.totals.keys))
         kept = has_left[np.argsort(earlier.limited_weights[has_left])[:MAX_LIMITED_USERS]]
         keys = np.append(self.totals.keys[is_limited], earlier.limited_keys[kept])
         weights = np.append(self.weights[is_limited], earlier.limited_weights[kept])
         order = np.argsort(keys)
-        n_users = sum_by_index(terms.items, terms.count_users(), n_items) + self.totals.pool.n_users
+        n_users = self.terms.sum_breadth(self.totals.pool)
         return ScoreEvidence(self._sum_information(), n_users, keys[order], weights[order])
 
     def pool_users(self, active_keys: Floats, rng: np.random.Generator) -> UserTotals:

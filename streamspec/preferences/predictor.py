@@ -125,10 +125,14 @@ class Predictor(abc.ABC, Generic[PreferenceModelT]):
         mix = taste.profile.mixes[0].astype(np.float64)
         return dict(zip(self.ids, (mix / (mix.sum() or 1)).tolist(), strict=True))
 
+    def measure_overall(self, rows: Integers) -> Floats:
+        """Return the numbers by which the leaderboard sorts these items."""
+        return self.model.overall[rows] / self.model.unit
+
     def sort_rows(self, taste: Taste, rows: Integers) -> Integers:
         """Return positions in `rows`, with that of the item which the user likes most first."""
         if not taste.known:
-            return np.argsort(-self.model.overall[rows], kind="stable")
+            return np.argsort(-self.measure_overall(rows), kind="stable")
         return self.model.sort_items(taste.profile, rows, taste.deviations.look_up(0, rows))
 
     def rank(self, taste: Taste, items: Iterable[Any] | None) -> list[Any]:
@@ -238,11 +242,13 @@ class RatingPredictor(Predictor[RatingFactorModel]):
         lowest, highest = self.model.rating_range
         return max(lowest, min(float(rating[0]), highest))
 
+    def measure_overall(self, rows: Integers) -> Floats:
+        """Return the overall scores, or the numbers of ratings if all ratings are equal."""
+        return self.counts[rows] if self.model.is_constant else super().measure_overall(rows)
+
     def sort_rows(self, taste: Taste, rows: Integers) -> Integers:
-        """Sort by predicted rating, or by the number of ratings if all of those are equal."""
-        if self.model.is_constant:
-            return np.argsort(-self.counts[rows], kind="stable")
-        return super().sort_rows(taste, rows)
+        """Sort by predicted rating. Equal ratings show no taste."""
+        return super().sort_rows(self.stranger if self.model.is_constant else taste, rows)
 
     def answer(self, taste: Taste, x: Mapping[str, Any]) -> RatingAnswer:
         """Predict the item that the question names, and rank its items."""

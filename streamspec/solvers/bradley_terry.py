@@ -20,7 +20,7 @@ from streamspec.types import Floats, Integers, Mask, Sparse, sum_by_index
 
 MIN_RIDGE, MAX_RIDGE = 0.02, 1.0
 MAX_NEWTON_STEP = 2.0
-TOLERANCE = 1e-6
+TOLERANCE = 1e-7
 """It is this tight because neighbours in a long chain differ by very little."""
 BIAS_RIDGE, BIAS_STANDARD_ERRORS = 1.0, 3.0
 """The prior precision of the bias, and how clear a bias must be, or else it is taken for zero."""
@@ -150,10 +150,13 @@ def predict_ties(shares: Floats, tie_rate: float) -> Floats:
 
 
 def fit_tie_rate(shares: Floats, counts: Floats, n_ties: float) -> float:
-    """Find the rate at which pairs with these expected shares and counts give so many ties."""
+    """Find the rate at which pairs with these expected shares and counts give so many ties.
+
+    As a prior, one more vote between equal items is taken not to have been a tie.
+    """
 
     def excess(tie_rate: float) -> float:
-        return float(counts @ predict_ties(shares, tie_rate)) - n_ties
+        return float(counts @ predict_ties(shares, tie_rate)) + tie_rate - n_ties
 
     if n_ties <= 0:
         return 0.0

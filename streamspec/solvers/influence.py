@@ -13,9 +13,10 @@ from streamspec.types import Floats, Integers, sum_by_index
 MAX_SHIFT = 3.0
 """A user may move a score by this, divided by the number of the item's other users. They may also
 pull on it as hard as this many votes can, so that an ordinary user is never limited."""
-MIN_DEVIATION = 0.1
-"""A user is taken to differ from the others by this much more than their entries show. Without it,
-a flood of entries that agree with the scores could freeze them, and close their intervals."""
+MIN_DEVIATION, HALF_CROWD = 0.1, 10.0
+"""In a crowd, a user is taken to differ from the others by the first of these more than their
+entries show, and by half of that among the second many users. Without it, a flood of entries that
+agree with the scores could freeze them, and close their intervals."""
 PRIOR_DEGREES_OF_FREEDOM = 10
 """An item's own users count as much as the estimate over all items when there are so many."""
 
@@ -33,12 +34,19 @@ class UserTerms(NamedTuple):
     information: Floats  # (n_cells,)
     exposure: Floats  # (n_cells,): the number of ratings, or a quarter of the number of votes
     sizes: Floats  # (n_users,): the number of people
+    breadth: Floats | None = None
+    """For votes, (n_cells,): the number of opponents, each counted as in `count_users`."""
 
     def count_users(self) -> Floats:
         """Return what each cell adds to `CrowdSums.n_users`. The pool's cells add nothing."""
         sizes = self.sizes[self.users]
         counts: Floats = (self.users > 0) * sizes * self.exposure / (self.exposure + sizes)
         return counts
+
+    def sum_breadth(self, pool: "CrowdSums") -> Floats:
+        """Count each item's pairs of a user and an opponent, or its users if it has no opponents."""
+        breadth = self.count_users() if self.breadth is None else self.breadth * (self.users > 0)
+        return sum_by_index(self.items, breadth, len(pool.n_users)) + pool.n_users
 
 
 class CrowdSums(NamedTuple):
@@ -67,20 +75,28 @@ def limit_influence(terms: UserTerms, weights: Floats, pool: CrowdSums, ridge: f
     users and the prior. So the bound is Huber's on that gradient (Huber, "Robust Estimation of a
     Location Parameter"), and is void for an item with no other users. `weights` are those of the
     last iteration.
+
+    A user who repeats a few pairs is measured against the others' pairs, and not only against
+    their number. So one judge of many pairs stands up to a bot.
     """
     n_items, items = len(pool.n_users), terms.items
     own_information, own_count = weights[terms.users] * terms.information, terms.count_users()
     information = sum_by_index(items, own_information, n_items) + ridge
     n_users = sum_by_index(items, own_count, n_items) + pool.n_users
     sizes = terms.sizes[terms.users]
-    pull = (np.abs(terms.gradient) + MIN_DEVIATION * terms.information) / sizes
+    pulls, floods = np.abs(terms.gradient) / sizes, MIN_DEVIATION * terms.information / sizes
 
-    cells = np.flatnonzero((pull > MAX_SHIFT) & (terms.users > 0))
+    cells = np.flatnonzero((pulls + floods > MAX_SHIFT) & (terms.users > 0))
     items, sizes = items[cells], sizes[cells]
     others_information = np.maximum(information[items] - own_information[cells] / sizes, ridge)
-    n_others = n_users[items] - own_count[cells] / sizes
+    n_others = np.maximum(n_users[items] - own_count[cells] / sizes, 0)
+    pulls = pulls[cells] + floods[cells] * n_others / (n_others + HALF_CROWD)
+    if terms.breadth is not None:
+        own_breadth = terms.breadth[cells] / sizes
+        others_breadth = terms.sum_breadth(pool)[items] - own_breadth
+        n_others = np.maximum(n_others, others_breadth / np.maximum(own_breadth, 1))
     excess, strictness = np.ones(len(weights)), np.minimum(n_others / others_information, 1)
-    np.maximum.at(excess, terms.users[cells], pull[cells] * strictness / MAX_SHIFT)
+    np.maximum.at(excess, terms.users[cells], pulls * strictness / MAX_SHIFT)
     return 1 / excess
 
 
