@@ -106,9 +106,10 @@ class PreferenceBuffer:
         lengths = starts[records + 1] - starts[records]
         weights = np.asarray(self.weights)[records]
         copies, weights = repeat_records(np.zeros_like(records), lengths, weights)
-        entries = concatenate_ranges(starts[records[copies]], lengths[copies])
-        weights = float32(weights).repeat(lengths[copies])
-        tags = np.asarray(self.has_sides)[records[copies]].repeat(lengths[copies])
+        copied, lengths = records[copies], lengths[copies]
+        entries = concatenate_ranges(starts[copied], lengths)
+        weights = float32(weights).repeat(lengths)
+        tags = np.asarray(self.has_sides)[copied].repeat(lengths)
         # Copies have been scaled to the limit already, and the earliest may be the heaviest.
         kept = slice(-limit if len(copies) == len(records) else 0, None)
         items = np.asarray(self.entry_items).reshape(-1, width)[entries[kept]]

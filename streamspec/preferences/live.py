@@ -186,6 +186,12 @@ class LiveRankings(LiveModel[RankingMixture, VotePredictor]):
         precisions = state.evidence.information + self.model.ridge
         self.total_precision = np.array([precisions.sum() + 1e-9])
 
+    def find_voting_taste(self, user: Any, buffers: Sequence[PreferenceBuffer]) -> Taste:
+        """Return a taste that predicts the user's votes. That needs no history if none differ."""
+        model = self.model
+        is_personal = len(model) > 1 or model.factors or model.deviation_scale
+        return self.find_taste(user, buffers) if is_personal else self.predictor.stranger
+
     def _learn(self, records: online.Records) -> None:
         """Step the overall scores. The groups' scores follow as far as they are shrunk."""
         model = self.model

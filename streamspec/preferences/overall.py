@@ -140,7 +140,8 @@ def fit_overall(
         limits = limit_influence(terms, weights, totals.pool, model.ridge)
         if bias_terms := model.differentiate_bias(totals):
             pool = CrowdSums(*totals.pool_sums.max(axis=0, keepdims=True).T)
-            limits = np.minimum(limits, limit_influence(bias_terms, weights, pool, model.ridge))
+            bias_terms = bias_terms.centre(weights, 1)  # an unclear bias is not at its optimum
+            limits = np.minimum(limits, limit_influence(bias_terms, weights, pool, model.ridge, 0))
         n_rounds += 1
         if not steps:
             return OverallFit(model, totals, limits, terms)

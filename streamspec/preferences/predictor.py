@@ -105,8 +105,9 @@ class Predictor(abc.ABC, Generic[PreferenceModelT]):
     def to_history(self, rows: Integers, *columns: Any) -> UserHistories:
         """Make one history of the entries whose items are known. Its heaviest entry weighs 1."""
         history = UserHistories.from_entries(rows, *columns)
-        history = history.filter_entries(rows.max(axis=1) < self.unknown_row)
-        return history.normalize_weights()[0]
+        if rows.max(initial=0) == self.unknown_row:
+            history = history.filter_entries(rows.max(axis=1) < self.unknown_row)
+        return history if history.weights.max(initial=0) == 1 else history.normalize_weights()[0]
 
     def infer_taste(self, history: UserHistories, profile: UserProfiles | None = None) -> Taste:
         """Infer a taste from such a history, given the user's profile if that is at hand."""

@@ -26,6 +26,7 @@ from streamspec.preferences.holdout import UserSample
 from streamspec.preferences.live import LiveRankings
 from streamspec.preferences.mixture import RankingMixture
 from streamspec.preferences.model import init_loadings
+from streamspec.preferences.predictor import Taste
 from streamspec.preferences.sketch import PreferenceSketch
 from streamspec.preferences.snapshot import RankingSnapshot
 from streamspec.preferences.spectral import MomentAnalysis
@@ -300,7 +301,7 @@ class MixedRankings(
             counts half for each.
         """
         with self._reading() as live:
-            return live.predictor.predict_shares(self._find_taste(live, records.read_asker(x)), x)
+            return live.predictor.predict_shares(self._find_voter(live, x), x)
 
     def predict_outcomes(self, x: Any) -> dict[str, float]:
         """Return the probabilities of a win for either side, and of a tie.
@@ -325,7 +326,7 @@ class MixedRankings(
         {'left': 0.5, 'tie': 0.25, 'right': 0.25}
         """
         with self._reading() as live:
-            return live.predictor.predict_outcomes(self._find_taste(live, records.read_asker(x)), x)
+            return live.predictor.predict_outcomes(self._find_voter(live, x), x)
 
     def predict_one(self, x: Any, t: Time | None = None, **_: Any) -> bool:
         """Predict the outcome of a vote.
@@ -348,3 +349,9 @@ class MixedRankings(
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"n_rankings": 3}
+
+    def _find_voter(self, live: LiveRankings, x: Any) -> Taste:
+        user = records.read_asker(x)
+        if isinstance(user, Taste):
+            return live.predictor.adopt(user)
+        return live.find_voting_taste(records.as_user(user), self._learner.buffers)

@@ -43,8 +43,16 @@ class UserTerms(NamedTuple):
         counts: Floats = (self.users > 0) * sizes * self.exposure / (self.exposure + sizes)
         return counts
 
+    def centre(self, weights: Floats, n_items: int) -> "UserTerms":
+        """Remove the gradient that all of an item's users share, such as the prior's."""
+        weights = weights[self.users]
+        gradient = sum_by_index(self.items, weights * self.gradient, n_items)
+        information = sum_by_index(self.items, weights * self.information, n_items)
+        steps = gradient / (information + 1e-100)
+        return self._replace(gradient=self.gradient - steps[self.items] * self.information)
+
     def sum_breadth(self, pool: "CrowdSums") -> Floats:
-        """Count each item's pairs of a user and an opponent, or its users if it has no opponents."""
+        """Count each item's pairs of a user and an opponent, or for ratings its users."""
         breadth = self.count_users() if self.breadth is None else self.breadth * (self.users > 0)
         return sum_by_index(self.items, breadth, len(pool.n_users)) + pool.n_users
 
@@ -68,7 +76,13 @@ def sum_crowd(terms: UserTerms, weights: Floats, n_items: int) -> CrowdSums:
     return CrowdSums(*(sum_by_index(terms.items, each, n_items) for each in summands))
 
 
-def limit_influence(terms: UserTerms, weights: Floats, pool: CrowdSums, ridge: float) -> Floats:
+def limit_influence(
+    terms: UserTerms,
+    weights: Floats,
+    pool: CrowdSums,
+    ridge: float,
+    min_deviation: float = MIN_DEVIATION,
+) -> Floats:
     """Return the largest weight, up to 1, at which each user keeps within `MAX_SHIFT`.
 
     At the optimum, a user has moved a score by their gradient over the information of the other
@@ -84,7 +98,7 @@ def limit_influence(terms: UserTerms, weights: Floats, pool: CrowdSums, ridge: f
     information = sum_by_index(items, own_information, n_items) + ridge
     n_users = sum_by_index(items, own_count, n_items) + pool.n_users
     sizes = terms.sizes[terms.users]
-    pulls, floods = np.abs(terms.gradient) / sizes, MIN_DEVIATION * terms.information / sizes
+    pulls, floods = np.abs(terms.gradient) / sizes, min_deviation * terms.information / sizes
 
     cells = np.flatnonzero((pulls + floods > MAX_SHIFT) & (terms.users > 0))
     items, sizes = items[cells], sizes[cells]
@@ -114,9 +128,7 @@ def estimate_inflation(
     own_information = weights[terms.users] * terms.information
     information = sum_by_index(items, own_information, n_items) + 1e-100
     shares = own_information / information[items]
-    gradient = weights[terms.users] * terms.gradient
-    # The prior leaves a gradient at the optimum, which is no disagreement among the users.
-    gradient -= shares * sum_by_index(items, gradient, n_items)[items]
+    gradient = weights[terms.users] * terms.centre(weights, n_items).gradient
     gradient /= np.sqrt(np.maximum(1 - shares / terms.sizes[terms.users], 1e-6))
 
     is_apart = np.arange(len(weights)) > 0
