@@ -20,7 +20,7 @@ from streamspec.solvers.factors import (
     refine_factors,
 )
 from streamspec.solvers.solution import Solution
-from streamspec.types import Floats, Integers
+from streamspec.types import Floats, Integers, sum_by_index
 
 SUFFICIENT_USER_RATINGS = 50
 """This many ratings locate a user as well as more would, so k-means weighs no user higher."""
@@ -64,12 +64,22 @@ def init_factor_model(baseline: RatingFactorModel, loadings: Floats) -> RatingFa
 
 
 def run_variational_bayes(
-    model: RatingFactorModel, users: UserSample, steps: int
+    model: RatingFactorModel, users: UserSample, counts: Floats, steps: int
 ) -> Solution[RatingFactorModel]:
-    """Fit the factors and the offsets to what the overall scores leave unexplained."""
-    cells = model.standardize(users.histories)
-    solution = refine_factors(cells, users.weights, model.gaussian, steps)
-    return Solution(replace(model, factors=solution.value), solution.status, solution.residual)
+    """Fit the factors, the users' offsets, and offsets that correct the items' overall scores.
+
+    An overall score already rests on the sample. So it is estimated afresh as far as the sample
+    has that item's ratings, of which the whole stream has `counts`.
+    """
+    histories = users.histories
+    weights = histories.weights * histories.repeat_per_entry(users.weights)
+    sampled = sum_by_index(histories.items[:, 0], weights, len(counts))
+    refitted = model.overall * np.minimum(sampled / (counts + 1e-300), 1)
+    cells = replace(model, overall=model.overall - refitted).standardize(histories)
+    start = model.shift_item_offsets(refitted).gaussian
+    solution = refine_factors(cells, users.weights, start, steps)
+    model = replace(model, factors=solution.value).shift_item_offsets(-refitted)
+    return Solution(model, solution.status, solution.residual)
 
 
 def place_groups(

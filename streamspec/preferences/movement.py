@@ -12,8 +12,9 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Token, float32
 
 MAX_POINTS, MAX_FOLLOWED_ITEMS, N_BEST_FOLLOWED = 128, 200, 100
-MOVE_ERRORS = 2.3
-"""An item has moved if an interval of so many standard errors is apart from an earlier one."""
+MOVE_ERRORS = 1.7
+"""An item has moved if an interval of so many standard errors is apart from an earlier one. Under a
+half-life the errors are √2 times those of sampling, so this is a gap of almost five of those."""
 MEMORY_HALF_LIVES = 4.0
 """The half-life of those earlier intervals, and the time within which a move is announced once."""
 

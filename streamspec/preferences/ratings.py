@@ -77,13 +77,13 @@ class RatingAlgorithm(PreferenceAlgorithm[RatingFactorModel, RatingSnapshot]):
         self, state: RatingState, analysis: MomentAnalysis, users: UserSample
     ) -> FittedGroups[RatingFactorModel]:
         """Fit offsets, and factors and groups if they predict held-out users better."""
-        moment = analysis.moments.second
+        moment, counts = analysis.moments.second, state.sketch.totals.counts
         baseline = fitting.drop_groups(state.model, state.sketch.totals)
 
         model, residuals = None, {}
         if self.polish and len(moment.values):
             start = fitting.init_factor_model(baseline, init_loadings(moment))
-            solution = _fit_with_polish(start, analysis, users)
+            solution = _fit_with_polish(start, analysis, users, counts)
             model, residuals = solution.value, {"polish": solution.residual}
         elif analysis.estimate:
             model = _fit_without_polish(baseline, analysis.estimate, moment, users)
@@ -92,7 +92,7 @@ class RatingAlgorithm(PreferenceAlgorithm[RatingFactorModel, RatingSnapshot]):
         if model is None:  # without loadings, it has only an offset for each item and each user
             model = fitting.init_factor_model(baseline, np.zeros((len(baseline.overall), 0)))
             if self.polish:
-                model = fitting.run_variational_bayes(model, users, steps=6).value
+                model = fitting.run_variational_bayes(model, users, counts, steps=6).value
         return FittedGroups(fitting.describe_groups(model, users), residuals, is_personal)
 
     def publish(self, state: RatingState, n_seen: int, reason: str) -> RatingSnapshot:
@@ -101,12 +101,12 @@ class RatingAlgorithm(PreferenceAlgorithm[RatingFactorModel, RatingSnapshot]):
 
 
 def _fit_with_polish(
-    model: RatingFactorModel, analysis: MomentAnalysis, users: UserSample
+    model: RatingFactorModel, analysis: MomentAnalysis, users: UserSample, counts: Floats
 ) -> Solution[RatingFactorModel | None]:
     """Fit factors and groups to the sample. The value is None if they predict no better."""
     item_weights = analysis.moments.second.item_weights
     train, calibration = users.split_calibration()
-    model = fitting.run_variational_bayes(model, train, steps=6).value
+    model = fitting.run_variational_bayes(model, train, counts, steps=6).value
     if analysis.k > 1:
         model = fitting.cluster_users(model, train, item_weights, k=analysis.k)
     calibrated = fitting.calibrate_blend(model, calibration.hold_out_items())
@@ -115,7 +115,7 @@ def _fit_with_polish(
 
     # Go on fitting with all but the validation set.
     train, _ = users.split_validation()
-    solution = fitting.run_variational_bayes(calibrated, train, steps=4)
+    solution = fitting.run_variational_bayes(calibrated, train, counts, steps=4)
     return replace(solution, value=fitting.cluster_users(solution.value, train, item_weights))
 
 

@@ -9,7 +9,7 @@ from streamspec.kernels.online import N_FEATURES, N_TRACKERS, SLOPE_GRAM, SLOPE_
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
-PRIOR_COUNT = 5.0
+PRIOR_COUNT = 30.0
 """The ridge on the regression's coefficients, in squared standard deviations of a rating."""
 
 

@@ -20,6 +20,10 @@ from streamspec.solvers.factors import VECTOR_SIZE
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, float32
 
+GROUP_LENIENCY = 2.0
+"""A user may weigh so many times more in the groups than on the leaderboard. The keenest members of
+a small group meet the leaderboard's bound, and the group would otherwise seem smaller than it is."""
+
 PreferenceSnapshotT = TypeVar("PreferenceSnapshotT", bound=PreferenceSnapshot[Any])
 
 
@@ -68,8 +72,8 @@ class PreferenceState(Generic[PreferenceModelT]):
         return replace(self, model=fit.model, evidence=fit.summarize(self.evidence))
 
     def sample_users(self) -> UserSample:
-        """Return a sample of the users, in which none weighs more than on the leaderboard."""
-        return self.sketch.sample_users(self.evidence.weigh)
+        """Return a sample of the users, in which those whom the leaderboard limits weigh less."""
+        return self.sketch.sample_users(lambda keys: GROUP_LENIENCY * self.evidence.weigh(keys))
 
     def replace_model(self, model: PreferenceModelT, max_groups: int, decays: bool) -> Self:
         """Install a new model, in which a group that matches a current one keeps its id.

@@ -108,7 +108,9 @@ def limit_influence(
     if terms.breadth is not None:
         own_breadth = terms.breadth[cells] / sizes
         others_breadth = terms.sum_breadth(pool)[items] - own_breadth
-        n_others = np.maximum(n_others, others_breadth / np.maximum(own_breadth, 1))
+        repeated_share = 1 - terms.breadth[cells] / terms.exposure[cells]
+        n_alike = others_breadth / np.maximum(own_breadth, 1)
+        n_others = np.maximum(n_others, repeated_share * n_alike)
     excess, strictness = np.ones(len(weights)), np.minimum(n_others / others_information, 1)
     np.maximum.at(excess, terms.users[cells], pulls * strictness / MAX_SHIFT)
     return 1 / excess
