@@ -16,6 +16,7 @@ SCRIPTS = [
     "scale.py",
     "footprint.py",
     "rankings.py",
+    "leaderboard.py",
     "experts.py",
     "change.py",
     "alerts.py",

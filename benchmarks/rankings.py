@@ -1,7 +1,9 @@
 """Compare MixedRankings with choix, and RatingRanker with river's recommenders, on one thread."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import choix
 import numpy as np
@@ -13,6 +15,7 @@ from scipy.special import log_expit
 from threadpoolctl import threadpool_limits
 
 from streamspec import MixedRankings, RatingRanker
+from streamspec.preferences.recency import RecentResiduals
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from voting import PlantedGroups
@@ -74,8 +77,12 @@ def measure_votes(ratings: pd.DataFrame) -> None:
     is_test = rng.random(len(popular)) < 0.2
     real = score_votes(draw_votes(popular[~is_test], rng), draw_votes(popular[is_test], rng))
 
-    header = ["Learner", "Planted", "Votes per CPU s", "MovieLens", "Votes per CPU s"]
+    header = ["Learner", "Planted", "Learnt per CPU s", "MovieLens", "Learnt per CPU s"]
     write_table("votes", header, [[name, *planted[name], *real[name]] for name in planted])
+
+
+def to_stream(ratings: pd.DataFrame) -> list:
+    return list(ratings[["user", "item", "rating"]].itertuples(index=False, name=None))
 
 
 def rmse(model, stream: list, keep_learning: bool = False) -> float:
@@ -88,30 +95,59 @@ def rmse(model, stream: list, keep_learning: bool = False) -> float:
 
 
 def score_ratings(ratings: pd.DataFrame, settings: list) -> list[str]:
-    """Return the best held-out and progressive RMSE among a learner's settings, and its speed."""
-    stream = list(ratings[["user", "item", "rating"]].itertuples(index=False, name=None))
+    """Return the best held-out and progressive RMSE among some settings, each with its speed."""
+    stream = to_stream(ratings)
     shuffled = [stream[i] for i in np.random.default_rng(0).permutation(len(stream))]
     test, train = shuffled[: len(stream) // 5], shuffled[len(stream) // 5 :]
-    progressive = min(rmse(model.clone(), stream, keep_learning=True) for model in settings)
+    loops = [timed(rmse, model.clone(), stream, True) for model in settings]
     runs = [timed(learn_stream, model.clone(), train) for model in settings]
     held_out = min(rmse(model, test) for model, _ in runs)
-    return [f"{held_out:.3f}", f"{progressive:.3f}", format_rate(len(train), fastest(runs)[1])]
+    return [
+        f"{held_out:.3f}",
+        format_rate(len(train), fastest(runs)[1]),
+        f"{min(loops)[0]:.3f}",
+        format_rate(len(stream), fastest(loops)[1]),
+    ]
 
 
 def measure_ratings(tables: dict[str, pd.DataFrame]) -> None:
     learners = {
-        "RatingRanker": [RatingRanker()],
+        "RatingRanker": [RatingRanker()] * len(LEARNING_RATES),  # to be timed as often
         "river BiasedMF": [
             reco.BiasedMF(10, optim.SGD(rate), optim.SGD(rate), seed=0) for rate in LEARNING_RATES
         ],
+        "river Baseline": [reco.Baseline(optim.SGD(rate)) for rate in LEARNING_RATES],
     }
     rows = [
         [dataset, name, *score_ratings(ratings, settings)]
         for dataset, ratings in tables.items()
         for name, settings in learners.items()
     ]
-    header = ["Data", "Learner", "Held-out RMSE", "Progressive RMSE", "Ratings per CPU s"]
+    header = ["Data", "Learner", "Held-out RMSE", "Learnt per CPU s", "Progressive RMSE"]
+    header.append("Predicted and learnt per CPU s")
     write_table("ratings", header, rows, n_labels=2)
+
+
+def measure_trackers(tables: dict[str, pd.DataFrame]) -> None:
+    """Measure the progressive RMSE with only some of the features that correct a prediction."""
+    solve = RecentResiduals.solve
+    variants = {
+        "Default": [1, 1, 1, 1, 1],
+        "No slopes": [1, 1, 1, 0, 0],
+        "No moving means": [0, 0, 0, 1, 1],
+        "Neither": [0, 0, 0, 0, 0],
+    }
+    rows = []
+    for name, used in variants.items():
+        mask = np.outer(used, [*used, 1])
+
+        def solve_some(recent, unit, mask=mask):
+            return solve(replace(recent, statistics=recent.statistics * mask), unit)
+
+        with patch.object(RecentResiduals, "solve", solve_some):
+            errors = (rmse(RatingRanker(), to_stream(each), True) for each in tables.values())
+            rows.append([name, *(f"{error:.3f}" for error in errors)])
+    write_table("trackers", ["Progressive RMSE", *tables], rows)
 
 
 def main() -> None:
@@ -121,6 +157,7 @@ def main() -> None:
     }
     measure_votes(tables["MovieLens"])
     measure_ratings(tables)
+    measure_trackers(tables)
 
 
 if __name__ == "__main__":

@@ -5,21 +5,25 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import expit, log_expit
 
 from streamspec.preferences import mixture, records
 from streamspec.preferences.sketch import PreferenceLimits, PreferenceMoments
-from streamspec.sketches import active_users, item_totals
+from streamspec.sketches import active_users, user_totals
 from streamspec.sketches.active_users import ActiveUsers
 from streamspec.sketches.contrast_moments import PairCooccurrence
-from streamspec.sketches.item_totals import RatingTotals, WinCounts
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.user_histories import UserHistories
-from streamspec.solvers import factors, kmeans, mallows
-from streamspec.solvers.bradley_terry import PackedGroups, Strengths, fit_strengths, take_e_step
+from streamspec.sketches.user_totals import UserTotals
+from streamspec.solvers import bradley_terry, factors, item_means, kmeans, mallows
+from streamspec.solvers.bradley_terry import PairTotals, Strengths, fit_strengths
+from streamspec.solvers.influence import CrowdSums
+from streamspec.solvers.vote_mixture import PackedGroups, take_e_step
 
 N_ITEMS = 6
 
@@ -159,49 +163,120 @@ def test_a_full_cache_thins_the_longest_histories_fairly(rng, monkeypatch):
     assert np.mean(table.histories.view(2, 3).values == -1) == pytest.approx(0.25, abs=0.06)
 
 
-def test_a_full_table_of_wins_keeps_its_totals_and_its_rare_items(rng, monkeypatch):
-    monkeypatch.setattr(item_totals, "MAX_WIN_PAIRS", 3000)
+def sum_histories(histories, n_items=N_ITEMS):
+    return UserTotals.from_histories(histories, *np.ones((2, len(histories))), n_items)
+
+
+def test_a_full_pool_keeps_its_totals_and_its_rare_items(rng, monkeypatch):
+    monkeypatch.setattr(user_totals, "MAX_POOL_CELLS", 3000)
     wins = rng.poisson(2, (100, 100)) * (1 - np.eye(100))
     wins[0], wins[:, 0] = np.eye(100)[1], 0
-    thinned = WinCounts(csr_array(wins)).merge(WinCounts(csr_array((100, 100))), rng).matrix
-    assert thinned.nnz <= 3000
-    assert thinned.sum() == pytest.approx(wins.sum(), rel=0.06)
-    assert thinned[0, 1] == 1
+    pairs, counts = np.argwhere(wins), wins[wins > 0]
+    votes = UserHistories(np.array([0, len(pairs)]), np.zeros(1), pairs, 1 + 0 * counts, counts)
+    totals, no_sums = sum_histories(votes, 100), CrowdSums(*np.zeros((3, 100)))
+    is_leaving = totals.choose_leaving(np.zeros(0))
+    pool = totals.move_to_pool(is_leaving, totals.cell_counts, totals.means, no_sums, rng)
+    thinned = pool.sum_by_pair(np.ones(1))
+    assert len(thinned.counts) <= 3000
+    assert thinned.wins.sum() == pytest.approx(wins.sum(), rel=0.06)
+    assert thinned.to_matrix(thinned.wins)[0, 1] == 1
 
 
-def test_totals_merge_exactly(rng):
-    a, b = (draw_histories(rng, [40], 1, decayed=True) for _ in range(2))
-    first, second, whole = (
-        RatingTotals.from_histories(h, N_ITEMS) for h in (a, b, a.concatenate(b))
-    )
-    merged = first.merge(second, rng)
-    for name in ("counts", "means", "scatter", "lowest", "highest"):
-        np.testing.assert_allclose(getattr(merged, name), getattr(whole, name))
+def test_a_full_table_pools_its_lightest_users(rng, monkeypatch):
+    monkeypatch.setattr(user_totals, "MAX_USER_CELLS", 20)
+    histories = draw_histories(rng, [500, 4, 5, 6, 7])
+    totals = sum_histories(histories)
+    assert totals.keys[~totals.choose_leaving(histories.keys)].tolist() == [-1, histories.keys[0]]
 
 
-def test_bradley_terry_finds_the_optimum(rng):
-    wins = rng.poisson(expit(np.subtract.outer(*[rng.normal(0, 2, 12)] * 2)) * 4) * (1 - np.eye(12))
-    fit = fit_strengths(csr_array(wins), Strengths(np.zeros(12), 1.0), 40)
-    scores, ridge = fit.value
-    best = minimize(
-        lambda s: ridge * s @ s / 2 - np.sum(wins * log_expit(s[:, None] - s)), 0 * scores
-    )
+@pytest.mark.parametrize("width", [1, 2])
+def test_totals_merge_exactly_and_decay_as_weights_would(rng, width):
+    a, b = (draw_histories(rng, [40, 3, 9], width, decayed=True) for _ in range(2))
+    b.keys[1] = a.keys[0]
+    both = replace(a, weights=a.weights / 4).concatenate(b)
+    merged = sum_histories(b).merge(sum_histories(a).decay(0.25))
+    entries = pd.DataFrame(both.items).assign(key=both.repeat_per_entry(both.keys))
+    cells = entries.groupby(["key", *range(width)]).indices
+    assert len(cells) == len(merged.codes)
+    for cell, (_, rows) in enumerate(sorted(cells.items())):
+        values, weights = both.values[rows].astype(float), both.weights[rows].astype(float)
+        mean = np.average(values, weights=weights)
+        found = merged.cell_counts[cell], merged.means[cell], merged.scatter[cell]
+        assert found == pytest.approx((weights.sum(), mean, weights @ (values - mean) ** 2))
+    assert (merged.lowest, merged.highest) == (both.values.min(), both.values.max())
+
+
+def draw_pairs(rng, bias):
+    first, second = np.nonzero(1 - np.eye(12))
+    scores, has_sides = rng.normal(0, 2, 12), rng.random(132) < 0.7
+    wins = rng.binomial(20, expit(scores[first] - scores[second] + bias * has_sides))
+    return PairTotals(12, first, second, has_sides, np.full(132, 20.0), 1.0 * wins)
+
+
+@pytest.mark.parametrize("bias", [0, 1])
+def test_bradley_terry_finds_the_optimum_and_its_curvature(rng, bias):
+    pairs = draw_pairs(rng, bias)
+    fit = fit_strengths(pairs, Strengths(np.zeros(12), 1.0), 40)
+    scores, ridge, found_bias, _ = fit.value
+    design = np.eye(12)[pairs.first] - np.eye(12)[pairs.second]
+
+    def loss(x):
+        log_odds = design @ x[:12] + x[12] * bias * pairs.has_sides
+        fit = pairs.wins @ log_expit(log_odds) + (20 - pairs.wins) @ log_expit(-log_odds)
+        return (ridge * x[:12] @ x[:12] + x[12] ** 2) / 2 - fit
+
     assert fit.status == "solved"
-    np.testing.assert_allclose(scores, best.x, atol=1e-3)
+    np.testing.assert_allclose([*scores, found_bias], minimize(loss, np.zeros(13)).x, atol=1e-3)
+    shares, centring = expit(design @ scores + found_bias * pairs.has_sides), np.eye(12) - 1 / 12
+    hessian = design.T * (20 * shares * (1 - shares)) @ design + ridge * np.eye(12)
+    expected = np.diag(centring @ np.linalg.inv(hessian) @ centring)
+    np.testing.assert_allclose(bradley_terry.compute_variances(pairs, fit.value)[0], expected)
+
+
+@pytest.mark.parametrize("tie_rate", [0.05, 0.6])
+def test_ties_follow_davidsons_law(rng, tie_rate):
+    shares = rng.random(50)
+    ties = bradley_terry.predict_ties(shares, tie_rate)
+    geometric_means = np.sqrt((shares - ties / 2) * (1 - shares - ties / 2))
+    np.testing.assert_allclose(ties, 2 * tie_rate / (1 - tie_rate) * geometric_means)
+    found = bradley_terry.fit_tie_rate(shares, np.full(50, 1e4), 1e4 * ties.sum())
+    assert found == pytest.approx(tie_rate, rel=1e-4)
+
+
+def test_item_means_are_a_ridge_regression_on_items_and_users(rng):
+    users, items = np.nonzero(rng.random((20, 8)) < 0.5)
+    counts, weights = rng.integers(1, 4, len(users)) * 1.0, rng.uniform(0.2, 1, 20)
+    means = (
+        rng.normal(3, 1, 8)[items] + rng.normal(0, 1, 20)[users] + rng.normal(0, 0.5, len(users))
+    )
+    indptr = np.searchsorted(users, np.arange(21))
+    cells = item_means.RatingCells(indptr, users, items, counts, means, 0 * means, np.full(20, 4.0))
+    start = item_means.ItemMeans(np.zeros(8), 0.0, 1.0, 0.0)
+    fit = item_means.fit_item_means(cells, weights, weights, start, 30).value
+    design, roots = (
+        np.hstack([np.eye(8)[items], np.eye(20)[users]]),
+        np.sqrt(counts * weights[users]),
+    )
+    prior = block_diag(
+        np.sqrt(fit.prior_count) * (np.eye(8) - 1 / 8), np.diag(np.sqrt(4 * weights))
+    )
+    rows, targets = np.vstack([design * roots[:, None], prior]), np.append(means * roots, [0] * 28)
+    np.testing.assert_allclose(fit.scores, np.linalg.lstsq(rows, targets)[0][:8], atol=1e-3)
 
 
 @pytest.mark.parametrize("k", [3, 20])
 def test_the_e_step_for_votes(rng, k):
     histories = draw_histories(rng, [0, 1, 7, 30], decayed=True)
+    histories.tags[:] = rng.integers(4, size=38)
     scores, alpha = rng.normal(0, 2, (N_ITEMS, k)), rng.uniform(0.1, 1, k)
     start, user_weights = rng.uniform(0, 2, (4, k)), np.float32(rng.random(4))
     found = take_e_step(
-        histories.votes, PackedGroups.from_scores(scores, alpha), start, user_weights
+        histories.votes, PackedGroups.from_scores(scores, alpha, 0.5), start, user_weights
     )
     counts, gradient, curvature = np.zeros((4, k)), np.zeros((N_ITEMS, k)), np.zeros((N_ITEMS, k))
     for user, history in enumerate(split_by_user(histories)):
-        for (a, b), won, weight in zip(*history.columns, strict=True):
-            p_win = expit(scores[a] - scores[b])
+        for (a, b), won, weight, tag in zip(*history.columns, strict=True):
+            p_win = expit(scores[a] - scores[b] + 0.5 * (tag % 2))
             fit = won * p_win + (1 - won) * (1 - p_win)
             own = fit * (start[user] + alpha)
             posterior = fit * (np.maximum(start[user] - weight * own / own.sum(), 0) + alpha)
@@ -309,7 +384,8 @@ def test_dependence_is_found_in_lists_alone_and_discounts_their_votes(rng):
         1 / 3, abs=0.03
     )
     assert mixture.discount_votes(votes, 0.25, N_ITEMS).weights == pytest.approx(np.full(7500, 0.5))
-    cells = mixture.compute_residual_cells(votes.view(0, 1), 0.25, np.zeros(N_ITEMS))
+    model = replace(mixture.RankingMixture.empty(), overall=np.zeros(N_ITEMS), dependence=0.25)
+    cells = mixture.compute_residual_cells(votes.view(0, 1), model)
     assert cells.columns[np.argsort(cells.targets)].tolist() == np.argsort(utilities[0]).tolist()
 
 

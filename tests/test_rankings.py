@@ -52,7 +52,8 @@ def test_weights_and_memberships_are_recovered(fitted):
     crowd, model = fitted
     snapshot, ids = model.snapshot(), crowd.ids(model)
     stranger = model.memberships("stranger")
-    assert [stranger[i] for i in ids] == pytest.approx([1 / 2, 1 / 3, 1 / 6], abs=0.05)
+    drawn_shares = np.mean([crowd.mixes[user] for user in range(600)], axis=0)
+    assert [stranger[i] for i in ids] == pytest.approx(drawn_shares, abs=0.025)
     assert list(stranger.values()) == pytest.approx(snapshot.weights)
     found = np.array([[model.memberships(user)[i] for i in ids] for user in range(600)])
     assert np.abs(found - [crowd.mixes[user] for user in range(600)]).mean() < 0.05
@@ -334,9 +335,9 @@ def test_polished_ratings_keep_no_third_moment_even_from_an_older_file():
 
 
 def test_factors_are_learnt_from_a_few_users():
-    crowd = PlantedGroups(2, 10)
-    ratings = crowd.ratings(15, 16)
-    assert rmse(fit(RatingRanker(), ratings[60:]), ratings[:60]) < 0.68  # the noise alone is 0.5
+    streams = [PlantedGroups(2, 10, seed=seed).ratings(15, 16) for seed in range(4)]
+    errors = [rmse(fit(RatingRanker(), ratings[60:]), ratings[:60]) for ratings in streams]
+    assert np.mean(errors) < 0.63  # the noise alone is 0.5
 
 
 def test_the_tail_of_the_catalogue_is_predicted_too():

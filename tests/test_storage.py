@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 import stat
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -129,7 +130,9 @@ def test_rankings_and_ratings_of_format_1_open_whole(name, prediction):
     snapshots = map(streamspec.load, FIXTURES.glob(f"{name}-snapshot-1.safetensors"))
     for loaded in (model, *snapshots):
         assert loaded.n_seen == 1100
-        assert family.predict(loaded, 99, 0, 1) == pytest.approx(prediction, abs=0.005)
+        assert family.predict(loaded, 99, 0, 1) == pytest.approx(
+            prediction, abs=0.005 + 0.05 * (loaded is model and family.rates)
+        )
     assert model.refresh().adopted
     assert crowd.error(model) < 0.01
     assert model._state.sketch.totals.counts.sum() * (1 + family.rates) == pytest.approx(
@@ -201,8 +204,10 @@ def test_every_estimator_of_every_format_answers_as_it_did_and_goes_on(name, ver
     model, notes = load_with_notes(FIXTURES / f"{name}-state-{version}.safetensors")
     snapshot = streamspec.load(FIXTURES / f"{name}-snapshot-{version}.safetensors")
     answer = pd.json_normalize(model._answer(notes["question"])).iloc[0]
+    # The overall scores are refitted, with the waiting records, when an older state is opened.
+    tolerance = 0.05 if version < 5 and snapshot.family in ("rankings", "ratings") else 0.001
     for key, value in pd.json_normalize(notes["answer"]).iloc[0].items():
-        assert answer[key] == pytest.approx(value, abs=0.001)
+        assert answer[key] == pytest.approx(value, abs=tolerance)
     assert snapshot.labels() == model.snapshot().labels()
     assert snapshot.weights == pytest.approx(model.snapshot().weights, abs=1e-6)
     for i, record in enumerate(stream(name, 100)[0], RECORDS):
@@ -247,3 +252,21 @@ def test_an_incident_that_was_saved_open_goes_on_and_ends():
     [end] = [event for event in model.events if event.kind == "ended"]
     assert (end.incident, end.since) == (alert.number, 301)
     assert end.observed == pytest.approx(44, abs=4)
+
+
+@pytest.mark.parametrize("name", ["MixedRankings", "RatingRanker"])
+def test_an_older_state_and_snapshot_give_the_leaderboard_of_their_records(name):
+    fresh = getattr(streamspec, name)(2, half_life=timedelta(days=1))
+    for i, record in enumerate(stream(name, RECORDS)[0]):
+        fresh.learn_one(*record, t=SECONDS_APART * i)
+    state, snapshot = (
+        streamspec.load(FIXTURES / f"{name}-{part}-4.safetensors") for part in ("state", "snapshot")
+    )
+    expected, *boards = (
+        pd.DataFrame(each.leaderboard()).set_index("item").sort_index()
+        for each in (fresh.snapshot(), state.snapshot(), snapshot)
+    )
+    for board, tolerance in zip(boards, (0.02, 0.2), strict=True):
+        assert board.score.tolist() == pytest.approx(expected.score.tolist(), abs=tolerance)
+        assert (board.low < board.score).all()
+    assert boards[0].high.tolist() == pytest.approx(expected.high.tolist(), abs=0.03)

@@ -72,7 +72,7 @@ def draw_groups(second, third, k, device, rng) -> spectral.GroupEstimate:
     return spectral.GroupEstimate(rates, np.full(k, 1 / k), {})
 
 
-def start_kmeans_from_tensor(model, analysis, users, fit=ratings._fit_with_polish):
+def start_kmeans_from_tensor(model, analysis, users, counts, fit=ratings._fit_with_polish):
     """Polish as usual, but with the third moment's groups in place of the bisection."""
     cluster_users = factor_fitting.cluster_users
 
@@ -82,11 +82,11 @@ def start_kmeans_from_tensor(model, analysis, users, fit=ratings._fit_with_polis
         return cluster_users(model, users, item_weights)
 
     with patch.object(factor_fitting, "cluster_users", cluster_from_estimate):
-        return fit(model, analysis, users)
+        return fit(model, analysis, users, counts)
 
 
 def quadruple_steps(function: Callable) -> Callable:
-    return lambda model, users, steps: function(model, users, 4 * steps)
+    return lambda *arguments, steps: function(*arguments, 4 * steps)
 
 
 RANDOM_GROUPS = patch.object(spectral, "_solve_by_tensor", draw_groups)

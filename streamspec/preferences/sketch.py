@@ -37,6 +37,8 @@ CHUNK_ENTRIES = 150_000
 MIN_FENCE_RATINGS, MAX_FENCE_RATINGS = 20, 20_000
 """The fences against outliers need the first many ratings, and are taken from about the second."""
 FENCE_MARGIN = 2
+JUDGES_SHARE, MAX_COUNTED_REPEATS = 0.9, 50
+"""Judges cast this share of the votes. A vote that is delivered again and again makes no judge."""
 
 
 class PreferenceLimits(NamedTuple):
@@ -159,12 +161,15 @@ class PreferenceSketch:
     def find_rare_items(self) -> Mask:
         """Mark the items that too few users have named for an export to hold them.
 
-        Votes may all come from one judge or a few. An item then needs each of them.
+        Votes may all, or nearly all, come from one judge or a few. An item then needs each of them.
         """
         n_needed = self.item_users.total if self.width == VOTE_WIDTH else MIN_SHARED_SUPPORT
         n_users = np.maximum(self.item_users.counts, 1)  # an older file may have lost the only one
         n_records = self.items.support[: len(n_users)]
-        is_rare: Mask = (n_users < n_needed) | (n_records < MIN_SHARED_SUPPORT)
+        has_few_users = n_users < n_needed
+        if self.width == VOTE_WIDTH and has_few_users.any():
+            has_few_users &= ~self._find_judged_items()
+        is_rare: Mask = has_few_users | (n_records < MIN_SHARED_SUPPORT)
         return is_rare
 
     def compute_moments(
@@ -244,6 +249,21 @@ class PreferenceSketch:
             names=_move_names(self.names, union.mine, theirs.names),
         )
         return new._add_evicted(evicted, limits, rng), union.mine
+
+    def _find_judged_items(self) -> Mask:
+        """If a few users cast nearly all the votes, mark the items that each of them has named.
+
+        A stray vote by someone else would otherwise hide most of their items.
+        """
+        totals = self.totals
+        n_votes = totals.sum_by_user(np.minimum(totals.cell_counts, MAX_COUNTED_REPEATS))
+        heaviest = 1 + np.argsort(-n_votes[1:], kind="stable")[: MIN_SHARED_SUPPORT - 1]
+        is_enough = np.cumsum(n_votes[heaviest]) > JUDGES_SHARE * n_votes.sum()
+        is_judged = np.full(len(totals.counts), is_enough.any())
+        for judge in heaviest[: np.argmax(is_enough) + 1] if is_enough.any() else ():
+            items = totals.items[totals.indptr[judge] : totals.indptr[judge + 1]]
+            is_judged &= np.bincount(items.ravel(), minlength=len(is_judged)) > 0
+        return is_judged
 
     def _add_evicted(
         self, evicted: UserHistories, limits: PreferenceLimits, rng: np.random.Generator

@@ -22,7 +22,7 @@ from streamspec.types import Floats, float32
 
 GROUP_LENIENCY = 2.0
 """A user may weigh so many times more in the groups than on the leaderboard. The keenest members of
-a small group meet the leaderboard's bound, and the group would otherwise seem smaller than it is."""
+a small group meet the leaderboard's bound, which would make the group seem smaller than it is."""
 
 PreferenceSnapshotT = TypeVar("PreferenceSnapshotT", bound=PreferenceSnapshot[Any])
 
