@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from streamspec import MixedRankings
 from streamspec.preferences import overall
+from streamspec.sketches import user_totals
 from streamspec.solvers.influence import limit_influence
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -149,10 +150,6 @@ def measure_intervals(votes: list) -> None:
 # One user against the board
 
 
-def limit_without_floods(terms, weights, pool, ridge, *_):
-    return limit_influence(terms, weights, pool, ridge, 0)
-
-
 def limit_without_breadth(terms, *others):
     return limit_influence(terms._replace(breadth=None), *others)
 
@@ -174,14 +171,16 @@ def measure_rigging(votes: list) -> None:
         "500 repeats against one judge": ([(x | {"user": 0}, y) for x, y in votes], repeats),
     }
     variants = {
-        "MixedRankings": None,
-        "Without the limit on floods": limit_without_floods,
-        "Without counting pairs": limit_without_breadth,
+        "MixedRankings": nullcontext(),
+        "Without the limit on exposure": patch.object(
+            user_totals, "measure_crowding", lambda _: 0.0
+        ),
+        "Without counting pairs": patch.object(overall, "limit_influence", limit_without_breadth),
     }
     rows = []
-    for name, limit in variants.items():
+    for name, change in variants.items():
         rows.append([name])
-        with patch.object(overall, "limit_influence", limit) if limit else nullcontext():
+        with change:
             for honest, attack in cases.values():
                 model = learn_stream(MixedRankings(), honest)
                 before, after = (

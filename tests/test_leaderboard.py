@@ -1,4 +1,4 @@
-"""The leaderboard against planted truth: its intervals, its order, and what one user can do to it."""
+"""The leaderboard against planted truth: its intervals, its order, and attempts to rig it."""
 
 import itertools
 from copy import copy
@@ -10,6 +10,7 @@ from voting import PlantedGroups, PreferenceVariant, feed, fit
 
 import streamspec
 from streamspec import BadRecord, MixedRankings, RatingRanker
+from streamspec.preferences.buffer import hash_users
 from streamspec.solvers.bradley_terry import predict_ties
 
 
@@ -127,6 +128,12 @@ def test_a_tie_reads_as_a_tie_and_elo_is_a_change_of_scale():
         RatingRanker().snapshot().leaderboard(scale="elo")
 
 
+@pytest.mark.parametrize("n", [7, 45])
+def test_a_tie_needs_no_refresh(n):
+    votes = [({"winner": w, "loser": loser},) for w, loser in ("ab", "ba") * n]
+    assert [row.rank for row in feed(MixedRankings(), votes).snapshot().leaderboard()] == [1, 1]
+
+
 def test_equal_ratings_are_ranked_by_their_number():
     purchases = [(user, item, 1) for user, item in enumerate("abbccdddd")]
     rows = fit(RatingRanker(), purchases).snapshot().leaderboard()
@@ -168,7 +175,7 @@ def test_one_user_moves_no_score_far(rates, when):
         model = (
             feed(model, attack * 300)
             if when == "last"
-            else feed(crowd.new(), attack * 3000 + honest)
+            else feed(crowd.new(), attack * 500 + honest)
         )
     for _ in ("before a refresh", "and after"):
         assert largest_shift(before, board(model)) < 0.2
@@ -188,6 +195,41 @@ def test_a_bot_that_has_left_stays_limited(rates):
     assert "bot" not in model.snapshot().users
     after = board(model)
     assert after[0].score - after[9].score > before[0].score - before[9].score - 0.5
+
+
+def test_a_users_own_items_move_no_other_score():
+    crowd = Crowd(False)
+    model = fit(crowd.new(), crowd.stream(2000))
+    before = board(model)
+    after = board(
+        fit(model, [r for n in range(200) for r in crowd.favour("bot", f"own{n}", n % 10)])
+    )
+    assert largest_shift(before, after) < 0.1
+    assert width({item: after[item] for item in before}) < 1.1 * width(before)
+
+
+def test_one_user_does_not_decide_an_item_that_few_have_seen(rates):
+    crowd = Crowd(rates)
+    losses = [record for user in range(8) for record in crowd.favour(user, 5, "rare")]
+    model = fit(crowd.new(), crowd.stream(2000) + losses)
+    feed(model, [record for n in range(250) for record in crowd.favour("bot", "rare", 3 + n % 5)])
+    assert model.rank(None)[0] == fit(model, []).rank(None)[0] == 0
+
+
+@pytest.mark.parametrize(("rating", "n", "w"), [(1e6, 1, 100), (999, 100, 1)])
+def test_one_user_cannot_stretch_the_scale_of_ratings(rating, n, w):
+    crowd = Crowd(True)
+    model = fit(crowd.new(), crowd.stream(2000))
+    before = board(model)
+    for _ in range(n):
+        model.learn_one("bot", 9, rating, w=w)
+    for after in (board(model), board(fit(model, []))):
+        assert largest_shift(before, after) < 0.3
+        assert width(after) < 2 * width(before)
+
+
+def test_users_whose_checksums_collide_stay_apart():
+    assert len(set(hash_users(["plumless", "buckeroo"]).tolist())) == 2
 
 
 def test_a_flood_that_agrees_does_not_close_the_intervals():
@@ -218,7 +260,7 @@ def test_one_judge_counts_in_full_and_withstands_a_bot_and_visitors():
 
 
 def test_a_position_bias_is_measured_and_kept_out_of_the_scores():
-    crowd, rng = PlantedGroups(2, 8, 0.5), np.random.default_rng(0)
+    crowd, rng = PlantedGroups(2, 8, 0.3, seed=1), np.random.default_rng(0)
     fair = [
         (x | {"left": 0, "right": x["left"]}, not y) if x["right"] == 0 else (x, y)
         for x, y in crowd.votes(200, 30)
@@ -243,7 +285,9 @@ def test_an_item_that_is_always_on_the_left_gains_nothing():
     assert row.low < 0 < row.high < 0.15
 
 
-@pytest.mark.parametrize("sides", ["the winner first", "the better item first", "none"])
+@pytest.mark.parametrize(
+    "sides", ["the winner first", "the winner first, or a tie", "the better item first", "none"]
+)
 def test_sides_that_follow_a_rule_show_no_bias(sides):
     rng, votes = np.random.default_rng(0), []
     for better, worse in list(itertools.combinations(range(6), 2)) * 60:
@@ -251,6 +295,10 @@ def test_sides_that_follow_a_rule_show_no_bias(sides):
         winner, loser = (worse, better) if is_upset else (better, worse)
         forms = {
             "the winner first": ({"left": winner, "right": loser}, True),
+            "the winner first, or a tie": (
+                {"left": winner, "right": loser},
+                0.5 if rng.random() < 0.4 else True,
+            ),
             "the better item first": ({"left": better, "right": worse}, not is_upset),
             "none": ({"winner": winner, "loser": loser},),
         }

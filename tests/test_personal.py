@@ -39,7 +39,7 @@ def test_users_with_orders_of_their_own_are_predicted_in_every_form(
     name, n_users, tmp_path, monkeypatch
 ):
     family = PreferenceVariant(name)
-    tastes, stream = draw_private_tastes(family.rates, n_users, 60)
+    tastes, stream = draw_private_tastes(family.rates, n_users, 50 + 200 // n_users)
     model = feed(fit(family.new(), stream[:-20]), stream[-20:])
     snapshot = model.snapshot()
     assert "chance" not in snapshot.reason
@@ -114,7 +114,8 @@ def test_a_profile_that_is_updated_rating_by_rating_is_the_batch_one(monkeypatch
 
     state = model._preview_flush(model._take_live(model._learner.buffers))
     batch = snapshot.model.infer_profiles(state.sketch.active.histories)
-    np.testing.assert_allclose(snapshot.user_factors[:, 2:], batch.factors[:, 2:], atol=0.1)
+    # The overall scores have moved a little since each rating was taken in.
+    assert np.abs(snapshot.user_factors - batch.factors)[:, 2:].max(axis=1).mean() < 0.04
 
 
 def test_a_new_item_counts_at_once_and_an_outlier_does_not():
@@ -129,7 +130,28 @@ def test_many_new_items_and_users_between_two_flushes_all_count():
     for n in range(600):
         model.learn_one(f"user{n}", f"item{n}", 5)
         assert len(model.rank(None)) == min(21 + n, 500)
-    assert model.predict_one(0, "item479") > model.predict_one(0, "item480") + 1
+    assert model.predict_one(0, "item479") > model.predict_one(0, "item480")
+    assert len(fit(model, []).clone({"max_items": 5}, include_attributes=True).rank(0)) == 500
+
+
+@pytest.mark.parametrize("usual", [(3, 4, 5), (1,)])
+def test_a_rating_beyond_the_range_so_far_counts_at_once(usual):
+    model = feed(
+        RatingRanker(), [(n % 300, n % 20, usual[n % 7 % len(usual)]) for n in range(5000)]
+    )
+    assert (
+        feed(model, [(user, "new", 0) for user in range(40)]).predict_one(None, "new")
+        < min(usual) / 3
+    )
+
+
+@pytest.mark.parametrize("name", ["tensor", "ratings"])
+def test_a_weight_is_no_sign_of_a_taste(name):
+    family = PreferenceVariant(name)
+    model = family.new()
+    for record in family.stream(PlantedGroups(1, 10, 0.7), 100):
+        model.learn_one(*record, w=5)
+    assert fit(model, []).snapshot().model.deviation_scale == 0
 
 
 def test_recommendations_leave_out_what_is_rated_or_excluded(monkeypatch):

@@ -210,7 +210,7 @@ def draw_pairs(rng, bias):
     first, second = np.nonzero(1 - np.eye(12))
     scores, has_sides = rng.normal(0, 2, 12), rng.random(132) < 0.7
     wins = rng.binomial(20, expit(scores[first] - scores[second] + bias * has_sides))
-    return PairTotals(12, first, second, has_sides, np.full(132, 20.0), 1.0 * wins)
+    return PairTotals(12, first, second, has_sides, np.full(132, 20.0), 1.0 * wins, np.zeros(132))
 
 
 @pytest.mark.parametrize("bias", [0, 1])
@@ -230,7 +230,8 @@ def test_bradley_terry_finds_the_optimum_and_its_curvature(rng, bias):
     shares, centring = expit(design @ scores + found_bias * pairs.has_sides), np.eye(12) - 1 / 12
     hessian = design.T * (20 * shares * (1 - shares)) @ design + ridge * np.eye(12)
     expected = np.diag(centring @ np.linalg.inv(hessian) @ centring)
-    np.testing.assert_allclose(bradley_terry.compute_variances(pairs, fit.value)[0], expected)
+    variances, _ = bradley_terry.compute_variances(pairs, fit.value, np.ones(12, bool))
+    np.testing.assert_allclose(variances, expected)
 
 
 @pytest.mark.parametrize("tie_rate", [0.05, 0.6])
@@ -391,7 +392,7 @@ def test_dependence_is_found_in_lists_alone_and_discounts_their_votes(rng):
 
 @pytest.mark.parametrize("n", [0, 2, 3, 4, 24, 25, 26, 1000])
 def test_a_list_gives_every_item_as_many_votes(n):
-    _, items, outcomes, _ = records.read_vote({"ranking": list(range(n))}, None)
+    _, items, outcomes, *_ = records.read_vote({"ranking": list(range(n))}, None)
     pairs = list(zip(items[::2], items[1::2], strict=True))
     assert outcomes == [a < b for a, b in pairs]
     assert len(set(map(frozenset, pairs))) == len(pairs)

@@ -117,8 +117,13 @@ def test_a_weight_is_equivalent_to_repeats(family, tmp_path):
         for sketch in (weighted._state.sketch, repeated._state.sketch)
     )
     assert ours == theirs
+    # Separate records may also show a user's own deviation, which one record cannot.
     found, expected = (
-        [family.predict(m, u, 0, 1) for u in range(120)] for m in (weighted, repeated)
+        [family.predict(m, None, i, 0) for i in range(1, 12)] for m in (weighted, repeated)
+    )
+    assert found == pytest.approx(expected, abs=0.01)
+    found, expected = (
+        [m.memberships(u)[crowd.ids(m)[0]] for u in range(120)] for m in (weighted, repeated)
     )
     assert np.corrcoef(found, expected)[0, 1] > 0.95
 

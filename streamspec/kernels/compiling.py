@@ -39,7 +39,8 @@ def subroutine(function: Function) -> Function:
 
     It keeps no counts of references, which would cost more than its work if it takes many arrays.
     """
-    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+    register_jitable(_nrt=False, **_OPTIONS)(function)
+    return function
 
 
 def specialize(dispatcher: Function, *arguments: Any) -> Function:

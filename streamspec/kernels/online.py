@@ -20,6 +20,8 @@ MAX_OPPONENTS = 24
 """In a long list an item is compared with this many others, near and far, and not with all."""
 INFORMATION, N_USERS, COUNT = range(3)
 """The columns of `ScoreArrays.evidence`."""
+GRADIENT, OWN_INFORMATION, EXPOSURE, OWN_COUNT, OWN_SUM, KEY, N_CELL_COLUMNS = range(7)
+"""The columns of `ScoreArrays.cells`: what a user has added to an item, and their ratings' sums."""
 SLOT, FIRST, LAST = range(3)
 """The columns of `RaterArrays.links`: a user's slot, and their first and last logged rating."""
 RECENT_RATES = (0.5, 0.15, 0.03)
@@ -37,16 +39,18 @@ _MAX_LOGGED_WEIGHT = 2000.0  # as in a history; a larger one would swamp the pri
 
 
 class ScoreArrays(NamedTuple):
-    """The overall scores, with what bounds the steps that they take."""
+    """The overall scores, with what bounds their steps as `solvers.influence` bounds a fit."""
 
     scores: Array  # (n_items,)
     evidence: Array  # (n_items, 3)
-    cells: Array  # (n_slots, 4), a hash table: the gradient, information, exposure and key of each
+    cells: Array  # (n_slots, N_CELL_COLUMNS), a hash table
     limits: Array  # (n_users + 1,): each user's weight. The last, for no user, is 1
     item_rows: Array  # the row of each of the buffer's items, or -1 if there is no room for it
     user_rows: Array  # the row of each of the buffer's users. The last, for no user, is -1
     ridge: float
     max_shift: float
+    free_pull: float
+    crowding: float
 
 
 class RaterArrays(NamedTuple):
@@ -57,6 +61,7 @@ class RaterArrays(NamedTuple):
     """
 
     history: tuple[Array, Array, Array, Array]  # CSR starts, items, targets and weights
+    ratings: Array  # of those entries
     log: Array  # (capacity, 4): a rating's item, target and weight, and its user's next rating
     links: Array  # (n_users, 3) int64; -1 for none
     trackers: Array  # (n_users, N_TRACKERS)
@@ -83,6 +88,7 @@ class FactorArrays(NamedTuple):
     mean: float
     rating_std: float
     residual_std: float
+    deviation_scale: float
     lowest: float
     highest: float
 
@@ -118,13 +124,14 @@ def learn_ratings(
         j = starts[record] - starts[0]
         if weights[record] and arrays.item_rows[items[j]] >= 0:
             user, item = arrays.user_rows[users[record]], arrays.item_rows[items[j]]
-            # Only a flush can tell a wider range from an outlier.
             rating = min(max(ratings[j], model.lowest), model.highest)
             _learn_rating(arrays, raters, model, user, item, (rating, weights[record]))
     rating = _predict(arrays, raters, model, asked_user, asked_item)
     offset, slope = _predict_residual(raters, model, asked_user)
-    clipped: float = max(rating + offset + slope * arrays.scores[asked_item], model.lowest)
-    return min(clipped, model.highest)
+    rating += offset + slope * arrays.scores[asked_item]
+    if model.deviation_scale and asked_user >= 0:
+        rating += _fit_deviation(arrays, raters, model, asked_user, asked_item, rating)
+    return min(max(rating, model.lowest), model.highest)
 
 
 @kernel
@@ -141,12 +148,6 @@ def infer_raters(
             vectors[row, i] = raters.scratch[_VECTOR, i]
         offset, slopes[row] = _predict_residual(raters, model, user)
         vectors[row, _USER_OFFSET] += offset / model.rating_std
-
-
-@kernel
-def has_cell(cells: Array, user: int, item: int) -> bool:
-    """Say whether a user has had an entry on an item since the last flush."""
-    return bool(cells[_probe(cells, user, item)[0], 3])
 
 
 @subroutine
@@ -173,7 +174,10 @@ def _learn_vote(
     variance = variance_a + variance_b
     cell_a, cell_b = _claim_cell(arrays, user, a), _claim_cell(arrays, user, b)
     gradient = weight * (outcome - 1 / (1 + np.exp(-log_odds)))
-    weight *= min(_allow(arrays, a, cell_a, gradient), _allow(arrays, b, cell_b, -gradient))
+    weight *= min(
+        _allow(arrays, a, cell_a, gradient, weight / 4),
+        _allow(arrays, b, cell_b, -gradient, weight / 4),
+    )
 
     # The gradient is taken where the step ends, or a heavy vote would overshoot.
     shift, curvature = 0.0, 0.0
@@ -204,18 +208,23 @@ def _learn_rating(
     rating, count = entry
     residual = rating - _predict(arrays, raters, model, user, item)
     score, (offset, slope) = arrays.scores[item], _predict_residual(raters, model, user)
-    error = (residual - offset - slope * score) / model.residual_std
+    # As in the fit of the overall scores, the user's level is allowed for, but not their taste.
+    level = model.mean + model.rating_std * raters.scratch[_VECTOR, _USER_OFFSET] + offset
+    error = (rating - level - (1 + slope) * score) / model.residual_std
     cell, weight = _claim_cell(arrays, user, item), count * arrays.limits[user]
-    weight *= _allow(arrays, item, cell, weight * error)
+    weight *= _allow(arrays, item, cell, weight * error, weight)
     precision = arrays.evidence[item, INFORMATION] + arrays.ridge
     step = weight * error / (precision + weight)
     arrays.scores[item] += step * model.residual_std
     _add_evidence(arrays, item, cell, (step * precision, weight, weight))
     arrays.evidence[item, COUNT] += count
     if user >= 0:
+        count = min(count, _MAX_LOGGED_WEIGHT)
+        arrays.cells[cell, OWN_COUNT] += count
+        arrays.cells[cell, OWN_SUM] += count * rating
         _track_residual(raters, model, user, (residual, score), min(weight, 1.0))
         target = (rating - model.mean - arrays.scores[item]) / model.rating_std
-        _log_rating(raters, model, user, item, target, min(count, _MAX_LOGGED_WEIGHT))
+        _log_rating(raters, model, user, item, target, count)
 
 
 @subroutine
@@ -223,10 +232,34 @@ def _predict_residual(raters: RaterArrays, model: FactorArrays, user: int) -> tu
     """Return the offset, and the slope on the item's score, that the user's trackers predict."""
     if user < 0 or not raters.trackers[user, N_RATED]:
         return 0.0, 0.0
-    own, coefficients = raters.trackers[user], raters.regression[:, N_FEATURES + 1]
-    slope = coefficients[3] + coefficients[4] * _fit_slope(own, model)
-    offset = coefficients[0] * own[0] + coefficients[1] * own[1] + coefficients[2] * own[2]
+    own = raters.trackers[user]
+    fast, medium, slow, shared_slope, own_slope = raters.regression[:, N_FEATURES + 1]
+    slope = shared_slope + own_slope * _fit_slope(own, model)
+    offset = fast * own[0] + medium * own[1] + slow * own[2]
     return offset - slope * own[RECENT_SCORE], slope
+
+
+@subroutine
+def _fit_deviation(
+    arrays: ScoreArrays,
+    raters: RaterArrays,
+    model: FactorArrays,
+    user: int,
+    item: int,
+    prediction: float,
+) -> float:
+    """Shrink the mean residual of a user's ratings of an item. The user's slot must be current."""
+    own = arrays.cells[_probe(arrays.cells, user, item)[0]]
+    count, total = own[OWN_COUNT], own[OWN_SUM]
+    starts, items, _, weights = raters.history
+    for j in range(starts[user], starts[user + 1]) if user < len(starts) - 1 else range(0, 0):
+        if items[j] == item:
+            count += weights[j]
+            total += weights[j] * np.float64(raters.ratings[j])
+    heaviest = raters.slots[raters.links[user, SLOT], 1]
+    return float(
+        (total - count * prediction) / (count + heaviest / model.deviation_scale**2 + 1e-100)
+    )
 
 
 @subroutine
@@ -262,7 +295,7 @@ def _probe(cells: Array, user: int, item: int) -> tuple[int, int]:
     """Return the slot that has a cell or is free for it, and the cell's key, which is never 0."""
     key = (user << 21) + item + 1
     slot = (key * 0x2545F491 >> 7) % len(cells)
-    while cells[slot, 3] != 0 and cells[slot, 3] != key:
+    while cells[slot, KEY] != 0 and cells[slot, KEY] != key:
         slot = (slot + 1) % len(cells)
     return slot, key
 
@@ -272,7 +305,7 @@ def _claim_cell(arrays: ScoreArrays, user: int, item: int) -> int:
     if user < 0:
         return -1
     slot, key = _probe(arrays.cells, user, item)
-    arrays.cells[slot, 3] = key
+    arrays.cells[slot, KEY] = key
     return slot
 
 
@@ -284,16 +317,18 @@ def _variance(arrays: ScoreArrays, item: int, total: float) -> float:
 
 
 @subroutine
-def _allow(arrays: ScoreArrays, item: int, cell: int, gradient: float) -> float:
-    """Return the share of this gradient that keeps its user within the bound on their shift."""
+def _allow(arrays: ScoreArrays, item: int, cell: int, gradient: float, exposure: float) -> float:
+    """Return the share of an entry that keeps its user's pull and exposure within their bounds."""
     if cell < 0:
         return 1.0
-    so_far, own, exposure = arrays.cells[cell, 0], arrays.cells[cell, 1], arrays.cells[cell, 2]
-    n_others = arrays.evidence[item, N_USERS] - exposure / (exposure + 1)
-    others_information = arrays.evidence[item, INFORMATION] - own + arrays.ridge
-    bound = arrays.max_shift * max(others_information / max(n_others, 1e-9), 1.0)
-    room: float = max(bound - np.sign(gradient) * so_far, 0.0)
-    return 1.0 if abs(gradient) <= room else room / abs(gradient)
+    own, evidence = arrays.cells[cell], arrays.evidence[item]
+    n_others = evidence[N_USERS] - own[EXPOSURE] / (own[EXPOSURE] + 1)
+    others_information = evidence[INFORMATION] - own[OWN_INFORMATION]
+    max_pull = arrays.max_shift * (others_information + arrays.ridge) / max(n_others, 1e-9)
+    free_pull = max(max_pull, arrays.free_pull) - np.sign(gradient) * own[GRADIENT]
+    max_exposure = (max(others_information, n_others) + 1) / (arrays.crowding + 1e-100)
+    shares = free_pull / (abs(gradient) + 1e-100), (max_exposure - own[EXPOSURE]) / exposure
+    return float(min(max(min(shares), 0.0), 1.0))
 
 
 @subroutine
@@ -303,11 +338,11 @@ def _add_evidence(
     gradient, information, exposure = terms
     evidence, n_users = arrays.evidence, exposure
     if cell >= 0:
-        before = arrays.cells[cell, 2]
+        before = arrays.cells[cell, EXPOSURE]
         n_users = exposure / ((before + 1) * (before + exposure + 1))
-        arrays.cells[cell, 0] += gradient
-        arrays.cells[cell, 1] += information
-        arrays.cells[cell, 2] += exposure
+        arrays.cells[cell, GRADIENT] += gradient
+        arrays.cells[cell, OWN_INFORMATION] += information
+        arrays.cells[cell, EXPOSURE] += exposure
     evidence[item, INFORMATION] += information
     evidence[item, N_USERS] += n_users
 

@@ -69,6 +69,24 @@ def join_cells(
 
 
 @kernel
+def sum_own_weights(starts: Array, items: Array, weights: Array, n_items: int) -> Array:
+    """For each item of each entry, sum the weights of that user's entries on that item."""
+    sums, result = np.zeros(n_items), np.empty(items.shape)
+    for user in range(len(starts) - 1):
+        entries = range(starts[user], starts[user + 1])
+        for j in entries:
+            for side in range(items.shape[1]):
+                sums[items[j, side]] += weights[j]
+        for j in entries:
+            for side in range(items.shape[1]):
+                result[j, side] = sums[items[j, side]]
+        for j in entries:
+            for side in range(items.shape[1]):
+                sums[items[j, side]] = 0.0
+    return result
+
+
+@kernel
 def count_distinct_items(starts: Array, items: Array, n_items: int) -> Array:
     """Return how many different items each user's votes name, (n_users,) float64."""
     counts = np.zeros(len(starts) - 1)

@@ -79,8 +79,10 @@ class PreferenceAlgorithm(
         )
 
     def new_buffer(self, previous: PreferenceBuffer | None = None) -> PreferenceBuffer:
-        """Return an empty buffer."""
-        return PreferenceBuffer()
+        """Return an empty buffer, which knows the range of the ratings so far."""
+        if previous is None:
+            return PreferenceBuffer()
+        return PreferenceBuffer(lowest=previous.lowest, highest=previous.highest)
 
     def update(
         self,

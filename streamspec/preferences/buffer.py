@@ -3,7 +3,7 @@
 import zlib
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +13,15 @@ from streamspec.kernels.online import Records, discount_list
 from streamspec.preferences.records import ParsedRecord, renumber_names
 from streamspec.sketches.active_users import MAX_HISTORY_LENGTH
 from streamspec.sketches.counts import concatenate_ranges
-from streamspec.sketches.user_histories import UserHistories
+from streamspec.sketches.user_histories import UserHistories, draw_tags
 from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, Token, float32
+from streamspec.types import Array, Floats, Integers, Token, float32
 
 ANONYMOUS = -1
 """The user number of a record that names no user."""
 MAX_BUFFER_ENTRIES = 262_144
+RANGE_MARGIN = 0.1
 MAX_COPIED_ENTRIES = 1_000_000
 """The copies of weighted records may add this many entries to one buffer."""
 
@@ -52,6 +53,9 @@ class PreferenceBuffer:
     weights: "array[float]" = field(default_factory=lambda: array("d"))  # (n_records,)
     has_sides: "array[int]" = field(default_factory=lambda: array("B"))  # (n_records,)
     names: list[str] = field(default_factory=list)  # of the first so many items; "" for none
+    # The range of all ratings so far, with a margin. It is empty at first.
+    lowest: float = 1.0
+    highest: float = 0.0
 
     def __post_init__(self) -> None:
         # A file holds only the names, in order.
@@ -63,9 +67,10 @@ class PreferenceBuffer:
 
     def __deepcopy__(self, memo: object) -> "PreferenceBuffer":
         """Copy the containers, but not the names, which are many and immutable."""
-        indices = (self.record_users[:], self.starts[:], self.entry_items[:])
-        numbers, sides = (self.values[:], self.weights[:]), self.has_sides[:]
-        return PreferenceBuffer(self.users, self.items, *indices, *numbers, sides, self.names[:])
+        copies = {
+            name: value[:] for name, value in vars(self).items() if isinstance(value, array | list)
+        }
+        return replace(self, **copies)  # type: ignore[arg-type]
 
     def append(self, record: ParsedRecord) -> None:
         """Add a record. One of weight zero has no entries."""
@@ -82,6 +87,15 @@ class PreferenceBuffer:
                 self.names += [""] * (len(self.items) - len(self.names))
                 self.names[self.items[item]] = name
         self.starts.append(len(self.values))
+
+    def widen_range(self, rating: float) -> None:
+        """Take in a rating beyond the range. The margin makes this rare, even in a trend."""
+        if self.lowest > self.highest:
+            self.lowest = self.highest = rating
+        elif rating > self.highest:
+            self.highest = rating + RANGE_MARGIN * (rating - self.lowest)
+        else:
+            self.lowest = rating - RANGE_MARGIN * (self.highest - rating)
 
     def copy_records(self, start: int, stop: int, width: int) -> Records:
         """Copy a run of records. A view would keep the arrays from growing."""
@@ -170,7 +184,7 @@ class PreferenceBuffer:
         users = tuple(map(self.users.names.__getitem__, by_recency.tolist()))
         n_anonymous = np.count_nonzero(rows >= len(users))
         keys = np.append(user_keys[by_recency], rng.random(n_anonymous))
-        tags = has_sides[copies] | rng.integers(128, size=len(copies), dtype=np.uint8) << 1
+        tags = draw_tags(has_sides, rng)[copies]
 
         # The random fraction shuffles each user's entries, while the sort groups them.
         order = np.argsort(np.repeat(rows, lengths) + rng.random(lengths.sum()) / 2)
@@ -261,10 +275,22 @@ def repeat_records(users: Integers, lengths: Integers, weights: Floats) -> Recor
 
 def hash_users(users: Sequence[Token]) -> Floats:
     """Hash each name to a key that is uniform on [0, 1), and the same in every process."""
-    encoded = (ascii(user).encode() for user in users)
-    bits = np.fromiter(map(zlib.crc32, encoded), np.uint64, len(users)) + np.uint64(1)
-    for _ in range(3):  # a checksum is linear, so its bits need mixing
+    encoded = [ascii(user).encode() for user in users]
+    forwards, backwards = (
+        _mix(np.fromiter(map(zlib.crc32, texts), np.uint64, len(users)))
+        for texts in (encoded, (text[::-1] for text in encoded))
+    )
+    # The high bits are what `ItemUsers` stores. The low ones part the users who share those.
+    keys: Floats = (
+        forwards >> np.uint64(32) << np.uint64(21) | backwards >> np.uint64(43)
+    ) / 2.0**53
+    return keys
+
+
+def _mix(checksums: Array) -> Array:
+    """Mix the bits of checksums, which are linear in their texts."""
+    bits = checksums + np.uint64(1)
+    for _ in range(3):
         bits *= np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
         bits ^= bits >> np.uint64(29)
-    keys: Floats = (bits >> np.uint64(11)) / 2.0**53
-    return keys
+    return bits

@@ -8,7 +8,7 @@ import numpy as np
 from streamspec.preferences.holdout import UserSample
 from streamspec.preferences.model import PreferenceModelT, UserProfiles
 from streamspec.sketches.reindexing import Reindexing
-from streamspec.sketches.user_histories import UserHistories
+from streamspec.sketches.user_histories import N_RECORD_LABELS, UserHistories
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers
 
@@ -80,7 +80,7 @@ def calibrate_deviations(model: PreferenceModelT, users: UserSample) -> Preferen
     is zero unless the gain is clear.
     """
     users = users.subsample(CALIBRATION_ENTRIES)
-    is_held_out = (users.histories.tags >> 1) % 3 == 1
+    is_held_out = users.histories.record_labels % 3 == 1
     observed = users.histories.filter_entries(~is_held_out)
     held_out = users.histories.filter_entries(is_held_out)
     profiles, owners = model.infer_profiles(observed), held_out.owners
@@ -100,7 +100,7 @@ def calibrate_deviations(model: PreferenceModelT, users: UserSample) -> Preferen
             break
         best_scale, best_gains = scale, gains
 
-    records = np.unique(owners * 128 + (held_out.tags >> 1), return_inverse=True)[1]
+    records = np.unique(owners * N_RECORD_LABELS + held_out.record_labels, return_inverse=True)[1]
     by_record = np.bincount(records, best_gains)
     is_clear = by_record.sum() > GAIN_STANDARD_ERRORS * np.linalg.norm(by_record)
     return replace(model, deviation_scale=best_scale if is_clear else 0.0)

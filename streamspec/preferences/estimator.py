@@ -19,6 +19,7 @@ from streamspec.preferences.predictor import DEFAULT_LIST_LENGTH, Taste
 from streamspec.preferences.records import ParsedRecord, as_user
 from streamspec.preferences.sketch import SKETCH_BY_METHOD
 from streamspec.preferences.state import PreferenceSnapshotT, PreferenceState
+from streamspec.sketches.user_histories import RATING_WIDTH
 from streamspec.types import Token
 
 DEFAULT_MAX_USERS, DEFAULT_MAX_ITEMS = 100_000, 50_000
@@ -143,7 +144,11 @@ class PreferenceEstimator(
             state = self._preview_flush(live)
         fit, totals, active = state.fit_overall(steps=0), state.sketch.totals, state.sketch.active
         names = dict(zip(active.histories.keys.tolist(), active.users, strict=True))
-        columns = totals.sum_by_user(totals.cell_counts), fit.measure_disagreement(), fit.weights
+        columns = (
+            totals.sum_by_user(totals.cell_counts),
+            fit.measure_disagreement(),
+            fit.mean_weights,
+        )
         rows = zip(totals.keys.tolist(), *(column.tolist() for column in columns), strict=True)
         found = [Disagreement(names[key], *numbers) for key, *numbers in rows if key in names]
         return sorted(found, key=lambda row: -row.ratio)[:n]
@@ -158,11 +163,13 @@ class PreferenceEstimator(
         """
         with self._reading() as live:
             state = self._preview_flush(live)
+            if state.sketch is not live.state.sketch:
+                state = state.equalize_ties()
             snapshot = replace(self._learner.engine, state=state, n_seen=self.n_seen).snapshot
             users, histories = state.sketch.active.users, state.sketch.active.histories
             histories = histories.normalize_weights()[0]
             profiles = live.infer_profiles(snapshot.model, users, histories)
-        snapshot = replace(snapshot, errors=state.fit_overall(steps=0).measure_errors())
+        snapshot = replace(snapshot, errors=state.measure_errors())
         return snapshot.with_users(users, histories, profiles, state.sketch.totals)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -181,7 +188,11 @@ class PreferenceEstimator(
         buffer = self._learner.buffer
         buffer.append(record)
         is_large = len(buffer.record_users) * BUFFER_DIVISOR > self._learner.n_seen
-        self._learner.count(timestamp, is_large or len(buffer.values) >= MAX_BUFFER_ENTRIES)
+        is_due = is_large or len(buffer.values) >= MAX_BUFFER_ENTRIES
+        if len(record[1]) == RATING_WIDTH and not buffer.lowest <= record[2][0] <= buffer.highest:
+            buffer.widen_range(record[2][0])
+            is_due = True  # only a flush can tell a wider range of ratings from an outlier
+        self._learner.count(timestamp, is_due)
 
     def _learn_batch(
         self, X: Any, y: Any, t: Any, w: Any, read: Callable[..., ParsedRecord]

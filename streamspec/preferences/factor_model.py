@@ -18,10 +18,10 @@ from streamspec.solvers.factors import (
     infer_users,
     init_factors,
 )
-from streamspec.solvers.influence import UserTerms
+from streamspec.solvers.influence import MAX_SHIFT, UserTerms
 from streamspec.solvers.item_means import ItemMeans, RatingCells, fit_item_means
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, float32, sum_by_index
+from streamspec.types import Floats, Integers, Mask, float32, sum_by_index
 
 OFFSET_PRIOR_COUNT = 4.0
 """In the fit of the overall scores, a user's offset is shrunk by this many ratings."""
@@ -133,6 +133,11 @@ class RatingFactorModel(PreferenceModel):
             model.with_overall(scores - mean), mean=mean, ridge=ridge, residual_std=noise
         )
 
+    def compute_free_pull(self, totals: UserTotals) -> float:
+        """Let any one rating count in full. If nearly all are alike, the others lie far out."""
+        lowest, highest = self.rating_range
+        return max(MAX_SHIFT, (totals.usual_range or highest - lowest) / self.unit)
+
     def predict_cells(self, totals: UserTotals) -> Floats:
         """Return the overall score of each cell's item."""
         return self.board_scores[totals.items[:, 0]]
@@ -153,11 +158,16 @@ class RatingFactorModel(PreferenceModel):
         return terms.information, self.predict_cells(totals) + steps
 
     def compute_variances(
-        self, totals: UserTotals, weights: Floats, information: Floats, inflation: Floats
+        self,
+        totals: UserTotals,
+        weights: Floats,
+        information: Floats,
+        inflation: Floats,
+        is_central: Mask,
     ) -> tuple[Floats, Floats]:
         """Return each score's own variance, with and without that of the users' mean offset."""
         relative = self.unit**2 * inflation / (information + self.ridge)
-        offsets = _to_cells(totals).fit_offsets(self.board_scores)[0][1:]
+        offsets = (weights * _to_cells(totals).fit_offsets(self.board_scores)[0])[1:]
         n_users = len(offsets) + totals.pool.n_users.max()
         return relative + (offsets.var() / n_users if len(offsets) else 0), relative
 

@@ -103,11 +103,18 @@ class BoardColumns(NamedTuple):
     worst_ranks: Integers
 
 
+def rank_with_ties(keys: Floats) -> tuple[Integers, Integers]:
+    """Return the order of descending keys, and each key's rank from 1, which ties share."""
+    order, ranks = np.argsort(-keys, kind="stable"), np.empty(len(keys), np.intp)
+    is_tied = -np.diff(keys[order], prepend=np.inf) <= TIE_TOLERANCE
+    ranks[order] = np.maximum.accumulate(np.where(is_tied, 1, np.arange(1, len(keys) + 1)))
+    return order, ranks
+
+
 def rank_items(scores: Floats, errors: ScoreErrors, sort_keys: Floats) -> BoardColumns:
     """Rank the items by descending keys, which are their scores in the model's unit as a rule."""
-    order = np.argsort(-sort_keys, kind="stable")
-    is_tied = -np.diff(sort_keys[order], prepend=np.inf) <= TIE_TOLERANCE
-    ranks = np.maximum.accumulate(np.where(is_tied, 1, np.arange(1, len(order) + 1)))
+    order, ranks = rank_with_ties(sort_keys)
+    ranks = ranks[order]
     scores, relative = scores[order], errors.relative[order]
     best = 1 + _count_surely_ahead(scores, relative)
     worst = len(order) - _count_surely_ahead(-scores, relative)

@@ -53,7 +53,9 @@ class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
         self.n_user_rows = n_active + n_entries
         self._last_taste: tuple[Any, Taste] | None = None
 
-        padding = Reindexing(np.arange(n_items), min(n_items + n_new_items, max_items) + 1)
+        padding = Reindexing(
+            np.arange(n_items), max(min(n_items + n_new_items, max_items), n_items) + 1
+        )
         self.flushed = state.model.take_groups(state.tracker.order).reindex(padding)
         self.model = replace(self.flushed, overall=self.flushed.overall.copy())
         columns = (state.evidence.information, state.evidence.n_users, sketch.totals.counts)
@@ -62,12 +64,14 @@ class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
         self.arrays = online.ScoreArrays(
             scores=self.model.overall,
             evidence=padding.rows(np.column_stack(columns)),
-            cells=np.zeros((2 * n_entries * sketch.width + 1, 4)),
+            cells=np.zeros((2 * n_entries * sketch.width + 1, online.N_CELL_COLUMNS)),
             limits=limits,
             item_rows=np.zeros(n_new_items, np.int64),
             user_rows=np.full(n_entries + 1, -1),
             ridge=float(self.model.ridge),
             max_shift=MAX_SHIFT,
+            free_pull=float(self.model.compute_free_pull(sketch.totals)),
+            crowding=float(state.evidence.crowding),
         )
 
     def __deepcopy__(self, memo: object) -> None:
@@ -219,7 +223,7 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             np.array(to_natural_parameters(factors.user_prior)),
             *model.groups,
             *map(float, (factors.noise, model.mean, model.rating_std, model.unit)),
-            *map(float, model.rating_range),
+            *map(float, (model.deviation_scale, *model.rating_range)),
         )
         trackers = np.zeros((self.n_user_rows, online.N_TRACKERS))
         trackers[: len(histories)] = state.recent.look_up(histories.keys)
@@ -227,6 +231,7 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
         regression[:, -1] = state.recent.solve(model.unit)
         self.raters = online.RaterArrays(
             history=model.standardize(histories)[:],
+            ratings=histories.values,
             log=np.empty((room[0], 4)),
             links=np.full((self.n_user_rows, 3), -1),
             trackers=trackers,
@@ -254,10 +259,7 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             number = self.users.get(swap_number_and_digits(user), -1)
         if row is None:
             row = self.rows.get(swap_number_and_digits(item), len(model.overall) - 1)
-        rating = self._learn_and_predict(records, *self._all_arrays, number, row)
-        if model.deviation_scale and self._has_rated(number, row):
-            return self.predictor.predict_rating(self.find_taste(user, buffers), item)
-        return rating
+        return self._learn_and_predict(records, *self._all_arrays, number, row)
 
     def infer_profiles(
         self, model: RatingFactorModel, users: Sequence[Token], histories: UserHistories
@@ -285,13 +287,6 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             return taste
         _, rated = sketch.totals.list_cells(sketch.active.histories.keys[[self.users[user]]])
         return replace(taste, rated=np.append(taste.rated, rated))
-
-    def _has_rated(self, user: int, row: int) -> bool:
-        starts, items, _, _ = self.raters.history
-        is_in_history = (
-            0 <= user < len(starts) - 1 and row in items[starts[user] : starts[user + 1]]
-        )
-        return is_in_history or online.has_cell(self.arrays.cells, user, row)
 
     def _learn(self, records: online.Records) -> None:
         online.learn_ratings(records, *self._all_arrays, -1, 0)

@@ -83,7 +83,9 @@ def needs_migration(sketch: PreferenceSketch) -> bool:
 def migrate_sketch(old: PreferenceSketch) -> tuple[PreferenceSketch, Reindexing]:
     """Return the sketch in today's form, and how its items were renumbered."""
     old_totals: Any = old.totals
-    sketch = replace(old, totals=old_totals.to_user_totals(old.active.histories))
+    histories = replace(old.active.histories, keys=hash_users(old.active.users))  # with more bits
+    active = ActiveUsers(old.active.users, histories)
+    sketch = replace(old, totals=old_totals.to_user_totals(histories), active=active)
     if not sketch.item_users.limit:
         return _normalize_names(sketch)
     return sketch, Reindexing(np.arange(old.items.size), old.items.size)

@@ -16,7 +16,7 @@ from streamspec.solvers.factors import VECTOR_SIZE, ObservedCells, infer_users
 from streamspec.solvers.influence import UserTerms
 from streamspec.solvers.vote_mixture import PackedGroups, infer_group_counts
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, float32
+from streamspec.types import Floats, Integers, Mask, float32
 
 INFERENCE_STEPS, DEVIATION_STEPS = 15, 10
 MIN_PROBABILITY = 1e-4
@@ -50,7 +50,7 @@ class RankingMixture(PreferenceModel):
     concentration: float = 1.0  # α0; only a model from an older file has another value
     dependence: float = 0.0  # see `estimate_dependence`
     blend_weights: tuple[float, float] = (1.0, 0.0)  # of the groups and of the factors
-    centre: float = 0.0  # the mean overall score, which stays when a snapshot drops rare items
+    centre: float = 0.0  # the overall score that is zero on the leaderboard
     position_bias: float = 0.0
     sides_vary: bool = False  # whether the votes could show a bias
     tie_rate: float = 0.0  # between equal items
@@ -76,11 +76,11 @@ class RankingMixture(PreferenceModel):
 
     def with_overall(self, overall: Floats) -> Self:
         """Replace the overall scores. A group's score follows as far as it is shrunk to them."""
-        scores, centre = (
-            self.follow_overall(overall, slice(None)),
-            overall.sum() / max(len(overall), 1),
-        )
-        return replace(self, overall=overall, scores=scores, centre=float(centre))
+        return replace(self, overall=overall, scores=self.follow_overall(overall, slice(None)))
+
+    def centre_on(self, is_central: Mask) -> Self:
+        """Put the zero of the leaderboard at the mean score of these items."""
+        return replace(self, centre=float(self.overall @ is_central / max(is_central.sum(), 1)))
 
     def follow_overall(self, overall: Floats, rows: Integers | slice) -> Floats:
         """Return the groups' scores for some items, if the overall scores were these."""
@@ -91,11 +91,11 @@ class RankingMixture(PreferenceModel):
         """Take Newton steps on the overall ranking and the bias, and fit the rate of ties."""
         pairs = totals.sum_by_pair(weights)
         fitted = bradley_terry.fit_strengths(pairs, self._strengths, steps).value
-        capped, tie_rate = totals.cap_weights(weights), 0.0
-        if n_ties := _count_ties(totals, capped):
-            pairs = totals.sum_by_pair(capped)
+        tie_rate = 0.0
+        if pairs.ties.any():
+            pairs = totals.sum_by_pair(totals.cap_weights(weights))
             shares = fitted.predict(pairs.first, pairs.second, pairs.has_sides)
-            tie_rate = bradley_terry.fit_tie_rate(shares, pairs.counts, n_ties)
+            tie_rate = bradley_terry.fit_tie_rate(shares, pairs.counts, float(pairs.ties.sum()))
         return replace(
             self.with_overall(fitted.scores),
             ridge=fitted.ridge,
@@ -133,16 +133,21 @@ class RankingMixture(PreferenceModel):
 
     def estimate_dispersion(self, totals: UserTotals, weights: Floats) -> float:
         """Return the variance of an outcome over a coin's, which is less than 1 by the ties."""
-        shares, weights = self.predict_cells(totals), totals.cap_weights(weights)
-        variance = float(weights[totals.users] * totals.cell_counts @ (shares * (1 - shares)))
-        return float(1 - min(_count_ties(totals, weights) / 4, variance) / (variance + 1))
+        shares, weights = self.predict_cells(totals), totals.cap_weights(weights)[totals.users]
+        variance = float(weights * totals.cell_counts @ (shares * (1 - shares)))
+        return 1 - min(float(weights @ totals.ties) / 4, variance) / (variance + 1)
 
     def compute_variances(
-        self, totals: UserTotals, weights: Floats, information: Floats, inflation: Floats
+        self,
+        totals: UserTotals,
+        weights: Floats,
+        information: Floats,
+        inflation: Floats,
+        is_central: Mask,
     ) -> tuple[Floats, Floats]:
         """Inflate the variances that the inverse of the Hessian gives."""
         pairs = totals.sum_by_pair(weights)
-        absolute, relative = bradley_terry.compute_variances(pairs, self._strengths)
+        absolute, relative = bradley_terry.compute_variances(pairs, self._strengths, is_central)
         return inflation * absolute, inflation * relative
 
     def infer_profiles(self, histories: UserHistories) -> UserProfiles:
@@ -293,13 +298,6 @@ def compute_residual_cells(histories: UserHistories, model: RankingMixture) -> O
 def _compute_design_effect(n_votes: Floats, dependence: float) -> Floats:
     """Return the factor by which their correlation inflates the variance of a sum of votes."""
     return 1 + dependence * np.maximum(n_votes - 1, 0)
-
-
-def _count_ties(totals: UserTotals, weights: Floats) -> float:
-    """Find the weight of the ties, which are what keeps the scatter below that of a coin."""
-    shortfall = totals.cell_counts * totals.means * (1 - totals.means) - totals.scatter
-    is_rounding = shortfall < 1e-9 * totals.cell_counts
-    return float(4 * weights[totals.users] @ np.where(is_rounding, 0, shortfall))
 
 
 def _sum_by_item(

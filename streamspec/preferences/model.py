@@ -12,9 +12,9 @@ from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.user_histories import UserHistories
 from streamspec.sketches.user_totals import UserTotals
 from streamspec.solvers.factors import N_FACTORS, GaussianFactors
-from streamspec.solvers.influence import UserTerms
+from streamspec.solvers.influence import MAX_SHIFT, UserTerms
 from streamspec.storage.codec import ByFields
-from streamspec.types import Floats, Integers
+from streamspec.types import Floats, Integers, Mask
 
 INITIAL_LOADING_SIZE = 0.15
 QUIET_GROUP_WEIGHT = 1e-3
@@ -99,6 +99,14 @@ class PreferenceModel(ByFields, abc.ABC):
     def board_scores(self) -> Floats:
         """The overall scores, as the leaderboard gives them."""
 
+    def centre_on(self, is_central: Mask) -> Self:
+        """Put the zero of the leaderboard among these items, unless the scale has its own."""
+        return self
+
+    def compute_free_pull(self, totals: UserTotals) -> float:
+        """Return the largest gradient in a score that is allowed to any user."""
+        return MAX_SHIFT
+
     @abc.abstractmethod
     def with_overall(self, overall: Floats) -> Self:
         """Replace the overall scores, and move the groups' scores that follow them."""
@@ -129,7 +137,12 @@ class PreferenceModel(ByFields, abc.ABC):
 
     @abc.abstractmethod
     def compute_variances(
-        self, totals: UserTotals, weights: Floats, information: Floats, inflation: Floats
+        self,
+        totals: UserTotals,
+        weights: Floats,
+        information: Floats,
+        inflation: Floats,
+        is_central: Mask,
     ) -> tuple[Floats, Floats]:
         """Return the squares of the two kinds of `ScoreErrors`."""
 

@@ -12,9 +12,10 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Token, float32
 
 MAX_POINTS, MAX_FOLLOWED_ITEMS, N_BEST_FOLLOWED = 128, 200, 100
-MOVE_ERRORS = 1.7
-"""An item has moved if an interval of so many standard errors is apart from an earlier one. Under a
-half-life the errors are √2 times those of sampling, so this is a gap of almost five of those."""
+MOVE_ERRORS = 2.4
+"""An item has moved if an interval of so many errors of sampling is apart from an earlier one."""
+MIN_ENTRIES = 20
+"""The interval of an item with fewer is mostly that of the prior, and is not compared."""
 MEMORY_HALF_LIVES = 4.0
 """The half-life of those earlier intervals, and the time within which a move is announced once."""
 
@@ -124,6 +125,7 @@ class Movement:
     history: ScoreHistory = field(default_factory=ScoreHistory)
     scores: Floats = field(default_factory=lambda: np.zeros(0))  # (n_items,): at the last review
     counts: Floats = field(default_factory=lambda: np.zeros(0))  # then, decayed to now
+    squares: Floats = field(default_factory=lambda: np.zeros(0))  # the same, of squared weights
     ceilings: Floats = field(default_factory=lambda: np.zeros((0, 2)))  # (n_items, 2)
     references: Floats = field(default_factory=lambda: np.zeros((0, 2)))  # the ceilings' scores
     moved: Floats = field(default_factory=lambda: np.zeros((0, 2)))  # 1 at a move, then decaying
@@ -133,20 +135,26 @@ class Movement:
         """Renumber the items, if there has been a review."""
         if not len(self.scores):
             return self
-        names = ("scores", "counts", "ceilings", "references", "moved")
+        names = ("scores", "counts", "squares", "ceilings", "references", "moved")
         return replace(self, **{name: reindexing.rows(getattr(self, name)) for name in names})
 
     def decay(self, factor: float) -> Self:
         """Let time pass."""
         memory = self.memory * factor ** (1 / MEMORY_HALF_LIVES)
-        return replace(self, counts=self.counts * factor, memory=memory)
+        counts, squares = self.counts * factor, self.squares * factor**2
+        return replace(self, counts=counts, squares=squares, memory=memory)
 
     def review(self, scores: Floats, errors: Floats, counts: Floats) -> tuple[Self, list[Move]]:
         """Compare the scores with their earlier intervals, and list the new moves."""
-        signs = np.array([1, -1])
-        signed, margins = np.outer(scores, signs), MOVE_ERRORS * errors[:, None]
-        fresh = Movement(self.history, scores, counts, signed + margins, signed, 0 * signed)
-        is_known: Mask = self.counts > 0
+        squares = self.squares + np.maximum(counts - self.counts, 0) if len(self.counts) else counts
+        # A standard error takes a decayed entry for part of one. Its noise is less than that.
+        margins = MOVE_ERRORS * errors * np.sqrt(np.minimum(squares / (counts + 1e-300), 1))
+        signs, margins = np.array([1, -1]), margins[:, None]
+        signed = np.outer(scores, signs)
+        fresh = Movement(
+            self.history, scores, counts, squares, signed + margins, signed, 0 * signed
+        )
+        is_known: Mask = self.counts >= MIN_ENTRIES
         if not is_known.any():
             return replace(self, **vars(fresh)), []
 

@@ -16,7 +16,7 @@ from streamspec.solvers.influence import (
     sum_crowd,
 )
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, sum_by_index
+from streamspec.types import Floats, Mask, sum_by_index
 
 FLUSH_STEPS, REFRESH_STEPS = 3, 25
 MAX_REWEIGHTINGS, WEIGHT_TOLERANCE = 12, 0.05
@@ -33,6 +33,7 @@ class ScoreEvidence:
 
     information: Floats = field(default_factory=lambda: np.zeros(0))  # (n_items,)
     n_users: Floats = field(default_factory=lambda: np.zeros(0))  # (n_items,); see `sum_breadth`
+    crowding: float = 0.0
     limited_keys: Floats = field(default_factory=lambda: np.zeros(0))  # ascending
     limited_weights: Floats = field(default_factory=lambda: np.zeros(0))  # each below 1
 
@@ -71,43 +72,55 @@ class OverallFit(NamedTuple, Generic[PreferenceModelT]):
     """Overall scores, with the totals and the users' weights that they belong to."""
 
     model: PreferenceModelT
-    totals: UserTotals
-    weights: Floats  # (n_users,)
+    totals: UserTotals  # with floods discounted
+    weights: Floats  # (n_users,): which apply to those totals
     terms: UserTerms  # at the model's scores
+    undiscounted: UserTotals
+    crowding: float
+
+    @property
+    def mean_weights(self) -> Floats:
+        """What each user's entries count for, on average."""
+        return self.weights * _compute_kept_shares(self.totals, self.undiscounted)
 
     def summarize(self, earlier: ScoreEvidence) -> ScoreEvidence:
         """Return what the steps between two fits need."""
-        is_limited = self.weights < 1
+        weights = self.mean_weights
+        is_limited = weights < 1
         has_left = np.flatnonzero(~np.isin(earlier.limited_keys, self.totals.keys))
         kept = has_left[np.argsort(earlier.limited_weights[has_left])[:MAX_LIMITED_USERS]]
         keys = np.append(self.totals.keys[is_limited], earlier.limited_keys[kept])
-        weights = np.append(self.weights[is_limited], earlier.limited_weights[kept])
+        weights = np.append(weights[is_limited], earlier.limited_weights[kept])
         order = np.argsort(keys)
         n_users = self.terms.sum_breadth(self.totals.pool)
-        return ScoreEvidence(self._sum_information(), n_users, keys[order], weights[order])
+        return ScoreEvidence(
+            self._sum_information(), n_users, self.crowding, keys[order], weights[order]
+        )
 
     def pool_users(self, active_keys: Floats, rng: np.random.Generator) -> UserTotals:
         """Move the users who are no longer active to the pool, each at their present weight."""
-        totals = self.totals
+        totals = self.undiscounted
         is_leaving = totals.choose_leaving(active_keys)
         if not is_leaving.any():
             return totals
         sums = sum_crowd(self.terms, self.weights * is_leaving, len(totals.counts))
-        counts, means = self.model.adjust_for_pool(totals)
+        counts, means = self.model.adjust_for_pool(self.totals)
         return totals.move_to_pool(
             is_leaving, counts * self.weights[totals.users], means, sums, rng
         )
 
-    def measure_errors(self) -> ScoreErrors:
+    def measure_errors(self, is_central: Mask) -> ScoreErrors:
         """Compute standard errors that allow for the entries of one user being alike."""
-        model, totals, weights, terms = self
+        model, totals, weights, terms = self[:4]
         if not len(totals.codes):
             return ScoreErrors.from_counts(model, 0 * totals.counts)
         dispersion = model.estimate_dispersion(totals, weights)
         inflation = estimate_inflation(terms, weights, totals.pool, dispersion)
         information = self._sum_information()
         inflation = (inflation * information + model.ridge) / (information + model.ridge)
-        absolute, relative = model.compute_variances(totals, weights, information, inflation)
+        absolute, relative = model.compute_variances(
+            totals, weights, information, inflation, is_central
+        )
         return ScoreErrors(np.sqrt(absolute), np.sqrt(relative))
 
     def measure_disagreement(self) -> Floats:
@@ -132,19 +145,27 @@ def fit_overall(
 
     With no steps, the scores stay as they are and only the weights are fitted.
     """
-    weights, n_rounds = evidence.weigh(totals.keys), 0
+    undiscounted, (totals, crowding) = totals, totals.discount_floods()
+    kept_shares, n_rounds = _compute_kept_shares(totals, undiscounted), 0
+    weights = np.minimum(evidence.weigh(totals.keys) / kept_shares, 1)
     while True:
         if steps and len(totals.codes):
             model = model.fit_overall(totals, weights, steps)
         terms = model.differentiate(totals)
-        limits = limit_influence(terms, weights, totals.pool, model.ridge)
+        free_pull = model.compute_free_pull(totals)
+        limits = limit_influence(terms, weights, totals.pool, model.ridge, free_pull)
         if bias_terms := model.differentiate_bias(totals):
             pool = CrowdSums(*totals.pool_sums.max(axis=0, keepdims=True).T)
             bias_terms = bias_terms.centre(weights, 1)  # an unclear bias is not at its optimum
-            limits = np.minimum(limits, limit_influence(bias_terms, weights, pool, model.ridge, 0))
+            limits = np.minimum(limits, limit_influence(bias_terms, weights, pool, model.ridge))
         n_rounds += 1
         if not steps:
-            return OverallFit(model, totals, limits, terms)
+            return OverallFit(model, totals, limits, terms, undiscounted, crowding)
         if n_rounds == MAX_REWEIGHTINGS or np.allclose(limits, weights, WEIGHT_TOLERANCE, 0):
-            return OverallFit(model, totals, weights, terms)
+            return OverallFit(model, totals, weights, terms, undiscounted, crowding)
         weights = limits
+
+
+def _compute_kept_shares(discounted: UserTotals, totals: UserTotals) -> Floats:
+    kept, whole = (each.sum_by_user(each.cell_counts) + 1e-300 for each in (discounted, totals))
+    return kept / whole

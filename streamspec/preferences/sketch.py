@@ -11,6 +11,7 @@ from streamspec.preferences.buffer import HistoryBatch
 from streamspec.preferences.holdout import UserSample
 from streamspec.sketches.active_users import MIN_ENTRY_WEIGHT, ActiveUsers
 from streamspec.sketches.contrast_moments import ContrastBatch, ContrastMoment, PairCooccurrence
+from streamspec.sketches.counts import reduce_rows
 from streamspec.sketches.item_users import ItemUsers
 from streamspec.sketches.low_rank import sketch_rank, third_moment_rank
 from streamspec.sketches.reindexing import Reindexing
@@ -37,6 +38,7 @@ CHUNK_ENTRIES = 150_000
 MIN_FENCE_RATINGS, MAX_FENCE_RATINGS = 20, 20_000
 """The fences against outliers need the first many ratings, and are taken from about the second."""
 FENCE_MARGIN = 2
+"""The fences lie so many times the usual range beyond it."""
 JUDGES_SHARE, MAX_COUNTED_REPEATS = 0.9, 50
 """Judges cast this share of the votes. A vote that is delivered again and again makes no judge."""
 
@@ -172,6 +174,11 @@ class PreferenceSketch:
         is_rare: Mask = has_few_users | (n_records < MIN_SHARED_SUPPORT)
         return is_rare
 
+    def find_central_items(self) -> Mask:
+        """Mark the items whose mean score is zero. One user's own items must not move the rest."""
+        is_rare = self.find_rare_items()
+        return is_rare if is_rare.all() else ~is_rare
+
     def compute_moments(
         self, limits: PreferenceLimits, rng: np.random.Generator
     ) -> PreferenceMoments:
@@ -212,12 +219,14 @@ class PreferenceSketch:
         records = batch.records.reindex(union.theirs)
 
         if self.width == RATING_WIDTH:
-            fences = _find_fences(active.histories, histories)
-            if fences:
+            usual = _find_usual_range(active.histories, histories)
+            if usual:
+                low, high = usual
+                fences = (low - FENCE_MARGIN * (high - low), high + FENCE_MARGIN * (high - low))
                 histories, records = _clip(histories, fences), _clip(records, fences)
                 # The earliest ratings came before there were any fences.
                 active = ActiveUsers(active.users, _clip(active.histories, fences))
-                totals = totals.clip(*fences)
+                totals = replace(totals.clip(*fences), usual_range=high - low)
 
         totals = totals.merge(
             UserTotals.from_histories(records, batch.sizes, batch.shares, new.items.size)
@@ -301,19 +310,34 @@ def _move_names(
     return tuple(moved)
 
 
-def _find_fences(*sources: UserHistories) -> tuple[float, float] | None:
-    """Return the range of the middle 98% of the ratings, widened on each side by twice itself.
+def _find_usual_range(*sources: UserHistories) -> tuple[float, float] | None:
+    """Return the range of the ratings, without the outer 1% of them or of the users on each side.
 
-    Clipping to it keeps a stray rating, such as a 999 for "none", from outweighing all others.
+    Clipping to a multiple of it keeps a stray rating, such as a 999 for "none", from outweighing
+    all the others. One user cannot widen it, unless there are hardly any more.
     """
     stride = sum(source.n_entries for source in sources) // MAX_FENCE_RATINGS + 1
-    ratings = np.sort(np.concatenate([source.values[::stride] for source in sources]))
+    ratings = np.concatenate([source.values[::stride] for source in sources])
     if len(ratings) < MIN_FENCE_RATINGS:
         return None
-    n_trimmed = len(ratings) // 100 + 1
-    low, high = float(ratings[n_trimmed]), float(ratings[-1 - n_trimmed])
-    margin = FENCE_MARGIN * (high - low)
-    return (low - margin, high + margin) if high > low else None
+    low, high = -_trim_highest(-ratings), _trim_highest(ratings)
+    keys = np.concatenate([source.keys[source.lengths > 0] for source in sources])
+    distinct, users = np.unique(keys, return_inverse=True)
+    if len(distinct) >= MIN_SHARED_SUPPORT:
+        extremes = np.full((2, len(distinct)), -np.inf)
+        for row, sign in zip(extremes, (-1, 1), strict=True):
+            parts = [
+                reduce_rows(np.maximum, s.indptr, sign * s.values)[s.lengths > 0] for s in sources
+            ]
+            np.maximum.at(row, users, np.concatenate(parts))
+        low, high = max(low, -_trim_highest(extremes[0])), min(high, _trim_highest(extremes[1]))
+    return (low, high) if high > low else None
+
+
+def _trim_highest(values: Floats) -> float:
+    """Return the highest value but for the top 1% and one more."""
+    place = -2 - len(values) // 100
+    return float(np.partition(values, place)[place])
 
 
 def _clip(histories: UserHistories, fences: tuple[float, float]) -> UserHistories:

@@ -9,17 +9,26 @@ from streamspec.core.events import Event, StreamPosition
 from streamspec.core.tracking import ComponentTracker, find_quiet, match_components
 from streamspec.preferences.base_snapshot import PreferenceSnapshot
 from streamspec.preferences.holdout import UserSample
+from streamspec.preferences.leaderboard import rank_with_ties
 from streamspec.preferences.migration import migrate_model, migrate_sketch, needs_migration
 from streamspec.preferences.model import PreferenceModelT
 from streamspec.preferences.movement import Movement
-from streamspec.preferences.overall import FLUSH_STEPS, OverallFit, ScoreEvidence, fit_overall
+from streamspec.preferences.overall import (
+    FLUSH_STEPS,
+    REFRESH_STEPS,
+    OverallFit,
+    ScoreErrors,
+    ScoreEvidence,
+    fit_overall,
+)
 from streamspec.preferences.recency import RecentResiduals
 from streamspec.preferences.sketch import PreferenceSketch
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.solvers.factors import VECTOR_SIZE
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, float32
+from streamspec.types import Floats, float32, sum_by_index
 
+MAX_EQUALIZED_CELLS = 10_000
 GROUP_LENIENCY = 2.0
 """A user may weigh so many times more in the groups than on the leaderboard. The keenest members of
 a small group meet the leaderboard's bound, which would make the group seem smaller than it is."""
@@ -60,6 +69,24 @@ class PreferenceState(Generic[PreferenceModelT]):
     def fit_overall(self, steps: int) -> OverallFit[PreferenceModelT]:
         """Take steps on the overall scores. With none, they are only assessed."""
         return fit_overall(self.model, self.sketch.totals, self.evidence, steps)
+
+    def measure_errors(self) -> ScoreErrors:
+        """Compute the standard errors of the overall scores as they stand."""
+        return self.fit_overall(steps=0).measure_errors(self.sketch.find_central_items())
+
+    def equalize_ties(self) -> Self:
+        """On a small board, give items the same score if the next flush would find them tied.
+
+        Steps from one entry to the next leave a trace of their order.
+        """
+        if len(self.sketch.totals.codes) > MAX_EQUALIZED_CELLS:
+            return self
+        exact = self.fit_overall(REFRESH_STEPS).model
+        labels = rank_with_ties(exact.overall / exact.unit)[1]
+        sums = sum_by_index(labels, self.model.overall, 0)
+        return replace(
+            self, model=self.model.with_overall(sums[labels] / np.bincount(labels)[labels])
+        )
 
     def refit_and_pool(self, rng: np.random.Generator) -> Self:
         """Refit the overall scores, and then pool the users who have left."""
@@ -102,9 +129,10 @@ class PreferenceState(Generic[PreferenceModelT]):
 
     def review_scores(self, position: StreamPosition) -> tuple[Self, list[Event]]:
         """Record the leaderboard, and list the rises and falls of items that are safe to share."""
-        sketch, errors = self.sketch, self.fit_overall(steps=0).measure_errors()
+        sketch, errors = self.sketch, self.measure_errors()
+        scores = self.model.centre_on(sketch.find_central_items()).board_scores
         items, counts, is_rare = sketch.items.words, sketch.totals.counts, sketch.find_rare_items()
-        movement, moves = self.movement.review(self.model.board_scores, errors.relative, counts)
+        movement, moves = self.movement.review(scores, errors.relative, counts)
         events = [
             Event(
                 number=0,
@@ -129,6 +157,7 @@ class PreferenceState(Generic[PreferenceModelT]):
     ) -> PreferenceSnapshotT:
         """Return the groups, by ascending id, as a snapshot that knows no users."""
         model = self.model.take_groups(self.tracker.order)
+        model = model.centre_on(self.sketch.find_central_items())
         return kind(
             ids=tuple(sorted(self.tracker.ids)),
             weights=model.weights.copy(),

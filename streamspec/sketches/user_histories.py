@@ -22,6 +22,7 @@ from streamspec.types import Array, Floats, Integers, Mask, Sparse, float32
 
 VOTE_WIDTH, RATING_WIDTH = 2, 1
 """The width of an entry is the number of items that it names."""
+N_RECORD_LABELS = 128
 MAX_USER_WEIGHT = 300
 """A history counts for no more entries than this, so that no one user outweighs the others."""
 
@@ -40,7 +41,7 @@ class UserHistories:
     values: Floats  # (n_entries,): a rating, or else the first item's share of the win
     weights: Floats  # (n_entries,)
     tags: Integers = field(default_factory=lambda: np.zeros(0, np.uint8))
-    """(n_entries,): `SIDES_BIT`, under seven random bits that the entries of one record share."""
+    """(n_entries,): see `draw_tags`."""
 
     def __post_init__(self) -> None:
         if len(self.tags) < len(self.values):
@@ -85,6 +86,11 @@ class UserHistories:
         """Whether each entry is a vote whose first item was shown on the left."""
         has_sides: Mask = self.tags & SIDES_BIT > 0
         return has_sides
+
+    @property
+    def record_labels(self) -> Integers:
+        """A random number below `N_RECORD_LABELS` that the entries of one record share."""
+        return self.tags >> 1
 
     @property
     def owners(self) -> Integers:
@@ -191,6 +197,11 @@ class UserHistories:
         starts = np.arange(self.n_entries + 1, dtype=np.int32) * self.width
         columns = self.items.flatten()  # a copy, since SciPy may sort it in place
         return csr_array((data, columns, starts), (self.n_entries, n_items))
+
+
+def draw_tags(has_sides: Integers, rng: np.random.Generator) -> Integers:
+    """Give each record a byte: its `SIDES_BIT`, and above that a random label."""
+    return has_sides | rng.integers(N_RECORD_LABELS, size=len(has_sides), dtype=np.uint8) << 1
 
 
 def _pack_rows(column: Array) -> Array:

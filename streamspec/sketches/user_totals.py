@@ -10,12 +10,12 @@ from typing import Self
 
 import numpy as np
 
-from streamspec.kernels.votes import join_cells
+from streamspec.kernels.votes import join_cells, sum_own_weights
 from streamspec.sketches.counts import concatenate_ranges
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.user_histories import MAX_USER_WEIGHT, VOTE_WIDTH, UserHistories
 from streamspec.solvers.bradley_terry import PairTotals
-from streamspec.solvers.influence import CrowdSums
+from streamspec.solvers.influence import CrowdSums, limit_exposure, measure_crowding
 from streamspec.storage.codec import ByFields, stored
 from streamspec.types import Floats, Integers, Mask, sum_by_index
 
@@ -52,6 +52,7 @@ class UserTotals(ByFields):
     pool_sums: Floats = field(default_factory=lambda: np.zeros((0, 3)))  # (n_items, 3)
     lowest: float | None = None
     highest: float | None = None
+    usual_range: float = 0.0  # of the ratings without their outliers, once that is known
 
     @classmethod
     def from_histories(
@@ -99,6 +100,12 @@ class UserTotals(ByFields):
         """Whether the first item of each cell was shown on the left."""
         return (self.codes & 1).astype(bool)
 
+    @cached_property
+    def ties(self) -> Floats:
+        """The weight of each cell's ties, which are what keeps its scatter below a coin's."""
+        shortfall = self.cell_counts * self.means * (1 - self.means) - self.scatter
+        return np.where(shortfall < 1e-9 * self.cell_counts, 0, 4 * shortfall)
+
     @property
     def pool(self) -> CrowdSums:
         """What is remembered of the pooled users as individuals."""
@@ -110,8 +117,25 @@ class UserTotals(ByFields):
 
     def cap_weights(self, weights: Floats) -> Floats:
         """Lower the users' weights so that none counts for more than `MAX_USER_WEIGHT` entries."""
-        caps = MAX_USER_WEIGHT * self.sizes / (self.sum_by_user(self.cell_counts) + 1e-300)
+        limits = MAX_USER_WEIGHT * self.sizes
+        caps = limits / np.maximum(self.sum_by_user(self.cell_counts), limits)
         return np.append(1, np.minimum(weights, caps)[1:])
+
+    def discount_floods(self) -> tuple[Self, float]:
+        """Lower the counts that `limit_exposure` limits. Also return the board's crowding."""
+        n_items, sizes = len(self.counts), self.sizes[self.users]
+        exposures = self.cell_counts / self.width**2  # a vote has a quarter of a rating's
+        own = sum_own_weights(self.indptr, self.items, exposures / sizes, n_items)
+        items, is_apart = self.items.ravel(), self.users > 0
+        as_users = ((exposures * is_apart)[:, None] / (own + 1)).ravel()
+        crowding = measure_crowding(sum_by_index(items, as_users, n_items) + self.pool.n_users)
+        total = sum_by_index(items, exposures.repeat(self.width), n_items)
+        by_side = limit_exposure(own, total[self.items], crowding)
+        shares = np.where(is_apart, np.minimum(by_side[:, 0], by_side[:, -1]), 1)
+        if (shares == 1).all():
+            return self, crowding
+        counts, scatter = self.cell_counts * shares, self.scatter * shares
+        return replace(self, cell_counts=counts, scatter=scatter), crowding
 
     def sum_by_pair(self, weights: Floats) -> PairTotals:
         """Add up the votes of all users, at these weights."""
@@ -120,7 +144,9 @@ class UserTotals(ByFields):
         first, second = _decode_items(codes, VOTE_WIDTH).T.astype(np.intp, order="C")
         counts = sum_by_index(numbers, weighted, len(codes))
         wins = sum_by_index(numbers, weighted * self.means, len(codes))
-        return PairTotals(len(self.counts), first, second, (codes & 1).astype(bool), counts, wins)
+        ties = sum_by_index(numbers, weights[self.users] * self.ties, len(codes))
+        has_sides = (codes & 1).astype(bool)
+        return PairTotals(len(self.counts), first, second, has_sides, counts, wins, ties)
 
     def list_cells(self, keys: Floats) -> tuple[Integers, Integers]:
         """Return the position in `keys` and the first item, for each cell of those users."""
@@ -187,6 +213,7 @@ class UserTotals(ByFields):
             pool_sums=self.pool_sums + other.pool_sums,
             lowest=min(seen, default=None),
             highest=max(seen, default=None),
+            usual_range=max(self.usual_range, other.usual_range),
         )
         return new._with_cells(
             np.concatenate(codes),

@@ -39,7 +39,8 @@ class PairTotals(NamedTuple):
     second: Integers
     has_sides: Mask
     counts: Floats
-    wins: Floats  # of the first item
+    wins: Floats  # of the first item, with half of the ties
+    ties: Floats
 
     @property
     def is_all_ties(self) -> bool:
@@ -107,11 +108,13 @@ def fit_strengths(pairs: PairTotals, start: Strengths, steps: int) -> Solution[S
     return Solution(current, "solved" if change < 1e-3 else "inexact", change)
 
 
-def compute_variances(pairs: PairTotals, strengths: Strengths) -> tuple[Floats, Floats]:
-    """Return the posterior variance of each score about the mean score, if votes are independent.
+def compute_variances(
+    pairs: PairTotals, strengths: Strengths, is_central: Mask
+) -> tuple[Floats, Floats]:
+    """Return each score's variance about the central items' mean, if votes are independent.
 
-    Also return that about a mean which is weighted by the items' votes. A newcomer's uncertainty
-    blurs the plain mean, but not the comparisons among the other items.
+    Also return that about a mean which is weighted by the items' votes. An uncertain item blurs
+    the plain mean, but not the comparisons among the other items.
 
     The Hessian is inverted for the items with the most votes. Any others are taken one at a time.
     """
@@ -128,7 +131,7 @@ def compute_variances(pairs: PairTotals, strengths: Strengths) -> tuple[Floats, 
         variances: Floats = np.maximum(own - 2 * with_mean + weights @ with_mean, 0)
         return variances
 
-    return about_mean(np.ones_like(diagonal) / len(diagonal)), about_mean(diagonal / diagonal.sum())
+    return about_mean(is_central / is_central.sum()), about_mean(diagonal / diagonal.sum())
 
 
 def predict_ties(shares: Floats, tie_rate: float) -> Floats:
@@ -187,15 +190,19 @@ def _add_bias_step(
     """
     pairs = hessian.pairs
     counts, variances = pairs.counts * pairs.has_sides, hessian.variances * pairs.has_sides
-    n_votes, n_left_wins = counts.sum(), pairs.wins @ pairs.has_sides
+    n_votes = counts.sum()
     if not (n_votes or bias):
         return step, 0.0, False
     cross_terms = pairs.sum_by_item(variances, -1)
     leftness = hessian.solve(cross_terms, iterations)  # the scores that best imitate a bias
 
     n_against_order = counts @ (leftness[pairs.first] < leftness[pairs.second] + 1e-9)
-    n_exceptions = min(n_against_order, n_left_wins, n_votes - n_left_wins)
-    sides_vary = bool(n_exceptions > MIN_EXCEPTIONS * n_votes)
+    n_ties = pairs.ties @ pairs.has_sides
+    n_left_wins, n_decided = pairs.wins @ pairs.has_sides - n_ties / 2, n_votes - n_ties
+    sides_vary = bool(
+        n_against_order > MIN_EXCEPTIONS * n_votes
+        and min(n_left_wins, n_decided - n_left_wins) > MIN_EXCEPTIONS * n_decided
+    )
 
     precision = variances.sum() + BIAS_RIDGE - cross_terms @ leftness
     gradient = residuals @ pairs.has_sides - BIAS_RIDGE * bias - cross_terms @ step

@@ -11,12 +11,10 @@ import numpy as np
 from streamspec.types import Floats, Integers, sum_by_index
 
 MAX_SHIFT = 3.0
-"""A user may move a score by this, divided by the number of the item's other users. They may also
-pull on it as hard as this many votes can, so that an ordinary user is never limited."""
-MIN_DEVIATION, HALF_CROWD = 0.1, 10.0
-"""In a crowd, a user is taken to differ from the others by the first of these more than their
-entries show, and by half of that among the second many users. Without it, a flood of entries that
-agree with the scores could freeze them, and close their intervals."""
+"""A user may move a score by this, divided by the number of the item's other users. They may always
+pull on it as hard as this many votes can, so that an ordinary user is not limited."""
+CROWD_SIZE = 10.0
+"""A board becomes a crowd's at about this many users of one item."""
 PRIOR_DEGREES_OF_FREEDOM = 10
 """An item's own users count as much as the estimate over all items when there are so many."""
 
@@ -76,19 +74,35 @@ def sum_crowd(terms: UserTerms, weights: Floats, n_items: int) -> CrowdSums:
     return CrowdSums(*(sum_by_index(terms.items, each, n_items) for each in summands))
 
 
+def measure_crowding(n_users: Floats) -> float:
+    """Say how far a board is a crowd's, from 0 for a judge's to 1, given each item's users."""
+    cube = max(n_users.max(initial=0) - 1, 0) ** 3
+    return float(cube / (cube + CROWD_SIZE**3))
+
+
+def limit_exposure(own: Floats, total: Floats, crowding: float) -> Floats:
+    """Return the share of a user's exposure on an item that counts, given the item's total.
+
+    In a crowd, nobody counts for more than all the others together and one more entry. Otherwise a
+    flood of entries would close an interval, or decide an item that few others have seen.
+    """
+    shares: Floats = np.minimum((total - own + 1) / (crowding * own + 1e-100), 1)
+    return shares
+
+
 def limit_influence(
     terms: UserTerms,
     weights: Floats,
     pool: CrowdSums,
     ridge: float,
-    min_deviation: float = MIN_DEVIATION,
+    free_pull: float = MAX_SHIFT,
 ) -> Floats:
     """Return the largest weight, up to 1, at which each user keeps within `MAX_SHIFT`.
 
     At the optimum, a user has moved a score by their gradient over the information of the other
     users and the prior. So the bound is Huber's on that gradient (Huber, "Robust Estimation of a
     Location Parameter"), and is void for an item with no other users. `weights` are those of the
-    last iteration.
+    last iteration. A gradient of up to `free_pull` is never limited.
 
     A user who repeats a few pairs is measured against the others' pairs, and not only against
     their number. So one judge of many pairs stands up to a bot.
@@ -98,21 +112,21 @@ def limit_influence(
     information = sum_by_index(items, own_information, n_items) + ridge
     n_users = sum_by_index(items, own_count, n_items) + pool.n_users
     sizes = terms.sizes[terms.users]
-    pulls, floods = np.abs(terms.gradient) / sizes, min_deviation * terms.information / sizes
+    pulls = np.abs(terms.gradient) / sizes
 
-    cells = np.flatnonzero((pulls + floods > MAX_SHIFT) & (terms.users > 0))
+    cells = np.flatnonzero((pulls > free_pull) & (terms.users > 0))
     items, sizes = items[cells], sizes[cells]
     others_information = np.maximum(information[items] - own_information[cells] / sizes, ridge)
     n_others = np.maximum(n_users[items] - own_count[cells] / sizes, 0)
-    pulls = pulls[cells] + floods[cells] * n_others / (n_others + HALF_CROWD)
     if terms.breadth is not None:
         own_breadth = terms.breadth[cells] / sizes
         others_breadth = terms.sum_breadth(pool)[items] - own_breadth
         repeated_share = 1 - terms.breadth[cells] / terms.exposure[cells]
         n_alike = others_breadth / np.maximum(own_breadth, 1)
         n_others = np.maximum(n_others, repeated_share * n_alike)
-    excess, strictness = np.ones(len(weights)), np.minimum(n_others / others_information, 1)
-    np.maximum.at(excess, terms.users[cells], pulls * strictness / MAX_SHIFT)
+    strictness = np.minimum(n_others / others_information / MAX_SHIFT, 1 / free_pull)
+    excess = np.ones(len(weights))
+    np.maximum.at(excess, terms.users[cells], pulls[cells] * strictness)
     return 1 / excess
 
 
