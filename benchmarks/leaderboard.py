@@ -26,6 +26,7 @@ from voting import PlantedGroups
 OUTCOMES = {"left": 1.0, "right": 0.0, "tie": 0.5}
 WINNERS = {1.0: evalica.Winner.X, 0.0: evalica.Winner.Y, 0.5: evalica.Winner.Draw}
 ELO_STEPS = (2, 4, 8, 16, 32, 64)
+HALF_LIFE = 1000
 N_RESAMPLES, N_SPLITS, N_SPLIT_RESAMPLES = 1000, 10, 200
 
 
@@ -196,6 +197,33 @@ def measure_rigging(votes: list) -> None:
     write_table("rigging", ["Learner", *cases], rows)
 
 
+# Rises and falls
+
+
+def measure_moves() -> None:
+    """Let 20 items stay for 100 half-lives, and then move each of ten in turn, up or down."""
+    rows = []
+    for change in (1.0, 2.0):
+        rng, model = np.random.default_rng(0), MixedRankings(1, half_life=HALF_LIFE)
+        scores, starts = rng.normal(0, 0.7, 20), {}
+        for n in range(140 * HALF_LIFE):
+            if n >= 100 * HALF_LIFE and n % (4 * HALF_LIFE) == 0:
+                item = len(starts)
+                starts[item] = n
+                scores[item] -= change * np.sign(scores[item])
+            a = int(rng.integers(20))
+            b = (a + int(rng.integers(1, 20))) % 20
+            x = {"user": int(rng.integers(300)), "left": a, "right": b}
+            model.learn_one(x, bool(rng.logistic() < scores[a] - scores[b]))
+        ages = [(e.item, e.n_seen - starts.get(e.item, np.inf)) for e in model.events if e.score]
+        delays = {item: age / HALF_LIFE for item, age in reversed(ages) if age > 0}
+        n_false = sum(age <= 0 for _, age in ages)
+        rows.append(
+            [change, f"{len(delays)} of 10", f"{np.median(list(delays.values())):.1f}", n_false]
+        )
+    write_table("moves", ["Change of log-odds", "Announced", "Median delay", "False events"], rows)
+
+
 def main() -> None:
     table = pd.read_csv(find_file(parse_data_folder(__doc__), "llmfao*.csv*"))
     votes = [
@@ -205,6 +233,7 @@ def main() -> None:
     measure_log_loss(votes)
     measure_intervals(votes)
     measure_rigging(votes)
+    measure_moves()
 
 
 if __name__ == "__main__":

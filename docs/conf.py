@@ -20,8 +20,8 @@ autodoc_typehints = "none"  # the docstrings give the types
 autodoc_member_order = "groupwise"
 # The public classes have these members for the package's own use.
 INTERNAL_MEMBERS = """
-    add columns count_rejection drop_features encoder extend find_exact_rows first_problem
-    forecast infer_taste log_rejections observe ordered prefix_positions
+    add columns count_rejection drop_features encoder extend first_problem
+    forecast keep_items log_rejections observe ordered prefix_positions
     with_common_line with_labels with_users
 """
 autodoc_default_options = {

@@ -49,6 +49,12 @@ def follow_tutorial(run, capsys):
     return follow
 
 
+def test_the_leaderboard_page_withstands_its_bot(capsys):
+    run_page("docs/leaderboard.md")
+    expected = r"(?s)1-1 espresso .*4-4 mint .*\['espresso'.*user='bot', n=500\.0"
+    assert re.match(expected, capsys.readouterr().out)
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
 def test_example(name, capsys, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from streamspec.core.settings import check_integer
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token, normalize_name, swap_number_and_digits
 from streamspec.preferences.answers import GroupDescription, PreferenceDescription
-from streamspec.preferences.deviations import Deviations, infer_deviations
+from streamspec.preferences.deviations import Deviations
 from streamspec.preferences.leaderboard import (
     BoardColumns,
     Standing,
@@ -27,8 +27,7 @@ from streamspec.preferences.overall import ScoreErrors
 from streamspec.preferences.predictor import DEFAULT_LIST_LENGTH, Predictor, Taste
 from streamspec.preferences.records import as_user, normalize_token
 from streamspec.sketches.reindexing import Reindexing
-from streamspec.sketches.user_histories import RATING_WIDTH, UserHistories
-from streamspec.sketches.user_totals import UserTotals
+from streamspec.sketches.user_histories import RATING_WIDTH
 from streamspec.types import Floats, Mask, Token
 
 FAVOURITE_PRIOR_COUNT = 50
@@ -332,18 +331,9 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
         }
 
     def with_users(
-        self,
-        users: tuple[Token, ...],
-        histories: UserHistories,
-        profiles: UserProfiles,
-        totals: UserTotals,
+        self, users: tuple[Token, ...], profiles: UserProfiles, deviations: Deviations
     ) -> Self:
-        """Add the profiles of these users, whose histories' heaviest entries weigh 1."""
-        deviations = infer_deviations(self.model, profiles, histories)
-        if histories.width == RATING_WIDTH:  # a long history lacks some items that the totals have
-            rows, items = totals.list_cells(histories.keys)
-            rows, items = np.append(rows, histories.owners), np.append(items, histories.items)
-            deviations = deviations.add_cells(rows, items)
+        """Return this snapshot with the profiles of these users."""
         mixes, factors, slopes = profiles
         return replace(
             self,

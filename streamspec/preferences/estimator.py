@@ -12,6 +12,7 @@ from streamspec.core.estimator import Estimator
 from streamspec.core.settings import check_choice, check_integer, check_size
 from streamspec.preferences.algorithm import MAX_GROUPS, PreferenceAlgorithm
 from streamspec.preferences.buffer import MAX_BUFFER_ENTRIES, PreferenceBuffer
+from streamspec.preferences.deviations import infer_deviations
 from streamspec.preferences.leaderboard import Disagreement
 from streamspec.preferences.live import LiveModel
 from streamspec.preferences.model import PreferenceModelT
@@ -170,7 +171,12 @@ class PreferenceEstimator(
             histories = histories.normalize_weights()[0]
             profiles = live.infer_profiles(snapshot.model, users, histories)
         snapshot = replace(snapshot, errors=state.measure_errors())
-        return snapshot.with_users(users, histories, profiles, state.sketch.totals)
+        deviations = infer_deviations(snapshot.model, profiles, histories)
+        if histories.width == RATING_WIDTH:  # a long history lacks some items that the totals have
+            rows, items = state.sketch.totals.list_cells(histories.keys)
+            rows, items = np.append(rows, histories.owners), np.append(items, histories.items)
+            deviations = deviations.add_cells(rows, items)
+        return snapshot.with_users(users, profiles, deviations)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_live"}

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 
 from streamspec.core.tokens import swap_number_and_digits
-from streamspec.kernels import online
+from streamspec.kernels import online, raters
 from streamspec.kernels.compiling import specialize
 from streamspec.kernels.factors import N_SUMS
 from streamspec.preferences.buffer import MAX_BUFFER_ENTRIES, PreferenceBuffer, hash_users
@@ -35,7 +35,7 @@ PredictorT = TypeVar("PredictorT", bound=Predictor[Any])
 
 
 class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
-    """Arrays with room for more items, users and entries than the buffers had at the start."""
+    """The state's model, in arrays that have `room` for so many more entries and items."""
 
     predictor_class: ClassVar[type[Predictor[Any]]]
 
@@ -217,7 +217,7 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
         super().__init__(state, max_items, room)
         model, histories = self.model, state.sketch.active.histories
         factors, n_slots = model.gaussian, min(self.n_user_rows, MAX_CACHED_RATERS)
-        self.factors = online.FactorArrays(
+        self.factor_arrays = raters.FactorArrays(
             factors.items.means,
             factors.items.variances,
             np.array(to_natural_parameters(factors.user_prior)),
@@ -225,11 +225,11 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             *map(float, (factors.noise, model.mean, model.rating_std, model.unit)),
             *map(float, (model.deviation_scale, *model.rating_range)),
         )
-        trackers = np.zeros((self.n_user_rows, online.N_TRACKERS))
+        trackers = np.zeros((self.n_user_rows, raters.N_TRACKERS))
         trackers[: len(histories)] = state.recent.look_up(histories.keys)
-        regression = np.zeros((online.N_FEATURES, online.N_FEATURES + 2))
+        regression = np.zeros((raters.N_FEATURES, raters.N_FEATURES + 2))
         regression[:, -1] = state.recent.solve(model.unit)
-        self.raters = online.RaterArrays(
+        self.rater_arrays = raters.RaterArrays(
             history=model.standardize(histories)[:],
             ratings=histories.values,
             log=np.empty((room[0], 4)),
@@ -242,12 +242,12 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
             mix=np.empty((1, len(model)), np.float32),
             regression=regression,
         )
-        self._all_arrays = (self.arrays, self.raters, self.factors)
+        self._all_arrays = (self.arrays, self.rater_arrays, self.factor_arrays)
 
     @cached_property
     def _learn_and_predict(self) -> Callable[..., float]:
         no_records = PreferenceBuffer().copy_records(0, 0, RATING_WIDTH)
-        return specialize(online.learn_ratings, no_records, *self._all_arrays, -1, 0)
+        return specialize(raters.learn_ratings, no_records, *self._all_arrays, -1, 0)
 
     def predict_rating(
         self, user: "Token | None", item: Token, buffers: Sequence[PreferenceBuffer]
@@ -269,7 +269,9 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
         mixes = np.empty((len(users), len(model)), np.float32)
         vectors = np.empty((len(users), VECTOR_SIZE), np.float32)
         slopes = np.empty(len(users), np.float32)
-        online.infer_raters(numbers, self.raters, self.factors, (mixes, vectors, slopes))
+        raters.infer_raters(
+            numbers, self.rater_arrays, self.factor_arrays, (mixes, vectors, slopes)
+        )
         return UserProfiles(mixes, vectors, slopes)
 
     def collect_residuals(self) -> RecentResiduals:
@@ -277,8 +279,8 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
         keys = self.state.sketch.active.histories.keys
         keys = np.append(keys, hash_users(list(self.users)[len(keys) :]))
         order = np.argsort(keys, kind="stable")
-        statistics = self.raters.regression[:, :-1].copy()
-        return RecentResiduals(keys[order], self.raters.trackers[order], statistics)
+        statistics = self.rater_arrays.regression[:, :-1].copy()
+        return RecentResiduals(keys[order], self.rater_arrays.trackers[order], statistics)
 
     def _infer_taste(self, user: Token, buffers: Sequence[PreferenceBuffer]) -> Taste:
         """Add the rated items that a long history has had no room for."""
@@ -289,4 +291,4 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
         return replace(taste, rated=np.append(taste.rated, rated))
 
     def _learn(self, records: online.Records) -> None:
-        online.learn_ratings(records, *self._all_arrays, -1, 0)
+        raters.learn_ratings(records, *self._all_arrays, -1, 0)

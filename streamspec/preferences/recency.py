@@ -1,11 +1,11 @@
-"""What each user's latest residuals say of their next rating. `kernels.online` updates this."""
+"""What each user's latest residuals say of their next rating. `kernels.raters` updates this."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from streamspec.kernels.online import N_FEATURES, N_TRACKERS, SLOPE_GRAM, SLOPE_MOMENT
+from streamspec.kernels.raters import N_FEATURES, N_TRACKERS, SLOPE_GRAM, SLOPE_MOMENT
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
