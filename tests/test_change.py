@@ -29,7 +29,7 @@ def news(model, after):
     return sorted((e.kind, e.id) for e in model.events if e.n_seen > after and e.since is None)
 
 
-def assert_one_gave_way(model, start, old, new):
+def assert_one_gave_way(model, start, old, new, arrivals=("born",)):
     """The third of four components ended at `start`, and the fourth began."""
     assert new[:2] == old[:2]
     assert new[3] not in old
@@ -70,7 +70,8 @@ def test_a_new_taste_group_takes_the_place_of_one_that_has_ended(name):
     assert not news(model, 9000)
     arrive(16, AFTER)
     assert crowd.match(model.snapshot())[0][3] < 0.1
-    assert_one_gave_way(model, start, old, crowd.ids(model))
+    # A refresh in between may blend the old group with the new, which then splits from it.
+    assert_one_gave_way(model, start, old, crowd.ids(model), ("born", "split"))
 
 
 @pytest.mark.parametrize(

@@ -107,8 +107,7 @@ def test_a_weight_is_equivalent_to_repeats(family, tmp_path):
     batched.learn_many(*family.batch(stream), w=pd.Series(counts))
     assert_same(fit(weighted, []).snapshot(), fit(batched, []).snapshot())
     copies = [record for record, n in zip(stream, counts, strict=True) for _ in range(n)]
-    # A run of equal ratings would be a sign of the user's next one.
-    repeated = fit(family.new(2), [copies[i] for i in crowd.rng.permutation(len(copies))])
+    repeated = fit(family.new(2), copies)
     ours, theirs = (
         (
             dict(zip(sketch.items.words, sketch.totals.counts, strict=True)),

@@ -4,11 +4,12 @@ A profile is a Bayesian regression on the items' vectors, whose statistics grow 
 trackers of the user's residuals then correct what that predicts.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel, subroutine
+from streamspec.kernels.compiling import kernel, specialize, subroutine
 from streamspec.kernels.factors import add_cell, blend_with_groups, solve_posterior
 from streamspec.kernels.online import (
     COUNT,
@@ -104,6 +105,11 @@ def learn_ratings(
     if model.deviation_scale and asked_user >= 0:
         rating += _fit_deviation(arrays, raters, model, asked_user, asked_item, rating)
     return min(max(rating, model.lowest), model.highest)
+
+
+def specialize_learn_ratings(*arguments: Any) -> Callable[..., float]:
+    """Return `learn_ratings` for a loop whose arguments always have the types of these."""
+    return specialize(learn_ratings, *arguments)
 
 
 @kernel

@@ -14,7 +14,6 @@ import numpy as np
 
 from streamspec.core.tokens import swap_number_and_digits
 from streamspec.kernels import online, raters
-from streamspec.kernels.compiling import specialize
 from streamspec.kernels.factors import N_SUMS
 from streamspec.preferences.buffer import MAX_BUFFER_ENTRIES, PreferenceBuffer, hash_users
 from streamspec.preferences.factor_model import RatingFactorModel
@@ -247,7 +246,7 @@ class LiveRatings(LiveModel[RatingFactorModel, RatingPredictor]):
     @cached_property
     def _learn_and_predict(self) -> Callable[..., float]:
         no_records = PreferenceBuffer().copy_records(0, 0, RATING_WIDTH)
-        return specialize(raters.learn_ratings, no_records, *self._all_arrays, -1, 0)
+        return raters.specialize_learn_ratings(no_records, *self._all_arrays, -1, 0)
 
     def predict_rating(
         self, user: "Token | None", item: Token, buffers: Sequence[PreferenceBuffer]

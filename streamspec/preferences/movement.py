@@ -12,7 +12,7 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Token, float32
 
 MAX_POINTS, MAX_FOLLOWED_ITEMS, N_BEST_FOLLOWED = 128, 200, 100
-MOVE_ERRORS = 2.4
+MOVE_ERRORS = 2.3
 """An item has moved if an interval of so many errors of sampling is apart from an earlier one."""
 MIN_ENTRIES = 20
 """The interval of an item with fewer is mostly that of the prior, and is not compared."""
@@ -144,12 +144,16 @@ class Movement:
         counts, squares = self.counts * factor, self.squares * factor**2
         return replace(self, counts=counts, squares=squares, memory=memory)
 
+    def sum_squared_weights(self, counts: Floats) -> Floats:
+        """Return `squares` now that the items have these counts. A new entry weighs about 1."""
+        if not len(self.counts):
+            return counts
+        return np.minimum(self.squares + np.maximum(counts - self.counts, 0), counts)
+
     def review(self, scores: Floats, errors: Floats, counts: Floats) -> tuple[Self, list[Move]]:
-        """Compare the scores with their earlier intervals, and list the new moves."""
-        squares = self.squares + np.maximum(counts - self.counts, 0) if len(self.counts) else counts
-        # A standard error takes a decayed entry for part of one. Its noise is less than that.
-        margins = MOVE_ERRORS * errors * np.sqrt(np.minimum(squares / (counts + 1e-300), 1))
-        signs, margins = np.array([1, -1]), margins[:, None]
+        """Compare the scores with their earlier intervals, given their errors of sampling."""
+        signs, margins = np.array([1, -1]), MOVE_ERRORS * errors[:, None]
+        squares = self.sum_squared_weights(counts)
         signed = np.outer(scores, signs)
         fresh = Movement(
             self.history, scores, counts, squares, signed + margins, signed, 0 * signed

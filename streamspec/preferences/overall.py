@@ -109,12 +109,16 @@ class OverallFit(NamedTuple, Generic[PreferenceModelT]):
             is_leaving, counts * self.weights[totals.users], means, sums, rng
         )
 
-    def measure_errors(self, is_central: Mask) -> ScoreErrors:
-        """Compute standard errors that allow for the entries of one user being alike."""
+    def measure_errors(self, is_central: Mask, noise_shares: Floats | float = 1.0) -> ScoreErrors:
+        """Compute standard errors that allow for the entries of one user being alike.
+
+        They take a decayed entry for part of one. For the errors of sampling alone, `noise_shares`
+        has each item's sum of squared weights over its sum of weights.
+        """
         model, totals, weights, terms = self[:4]
         if not len(totals.codes):
             return ScoreErrors.from_counts(model, 0 * totals.counts)
-        dispersion = model.estimate_dispersion(totals, weights)
+        dispersion = model.estimate_dispersion(totals, weights) * noise_shares
         inflation = estimate_inflation(terms, weights, totals.pool, dispersion)
         information = self._sum_information()
         inflation = (inflation * information + model.ridge) / (information + model.ridge)

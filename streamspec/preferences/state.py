@@ -129,10 +129,13 @@ class PreferenceState(Generic[PreferenceModelT]):
 
     def review_scores(self, position: StreamPosition) -> tuple[Self, list[Event]]:
         """Record the leaderboard, and list the rises and falls of items that are safe to share."""
-        sketch, errors = self.sketch, self.measure_errors()
-        scores = self.model.centre_on(sketch.find_central_items()).board_scores
+        sketch, fit = self.sketch, self.fit_overall(steps=0)
         items, counts, is_rare = sketch.items.words, sketch.totals.counts, sketch.find_rare_items()
-        movement, moves = self.movement.review(scores, errors.relative, counts)
+        is_central = sketch.find_central_items()
+        noise_shares = self.movement.sum_squared_weights(counts) / (counts + 1e-300)
+        noise = fit.measure_errors(is_central, noise_shares).relative
+        scores = self.model.centre_on(is_central).board_scores
+        movement, moves = self.movement.review(scores, noise, counts)
         events = [
             Event(
                 number=0,
@@ -149,7 +152,9 @@ class PreferenceState(Generic[PreferenceModelT]):
             for row, score, previous in moves
             if not is_rare[row]
         ]
-        movement = movement.record(items, errors.absolute, is_rare, position)
+        movement = movement.record(
+            items, fit.measure_errors(is_central).absolute, is_rare, position
+        )
         return replace(self, movement=movement), events
 
     def to_snapshot(

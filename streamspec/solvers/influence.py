@@ -131,7 +131,7 @@ def limit_influence(
 
 
 def estimate_inflation(
-    terms: UserTerms, weights: Floats, pool: CrowdSums, dispersion: float
+    terms: UserTerms, weights: Floats, pool: CrowdSums, dispersion: Floats | float
 ) -> Floats:
     """Return the variance of each item's gradient, over its information.
 
