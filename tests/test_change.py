@@ -33,8 +33,8 @@ def assert_one_gave_way(model, start, old, new, arrivals=("born",)):
     """The third of four components ended at `start`, and the fourth began."""
     assert new[:2] == old[:2]
     assert new[3] not in old
-    changes = [each for each in news(model, start) if each[0] in ("born", "retired")]
-    assert changes == [("born", new[3]), ("retired", old[2])]
+    changes = [each for each in news(model, start) if each[0] in (*arrivals, "retired")]
+    assert changes in [sorted([(kind, new[3]), ("retired", old[2])]) for kind in arrivals]
     history = model.snapshot().history
     assert not history.of(new[3])[history.ends <= start].any()
     assert history.of(new[3])[-8:].mean() == pytest.approx(1 / 3, abs=0.12)

@@ -85,7 +85,7 @@ def test_hostile_and_long_names_stay_text_in_80_columns(run, monkeypatch):
         model.learn_one("\x1b[1m", item, 1e6 * item, name=name)
     model.refresh()
     model.save("model")
-    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("streamspec.cli.display.UNLIMITED_WIDTH", 80)
     board = run("show model").out.partition("\n\n")[0]
     assert max(map(cell_len, board.splitlines())) <= 80
     assert (board.count("茶"), "[3]" in board, "[4]" in board) == (70, True, True)

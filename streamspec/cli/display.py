@@ -1,6 +1,5 @@
 """Print models, scores, progress and summaries for people."""
 
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -127,9 +126,8 @@ def print_summary(summary: RunSummary, seconds: float, options: RunOptions) -> N
 
 
 def create_console() -> Console:
-    """Return a console as wide as the terminal or as COLUMNS says. A pipe has no other limit."""
-    has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
-    return Console(width=None if has_width else UNLIMITED_WIDTH)
+    """Return a console as wide as the terminal. A pipe has no limit."""
+    return Console(width=None if sys.stdout.isatty() else UNLIMITED_WIDTH)
 
 
 def _print(*parts: RenderableType) -> None:
