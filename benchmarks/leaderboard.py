@@ -97,7 +97,8 @@ def to_log_odds(strengths: pd.DataFrame) -> pd.DataFrame:
 
 
 def fit_evalica(votes: list) -> pd.Series:
-    return to_log_odds(evalica.bradley_terry(*to_columns(votes)).scores.to_frame().T).iloc[0]
+    fit = evalica.bradley_terry(*to_columns(votes), weights=[x.get("count", 1.0) for x, _ in votes])
+    return to_log_odds(fit.scores.to_frame().T).iloc[0]
 
 
 def summarize_resamples(votes: list, strengths: pd.DataFrame) -> pd.DataFrame:
@@ -158,17 +159,27 @@ def limit_without_breadth(terms, *others):
 def measure_rigging(votes: list) -> None:
     rng, order = np.random.default_rng(0), fit_evalica(votes).sort_values().index.tolist()
     pairs = [rng.choice(len(order), 2, replace=False).tolist() for _ in range(20_000)]
-    scores = np.sort(fit_evalica(votes).to_numpy())
+    snapshot = learn_stream(MixedRankings(), votes).snapshot()
 
     def vote(a: int, b: int, y: float) -> tuple:
         return {"user": "bot", "left": order[a], "right": order[b]}, y
 
     repeats = [vote(0, -1, 1.0)] * 500
-    agreeing = [vote(a, b, float(rng.logistic() < scores[a] - scores[b])) for a, b in pairs]
+    shares = [snapshot.predict_proba_one(vote(a, b, 1)[0])[True] for a, b in pairs]
+    agreeing = [
+        (vote(a, b, y)[0] | {"count": 100 * abs(1 - y - share)}, y)
+        for (a, b), share in zip(pairs, shares, strict=True)
+        for y in (0.0, 1.0)
+    ]
+    few_votes = [
+        ({"user": -n, "left": order[5 * n], "right": "new"}, float(n > 2)) for n in range(1, 9)
+    ]
+    wins = [({"user": "bot", "left": "new", "right": order[a]}, 1.0) for a, _ in pairs[:500]]
     cases = {
         "500 repeats": (votes, repeats),
         "20,000 reversed": (votes, [vote(a, b, float(a < b)) for a, b in pairs]),
-        "20,000 that agree": (votes, agreeing),
+        "2,000,000 that agree": (votes, agreeing),
+        "500 wins for a newcomer": (votes + few_votes, wins),
         "500 repeats against one judge": ([(x | {"user": 0}, y) for x, y in votes], repeats),
     }
     variants = {

@@ -118,6 +118,13 @@ def test_a_profile_that_is_updated_rating_by_rating_is_the_batch_one(monkeypatch
     assert np.abs(snapshot.user_factors - batch.factors)[:, 2:].max(axis=1).mean() < 0.04
 
 
+def test_a_refresh_takes_over_what_the_trackers_have_stood_in_for():
+    ratings = PlantedGroups(2, 30).ratings(400, 20)
+    model = fit(RatingRanker(refresh_every=10**6), ratings[1000:])
+    errors = [model.predict_one(user, item) - y for user, item, y in ratings[:1000]]
+    assert np.sqrt(np.mean(np.square(errors))) < 0.57  # the noise alone is 0.5
+
+
 def test_a_new_item_counts_at_once_and_an_outlier_does_not():
     model = fit(RatingRanker(), PlantedGroups(1).ratings(100))
     unknown, usual = model.predict_one(0, "new"), model.predict_one(1, 0)

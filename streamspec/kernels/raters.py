@@ -166,7 +166,7 @@ def _predict_residual(raters: RaterArrays, model: FactorArrays, user: int) -> tu
         return 0.0, 0.0
     own = raters.trackers[user]
     fast, medium, slow, shared_slope, own_slope = raters.regression[:, N_FEATURES + 1]
-    slope = shared_slope + own_slope * _fit_slope(own, model)
+    slope = shared_slope + own_slope * _fit_slope(own, model.residual_std)
     offset = fast * own[0] + medium * own[1] + slow * own[2]
     return offset - slope * own[RECENT_SCORE], slope
 
@@ -201,8 +201,8 @@ def _track_residual(
 ) -> None:
     """Add a residual of the factor model to the shared regression and to the user's trackers."""
     (residual, score), own, regression = entry, raters.trackers[user], raters.regression
-    lead = score - own[RECENT_SCORE] if own[N_RATED] else 0.0
-    features = (own[0], own[1], own[2], lead, lead * _fit_slope(own, model))
+    features = compute_features(own, score, model.residual_std)
+    lead = features[-2]
     unexplained = residual
     for i in range(N_FEATURES):
         for j in range(N_FEATURES):
@@ -219,9 +219,15 @@ def _track_residual(
 
 
 @subroutine
-def _fit_slope(trackers: Array, model: FactorArrays) -> float:
-    ridge = SLOPE_PRIOR_COUNT * model.residual_std**2
-    return float(trackers[SLOPE_MOMENT] / (trackers[SLOPE_GRAM] + ridge))
+def compute_features(trackers: Array, score: Any, residual_std: float) -> tuple[Any, ...]:
+    """Return the features of the shared regression, for one user's trackers or columns of them."""
+    lead = (score - trackers[RECENT_SCORE]) * (trackers[N_RATED] > 0)
+    return trackers[0], trackers[1], trackers[2], lead, lead * _fit_slope(trackers, residual_std)
+
+
+@subroutine
+def _fit_slope(trackers: Array, residual_std: float) -> Any:
+    return trackers[SLOPE_MOMENT] / (trackers[SLOPE_GRAM] + SLOPE_PRIOR_COUNT * residual_std**2)
 
 
 @subroutine

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from river.reco.base import Ranker
 
+from streamspec.core.algorithm import Context, Proposal
 from streamspec.core.clock import HalfLife, Time
 from streamspec.core.suggestion import Size
 from streamspec.preferences import factor_fitting as fitting
@@ -41,6 +42,9 @@ from streamspec.solvers.solution import Solution
 from streamspec.types import Floats
 
 RatingState: TypeAlias = PreferenceState[RatingFactorModel]
+
+RECENT_USERS_RATINGS = 40_000
+"""The size of the sample on which a new model is compared with the old one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +76,16 @@ class RatingAlgorithm(PreferenceAlgorithm[RatingFactorModel, RatingSnapshot]):
         active_keys = new.sketch.active.histories.keys
         recent = state.recent.decay(decay).merge(live.collect_residuals(), active_keys)
         return replace(new, recent=recent)
+
+    def propose(
+        self, state: RatingState, context: Context, rng: np.random.Generator
+    ) -> Proposal[RatingState]:
+        """Also adapt the prediction of residuals to the new model."""
+        proposal, histories = super().propose(state, context, rng), state.sketch.active.histories
+        first = int(np.searchsorted(histories.indptr, histories.n_entries - RECENT_USERS_RATINGS))
+        latest = histories.view(first, len(histories))
+        recent = state.recent.follow_model(state.model, proposal.state.model, latest)
+        return replace(proposal, state=replace(proposal.state, recent=recent))
 
     def fit(
         self, state: RatingState, analysis: MomentAnalysis, users: UserSample
