@@ -225,7 +225,7 @@ def test_a_users_votes_are_brought_together(frame):
     votes = frame(4, voter=users, left=left, right=right, outcome=won, note=["x"] * len(won))
     assert fit(model, votes, user="voter").learnt == 18_000
     assert crowd.error(model) < 0.05
-    assert set(model._state.sketch.sample_users().histories.lengths) == {30}
+    assert set(model._state.sample_users().histories.lengths) == {30}
 
 
 def test_ratings(frame):
