@@ -66,6 +66,7 @@ def test_example(name, capsys, tmp_path, monkeypatch):
     assert re.search(PROMISED[name], capsys.readouterr().out)
 
 
+@pytest.mark.thorough
 def test_the_tutorial_on_topics(follow_tutorial):
     names, printed, output = follow_tutorial("docs/tutorial-topics.md")
     assert "the data supports 10 of 10 topics" in printed

@@ -109,6 +109,7 @@ def test_experts_reach_the_planted_density_and_refuse_other_columns():
         evaluate(streamspec.AnchorTopics(), [{"a": 1}])
 
 
+@pytest.mark.thorough
 def test_the_evaluate_command_for_each_family(run):
     crowd, rows = voting.PlantedGroups(2, 12), PlantedExperts(2, 2).rows(400)
     tables = {

@@ -68,6 +68,7 @@ def test_the_error_goes_on_falling_long_after_the_sample_is_full(d, settings, li
     assert late < min(limit, early / 2)
 
 
+@pytest.mark.thorough
 def test_the_moment_estimate_needs_neither_gaussian_features_nor_equal_noise():
     laws = PlantedExperts(6, noise=(0.1, 0.3, 0.8), seed=1)
     x = np.c_[laws.rng.choice([-1.0, 1], (60_000, 3)), laws.rng.exponential(size=(60_000, 3)) - 1]
@@ -80,6 +81,7 @@ def test_the_moments_find_wide_experts_from_few_rows(seed):
     assert truth.error(fit_experts(truth.rows(1800), n_experts=4, refresh_every=10**6)) < 0.05
 
 
+@pytest.mark.thorough
 def test_collinear_powers_of_one_variable():
     for seed in (0, 2, 3):  # with seed 1, two of the curves are the same within the noise
         laws = PlantedExperts(3, seed=seed)
@@ -172,6 +174,7 @@ def test_in_a_river_pipeline():
 
 
 @pytest.mark.parametrize("order", ["expert", "y", "x"])
+@pytest.mark.thorough
 def test_the_order_of_the_stream_matters_little(order):
     laws = PlantedExperts()
     x, y, experts = laws.draw(12_000)
@@ -277,6 +280,7 @@ def test_an_unknown_category_gets_the_average_of_the_known_ones():
         assert low < 0 < 90 < high
 
 
+@pytest.mark.thorough
 def test_missing_cells_add_noise_to_their_own_rows_alone(clean):
     laws, rows, _ = clean
     gaps = np.random.default_rng(0).random((len(rows), 4)) < 0.15
@@ -292,6 +296,7 @@ def test_missing_cells_add_noise_to_their_own_rows_alone(clean):
 
 
 @pytest.mark.parametrize("was_zero", [False, True])
+@pytest.mark.thorough
 def test_a_feature_that_appears_late(was_zero):
     laws = PlantedExperts()
     x = laws.rng.normal(size=(12_000, 4))
@@ -364,6 +369,7 @@ def test_two_close_values_or_mere_rounding_give_no_steep_slope():
     assert abs(fit_experts(rows).predict_one({"a": 0, "b": 2, "k": 0.31})) < 10
 
 
+@pytest.mark.thorough
 def test_intervals_widen_at_once_when_a_column_vanishes():
     laws = PlantedExperts(k=1, seed=1)
     model, inside = fit_experts(laws.rows(8200)), []

@@ -150,6 +150,7 @@ def test_names_keep_their_types_and_numbers_may_have_any(tmp_path):
     assert found == pytest.approx(dict(zip(names, [1, 0, 0, 0], strict=True)), abs=1e-6)
 
 
+@pytest.mark.thorough
 def test_batches_of_any_size_give_the_same_model(small_sample):
     rows = add_gaps_and_categories(PlantedExperts(gated=True).rows(1000), np.random.default_rng(0))
     one = fit_experts(rows, half_life=700)

@@ -288,6 +288,7 @@ def test_offsets_that_expire_under_a_running_daemon(state, monkeypatch):
         catch_up(topic, state)
 
 
+@pytest.mark.thorough
 def test_a_recreated_topic_stops_the_run_until_the_loss_is_accepted(state):
     topic = Topic()
     topic.send(TEXTS[:90])
@@ -436,6 +437,7 @@ def test_a_run_of_rejections_is_remembered_across_restarts(state):
     assert catch_up(topic, state, field="text").learnt == 0
 
 
+@pytest.mark.thorough
 def test_a_kill_at_each_step_of_a_checkpoint(tmp_path, monkeypatch):
     topic, predictions, crash_states = Topic(), Topic(1), []
     topic.send([*TEXTS[:99], b"bad", *TEXTS[99:300]], times=[time.time() + n for n in range(301)])
@@ -487,6 +489,7 @@ def test_a_daemon_process_is_killed_then_stopped_and_keeps_out_a_second(run, sta
     assert "1,500 records are saved" in log
 
 
+@pytest.mark.thorough
 def test_reading_and_predicting_go_on_during_a_long_solve(state, monkeypatch):
     topic, predictions, port = Topic(), Topic(1), free_port()
     solve, release = AnchorAlgorithm.propose, threading.Event()
@@ -608,6 +611,7 @@ def test_a_broker_restart_and_a_new_partition(state):
 
 
 @pytest.mark.parametrize("name", ["tensor", "ratings"])
+@pytest.mark.thorough
 def test_votes_and_ratings_are_predicted_before_they_are_learnt(state, name):
     family, topic, out = PreferenceVariant(name), Topic(1), Topic(1)
     stream, plain = family.stream(PlantedGroups(2, 10), 60), family.new()

@@ -85,6 +85,7 @@ def test_the_reason_claims_no_test_that_could_not_be_made(n_users, why):
 
 
 @pytest.mark.parametrize(("change", "limit"), [("none", 0.53), ("moods", 0.62), ("slopes", 0.6)])
+@pytest.mark.thorough
 def test_the_latest_ratings_predict_the_next_one(change, limit):
     rng, ratings = np.random.default_rng(0), []
     quality, moods = rng.normal(0, 0.7, 60), np.zeros(20)
@@ -132,6 +133,7 @@ def test_a_new_item_counts_at_once_and_an_outlier_does_not():
     assert feed(model, [(6, 0, 1e9)]).predict_one(1, 0) == pytest.approx(usual, abs=0.1)
 
 
+@pytest.mark.thorough
 def test_many_new_items_and_users_between_two_flushes_all_count():
     model = fit(RatingRanker(max_items=500), PlantedGroups(1).ratings(10, 400))
     for n in range(600):

@@ -81,6 +81,7 @@ def test_swapping_the_sides_gives_the_complement(fitted):
     assert model.predict_proba_one(beats("?", "!")[0])[True] == 0.5
 
 
+@pytest.mark.thorough
 def test_progressive_validation_beats_a_single_ranking():
     votes = PlantedGroups().votes(150, 40)
     mixed, single = (
@@ -264,6 +265,7 @@ def test_one_user_with_most_of_the_votes_hides_no_group(polish):
     assert model.snapshot().weights == pytest.approx([0.25] * 4, abs=0.07)
 
 
+@pytest.mark.thorough
 def test_factors_predict_the_tastes_that_groups_cannot():
     rng = np.random.default_rng(0)
     liking = rng.normal(size=(500, 6)) @ rng.normal(size=(6, 40))
@@ -340,6 +342,7 @@ def test_factors_are_learnt_from_a_few_users():
     assert np.mean(errors) < 0.63  # the noise alone is 0.5
 
 
+@pytest.mark.thorough
 def test_the_tail_of_the_catalogue_is_predicted_too():
     crowd, rng = PlantedGroups(2, 1500), np.random.default_rng(0)
     popularity = 1 / np.arange(10, 1510)

@@ -230,6 +230,7 @@ def test_a_worse_or_failed_solve_leaves_the_model(family, monkeypatch, failure):
     assert_same(model.snapshot(), before)
 
 
+@pytest.mark.thorough
 def test_memory_levels_off_under_endless_users_and_items(family, monkeypatch):
     monkeypatch.setattr("streamspec.preferences.sketch.MAX_SAMPLE_ENTRIES", 3000)
     monkeypatch.setattr("streamspec.sketches.vocabulary.MIN_CANDIDATES", 100)
@@ -313,6 +314,7 @@ def test_entries_that_cancel_and_frames_of_lists_and_votes():
     assert fit(model, []).snapshot().orders == [[1, 2, 3]]
 
 
+@pytest.mark.thorough
 def test_a_user_who_changes_their_mind_is_followed():
     crowd = PlantedGroups(2)
     model = feed(MixedRankings(2, half_life=2000), crowd.votes(["changing"], 100, [1, 0], 0))
@@ -321,6 +323,7 @@ def test_a_user_who_changes_their_mind_is_followed():
 
 
 @pytest.mark.parametrize("method", ["tensor", "novel_pairs"])
+@pytest.mark.thorough
 def test_rivers_checks_with_votes_in_place_of_its_table(method, monkeypatch):
     votes = PlantedGroups().votes(20, 10)
     monkeypatch.setattr(checks, "_yield_datasets", lambda model, **_: [votes])

@@ -96,6 +96,7 @@ def test_an_older_file_with_raw_names_answers_and_goes_on(family, spellings, mon
     assert set(new.users) == set(clean.users)
 
 
+@pytest.mark.thorough
 def test_a_weight_is_equivalent_to_repeats(family, tmp_path):
     crowd = PlantedGroups(2, 12)
     stream = family.stream(crowd, 120, 12)
