@@ -13,6 +13,7 @@ from rich.text import Text
 
 from streamspec.cli.terminal import count_of, printable
 from streamspec.core.registry import Scale, get_task
+from streamspec.report.formatting import escape_formulas
 from streamspec.types import Token
 
 if TYPE_CHECKING:  # a run need not import the other families
@@ -24,7 +25,6 @@ MAX_NAME_LENGTH = 120
 MIN_NAME_WIDTH, MAX_NAME_WIDTH = 12, 60
 MAX_DECIMALS = 9
 COLUMN_GAP = "  "
-FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def format_leaderboard(
@@ -105,10 +105,7 @@ def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Print a table in which no text is a spreadsheet's formula, or controls a terminal."""
 
     def as_cell(value: object) -> object:
-        if isinstance(value, int | float):
-            return value
-        text = printable(str(value))
-        return f"'{text}" if text.startswith(FORMULA_STARTS) else text
+        return value if isinstance(value, int | float) else escape_formulas(printable(str(value)))
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)

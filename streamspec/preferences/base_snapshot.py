@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, ClassVar, Generic, Literal, Self
+from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 
 from streamspec.core.events import Event
+from streamspec.core.registry import Scale
 from streamspec.core.settings import check_integer
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token, normalize_name, swap_number_and_digits
@@ -56,9 +57,7 @@ class PreferenceSnapshot(Snapshot, Generic[PreferenceModelT]):
     user_deviations: Deviations = field(default_factory=Deviations, kw_only=True)
     """For ratings, it has a cell for every item that a user has rated."""
 
-    def leaderboard(
-        self, n: int | None = None, scale: Literal["elo"] | None = None
-    ) -> list[Standing]:
+    def leaderboard(self, n: int | None = None, scale: Scale = None) -> list[Standing]:
         """List the items in their overall order, with how sure that is.
 
         It is the order that `rank` gives for an unknown user. No one user can move it far.

@@ -268,8 +268,10 @@ class PreferenceSketch:
         n_votes = totals.sum_by_user(np.minimum(totals.cell_counts, MAX_COUNTED_REPEATS))
         heaviest = 1 + np.argsort(-n_votes[1:], kind="stable")[: MIN_SHARED_SUPPORT - 1]
         is_enough = np.cumsum(n_votes[heaviest]) > JUDGES_SHARE * n_votes.sum()
-        is_judged = np.full(len(totals.counts), is_enough.any())
-        for judge in heaviest[: np.argmax(is_enough) + 1] if is_enough.any() else ():
+        if not is_enough.any():
+            return np.zeros(len(totals.counts), bool)
+        is_judged = np.ones(len(totals.counts), bool)
+        for judge in heaviest[: np.argmax(is_enough) + 1]:
             items = totals.items[totals.indptr[judge] : totals.indptr[judge + 1]]
             is_judged &= np.bincount(items.ravel(), minlength=len(is_judged)) > 0
         return is_judged

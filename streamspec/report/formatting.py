@@ -45,6 +45,12 @@ def format_date(seconds: float | None) -> str | None:
     return date and date.replace("T", " ").removesuffix("Z")
 
 
+def escape_formulas(text: str) -> str:
+    """Put an apostrophe wherever a spreadsheet could take the text for a formula."""
+    escaped: str = FORMULA_START.sub(r"\1'", text)
+    return escaped
+
+
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Write CSV in which no text is a formula, even to a spreadsheet that splits at semicolons.
 
@@ -53,7 +59,7 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """
 
     def escape(cell: object) -> object:
-        return FORMULA_START.sub(r"\1'", safe_text(cell)) if isinstance(cell, str) else cell
+        return escape_formulas(safe_text(cell)) if isinstance(cell, str) else cell
 
     text = io.StringIO()
     csv.writer(text).writerows(map(escape, row) for row in (header, *rows))
