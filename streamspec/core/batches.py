@@ -56,10 +56,10 @@ def as_list(column: object) -> list[Any] | None:
 
 
 def is_gap(value: object) -> bool:
-    """Say whether a value is missing: None, NaN, an empty string, or pandas's NA or NaT."""
+    """Say whether a value is missing: None, NaN, an empty string, NaT, or pandas's NA."""
     if isinstance(value, str):
         return not value
-    is_nan = isinstance(value, float | np.floating) and bool(value != value)
+    is_nan = isinstance(value, float | np.floating | np.datetime64) and bool(value != value)
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 

@@ -27,6 +27,7 @@ from streamspec.core.history import Mixtures
 from streamspec.core.suggestion import Suggestion, candidate_ks, explain_search, gains_by_k
 from streamspec.errors import Unsolvable
 from streamspec.experts.buffer import RegressionBuffer
+from streamspec.experts.dates import select_date_parts
 from streamspec.experts.online import OnlineMixture
 from streamspec.experts.polish import (
     compare_on_validation_set,
@@ -62,6 +63,10 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
     categorical_columns: tuple[Token, ...]
 
     auto_k = 8
+
+    def prepare(self, state: ExpertState, context: Context) -> ExpertState:
+        """Choose the parts of dates that pay."""
+        return state.use_date_parts(select_date_parts(state.full_sketch))
 
     def propose(
         self, state: ExpertState, context: Context, rng: np.random.Generator
@@ -110,10 +115,12 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         rng: np.random.Generator,
     ) -> ExpertState:
         """Decay the state, add the buffer's rows to the sketch, and take a step of online EM."""
-        state = state.decay(limit_decay(decay, state.sketch.gram.weight))
+        state = state.decay(limit_decay(decay, state.full_sketch.gram.weight))
+        if buffer.target not in ("", state.target):
+            state = replace(state, target=buffer.target)
         if not len(weights):
             return state
-        cells = buffer.to_cells(weights, set(state.sketch.stats.legacy_features))
+        cells = buffer.to_cells(weights, set(state.full_sketch.stats.legacy_features))
         return state.update(cells, weights, self._sketch_config, self.polish, rng)
 
     def merge(
@@ -134,7 +141,7 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
 
         def score(k: int) -> tuple[int, float]:
             trial, _ = replace(self, size=k)._solve(training, None, rng)
-            params = ExpertState(training, trial).experts.params
+            params = ExpertState(training, trial, date_parts=state.date_parts).experts.params
             return len(params), mean_log_density(params, held_out)
 
         scores = gains_by_k(map(score, candidate_ks(min(found + 1, limit), found)))

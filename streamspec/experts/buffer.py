@@ -97,6 +97,7 @@ class RegressionBuffer:
     known_tokens: dict[Feature, None] = field(default_factory=dict)  # recurred in earlier buffers
     named_columns: tuple[Token, ...] = ()  # as in `TokenStats`
     categorical_columns: tuple[Token, ...] = ()
+    target: str = ""  # its name, if one was given
 
     def __post_init__(self) -> None:
         # A file gives both of these as tuples.
@@ -143,6 +144,7 @@ class RegressionBuffer:
             known_tokens=dict.fromkeys(known[-MAX_KNOWN_TOKENS:]),
             named_columns=self.named_columns,
             categorical_columns=self.categorical_columns,
+            target=self.target,
         )
 
     def iter_rows(

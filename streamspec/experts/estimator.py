@@ -11,8 +11,9 @@ from streamspec.core.clock import HalfLife, Time
 from streamspec.core.estimator import Estimator
 from streamspec.core.settings import check_choice, check_integer, check_size
 from streamspec.core.suggestion import Size
+from streamspec.core.tokens import MAX_TOKEN_LENGTH
 from streamspec.errors import BadRecord
-from streamspec.experts import records
+from streamspec.experts import dates, records
 from streamspec.experts.algorithm import MAX_EXPERTS, ExpertAlgorithm
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.buffer import RegressionBuffer
@@ -40,8 +41,9 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
     Each law is an expert, with its own noise. A softmax gate gives the experts' probabilities from
     x, where the features tell them apart. Where they do not, it predicts by least squares.
 
-    A feature is a number, text that spells one, or other text for a category. It may be absent,
-    None or NaN. Identifiers, such as e-mail addresses and keys, and constant text are left out.
+    A feature is a number, a date, text that spells either, or other text for a category. It may be
+    absent, None or NaN. A date gives a trend, and its hour, weekday and month where they pay.
+    Identifiers, such as e-mail addresses and keys, and constant text are left out.
 
     Parameters
     ----------
@@ -58,6 +60,9 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         the rarest, and a row that has more is refused.
     categorical : iterable of names, optional
         The columns that hold categories, although they look like numbers or identifiers.
+    target : str, optional
+        The target's name, for equations and events. By default it is that of the series that
+        `learn_many` is given, or else "y".
     half_life : float or timedelta, optional
         How fast the past fades, in records or in event time. By default it does not.
     refresh_every : int, optional
@@ -114,6 +119,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         solver: str = "admm",
         max_features: int = 256,
         categorical: Iterable[Token] | None = None,
+        target: str | None = None,
         half_life: HalfLife = None,
         refresh_every: int | None = None,
         polish: bool = True,
@@ -127,6 +133,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         self.solver = solver
         self.max_features = max_features
         self.categorical = columns or None
+        self.target = target
         algorithm = ExpertAlgorithm(
             size=n_experts,
             method=method,
@@ -138,6 +145,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             device=device,
         )
         super().__init__(algorithm, refresh_every, seed)
+        if target is not None:
+            self._name_target(target)
         self._least_squares: RecursiveLeastSquares | None = None
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, t: Time | None = None) -> None:
@@ -150,14 +159,16 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         y : float or str
             The target, or text that spells it.
         t : datetime or float, optional
-            The row's time, which is needed if `half_life` is a timedelta.
+            The row's time, which is needed if `half_life` is a timedelta. By default it is the
+            date among the features, if there is just one.
 
         Raises
         ------
         BadRecord
             If the row is not valid. The model is then unchanged.
         """
-        self._learn(self._read(x, y), self._timestamp(t))
+        row = self._read(x, y)
+        self._learn(row, self._timestamp(self._find_time(row) if t is None else t))
 
     def learn_many(self, X: Any, y: Any, t: Any = None) -> None:
         """Learn a batch of rows, with the same result as `learn_one` for each.
@@ -177,7 +188,12 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             If any row is not valid. No row is then learnt.
         """
         rows = read_all(records.array_to_rows(X), y, self._read)
-        for row, timestamp in zip(rows, self._timestamps(t, len(rows)), strict=True):
+        if t is None and self._learner.is_dated:
+            t = list(map(self._find_time, rows))
+        timestamps, name = self._timestamps(t, len(rows)), getattr(y, "name", None)
+        if name and isinstance(name, str) and self.target is None:
+            self._name_target(name)
+        for row, timestamp in zip(rows, timestamps, strict=True):
             self._learn(row, timestamp)
 
     def predict_one(self, x: Mapping[Any, Any], t: Time | None = None) -> float:
@@ -324,7 +340,22 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
     @property
     def _columns(self) -> list[Token]:
         """The columns that features come from, or will once their text is not constant."""
-        return list(dict.fromkeys(feature[0] for feature in self._state.sketch.encoder.features))
+        features = self._state.full_sketch.encoder.features
+        return list(dict.fromkeys(dates.split_name(feature[0])[0] for feature in features))
+
+    def _name_target(self, name: str) -> None:
+        """Note what the target is called."""
+        if not isinstance(name, str):
+            raise ValueError(f"target must be the target's name, not {name!r:.40}")
+        self._learner.buffer.target = name[:MAX_TOKEN_LENGTH]
+
+    def _find_time(self, row: CheckedRow) -> float | None:
+        """Return the time of a row's only date, if the half-life needs one."""
+        if not self._learner.is_dated:
+            return None
+        cells = zip(row[0], row[1], strict=True)
+        years = [value for feature, value in cells if dates.split_name(feature[0])[1] == "year"]
+        return dates.year_to_seconds(years[0]) if len(years) == 1 else None
 
     def _declare(self, named: Iterable[Token], categorical: Iterable[Token]) -> None:
         """Note the columns that the user has asked for, and those of them that hold categories."""
@@ -342,7 +373,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
 
     def _read(self, x: Any, y: Any) -> CheckedRow:
         declared = self._learner.buffer.categorical_columns
-        stored = self._state.sketch.stats.categorical_columns
+        stored = self._state.full_sketch.stats.categorical_columns
         features, values = records.read_cells(x, declared + stored)
         if len(features) > self.max_features:
             raise BadRecord(f"{len(features):,} features, but max_features is {self.max_features}")

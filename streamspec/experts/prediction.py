@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 
 from streamspec.core.batches import is_gap
 from streamspec.errors import BadRecord, excerpt
-from streamspec.experts import records
+from streamspec.experts import dates, records
 from streamspec.sketches.encoding import Feature
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Token
@@ -72,7 +72,13 @@ class InputEncoder:
     def __init__(self, features: tuple[Feature, ...], imputer: Imputer) -> None:
         self.features, self.imputer = features, imputer
         self.index = {feature: i for i, feature in enumerate(features)}
-        self.is_numeric = {feature[0]: (feature[0],) in self.index for feature in features}
+        sources = {feature[0]: dates.split_name(feature[0]) for feature in features}
+        self.date_columns = tuple(column for column, part in sources.values() if part == "year")
+        self._sources = {
+            name: column if column in self.date_columns else name
+            for name, (column, _) in sources.items()
+        }
+        self.is_numeric = {column: (column,) in self.index for column in self._sources.values()}
         self.categorical_columns = records.find_categorical_columns(features)
         # File format 2 may have several spellings of a category. As in learning, the folded wins.
         folded = {records.fold_case(feature): i for feature, i in reversed(self.index.items())}
@@ -81,7 +87,7 @@ class InputEncoder:
     def locate(self, feature: Feature) -> int | None:
         """Return a feature's position, however its category is spelt, or None if it is unknown."""
         position = self.index.get(feature)
-        if position is None and feature[0] in self.is_numeric:
+        if position is None and feature[0] in self._sources:
             return self._folded_index.get(records.fold_case(feature))
         return position
 
@@ -111,28 +117,33 @@ class InputEncoder:
         """Name the columns that a row lacks, and its categories that the model lacks."""
         cells = zip(*records.read_cells(x, self.categorical_columns), strict=True)
         given = [f if f in self.index else records.as_category(f, value) for f, value in cells]
-        names = {feature[0] for feature in given}
+        names = {self._sources.get(feature[0]) for feature in given}
         missing = [name for name in self.is_numeric if name not in names]
-        unknown = [f for f in given if f[0] in self.is_numeric and self.locate(f) is None]
+        unknown = [f for f in given if f[0] in self._sources and self.locate(f) is None]
         return missing, list(map(records.format_feature, unknown))
 
-    def read_question(self, cells: Mapping[str, tuple[Any, Any]], target: str) -> dict[str, Any]:
+    def read_question(
+        self, cells: Mapping[str, tuple[Any, Any]], target: str, own_target: str = ""
+    ) -> dict[str, Any]:
         """Sort a record's fields into "x", "y" and "level".
 
         Each cell comes both as it was written and as it was parsed, since only the model knows
-        whether "07" is a number or a category.
+        whether "07" is a number or a category. The target may also have the model's name for it.
         """
         x, others = {}, dict(cells)
         for name, is_numeric in self.is_numeric.items():
             written, parsed = others.pop(str(name), (None, None))
-            if isinstance(written, str) and self.locate((name, written)) is not None:
+            if name in self.date_columns:
+                if not (is_gap(parsed) or dates.read_date(parsed)):
+                    raise BadRecord(f"{name!r:.40} must be a date, not {excerpt(written)}")
+            elif isinstance(written, str) and self.locate((name, written)) is not None:
                 parsed = written
             elif is_numeric and isinstance(parsed, str) and self.locate((name, parsed)) is None:
                 raise BadRecord(f"{name!r:.40} must be a number, not {excerpt(written)}")
             x[name] = parsed
         if x and len(others) == len(cells):
             raise BadRecord(f"it has none of the features {', '.join(map(repr, x)):.200}")
-        _, y = others.get(target, (None, None))
+        _, y = others.get(target, others.get(own_target, (None, None)))
         _, level = others.get("interval_level", (None, None))
         if level is not None and not 0 < records.read_number(level, "interval_level") <= 0.999999:
             raise BadRecord(f"interval_level is between 0 and 1, such as 0.95, not {level!r:.40}")

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from datetime import date
 from functools import lru_cache
 from math import hypot
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ import numpy as np
 from streamspec.core.batches import is_gap, parse_number
 from streamspec.core.tokens import MAX_TOKEN_LENGTH, as_token, normalize_name
 from streamspec.errors import BadRecord, excerpt
+from streamspec.experts.dates import expand_date, read_date
 from streamspec.sketches.encoding import Feature
 from streamspec.types import Token
 
@@ -27,7 +29,7 @@ RowCells: TypeAlias = tuple[tuple[Feature, ...], list[float]]
 def read_cells(x: Any, categorical_columns: Collection[Token] = ()) -> RowCells:
     """Check a row, and return its cells that are not missing.
 
-    Text that spells a number is that number, except in the categorical columns.
+    Text that spells a number or a date is that, except in the categorical columns.
 
     >>> read_cells({"km": "8.4", "hour": 7, "city": "Lyon", "tip": " "}, ["hour"])
     ((('km',), ('hour', '7'), ('city', 'Lyon')), [8.4, 1.0, 1.0])
@@ -57,15 +59,23 @@ def read_cells(x: Any, categorical_columns: Collection[Token] = ()) -> RowCells:
                     continue
                 if name not in categorical_columns and _spells_number(text):
                     value = float(text)
+                elif name not in categorical_columns and (when := read_date(text)):
+                    value = when
                 else:
                     feature, value = (name, str(as_token(value))), 1.0
         else:
             if not (type(value) in (float, int) and abs(value) <= MAX_MAGNITUDE):
                 if is_gap(value):
                     continue
-                value = read_number(value, f"{name!r:.40}, unless it is text or None,")
+                noun = f"{name!r:.40}, unless it is text, a date or None,"
+                value = read_date(value) or read_number(value, noun)
             if categorical_columns and name in categorical_columns:
                 feature, value = as_category(feature, value), 1.0
+        if type(value) is not float and isinstance(value, date):
+            of_date, date_values = expand_date(name, value)
+            features += of_date
+            values += date_values
+            continue
         features.append(feature)
         values.append(value)
     return tuple(features), values
@@ -115,24 +125,27 @@ def fold_case(feature: Feature) -> Feature:
     return feature[0], unicodedata.normalize("NFKC", normalize_name(feature[1])).casefold()
 
 
-def as_category(feature: Feature, value: float) -> Feature:
-    """Turn a numeric cell into the category that spells its value.
+def as_category(feature: Feature, value: float | date) -> Feature:
+    """Turn a number or a date into the category that spells its value.
 
     >>> as_category(("hour",), 7.0), as_category(("city", "Lyon"), 1)
     (('hour', '7'), ('city', 'Lyon'))
     """
     if len(feature) > 1:
         return feature
+    if isinstance(value, date):
+        return feature[0], str(value).removesuffix(" 00:00:00")
     return feature[0], str(int(value) if value == int(value) else float(value))
 
 
 def find_categorical_columns(features: tuple[Feature, ...]) -> tuple[Token, ...]:
-    """Name the columns that have no numeric feature, although some categories spell numbers."""
+    """Name the columns that have only categories, although some spell numbers or dates."""
     numeric = {feature[0] for feature in features if len(feature) == 1}
     names = (
         feature[0]
         for feature in features
-        if len(feature) > 1 and _spells_number(feature[1].strip()) and feature[0] not in numeric
+        if len(feature) > 1 and feature[0] not in numeric
+        if _spells_number(feature[1].strip()) or read_date(feature[1].strip())
     )
     return tuple(dict.fromkeys(names))
 

@@ -1,34 +1,53 @@
 """The sketch, the mixture and the experts' ids, kept in step through flushes and refreshes."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from streamspec.core.tracking import MIN_SIMILARITY, ComponentTracker, find_quiet, match_components
 from streamspec.experts.buffer import BufferedCells
+from streamspec.experts.dates import keep_date_parts
 from streamspec.experts.migration import add_token_stats, separate_ids
 from streamspec.experts.online import OnlineMixture, transform_lines
 from streamspec.experts.sketch import RegressionSketch, RegressionSketchConfig
 from streamspec.sketches.encoding import RowEncoder
-from streamspec.storage.codec import stored
-from streamspec.types import Floats
+from streamspec.storage.codec import ByFields, stored
+from streamspec.types import Floats, Token
+
+DEFAULT_TARGET = "y"
 
 
-@stored("expert_state", sketch="table", tracker="identity")
+@stored("expert_state", full_sketch="table", tracker="identity")
 @dataclass(frozen=True)
-class ExpertState:
-    """All that an estimator has learnt. The mixture and the ids are in the sketch's coordinates."""
+class ExpertState(ByFields):
+    """All that an estimator has learnt. The mixture and the ids are in `sketch`'s coordinates."""
 
-    sketch: RegressionSketch = field(default_factory=RegressionSketch)
+    full_sketch: RegressionSketch = field(default_factory=RegressionSketch)
     mixture: OnlineMixture | None = None  # None if the least-squares line is all there is
     tracker: ComponentTracker = field(default_factory=ComponentTracker)  # its signatures are lines
+    date_parts: tuple[Token, ...] = ()  # those that pay
+    target: str = DEFAULT_TARGET  # its name
 
     def __post_init__(self) -> None:
         # Either is true only of a state of file format 2.
         if len(set(self.tracker.ids)) < len(self.tracker.ids):
             object.__setattr__(self, "tracker", separate_ids(self.tracker))
-        if len(self.sketch.stats.spelling_margins) < len(self.sketch.vocabulary.tokens):
-            object.__setattr__(self, "sketch", add_token_stats(self.sketch))
+        full = self.full_sketch
+        if len(full.stats.spelling_margins) < len(full.vocabulary.tokens):
+            object.__setattr__(self, "full_sketch", add_token_stats(full))
+
+    @cached_property
+    def encoder(self) -> RowEncoder:
+        """The encoder of the model's features, which lack the parts of dates that do not pay."""
+        full = self.full_sketch.encoder
+        return full.select(keep_date_parts(full.features, self.date_parts))
+
+    @cached_property
+    def sketch(self) -> RegressionSketch:
+        """The sketch of the model's features."""
+        full = self.full_sketch
+        return full if self.encoder is full.encoder else full.reencode(self.encoder)
 
     @property
     def uses_mixture(self) -> bool:
@@ -47,8 +66,10 @@ class ExpertState:
 
     def decay(self, factor: float) -> "ExpertState":
         """Multiply every row's weight by a factor."""
+        if factor == 1:
+            return self
         mixture = self.mixture.decay(factor) if self.mixture else None
-        return ExpertState(self.sketch.decay(factor), mixture, self.tracker)
+        return replace(self, full_sketch=self.full_sketch.decay(factor), mixture=mixture)
 
     def update(
         self,
@@ -59,37 +80,50 @@ class ExpertState:
         rng: np.random.Generator,
     ) -> "ExpertState":
         """Add rows to the sketch. With `polish`, also take a step of online EM with them."""
-        stats, hashes = cells.hash_rows(self.sketch.vocabulary, self.sketch.stats)
-        sketch, features = self.sketch.add_tokens(cells.vocabulary, stats, config.max_features)
+        full = self.full_sketch
+        stats, hashes = cells.hash_rows(full.vocabulary, full.stats)
+        full, features = full.add_tokens(cells.vocabulary, stats, config.max_features)
         raw = cells.to_raw_rows(features)
-        encoder = sketch.encoder.merge(RowEncoder.from_rows(features, raw), features)
-        state = self._switch_sketch(sketch.adapt_encoder(encoder, raw, weights))
+        encoder = full.encoder.merge(RowEncoder.from_rows(features, raw), features)
+        before = self._switch_sketch(full.adapt_encoder(encoder, raw, weights))
 
-        data = state.sketch.encode(raw, weights)
-        sketch = state.sketch.update(raw, hashes, data, config, rng)
-        mixture = state.mixture
-        if mixture and polish:
-            mixture = mixture.update(data, state.sketch.line, sketch.line)
-        return ExpertState(sketch, mixture, state.tracker)
+        full = before.full_sketch
+        data = full.encode(raw, weights)
+        after = replace(before, full_sketch=full.update(raw, hashes, data, config, rng))
+        if not (before.mixture and polish):
+            return after
+        if after.sketch is not after.full_sketch:
+            data = after.sketch.encode(encoder.align(raw, after.encoder.features, np.nan), weights)
+        mixture = before.mixture.update(data, before.sketch.line, after.sketch.line)
+        return replace(after, mixture=mixture)
+
+    def use_date_parts(self, date_parts: tuple[Token, ...]) -> "ExpertState":
+        """Give the model these parts of dates. The experts start with no effect of a new one."""
+        if date_parts == self.date_parts:
+            return self
+        return replace(self, date_parts=date_parts)._map_model(self.encoder)
 
     def merge(
         self, other: "ExpertState", config: RegressionSketchConfig, polish: bool
     ) -> "ExpertState":
         """Add another shard's sketch. With `polish`, pool the mixtures too if they match."""
-        shard = other.sketch
+        shard = other.full_sketch
         if not shard.gram.weight:
             return self
-        sketch, features = self.sketch.add_tokens(
+        full, features = self.full_sketch.add_tokens(
             shard.vocabulary, shard.stats, config.max_features
         )
-        encoder = sketch.encoder.merge(shard.encoder, features)
+        encoder = full.encoder.merge(shard.encoder, features)
         raw = shard.encoder.align(shard.sample.rows, features, np.nan)
-        state = self._switch_sketch(
-            sketch.adapt_encoder(encoder, raw, shard.sample.unbiased_weights)
+        state = self._switch_sketch(full.adapt_encoder(encoder, raw, shard.sample.unbiased_weights))
+        shard = replace(shard, vocabulary=full.vocabulary, stats=full.stats)
+        other = other._switch_sketch(shard.reencode(state.full_sketch.encoder))
+        other = other.use_date_parts(self.date_parts)
+        state = replace(
+            state,
+            full_sketch=state.full_sketch.merge(other.full_sketch, config),
+            target=other.target if self.target == DEFAULT_TARGET else self.target,
         )
-        shard = replace(shard, vocabulary=sketch.vocabulary, stats=sketch.stats)
-        other = other._switch_sketch(shard.reencode(state.sketch.encoder))
-        state = replace(state, sketch=state.sketch.merge(other.sketch, config))
 
         mine, theirs = state.mixture, other.mixture
         if polish and mine and theirs and mine.params.is_gated == theirs.params.is_gated:
@@ -124,7 +158,7 @@ class ExpertState:
             to_origins = self._similarity(new, tracker.origins.T)
         evidence = self.sketch.gram.weight if has_half_life else None
         tracker = tracker.assign_ids(new.params.lines.T, predecessors, evidence, to_origins)
-        return ExpertState(self.sketch, mixture, tracker)
+        return replace(self, mixture=mixture, tracker=tracker)
 
     def _similarity(self, experts: OnlineMixture, lines: Floats) -> Floats:
         """Return the (experts, lines) similarities, from distances over each expert's rows.
@@ -139,11 +173,16 @@ class ExpertState:
         similarity: Floats = MIN_SIMILARITY ** (distances / tolerances[:, None]).clip(0, 100)
         return similarity
 
-    def _switch_sketch(self, sketch: RegressionSketch) -> "ExpertState":
+    def _switch_sketch(self, full: RegressionSketch) -> "ExpertState":
         """Take a sketch of the same rows under a new encoder, and map the model to that."""
-        if sketch.gram is self.sketch.gram:  # the coordinates have not changed
-            return replace(self, sketch=sketch)
-        old, new = self.sketch.encoder, sketch.encoder
+        if full.gram is self.full_sketch.gram:  # the coordinates have not changed
+            return replace(self, full_sketch=full)
+        full = full.backfill(self.full_sketch.encoder.features)
+        return replace(self, full_sketch=full)._map_model(self.encoder)
+
+    def _map_model(self, old: RowEncoder) -> "ExpertState":
+        """Map the mixture and the ids' lines from an earlier encoder to the present one."""
+        new = self.encoder
         to_new, to_old = new.matrix_from(old), old.matrix_from(new)
         mixture, tracker = self.mixture, self.tracker
         if mixture:
@@ -154,4 +193,4 @@ class ExpertState:
             mixture = mixture.transform(to_new, to_old, indicators, values)
         if tracker.ids:
             tracker = replace(tracker, origins=transform_lines(tracker.origins.T, to_old).T)
-        return ExpertState(sketch.backfill(old.features), mixture, tracker)
+        return replace(self, mixture=mixture, tracker=tracker)

@@ -111,6 +111,10 @@ class RowEncoder(ByFields):
             self.align(self.scales, features, 1),
         )
 
+    def select(self, features: tuple[Feature, ...]) -> "RowEncoder":
+        """Return the encoder of some of the features."""
+        return self if features == self.features else self.merge(self, features)
+
     def has_layout_of(self, other: "RowEncoder") -> bool:
         """Say whether points have the same entries as under an encoder that this one covers."""
         return (self.features, self.width) == (other.features, other.width)

@@ -1,0 +1,148 @@
+"""Turn a date into features, and choose those of them that pay.
+
+The column `when` becomes the number `when@year`, which carries a trend, and the categorical columns
+`when@hour`, `when@weekday` and `when@month`. All are sketched, but the model has a categorical one
+only while it lowers the squared error by more than chance would.
+"""
+
+import re
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from streamspec.core.clock import seconds
+from streamspec.experts.sketch import RegressionSketch
+from streamspec.sketches.encoding import Feature
+from streamspec.solvers.ridge import fit_line
+from streamspec.types import Token
+
+DAY = 86_400.0
+YEAR = 365.2425 * DAY
+PARTS = {
+    "hour": tuple(f"{hour:02}:00" for hour in range(24)),
+    "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
+    "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
+}
+MIN_SPANS = {"hour": 23 / 24 * DAY, "weekday": 6 * DAY, "month": 334 * DAY}
+"""Until the dates have reached every category of a cycle, it cannot be told from a drift."""
+MAX_DEVIATIONS = 10.0
+"""Values are clipped here, so that no outlier decides whether a part pays."""
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:|$)")
+
+
+def read_date(value: Any) -> date | None:
+    """Return the date that a cell holds, which may be ISO 8601 text, or else None.
+
+    >>> read_date("2024-01-31 09:30"), read_date("2024-13-01"), read_date(2024)
+    (datetime.datetime(2024, 1, 31, 9, 30), None, None)
+    """
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    elif isinstance(value, str) and _ISO_DATE.match(value):
+        try:
+            return datetime.fromisoformat(value)
+        except ValueError:
+            return None
+    return value if isinstance(value, date) else None
+
+
+def expand_date(name: Token, when: date) -> tuple[tuple[Feature, ...], tuple[float, ...]]:
+    """Return a date's features and their values. Its parts are read in its own time zone.
+
+    >>> features, values = expand_date("when", datetime(2024, 7, 2, 8, 30))
+    >>> features[:3], round(values[0], 2)
+    ((('when@year',), ('when@hour', '08:00'), ('when@weekday', 'Tue')), 2024.5)
+    """
+    hour = when.hour if isinstance(when, datetime) else 0
+    features = _date_features(name, hour, when.weekday(), when.month)
+    return features, (1970 + seconds(when) / YEAR, 1.0, 1.0, 1.0)
+
+
+def year_to_seconds(year: float) -> float:
+    """Return the seconds since 1970, to the millisecond, at which a trend has this value."""
+    return round((year - 1970) * YEAR, 3)
+
+
+def year_to_datetime(year: float) -> datetime:
+    """Return the time, in UTC, at which a date's trend feature has this value."""
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=round(year_to_seconds(year)))
+
+
+def split_name(name: Token) -> tuple[Token, str | None]:
+    """Return the column that a feature comes from, and which part of a date it is, if any.
+
+    >>> split_name("when@hour"), split_name("when@year"), split_name("age")
+    (('when', 'hour'), ('when', 'year'), ('age', None))
+    """
+    column, _, part = name.rpartition("@") if isinstance(name, str) else ("", "", "")
+    return (column, part) if column and (part in PARTS or part == "year") else (name, None)
+
+
+@lru_cache(16)
+def find_date_parts(features: tuple[Feature, ...]) -> tuple[Token, ...]:
+    """Name the categorical columns that come from dates."""
+    known = set(features)
+    split = {name: split_name(name) for name, *category in features if category}
+    return tuple(
+        name for name, (column, part) in split.items() if part and (f"{column}@year",) in known
+    )
+
+
+def keep_date_parts(features: tuple[Feature, ...], kept: tuple[Token, ...]) -> tuple[Feature, ...]:
+    """Leave out the categories of every other part of a date."""
+    dropped = set(find_date_parts(features)).difference(kept)
+    return tuple(each for each in features if each[0] not in dropped) if dropped else features
+
+
+def select_date_parts(sketch: RegressionSketch) -> tuple[Token, ...]:
+    """Choose the parts that pay in a line through the sample, by backward elimination.
+
+    By chance a coefficient gains half a nat. A part must gain one for each, which is Akaike's
+    criterion, and four standard deviations of the chance gain besides.
+    """
+    encoder, sample = sketch.encoder, sketch.sample
+    entries = {name: _find_entries(sketch, name) for name in find_date_parts(encoder.features)}
+    kept = [name for name in entries if len(entries[name]) > 1 and _spans_cycle(sketch, name)]
+    if not kept:
+        return ()
+    points = encoder.encode(sample.rows).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+    weights = sample.unbiased_weights / sample.unbiased_weights.sum()
+    moments, n = (points * weights) @ points.T, 1 / (weights @ weights)
+
+    def log_likelihood(names: list[Token]) -> float:
+        unused = [entry for name in entries if name not in names for entry in entries[name]]
+        used = np.delete(np.arange(len(moments)), unused)
+        return float(-n / 2 * np.log(fit_line(moments[np.ix_(used, used)], n).noise_variance))
+
+    while kept:
+        dof = np.array([len(entries[name]) - 1 for name in kept])
+        without = [log_likelihood([other for other in kept if other != name]) for name in kept]
+        excess = log_likelihood(kept) - np.array(without) - dof - 4 * np.sqrt(dof / 2)
+        if excess.min() > 0:
+            break
+        del kept[excess.argmin()]
+    return tuple(kept)
+
+
+@lru_cache(8192)
+def _date_features(name: Token, hour: int, weekday: int, month: int) -> tuple[Feature, ...]:
+    parts = zip(PARTS.items(), (hour, weekday, month - 1), strict=True)
+    return (f"{name}@year",), *((f"{name}@{part}", labels[i]) for (part, labels), i in parts)
+
+
+def _find_entries(sketch: RegressionSketch, name: Token) -> list[int]:
+    """Return where a column's categories are in a point."""
+    encoder = sketch.encoder
+    is_own = np.array([feature[0] == name for feature in encoder.features] + [False])
+    entries: list[int] = encoder.indicator_positions[is_own & encoder.has_missing].tolist()
+    return entries
+
+
+def _spans_cycle(sketch: RegressionSketch, name: Token) -> bool:
+    encoder, (column, part) = sketch.encoder, split_name(name)
+    trend = encoder.features.index((f"{column}@year",))
+    span = (encoder.maximum[trend] - encoder.minimum[trend]) * YEAR
+    return bool(span + 1 >= MIN_SPANS[str(part)])  # the second allows for rounding
