@@ -28,6 +28,31 @@ class ExpertAnswer(TypedDict):
     """The row's categories that the model does not know, which it takes to be average."""
 
 
+class ConditionSummary(TypedDict):
+    """A test of one column. A missing number passes only "missing"."""
+
+    column: Any
+    """The column, or a part of a date such as "when@hour"."""
+    operator: str
+    """For a number "=", "<=", ">", "between" (above the first value, and at most the second),
+    "outside", "missing" or "present". For categories "in" or "not in"."""
+    values: list[Any]
+    """The thresholds or the categories."""
+
+
+class RuleSummary(TypedDict):
+    """When an expert applies."""
+
+    text: str
+    """The rule in words."""
+    conditions: list[ConditionSummary]
+    """All must hold. With none, the rule holds where no other expert's does."""
+    accuracy: float
+    """The share of the rows that meet the rule which follow the expert."""
+    coverage: float
+    """The share of the expert's rows that meet the rule."""
+
+
 class ExpertSummary(TypedDict):
     """One expert's linear model."""
 
@@ -35,6 +60,10 @@ class ExpertSummary(TypedDict):
     """The expert's id, which it keeps across refreshes."""
     weight: float
     """Its share of the stream."""
+    rule: RuleSummary | None
+    """When it applies, or None if it is the only expert or no short rule tells."""
+    equation: str
+    """Its line, rounded so that a person can evaluate it."""
     noise: float
     """The standard deviation of the target around its line."""
     intercept: float
@@ -45,6 +74,8 @@ class ExpertSummary(TypedDict):
     """Its slopes, in the order of `features`."""
     standard_errors: list[float]
     """The standard errors of the coefficients."""
+    varies: list[bool]
+    """Whether each feature varies in its rows. If not, its coefficient and error are given as 0."""
     high: list[Any]
     """Features that are high in its rows."""
     low: list[Any]
@@ -60,6 +91,8 @@ class ExpertDescription(TypedDict):
     """Whether the model has any experts."""
     reason: str
     """Why the model is not ready, or else what the data supports."""
+    target: str
+    """The name of what is predicted."""
     predicts_as_line: bool
     """Whether predictions come from least squares, since the mixture's are no better."""
     features: list[Any]

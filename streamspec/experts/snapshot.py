@@ -12,18 +12,15 @@ from river.utils import dataframe
 
 from streamspec.core.batches import read_all
 from streamspec.core.snapshot import Snapshot
-from streamspec.core.tokens import format_token
-from streamspec.experts import records
-from streamspec.experts.answers import ExpertAnswer, ExpertDescription, ExpertSummary
+from streamspec.experts import records, summary
+from streamspec.experts.answers import ExpertAnswer, ExpertDescription
+from streamspec.experts.equations import Equation, make_redactor
 from streamspec.experts.prediction import Forecast, Imputer, InputEncoder
-from streamspec.sketches.encoding import Feature, is_category
+from streamspec.experts.profile import FeatureProfile
+from streamspec.experts.rules import Rule, keep_rules
+from streamspec.sketches.encoding import Feature
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Mask, Token
-
-MAX_LABEL_TERMS = 3
-MAX_DISTINCTIVE_FEATURES = 3
-MIN_DISTINCTIVE_SHIFT = 0.25
-"""Standard deviations by which an expert's rows must differ in a feature for it to be named."""
 
 
 @stored(
@@ -46,6 +43,8 @@ class ExpertSnapshot(Snapshot):
         The experts, in the order of the arrays' rows. There are none until the model is ready.
     weights : (n_experts,) array
         Each expert's share of the rows.
+    target : str
+        The name of what is predicted.
     predicts_as_line : bool
         Whether `predict_one` is least squares, because the mixture's mean is no better.
 
@@ -77,6 +76,9 @@ class ExpertSnapshot(Snapshot):
     common_line: Floats  # (m,); the least-squares line
     predicts_as_line: bool
     imputer: Imputer
+    target: str = "y"
+    profile: FeatureProfile | None = None  # None in file formats up to 5
+    expert_rules: tuple[Rule | None, ...] = ()  # one for each expert, or none if none were sought
 
     @cached_property
     def features(self) -> tuple[Token, ...]:
@@ -169,25 +171,24 @@ class ExpertSnapshot(Snapshot):
         logits -= logits.max(initial=-np.inf)
         return Forecast(logits - np.logaddexp.reduce(logits), self.lines @ inputs, variances)
 
+    def equations(self) -> dict[int, Equation]:
+        """Return each expert's long-run line by id, in a form that a person can evaluate."""
+        return summary.write_equations(self)
+
+    def rules(self) -> dict[int, Rule]:
+        """Return by id when each expert applies. One that no short rule tells apart is left out."""
+        return summary.get_rules(self)
+
     def labels(self) -> dict[int, str]:
-        """Return each expert's equation by id, with its most significant shareable terms."""
-        shared = self.shareable()
-        return {
-            expert: _format_equation(
-                shared.features,
-                shared.intercepts[i],
-                shared.coefficients[i],
-                shared.standard_errors[i],
-            )
-            for i, expert in enumerate(shared.ids)
-        }
+        """Return each expert's equation in the shareable features, or a few words if it is long."""
+        return summary.label_experts(self.drop_features(self.rare))
 
     def shareable(self) -> Self:
         """Return the model without its rare features, which also leave the labels of the past."""
         shared = self.drop_features(self.rare)
         if not self.ready:  # the line of a few rows would reveal them
             shared = shared._map_linear_functions(lambda functions: 0 * functions)
-        redact = _make_redactor(shared.features)
+        redact = make_redactor(shared.target, shared.tokens)
         history = replace(shared.history, labels=tuple(map(redact, shared.history.labels)))
         events = tuple(replace(event, label=redact(event.label)) for event in shared.events)
         return replace(shared, history=history, events=events)
@@ -197,14 +198,17 @@ class ExpertSnapshot(Snapshot):
         if not dropped.any():
             return self
         kept = ~dropped
+        tokens = tuple(compress(self.tokens, kept))
         matrix = self.encoder.matrix_without(dropped)
         return replace(
             self._map_linear_functions(lambda functions: functions @ matrix),
-            tokens=tuple(compress(self.tokens, kept)),
+            tokens=tokens,
             rare=self.rare[kept],
             uncertainty=self.uncertainty[:, np.r_[True, kept]],
             feature_shifts=self.feature_shifts[:, kept],
             imputer=self.imputer.keep_features(kept),
+            profile=self.profile.keep_features(kept) if self.profile else None,
+            expert_rules=keep_rules(self.expert_rules, tokens),
         )
 
     def with_common_line(self, line: Floats, is_the_expert: bool) -> Self:
@@ -251,14 +255,7 @@ class ExpertSnapshot(Snapshot):
 
     def describe(self, n: int = 10) -> ExpertDescription:
         """Summarise the experts. `n` is ignored, since a part of a line would mislead."""
-        return {
-            "n_seen": self.n_seen,
-            "ready": self.ready,
-            "reason": self.reason,
-            "predicts_as_line": self.predicts_as_line,
-            "features": list(self.features),
-            "experts": [self._summarise(i) for i in np.argsort(-self.weights, kind="stable")],
-        }
+        return summary.describe_experts(self)
 
     def portable(self) -> dict[str, Any]:
         """Return the summary, and all that a program without streamspec needs to predict."""
@@ -288,21 +285,6 @@ class ExpertSnapshot(Snapshot):
         """The columns that features come from, and whether each takes numbers."""
         return self.encoder.is_numeric
 
-    def _summarise(self, i: int) -> ExpertSummary:
-        shifts = self.feature_shifts[i] * self.is_gated
-        high, low = _find_distinctive_features(self.tokens, shifts)
-        return {
-            "id": self.ids[i],
-            "weight": float(self.weights[i]),
-            "noise": float(self.noise[i]),
-            "intercept": float(self.intercepts[i]),
-            "intercept_error": float(self.intercept_errors[i]),
-            "coefficients": self.coefficients[i].tolist(),
-            "standard_errors": self.standard_errors[i].tolist(),
-            "high": high,
-            "low": low,
-        }
-
     def _map_linear_functions(self, transform: Callable[[Floats], Floats]) -> Self:
         """Transform every array whose rows are linear functions of the inputs."""
         return replace(
@@ -320,42 +302,3 @@ class ExpertSnapshot(Snapshot):
 
     def _by_id(self, values: Floats) -> dict[int, float]:
         return dict(zip(self.ids, values.tolist(), strict=True))
-
-
-def _format_equation(
-    features: tuple[Token, ...], intercept: float, slopes: Floats, errors: Floats
-) -> str:
-    """Write a line as its intercept and its most significant terms."""
-    ranked = np.argsort(-np.abs(slopes) / (errors + 1e-300), kind="stable")
-    shown = np.sort(ranked[:MAX_LABEL_TERMS])
-    terms = [f"{slopes[j]:+.3g} {format_token(features[j])}" for j in shown]
-    if len(ranked) > MAX_LABEL_TERMS:
-        terms.append("...")
-    return " ".join([f"y = {intercept:.3g}", *terms])
-
-
-def _make_redactor(features: tuple[Token, ...]) -> Callable[[str], str]:
-    """Return a function that cuts a label down to its intercept if it names another category."""
-    categories = [f" {name} " for name in map(format_token, features) if "=" in name]
-
-    def redact(label: str) -> str:
-        rest = f"{label} "
-        for category in categories:
-            rest = rest.replace(category, " ")
-        if rest.count("=") < 2:  # just that of "y ="
-            return label
-        return " ".join([*label.split()[:3], "..."])
-
-    return redact
-
-
-def _find_distinctive_features(
-    features: tuple[Feature, ...], shifts: Floats
-) -> tuple[list[Token], list[Token]]:
-    """Name the features that are highest and lowest in an expert's rows."""
-    # The categories that it does have say more than those that it lacks.
-    shifts = np.where(is_category(features) & (shifts < 0), 0, shifts)
-    largest = np.argsort(-np.abs(shifts), kind="stable")[:MAX_DISTINCTIVE_FEATURES]
-    high = [features[j] for j in largest if shifts[j] > MIN_DISTINCTIVE_SHIFT]
-    low = [features[j] for j in largest if shifts[j] < -MIN_DISTINCTIVE_SHIFT]
-    return list(map(records.format_feature, high)), list(map(records.format_feature, low))

@@ -1,0 +1,141 @@
+"""Describe a snapshot's experts for people: as equations, as labels and as JSON."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from streamspec.experts import records
+from streamspec.experts.answers import ExpertDescription, ExpertSummary, RuleSummary
+from streamspec.experts.equations import Equation, LineReader, Tolerance
+from streamspec.experts.prediction import Imputer
+from streamspec.experts.profile import FeatureProfile
+from streamspec.experts.rules import Rule
+from streamspec.sketches.encoding import Feature, is_category
+from streamspec.types import Floats, Token
+
+MAX_DISTINCTIVE_FEATURES = 3
+MIN_DISTINCTIVE_SHIFT = 0.25
+"""Standard deviations by which an expert's rows must differ in a feature for it to be named."""
+MAX_NOISE_SHARE, MAX_SIZE_SHARE = 0.5, 0.02
+"""An equation omits at most these shares of its expert's noise, and of its typical prediction."""
+NEGLIGIBLE_SHARE = 1e-3
+"""It may always omit this share of the target's standard deviation."""
+
+
+@dataclass(frozen=True, match_args=False)  # so that the attributes are read-only
+class Experts(Protocol):
+    """What this module reads of an `ExpertSnapshot`."""
+
+    ids: tuple[int, ...]
+    weights: Floats
+    n_seen: int
+    reason: str
+    target: str
+    tokens: tuple[Feature, ...]
+    lines: Floats
+    gate: Floats
+    variances: Floats
+    uncertainty: Floats
+    feature_shifts: Floats
+    predicts_as_line: bool
+    imputer: Imputer
+    profile: FeatureProfile | None
+    expert_rules: tuple[Rule | None, ...]
+
+
+def get_profile(experts: Experts) -> FeatureProfile:
+    """Return the snapshot's profile, or an estimate if it was stored without one."""
+    return experts.profile or FeatureProfile.from_imputer(
+        experts.tokens, experts.imputer, experts.feature_shifts
+    )
+
+
+def get_rules(experts: Experts) -> dict[int, Rule]:
+    """Return the rules by id, of the experts that have one."""
+    return {i: rule for i, rule in zip(experts.ids, experts.expert_rules, strict=False) if rule}
+
+
+def write_equations(experts: Experts, functions: Floats | None = None) -> dict[int, Equation]:
+    """Write each expert's line by id, or else its row of other functions, to the same tolerance."""
+    if not experts.ids:
+        return {}
+    profile, k = get_profile(experts), len(experts.ids)
+    readers = [LineReader(experts.tokens, experts.imputer, profile, i) for i in range(k)]
+    means, variances = np.transpose(list(map(LineReader.moments, readers, experts.lines)))
+    noise = experts.variances[:, 0]
+    spread = np.sqrt(experts.weights @ (variances + noise + (means - experts.weights @ means) ** 2))
+    sizes = np.sqrt(means**2 + variances + noise)
+    negligible = float(NEGLIGIBLE_SHARE * spread)
+    allowed = np.minimum(MAX_NOISE_SHARE * np.sqrt(noise), MAX_SIZE_SHARE * sizes).clip(negligible)
+    functions = experts.lines if functions is None else functions
+    return {
+        expert: readers[i].write(
+            functions[i], experts.target, Tolerance(float(allowed[i]), negligible)
+        )
+        for i, expert in enumerate(experts.ids)
+    }
+
+
+def label_experts(experts: Experts) -> dict[int, str]:
+    """Return each expert's equation by id, or a few words on one that is long."""
+    return {i: equation.label for i, equation in write_equations(experts).items()}
+
+
+def describe_experts(experts: Experts) -> ExpertDescription:
+    """Summarise the experts, the heaviest first."""
+    equations, rules = write_equations(experts), get_rules(experts)
+    is_fixed, n = get_profile(experts).is_fixed, len(experts.tokens)
+    is_gated = bool(experts.gate[:, 1:].any())
+
+    def summarise(i: int) -> ExpertSummary:
+        expert = experts.ids[i]
+        high, low = _find_distinctive_features(experts.tokens, experts.feature_shifts[i] * is_gated)
+        return {
+            "id": expert,
+            "weight": float(experts.weights[i]),
+            "rule": _summarise_rule(rules[expert]) if expert in rules else None,
+            "equation": str(equations[expert]),
+            "noise": float(np.sqrt(experts.variances[i, 0])),
+            "intercept": float(experts.lines[i, 0]),
+            "intercept_error": float(experts.uncertainty[i, 0]),
+            "coefficients": experts.lines[i, 1 : 1 + n].tolist(),
+            "standard_errors": experts.uncertainty[i, 1:].tolist(),
+            "varies": (~is_fixed[i]).tolist(),
+            "high": high,
+            "low": low,
+        }
+
+    return {
+        "n_seen": experts.n_seen,
+        "ready": bool(experts.ids),
+        "reason": experts.reason,
+        "target": experts.target,
+        "predicts_as_line": experts.predicts_as_line,
+        "features": list(map(records.format_feature, experts.tokens)),
+        "experts": list(map(summarise, np.argsort(-experts.weights, kind="stable").tolist())),
+    }
+
+
+def _summarise_rule(rule: Rule) -> RuleSummary:
+    return {
+        "text": str(rule),
+        "conditions": [
+            {"column": each.column, "operator": each.operator, "values": list(each.values)}
+            for each in rule.conditions
+        ],
+        "accuracy": rule.accuracy,
+        "coverage": rule.coverage,
+    }
+
+
+def _find_distinctive_features(
+    features: tuple[Feature, ...], shifts: Floats
+) -> tuple[list[Token], list[Token]]:
+    """Name the features that are highest and lowest in an expert's rows."""
+    # The categories that it does have say more than those that it lacks.
+    shifts = np.where(is_category(features) & (shifts < 0), 0, shifts)
+    largest = np.argsort(-np.abs(shifts), kind="stable")[:MAX_DISTINCTIVE_FEATURES]
+    high = [features[j] for j in largest if shifts[j] > MIN_DISTINCTIVE_SHIFT]
+    low = [features[j] for j in largest if shifts[j] < -MIN_DISTINCTIVE_SHIFT]
+    return list(map(records.format_feature, high)), list(map(records.format_feature, low))
