@@ -323,9 +323,9 @@ def _compile_terms(features: tuple[Feature, ...]) -> re.Pattern[str]:
         texts = sorted(set(map(format_token, names)), key=lambda text: (-len(text), text))
         return f"(?:{'|'.join(map(re.escape, texts)) or '(?!)'})"
 
-    categories = defaultdict(list)
-    for column, *category in features:
-        categories[column] += category
+    categories: dict[Token, list[Token]] = defaultdict(list)
+    for feature in features:
+        categories[feature[0]] += feature[1:]
     number = any_of(feature[0] for feature in features if len(feature) == 1)
     terms = [
         rf" {_NUMBER} × (?:\({number} [-+] {_NUMBER}\)|{number})",

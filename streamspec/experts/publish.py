@@ -8,6 +8,7 @@ import numpy as np
 from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
 from streamspec.core.tracking import quiet_remark
 from streamspec.experts.buffer import RegressionBuffer
+from streamspec.experts.dates import split_name
 from streamspec.experts.em import MAX_ERROR, prior_from_line
 from streamspec.experts.online import OnlineMixture
 from streamspec.experts.prediction import Imputer
@@ -76,6 +77,7 @@ def build_snapshot(
         common_line=lines[-1],
         predicts_as_line=not (k and experts.beats_line),
         imputer=imputer,
+        target=state.target,
     )
     return snapshot.drop_features(_is_constant_text(sketch))
 
@@ -127,11 +129,12 @@ class RecursiveLeastSquares:
 
 def explain_model(state: ExpertState, n_found: int, k: int) -> str:
     """Tell the user how many experts the data supports, and which cells were not used."""
-    sketch = state.sketch
+    sketch = state.full_sketch  # a part of a date that does not pay has not been left out
     reason = f"the data supports {n_found} of {k} experts"
     reason += quiet_remark(len(state.experts) - n_found)
     features = tuple(compress(sketch.encoder.features, ~_is_constant_text(sketch)))
     unused = find_unused_columns(sketch.vocabulary, sketch.stats, features)
+    unused = [name for name in unused if not split_name(name)[1]]
     if unused:
         reason += (
             f"; it leaves out {_list_columns(unused)} (identifiers, constant text, rare values, "

@@ -227,7 +227,7 @@ class ExpertSnapshot(Snapshot):
         The record has the row as "x", and may have its target "y" and an interval's "level". Or
         else it has the arguments of `InputEncoder.read_question`.
         """
-        question = self.encoder.read_question(**x) if "cells" in x else x
+        question = self.encoder.read_question(**x, own_target=self.target) if "cells" in x else x
         row, y = question.get("x", {}), question.get("y")
         prediction = self.predict_one(row)
         if not self.ready:
@@ -284,6 +284,11 @@ class ExpertSnapshot(Snapshot):
     def columns(self) -> dict[Token, bool]:
         """The columns that features come from, and whether each takes numbers."""
         return self.encoder.is_numeric
+
+    @property
+    def date_columns(self) -> tuple[Token, ...]:
+        """The columns that take dates."""
+        return self.encoder.date_columns
 
     def _map_linear_functions(self, transform: Callable[[Floats], Floats]) -> Self:
         """Transform every array whose rows are linear functions of the inputs."""
