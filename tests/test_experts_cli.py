@@ -106,7 +106,7 @@ def test_cells_as_people_write_them(run):
     odd = [{"n": "1,2"}, {"n": "inf"}, {"n": "45%"}, {"y": ""}, {"y": "many"}]
     write("rows.csv", rows + [rows[0] | change for change in odd])
     assert "Set aside 5 bad records" in run(f"{LEARN} --categorical zip").err
-    assert features() == ("n", "zip=7", "zip=02139", "zip=NA")
+    assert features() == ("day@year", "n", "zip=7", "zip=02139", "zip=NA")
     write("new.jsonl", [{"n": 1, "zip": 7}, {"n": 1, "zip": "02139"}])
     assert not any("unknown" in answer for answer in lines(run("predict state new.jsonl")))
 
@@ -126,6 +126,8 @@ def test_nested_json_is_flattened(run):
         ("", "name one with --target"),
         ("--target y --features x0,x9", "no field 'x9' for --features"),
         ("--target y --ignore z0", "no field 'z0' for --ignore"),
+        ("--target y --time-field at", "no field 'at' for --time-field"),
+        ("--target y --time-field x0", "not a date"),
         ("--target shop", "is not a number"),
     ],
 )

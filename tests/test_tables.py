@@ -299,6 +299,71 @@ def test_hours_without_separators_are_not_unix_seconds(read):
     assert read_dates(read, "2024010100", "2024010160") == ["2034-02-20 01:01", "2034-02-20 01:02"]
 
 
+def read_features(records, **options):
+    """Read the feature x as experts do. A date is given as ISO 8601 writes it, in brackets."""
+    fields, model = RowFields(target="y", **options), streamspec.SpectralExperts()
+    cells = values_or_problems(lambda each: fields.sample(each, model).question["x"]["x"], records)
+    return [[c.isoformat().removesuffix("+00:00")] if isinstance(c, datetime) else c for c in cells]
+
+
+def column(*cells):
+    return "x;y\n" + "".join(f"{cell};1\n" for cell in cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (["2024-02-01 08:30:00-05:00"], "2024-02-01T08:30:00-05:00"),
+        (["Thu, 01 Feb 2024 23:30:00 +0900"], "2024-02-01T23:30:00+09:00"),
+        (["1/2/11", "1/13/11"], "2011-01-02T00:00:00"),
+        (["01/02/2024, 20:15", "13/02/2024, 20:15"], "2024-02-01T20:15:00"),
+        (["1.2.99", "15.12.99"], "1999-02-01T00:00:00"),
+        (["2024\u5e742\u67081\u65e5"], "2024-02-01T00:00:00"),
+        (["01-FEB-24"], "2024-02-01T00:00:00"),
+    ],
+)
+def test_a_date_is_a_feature_with_its_own_clock_and_zone(read, cells, first):
+    assert read_features(read(column(*cells), ["x"]))[0] == [first]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1.2.10", "1.2.11", "2.10.12"],
+        ["10.12.14", "10.12.6"],
+        ["1.2.1000", "10.0.19041", "1.2.10a", "v1.2.10", "1.2.3-rc1", "10.1.1.12"],
+        ["May 2024", "1/2/3", "5-10", "12:30", "555-12-3456", "12 May Street"],
+    ],
+)
+def test_versions_and_codes_are_no_dates(read, cells):
+    assert read_features(read(column(*cells), ["x"])) == cells
+
+
+def test_an_ambiguous_date_is_missing_unless_its_column_was_asked_for(read, caplog):
+    table = column("01/01/2024", "01/02/2024", "01/03/2024", "31/31/2024")
+    assert read_features(read(table, ["x"])) == [None] * 4
+    [warning] = caplog.messages
+    assert ":3: 'x' holds '01/02/2024', which is 2024-02-01 with --date-order dmy" in warning
+    assert read_features(read(table, ["x"], date_order="mdy"))[1] == ["2024-01-02T00:00:00"]
+    for options in ({"features": "x"}, {"time": "x"}):
+        with pytest.raises(BadSource, match=r":3: 'x' holds '01/02/2024'.*--date-order mdy"):
+            read_features(read(table, ["x"]), **options)
+    piped = read(column("01/02/2024", "13/02/2024", "01/03/2024"), ["x"], name="-")
+    assert read_features(piped) == [None, ["2024-02-13T00:00:00"], ["2024-03-01T00:00:00"]]
+
+    messages = [Record("", {"x": cell, "y": 1}) for cell in ("13/02/2024", "13 Feb 2024")]
+    assert read_features(messages) == [None, ["2024-02-13T00:00:00"]]
+    assert "write it as YYYY-MM-DD" in caplog.messages[-1]
+    assert "write it as YYYY-MM-DD" in read_features(messages, features="x")[0]
+
+
+def test_a_number_is_a_date_only_in_the_time_field(read):
+    table = column(1706799845, 202402011504, "NA", "soon")
+    assert read_features(read(table, ["x"])) == [1706799845, 202402011504, None, "soon"]
+    dates = [["2024-02-01T15:04:05"], ["2024-02-01T15:04:00"]]
+    assert read_features(read(table, ["x"]), time="x") == [*dates, None, None]
+
+
 def write_csv(name, rows, german_style=False):
     def cell(value):
         if isinstance(value, datetime):
@@ -339,21 +404,20 @@ def test_every_family_learns_the_same_model(tmp_path, kind, settings, options):
     assert_same(*(model.snapshot() for model in models))
 
 
-def test_features_keep_their_first_spelling_and_dates_are_not_dropped_silently(run):
-    rows = [{"Km": i / 8, "day": TABLE[i]["when"], "fare": 2 + i / 4} for i in range(40)]
+def test_features_keep_their_first_spelling(run):
+    rows = [{"Km": i * 7 % 40 / 8, "day": TABLE[i]["when"]} for i in range(40)]
+    rows = [row | {"fare": 2 + 2 * row["Km"]} for row in rows]
     write_csv("a.csv", rows)
     write_csv("b.csv", rows, german_style=True)
-    learn = "learn experts a.csv --target fare"
-    assert "dates are not features" in run(f"{learn} --features Km,day", 1).err
-    assert run(f"{learn} --state state").err.count("a.csv:2: 'day' holds the date") == 1
-    assert "date" not in run("learn experts b.csv --state state --ignore day").err
-    assert streamspec.load("state").snapshot().features == ("Km",)
+    run("learn experts a.csv --target fare --state state")
+    run("learn experts b.csv --state state")
+    assert set(streamspec.load("state").snapshot().columns) == {"Km", "day"}
     clean, german = (
         [json.loads(line) | {"position": 0} for line in run(f"predict state {n}").out.splitlines()]
         for n in ("a.csv", "b.csv")
     )
     assert clean == german
-    assert clean[9]["prediction"] == pytest.approx(4.25, abs=0.01)
+    assert clean[9]["prediction"] == pytest.approx(rows[9]["fare"], abs=0.01)
     Path("c.csv").write_text("km;note\n1.500;x\n")
     assert "c.csv:2: 'Km' holds '1.500'" in run("predict state c.csv", 1).err
     assert json.loads(run("predict state c.csv --decimal .").out)["prediction"] == pytest.approx(

@@ -164,7 +164,7 @@ class FieldOptions:
     """
 
     time: str | None = declare_field(
-        "The field of the time, for a half-life in time or a report's dates.",
+        "The field of the time, for a half-life in time, a report's dates or experts' features.",
         name="time_field",
         default_text="Kafka's timestamp",
         commands=("report",),

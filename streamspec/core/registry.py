@@ -80,6 +80,9 @@ class Task:
         The options that become arguments of the estimator, and of its `Tokenizer`.
     has_users
         Whether its snapshots hold users, which `--export-users` publishes.
+    follows_drift
+        Whether each record corrects its predictions and may raise an alert, even without a
+        half-life. Its snapshots then have `is_drifting` and `without_drift`.
     leaderboard
         If its snapshots rank items and its estimators have `disagreeing_users`, the kind of
         leaderboard with which the command line and the server lead.
@@ -107,6 +110,7 @@ class Task:
     settings: tuple[Option, ...] = ()
     tokenizer_settings: tuple[Option, ...] = ()
     has_users: bool = False
+    follows_drift: bool = False
     leaderboard: LeaderboardKind | None = None
     question: str | None = None
     answer: str | None = None

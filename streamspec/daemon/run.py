@@ -31,7 +31,7 @@ from streamspec.pipeline.signals import SignalGuard
 from streamspec.pipeline.sink import RejectedFile
 from streamspec.pipeline.summary import RunSummary, Summary
 from streamspec.pipeline.worker import Worker
-from streamspec.records.fields import fields_class, fields_of
+from streamspec.records.fields import Fields, fields_class, fields_of
 from streamspec.records.source import Source
 from streamspec.storage.files import LATEST_FILE, MODEL_FILE
 
@@ -150,10 +150,11 @@ class Daemon:
         options, summary, model = self.options, self.summary, checkpoint.estimator
         guard, exporter = SignalGuard(options.stop), self._open_exporter(checkpoint)
 
-        field_options = choose_field_options(self.family, options, checkpoint.options)
+        stored = fields_class(self.family).implied_options(model) | checkpoint.options
+        field_options = choose_field_options(self.family, options, stored)
         self._check_against_stored(field_options, checkpoint.options)
-        _check_time(model, bool(field_options.get("time")), endpoints.all_are_topics)
         fields = fields_of(self.family, field_options)
+        _check_time(model, fields, endpoints.all_are_topics)
 
         self.sources += endpoints.open_sources(checkpoint, fields, field_options["values"], stack)
         announcements, predictions, dead_letters = (
@@ -199,7 +200,7 @@ class Daemon:
         if destinations or (outbox and outbox.exists()):  # what a crash left there must be dropped
             delivery = Delivery(outbox, last_event_number(checkpoint.estimator))
             stack.enter_context(delivery.sending(destinations, guard.is_stopping))
-        return EventFeed(checkpoint, delivery, self.options.event_kind or KINDS)
+        return EventFeed(checkpoint, delivery, self.options.event_kind or KINDS, self.summary)
 
     def _open_exporter(self, checkpoint: Checkpoint) -> Exporter | None:
         options = self.options
@@ -221,11 +222,11 @@ class Daemon:
             )
 
 
-def _check_time(model: AnyEstimator, has_time_field: bool, has_timestamps: bool) -> None:
+def _check_time(model: AnyEstimator, fields: Fields, has_timestamps: bool) -> None:
     in_event_time = isinstance(model.half_life, timedelta)
-    if has_time_field and not in_event_time:
+    if fields.time and not in_event_time and not fields.learns_from_time:
         raise ValueError("--time-field is for a --half-life in time, such as 7d, or a --report")
-    if in_event_time and not has_time_field and not has_timestamps:
+    if in_event_time and not fields.time and not has_timestamps:
         raise ValueError("a --half-life in time needs --time-field, except from Kafka")
 
 

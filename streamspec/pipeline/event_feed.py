@@ -9,11 +9,13 @@ from time import time
 
 from streamspec.core.estimator import AnyEstimator
 from streamspec.core.events import MAX_EVENTS, Event
-from streamspec.core.incidents import KINDS, iso_date
+from streamspec.core.incidents import KIND_GROUPS, KINDS, iso_date
+from streamspec.core.registry import get_task
 from streamspec.pipeline.delivery import Delivery
 from streamspec.pipeline.folder import Checkpoint
 from streamspec.pipeline.origins import HORIZON, Origins
 from streamspec.pipeline.sink import Message
+from streamspec.pipeline.summary import RunSummary
 from streamspec.records.source import Record, Source
 
 CHAT_MARKUP = str.maketrans({"<": "‹", "@": "＠"})
@@ -26,16 +28,22 @@ class EventFeed:
     """Follows a run's events. Only `offer` may be called from the solver's thread."""
 
     def __init__(
-        self, checkpoint: Checkpoint, delivery: Delivery | None, kinds: Collection[str]
+        self,
+        checkpoint: Checkpoint,
+        delivery: Delivery | None,
+        kinds: Collection[str],
+        summary: RunSummary,
     ) -> None:
         self._checkpoint, self._model = checkpoint, checkpoint.estimator
-        self.delivery, self._kinds = delivery, kinds
+        self.delivery, self._kinds, self._summary = delivery, kinds, summary
         self.counts = dict.fromkeys(KINDS, 0)  # in this run
         self.last_number = self._last_offered = last_event_number(self._model)
         self._offered: deque[Event] = deque()
         self._taken = deque(self._model.events, MAX_EVENTS)
         self._origins = Origins(checkpoint.origins)
-        self._keeps_origins = self._model.half_life is not None  # or no event tells of the present
+        # Without either of these, no event tells of the present.
+        follows_drift = get_task(self._model.family).follows_drift
+        self._keeps_origins = follows_drift or self._model.half_life is not None
 
     def note_record(self, count: int, record: Record, source: Source) -> None:
         """Remember the origin of the record that has this count in the model."""
@@ -52,7 +60,8 @@ class EventFeed:
     def take(self) -> None:
         """Log and count the new events, and put them in the outbox."""
         n_flushed = self._model._learner.engine.n_seen  # any event that is not taken now is later
-        # The model's own log adds the events of any step that did not run in the thread.
+        # The model has the events of any step that did not run in the thread, and any alerts
+        # that the engine's log gets only at the next flush.
         logged = self._model.events
         offered = [self._offered.popleft() for _ in range(len(self._offered))]
         new = {e.number: e for e in (*offered, *logged) if e.number > self.last_number}
@@ -65,7 +74,11 @@ class EventFeed:
                 self._offered.extend(offered)
                 raise
         for event in events:
-            log.info("event %d: %s", event.number, self._origins.locate(event))
+            text = str(self._origins.locate(event))
+            log.info("event %d: %s", event.number, text)
+            if event.kind in KIND_GROUPS["alerts"] and event.kind != "ended":
+                self._summary.alerts += 1
+                self._summary.last_alert = text
             self.counts[event.kind] += 1
             self.last_number = event.number
         self._taken.extend(events)

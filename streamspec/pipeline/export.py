@@ -22,6 +22,7 @@ from streamspec.core.algorithm import SnapshotT
 from streamspec.core.estimator import AnyEstimator, Estimator
 from streamspec.core.learner import Learner
 from streamspec.core.loading import load
+from streamspec.core.registry import get_task
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadFile
 from streamspec.pipeline.folder import Checkpoint
@@ -128,8 +129,10 @@ def preview(model: Estimator[Any, Any, SnapshotT], may_solve: bool = True) -> Sn
 
     An id or an event's number that only a copy had given out would later mean something else.
     So if a refresh would change the ids, the copy is only flushed, as it is without `may_solve`.
+
+    A model that follows drift is current as it is, and its export must predict just as it does.
     """
-    if not model.n_unsolved:
+    if not model.n_unsolved or get_task(model.family).follows_drift:
         return model.snapshot()
     for step in (Learner.refresh, Learner.flush) if may_solve else (Learner.flush,):
         ahead = copy(model)

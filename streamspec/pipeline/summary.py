@@ -77,6 +77,8 @@ class RunSummary(Summary):
     """A summary with what the checkpointer and the metrics need as well."""
 
     saved: int = 0  # the records in the last checkpoint, including those of earlier runs
+    alerts: int = 0  # that this run has raised
+    last_alert: str = ""
     checkpoints: Timing = field(default_factory=Timing)
     snapshots: Timing = field(default_factory=Timing)
     solves: Timing = field(default_factory=Timing)

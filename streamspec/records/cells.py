@@ -11,7 +11,6 @@ from unicodedata import normalize
 from streamspec.core import batches
 from streamspec.core.tokens import normalize_name, swap_number_and_digits
 from streamspec.errors import BadRecord, excerpt
-from streamspec.records import dates
 
 FieldPath: TypeAlias = tuple[Any, ...]
 """The keys and indices that lead to a value in nested JSON."""
@@ -27,8 +26,6 @@ _INTEGER_WITH_POINT = re.compile(r"-?\d+\.0")  # as pandas writes ids, in a colu
 _PLAIN_NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
 _FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?-?\d[\d,.'\u00a0\u202f]{0,40} ?[%$€£]?\)?")
 _FORMATTING = re.compile("[,'%$€£(\u00a0\u202f]")
-_DAY = r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
-_NUMERIC_DATE = re.compile(rf"(?:{_DAY})([ T]\d\d?:.*)?")
 
 
 def is_empty(value: object) -> bool:
@@ -121,6 +118,11 @@ def parse_feature(cell: object) -> Any:
     return _FEATURE_WORDS.get(text.lower(), normalize("NFC", text))
 
 
+def is_missing(cell: object) -> bool:
+    """Say whether a feature's cell is a gap, or has a marker for one."""
+    return batches.is_gap(cell) or parse_feature(cell) is None
+
+
 def read_feature(name: str, cell: object) -> Any:
     """Parse a feature for learning. A number such as $1,200 must not become a category."""
     value = parse_feature(cell)
@@ -142,15 +144,6 @@ def read_category(cell: object) -> str | None:
         return None
     text = normalize("NFC", str(read_id(str(cell))))
     return BOOLEAN_CODES.get(text.lower(), text)
-
-
-def is_date(text: str) -> bool:
-    """Say whether a feature is a date. A version such as 1.2.10 is none."""
-    if text.isalpha():
-        return False
-    if _NUMERIC_DATE.fullmatch(text):
-        return True
-    return bool(re.search("[A-Za-z]", text) and dates.parse_by_order(text))
 
 
 def join_path(path: FieldPath) -> str:

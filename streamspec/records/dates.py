@@ -20,6 +20,13 @@ ZONE_HOURS = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, 
 ZONE_HOURS |= {"PDT": -7, "UT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 """The zones of RFC 2822, and some common ones whose names have one meaning."""
 
+THREE_NUMBERS = re.compile(r"(?!(19|20)\d\d\D)\d+[-. ]\d+[-. ](?!(19|20)\d\d$)\d+")
+"""Without a full year these may be a version, such as 1.2.10, or a code."""
+PADDED_DATE = re.compile(r"\d\d[-.]\d\d[-.]\d\d")
+
+_DAY = r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d"
+_NUMERIC_DATE = re.compile(rf"(?:{_DAY})([ T]\d\d?:.*)?")
+_YEAR_OR_CLOCK = re.compile(r"\d{4}|\d:\d\d")
 _DOT_NET = re.compile(r"/Date\((\d{1,14})(?:[-+]\d{4})?\)/")  # in UTC, whatever the offset
 _MINUTES = re.compile(r"(?<=\d):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?![\d:])")
 _NUMERIC_DAY = re.compile(r"(?<![\d:])(\d{1,4})[-/. 年]{1,2}(\d\d?)[-/., 月]{1,2}(\d{1,4})(?!\d)")
@@ -72,6 +79,27 @@ def parse_by_order(text: str) -> dict[str, datetime]:
         text = f"{text[: match.start()]}:00:00{text[match.end() :]}"
     hours = _parse_hour_by_order(text.strip())
     return {order: hour + past_hour for order, hour in hours.items()}
+
+
+def looks_like_date(text: str) -> bool:
+    """Say whether a text is meant as a date, even an impossible one. `THREE_NUMBERS` aside.
+
+    >>> [looks_like_date(text) for text in ("1/2/24", "0000-00-00", "1 May 24", "1/2/3", "May 1")]
+    [True, True, True, False, False]
+    """
+    if _NUMERIC_DATE.fullmatch(text):
+        return True
+    return bool((_YEAR_OR_CLOCK.search(text) or _NAMED_MONTH.search(text)) and parse_by_order(text))
+
+
+def parse_iso(text: str) -> datetime | None:
+    """Parse the commonest form, YYYY-MM-DD with any time, or else return None quickly."""
+    if text[4:8:3] != "--":
+        return None
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return None
 
 
 def parse_compact(text: str) -> datetime | None:

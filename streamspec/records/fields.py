@@ -17,7 +17,13 @@ from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import normalize_name
 from streamspec.errors import BadRecord, excerpt
 from streamspec.records import dates
-from streamspec.records.notation import Row, date_in, is_compact_date_in, refuse_repeated
+from streamspec.records.notation import (
+    UNKNOWN_ORDER,
+    Row,
+    date_in,
+    is_compact_date_in,
+    refuse_repeated,
+)
 from streamspec.records.source import Counts, JoinedCells, Record
 from streamspec.sketches.identifiers import is_identifier
 from streamspec.types import Token
@@ -50,6 +56,8 @@ class Fields(FieldOptions, ABC):
 
     takes_plain_text: ClassVar[bool] = False
     """Whether a record may be a bare text, which has no fields."""
+    learns_from_time: ClassVar[bool] = False
+    """Whether the time field is a feature, and so is of use without a half-life in time."""
 
     @abstractmethod
     def sample(self, record: Record, model: object) -> Sample:
@@ -128,6 +136,11 @@ class Fields(FieldOptions, ABC):
         return asdict(cls())
 
     @classmethod
+    def implied_options(cls, model: Any) -> dict[str, str]:
+        """Return the options that an estimator's own settings give, unless a run has others."""
+        return {}
+
+    @classmethod
     def combine_options(cls, given: Mapping[str, str], stored: Mapping[str, Any]) -> dict[str, str]:
         """Return the options that are set: those of this run, and else the stored ones."""
         options = {name: given.get(name) or stored.get(name) for name in options_of(cls)}
@@ -179,23 +192,29 @@ def timestamp(record: Record, name: str | None) -> float:
         if record.time is None:
             raise BadRecord("it has no timestamp; name a field that has one with --time-field")
         return record.time
-    cell = lookup(record.value, name, "--time-field")
+    return seconds(read_time(record.value, name, lookup(record.value, name, "--time-field")))
+
+
+def read_time(row: object, name: str, cell: object) -> date | float:
+    """Read a cell that must hold a time: as a date in its own zone, or else as Unix seconds."""
     if isinstance(cell, date):
-        return seconds(cell)
+        return cell
     text = str(cell).strip()
-    if is_compact_date_in(record.value, name, text):
+    if is_compact_date_in(row, name, text):
         if when := dates.parse_compact(text):
-            return seconds(when)
+            return when
         raise BadRecord(
             f"the field {name!r} holds {excerpt(cell)}, not a time that starts as YYYYMMDDHH"
         )
     try:
         is_number = isinstance(cell, float) or text.replace(".", "", 1).isdecimal()
         unix_time = dates.unix_seconds(float(text)) if is_number else None
-        return unix_time or seconds(datetime.fromisoformat(text))
+        return unix_time or datetime.fromisoformat(text)
     except ValueError:
-        if when := date_in(record.value, name, text):
-            return seconds(when)
+        if when := date_in(row, name, text):
+            return when
+        if not isinstance(row, Row) and dates.parse_by_order(text):
+            raise BadRecord(f"the field {name!r} holds {excerpt(cell)}, {UNKNOWN_ORDER}") from None
         if _SPREADSHEET_SERIAL_DATE.fullmatch(text):
             raise BadRecord(
                 f"the field {name!r} holds {text:.20}, not a date. If that is a spreadsheet's "

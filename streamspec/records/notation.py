@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any, NoReturn
 
 from streamspec.errors import BadRecord
@@ -18,6 +18,8 @@ from streamspec.records.source import JoinedCells
 
 LOOKAHEAD_ROWS = 1000
 """A decimal mark is looked for in so many rows. The order of dates may need the whole file."""
+UNKNOWN_ORDER = "not a date whose order of day and month is known: write it as YYYY-MM-DD"
+"""Of a date outside a file, which has no column to show the order."""
 
 _GROUP_SEPARATORS = "'\u2019 \u00a0\u202f"
 _TO_ASCII = str.maketrans("\u2212\uff0d\uff0e", "--.")  # the true minus, and full-width forms
@@ -70,6 +72,7 @@ class Notation:
     _assumed_point: tuple[str, str] | None = None
     """An ambiguous text, and its column, that was given a decimal point without evidence."""
     _is_compact: dict[str, bool] = field(default_factory=dict)
+    _has_short_dates: dict[str, bool] = field(default_factory=dict)
     _date_orders: dict[str, set[str]] = field(default_factory=dict)
 
     def read_number(self, text: str, column: str, row: Any, peers: Collection[str]) -> float | str:
@@ -99,19 +102,40 @@ class Notation:
 
     def read_date(self, text: str, column: str) -> datetime | None:
         """Read a date, in the order of day, month and year that the column's other dates allow."""
+        by_order = self.find_dates(text, column)
+        if len(set(by_order.values())) > 1:
+            self._refuse(describe_ambiguous_date(text, column, by_order))
+        return next(iter(by_order.values()), None)
+
+    def find_dates(self, text: str, column: str) -> dict[str, datetime]:
+        """Read a date in each order that the column allows, or in one if all of them agree."""
         by_order = dates.parse_by_order(text)
-        if self.date_order:
-            return by_order.get(self.date_order)
-        if not by_order or _is_unambiguous(by_order):
-            return next(iter(by_order.values()), None)
+        if self.date_order or _is_unambiguous(by_order):
+            order = self.date_order or "ymd"
+            return {order: by_order[order]} if order in by_order else {}
+        if not by_order:
+            return {}
         if column not in self._date_orders:
             self._date_orders[column] = self._find_date_orders(column)
         self._date_orders[column] &= by_order.keys()
-        orders = sorted(self._date_orders[column] or by_order)
-        if len({by_order[order] for order in orders}) > 1:
-            ways = {f"--date-order {order}": by_order[order].date() for order in orders}
-            self._refuse(text, column, ways)
-        return by_order[orders[0]]
+        return {order: by_order[order] for order in sorted(self._date_orders[column] or by_order)}
+
+    def has_short_dates(self, text: str, column: str) -> bool:
+        """Say whether a column's cells such as 1.2.10 are dates, and not versions or codes.
+
+        They are if each is a valid date that ends in two digits, and one has two in every part.
+        """
+        if self.rows is tuple:  # a pipe, whose cells must speak for themselves
+            return bool(dates.PADDED_DATE.fullmatch(text))
+        if column not in self._has_short_dates:
+            is_padded = False
+            for each in filter(dates.THREE_NUMBERS.fullmatch, self._read_column(column)):
+                if each[-3] not in "-." or not dates.parse_by_order(each):
+                    is_padded = False
+                    break
+                is_padded = is_padded or bool(dates.PADDED_DATE.fullmatch(each))
+            self._has_short_dates[column] = is_padded
+        return self._has_short_dates[column]
 
     def has_compact_dates(self, text: str, column: str) -> bool:
         """Say whether most of the column spells YYYYMMDDHH, as under 1% of Unix times do."""
@@ -123,12 +147,11 @@ class Notation:
 
     def _refuse_number(self, text: str, column: str) -> NoReturn:
         ways = {f"--decimal '{mark}'": f"{n:g}" for mark, n in parse_by_mark(text).items()}
-        self._refuse(text, column, ways)
+        self._refuse(_describe_ambiguity(text, column, ways))
 
-    def _refuse(self, text: str, column: str, ways: Mapping[str, object]) -> NoReturn:
-        choice = " and ".join(f"{value} with {option}" for option, value in ways.items())
-        self.ambiguity = f"{column!r:.40} holds {text!r:.60}, which is {choice}: give one of them"
-        raise BadRecord(self.ambiguity)
+    def _refuse(self, ambiguity: str) -> NoReturn:
+        self.ambiguity = ambiguity
+        raise BadRecord(ambiguity)
 
     def _choose_mark(self, text: str, column: str, peers: Collection[str]) -> str | None:
         """Return the mark that the column shows, or else a point if nothing speaks against it."""
@@ -168,7 +191,7 @@ class Notation:
 
     def _find_date_orders(self, column: str) -> set[str]:
         orders = set(dates.ORDERS)
-        for text in self._read_column(column):
+        for text, _ in groupby(self._read_column(column)):
             orders &= dates.parse_by_order(text).keys() or orders
         return orders
 
@@ -198,6 +221,21 @@ def number_in(row: Any, column: str, cell: Any, peers: Collection[str] = ()) -> 
     return row.notation.read_number(cell, column, row, peers) if is_written else cell
 
 
+def is_date_in(row: object, column: str, text: str) -> bool:
+    """Say whether a cell that could be any text is meant as a date. A version is none."""
+    if not dates.THREE_NUMBERS.fullmatch(text):
+        return dates.looks_like_date(text)
+    if isinstance(row, Row):
+        return row.notation.has_short_dates(text, column)
+    return bool(dates.PADDED_DATE.fullmatch(text))
+
+
+def describe_ambiguous_date(text: str, column: str, by_order: Mapping[str, datetime]) -> str:
+    """Name the readings of a date, and the option for each."""
+    ways = {f"--date-order {order}": when.date() for order, when in by_order.items()}
+    return _describe_ambiguity(text, column, ways)
+
+
 def date_in(row: object, column: str, text: str) -> datetime | None:
     """Return the date that a cell spells in its file's notation, or else None."""
     if isinstance(row, Row):
@@ -222,6 +260,11 @@ def refuse_repeated(row: object, column: str) -> NoReturn:
     if isinstance(row, Row):
         row.notation.ambiguity = problem
     raise BadRecord(problem)
+
+
+def _describe_ambiguity(text: str, column: str, ways: Mapping[str, object]) -> str:
+    choice = " and ".join(f"{value} with {option}" for option, value in ways.items())
+    return f"{column!r:.40} holds {text!r:.60}, which is {choice}: give one of them"
 
 
 def _is_unambiguous(by_order: Mapping[str, datetime]) -> bool:

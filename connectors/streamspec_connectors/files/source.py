@@ -164,8 +164,6 @@ class FileSource(Source):
             return row if names == written else dict(zip(names, row.values(), strict=True))
 
         def reread_rows() -> Iterator[dict[str, Any]]:
-            if reader.is_pipe:
-                return
             with suppress(BadSource):  # the main pass reports it on getting there
                 for record in replace(reader).read():  # a copy, to leave the progress alone
                     if type(record.value) is dict:
@@ -179,8 +177,9 @@ class FileSource(Source):
                 row = respell_keys(record.value)
                 if not notation:
                     hint = reader.suggest_option(row)
+                    rows = tuple if reader.is_pipe else reread_rows
                     notation = Notation(
-                        self._decimal, self._date_order, reread_rows, reader.separator, hint
+                        self._decimal, self._date_order, rows, reader.separator, hint
                     )
                 record = Record(record.where, Row(row, notation), *record[2:])
             yield record

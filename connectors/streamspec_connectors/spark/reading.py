@@ -13,7 +13,7 @@ from streamspec.core.registry import get_task
 from streamspec.core.settings import check_choice
 from streamspec.errors import BadRecord, BadSource
 from streamspec.records.cells import split_names
-from streamspec.records.fields import Fields, fields_of, lookup
+from streamspec.records.fields import Fields, fields_class, fields_of, lookup
 from streamspec.records.source import Record
 from streamspec.types import Token
 from streamspec_connectors.spark.schemas import is_vector, locate_column, placeholder_row
@@ -37,9 +37,10 @@ class FrameOptions:
         """Check the keywords of `fit` or `follow`: `values`, `words`, and the field options."""
         _check_model(model)
         values, words = _find_packing(schema, given.pop("values", None)), given.pop("words", None)
-        options = _check_options(model.family, given) | {"values": values or "json"}
+        implied = fields_class(model.family).implied_options(model)
+        options = _check_options(model.family, implied | given) | {"values": values or "json"}
         fields, document = fields_of(model.family, options), None
-        _check_time(model, fields.time, bool(values) and "timestamp" in schema.names)
+        _check_time(model, fields, bool(values) and "timestamp" in schema.names)
         if values == "text" and (not fields.takes_plain_text or any(given.values())):
             raise ValueError("plain text has no fields: leave out values='text' to read JSON")
         if not values:
@@ -63,10 +64,10 @@ def _check_model(model: object) -> None:
         )
 
 
-def _check_time(model: AnyEstimator, time_field: str | None, has_timestamps: bool) -> None:
-    if time_field and not model.half_life:
+def _check_time(model: AnyEstimator, fields: Fields, has_timestamps: bool) -> None:
+    if fields.time and not model.half_life and not fields.learns_from_time:
         raise ValueError("time_field is for a model whose half_life is a timedelta")
-    if model.half_life and not time_field and not has_timestamps:
+    if model.half_life and not fields.time and not has_timestamps:
         raise ValueError("a half-life in time needs a time_field, except from Kafka")
 
 
@@ -108,7 +109,8 @@ def _check_columns(model: AnyEstimator, schema: types.StructType, fields: Fields
             if fields.names_a_field(attribute) and value != fields.document_field:
                 for path in sorted(split_names(value)) if option.holds_many else [value]:
                     lookup(row, path, option.name)
-        fields_of(model.family, vars(fields)).sample(Record("", row), model)  # on a fresh copy
+        # Both are fresh copies, since a sample tells the model of its columns.
+        fields_of(model.family, vars(fields)).sample(Record("", row), model.clone())
     except BadRecord as error:
         if "no field" in str(error):
             raise BadSource(str(error).replace("with --", "with ") + "=") from None
