@@ -4,6 +4,7 @@ A fit's score is its log-likelihood, less BIC's penalty for each expert and a pe
 A gated fit also gains by how much it lowers the squared error.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -20,8 +21,8 @@ from streamspec.solvers.mixture_regression import (
     e_step,
     expert_grams,
     gate_derivatives,
+    gate_probabilities,
     gate_step,
-    log_softmax,
     m_step,
     update_missing_noise,
     weighted_grams,
@@ -54,8 +55,12 @@ def prior_from_line(line: RidgeLine) -> LinePrior:
 def squared_errors(posterior: ExpertPosterior, data: WeightedPoints, line: RidgeLine) -> Floats:
     """Return the (2, n) capped squared errors of the line, and of the mixture's mean."""
     of_line = data.targets - line.coefficients @ data.inputs
-    of_mixture = (posterior.gate_probabilities * posterior.residuals).sum(axis=0)
-    return _square_and_cap(np.array([of_line, of_mixture]))
+    return _square_and_cap(np.array([of_line, _errors_of_mean(posterior)]))
+
+
+def _errors_of_mean(posterior: ExpertPosterior) -> Floats:
+    errors: Floats = np.einsum("kn,kn->n", posterior.gate_probabilities, posterior.residuals)
+    return errors
 
 
 def _square_and_cap(errors: Floats) -> Floats:
@@ -96,7 +101,7 @@ class SampleEM:
         """The prior on each expert's line."""
         return prior_from_line(self.line)
 
-    @property
+    @cached_property
     def n(self) -> float:
         """The effective sample size."""
         return float(self.data.weights.sum())
@@ -115,28 +120,27 @@ class SampleEM:
         if dof is None:
             dof = np.full(len(params), self.line.dof)
         counts = posterior.responsibilities @ self.data.weights
-        penalty = (dof.sum() + 2 * len(dof)) * np.log(self.n + 1) / 2
+        penalty = (float(dof.sum()) + 2 * len(dof)) * math.log(self.n + 1) / 2
         if is_gated:
             penalty += GATE_PENALTY * ((len(dof) - 1) * self.line.rank + 2)
         score = float(posterior.log_densities @ self.data.weights - penalty)
         if is_gated:
             score += self._score_squared_error(posterior, counts, dof)
-        if not np.isfinite(score):
+        if not math.isfinite(score):
             score = -1e300
         return SampleFit(params, is_gated, posterior, counts, dof, score)
 
-    def estimate_mse(self, posterior: ExpertPosterior, dof: Floats, is_gated: bool) -> Floats:
+    def estimate_mse(
+        self, posterior: ExpertPosterior, dof: Floats, is_gated: bool
+    ) -> tuple[float, float]:
         """Estimate the mean squared errors of the line and of the mixture on new rows.
 
         This is generalised cross-validation. The parameters that the mixture adds count twice,
         since it was picked from many.
         """
         gate_dof = (len(dof) - 1) * self.line.rank if is_gated else 0
-        total_dof = np.array([self.line.dof, 2 * (dof.sum() + gate_dof) - self.line.dof])
-        mse = squared_errors(posterior, self.data, self.line) @ self.data.weights / self.n
-        optimism = np.maximum(1 - total_dof / self.n, 1e-3) ** 2
-        expected: Floats = (mse + self.prior.min_noise) / optimism
-        return expected
+        mixture_dof = 2 * (float(dof.sum()) + gate_dof) - self.line.dof
+        return self._line_mse, self._cross_validate(_errors_of_mean(posterior), mixture_dof)
 
     def fit_to_responsibilities(
         self, responsibilities: Floats, template: ExpertParams, is_gated: bool
@@ -148,7 +152,7 @@ class SampleEM:
         params, dof = m_step(start, grams, counts, self.prior)
         if is_gated:
             for _ in range(2):
-                probabilities = np.exp(log_softmax(params.gate @ self.data.inputs))
+                probabilities = gate_probabilities(params.gate, self.data.inputs)
                 params = self._update_gate(params, responsibilities, probabilities)
         return self.evaluate(params, dof, is_gated)
 
@@ -201,6 +205,15 @@ class SampleEM:
             fit = self.step(fit)
         return fit
 
+    @cached_property
+    def _line_mse(self) -> float:
+        errors = self.data.targets - self.line.coefficients @ self.data.inputs
+        return self._cross_validate(errors, self.line.dof)
+
+    def _cross_validate(self, errors: Floats, dof: float) -> float:
+        mse = float(_square_and_cap(errors) @ self.data.weights) / self.n
+        return (mse + self.prior.min_noise) / max(1 - dof / self.n, 1e-3) ** 2
+
     def _update_gate(
         self, params: ExpertParams, responsibilities: Floats, probabilities: Floats
     ) -> ExpertParams:
@@ -215,6 +228,5 @@ class SampleEM:
         """Return what a gated fit gains by predicting better than one line."""
         line_mse, mixture_mse = self.estimate_mse(posterior, dof, is_gated=True)
         # Outliers may have ruined the line. The mean of the experts is then the better baseline.
-        averaged = _square_and_cap(counts @ posterior.residuals / self.n)
-        baseline = min(line_mse, averaged @ self.data.weights / self.n + mixture_mse / 1e9)
-        return SQUARED_ERROR_WEIGHT * self.n / 2 * max(float(np.log(baseline / mixture_mse)), 0)
+        baseline = min(line_mse, self._cross_validate(counts / self.n @ posterior.residuals, 0))
+        return SQUARED_ERROR_WEIGHT * self.n / 2 * max(math.log(baseline / mixture_mse), 0)

@@ -65,7 +65,7 @@ class OnlineMixture:
             is_quiet=np.zeros(fit.k, bool),
             weight=weight,
             squared_weight=weight**2 / n,
-            mse=em.estimate_mse(posterior, fit.dof, fit.is_gated),
+            mse=np.array(em.estimate_mse(posterior, fit.dof, fit.is_gated)),
         )
 
     @classmethod

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from streamspec.kernels import regression as kernels
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers
 
@@ -24,7 +25,7 @@ GATE_PRECISION = 0.05
 """The precision of the Gaussian prior on the gate's slopes."""
 MIN_MIXING_WEIGHT = 1e-5
 MAX_DENSE_WIDTH = 24
-"""For wider points it is faster to skip those that have next to no weight."""
+"""For wider points it is faster to call BLAS, and to skip those that have next to no weight."""
 MAX_MISSING_INFORMATION = 0.98
 MAX_INFORMATION_PARAMETERS = 200
 """With more coefficients, the inflation is measured on the first inputs, which are typical."""
@@ -101,14 +102,14 @@ class ExpertParams:
     @property
     def is_gated(self) -> bool:
         """Whether the experts' probabilities depend on x."""
-        return bool(self.gate[:, 1:].any())
+        return bool(np.count_nonzero(self.gate[:, 1:]))
 
     def with_weights(self, weights: Floats) -> "ExpertParams":
         """Replace the gate by constant mixing weights in these proportions."""
         weights = weights / (weights.sum() + 1e-300) + MIN_MIXING_WEIGHT
-        gate = np.zeros_like(self.lines)
+        gate = np.zeros(self.lines.shape)
         gate[:, 0] = np.log(weights / weights.sum())
-        return replace(self, gate=gate)
+        return ExpertParams(self.lines, self.variances, gate)
 
     def take(self, experts: Integers) -> "ExpertParams":
         """Select experts by position."""
@@ -123,41 +124,38 @@ class ExpertParams:
         )
 
 
-def log_softmax(logits: Floats) -> Floats:
-    """Normalise each column of logits. The floor avoids subnormal numbers, which are slow."""
-    shifted: Floats = logits - logits.max(axis=0)
-    shifted -= np.log(np.exp(np.maximum(shifted, -100)).sum(axis=0))
-    return np.maximum(shifted, -100)
+def gate_probabilities(gate: Floats, inputs: Floats) -> Floats:
+    """Return the (k, n) probabilities of the experts, or (k, 1) if the gate has no slopes."""
+    logits = gate @ inputs if np.count_nonzero(gate[:, 1:]) else gate[:, :1].copy()
+    kernels.softmax(logits, np.empty((2, logits.shape[1])))
+    return logits
 
 
 def e_step(params: ExpertParams, data: WeightedPoints) -> ExpertPosterior:
     """Compute each point's density, and the experts' responsibilities for it."""
     z, y = data.inputs, data.targets
-    residuals = y - params.lines @ z
-    variances = params.variances[:, :1]
+    residuals = params.lines @ z
+    np.subtract(y, residuals, out=residuals)
+    variances = params.variances[:, :1].copy()
     if len(data.indicators):
         variances = variances + params.variances[:, data.indicators] @ z[data.indicators].clip(0)
-    log_gate = log_softmax(params.gate @ z if params.is_gated else params.gate[:, :1])
-    log_joint = residuals * residuals
-    log_joint *= -0.5 / variances
-    log_joint += log_gate - np.log(2 * np.pi * variances) / 2
-    joint = np.exp(np.maximum(log_joint, -200, out=log_joint))
-    joint *= log_joint > -200
-    densities = joint.sum(axis=0) + OUTLIER_WEIGHT / np.pi / (1 + y * y)
-    joint /= densities
-    return ExpertPosterior(joint, np.exp(log_gate), residuals, variances, np.log(densities))
+    gate = gate_probabilities(params.gate, z)
+    responsibilities, densities = np.empty(residuals.shape), OUTLIER_WEIGHT / np.pi / (1 + y * y)
+    kernels.assign_points(residuals, variances, gate, densities, responsibilities)
+    return ExpertPosterior(responsibilities, gate, residuals, variances, np.log(densities))
 
 
 def weighted_grams(points: Floats, weights: Floats) -> Floats:
     """Return Σ w vvᵀ for each row of the (k, n) weights."""
-    grams = np.empty((len(weights), len(points), len(points)))
+    grams = np.zeros((len(weights), len(points), len(points)))
+    if len(points) <= MAX_DENSE_WIDTH:
+        points, weights = np.ascontiguousarray(points), np.ascontiguousarray(weights)
+        kernels.add_grams(points, weights, np.empty(kernels.CHUNK_POINTS), grams)
+        return grams
     for gram, roots in zip(grams, np.sqrt(weights), strict=True):
-        if len(points) > MAX_DENSE_WIDTH:
-            kept = roots > 1e-3 * roots.max(initial=0)
-            scaled = points.compress(kept, axis=1)
-            scaled *= roots[kept]
-        else:
-            scaled = points * roots
+        kept = roots > 1e-3 * roots.max(initial=0)
+        scaled = points.compress(kept, axis=1)
+        scaled *= roots[kept]
         np.matmul(scaled, scaled.T, out=gram)
     return grams
 
@@ -175,10 +173,19 @@ def expert_grams(posterior: ExpertPosterior, params: ExpertParams, data: Weighte
 
 def invert_grams(grams: Floats, noise: Floats, prior: LinePrior) -> tuple[Floats, Floats]:
     """Return each line's posterior covariance over its noise, and the prior's (k, D) ridge."""
-    inputs = grams[:, :-1, :-1]
-    ridge = 1e-11 * (np.einsum("kii->ki", inputs) + 1)
-    ridge[:, 1:] += noise[:, None] / (2 * prior.variance)
-    return np.linalg.inv(inputs + ridge[:, None] * np.eye(ridge.shape[1])), ridge
+    ridge = _line_ridges(grams, noise, prior)
+    return np.linalg.inv(grams[:, :-1, :-1] + ridge[:, None] * np.eye(ridge.shape[1])), ridge
+
+
+def fit_lines(grams: Floats, noise: Floats, prior: LinePrior) -> tuple[Floats, Floats, Floats]:
+    """Return each Gram matrix's line, its degrees of freedom, and its sum of squared residuals."""
+    gradients = grams[:, :-1, -1] - grams[:, :-1, :-1] @ prior.mean
+    steps, dof = _solve_ridges(grams, _line_ridges(grams, noise, prior), gradients)
+    lines = prior.mean + steps
+    rows = np.empty(grams.shape[:2])
+    rows[:, :-1], rows[:, -1] = lines, -1
+    squares = (rows[:, None] @ grams @ rows[..., None]).ravel()
+    return lines, dof, np.maximum(squares, 0)
 
 
 def m_step(
@@ -188,13 +195,7 @@ def m_step(
 
     `counts` is the total responsibility of each expert. The gate has its own step.
     """
-    inverses, ridge = invert_grams(grams, params.noise, prior)
-    gradients = grams[:, :-1, -1] - grams[:, :-1, :-1] @ prior.mean
-    lines = prior.mean + np.einsum("kij,kj->ki", inverses, gradients)
-    dof = (1 - np.einsum("kii->ki", inverses) * ridge).sum(axis=1)
-
-    residual_rows = np.column_stack([-lines, np.ones(len(lines))])
-    squares = np.einsum("ki,kij,kj->k", residual_rows, grams, residual_rows).clip(0)
+    lines, dof, squares = fit_lines(grams, params.noise, prior)
     residual_dof = np.maximum(counts - dof, 0)
     pooled = (squares.sum() + 1e-3 * params.noise.max()) / (residual_dof.sum() + 1e-3)
     noise = (squares + NOISE_PRIOR * pooled) / (residual_dof + 1)
@@ -222,26 +223,23 @@ def update_missing_noise(
 
 
 def gate_derivatives(
-    responsibilities: Floats, gate_probabilities: Floats, data: WeightedPoints
+    responsibilities: Floats, probabilities: Floats, data: WeightedPoints
 ) -> tuple[Floats, Floats]:
     """Return the gate's (k, D) gradient, and the (k, D, D) diagonal blocks of its curvature."""
-    totals = responsibilities.sum(axis=0)
-    errors = responsibilities - gate_probabilities * totals
-    curvatures = gate_probabilities * (1 - gate_probabilities) * totals
-    # A saturated gate has next to no curvature where it is wrong, and Newton's step would diverge.
-    curvatures = np.maximum(curvatures, np.abs(errors) / 4)
-    curvatures *= curvatures > 1e-3  # they only set the length of a step
-    gradient = (errors * data.weights) @ data.inputs.T
-    return gradient, weighted_grams(data.inputs, curvatures * data.weights)
+    if probabilities.shape != responsibilities.shape:
+        probabilities = probabilities.repeat(responsibilities.shape[1], axis=1)
+    errors, curvatures = np.empty(probabilities.shape), np.empty(probabilities.shape)
+    responsibilities = np.ascontiguousarray(responsibilities)
+    kernels.weigh_gate_errors(responsibilities, probabilities, data.weights, errors, curvatures)
+    return errors @ data.inputs.T, weighted_grams(data.inputs, curvatures)
 
 
 def gate_step(gradient: Floats, curvature: Floats) -> Floats:
     """Return the gate's Newton step, damped because all the experts step at once."""
-    k, width = gradient.shape
-    ridge = GATE_PRECISION + 1e-11 * np.einsum("kii->ki", curvature)
-    hessians = curvature + ridge[:, None] * np.eye(width)
-    steps = np.linalg.solve(hessians, gradient[..., None])[..., 0]
-    step: Floats = (steps - steps.mean(axis=0)) * (k - 1) / k
+    k = len(gradient)
+    ridges = GATE_PRECISION + 1e-11 * curvature.diagonal(0, 1, 2)
+    steps, _ = _solve_ridges(curvature, ridges, gradient.copy())
+    step: Floats = (steps - steps.sum(axis=0) / k) * ((k - 1) / k)
     return step
 
 
@@ -269,6 +267,21 @@ def variance_inflation(posterior: ExpertPosterior, data: WeightedPoints) -> Floa
     by_line = block_diag(*is_coefficient)
     mean: Floats = np.maximum(by_line @ inflation / np.maximum(by_line.sum(axis=1), 1), 1)
     return mean
+
+
+def _line_ridges(grams: Floats, noise: Floats, prior: LinePrior) -> Floats:
+    ridges: Floats = 1e-11 * (grams.diagonal(0, 1, 2)[:, :-1] + 1)
+    ridges[:, 1:] += noise[:, None] / (2 * prior.variance)
+    return ridges
+
+
+def _solve_ridges(matrices: Floats, ridges: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """Return the solutions, for which `vectors` may be reused, and their degrees of freedom."""
+    k, width = ridges.shape
+    matrices, ridges, vectors = map(np.ascontiguousarray, (matrices, ridges, vectors))
+    dof = np.empty(k)
+    kernels.solve_ridges(matrices, ridges, vectors, np.empty((2, width, width)), dof)
+    return vectors, dof
 
 
 def _whitened_scores(inputs: Floats, residuals: Floats, weights: Floats) -> Floats:
