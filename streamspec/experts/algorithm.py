@@ -39,7 +39,12 @@ from streamspec.experts.polish import (
 from streamspec.experts.publish import MIN_ROWS, build_snapshot, explain_model
 from streamspec.experts.sketch import RegressionSketch, RegressionSketchConfig
 from streamspec.experts.snapshot import ExpertSnapshot
-from streamspec.experts.spectral import MomentEstimates, decompose_moments, regress_moments
+from streamspec.experts.spectral import (
+    NO_ESTIMATES,
+    MomentEstimates,
+    decompose_moments,
+    regress_moments,
+)
 from streamspec.experts.state import ExpertState
 from streamspec.sketches.residual_moments import MomentConfig
 from streamspec.solvers.device import choose_device
@@ -77,7 +82,7 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         if has_half_life and self._identifiable_k(state.sketch) < min(len(state.experts), self.k):
             raise Unsolvable("too few recent rows to replace the current experts")
         current = state.mixture if state.mixture and len(state.mixture) <= self.k else None
-        mixture, estimates = self._solve(state.sketch, current, rng)
+        mixture, estimates = self._solve(state.sketch, current, context, rng)
         if mixture and context.is_provisional:
             # More rows are on their way, and can test its predictions before they are used.
             mixture = mixture.inherit_mse_ratio(state.experts)
@@ -87,19 +92,34 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         return Proposal(proposed, reason, estimates.residuals, retires_ids=False)
 
     def _solve(
-        self, sketch: RegressionSketch, current: OnlineMixture | None, rng: np.random.Generator
+        self,
+        sketch: RegressionSketch,
+        current: OnlineMixture | None,
+        context: Context,
+        rng: np.random.Generator,
     ) -> tuple[OnlineMixture | None, MomentEstimates]:
-        """Find the best mixture, or None if one line is enough, and the moments' own estimates."""
+        """Find the best mixture, or None if one line is enough, and the moments' own estimates.
+
+        The estimates are empty if there was no reason to search.
+        """
         k = self._identifiable_k(sketch)
-        moments = sketch.residual_moments(self._moment_config)
-        device = choose_device(self.device, moments.cubes.sums.size)
-        nuclear_solver = self.solver if self.method == "nuclear" else None
-        tensors = regress_moments(moments, k, nuclear_solver, device)
-        estimates = decompose_moments(tensors, sketch.line, k, device, rng)
-        if not self.polish:
-            return select_estimate(sketch, estimates), estimates
-        has_half_life = self.half_life is not None
-        return polish_estimates(sketch, estimates, current, k, has_half_life, rng), estimates
+        estimates = NO_ESTIMATES
+
+        def estimate() -> MomentEstimates:
+            nonlocal estimates
+            moments = sketch.residual_moments(self._moment_config)
+            device = choose_device(self.device, moments.cubes.sums.size)
+            nuclear_solver = self.solver if self.method == "nuclear" else None
+            tensors = regress_moments(moments, k, nuclear_solver, device)
+            estimates = decompose_moments(tensors, sketch.line, k, device, rng)
+            return estimates
+
+        if self.polish:
+            has_half_life = self.half_life is not None
+            mixture = polish_estimates(sketch, estimate, current, k, has_half_life, context, rng)
+        else:
+            mixture = select_estimate(sketch, estimate())
+        return mixture, estimates
 
     def validate(self, current: ExpertState, proposed: ExpertState) -> tuple[Floats, Floats]:
         """Return each validation row's gain in score, and its weight."""
@@ -135,12 +155,13 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         """Let the search choose the number of experts, and score other numbers on held-out rows."""
         _check_enough_rows(context)
         limit = max(self.k, self.auto_k)
-        mixture, estimates = replace(self, size=limit)._solve(state.sketch, state.mixture, rng)
+        current = state.mixture and replace(state.mixture, last_search=None)  # so that it searches
+        mixture, estimates = replace(self, size=limit)._solve(state.sketch, current, context, rng)
         found = len(mixture) if mixture else 1
         training, held_out = hold_out(state.sketch)
 
         def score(k: int) -> tuple[int, float]:
-            trial, _ = replace(self, size=k)._solve(training, None, rng)
+            trial, _ = replace(self, size=k)._solve(training, None, context, rng)
             params = ExpertState(training, trial, date_parts=state.date_parts).experts.params
             return len(params), mean_log_density(params, held_out)
 

@@ -5,7 +5,7 @@ A gated fit also gains by how much it lowers the squared error.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ Likelihood alone would rather split a tight line in two than explain the large e
 """
 MAX_ERROR = 30.0
 """Errors are capped at so many standard deviations of y, so that no outlier decides a score."""
+MAX_MOMENTUM = 1.0
 STEPS_PER_ROUND, MAX_ROUNDS = 5, 30
 TOLERANCE = 0.003
 """A fit has converged when a step gains less than so many nats for each coefficient."""
@@ -67,6 +68,14 @@ def _square_and_cap(errors: Floats) -> Floats:
     return np.minimum(errors * errors, MAX_ERROR**2)
 
 
+def _extrapolate(new: ExpertParams, old: ExpertParams | None, momentum: float) -> ExpertParams:
+    if old is None or not momentum:
+        return new
+    lines = new.lines + momentum * (new.lines - old.lines)
+    gate = new.gate + momentum * (new.gate - old.gate) if new.is_gated else new.gate
+    return ExpertParams(lines, new.variances, gate)
+
+
 class SampleFit(NamedTuple):
     """A mixture, with its E-step and its score on the sample."""
 
@@ -75,18 +84,16 @@ class SampleFit(NamedTuple):
     posterior: ExpertPosterior
     counts: Floats  # (k,); each expert's total responsibility
     dof: Floats  # (k,); each line's degrees of freedom
+    log_likelihood: float
     score: float
     last_gain: float = np.inf  # by how much the last step changed the score
+    plain_step: ExpertParams | None = None  # where the last step led before momentum was added
+    n_ascents: int = 0  # the steps since the likelihood last fell
 
     @property
     def k(self) -> int:
         """The number of experts."""
         return len(self.params)
-
-    @property
-    def has_converged(self) -> bool:
-        """Whether the last step gained too little to take another."""
-        return bool(self.last_gain < TOLERANCE * self.dof.sum() * (3 if self.is_gated else 1))
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,7 @@ class SampleEM:
 
     data: WeightedPoints
     line: RidgeLine
+    tolerance: float = 0.0  # nats a row; a step that gains less is the last
 
     @cached_property
     def prior(self) -> LinePrior:
@@ -123,12 +131,26 @@ class SampleEM:
         penalty = (float(dof.sum()) + 2 * len(dof)) * math.log(self.n + 1) / 2
         if is_gated:
             penalty += GATE_PENALTY * ((len(dof) - 1) * self.line.rank + 2)
-        score = float(posterior.log_densities @ self.data.weights - penalty)
+        log_likelihood = float(posterior.log_densities @ self.data.weights)
+        score = log_likelihood - penalty
         if is_gated:
             score += self._score_squared_error(posterior, counts, dof)
         if not math.isfinite(score):
             score = -1e300
-        return SampleFit(params, is_gated, posterior, counts, dof, score)
+        return SampleFit(params, is_gated, posterior, counts, dof, log_likelihood, score)
+
+    def adopt(self, fit: SampleFit) -> SampleFit:
+        """Score a fit that was made to other rows."""
+        return self.evaluate(fit.params, fit.dof, fit.is_gated)
+
+    def thin(self, n_rows: int) -> "SampleEM":
+        """Return EM on so many evenly spaced rows, or on all if that would save little."""
+        points, weights, indicators = self.data
+        if self.n < 1.5 * n_rows:
+            return self
+        rows = np.linspace(0, len(weights) - 1, int(n_rows * len(weights) / self.n)).astype(int)
+        thinned = WeightedPoints(points.take(rows, axis=1), weights[rows], indicators)
+        return replace(self, data=thinned)
 
     def estimate_mse(
         self, posterior: ExpertPosterior, dof: Floats, is_gated: bool
@@ -169,7 +191,11 @@ class SampleEM:
         return fit
 
     def step(self, fit: SampleFit) -> SampleFit:
-        """Take one step of EM, with one Newton step for the gate."""
+        """Take one step of EM, with one Newton step for the gate.
+
+        Plain EM sharpens a gate very slowly. So steps have momentum until the likelihood falls, as
+        in O'Donoghue and Candès, "Adaptive Restart for Accelerated Gradient Schemes".
+        """
         params, posterior = fit.params, fit.posterior
         grams = expert_grams(posterior, params, self.data)
         if len(self.data.indicators):
@@ -181,8 +207,18 @@ class SampleEM:
             )
         else:
             params = params.with_weights(fit.counts)
-        new = self.evaluate(params, dof, fit.is_gated)
-        return new._replace(last_gain=abs(new.score - fit.score))
+        momentum = MAX_MOMENTUM * fit.n_ascents / (fit.n_ascents + 2)
+        new = self.evaluate(_extrapolate(params, fit.plain_step, momentum), dof, fit.is_gated)
+        n_ascents = fit.n_ascents + 1 if new.log_likelihood > fit.log_likelihood else 0
+        if momentum and not n_ascents:
+            new = self.evaluate(params, dof, fit.is_gated)
+        gain = abs(new.score - fit.score)
+        return new._replace(last_gain=gain, plain_step=params, n_ascents=n_ascents)
+
+    def has_converged(self, fit: SampleFit) -> bool:
+        """Say whether the last step gained too little to take another."""
+        least = TOLERANCE * float(fit.dof.sum()) * (3 if fit.is_gated else 1)
+        return fit.last_gain < max(least, self.tolerance * self.n)
 
     def run(self, starts: list[SampleFit]) -> SampleFit:
         """Run EM from several starts by successive halving, and return the best fit."""
@@ -193,14 +229,14 @@ class SampleEM:
             best, *others = sorted(fits, key=lambda fit: -fit.score)
             others = [f for f in others if f.score + PATIENCE * f.last_gain > best.score + 1]
             fits = [best, *others][: max(len(fits) // 2 + 1, 2)]
-            if all(fit.has_converged for fit in fits):
+            if all(self.has_converged(fit) for fit in fits):
                 break
         return fits[0]
 
     def _run_round(self, fit: SampleFit, best_score: float) -> SampleFit:
         for _ in range(STEPS_PER_ROUND):
             can_catch_up = fit.score + 2 * PATIENCE * fit.last_gain > best_score
-            if fit.has_converged or not can_catch_up:
+            if self.has_converged(fit) or not can_catch_up:
                 break
             fit = self.step(fit)
         return fit

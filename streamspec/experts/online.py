@@ -31,6 +31,16 @@ MSE_WINDOW_ROWS = 4096
 MAX_STEP_MULTIPLIER = 12.0
 
 
+@stored("expert_search")
+@dataclass(frozen=True)
+class LastSearch:
+    """What the latest search knew, from which a refresh tells whether to search again."""
+
+    weight: float  # of the stream's rows at that time, which has decayed since
+    k: int  # the most experts that it allowed
+    log_density: float  # of its result, for each sampled row on average
+
+
 @stored("experts", params="regimes", is_quiet="quiet", mse="errors", is_fallback="stands_by")
 @dataclass(frozen=True)
 class OnlineMixture:
@@ -47,6 +57,7 @@ class OnlineMixture:
     squared_weight: float  # Σ w²
     mse: Floats  # (2,); the recent mean squared errors of the line and of the mixture
     is_fallback: bool = False  # a single expert that is used only if outliers ruin the line
+    last_search: LastSearch | None = None  # None if there was none with the present features
 
     @classmethod
     def from_fit(cls, fit: SampleFit, em: SampleEM, weight: float) -> "OnlineMixture":
@@ -110,8 +121,15 @@ class OnlineMixture:
 
     def decay(self, factor: float) -> "OnlineMixture":
         """Multiply every row's weight by a factor."""
-        squared_weight = self.squared_weight * factor**2
-        return replace(self, weight=self.weight * factor, squared_weight=squared_weight)
+        if factor == 1:
+            return self
+        search = self.last_search
+        return replace(
+            self,
+            weight=self.weight * factor,
+            squared_weight=self.squared_weight * factor**2,
+            last_search=search and replace(search, weight=search.weight * factor),
+        )
 
     def update(
         self, data: WeightedPoints, line_before: RidgeLine, line_after: RidgeLine
@@ -181,6 +199,15 @@ class OnlineMixture:
         variances = self.params.variances @ inputs / target_scale**2
         variances[:, indicators] += lines[:, values] ** 2
         adds_little_noise = bool(variances[0, indicators].sum() < variances[0, 0] / 4)
+        search = self.last_search
+        if (
+            search
+            and len(to_new) == len(to_old)
+            and np.allclose(to_new @ to_old, np.eye(len(to_new)))
+        ):
+            search = replace(search, log_density=search.log_density + float(np.log(target_scale)))
+        else:
+            search = None
         return replace(
             self,
             params=ExpertParams(lines, variances, self.params.gate @ inputs),
@@ -188,6 +215,7 @@ class OnlineMixture:
             curvature=to_new[:-1, :-1] @ self.curvature @ to_new[:-1, :-1].T,
             mse=self.mse / target_scale**2,
             is_fallback=self.is_fallback and adds_little_noise,
+            last_search=search,
         )
 
     def recalibrate(self, fit: SampleFit, em: SampleEM) -> "OnlineMixture":

@@ -4,14 +4,16 @@ Once the stream has outgrown the sample, a part of the sample is a validation se
 sees. Until then every row is needed for the fit, and no proposal is rejected.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from streamspec.core.algorithm import Context
 from streamspec.core.tracking import RECENT_WEIGHTS, trend
 from streamspec.experts.em import SQUARED_ERROR_WEIGHT, SampleEM, SampleFit, squared_errors
-from streamspec.experts.online import OnlineMixture
-from streamspec.experts.search import MixtureSearch
+from streamspec.experts.online import LastSearch, OnlineMixture
+from streamspec.experts.search import LIGHT, THOROUGH, MixtureSearch
 from streamspec.experts.sketch import RegressionSketch
 from streamspec.experts.spectral import MomentEstimates
 from streamspec.solvers.mixture_regression import ExpertParams, WeightedPoints, e_step
@@ -23,41 +25,62 @@ HOLD_OUT_EVERY = 7
 """One sampled row in so many is held out to compare numbers of experts."""
 MIN_GAIN_OVER_LINE = 0.02
 """Nats a row by which a doubtful model must beat the least-squares line."""
+SEARCH_GROWTH = 3.9
+"""A search is due when the stream weighs so many times as much as the rows of the last one."""
+SURPRISE_STANDARD_ERRORS = 3.0
+MIN_LIGHT_ROWS, LIGHT_ROWS_PER_COEFFICIENT = 1000, 20
+"""The size of the subsample on which a provisional refresh searches."""
+LIGHT_TOLERANCE, THOROUGH_TOLERANCE = 1.5e-3, 1e-4
+"""EM stops when a step gains fewer nats a row."""
 
 
 def polish_estimates(
     sketch: RegressionSketch,
-    estimates: MomentEstimates,
+    estimate: Callable[[], MomentEstimates],
     current: OnlineMixture | None,
     k: int,
     has_half_life: bool,
+    context: Context,
     rng: np.random.Generator,
 ) -> OnlineMixture | None:
-    """Search by EM from the moments' estimate and the current experts, and fit a gate if it helps.
+    """Refine the current experts by EM, and search for better ones if there is a reason to.
 
     The current experts stay, with all that they learnt online, unless others fit the sample better
-    than overfitting could explain. The result is None if the least-squares line is enough.
+    than overfitting could explain. The result is None if the least-squares line is enough. Only a
+    search calls `estimate`, for the moments' estimate.
     """
-    em = _em_on_training_set(sketch)
-    survivors: list[SampleFit] = []
-    if has_half_life and current and len(current) == k:
-        em, survivors = _exclude_ending_regime(sketch, em, current, rng)
-    starts = [em.evaluate(em.single_expert), *survivors, *_spectral_start(em, estimates)]
-    search = MixtureSearch(em, k, rng)
-
+    effort = LIGHT if context.is_provisional else THOROUGH
+    em = _em_on_training_set(sketch, LIGHT_TOLERANCE if effort is LIGHT else THOROUGH_TOLERANCE)
+    search = MixtureSearch(em, k, effort, rng)
     active = current.take(np.flatnonzero(current.counts >= 1)) if current else None
-    if active:
-        incumbent = em.evaluate(active.params, active.dof)
-        best = search.run([*starts, em.run([incumbent])])
-        if _has_outgrown_sample(sketch):
-            margin = _overfitting_margin(incumbent, em.n / active.effective_size)
-            if best.score < incumbent.score + margin:
-                return _compare_with_line(active.recalibrate(incumbent, em), incumbent, em)
+    incumbent = em.evaluate(active.params, active.dof) if active else None
+    last = active.last_search if active and not _lacks_inputs(active, em) else None
+    is_first_thorough = context.replaces_provisional and not context.is_provisional
+
+    if (
+        incumbent
+        and last
+        and not is_first_thorough
+        and _is_settled(last, incumbent, search, sketch)
+    ):
+        best = search.refine([incumbent])
     else:
-        best = search.run(starts)
-    # The sample stands for the whole stream, but is no better evidence than its own rows.
-    weight = sketch.gram.weight * min(em.n / sketch.gram.effective_size, 1) ** 0.5
-    return _compare_with_line(OnlineMixture.from_fit(best, em, weight), best, em)
+        starts: list[SampleFit] = []
+        last = None
+        if has_half_life and current and len(current) == k:
+            em, starts = _exclude_ending_regime(sketch, search, current)
+            search = replace(search, em=em)
+            incumbent = em.evaluate(active.params, active.dof) if active else None
+        best = _search(search, estimate(), [incumbent, *starts] if incumbent else starts)
+
+    if active and incumbent and _keeps_incumbent(sketch, em, active, incumbent, best):
+        best, mixture = incumbent, active.recalibrate(incumbent, em)
+    else:
+        # The sample stands for the whole stream, but is no better evidence than its own rows.
+        weight = sketch.gram.weight * min(em.n / sketch.gram.effective_size, 1) ** 0.5
+        mixture = OnlineMixture.from_fit(best, em, weight)
+    last = last or LastSearch(sketch.gram.weight, k, best.log_likelihood / em.n)
+    return _compare_with_line(replace(mixture, last_search=last), best, em)
 
 
 def select_estimate(sketch: RegressionSketch, estimates: MomentEstimates) -> OnlineMixture | None:
@@ -133,8 +156,62 @@ def _encode_sample(sketch: RegressionSketch, chosen: Mask) -> WeightedPoints:
     return sketch.encode(sketch.sample.rows[chosen], weights * scale)
 
 
-def _em_on_training_set(sketch: RegressionSketch) -> SampleEM:
-    return SampleEM(_encode_sample(sketch, ~_is_validation(sketch)), sketch.line)
+def _em_on_training_set(sketch: RegressionSketch, tolerance: float = 0.0) -> SampleEM:
+    return SampleEM(_encode_sample(sketch, ~_is_validation(sketch)), sketch.line, tolerance)
+
+
+def _lacks_inputs(mixture: OnlineMixture, em: SampleEM) -> bool:
+    """Say whether the sample has inputs of which the mixture has no statistics."""
+    is_unseen = ~mixture.grams.any(axis=(0, 1))
+    return bool(em.data.points[is_unseen].any())
+
+
+def _is_settled(
+    last: LastSearch, incumbent: SampleFit, search: MixtureSearch, sketch: RegressionSketch
+) -> bool:
+    """Say whether few rows are new since the last search, and the experts fit as they did then."""
+    if last.k != search.k or sketch.gram.weight > SEARCH_GROWTH * last.weight:
+        return False
+    em, mean = search.em, incumbent.log_likelihood / search.em.n
+    deviations = (incumbent.posterior.log_densities - mean) * em.data.weights / em.n
+    standard_error = float(np.linalg.norm(deviations))
+    return mean > last.log_density - SURPRISE_STANDARD_ERRORS * standard_error
+
+
+def _search(search: MixtureSearch, estimates: MomentEstimates, known: list[SampleFit]) -> SampleFit:
+    """Search from the known fits, from one line, from the moments' estimate and from trees.
+
+    A light search runs on a subsample. Its result then meets the known fits on the whole sample,
+    which also shows regimes that are too small for the subsample.
+    """
+    whole = search.em
+    if search.effort is LIGHT:
+        n_coefficients = search.k * whole.line.dof
+        em = whole.thin(max(MIN_LIGHT_ROWS, int(LIGHT_ROWS_PER_COEFFICIENT * n_coefficients)))
+    else:
+        em = whole
+    part = search if em is whole else replace(search, em=em)
+    starts = [em.evaluate(em.single_expert), *_spectral_start(em, estimates)]
+    starts += [em.run([em.adopt(fit)]) for fit in known]
+    best = part.run([*starts, *part.start_from_trees()])
+    if em is whole:
+        return best
+    best = search.refine([whole.adopt(best), *known])
+    return search.refine([best, *search.add_marked_group(best)])
+
+
+def _keeps_incumbent(
+    sketch: RegressionSketch,
+    em: SampleEM,
+    mixture: OnlineMixture,
+    incumbent: SampleFit,
+    best: SampleFit,
+) -> bool:
+    """Say whether the incumbent rests on more rows than the sample has, and fits it well enough."""
+    if not _has_outgrown_sample(sketch) or _lacks_inputs(mixture, em):
+        return False
+    margin = _overfitting_margin(incumbent, em.n / mixture.effective_size)
+    return best.score < incumbent.score + margin
 
 
 def _spectral_start(em: SampleEM, estimates: MomentEstimates) -> list[SampleFit]:
@@ -161,15 +238,15 @@ def _overfitting_margin(incumbent: SampleFit, sample_share: float) -> float:
 
 
 def _exclude_ending_regime(
-    sketch: RegressionSketch, em: SampleEM, current: OnlineMixture, rng: np.random.Generator
+    sketch: RegressionSketch, search: MixtureSearch, current: OnlineMixture
 ) -> tuple[SampleEM, list[SampleFit]]:
     """Leave out the rows of a regime that is ending, and return a start from the other regimes.
 
     While one regime gives way to another, the sample holds one more than there are experts, and a
     line would settle between the two. If that is not so, nothing is left out.
     """
-    k = len(current)
-    larger = MixtureSearch(em, k + 1, rng).run([em.evaluate(current.params, current.dof)])
+    em, k = search.em, len(current)
+    larger = replace(search, k=k + 1, effort=LIGHT).run([em.evaluate(current.params, current.dof)])
     responsibilities = larger.posterior.responsibilities
     decayed_weights = sketch.sample.weights[~_is_validation(sketch)]
     trends = np.array([trend(each, decayed_weights) for each in responsibilities])
@@ -177,7 +254,7 @@ def _exclude_ending_regime(
         return em, []
     ending = int(trends.argmin())
     weights = em.data.weights * (1 - responsibilities[ending])
-    em = SampleEM(em.data._replace(weights=weights), em.line)
+    em = replace(em, data=em.data._replace(weights=weights))
     others = np.delete(responsibilities, ending, axis=0)
     others /= others.sum(axis=0) + 1e-200
     return em, [em.fit_to_responsibilities(others, larger.params, larger.is_gated and k > 1)]

@@ -7,62 +7,104 @@ Models".
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from streamspec.experts.em import SampleEM, SampleFit
-from streamspec.types import Floats
+from streamspec.experts.partitions import choose_groups, find_marked_groups, find_splits, grow_trees
+from streamspec.types import Floats, Integers, Mask
 
-N_SWAP_MOVES = 4
-N_PARTITION_MOVES = 2
 MIN_GAIN_PER_ROW = 0.03
-"""After a round of moves that gains fewer nats, further ones wait for the next refresh."""
+"""After a round of moves that gains fewer nats, further ones wait for the next search."""
 MAX_SWAP_RANK = 8
 """With more inputs, lines seldom come close over a whole region, so swaps seldom help."""
 WORST_ROWS_SHARE = 0.03
 
 
+class Effort(NamedTuple):
+    """How widely a search looks."""
+
+    n_trees: int  # starts from trees of lines
+    n_replaced: int  # the weakest experts, each of which a round tries to replace
+    n_swaps: int  # in each round
+
+
+LIGHT, THOROUGH = Effort(1, 1, 2), Effort(3, 2, 6)
+
+
 @dataclass(frozen=True)
 class MixtureSearch:
-    """A randomised local search over mixtures of up to k experts."""
+    """A local search over mixtures of up to k experts. Only its swaps are random."""
 
     em: SampleEM
     k: int
+    effort: Effort
     rng: np.random.Generator
+
+    def start_from_trees(self) -> list[SampleFit]:
+        """Return gated mixtures whose experts are the leaves of a tree of lines."""
+        em = self.em
+        trees = grow_trees(em, self.k, self.effort.n_trees)
+        return [em.fit_to_responsibilities(tree, em.single_expert, True) for tree in trees]
 
     def run(self, starts: list[SampleFit]) -> SampleFit:
         """Return the fit of the highest score that these starts lead to."""
-        best = self._prune(self.em.run(starts))
+        best = self.refine(starts)
         for _ in range(self.k + 2):
             previous = best
-            best = self._prune(self.em.run([previous, *self._propose_moves(previous)]))
+            best = self.refine([previous, *self._propose_moves(previous)])
             has_new_structure = best.k != previous.k or best.is_gated != previous.is_gated
             min_gain = 0.0 if has_new_structure else MIN_GAIN_PER_ROW * self.em.n
             if best.score < previous.score + 2 + min_gain:
                 return max(previous, best, key=lambda fit: fit.score)
         return best
 
+    def refine(self, starts: list[SampleFit]) -> SampleFit:
+        """Run EM without moves, and drop any experts that the best fit does not need."""
+        return self._prune(self.em.run(starts))
+
+    def add_marked_group(self, fit: SampleFit) -> Iterator[SampleFit]:
+        """Give an expert to the category or the target value that gains most, if any does."""
+        if self.k > 1:
+            for group in choose_groups(self.em, fit, self._marked_groups)[:1]:
+                for smaller in self._make_room(fit):
+                    yield self._add_expert(smaller, group.is_taken, is_gated=True)
+
+    @cached_property
+    def _marked_groups(self) -> list[tuple[Integers, float]]:
+        return find_marked_groups(self.em)
+
     def _propose_moves(self, fit: SampleFit) -> Iterator[SampleFit]:
-        em, responsibilities = self.em, fit.posterior.responsibilities
-        to_grow = fit
+        em = self.em
+        if self.k == 1:
+            return
         if fit.k > 1:
+            responsibilities = fit.posterior.responsibilities
             yield em.fit_to_responsibilities(responsibilities, fit.params, not fit.is_gated)
-            # This is the log-likelihood that would be lost without each expert.
-            losses = -np.log(np.maximum(1 - responsibilities, 1e-12)) @ em.data.weights
-            smaller = self._drop_expert(fit, int(np.argmin(losses)))
-            yield smaller
-            if fit.k >= self.k:
-                to_grow = smaller
-        if to_grow.k < self.k:
-            yield self._add_expert(to_grow)
-            yield from self._split_expert(to_grow)
-        if fit.is_gated and em.line.rank:
-            for _ in range(N_PARTITION_MOVES):
-                yield self._partition_by_input(fit)
-        elif fit.k > 1 and 0 < em.line.rank <= MAX_SWAP_RANK:
-            for _ in range(N_SWAP_MOVES):
+            yield self._drop_expert(fit, self._rank_experts(fit)[0])
+        yield from self.add_marked_group(fit)
+        for smaller in self._make_room(fit):
+            yield self._add_expert(smaller, _find_worst_rows(smaller), smaller.is_gated)
+            yield from self._split_expert(smaller)
+        if fit.k > 1 and not fit.is_gated and 0 < em.line.rank <= MAX_SWAP_RANK:
+            for _ in range(self.effort.n_swaps):
                 yield self._swap_tails(fit)
+
+    def _rank_experts(self, fit: SampleFit) -> list[int]:
+        """Order the experts by the log-likelihood that would be lost without each."""
+        others = np.maximum(1 - fit.posterior.responsibilities, 1e-12)
+        order: list[int] = np.argsort(-np.log(others) @ self.em.data.weights).tolist()
+        return order
+
+    def _make_room(self, fit: SampleFit) -> list[SampleFit]:
+        """Return the fit if it has room for another expert, and else each without a weak one."""
+        if fit.k < self.k:
+            return [fit]
+        weakest = self._rank_experts(fit)[: self.effort.n_replaced]
+        return [self._drop_expert(fit, expert) for expert in weakest]
 
     def _drop_expert(self, fit: SampleFit, expert: int) -> SampleFit:
         kept = np.delete(np.arange(fit.k), expert)
@@ -72,40 +114,23 @@ class MixtureSearch:
             params = params.with_weights(fit.counts[kept])
         return self.em.evaluate(params, fit.dof[kept], is_gated)
 
-    def _add_expert(self, fit: SampleFit) -> SampleFit:
-        """Give the least likely rows, and the outliers, to a new expert."""
-        log_densities, old = fit.posterior.log_densities, fit.posterior.responsibilities
-        is_taken = log_densities <= np.quantile(log_densities, WORST_ROWS_SHARE)
-        is_taken |= old.sum(axis=0) < 0.5
-        responsibilities = np.vstack([old * ~is_taken, is_taken])
-        return self.em.fit_to_responsibilities(responsibilities, fit.params, fit.is_gated)
+    def _add_expert(self, fit: SampleFit, is_taken: Mask, is_gated: bool) -> SampleFit:
+        """Give these rows to a new expert."""
+        responsibilities = np.vstack([fit.posterior.responsibilities * ~is_taken, is_taken])
+        return self.em.fit_to_responsibilities(responsibilities, fit.params, is_gated)
 
     def _split_expert(self, fit: SampleFit) -> Iterator[SampleFit]:
-        """Split a large, noisy expert: by its residuals, by its predictions, and by an input.
+        """Split the expert of the largest errors: along an input, or else by its residuals' signs.
 
-        The first split is for a mixture without a gate, and the other two start a gate.
+        The first split starts a gate, and the second is for a mixture that has none.
         """
-        old = fit.posterior.responsibilities
-        expert = self._draw_index(fit.counts * np.sqrt(fit.params.noise))
-        residuals = fit.posterior.residuals[expert]
-        splits = [] if fit.is_gated else [(residuals > 0, False)]
-        if self.em.line.rank:
-            predictions = self.em.data.targets - residuals
-            for values in (predictions, self._draw_input(residuals, old[expert])):
-                splits.append((values > np.average(values, weights=old[expert] + 1e-9), True))
-        for is_taken, is_gated in splits:
-            responsibilities = np.vstack([old, old[expert] * is_taken])
-            responsibilities[expert] *= ~is_taken
-            yield self.em.fit_to_responsibilities(responsibilities, fit.params, is_gated)
-
-    def _partition_by_input(self, fit: SampleFit) -> SampleFit:
-        """Restart the gate, by giving each expert a random interval of one input."""
-        residuals = fit.posterior.residuals[0]
-        values = self._draw_input(residuals, np.ones(len(residuals)))
-        values = values + 1e-6 * self.em.data.targets  # this breaks ties
-        cuts = np.quantile(values, np.sort(self.rng.uniform(0.1, 0.9, fit.k - 1)))
-        responsibilities = np.eye(fit.k)[:, np.searchsorted(cuts, values)]
-        return self.em.fit_to_responsibilities(responsibilities, fit.params, is_gated=True)
+        expert = int(np.argmax(fit.counts * fit.params.noise))
+        is_member = _assign_rows(fit) == expert
+        for split in find_splits(self.em, is_member)[:1]:
+            yield self._add_expert(fit, split.is_taken, is_gated=True)
+        if not fit.is_gated:
+            is_above = is_member & (fit.posterior.residuals[expert] > 0)
+            yield self._add_expert(fit, is_above, is_gated=False)
 
     def _swap_tails(self, fit: SampleFit) -> SampleFit:
         """Swap two experts' rows along one input, beyond a point where their lines meet."""
@@ -134,21 +159,27 @@ class MixtureSearch:
         posterior = fit.posterior
         variances = fit.params.noise * fit.dof / np.maximum(fit.counts, 1)
         for a, b in combinations(range(fit.k), 2):
-            weights = posterior.responsibilities[[a, b]].sum(axis=0) + 1e-200
+            weights = posterior.responsibilities[a] + posterior.responsibilities[b] + 1e-200
             differences = posterior.residuals[a] - posterior.residuals[b]
-            distance = np.average(differences**2, weights=weights)
+            distance = differences**2 @ weights / weights.sum()
             if distance < (variances[a] + variances[b]) * np.log(self.em.n + 1):
                 yield a, b
-
-    def _draw_input(self, residuals: Floats, responsibilities: Floats) -> Floats:
-        """Draw a centred input, in proportion to how well it explains the size of the residuals."""
-        weights = responsibilities * self.em.data.weights + 1e-12
-        inputs = self.em.data.inputs[1:]
-        inputs = inputs - np.average(inputs, 1, weights)[:, None]
-        explained = (inputs @ (weights * np.abs(residuals))) ** 2 / (inputs**2 @ weights + 1e-12)
-        values: Floats = inputs[self._draw_index(explained)]
-        return values
 
     def _draw_index(self, weights: Floats) -> int:
         weights = weights + 1e-200
         return int(self.rng.choice(len(weights), p=weights / weights.sum()))
+
+
+def _assign_rows(fit: SampleFit) -> Integers:
+    """Return each row's likeliest expert."""
+    experts: Integers = fit.posterior.responsibilities.argmax(axis=0)
+    return experts
+
+
+def _find_worst_rows(fit: SampleFit) -> Mask:
+    """Find the least likely rows, and the outliers."""
+    log_densities = fit.posterior.log_densities
+    rank = int(WORST_ROWS_SHARE * len(log_densities))
+    is_worst: Mask = log_densities <= np.partition(log_densities, rank)[rank]
+    is_worst |= fit.posterior.responsibilities.sum(axis=0) < 0.5
+    return is_worst

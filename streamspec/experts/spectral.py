@@ -51,6 +51,9 @@ class MomentEstimates(NamedTuple):
     spectrum: tuple[float, ...] = ()  # of the slopes' covariance; k experts give k - 1 values
 
 
+NO_ESTIMATES = MomentEstimates(iter(()), iter(()), {})
+
+
 def regress_moments(
     moments: ResidualMoments, k: int, nuclear_solver: str | None, device: Device
 ) -> MomentTensors | None:
@@ -76,7 +79,7 @@ def decompose_moments(
 ) -> MomentEstimates:
     """Whiten the third moment by the second, and decompose it into lines and their weights."""
     if tensors is None:
-        return MomentEstimates(iter(()), iter(()), {})
+        return NO_ESTIMATES
     second, third = tensors.second, tensors.third
     to_coefficients = tensors.axes * np.sqrt(line.noise_variance)
 
