@@ -22,6 +22,8 @@ class ExpertAnswer(TypedDict):
     """Each expert's probability given the target, if the row has one."""
     log_density: NotRequired[float]
     """The log density of the target, if the row has one: the lower, the more of an anomaly."""
+    score: NotRequired[float]
+    """The share of ordinary rows that would look less strange, if the row has a target."""
     missing: NotRequired[list[Any]]
     """The features that the row lacks."""
     unknown: NotRequired[list[Any]]
