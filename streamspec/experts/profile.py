@@ -8,7 +8,7 @@ import numpy as np
 from streamspec.experts.prediction import Imputer
 from streamspec.sketches.encoding import Feature, is_category
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Mask
+from streamspec.types import Floats, Integers, Mask
 
 
 @stored("expert_profile")
@@ -40,3 +40,29 @@ class FeatureProfile:
     def keep_features(self, kept: Mask) -> Self:
         """Restrict the profile to some of the features."""
         return type(self)(**{name: array[:, kept] for name, array in vars(self).items()})
+
+    def centre_lines(self, lines: Floats, imputer: Imputer) -> Floats:
+        """Give fixed features no coefficient again, after others of their columns were dropped."""
+        lines = lines.copy()
+        for i, is_fixed in enumerate(self.is_fixed):
+            is_absent = is_fixed & (self.presence[i] < 0.5)
+            line, features = lines[i : i + 1], imputer.features
+            centre_categories(line, features, imputer.columns, is_absent, is_absent)
+        return lines
+
+
+def centre_categories(
+    functions: Floats, features: Integers, columns: Integers, is_fixed: Mask, is_absent: Mask
+) -> None:
+    """In each column with a fixed category, make the coefficients of those present sum to zero.
+
+    This edits (r, 1 + 2n) linear functions in place. `columns` numbers those of the `features`.
+    """
+    for column in set(columns[is_fixed[features]].tolist()):
+        members = features[columns == column]
+        present = 1 + members[~is_absent[members]]
+        if len(present):
+            mean = functions[:, present].mean(axis=1)
+            functions[:, 0] += mean
+            functions[:, present] -= mean[:, None]
+        functions[:, 1 + members[is_absent[members]]] = 0

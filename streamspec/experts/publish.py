@@ -1,5 +1,6 @@
 """Turn a state into a snapshot in the user's own units, and keep its line current."""
 
+from functools import lru_cache
 from itertools import compress
 from threading import Lock
 
@@ -8,6 +9,7 @@ import numpy as np
 from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
 from streamspec.core.tracking import quiet_remark
 from streamspec.experts.buffer import RegressionBuffer
+from streamspec.experts.constants import Constants, find_constants, find_dummies
 from streamspec.experts.dates import split_name
 from streamspec.experts.em import MAX_ERROR, prior_from_line
 from streamspec.experts.online import OnlineMixture
@@ -24,7 +26,7 @@ from streamspec.sketches.features import (
     may_be_personal,
 )
 from streamspec.solvers.mixture_regression import invert_grams
-from streamspec.types import Floats, Mask, Token
+from streamspec.types import Floats, Integers, Mask, Token
 
 MIN_ROWS = 5
 """The model is ready after so many rows."""
@@ -58,7 +60,12 @@ def build_snapshot(
     lines[:, 0] += encoder.centres[-1]
     shares = experts.shares + 1e-12
     n = sketch.gram.effective_size
-    imputer = _fit_imputer(sketch)
+    columns = _number_columns(encoder.features)
+    imputer = _fit_imputer(sketch, columns)
+    constants = find_constants(experts, sketch, columns)
+    for i in range(k):
+        lines[i] = constants.fold(i, lines[i : i + 1])
+    errors = target_scale * _standard_errors(experts, sketch, to_inputs, constants)
     snapshot = ExpertSnapshot(
         ids=ids,
         weights=(shares / shares.sum())[:k],
@@ -69,7 +76,7 @@ def build_snapshot(
         lines=lines[:k],
         gate=(experts.params.gate @ to_inputs)[:k],
         variances=(target_scale**2 * experts.params.variances @ to_inputs)[:k],
-        uncertainty=target_scale * _standard_errors(experts, sketch, to_inputs)[:k],
+        uncertainty=errors[:k],
         feature_shifts=_feature_shifts(experts, sketch)[:k],
         leverage_scales=(n / np.maximum(experts.counts, 2 * experts.dof)).clip(1)[:k],
         leverage_factors=sketch.line.leverage_factors @ to_inputs,
@@ -78,6 +85,7 @@ def build_snapshot(
         predicts_as_line=not (k and experts.beats_line),
         imputer=imputer,
         target=state.target,
+        profile=constants.profile if k else None,
     )
     return snapshot.drop_features(_is_constant_text(sketch))
 
@@ -203,28 +211,27 @@ def _is_private(sketch: RegressionSketch, imputer: Imputer, max_features: int) -
 
 def _input_matrix(encoder: RowEncoder) -> Floats:
     """Return the matrix that takes a snapshot's inputs (1, values, missing indicators) to z."""
-    n = len(encoder.features)
-    ones = np.ones(n + 1)
-    unscaled = RowEncoder(
-        encoder.features,
-        minimum=-ones,
-        maximum=ones,
-        has_missing=np.arange(n + 1) < n,
-        centres=np.zeros(n + 1),
-        scales=ones,
-    )
-    values_first = np.r_[0, n + 1 : 2 * n + 1, 1 : n + 1]  # a point has its indicators first
-    matrix = encoder.matrix_from(unscaled)[:-1, values_first]
+    n, is_dummy = len(encoder.features), find_dummies(encoder)
+    matrix = np.zeros((encoder.width - 1, 1 + 2 * n))
+    matrix[0, 0] = 1
+    numbers = np.flatnonzero(encoder.has_value[:-1])
+    rows, scales = encoder.value_positions[numbers], encoder.scales[numbers]
+    matrix[rows, 1 + numbers] = 1 / scales
+    matrix[rows, 1 + n + numbers] = encoder.centres[numbers] / scales
+    matrix[rows, 0] = -matrix[rows, 1 + n + numbers]
+    with_gaps = np.flatnonzero(encoder.has_missing[:-1] & ~is_dummy)
+    matrix[encoder.indicator_positions[with_gaps], 1 + n + with_gaps] = 1
     # A category is sketched by its missing indicator, and shown by its presence, which is 1 less.
-    categories = np.flatnonzero((encoder.minimum == 1) & ~encoder.has_value & encoder.has_missing)
+    categories = np.flatnonzero(is_dummy)
     rows = encoder.indicator_positions[categories]
     matrix[rows, 0] = 1
     matrix[rows, 1 + categories] = -1
-    matrix[rows, 1 + n + categories] = 0
     return matrix
 
 
-def _standard_errors(experts: OnlineMixture, sketch: RegressionSketch, to_inputs: Floats) -> Floats:
+def _standard_errors(
+    experts: OnlineMixture, sketch: RegressionSketch, to_inputs: Floats, constants: Constants
+) -> Floats:
     """Return the (k, 1 + n_features) standard errors of the intercepts and the coefficients.
 
     Among collinear features they are those of the solution that is shown, which has the least norm.
@@ -232,7 +239,8 @@ def _standard_errors(experts: OnlineMixture, sketch: RegressionSketch, to_inputs
     noise, line = experts.params.noise, sketch.line
     sums = experts.grams * experts.effective_size
     inverses, _ = invert_grams(sums, noise, prior_from_line(line))
-    terms = to_inputs[:, : 1 + len(sketch.encoder.features)].T
+    n_terms = 1 + len(sketch.encoder.features)
+    terms = np.array([constants.fold(i, to_inputs)[:, :n_terms].T for i in range(len(experts))])
     identified = np.vstack([np.eye(1, len(to_inputs)), line.whitening])
     if len(identified) < len(to_inputs):
         projection = identified.T @ identified @ sketch.gram.means[:-1, :-1]
@@ -256,11 +264,18 @@ def _feature_shifts(experts: OnlineMixture, sketch: RegressionSketch) -> Floats:
     return shifts[:, :-1]
 
 
-def _fit_imputer(sketch: RegressionSketch) -> Imputer:
+@lru_cache(16)
+def _number_columns(features: tuple[Feature, ...]) -> Integers:
+    """Return each feature's column. A column's numbers and its categories count as two."""
+    numbering = Numbering()
+    columns = np.array([numbering[each[0], len(each)] for each in features], np.intp)
+    columns.flags.writeable = False
+    return columns
+
+
+def _fit_imputer(sketch: RegressionSketch, columns: Integers) -> Imputer:
     """Fit a Gaussian to the features whose columns have hardly ever been missing."""
     encoder, means = sketch.encoder, sketch.gram.means
-    numbering = Numbering()  # a column's number and its categories count as two columns
-    columns = np.array([numbering[each[0], len(each)] for each in encoder.features], np.intp)
     is_dummy = is_category(encoder.features) & encoder.has_missing[:-1]
     presence = 1 - (encoder.has_missing * means[0, encoder.indicator_positions])[:-1]
     n_missing = (1 - np.bincount(columns, presence)[columns]) * sketch.gram.effective_size
