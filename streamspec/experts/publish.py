@@ -40,9 +40,12 @@ _LOCK = Lock()  # several threads may ask one estimator for predictions
 
 
 def build_snapshot(
-    state: ExpertState, n_seen: int, reason: str, max_features: int
+    state: ExpertState, n_seen: int, reason: str, max_features: int, *, with_errors: bool = True
 ) -> ExpertSnapshot:
-    """Express the state's experts in the user's units, in the order of their ids."""
+    """Express the state's experts in the user's units, in the order of their ids.
+
+    Predictions and labels need no standard errors or shifts, which are 0 unless `with_errors`.
+    """
     sketch, encoder = state.sketch, state.sketch.encoder
     ids = state.tracker.ids or (0,)  # before the first refresh, the line has the first id
     experts = state.experts.take(np.argsort(ids))
@@ -65,7 +68,11 @@ def build_snapshot(
     constants = find_constants(experts, sketch, columns)
     for i in range(k):
         lines[i] = constants.fold(i, lines[i : i + 1])
-    errors = target_scale * _standard_errors(experts, sketch, to_inputs, constants)
+    errors = np.zeros((k, 1 + len(columns)))
+    shifts = errors[:, 1:]
+    if with_errors:
+        errors = target_scale * _standard_errors(experts, sketch, to_inputs, constants)
+        shifts = _feature_shifts(experts, sketch)
     snapshot = ExpertSnapshot(
         ids=ids,
         weights=(shares / shares.sum())[:k],
@@ -77,7 +84,7 @@ def build_snapshot(
         gate=(experts.params.gate @ to_inputs)[:k],
         variances=(target_scale**2 * experts.params.variances @ to_inputs)[:k],
         uncertainty=errors[:k],
-        feature_shifts=_feature_shifts(experts, sketch)[:k],
+        feature_shifts=shifts[:k],
         leverage_scales=(n / np.maximum(experts.counts, 2 * experts.dof)).clip(1)[:k],
         leverage_factors=sketch.line.leverage_factors @ to_inputs,
         max_leverage=(MAX_INPUT_DISTANCE**2 + 10 * sketch.line.dof) / max(n, 1),
