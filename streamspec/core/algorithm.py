@@ -115,6 +115,13 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
     ) -> StateT:
         """Decay the state, add the buffer's records at these weights, and take an online step."""
 
+    def list_alerts(self, state: StateT, position: StreamPosition) -> list[Event]:
+        """Return the alerts that `update` has just found. They are logged before any other event.
+
+        So an estimator that finds them while they are still buffered can tell their numbers.
+        """
+        return []
+
     @abc.abstractmethod
     def merge(self, state: StateT, other: StateT, rng: np.random.Generator) -> StateT:
         """Return the first state's model with the sketches of both."""

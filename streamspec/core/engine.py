@@ -164,7 +164,8 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             return engine
         rng = engine._context().rng(Stream.FLUSH)
         state = self.algorithm.update(self.state, batch.buffer, batch.decay, batch.weights, rng)
-        return replace(engine, state=state)
+        log = self.log.add(self.algorithm.list_alerts(state, batch.position))
+        return replace(engine, state=state, log=log)
 
     def _prepare(self) -> Self:
         return replace(self, state=self.algorithm.prepare(self.state, self._context()))

@@ -1,5 +1,6 @@
 """What has happened to the components: births, retirements, shifts and surges."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,7 @@ Labeller: TypeAlias = Callable[[], Labels]
 """Labels are costly, so they are computed only when there is an event to describe."""
 
 DEFAULT_FALSE_ALARM_RATE = 5e-5
+MAX_FALSE_ALARM_RATE = 0.01
 MAX_EVENTS = 500
 SHIFTED_BELOW, RETURNED_ABOVE = 0.8, 0.9
 """Similarity to its origin at which a component has shifted, and at which it may do so again."""
@@ -54,16 +56,17 @@ class Event:
     kind : str
         The alerts are "burst", for a group of words that is rising, and "surged", for a
         component's share. "ended" closes an alert's incident. An item of a leaderboard "rose" or
-        "fell" when its score moved by more than its uncertainty.
+        "fell" when its score moved by more than its uncertainty. The level of a regression's
+        target also "rose" or "fell", and an expert's share "surged" or "fell".
 
         A component is "born", or has "split" from another, or has "returned" under its old id.
         It has "shifted" once it is far from what it first stood for. It leaves when it has
         "joined" another, or else is "retired".
     id : int or None
         The component's id. For a burst and its end it is the nearest topic's, or None if no
-        topic is near. For an item it is None.
+        topic is near. For an item or a target it is None.
     label : str
-        A few words on the component or the burst, or the item's name.
+        A few words on the component or the burst, or the item's or the target's name.
     share : float
         Its share of the latest records.
     n_seen : int
@@ -84,7 +87,8 @@ class Event:
     item : str, int, tuple or None
         The item that rose or fell.
     score, previous_score : float or None
-        That item's score on the leaderboard, and the one from which it has moved.
+        That item's score on the leaderboard, and the one from which it has moved. For a target,
+        its mean since the shift began, and the mean that was to be expected.
 
     Examples
     --------
@@ -115,28 +119,42 @@ class Event:
     previous_score: float | None = None
 
     def __str__(self) -> str:
+        when = _describe_position(self.n_seen, self.time)
+        since = _describe_position(self.since or 0, self.since_time)
         if self.score is not None:
-            when = _describe_position(self.n_seen, self.time)
-            change = f"from {self.previous_score:.3g} to {self.score:.3g}"
-            return f"{self.kind} at {when}: {self.label}; {change}"
+            change = _describe_change(self.previous_score or 0, self.score)
+            line = f"{self.kind} at {when}: {self.label}; {change}"
+            return line if self.since is None else f"{line}, on average since {since}"
         topic = "" if self.id is None else f"id {self.id} "
         what = f"{topic}{self.kind}"
         if self.related is not None:
             what += f" {'from ' if self.kind == 'split' else ''}id {self.related}"
-        if self.since is not None and self.kind != "surged":
+        is_about_words = self.kind in ("burst", "ended")
+        if self.since is not None and is_about_words:
             what = "burst" if self.kind == "burst" else f"incident {self.incident or ''} ended"
-        line = f"{what} at {_describe_position(self.n_seen, self.time)} ({self.share:.1%})"
+        line = f"{what} at {when} ({self.share:.1%})"
         parts = [f"{line}: {self.label}" if self.label else line]
         if self.since is not None:
-            since = _describe_position(self.since, self.since_time)
             parts.append(f"{self.observed:,} against {self.expected:,.1f} expected since {since}")
-            if topic and self.kind != "surged":
+            if topic and is_about_words:
                 parts.append(f"nearest to id {self.id}")
             if self.examples:
                 parts.append(f"such as records {', '.join(map(str, self.examples))}")
         elif self.incident is not None:
             parts.append(f"from incident {self.incident}")
         return "; ".join(parts)
+
+
+def _describe_change(old: float, new: float) -> str:
+    """Write two numbers to three digits, or to as many as show two of their difference.
+
+    >>> _describe_change(0.1234, 0.5), _describe_change(12_345.6, 12_391.2)
+    ('from 0.123 to 0.5', 'from 12,346 to 12,391')
+    """
+    size, difference = (math.log10(each or 1) for each in (max(abs(old), abs(new)), abs(new - old)))
+    digits = min(max(3, math.floor(size) - math.floor(difference) + 2), 15)
+    old, new = (float(f"{each:.{digits}g}") for each in (old, new))
+    return f"from {old:,.15g} to {new:,.15g}"
 
 
 def _describe_position(n_seen: int, time: float | None) -> str:

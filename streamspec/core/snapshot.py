@@ -181,4 +181,10 @@ class Snapshot(ByFields):
 
     def _shares(self, mix: Iterable[float]) -> dict[int, float]:
         """Write a mix of the components as an answer gives it."""
-        return {i: round(share, 4) for i, share in self._ranked(mix)}
+        return round_shares(self.ids, mix)
+
+
+def round_shares(ids: tuple[int, ...], mix: Iterable[float]) -> dict[int, float]:
+    """Write the shares of these ids to four places, the largest first."""
+    ranked = sorted(zip(ids, mix, strict=True), key=lambda pair: -pair[1])
+    return {i: round(share, 4) for i, share in ranked}

@@ -23,11 +23,13 @@ import numpy as np
 
 from streamspec.core.algorithm import Algorithm, Context, Proposal
 from streamspec.core.clock import limit_decay
+from streamspec.core.events import Event, StreamPosition
 from streamspec.core.history import Mixtures
 from streamspec.core.suggestion import Suggestion, candidate_ks, explain_search, gains_by_k
 from streamspec.errors import Unsolvable
 from streamspec.experts.buffer import RegressionBuffer
 from streamspec.experts.dates import select_date_parts
+from streamspec.experts.drift import DriftSettings, Follower, place_alerts
 from streamspec.experts.online import OnlineMixture
 from streamspec.experts.polish import (
     compare_on_validation_set,
@@ -66,6 +68,7 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
     solver: str
     max_features: int
     categorical_columns: tuple[Token, ...]
+    follow_drift: bool = True
 
     auto_k = 8
 
@@ -135,13 +138,29 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         rng: np.random.Generator,
     ) -> ExpertState:
         """Decay the state, add the buffer's rows to the sketch, and take a step of online EM."""
-        state = state.decay(limit_decay(decay, state.full_sketch.gram.weight))
-        if buffer.target not in ("", state.target):
-            state = replace(state, target=buffer.target)
+        decay = limit_decay(decay, state.full_sketch.gram.weight)
         if not len(weights):
-            return state
+            return state.decay(decay)
         cells = buffer.to_cells(weights, set(state.full_sketch.stats.legacy_features))
+        features = state.encoder.features
+        recent = self.start_follower(state).learn_raw(features, cells.to_raw_rows(features))
+        state = replace(state, recent=recent, target=buffer.target or state.target).decay(decay)
         return state.update(cells, weights, self._sketch_config, self.polish, rng)
+
+    def start_follower(self, state: ExpertState) -> Follower:
+        """Return the state's model with its trackers, ready for the rows that come next."""
+        settings = DriftSettings(self.follow_drift, self.false_alarm_rate)
+        if settings not in state.followers:
+            snapshot = build_snapshot(state, state.sketch.stats.n_rows, "", self.max_features)
+            line_is_expert, has_mixture = not state.uses_mixture, bool(state.mixture)
+            state.followers[settings] = Follower(
+                snapshot, state.sketch, state.recent, line_is_expert, has_mixture, settings
+            )
+        return state.followers[settings].copy()
+
+    def list_alerts(self, state: ExpertState, position: StreamPosition) -> list[Event]:
+        """Return the shifts that were found in the rows of the last buffer."""
+        return place_alerts(state.recent.alerts, position)
 
     def merge(
         self, state: ExpertState, other: ExpertState, rng: np.random.Generator

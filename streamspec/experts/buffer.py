@@ -2,9 +2,9 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -147,17 +147,10 @@ class RegressionBuffer:
             target=self.target,
         )
 
-    def iter_rows(
-        self, first_row: int, first_value: int
-    ) -> Iterator[tuple[tuple[Feature, ...], "array[float]", float]]:
-        """Yield the tokens, values and target of each row, from these offsets on."""
-        layouts, start = self._list_layouts(), first_value
-        for layout, target in zip(
-            self.row_layouts[first_row:], self.targets[first_row:], strict=True
-        ):
-            tokens = layouts[layout]
-            yield tokens, self.values[start : start + len(tokens)], target
-            start += len(tokens)
+    def read_row(self, row: int, first_value: int) -> tuple[tuple[Feature, ...], list[float]]:
+        """Return a row's tokens and values, given the number of values before it."""
+        tokens: Any = self.layouts.names[self.row_layouts[row]]
+        return tokens, self.values[first_value : first_value + len(tokens)].tolist()
 
     def to_cells(self, weights: Floats, verbatim: Collection[Feature]) -> BufferedCells:
         """Gather the cells. A category's spellings become one token, unless they are `verbatim`."""

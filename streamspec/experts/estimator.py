@@ -1,15 +1,17 @@
 """The river estimator for mixtures of linear regressions. Its method is in `algorithm`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from threading import RLock
+from typing import Any, TypeAlias, TypeVar, cast
 
 from river import base
 
 from streamspec.core.batches import read_all
 from streamspec.core.clock import HalfLife, Time
 from streamspec.core.estimator import Estimator
-from streamspec.core.settings import check_choice, check_integer, check_size
+from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE, MAX_FALSE_ALARM_RATE, Event
+from streamspec.core.settings import check_choice, check_integer, check_rate, check_size
 from streamspec.core.suggestion import Size
 from streamspec.core.tokens import MAX_TOKEN_LENGTH
 from streamspec.errors import BadRecord
@@ -17,7 +19,9 @@ from streamspec.experts import dates, records
 from streamspec.experts.algorithm import MAX_EXPERTS, ExpertAlgorithm
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.buffer import RegressionBuffer
-from streamspec.experts.publish import RecursiveLeastSquares
+from streamspec.experts.drift import place_alerts
+from streamspec.experts.forecast import Predictor
+from streamspec.experts.live import LiveExperts
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
 from streamspec.sketches.encoding import Feature
@@ -31,6 +35,9 @@ MAX_BUFFER_ROWS = 2048
 MIN_BUFFERS_PER_STREAM = 16
 """The experts lag by a buffer, so it is also full once it is this fraction of the stream."""
 
+_LOCK = RLock()  # several threads may ask one estimator for predictions
+
+T = TypeVar("T")
 CheckedRow: TypeAlias = tuple[tuple[Feature, ...], list[float], float]
 """A row's features, their values, and its target."""
 
@@ -67,6 +74,11 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         How fast the past fades, in records or in event time. By default it does not.
     refresh_every : int, optional
         Records between refreshes. By default they come at doubling counts, and once a half-life.
+    follow_drift : bool, default True
+        Whether predictions follow the latest rows, once those have clearly departed from the
+        long-run lines or shares. Turn it off for a table that is sorted, and not in time order.
+    false_alarm_rate : float, default 5e-5
+        The most events of a shift that a steady stream may raise for each row. 0 turns them off.
     polish : bool, default True
         Whether EM improves on the moment estimate and adds a gate [2]_, at each refresh and online
         between them [3]_. With False the experts' lines and probabilities come from the moments
@@ -84,7 +96,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
     n_seen : int
         The number of rows that have been learnt.
     events : tuple of Event
-        The latest births, retirements, shifts and surges of experts.
+        The latest shifts of the target's level and of the experts' shares, and changes among them.
 
     References
     ----------
@@ -122,11 +134,14 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         target: str | None = None,
         half_life: HalfLife = None,
         refresh_every: int | None = None,
+        follow_drift: bool = True,
+        false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
         polish: bool = True,
         device: str = "auto",
         seed: int | None = 0,
     ) -> None:
         _check_settings(n_experts, method, solver, max_features)
+        check_rate("false_alarm_rate", false_alarm_rate, MAX_FALSE_ALARM_RATE)
         columns = () if categorical is None else records.read_column_names(categorical)
         self.n_experts = n_experts
         self.method = method
@@ -134,6 +149,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         self.max_features = max_features
         self.categorical = columns or None
         self.target = target
+        self.follow_drift = follow_drift
+        self.false_alarm_rate = false_alarm_rate
         algorithm = ExpertAlgorithm(
             size=n_experts,
             method=method,
@@ -141,13 +158,14 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             max_features=int(max_features),
             categorical_columns=columns,
             half_life=half_life,
+            follow_drift=bool(follow_drift),
+            false_alarm_rate=false_alarm_rate,
             polish=polish,
             device=device,
         )
         super().__init__(algorithm, refresh_every, seed)
         if target is not None:
             self._name_target(target)
-        self._least_squares: RecursiveLeastSquares | None = None
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, t: Time | None = None) -> None:
         """Learn a row.
@@ -211,7 +229,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         float
             The mean of y: by the gated experts where they beat least squares, and else by that.
         """
-        return self._latest().predict_one(x)
+        return self._ask(Predictor.predict_one, x)
 
     def predict_many(self, X: Any) -> Any:
         """Predict the target of each row of a batch.
@@ -226,7 +244,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         series or array
             A series for a data frame, and otherwise an array.
         """
-        return self._latest().predict_many(X)
+        return self._ask(Predictor.predict_many, X)
 
     def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """Predict the target of a row by each expert.
@@ -241,7 +259,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         dict
             The predictions, by id. It is empty until the model is ready.
         """
-        return self._latest().predict_experts_one(x)
+        return self._ask(Predictor.predict_experts_one, x)
 
     def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """Give the probability that a row follows each expert, before its target is known.
@@ -256,7 +274,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         dict
             The probabilities, by id. It is empty until the model is ready.
         """
-        return self._current().gate_one(x)
+        return self._ask(Predictor.gate_one, x)
 
     def predict_interval_one(
         self, x: Mapping[Any, Any], level: float = 0.95
@@ -280,7 +298,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         ValueError
             If `level` is not between 0 and 1.
         """
-        return self._latest().predict_interval_one(x, level)
+        return self._ask(Predictor.predict_interval_one, x, level)
 
     def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
         """Give the probability that a row follows each expert, given its target.
@@ -297,7 +315,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         dict
             The probabilities, by id. It is empty until the model is ready.
         """
-        return self._current().responsibilities_one(x, y)
+        return self._ask(Predictor.responsibilities_one, x, y)
 
     def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
         """Give the log density of a row's target. The lower it is, the more of an anomaly.
@@ -314,7 +332,26 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         float
             The logarithm of p(y | x), in the units of y. It is 0 until the model is ready.
         """
-        return self._latest().log_density_one(x, y)
+        return self._ask(Predictor.log_density_one, x, y)
+
+    def score_one(self, x: Mapping[Any, Any], y: float) -> float:
+        """Say how strange a row's target is, as river's anomaly detectors do.
+
+        Parameters
+        ----------
+        x : dict
+            The features, by name.
+        y : float
+            The target.
+
+        Returns
+        -------
+        float
+            The share of ordinary rows that would look less strange. So one in a hundred of them
+            scores above 0.99. It is at most n / (n + 1) after n rows, and 0 until the model is
+            ready.
+        """
+        return self._ask(Predictor.score_one, x, y)
 
     def snapshot(self) -> ExpertSnapshot:
         """Return the current model.
@@ -324,10 +361,25 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         ExpertSnapshot
             An immutable model that predicts by itself. Later learning does not touch it.
         """
-        return replace(self._latest(), n_seen=self.n_seen)
+        with _LOCK:
+            snapshot = self._follow().follower.correct(self._current())
+            target = self._learner.buffer.target or snapshot.target
+            return replace(snapshot, n_seen=self.n_seen, events=self.events, target=target)
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        """The latest 500 alerts and changes among the experts, up to the latest row."""
+        with _LOCK:
+            learner, live = self._learner, self._follow()
+            if not live.follower.alerts:
+                return learner.engine.log.events
+            # Only the alerts of the next step are sure of their numbers.
+            position = (learner.runner.pending or [learner.batch()])[0].position
+            alerts = place_alerts(live.find_alerts(len(position.record_times)), position)
+            return learner.engine.log.add(alerts).events
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_least_squares": None}
+        return {name: value for name, value in super().__getstate__().items() if name != "_live"}
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -335,7 +387,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             yield {"n_experts": 2, "method": method}
 
     def _answer(self, x: Any) -> ExpertAnswer:
-        return self._latest().answer(x)
+        return self._ask(Predictor.answer, x)
 
     @property
     def _columns(self) -> list[Token]:
@@ -361,15 +413,24 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         """Note the columns that the user has asked for, and those of them that hold categories."""
         self._learner.buffer.declare_columns(named, categorical)
 
-    def _latest(self) -> ExpertSnapshot:
-        """Return the snapshot. If it predicts by its line, that has learnt the buffer too."""
-        snapshot, buffer = self._current(), self._learner.buffer
-        if not (snapshot.predicts_as_line and buffer.targets):
-            return snapshot
-        cached = self._least_squares
-        if not cached or cached.start is not snapshot or cached.buffer is not buffer:
-            cached = self._least_squares = RecursiveLeastSquares(snapshot, self._state, buffer)
-        return cached.catch_up()
+    def _follow(self) -> LiveExperts:
+        """Return the model as of the latest row. The caller must hold `_LOCK`."""
+        # The cache is put back only at the end, so an interrupt cannot leave it half updated.
+        learner, live = self._learner, vars(self).pop("_live", None)
+        engine = learner.runner.engine
+        if live is None or live.state is not engine.state:
+            algorithm = cast(ExpertAlgorithm, engine.algorithm)
+            live = LiveExperts(engine.state, algorithm.start_follower(engine.state))
+        live.catch_up(learner.buffers if learner.runner.pending else (learner.buffer,))
+        vars(self)["_live"] = live
+        return live
+
+    def _ask(self, method: Callable[..., T], *arguments: Any) -> T:
+        """Call a method of the predictor as of the latest row."""
+        with _LOCK:
+            predictor = self._follow().follower.predictor
+            predictor.n_seen = self._learner.n_seen
+            return method(predictor, *arguments)
 
     def _read(self, x: Any, y: Any) -> CheckedRow:
         declared = self._learner.buffer.categorical_columns

@@ -1,12 +1,10 @@
-"""What a snapshot predicts with: a row's inputs, imputed if need be, and the distribution of y."""
+"""Turn a row into the inputs of a snapshot's linear functions, and impute what it lacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import erfc
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 
 from streamspec.core.batches import is_gap
 from streamspec.errors import BadRecord, excerpt
@@ -16,6 +14,7 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Token
 
 IMPUTATION_RIDGE = 1e-6
+MAX_CACHED_NUMBERS = 1 << 19
 
 
 class Imputation(NamedTuple):
@@ -39,19 +38,23 @@ class Imputer:
     deviations: Floats  # (m,)
     correlation: Floats  # (m, m)
 
-    def fill(self, cells: Floats) -> Imputation | None:
-        """Fill in, in place, the columns of a row whose cells are all NaN."""
-        covered = cells[self.features]
-        missing = np.bincount(self.columns, ~np.isnan(covered))[self.columns] == 0
-        if not missing.any():
-            return None
-        scores = (np.nan_to_num(covered) - self.means) / self.deviations
+    def find_missing(self, cells: Floats) -> Mask:
+        """Say of each row, and each covered feature, whether all of its column's cells are NaN."""
+        in_same_column = self.columns[:, None] == np.unique(self.columns)
+        is_given = ~np.isnan(cells[:, self.features]) * 1.0 @ in_same_column > 0
+        missing: Mask = ~is_given[:, in_same_column.argmax(axis=1)]
+        return missing
+
+    def fill(self, cells: Floats, rows: Integers, missing: Mask) -> Imputation:
+        """Fill in, in place, some rows of (n_rows, n_features) cells that lack the same columns."""
+        scores = (np.nan_to_num(cells[np.ix_(rows, self.features)]) - self.means) / self.deviations
         of_known, of_missing = self.correlation[~missing], self.correlation[missing]
         ridge = IMPUTATION_RIDGE * np.eye(len(of_known))
-        slopes = np.linalg.solve(of_known[:, ~missing] + ridge, of_known[:, missing]).T
+        slopes = np.linalg.solve(of_known[:, ~missing] + ridge, of_known[:, missing])
         deviations, features = self.deviations[missing], self.features[missing]
-        cells[features] = self.means[missing] + deviations * (slopes @ scores[~missing])
-        unexplained = of_missing[:, missing] - slopes @ of_known[:, missing]
+        imputed = self.means[missing] + deviations * (scores[:, ~missing] @ slopes)
+        cells[np.ix_(rows, features)] = imputed
+        unexplained = of_missing[:, missing] - slopes.T @ of_known[:, missing]
         return Imputation(features, unexplained * np.outer(deviations, deviations))
 
     def keep_features(self, kept: Mask) -> "Imputer":
@@ -64,6 +67,15 @@ class Imputer:
             deviations=self.deviations[stays],
             correlation=self.correlation[np.ix_(stays, stays)],
         )
+
+
+class _Layout(NamedTuple):
+    """How to encode the rows that have one tuple of features."""
+
+    template: Floats  # the inputs, but for the values
+    positions: Integers  # of the values among the inputs; -1 for one that is not used
+    needs_imputation: bool
+    may_be_categories: list[int]  # the numbers whose columns have only categories
 
 
 class InputEncoder:
@@ -83,6 +95,11 @@ class InputEncoder:
         # File format 2 may have several spellings of a category. As in learning, the folded wins.
         folded = {records.fold_case(feature): i for feature, i in reversed(self.index.items())}
         self._folded_index = folded | self.index
+        self._imputed_columns = dict(
+            zip(imputer.features.tolist(), imputer.columns.tolist(), strict=True)
+        )
+        self._n_imputed_columns = len(set(self._imputed_columns.values()))
+        self._layouts: dict[tuple[tuple[Feature, ...], int], _Layout] = {}
 
     def locate(self, feature: Feature) -> int | None:
         """Return a feature's position, however its category is spelt, or None if it is unknown."""
@@ -92,26 +109,45 @@ class InputEncoder:
         return position
 
     def encode(
-        self, features: Sequence[Feature], values: Sequence[float]
+        self, features: Sequence[Feature], values: Sequence[float], n_spare: int = 0
     ) -> tuple[Floats, Imputation | None]:
-        """Return a row's (1 + 2 n_features,) inputs, and what was imputed, if anything."""
-        n, index = len(self.features), self.index
-        entries = [1.0] + [np.nan] * n + [0.0] * n
-        for feature, value in zip(features, values, strict=True):
-            position = index.get(feature)
-            if position is None:
-                position, value = self.locate(records.as_category(feature, value)), 1
-                if position is None:
-                    continue
-            entries[1 + position] = value
-        inputs = np.array(entries, float)
-        cells = inputs[1 : 1 + n]
-        if not np.isnan(cells).any():
-            return inputs, None
-        imputation = self.imputer.fill(cells)
-        inputs[1 + n :] = is_missing = np.isnan(cells)
-        cells[is_missing] = 0
-        return inputs, imputation
+        """Return a row's 1 + 2 n_features inputs and `n_spare` more, and what was imputed."""
+        key = tuple(features), n_spare
+        layout = self._layouts.get(key) or self._lay_out(*key)
+        if layout.may_be_categories:
+            features, values = list(features), list(values)
+            for i in layout.may_be_categories:
+                features[i], values[i] = records.as_category(features[i], values[i]), 1
+            return self.encode(features, values, n_spare)
+        inputs = layout.template.copy()
+        inputs[layout.positions] = values
+        imputation, n = None, len(self.features)
+        if layout.needs_imputation:
+            cells = np.where(inputs[1 + n : 1 + 2 * n], np.nan, inputs[1 : 1 + n])[None]
+            ((_, imputation),) = self.impute_many(cells)
+            inputs[1 : 1 + 2 * n] = np.append(np.nan_to_num(cells), np.isnan(cells))
+        return inputs[:-1], imputation
+
+    def select_cells(self, features: tuple[Feature, ...], cells: Floats) -> Floats:
+        """Take this encoder's features from cells that have others. NaN is a missing cell."""
+        if features == self.features:
+            return cells[:, : len(features)].copy()
+        selected = np.full((len(cells), len(self.features)), np.nan)
+        for source, position in enumerate(map(self.locate, features)):
+            if position is not None:
+                selected[:, position] = cells[:, source]
+        return selected
+
+    def impute_many(self, cells: Floats) -> Iterator[tuple[Integers, Imputation]]:
+        """Fill in (n_rows, n_features) cells, and yield each group of rows that lacked the same."""
+        if not (self._n_imputed_columns and np.isnan(cells).any()):
+            return
+        missing = self.imputer.find_missing(cells)
+        groups: dict[bytes, list[int]] = {}
+        for row in np.flatnonzero(missing.any(axis=1)).tolist():
+            groups.setdefault(missing[row].tobytes(), []).append(row)
+        for rows in map(np.array, groups.values()):
+            yield rows, self.imputer.fill(cells, rows, missing[rows[0]])
 
     def find_missing_and_unknown(self, x: Mapping[Any, Any]) -> tuple[list[Token], list[Token]]:
         """Name the columns that a row lacks, and its categories that the model lacks."""
@@ -169,51 +205,23 @@ class InputEncoder:
                 matrix[1 + usual, 0] = len(self.features[usual]) > 1
         return matrix[:, np.r_[True, ~dropped, ~dropped]]
 
-
-class Forecast(NamedTuple):
-    """The distribution of y at one x: a mixture of k Gaussians, with k = 0 until it is ready."""
-
-    log_probabilities: Floats
-    means: Floats
-    variances: Floats
-
-    @property
-    def probabilities(self) -> Floats:
-        """Each expert's probability before y is known."""
-        return np.exp(self.log_probabilities)
-
-    def interval(self, level: float) -> tuple[float, float]:
-        """Return the central interval that has this probability."""
-        if not 0 < level <= 1 - 1e-12:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r:.40}")
-        if not len(self.means):
-            return -np.inf, np.inf
-        return self._quantile((1 - level) / 2), self._quantile((1 + level) / 2)
-
-    def responsibilities(self, y: float) -> Floats:
-        """Return each expert's probability given y."""
-        log_joint = self._log_joint(y)
-        joint: Floats = np.exp(log_joint - log_joint.max(initial=-np.inf))
-        return joint / float(joint.sum())
-
-    def log_density(self, y: float) -> float:
-        """Return the log density at y, or 0 if there are no experts."""
-        return float(np.logaddexp.reduce(self._log_joint(y))) if len(self.means) else 0.0
-
-    def _log_joint(self, y: float) -> Floats:
-        squares = (y - self.means) ** 2 / self.variances
-        log_normals = -(squares + np.log(2 * np.pi * self.variances)) / 2
-        log_joint: Floats = self.log_probabilities + log_normals
-        return log_joint
-
-    def _quantile(self, probability: float) -> float:
-        widths = np.sqrt(2 * self.variances)
-        experts = np.array([self.probabilities, self.means, widths]).T.tolist()
-
-        def cdf_excess(y: float) -> float:
-            cdf = float(sum(p * erfc((mean - y) / width) for p, mean, width in experts)) / 2
-            return cdf - probability
-
-        margins = 30 * widths + np.abs(self.means) * 1e-12
-        low, high = (self.means - margins).min(), (self.means + margins).max()
-        return float(brentq(cdf_excess, low, high, xtol=1e-9 * widths.min(), disp=False))
+    def _lay_out(self, features: tuple[Feature, ...], n_spare: int) -> _Layout:
+        n, located = len(self.features), list(map(self.locate, features))
+        known = [position for position in located if position is not None]
+        template = np.zeros(2 + 2 * n + n_spare)  # the last entry takes the unused values
+        template[0] = template[1 + n : 1 + 2 * n] = 1
+        template[[1 + n + position for position in known]] = 0
+        given = {self._imputed_columns.get(position) for position in known} - {None}
+        if len(self._layouts) * (len(template) + 100) > MAX_CACHED_NUMBERS:
+            self._layouts.clear()
+        layout = self._layouts[features, n_spare] = _Layout(
+            template,
+            np.array([-1 if position is None else 1 + position for position in located], np.intp),
+            len(given) < self._n_imputed_columns,
+            [
+                i
+                for i, feature in enumerate(features)
+                if located[i] is None and len(feature) == 1 and feature[0] in self._sources
+            ],
+        )
+        return layout

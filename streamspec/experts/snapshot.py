@@ -6,18 +6,17 @@ from functools import cached_property
 from itertools import compress
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from river.utils import dataframe
 
-from streamspec.core.batches import read_all
 from streamspec.core.snapshot import Snapshot
 from streamspec.experts import records, summary
 from streamspec.experts.answers import ExpertAnswer, ExpertDescription
 from streamspec.experts.equations import Equation, make_redactor
-from streamspec.experts.prediction import Forecast, Imputer, InputEncoder
+from streamspec.experts.forecast import Corrections, Forecast, Predictor, list_tails
+from streamspec.experts.prediction import Imputer, InputEncoder
 from streamspec.experts.profile import FeatureProfile
 from streamspec.experts.rules import Rule, keep_rules
+from streamspec.kernels.forecasts import Mixture
 from streamspec.sketches.encoding import Feature
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Mask, Token
@@ -35,7 +34,8 @@ class ExpertSnapshot(Snapshot):
     """A mixture of linear experts, with the gate that says which is likely at x.
 
     It is immutable, and predicts by itself. The arguments and results of `predict_one` and the
-    other predicting methods are those of the same methods of `SpectralExperts`.
+    other predicting methods are those of the same methods of `SpectralExperts`. Those follow any
+    recent drift, while the coefficients, equations and rules are the long-run ones.
 
     Attributes
     ----------
@@ -79,6 +79,7 @@ class ExpertSnapshot(Snapshot):
     target: str = "y"
     profile: FeatureProfile | None = None  # None in file formats up to 5
     expert_rules: tuple[Rule | None, ...] = ()  # one for each expert, or none if none were sought
+    corrections: Corrections | None = None
 
     @cached_property
     def features(self) -> tuple[Token, ...]:
@@ -115,61 +116,78 @@ class ExpertSnapshot(Snapshot):
         """Whether the experts' probabilities depend on x."""
         return bool(self.gate[:, 1:].any())
 
+    @property
+    def drift(self) -> Floats:
+        """What is added at present to each expert's line, and last to that of least squares."""
+        return self._corrections.drift
+
+    @property
+    def is_drifting(self) -> bool:
+        """Whether the latest rows have departed from the long-run lines."""
+        return bool(self.drift.any())
+
+    @property
+    def level_shift(self) -> float:
+        """By how much the drift has raised the predictions of the latest rows, on average."""
+        return self._corrections.level_shift
+
+    @property
+    def share_shifts(self) -> Floats:
+        """What is added at present to each expert's logit, (n_experts,)."""
+        return self._corrections.share_shifts
+
+    @property
+    def recent_weights(self) -> Floats:
+        """Each expert's share at present, (n_experts,). On a steady stream this is `weights`."""
+        recent: Floats = self.weights * np.exp(self.share_shifts)
+        return recent / recent.sum() if self.share_shifts.any() else self.weights
+
+    def without_drift(self) -> Self:
+        """Return the long-run model, for rows that do not come after the latest ones."""
+        if not (self.is_drifting or self.share_shifts.any()):
+            return self
+        return replace(self, corrections=None)  # the calibration was that of the corrected model
+
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         """Return the mean of y for a row. See `SpectralExperts.predict_one`."""
-        encoder = self.encoder
-        inputs, _ = encoder.encode(*records.read_cells(x, encoder.categorical_columns))
-        if self.predicts_as_line or self._leverage(inputs) > self.max_leverage:
-            return float(self.common_line @ inputs)
-        logits = self.gate @ inputs
-        odds = np.exp(logits - logits.max())
-        return float(odds @ (self.lines @ inputs) / odds.sum())
+        return self._predictor.predict_one(x)
 
     def predict_many(self, X: Any) -> Any:
         """Return the mean of y for each row of a batch. See `SpectralExperts.predict_many`."""
-        X = records.array_to_rows(X)
-        values = np.array(read_all(X, None, lambda x, _: self.predict_one(x)), float)
-        if isinstance(X, list):
-            return values
-        return dataframe.to_native_series(values, like=nw.from_native(X, eager_only=True), name="y")
+        return self._predictor.predict_many(X)
 
     def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """Return each expert's prediction, by id. See `SpectralExperts.predict_experts_one`."""
-        return self._by_id(self.forecast(x).means)
+        return self._predictor.predict_experts_one(x)
 
     def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """Return each expert's probability given x, by id. See `SpectralExperts.gate_one`."""
-        return self._by_id(self.forecast(x).probabilities)
+        return self._predictor.gate_one(x)
 
     def predict_interval_one(
         self, x: Mapping[Any, Any], level: float = 0.95
     ) -> tuple[float, float]:
         """Return a central interval for y. See `SpectralExperts.predict_interval_one`."""
-        return self.forecast(x).interval(level)
+        return self._predictor.predict_interval_one(x, level)
 
     def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
         """Return each expert's probability given y. See `SpectralExperts.responsibilities_one`."""
-        return self._by_id(self.forecast(x).responsibilities(records.read_number(y)))
+        return self._predictor.responsibilities_one(x, y)
 
     def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
         """Return the log density of y given x. See `SpectralExperts.log_density_one`."""
-        return self.forecast(x).log_density(records.read_number(y))
+        return self._predictor.log_density_one(x, y)
+
+    def score_one(self, x: Mapping[Any, Any], y: float) -> float:
+        """Return how strange a row's target is, from 0 to 1. See `SpectralExperts.score_one`."""
+        return self._predictor.score_one(x, y)
 
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
         """Return the distribution of y for a row.
 
         Each expert's variance is its noise, plus the uncertainty of its line and of any imputation.
         """
-        encoder = self.encoder
-        inputs, imputation = encoder.encode(*records.read_cells(x, encoder.categorical_columns))
-        variances = self.variances @ inputs
-        variances += self.variances[:, 0] * self.leverage_scales * self._leverage(inputs)
-        if imputation:
-            slopes = self.coefficients[:, imputation.features]
-            variances += ((slopes @ imputation.covariance) * slopes).sum(axis=1).clip(0)
-        logits = self.gate @ inputs
-        logits -= logits.max(initial=-np.inf)
-        return Forecast(logits - np.logaddexp.reduce(logits), self.lines @ inputs, variances)
+        return self._predictor.forecast(x)
 
     def equations(self) -> dict[int, Equation]:
         """Return each expert's long-run line by id, in a form that a person can evaluate."""
@@ -211,15 +229,38 @@ class ExpertSnapshot(Snapshot):
             expert_rules=keep_rules(self.expert_rules, tokens),
         )
 
-    def with_common_line(self, line: Floats, is_the_expert: bool) -> Self:
-        """Replace the least-squares line, and also the only expert's line if it is that."""
-        line.flags.writeable = False
-        # This runs for every row, so it avoids `replace`, which is slow and drops the caches.
-        new = object.__new__(type(self))
-        vars(new).update(vars(self), common_line=line)
-        if is_the_expert and self.ready:
-            vars(new)["lines"] = line[None]
-        return new
+    def to_mixture(self) -> Mixture:
+        """Lay the model out in new arrays, as the kernels take it."""
+        k, corrections = len(self.ids), self._corrections
+        lines = [self.lines, self.common_line, corrections.drift]
+        columns = np.vstack([*lines, self.gate, self.variances, self.leverage_factors])
+        # A row's further inputs are what imputation adds to each expert's variance.
+        functions = np.vstack([columns.T, np.eye(k, len(columns), 3 * k + 2)])
+        is_used = functions.any(axis=1)
+        is_used[0] = True
+        return Mixture(
+            np.ascontiguousarray(functions),
+            np.flatnonzero(is_used),
+            np.log(self.weights),
+            self.variances[:, 0] * self.leverage_scales,
+            corrections.share_shifts.copy(),
+            corrections.gaussian.copy(),
+            float(self.max_leverage),
+            bool(self.predicts_as_line),
+        )
+
+    def to_predictor(self, mixture: Mixture) -> Predictor:
+        """Return what answers questions with these arrays."""
+        calibration = self._corrections.calibration
+        return Predictor(
+            self.encoder,
+            self.ids,
+            mixture,
+            self.coefficients,
+            calibration,
+            self.target,
+            self.n_seen,
+        )
 
     def answer(self, x: Mapping[str, Any]) -> ExpertAnswer:
         """Predict for a record, as JSON data.
@@ -227,31 +268,7 @@ class ExpertSnapshot(Snapshot):
         The record has the row as "x", and may have its target "y" and an interval's "level". Or
         else it has the arguments of `InputEncoder.read_question`.
         """
-        question = self.encoder.read_question(**x, own_target=self.target) if "cells" in x else x
-        row, y = question.get("x", {}), question.get("y")
-        prediction = self.predict_one(row)
-        if not self.ready:
-            return {"prediction": prediction, "expert": None, "shares": {}}
-        forecast = self.forecast(row)
-        y = None if y is None else records.read_number(y)
-        posterior = forecast.probabilities if y is None else forecast.responsibilities(y)
-        answer: ExpertAnswer = {
-            "prediction": prediction,
-            "interval": list(forecast.interval(question.get("level") or 0.95)),
-            "expert": self.ids[np.argmax(posterior)],
-            "experts": self._by_id(forecast.means),
-            "shares": self._shares(forecast.probabilities.tolist()),
-        }
-        if y is not None:
-            answer["responsibilities"] = self._shares(posterior.tolist())
-            answer["log_density"] = round(forecast.log_density(y), 4)
-        # These are listed so that a misspelt field does not pass unnoticed.
-        missing, unknown = self.encoder.find_missing_and_unknown(row)
-        if missing:
-            answer["missing"] = missing
-        if unknown:
-            answer["unknown"] = unknown
-        return answer
+        return self._predictor.answer(x)
 
     def describe(self, n: int = 10) -> ExpertDescription:
         """Summarise the experts. `n` is ignored, since a part of a line would mislead."""
@@ -259,19 +276,26 @@ class ExpertSnapshot(Snapshot):
 
     def portable(self) -> dict[str, Any]:
         """Return the summary, and all that a program without streamspec needs to predict."""
+        corrections, lines = self._corrections, np.vstack([self.lines, self.common_line])
+        lines += corrections.drift
+        lines[-1] += (self.recent_weights - self.weights) @ lines[:-1]
+        gate = self.gate.copy()
+        gate[:, 0] += corrections.share_shifts
         # An export rounds arrays but not lists, and a feature near 1e9 needs every digit.
         return {
             **self.describe(),
             "family": self.family,
             "ids": self.ids,
             "tokens": self.tokens,
-            "lines": self.lines.tolist(),
-            "gate": self.gate.tolist(),
+            "lines": lines[:-1].tolist(),
+            "gate": gate.tolist(),
             "variances": self.variances.tolist(),
             "doubts": self.leverage_factors.tolist(),
-            "common_line": self.common_line.tolist(),
+            "common_line": lines[-1].tolist(),
             "scarcity": self.leverage_scales.tolist(),
             "reach": self.max_leverage,
+            "gaussian": corrections.gaussian.tolist(),
+            "tails": list_tails(corrections.calibration),
             "imputer": {name: array.tolist() for name, array in vars(self.imputer).items()},
         }
 
@@ -287,8 +311,19 @@ class ExpertSnapshot(Snapshot):
 
     @property
     def date_columns(self) -> tuple[Token, ...]:
-        """The columns that take dates."""
+        """The columns that hold dates."""
         return self.encoder.date_columns
+
+    @cached_property
+    def _corrections(self) -> Corrections:
+        k = len(self.ids)
+        return self.corrections or Corrections(
+            np.zeros((k + 1, len(self.common_line))), np.zeros(k)
+        )
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return self.to_predictor(self.to_mixture())
 
     def _map_linear_functions(self, transform: Callable[[Floats], Floats]) -> Self:
         """Transform every array whose rows are linear functions of the inputs."""
@@ -299,11 +334,5 @@ class ExpertSnapshot(Snapshot):
             variances=transform(self.variances),
             leverage_factors=transform(self.leverage_factors),
             common_line=transform(self.common_line),
+            corrections=self.corrections and replace(self.corrections, drift=transform(self.drift)),
         )
-
-    def _leverage(self, inputs: Floats) -> float:
-        whitened = self.leverage_factors @ inputs
-        return float(whitened @ whitened)
-
-    def _by_id(self, values: Floats) -> dict[int, float]:
-        return dict(zip(self.ids, values.tolist(), strict=True))

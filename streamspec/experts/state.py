@@ -8,6 +8,7 @@ import numpy as np
 from streamspec.core.tracking import MIN_SIMILARITY, ComponentTracker, find_quiet, match_components
 from streamspec.experts.buffer import BufferedCells
 from streamspec.experts.dates import keep_date_parts
+from streamspec.experts.drift import DriftSettings, Follower, RecentRows
 from streamspec.experts.migration import add_token_stats, separate_ids
 from streamspec.experts.online import OnlineMixture, transform_lines
 from streamspec.experts.sketch import RegressionSketch, RegressionSketchConfig
@@ -28,6 +29,7 @@ class ExpertState(ByFields):
     tracker: ComponentTracker = field(default_factory=ComponentTracker)  # its signatures are lines
     date_parts: tuple[Token, ...] = ()  # those that pay
     target: str = DEFAULT_TARGET  # its name
+    recent: RecentRows = field(default_factory=RecentRows)
 
     def __post_init__(self) -> None:
         # Either is true only of a state of file format 2.
@@ -48,6 +50,11 @@ class ExpertState(ByFields):
         """The sketch of the model's features."""
         full = self.full_sketch
         return full if self.encoder is full.encoder else full.reencode(self.encoder)
+
+    @cached_property
+    def followers(self) -> dict[DriftSettings, Follower]:
+        """A cache, since both the predictions and the next flush start from the same trackers."""
+        return {}
 
     @property
     def uses_mixture(self) -> bool:
@@ -89,7 +96,8 @@ class ExpertState(ByFields):
 
         full = before.full_sketch
         data = full.encode(raw, weights)
-        after = replace(before, full_sketch=full.update(raw, hashes, data, config, rng))
+        full = full.update(raw, hashes, data, config, rng)
+        after = replace(before, full_sketch=full, recent=self.recent.append(features, raw))
         if not (before.mixture and polish):
             return after
         if after.sketch is not after.full_sketch:

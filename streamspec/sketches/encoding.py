@@ -22,6 +22,18 @@ def is_category(features: tuple[Feature, ...]) -> Mask:
     return np.array([len(feature) > 1 for feature in features], bool)
 
 
+def align_cells(
+    cells: Floats, old: tuple[Feature, ...], new: tuple[Feature, ...], fill: float
+) -> Floats:
+    """Reorder the last axis, which ends with the target, for other features. Fill in new ones."""
+    if new == old:
+        return cells
+    index = {feature: i for i, feature in enumerate(old)}
+    sources = [index.get(feature, -1) for feature in new]
+    padded = np.concatenate([cells, np.full((*cells.shape[:-1], 1), fill)], axis=-1)
+    return padded.take([*sources, len(old)], axis=-1)
+
+
 @stored("frame", minimum="lowest", maximum="highest", has_missing="gappy")
 @dataclass(frozen=True)
 class RowEncoder(ByFields):
@@ -92,12 +104,7 @@ class RowEncoder(ByFields):
 
     def align(self, cells: Floats, features: tuple[Feature, ...], fill: float) -> Floats:
         """Reorder the last axis from this encoder's features to others, and fill in new ones."""
-        if features == self.features:
-            return cells
-        index = {feature: i for i, feature in enumerate(self.features)}
-        sources = [index.get(feature, -1) for feature in features]
-        padded = np.concatenate([cells, np.full((*cells.shape[:-1], 1), fill)], axis=-1)
-        return padded.take([*sources, len(self.features)], axis=-1)
+        return align_cells(cells, self.features, features, fill)
 
     def merge(self, other: "RowEncoder", features: tuple[Feature, ...]) -> "RowEncoder":
         """Cover the rows of both encoders for these features, with this one's standardisation."""

@@ -7,6 +7,7 @@ from river import base
 
 from streamspec.core.clock import Time
 from streamspec.core.estimator import Estimator
+from streamspec.core.events import MAX_FALSE_ALARM_RATE
 from streamspec.core.settings import check_integer, check_rate
 from streamspec.topics import records
 from streamspec.topics.algorithm import StateT, TopicAlgorithm, TopicSnapshotT
@@ -14,7 +15,6 @@ from streamspec.topics.buffer import BufferCapacity, DocumentBuffer
 from streamspec.types import Token
 
 MIN_SAMPLE_SIZE, MAX_SAMPLE_SIZE = 10_000, 1_000_000_000
-MAX_FALSE_ALARM_RATE = 0.01
 
 
 class TopicEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT], base.Transformer):

@@ -1,0 +1,254 @@
+"""The fast state, which corrects the experts' predictions row by row and tests for shifts.
+
+A state keeps its latest rows, and the record of how its predictions have fared. The trackers of
+`kernels.drift` refer to one model, so after each flush or refresh they are fitted to those rows
+anew. Whatever the model has learnt of a drift is then not counted twice.
+"""
+
+import copy
+from dataclasses import dataclass, field, replace
+from math import log
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamspec.core.events import Event, StreamPosition
+from streamspec.experts.em import MAX_ERROR
+from streamspec.experts.forecast import Corrections, no_calibration
+from streamspec.experts.sketch import RegressionSketch
+from streamspec.experts.snapshot import ExpertSnapshot
+from streamspec.kernels import drift, shifts
+from streamspec.sketches.encoding import Feature, align_cells
+from streamspec.storage.codec import stored
+from streamspec.types import Floats
+
+WINDOW_ROWS = 768
+MAX_DIRECTIONS = 24
+"""The lines can be tilted in so many principal directions of the features."""
+
+
+class Filter(NamedTuple):
+    """A Kalman filter. Each row adds these variances, over that of the noise, to its effects."""
+
+    persistence: float
+    level: float
+    lines: float = 0.0  # to each line's level and stretch
+    tilt: float = 0.0  # in all directions together
+
+
+FILTERS = (
+    Filter(1.0, 1e-4),
+    Filter(1.0, 1e-2),
+    Filter(0.8, 1.0),
+    Filter(1.0, 1e-5, 1e-5, 1e-4),
+    Filter(1.0, 1e-3, 1e-3, 1e-2),
+    Filter(1.0, 1.0, 0.1, 0.1),
+)
+INITIAL_ROWS = 1000
+"""A filter starts with the variance that it would gain in so many rows."""
+
+
+class DriftSettings(NamedTuple):
+    """The estimator's settings of the same names."""
+
+    follow_drift: bool
+    false_alarm_rate: float
+
+
+def _initial_totals() -> Floats:
+    totals = np.zeros(drift.N_TOTALS)
+    totals[drift.SPREAD_WEIGHT], totals[drift.SPREAD_SCALE] = drift.MIN_GAUSSIAN_WEIGHT, 1
+    return totals
+
+
+@stored("recent_rows")
+@dataclass(frozen=True)
+class RecentRows:
+    """The latest rows, and the arrays of `drift.Record` and of `shifts.ShiftTests`."""
+
+    features: tuple[Feature, ...] = ()
+    rows: Floats = field(default_factory=lambda: np.zeros((0, 1)))  # raw, the oldest first
+    totals: Floats = field(default_factory=_initial_totals)
+    losses: Floats = field(default_factory=lambda: np.zeros(len(FILTERS) + 1))
+    calibration: Floats = field(default_factory=no_calibration)
+    ids: tuple[int, ...] = ()  # of the experts that are tested
+    sums: Floats = field(default_factory=lambda: np.zeros((1, 2, shifts.N_SUM_FIELDS)))
+    clumps: Floats = field(default_factory=lambda: np.array([[0.0, 1.0]]))
+    test_totals: Floats = field(default_factory=lambda: np.zeros(shifts.N_TOTALS))
+    alerts: tuple[Event, ...] = ()  # of the last buffer, with positions that count from its start
+
+    def append(self, features: tuple[Feature, ...], rows: Floats) -> Self:
+        """Add raw rows, whose features replace those of the earlier ones."""
+        earlier = align_cells(self.rows, self.features, features, np.nan)
+        return replace(self, features=features, rows=np.concatenate([earlier, rows])[-WINDOW_ROWS:])
+
+    def start_tests(self, ids: tuple[int, ...]) -> shifts.ShiftTests:
+        """Return a copy of the tests. Those of the shares start again if the experts differ."""
+        if ids == self.ids:
+            return shifts.ShiftTests(self.sums.copy(), self.clumps.copy(), self.test_totals.copy())
+        sums = np.pad(self.sums[-1:], ((len(ids), 0), (0, 0), (0, 0)))
+        # Shares that have come in clumps are likely to go on doing so.
+        clumps = np.tile([0, self.clumps[:, 1].max()], (len(ids), 1))
+        return shifts.ShiftTests(sums, np.r_[clumps, self.clumps[-1:]], self.test_totals.copy())
+
+
+class Follower:
+    """A long-run model with its trackers. `predictor` is up to date with the rows it has learnt."""
+
+    def __init__(
+        self,
+        snapshot: ExpertSnapshot,
+        sketch: RegressionSketch,
+        recent: RecentRows,
+        line_is_expert: bool,
+        has_mixture: bool,
+        settings: DriftSettings,
+    ) -> None:
+        self.snapshot, self.recent = snapshot, recent
+        self.alerts: list[Event] = []
+        self.n_rows = 0  # since the start of the buffer
+        self._mixture = snapshot.to_mixture()
+        self._trackers = _start_trackers(snapshot)
+        self._record = drift.Record(recent.totals, recent.losses, recent.calibration)
+        self._tests = recent.start_tests(snapshot.ids)
+        gram, scale = sketch.gram, float(sketch.encoder.scales[-1])
+        n, rate = max(gram.effective_size, 1), settings.false_alarm_rate
+        self._scales = drift.Scales(
+            target_centre=float(sketch.encoder.centres[-1]),
+            target_scale=scale,
+            noise=scale * min(sketch.line.noise_variance, 1) ** 0.5,
+            to_unit_variance=n**0.5,
+            # The sketch's rows may have decayed, while those of the buffer have a weight of 1.
+            to_unit_covariance=(n / max(gram.weight, 1e-6)) ** 0.5,
+            max_line_error=MAX_ERROR * scale if has_mixture else 1e100,
+            line_is_expert=line_is_expert and snapshot.ready,
+            follows_drift=settings.follow_drift,
+            alarm_threshold=log(self._tests.sums[..., 0].size / rate) if rate else 1e100,
+        )
+        self.predictor = snapshot.to_predictor(self._mixture)
+        self._copy_arrays()
+        self._run(self._encode_raw(recent.features, recent.rows), is_replay=True)
+
+    def copy(self) -> Self:
+        """Return a follower that goes on by itself."""
+        other = copy.copy(self)
+        other._copy_arrays()
+        return other
+
+    def learn(self, rows: Floats) -> None:
+        """Learn rows that the predictor has encoded."""
+        for alarm in self._run(rows, is_replay=False):
+            self.alerts.append(self._describe(alarm))
+        self.n_rows += len(rows)
+
+    def learn_raw(self, features: tuple[Feature, ...], rows: Floats) -> RecentRows:
+        """Learn raw rows, and return the record and the alerts for the next state."""
+        self.learn(self._encode_raw(features, rows))
+        record, tests = self._record, self._tests
+        return replace(
+            self.recent,
+            **record._asdict(),
+            ids=self.snapshot.ids,
+            sums=tests.sums,
+            clumps=tests.clumps,
+            test_totals=tests.totals,
+            alerts=tuple(self.alerts),
+        )
+
+    def correct(self, snapshot: ExpertSnapshot) -> ExpertSnapshot:
+        """Give a snapshot of the same state the latest least-squares line, and the corrections."""
+        mixture, k = self.predictor.mixture, len(snapshot.ids)
+        functions = mixture.functions[: len(snapshot.common_line), : 2 * k + 2].T.copy()
+        lines, drifts = np.split(functions, 2)
+        corrections = Corrections(
+            drifts,
+            mixture.share_shifts.copy(),
+            float(self._trackers.levels[drift.MEAN_CORRECTION]) if drifts.any() else 0.0,
+            mixture.gaussian.copy(),
+            self._record.calibration.copy(),
+        )
+        return replace(snapshot, lines=lines[:k], common_line=lines[k], corrections=corrections)
+
+    def _copy_arrays(self) -> None:
+        """Replace every array that the kernel writes to by a copy."""
+        self._trackers, self._record, self._tests = (
+            each._make(map(np.copy, each)) for each in (self._trackers, self._record, self._tests)
+        )
+        self._mixture = mixture = self._mixture._replace(
+            share_shifts=self._mixture.share_shifts.copy(), gaussian=self._mixture.gaussian.copy()
+        )
+        corrected = mixture._replace(functions=self.predictor.mixture.functions.copy())
+        self.predictor = copy.copy(self.predictor)
+        self.predictor.mixture, self.predictor.calibration = corrected, self._record.calibration
+        self.alerts = list(self.alerts)
+        self._arguments = (mixture, self._trackers, self._record, self._tests, self._scales)
+        self._follow = drift.specialize_follow(*self._arguments)
+
+    def _run(self, rows: Floats, is_replay: bool) -> Floats:
+        alarms = np.empty((len(rows) // shifts.MIN_REFERENCE_ROWS + 2, shifts.N_ALARM_FIELDS))
+        corrected = self.predictor.mixture.functions
+        return alarms[: self._follow(*self._arguments, rows, is_replay, corrected, alarms)]
+
+    def _encode_raw(self, features: tuple[Feature, ...], rows: Floats) -> Floats:
+        cells = self.predictor.encoder.select_cells(features, rows)
+        return self.predictor.encode_many(cells, rows[:, -1])
+
+    def _describe(self, alarm: Floats) -> Event:
+        snapshot, series, has_fallen = (
+            self.snapshot,
+            int(alarm[shifts.SERIES]),
+            alarm[shifts.DIRECTION],
+        )
+        length, observed, expected = alarm[
+            [shifts.LENGTH, shifts.OBSERVED, shifts.EXPECTED]
+        ].tolist()
+        position = self.n_rows + int(alarm[shifts.ROW]) + 1
+        kind = "fell" if has_fallen else "rose"
+        event = Event(0, kind, None, snapshot.target, 1.0, position, None)
+        event = replace(event, since=position - int(length) + 1)
+        if series == len(snapshot.ids):
+            return replace(event, score=observed / length, previous_score=expected / length)
+        return replace(
+            event,
+            kind="fell" if has_fallen else "surged",
+            id=snapshot.ids[series],
+            label=snapshot.labels()[snapshot.ids[series]],
+            share=round(observed / length, 4),
+            observed=round(observed),
+            expected=round(expected, 2),
+        )
+
+
+def place_alerts(alerts: tuple[Event, ...], position: StreamPosition) -> list[Event]:
+    """Give a buffer's alerts their positions in the stream, and their times."""
+    times, before = position.record_times, position.n_seen - len(position.record_times)
+    return [
+        replace(
+            alert,
+            n_seen=before + alert.n_seen,
+            since=before + (alert.since or 0),
+            time=None if position.time is None else float(times[alert.n_seen - 1]),
+        )
+        for alert in (alerts if len(times) else ())
+    ]
+
+
+def _start_trackers(snapshot: ExpertSnapshot) -> drift.Trackers:
+    k, width = len(snapshot.ids), len(snapshot.leverage_factors)
+    n_directions = min(width - 1, MAX_DIRECTIONS)
+    persistence, *variances = np.array(FILTERS).T
+    variances[-1] /= max(n_directions, 1)
+    process_noise = np.repeat(np.transpose(variances), [1, 2 * k + 2, n_directions], axis=1)
+    n_inputs = process_noise.shape[1]
+    memory = 1 / (1 - persistence**2 + 1 / INITIAL_ROWS)
+    return drift.Trackers(
+        means=np.zeros((len(FILTERS) + 1, n_inputs)),
+        covariances=(memory[:, None] * process_noise)[:, None] * np.eye(n_inputs),
+        process_noise=np.ascontiguousarray(process_noise),
+        persistence=persistence.copy(),
+        sizes=np.count_nonzero(process_noise, axis=1),
+        shares=snapshot.weights.copy(),
+        references=np.append(snapshot.weights, 0),
+        line=np.eye(width + 1, width) if snapshot.predicts_as_line else np.zeros((1, 0)),
+        levels=np.zeros(drift.N_LEVELS),
+    )

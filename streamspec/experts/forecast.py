@@ -1,0 +1,245 @@
+"""Answer questions about a row. Snapshots and estimators both do so through a `Predictor`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import exp
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from river.utils import dataframe
+from scipy.optimize import brentq
+
+from streamspec.core.batches import read_all
+from streamspec.core.snapshot import round_shares
+from streamspec.experts import records
+from streamspec.experts.answers import ExpertAnswer
+from streamspec.experts.prediction import Imputation, InputEncoder
+from streamspec.kernels import forecasts
+from streamspec.kernels.drift import TAILS
+from streamspec.kernels.forecasts import LOG_PROBABILITY, MEAN, VARIANCE, Mixture
+from streamspec.storage.codec import stored
+from streamspec.types import Floats
+
+NOMINAL_DEVIATIONS = np.array([forecasts.to_deviations(tail) for tail in TAILS])
+MAX_DEVIATIONS = forecasts.to_deviations(0)
+INTERVALS, SCORES = range(2)
+"""The rows of a calibration."""
+
+
+def no_calibration() -> Floats:
+    """Return the calibration that leaves a forecast's tails as they are."""
+    return np.zeros((2, len(TAILS)))
+
+
+@stored("corrections")
+@dataclass(frozen=True)
+class Corrections:
+    """What the latest rows add to a long-run mixture of k experts. See `kernels.drift`."""
+
+    drift: Floats  # (k + 1, m); added to the experts' lines, and to that of least squares
+    share_shifts: Floats  # (k,); added to the logits
+    level_shift: float = 0.0  # the mean of the drift over the latest rows
+    gaussian: Floats = field(default_factory=lambda: np.array([0.0, 1.0]))  # as in `Mixture`
+    calibration: Floats = field(default_factory=no_calibration)
+
+
+class Forecast(NamedTuple):
+    """The distribution of y at one x: a mixture of Gaussians, which is empty until it is ready."""
+
+    components: Floats  # (3, k + 1), as in `kernels.forecasts`
+    calibration: Floats
+
+    @property
+    def means(self) -> Floats:
+        """What each expert predicts."""
+        return self.components[MEAN, :-1]
+
+    @property
+    def probabilities(self) -> Floats:
+        """Each expert's probability before y is known."""
+        return _softmax(self.components[LOG_PROBABILITY, :-1])
+
+    def responsibilities(self, y: float) -> Floats:
+        """Return each expert's probability given y."""
+        experts = range(len(self.means))
+        return _softmax(np.array([forecasts.log_joint(self.components, h, y) for h in experts]))
+
+    def log_density(self, y: float) -> float:
+        """Return the log density at y, or 0 if there are no experts."""
+        return forecasts.log_density(self.components, y) if len(self.means) else 0.0
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """Return the central interval that has lately held this share of the targets."""
+        if not 0 < level <= 1 - 1e-12:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r:.40}")
+        if not len(self.means):
+            return -np.inf, np.inf
+        observed = _observed_deviations(self.calibration[INTERVALS])
+        tail = _map_tail(1 - level, NOMINAL_DEVIATIONS, observed) / 2
+        return self._quantile(tail, side=-1), self._quantile(tail, side=1)
+
+    def tail_probability(self, y: float) -> float:
+        """Return the share of ordinary targets that would have a lower density than y."""
+        if not len(self.means):
+            return 1.0
+        tail = forecasts.density_tail(self.components, y)
+        return _map_tail(tail, _observed_deviations(self.calibration[SCORES]), NOMINAL_DEVIATIONS)
+
+    def _quantile(self, tail: float, side: int) -> float:
+        """Return the y that has this probability above it, or below it if `side` is -1."""
+        means, deviations = self.components[MEAN], np.sqrt(self.components[VARIANCE])
+        margins = (MAX_DEVIATIONS + 1) * deviations + np.abs(means) * 1e-12
+
+        def excess(y: float) -> float:
+            return forecasts.tail(self.components, y, float(side)) - tail
+
+        low, high = (means - margins).min(), (means + margins).max()
+        return float(brentq(excess, low, high, xtol=1e-9 * deviations.min(), disp=False))
+
+
+@dataclass
+class Predictor:
+    """A mixture, with all that it takes to read a row and word the answer.
+
+    The methods are those of `SpectralExperts`.
+    """
+
+    encoder: InputEncoder
+    ids: tuple[int, ...]
+    mixture: Mixture
+    slopes: Floats  # (k, n_features); they turn the uncertainty of an imputation into noise
+    calibration: Floats
+    target: str
+    n_seen: int
+
+    def __post_init__(self) -> None:
+        self._predict = forecasts.specialize_predict(self.mixture)
+
+    def encode(self, cells: records.RowCells, y: float = 0.0) -> Floats:
+        """Return a row's inputs, what imputation adds to each expert's variance, and y."""
+        row, imputation = self.encoder.encode(*cells, n_spare=len(self.ids) + 1)
+        if imputation:
+            row[-1 - len(self.ids) : -1] = self._imputation_noise(imputation)
+        row[-1] = y
+        return row
+
+    def encode_many(self, cells: Floats, targets: Floats) -> Floats:
+        """Do as `encode` for (n_rows, n_features) cells, which are NaN where they are missing."""
+        noise = np.zeros((len(cells), len(self.ids)))
+        for rows, imputation in self.encoder.impute_many(cells):
+            noise[rows] = self._imputation_noise(imputation)
+        is_missing = np.isnan(cells)
+        values = np.where(is_missing, 0, cells)
+        return np.column_stack([np.ones(len(cells)), values, is_missing, noise, targets])
+
+    def predict_one(self, x: Mapping[Any, Any]) -> float:
+        """Return the mean of y."""
+        return self._run(x)[0]
+
+    def predict_many(self, X: Any) -> Any:
+        """Return the mean of y for each row of a batch."""
+        X = records.array_to_rows(X)
+        values = np.array(read_all(X, None, lambda x, _: self.predict_one(x)), float)
+        if isinstance(X, list):
+            return values
+        return dataframe.to_native_series(values, like=nw.from_native(X, eager_only=True), name="y")
+
+    def forecast(self, x: Mapping[Any, Any]) -> Forecast:
+        """Return the distribution of y."""
+        return Forecast(self._run(x)[1], self.calibration)
+
+    def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
+        """Return each expert's prediction, by id."""
+        return self._by_id(self.forecast(x).means)
+
+    def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
+        """Return each expert's probability given x, by id."""
+        return self._by_id(self.forecast(x).probabilities)
+
+    def predict_interval_one(self, x: Mapping[Any, Any], level: float) -> tuple[float, float]:
+        """Return a central interval for y."""
+        return self.forecast(x).interval(level)
+
+    def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
+        """Return each expert's probability given y, by id."""
+        return self._by_id(self.forecast(x).responsibilities(records.read_number(y)))
+
+    def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
+        """Return the log density of y given x."""
+        return self.forecast(x).log_density(records.read_number(y))
+
+    def score_one(self, x: Mapping[Any, Any], y: float) -> float:
+        """Return the share of ordinary rows that would look less strange."""
+        return self._score(self.forecast(x), records.read_number(y))
+
+    def answer(self, x: Mapping[str, Any]) -> ExpertAnswer:
+        """Predict for a record, as JSON data. See `ExpertSnapshot.answer`."""
+        question = self.encoder.read_question(**x, own_target=self.target) if "cells" in x else x
+        row, y = question.get("x", {}), question.get("y")
+        prediction, components = self._run(row)
+        if not self.ids:
+            return {"prediction": prediction, "expert": None, "shares": {}}
+        forecast = Forecast(components, self.calibration)
+        y = None if y is None else records.read_number(y)
+        prior = forecast.probabilities
+        posterior = prior if y is None else forecast.responsibilities(y)
+        answer: ExpertAnswer = {
+            "prediction": prediction,
+            "interval": list(forecast.interval(question.get("level") or 0.95)),
+            "expert": self.ids[np.argmax(posterior)],
+            "experts": self._by_id(forecast.means),
+            "shares": round_shares(self.ids, prior.tolist()),
+        }
+        if y is not None:
+            answer["responsibilities"] = round_shares(self.ids, posterior.tolist())
+            answer["log_density"] = round(forecast.log_density(y), 4)
+            answer["score"] = round(self._score(forecast, y), 6)
+        # These are listed so that a misspelt field does not pass unnoticed.
+        missing, unknown = self.encoder.find_missing_and_unknown(row)
+        if missing:
+            answer["missing"] = missing
+        if unknown:
+            answer["unknown"] = unknown
+        return answer
+
+    def _run(self, x: Mapping[Any, Any]) -> tuple[float, Floats]:
+        row = self.encode(records.read_cells(x, self.encoder.categorical_columns))
+        components = np.empty((3, len(self.ids) + 1))
+        return self._predict(self.mixture, row, components), components
+
+    def _score(self, forecast: Forecast, y: float) -> float:
+        # Of n rows, none can be known to be rarer than one in n + 1.
+        return (1 - forecast.tail_probability(y)) * self.n_seen / (self.n_seen + 1)
+
+    def _imputation_noise(self, imputation: Imputation) -> Floats:
+        slopes = self.slopes[:, imputation.features]
+        noise: Floats = ((slopes @ imputation.covariance) * slopes).sum(axis=1).clip(0)
+        return noise
+
+    def _by_id(self, values: Floats) -> dict[int, float]:
+        return dict(zip(self.ids, values.tolist(), strict=True))
+
+
+def list_tails(calibration: Floats) -> dict[str, list[float]]:
+    """Return shares of the rows, and the forecast's tail probabilities that so many fell below."""
+    intervals, scores = np.exp(-(_observed_deviations(calibration) ** 2) / 2).tolist()
+    return {"shares": list(TAILS), "intervals": intervals, "scores": scores}
+
+
+def _observed_deviations(stretches: Floats) -> Floats:
+    return np.maximum.accumulate(NOMINAL_DEVIATIONS * np.exp(stretches), axis=-1)
+
+
+def _softmax(logits: Floats) -> Floats:
+    odds: Floats = np.exp(logits - logits.max(initial=-np.inf))
+    return odds / float(odds.sum())
+
+
+def _map_tail(tail: float, sources: Floats, targets: Floats) -> float:
+    """Map a tail probability linearly between knots, on the scale of `to_deviations`."""
+    deviations = forecasts.to_deviations(tail)
+    mapped = deviations * float(np.interp(deviations, sources, targets / sources))
+    if sources[0] < deviations < sources[-1]:
+        mapped = float(np.interp(deviations, sources, targets))
+    return exp(-(min(mapped, MAX_DEVIATIONS) ** 2) / 2)

@@ -1,0 +1,409 @@
+"""Follow a stream row by row, beside a mixture of experts that stays fixed.
+
+Three corrections are learnt all the time. Each is applied only while its own predictions have been
+clearly better than those without it, so a steady stream has none.
+
+- **Drift.** Kalman filters of several speeds track the residual, as a linear function of the row.
+  They are averaged by their recent errors, as in Raftery, Kárný and Ettler, "Online Prediction
+  Under Model Uncertainty via Dynamic Model Averaging".
+- **Shares.** Online EM tracks the experts' shares, which shift the gate's logits.
+- **Spread.** A Gaussian around the prediction, of the recent errors' size, joins the mixture.
+
+What is still wrong with the forecast's tails is calibrated by tracking their quantiles, as in Gibbs
+and Candès, "Adaptive Conformal Inference Under Distribution Shift".
+"""
+
+from collections.abc import Callable
+from math import exp, log, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamspec.kernels import forecasts, shifts
+from streamspec.kernels.compiling import kernel, specialize, subroutine
+from streamspec.kernels.forecasts import GAUSSIAN_SCALE, GAUSSIAN_WEIGHT, MEAN, VARIANCE, Mixture
+from streamspec.kernels.shifts import ShiftTests
+from streamspec.types import Floats, Integers
+
+LOSS_DISCOUNT = 0.995
+SHARE_RATE, SPREAD_RATE = 0.02, 0.05
+MIN_SHARE, MIN_GAUSSIAN_WEIGHT = 1e-4, 0.02
+MIN_EVIDENCE, MAX_EVIDENCE, MAX_ROW_EVIDENCE, EVIDENCE_DISCOUNT = 6.0, 12.0, 2.0, 0.999
+"""In nats. Without a change, a correction has `MIN_EVIDENCE` for about one row in e⁶, or 400."""
+MAX_RESIDUAL, RESIDUAL_GROWTH = 6.0, 4.0
+"""A residual is clipped at so many deviations, or at so many times the one before if that is more.
+
+So one outlier does little, and a jump of any size is believed within a few rows.
+"""
+MAX_INPUT = 30.0
+TAILS = (0.8, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.002)
+"""The tail probabilities at which the forecast is calibrated."""
+CALIBRATION_ROWS, CALIBRATION_MISSES = 200, 10
+"""A quantile rests on about so many rows, or on as many as hold so many misses."""
+
+N_ROWS, MSE_WEIGHT, DRIFT, SHARES, SPREAD, SPREAD_WEIGHT, SPREAD_SCALE, N_TOTALS = range(8)
+"""The entries of `Record.totals`. `DRIFT`, `SHARES` and `SPREAD` hold their evidence."""
+LAST_RESIDUAL, MEAN_CORRECTION, N_REFERENCE_ROWS, N_LEVELS = range(4)
+
+
+class Record(NamedTuple):
+    """How the predictions have fared. It outlasts the model that made them."""
+
+    totals: Floats  # (N_TOTALS,)
+    losses: Floats  # (n_filters + 1,); discounted squared errors, the last without any filter
+    calibration: (
+        Floats  # (2, len(TAILS)); for intervals and scores: the log of a quantile's stretch
+    )
+
+
+class Trackers(NamedTuple):
+    """What refers to the present model. A filter's d inputs are those of `_fill_inputs`."""
+
+    means: Floats  # (n_filters + 1, d); the coefficients, the last being their average
+    covariances: Floats  # (n_filters, d, d); over the noise variance
+    process_noise: Floats  # (n_filters, d)
+    persistence: Floats  # (n_filters,); the share of its coefficients that a filter keeps each row
+    sizes: Integers  # (n_filters,); how many of the first inputs each has
+    shares: Floats  # (k,)
+    references: Floats  # (k + 1,); see `shifts`
+    line: Floats  # (D + 1, D); recursive least squares: its covariance, and its whitened change
+    levels: Floats  # (N_LEVELS,)
+
+
+class Scales(NamedTuple):
+    """Constants of the present model, and the settings."""
+
+    target_centre: float
+    target_scale: float
+    noise: float  # around least squares
+    to_unit_variance: float  # scales the leverage factors to the filters' inputs
+    to_unit_covariance: float  # and to the coordinates of `Trackers.line`
+    max_line_error: float
+    line_is_expert: bool
+    follows_drift: bool
+    alarm_threshold: float
+
+
+@kernel
+def follow(
+    mixture: Mixture,
+    trackers: Trackers,
+    record: Record,
+    tests: ShiftTests,
+    scales: Scales,
+    rows: Floats,
+    is_replay: bool,
+    corrected: Floats,
+    alarms: Floats,
+) -> int:
+    """Learn rows of inputs, each with its target last. Return how many alarms were written.
+
+    A replay fits the trackers to rows that the record and the tests have had already. Afterwards
+    `corrected` has the mixture's functions with the latest line and drift.
+    """
+    k, n_alarms = len(mixture.log_weights), 0
+    outputs, inputs = np.empty(mixture.functions.shape[1]), np.empty(trackers.means.shape[1])
+    scratch = np.empty(max(len(inputs), trackers.line.shape[1], len(record.losses)))
+    forecast, vectors = np.empty((3, k + 1)), np.zeros((4, k + 1))
+    blend, gate, series, no_shifts = vectors[0], vectors[1, :k], vectors[2], vectors[3, :k]
+    for i in range(len(rows)):
+        y = rows[i, -1]
+        leverage = forecasts.evaluate(mixture, rows[i], outputs)
+        if mixture.predicts_as_line and not is_replay:
+            _step_line(trackers.line, scales, outputs, k, y, scratch)
+        if not k:
+            continue
+        forecasts.softmax(outputs, 2 * k + 2, no_shifts, gate)
+        forecasts.weigh_lines(mixture, outputs, leverage, mixture.share_shifts, blend)
+        residual = y
+        for h in range(k + 1):
+            residual -= blend[h] * outputs[h]
+        limit = max(MAX_RESIDUAL * scales.noise, RESIDUAL_GROWTH * trackers.levels[LAST_RESIDUAL])
+        residual = min(max(residual, -limit), limit)
+        trackers.levels[LAST_RESIDUAL] = abs(residual)
+
+        _fill_inputs(scales, outputs, blend, inputs)
+        if scales.follows_drift and record.totals[DRIFT] > MIN_EVIDENCE:
+            _evaluate_drift(mixture, scales, trackers.means[-1], outputs, inputs)
+        forecasts.fill_forecast(mixture, outputs, leverage, blend, forecast)
+        variance = forecast[VARIANCE, k] / mixture.gaussian[GAUSSIAN_SCALE]
+        share_gain = _step_shares(mixture, trackers.shares, outputs, forecast, variance, gate, y)
+        drift_gain = _step_filters(trackers, record, inputs, residual, is_replay, scratch)
+        if not is_replay:
+            record.totals[N_ROWS] += 1
+            spread_gain = _step_spread(record.totals, forecast, variance, y)
+            forecasts.add_gaussian(forecast, mixture.gaussian[GAUSSIAN_WEIGHT])
+            _calibrate(record, forecast, y)
+            _add_evidence(record.totals, DRIFT, drift_gain)
+            _add_evidence(record.totals, SHARES, share_gain)
+            _add_evidence(record.totals, SPREAD, spread_gain)
+        _apply(mixture, trackers, record, scales)
+
+        # The tests judge the long-run model, whatever is being corrected.
+        for h in range(k):
+            forecast[MEAN, h] = outputs[h]
+        forecast[VARIANCE, k] = variance
+        n_since_alarm = tests.totals[shifts.N_SINCE_ALARM]
+        if is_replay and len(rows) - i > n_since_alarm:
+            continue
+        n_reference = min(trackers.levels[N_REFERENCE_ROWS], n_since_alarm)
+        trackers.levels[N_REFERENCE_ROWS] = n_reference + 1
+        if n_reference >= shifts.MIN_REFERENCE_ROWS:
+            limit = shifts.MAX_DEVIATIONS * sqrt(tests.totals[shifts.RESIDUAL_VARIANCE])
+        references = trackers.references
+        shifts.update_references(references, n_reference, limit, forecast, gate, y, series)
+        alarm = alarms[n_alarms]
+        if not is_replay and shifts.test_row(
+            tests, references, series, y, scales.alarm_threshold, alarm
+        ):
+            alarm[shifts.ROW] = i
+            n_alarms += 1
+    _apply(mixture, trackers, record, scales)
+    _correct(mixture, trackers, record, scales, corrected, inputs)
+    return n_alarms
+
+
+def specialize_follow(*arrays: Any) -> Callable[..., int]:
+    """Return `follow` for these first arguments, without the cost of finding their types."""
+    matrix = np.empty((1, 1))
+    return specialize(follow, *arrays, matrix, False, matrix, matrix)
+
+
+@subroutine
+def _step_line(
+    line: Floats, scales: Scales, outputs: Floats, k: int, y: float, gain: Floats
+) -> None:
+    """Bring the row's least-squares prediction up to date, and then learn the row."""
+    width, whitened, scale = line.shape[1], outputs[4 * k + 2 :], scales.to_unit_covariance
+    outputs[k] += scale * _dot(line[width], whitened, width)
+    if scales.line_is_expert:
+        outputs[0] = outputs[k]
+    for a in range(width):
+        gain[a] = scale * _dot(line[a], whitened, width)
+    variance, error = 1 + abs(scale * _dot(gain, whitened, width)), y - outputs[k]
+    # An outlier waits for the flush, which measures whether it ruins the line.
+    if abs(error) < scales.max_line_error * variance:
+        for a in range(width):
+            step = gain[a] / variance
+            line[width, a] += step * error
+            for b in range(width):
+                line[a, b] -= step * gain[b]
+
+
+@subroutine
+def _fill_inputs(scales: Scales, outputs: Floats, blend: Floats, inputs: Floats) -> None:
+    """Write 1, each line's weight, that times the line's value, and the leading whitened inputs.
+
+    So drift may move all the lines or one, stretch one, or tilt them all.
+    """
+    n_lines = len(blend)
+    inputs[0] = 1
+    for h in range(n_lines):
+        weight = blend[h] if h == n_lines - 1 or not blend[n_lines - 1] else 0.0
+        inputs[1 + h] = weight
+        inputs[1 + n_lines + h] = weight * (outputs[h] - scales.target_centre) / scales.target_scale
+    for j in range(1 + 2 * n_lines, len(inputs)):
+        inputs[j] = scales.to_unit_variance * outputs[len(outputs) - len(inputs) + j]
+    for j in range(len(inputs)):
+        inputs[j] = min(max(inputs[j], -MAX_INPUT), MAX_INPUT)
+
+
+@subroutine
+def _evaluate_drift(
+    mixture: Mixture, scales: Scales, coefficients: Floats, outputs: Floats, inputs: Floats
+) -> None:
+    """Write each line's drift among the outputs, given the constant and the whitened inputs.
+
+    It is linear in them, so it serves both for one row and for one input's coefficients.
+    """
+    k = len(mixture.log_weights)
+    shared = coefficients[0] * inputs[0]
+    for j in range(2 * k + 3, len(inputs)):
+        shared += coefficients[j] * inputs[j]
+    for h in range(k + 1):
+        own = k if mixture.predicts_as_line else h
+        value = (outputs[own] - scales.target_centre * inputs[0]) / scales.target_scale
+        shift = coefficients[1 + own] * inputs[0] + coefficients[k + 2 + own] * value
+        outputs[k + 1 + h] = shared + shift
+
+
+@subroutine
+def _step_filters(
+    trackers: Trackers,
+    record: Record,
+    inputs: Floats,
+    residual: float,
+    is_replay: bool,
+    scratch: Floats,
+) -> float:
+    """Step each filter, and average them anew. Return what the old average gained on this row."""
+    means, losses, totals = trackers.means, record.losses, record.totals
+    n_filters, correction = len(losses) - 1, _dot(means[-1], inputs, len(inputs))
+    mean_correction = trackers.levels[MEAN_CORRECTION]
+    trackers.levels[MEAN_CORRECTION] += SPREAD_RATE * (correction - mean_correction)
+    for f in range(n_filters + 1):
+        error = residual
+        if f < n_filters:
+            error -= _dot(means[f], inputs, trackers.sizes[f])
+            _step_filter(trackers, f, inputs, error, scratch)
+        if not is_replay:
+            losses[f] = LOSS_DISCOUNT * losses[f] + error * error
+    if not is_replay:
+        totals[MSE_WEIGHT] = LOSS_DISCOUNT * totals[MSE_WEIGHT] + 1
+
+    # With the noise variance integrated out, a filter's likelihood is a power of its loss.
+    least, total = losses[0] + 1e-300, 0.0
+    for f in range(n_filters + 1):
+        least = min(least, losses[f] + 1e-300)
+    for f in range(n_filters + 1):
+        scratch[f] = exp(max(totals[MSE_WEIGHT] / 2 * log(least / (losses[f] + 1e-300)), -100.0))
+        total += scratch[f]
+    for j in range(len(inputs)):
+        means[n_filters, j] = 0
+    for f in range(n_filters):
+        for j in range(trackers.sizes[f]):
+            means[n_filters, j] += scratch[f] / total * means[f, j]
+    return float((residual**2 - (residual - correction) ** 2) * totals[MSE_WEIGHT] / (2 * least))
+
+
+@subroutine
+def _step_filter(trackers: Trackers, f: int, inputs: Floats, error: float, gain: Floats) -> None:
+    """Take one step of a Kalman filter whose coefficients drift, and revert towards zero."""
+    mean, covariance = trackers.means[f], trackers.covariances[f]
+    size, persistence = trackers.sizes[f], trackers.persistence[f]
+    for a in range(size):
+        gain[a] = _dot(covariance[a], inputs, size)
+    variance = 1 + abs(_dot(gain, inputs, size))
+    for a in range(size):
+        step = gain[a] / variance
+        mean[a] = persistence * (mean[a] + step * error)
+        for b in range(size):
+            covariance[a, b] = persistence**2 * (covariance[a, b] - step * gain[b])
+        covariance[a, a] += trackers.process_noise[f, a]
+
+
+@subroutine
+def _step_shares(
+    mixture: Mixture,
+    shares: Floats,
+    outputs: Floats,
+    forecast: Floats,
+    variance: float,
+    gate: Floats,
+    y: float,
+) -> float:
+    """Take a step of online EM for the shares. Return what the old ones gained on this row.
+
+    A row may follow an expert's line with the drift or without it. Otherwise a drift that was
+    learnt in place of a change of shares would hide that change.
+    """
+    k = len(shares)
+    if k == 1:
+        return 0.0
+    floor = shifts.OUTLIER_DENSITY / sqrt(variance)
+    normaliser = density = shifted_density = total = 0.0
+    for stage in range(2):
+        for h in range(k):
+            noise, ratio = forecast[VARIANCE, h], shares[h] / exp(mixture.log_weights[h])
+            likelihood = floor + shifts.normal_density(y - outputs[h], noise)
+            likelihood += shifts.normal_density(y - forecast[MEAN, h], noise)
+            if stage == 0:
+                normaliser += gate[h] * ratio
+                density += gate[h] * likelihood
+                shifted_density += gate[h] * ratio * likelihood
+            else:
+                prior = gate[h] * ratio / normaliser
+                surprise = likelihood * normaliser / shifted_density - 1
+                # Where the gate favours an expert, the step is shortened so that none passes zero.
+                step = SHARE_RATE * min(prior, shares[h]) * surprise
+                shares[h] = max(shares[h] + step, MIN_SHARE)
+                total += shares[h]
+    for h in range(k):
+        shares[h] /= total
+    return log(shifted_density / normaliser / density)
+
+
+@subroutine
+def _step_spread(totals: Floats, forecast: Floats, variance: float, y: float) -> float:
+    """Update the Gaussian's weight and scale. Return what the old ones gained on this row."""
+    weight, scale = totals[SPREAD_WEIGHT], totals[SPREAD_SCALE]
+    square = (y - forecast[MEAN, forecast.shape[1] - 1]) ** 2 / variance
+    log_gaussian = -(square / scale + log(6.283185307179586 * variance * scale)) / 2
+    ratio = exp(min(max(log_gaussian - forecasts.log_density(forecast, y), -50.0), 50.0))
+    gain = 1 - weight + weight * ratio
+    weight += SPREAD_RATE * (weight * ratio / gain - weight)
+    totals[SPREAD_WEIGHT] = min(max(weight, MIN_GAUSSIAN_WEIGHT), 1 - MIN_GAUSSIAN_WEIGHT)
+    scale += SPREAD_RATE * (min(square, MAX_RESIDUAL**2 * scale) - scale)
+    totals[SPREAD_SCALE] = min(max(scale, 1e-8), 1e30)
+    return log(gain)
+
+
+@subroutine
+def _calibrate(record: Record, forecast: Floats, y: float) -> None:
+    """Take a Robbins-Monro step for each quantile of the two tail probabilities."""
+    above = forecasts.tail(forecast, y, 1.0)
+    central = 2 * (above if above < 0.5 else forecasts.tail(forecast, y, -1.0))
+    for kind in range(2):
+        observed = forecasts.to_deviations(forecasts.density_tail(forecast, y) if kind else central)
+        for j, alpha in enumerate(TAILS):
+            nominal, stretch = forecasts.to_deviations(alpha), record.calibration[kind, j]
+            memory = max(CALIBRATION_ROWS, CALIBRATION_MISSES / alpha)
+            step = 1 / (min(record.totals[N_ROWS] + 2 / alpha + 10, memory) * alpha * nominal**2)
+            stretch += step * ((observed > nominal * exp(stretch)) - alpha)
+            # Behind a filter that holds anomalies back, a score's tail would shrink without end.
+            least = 0.0 if kind and alpha <= 0.1 else -10.0
+            record.calibration[kind, j] = min(max(stretch, least), 5.0)
+
+
+@subroutine
+def _add_evidence(totals: Floats, correction: int, gain: float) -> None:
+    gain = min(max(gain, -MAX_ROW_EVIDENCE), MAX_ROW_EVIDENCE)
+    totals[correction] = min(max(EVIDENCE_DISCOUNT * totals[correction] + gain, 0.0), MAX_EVIDENCE)
+
+
+@subroutine
+def _apply(mixture: Mixture, trackers: Trackers, record: Record, scales: Scales) -> None:
+    """Give the mixture the shares and the Gaussian that have enough evidence."""
+    totals = record.totals
+    are_shifted = scales.follows_drift and totals[SHARES] > MIN_EVIDENCE
+    for h in range(len(trackers.shares)):
+        shift = log(trackers.shares[h]) - mixture.log_weights[h] if are_shifted else 0.0
+        mixture.share_shifts[h] = shift
+    has_spread = totals[SPREAD] > MIN_EVIDENCE
+    mixture.gaussian[GAUSSIAN_WEIGHT] = totals[SPREAD_WEIGHT] if has_spread else 0.0
+    mixture.gaussian[GAUSSIAN_SCALE] = totals[SPREAD_SCALE] if has_spread else 1.0
+
+
+@subroutine
+def _correct(
+    mixture: Mixture,
+    trackers: Trackers,
+    record: Record,
+    scales: Scales,
+    corrected: Floats,
+    inputs: Floats,
+) -> None:
+    """Express the latest line and the drift as functions of the mixture's inputs."""
+    k, width, n_outputs = len(mixture.log_weights), trackers.line.shape[1], corrected.shape[1]
+    is_drifting = scales.follows_drift and record.totals[DRIFT] > MIN_EVIDENCE
+    for i in mixture.used_inputs:
+        row = corrected[i]
+        change = _dot(trackers.line[width], row[4 * k + 2 :], width)
+        row[k] = mixture.functions[i, k] + scales.to_unit_covariance * change
+        if scales.line_is_expert:
+            row[0] = row[k]
+        for h in range(k + 1):
+            row[k + 1 + h] = 0
+        if is_drifting:
+            inputs[0] = i == 0
+            for j in range(2 * k + 3, len(inputs)):
+                inputs[j] = scales.to_unit_variance * row[n_outputs - len(inputs) + j]
+            _evaluate_drift(mixture, scales, trackers.means[-1], row, inputs)
+
+
+@subroutine
+def _dot(a: Floats, b: Floats, n: int) -> float:
+    total = 0.0
+    for j in range(n):
+        total += a[j] * b[j]
+    return total

@@ -1,0 +1,143 @@
+"""Test each row for a shift of the target's level, or of an expert's share.
+
+Each series has two cumulative sums of log-likelihood ratios, one for a rise and one for a fall, as
+in Page, "Continuous Inspection Schemes". They compare it with its own mean since the last alarm.
+In a series that comes in clumps the threshold is multiplied by the overdispersion.
+"""
+
+from math import exp, log, sqrt
+from typing import NamedTuple
+
+from streamspec.kernels.compiling import subroutine
+from streamspec.kernels.forecasts import MEAN, VARIANCE
+from streamspec.types import Floats
+
+LEVEL_STEP = 1.0
+"""The level is tested against a shift of so many standard deviations."""
+ODDS_RATIO = 4.0
+"""A share is tested against this change of its odds."""
+MAX_DEVIATIONS = 3.0
+"""A residual counts as no more than this, so that it takes several rows to raise an alarm."""
+MIN_REFERENCE_ROWS, REFERENCE_ROWS = 100, 500
+"""The least and the most rows that a series' usual mean rests on."""
+CLUMP_ROWS, DISPERSION_ROWS = 32, 1000
+"""Overdispersion is that of a moving mean of so many rows, measured over so many."""
+OUTLIER_DENSITY = 0.004
+"""Over the mixture's standard deviation. A row that no expert makes likelier fits none."""
+
+STATISTIC, DISPERSION, LENGTH, OBSERVED, EXPECTED, N_SUM_FIELDS = range(6)
+"""Of a cumulative sum. All but the first describe its run, which began when it last was zero."""
+SERIES, DIRECTION, ROW = range(N_SUM_FIELDS, N_SUM_FIELDS + 3)
+N_ALARM_FIELDS = N_SUM_FIELDS + 3
+"""An alarm is a copy of its sum, and these."""
+N_TESTED, N_SINCE_ALARM, RESIDUAL_VARIANCE, N_TOTALS = range(4)
+
+
+class ShiftTests(NamedTuple):
+    """The tests of k + 1 series: the experts' responsibilities, and then the residual."""
+
+    sums: Floats  # (k + 1, 2, N_SUM_FIELDS); for a rise and for a fall
+    clumps: Floats  # (k + 1, 2); the moving mean of the standardised series, and the dispersion
+    totals: Floats  # (N_TOTALS,)
+
+
+@subroutine
+def update_references(
+    references: Floats,
+    n_rows: float,
+    max_residual: float,
+    forecast: Floats,
+    gate: Floats,
+    y: float,
+    series: Floats,
+) -> None:
+    """Write a row's k + 1 series, and add it to their usual means, which have so many rows.
+
+    The residual is that from the experts that the row follows, so a change of shares does not
+    move it. `forecast` has the long-run means, and the mixture's variance last.
+    """
+    k, level = len(gate), references[len(gate)]
+    floor = OUTLIER_DENSITY / sqrt(forecast[VARIANCE, k])
+    total = residual = 0.0
+    for h in range(k):
+        error = y - level - forecast[MEAN, h]
+        series[h] = gate[h] * (normal_density(error, forecast[VARIANCE, h]) + floor)
+        total += series[h]
+    for h in range(k):
+        series[h] /= total
+        residual += series[h] * (y - level - forecast[MEAN, h])
+    series[k] = residual
+    rate = max(2 / (n_rows + 2), 1 / REFERENCE_ROWS)
+    for h in range(k):
+        references[h] += rate * (series[h] - references[h])
+    references[k] += rate * min(max(residual, -max_residual), max_residual)
+
+
+@subroutine
+def normal_density(error: float, variance: float) -> float:
+    """Return a Gaussian's density at this distance from its mean."""
+    return exp(-min(error * error / variance / 2, 700.0)) / sqrt(6.283185307179586 * variance)
+
+
+@subroutine
+def test_row(
+    tests: ShiftTests, references: Floats, series: Floats, y: float, threshold: float, alarm: Floats
+) -> bool:
+    """Add a row to the sums, and say whether it raises an alarm, which is then written."""
+    sums, clumps, totals = tests
+    k = len(series) - 1
+    totals[N_TESTED] += 1
+    totals[N_SINCE_ALARM] += 1
+    variance = totals[RESIDUAL_VARIANCE]
+    square = min(series[k] ** 2, MAX_DEVIATIONS**2 * variance) if variance > 0 else series[k] ** 2
+    totals[RESIDUAL_VARIANCE] += (square - variance) / min(totals[N_TESTED], REFERENCE_ROWS)
+    strongest = 1.0
+    for h in range(0 if k > 1 else k, k + 1):
+        if h < k:
+            observed, expected = series[h], min(max(references[h], 1e-3), 1 - 1e-3)
+            score = (observed - expected) / sqrt(expected * (1 - expected))
+        else:
+            observed, expected = y, y - series[k]
+            score = series[k] / sqrt(variance + 1e-300)
+        score = min(max(score, -MAX_DEVIATIONS), MAX_DEVIATIONS)
+        for direction in range(2):
+            run = sums[h, direction]
+            if run[STATISTIC] <= 0:
+                _start_run(run, clumps[h, 1])
+            if h < k:
+                excess = (1 / ODDS_RATIO if direction else ODDS_RATIO) - 1
+                run[STATISTIC] += log((1 + excess * observed) / (1 + excess * expected))
+            else:
+                run[STATISTIC] += LEVEL_STEP * ((-score if direction else score) - LEVEL_STEP / 2)
+            run[LENGTH] += 1
+            run[OBSERVED] += observed
+            run[EXPECTED] += expected
+            # Of two experts, one's fall is the other's rise, and the rise is reported.
+            strength = run[STATISTIC] / (threshold * run[DISPERSION]) - 1e-6 * direction
+            if strength > strongest:
+                strongest, alarm[SERIES], alarm[DIRECTION] = strength, h, direction
+                for field in range(N_SUM_FIELDS):
+                    alarm[field] = run[field]
+        _measure_dispersion(clumps[h], score, totals[N_TESTED])
+    if strongest == 1:
+        return False
+    # While the usual means are still settling after one shift, a second alarm only restarts them.
+    is_settled = totals[N_SINCE_ALARM] > MIN_REFERENCE_ROWS
+    totals[N_SINCE_ALARM] = 0
+    for h in range(k + 1):
+        sums[h, 0, STATISTIC] = sums[h, 1, STATISTIC] = clumps[h, 0] = 0
+    return bool(is_settled)
+
+
+@subroutine
+def _start_run(run: Floats, dispersion: float) -> None:
+    """Fix the dispersion for the run, since a shift would itself raise it."""
+    run[STATISTIC] = run[LENGTH] = run[OBSERVED] = run[EXPECTED] = 0
+    run[DISPERSION] = max(dispersion, 1.0)
+
+
+@subroutine
+def _measure_dispersion(clump: Floats, score: float, n_rows: float) -> None:
+    clump[0] += (score - clump[0]) / CLUMP_ROWS
+    ratio = min(clump[0] ** 2 * (2 * CLUMP_ROWS - 1), MAX_DEVIATIONS**2 * max(clump[1], 1.0))
+    clump[1] += (ratio - clump[1]) / min(n_rows + CLUMP_ROWS, DISPERSION_ROWS)
