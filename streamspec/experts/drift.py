@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamspec.core.events import Event, StreamPosition
+from streamspec.core.events import Event, Kind, StreamPosition
 from streamspec.experts.em import MAX_ERROR
 from streamspec.experts.forecast import Corrections, no_calibration
 from streamspec.experts.sketch import RegressionSketch
@@ -171,9 +171,9 @@ class Follower:
 
     def _copy_arrays(self) -> None:
         """Replace every array that the kernel writes to by a copy."""
-        self._trackers, self._record, self._tests = (
-            each._make(map(np.copy, each)) for each in (self._trackers, self._record, self._tests)
-        )
+        self._trackers = drift.Trackers(*map(np.copy, self._trackers))
+        self._record = drift.Record(*map(np.copy, self._record))
+        self._tests = shifts.ShiftTests(*map(np.copy, self._tests))
         self._mixture = mixture = self._mixture._replace(
             share_shifts=self._mixture.share_shifts.copy(), gaussian=self._mixture.gaussian.copy()
         )
@@ -203,7 +203,7 @@ class Follower:
             [shifts.LENGTH, shifts.OBSERVED, shifts.EXPECTED]
         ].tolist()
         position = self.n_rows + int(alarm[shifts.ROW]) + 1
-        kind = "fell" if has_fallen else "rose"
+        kind: Kind = "fell" if has_fallen else "rose"
         event = Event(0, kind, None, snapshot.target, 1.0, position, None)
         event = replace(event, since=position - int(length) + 1)
         if series == len(snapshot.ids):

@@ -416,8 +416,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
     def _follow(self) -> LiveExperts:
         """Return the model as of the latest row. The caller must hold `_LOCK`."""
         # The cache is put back only at the end, so an interrupt cannot leave it half updated.
-        learner, live = self._learner, vars(self).pop("_live", None)
-        engine = learner.runner.engine
+        live: LiveExperts | None = vars(self).pop("_live", None)
+        learner, engine = self._learner, self._learner.runner.engine
         if live is None or live.state is not engine.state:
             algorithm = cast(ExpertAlgorithm, engine.algorithm)
             live = LiveExperts(engine.state, algorithm.start_follower(engine.state))

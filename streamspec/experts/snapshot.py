@@ -236,11 +236,10 @@ class ExpertSnapshot(Snapshot):
         columns = np.vstack([*lines, self.gate, self.variances, self.leverage_factors])
         # A row's further inputs are what imputation adds to each expert's variance.
         functions = np.vstack([columns.T, np.eye(k, len(columns), 3 * k + 2)])
-        is_used = functions.any(axis=1)
-        is_used[0] = True
+        functions = np.ascontiguousarray(functions)
         return Mixture(
-            np.ascontiguousarray(functions),
-            np.flatnonzero(is_used),
+            functions,
+            np.flatnonzero(functions.any(axis=1)),
             np.log(self.weights),
             self.variances[:, 0] * self.leverage_scales,
             corrections.share_shifts.copy(),

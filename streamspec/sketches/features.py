@@ -56,8 +56,8 @@ def find_eligible(
 ) -> dict[Feature, float]:
     """Find the tokens that are neither identifiers nor typing errors, with their weights.
 
-    In a column that has both numbers and text, the rarer kind must recur. So must every token of
-    a table that has more columns than there may be features.
+    In a column that mixes numbers, dates and text, the rarer kinds must recur. So must every token
+    of a table that has more columns than there may be features.
     """
     cardinalities = _count_text_values(vocabulary)
     numbers, texts = _group_by_column(vocabulary, stats, cardinalities)
@@ -65,16 +65,23 @@ def find_eligible(
     text_weights = dict(zip(columns.tokens, columns.frequency.tolist(), strict=True))
     has_too_many_columns = len({token[0] for token in feature_tokens(vocabulary)}) > max_features
 
+    number_weights: dict[Token, float] = defaultdict(float)  # of the commoner, numbers or dates
+    for name, number in numbers.items():
+        column = _find_column(name)
+        number_weights[column] = max(number_weights[column], number.weight)
+
     eligible: list[_TokenCount] = []
     for name, number in numbers.items():
-        must_recur = has_too_many_columns or number.weight < text_weights.get(name, 0)
-        if must_recur and not number.recurs:
-            continue
-        if name in stats.named_columns or not is_identifier_column(name, is_text=False):
+        column = _find_column(name)
+        is_rarer = number.weight < max(text_weights.get(column, 0), number_weights[column])
+        if (has_too_many_columns or is_rarer) and not number.recurs:
+            if column != name:  # the other parts of a stray date go with its trend
+                texts = {k: v for k, v in texts.items() if not str(k).startswith(f"{column}@")}
+        elif name in stats.named_columns or not is_identifier_column(name, is_text=False):
             eligible.append(number)
     for name, values in texts.items():
         total = text_weights.get(name, 0)
-        if has_too_many_columns or (name in numbers and numbers[name].weight >= total):
+        if has_too_many_columns or (name in number_weights and number_weights[name] >= total):
             values = [value for value in values if value.recurs]
         if name not in stats.named_columns:
             has_many_values = cardinalities[name] > MAX_LOW_CARDINALITY
@@ -126,7 +133,13 @@ def find_columns_with_stray_text(
     """Name the numeric features whose columns also have text that is not a category."""
     used = set(features)
     unused = (token for token in feature_tokens(vocabulary) if token not in used)
-    return list(dict.fromkeys(token[0] for token in unused if token[:1] in used))
+    numeric = {_find_column(feature[0]) for feature in features if len(feature) == 1}
+    return list(dict.fromkeys(token[0] for token in unused if token[0] in numeric))
+
+
+def _find_column(name: Token) -> Token:
+    """Return the column that a number comes from. That of the dates in `when` is `when@year`."""
+    return name.removesuffix("@year") if isinstance(name, str) else name
 
 
 def _count_text_values(vocabulary: Vocabulary) -> Counter[Token]:
