@@ -68,8 +68,8 @@ def build_snapshot(
     constants = find_constants(experts, sketch, columns)
     for i in range(k):
         lines[i] = constants.fold(i, lines[i : i + 1])
-    errors = np.zeros((k, 1 + len(columns)))
-    shifts = errors[:, 1:]
+    errors: Floats = np.zeros((k, 1 + len(columns)))
+    shifts: Floats = errors[:, 1:]
     if with_errors:
         errors = target_scale * _standard_errors(experts, sketch, to_inputs, constants)
         shifts = _feature_shifts(experts, sketch)
