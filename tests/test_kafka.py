@@ -12,6 +12,7 @@ import threading
 import time
 from contextlib import closing
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from cluster import RUN, Topic, admin, broker, fact
@@ -30,6 +31,7 @@ from running import (
     stored,
     texts,
 )
+from test_experts_streams import SHIFT_AT, shifting_rows
 from voting import PlantedGroups, PreferenceVariant
 from voting import fit as fit_on
 
@@ -646,6 +648,22 @@ def test_rows_are_predicted_and_scored_before_they_are_learnt(state):
     assert (len(answers), answers[0]["prediction"], answers[0]["expert"]) == (600, 0, None)
     before = fit_experts(pairs[:300])
     assert answers[300]["log_density"] == pytest.approx(before.log_density_one(*pairs[300]), 1e-3)
+
+
+@pytest.mark.thorough
+def test_a_level_shift_is_sent_once_and_dated_without_a_half_life(state):
+    topic, out, start = Topic(1), Topic(1), int(time.time()) - 5000
+    rows = shifting_rows(SHIFT_AT + 100)
+    for first, end in pairwise((0, SHIFT_AT + 1, SHIFT_AT + 30, len(rows))):
+        topic.send(rows[first:end], times=range(start + first + 1, start + end + 1))
+        options = {"state": state, "target": "fare", "events": out.url, "event_kind": "alerts"}
+        with daemon(streamspec.SpectralExperts(1), topic.url, **options, **SAVE_OFTEN) as summary:
+            eventually(lambda end=end: stored(state) == end)
+        summary.result()
+    [event] = out.messages()
+    assert (event["kind"], event["label"]) == ("rose", "fare")
+    assert event["time"] == start + event["n_seen"] <= start + SHIFT_AT + 30
+    assert event["since_time"] == start + event["since"]
 
 
 @pytest.mark.thorough

@@ -284,7 +284,7 @@ def test_experts_take_a_row_and_perhaps_its_target(tmp_path):
         ({"counts": x["x0"], "text": "ab"[i % 2]}, y)
         for i, (x, y) in enumerate(PlantedExperts(1, 2).rows(300))
     ]
-    streamspec.learn(model := streamspec.SpectralExperts(), pairs, export=tmp_path)
+    streamspec.learn(model := streamspec.SpectralExperts(target="cost"), pairs, export=tmp_path)
     (x, y), ids = pairs[0], model.snapshot().ids
     with serving(tmp_path) as port:
         plain, scored = (post(port, body)[1] for body in (x, x | {"target": y}))
@@ -295,6 +295,8 @@ def test_experts_take_a_row_and_perhaps_its_target(tmp_path):
         )
         for bad in ({"age": 1}, {"counts": "many"}, {"counts": 1e300}, x | {"interval_level": 95}):
             assert post(port, bad)[0] == 422
+        assert 0 <= scored["score"] <= 1
+        assert post(port, x | {"cost": y})[1] == scored
         assert "did you mean 'target'?" in post(port, x | {"taget": y})[1]["error"]
 
 

@@ -253,6 +253,18 @@ def test_experts_from_columns_and_from_a_vector(frame):
     assert laws.error(model) < 0.05
 
 
+def test_experts_take_timestamps_and_the_name_of_their_target(spark, frame):
+    times = [START + timedelta(hours=i) for i in range(480)]
+    sales = np.random.default_rng(0).normal([3 * (t.hour == 13) for t in times], 0.1)
+    spark.conf.set("spark.sql.session.timeZone", "America/New_York")
+    try:
+        fit(model := streamspec.SpectralExperts(1), frame(when=times, sales=sales), target="sales")
+    finally:
+        spark.conf.unset("spark.sql.session.timeZone")
+    assert model.snapshot().target == "sales"
+    assert model.predict_one({"when": "2020-01-10 08:00-05:00"}) == pytest.approx(3, abs=0.1)
+
+
 def test_event_time_in_any_order_and_with_dates_that_mean_never(frame, world):
     days = np.linspace(0, 100, 4000)
     times = [START + DAY * day for day in days] + [datetime(9999, 1, 1, tzinfo=UTC)] * 300 + [None]

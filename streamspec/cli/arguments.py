@@ -36,6 +36,9 @@ Files = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Elo = Annotated[bool, Option("--elo", help=ELO.help)]
+LongRun = Annotated[
+    bool, Option("--long-run", help="For experts: leave out the correction for the latest drift.")
+]
 NewState = Annotated[Path, Option("--state", metavar="DIR", help="A new folder for the result.")]
 
 
@@ -117,11 +120,13 @@ def show(
     showing.show(model, options)
 
 
-def predict(model: ModelPath, sources: Files = None, **values: Any) -> None:
+def predict(
+    model: ModelPath, sources: Files = None, long_run: LongRun = False, **values: Any
+) -> None:
     """Print a line of JSON for each record, with its prediction."""
     from streamspec.cli import reading
 
-    reading.predict(model, sources or ["-"], RunOptions.from_keywords(**values))
+    reading.predict(model, sources or ["-"], RunOptions.from_keywords(**values), long_run)
 
 
 def events(
@@ -163,12 +168,17 @@ def report(
 
 
 def evaluate(
-    model: ModelPath, sources: Files = None, as_json: AsJson = False, **values: Any
+    model: ModelPath,
+    sources: Files = None,
+    as_json: AsJson = False,
+    long_run: LongRun = False,
+    **values: Any,
 ) -> None:
     """Score a model on records that it has not learnt."""
     from streamspec.cli import reading
 
-    reading.evaluate(model, sources or ["-"], RunOptions.from_keywords(**values), as_json)
+    options = RunOptions.from_keywords(**values)
+    reading.evaluate(model, sources or ["-"], options, as_json, long_run)
 
 
 def suggest(model: ModelPath, as_json: AsJson = False) -> None:

@@ -123,6 +123,19 @@ def print_summary(summary: RunSummary, seconds: float, options: RunOptions) -> N
         listed = f", listed in {place}" if place else ""
         say(f"Set aside {count_of(summary.rejected, 'bad record')}{listed}.")
         say(f"The first: {summary.first_rejection}")
+    if summary.alerts:
+        listed = f", which `streamspec events {folders[0]}` lists" if folders else ""
+        say(f"Raised {count_of(summary.alerts, 'alert')}{listed}.")
+        say(f"The latest: {summary.last_alert}")
+
+
+def tell_of_drift(snapshot: Any) -> None:
+    """Say if the predictions follow a drift, since that is wrong for a table that was sorted."""
+    if get_task(snapshot.family).follows_drift and snapshot.is_drifting:
+        say(
+            "The predictions follow a drift in the last rows that were learnt; if those were "
+            "merely sorted, give `predict` and `evaluate` --long-run."
+        )
 
 
 def create_console() -> Console:

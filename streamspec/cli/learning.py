@@ -116,8 +116,10 @@ def _run(daemon: Daemon, scale: Scale) -> None:
         if not is_endless:
             raise
     else:
-        display.print_model(checkpoint.snapshot(), scale=scale)
+        snapshot = checkpoint.snapshot()
+        display.print_model(snapshot, scale=scale)
         display.print_summary(summary, perf_counter() - started, options)
+        display.tell_of_drift(snapshot)
 
 
 def _time_is_only_for_report(settings: ModelSettings, options: RunOptions) -> bool:

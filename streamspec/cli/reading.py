@@ -34,10 +34,10 @@ def suggest(path: Path, as_json: bool) -> None:
         display.print_suggestion(suggestion)
 
 
-def predict(path: Path, names: Sequence[str], options: RunOptions) -> None:
+def predict(path: Path, names: Sequence[str], options: RunOptions, long_run: bool) -> None:
     """Print one line for each record, even a bad one, so that input and output line up."""
     checkpoint, scan = Checkpoint.read(path, "cpu"), RecordScan()
-    snapshot = checkpoint.snapshot()
+    snapshot = _choose_snapshot(checkpoint, long_run)
     options.check_for(snapshot.family)
     check_ready(snapshot)
     fields = _choose_fields(checkpoint, options)
@@ -59,10 +59,12 @@ def predict(path: Path, names: Sequence[str], options: RunOptions) -> None:
     _tell_of_bad_records(scan, "No prediction for", "bad record")
 
 
-def evaluate(path: Path, names: Sequence[str], options: RunOptions, as_json: bool) -> None:
+def evaluate(
+    path: Path, names: Sequence[str], options: RunOptions, as_json: bool, long_run: bool
+) -> None:
     """Print a model's scores on the records of some files."""
     checkpoint, scan = Checkpoint.read(path, "cpu"), RecordScan()
-    snapshot = checkpoint.snapshot()
+    snapshot = _choose_snapshot(checkpoint, long_run)
     options.check_for(snapshot.family)
     scorer, fields = scorer_for(snapshot), _choose_fields(checkpoint, options)
     sources = _open_files(names, replace(options, state=path), fields, snapshot)
@@ -73,6 +75,7 @@ def evaluate(path: Path, names: Sequence[str], options: RunOptions, as_json: boo
     else:
         display.print_scores(scorer.scores())
     _tell_of_bad_records(scan, "Left out", "bad record")
+    display.tell_of_drift(snapshot)
     for source in sources:
         if source.was_read_by(checkpoint.positions):
             say(f"The model has learnt {source.name}, so these scores flatter it.")
@@ -143,6 +146,13 @@ def write_report(
     _tell_of_bad_records(dates, "No date for", "record")
     say(f"The report is in {output}." + (" It quotes records." if scan.n_good else ""))
     return scan
+
+
+def _choose_snapshot(checkpoint: Checkpoint, long_run: bool) -> Any:
+    snapshot = checkpoint.snapshot()
+    if long_run and not get_task(snapshot.family).follows_drift:
+        raise ValueError(f"--long-run does not apply to a model of {snapshot.family}")
+    return snapshot.without_drift() if long_run else snapshot
 
 
 def _choose_fields(checkpoint: Checkpoint, options: RunOptions) -> Fields:

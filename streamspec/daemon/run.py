@@ -10,6 +10,7 @@ from typing import Any
 
 from streamspec.core.estimator import AnyEstimator, Estimator
 from streamspec.core.incidents import KINDS
+from streamspec.core.settings import CHANGEABLE_SETTINGS
 from streamspec.daemon.endpoints import OUTPUT_OPTIONS, Endpoints
 from streamspec.daemon.options import RunOptions
 from streamspec.pipeline.checkpointer import Checkpointer
@@ -135,16 +136,25 @@ class Daemon:
                 stack.enter_context(locked(options.state, *STATE_FILES))
             if options.export:
                 stack.enter_context(locked(options.export, *EXPORTED_FILES))
-            self.checkpoint = self._open_checkpoint()
-            self._assemble(self.checkpoint, endpoints, stack).consume()
+            self.checkpoint, has_new_settings = self._open_checkpoint()
+            consumer = self._assemble(self.checkpoint, endpoints, stack)
+            if options.state and has_new_settings:  # the run may have nothing else to save
+                self.checkpoint.write(options.state)
+            consumer.consume()
         return self.checkpoint
 
-    def _open_checkpoint(self) -> Checkpoint:
+    def _open_checkpoint(self) -> tuple[Checkpoint, bool]:
+        """Return the model to go on from, and whether this run changes a stored setting."""
         state = self.options.state
         if not state or not (state / MODEL_FILE).exists():
-            return Checkpoint(self.choose_model(None))
+            return Checkpoint(self.choose_model(None)), False
         stored = Checkpoint.read(state, self.device)
-        return replace(stored, model=self.choose_model(stored.estimator))
+        model = self.choose_model(stored.estimator)
+        has_new_settings = any(
+            getattr(model, name, None) != getattr(stored.estimator, name, None)
+            for name in CHANGEABLE_SETTINGS
+        )
+        return replace(stored, model=model), has_new_settings
 
     def _assemble(self, checkpoint: Checkpoint, endpoints: Endpoints, stack: ExitStack) -> Consumer:
         options, summary, model = self.options, self.summary, checkpoint.estimator

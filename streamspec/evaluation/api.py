@@ -65,7 +65,8 @@ def evaluate(
           `tie_log_loss` of whether a vote is one, and the `constant_tie_log_loss` of that share.
         - Ratings: `ratings`, `rmse`, `stranger_rmse` and `known_users`.
         - Experts: `rows`, `rmse`, `line_rmse` of least squares, the mean `log_density`, and the
-          `coverage` of the 95% intervals.
+          `coverage` of the 95% intervals. While the model follows a drift, `long_run_rmse` is the
+          error without that correction.
 
     Raises
     ------

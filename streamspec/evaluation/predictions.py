@@ -101,13 +101,20 @@ class RatingScorer(MeanScorer):
 
 
 class RowScorer(MeanScorer):
-    """Scores the experts' predictive distribution, beside the one least-squares line."""
+    """Scores the experts' predictive distribution, beside the one least-squares line.
+
+    The correction for drift suits only rows that continue the stream. So if there is one, the
+    long-run model is scored too.
+    """
 
     unit = "rows"
 
     def __init__(self, snapshot: ExpertSnapshot) -> None:
         super().__init__()
         self._snapshot = snapshot
+        self._predictors = {"rmse": snapshot}
+        if snapshot.is_drifting:
+            self._predictors["long_run_rmse"] = snapshot.without_drift()
 
     @override
     def add(self, x: Any, y: Any) -> None:
@@ -121,7 +128,7 @@ class RowScorer(MeanScorer):
         forecast, line = snapshot.forecast(x), snapshot.common_line @ inputs
         low, high = forecast.interval(0.95)
         self._count(
-            rmse=(snapshot.predict_one(x) - y) ** 2,
+            **{name: (each.predict_one(x) - y) ** 2 for name, each in self._predictors.items()},
             line_rmse=(line - y) ** 2,
             log_density=forecast.log_density(y),
             coverage=low <= y <= high,

@@ -9,7 +9,7 @@ from time import time
 
 from streamspec.core.estimator import AnyEstimator
 from streamspec.core.events import MAX_EVENTS, Event
-from streamspec.core.incidents import KIND_GROUPS, KINDS, iso_date
+from streamspec.core.incidents import KIND_GROUPS, KINDS, count_open_incidents, iso_date
 from streamspec.core.registry import get_task
 from streamspec.pipeline.delivery import Delivery
 from streamspec.pipeline.folder import Checkpoint
@@ -41,15 +41,17 @@ class EventFeed:
         self._offered: deque[Event] = deque()
         self._taken = deque(self._model.events, MAX_EVENTS)
         self._origins = Origins(checkpoint.origins)
-        # Without either of these, no event tells of the present.
-        follows_drift = get_task(self._model.family).follows_drift
-        self._keeps_origins = follows_drift or self._model.half_life is not None
+        self.n_open_incidents = count_open_incidents(self._taken)
+        # Without a half-life no event names records, and only an alert of drift needs their times.
+        self._keeps_places = self._model.half_life is not None
+        self._keeps_times = self._keeps_places or get_task(self._model.family).follows_drift
 
     def note_record(self, count: int, record: Record, source: Source) -> None:
         """Remember the origin of the record that has this count in the model."""
-        if self._keeps_origins:
+        if self._keeps_times:
             when = round(time(), 3) if source.is_pipe else record.time
-            self._origins.by_count[count] = record.where, when
+            if self._keeps_places or when is not None:
+                self._origins.by_count[count] = record.where, when
 
     def offer(self, events: tuple[Event, ...]) -> None:
         """Queue the new events of a log, which may drop them before the run next looks."""
@@ -81,7 +83,9 @@ class EventFeed:
                 self._summary.last_alert = text
             self.counts[event.kind] += 1
             self.last_number = event.number
-        self._taken.extend(events)
+        if events:
+            self._taken.extend(events)
+            self.n_open_incidents = count_open_incidents(self._taken)
         self._origins.trim(n_flushed, self._taken)
 
     def store_origins(self) -> None:

@@ -21,7 +21,6 @@ from prometheus_client.core import Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
 from streamspec.core.estimator import AnyEstimator
-from streamspec.core.incidents import count_open_incidents
 from streamspec.pipeline.delivery import Delivery
 from streamspec.pipeline.event_feed import EventFeed
 from streamspec.pipeline.health import HealthMonitor
@@ -77,7 +76,7 @@ class RunCollector(Collector):
         for kind, n_events in self._events.counts.items():
             events.add_metric([kind], n_events)
         yield events
-        n_open = count_open_incidents(self._model.events)
+        n_open = self._events.n_open_incidents  # this thread must not read the model's buffers
         yield Gauge("streamspec_open_incidents", "Alerts that have not ended.", n_open)
         if self._events.delivery:
             yield from _delivery_metrics(self._events.delivery)

@@ -81,8 +81,13 @@ class MergeTree:
     @classmethod
     def for_model(cls, model: AnyEstimator, reading: FrameOptions, max_raw_rows: int = 0) -> Self:
         """Make a tree whose result can be merged into this model."""
-        # A node would refresh and watch for bursts in vain, since a merge takes only its sketches.
-        unused = {"refresh_every": NEVER_REFRESH, "device": "cpu", "false_alarm_rate": 0}
+        # A node would refresh and watch for change in vain, since a merge takes only its sketches.
+        unused = {
+            "refresh_every": NEVER_REFRESH,
+            "device": "cpu",
+            "false_alarm_rate": 0,
+            "follow_drift": False,
+        }
         template = model.clone({name: unused[name] for name in unused.keys() & model._get_params()})
         return cls(template, (model._learner.engine.entropy, model.n_seen), reading, max_raw_rows)
 
