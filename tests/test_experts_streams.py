@@ -44,7 +44,11 @@ def hourly():
 
 
 @pytest.mark.parametrize(
-    ("name", "form"), [("a.csv", "{:%m/%d/%Y %I:%M %p %z}".format), ("a.jsonl", datetime.isoformat)]
+    ("name", "form"),
+    [
+        ("a.csv", "{:%m/%d/%Y %I:%M %p %z}".format),
+        pytest.param("a.jsonl", datetime.isoformat, marks=pytest.mark.thorough),
+    ],
 )
 def test_written_dates_give_the_model_and_the_answers_of_python(run, hourly, name, form):
     rows, expected = hourly
@@ -73,6 +77,7 @@ def test_a_request_gives_a_date_in_any_form_and_the_target_under_either_name(hou
         ask(when=1705305600, sale=3)
 
 
+@pytest.mark.thorough
 def test_the_time_field_is_a_feature_unless_it_is_left_out(run):
     rows = [row | {"km": i % 7} for i, row in enumerate(hourly_rows(50))]
     write_dated("a.csv", rows, datetime.timestamp)
@@ -82,6 +87,7 @@ def test_the_time_field_is_a_feature_unless_it_is_left_out(run):
         assert streamspec.load(str(i)).snapshot().date_columns == columns
 
 
+@pytest.mark.thorough
 def test_a_stray_cell_among_dates_is_missing_and_a_question_with_one_is_refused(run):
     rows = [row | {"when": row["when"].isoformat()} for row in hourly_rows(60)]
     rows[30]["when"] = "unknown"
@@ -94,6 +100,7 @@ def test_a_stray_cell_among_dates_is_missing_and_a_question_with_one_is_refused(
     assert "--date-order" in run("predict state b.csv", 1).err
 
 
+@pytest.mark.thorough
 def test_the_name_of_the_target_outlasts_resuming_and_merging(run):
     rows = shifting_rows(90)
     for i, name in enumerate("abc"):
