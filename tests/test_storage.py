@@ -209,7 +209,8 @@ def test_every_estimator_of_every_format_answers_as_it_did_and_goes_on(name, ver
     # The overall scores are refitted, with the waiting records, when an older state is opened.
     tolerance = 0.05 if version < 5 and snapshot.family in ("rankings", "ratings") else 0.001
     for key, value in pd.json_normalize(notes["answer"]).iloc[0].items():
-        assert answer[key] == pytest.approx(value, abs=tolerance)
+        is_calibrated = key == "interval" and version < 6  # by the rows that were waiting
+        assert answer[key] == pytest.approx(value, abs=0.5 if is_calibrated else tolerance)
     assert snapshot.labels() == model.snapshot().labels()
     assert snapshot.weights == pytest.approx(model.snapshot().weights, abs=1e-6)
     for i, record in enumerate(stream(name, 100)[0], RECORDS):

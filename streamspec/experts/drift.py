@@ -2,7 +2,7 @@
 
 A state keeps its latest rows, and the record of how its predictions have fared. The trackers of
 `kernels.drift` refer to one model, so after each flush or refresh they are fitted to those rows
-anew. Whatever the model has learnt of a drift is then not counted twice.
+anew. So a drift is what the present model cannot explain, and nothing is counted twice.
 """
 
 import copy
@@ -19,6 +19,7 @@ from streamspec.experts.sketch import RegressionSketch
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.kernels import drift, shifts
 from streamspec.sketches.encoding import Feature, align_cells
+from streamspec.sketches.token_stats import Hashes, no_hashes
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
@@ -68,8 +69,8 @@ class RecentRows:
 
     features: tuple[Feature, ...] = ()
     rows: Floats = field(default_factory=lambda: np.zeros((0, 1)))  # raw, the oldest first
+    hashes: Hashes = field(default_factory=no_hashes)  # as in `RowSample`
     totals: Floats = field(default_factory=_initial_totals)
-    losses: Floats = field(default_factory=lambda: np.zeros(len(FILTERS) + 1))
     calibration: Floats = field(default_factory=no_calibration)
     ids: tuple[int, ...] = ()  # of the experts that are tested
     sums: Floats = field(default_factory=lambda: np.zeros((1, 2, shifts.N_SUM_FIELDS)))
@@ -77,10 +78,17 @@ class RecentRows:
     test_totals: Floats = field(default_factory=lambda: np.zeros(shifts.N_TOTALS))
     alerts: tuple[Event, ...] = ()  # of the last buffer, with positions that count from its start
 
-    def append(self, features: tuple[Feature, ...], rows: Floats) -> Self:
-        """Add raw rows, whose features replace those of the earlier ones."""
+    def append(self, sketch: RegressionSketch, rows: Floats, hashes: Hashes) -> Self:
+        """Add raw rows, which the sketch has just had. Its features replace the earlier ones."""
+        features = sketch.encoder.features
         earlier = align_cells(self.rows, self.features, features, np.nan)
-        return replace(self, features=features, rows=np.concatenate([earlier, rows])[-WINDOW_ROWS:])
+        earlier = sketch.enter_categories(earlier, self.hashes, self.features)
+        return replace(
+            self,
+            features=features,
+            rows=np.concatenate([earlier, rows])[-WINDOW_ROWS:].copy(),
+            hashes=np.concatenate([self.hashes, hashes])[-WINDOW_ROWS:].copy(),
+        )
 
     def start_tests(self, ids: tuple[int, ...]) -> shifts.ShiftTests:
         """Return a copy of the tests. Those of the shares start again if the experts differ."""
@@ -109,7 +117,7 @@ class Follower:
         self.n_rows = 0  # since the start of the buffer
         self._mixture = snapshot.to_mixture()
         self._trackers = _start_trackers(snapshot)
-        self._record = drift.Record(recent.totals, recent.losses, recent.calibration)
+        self._record = drift.Record(recent.totals, recent.calibration)
         self._tests = recent.start_tests(snapshot.ids)
         gram, scale = sketch.gram, float(sketch.encoder.scales[-1])
         n, rate = max(gram.effective_size, 1), settings.false_alarm_rate
@@ -247,6 +255,7 @@ def _start_trackers(snapshot: ExpertSnapshot) -> drift.Trackers:
         process_noise=np.ascontiguousarray(process_noise),
         persistence=persistence.copy(),
         sizes=np.count_nonzero(process_noise, axis=1),
+        losses=np.zeros(len(FILTERS) + 1),
         shares=snapshot.weights.copy(),
         references=np.append(snapshot.weights, 0),
         line=np.eye(width + 1, width) if snapshot.predicts_as_line else np.zeros((1, 0)),

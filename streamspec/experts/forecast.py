@@ -17,7 +17,7 @@ from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.prediction import Imputation, InputEncoder
 from streamspec.kernels import forecasts
 from streamspec.kernels.drift import TAILS
-from streamspec.kernels.forecasts import LOG_PROBABILITY, MEAN, VARIANCE, Mixture
+from streamspec.kernels.forecasts import GAUSSIAN_SCALE, LOG_PROBABILITY, MEAN, VARIANCE, Mixture
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
@@ -116,9 +116,9 @@ class Predictor:
     def __post_init__(self) -> None:
         self._predict = forecasts.specialize_predict(self.mixture)
 
-    def encode(self, cells: records.RowCells, y: float = 0.0) -> Floats:
+    def encode(self, cells: records.RowCells, y: float) -> Floats:
         """Return a row's inputs, what imputation adds to each expert's variance, and y."""
-        row, imputation = self.encoder.encode(*cells, n_spare=len(self.ids) + 1)
+        row, imputation = self.encoder.encode(*cells, len(self.ids) + 1)
         if imputation:
             row[-1 - len(self.ids) : -1] = self._imputation_noise(imputation)
         row[-1] = y
@@ -147,7 +147,7 @@ class Predictor:
 
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
         """Return the distribution of y."""
-        return Forecast(self._run(x)[1], self.calibration)
+        return self._run(x)[1]
 
     def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """Return each expert's prediction, by id."""
@@ -177,10 +177,9 @@ class Predictor:
         """Predict for a record, as JSON data. See `ExpertSnapshot.answer`."""
         question = self.encoder.read_question(**x, own_target=self.target) if "cells" in x else x
         row, y = question.get("x", {}), question.get("y")
-        prediction, components = self._run(row)
+        prediction, forecast = self._run(row)
         if not self.ids:
             return {"prediction": prediction, "expert": None, "shares": {}}
-        forecast = Forecast(components, self.calibration)
         y = None if y is None else records.read_number(y)
         prior = forecast.probabilities
         posterior = prior if y is None else forecast.responsibilities(y)
@@ -203,10 +202,15 @@ class Predictor:
             answer["unknown"] = unknown
         return answer
 
-    def _run(self, x: Mapping[Any, Any]) -> tuple[float, Floats]:
-        row = self.encode(records.read_cells(x, self.encoder.categorical_columns))
-        components = np.empty((3, len(self.ids) + 1))
-        return self._predict(self.mixture, row, components), components
+    def _run(self, x: Mapping[Any, Any]) -> tuple[float, Forecast]:
+        row = self.encode(records.read_cells(x, self.encoder.categorical_columns), 0.0)
+        components, calibration = np.empty((3, len(self.ids) + 1)), self.calibration
+        prediction = self._predict(self.mixture, row, components)
+        if self.ids and row[-2] > 0:
+            # Small errors on recent rows do not show that a missing value is imputed any better.
+            components[VARIANCE, -1] /= min(self.mixture.gaussian[GAUSSIAN_SCALE], 1)
+            calibration = calibration.clip(0)
+        return prediction, Forecast(components, calibration)
 
     def _score(self, forecast: Forecast, y: float) -> float:
         # Of n rows, none can be known to be rarer than one in n + 1.
@@ -214,7 +218,7 @@ class Predictor:
 
     def _imputation_noise(self, imputation: Imputation) -> Floats:
         slopes = self.slopes[:, imputation.features]
-        noise: Floats = ((slopes @ imputation.covariance) * slopes).sum(axis=1).clip(0)
+        noise: Floats = ((slopes @ imputation.covariance) * slopes).sum(axis=1).clip(1e-300)
         return noise
 
     def _by_id(self, values: Floats) -> dict[int, float]:

@@ -157,15 +157,10 @@ class RegressionSketch:
         encoder, sample = self.encoder, self.sample
         if encoder.features == old_features:
             return self
-        known = set(old_features)
-        raw, minimum, maximum = sample.rows.copy(), encoder.minimum.copy(), encoder.maximum.copy()
-        is_changed = np.zeros(len(raw), bool)
-        positions = locate_features(self.vocabulary, encoder.features).tolist()
-        for column, feature in enumerate(encoder.features):
-            if len(feature) > 1 and feature not in known:
-                had_it = np.isin(sample.hashes, self.stats.row_hashes(positions[column]))
-                raw[had_it, column] = minimum[column] = maximum[column] = 1
-                is_changed |= had_it
+        raw = self.enter_categories(sample.rows, sample.hashes, old_features)
+        is_entered = np.isnan(sample.rows) & ~np.isnan(raw)
+        is_changed, is_new = is_entered.any(axis=1), is_entered.any(axis=0)
+        minimum, maximum = (np.where(is_new, 1, end) for end in (encoder.minimum, encoder.maximum))
         # The Gram matrix gains w (new newᵀ - old oldᵀ), in a form that cancels no large terms.
         old, new = encoder.encode(sample.rows[is_changed]), encoder.encode(raw[is_changed])
         half = ((new - old) * sample.weights[is_changed]) @ (new + old).T / 2
@@ -175,6 +170,19 @@ class RegressionSketch:
             gram=replace(self.gram, sums=self.gram.sums + half + half.T),
             sample=replace(sample, rows=raw),
         )
+
+    def enter_categories(
+        self, raw: Floats, hashes: Hashes, old_features: tuple[Feature, ...]
+    ) -> Floats:
+        """Return earlier raw rows with the categories that they had before those were features."""
+        features, known = self.encoder.features, set(old_features)
+        if features == old_features:
+            return raw
+        raw, positions = raw.copy(), locate_features(self.vocabulary, features).tolist()
+        for column, feature in enumerate(features):
+            if len(feature) > 1 and feature not in known:
+                raw[np.isin(hashes, self.stats.row_hashes(positions[column])), column] = 1
+        return raw
 
     def update(
         self,

@@ -97,7 +97,7 @@ class ExpertState(ByFields):
         full = before.full_sketch
         data = full.encode(raw, weights)
         full = full.update(raw, hashes, data, config, rng)
-        after = replace(before, full_sketch=full, recent=self.recent.append(features, raw))
+        after = replace(before, full_sketch=full, recent=self.recent.append(full, raw, hashes))
         if not (before.mixture and polish):
             return after
         if after.sketch is not after.full_sketch:

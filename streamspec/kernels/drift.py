@@ -41,16 +41,17 @@ TAILS = (0.8, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.002)
 CALIBRATION_ROWS, CALIBRATION_MISSES = 200, 10
 """A quantile rests on about so many rows, or on as many as hold so many misses."""
 
-N_ROWS, MSE_WEIGHT, DRIFT, SHARES, SPREAD, SPREAD_WEIGHT, SPREAD_SCALE, N_TOTALS = range(8)
-"""The entries of `Record.totals`. `DRIFT`, `SHARES` and `SPREAD` hold their evidence."""
-LAST_RESIDUAL, MEAN_CORRECTION, N_REFERENCE_ROWS, N_LEVELS = range(4)
+N_ROWS, SPREAD_EVIDENCE, SPREAD_WEIGHT, SPREAD_SCALE, N_TOTALS = range(5)
+"""The entries of `Record.totals`."""
+DRIFT_EVIDENCE, SHARE_EVIDENCE, LOSS_WEIGHT, LAST_RESIDUAL, MEAN_CORRECTION = range(5)
+N_REFERENCE_ROWS, N_LEVELS = 5, 6
+"""The entries of `Trackers.levels`."""
 
 
 class Record(NamedTuple):
     """How the predictions have fared. It outlasts the model that made them."""
 
     totals: Floats  # (N_TOTALS,)
-    losses: Floats  # (n_filters + 1,); discounted squared errors, the last without any filter
     calibration: (
         Floats  # (2, len(TAILS)); for intervals and scores: the log of a quantile's stretch
     )
@@ -64,6 +65,7 @@ class Trackers(NamedTuple):
     process_noise: Floats  # (n_filters, d)
     persistence: Floats  # (n_filters,); the share of its coefficients that a filter keeps each row
     sizes: Integers  # (n_filters,); how many of the first inputs each has
+    losses: Floats  # (n_filters + 1,); discounted squared errors, the last without any filter
     shares: Floats  # (k,)
     references: Floats  # (k + 1,); see `shifts`
     line: Floats  # (D + 1, D); recursive least squares: its covariance, and its whitened change
@@ -103,7 +105,7 @@ def follow(
     """
     k, n_alarms = len(mixture.log_weights), 0
     outputs, inputs = np.empty(mixture.functions.shape[1]), np.empty(trackers.means.shape[1])
-    scratch = np.empty(max(len(inputs), trackers.line.shape[1], len(record.losses)))
+    scratch = np.empty(max(len(inputs), trackers.line.shape[1], len(trackers.losses)))
     forecast, vectors = np.empty((3, k + 1)), np.zeros((4, k + 1))
     blend, gate, series, no_shifts = vectors[0], vectors[1, :k], vectors[2], vectors[3, :k]
     for i in range(len(rows)):
@@ -123,20 +125,20 @@ def follow(
         trackers.levels[LAST_RESIDUAL] = abs(residual)
 
         _fill_inputs(scales, outputs, blend, inputs)
-        if scales.follows_drift and record.totals[DRIFT] > MIN_EVIDENCE:
+        if scales.follows_drift and trackers.levels[DRIFT_EVIDENCE] > MIN_EVIDENCE:
             _evaluate_drift(mixture, scales, trackers.means[-1], outputs, inputs)
         forecasts.fill_forecast(mixture, outputs, leverage, blend, forecast)
         variance = forecast[VARIANCE, k] / mixture.gaussian[GAUSSIAN_SCALE]
         share_gain = _step_shares(mixture, trackers.shares, outputs, forecast, variance, gate, y)
-        drift_gain = _step_filters(trackers, record, inputs, residual, is_replay, scratch)
+        drift_gain = _step_filters(trackers, inputs, residual, scratch)
+        _add_evidence(trackers.levels, DRIFT_EVIDENCE, drift_gain)
+        _add_evidence(trackers.levels, SHARE_EVIDENCE, share_gain)
         if not is_replay:
             record.totals[N_ROWS] += 1
             spread_gain = _step_spread(record.totals, forecast, variance, y)
             forecasts.add_gaussian(forecast, mixture.gaussian[GAUSSIAN_WEIGHT])
             _calibrate(record, forecast, y)
-            _add_evidence(record.totals, DRIFT, drift_gain)
-            _add_evidence(record.totals, SHARES, share_gain)
-            _add_evidence(record.totals, SPREAD, spread_gain)
+            _add_evidence(record.totals, SPREAD_EVIDENCE, spread_gain)
         _apply(mixture, trackers, record, scales)
 
         # The tests judge the long-run model, whatever is being corrected.
@@ -159,7 +161,7 @@ def follow(
             alarm[shifts.ROW] = i
             n_alarms += 1
     _apply(mixture, trackers, record, scales)
-    _correct(mixture, trackers, record, scales, corrected, inputs)
+    _correct(mixture, trackers, scales, corrected, inputs)
     return n_alarms
 
 
@@ -228,42 +230,32 @@ def _evaluate_drift(
 
 
 @subroutine
-def _step_filters(
-    trackers: Trackers,
-    record: Record,
-    inputs: Floats,
-    residual: float,
-    is_replay: bool,
-    scratch: Floats,
-) -> float:
+def _step_filters(trackers: Trackers, inputs: Floats, residual: float, scratch: Floats) -> float:
     """Step each filter, and average them anew. Return what the old average gained on this row."""
-    means, losses, totals = trackers.means, record.losses, record.totals
+    means, losses, levels = trackers.means, trackers.losses, trackers.levels
     n_filters, correction = len(losses) - 1, _dot(means[-1], inputs, len(inputs))
-    mean_correction = trackers.levels[MEAN_CORRECTION]
-    trackers.levels[MEAN_CORRECTION] += SPREAD_RATE * (correction - mean_correction)
+    levels[MEAN_CORRECTION] += SPREAD_RATE * (correction - levels[MEAN_CORRECTION])
     for f in range(n_filters + 1):
         error = residual
         if f < n_filters:
             error -= _dot(means[f], inputs, trackers.sizes[f])
             _step_filter(trackers, f, inputs, error, scratch)
-        if not is_replay:
-            losses[f] = LOSS_DISCOUNT * losses[f] + error * error
-    if not is_replay:
-        totals[MSE_WEIGHT] = LOSS_DISCOUNT * totals[MSE_WEIGHT] + 1
+        losses[f] = LOSS_DISCOUNT * losses[f] + error * error
+    levels[LOSS_WEIGHT] = LOSS_DISCOUNT * levels[LOSS_WEIGHT] + 1
 
     # With the noise variance integrated out, a filter's likelihood is a power of its loss.
     least, total = losses[0] + 1e-300, 0.0
     for f in range(n_filters + 1):
         least = min(least, losses[f] + 1e-300)
     for f in range(n_filters + 1):
-        scratch[f] = exp(max(totals[MSE_WEIGHT] / 2 * log(least / (losses[f] + 1e-300)), -100.0))
+        scratch[f] = exp(max(levels[LOSS_WEIGHT] / 2 * log(least / (losses[f] + 1e-300)), -100.0))
         total += scratch[f]
     for j in range(len(inputs)):
         means[n_filters, j] = 0
     for f in range(n_filters):
         for j in range(trackers.sizes[f]):
             means[n_filters, j] += scratch[f] / total * means[f, j]
-    return float((residual**2 - (residual - correction) ** 2) * totals[MSE_WEIGHT] / (2 * least))
+    return float((residual**2 - (residual - correction) ** 2) * levels[LOSS_WEIGHT] / (2 * least))
 
 
 @subroutine
@@ -365,27 +357,22 @@ def _add_evidence(totals: Floats, correction: int, gain: float) -> None:
 def _apply(mixture: Mixture, trackers: Trackers, record: Record, scales: Scales) -> None:
     """Give the mixture the shares and the Gaussian that have enough evidence."""
     totals = record.totals
-    are_shifted = scales.follows_drift and totals[SHARES] > MIN_EVIDENCE
+    are_shifted = scales.follows_drift and trackers.levels[SHARE_EVIDENCE] > MIN_EVIDENCE
     for h in range(len(trackers.shares)):
         shift = log(trackers.shares[h]) - mixture.log_weights[h] if are_shifted else 0.0
         mixture.share_shifts[h] = shift
-    has_spread = totals[SPREAD] > MIN_EVIDENCE
+    has_spread = totals[SPREAD_EVIDENCE] > MIN_EVIDENCE
     mixture.gaussian[GAUSSIAN_WEIGHT] = totals[SPREAD_WEIGHT] if has_spread else 0.0
     mixture.gaussian[GAUSSIAN_SCALE] = totals[SPREAD_SCALE] if has_spread else 1.0
 
 
 @subroutine
 def _correct(
-    mixture: Mixture,
-    trackers: Trackers,
-    record: Record,
-    scales: Scales,
-    corrected: Floats,
-    inputs: Floats,
+    mixture: Mixture, trackers: Trackers, scales: Scales, corrected: Floats, inputs: Floats
 ) -> None:
     """Express the latest line and the drift as functions of the mixture's inputs."""
     k, width, n_outputs = len(mixture.log_weights), trackers.line.shape[1], corrected.shape[1]
-    is_drifting = scales.follows_drift and record.totals[DRIFT] > MIN_EVIDENCE
+    is_drifting = scales.follows_drift and trackers.levels[DRIFT_EVIDENCE] > MIN_EVIDENCE
     for i in mixture.used_inputs:
         row = corrected[i]
         change = _dot(trackers.line[width], row[4 * k + 2 :], width)
