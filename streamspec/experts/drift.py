@@ -145,8 +145,7 @@ class Follower:
 
     def learn(self, rows: Floats) -> None:
         """Learn rows that the predictor has encoded."""
-        for alarm in self._run(rows, is_replay=False):
-            self.alerts.append(self._describe(alarm))
+        self._run(rows, is_replay=False)
         self.n_rows += len(rows)
 
     def learn_raw(self, features: tuple[Feature, ...], rows: Floats) -> RecentRows:
@@ -186,16 +185,17 @@ class Follower:
             share_shifts=self._mixture.share_shifts.copy(), gaussian=self._mixture.gaussian.copy()
         )
         corrected = mixture._replace(functions=self.predictor.mixture.functions.copy())
-        self.predictor = copy.copy(self.predictor)
-        self.predictor.mixture, self.predictor.calibration = corrected, self._record.calibration
+        calibration = self._record.calibration
+        self.predictor = replace(self.predictor, mixture=corrected, calibration=calibration)
         self.alerts = list(self.alerts)
-        self._arguments = (mixture, self._trackers, self._record, self._tests, self._scales)
-        self._follow = drift.specialize_follow(*self._arguments)
+        self._handle = drift.bind(
+            mixture, self._trackers, self._record, self._tests, self._scales, corrected.functions
+        )
 
-    def _run(self, rows: Floats, is_replay: bool) -> Floats:
+    def _run(self, rows: Floats, is_replay: bool) -> None:
         alarms = np.empty((len(rows) // shifts.MIN_REFERENCE_ROWS + 2, shifts.N_ALARM_FIELDS))
-        corrected = self.predictor.mixture.functions
-        return alarms[: self._follow(*self._arguments, rows, is_replay, corrected, alarms)]
+        for i in range(drift.follow(self._handle, rows, is_replay, alarms)):
+            self.alerts.append(self._describe(alarms[i]))
 
     def _encode_raw(self, features: tuple[Feature, ...], rows: Floats) -> Floats:
         cells = self.predictor.encoder.select_cells(features, rows)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 from river.utils import dataframe
-from scipy.optimize import brentq
 
 from streamspec.core.batches import read_all
 from streamspec.core.snapshot import round_shares
@@ -16,13 +15,18 @@ from streamspec.experts import records
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.prediction import Imputation, InputEncoder
 from streamspec.kernels import forecasts
-from streamspec.kernels.drift import TAILS
-from streamspec.kernels.forecasts import GAUSSIAN_SCALE, LOG_PROBABILITY, MEAN, VARIANCE, Mixture
+from streamspec.kernels.drift import DEVIATIONS, TAILS
+from streamspec.kernels.forecasts import (
+    LOG_PEAK,
+    MEAN,
+    N_FORECAST_ROWS,
+    PROBABILITY,
+    VARIANCE,
+    Mixture,
+)
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
-NOMINAL_DEVIATIONS = np.array([forecasts.to_deviations(tail) for tail in TAILS])
-MAX_DEVIATIONS = forecasts.to_deviations(0)
 INTERVALS, SCORES = range(2)
 """The rows of a calibration."""
 
@@ -47,7 +51,7 @@ class Corrections:
 class Forecast(NamedTuple):
     """The distribution of y at one x: a mixture of Gaussians, which is empty until it is ready."""
 
-    components: Floats  # (3, k + 1), as in `kernels.forecasts`
+    components: Floats  # (N_FORECAST_ROWS, k + 1), as in `kernels.forecasts`
     calibration: Floats
 
     @property
@@ -58,16 +62,19 @@ class Forecast(NamedTuple):
     @property
     def probabilities(self) -> Floats:
         """Each expert's probability before y is known."""
-        return _softmax(self.components[LOG_PROBABILITY, :-1])
+        probabilities: Floats = self.components[PROBABILITY, :-1]
+        return probabilities / float(probabilities.sum())
 
     def responsibilities(self, y: float) -> Floats:
         """Return each expert's probability given y."""
-        experts = range(len(self.means))
-        return _softmax(np.array([forecasts.log_joint(self.components, h, y) for h in experts]))
+        experts = self.components[:, :-1]
+        logits = experts[LOG_PEAK] - (y - experts[MEAN]) ** 2 / experts[VARIANCE] / 2
+        odds: Floats = np.exp(logits - logits.max(initial=-np.inf))
+        return odds / float(odds.sum())
 
     def log_density(self, y: float) -> float:
         """Return the log density at y, or 0 if there are no experts."""
-        return forecasts.log_density(self.components, y) if len(self.means) else 0.0
+        return forecasts.log_density(self.components, float(y)) if len(self.means) else 0.0
 
     def interval(self, level: float) -> tuple[float, float]:
         """Return the central interval that has lately held this share of the targets."""
@@ -76,26 +83,16 @@ class Forecast(NamedTuple):
         if not len(self.means):
             return -np.inf, np.inf
         observed = _observed_deviations(self.calibration[INTERVALS])
-        tail = _map_tail(1 - level, NOMINAL_DEVIATIONS, observed) / 2
-        return self._quantile(tail, side=-1), self._quantile(tail, side=1)
+        tail = _map_tail(1 - level, DEVIATIONS, observed) / 2
+        low, high = (forecasts.find_quantile(self.components, tail, side) for side in (-1.0, 1.0))
+        return low, high
 
     def tail_probability(self, y: float) -> float:
         """Return the share of ordinary targets that would have a lower density than y."""
         if not len(self.means):
             return 1.0
-        tail = forecasts.density_tail(self.components, y)
-        return _map_tail(tail, _observed_deviations(self.calibration[SCORES]), NOMINAL_DEVIATIONS)
-
-    def _quantile(self, tail: float, side: int) -> float:
-        """Return the y that has this probability above it, or below it if `side` is -1."""
-        means, deviations = self.components[MEAN], np.sqrt(self.components[VARIANCE])
-        margins = (MAX_DEVIATIONS + 1) * deviations + np.abs(means) * 1e-12
-
-        def excess(y: float) -> float:
-            return forecasts.tail(self.components, y, float(side)) - tail
-
-        low, high = (means - margins).min(), (means + margins).max()
-        return float(brentq(excess, low, high, xtol=1e-9 * deviations.min(), disp=False))
+        tail = forecasts.density_tail(self.components, float(y))
+        return _map_tail(tail, _observed_deviations(self.calibration[SCORES]), DEVIATIONS)
 
 
 @dataclass
@@ -114,13 +111,20 @@ class Predictor:
     n_seen: int
 
     def __post_init__(self) -> None:
-        self._predict = forecasts.specialize_predict(self.mixture)
+        self._handle = forecasts.bind(self.mixture)
+        self._forecast_shape = N_FORECAST_ROWS, len(self.ids) + 1
+        self._last: tuple[records.RowCells, Floats] | None = None
 
     def encode(self, cells: records.RowCells, y: float) -> Floats:
         """Return a row's inputs, what imputation adds to each expert's variance, and y."""
-        row, imputation = self.encoder.encode(*cells, len(self.ids) + 1)
-        if imputation:
-            row[-1 - len(self.ids) : -1] = self._imputation_noise(imputation)
+        last = self._last  # a row is often asked about, and then learnt
+        if last and last[0] == cells:
+            row = last[1].copy()
+        else:
+            row, imputation = self.encoder.encode(*cells, len(self.ids) + 1)
+            if imputation:
+                row[-1 - len(self.ids) : -1] = self._imputation_noise(imputation)
+            self._last = cells, row
         row[-1] = y
         return row
 
@@ -135,7 +139,8 @@ class Predictor:
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         """Return the mean of y."""
-        return self._run(x)[0]
+        row = self.encode(records.read_cells(x, self.encoder.categorical_columns), 0.0)
+        return forecasts.predict(self._handle, row, np.empty(self._forecast_shape), 0.0)
 
     def predict_many(self, X: Any) -> Any:
         """Return the mean of y for each row of a batch."""
@@ -204,12 +209,11 @@ class Predictor:
 
     def _run(self, x: Mapping[Any, Any]) -> tuple[float, Forecast]:
         row = self.encode(records.read_cells(x, self.encoder.categorical_columns), 0.0)
-        components, calibration = np.empty((3, len(self.ids) + 1)), self.calibration
-        prediction = self._predict(self.mixture, row, components)
-        if self.ids and row[-2] > 0:
-            # Small errors on recent rows do not show that a missing value is imputed any better.
-            components[VARIANCE, -1] /= min(self.mixture.gaussian[GAUSSIAN_SCALE], 1)
-            calibration = calibration.clip(0)
+        # Small errors on recent rows do not show that a missing value is imputed any better.
+        is_imputed = bool(self.ids and row[-2] > 0)
+        calibration = self.calibration.clip(0) if is_imputed else self.calibration
+        components = np.empty(self._forecast_shape)
+        prediction = forecasts.predict(self._handle, row, components, float(is_imputed))
         return prediction, Forecast(components, calibration)
 
     def _score(self, forecast: Forecast, y: float) -> float:
@@ -228,16 +232,11 @@ class Predictor:
 def list_tails(calibration: Floats) -> dict[str, list[float]]:
     """Return shares of the rows, and the forecast's tail probabilities that so many fell below."""
     intervals, scores = np.exp(-(_observed_deviations(calibration) ** 2) / 2).tolist()
-    return {"shares": list(TAILS), "intervals": intervals, "scores": scores}
+    return {"shares": TAILS.tolist(), "intervals": intervals, "scores": scores}
 
 
 def _observed_deviations(stretches: Floats) -> Floats:
-    return np.maximum.accumulate(NOMINAL_DEVIATIONS * np.exp(stretches), axis=-1)
-
-
-def _softmax(logits: Floats) -> Floats:
-    odds: Floats = np.exp(logits - logits.max(initial=-np.inf))
-    return odds / float(odds.sum())
+    return np.maximum.accumulate(DEVIATIONS * np.exp(stretches), axis=-1)
 
 
 def _map_tail(tail: float, sources: Floats, targets: Floats) -> float:
@@ -246,4 +245,4 @@ def _map_tail(tail: float, sources: Floats, targets: Floats) -> float:
     mapped = deviations * float(np.interp(deviations, sources, targets / sources))
     if sources[0] < deviations < sources[-1]:
         mapped = float(np.interp(deviations, sources, targets))
-    return exp(-(min(mapped, MAX_DEVIATIONS) ** 2) / 2)
+    return max(exp(-(mapped**2) / 2), forecasts.MIN_TAIL)

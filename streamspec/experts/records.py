@@ -83,8 +83,8 @@ def read_cells(x: Any, categorical_columns: Collection[Token] = ()) -> RowCells:
 
 def read_number(value: Any, noun: str = "the target") -> float:
     """Check a number, or text that spells one. An error calls it by the noun."""
-    if type(value) is float and -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:
-        return value
+    if isinstance(value, (float, int)) and -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:
+        return float(value)
     with suppress(TypeError, ValueError, ArithmeticError):
         number = parse_number(value)
         if not isinstance(number, np.ndarray | str) and hypot(number) <= MAX_MAGNITUDE:

@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.experimental import structref
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -49,6 +50,24 @@ def specialize(dispatcher: Function, *arguments: Any) -> Function:
     Finding the types of a few dozen arrays takes longer than a kernel does for one record.
     """
     return cast(Function, cast(Any, dispatcher).compile(tuple(map(numba.typeof, arguments))))
+
+
+@structref.register
+class _HandleType(numba.types.StructRef):
+    """numba's type for a `Handle`."""
+
+
+class Handle(structref.StructRefProxy):
+    """A tuple of arrays in the form that kernels take, as `handle.value`. It shares their memory.
+
+    Converting a few dozen arrays at each call would take longer than the work for one record.
+    A kernel makes one by calling `Handle(value)`.
+    """
+
+    value: Any
+
+
+structref.define_proxy(Handle, _HandleType, ["value"])
 
 
 @cache

@@ -13,14 +13,13 @@ What is still wrong with the forecast's tails is calibrated by tracking their qu
 and Candès, "Adaptive Conformal Inference Under Distribution Shift".
 """
 
-from collections.abc import Callable
-from math import exp, log, sqrt
-from typing import Any, NamedTuple
+from math import exp, log, pi, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
 from streamspec.kernels import forecasts, shifts
-from streamspec.kernels.compiling import kernel, specialize, subroutine
+from streamspec.kernels.compiling import Handle, kernel, subroutine
 from streamspec.kernels.forecasts import GAUSSIAN_SCALE, GAUSSIAN_WEIGHT, MEAN, VARIANCE, Mixture
 from streamspec.kernels.shifts import ShiftTests
 from streamspec.types import Floats, Integers
@@ -36,8 +35,10 @@ MAX_RESIDUAL, RESIDUAL_GROWTH = 6.0, 4.0
 So one outlier does little, and a jump of any size is believed within a few rows.
 """
 MAX_INPUT = 30.0
-TAILS = (0.8, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.002)
+TAILS = np.array([0.8, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.002])
 """The tail probabilities at which the forecast is calibrated."""
+DEVIATIONS = np.array([forecasts.to_deviations(alpha) for alpha in TAILS])
+LOG_DEVIATIONS = np.log(DEVIATIONS)
 CALIBRATION_ROWS, CALIBRATION_MISSES = 200, 10
 """A quantile rests on about so many rows, or on as many as hold so many misses."""
 
@@ -87,26 +88,29 @@ class Scales(NamedTuple):
 
 
 @kernel
-def follow(
+def bind(
     mixture: Mixture,
     trackers: Trackers,
     record: Record,
     tests: ShiftTests,
     scales: Scales,
-    rows: Floats,
-    is_replay: bool,
     corrected: Floats,
-    alarms: Floats,
-) -> int:
+) -> Handle:
+    """Prepare for `follow`, which writes the functions with the latest drift to `corrected`."""
+    return Handle((mixture, trackers, record, tests, scales, corrected))
+
+
+@kernel
+def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int:
     """Learn rows of inputs, each with its target last. Return how many alarms were written.
 
-    A replay fits the trackers to rows that the record and the tests have had already. Afterwards
-    `corrected` has the mixture's functions with the latest line and drift.
+    A replay fits the trackers to rows that the record and the tests have had already.
     """
+    mixture, trackers, record, tests, scales, corrected = handle.value
     k, n_alarms = len(mixture.log_weights), 0
     outputs, inputs = np.empty(mixture.functions.shape[1]), np.empty(trackers.means.shape[1])
     scratch = np.empty(max(len(inputs), trackers.line.shape[1], len(trackers.losses)))
-    forecast, vectors = np.empty((3, k + 1)), np.zeros((4, k + 1))
+    forecast, vectors = np.empty((forecasts.N_FORECAST_ROWS, k + 1)), np.zeros((4, k + 1))
     blend, gate, series, no_shifts = vectors[0], vectors[1, :k], vectors[2], vectors[3, :k]
     for i in range(len(rows)):
         y = rows[i, -1]
@@ -128,7 +132,7 @@ def follow(
         if scales.follows_drift and trackers.levels[DRIFT_EVIDENCE] > MIN_EVIDENCE:
             _evaluate_drift(mixture, scales, trackers.means[-1], outputs, inputs)
         forecasts.fill_forecast(mixture, outputs, leverage, blend, forecast)
-        variance = forecast[VARIANCE, k] / mixture.gaussian[GAUSSIAN_SCALE]
+        variance = forecast[VARIANCE, k]
         share_gain = _step_shares(mixture, trackers.shares, outputs, forecast, variance, gate, y)
         drift_gain = _step_filters(trackers, inputs, residual, scratch)
         _add_evidence(trackers.levels, DRIFT_EVIDENCE, drift_gain)
@@ -136,7 +140,8 @@ def follow(
         if not is_replay:
             record.totals[N_ROWS] += 1
             spread_gain = _step_spread(record.totals, forecast, variance, y)
-            forecasts.add_gaussian(forecast, mixture.gaussian[GAUSSIAN_WEIGHT])
+            gaussian = mixture.gaussian
+            forecasts.add_gaussian(forecast, gaussian[GAUSSIAN_WEIGHT], gaussian[GAUSSIAN_SCALE])
             _calibrate(record, forecast, y)
             _add_evidence(record.totals, SPREAD_EVIDENCE, spread_gain)
         _apply(mixture, trackers, record, scales)
@@ -163,12 +168,6 @@ def follow(
     _apply(mixture, trackers, record, scales)
     _correct(mixture, trackers, scales, corrected, inputs)
     return n_alarms
-
-
-def specialize_follow(*arrays: Any) -> Callable[..., int]:
-    """Return `follow` for these first arguments, without the cost of finding their types."""
-    matrix = np.empty((1, 1))
-    return specialize(follow, *arrays, matrix, False, matrix, matrix)
 
 
 @subroutine
@@ -320,7 +319,7 @@ def _step_spread(totals: Floats, forecast: Floats, variance: float, y: float) ->
     """Update the Gaussian's weight and scale. Return what the old ones gained on this row."""
     weight, scale = totals[SPREAD_WEIGHT], totals[SPREAD_SCALE]
     square = (y - forecast[MEAN, forecast.shape[1] - 1]) ** 2 / variance
-    log_gaussian = -(square / scale + log(6.283185307179586 * variance * scale)) / 2
+    log_gaussian = -(square / scale + log(2 * pi * variance * scale)) / 2
     ratio = exp(min(max(log_gaussian - forecasts.log_density(forecast, y), -50.0), 50.0))
     gain = 1 - weight + weight * ratio
     weight += SPREAD_RATE * (weight * ratio / gain - weight)
@@ -337,11 +336,13 @@ def _calibrate(record: Record, forecast: Floats, y: float) -> None:
     central = 2 * (above if above < 0.5 else forecasts.tail(forecast, y, -1.0))
     for kind in range(2):
         observed = forecasts.to_deviations(forecasts.density_tail(forecast, y) if kind else central)
-        for j, alpha in enumerate(TAILS):
-            nominal, stretch = forecasts.to_deviations(alpha), record.calibration[kind, j]
+        log_observed = log(max(observed, 1e-300))
+        for j in range(len(TAILS)):
+            alpha, stretch = TAILS[j], record.calibration[kind, j]
             memory = max(CALIBRATION_ROWS, CALIBRATION_MISSES / alpha)
-            step = 1 / (min(record.totals[N_ROWS] + 2 / alpha + 10, memory) * alpha * nominal**2)
-            stretch += step * ((observed > nominal * exp(stretch)) - alpha)
+            n_rows = min(record.totals[N_ROWS] + 2 / alpha + 10, memory)
+            is_missed = log_observed > LOG_DEVIATIONS[j] + stretch
+            stretch += (is_missed - alpha) / (n_rows * alpha * DEVIATIONS[j] ** 2)
             # Behind a filter that holds anomalies back, a score's tail would shrink without end.
             least = 0.0 if kind and alpha <= 0.1 else -10.0
             record.calibration[kind, j] = min(max(stretch, least), 5.0)

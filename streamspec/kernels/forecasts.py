@@ -8,21 +8,24 @@ so a row costs one sparse product. Its columns are, in order:
 The last line and the last drift are those of least squares.
 """
 
-from collections.abc import Callable
 from math import erfc, exp, log, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel, specialize, subroutine
+from streamspec.kernels.compiling import Handle, kernel, subroutine
 from streamspec.types import Floats, Integers
 
-LOG_PROBABILITY, MEAN, VARIANCE = range(3)
-"""The rows of a (3, k + 1) forecast. Its last component is one Gaussian around the prediction."""
+PROBABILITY, MEAN, VARIANCE, LOG_PEAK, N_FORECAST_ROWS = range(5)
+"""The rows of a forecast of k + 1 components, the last being one Gaussian around the prediction.
+
+A component's peak is its probability times its density at its mean.
+"""
 GAUSSIAN_WEIGHT, GAUSSIAN_SCALE = range(2)
 NEVER = -1e300
 """The logarithm of a probability of 0. Kernels assume that every number is finite."""
 MIN_TAIL = 1e-300
+N_BISECTIONS = 200
 
 
 class Mixture(NamedTuple):
@@ -39,20 +42,23 @@ class Mixture(NamedTuple):
 
 
 @kernel
-def predict(mixture: Mixture, inputs: Floats, forecast: Floats) -> float:
-    """Return the mean of y, and write its distribution to `forecast`."""
+def bind(mixture: Mixture) -> Handle:
+    """Prepare a mixture for `predict`."""
+    return Handle(mixture)
+
+
+@kernel
+def predict(handle: Handle, inputs: Floats, forecast: Floats, min_scale: float) -> float:
+    """Return the mean of y, and write its distribution, with a floor on the Gaussian's scale."""
+    mixture = handle.value
     k = len(mixture.log_weights)
     outputs, blend = np.empty(mixture.functions.shape[1]), np.empty(k + 1)
     leverage = evaluate(mixture, inputs, outputs)
     weigh_lines(mixture, outputs, leverage, mixture.share_shifts, blend)
     prediction = fill_forecast(mixture, outputs, leverage, blend, forecast)
-    add_gaussian(forecast, mixture.gaussian[GAUSSIAN_WEIGHT])
+    scale = max(mixture.gaussian[GAUSSIAN_SCALE], min_scale)
+    add_gaussian(forecast, mixture.gaussian[GAUSSIAN_WEIGHT], scale)
     return prediction
-
-
-def specialize_predict(mixture: Mixture) -> Callable[[Mixture, Floats, Floats], float]:
-    """Return `predict` for contiguous arrays, without the cost of finding their types."""
-    return specialize(predict, mixture, np.empty(1), np.empty((1, 1)))
 
 
 @subroutine
@@ -117,69 +123,54 @@ def softmax(logits: Floats, start: int, shifts: Floats, probabilities: Floats) -
 def fill_forecast(
     mixture: Mixture, outputs: Floats, leverage: float, blend: Floats, forecast: Floats
 ) -> float:
-    """Write a row's forecast, with the experts' probabilities summing to 1, and return the mean."""
+    """Write a row's forecast, in which the Gaussian has no weight yet, and return the mean."""
     k, shifts = len(mixture.log_weights), mixture.share_shifts
     prediction = 0.0
     for h in range(k + 1):
         forecast[MEAN, h] = outputs[h] + outputs[k + 1 + h]
         prediction += blend[h] * forecast[MEAN, h]
-    normaliser = softmax(outputs, 2 * k + 2, shifts, forecast[VARIANCE])
-    mean = variance = 0.0
+    normaliser = softmax(outputs, 2 * k + 2, shifts, forecast[PROBABILITY])
+    mean = mixture_variance = 0.0
     for h in range(k):
-        mean += forecast[VARIANCE, h] * outputs[h]
+        mean += forecast[PROBABILITY, h] * outputs[h]
     for h in range(k):
-        probability = forecast[VARIANCE, h]
-        forecast[LOG_PROBABILITY, h] = outputs[2 * k + 2 + h] + shifts[h] - normaliser
-        forecast[VARIANCE, h] = outputs[3 * k + 2 + h] + mixture.leverage_scales[h] * leverage
-        variance += probability * (forecast[VARIANCE, h] + (outputs[h] - mean) ** 2)
-    forecast[LOG_PROBABILITY, k], forecast[MEAN, k] = NEVER, prediction
-    forecast[VARIANCE, k] = mixture.gaussian[GAUSSIAN_SCALE] * variance
+        variance = outputs[3 * k + 2 + h] + mixture.leverage_scales[h] * leverage
+        log_probability = outputs[2 * k + 2 + h] + shifts[h] - normaliser
+        forecast[VARIANCE, h] = variance
+        forecast[LOG_PEAK, h] = log_probability - log(2 * pi * variance) / 2
+        mixture_variance += forecast[PROBABILITY, h] * (variance + (outputs[h] - mean) ** 2)
+    forecast[PROBABILITY, k], forecast[MEAN, k], forecast[LOG_PEAK, k] = 0, prediction, NEVER
+    forecast[VARIANCE, k] = mixture_variance
     return prediction
 
 
 @subroutine
-def log_joint(forecast: Floats, component: int, y: float) -> float:
-    """Return the log of a component's probability times its density at y."""
-    variance = forecast[VARIANCE, component]
-    square = (y - forecast[MEAN, component]) ** 2 / variance
-    return float(forecast[LOG_PROBABILITY, component] - (square + log(2 * pi * variance)) / 2)
+def add_gaussian(forecast: Floats, weight: float, scale: float) -> None:
+    """Give the last component this weight, and so many times the mixture's variance."""
+    if weight > 0:
+        k = forecast.shape[1] - 1
+        for h in range(k):
+            forecast[PROBABILITY, h] *= 1 - weight
+            forecast[LOG_PEAK, h] += log(1 - weight)
+        forecast[PROBABILITY, k] = weight
+        forecast[VARIANCE, k] *= scale
+        forecast[LOG_PEAK, k] = log(weight / sqrt(2 * pi * forecast[VARIANCE, k]))
 
 
-@subroutine
+@kernel
 def log_density(forecast: Floats, y: float) -> float:
     """Return the log density at y."""
     largest, total = NEVER, 1.0
     for h in range(forecast.shape[1]):
-        if forecast[LOG_PROBABILITY, h] > NEVER:
-            term = log_joint(forecast, h, y)
-            ratio = exp(max(-abs(term - largest), -700.0))
-            total = 1 + total * ratio if term > largest else total + ratio
-            largest = max(largest, term)
+        term = forecast[LOG_PEAK, h] - (y - forecast[MEAN, h]) ** 2 / forecast[VARIANCE, h] / 2
+        distance = abs(term - largest)
+        ratio = exp(-distance) if distance < 40 else 0.0
+        total = 1 + total * ratio if term > largest else total + ratio
+        largest = max(largest, term)
     return largest + log(total)
 
 
-@subroutine
-def add_gaussian(forecast: Floats, weight: float) -> None:
-    """Give this weight to the last component, and the rest to the experts."""
-    if weight > 0:
-        k = forecast.shape[1] - 1
-        for h in range(k):
-            forecast[LOG_PROBABILITY, h] += log(1 - weight)
-        forecast[LOG_PROBABILITY, k] = log(weight)
-
-
-@subroutine
-def tail(forecast: Floats, y: float, side: float) -> float:
-    """Return the probability above y if `side` is 1, and that below it if `side` is -1."""
-    total = 0.0
-    for h in range(forecast.shape[1]):
-        if forecast[LOG_PROBABILITY, h] > -700:
-            distance = side * (y - forecast[MEAN, h]) / sqrt(2 * forecast[VARIANCE, h])
-            total += exp(forecast[LOG_PROBABILITY, h]) * erfc(distance) / 2
-    return total
-
-
-@subroutine
+@kernel
 def density_tail(forecast: Floats, y: float) -> float:
     """Return about the probability of a target whose density is lower than that of y.
 
@@ -188,10 +179,41 @@ def density_tail(forecast: Floats, y: float) -> float:
     """
     at_y, total = log_density(forecast, y), 0.0
     for h in range(forecast.shape[1]):
-        if forecast[LOG_PROBABILITY, h] > -700:
+        if forecast[PROBABILITY, h] > 0:
             drop = log_density(forecast, forecast[MEAN, h]) - at_y
-            total += exp(forecast[LOG_PROBABILITY, h]) * erfc(sqrt(max(drop, 0.0)))
+            total += forecast[PROBABILITY, h] * erfc(sqrt(max(drop, 0.0)))
     return total
+
+
+@subroutine
+def tail(forecast: Floats, y: float, side: float) -> float:
+    """Return the probability above y if `side` is 1, and that below it if `side` is -1."""
+    total = 0.0
+    for h in range(forecast.shape[1]):
+        if forecast[PROBABILITY, h] > 0:
+            distance = side * (y - forecast[MEAN, h]) / sqrt(2 * forecast[VARIANCE, h])
+            total += forecast[PROBABILITY, h] * erfc(distance) / 2
+    return total
+
+
+@kernel
+def find_quantile(forecast: Floats, probability: float, side: float) -> float:
+    """Return the y whose `tail` on this side has this probability, by bisection."""
+    low, high, tolerance = -NEVER, NEVER, -NEVER
+    for h in range(forecast.shape[1]):
+        deviation = sqrt(forecast[VARIANCE, h])
+        margin = (to_deviations(0.0) + 1) * deviation
+        low, high = min(low, forecast[MEAN, h] - margin), max(high, forecast[MEAN, h] + margin)
+        tolerance = min(tolerance, 1e-9 * deviation)
+    for _ in range(N_BISECTIONS):
+        middle = (low + high) / 2
+        if high - low < tolerance:
+            break
+        if side * (tail(forecast, middle, side) - probability) > 0:
+            low = middle
+        else:
+            high = middle
+    return float(middle)
 
 
 @subroutine

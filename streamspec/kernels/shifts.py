@@ -5,7 +5,7 @@ in Page, "Continuous Inspection Schemes". They compare it with its own mean sinc
 In a series that comes in clumps the threshold is multiplied by the overdispersion.
 """
 
-from math import exp, log, sqrt
+from math import exp, log, pi, sqrt
 from typing import NamedTuple
 
 from streamspec.kernels.compiling import subroutine
@@ -76,7 +76,7 @@ def update_references(
 @subroutine
 def normal_density(error: float, variance: float) -> float:
     """Return a Gaussian's density at this distance from its mean."""
-    return exp(-min(error * error / variance / 2, 700.0)) / sqrt(6.283185307179586 * variance)
+    return exp(-min(error * error / variance / 2, 700.0)) / sqrt(2 * pi * variance)
 
 
 @subroutine
