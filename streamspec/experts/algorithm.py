@@ -153,7 +153,7 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         if settings not in state.followers:
             snapshot = build_snapshot(state, state.sketch.stats.n_rows, "", self.max_features)
             line_is_expert, has_mixture = not state.uses_mixture, bool(state.mixture)
-            state.followers[settings] = Follower(
+            state.followers[settings] = Follower.start(
                 snapshot, state.sketch, state.recent, line_is_expert, has_mixture, settings
             )
         return state.followers[settings].copy()

@@ -8,7 +8,7 @@ anew. So a drift is what the present model cannot explain, and nothing is counte
 import copy
 from dataclasses import dataclass, field, replace
 from math import log
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from streamspec.sketches.token_stats import Hashes, no_hashes
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
-WINDOW_ROWS = 768
+WINDOW_ROWS = 512
 MAX_DIRECTIONS = 24
 """The lines can be tilted in so many principal directions of the features."""
 
@@ -38,12 +38,11 @@ class Filter(NamedTuple):
 
 
 FILTERS = (
-    Filter(1.0, 1e-4),
-    Filter(1.0, 1e-2),
-    Filter(0.8, 1.0),
+    Filter(1.0, 1e-3),
+    Filter(0.7, 0.3, 1.0, 1.0),  # for errors that come in short runs
     Filter(1.0, 1e-5, 1e-5, 1e-4),
     Filter(1.0, 1e-3, 1e-3, 1e-2),
-    Filter(1.0, 1.0, 0.1, 0.1),
+    Filter(1.0, 10.0, 10.0, 1.0),  # for a target that mostly stays where it was
 )
 INITIAL_ROWS = 1000
 """A filter starts with the variance that it would gain in so many rows."""
@@ -137,6 +136,16 @@ class Follower:
         self._copy_arrays()
         self._run(self._encode_raw(recent.features, recent.rows), is_replay=True)
 
+    @classmethod
+    def start(cls, snapshot: ExpertSnapshot, *arguments: Any) -> Self:
+        """Fit the trackers. Under a drift, gated experts may beat the line that they lose to."""
+        follower = cls(snapshot, *arguments)
+        is_drifting = follower.predictor.mixture.functions[:, len(snapshot.ids) + 1].any()
+        if not (is_drifting and snapshot.is_gated and snapshot.predicts_as_line):
+            return follower
+        other = cls(replace(snapshot, predicts_as_line=False), *arguments)
+        return min(follower, other, key=lambda each: each._trackers.losses.min())
+
     def copy(self) -> Self:
         """Return a follower that goes on by itself."""
         other = copy.copy(self)
@@ -173,6 +182,7 @@ class Follower:
             float(self._trackers.levels[drift.MEAN_CORRECTION]) if drifts.any() else 0.0,
             mixture.gaussian.copy(),
             self._record.calibration.copy(),
+            uses_gate=snapshot.predicts_as_line and not mixture.predicts_as_line,
         )
         return replace(snapshot, lines=lines[:k], common_line=lines[k], corrections=corrections)
 

@@ -32,7 +32,7 @@ METHODS = ("centred", "nuclear")
 SOLVERS = ("admm", "cvxpy")
 MAX_FEATURES = 1000
 MAX_BUFFER_ROWS = 2048
-MIN_BUFFERS_PER_STREAM = 16
+MIN_BUFFERS_PER_STREAM = 6
 """The experts lag by a buffer, so it is also full once it is this fraction of the stream."""
 
 _LOCK = RLock()  # several threads may ask one estimator for predictions

@@ -46,6 +46,9 @@ class Corrections:
     level_shift: float = 0.0  # the mean of the drift over the latest rows
     gaussian: Floats = field(default_factory=lambda: np.array([0.0, 1.0]))  # as in `Mixture`
     calibration: Floats = field(default_factory=no_calibration)
+    uses_gate: bool = (
+        False  # whether the experts predict, although least squares does in the long run
+    )
 
 
 class Forecast(NamedTuple):

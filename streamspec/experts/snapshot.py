@@ -46,7 +46,7 @@ class ExpertSnapshot(Snapshot):
     target : str
         The name of what is predicted.
     predicts_as_line : bool
-        Whether `predict_one` is least squares, because the mixture's mean is no better.
+        Whether the long-run prediction is least squares, because the mixture's mean is no better.
 
     Examples
     --------
@@ -144,7 +144,7 @@ class ExpertSnapshot(Snapshot):
 
     def without_drift(self) -> Self:
         """Return the long-run model, for rows that do not come after the latest ones."""
-        if not (self.is_drifting or self.share_shifts.any()):
+        if not (self.is_drifting or self.share_shifts.any() or self._corrections.uses_gate):
             return self
         return replace(self, corrections=None)  # the calibration was that of the corrected model
 
@@ -245,7 +245,7 @@ class ExpertSnapshot(Snapshot):
             corrections.share_shifts.copy(),
             corrections.gaussian.copy(),
             float(self.max_leverage),
-            bool(self.predicts_as_line),
+            bool(self.predicts_as_line and not corrections.uses_gate),
         )
 
     def to_predictor(self, mixture: Mixture) -> Predictor:
@@ -284,6 +284,7 @@ class ExpertSnapshot(Snapshot):
         return {
             **self.describe(),
             "family": self.family,
+            "predicts_as_line": self._predictor.mixture.predicts_as_line,
             "ids": self.ids,
             "tokens": self.tokens,
             "lines": lines[:-1].tolist(),
