@@ -2,7 +2,7 @@
 
 The column `when` becomes the number `when@year`, which carries a trend, and the categorical columns
 `when@hour`, `when@weekday` and `when@month`. All are sketched, but the model has a categorical one
-only while it lowers the squared error by more than chance would.
+only while its effect repeats from one cycle to the next, which that of a drift does not.
 """
 
 import re
@@ -16,7 +16,7 @@ from streamspec.core.clock import seconds
 from streamspec.experts.sketch import RegressionSketch
 from streamspec.sketches.encoding import Feature
 from streamspec.solvers.ridge import fit_line
-from streamspec.types import Token
+from streamspec.types import Floats, Integers, Token
 
 DAY = 86_400.0
 YEAR = 365.2425 * DAY
@@ -25,8 +25,9 @@ PARTS = {
     "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
     "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
 }
-MIN_SPANS = {"hour": 23 / 24 * DAY, "weekday": 6 * DAY, "month": 334 * DAY}
-"""Until the dates have reached every category of a cycle, it cannot be told from a drift."""
+PERIODS = {"hour": DAY, "weekday": 7 * DAY, "month": YEAR}
+MIN_GAIN = 3.0
+"""The nats by which a part must improve the likelihood of cycles that it was not fitted to."""
 MAX_DEVIATIONS = 10.0
 """Values are clipped here, so that no outlier decides whether a part pays."""
 
@@ -100,30 +101,43 @@ def keep_date_parts(features: tuple[Feature, ...], kept: tuple[Token, ...]) -> t
 def select_date_parts(sketch: RegressionSketch) -> tuple[Token, ...]:
     """Choose the parts that pay in a line through the sample, by backward elimination.
 
-    By chance a coefficient gains half a nat. A part must gain one for each, which is Akaike's
-    criterion, and four standard deviations of the chance gain besides.
+    A part's effect is measured in every other cycle, and tested in the rest. It may also pay in
+    combination with another, as the hours of a weekend do, since a gate can use that.
     """
     encoder, sample = sketch.encoder, sketch.sample
     entries = {name: _find_entries(sketch, name) for name in find_date_parts(encoder.features)}
-    kept = [name for name in entries if len(entries[name]) > 1 and _spans_cycle(sketch, name)]
+    kept = [name for name in entries if len(entries[name]) > 1]
     if not kept:
         return ()
     points = encoder.encode(sample.rows).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
     weights = sample.unbiased_weights / sample.unbiased_weights.sum()
     moments, n = (points * weights) @ points.T, 1 / (weights @ weights)
+    categories = {name: points[entries[name]].argmin(axis=0) for name in kept}
 
-    def log_likelihood(names: list[Token]) -> float:
+    def fit(names: list[Token]) -> Floats:
+        """Return the row that takes a point to its residual, with just these parts."""
         unused = [entry for name in entries if name not in names for entry in entries[name]]
-        used = np.delete(np.arange(len(moments)), unused)
-        return float(-n / 2 * np.log(fit_line(moments[np.ix_(used, used)], n).noise_variance))
+        used, row = np.delete(np.arange(len(moments)), unused), np.zeros(len(moments))
+        row[used] = np.append(-fit_line(moments[np.ix_(used, used)], n).coefficients, 1)
+        return row
+
+    def measure_gain(name: Token, with_all: Floats) -> float:
+        others = [other for other in kept if other != name]
+        without, folds = fit(others) @ points, _find_folds(sketch, name)
+        partial = with_all @ points - with_all[entries[name]] @ points[entries[name]]
+        crossed = [categories[other] * len(entries[name]) for other in others]
+        errors = [
+            _cross_validate(partial, without, categories[name] + offsets, folds, weights)
+            for offsets in (0, *crossed)
+        ]
+        return float(n / 2 * np.log((weights @ without**2 + 1e-12) / (min(errors) + 1e-12)))
 
     while kept:
-        dof = np.array([len(entries[name]) - 1 for name in kept])
-        without = [log_likelihood([other for other in kept if other != name]) for name in kept]
-        excess = log_likelihood(kept) - np.array(without) - dof - 4 * np.sqrt(dof / 2)
-        if excess.min() > 0:
+        with_all = fit(kept)
+        gains = [measure_gain(name, with_all) for name in kept]
+        if min(gains) > MIN_GAIN:
             break
-        del kept[excess.argmin()]
+        del kept[int(np.argmin(gains))]
     return tuple(kept)
 
 
@@ -141,8 +155,23 @@ def _find_entries(sketch: RegressionSketch, name: Token) -> list[int]:
     return entries
 
 
-def _spans_cycle(sketch: RegressionSketch, name: Token) -> bool:
+def _find_folds(sketch: RegressionSketch, name: Token) -> Integers:
+    """Say of each sampled row whether it is in an even or an odd cycle of a part, as 0 or 1."""
     encoder, (column, part) = sketch.encoder, split_name(name)
     trend = encoder.features.index((f"{column}@year",))
-    span = (encoder.maximum[trend] - encoder.minimum[trend]) * YEAR
-    return bool(span + 1 >= MIN_SPANS[str(part)])  # the second allows for rounding
+    elapsed = np.nan_to_num(sketch.sample.rows[:, trend] - encoder.minimum[trend]) * YEAR
+    # The margin allows for calendar years that are shorter than their mean, and for rounding.
+    return (elapsed / PERIODS[str(part)] + 0.005).astype(np.intp) % 2
+
+
+def _cross_validate(
+    values: Floats, fallback: Floats, groups: Integers, folds: Integers, weights: Floats
+) -> float:
+    """Return the mean squared error of predicting each value by its group in the other fold.
+
+    A value whose group is not in that fold has the error of the fallback.
+    """
+    cells, size = 2 * groups + folds, 2 * groups.max() + 2
+    totals = np.bincount(cells, weights, size)[cells ^ 1]
+    means = np.bincount(cells, weights * values, size)[cells ^ 1] / (totals + 1e-300)
+    return float(weights @ np.where(totals > 0, values - means, fallback) ** 2)

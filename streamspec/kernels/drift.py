@@ -25,6 +25,8 @@ from streamspec.kernels.shifts import ShiftTests
 from streamspec.types import Floats, Integers
 
 LOSS_DISCOUNT = 0.995
+MAX_DEFICIT = 15.0
+"""No filter falls further behind the best, in nats, so it can soon lead again after a jump."""
 SHARE_RATE, SPREAD_RATE = 0.02, 0.05
 MIN_SHARE, MIN_GAUSSIAN_WEIGHT = 1e-4, 0.02
 MIN_EVIDENCE, MAX_EVIDENCE, MAX_ROW_EVIDENCE, EVIDENCE_DISCOUNT = 6.0, 12.0, 2.0, 0.999
@@ -246,8 +248,10 @@ def _step_filters(trackers: Trackers, inputs: Floats, residual: float, scratch: 
     least, total = losses[0] + 1e-300, 0.0
     for f in range(n_filters + 1):
         least = min(least, losses[f] + 1e-300)
+    most = least * exp(2 * MAX_DEFICIT / levels[LOSS_WEIGHT])
     for f in range(n_filters + 1):
-        scratch[f] = exp(max(levels[LOSS_WEIGHT] / 2 * log(least / (losses[f] + 1e-300)), -100.0))
+        losses[f] = min(losses[f], most)
+        scratch[f] = exp(levels[LOSS_WEIGHT] / 2 * log(least / (losses[f] + 1e-300)))
         total += scratch[f]
     for j in range(len(inputs)):
         means[n_filters, j] = 0
