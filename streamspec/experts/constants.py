@@ -6,49 +6,18 @@ done only where the expert is not expected to have a say in those. Until a new c
 enough rows to show that, the coefficient that it borrows from the common line stays.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
 from streamspec.core.tokens import MIN_SHARED_SUPPORT
 from streamspec.experts.online import OnlineMixture
-from streamspec.experts.profile import FeatureProfile, centre_categories
+from streamspec.experts.profile import FeatureProfile
 from streamspec.experts.sketch import RegressionSketch
+from streamspec.kernels import constants as kernels
 from streamspec.sketches.encoding import RowEncoder
+from streamspec.solvers.mixture_regression import e_step
 from streamspec.types import Floats, Integers, Mask
-
-MAX_STRAY_SHARE, MAX_STRAY_ROWS = 0.01, 5.0
-"""A kind of row is absent from an expert if it is less of its rows than this share and number."""
-MAX_PROBABILITY = 0.05
-"""And if, among rows of that kind, the expert's probability is below this."""
-NUMBER_UNIT = 0.04
-"""A number's variance counts as stray rows in this share of the other rows' squared distance."""
-MAX_NOISE_GAIN = 0.01
-"""Without the slope of such a number, the expert's noise variance may grow by this share."""
-
-
-@dataclass(frozen=True)
-class Constants:
-    """What is to be folded into the intercepts of k experts, among n features."""
-
-    profile: FeatureProfile
-    columns: Integers  # (n,); equal for the categories of one column
-    is_complete: Mask  # (k, n); a category of a column that has one in each of the expert's rows
-
-    def fold(self, expert: int, functions: Floats) -> Floats:
-        """Fold (r, 1 + 2n) linear functions of the inputs, which stay the same on its rows."""
-        is_fixed = self.profile.is_fixed[expert]
-        if not is_fixed.any():
-            return functions
-        fixed, folded = np.flatnonzero(is_fixed), functions.copy()
-        constants = functions[:, 1 + fixed] * self.profile.means[expert, fixed]
-        folded[:, 0] += constants.sum(axis=1)
-        folded[:, 1 + len(is_fixed) + fixed] -= constants  # where the number is missing
-        is_absent = is_fixed & (self.profile.presence[expert] < 0.5)
-        complete = np.flatnonzero(self.is_complete[expert])
-        centre_categories(folded, complete, self.columns[complete], is_fixed, is_absent)
-        folded[:, 1 + fixed] = 0
-        return folded
 
 
 def find_dummies(encoder: RowEncoder) -> Mask:
@@ -59,72 +28,78 @@ def find_dummies(encoder: RowEncoder) -> Mask:
 
 def find_constants(
     experts: OnlineMixture, sketch: RegressionSketch, columns: Integers
-) -> Constants:
-    """Measure the features in each expert's rows, given the number of each feature's column."""
-    encoder, k, n_rows = sketch.encoder, len(experts), sketch.gram.effective_size
+) -> tuple[FeatureProfile, Integers]:
+    """Measure the features in each expert's rows, given the number of each feature's column.
+
+    Return the profile, and the columns that its `fold` takes.
+    """
+    encoder, n_rows, shares = sketch.encoder, float(experts.effective_size), experts.shares
     has_value, is_dummy = encoder.has_value[:-1], find_dummies(encoder)
-    shares, counts = experts.shares[:, None], experts.counts[:, None]
+    moments = _gather_moments(experts, sketch)
+    is_fixed, is_complete = np.zeros((2, len(experts), len(columns)), bool)
+    dummy_columns = np.where(is_dummy, columns, -1)
+    kernels.find_fixed_categories(moments, shares, n_rows, dummy_columns, is_fixed, is_complete)
+    is_fixed |= ~(has_value | is_dummy)
 
-    # Three kinds of mean over the rows: by each expert's responsibility, by its gate, and plain.
-    own = experts.grams[:, :-1, :-1] / (experts.grams[:, :1, :1] + 1e-300)
-    plain = sketch.gram.means[None, :-1, :-1]
-    # The curvature weighs a row by p (1 - p), which is about the gate's p where that is small.
-    gated = experts.curvature if experts.params.is_gated else shares[:, None] * plain
-    grams = np.concatenate([own, gated * experts.beats_line, plain])
-    indicators, positions = encoder.indicator_positions[:-1], encoder.value_positions[:-1]
-    totals = grams[:, 0, :1]
-    presence = (totals - grams[:, 0, indicators] * encoder.has_missing[:-1]).clip(0)
-    sums, squares = grams[:, 0, positions] * has_value, grams[:, positions, positions] * has_value
-    max_strays = np.minimum(MAX_STRAY_SHARE, MAX_STRAY_ROWS / (counts + 1e-9))
-
-    def is_absent(of_own: Floats, of_gate: Floats, of_all: Floats) -> Mask:
-        """Say whether experts lack a kind of row, given its share by each kind of mean."""
-        # One more row is shared as the stream is, so that a few rows prove nothing.
-        expected = np.maximum(of_own * shares, of_gate) * n_rows + shares
-        return (of_own < max_strays) & (expected < MAX_PROBABILITY * (of_all * n_rows + 1))
-
-    # A category is fixed if it is absent, or if all the others of its column are, and gaps too.
-    same_column = columns[:, None] == columns
-    gaps = (totals - presence @ same_column).clip(0)
-    lacks = is_absent(presence[:k], presence[k:-1], presence[-1])
-    has_no_gaps = is_absent(gaps[:k], gaps[k:-1], gaps[-1]) | (gaps[-1] * n_rows < 0.5)
-    is_complete = is_dummy & has_no_gaps
-    is_fixed = lacks | (is_complete & ((1.0 - lacks) @ same_column == 1))
-
-    # A number with two values is like a category. Both are in standard units here.
     centres, scales = encoder.centres[:-1], encoder.scales[:-1]
-    low, high = (
-        np.where(has_value, end[:-1] - centres, 0) / scales
-        for end in (encoder.minimum, encoder.maximum)
-    )
-    span = (high - low) ** 2
-    is_binary = (low + high) * sums[-1] - squares[-1] - low * high * presence[-1] < 1e-9 * span
-    means = sums / (presence + 1e-12)
-    variances = (squares / (presence + 1e-12) - means**2).clip(0)
-    is_high = means[:k] > (low + high) / 2
-    usual = np.where(is_binary, np.where(is_high, high, low), means[:k])
-    of_own, of_gate, of_all = (
-        (squares[rows] - 2 * usual * sums[rows] + usual**2 * presence[rows]).clip(0)
-        for rows in (slice(k), slice(k, -1), slice(-1, None))
-    )
-    unit = np.where(is_binary, span, NUMBER_UNIT * of_all) + 1e-300
-    # A narrow range is no constant, if the slope along it matters.
-    explained = experts.params.lines[:, positions] ** 2 * of_own
-    may_fold = is_binary | (explained < MAX_NOISE_GAIN * experts.params.noise[:, None])
-    is_fixed |= has_value & may_fold & is_absent(of_own / unit, of_gate / unit, of_all / unit)
-    is_fixed |= ~has_value & ~is_dummy
-
-    # The mean of a few rows would give them away.
-    has_rows = presence[:k] * counts >= MIN_SHARED_SUPPORT
-    means = np.where(is_fixed & is_binary, usual, np.where(has_rows, means[:k], means[-1]))
-    reaches = np.maximum(high - means, means - low) * scales + 1e-300
-    is_free = has_value & ~is_fixed
-    means = (centres + scales * means) * has_value
+    ends = np.where(has_value, [encoder.minimum[:-1], encoder.maximum[:-1]] - centres, 0) / scales
+    slopes = experts.params.lines.take(encoder.value_positions[:-1], axis=1)
+    slopes /= np.sqrt(experts.params.noise)[:, None]
+    means, variances = np.zeros((2, *is_fixed.shape))
+    suspects = np.full(is_fixed.shape, np.inf)
+    sample = np.ascontiguousarray(sketch.sample.rows, float)
+    numbers = kernels.Numbers(centres, scales * has_value, slopes, sample, sample.view(np.int64))
+    results = is_fixed, means, variances, suspects
+    kernels.find_fixed_numbers(moments, shares, n_rows, numbers, 1.0 * MIN_SHARED_SUPPORT, *results)
+    for h, j in _confirm_suspects(experts, sketch, suspects):
+        is_fixed[h, j], means[h, j] = True, (suspects[h, j] - centres[j]) / scales[j]
+    free_scales = scales * (has_value & ~is_fixed)
+    # The reach is rounded up to a power of 2, since it is that of one row.
+    _, powers = np.frexp(np.maximum(ends[1] - means, means - ends[0]) * scales)
     profile = FeatureProfile(
-        presence=presence[:k].clip(0, 1),
-        means=means,
-        deviations=np.sqrt(np.where(has_rows, variances[:k], variances[-1])) * scales * is_free,
-        reaches=np.exp2(np.ceil(np.log2(reaches))) * is_free,  # rounded, since a row has the end
+        presence=moments.presence[kernels.OWN],
+        means=(centres + scales * means) * has_value,
+        deviations=np.sqrt(variances) * free_scales,
+        reaches=np.ldexp(np.sign(free_scales), powers),
         is_fixed=is_fixed,
     )
-    return Constants(profile, columns, is_complete)
+    return profile, np.where(is_complete, columns, -1)
+
+
+def _confirm_suspects(
+    experts: OnlineMixture, sketch: RegressionSketch, suspects: Floats
+) -> Iterator[tuple[int, int]]:
+    """Yield the experts and numbers for which the sample has next to no rows with other values."""
+    if np.isinf(suspects).all():  # as it nearly always is
+        return
+    rows, weights = sketch.sample.rows, sketch.sample.unbiased_weights
+    posterior = e_step(experts.params, sketch.encode(rows, weights))
+    for h, j in np.argwhere(np.isfinite(suspects)).tolist():
+        others = weights * (np.abs(rows[:, j] - suspects[h, j]) > 0) / weights.sum()
+        share = float(experts.shares[h])
+        own = posterior.responsibilities[h] @ others / (share + 1e-300)
+        gated = (posterior.gate_probabilities[h] * others).sum() * experts.beats_line
+        if kernels.is_absent(own, gated, others.sum(), share, experts.effective_size):
+            yield h, j
+
+
+def _gather_moments(experts: OnlineMixture, sketch: RegressionSketch) -> kernels.Moments:
+    encoder = sketch.encoder
+    grams = np.empty((3, *experts.curvature.shape))
+    grams[kernels.OWN] = experts.grams[:, :-1, :-1] / (experts.grams[:, :1, :1] + 1e-300)
+    grams[kernels.ALL] = sketch.gram.means[:-1, :-1]
+    if not experts.beats_line:  # the gate has no part in the mean
+        grams[kernels.GATE] = 0
+    elif experts.params.is_gated:
+        grams[kernels.GATE] = experts.curvature  # by p (1 - p), which is about p where p is small
+    else:
+        grams[kernels.GATE] = experts.shares[:, None, None] * grams[kernels.ALL]
+    firsts, seconds = grams[:, :, 0], grams.diagonal(axis1=2, axis2=3)
+    indicators, values = encoder.indicator_positions[:-1], encoder.value_positions[:-1]
+    missing = firsts.take(indicators, axis=2) * encoder.has_missing[:-1]
+    return kernels.Moments(
+        totals=firsts[:, :, 0].copy(),
+        presence=np.maximum(firsts[:, :, :1] - missing, 0),
+        sums=firsts.take(values, axis=2),
+        squares=seconds.take(values, axis=2),
+    )

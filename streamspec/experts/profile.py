@@ -41,28 +41,34 @@ class FeatureProfile:
         """Restrict the profile to some of the features."""
         return type(self)(**{name: array[:, kept] for name, array in vars(self).items()})
 
+    def fold(self, functions: Floats, columns: Integers) -> Floats:
+        """Move the fixed features into the intercepts, with no change on each expert's own rows.
+
+        `functions` holds (k, r, 1 + 2n) linear functions of the inputs. `columns`, (k, n) or (n,),
+        numbers the column of each category if all the expert's rows have one of that column's, and
+        is otherwise -1. If one of them is fixed, the coefficients of those present sum to zero.
+        """
+        if not self.is_fixed.any():
+            return functions
+        is_fixed, n = self.is_fixed[:, None], self.is_fixed.shape[1]
+        folded = functions.copy()
+        slopes = folded[:, :, 1 : 1 + n]
+        constants = slopes * (self.means[:, None] * is_fixed)
+        folded[:, :, 1 + n :] -= constants  # where the number is missing
+        if columns.max() >= 0:
+            same_column = (columns[..., None] == columns[..., None, :]) * 1.0
+            is_present = ~is_fixed | (self.presence[:, None] > 0.5)
+            is_centred = is_present & (columns[..., None, :] >= 0) & (is_fixed @ same_column > 0)
+            parts = is_centred / np.maximum(is_centred @ same_column, 1)
+            constants += slopes * parts
+            slopes -= (slopes * parts) @ same_column * is_centred
+        folded[:, :, 0] += constants.sum(axis=2)
+        np.copyto(slopes, 0, where=is_fixed)
+        return folded
+
     def centre_lines(self, lines: Floats, imputer: Imputer) -> Floats:
         """Give fixed features no coefficient again, after others of their columns were dropped."""
-        lines = lines.copy()
-        for i, is_fixed in enumerate(self.is_fixed):
-            is_absent = is_fixed & (self.presence[i] < 0.5)
-            line, features = lines[i : i + 1], imputer.features
-            centre_categories(line, features, imputer.columns, is_absent, is_absent)
-        return lines
-
-
-def centre_categories(
-    functions: Floats, features: Integers, columns: Integers, is_fixed: Mask, is_absent: Mask
-) -> None:
-    """In each column with a fixed category, make the coefficients of those present sum to zero.
-
-    This edits (r, 1 + 2n) linear functions in place. `columns` numbers those of the `features`.
-    """
-    for column in set(columns[is_fixed[features]].tolist()):
-        members = features[columns == column]
-        present = 1 + members[~is_absent[members]]
-        if len(present):
-            mean = functions[:, present].mean(axis=1)
-            functions[:, 0] += mean
-            functions[:, present] -= mean[:, None]
-        functions[:, 1 + members[is_absent[members]]] = 0
+        columns = np.full(self.is_fixed.shape[1], -1)
+        has_others = np.bincount(imputer.columns)[imputer.columns] > 1
+        columns[imputer.features[has_others]] = imputer.columns[has_others]
+        return self.fold(lines[:, None], columns)[:, 0]

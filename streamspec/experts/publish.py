@@ -1,17 +1,15 @@
-"""Turn a state into a snapshot in the user's own units, and keep its line current."""
+"""Turn a state into a snapshot in the user's own units."""
 
 from functools import lru_cache
 from itertools import compress
-from threading import Lock
 
 import numpy as np
 
 from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
 from streamspec.core.tracking import quiet_remark
-from streamspec.experts.buffer import RegressionBuffer
-from streamspec.experts.constants import Constants, find_constants, find_dummies
+from streamspec.experts.constants import find_constants, find_dummies
 from streamspec.experts.dates import split_name
-from streamspec.experts.em import MAX_ERROR, prior_from_line
+from streamspec.experts.em import prior_from_line
 from streamspec.experts.online import OnlineMixture
 from streamspec.experts.prediction import Imputer
 from streamspec.experts.sketch import RegressionSketch
@@ -36,8 +34,6 @@ MIN_MISSING_ROWS = 5
 """A column that was missing in fewer rows is imputed, since its indicator cannot be learnt."""
 MAX_LISTED_COLUMNS = 3
 
-_LOCK = Lock()  # several threads may ask one estimator for predictions
-
 
 def build_snapshot(
     state: ExpertState, n_seen: int, reason: str, max_features: int, *, with_errors: bool = True
@@ -48,8 +44,9 @@ def build_snapshot(
     """
     sketch, encoder = state.sketch, state.sketch.encoder
     ids = state.tracker.ids or (0,)  # before the first refresh, the line has the first id
-    experts = state.experts.take(np.argsort(ids))
-    ids = tuple(sorted(ids))
+    experts = state.experts
+    if list(ids) != sorted(ids):
+        experts, ids = experts.take(np.argsort(ids)), tuple(sorted(ids))
     if n_seen < MIN_ROWS:
         ids, reason = (), f"a line takes at least {MIN_ROWS} rows"
     k = len(ids)
@@ -65,13 +62,13 @@ def build_snapshot(
     n = sketch.gram.effective_size
     columns = _number_columns(encoder.features)
     imputer = _fit_imputer(sketch, columns)
-    constants = find_constants(experts, sketch, columns)
-    for i in range(k):
-        lines[i] = constants.fold(i, lines[i : i + 1])
+    profile, complete = find_constants(experts, sketch, columns)
+    lines[:-1] = profile.fold(lines[:-1, None], complete)[:, 0]
     errors: Floats = np.zeros((k, 1 + len(columns)))
     shifts: Floats = errors[:, 1:]
     if with_errors:
-        errors = target_scale * _standard_errors(experts, sketch, to_inputs, constants)
+        folded = profile.fold(np.tile(to_inputs, (len(experts), 1, 1)), complete)
+        errors = target_scale * _standard_errors(experts, sketch, folded)
         shifts = _feature_shifts(experts, sketch)
     snapshot = ExpertSnapshot(
         ids=ids,
@@ -85,61 +82,16 @@ def build_snapshot(
         variances=(target_scale**2 * experts.params.variances @ to_inputs)[:k],
         uncertainty=errors[:k],
         feature_shifts=shifts[:k],
-        leverage_scales=(n / np.maximum(experts.counts, 2 * experts.dof)).clip(1)[:k],
+        leverage_scales=np.maximum(n / np.maximum(experts.counts, 2 * experts.dof), 1)[:k],
         leverage_factors=sketch.line.leverage_factors @ to_inputs,
         max_leverage=(MAX_INPUT_DISTANCE**2 + 10 * sketch.line.dof) / max(n, 1),
         common_line=lines[-1],
         predicts_as_line=not (k and experts.beats_line),
         imputer=imputer,
         target=state.target,
-        profile=constants.profile if k else None,
+        profile=profile if k else None,
     )
     return snapshot.drop_features(_is_constant_text(sketch))
-
-
-class RecursiveLeastSquares:
-    """Updates a snapshot's least-squares line with the rows of a buffer, as they come.
-
-    It runs only when a prediction is asked for, and always row by row, so an answer does not
-    depend on when earlier ones were asked for. It is a cache, and no part of the state. It works
-    in whitened coordinates, where the line's covariance starts as the identity.
-    """
-
-    def __init__(self, start: ExpertSnapshot, state: ExpertState, buffer: RegressionBuffer) -> None:
-        self.start, self.buffer = start, buffer
-        gram = state.sketch.gram
-        # The sketch's rows may have decayed, while those of the buffer have a weight of 1.
-        scale = np.sqrt(max(gram.effective_size, 1) / max(gram.weight, 1e-6))
-        self._whitening = start.leverage_factors * scale
-        self._covariance = np.eye(len(self._whitening))
-        self._is_the_expert = not state.uses_mixture
-        self._max_error = MAX_ERROR * state.sketch.encoder.scales[-1] if state.mixture else np.inf
-        self._latest = start
-        self._n_rows = self._n_values = 0  # how much of the buffer has been learnt
-
-    def catch_up(self) -> ExpertSnapshot:
-        """Return the snapshot with a line that has learnt every row of the buffer."""
-        with _LOCK:
-            if self._n_rows < len(self.buffer.targets):
-                self._latest = self._learn_new_rows(self._latest)
-            return self._latest
-
-    def _learn_new_rows(self, snapshot: ExpertSnapshot) -> ExpertSnapshot:
-        line, covariance = snapshot.common_line, self._covariance
-        for tokens, values, target in self.buffer.iter_rows(self._n_rows, self._n_values):
-            inputs, _ = snapshot.encoder.encode(tokens, values)
-            whitened = self._whitening @ inputs
-            direction = covariance @ whitened
-            leverage = abs(direction @ whitened)
-            error = target - line @ inputs
-            # An outlier waits for the flush, which measures whether it ruins the line.
-            if abs(error) < self._max_error * (1 + leverage):
-                gain = direction / (1 + leverage)
-                covariance -= gain[:, None] * direction
-                line = line + (gain * error) @ self._whitening
-            self._n_rows += 1
-            self._n_values += len(tokens)
-        return snapshot.with_common_line(line, self._is_the_expert)
 
 
 def explain_model(state: ExpertState, n_found: int, k: int) -> str:
@@ -170,6 +122,8 @@ def _list_columns(names: list[Token]) -> str:
 def _spell_features(sketch: RegressionSketch) -> tuple[Feature, ...]:
     """Return the features, with each category spelt as most rows write it."""
     features = sketch.encoder.features
+    if not any(sketch.stats.spellings):
+        return features
     spellings = [sketch.stats.spellings[i] for i in locate_features(sketch.vocabulary, features)]
     return tuple(
         (feature[0], spelling) if spelling else feature
@@ -203,7 +157,10 @@ def _is_private(sketch: RegressionSketch, imputer: Imputer, max_features: int) -
     """
     vocabulary, stats, features = sketch.vocabulary, sketch.stats, sketch.encoder.features
     positions = locate_features(vocabulary, features)
-    is_rare = stats.count_distinct_rows(vocabulary)[positions] < MIN_SHARED_SUPPORT
+    is_rare: Mask = stats.count_distinct_rows(vocabulary)[positions] < MIN_SHARED_SUPPORT
+    is_unnamed_text = _is_unnamed_text(sketch)
+    if not is_unnamed_text.any():
+        return is_rare
     is_in_most_rows = ~sketch.encoder.has_missing[:-1]
     is_in_most_rows[imputer.features] = imputer.means > 0.5
     n_rows_without = stats.n_rows - vocabulary.support[positions]
@@ -212,7 +169,7 @@ def _is_private(sketch: RegressionSketch, imputer: Imputer, max_features: int) -
     if stats.legacy_features:
         eligible = find_eligible(vocabulary, stats, set(features), max_features)
         is_sensitive |= np.array([feature not in eligible for feature in features], bool)
-    is_private: Mask = is_rare | (is_sensitive & _is_unnamed_text(sketch))
+    is_private: Mask = is_rare | (is_sensitive & is_unnamed_text)
     return is_private
 
 
@@ -236,20 +193,18 @@ def _input_matrix(encoder: RowEncoder) -> Floats:
     return matrix
 
 
-def _standard_errors(
-    experts: OnlineMixture, sketch: RegressionSketch, to_inputs: Floats, constants: Constants
-) -> Floats:
+def _standard_errors(experts: OnlineMixture, sketch: RegressionSketch, to_inputs: Floats) -> Floats:
     """Return the (k, 1 + n_features) standard errors of the intercepts and the coefficients.
 
+    `to_inputs` is (k, D, m), and takes each expert's line to the one that is shown.
     Among collinear features they are those of the solution that is shown, which has the least norm.
     """
     noise, line = experts.params.noise, sketch.line
     sums = experts.grams * experts.effective_size
     inverses, _ = invert_grams(sums, noise, prior_from_line(line))
-    n_terms = 1 + len(sketch.encoder.features)
-    terms = np.array([constants.fold(i, to_inputs)[:, :n_terms].T for i in range(len(experts))])
-    identified = np.vstack([np.eye(1, len(to_inputs)), line.whitening])
-    if len(identified) < len(to_inputs):
+    terms = to_inputs[:, :, : 1 + len(sketch.encoder.features)].transpose(0, 2, 1)
+    identified = np.vstack([np.eye(1, terms.shape[2]), line.whitening])
+    if len(identified) < terms.shape[2]:
         projection = identified.T @ identified @ sketch.gram.means[:-1, :-1]
         terms = terms @ projection
     # The longer steps of online EM forget more, which adds variance.
@@ -294,12 +249,12 @@ def _fit_imputer(sketch: RegressionSketch, columns: Integers) -> Imputer:
     centres = np.where(is_dummy, 1, encoder.centres[:-1])[features]
     scales = np.where(is_dummy, -1, encoder.scales[:-1])[features]
     mean = means[0, positions]
-    covariance = means[np.ix_(positions, positions)] - np.outer(mean, mean)
-    signed_deviations = np.sqrt(np.diag(covariance).clip(1e-12)) * np.sign(scales)
+    covariance = means[positions[:, None], positions] - mean[:, None] * mean
+    signed_deviations = np.sqrt(np.maximum(covariance.diagonal(), 1e-12)) * np.sign(scales)
     return Imputer(
         features=features,
         columns=columns[features],
         means=centres + scales * mean,
         deviations=scales * signed_deviations,
-        correlation=covariance / np.outer(signed_deviations, signed_deviations),
+        correlation=covariance / (signed_deviations[:, None] * signed_deviations),
     )
