@@ -62,10 +62,14 @@ class ExpertSummary(TypedDict):
     """The expert's id, which it keeps across refreshes."""
     weight: float
     """Its share of the stream."""
+    recent_weight: float
+    """Its share at present, which on a steady stream is `weight`."""
     rule: RuleSummary | None
     """When it applies, or None if it is the only expert or no short rule tells."""
     equation: str
-    """Its line, rounded so that a person can evaluate it."""
+    """Its long-run line, rounded so that a person can evaluate it."""
+    correction: str | None
+    """What a drift adds to that at present, in the same form, or None."""
     noise: float
     """The standard deviation of the target around its line."""
     intercept: float
@@ -97,6 +101,10 @@ class ExpertDescription(TypedDict):
     """The name of what is predicted."""
     predicts_as_line: bool
     """Whether predictions come from least squares, since the mixture's are no better."""
+    level_shift: float
+    """By how much a drift has raised the latest predictions, on average."""
+    lately: str | None
+    """A sentence on how the latest rows differ from the long run, or None if they do not."""
     features: list[Any]
     """Numeric features by their names, and categories as "name=value"."""
     experts: list[ExpertSummary]

@@ -63,6 +63,8 @@ class Equation:
         Whether small terms were folded into the intercept. The text then has "≈".
     mean : float
         Its mean over the expert's rows.
+    tolerance : float
+        The most that the omitted terms add up to in any row. Rounding adds at most half as much.
     main_columns : tuple
         The columns of its terms, those that move it most first.
 
@@ -80,10 +82,16 @@ class Equation:
     terms: tuple[Term, ...]
     is_approximate: bool
     mean: float
+    tolerance: float
     main_columns: tuple[Token, ...]
 
     def __str__(self) -> str:
-        return f"{self.target} {'≈' if self.is_approximate else '='} {self.expression}"
+        return f"{self.left} {self.expression}"
+
+    @property
+    def left(self) -> str:
+        """The target, and the sign of equality."""
+        return f"{self.target} {'≈' if self.is_approximate else '='}"
 
     @property
     def expression(self) -> str:
@@ -101,13 +109,18 @@ class Equation:
         return parts
 
     @property
+    def average(self) -> str:
+        """Its mean in words."""
+        return f"{format_number(shorten(self.mean, self.tolerance))} on average"
+
+    @property
     def label(self) -> str:
         """The equation if it is short. A part of it would mislead, so a long one is described."""
         text = str(self)
         if len(text) <= MAX_LABEL_LENGTH or not self.terms:
             return text
         columns = ", ".join(map(format_token, self.main_columns[:MAX_LABEL_COLUMNS]))
-        return f"{self.target} ≈ {format_number(self.mean)} on average, mainly by {columns}"
+        return f"{self.target} ≈ {self.average}, mainly by {columns}"
 
 
 class Tolerance(NamedTuple):
@@ -183,7 +196,8 @@ class LineReader:
             intercept=shorten(intercept, error),
             terms=tuple(term for term in terms if term.coefficient),
             is_approximate=omitted_size > tolerance.negligible,
-            mean=shorten(self.moments(line)[0], tolerance.allowed),
+            mean=self.moments(line)[0],
+            tolerance=tolerance.allowed,
             main_columns=tuple(sorted(variances, key=lambda column: -variances[column])),
         )
 

@@ -1,13 +1,14 @@
 """Describe a snapshot's experts for people: as equations, as labels and as JSON."""
 
 from dataclasses import dataclass
+from math import floor
 from typing import Protocol
 
 import numpy as np
 
 from streamspec.experts import records
 from streamspec.experts.answers import ExpertDescription, ExpertSummary, RuleSummary
-from streamspec.experts.equations import Equation, LineReader, Tolerance
+from streamspec.experts.equations import Equation, LineReader, Tolerance, format_number, shorten
 from streamspec.experts.prediction import Imputer
 from streamspec.experts.profile import FeatureProfile
 from streamspec.experts.rules import Rule
@@ -21,6 +22,8 @@ MAX_NOISE_SHARE, MAX_SIZE_SHARE = 0.5, 0.02
 """An equation omits at most these shares of its expert's noise, and of its typical prediction."""
 NEGLIGIBLE_SHARE = 1e-3
 """It may always omit this share of the target's standard deviation."""
+MIN_SHARE_CHANGE = 0.01
+"""A smaller change in an expert's share is not mentioned."""
 
 
 @dataclass(frozen=True, match_args=False)  # so that the attributes are read-only
@@ -42,6 +45,18 @@ class Experts(Protocol):
     imputer: Imputer
     profile: FeatureProfile | None
     expert_rules: tuple[Rule | None, ...]
+
+    @property
+    def drift(self) -> Floats:
+        """What is added at present to each line."""
+
+    @property
+    def level_shift(self) -> float:
+        """The mean of that over the latest rows."""
+
+    @property
+    def recent_weights(self) -> Floats:
+        """The shares at present."""
 
 
 def get_profile(experts: Experts) -> FeatureProfile:
@@ -82,9 +97,47 @@ def label_experts(experts: Experts) -> dict[int, str]:
     return {i: equation.label for i, equation in write_equations(experts).items()}
 
 
+def write_corrections(experts: Experts) -> dict[int, Equation]:
+    """Write by id what the drift adds at present to each line, unless that rounds to nothing."""
+    if not experts.drift.any():
+        return {}
+    corrections = write_equations(experts, experts.drift)
+    return {i: each for i, each in corrections.items() if each.intercept or each.terms}
+
+
+def explain_drift(experts: Experts) -> str | None:
+    """Say how the latest rows differ from the long run, or return None on a steady stream."""
+    clauses = []
+    if experts.drift.any():
+        shift = shorten(experts.level_shift, 0.02 * abs(experts.level_shift))
+        side = f"{format_number(abs(shift))} {'above' if shift > 0 else 'below'}"
+        clauses.append(f"{experts.target} has run {side if shift else 'off'} the long-run model")
+    shares = zip(experts.ids, experts.recent_weights, experts.weights, strict=True)
+    changes = [
+        f"expert {i} {recent:.0%} (usually {usual:.0%})"
+        for i, recent, usual in shares
+        if abs(recent - usual) >= MIN_SHARE_CHANGE
+    ]
+    if changes:
+        clauses.append(f"the shares have been: {', '.join(changes)}")
+    return f"Lately {', and '.join(clauses)}." if clauses else None
+
+
+def explain_rule(expert: ExpertSummary) -> tuple[str, str]:
+    """Return in words when one of several experts applies, and how far to trust that."""
+    if rule := expert["rule"]:
+        # Rounded down, so that "100%" is never claimed.
+        accuracy, coverage = (floor(100 * rule[key]) for key in ("accuracy", "coverage"))
+        return rule["text"], f"right {accuracy}% of the time; covers {coverage}% of its rows"
+    named = [(side, str(name)) for side in ("high", "low") for name in expert[side]]
+    signs = ", ".join(name if "=" in name else f"{side} {name}" for side, name in named)
+    return "no short rule tells", signs and f"more likely with {signs}"
+
+
 def describe_experts(experts: Experts) -> ExpertDescription:
     """Summarise the experts, the heaviest first."""
     equations, rules = write_equations(experts), get_rules(experts)
+    corrections = write_corrections(experts)
     is_fixed, n = get_profile(experts).is_fixed, len(experts.tokens)
     is_gated = bool(experts.gate[:, 1:].any())
 
@@ -94,8 +147,10 @@ def describe_experts(experts: Experts) -> ExpertDescription:
         return {
             "id": expert,
             "weight": float(experts.weights[i]),
+            "recent_weight": float(experts.recent_weights[i]),
             "rule": _summarise_rule(rules[expert]) if expert in rules else None,
             "equation": str(equations[expert]),
+            "correction": corrections[expert].expression if expert in corrections else None,
             "noise": float(np.sqrt(experts.variances[i, 0])),
             "intercept": float(experts.lines[i, 0]),
             "intercept_error": float(experts.uncertainty[i, 0]),
@@ -112,6 +167,8 @@ def describe_experts(experts: Experts) -> ExpertDescription:
         "reason": experts.reason,
         "target": experts.target,
         "predicts_as_line": experts.predicts_as_line,
+        "level_shift": float(experts.level_shift),
+        "lately": explain_drift(experts),
         "features": list(map(records.format_feature, experts.tokens)),
         "experts": list(map(summarise, np.argsort(-experts.weights, kind="stable").tolist())),
     }

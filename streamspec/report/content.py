@@ -68,10 +68,11 @@ def describe(
 ) -> dict[str, Any]:
     """Gather all that the page shows of the `shareable` snapshot."""
     snapshot = snapshot.shareable()
+    own_target = getattr(snapshot, "target", "y")  # which is "y" if it was given no name
     data: dict[str, Any] = {
         "family": snapshot.family,
         "title": safe_text(title or snapshot.family.capitalize()),
-        "target": safe_text(target or "Target"),
+        "target": safe_text(target or own_target if own_target == "y" else own_target),
         "n_seen": snapshot.n_seen,
         "ready": snapshot.ready,
         "reason": safe_text(snapshot.reason),

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamspec.experts import records
+from streamspec.experts import records, summary
+from streamspec.experts.answers import ExpertSummary
+from streamspec.experts.equations import Equation
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.report.content import Example, Examples, Section
 from streamspec.report.formatting import safe_text, to_csv
@@ -15,7 +17,6 @@ from streamspec.types import Floats, Integers
 MAX_SCATTER_POINTS = 1500
 MAX_AXES = 16
 MIN_POINTS_PER_LINE = 5
-N_EQUATION_TERMS = 3
 
 
 class Scatter(NamedTuple):
@@ -28,24 +29,22 @@ class Scatter(NamedTuple):
 
 
 def section(snapshot: ExpertSnapshot, examples: Examples) -> Section:
-    """Describe the experts, and draw their lines along the most significant numeric features."""
-    scatter = _assign_to_experts(snapshot, _sample(examples))
-    summaries = {expert["id"]: expert for expert in snapshot.describe()["experts"]}
+    """Describe the experts, and draw their long-run lines along the most significant numbers."""
+    scatter = _assign_to_experts(snapshot.without_drift(), _sample(examples))
+    description = snapshot.describe()
+    summaries = {expert["id"]: expert for expert in description["experts"]}
+    equations, corrections = snapshot.equations(), summary.write_corrections(snapshot)
     components = [
-        {
-            **summaries[i],
-            "label": _format_equation(snapshot, expert),
-            "high": list(map(safe_text, summaries[i]["high"])),
-            "low": list(map(safe_text, summaries[i]["low"])),
-        }
-        for expert, i in enumerate(snapshot.ids)
+        _describe_expert(summaries[i], equations[i], corrections.get(i)) for i in snapshot.ids
     ]
     by_significance = np.argsort(-snapshot.weights @ _z_scores(snapshot), kind="stable").tolist()
     tokens: Any = snapshot.tokens
     numeric = (feature for feature in by_significance if len(tokens[feature]) == 1)
-    axes = (_describe_axis(snapshot, feature, scatter) for feature in numeric)
+    means = [equations[i].mean for i in snapshot.ids]
+    axes = (_describe_axis(snapshot, feature, scatter, means) for feature in numeric)
     return {
         "components": components,
+        "lately": safe_text(description["lately"] or ""),
         "features": list(map(safe_text, snapshot.features)),
         "surest": by_significance,
         "axes": list(islice(filter(None, axes), MAX_AXES)),
@@ -58,27 +57,22 @@ def section(snapshot: ExpertSnapshot, examples: Examples) -> Section:
     }
 
 
+def _describe_expert(
+    expert: ExpertSummary, equation: Equation, correction: Equation | None
+) -> dict[str, Any]:
+    """Return an expert's numbers, and its texts in the parts between which a line may break."""
+    numbers = {key: value for key, value in expert.items() if key not in ("high", "low")}
+    head, *terms = equation.parts
+    return numbers | {
+        "label": safe_text(equation.label),
+        "rule": list(map(safe_text, summary.explain_rule(expert))),
+        "equation": list(map(safe_text, [f"{equation.left} {head}", *terms])),
+        "correction": correction and list(map(safe_text, correction.parts)),
+    }
+
+
 def _z_scores(snapshot: ExpertSnapshot) -> Floats:
     return np.asarray(np.abs(snapshot.coefficients) / (snapshot.standard_errors + 1e-200))
-
-
-def _format_equation(snapshot: ExpertSnapshot, expert: int) -> str:
-    """Typeset an expert's intercept and its most significant terms."""
-    slopes, names = snapshot.coefficients[expert], snapshot.features
-    by_significance = np.argsort(-_z_scores(snapshot)[expert], kind="stable")
-    parts = [f"y = {_format_number(snapshot.intercepts[expert])}"]
-    for j in np.sort(by_significance[:N_EQUATION_TERMS]):
-        sign = "+" if slopes[j] >= 0 else "−"
-        parts.append(f"{sign} {_format_number(abs(slopes[j]))} × {safe_text(names[j])}")
-    if len(slopes) > N_EQUATION_TERMS:
-        parts.append("…")
-    return " ".join(parts)
-
-
-def _format_number(value: float) -> str:
-    """Write three significant digits, with no exponent unless the number is extreme."""
-    rounded = float(f"{value:.3g}")
-    return f"{rounded:,.9g}".replace("-", "−")
 
 
 def _sample(examples: Examples) -> list[Example]:
@@ -113,20 +107,22 @@ def _assign_to_experts(snapshot: ExpertSnapshot, sample: list[Example]) -> Scatt
 
 
 def _describe_axis(
-    snapshot: ExpertSnapshot, feature: int, scatter: Scatter
+    snapshot: ExpertSnapshot, feature: int, scatter: Scatter, means: list[float]
 ) -> dict[str, Any] | None:
     """Draw each expert's line along one feature, through the middle of that expert's own rows."""
     x, lines = scatter.x[:, feature], list[Any]()
+    profile = summary.get_profile(snapshot)
     for expert, slope in enumerate(snapshot.coefficients[:, feature]):
         is_own = (scatter.experts == expert) & ~np.isnan(x)
         if is_own.sum() >= MIN_POINTS_PER_LINE:
             middle = x[is_own].mean()
             height = np.median(scatter.fitted[is_own] - slope * (x[is_own] - middle))
             ends = np.quantile(x[is_own], [0.002, 0.998])
-        elif feature in snapshot.imputer.features:
-            middle, height, deviation = _find_mean_row(snapshot, expert, feature)
+        elif profile.deviations[expert, feature] or profile.is_fixed[expert, feature]:
+            middle, deviation = profile.means[expert, feature], profile.deviations[expert, feature]
+            height = means[expert]
             ends = middle + np.array([-deviation, deviation])
-        else:  # the snapshot has no mean of a feature that is often missing
+        else:  # an old snapshot has no mean of a feature that is often missing
             lines.append(None)
             continue
         heights = height + slope * (ends - middle)
@@ -137,25 +133,13 @@ def _describe_axis(
     return {"feature": feature, "lines": lines, "x": x_or_none}
 
 
-def _find_mean_row(
-    snapshot: ExpertSnapshot, expert: int, feature: int
-) -> tuple[float, float, float]:
-    """Return the feature and y at an expert's mean row, and the feature's standard deviation."""
-    imputer = snapshot.imputer
-    means = imputer.means + snapshot.feature_shifts[expert, imputer.features] * imputer.deviations
-    inputs, _ = snapshot.encoder.encode(
-        [snapshot.tokens[j] for j in imputer.features], means.tolist()
-    )
-    index = imputer.features.tolist().index(feature)
-    return means[index], float(snapshot.lines[expert] @ inputs), imputer.deviations[index]
-
-
 def _tabulate_coefficients(snapshot: ExpertSnapshot) -> str:
     terms = ["(intercept)", *map(safe_text, snapshot.features)]
     lines, errors = snapshot.lines[:, : len(terms)].tolist(), snapshot.uncertainty.tolist()
+    is_fixed = summary.get_profile(snapshot).is_fixed
     rows = [
-        (i, *cells)
-        for i, line, line_errors in zip(snapshot.ids, lines, errors, strict=True)
-        for cells in zip(terms, line, line_errors, strict=True)
+        (i, term, None, None) if j and is_fixed[h, j - 1] else (i, term, lines[h][j], errors[h][j])
+        for h, i in enumerate(snapshot.ids)
+        for j, term in enumerate(terms)
     ]
     return to_csv(["id", "feature", "coefficient", "standard_error"], rows)

@@ -44,13 +44,13 @@ def list_retired(snapshot: Snapshot) -> list[dict[str, Any]]:
 
 
 def list_events(snapshot: Snapshot) -> list[dict[str, Any]]:
-    """List the events. Those of the warm-up are marked as early, unless they are of an incident."""
+    """List the events. Those of the warm-up are marked as early, unless they are of an alert."""
     warm_up = _end_of_warm_up(snapshot)
     return [
         {
             **vars(event),
             "label": safe_text(event.label),
-            "early": event.n_seen <= warm_up and event.incident is None,
+            "early": event.n_seen <= warm_up and event.incident is None and event.since is None,
             "date": format_date(event.time),
         }
         for event in snapshot.events
@@ -131,6 +131,8 @@ def tabulate(snapshot: Snapshot, views: Sequence[View]) -> dict[str, str]:
     if snapshot.events:
         names = ["kind", "id", "share", "label", "number", "related", "incident"]
         names += ["since", "observed", "expected"]
+        if any(event.score is not None for event in snapshot.events):
+            names += ["score", "previous_score"]
         rows = [
             (event.n_seen, format_date(event.time), *attrgetter(*names)(event))
             for event in snapshot.events

@@ -5,18 +5,21 @@ const MAX_CHARTED_FEATURES = 16;
 function expertSections() {
   const fits = [data.axes.length > 0 && lineSection(), data.points.y.length > 0 && fitSection()].filter(Boolean);
   return [
-    el("div.cards", {}, heaviest().map(expertCard)),
+    el("div.cards.experts", {}, heaviest().map(expertCard)),
     fits.length > 1 ? el("div.pair.uneven", {}, fits) : fits,
     el("div.pair", {}, coefficientTable(), data.features.length > 0 && coefficientChart()),
     historySections(),
   ];
 }
 
-function expertCard({ id, weight, label, noise, high, low }) {
-  const signs = [...high.map((name) => (name.includes("=") ? name : `high ${name}`)), ...low.map((name) => `low ${name}`)];
+function expertCard({ id, weight, recent_weight: recent, rule: [rule, trust], equation, correction, noise }) {
+  const terms = (parts) => parts.map((part) => [el("bdi.term", {}, part), " "]);
   return el("article.card", { style: `border-top-color: ${colourOf(id)}` },
-    el("h3", {}, chip(id), `Weight ${percent(weight)}`), el("p", {}, label),
-    note(`Noise ${formatNumber(noise)}.`, signs.length > 0 && [" More likely with ", signs.map((s, i) => [i > 0 && ", ", userText(s)]), "."]));
+    el("h3", {}, chip(id), `Weight ${percent(weight)}`, Math.abs(recent - weight) >= 0.01 && el("small", {}, ` · lately ${percent(recent)}`)),
+    data.components.length > 1 && [el("p.rule", {}, el("span.note", {}, "When: "), userText(rule)), trust && note(userText(capitalise(trust)), ".")],
+    el("p.equation", {}, terms(equation)),
+    correction && el("p.equation", {}, el("span.note", {}, "Lately add: "), terms(correction)),
+    note(`Noise ${formatNumber(noise)}.`));
 }
 
 /** The examples, by the expert that each most likely follows. `place` gives a point's [x, y]. */
@@ -71,7 +74,8 @@ function lineSection() {
     names.map((each) => el("option", { value: each, selected: each === name ? "" : null }, truncate(each, 30))));
   return section("The fitted lines",
     note("Each line has the other features at values typical of that expert's rows. Its band is the noise.",
-      !y.length && " It spans a standard deviation of the feature either side of its mean."),
+      data.lately && " The lines are those of the long run.",
+      !y.length && " It spans a standard deviation either side of the feature's mean in those rows."),
     el("div.controls", {}, el("label", {}, "Along ", select), radioGroup("heights", "Points", heights)),
     scatterChart("The fitted lines", [...exampleTraces(place), ...traces], name, { annotations }));
 }
@@ -88,9 +92,11 @@ function fitSection() {
 function coefficientTable() {
   const experts = heaviest();
   const cell = (value, error) => el(Math.abs(value) > 2 * error ? "b" : "span", {}, estimateWithError(value, error));
-  const rows = data.surest.map((j) => [userText(data.features[j]), ...experts.map((e) => cell(e.coefficients[j], e.standard_errors[j]))]);
+  const coefficient = (e, j) => (e.varies[j] ? cell(e.coefficients[j], e.standard_errors[j]) : "–");
+  const rows = data.surest.map((j) => [userText(data.features[j]), ...experts.map((e) => coefficient(e, j))]);
   return section("Coefficients",
-    note("The change in the target for one unit of a feature, ± its standard error, the most significant first. Bold is over two errors from zero."),
+    note("The change in ", userText(data.target), " for one unit of a feature, ± its standard error, the most significant first. Bold is over two errors from zero.",
+      experts.some((e) => e.varies.includes(false)) && " A dash marks a feature that does not vary in that expert's rows."),
     scroller("coefficients", "Coefficients", table(["Feature", ...experts.map((e) => chip(e.id))],
       [[el("i", {}, "intercept"), ...experts.map((e) => cell(e.intercept, e.intercept_error))], ...rows])));
 }
@@ -98,9 +104,9 @@ function coefficientTable() {
 function coefficientChart() {
   const features = data.surest.slice(0, MAX_CHARTED_FEATURES), experts = heaviest(), k = experts.length;
   const reach = features.map((j) => largest(experts.map((e) => Math.abs(e.coefficients[j]) + 2 * e.standard_errors[j])) || 1);
-  const traces = experts.map(({ id, coefficients, standard_errors: errors }, lane) => ({
+  const traces = experts.map(({ id, coefficients, standard_errors: errors, varies }, lane) => ({
     mode: "markers", name: nameOf(id), marker: { color: colourOf(id), symbol: symbolOf(id), size: 7 },
-    x: features.map((j, i) => coefficients[j] / reach[i]),
+    x: features.map((j, i) => (varies[j] ? coefficients[j] / reach[i] : null)),
     y: features.map((_, i) => i + (0.7 * (lane - (k - 1) / 2)) / k),
     error_x: { array: features.map((j, i) => (2 * errors[j]) / reach[i]), width: 0, color: colourOf(id) },
     hovertext: features.map((j) => `${nameOf(id)}: ${estimateWithError(coefficients[j], errors[j]).textContent}`),

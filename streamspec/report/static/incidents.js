@@ -10,8 +10,16 @@ function incidentSection() {
       `The last to end, at ${eventTime(ended[0].ended)}: `, userText(ended[0].label),
       ended.length > 1 && ` (and ${ended.length - 1} before it)`),
     el("ol.incidents", {}, ended.map(incidentCard)));
-  if (!open.length) return past;
-  return section("Happening now", el("ol.incidents", {}, open.map(incidentCard)), past);
+  if (!open.length && !data.lately) return past;
+  return section("Happening now", el("ol.incidents", {}, data.lately && driftCard(), open.map(incidentCard)), past);
+}
+
+/** How the latest rows differ from the long run, with the last alert. Such an alert has no end. */
+function driftCard() {
+  const alert = data.events.findLast(({ since, incident }) => since !== null && incident === null);
+  const subject = alert && (alert.id === null ? userText(alert.label) : `the share of ${data.noun} ${alert.id}`);
+  return el("li.incident.open", {}, el("p", {}, userText(data.lately)),
+    alert && note(`The last alert, at ${eventTime(alert)}: `, subject, ` ${alert.kind} · ${eventDetails(alert, false)}`));
 }
 
 function incidentCard(incident) {

@@ -5,6 +5,8 @@ const MARKS = {
   onset: ["△", "triangle-up-open", "takes off"],
   burst: ["★", "star", "burst", "a group of words was rising"],
   surged: ["●", "circle", "surged", "its share was rising"],
+  rose: ["↑", "arrow-up", "rose", "the target was above what the model expected"],
+  fell: ["↓", "triangle-down", "fell", "a share or the target was below what the model expected"],
   ended: ["■", "square", "ended", "a burst or a surge was over"],
   born: ["▲", "triangle-up", "born", "the model found it"],
   split: ["◀", "triangle-left", "split", "it came out of another"],
@@ -243,11 +245,21 @@ function describeView(view) {
 const mark = (kind) => el(isArrival(kind) ? "span.mark.arrival" : "span.mark", {}, el("i", { "aria-hidden": true }, `${MARKS[kind][0]}\ufe0e`), MARKS[kind][2]);
 const eventTime = (event) => event.date?.slice(0, 16) ?? `record ${count(event.n_seen)}`;
 
+/** A mean against its expectation, to the digits that show their difference. */
+function levelChange({ score, previous_score: expected }) {
+  const ratio = Math.max(Math.abs(score), Math.abs(expected)) / Math.abs(score - expected);
+  const digits = Math.min(Math.max(Math.ceil(Math.log10(ratio)) + 2, 3), 15) || 3;
+  return `averaged ${formatNumber(score, digits)} against ${formatNumber(expected, digits)} expected`;
+}
+
 /** What an event has to say besides its label. */
-function eventDetails({ number, kind, id, related, incident, observed, expected }, isOfWords) {
+function eventDetails(event, isOfWords) {
+  const { number, kind, id, related, incident, since, observed, expected } = event;
   return [
+    event.score !== null && levelChange(event),
     related !== null && `${kind === "split" ? "from" : "into"} ${data.noun} ${related}`,
     observed !== null && `${count(observed)} against ${formatExpected(expected)} expected`,
+    since !== null && incident === null && `since record ${count(since)}`,
     isOfWords && id !== null && `nearest to ${data.noun} ${id}`,
     incident !== null && `${incident === number ? "" : "of "}alert ${incident}`,
   ].filter(Boolean).join(" · ");
@@ -260,10 +272,10 @@ function eventList(events, onpick) {
     const isOfWords = kind === "burst" || (kind === "ended" && !surges.has(incident));
     const name = onpick && !isOfWords && component(id)
       ? el("button.link", { onclick: () => onpick(id) }, userText(label)) : userText(label);
-    return el("span.what", {}, !isOfWords && chip(id), el("span", {}, name, " ", el("small", {}, eventDetails(event, isOfWords))));
+    return el("span.what", {}, !isOfWords && id !== null && chip(id), el("span", {}, name, " ", el("small", {}, eventDetails(event, isOfWords))));
   }
   return el("ol.events", {}, events.toReversed().map((event) => el("li", {},
-    el("span.when", {}, eventTime(event)), mark(event.kind), what(event), el("span.weight", {}, percent(event.share)))));
+    el("span.when", {}, eventTime(event)), mark(event.kind), what(event), el("span.weight", {}, event.score === null && percent(event.share)))));
 }
 
 function eventSection(onpick) {
