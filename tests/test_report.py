@@ -310,7 +310,7 @@ def test_the_lines_are_the_experts_with_or_without_points(tmp_path):
             expected = [snapshot.predict_experts_one({"x0": x})[expert] for x in line["x"]]
             assert line["y"] == pytest.approx(expected)
     for given, name in (
-        (y, "Target"),
+        (y, "y"),
         (pd.Series(y, name="fare"), "fare"),
         (pl.Series("tip", y), "tip"),
     ):

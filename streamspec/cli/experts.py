@@ -80,7 +80,7 @@ def _regime_table(
         i = expert["id"]
         rows: dict[str, list[str]] = {}
         if len(experts) > 1:
-            rule, trust = summary.explain_rule(expert)
+            rule, trust = summary.explain_rule(snapshot, expert)
             rows["when"] = [rule, f"({trust})"] if trust else [rule]
         equation = equations[i]
         is_short = len(equation.parts) <= 1 + max_terms

@@ -123,7 +123,7 @@ def explain_drift(experts: Experts) -> str | None:
     return f"Lately {', and '.join(clauses)}." if clauses else None
 
 
-def explain_rule(expert: ExpertSummary) -> tuple[str, str]:
+def explain_rule(experts: Experts, expert: ExpertSummary) -> tuple[str, str]:
     """Return in words when one of several experts applies, and how far to trust that."""
     if rule := expert["rule"]:
         # Rounded down, so that "100%" is never claimed.
@@ -131,7 +131,8 @@ def explain_rule(expert: ExpertSummary) -> tuple[str, str]:
         return rule["text"], f"right {accuracy}% of the time; covers {coverage}% of its rows"
     named = [(side, str(name)) for side in ("high", "low") for name in expert[side]]
     signs = ", ".join(name if "=" in name else f"{side} {name}" for side, name in named)
-    return "no short rule tells", signs and f"more likely with {signs}"
+    verdict = "no short rule tells" if experts.expert_rules else "this snapshot holds no rules"
+    return verdict, signs and f"more likely with {signs}"
 
 
 def describe_experts(experts: Experts) -> ExpertDescription:

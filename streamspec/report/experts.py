@@ -35,7 +35,8 @@ def section(snapshot: ExpertSnapshot, examples: Examples) -> Section:
     summaries = {expert["id"]: expert for expert in description["experts"]}
     equations, corrections = snapshot.equations(), summary.write_corrections(snapshot)
     components = [
-        _describe_expert(summaries[i], equations[i], corrections.get(i)) for i in snapshot.ids
+        _describe_expert(snapshot, summaries[i], equations[i], corrections.get(i))
+        for i in snapshot.ids
     ]
     by_significance = np.argsort(-snapshot.weights @ _z_scores(snapshot), kind="stable").tolist()
     tokens: Any = snapshot.tokens
@@ -58,14 +59,14 @@ def section(snapshot: ExpertSnapshot, examples: Examples) -> Section:
 
 
 def _describe_expert(
-    expert: ExpertSummary, equation: Equation, correction: Equation | None
+    snapshot: ExpertSnapshot, expert: ExpertSummary, equation: Equation, correction: Equation | None
 ) -> dict[str, Any]:
     """Return an expert's numbers, and its texts in the parts between which a line may break."""
     numbers = {key: value for key, value in expert.items() if key not in ("high", "low")}
     head, *terms = equation.parts
     return numbers | {
         "label": safe_text(equation.label),
-        "rule": list(map(safe_text, summary.explain_rule(expert))),
+        "rule": list(map(safe_text, summary.explain_rule(snapshot, expert))),
         "equation": list(map(safe_text, [f"{equation.left} {head}", *terms])),
         "correction": correction and list(map(safe_text, correction.parts)),
     }
