@@ -34,7 +34,7 @@ MIN_CENTRED_DISTANCE = 10
 """A number whose mean is further from zero, in standard deviations, is written centred."""
 MIN_PRESENCE = 1e-6
 """A smaller share of an expert's rows is taken to be none."""
-_NUMBER = r"\d[\d,]*+(?:\.\d++)?+(?:e[-+]\d++)?+"
+_NUMBER = r"\d++(?:,\d{3})*+(?:\.\d++)?+(?:e[-+]\d++)?+"
 
 
 class Term(NamedTuple):
