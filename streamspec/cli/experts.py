@@ -12,6 +12,7 @@ from streamspec.cli.components import UNLIMITED_WIDTH
 from streamspec.cli.terminal import printable
 from streamspec.experts import summary
 from streamspec.experts.answers import ExpertSummary
+from streamspec.experts.equations import order_features
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.types import Token
 
@@ -36,7 +37,8 @@ def draw_experts(
         return max((abs(value) / error for value, error in estimates if error), default=0)
 
     by_significance = sorted(range(len(features)), key=largest_z_score, reverse=True)
-    shown = sorted(by_significance[: n or DEFAULT_FEATURES])
+    chosen = set(by_significance[: n or DEFAULT_FEATURES])
+    shown = [j for j in order_features(snapshot.tokens) if j in chosen]
     remaining, unlimited = experts, console.options.update_width(UNLIMITED_WIDTH)
     while remaining:
         for n_experts in range(len(remaining), 0, -1):
@@ -83,11 +85,12 @@ def _regime_table(
             rule, trust = summary.explain_rule(snapshot, expert)
             rows["when"] = [rule, f"({trust})"] if trust else [rule]
         equation = equations[i]
-        is_short = len(equation.parts) <= 1 + max_terms
+        is_short = len(equation.main_columns) <= max_terms or equation.label == str(equation)
         rows["line"] = [equation.left, *equation.parts] if is_short else [equation.label]
         if correction := corrections.get(i):
-            is_short = len(correction.parts) <= 1 + max_terms
-            rows["lately"] = ["add", *(correction.parts if is_short else [correction.average])]
+            n_terms = len(correction.terms)
+            too_long = [f"a correction of {n_terms} terms, which --json gives"]
+            rows["lately"] = ["add", *(too_long if n_terms > max_terms else correction.parts)]
         for row, (title, parts) in enumerate(rows.items()):
             table.add_row("" if row else f"expert {i}", title, _wrap(parts, width))
     return table

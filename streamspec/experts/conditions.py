@@ -29,6 +29,8 @@ from streamspec.types import Floats, Integers, Mask, Token
 MAX_NAMED_CATEGORIES = 5
 CATEGORY_COMPLEXITY = 0.25
 """Of each named category after the first. That of a threshold is 1."""
+PLAINNESS = 0.5
+"""The head start, in complexity, of a test that names the values that pass."""
 MAX_EQUAL_VALUE = 10_000
 """Only whole numbers below this are named by "=", since a longer one may identify someone."""
 MAX_YEAR = 9998
@@ -52,6 +54,7 @@ class NumberColumn:
         self.codes: Integers = np.searchsorted(self.values, cells)  # NaN goes last
         self.n_bins = len(self.values) + 1
         self._is_whole = bool((self.values == self.values.round()).all())
+        self._are_codes = self._is_whole and bool(np.abs(self.values).max() < MAX_EQUAL_VALUE)
         is_trend = split_name(name)[1] == "year"
         self._is_date = is_trend and bool(((self.values > 2) & (self.values < MAX_YEAR)).all())
 
@@ -69,17 +72,22 @@ class NumberColumn:
             (rises[top], 2, "between", (int(below[: top + 1].argmin()), top)),
             (total + falls[bottom], 2, "outside", (int(below[: bottom + 1].argmax()), bottom)),
         ]
+        if self._are_codes:
+            best = int(gains[:-1].argmax())
+            options.append((gains[best] + PLAINNESS * penalty, 1, "between", (best, best + 1)))
         _, complexity, operator, cuts = max(options, key=lambda each: each[0] - penalty * each[1])
         return Test(self._select(operator, cuts), complexity, operator, cuts)
 
     def word(self, test: Test, gains: Floats, tolerance: float) -> tuple[Condition, Mask]:
         """Round a test's thresholds, losing at most so much gain by each. Return its bins too."""
         below, operator = np.concatenate([[0], gains[:-1].cumsum()]), test.operator
-        values = tuple(self._round(cut, below, tolerance) for cut in test.cuts)
-        bins = self._select(operator, tuple(np.searchsorted(self.values, values, "right").tolist()))
-        passing = self.values[bins[:-1]]
-        if values and len(passing) == 1 and self._is_whole and abs(passing[0]) < MAX_EQUAL_VALUE:
-            operator, values = "=", (float(passing[0]),)
+        passing = self.values[test.bins[:-1]]
+        if test.cuts and len(passing) == 1 and self._are_codes:
+            operator, values, bins = "=", tuple(passing.tolist()), test.bins
+        else:
+            values = tuple(self._round(cut, below, tolerance) for cut in test.cuts)
+            cuts = np.searchsorted(self.values, values, "right")
+            bins = self._select(operator, tuple(cuts.tolist()))
         return Condition(self.name, operator, values, self._format(operator, values)), bins
 
     def _select(self, operator: Operator, cuts: tuple[int, ...]) -> Mask:
@@ -137,8 +145,7 @@ class CategoryColumn:
         best, worst = order[::-1][:MAX_NAMED_CATEGORIES], order[:MAX_NAMED_CATEGORIES]
         complexities = 1 + CATEGORY_COMPLEXITY * np.arange(len(best))
         if_required = gains[best].cumsum() - penalty * complexities
-        # Of two tests that are the same, the positive one reads better.
-        if_ruled_out = gains.sum() - gains[worst].cumsum() - penalty * (complexities + 0.1)
+        if_ruled_out = gains.sum() - gains[worst].cumsum() - penalty * (complexities + PLAINNESS)
         is_required = if_required.max() >= if_ruled_out.max()
         last = (if_required if is_required else if_ruled_out).argmax()
         bins = np.full(self.n_bins, not is_required)

@@ -22,6 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.core.tokens import format_token
+from streamspec.experts.dates import PARTS, find_date_parts, split_name
 from streamspec.experts.prediction import Imputer
 from streamspec.experts.profile import FeatureProfile
 from streamspec.sketches.encoding import Feature
@@ -100,18 +101,13 @@ class Equation:
 
     @property
     def parts(self) -> list[str]:
-        """The intercept and each signed term as text. A line may break between them."""
+        """The right-hand side in pieces, between which a line may break."""
         parts = [format_number(self.intercept)]
         for _, group in groupby(self.terms, lambda term: (term.column, term.category is None)):
             terms = list(group)
             is_lookup = len(terms) > 1 and terms[0].category is not None
-            parts += [_format_lookup(terms)] if is_lookup else map(_format_term, terms)
+            parts += _format_lookup(terms) if is_lookup else map(_format_term, terms)
         return parts
-
-    @property
-    def average(self) -> str:
-        """Its mean in words."""
-        return f"{format_number(shorten(self.mean, self.tolerance))} on average"
 
     @property
     def label(self) -> str:
@@ -120,7 +116,8 @@ class Equation:
         if len(text) <= MAX_LABEL_LENGTH or not self.terms:
             return text
         columns = ", ".join(map(format_token, self.main_columns[:MAX_LABEL_COLUMNS]))
-        return f"{self.target} ≈ {self.average}, mainly by {columns}"
+        mean = format_number(shorten(self.mean, self.tolerance))
+        return f"{self.target} ≈ {mean} on average, mainly by {columns}"
 
 
 class Tolerance(NamedTuple):
@@ -151,8 +148,8 @@ class LineReader:
             array[expert].tolist() for array in vars(profile).values()
         )
         self._columns: dict[tuple[Token, int], list[int]] = defaultdict(list)
-        for j, feature in enumerate(features):
-            self._columns[feature[0], len(feature)].append(j)
+        for j in order_features(features):
+            self._columns[features[j][0], len(features[j])].append(j)
 
     def moments(self, line: Floats) -> tuple[float, float]:
         """Return a function's mean, and its variance if the columns were independent."""
@@ -234,6 +231,18 @@ class LineReader:
             yield _Effect(term, abs(term.coefficient), 1 - presence, 0)
 
 
+def order_features(features: tuple[Feature, ...]) -> list[int]:
+    """Return the features' positions, with weekdays and months in the order of the calendar."""
+    order = list(range(len(features)))
+    for name in find_date_parts(features):
+        ranks = {category: i for i, category in enumerate(PARTS[str(split_name(name)[1])])}
+        slots = [j for j, feature in enumerate(features) if feature[0] == name]
+        members = sorted(slots, key=lambda j: ranks.get(str(features[j][-1]), len(ranks)))
+        for slot, j in zip(slots, members, strict=True):
+            order[slot] = j
+    return order
+
+
 def _group(term: Term) -> tuple[Token, str]:
     """Return a key that is equal for terms of which at most one counts in a row."""
     if term.centre is not None:
@@ -306,9 +315,9 @@ def _format_term(term: Term) -> str:
     return f"{sign} ({size} if {name} {test})"
 
 
-def _format_lookup(terms: list[Term]) -> str:
-    entries = "".join(f"{term.category} {_signed(term.coefficient, '')}, " for term in terms)
-    return f"+ (by {format_token(terms[0].column)}: {entries}else 0)"
+def _format_lookup(terms: list[Term]) -> list[str]:
+    first, *others = (f"{term.category} {_signed(term.coefficient, '')}," for term in terms)
+    return [f"+ (by {format_token(terms[0].column)}: {first}", *others, "else 0)"]
 
 
 def make_redactor(target: str, features: tuple[Feature, ...]) -> Callable[[str], str]:

@@ -67,7 +67,10 @@ class Rule:
     coverage: float
 
     def __str__(self) -> str:
-        return " and ".join(condition.text for condition in self.conditions) or "otherwise"
+        texts = [condition.text for condition in self.conditions]
+        if len(texts) > 1:
+            texts = [f"({text})" if " or " in text else text for text in texts]
+        return " and ".join(texts) or "otherwise"
 
 
 def keep_rules(

@@ -114,12 +114,12 @@ def explain_drift(experts: Experts) -> str | None:
         clauses.append(f"{experts.target} has run {side if shift else 'off'} the long-run model")
     shares = zip(experts.ids, experts.recent_weights, experts.weights, strict=True)
     changes = [
-        f"expert {i} {recent:.0%} (usually {usual:.0%})"
+        f"{recent:.0%} for expert {i} (usually {usual:.0%})"
         for i, recent, usual in shares
         if abs(recent - usual) >= MIN_SHARE_CHANGE
     ]
     if changes:
-        clauses.append(f"the shares have been: {', '.join(changes)}")
+        clauses.append(f"the shares have been {', '.join(changes)}")
     return f"Lately {', and '.join(clauses)}." if clauses else None
 
 

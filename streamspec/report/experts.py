@@ -64,8 +64,9 @@ def _describe_expert(
     """Return an expert's numbers, and its texts in the parts between which a line may break."""
     numbers = {key: value for key, value in expert.items() if key not in ("high", "low")}
     head, *terms = equation.parts
+    rule = expert["rule"]  # the better name, since the timeline may cut an equation short
     return numbers | {
-        "label": safe_text(equation.label),
+        "label": safe_text(rule["text"] if rule and rule["conditions"] else equation.label),
         "rule": list(map(safe_text, summary.explain_rule(snapshot, expert))),
         "equation": list(map(safe_text, [f"{equation.left} {head}", *terms])),
         "correction": correction and list(map(safe_text, correction.parts)),

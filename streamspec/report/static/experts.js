@@ -1,6 +1,6 @@
 // Experts: the fitted lines, and the coefficients with their errors.
 
-const MAX_CHARTED_FEATURES = 16;
+const MAX_CHARTED_FEATURES = 16, MAX_OPEN_CORRECTION = 160;
 
 function expertSections() {
   const fits = [data.axes.length > 0 && lineSection(), data.points.y.length > 0 && fitSection()].filter(Boolean);
@@ -18,7 +18,9 @@ function expertCard({ id, weight, recent_weight: recent, rule: [rule, trust], eq
     el("h3", {}, chip(id), `Weight ${percent(weight)}`, Math.abs(recent - weight) >= 0.01 && el("small", {}, ` · lately ${percent(recent)}`)),
     data.components.length > 1 && [el("p.rule", {}, el("span.note", {}, "When: "), userText(rule)), trust && note(userText(capitalise(trust)), ".")],
     el("p.equation", {}, terms(equation)),
-    correction && el("p.equation", {}, el("span.note", {}, "Lately add: "), terms(correction)),
+    correction && (correction.join("").length <= MAX_OPEN_CORRECTION
+      ? el("p.equation", {}, el("span.note", {}, "Lately add: "), terms(correction))
+      : el("details", { id: `correction-${id}` }, el("summary", { id: `correction-${id}-summary` }, "Lately add …"), el("p.equation", {}, terms(correction)))),
     note(`Noise ${formatNumber(noise)}.`));
 }
 
@@ -38,7 +40,8 @@ function exampleTraces(place) {
 
 function scatterChart(label, traces, across, more) {
   const canZoom = matchMedia("(pointer: fine)").matches; // a finger must still scroll the page
-  const axis = (text) => ({ title: { text: escapeMarkup(truncate(text, 40)) }, fixedrange: !canZoom, type: "linear" });
+  const axis = (text) => ({ title: { text: escapeMarkup(truncate(text, 40)) }, fixedrange: !canZoom, type: "linear",
+    ...(text.endsWith("@year") && { tickformat: "~f" }) });
   return chart(label, 420, traces, {
     xaxis: axis(across), yaxis: axis(data.target), dragmode: canZoom && "zoom",
     showlegend: data.points.y.length > 0 && data.components.length <= 8,
