@@ -5,7 +5,7 @@ A gated fit also gains by how much it lowers the squared error.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,6 +37,13 @@ SQUARED_ERROR_WEIGHT = 3.0
 
 Likelihood alone would rather split a tight line in two than explain the large errors.
 """
+SPIKE_WEIGHT = 8.0
+"""How many times the rows of the target's largest spike, such as a flat price, count in a score.
+
+A point mass is infinitely likelier than any density, but the prior on the noise hides that.
+"""
+MIN_SPIKE_ROWS, MIN_SPIKE_RATIO = 8, 4.0
+"""A spike has so many rows, and so many times as many as each of the values next to it."""
 MAX_ERROR = 30.0
 """Errors are capped at so many standard deviations of y, so that no outlier decides a score."""
 MAX_MOMENTUM = 1.0
@@ -51,6 +58,25 @@ def prior_from_line(line: RidgeLine) -> LinePrior:
     """Centre the experts' prior on the line, or on zero if outliers have ruined the line."""
     is_sound = line.noise_variance < MAX_ERROR**2
     return LinePrior(line.coefficients * is_sound, line.noise_variance if is_sound else 1)
+
+
+def find_spikes(targets: Floats) -> Floats:
+    """Return the target values that repeat far more often than rounding explains, commonest first.
+
+    >>> find_spikes(np.repeat([1.0, 2, 3, 4, 5, 6], [40, 30, 20, 5, 90, 2]))
+    array([5.])
+    """
+    values, counts = np.unique(targets, return_counts=True)
+    padded = np.concatenate([[0, 0], counts, [0, 0]])
+    neighbours = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
+    is_spike = (counts >= MIN_SPIKE_ROWS) & (counts >= MIN_SPIKE_RATIO * neighbours)
+    spikes: Floats = values[is_spike][np.argsort(-counts[is_spike], kind="stable")]
+    return spikes
+
+
+def emphasise_spike(targets: Floats, spikes: Floats) -> Floats:
+    """Return how many times each row's log-likelihood counts in a score."""
+    return np.where(targets == spikes[0], SPIKE_WEIGHT, 1) if len(spikes) else np.ones(len(targets))
 
 
 def squared_errors(posterior: ExpertPosterior, data: WeightedPoints, line: RidgeLine) -> Floats:
@@ -102,6 +128,7 @@ class SampleEM:
 
     data: WeightedPoints
     line: RidgeLine
+    spikes: Floats = field(default_factory=lambda: np.zeros(0))  # as from `find_spikes`
     tolerance: float = 0.0  # nats a row; a step that gains less is the last
 
     @cached_property
@@ -132,7 +159,7 @@ class SampleEM:
         if is_gated:
             penalty += GATE_PENALTY * ((len(dof) - 1) * self.line.rank + 2)
         log_likelihood = float(posterior.log_densities @ self.data.weights)
-        score = log_likelihood - penalty
+        score = float(posterior.log_densities @ self._score_weights) - penalty
         if is_gated:
             score += self._score_squared_error(posterior, counts, dof)
         if not math.isfinite(score):
@@ -240,6 +267,10 @@ class SampleEM:
                 break
             fit = self.step(fit)
         return fit
+
+    @cached_property
+    def _score_weights(self) -> Floats:
+        return self.data.weights * emphasise_spike(self.data.targets, self.spikes)
 
     @cached_property
     def _line_mse(self) -> float:

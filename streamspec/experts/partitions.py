@@ -22,8 +22,6 @@ MAX_CATEGORIES = 12
 """An input with no more values than this may be a code."""
 MAX_GROUP_SHARE = 0.25
 """A category of more rows is for the splits to find."""
-MIN_SPIKE_RATIO = 4.0
-"""A target value marks a regime only if it is so many times as common as its neighbours."""
 
 
 class Subset(NamedTuple):
@@ -104,12 +102,8 @@ def find_marked_groups(em: SampleEM) -> list[tuple[Integers, float]]:
         values, counts = np.unique(ordered[column], return_counts=True)
         is_small = (counts >= min_rows) & (counts <= MAX_GROUP_SHARE * len(data.weights))
         groups += [np.flatnonzero(data.inputs[column] == value) for value in values[is_small]]
-    # In a rounded target every value repeats, and a line through one of them would mean nothing.
-    values, counts = np.unique(data.targets, return_counts=True)
-    padded = np.pad(counts, 2)
-    neighbours = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
-    is_spike = (counts >= 8) & (counts >= MIN_SPIKE_RATIO * neighbours)
-    groups += [np.flatnonzero(data.targets == value) for value in values[is_spike]]
+    spikes = [np.flatnonzero(data.targets == value) for value in em.spikes]
+    groups += [rows for rows in spikes if len(rows)]
     if not groups:
         return []
 

@@ -11,7 +11,14 @@ import numpy as np
 
 from streamspec.core.algorithm import Context
 from streamspec.core.tracking import RECENT_WEIGHTS, trend
-from streamspec.experts.em import SQUARED_ERROR_WEIGHT, SampleEM, SampleFit, squared_errors
+from streamspec.experts.em import (
+    SQUARED_ERROR_WEIGHT,
+    SampleEM,
+    SampleFit,
+    emphasise_spike,
+    find_spikes,
+    squared_errors,
+)
 from streamspec.experts.online import LastSearch, OnlineMixture
 from streamspec.experts.search import LIGHT, THOROUGH, MixtureSearch
 from streamspec.experts.sketch import RegressionSketch
@@ -120,7 +127,9 @@ def compare_on_validation_set(
     error_gains = SQUARED_ERROR_WEIGHT * (errors[1] - errors[0]) / mse / 2
     weights = sketch.sample.weights
     is_recent = weights[is_validation] > RECENT_WEIGHTS[0] * weights.max(initial=0)
-    return of_new.log_densities - of_old.log_densities + error_gains, data.weights * is_recent
+    emphasis = emphasise_spike(data.targets, _find_spikes(sketch))
+    gains = (of_new.log_densities - of_old.log_densities) * emphasis + error_gains
+    return gains, data.weights * is_recent
 
 
 def hold_out(sketch: RegressionSketch) -> tuple[RegressionSketch, WeightedPoints]:
@@ -157,7 +166,17 @@ def _encode_sample(sketch: RegressionSketch, chosen: Mask) -> WeightedPoints:
 
 
 def _em_on_training_set(sketch: RegressionSketch, tolerance: float = 0.0) -> SampleEM:
-    return SampleEM(_encode_sample(sketch, ~_is_validation(sketch)), sketch.line, tolerance)
+    data = _encode_sample(sketch, ~_is_validation(sketch))
+    return SampleEM(data, sketch.line, _find_spikes(sketch), tolerance)
+
+
+def _find_spikes(sketch: RegressionSketch) -> Floats:
+    """Return the spikes of the whole sample's targets, encoded."""
+    encoder = sketch.encoder
+    spikes: Floats = (
+        find_spikes(sketch.sample.rows[:, -1]) - encoder.centres[-1]
+    ) / encoder.scales[-1]
+    return spikes
 
 
 def _lacks_inputs(mixture: OnlineMixture, em: SampleEM) -> bool:
