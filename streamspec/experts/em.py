@@ -1,7 +1,7 @@
 """Run EM on a sample of rows, and score its fits so that those of any size can be compared.
 
 A fit's score is its log-likelihood, less BIC's penalty for each expert and a penalty for the gate.
-A gated fit also gains by how much it lowers the squared error.
+A gated fit also gains by how much it lowers the squared error, and its gate is fitted to both.
 """
 
 import math
@@ -47,6 +47,7 @@ MIN_SPIKE_ROWS, MIN_SPIKE_RATIO = 8, 4.0
 MAX_ERROR = 30.0
 """Errors are capped at so many standard deviations of y, so that no outlier decides a score."""
 MAX_MOMENTUM = 1.0
+N_FIRST_GATE_STEPS = 3
 STEPS_PER_ROUND, MAX_ROUNDS = 5, 30
 TOLERANCE = 0.003
 """A fit has converged when a step gains less than so many nats for each coefficient."""
@@ -85,6 +86,13 @@ def squared_errors(posterior: ExpertPosterior, data: WeightedPoints, line: Ridge
     return _square_and_cap(np.array([of_line, _errors_of_mean(posterior)]))
 
 
+def differentiate_score(
+    posterior: ExpertPosterior, data: WeightedPoints, mse: float
+) -> tuple[Floats, Floats]:
+    """Return the score's gradient and curvature in the gate, given the mixture's squared error."""
+    return gate_derivatives(posterior, data, SQUARED_ERROR_WEIGHT / (mse + 1e-14), MAX_ERROR)
+
+
 def _errors_of_mean(posterior: ExpertPosterior) -> Floats:
     errors: Floats = np.einsum("kn,kn->n", posterior.gate_probabilities, posterior.residuals)
     return errors
@@ -111,10 +119,11 @@ class SampleFit(NamedTuple):
     counts: Floats  # (k,); each expert's total responsibility
     dof: Floats  # (k,); each line's degrees of freedom
     log_likelihood: float
+    mse: float  # of the mixture's mean on new rows, if it has a gate
     score: float
     last_gain: float = np.inf  # by how much the last step changed the score
     plain_step: ExpertParams | None = None  # where the last step led before momentum was added
-    n_ascents: int = 0  # the steps since the likelihood last fell
+    n_ascents: int = 0  # the steps since the score last fell
 
     @property
     def k(self) -> int:
@@ -160,11 +169,13 @@ class SampleEM:
             penalty += GATE_PENALTY * ((len(dof) - 1) * self.line.rank + 2)
         log_likelihood = float(posterior.log_densities @ self.data.weights)
         score = float(posterior.log_densities @ self._score_weights) - penalty
+        mse = math.inf
         if is_gated:
-            score += self._score_squared_error(posterior, counts, dof)
+            mse = self.estimate_mse(posterior, dof, is_gated)[1]
+            score += self._score_squared_error(mse, posterior, counts)
         if not math.isfinite(score):
             score = -1e300
-        return SampleFit(params, is_gated, posterior, counts, dof, log_likelihood, score)
+        return SampleFit(params, is_gated, posterior, counts, dof, log_likelihood, mse, score)
 
     def adopt(self, fit: SampleFit) -> SampleFit:
         """Score a fit that was made to other rows."""
@@ -192,17 +203,28 @@ class SampleEM:
         return self._line_mse, self._cross_validate(_errors_of_mean(posterior), mixture_dof)
 
     def fit_to_responsibilities(
-        self, responsibilities: Floats, template: ExpertParams, is_gated: bool
+        self,
+        responsibilities: Floats,
+        template: ExpertParams,
+        is_gated: bool,
+        gate: Floats | None = None,
     ) -> SampleFit:
-        """Start with an M-step from (k, n) responsibilities, and the template's first noise."""
+        """Start with an M-step from (k, n) responsibilities, and the template's first noise.
+
+        The gate's Newton steps start from `gate`, or else from constant weights.
+        """
+        responsibilities = np.ascontiguousarray(responsibilities)
         counts = responsibilities @ self.data.weights
         start = template.take(np.zeros(len(counts), np.intp)).with_weights(counts)
         grams = weighted_grams(self.data.points, responsibilities * self.data.weights)
         params, dof = m_step(start, grams, counts, self.prior)
         if is_gated:
-            for _ in range(2):
+            params = params if gate is None else replace(params, gate=gate)
+            posterior = e_step(params, self.data)._replace(responsibilities=responsibilities)
+            for _ in range(N_FIRST_GATE_STEPS):
                 probabilities = gate_probabilities(params.gate, self.data.inputs)
-                params = self._update_gate(params, responsibilities, probabilities)
+                posterior = posterior._replace(gate_probabilities=probabilities)
+                params = self._update_gate(params, posterior)
         return self.evaluate(params, dof, is_gated)
 
     def fit_noise(self, params: ExpertParams) -> SampleFit:
@@ -220,7 +242,7 @@ class SampleEM:
     def step(self, fit: SampleFit) -> SampleFit:
         """Take one step of EM, with one Newton step for the gate.
 
-        Plain EM sharpens a gate very slowly. So steps have momentum until the likelihood falls, as
+        Plain EM sharpens a gate very slowly. So steps have momentum until the score falls, as
         in O'Donoghue and Candès, "Adaptive Restart for Accelerated Gradient Schemes".
         """
         params, posterior = fit.params, fit.posterior
@@ -229,17 +251,15 @@ class SampleEM:
             params = update_missing_noise(params, posterior, self.data)
         params, dof = m_step(params, grams, fit.counts, self.prior)
         if fit.is_gated:
-            params = self._update_gate(
-                params, posterior.responsibilities, posterior.gate_probabilities
-            )
+            params = self._update_gate(params, posterior, fit.mse)
         else:
             params = params.with_weights(fit.counts)
         momentum = MAX_MOMENTUM * fit.n_ascents / (fit.n_ascents + 2)
         new = self.evaluate(_extrapolate(params, fit.plain_step, momentum), dof, fit.is_gated)
-        n_ascents = fit.n_ascents + 1 if new.log_likelihood > fit.log_likelihood else 0
+        n_ascents = fit.n_ascents + 1 if new.score > fit.score else 0
         if momentum and not n_ascents:
             new = self.evaluate(params, dof, fit.is_gated)
-        gain = abs(new.score - fit.score)
+        gain = new.score - fit.score
         return new._replace(last_gain=gain, plain_step=params, n_ascents=n_ascents)
 
     def has_converged(self, fit: SampleFit) -> bool:
@@ -282,18 +302,17 @@ class SampleEM:
         return (mse + self.prior.min_noise) / max(1 - dof / self.n, 1e-3) ** 2
 
     def _update_gate(
-        self, params: ExpertParams, responsibilities: Floats, probabilities: Floats
+        self, params: ExpertParams, posterior: ExpertPosterior, mse: float = math.inf
     ) -> ExpertParams:
-        gradient, curvature = gate_derivatives(responsibilities, probabilities, self.data)
+        gradient, curvature = differentiate_score(posterior, self.data, mse)
         gradient[:, 1:] -= GATE_PRECISION * params.gate[:, 1:]
         gate = params.gate + gate_step(gradient, curvature)
         return ExpertParams(params.lines, params.variances, gate)
 
-    def _score_squared_error(
-        self, posterior: ExpertPosterior, counts: Floats, dof: Floats
-    ) -> float:
+    def _score_squared_error(self, mse: float, posterior: ExpertPosterior, counts: Floats) -> float:
         """Return what a gated fit gains by predicting better than one line."""
-        line_mse, mixture_mse = self.estimate_mse(posterior, dof, is_gated=True)
         # Outliers may have ruined the line. The mean of the experts is then the better baseline.
-        baseline = min(line_mse, self._cross_validate(counts / self.n @ posterior.residuals, 0))
-        return SQUARED_ERROR_WEIGHT * self.n / 2 * max(math.log(baseline / mixture_mse), 0)
+        baseline = min(
+            self._line_mse, self._cross_validate(counts / self.n @ posterior.residuals, 0)
+        )
+        return SQUARED_ERROR_WEIGHT * self.n / 2 * max(math.log(baseline / mse), 0)

@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamspec.experts.em import SampleEM, SampleFit, prior_from_line, squared_errors
+from streamspec.experts.em import (
+    SampleEM,
+    SampleFit,
+    differentiate_score,
+    prior_from_line,
+    squared_errors,
+)
 from streamspec.sketches.gram import Gram
 from streamspec.solvers.mixture_regression import (
     MIN_MIXING_WEIGHT,
@@ -15,7 +21,6 @@ from streamspec.solvers.mixture_regression import (
     WeightedPoints,
     e_step,
     expert_grams,
-    gate_derivatives,
     gate_step,
     m_step,
     variance_inflation,
@@ -63,9 +68,7 @@ class OnlineMixture:
     def from_fit(cls, fit: SampleFit, em: SampleEM, weight: float) -> "OnlineMixture":
         """Start from a fit to a sample that stands for this weight of rows."""
         posterior, data, n = fit.posterior, em.data, em.n
-        _, curvature = gate_derivatives(
-            posterior.responsibilities, posterior.gate_probabilities, data
-        )
+        _, curvature = differentiate_score(posterior, data, fit.mse)
         return cls(
             params=fit.params,
             grams=expert_grams(posterior, fit.params, data) / n,
@@ -158,9 +161,7 @@ class OnlineMixture:
             mse=(1 - mse_step) * self.mse + mse_step * mse,
         )
         if params.is_gated:
-            gradient, curvature = gate_derivatives(
-                posterior.responsibilities, posterior.gate_probabilities, data
-            )
+            gradient, curvature = differentiate_score(posterior, data, float(self.mse[1]))
             curvature = (1 - step) * self.curvature + step * curvature
             n = new.effective_size
             gate = params.gate + gate_step(gradient * step * n, curvature * n)

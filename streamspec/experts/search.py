@@ -115,9 +115,13 @@ class MixtureSearch:
         return self.em.evaluate(params, fit.dof[kept], is_gated)
 
     def _add_expert(self, fit: SampleFit, is_taken: Mask, is_gated: bool) -> SampleFit:
-        """Give these rows to a new expert."""
-        responsibilities = np.vstack([fit.posterior.responsibilities * ~is_taken, is_taken])
-        return self.em.fit_to_responsibilities(responsibilities, fit.params, is_gated)
+        """Give these rows to a new expert, whose gate starts as that of the one that had most."""
+        old, gate = fit.posterior.responsibilities, fit.params.gate
+        parent = np.argmax(old @ is_taken)
+        gate = np.vstack([gate, gate[parent]])
+        gate[-1, 0] += np.log(min((is_taken.sum() + 1) / (old[parent].sum() + 1), 1))
+        responsibilities = np.vstack([old * ~is_taken, is_taken])
+        return self.em.fit_to_responsibilities(responsibilities, fit.params, is_gated, gate)
 
     def _split_expert(self, fit: SampleFit) -> Iterator[SampleFit]:
         """Split the expert of the largest errors: along an input, or else by its residuals' signs.

@@ -99,25 +99,37 @@ def add_grams(points: Floats, weights: Floats, scratch: Floats, grams: Floats) -
 
 
 @kernel
-def weigh_gate_errors(
-    responsibilities: Floats, gate: Floats, weights: Floats, errors: Floats, curvatures: Floats
+def differentiate_logits(
+    responsibilities: Floats,
+    gate: Floats,
+    residuals: Floats,
+    weights: Floats,
+    precision: float,
+    max_error: float,
+    scratch: Floats,
+    derivatives: Floats,
 ) -> None:
-    """Fill in each point's weighted derivatives with respect to the logits. All are (k, n)."""
+    """Fill in the weighted (2, k, n) slopes and curvatures of each point's gain in each logit.
+
+    The gain is Σ responsibility · log gate - precision · e² / 2, for the error e of the mixture's
+    mean. An error beyond `max_error` does not count. `scratch` is (2, n), and must be zero.
+    """
     k, n = responsibilities.shape
-    totals = errors[k - 1]  # of the responsibilities; this row is overwritten last
-    for i in range(n):
-        totals[i] = 0.0
     for h in range(k):
         for i in range(n):
-            totals[i] += responsibilities[h, i]
+            scratch[0, i] += responsibilities[h, i]
+            scratch[1, i] += gate[h, i] * residuals[h, i]
     for h in range(k):
         for i in range(n):
-            expected = gate[h, i] * totals[i]
-            error = responsibilities[h, i] - expected
+            expected, error = gate[h, i] * scratch[0, i], scratch[1, i]
+            slope = responsibilities[h, i] - expected
+            pull = gate[h, i] * (error - residuals[h, i]) if abs(error) < max_error else 0.0
+            curvature = expected * (1 - gate[h, i]) + precision * pull * pull
+            slope += precision * pull * error
             # A saturated gate has next to no curvature where it is wrong, and would diverge.
-            curvature = max(expected * (1 - gate[h, i]), abs(error) / 4)
-            curvatures[h, i] = curvature * weights[i] if curvature > 1e-3 else 0.0
-            errors[h, i] = error * weights[i]
+            curvature = max(curvature, abs(slope) / 4)
+            derivatives[0, h, i] = slope * weights[i]
+            derivatives[1, h, i] = curvature * weights[i] if curvature > 1e-3 else 0.0
 
 
 @kernel

@@ -223,15 +223,22 @@ def update_missing_noise(
 
 
 def gate_derivatives(
-    responsibilities: Floats, probabilities: Floats, data: WeightedPoints
+    posterior: ExpertPosterior, data: WeightedPoints, precision: float, max_error: float
 ) -> tuple[Floats, Floats]:
-    """Return the gate's (k, D) gradient, and the (k, D, D) diagonal blocks of its curvature."""
-    if probabilities.shape != responsibilities.shape:
-        probabilities = probabilities.repeat(responsibilities.shape[1], axis=1)
-    errors, curvatures = np.empty(probabilities.shape), np.empty(probabilities.shape)
-    responsibilities = np.ascontiguousarray(responsibilities)
-    kernels.weigh_gate_errors(responsibilities, probabilities, data.weights, errors, curvatures)
-    return errors @ data.inputs.T, weighted_grams(data.inputs, curvatures)
+    """Return the gate's (k, D) gradient, and the (k, D, D) diagonal blocks of its curvature.
+
+    The objective is EM's, less `precision` times half the squared errors of the mixture's mean,
+    which are capped at `max_error`. That term's curvature is Gauss and Newton's.
+    """
+    responsibilities, gate, residuals = posterior[:3]
+    k, n = residuals.shape
+    if gate.shape[1] < n:
+        gate = gate.repeat(n, axis=1)
+    scratch, derivatives = np.zeros((2, n)), np.empty((2, k, n))
+    kernels.differentiate_logits(
+        responsibilities, gate, residuals, data.weights, precision, max_error, scratch, derivatives
+    )
+    return derivatives[0] @ data.inputs.T, weighted_grams(data.inputs, derivatives[1])
 
 
 def gate_step(gradient: Floats, curvature: Floats) -> Floats:
