@@ -51,6 +51,8 @@ N_FIRST_GATE_STEPS = 3
 STEPS_PER_ROUND, MAX_ROUNDS = 5, 30
 TOLERANCE = 0.003
 """A fit has converged when a step gains less than so many nats for each coefficient."""
+MIN_TOLERANCE_ROWS = 1000
+"""A tolerance for each row counts at least so many, since a small fit is no more precise."""
 PATIENCE = 25
 """A fit is dropped if, at its present rate, it needs more steps than this to reach the best."""
 
@@ -138,7 +140,7 @@ class SampleEM:
     data: WeightedPoints
     line: RidgeLine
     spikes: Floats = field(default_factory=lambda: np.zeros(0))  # as from `find_spikes`
-    tolerance: float = 0.0  # nats a row; a step that gains less is the last
+    tolerance: float = 0.0  # nats a row; a gated step that gains less is the last
 
     @cached_property
     def prior(self) -> LinePrior:
@@ -264,8 +266,10 @@ class SampleEM:
 
     def has_converged(self, fit: SampleFit) -> bool:
         """Say whether the last step gained too little to take another."""
-        least = TOLERANCE * float(fit.dof.sum()) * (3 if fit.is_gated else 1)
-        return fit.last_gain < max(least, self.tolerance * self.n)
+        least = TOLERANCE * float(fit.dof.sum())
+        if fit.is_gated:  # a gate goes on sharpening long after that matters
+            least = max(3 * least, self.tolerance * max(self.n, MIN_TOLERANCE_ROWS))
+        return fit.last_gain < least
 
     def run(self, starts: list[SampleFit]) -> SampleFit:
         """Run EM from several starts by successive halving, and return the best fit."""

@@ -22,7 +22,7 @@ from streamspec.experts.em import (
 from streamspec.experts.online import LastSearch, OnlineMixture
 from streamspec.experts.search import LIGHT, THOROUGH, MixtureSearch
 from streamspec.experts.sketch import RegressionSketch
-from streamspec.experts.spectral import MomentEstimates
+from streamspec.experts.spectral import NO_ESTIMATES, MomentEstimates
 from streamspec.solvers.mixture_regression import ExpertParams, WeightedPoints, e_step
 from streamspec.types import Floats, Mask
 
@@ -78,7 +78,10 @@ def polish_estimates(
             em, starts = _exclude_ending_regime(sketch, search, current)
             search = replace(search, em=em)
             incumbent = em.evaluate(active.params, active.dof) if active else None
-        best = _search(search, estimate(), [incumbent, *starts] if incumbent else starts)
+        # The moments assume constant weights, and say little once a gate has proved itself.
+        has_gate = active and active.params.is_gated and active.beats_line
+        estimates = NO_ESTIMATES if has_gate and effort is LIGHT else estimate()
+        best = _search(search, estimates, [incumbent, *starts] if incumbent else starts)
 
     if active and incumbent and _keeps_incumbent(sketch, em, active, incumbent, best):
         best, mixture = incumbent, active.recalibrate(incumbent, em)
