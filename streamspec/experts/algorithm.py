@@ -26,6 +26,7 @@ from streamspec.core.clock import limit_decay
 from streamspec.core.events import Event, StreamPosition
 from streamspec.core.history import Mixtures
 from streamspec.core.suggestion import Suggestion, candidate_ks, explain_search, gains_by_k
+from streamspec.core.tracking import Labels
 from streamspec.errors import Unsolvable
 from streamspec.experts.buffer import RegressionBuffer
 from streamspec.experts.dates import select_date_parts
@@ -39,6 +40,7 @@ from streamspec.experts.polish import (
     select_estimate,
 )
 from streamspec.experts.publish import MIN_ROWS, build_snapshot, explain_model
+from streamspec.experts.rule_search import add_rules
 from streamspec.experts.sketch import RegressionSketch, RegressionSketchConfig
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.spectral import (
@@ -151,7 +153,8 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         """Return the state's model with its trackers, ready for the rows that come next."""
         settings = DriftSettings(self.follow_drift, self.false_alarm_rate)
         if settings not in state.followers:
-            snapshot = build_snapshot(state, state.sketch.stats.n_rows, "", self.max_features)
+            n_rows = state.sketch.stats.n_rows
+            snapshot = build_snapshot(state, n_rows, "", self.max_features, with_errors=False)
             line_is_expert, has_mixture = not state.uses_mixture, bool(state.mixture)
             state.followers[settings] = Follower.start(
                 snapshot, state.sketch, state.recent, line_is_expert, has_mixture, settings
@@ -200,8 +203,14 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         return Mixtures(responsibilities / (explained[:, None] + 1e-300), explained)
 
     def publish(self, state: ExpertState, n_seen: int, reason: str) -> ExpertSnapshot:
-        """Return the experts in the user's own units."""
-        return build_snapshot(state, n_seen, reason, self.max_features)
+        """Return the experts in the user's own units, with the rules for when they apply."""
+        return add_rules(build_snapshot(state, n_seen, reason, self.max_features), state)
+
+    def label(self, state: ExpertState, n_seen: int) -> Labels:
+        """Return each expert's equation and weight, without paying for errors or rules."""
+        snapshot = build_snapshot(state, n_seen, "", self.max_features, with_errors=False)
+        weights = dict(zip(snapshot.ids, snapshot.weights.tolist(), strict=True))
+        return Labels(snapshot.labels(), weights)
 
     def initial_state(self) -> ExpertState:
         """Return the state before any row."""

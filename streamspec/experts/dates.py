@@ -161,7 +161,8 @@ def _find_folds(sketch: RegressionSketch, name: Token) -> Integers:
     trend = encoder.features.index((f"{column}@year",))
     elapsed = np.nan_to_num(sketch.sample.rows[:, trend] - encoder.minimum[trend]) * YEAR
     # The margin allows for calendar years that are shorter than their mean, and for rounding.
-    return (elapsed / PERIODS[str(part)] + 0.005).astype(np.intp) % 2
+    folds: Integers = (elapsed / PERIODS[str(part)] + 0.005).astype(np.intp) % 2
+    return folds
 
 
 def _cross_validate(

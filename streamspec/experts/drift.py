@@ -134,7 +134,9 @@ class Follower:
         )
         self.predictor = snapshot.to_predictor(self._mixture)
         self._copy_arrays()
-        self._run(self._encode_raw(recent.features, recent.rows), is_replay=True)
+        self._follow(
+            self._handle, self._encode_raw(recent.features, recent.rows), True, self._alarms
+        )
 
     @classmethod
     def start(cls, snapshot: ExpertSnapshot, *arguments: Any) -> Self:
@@ -154,7 +156,9 @@ class Follower:
 
     def learn(self, rows: Floats) -> None:
         """Learn rows that the predictor has encoded."""
-        self._run(rows, is_replay=False)
+        alarms = self._alarms if len(rows) == 1 else _room_for_alarms(len(rows))
+        for i in range(self._follow(self._handle, rows, False, alarms)):
+            self.alerts.append(self._describe(alarms[i]))
         self.n_rows += len(rows)
 
     def learn_raw(self, features: tuple[Feature, ...], rows: Floats) -> RecentRows:
@@ -188,7 +192,7 @@ class Follower:
 
     def _copy_arrays(self) -> None:
         """Replace every array that the kernel writes to by a copy."""
-        self._trackers = drift.Trackers(*map(np.copy, self._trackers))
+        self._trackers = drift.Trackers._make(map(np.copy, self._trackers))
         self._record = drift.Record(*map(np.copy, self._record))
         self._tests = shifts.ShiftTests(*map(np.copy, self._tests))
         self._mixture = mixture = self._mixture._replace(
@@ -201,11 +205,7 @@ class Follower:
         self._handle = drift.bind(
             mixture, self._trackers, self._record, self._tests, self._scales, corrected.functions
         )
-
-    def _run(self, rows: Floats, is_replay: bool) -> None:
-        alarms = np.empty((len(rows) // shifts.MIN_REFERENCE_ROWS + 2, shifts.N_ALARM_FIELDS))
-        for i in range(drift.follow(self._handle, rows, is_replay, alarms)):
-            self.alerts.append(self._describe(alarms[i]))
+        self._follow, self._alarms = drift.specialize_follow(self._handle), _room_for_alarms(1)
 
     def _encode_raw(self, features: tuple[Feature, ...], rows: Floats) -> Floats:
         cells = self.predictor.encoder.select_cells(features, rows)
@@ -249,6 +249,10 @@ def place_alerts(alerts: tuple[Event, ...], position: StreamPosition) -> list[Ev
         )
         for alert in (alerts if len(times) else ())
     ]
+
+
+def _room_for_alarms(n_rows: int) -> Floats:
+    return np.empty((n_rows // shifts.MIN_REFERENCE_ROWS + 2, shifts.N_ALARM_FIELDS))
 
 
 def _start_trackers(snapshot: ExpertSnapshot) -> drift.Trackers:

@@ -115,6 +115,7 @@ class Predictor:
 
     def __post_init__(self) -> None:
         self._handle = forecasts.bind(self.mixture)
+        self._predict = forecasts.specialize_predict(self._handle)
         self._forecast_shape = N_FORECAST_ROWS, len(self.ids) + 1
         self._last: tuple[records.RowCells, Floats] | None = None
 
@@ -143,7 +144,7 @@ class Predictor:
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         """Return the mean of y."""
         row = self.encode(records.read_cells(x, self.encoder.categorical_columns), 0.0)
-        return forecasts.predict(self._handle, row, np.empty(self._forecast_shape), 0.0)
+        return self._predict(self._handle, row, np.empty(self._forecast_shape), 0.0)
 
     def predict_many(self, X: Any) -> Any:
         """Return the mean of y for each row of a batch."""
@@ -216,7 +217,7 @@ class Predictor:
         is_imputed = bool(self.ids and row[-2] > 0)
         calibration = self.calibration.clip(0) if is_imputed else self.calibration
         components = np.empty(self._forecast_shape)
-        prediction = forecasts.predict(self._handle, row, components, float(is_imputed))
+        prediction = self._predict(self._handle, row, components, float(is_imputed))
         return prediction, Forecast(components, calibration)
 
     def _score(self, forecast: Forecast, y: float) -> float:

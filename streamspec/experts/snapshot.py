@@ -218,14 +218,18 @@ class ExpertSnapshot(Snapshot):
         kept = ~dropped
         tokens = tuple(compress(self.tokens, kept))
         matrix = self.encoder.matrix_without(dropped)
+        mapped = self._map_linear_functions(lambda functions: functions @ matrix)
+        imputer = self.imputer.keep_features(kept)
+        profile = self.profile.keep_features(kept) if self.profile else None
         return replace(
-            self._map_linear_functions(lambda functions: functions @ matrix),
+            mapped,
+            lines=profile.centre_lines(mapped.lines, imputer) if profile else mapped.lines,
             tokens=tokens,
             rare=self.rare[kept],
             uncertainty=self.uncertainty[:, np.r_[True, kept]],
             feature_shifts=self.feature_shifts[:, kept],
-            imputer=self.imputer.keep_features(kept),
-            profile=self.profile.keep_features(kept) if self.profile else None,
+            imputer=imputer,
+            profile=profile,
             expert_rules=keep_rules(self.expert_rules, tokens),
         )
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from importlib.util import resolve_name
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
@@ -65,6 +65,10 @@ class Handle(structref.StructRefProxy):
     """
 
     value: Any
+
+    if TYPE_CHECKING:
+
+        def __new__(cls, value: Any) -> "Handle": ...  # noqa: D102
 
 
 structref.define_proxy(Handle, _HandleType, ["value"])

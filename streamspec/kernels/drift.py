@@ -13,13 +13,14 @@ What is still wrong with the forecast's tails is calibrated by tracking their qu
 and Candès, "Adaptive Conformal Inference Under Distribution Shift".
 """
 
+from collections.abc import Callable
 from math import exp, log, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from streamspec.kernels import forecasts, shifts
-from streamspec.kernels.compiling import Handle, kernel, subroutine
+from streamspec.kernels.compiling import Handle, kernel, specialize, subroutine
 from streamspec.kernels.forecasts import GAUSSIAN_SCALE, GAUSSIAN_WEIGHT, MEAN, VARIANCE, Mixture
 from streamspec.kernels.shifts import ShiftTests
 from streamspec.types import Floats, Integers
@@ -170,6 +171,11 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
     _apply(mixture, trackers, record, scales)
     _correct(mixture, trackers, scales, corrected, inputs)
     return n_alarms
+
+
+def specialize_follow(handle: Handle) -> Callable[[Handle, Floats, bool, Floats], int]:
+    """Return `follow` for contiguous arrays, without the cost of finding their types."""
+    return specialize(follow, handle, np.empty((1, 1)), False, np.empty((1, 1)))
 
 
 @subroutine

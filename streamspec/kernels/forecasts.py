@@ -8,12 +8,13 @@ so a row costs one sparse product. Its columns are, in order:
 The last line and the last drift are those of least squares.
 """
 
+from collections.abc import Callable
 from math import erfc, exp, log, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.kernels.compiling import Handle, kernel, subroutine
+from streamspec.kernels.compiling import Handle, kernel, specialize, subroutine
 from streamspec.types import Floats, Integers
 
 PROBABILITY, MEAN, VARIANCE, LOG_PEAK, N_FORECAST_ROWS = range(5)
@@ -25,6 +26,8 @@ GAUSSIAN_WEIGHT, GAUSSIAN_SCALE = range(2)
 NEVER = -1e300
 """The logarithm of a probability of 0. Kernels assume that every number is finite."""
 MIN_TAIL = 1e-300
+MIN_LOGIT = -80.0
+"""Smaller probabilities would lead to subnormal numbers, which are slow."""
 N_BISECTIONS = 200
 
 
@@ -52,13 +55,19 @@ def predict(handle: Handle, inputs: Floats, forecast: Floats, min_scale: float) 
     """Return the mean of y, and write its distribution, with a floor on the Gaussian's scale."""
     mixture = handle.value
     k = len(mixture.log_weights)
-    outputs, blend = np.empty(mixture.functions.shape[1]), np.empty(k + 1)
+    scratch = np.empty(mixture.functions.shape[1] + k + 1)
+    blend, outputs = scratch[: k + 1], scratch[k + 1 :]
     leverage = evaluate(mixture, inputs, outputs)
     weigh_lines(mixture, outputs, leverage, mixture.share_shifts, blend)
     prediction = fill_forecast(mixture, outputs, leverage, blend, forecast)
     scale = max(mixture.gaussian[GAUSSIAN_SCALE], min_scale)
     add_gaussian(forecast, mixture.gaussian[GAUSSIAN_WEIGHT], scale)
     return prediction
+
+
+def specialize_predict(handle: Handle) -> Callable[[Handle, Floats, Floats, float], float]:
+    """Return `predict` for contiguous arrays, without the cost of finding their types."""
+    return specialize(predict, handle, np.empty(1), np.empty((1, 1)), 0.0)
 
 
 @subroutine
@@ -112,7 +121,7 @@ def softmax(logits: Floats, start: int, shifts: Floats, probabilities: Floats) -
     for h in range(len(shifts)):
         largest = max(largest, logits[start + h] + shifts[h])
     for h in range(len(shifts)):
-        probabilities[h] = exp(max(logits[start + h] + shifts[h] - largest, -700.0))
+        probabilities[h] = exp(max(logits[start + h] + shifts[h] - largest, MIN_LOGIT))
         total += probabilities[h]
     for h in range(len(shifts)):
         probabilities[h] /= total
