@@ -40,7 +40,7 @@ def subroutine(function: Function) -> Function:
 
     It keeps no counts of references, which would cost more than its work if it takes many arrays.
     """
-    register_jitable(_nrt=False, **_OPTIONS)(function)
+    register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)
     return function
 
 
