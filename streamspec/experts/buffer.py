@@ -4,7 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -146,11 +146,6 @@ class RegressionBuffer:
             categorical_columns=self.categorical_columns,
             target=self.target,
         )
-
-    def read_row(self, row: int, first_value: int) -> tuple[tuple[Feature, ...], list[float]]:
-        """Return a row's tokens and values, given the number of values before it."""
-        tokens: Any = self.layouts.names[self.row_layouts[row]]
-        return tokens, self.values[first_value : first_value + len(tokens)].tolist()
 
     def to_cells(self, weights: Floats, verbatim: Collection[Feature]) -> BufferedCells:
         """Gather the cells. A category's spellings become one token, unless they are `verbatim`."""

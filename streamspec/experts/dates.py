@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from streamspec.core.clock import seconds
 from streamspec.experts.sketch import RegressionSketch
 from streamspec.sketches.encoding import Feature
 from streamspec.solvers.ridge import fit_line
@@ -31,6 +30,7 @@ MIN_GAIN = 3.0
 MAX_DEVIATIONS = 10.0
 """Values are clipped here, so that no outlier decides whether a part pays."""
 
+_EPOCH = date(1970, 1, 1).toordinal()
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:|$)")
 
 
@@ -57,19 +57,25 @@ def expand_date(name: Token, when: date) -> tuple[tuple[Feature, ...], tuple[flo
     >>> features[:3], round(values[0], 2)
     ((('when@year',), ('when@hour', '08:00'), ('when@weekday', 'Tue')), 2024.5)
     """
-    hour = when.hour if isinstance(when, datetime) else 0
+    hour, elapsed = 0, (when.toordinal() - _EPOCH) * DAY
+    if isinstance(when, datetime):  # pandas's own arithmetic would take ten times as long
+        hour = when.hour
+        elapsed += 3600 * hour + 60 * when.minute + when.second + when.microsecond / 1e6
+        elapsed -= (when.utcoffset() or timedelta()).total_seconds() if when.tzinfo else 0
     features = _date_features(name, hour, when.weekday(), when.month)
-    return features, (1970 + seconds(when) / YEAR, 1.0, 1.0, 1.0)
+    return features, (1970 + elapsed / YEAR, 1.0, 1.0, 1.0)
 
 
-def year_to_seconds(year: float) -> float:
-    """Return the seconds since 1970, to the millisecond, at which a trend has this value."""
-    return round((year - 1970) * YEAR, 3)
+def find_time(features: tuple[Feature, ...], values: list[float]) -> float | None:
+    """Return the seconds since 1970, to the millisecond, of a row's date if it has just one."""
+    cells = zip(features, values, strict=True)
+    years = [value for feature, value in cells if split_name(feature[0])[1] == "year"]
+    return round((years[0] - 1970) * YEAR, 3) if len(years) == 1 else None
 
 
 def year_to_datetime(year: float) -> datetime:
     """Return the time, in UTC, at which a date's trend feature has this value."""
-    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=round(year_to_seconds(year)))
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=round((year - 1970) * YEAR))
 
 
 def split_name(name: Token) -> tuple[Token, str | None]:

@@ -134,6 +134,7 @@ class Follower:
         )
         self.predictor = snapshot.to_predictor(self._mixture)
         self._copy_arrays()
+        self._follow = drift.specialize_follow(self._handle)
         self._follow(
             self._handle, self._encode_raw(recent.features, recent.rows), True, self._alarms
         )
@@ -205,7 +206,7 @@ class Follower:
         self._handle = drift.bind(
             mixture, self._trackers, self._record, self._tests, self._scales, corrected.functions
         )
-        self._follow, self._alarms = drift.specialize_follow(self._handle), _room_for_alarms(1)
+        self._alarms = _room_for_alarms(1)
 
     def _encode_raw(self, features: tuple[Feature, ...], rows: Floats) -> Floats:
         cells = self.predictor.encoder.select_cells(features, rows)

@@ -1,14 +1,13 @@
 """The river estimator for mixtures of linear regressions. Its method is in `algorithm`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
 from threading import RLock
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias
 
 from river import base
 
 from streamspec.core.batches import read_all
-from streamspec.core.clock import HalfLife, Time
+from streamspec.core.clock import HalfLife, Time, seconds
 from streamspec.core.estimator import Estimator
 from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE, MAX_FALSE_ALARM_RATE, Event
 from streamspec.core.settings import check_choice, check_integer, check_rate, check_size
@@ -19,8 +18,6 @@ from streamspec.experts import dates, records
 from streamspec.experts.algorithm import MAX_EXPERTS, ExpertAlgorithm
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.buffer import RegressionBuffer
-from streamspec.experts.drift import place_alerts
-from streamspec.experts.forecast import Predictor
 from streamspec.experts.live import LiveExperts
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
@@ -32,12 +29,11 @@ METHODS = ("centred", "nuclear")
 SOLVERS = ("admm", "cvxpy")
 MAX_FEATURES = 1000
 MAX_BUFFER_ROWS = 2048
-MIN_BUFFERS_PER_STREAM = 6
+MIN_BUFFERS_PER_STREAM = 4
 """The experts lag by a buffer, so it is also full once it is this fraction of the stream."""
 
 _LOCK = RLock()  # several threads may ask one estimator for predictions
 
-T = TypeVar("T")
 CheckedRow: TypeAlias = tuple[tuple[Feature, ...], list[float], float]
 """A row's features, their values, and its target."""
 
@@ -186,7 +182,10 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             If the row is not valid. The model is then unchanged.
         """
         row = self._read(x, y)
-        self._learn(row, self._timestamp(self._find_time(row) if t is None else t))
+        is_dated = self._learner.is_dated
+        self._learn(
+            row, seconds(dates.find_time(*row[:2]) if t is None else t) if is_dated else None
+        )
 
     def learn_many(self, X: Any, y: Any, t: Any = None) -> None:
         """Learn a batch of rows, with the same result as `learn_one` for each.
@@ -207,7 +206,7 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         """
         rows = read_all(records.array_to_rows(X), y, self._read)
         if t is None and self._learner.is_dated:
-            t = list(map(self._find_time, rows))
+            t = [dates.find_time(features, values) for features, values, _ in rows]
         timestamps, name = self._timestamps(t, len(rows)), getattr(y, "name", None)
         if name and isinstance(name, str) and self.target is None:
             self._name_target(name)
@@ -229,7 +228,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         float
             The mean of y: by the gated experts where they beat least squares, and else by that.
         """
-        return self._ask(Predictor.predict_one, x)
+        with _LOCK:
+            return self._follow().predictor.predict_one(x)
 
     def predict_many(self, X: Any) -> Any:
         """Predict the target of each row of a batch.
@@ -244,7 +244,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         series or array
             A series for a data frame, and otherwise an array.
         """
-        return self._ask(Predictor.predict_many, X)
+        with _LOCK:
+            return self._follow().predictor.predict_many(X)
 
     def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """Predict the target of a row by each expert.
@@ -259,7 +260,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         dict
             The predictions, by id. It is empty until the model is ready.
         """
-        return self._ask(Predictor.predict_experts_one, x)
+        with _LOCK:
+            return self._follow().predictor.predict_experts_one(x)
 
     def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """Give the probability that a row follows each expert, before its target is known.
@@ -274,7 +276,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         dict
             The probabilities, by id. It is empty until the model is ready.
         """
-        return self._ask(Predictor.gate_one, x)
+        with _LOCK:
+            return self._follow().predictor.gate_one(x)
 
     def predict_interval_one(
         self, x: Mapping[Any, Any], level: float = 0.95
@@ -298,7 +301,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         ValueError
             If `level` is not between 0 and 1.
         """
-        return self._ask(Predictor.predict_interval_one, x, level)
+        with _LOCK:
+            return self._follow().predictor.predict_interval_one(x, level)
 
     def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
         """Give the probability that a row follows each expert, given its target.
@@ -315,7 +319,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         dict
             The probabilities, by id. It is empty until the model is ready.
         """
-        return self._ask(Predictor.responsibilities_one, x, y)
+        with _LOCK:
+            return self._follow().predictor.responsibilities_one(x, y)
 
     def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
         """Give the log density of a row's target. The lower it is, the more of an anomaly.
@@ -332,7 +337,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         float
             The logarithm of p(y | x), in the units of y. It is 0 until the model is ready.
         """
-        return self._ask(Predictor.log_density_one, x, y)
+        with _LOCK:
+            return self._follow().predictor.log_density_one(x, y)
 
     def score_one(self, x: Mapping[Any, Any], y: float) -> float:
         """Say how strange a row's target is, as river's anomaly detectors do.
@@ -351,7 +357,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             scores above 0.99. It is at most n / (n + 1) after n rows, and 0 until the model is
             ready.
         """
-        return self._ask(Predictor.score_one, x, y)
+        with _LOCK:
+            return self._follow().predictor.score_one(x, y)
 
     def snapshot(self) -> ExpertSnapshot:
         """Return the current model.
@@ -362,21 +369,13 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             An immutable model that predicts by itself. Later learning does not touch it.
         """
         with _LOCK:
-            snapshot = self._follow().follower.correct(self._current())
-            target = self._learner.buffer.target or snapshot.target
-            return replace(snapshot, n_seen=self.n_seen, events=self.events, target=target)
+            return self._follow().take_snapshot(self._learner)
 
     @property
     def events(self) -> tuple[Event, ...]:
         """The latest 500 alerts and changes among the experts, up to the latest row."""
         with _LOCK:
-            learner, live = self._learner, self._follow()
-            if not live.follower.alerts:
-                return learner.engine.log.events
-            # Only the alerts of the next step are sure of their numbers.
-            position = (learner.runner.pending or [learner.batch()])[0].position
-            alerts = place_alerts(live.find_alerts(len(position.record_times)), position)
-            return learner.engine.log.add(alerts).events
+            return self._follow().list_events(self._learner)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_live"}
@@ -387,7 +386,8 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             yield {"n_experts": 2, "method": method}
 
     def _answer(self, x: Any) -> ExpertAnswer:
-        return self._ask(Predictor.answer, x)
+        with _LOCK:
+            return self._follow().predictor.answer(x)
 
     @property
     def _columns(self) -> list[Token]:
@@ -401,14 +401,6 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             raise ValueError(f"target must be the target's name, not {name!r:.40}")
         self._learner.buffer.target = name[:MAX_TOKEN_LENGTH]
 
-    def _find_time(self, row: CheckedRow) -> float | None:
-        """Return the time of a row's only date, if the half-life needs one."""
-        if not self._learner.is_dated:
-            return None
-        cells = zip(row[0], row[1], strict=True)
-        years = [value for feature, value in cells if dates.split_name(feature[0])[1] == "year"]
-        return dates.year_to_seconds(years[0]) if len(years) == 1 else None
-
     def _declare(self, named: Iterable[Token], categorical: Iterable[Token]) -> None:
         """Note the columns that the user has asked for, and those of them that hold categories."""
         self._learner.buffer.declare_columns(named, categorical)
@@ -417,20 +409,12 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         """Return the model as of the latest row. The caller must hold `_LOCK`."""
         # The cache is put back only at the end, so an interrupt cannot leave it half updated.
         live: LiveExperts | None = vars(self).pop("_live", None)
-        learner, engine = self._learner, self._learner.runner.engine
-        if live is None or live.state is not engine.state:
-            algorithm = cast(ExpertAlgorithm, engine.algorithm)
-            live = LiveExperts(engine.state, algorithm.start_follower(engine.state))
-        live.catch_up(learner.buffers if learner.runner.pending else (learner.buffer,))
+        learner = self._learner
+        if live is None or live.state is not learner.runner.engine.state:
+            live = LiveExperts(learner)
+        live.catch_up(learner)
         vars(self)["_live"] = live
         return live
-
-    def _ask(self, method: Callable[..., T], *arguments: Any) -> T:
-        """Call a method of the predictor as of the latest row."""
-        with _LOCK:
-            predictor = self._follow().follower.predictor
-            predictor.n_seen = self._learner.n_seen
-            return method(predictor, *arguments)
 
     def _read(self, x: Any, y: Any) -> CheckedRow:
         declared = self._learner.buffer.categorical_columns

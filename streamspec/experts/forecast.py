@@ -1,8 +1,10 @@
 """Answer questions about a row. Snapshots and estimators both do so through a `Predictor`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import exp
+from struct import Struct
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -24,6 +26,7 @@ from streamspec.kernels.forecasts import (
     VARIANCE,
     Mixture,
 )
+from streamspec.sketches.encoding import Feature
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
@@ -115,22 +118,23 @@ class Predictor:
 
     def __post_init__(self) -> None:
         self._handle = forecasts.bind(self.mixture)
-        self._predict = forecasts.specialize_predict(self._handle)
         self._forecast_shape = N_FORECAST_ROWS, len(self.ids) + 1
-        self._last: tuple[records.RowCells, Floats] | None = None
+        n_inputs = 1 + 2 * len(self.encoder.features)
+        self._row_shape = 1, n_inputs + len(self.ids) + 1
+        self._pack: Any = Struct(f"{n_inputs}d{8 * len(self.ids)}xd").pack_into
 
-    def encode(self, cells: records.RowCells, y: float) -> Floats:
-        """Return a row's inputs, what imputation adds to each expert's variance, and y."""
-        last = self._last  # a row is often asked about, and then learnt
-        if last and last[0] == cells:
-            row = last[1].copy()
-        else:
-            row, imputation = self.encoder.encode(*cells, len(self.ids) + 1)
-            if imputation:
-                row[-1 - len(self.ids) : -1] = self._imputation_noise(imputation)
-            self._last = cells, row
-        row[-1] = y
-        return row
+    def encode(
+        self, features: tuple[Feature, ...], values: Sequence[float], y: float = 0.0
+    ) -> Floats:
+        """Return one row of inputs, what imputation adds to each expert's variance, and y."""
+        arrange, is_enough = self.encoder.find_layout(features)
+        if is_enough:
+            row = np.empty(self._row_shape)
+            self._pack(row, 0, *arrange([*values, 0.0, 1.0]), y)  # faster than `np.array`
+            return row
+        inputs, imputation = self.encoder.encode(features, values)
+        noise = self._imputation_noise(imputation) if imputation else np.zeros(len(self.ids))
+        return np.concatenate([inputs, noise, [y]])[None]
 
     def encode_many(self, cells: Floats, targets: Floats) -> Floats:
         """Do as `encode` for (n_rows, n_features) cells, which are NaN where they are missing."""
@@ -143,7 +147,7 @@ class Predictor:
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         """Return the mean of y."""
-        row = self.encode(records.read_cells(x, self.encoder.categorical_columns), 0.0)
+        row = self.encode(*records.read_cells(x, self.encoder.categorical_columns))
         return self._predict(self._handle, row, np.empty(self._forecast_shape), 0.0)
 
     def predict_many(self, X: Any) -> Any:
@@ -211,10 +215,14 @@ class Predictor:
             answer["unknown"] = unknown
         return answer
 
+    @cached_property
+    def _predict(self) -> Callable[..., float]:
+        return forecasts.specialize_predict(self._handle)
+
     def _run(self, x: Mapping[Any, Any]) -> tuple[float, Forecast]:
-        row = self.encode(records.read_cells(x, self.encoder.categorical_columns), 0.0)
+        row = self.encode(*records.read_cells(x, self.encoder.categorical_columns))
         # Small errors on recent rows do not show that a missing value is imputed any better.
-        is_imputed = bool(self.ids and row[-2] > 0)
+        is_imputed = bool(self.ids and row[0, -2] > 0)
         calibration = self.calibration.clip(0) if is_imputed else self.calibration
         components = np.empty(self._forecast_shape)
         prediction = self._predict(self._handle, row, components, float(is_imputed))

@@ -4,44 +4,67 @@ It is a cache. It follows from the state and the buffers alone, and is brought u
 it is read. The next flush takes the same steps, and raises the same alerts.
 """
 
-from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from streamspec.core.events import Event
+from streamspec.core.learner import Learner
+from streamspec.experts.algorithm import ExpertAlgorithm
 from streamspec.experts.buffer import RegressionBuffer
-from streamspec.experts.drift import Follower
+from streamspec.experts.drift import place_alerts
+from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
+
+ExpertLearner: TypeAlias = Learner[ExpertState, RegressionBuffer, ExpertSnapshot]
 
 
 class LiveExperts:
-    """Feeds a state's follower with the rows of the buffers that come after that state."""
+    """Feeds the follower of a learner's state with the rows that the learner has buffered."""
 
-    def __init__(self, state: ExpertState, follower: Follower) -> None:
-        self.state, self.follower = state, follower
-        self._buffer_index = self._n_rows = self._n_values = 0  # how far they have been read
+    def __init__(self, learner: ExpertLearner) -> None:
+        self.state = learner.engine.state
+        self.follower = cast(ExpertAlgorithm, learner.engine.algorithm).start_follower(self.state)
+        self.predictor = self.follower.predictor
+        self._buffer_index = self._n_rows = self._n_values = 0  # how far the buffers have been read
 
     def __deepcopy__(self, memo: object) -> None:
         """Give a copy of an estimator no cache."""
 
-    def catch_up(self, buffers: Sequence[RegressionBuffer]) -> None:
+    def catch_up(self, learner: ExpertLearner) -> None:
         """Learn the rows that have come since the last call."""
-        while self._buffer_index < len(buffers) - 1:
-            self._read(buffers[self._buffer_index])
-            self._buffer_index += 1
-            self._n_rows = self._n_values = 0
-        self._read(buffers[-1])
+        if learner.runner.pending:
+            for buffer in learner.buffers[self._buffer_index : -1]:
+                self._read(buffer)
+                self._buffer_index += 1
+                self._n_rows = self._n_values = 0
+        self._read(learner.buffer)
+        self.predictor.n_seen = learner.n_seen
 
-    def find_alerts(self, n_rows: int) -> tuple[Event, ...]:
-        """Return the alerts that the first so many rows have raised."""
-        return tuple(alert for alert in self.follower.alerts if alert.n_seen <= n_rows)
+    def list_events(self, learner: ExpertLearner) -> tuple[Event, ...]:
+        """Return the events of the log, and the alerts that the next step will add to it."""
+        log = learner.engine.log
+        if not self.follower.alerts:
+            return log.events
+        position = (learner.runner.pending or [learner.batch()])[0].position
+        n_rows = len(position.record_times)
+        alerts = tuple(alert for alert in self.follower.alerts if alert.n_seen <= n_rows)
+        return log.add(place_alerts(alerts, position)).events
+
+    def take_snapshot(self, learner: ExpertLearner) -> ExpertSnapshot:
+        """Return the engine's snapshot, with all that the buffered rows add."""
+        snapshot = self.follower.correct(learner.engine.snapshot)
+        target, events = learner.buffer.target or snapshot.target, self.list_events(learner)
+        return replace(snapshot, n_seen=learner.n_seen, events=events, target=target)
 
     def _read(self, buffer: RegressionBuffer) -> None:
-        encode, rows = self.follower.predictor.encode, []
+        layouts: Any = buffer.layouts.names
+        rows, start = [], self._n_values
         for row in range(self._n_rows, len(buffer.targets)):
-            tokens, values = buffer.read_row(row, self._n_values)
-            rows.append(encode((tokens, values), buffer.targets[row]))
-            self._n_values += len(tokens)
+            features = layouts[buffer.row_layouts[row]]
+            values = buffer.values[start : (start := start + len(features))]
+            rows.append(self.predictor.encode(features, values, buffer.targets[row]))
         if rows:
-            self._n_rows += len(rows)
-            self.follower.learn(rows[0][None] if len(rows) == 1 else np.array(rows))
+            self._n_rows, self._n_values = row + 1, start
+            self.follower.learn(rows[0] if len(rows) == 1 else np.concatenate(rows))

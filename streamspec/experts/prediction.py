@@ -1,7 +1,8 @@
 """Turn a row into the inputs of a snapshot's linear functions, and impute what it lacks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,13 +70,11 @@ class Imputer:
         )
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     """How to encode the rows that have one tuple of features."""
 
-    template: Floats  # the inputs, but for the values
-    positions: Integers  # of the values among the inputs; -1 for one that is not used
-    needs_imputation: bool
-    may_be_categories: list[int]  # the numbers whose columns have only categories
+    arrange: Callable[[list[float]], Sequence[float]]  # takes the values, 0 and 1 to the inputs
+    is_enough: bool  # whether that is all, and nothing has to be imputed or read as a category
 
 
 class InputEncoder:
@@ -99,7 +98,8 @@ class InputEncoder:
             zip(imputer.features.tolist(), imputer.columns.tolist(), strict=True)
         )
         self._n_imputed_columns = len(set(self._imputed_columns.values()))
-        self._layouts: dict[tuple[tuple[Feature, ...], int], _Layout] = {}
+        self._layouts: dict[tuple[Feature, ...], Layout] = {}
+        self._latest: tuple[tuple[Feature, ...], Layout] = (), self._lay_out(())
 
     def locate(self, feature: Feature) -> int | None:
         """Return a feature's position, however its category is spelt, or None if it is unknown."""
@@ -108,25 +108,29 @@ class InputEncoder:
             return self._folded_index.get(records.fold_case(feature))
         return position
 
+    def find_layout(self, features: tuple[Feature, ...]) -> Layout:
+        """Return the layout of a row's features. Most rows have the very tuple of the last one."""
+        latest = self._latest
+        if latest[0] is not features:
+            latest = features, self._layouts.get(features) or self._lay_out(features)
+            self._latest = latest
+        return latest[1]
+
     def encode(
-        self, features: Sequence[Feature], values: Sequence[float], n_spare: int = 0
+        self, features: Sequence[Feature], values: Sequence[float]
     ) -> tuple[Floats, Imputation | None]:
-        """Return a row's 1 + 2 n_features inputs and `n_spare` more, and what was imputed."""
-        key = tuple(features), n_spare
-        layout = self._layouts.get(key) or self._lay_out(*key)
-        if layout.may_be_categories:
-            features, values = list(features), list(values)
-            for i in layout.may_be_categories:
-                features[i], values[i] = records.as_category(features[i], values[i]), 1
-            return self.encode(features, values, n_spare)
-        inputs = layout.template.copy()
-        inputs[layout.positions] = values
-        imputation, n = None, len(self.features)
-        if layout.needs_imputation:
-            cells = np.where(inputs[1 + n : 1 + 2 * n], np.nan, inputs[1 : 1 + n])[None]
-            ((_, imputation),) = self.impute_many(cells)
-            inputs[1 : 1 + 2 * n] = np.append(np.nan_to_num(cells), np.isnan(cells))
-        return inputs[:-1], imputation
+        """Return a row's (1 + 2 n_features,) inputs, and what was imputed, if anything."""
+        features, values, n = list(features), list(values), len(self.features)
+        for i in filter(lambda i: self._is_category(features[i]), range(len(features))):
+            features[i], values[i] = records.as_category(features[i], values[i]), 1
+        layout = self.find_layout(tuple(features))
+        inputs = np.array(layout.arrange([*values, 0.0, 1.0]), float)
+        if layout.is_enough:
+            return inputs, None
+        cells = np.where(inputs[1 + n :], np.nan, inputs[1 : 1 + n])[None]
+        ((_, imputation),) = self.impute_many(cells)
+        inputs[1:] = np.append(np.nan_to_num(cells), np.isnan(cells))
+        return inputs, imputation
 
     def select_cells(self, features: tuple[Feature, ...], cells: Floats) -> Floats:
         """Take this encoder's features from cells that have others. NaN is a missing cell."""
@@ -205,23 +209,22 @@ class InputEncoder:
                 matrix[1 + usual, 0] = len(self.features[usual]) > 1
         return matrix[:, np.r_[True, ~dropped, ~dropped]]
 
-    def _lay_out(self, features: tuple[Feature, ...], n_spare: int) -> _Layout:
-        n, located = len(self.features), list(map(self.locate, features))
-        known = [position for position in located if position is not None]
-        template = np.zeros(2 + 2 * n + n_spare)  # the last entry takes the unused values
-        template[0] = template[1 + n : 1 + 2 * n] = 1
-        template[[1 + n + position for position in known]] = 0
-        given = {self._imputed_columns.get(position) for position in known} - {None}
-        if len(self._layouts) * (len(template) + 100) > MAX_CACHED_NUMBERS:
+    def _is_category(self, feature: Feature) -> bool:
+        """Say whether a number has come in a column of which the model has only categories."""
+        return len(feature) == 1 and feature[0] in self._sources and feature not in self.index
+
+    def _lay_out(self, features: tuple[Feature, ...]) -> Layout:
+        n, zero, one = len(self.features), -2, -1
+        sources, given = [one] + [zero] * n + [one] * n, set()
+        for i, position in enumerate(map(self.locate, features)):
+            if position is not None:
+                sources[1 + position], sources[1 + n + position] = i, zero
+                given.add(self._imputed_columns.get(position))
+        is_complete = len(given - {None}) == self._n_imputed_columns
+        if len(self._layouts) * (len(sources) + 100) > MAX_CACHED_NUMBERS:
             self._layouts.clear()
-        layout = self._layouts[features, n_spare] = _Layout(
-            template,
-            np.array([-1 if position is None else 1 + position for position in located], np.intp),
-            len(given) < self._n_imputed_columns,
-            [
-                i
-                for i, feature in enumerate(features)
-                if located[i] is None and len(feature) == 1 and feature[0] in self._sources
-            ],
+        layout = self._layouts[features] = Layout(
+            itemgetter(*sources) if n else itemgetter(slice(one, None)),
+            is_complete and not any(map(self._is_category, features)),
         )
         return layout

@@ -67,8 +67,9 @@ def read_cells(x: Any, categorical_columns: Collection[Token] = ()) -> RowCells:
             if not (type(value) in (float, int) and abs(value) <= MAX_MAGNITUDE):
                 if is_gap(value):
                     continue
-                noun = f"{name!r:.40}, unless it is text, a date or None,"
-                value = read_date(value) or read_number(value, noun)
+                value = read_date(value) or read_number(
+                    value, f"{name!r:.40}, unless it is text, a date or None,"
+                )
             if categorical_columns and name in categorical_columns:
                 feature, value = as_category(feature, value), 1.0
         if type(value) is not float and isinstance(value, date):

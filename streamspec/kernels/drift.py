@@ -100,7 +100,9 @@ def bind(
     corrected: Floats,
 ) -> Handle:
     """Prepare for `follow`, which writes the functions with the latest drift to `corrected`."""
-    return Handle((mixture, trackers, record, tests, scales, corrected))
+    k, size = len(mixture.log_weights), max(corrected.shape[1], sum(trackers.means.shape))
+    scratch = np.zeros((7, size)), np.empty((forecasts.N_FORECAST_ROWS, k + 1))
+    return Handle((mixture, trackers, record, tests, scales, corrected, *scratch))
 
 
 @kernel
@@ -109,12 +111,11 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
 
     A replay fits the trackers to rows that the record and the tests have had already.
     """
-    mixture, trackers, record, tests, scales, corrected = handle.value
+    mixture, trackers, record, tests, scales, corrected, vectors, forecast = handle.value
     k, n_alarms = len(mixture.log_weights), 0
-    outputs, inputs = np.empty(mixture.functions.shape[1]), np.empty(trackers.means.shape[1])
-    scratch = np.empty(max(len(inputs), trackers.line.shape[1], len(trackers.losses)))
-    forecast, vectors = np.empty((forecasts.N_FORECAST_ROWS, k + 1)), np.zeros((4, k + 1))
-    blend, gate, series, no_shifts = vectors[0], vectors[1, :k], vectors[2], vectors[3, :k]
+    outputs, inputs = vectors[0, : corrected.shape[1]], vectors[1, : trackers.means.shape[1]]
+    blend, series, scratch = vectors[2, : k + 1], vectors[3, : k + 1], vectors[4]
+    gate, no_shifts = vectors[5, :k], vectors[6, :k]
     for i in range(len(rows)):
         y = rows[i, -1]
         leverage = forecasts.evaluate(mixture, rows[i], outputs)

@@ -51,13 +51,13 @@ def bind(mixture: Mixture) -> Handle:
 
 
 @kernel
-def predict(handle: Handle, inputs: Floats, forecast: Floats, min_scale: float) -> float:
-    """Return the mean of y, and write its distribution, with a floor on the Gaussian's scale."""
+def predict(handle: Handle, rows: Floats, forecast: Floats, min_scale: float) -> float:
+    """Return the mean of y for the only row, and write its distribution."""
     mixture = handle.value
     k = len(mixture.log_weights)
     scratch = np.empty(mixture.functions.shape[1] + k + 1)
     blend, outputs = scratch[: k + 1], scratch[k + 1 :]
-    leverage = evaluate(mixture, inputs, outputs)
+    leverage = evaluate(mixture, rows[0], outputs)
     weigh_lines(mixture, outputs, leverage, mixture.share_shifts, blend)
     prediction = fill_forecast(mixture, outputs, leverage, blend, forecast)
     scale = max(mixture.gaussian[GAUSSIAN_SCALE], min_scale)
@@ -67,7 +67,7 @@ def predict(handle: Handle, inputs: Floats, forecast: Floats, min_scale: float) 
 
 def specialize_predict(handle: Handle) -> Callable[[Handle, Floats, Floats, float], float]:
     """Return `predict` for contiguous arrays, without the cost of finding their types."""
-    return specialize(predict, handle, np.empty(1), np.empty((1, 1)), 0.0)
+    return specialize(predict, handle, np.empty((1, 1)), np.empty((1, 1)), 0.0)
 
 
 @subroutine
