@@ -112,7 +112,8 @@ def select_date_parts(sketch: RegressionSketch) -> tuple[Token, ...]:
     """
     encoder, sample = sketch.encoder, sketch.sample
     entries = {name: _find_entries(sketch, name) for name in find_date_parts(encoder.features)}
-    kept = [name for name in entries if len(entries[name]) > 1]
+    folds = {name: _find_folds(sketch, name) for name in entries}
+    kept = [name for name in entries if len(entries[name]) > 1 and folds[name].any()]
     if not kept:
         return ()
     points = encoder.encode(sample.rows).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
@@ -129,11 +130,11 @@ def select_date_parts(sketch: RegressionSketch) -> tuple[Token, ...]:
 
     def measure_gain(name: Token, with_all: Floats) -> float:
         others = [other for other in kept if other != name]
-        without, folds = fit(others) @ points, _find_folds(sketch, name)
+        without = fit(others) @ points
         partial = with_all @ points - with_all[entries[name]] @ points[entries[name]]
         crossed = [categories[other] * len(entries[name]) for other in others]
         errors = [
-            _cross_validate(partial, without, categories[name] + offsets, folds, weights)
+            _cross_validate(partial, without, categories[name] + offsets, folds[name], weights)
             for offsets in (0, *crossed)
         ]
         return float(n / 2 * np.log((weights @ without**2 + 1e-12) / (min(errors) + 1e-12)))

@@ -19,6 +19,8 @@ from streamspec.sketches.encoding import Feature
 from streamspec.types import Token
 
 MAX_MAGNITUDE = 1e30
+MAX_QUICK_MAGNITUDE = 1e15
+"""Smaller numbers are checked all in one call. NumPy's dates would pass for larger ones."""
 # A whole number of more than 15 digits would be rounded, so it is an identifier and stays text.
 _NUMBER = re.compile(r"(?![-+]?\d{16,}$)[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
@@ -38,7 +40,7 @@ def read_cells(x: Any, categorical_columns: Collection[Token] = ()) -> RowCells:
         raise BadRecord(f"a row is a dict of features, not {type(x).__name__}")
     values = list(x.values())
     try:
-        if not categorical_columns and hypot(*values) <= MAX_MAGNITUDE:  # checks all in one call
+        if not categorical_columns and hypot(*values) <= MAX_QUICK_MAGNITUDE:
             return _numeric_features(tuple(x)), values
     except (TypeError, ValueError, ArithmeticError):
         pass

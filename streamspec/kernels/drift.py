@@ -37,7 +37,7 @@ MAX_RESIDUAL, RESIDUAL_GROWTH = 6.0, 4.0
 
 So one outlier does little, and a jump of any size is believed within a few rows.
 """
-MAX_INPUT = 30.0
+MAX_INPUT, MAX_JUMP = 30.0, 1e6
 TAILS = np.array([0.8, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.002])
 """The tail probabilities at which the forecast is calibrated."""
 DEVIATIONS = np.array([forecasts.to_deviations(alpha) for alpha in TAILS])
@@ -48,7 +48,7 @@ CALIBRATION_ROWS, CALIBRATION_MISSES = 200, 10
 N_ROWS, SPREAD_EVIDENCE, SPREAD_WEIGHT, SPREAD_SCALE, N_TOTALS = range(5)
 """The entries of `Record.totals`."""
 DRIFT_EVIDENCE, SHARE_EVIDENCE, LOSS_WEIGHT, LAST_RESIDUAL, MEAN_CORRECTION = range(5)
-N_REFERENCE_ROWS, N_LEVELS = 5, 6
+LEAST_LOSS, N_REFERENCE_ROWS, N_LEVELS = range(5, 8)
 """The entries of `Trackers.levels`."""
 
 
@@ -243,9 +243,14 @@ def _step_filters(trackers: Trackers, inputs: Floats, residual: float, scratch: 
     means, losses, levels = trackers.means, trackers.losses, trackers.levels
     n_filters, correction = len(losses) - 1, _dot(means[-1], inputs, len(inputs))
     levels[MEAN_CORRECTION] += SPREAD_RATE * (correction - levels[MEAN_CORRECTION])
+    # A large error may be a jump, which each filter is then free to put down to the level.
+    mse = levels[LEAST_LOSS] / max(levels[LOSS_WEIGHT], 1.0)
+    surprise = min((residual - correction) ** 2 / (mse + 1e-300), MAX_JUMP)
     for f in range(n_filters + 1):
         error = residual
         if f < n_filters:
+            if surprise > MAX_RESIDUAL**2:
+                trackers.covariances[f, 0, 0] += surprise
             error -= _dot(means[f], inputs, trackers.sizes[f])
             _step_filter(trackers, f, inputs, error, scratch)
         losses[f] = LOSS_DISCOUNT * losses[f] + error * error
@@ -255,6 +260,7 @@ def _step_filters(trackers: Trackers, inputs: Floats, residual: float, scratch: 
     least, total = losses[0] + 1e-300, 0.0
     for f in range(n_filters + 1):
         least = min(least, losses[f] + 1e-300)
+    levels[LEAST_LOSS] = least
     most = least * exp(2 * MAX_DEFICIT / levels[LOSS_WEIGHT])
     for f in range(n_filters + 1):
         losses[f] = min(losses[f], most)

@@ -95,10 +95,16 @@ def find_eligible(
 def may_be_personal(
     vocabulary: Vocabulary, stats: TokenStats, features: tuple[Feature, ...]
 ) -> Mask:
-    """Say of each feature whether it is one of a column's many values, and has only a few rows."""
+    """Say of each feature whether it is one of a column's many values, and has only a few rows.
+
+    The hours of a date are many, but none is a person.
+    """
     cardinalities = _count_text_values(vocabulary)
     is_one_of_many = [
-        len(feature) > 1 and cardinalities[feature[0]] > MAX_LOW_CARDINALITY for feature in features
+        len(feature) > 1
+        and cardinalities[feature[0]] > MAX_LOW_CARDINALITY
+        and not str(feature[0]).endswith("@hour")
+        for feature in features
     ]
     n_rows = stats.count_distinct_rows(vocabulary)[locate_features(vocabulary, features)]
     is_personal: Mask = np.array(is_one_of_many, bool) & (n_rows <= MAX_PERSONAL_ROWS)
