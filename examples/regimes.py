@@ -15,7 +15,7 @@ odds = np.array([1 + 0 * km, 0.3 + 0 * km, 0.35 * (km - 21)])
 fares = np.choose(np.argmax(odds + rng.gumbel(size=odds.shape), axis=0), tariffs)
 fares += rng.normal(scale=1.2, size=len(km))
 
-model = streamspec.SpectralExperts(n_experts=5)
+model = streamspec.SpectralExperts(n_experts=5, target="fare")
 for distance, fare in zip(km, fares, strict=True):
     model.learn_one({"km": distance}, fare)
 print(model.refresh().reason)
@@ -26,8 +26,9 @@ along, rides = [x["km"] for x in grid], np.c_[km, fares][:1500]
 posteriors = [model.responsibilities_one({"km": distance}, fare) for distance, fare in rides]
 likeliest = np.array([max(each, key=each.get) for each in posteriors])
 for expert in model.snapshot().describe()["experts"]:
-    line = f"{expert['intercept']:.1f} + {expert['coefficients'][0]:z.2f} km"
-    print(f"{expert['weight']:4.0%} of the rides cost {line}")
+    line, rule = expert["equation"], expert["rule"]
+    when = f" (rule: {rule['text']}; right {rule['accuracy']:.0%} of the time)" if rule else ""
+    print(f"{expert['weight']:4.0%} of the rides follow {line}{when}")
     axes.scatter(*rides[likeliest == expert["id"]].T, s=5, alpha=0.4)
     axes.plot(along, [model.predict_experts_one(x)[expert["id"]] for x in grid], label=line)
 axes.plot(along, model.predict_many(grid), "k--", label="predicted mean")

@@ -132,6 +132,28 @@ def test_a_page_is_drawn_and_fits_a_phone(case, page, show):
     assert snapshot.reason in page.inner_text("header")
 
 
+def test_experts_show_their_rules_equations_and_drift(page, show):
+    rng = np.random.default_rng(0)
+    km, is_flat = rng.gamma(3, 3, 1300), np.arange(1300) % 4 == 0
+    fares = np.where(is_flat, 52, 3 + 2 * km) + rng.normal(0, 0.2, 1300) + (np.arange(1300) > 1200)
+    zones = np.where(is_flat, HOSTILE[0], "town").tolist()
+    rows = [({"km": a, "zone": b}, y) for a, b, y in zip(km, zones, fares, strict=True)]
+    model = fit_experts(rows[:1200], n_experts=2, target="fare")
+    show(model.snapshot())
+    assert "Happening now" not in page.inner_text("main")
+    assert page.locator(".rule bdi").all_text_contents().count(f"zone = {HOSTILE[0]}") == 1
+    assert page.text_content(".equation >> nth=1").strip()[:9] in ("fare = 52", "fare ≈ 52")
+    assert page.locator("#coefficients td").all_text_contents().count("–") == 4
+
+    for x, y in rows[1200:]:
+        model.learn_one(x, y)
+    show(model.snapshot(), [Example(*row) for row in rows])
+    assert "above the long-run model" in page.inner_text(".incident")
+    assert "fare rose" in page.inner_text(".incident")
+    assert "Lately add" in page.inner_text(".cards")
+    assert "fare averaged" in page.inner_text("#events")
+
+
 def test_a_task_without_a_section_of_its_own_shows_its_labels(page, show, monkeypatch):
     monkeypatch.setitem(TASKS, "modes", "toy_modes:MODES")
     model = HistogramModes()
