@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.core.tokens import format_token
 from streamspec.experts.dates import (
     PARTS,
     YEAR,
@@ -21,7 +20,7 @@ from streamspec.experts.dates import (
     split_name,
     year_to_datetime,
 )
-from streamspec.experts.equations import format_number
+from streamspec.experts.equations import format_column, format_number
 from streamspec.experts.rules import Condition, Operator
 from streamspec.sketches.encoding import Feature
 from streamspec.types import Floats, Integers, Mask, Token
@@ -111,7 +110,7 @@ class NumberColumn:
         return middle
 
     def _format(self, operator: Operator, values: tuple[float, ...]) -> str:
-        name = format_token(split_name(self.name)[0] if self._is_date else self.name)
+        name = format_column(split_name(self.name)[0] if self._is_date else self.name)
         if not values:
             return f"{name} is {'missing' if operator == 'missing' else 'not missing'}"
         low, high = values[0], values[-1]
@@ -159,7 +158,7 @@ class CategoryColumn:
         return Condition(self.name, test.operator, named, self._format(test, named)), test.bins
 
     def _format(self, test: Test, named: tuple[str, ...]) -> str:
-        name, is_required = format_token(self.name), test.operator == "in"
+        name, is_required = format_column(self.name), test.operator == "in"
         if len(named) == 1:
             return f"{name} {'=' if is_required else '≠'} {named[0]}"
         return f"{name} is {'' if is_required else 'not '}{', '.join(named[:-1])} or {named[-1]}"

@@ -37,8 +37,10 @@ def find_constants(
     has_value, is_dummy = encoder.has_value[:-1], find_dummies(encoder)
     moments = _gather_moments(experts, sketch)
     is_fixed, is_complete = np.zeros((2, len(experts), len(columns)), bool)
-    dummy_columns = np.where(is_dummy, columns, -1)
-    kernels.find_fixed_categories(moments, shares, n_rows, dummy_columns, is_fixed, is_complete)
+    presence = np.zeros(is_fixed.shape)
+    kernels.find_fixed_presence(
+        moments, shares, n_rows, columns, is_dummy, is_fixed, is_complete, presence
+    )
     is_fixed |= ~(has_value | is_dummy)
 
     centres, scales = encoder.centres[:-1], encoder.scales[:-1]
@@ -57,13 +59,13 @@ def find_constants(
     # The reach is rounded up to a power of 2, since it is that of one row.
     _, powers = np.frexp(np.maximum(ends[1] - means, means - ends[0]) * scales)
     profile = FeatureProfile(
-        presence=moments.presence[kernels.OWN],
+        presence=presence,
         means=(centres + scales * means) * has_value,
         deviations=np.sqrt(variances) * free_scales,
         reaches=np.ldexp(np.sign(free_scales), powers),
         is_fixed=is_fixed,
     )
-    return profile, np.where(is_complete, columns, -1)
+    return profile, np.where(is_complete & is_dummy, columns, -1)
 
 
 def _confirm_suspects(

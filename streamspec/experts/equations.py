@@ -115,7 +115,7 @@ class Equation:
         text = str(self)
         if len(text) <= MAX_LABEL_LENGTH or not self.terms:
             return text
-        columns = ", ".join(map(format_token, self.main_columns[:MAX_LABEL_COLUMNS]))
+        columns = ", ".join(map(format_column, self.main_columns[:MAX_LABEL_COLUMNS]))
         mean = format_number(shorten(self.mean, self.tolerance))
         return f"{self.target} ≈ {mean} on average, mainly by {columns}"
 
@@ -216,7 +216,7 @@ class LineReader:
             reference = 0 if has_gaps else values[usual]
             base += sum(if_missing[j] for j in members) + reference
             for j in members:
-                if self._presence[j] > 0.5 or not self._is_fixed[j]:
+                if self._presence[j] or not self._is_fixed[j]:
                     term = Term(column, values[j] - reference, category=str(self._features[j][-1]))
                     effects.append(_Effect(term, abs(term.coefficient), self._presence[j], 0))
         return base, [effect for effect in effects if effect.term.coefficient]
@@ -303,12 +303,22 @@ def format_number(value: float) -> str:
     return f"{value:,}".removesuffix(".0")
 
 
+def format_column(column: Token) -> str:
+    """Write a column's name so that it cannot be taken for a number.
+
+    >>> format_column("km"), format_column(3)
+    ('km', 'x[3]')
+    """
+    name = format_token(column)
+    return f"x[{name}]" if re.fullmatch(f"-?{_NUMBER}", name) else name
+
+
 def _signed(value: float, space: str = " ") -> str:
     return f"{'-' if value < 0 else '+'}{space}{format_number(abs(value))}"
 
 
 def _format_term(term: Term) -> str:
-    name, (sign, size) = format_token(term.column), _signed(term.coefficient).split()
+    name, (sign, size) = format_column(term.column), _signed(term.coefficient).split()
     if term.centre is not None:
         return f"{sign} {size} × " + (f"({name} {_signed(-term.centre)})" if term.centre else name)
     test = "is missing" if term.category is None else f"= {term.category}"
@@ -317,7 +327,7 @@ def _format_term(term: Term) -> str:
 
 def _format_lookup(terms: list[Term]) -> list[str]:
     first, *others = (f"{term.category} {_signed(term.coefficient, '')}," for term in terms)
-    return [f"+ (by {format_token(terms[0].column)}: {first}", *others, "else 0)"]
+    return [f"+ (by {format_column(terms[0].column)}: {first}", *others, "else 0)"]
 
 
 def make_redactor(target: str, features: tuple[Feature, ...]) -> Callable[[str], str]:
@@ -343,7 +353,8 @@ def _compile_terms(features: tuple[Feature, ...]) -> re.Pattern[str]:
     """Return the pattern of all that may follow the intercept of a label."""
 
     def any_of(names: Iterable[Token]) -> str:
-        texts = sorted(set(map(format_token, names)), key=lambda text: (-len(text), text))
+        spellings = {spell(name) for name in names for spell in (format_token, format_column)}
+        texts = sorted(spellings, key=lambda text: (-len(text), text))
         return f"(?:{'|'.join(map(re.escape, texts)) or '(?!)'})"
 
     categories: dict[Token, list[Token]] = defaultdict(list)

@@ -16,7 +16,7 @@ from streamspec.types import Floats, Integers, Mask
 class FeatureProfile:
     """Statistics of n features in the rows of k experts. Each array is (k, n)."""
 
-    presence: Floats  # the share of the rows that have the feature
+    presence: Floats  # the share of the rows that have the feature; exactly 0 if it is lacking
     means: Floats  # of a number where it is present; 0 for a category
     deviations: Floats
     reaches: Floats  # no row of the stream is further from the mean; infinite if that is unknown
@@ -54,11 +54,14 @@ class FeatureProfile:
         folded = functions.copy()
         slopes = folded[:, :, 1 : 1 + n]
         constants = slopes * (self.means[:, None] * is_fixed)
-        folded[:, :, 1 + n :] -= constants  # where the number is missing
+        if_missing = folded[:, :, 1 + n :]
+        if_missing -= constants
+        is_lacking = self.presence[:, None] == 0
+        constants += if_missing * is_lacking
+        if_missing *= ~is_lacking
         if columns.max() >= 0:
             same_column = (columns[..., None] == columns[..., None, :]) * 1.0
-            is_present = ~is_fixed | (self.presence[:, None] > 0.5)
-            is_centred = is_present & (columns[..., None, :] >= 0) & (is_fixed @ same_column > 0)
+            is_centred = ~is_lacking & (columns[..., None, :] >= 0) & (is_fixed @ same_column > 0)
             parts = is_centred / np.maximum(is_centred @ same_column, 1)
             constants += slopes * parts
             slopes -= (slopes * parts) @ same_column * is_centred

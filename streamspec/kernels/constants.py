@@ -58,37 +58,41 @@ def is_absent(own: float, gated: float, overall: float, share: float, n_rows: fl
 
 
 @kernel
-def find_fixed_categories(
+def find_fixed_presence(
     moments: Moments,
     shares: Floats,
     n_rows: float,
     columns: Integers,
+    is_dummy: Mask,
     is_fixed: Mask,
     is_complete: Mask,
+    presence: Floats,
 ) -> None:
-    """Mark the categories that an expert lacks, or always has, and the columns without gaps.
+    """Mark the features that an expert lacks, and the categories that it always has.
 
-    `columns` numbers each category's column, and is -1 for a number. The results are (k, n).
+    `columns` numbers each feature's column. The results are (k, n). `is_complete` says that the
+    column has no gaps in the expert's rows, and `presence` is that of those rows without strays.
     """
     p, n = moments.presence, len(columns)
     for h in range(len(shares)):
         for j in range(n):
-            is_fixed[h, j] = is_absent(p[OWN, h, j], p[GATE, h, j], p[ALL, h, j], shares[h], n_rows)
+            lacks = is_absent(p[OWN, h, j], p[GATE, h, j], p[ALL, h, j], shares[h], n_rows)
+            is_fixed[h, j] = lacks
         for j in range(n):
-            if columns[j] < 0:
-                continue
-            own, gated, overall = 1.0, moments.totals[GATE, h], 1.0  # the rows with no category
-            n_others = 0
+            own, gated, overall = 1.0, moments.totals[GATE, h], 1.0  # the rows with a gap
+            n_others, total = 0, 1e-300
             for i in range(n):
                 if columns[i] == columns[j]:
                     own -= p[OWN, h, i]
                     gated -= p[GATE, h, i]
                     overall -= p[ALL, h, i]
                     n_others += i != j and not is_fixed[h, i]
+                    total += 0.0 if is_fixed[h, i] else p[OWN, h, i]
             has_none = overall * n_rows < 0.5 or is_absent(own, gated, overall, shares[h], n_rows)
             is_complete[h, j] = has_none
-            if has_none and not n_others:
-                is_fixed[h, j] = True
+            if not is_fixed[h, j]:
+                presence[h, j] = p[OWN, h, j] / total if has_none else max(p[OWN, h, j], 1e-300)
+                is_fixed[h, j] = is_dummy[j] and has_none and not n_others
 
 
 @subroutine
@@ -149,14 +153,14 @@ def find_fixed_numbers(
             mean = means[h, j] = moments.sums[kind, h, j] / presence
             variances[h, j] = _scatter(moments, kind, h, j, mean) / presence
             own, overall = _scatter(moments, OWN, h, j, mean), _scatter(moments, ALL, h, j, mean)
-            if own >= MAX_VARIANCE_RATIO * overall:
+            if is_fixed[h, j] or kind == ALL or own >= MAX_VARIANCE_RATIO * overall:
                 continue  # the usual case, which spares a look at the sample
 
             # A row with any other value is at least a gap away, which bounds the number of them.
             cells, bits = numbers.sample[:, j], numbers.sample_bits[:, j]
             usual, gap = _find_neighbours(cells, bits, centre + scale * mean)
             standard, unit = (usual - centre) / scale, (gap / scale) ** 2
-            is_known = kind == OWN and gap < FAR
+            is_known = gap < FAR
             if is_known and _lacks_others(moments, h, j, standard, unit, shares[h], n_rows):
                 is_fixed[h, j], means[h, j] = True, standard
                 continue
