@@ -19,7 +19,7 @@ PROMISED = {
     "pipeline.py": r"safe school\.\n -> .*(school|education|children)",
     "shards.py": r"10 of 10 topics.*\n.*vessels\. -> \w+.*\n.*too much\. -> \w+",
     "fading.py": rf"(19[4-9]\d|20\d\d) born +.*{MODERN}",
-    "regimes.py": r"(?s)3 of 5.* 3\.0 \+ 1\.80 km.* 2\.90 km.* 52\.0 \+ 0\.00 km.*-1\d\.\d\n",
+    "regimes.py": r"(?s)3 of 5.* = 3 \+ 1\.8 × km.* 2\.9 × km.*fare = 52 \(rule.*-1\d\.\d\n",
     "votes.py": r"(?s)150 ballots.*best: 6 .* [34]\d% that anyone.* [6-9]\d% that one who put 6",
 }
 

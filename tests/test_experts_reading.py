@@ -267,6 +267,19 @@ def test_a_constant_feature_has_no_coefficient_anywhere():
     assert snapshot.intercept_errors[i] == pytest.approx(error, rel=0.15)
 
 
+def test_a_number_that_an_expert_always_has_or_lacks_adds_no_term_for_a_gap():
+    rng = np.random.default_rng(0)
+    x, w, has_w = rng.normal(size=300), rng.normal(100, 5, 300), np.arange(300) % 2 == 0
+    rows = [{0: a} | ({"w": b} if c else {}) for a, b, c in zip(x, w, has_w, strict=True)]
+    snapshot = fit(rows, np.where(has_w, w / 2, 7 - x) + rng.normal(0, 0.002, 300), 2).snapshot()
+    labels = {str(snapshot.rules()[i]): label for i, label in snapshot.labels().items()}
+    assert labels == {
+        "w is missing": "y = 7 - 1 × x[0]",
+        "w is not missing": "y = 50 + 0.5 × (w - 100)",
+    }
+    assert sorted(snapshot.intercepts) == pytest.approx([0, 7], abs=0.02)
+
+
 def shops(n, seed=0):
     """Two lines: one in the shops a, b and c, and the other in d. Delivery adds 10 to both."""
     rng = np.random.default_rng(seed)
