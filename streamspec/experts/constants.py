@@ -2,8 +2,9 @@
 
 EM gives such a feature a coefficient all the same, from its prior or from a stray row. The snapshot
 folds it into the intercept. That changes the expert's line only on rows unlike its own, so it is
-done only where the expert is not expected to have a say in those. Until a new category has had
-enough rows to show that, the coefficient that it borrows from the common line stays.
+done only where the expert has little say in those, and the gate then gives it less still. Until a
+new category has had enough rows to show that, the coefficient that it borrows from the common line
+stays.
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,9 @@ from streamspec.sketches.encoding import RowEncoder
 from streamspec.solvers.mixture_regression import e_step
 from streamspec.types import Floats, Integers, Mask
 
+MAX_WITHDRAWAL = 5.0
+"""The most that an expert's logit is lowered on a kind of row that it lacks."""
+
 
 def find_dummies(encoder: RowEncoder) -> Mask:
     """Say of each feature whether it is 1 or missing, as a category is."""
@@ -28,10 +32,10 @@ def find_dummies(encoder: RowEncoder) -> Mask:
 
 def find_constants(
     experts: OnlineMixture, sketch: RegressionSketch, columns: Integers
-) -> tuple[FeatureProfile, Integers]:
+) -> tuple[FeatureProfile, Integers, Floats]:
     """Measure the features in each expert's rows, given the number of each feature's column.
 
-    Return the profile, and the columns that its `fold` takes.
+    Return the profile, the columns that its `fold` takes, and the (k, 1 + 2n) change to the gate.
     """
     encoder, n_rows, shares = sketch.encoder, float(experts.effective_size), experts.shares
     has_value, is_dummy = encoder.has_value[:-1], find_dummies(encoder)
@@ -65,7 +69,42 @@ def find_constants(
         reaches=np.ldexp(np.sign(free_scales), powers),
         is_fixed=is_fixed,
     )
-    return profile, np.where(is_complete & is_dummy, columns, -1)
+    withdrawals = _withdraw(experts, encoder, profile, moments)
+    return profile, np.where(is_complete & is_dummy, columns, -1), withdrawals
+
+
+def _withdraw(
+    experts: OnlineMixture, encoder: RowEncoder, profile: FeatureProfile, moments: kernels.Moments
+) -> Floats:
+    """Return linear functions that lower the logits on the rows that each expert lacks.
+
+    Had it its usual share of them, it would have none with a log probability of minus their
+    expected number. That is the change, so a rare kind of row makes next to none.
+    """
+    k, n = profile.is_fixed.shape
+    changes = np.zeros((k, 1 + 2 * n))
+    is_lacking, has_value = profile.presence == 0, encoder.has_value[:-1]
+    is_constant = profile.is_fixed & has_value & ~is_lacking
+    if not (experts.params.is_gated and (is_lacking.any() or is_constant.any())):
+        return changes
+    counts, presence = experts.counts[:, None], moments.presence[kernels.ALL]
+    if_present = -np.minimum(counts * presence, MAX_WITHDRAWAL) * is_lacking
+    is_dummy = find_dummies(encoder)
+    changes[:, 1 : 1 + n] = if_present * is_dummy
+    changes[:, 1 + n :] = -if_present * ~is_dummy
+    for h, j in np.argwhere(is_constant).tolist():
+        # A linear gate can leave out the other values only if they are all on one side.
+        value, scale = profile.means[h, j], encoder.scales[j]
+        if min(value - encoder.minimum[j], encoder.maximum[j] - value) < 1e-9 * scale:
+            usual = (value - encoder.centres[j]) / scale
+            offset = moments.sums[kernels.ALL, h, j] - usual * presence[h, j]
+            if abs(offset) < 1e-12:  # the other values have decayed
+                continue
+            distance = kernels.scatter(moments, kernels.ALL, h, j, usual) / offset
+            slope = -min(counts[h, 0] * offset / distance, MAX_WITHDRAWAL) / (distance * scale)
+            changes[h, [1 + j, 1 + n + j]] = slope, slope * value
+    changes[:, 0] = -changes[:, 1 + n :].sum(axis=1)
+    return changes
 
 
 def _confirm_suspects(

@@ -62,7 +62,7 @@ def build_snapshot(
     n = sketch.gram.effective_size
     columns = _number_columns(encoder.features)
     imputer = _fit_imputer(sketch, columns)
-    profile, complete = find_constants(experts, sketch, columns)
+    profile, complete, withdrawals = find_constants(experts, sketch, columns)
     lines[:-1] = profile.fold(lines[:-1, None], complete)[:, 0]
     errors: Floats = np.zeros((k, 1 + len(columns)))
     shifts: Floats = errors[:, 1:]
@@ -78,7 +78,7 @@ def build_snapshot(
         tokens=_spell_features(sketch),
         rare=_is_private(sketch, imputer, max_features),
         lines=lines[:k],
-        gate=(experts.params.gate @ to_inputs)[:k],
+        gate=(experts.params.gate @ to_inputs + withdrawals)[:k],
         variances=(target_scale**2 * experts.params.variances @ to_inputs)[:k],
         uncertainty=errors[:k],
         feature_shifts=shifts[:k],

@@ -96,7 +96,7 @@ def find_fixed_presence(
 
 
 @subroutine
-def _scatter(moments: Moments, kind: int, h: int, j: int, centre: float) -> float:
+def scatter(moments: Moments, kind: int, h: int, j: int, centre: float) -> float:
     """Return a mean of the squared distance from a centre, which is 0 for a missing value."""
     crossed = centre * (centre * moments.presence[kind, h, j] - 2 * moments.sums[kind, h, j])
     return float(max(moments.squares[kind, h, j] + crossed, 0.0))
@@ -107,8 +107,8 @@ def _lacks_others(
     moments: Moments, h: int, j: int, centre: float, unit: float, share: float, n_rows: float
 ) -> bool:
     """Say whether an expert lacks rows away from a centre, where one counts at a squared `unit`."""
-    own, gated = _scatter(moments, OWN, h, j, centre), _scatter(moments, GATE, h, j, centre)
-    overall = _scatter(moments, ALL, h, j, centre)
+    own, gated = scatter(moments, OWN, h, j, centre), scatter(moments, GATE, h, j, centre)
+    overall = scatter(moments, ALL, h, j, centre)
     return is_absent(own / unit, gated / unit, overall / unit, share, n_rows)
 
 
@@ -151,8 +151,8 @@ def find_fixed_numbers(
             kind = OWN if moments.presence[OWN, h, j] * shares[h] * n_rows >= min_rows else ALL
             presence = moments.presence[kind, h, j] + 1e-300
             mean = means[h, j] = moments.sums[kind, h, j] / presence
-            variances[h, j] = _scatter(moments, kind, h, j, mean) / presence
-            own, overall = _scatter(moments, OWN, h, j, mean), _scatter(moments, ALL, h, j, mean)
+            variances[h, j] = scatter(moments, kind, h, j, mean) / presence
+            own, overall = scatter(moments, OWN, h, j, mean), scatter(moments, ALL, h, j, mean)
             if is_fixed[h, j] or kind == ALL or own >= MAX_VARIANCE_RATIO * overall:
                 continue  # the usual case, which spares a look at the sample
 
