@@ -16,9 +16,11 @@ from rich.console import Console
 import streamspec
 from streamspec.cli.experts import draw_experts
 from streamspec.experts.conditions import split_columns
+from streamspec.experts.constants import MAX_WITHDRAWAL
 from streamspec.experts.dates import expand_date
 from streamspec.experts.equations import make_redactor
 from streamspec.experts.rule_search import find_rules
+from streamspec.solvers.mixture_regression import e_step
 
 NUMBER = r"\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?"
 
@@ -317,6 +319,21 @@ def test_an_expert_borrows_the_effect_of_a_category_that_has_only_begun():
     rows = [{"x": a, "kind": b} for a, b in zip(x.tolist(), kinds.tolist(), strict=True)]
     snapshot = fit(rows, y, 2).snapshot().without_drift()
     assert snapshot.predict_one({"x": -1, "kind": "new"}) == pytest.approx(34, abs=5)
+
+
+@pytest.mark.parametrize("spell", [int, "s{}".format])
+def test_an_expert_has_less_say_on_the_rows_that_it_lacks(spell):
+    rng = np.random.default_rng(0)
+    x, smokes = rng.normal(size=400), rng.integers(2, size=400)
+    rows = [{"x": a, "smoker": spell(b)} for a, b in zip(x.tolist(), smokes.tolist(), strict=True)]
+    model = fit(rows, np.where(smokes, 30 - x, x) + rng.normal(0, 0.1, 400), 2)
+    snapshot, state = model.snapshot().without_drift(), model._state
+    raw = state.sketch.sample.rows
+    learnt = e_step(state.experts.params, state.sketch.encode(raw, np.ones(len(raw))))
+    shown = [min(snapshot.gate_one(row).values()) for row in rows]
+    assert np.log(np.mean(shown) / learnt.gate_probabilities.min(axis=0).mean()) == pytest.approx(
+        -MAX_WITHDRAWAL, abs=0.1
+    )
 
 
 def test_a_narrow_range_keeps_its_slope():
