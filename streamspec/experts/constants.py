@@ -37,34 +37,30 @@ def find_constants(
 
     Return the profile, the columns that its `fold` takes, and the (k, 1 + 2n) change to the gate.
     """
-    encoder, n_rows, shares = sketch.encoder, float(experts.effective_size), experts.shares
+    encoder, shape = sketch.encoder, (len(experts), len(columns))
     has_value, is_dummy = encoder.has_value[:-1], find_dummies(encoder)
     moments = _gather_moments(experts, sketch)
-    is_fixed, is_complete = np.zeros((2, len(experts), len(columns)), bool)
-    presence = np.zeros(is_fixed.shape)
-    kernels.find_fixed_presence(
-        moments, shares, n_rows, columns, is_dummy, is_fixed, is_complete, presence
-    )
+    is_fixed, is_complete, is_proved = np.zeros((3, *shape), bool)
+    presence, means, variances = np.zeros((3, *shape))
+    kernels.find_fixed_presence(moments, columns, is_dummy, is_fixed, is_complete, presence)
     is_fixed |= ~(has_value | is_dummy)
 
     centres, scales = encoder.centres[:-1], encoder.scales[:-1]
-    ends = np.where(has_value, [encoder.minimum[:-1], encoder.maximum[:-1]] - centres, 0) / scales
-    slopes = experts.params.lines.take(encoder.value_positions[:-1], axis=1)
-    slopes /= np.sqrt(experts.params.noise)[:, None]
-    means, variances = np.zeros((2, *is_fixed.shape))
-    suspects = np.full(is_fixed.shape, np.inf)
-    sample = np.ascontiguousarray(sketch.sample.rows, float)
-    numbers = kernels.Numbers(centres, scales * has_value, slopes, sample, sample.view(np.int64))
-    results = is_fixed, means, variances, suspects
-    kernels.find_fixed_numbers(moments, shares, n_rows, numbers, 1.0 * MIN_SHARED_SUPPORT, *results)
-    for h, j in _confirm_suspects(experts, sketch, suspects):
-        is_fixed[h, j], means[h, j] = True, (suspects[h, j] - centres[j]) / scales[j]
+    sample, constants = np.ascontiguousarray(sketch.sample.rows, float), np.full(shape, np.inf)
+    numbers = kernels.Numbers(centres, scales * has_value, sample, sample.view(np.int64))
+    results = means, variances, constants, is_proved
+    kernels.measure_numbers(moments, numbers, float(MIN_SHARED_SUPPORT), *results)
+    means = (centres + scales * means) * has_value
+    for h, j in _confirm_constants(experts, sketch, moments, constants, is_proved):
+        is_fixed[h, j], means[h, j] = True, constants[h, j]
+
+    low, high = np.where(has_value, [encoder.minimum[:-1], encoder.maximum[:-1]], 0)
     free_scales = scales * (has_value & ~is_fixed)
     # The reach is rounded up to a power of 2, since it is that of one row.
-    _, powers = np.frexp(np.maximum(ends[1] - means, means - ends[0]) * scales)
+    _, powers = np.frexp(np.maximum(high - means, means - low))
     profile = FeatureProfile(
         presence=presence,
-        means=(centres + scales * means) * has_value,
+        means=means,
         deviations=np.sqrt(variances) * free_scales,
         reaches=np.ldexp(np.sign(free_scales), powers),
         is_fixed=is_fixed,
@@ -87,7 +83,7 @@ def _withdraw(
     is_constant = profile.is_fixed & has_value & ~is_lacking
     if not (experts.params.is_gated and (is_lacking.any() or is_constant.any())):
         return changes
-    counts, presence = experts.counts[:, None], moments.presence[kernels.ALL]
+    counts, presence = experts.counts[:, None], moments.presence[k]
     if_present = -np.minimum(counts * presence, MAX_WITHDRAWAL) * is_lacking
     is_dummy = find_dummies(encoder)
     changes[:, 1 : 1 + n] = if_present * is_dummy
@@ -95,52 +91,54 @@ def _withdraw(
     for h, j in np.argwhere(is_constant).tolist():
         # A linear gate can leave out the other values only if they are all on one side.
         value, scale = profile.means[h, j], encoder.scales[j]
-        if min(value - encoder.minimum[j], encoder.maximum[j] - value) < 1e-9 * scale:
+        if value in (encoder.minimum[j], encoder.maximum[j]):
             usual = (value - encoder.centres[j]) / scale
-            offset = moments.sums[kernels.ALL, h, j] - usual * presence[h, j]
+            offset = moments.sums[k, j] - usual * presence[j]
             if abs(offset) < 1e-12:  # the other values have decayed
                 continue
-            distance = kernels.scatter(moments, kernels.ALL, h, j, usual) / offset
+            distance = kernels.scatter(moments, k, j, usual) / offset
             slope = -min(counts[h, 0] * offset / distance, MAX_WITHDRAWAL) / (distance * scale)
             changes[h, [1 + j, 1 + n + j]] = slope, slope * value
     changes[:, 0] = -changes[:, 1 + n :].sum(axis=1)
     return changes
 
 
-def _confirm_suspects(
-    experts: OnlineMixture, sketch: RegressionSketch, suspects: Floats
+def _confirm_constants(
+    experts: OnlineMixture,
+    sketch: RegressionSketch,
+    moments: kernels.Moments,
+    constants: Floats,
+    is_proved: Mask,
 ) -> Iterator[tuple[int, int]]:
-    """Yield the experts and numbers for which the sample has next to no rows with other values."""
-    if np.isinf(suspects).all():  # as it nearly always is
-        return
-    rows, weights = sketch.sample.rows, sketch.sample.unbiased_weights
-    posterior = e_step(experts.params, sketch.encode(rows, weights))
-    for h, j in np.argwhere(np.isfinite(suspects)).tolist():
-        others = weights * (np.abs(rows[:, j] - suspects[h, j]) > 0) / weights.sum()
-        share = float(experts.shares[h])
-        own = posterior.responsibilities[h] @ others / (share + 1e-300)
+    """Yield the experts and numbers that stay at their constants. In doubt, count the sample."""
+    encoder, rows, posterior = sketch.encoder, sketch.sample.rows, None
+    for h, j in zip(*np.nonzero(constants < np.inf), strict=True):
+        # A linear gate may be unable to keep an expert from the values on both sides of its own.
+        is_inside = encoder.minimum[j] < constants[h, j] < encoder.maximum[j]
+        if is_proved[h, j] and not (is_inside and experts.beats_line):
+            yield h, j
+            continue
+        weights = sketch.sample.unbiased_weights
+        posterior = posterior or e_step(experts.params, sketch.encode(rows, weights))
+        others = weights * (np.abs(rows[:, j] - constants[h, j]) > 0) / weights.sum()
+        own = posterior.responsibilities[h] @ others / experts.shares[h]
         gated = (posterior.gate_probabilities[h] * others).sum() * experts.beats_line
-        if kernels.is_absent(own, gated, others.sum(), share, experts.effective_size):
+        if kernels.is_absent(moments, h, own, others.sum(), gated):
             yield h, j
 
 
 def _gather_moments(experts: OnlineMixture, sketch: RegressionSketch) -> kernels.Moments:
-    encoder = sketch.encoder
-    grams = np.empty((3, *experts.curvature.shape))
-    grams[kernels.OWN] = experts.grams[:, :-1, :-1] / (experts.grams[:, :1, :1] + 1e-300)
-    grams[kernels.ALL] = sketch.gram.means[:-1, :-1]
-    if not experts.beats_line:  # the gate has no part in the mean
-        grams[kernels.GATE] = 0
-    elif experts.params.is_gated:
-        grams[kernels.GATE] = experts.curvature  # by p (1 - p), which is about p where p is small
-    else:
-        grams[kernels.GATE] = experts.shares[:, None, None] * grams[kernels.ALL]
-    firsts, seconds = grams[:, :, 0], grams.diagonal(axis1=2, axis2=3)
+    encoder, grams = sketch.encoder, np.concatenate([experts.grams, sketch.gram.sums[None]])
+    totals = grams[:, 0, :1] + 1e-300
+    firsts, seconds = grams[:, 0] / totals, grams.diagonal(axis1=1, axis2=2) / totals
     indicators, values = encoder.indicator_positions[:-1], encoder.value_positions[:-1]
-    missing = firsts.take(indicators, axis=2) * encoder.has_missing[:-1]
+    missing = firsts.take(indicators, axis=1) * encoder.has_missing[:-1]
     return kernels.Moments(
-        totals=firsts[:, :, 0].copy(),
-        presence=np.maximum(firsts[:, :, :1] - missing, 0),
-        sums=firsts.take(values, axis=2),
-        squares=seconds.take(values, axis=2),
+        presence=np.maximum(1 - missing, 0),
+        sums=firsts.take(values, axis=1),
+        squares=seconds.take(values, axis=1),
+        shares=experts.shares.copy(),
+        # Without a gate an expert has its share in every prediction, unless the line makes them.
+        floors=experts.shares * (experts.beats_line and not experts.params.is_gated),
+        n_rows=float(experts.effective_size),
     )
