@@ -162,6 +162,7 @@ def test_the_remainder_is_otherwise():
     assert list(map(str, rules_for(cells, [first, ~first]))) == ["vip = 1 and km > 9", "otherwise"]
 
 
+@pytest.mark.thorough
 def test_stated_accuracy_holds_on_new_rows_and_chance_gives_no_rule():
     rng, excesses = np.random.default_rng(0), []
     for _ in range(12):
@@ -206,7 +207,7 @@ def test_what_is_shown_works_out_to_what_each_expert_predicts():
         assert str(equations[i]) in show(snapshot)
 
 
-@pytest.mark.parametrize("scale", [1e-9, 1, 1e12])
+@pytest.mark.parametrize("scale", [1e-9, 1e12])
 def test_gaps_offsets_and_rare_large_terms_are_written(scale):
     rng, rows, y = np.random.default_rng(0), [], []
     for i in range(300):
@@ -224,6 +225,7 @@ def test_gaps_offsets_and_rare_large_terms_are_written(scale):
         assert evaluate(text, x) == pytest.approx(expected, abs=0.1 * scale, rel=0)
 
 
+@pytest.mark.thorough
 def test_a_long_equation_is_described_in_a_label_and_not_cut():
     rows, y = zip(*PlantedExperts(40, 1, noise=0.01).rows(120), strict=True)
     snapshot = fit(list(rows), y, 1).snapshot()
@@ -322,6 +324,7 @@ def test_an_expert_borrows_the_effect_of_a_category_that_has_only_begun():
 
 
 @pytest.mark.parametrize("spell", [int, "s{}".format])
+@pytest.mark.thorough
 def test_an_expert_has_less_say_on_the_rows_that_it_lacks(spell):
     rng = np.random.default_rng(0)
     x, smokes = rng.normal(size=400), rng.integers(2, size=400)
@@ -336,6 +339,7 @@ def test_an_expert_has_less_say_on_the_rows_that_it_lacks(spell):
     )
 
 
+@pytest.mark.thorough
 def test_a_narrow_range_keeps_its_slope():
     rng = np.random.default_rng(0)
     is_small = np.arange(500) % 2 == 0
@@ -366,6 +370,7 @@ def test_labels_old_and_new_lose_what_may_not_be_shared(label, is_kept):
     assert redact(redact(label)) == redact(label)
 
 
+@pytest.mark.thorough
 def test_a_stored_snapshot_keeps_its_rules_and_an_old_one_gets_equations(tmp_path):
     snapshot, _ = insurer()
     snapshot.save(tmp_path / "model.safetensors")

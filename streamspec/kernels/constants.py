@@ -8,7 +8,7 @@ from typing import NamedTuple
 from streamspec.kernels.compiling import kernel, subroutine
 from streamspec.types import Floats, Integers, Mask
 
-MAX_STRAY_SHARE, MAX_STRAY_ROWS = 0.02, 10.0
+MAX_STRAY_SHARE, MAX_STRAY_ROWS = 0.04, 10.0
 """A kind of row is absent from an expert if it is less of its rows than this share and number."""
 MAX_PROBABILITY = 0.05
 """And if, among the rows of that kind, the expert's probability is below this."""
