@@ -1,7 +1,10 @@
 """The sketches and solvers of the experts, against slow references."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.special import log_softmax, softmax
 from scipy.stats import cauchy, norm
 
 from streamspec.sketches.encoding import RowEncoder
@@ -13,8 +16,11 @@ from streamspec.solvers.mixture_regression import (
     WeightedPoints,
     e_step,
     expert_grams,
+    gate_derivatives,
+    invert_grams,
     m_step,
     variance_inflation,
+    weighted_grams,
 )
 
 
@@ -106,6 +112,38 @@ def test_a_step_of_em_matches_the_formulas(rng, width):
     for line, root in zip(new.lines, roots, strict=True):
         np.testing.assert_allclose(line, np.linalg.lstsq((z * root).T, y * root)[0], atol=1e-5)
     assert dof == pytest.approx([width - 1] * 2)
+
+
+@pytest.mark.parametrize("width", [3, 9, 30])
+def test_the_lines_under_a_prior_match_an_explicit_inverse(rng, width):
+    v, weights = draw_points(rng, width + 1, 300), rng.random((2, 300))
+    v[2] = v[1]
+    params = ExpertParams.without_gate(np.zeros((2, width)), np.array([0.5, 40]))
+    grams, prior = weighted_grams(v, weights), LinePrior(rng.normal(size=width), 1.0)
+    np.testing.assert_allclose(grams, np.einsum("kn,in,jn->kij", weights, v, v), atol=1e-9)
+
+    new, dof = m_step(params, grams, weights.sum(axis=1), prior)
+    inverses, ridges = invert_grams(grams, params.noise, prior)
+    expected = np.einsum("kij,kj->ki", inverses, grams[:, :-1, -1] + ridges * prior.mean)
+    np.testing.assert_allclose(new.lines, expected, atol=1e-9)
+    np.testing.assert_allclose(dof, np.einsum("kij,kji->k", inverses, grams[:, :-1, :-1]))
+
+
+def test_the_gates_gradient_matches_finite_differences(rng):
+    v, weights = draw_points(rng, 4, 50), rng.random(50)
+    lines, gate, direction = rng.normal(size=(3, 3, 3))
+    data = WeightedPoints(v, weights, np.zeros(0, int))
+    posterior = e_step(replace(ExpertParams.without_gate(lines, 1.0), gate=gate), data)
+
+    def objective(gate):
+        logits = gate @ data.inputs
+        errors = (softmax(logits, axis=0) * posterior.residuals).sum(axis=0)
+        of_em = (posterior.responsibilities * log_softmax(logits, axis=0)).sum(axis=0)
+        return (of_em - 0.7 * np.minimum(errors**2, 2.0**2) / 2) @ weights
+
+    gradient, _ = gate_derivatives(posterior, data, precision=0.7, max_error=2.0)
+    slope = (objective(gate + 1e-6 * direction) - objective(gate - 1e-6 * direction)) / 2e-6
+    assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-5)
 
 
 def test_the_variance_inflation_matches_the_observed_information(rng):

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from streamspec import SpectralExperts
 from streamspec.experts import em, polish, search
-from streamspec.solvers.mixture_regression import ExpertParams
+from streamspec.solvers.mixture_regression import ExpertParams, gate_derivatives
 
 sys.path.append(str(Path(__file__).parents[1]))
 from harness import find_file, parse_data_folder, timed
@@ -53,11 +53,36 @@ VARIANTS = {  # a patch, and the settings
     ),
     "Neither kind of start": (patch.object(polish, "_spectral_start", lambda *_: []), {}),
     "`polish=False`": (nullcontext(), {"polish": False}),
-    "No swaps, and no restarts of the gate": (
-        patch.multiple(search, N_SWAP_MOVES=0, N_PARTITION_MOVES=0),
+    "No swaps": (
+        patch.multiple(
+            polish,
+            LIGHT=search.LIGHT._replace(n_swaps=0),
+            THOROUGH=search.THOROUGH._replace(n_swaps=0),
+        ),
         {},
     ),
+    "No starts from trees": (patch.object(search, "grow_trees", lambda *_: []), {}),
+    "No splits along an input": (patch.object(search, "find_splits", lambda *_: []), {}),
+    "No marked groups": (patch.object(search, "find_marked_groups", lambda _: []), {}),
+    "No extra weight for a spike": (patch.object(em, "SPIKE_WEIGHT", 1.0), {}),
     "No squared error in the score": (patch.object(em, "SQUARED_ERROR_WEIGHT", 0.0), {}),
+    "No squared error in the gate's steps": (
+        patch.object(
+            em, "gate_derivatives", lambda fit, data, *_: gate_derivatives(fit, data, 0.0, 0.0)
+        ),
+        {},
+    ),
+    "No momentum": (patch.object(em, "MAX_MOMENTUM", 0.0), {}),
+    "A thorough search at every refresh": (
+        patch.multiple(
+            polish,
+            LIGHT=search.THOROUGH._replace(),
+            SEARCH_GROWTH=0.0,
+            MIN_LIGHT_ROWS=MAX_ROWS,
+            LIGHT_TOLERANCE=polish.THOROUGH_TOLERANCE,
+        ),
+        {},
+    ),
 }
 
 
@@ -91,6 +116,16 @@ def relative_error(x, y, seed: int, settings) -> float:
     return np.linalg.norm(predictions - y[test]) / np.linalg.norm(line - y[test])
 
 
+def finds_flat_fare(trips: pd.DataFrame, seed: int, settings) -> bool:
+    """Say whether an expert has the airport's fare of 52, given distance and rate code."""
+    trips = trips.sample(frac=1, random_state=seed)
+    x = trips[["trip_distance", "RatecodeID"]]
+    model = learn(x, trips["fare_amount"], 3, settings)
+    airport = x[x["RatecodeID"] == 2].to_dict("records")
+    fares = np.array([list(model.predict_experts_one(trip).values()) for trip in airport])
+    return bool(np.abs(fares - 52).max(axis=0).min() < 0.5)
+
+
 def read_table(folder: Path, name: str):
     target, features = TABLES[name]
     frame = pd.read_csv(find_file(folder, f"{name}.csv*"))
@@ -98,7 +133,7 @@ def read_table(folder: Path, name: str):
     return design.to_numpy(float), frame[target].to_numpy(float)
 
 
-def measure(tables, settings) -> list[str]:
+def measure(tables, trips, settings) -> list[str]:
     cells = []
     for name in PLANTED:
         n_solved = sum(is_solved(name, seed, settings) for seed in range(N_PROBLEMS))
@@ -106,17 +141,19 @@ def measure(tables, settings) -> list[str]:
     for x, y in tables:
         errors = [relative_error(x, y, seed, settings) for seed in range(N_SPLITS)]
         cells.append(f"{np.mean(errors):.3f}")
-    return cells
+    n_found = sum(finds_flat_fare(trips, seed, settings) for seed in range(N_PROBLEMS))
+    return [*cells, f"{n_found} of {N_PROBLEMS}"]
 
 
 def main() -> None:
     folder = parse_data_folder(__doc__)
     tables, rows = [read_table(folder, name) for name in TABLES], []
+    trips = pd.read_csv(find_file(folder, "nyc_taxi_2019_03.csv*"))
     for name, (change, settings) in VARIANTS.items():
         with change:
-            cells, seconds = timed(measure, tables, settings)
+            cells, seconds = timed(measure, tables, trips, settings)
         rows.append([name, *cells, f"{seconds:.0f}"])
-    write_table("ablation-experts", ["Variant", *PLANTED, *TABLES, "CPU s"], rows)
+    write_table("ablation-experts", ["Variant", *PLANTED, *TABLES, "Flat fare", "CPU s"], rows)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ MAX_ERROR = 30.0
 """Errors are capped at so many standard deviations of y, so that no outlier decides a score."""
 MAX_MOMENTUM = 1.0
 N_FIRST_GATE_STEPS = 3
+"""A start takes so many Newton steps for its gate, or the first E-step would blur its rows."""
 STEPS_PER_ROUND, MAX_ROUNDS = 5, 30
 TOLERANCE = 0.003
 """A fit has converged when a step gains less than so many nats for each coefficient."""

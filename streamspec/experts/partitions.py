@@ -13,8 +13,8 @@ from streamspec.experts.em import GATE_PENALTY, SQUARED_ERROR_WEIGHT, SampleEM, 
 from streamspec.solvers.mixture_regression import NOISE_PRIOR, fit_lines, weighted_grams
 from streamspec.types import Floats, Integers, Mask
 
-QUANTILES = np.arange(1, 8) / 8
-"""Where an input may be cut."""
+QUANTILES = np.array([0.25, 0.5, 0.75])
+"""Where an input may be cut. EM can move a cut outward, but one that starts there overfits."""
 MAX_SPLIT_ENTRIES = 160
 """The number of inputs that are tried, times the number that there are, is at most this."""
 MIN_SPLIT_ROWS, SPLIT_ROWS_PER_INPUT = 400, 24

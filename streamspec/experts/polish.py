@@ -35,10 +35,11 @@ MIN_GAIN_OVER_LINE = 0.02
 SEARCH_GROWTH = 3.9
 """A search is due when the stream weighs so many times as much as the rows of the last one."""
 SURPRISE_STANDARD_ERRORS = 3.0
+"""It is also due when the experts fit the sample so much worse than they did then."""
 MIN_LIGHT_ROWS, LIGHT_ROWS_PER_COEFFICIENT = 1000, 20
 """The size of the subsample on which a provisional refresh searches."""
 LIGHT_TOLERANCE, THOROUGH_TOLERANCE = 1.5e-3, 1e-4
-"""EM stops when a step gains fewer nats a row."""
+"""EM for a gated mixture stops when a step gains fewer nats a row."""
 
 
 def polish_estimates(
@@ -60,31 +61,21 @@ def polish_estimates(
     em = _em_on_training_set(sketch, LIGHT_TOLERANCE if effort is LIGHT else THOROUGH_TOLERANCE)
     search = MixtureSearch(em, k, effort, rng)
     active = current.take(np.flatnonzero(current.counts >= 1)) if current else None
-    incumbent = em.evaluate(active.params, active.dof) if active else None
-    last = active.last_search if active and not _lacks_inputs(active, em) else None
-    is_first_thorough = context.replaces_provisional and not context.is_provisional
+    known = [em.evaluate(active.params, active.dof)] if active else []
 
-    if (
-        incumbent
-        and last
-        and not is_first_thorough
-        and _is_settled(last, incumbent, search, sketch)
-    ):
-        best = search.refine([incumbent])
+    if active and not _has_reason_to_search(active, known[0], search, sketch, context):
+        best, last = search.refine(known), active.last_search
     else:
-        starts: list[SampleFit] = []
-        last = None
         if has_half_life and current and len(current) == k:
-            em, starts = _exclude_ending_regime(sketch, search, current)
-            search = replace(search, em=em)
-            incumbent = em.evaluate(active.params, active.dof) if active else None
+            em, survivors = _exclude_ending_regime(sketch, search, current)
+            search, known = replace(search, em=em), [*map(em.adopt, known), *survivors]
         # The moments assume constant weights, and say little once a gate has proved itself.
         has_gate = active and active.params.is_gated and active.beats_line
         estimates = NO_ESTIMATES if has_gate and effort is LIGHT else estimate()
-        best = _search(search, estimates, [incumbent, *starts] if incumbent else starts)
+        best, last = _search(search, estimates, known), None
 
-    if active and incumbent and _keeps_incumbent(sketch, em, active, incumbent, best):
-        best, mixture = incumbent, active.recalibrate(incumbent, em)
+    if active and _keeps_incumbent(sketch, em, active, known[0], best):
+        best, mixture = known[0], active.recalibrate(known[0], em)
     else:
         # The sample stands for the whole stream, but is no better evidence than its own rows.
         weight = sketch.gram.weight * min(em.n / sketch.gram.effective_size, 1) ** 0.5
@@ -188,16 +179,25 @@ def _lacks_inputs(mixture: OnlineMixture, em: SampleEM) -> bool:
     return bool(em.data.points[is_unseen].any())
 
 
-def _is_settled(
-    last: LastSearch, incumbent: SampleFit, search: MixtureSearch, sketch: RegressionSketch
+def _has_reason_to_search(
+    mixture: OnlineMixture,
+    incumbent: SampleFit,
+    search: MixtureSearch,
+    sketch: RegressionSketch,
+    context: Context,
 ) -> bool:
-    """Say whether few rows are new since the last search, and the experts fit as they did then."""
-    if last.k != search.k or sketch.gram.weight > SEARCH_GROWTH * last.weight:
-        return False
-    em, mean = search.em, incumbent.log_likelihood / search.em.n
+    """Say whether a search might find what the last one could not."""
+    em, last = search.em, mixture.last_search
+    if last is None or last.k != search.k or _lacks_inputs(mixture, em):
+        return True
+    if context.replaces_provisional and not context.is_provisional:
+        return True
+    if sketch.gram.weight > SEARCH_GROWTH * last.weight:
+        return True
+    mean = incumbent.log_likelihood / em.n
     deviations = (incumbent.posterior.log_densities - mean) * em.data.weights / em.n
     standard_error = float(np.linalg.norm(deviations))
-    return mean > last.log_density - SURPRISE_STANDARD_ERRORS * standard_error
+    return mean < last.log_density - SURPRISE_STANDARD_ERRORS * standard_error
 
 
 def _search(search: MixtureSearch, estimates: MomentEstimates, known: list[SampleFit]) -> SampleFit:
@@ -206,12 +206,10 @@ def _search(search: MixtureSearch, estimates: MomentEstimates, known: list[Sampl
     A light search runs on a subsample. Its result then meets the known fits on the whole sample,
     which also shows regimes that are too small for the subsample.
     """
-    whole = search.em
+    em = whole = search.em
     if search.effort is LIGHT:
         n_coefficients = search.k * whole.line.dof
         em = whole.thin(max(MIN_LIGHT_ROWS, int(LIGHT_ROWS_PER_COEFFICIENT * n_coefficients)))
-    else:
-        em = whole
     part = search if em is whole else replace(search, em=em)
     starts = [em.evaluate(em.single_expert), *_spectral_start(em, estimates)]
     starts += [em.run([em.adopt(fit)]) for fit in known]

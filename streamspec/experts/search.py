@@ -1,8 +1,8 @@
 """Search for the best mixture on the sample: EM from the given starts, and then local moves.
 
 The moves lead out of a local optimum. They turn the gate on or off, drop, add or split an expert,
-or reassign rows, much as in Ueda, Nakano, Ghahramani and Hinton, "SMEM Algorithm for Mixture
-Models".
+or swap rows between two, much as in Ueda, Nakano, Ghahramani and Hinton, "SMEM Algorithm for
+Mixture Models".
 """
 
 from collections.abc import Iterator
@@ -159,10 +159,16 @@ class MixtureSearch:
         return fit
 
     def _find_duplicates(self, fit: SampleFit) -> Iterator[tuple[int, int]]:
-        """Yield the pairs of experts whose lines differ by no more than their sampling error."""
-        posterior = fit.posterior
+        """Yield the pairs of experts whose lines differ by no more than their sampling error.
+
+        An expert of a spike is no duplicate, even if a noisy expert's line passes through it.
+        """
+        posterior, data = fit.posterior, self.em.data
+        on_spike = posterior.responsibilities @ (
+            data.weights * np.isin(data.targets, self.em.spikes[:1])
+        )
         variances = fit.params.noise * fit.dof / np.maximum(fit.counts, 1)
-        for a, b in combinations(range(fit.k), 2):
+        for a, b in combinations(np.flatnonzero(on_spike <= 0.9 * fit.counts).tolist(), 2):
             weights = posterior.responsibilities[a] + posterior.responsibilities[b] + 1e-200
             differences = posterior.residuals[a] - posterior.residuals[b]
             distance = differences**2 @ weights / weights.sum()
