@@ -17,7 +17,7 @@ from streamspec.experts.em import MAX_ERROR
 from streamspec.experts.forecast import Corrections, no_calibration
 from streamspec.experts.sketch import RegressionSketch
 from streamspec.experts.snapshot import ExpertSnapshot
-from streamspec.kernels import drift, shifts
+from streamspec.kernels import calibration, drift, shifts
 from streamspec.sketches.encoding import Feature, align_cells
 from streamspec.sketches.token_stats import Hashes, no_hashes
 from streamspec.storage.codec import stored
@@ -56,15 +56,15 @@ class DriftSettings(NamedTuple):
 
 
 def _initial_totals() -> Floats:
-    totals = np.zeros(drift.N_TOTALS)
-    totals[drift.SPREAD_WEIGHT], totals[drift.SPREAD_SCALE] = drift.MIN_GAUSSIAN_WEIGHT, 1
+    totals = np.zeros(calibration.N_TOTALS)
+    totals[calibration.SPREAD_WEIGHT], totals[calibration.SPREAD_SCALE] = calibration.MIN_GAUSSIAN_WEIGHT, 1
     return totals
 
 
 @stored("recent_rows")
 @dataclass(frozen=True)
 class RecentRows:
-    """The latest rows, and the arrays of `drift.Record` and of `shifts.ShiftTests`."""
+    """The latest rows, and the arrays of `calibration.Record` and of `shifts.ShiftTests`."""
 
     features: tuple[Feature, ...] = ()
     rows: Floats = field(default_factory=lambda: np.zeros((0, 1)))  # raw, the oldest first
@@ -116,7 +116,7 @@ class Follower:
         self.n_rows = 0  # since the start of the buffer
         self._mixture = snapshot.to_mixture()
         self._trackers = _start_trackers(snapshot)
-        self._record = drift.Record(recent.totals, recent.calibration)
+        self._record = calibration.Record(recent.totals, recent.calibration)
         self._tests = recent.start_tests(snapshot.ids)
         gram, scale = sketch.gram, float(sketch.encoder.scales[-1])
         n, rate = max(gram.effective_size, 1), settings.false_alarm_rate
@@ -194,14 +194,14 @@ class Follower:
     def _copy_arrays(self) -> None:
         """Replace every array that the kernel writes to by a copy."""
         self._trackers = drift.Trackers._make(map(np.copy, self._trackers))
-        self._record = drift.Record(*map(np.copy, self._record))
+        self._record = calibration.Record(*map(np.copy, self._record))
         self._tests = shifts.ShiftTests(*map(np.copy, self._tests))
         self._mixture = mixture = self._mixture._replace(
             share_shifts=self._mixture.share_shifts.copy(), gaussian=self._mixture.gaussian.copy()
         )
         corrected = mixture._replace(functions=self.predictor.mixture.functions.copy())
-        calibration = self._record.calibration
-        self.predictor = replace(self.predictor, mixture=corrected, calibration=calibration)
+        factors = self._record.calibration
+        self.predictor = replace(self.predictor, mixture=corrected, calibration=factors)
         self.alerts = list(self.alerts)
         self._handle = drift.bind(
             mixture, self._trackers, self._record, self._tests, self._scales, corrected.functions

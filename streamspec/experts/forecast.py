@@ -17,7 +17,7 @@ from streamspec.experts import records
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.prediction import Imputation, InputEncoder
 from streamspec.kernels import forecasts
-from streamspec.kernels.drift import DEVIATIONS, TAILS
+from streamspec.kernels.calibration import DEVIATIONS, TAILS
 from streamspec.kernels.forecasts import (
     LOG_PEAK,
     MEAN,

@@ -1,64 +1,44 @@
 """Follow a stream row by row, beside a mixture of experts that stays fixed.
 
-Three corrections are learnt all the time. Each is applied only while its own predictions have been
+Two corrections are learnt all the time. Each is applied only while its own predictions have been
 clearly better than those without it, so a steady stream has none.
 
 - **Drift.** Kalman filters of several speeds track the residual, as a linear function of the row.
   They are averaged by their recent errors, as in Raftery, Kárný and Ettler, "Online Prediction
   Under Model Uncertainty via Dynamic Model Averaging".
 - **Shares.** Online EM tracks the experts' shares, which shift the gate's logits.
-- **Spread.** A Gaussian around the prediction, of the recent errors' size, joins the mixture.
 
-What is still wrong with the forecast's tails is calibrated by tracking their quantiles, as in Gibbs
-and Candès, "Adaptive Conformal Inference Under Distribution Shift".
+Each row's forecast then goes to `calibration`, and its long-run residual to `shifts`.
 """
 
 from collections.abc import Callable
-from math import exp, log, pi, sqrt
+from math import exp, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.kernels import forecasts, shifts
+from streamspec.kernels import calibration, forecasts, shifts
+from streamspec.kernels.calibration import MIN_EVIDENCE, Record, add_evidence
 from streamspec.kernels.compiling import Handle, kernel, specialize, subroutine
-from streamspec.kernels.forecasts import GAUSSIAN_SCALE, GAUSSIAN_WEIGHT, MEAN, VARIANCE, Mixture
+from streamspec.kernels.forecasts import MEAN, VARIANCE, Mixture
 from streamspec.kernels.shifts import ShiftTests
 from streamspec.types import Floats, Integers
 
 LOSS_DISCOUNT = 0.995
 MAX_DEFICIT = 15.0
 """No filter falls further behind the best, in nats, so it can soon lead again after a jump."""
-SHARE_RATE, SPREAD_RATE = 0.02, 0.05
-MIN_SHARE, MIN_GAUSSIAN_WEIGHT = 1e-4, 0.02
-MIN_EVIDENCE, MAX_EVIDENCE, MAX_ROW_EVIDENCE, EVIDENCE_DISCOUNT = 6.0, 12.0, 2.0, 0.999
-"""In nats. Without a change, a correction has `MIN_EVIDENCE` for about one row in e⁶, or 400."""
+SHARE_RATE, MIN_SHARE = 0.02, 1e-4
+LEVEL_SHIFT_RATE = 0.05
+"""That of the moving mean of the drift, which is only for display."""
 MAX_RESIDUAL, RESIDUAL_GROWTH = 6.0, 4.0
 """A residual is clipped at so many deviations, or at so many times the one before if that is more.
 
 So one outlier does little, and a jump of any size is believed within a few rows.
 """
 MAX_INPUT, MAX_JUMP = 30.0, 1e6
-TAILS = np.array([0.8, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.002])
-"""The tail probabilities at which the forecast is calibrated."""
-DEVIATIONS = np.array([forecasts.to_deviations(alpha) for alpha in TAILS])
-LOG_DEVIATIONS = np.log(DEVIATIONS)
-CALIBRATION_ROWS, CALIBRATION_MISSES = 200, 10
-"""A quantile rests on about so many rows, or on as many as hold so many misses."""
-
-N_ROWS, SPREAD_EVIDENCE, SPREAD_WEIGHT, SPREAD_SCALE, N_TOTALS = range(5)
-"""The entries of `Record.totals`."""
 DRIFT_EVIDENCE, SHARE_EVIDENCE, LOSS_WEIGHT, LAST_RESIDUAL, MEAN_CORRECTION = range(5)
 LEAST_LOSS, N_REFERENCE_ROWS, N_LEVELS = range(5, 8)
 """The entries of `Trackers.levels`."""
-
-
-class Record(NamedTuple):
-    """How the predictions have fared. It outlasts the model that made them."""
-
-    totals: Floats  # (N_TOTALS,)
-    calibration: (
-        Floats  # (2, len(TAILS)); for intervals and scores: the log of a quantile's stretch
-    )
 
 
 class Trackers(NamedTuple):
@@ -113,12 +93,14 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
     """
     mixture, trackers, record, tests, scales, corrected, vectors, forecast = handle.value
     k, n_alarms = len(mixture.log_weights), 0
+    calibration.set_gaussian(record, mixture.gaussian)
     outputs, inputs = vectors[0, : corrected.shape[1]], vectors[1, : trackers.means.shape[1]]
     blend, series, scratch = vectors[2, : k + 1], vectors[3, : k + 1], vectors[4]
     gate, no_shifts = vectors[5, :k], vectors[6, :k]
     for i in range(len(rows)):
         y = rows[i, -1]
         leverage = forecasts.evaluate(mixture, rows[i], outputs)
+        first_line = outputs[0]  # before least squares, if it is that, is brought up to date
         if mixture.predicts_as_line and not is_replay:
             _step_line(trackers.line, scales, outputs, k, y, scratch)
         if not k:
@@ -139,20 +121,15 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
         variance = forecast[VARIANCE, k]
         share_gain = _step_shares(mixture, trackers.shares, outputs, forecast, variance, gate, y)
         drift_gain = _step_filters(trackers, inputs, residual, scratch)
-        _add_evidence(trackers.levels, DRIFT_EVIDENCE, drift_gain)
-        _add_evidence(trackers.levels, SHARE_EVIDENCE, share_gain)
+        add_evidence(trackers.levels, DRIFT_EVIDENCE, drift_gain)
+        add_evidence(trackers.levels, SHARE_EVIDENCE, share_gain)
         if not is_replay:
-            record.totals[N_ROWS] += 1
-            spread_gain = _step_spread(record.totals, forecast, variance, y)
-            gaussian = mixture.gaussian
-            forecasts.add_gaussian(forecast, gaussian[GAUSSIAN_WEIGHT], gaussian[GAUSSIAN_SCALE])
-            _calibrate(record, forecast, y)
-            _add_evidence(record.totals, SPREAD_EVIDENCE, spread_gain)
-        _apply(mixture, trackers, record, scales)
+            calibration.score_forecast(record, forecast, mixture.gaussian, y)
+        _shift_shares(mixture, trackers, scales)
 
         # The tests judge the long-run model, whatever is being corrected.
         for h in range(k):
-            forecast[MEAN, h] = outputs[h]
+            forecast[MEAN, h] = outputs[h] if h else first_line
         forecast[VARIANCE, k] = variance
         n_since_alarm = tests.totals[shifts.N_SINCE_ALARM]
         if is_replay and len(rows) - i > n_since_alarm:
@@ -169,7 +146,7 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
         ):
             alarm[shifts.ROW] = i
             n_alarms += 1
-    _apply(mixture, trackers, record, scales)
+    _shift_shares(mixture, trackers, scales)
     _correct(mixture, trackers, scales, corrected, inputs)
     return n_alarms
 
@@ -242,7 +219,7 @@ def _step_filters(trackers: Trackers, inputs: Floats, residual: float, scratch: 
     """Step each filter, and average them anew. Return what the old average gained on this row."""
     means, losses, levels = trackers.means, trackers.losses, trackers.levels
     n_filters, correction = len(losses) - 1, _dot(means[-1], inputs, len(inputs))
-    levels[MEAN_CORRECTION] += SPREAD_RATE * (correction - levels[MEAN_CORRECTION])
+    levels[MEAN_CORRECTION] += LEVEL_SHIFT_RATE * (correction - levels[MEAN_CORRECTION])
     # A large error may be a jump, which each filter is then free to put down to the level.
     mse = levels[LEAST_LOSS] / max(levels[LOSS_WEIGHT], 1.0)
     surprise = min((residual - correction) ** 2 / (mse + 1e-300), MAX_JUMP)
@@ -332,56 +309,12 @@ def _step_shares(
 
 
 @subroutine
-def _step_spread(totals: Floats, forecast: Floats, variance: float, y: float) -> float:
-    """Update the Gaussian's weight and scale. Return what the old ones gained on this row."""
-    weight, scale = totals[SPREAD_WEIGHT], totals[SPREAD_SCALE]
-    square = (y - forecast[MEAN, forecast.shape[1] - 1]) ** 2 / variance
-    log_gaussian = -(square / scale + log(2 * pi * variance * scale)) / 2
-    ratio = exp(min(max(log_gaussian - forecasts.log_density(forecast, y), -50.0), 50.0))
-    gain = 1 - weight + weight * ratio
-    weight += SPREAD_RATE * (weight * ratio / gain - weight)
-    totals[SPREAD_WEIGHT] = min(max(weight, MIN_GAUSSIAN_WEIGHT), 1 - MIN_GAUSSIAN_WEIGHT)
-    scale += SPREAD_RATE * (min(square, MAX_RESIDUAL**2 * scale) - scale)
-    totals[SPREAD_SCALE] = min(max(scale, 1e-8), 1e30)
-    return log(gain)
-
-
-@subroutine
-def _calibrate(record: Record, forecast: Floats, y: float) -> None:
-    """Take a Robbins-Monro step for each quantile of the two tail probabilities."""
-    above = forecasts.tail(forecast, y, 1.0)
-    central = 2 * (above if above < 0.5 else forecasts.tail(forecast, y, -1.0))
-    for kind in range(2):
-        observed = forecasts.to_deviations(forecasts.density_tail(forecast, y) if kind else central)
-        log_observed = log(max(observed, 1e-300))
-        for j in range(len(TAILS)):
-            alpha, stretch = TAILS[j], record.calibration[kind, j]
-            memory = max(CALIBRATION_ROWS, CALIBRATION_MISSES / alpha)
-            n_rows = min(record.totals[N_ROWS] + 2 / alpha + 10, memory)
-            is_missed = log_observed > LOG_DEVIATIONS[j] + stretch
-            stretch += (is_missed - alpha) / (n_rows * alpha * DEVIATIONS[j] ** 2)
-            # Behind a filter that holds anomalies back, a score's tail would shrink without end.
-            least = 0.0 if kind and alpha <= 0.1 else -10.0
-            record.calibration[kind, j] = min(max(stretch, least), 5.0)
-
-
-@subroutine
-def _add_evidence(totals: Floats, correction: int, gain: float) -> None:
-    gain = min(max(gain, -MAX_ROW_EVIDENCE), MAX_ROW_EVIDENCE)
-    totals[correction] = min(max(EVIDENCE_DISCOUNT * totals[correction] + gain, 0.0), MAX_EVIDENCE)
-
-
-@subroutine
-def _apply(mixture: Mixture, trackers: Trackers, record: Record, scales: Scales) -> None:
-    """Give the mixture the shares and the Gaussian that have enough evidence."""
-    totals = record.totals
+def _shift_shares(mixture: Mixture, trackers: Trackers, scales: Scales) -> None:
+    """Give the mixture the recent shares if they have enough evidence, and else the long-run ones."""
     are_shifted = scales.follows_drift and trackers.levels[SHARE_EVIDENCE] > MIN_EVIDENCE
     for h in range(len(trackers.shares)):
         shift = log(trackers.shares[h]) - mixture.log_weights[h] if are_shifted else 0.0
         mixture.share_shifts[h] = shift
-    has_spread = totals[SPREAD_EVIDENCE] > MIN_EVIDENCE
-    mixture.gaussian[GAUSSIAN_WEIGHT] = totals[SPREAD_WEIGHT] if has_spread else 0.0
-    mixture.gaussian[GAUSSIAN_SCALE] = totals[SPREAD_SCALE] if has_spread else 1.0
 
 
 @subroutine
