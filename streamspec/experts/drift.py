@@ -57,7 +57,10 @@ class DriftSettings(NamedTuple):
 
 def _initial_totals() -> Floats:
     totals = np.zeros(calibration.N_TOTALS)
-    totals[calibration.SPREAD_WEIGHT], totals[calibration.SPREAD_SCALE] = calibration.MIN_GAUSSIAN_WEIGHT, 1
+    totals[calibration.SPREAD_WEIGHT], totals[calibration.SPREAD_SCALE] = (
+        calibration.MIN_GAUSSIAN_WEIGHT,
+        1,
+    )
     return totals
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.kernels import forecasts
-from streamspec.kernels.compiling import subroutine
+from streamspec.kernels.compiling import exact_subroutine
 from streamspec.kernels.forecasts import GAUSSIAN_SCALE, GAUSSIAN_WEIGHT, MEAN, VARIANCE
 from streamspec.types import Floats
 
@@ -38,7 +38,7 @@ class Record(NamedTuple):
     calibration: Floats  # (2, len(TAILS)); for intervals and for scores, each quantile's log factor
 
 
-@subroutine
+@exact_subroutine
 def score_forecast(record: Record, forecast: Floats, gaussian: Floats, y: float) -> None:
     """Learn from a forecast that lacks its Gaussian, and update that for the next row."""
     record.totals[N_ROWS] += 1
@@ -48,7 +48,7 @@ def score_forecast(record: Record, forecast: Floats, gaussian: Floats, y: float)
     set_gaussian(record, gaussian)
 
 
-@subroutine
+@exact_subroutine
 def set_gaussian(record: Record, gaussian: Floats) -> None:
     """Write the Gaussian's weight and scale. Without enough evidence it has no weight."""
     is_used = record.totals[SPREAD_EVIDENCE] > MIN_EVIDENCE
@@ -56,14 +56,14 @@ def set_gaussian(record: Record, gaussian: Floats) -> None:
     gaussian[GAUSSIAN_SCALE] = record.totals[SPREAD_SCALE] if is_used else 1.0
 
 
-@subroutine
+@exact_subroutine
 def add_evidence(totals: Floats, correction: int, gain: float) -> None:
     """Add a row's gain in log-likelihood to the evidence for a correction."""
     gain = min(max(gain, -MAX_ROW_EVIDENCE), MAX_ROW_EVIDENCE)
     totals[correction] = min(max(EVIDENCE_DISCOUNT * totals[correction] + gain, 0.0), MAX_EVIDENCE)
 
 
-@subroutine
+@exact_subroutine
 def _step_spread(totals: Floats, forecast: Floats, y: float) -> float:
     """Update the Gaussian's weight and scale. Return what the old ones gained on this row."""
     weight, scale = totals[SPREAD_WEIGHT], totals[SPREAD_SCALE]
@@ -79,7 +79,7 @@ def _step_spread(totals: Floats, forecast: Floats, y: float) -> float:
     return log(gain)
 
 
-@subroutine
+@exact_subroutine
 def _calibrate(record: Record, forecast: Floats, y: float) -> None:
     """Take a Robbins-Monro step for each quantile of the two tail probabilities."""
     above = forecasts.tail(forecast, y, 1.0)

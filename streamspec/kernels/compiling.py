@@ -21,11 +21,25 @@ from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
+_EXACT_OPTIONS = _OPTIONS | {"fastmath": {"nnan", "ninf", "nsz"}}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function on first use, to run on one thread without the GIL."""
-    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    return _compile(function, _OPTIONS)
+
+
+def exact_kernel(function: Function) -> Function:
+    """Do as `kernel`, but round every operation as it is written.
+
+    A loop that writes to an array runs in vector or in scalar form according to how close its
+    arrays lie in memory. The two may otherwise round differently, and runs would not repeat.
+    """
+    return _compile(function, _EXACT_OPTIONS)
+
+
+def _compile(function: Function, options: dict[str, Any]) -> Function:
+    dispatcher: Any = numba.njit(nogil=True, **options)(function)
     # With no folder to write to, or no source to read, each process compiles for itself.
     with suppress(RuntimeError, OSError):
         # numba has no public hook for the stamp that would leave other libraries unaffected.
@@ -40,7 +54,13 @@ def subroutine(function: Function) -> Function:
 
     It keeps no counts of references, which would cost more than its work if it takes many arrays.
     """
-    register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)
+    register_jitable(_nrt=False, **_OPTIONS)(function)
+    return function
+
+
+def exact_subroutine(function: Function) -> Function:
+    """Do as `subroutine`, with the rounding of `exact_kernel`."""
+    register_jitable(_nrt=False, forceinline=True, **_EXACT_OPTIONS)(function)
     return function
 
 

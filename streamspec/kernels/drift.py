@@ -19,7 +19,13 @@ import numpy as np
 
 from streamspec.kernels import calibration, forecasts, shifts
 from streamspec.kernels.calibration import MIN_EVIDENCE, Record, add_evidence
-from streamspec.kernels.compiling import Handle, kernel, specialize, subroutine
+from streamspec.kernels.compiling import (
+    Handle,
+    exact_kernel,
+    exact_subroutine,
+    specialize,
+    subroutine,
+)
 from streamspec.kernels.forecasts import MEAN, VARIANCE, Mixture
 from streamspec.kernels.shifts import ShiftTests
 from streamspec.types import Floats, Integers
@@ -70,7 +76,7 @@ class Scales(NamedTuple):
     alarm_threshold: float
 
 
-@kernel
+@exact_kernel
 def bind(
     mixture: Mixture,
     trackers: Trackers,
@@ -85,7 +91,7 @@ def bind(
     return Handle((mixture, trackers, record, tests, scales, corrected, *scratch))
 
 
-@kernel
+@exact_kernel
 def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int:
     """Learn rows of inputs, each with its target last. Return how many alarms were written.
 
@@ -156,7 +162,7 @@ def specialize_follow(handle: Handle) -> Callable[[Handle, Floats, bool, Floats]
     return specialize(follow, handle, np.empty((1, 1)), False, np.empty((1, 1)))
 
 
-@subroutine
+@exact_subroutine
 def _step_line(
     line: Floats, scales: Scales, outputs: Floats, k: int, y: float, gain: Floats
 ) -> None:
@@ -177,7 +183,7 @@ def _step_line(
                 line[a, b] -= step * gain[b]
 
 
-@subroutine
+@exact_subroutine
 def _fill_inputs(scales: Scales, outputs: Floats, blend: Floats, inputs: Floats) -> None:
     """Write 1, each line's weight, that times the line's value, and the leading whitened inputs.
 
@@ -195,7 +201,7 @@ def _fill_inputs(scales: Scales, outputs: Floats, blend: Floats, inputs: Floats)
         inputs[j] = min(max(inputs[j], -MAX_INPUT), MAX_INPUT)
 
 
-@subroutine
+@exact_subroutine
 def _evaluate_drift(
     mixture: Mixture, scales: Scales, coefficients: Floats, outputs: Floats, inputs: Floats
 ) -> None:
@@ -214,7 +220,7 @@ def _evaluate_drift(
         outputs[k + 1 + h] = shared + shift
 
 
-@subroutine
+@exact_subroutine
 def _step_filters(trackers: Trackers, inputs: Floats, residual: float, scratch: Floats) -> float:
     """Step each filter, and average them anew. Return what the old average gained on this row."""
     means, losses, levels = trackers.means, trackers.losses, trackers.levels
@@ -251,7 +257,7 @@ def _step_filters(trackers: Trackers, inputs: Floats, residual: float, scratch: 
     return float((residual**2 - (residual - correction) ** 2) * levels[LOSS_WEIGHT] / (2 * least))
 
 
-@subroutine
+@exact_subroutine
 def _step_filter(trackers: Trackers, f: int, inputs: Floats, error: float, gain: Floats) -> None:
     """Take one step of a Kalman filter whose coefficients drift, and revert towards zero."""
     mean, covariance = trackers.means[f], trackers.covariances[f]
@@ -263,11 +269,11 @@ def _step_filter(trackers: Trackers, f: int, inputs: Floats, error: float, gain:
         step = gain[a] / variance
         mean[a] = persistence * (mean[a] + step * error)
         for b in range(size):
-            covariance[a, b] = persistence**2 * (covariance[a, b] - step * gain[b])
+            covariance[a, b] = persistence * persistence * (covariance[a, b] - step * gain[b])
         covariance[a, a] += trackers.process_noise[f, a]
 
 
-@subroutine
+@exact_subroutine
 def _step_shares(
     mixture: Mixture,
     shares: Floats,
@@ -308,16 +314,16 @@ def _step_shares(
     return log(shifted_density / normaliser / density)
 
 
-@subroutine
+@exact_subroutine
 def _shift_shares(mixture: Mixture, trackers: Trackers, scales: Scales) -> None:
-    """Give the mixture the recent shares if they have enough evidence, and else the long-run ones."""
+    """Give the mixture the recent shares, if they have enough evidence."""
     are_shifted = scales.follows_drift and trackers.levels[SHARE_EVIDENCE] > MIN_EVIDENCE
     for h in range(len(trackers.shares)):
         shift = log(trackers.shares[h]) - mixture.log_weights[h] if are_shifted else 0.0
         mixture.share_shifts[h] = shift
 
 
-@subroutine
+@exact_subroutine
 def _correct(
     mixture: Mixture, trackers: Trackers, scales: Scales, corrected: Floats, inputs: Floats
 ) -> None:

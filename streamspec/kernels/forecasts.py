@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.kernels.compiling import Handle, kernel, specialize, subroutine
+from streamspec.kernels.compiling import Handle, exact_kernel, exact_subroutine, specialize
 from streamspec.types import Floats, Integers
 
 PROBABILITY, MEAN, VARIANCE, LOG_PEAK, N_FORECAST_ROWS = range(5)
@@ -44,13 +44,13 @@ class Mixture(NamedTuple):
     predicts_as_line: bool
 
 
-@kernel
+@exact_kernel
 def bind(mixture: Mixture) -> Handle:
     """Prepare a mixture for `predict`."""
     return Handle(mixture)
 
 
-@kernel
+@exact_kernel
 def predict(handle: Handle, rows: Floats, forecast: Floats, min_scale: float) -> float:
     """Return the mean of y for the only row, and write its distribution."""
     mixture = handle.value
@@ -70,7 +70,7 @@ def specialize_predict(handle: Handle) -> Callable[[Handle, Floats, Floats, floa
     return specialize(predict, handle, np.empty((1, 1)), np.empty((1, 1)), 0.0)
 
 
-@subroutine
+@exact_subroutine
 def evaluate(mixture: Mixture, inputs: Floats, outputs: Floats) -> float:
     """Evaluate every function, and return the row's leverage."""
     functions, k = mixture.functions, len(mixture.log_weights)
@@ -86,13 +86,13 @@ def evaluate(mixture: Mixture, inputs: Floats, outputs: Floats) -> float:
     return leverage
 
 
-@subroutine
+@exact_subroutine
 def uses_line(mixture: Mixture, leverage: float) -> bool:
     """Say whether least squares predicts a row, and not the gated experts."""
     return mixture.predicts_as_line or leverage > mixture.max_leverage
 
 
-@subroutine
+@exact_subroutine
 def weigh_lines(
     mixture: Mixture, outputs: Floats, leverage: float, shifts: Floats, blend: Floats
 ) -> None:
@@ -114,7 +114,7 @@ def weigh_lines(
         blend[k] = 0.0
 
 
-@subroutine
+@exact_subroutine
 def softmax(logits: Floats, start: int, shifts: Floats, probabilities: Floats) -> float:
     """Write the softmax of shifted logits from `start` on, and return its log normaliser."""
     largest, total = NEVER, 0.0
@@ -128,7 +128,7 @@ def softmax(logits: Floats, start: int, shifts: Floats, probabilities: Floats) -
     return largest + log(max(total, 1.0))
 
 
-@subroutine
+@exact_subroutine
 def fill_forecast(
     mixture: Mixture, outputs: Floats, leverage: float, blend: Floats, forecast: Floats
 ) -> float:
@@ -153,7 +153,7 @@ def fill_forecast(
     return prediction
 
 
-@subroutine
+@exact_subroutine
 def add_gaussian(forecast: Floats, weight: float, scale: float) -> None:
     """Give the last component this weight, and so many times the mixture's variance."""
     if weight > 0:
@@ -166,7 +166,7 @@ def add_gaussian(forecast: Floats, weight: float, scale: float) -> None:
         forecast[LOG_PEAK, k] = log(weight / sqrt(2 * pi * forecast[VARIANCE, k]))
 
 
-@kernel
+@exact_kernel
 def log_density(forecast: Floats, y: float) -> float:
     """Return the log density at y."""
     largest, total = NEVER, 1.0
@@ -179,7 +179,7 @@ def log_density(forecast: Floats, y: float) -> float:
     return largest + log(total)
 
 
-@kernel
+@exact_kernel
 def density_tail(forecast: Floats, y: float) -> float:
     """Return about the probability of a target whose density is lower than that of y.
 
@@ -194,7 +194,7 @@ def density_tail(forecast: Floats, y: float) -> float:
     return total
 
 
-@subroutine
+@exact_subroutine
 def tail(forecast: Floats, y: float, side: float) -> float:
     """Return the probability above y if `side` is 1, and that below it if `side` is -1."""
     total = 0.0
@@ -205,7 +205,7 @@ def tail(forecast: Floats, y: float, side: float) -> float:
     return total
 
 
-@kernel
+@exact_kernel
 def find_quantile(forecast: Floats, probability: float, side: float) -> float:
     """Return the y whose `tail` on this side has this probability, by bisection."""
     low, high, tolerance = -NEVER, NEVER, -NEVER
@@ -225,7 +225,7 @@ def find_quantile(forecast: Floats, probability: float, side: float) -> float:
     return float(middle)
 
 
-@subroutine
+@exact_subroutine
 def to_deviations(probability: float) -> float:
     """Put a tail probability on a scale that grows about as a Gaussian's deviations do."""
     return sqrt(-2 * log(min(max(probability, MIN_TAIL), 1.0)))

@@ -8,7 +8,7 @@ In a series that comes in clumps the threshold is multiplied by the overdispersi
 from math import exp, log, pi, sqrt
 from typing import NamedTuple
 
-from streamspec.kernels.compiling import subroutine
+from streamspec.kernels.compiling import exact_subroutine
 from streamspec.kernels.forecasts import MEAN, VARIANCE
 from streamspec.types import Floats
 
@@ -41,7 +41,7 @@ class ShiftTests(NamedTuple):
     totals: Floats  # (N_TOTALS,)
 
 
-@subroutine
+@exact_subroutine
 def update_references(
     references: Floats,
     n_rows: float,
@@ -73,13 +73,13 @@ def update_references(
     references[k] += rate * min(max(residual, -max_residual), max_residual)
 
 
-@subroutine
+@exact_subroutine
 def normal_density(error: float, variance: float) -> float:
     """Return a Gaussian's density at this distance from its mean."""
     return exp(-min(error * error / variance / 2, 700.0)) / sqrt(2 * pi * variance)
 
 
-@subroutine
+@exact_subroutine
 def test_row(
     tests: ShiftTests, references: Floats, series: Floats, y: float, threshold: float, alarm: Floats
 ) -> bool:
@@ -129,14 +129,14 @@ def test_row(
     return bool(is_settled)
 
 
-@subroutine
+@exact_subroutine
 def _start_run(run: Floats, dispersion: float) -> None:
     """Fix the dispersion for the run, since a shift would itself raise it."""
     run[STATISTIC] = run[LENGTH] = run[OBSERVED] = run[EXPECTED] = 0
     run[DISPERSION] = max(dispersion - 0.5, 1.0)  # by chance its estimate is off by that much
 
 
-@subroutine
+@exact_subroutine
 def _measure_dispersion(clump: Floats, score: float, n_rows: float) -> None:
     clump[0] += (score - clump[0]) / CLUMP_ROWS
     ratio = min(clump[0] ** 2 * (2 * CLUMP_ROWS - 1), MAX_DEVIATIONS**2 * max(clump[1], 1.0))
