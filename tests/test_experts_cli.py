@@ -12,7 +12,7 @@ from test_docs import run_page
 from test_rankings_cli import lines, write
 
 import streamspec
-from streamspec.cli.components import draw_experts
+from streamspec.cli.experts import draw_experts
 
 PAIRS = [
     (x | {"shop": "ab"[i % 2]}, y + i % 2)
@@ -54,7 +54,8 @@ def test_pairs_and_options_from_python(model):
 def test_show_prints_coefficients_with_errors_and_json_has_them_all(run, learnt, model):
     assert run("show state").out == run("show export").out == learnt.out
     assert re.search(r"\nshop=b +0\.\d+ ± 0\.0\d+ +0\.\d+ ± 0\.0\d+\n", learnt.out)
-    assert re.search("more likely with .*(high x0.*low x0|low x0.*high x0)", learnt.out)
+    assert all(f"line  {label}\n" in learnt.out for label in model.snapshot().labels().values())
+    assert learnt.out.count("  when  ") == 2
     assert "and 3 more" in run("show state --features 1").out
     shown, snapshot = json.loads(run("show state --json").out), model.snapshot()
     assert shown["features"] == ["shop=a", "shop=b", "x0", "x1"]
@@ -181,7 +182,7 @@ def test_booleans_and_codes_mean_the_same_everywhere(run):
 
 def test_experts_that_do_not_fit_a_terminal_go_in_another_table(model):
     parts = list(draw_experts(model.snapshot(), 30, Console(width=40)))
-    assert [len(part.columns) for part in parts[::2]] == [2, 2]
+    assert [len(part.columns) for part in parts[2::2]] == [2, 2]
 
 
 def test_names_stay_text_in_the_terminal(run):

@@ -3,8 +3,7 @@
 Each takes a ready snapshot, the number of details to show or None, and the console.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from math import floor, log10
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
@@ -18,12 +17,10 @@ from streamspec.core.tokens import format_token
 from streamspec.types import Token
 
 if TYPE_CHECKING:  # a run need not import the other families
-    from streamspec.experts.answers import ExpertSummary
-    from streamspec.experts.snapshot import ExpertSnapshot
     from streamspec.preferences.snapshot import RankingSnapshot, RatingSnapshot
     from streamspec.topics.snapshot import TopicSnapshot
 
-DEFAULT_TOKENS, DEFAULT_FEATURES = 10, 30
+DEFAULT_TOKENS = 10
 MAX_GROUP_ITEMS = 100
 """Whoever asks for more items wants them on the leaderboard, and not in one cell of a table."""
 UNLIMITED_WIDTH = 100_000
@@ -79,85 +76,6 @@ def draw_groups(
         if favourites := [labels[item] for item in group["favourites"]]:
             table.add_row("", "", "", "favours", _join("; ", favourites))
     yield table
-
-
-def draw_experts(
-    snapshot: "ExpertSnapshot", n: int | None, console: Console
-) -> Iterator[RenderableType]:
-    """Draw the experts side by side, with their n most significant features.
-
-    Experts that do not fit the console's width go in further tables.
-    """
-    description = snapshot.describe()
-    experts, features = description["experts"], description["features"]
-
-    def largest_z_score(feature: int) -> float:
-        estimates = ((e["coefficients"][feature], e["standard_errors"][feature]) for e in experts)
-        return max((abs(value) / error for value, error in estimates if error), default=0)
-
-    by_significance = sorted(range(len(features)), key=largest_z_score, reverse=True)
-    shown = sorted(by_significance[: n or DEFAULT_FEATURES])
-    remaining, unlimited = experts, console.options.update_width(UNLIMITED_WIDTH)
-    while remaining:
-        for n_experts in range(len(remaining), 0, -1):
-            table = _expert_table(remaining[:n_experts], features, shown)
-            if console.measure(table, options=unlimited).maximum <= console.width:
-                break
-        yield table
-        remaining = remaining[n_experts:]
-        if remaining:
-            yield ""
-
-
-def format_estimate(value: float, error: float) -> list[str]:
-    """Write a value and its standard error, both to the error's second digit.
-
-    >>> format_estimate(1234.567, 0.83), format_estimate(2.5e-9, 3e-10), format_estimate(0, 0)
-    (['1234.57', '0.83'], ['2.50e-09', '3.0e-10'], ['0'])
-    """
-    if not error:
-        return [f"{value:.4g}"]
-    last_place = floor(log10(error)) - 1
-    if -7 < last_place < 7:
-        return [f"{each:z.{max(-last_place, 0)}f}" for each in (value, error)]
-    digits = floor(log10(max(abs(value), error))) - last_place
-    return [f"{value:.{min(digits, 15)}e}", f"{error:.1e}"]
-
-
-def _expert_table(
-    experts: Sequence["ExpertSummary"], features: Sequence[Token], shown: Sequence[int]
-) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("expert", overflow="fold", style="bold")
-    for expert in experts:
-        table.add_column(str(expert["id"]), justify="right", overflow="fold")
-
-    def add_row(title: object, cells: Iterable[str]) -> None:
-        table.add_row(*(Text(printable(str(cell))) for cell in (title, *cells)))
-
-    def add_estimates(title: object, estimates: Iterable[tuple[float, float]]) -> None:
-        add_row(title, (" ± ".join(format_estimate(*estimate)) for estimate in estimates))
-
-    add_row("share", (f"{e['weight']:.1%}" for e in experts))
-    add_row("noise", (format_estimate(e["noise"], e["noise"] / 10)[0] for e in experts))
-    traits = [_describe_gate(expert) for expert in experts]
-    for row in range(max(map(len, traits), default=0)):
-        cells = (each[row] if row < len(each) else "" for each in traits)
-        add_row("" if row else "more likely with", cells)
-    add_estimates("intercept", ((e["intercept"], e["intercept_error"]) for e in experts))
-    for i in shown:
-        estimates = ((e["coefficients"][i], e["standard_errors"][i]) for e in experts)
-        add_estimates(features[i], estimates)
-    if len(features) > len(shown):
-        add_row(f"and {len(features) - len(shown)} more", ())
-    return table
-
-
-def _describe_gate(expert: "ExpertSummary") -> list[str]:
-    """List the features that are high or low in an expert's rows, and its usual categories."""
-    sides = {"high": expert["high"], "low": expert["low"]}
-    named = ((side, str(feature)) for side, features in sides.items() for feature in features)
-    return [feature if "=" in feature else f"{side} {feature}" for side, feature in named]
 
 
 def _component_table() -> Table:

@@ -67,7 +67,7 @@ EXPERTS = Task(
     answer="streamspec.experts.answers:ExpertAnswer",
     description="streamspec.experts.answers:ExpertDescription",
     example_question={"age": 41, "city": "Lyon", "target": 1250.0},
-    display="streamspec.cli.components:draw_experts",
+    display="streamspec.cli.experts:draw_experts",
     report=ReportSection(
         "streamspec.report.experts:section", shows_records=True, needs_targets=True
     ),
