@@ -190,6 +190,7 @@ class Follower:
             float(self._trackers.levels[drift.MEAN_CORRECTION]) if drifts.any() else 0.0,
             mixture.gaussian.copy(),
             self._record.calibration.copy(),
+            shares=self._trackers.mean_gate.copy() if mixture.share_shifts.any() else None,
             uses_gate=snapshot.predicts_as_line and not mixture.predicts_as_line,
         )
         return replace(snapshot, lines=lines[:k], common_line=lines[k], corrections=corrections)
@@ -275,6 +276,7 @@ def _start_trackers(snapshot: ExpertSnapshot) -> drift.Trackers:
         sizes=np.count_nonzero(process_noise, axis=1),
         losses=np.zeros(len(FILTERS) + 1),
         shares=snapshot.weights.copy(),
+        mean_gate=snapshot.weights.copy(),
         references=np.append(snapshot.weights, 0),
         line=np.eye(width + 1, width) if snapshot.predicts_as_line else np.zeros((1, 0)),
         levels=np.zeros(drift.N_LEVELS),

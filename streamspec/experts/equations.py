@@ -23,7 +23,7 @@ import numpy as np
 
 from streamspec.core.tokens import format_token
 from streamspec.experts.dates import PARTS, find_date_parts, split_name
-from streamspec.experts.prediction import Imputer
+from streamspec.experts.inputs import Imputer
 from streamspec.experts.profile import FeatureProfile
 from streamspec.sketches.encoding import Feature
 from streamspec.types import Floats, Token

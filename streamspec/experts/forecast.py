@@ -15,7 +15,7 @@ from streamspec.core.batches import read_all
 from streamspec.core.snapshot import round_shares
 from streamspec.experts import records
 from streamspec.experts.answers import ExpertAnswer
-from streamspec.experts.prediction import Imputation, InputEncoder
+from streamspec.experts.inputs import Imputation, InputEncoder
 from streamspec.kernels import forecasts
 from streamspec.kernels.calibration import DEVIATIONS, TAILS
 from streamspec.kernels.forecasts import (
@@ -49,6 +49,7 @@ class Corrections:
     level_shift: float = 0.0  # the mean of the drift over the latest rows
     gaussian: Floats = field(default_factory=lambda: np.array([0.0, 1.0]))  # as in `Mixture`
     calibration: Floats = field(default_factory=no_calibration)
+    shares: Floats | None = None  # (k,); of the latest rows, if they are shifted
     uses_gate: bool = (
         False  # whether the experts predict, although least squares does in the long run
     )

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from streamspec.experts.prediction import Imputer
+from streamspec.experts.inputs import Imputer
 from streamspec.sketches.encoding import Feature, is_category
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask

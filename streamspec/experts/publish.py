@@ -10,8 +10,8 @@ from streamspec.core.tracking import quiet_remark
 from streamspec.experts.constants import find_constants, find_dummies
 from streamspec.experts.dates import split_name
 from streamspec.experts.em import prior_from_line
+from streamspec.experts.inputs import Imputer
 from streamspec.experts.online import OnlineMixture
-from streamspec.experts.prediction import Imputer
 from streamspec.experts.sketch import RegressionSketch
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState

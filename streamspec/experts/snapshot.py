@@ -13,7 +13,7 @@ from streamspec.experts import records, summary
 from streamspec.experts.answers import ExpertAnswer, ExpertDescription
 from streamspec.experts.equations import Equation, make_redactor
 from streamspec.experts.forecast import Corrections, Forecast, Predictor, list_tails
-from streamspec.experts.prediction import Imputer, InputEncoder
+from streamspec.experts.inputs import Imputer, InputEncoder
 from streamspec.experts.profile import FeatureProfile
 from streamspec.experts.rules import Rule, keep_rules
 from streamspec.kernels.forecasts import Mixture
@@ -139,8 +139,8 @@ class ExpertSnapshot(Snapshot):
     @property
     def recent_weights(self) -> Floats:
         """Each expert's share at present, (n_experts,). On a steady stream this is `weights`."""
-        recent: Floats = self.weights * np.exp(self.share_shifts)
-        return recent / recent.sum() if self.share_shifts.any() else self.weights
+        shares = self._corrections.shares
+        return self.weights if shares is None else shares
 
     def without_drift(self) -> Self:
         """Return the long-run model, for rows that do not come after the latest ones."""
@@ -281,7 +281,9 @@ class ExpertSnapshot(Snapshot):
         """Return the summary, and all that a program without streamspec needs to predict."""
         corrections, lines = self._corrections, np.vstack([self.lines, self.common_line])
         lines += corrections.drift
-        lines[-1] += (self.recent_weights - self.weights) @ lines[:-1]
+        if corrections.share_shifts.any():
+            shifted = self.weights * np.exp(corrections.share_shifts)
+            lines[-1] += (shifted / shifted.sum() - self.weights) @ lines[:-1]
         gate = self.gate.copy()
         gate[:, 0] += corrections.share_shifts
         # An export rounds arrays but not lists, and a feature near 1e9 needs every digit.

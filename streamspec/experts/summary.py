@@ -9,7 +9,7 @@ import numpy as np
 from streamspec.experts import records
 from streamspec.experts.answers import ExpertDescription, ExpertSummary, RuleSummary
 from streamspec.experts.equations import Equation, LineReader, Tolerance, format_number, shorten
-from streamspec.experts.prediction import Imputer
+from streamspec.experts.inputs import Imputer
 from streamspec.experts.profile import FeatureProfile
 from streamspec.experts.rules import Rule
 from streamspec.sketches.encoding import Feature, is_category

@@ -56,7 +56,8 @@ class Trackers(NamedTuple):
     persistence: Floats  # (n_filters,); the share of its coefficients that a filter keeps each row
     sizes: Integers  # (n_filters,); how many of the first inputs each has
     losses: Floats  # (n_filters + 1,); discounted squared errors, the last without any filter
-    shares: Floats  # (k,)
+    shares: Floats  # (k,); their ratios to the long-run shares multiply the gate's odds
+    mean_gate: Floats  # (k,); the recent mean of the gate, so shifted
     references: Floats  # (k + 1,); see `shifts`
     line: Floats  # (D + 1, D); recursive least squares: its covariance, and its whitened change
     levels: Floats  # (N_LEVELS,)
@@ -125,7 +126,7 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
             _evaluate_drift(mixture, scales, trackers.means[-1], outputs, inputs)
         forecasts.fill_forecast(mixture, outputs, leverage, blend, forecast)
         variance = forecast[VARIANCE, k]
-        share_gain = _step_shares(mixture, trackers.shares, outputs, forecast, variance, gate, y)
+        share_gain = _step_shares(mixture, trackers, outputs, forecast, variance, gate, y)
         drift_gain = _step_filters(trackers, inputs, residual, scratch)
         add_evidence(trackers.levels, DRIFT_EVIDENCE, drift_gain)
         add_evidence(trackers.levels, SHARE_EVIDENCE, share_gain)
@@ -276,7 +277,7 @@ def _step_filter(trackers: Trackers, f: int, inputs: Floats, error: float, gain:
 @exact_subroutine
 def _step_shares(
     mixture: Mixture,
-    shares: Floats,
+    trackers: Trackers,
     outputs: Floats,
     forecast: Floats,
     variance: float,
@@ -288,7 +289,7 @@ def _step_shares(
     A row may follow an expert's line with the drift or without it. Otherwise a drift that was
     learnt in place of a change of shares would hide that change.
     """
-    k = len(shares)
+    shares, k = trackers.shares, len(gate)
     if k == 1:
         return 0.0
     floor = shifts.OUTLIER_DENSITY / sqrt(variance)
@@ -304,6 +305,7 @@ def _step_shares(
                 shifted_density += gate[h] * ratio * likelihood
             else:
                 prior = gate[h] * ratio / normaliser
+                trackers.mean_gate[h] += SHARE_RATE * (prior - trackers.mean_gate[h])
                 surprise = likelihood * normaliser / shifted_density - 1
                 # Where the gate favours an expert, the step is shortened so that none passes zero.
                 step = SHARE_RATE * min(prior, shares[h]) * surprise
