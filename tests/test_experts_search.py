@@ -111,7 +111,7 @@ def test_a_new_regime_a_new_feature_and_a_new_size_each_cause_a_search(searches)
     x, y, _ = laws.draw(20)
     assert searches_after(np.c_[x, laws.rng.normal(size=20)], y)
     searches.clear()
-    model.set_k(4)
+    model.resized(4)
     assert searches
 
 
