@@ -18,6 +18,7 @@ SCRIPTS = [
     "rankings.py",
     "leaderboard.py",
     "experts.py",
+    "drift.py",
     "change.py",
     "alerts.py",
     "spark_shards.py",

@@ -22,7 +22,7 @@ autodoc_member_order = "groupwise"
 INTERNAL_MEMBERS = """
     add columns count_rejection drop_features encoder extend first_problem
     forecast keep_items log_rejections observe ordered prefix_positions
-    with_common_line with_labels with_users
+    to_mixture to_predictor with_labels with_users
 """
 autodoc_default_options = {
     "members": True,

@@ -147,7 +147,7 @@ def test_a_snapshot_predicts_as_the_estimator_and_can_leave_the_drift_out(traine
 
 def test_events_and_predictions_are_the_same_however_the_rows_arrive(tmp_path):
     laws = PlantedExperts(2, 2)
-    rows = laws.rows(700) + shifted(laws.rows(200), 4) + shifted(laws.rows(200, weights=(1, 0)), 4)
+    rows = laws.rows(700) + shifted(laws.rows(200), 4) + laws.rows(200)
     asked, threaded, seen = SpectralExperts(), SpectralExperts(), {}
     with ThreadPoolExecutor(1) as pool, running_steps_with(threaded, pool.submit):
         for i, (x, y) in enumerate(rows):

@@ -183,7 +183,12 @@ def test_users_leave_every_snapshot_once_they_are_not_asked_for(tmp_path):
         x | {"user": f"voter{x['user']}", "winner": "left"}
         for x, _ in PlantedGroups().votes(30, 20)
     ]
-    options = {"state": tmp_path / "state", "export": tmp_path / "export"}
+    # No export may fall due by time, as it would while the kernels compile.
+    options = {
+        "state": tmp_path / "state",
+        "export": tmp_path / "export",
+        "checkpoint_seconds": 999,
+    }
     for n, users in ((200, False), (300, True), (400, True), (400, False)):
         streamspec.learn(streamspec.MixedRankings(), votes[:n], export_users=users, **options)
         files = sorted((tmp_path / "export").glob("snapshot*"))

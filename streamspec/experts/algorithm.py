@@ -11,7 +11,7 @@ takes these steps, which `_solve` has in order:
    are no random starts. Local moves choose the number of experts, and whether they have a gate.
 
 The engine adopts the result unless it is clearly worse on the validation set. Between refreshes,
-each flush is a step of online EM.
+each flush is a step of online EM, and `drift` corrects the predictions after each row.
 
 Steps 1 to 3 follow Chaganty and Liang, "Spectral Experts for Estimating Mixtures of Linear
 Regressions", and the gate Jacobs, Jordan, Nowlan and Hinton, "Adaptive Mixtures of Local Experts".

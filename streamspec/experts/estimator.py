@@ -1,6 +1,6 @@
 """The river estimator for mixtures of linear regressions. Its method is in `algorithm`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from threading import RLock
 from typing import Any, TypeAlias
 
@@ -18,7 +18,9 @@ from streamspec.experts import dates, records
 from streamspec.experts.algorithm import MAX_EXPERTS, ExpertAlgorithm
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.buffer import RegressionBuffer
+from streamspec.experts.forecast import Predictor
 from streamspec.experts.live import LiveExperts
+from streamspec.experts.predicting import ExpertPredictions, T
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
 from streamspec.sketches.encoding import Feature
@@ -38,11 +40,14 @@ CheckedRow: TypeAlias = tuple[tuple[Feature, ...], list[float], float]
 """A row's features, their values, and its target."""
 
 
-class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], base.Regressor):
+class SpectralExperts(
+    ExpertPredictions, Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], base.Regressor
+):
     """A regressor that finds the linear laws which a stream of (x, y) mixes.
 
     Each law is an expert, with its own noise. A softmax gate gives the experts' probabilities from
-    x, where the features tell them apart. Where they do not, it predicts by least squares.
+    x, where the features tell them apart. Where they do not, it predicts by least squares. When
+    the stream drifts, its predictions and intervals follow within tens of rows.
 
     A feature is a number, a date, text that spells either, or other text for a category. It may be
     absent, None or NaN. A date gives a trend, and its hour, weekday and month where they pay.
@@ -213,153 +218,6 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
         for row, timestamp in zip(rows, timestamps, strict=True):
             self._learn(row, timestamp)
 
-    def predict_one(self, x: Mapping[Any, Any], t: Time | None = None) -> float:
-        """Predict the target of a row.
-
-        Parameters
-        ----------
-        x : dict
-            The features, by name.
-        t : datetime or float, optional
-            Ignored. It lets a caller pass the same arguments as to `learn_one`.
-
-        Returns
-        -------
-        float
-            The mean of y: by the gated experts where they beat least squares, and else by that.
-        """
-        with _LOCK:
-            return self._follow().predictor.predict_one(x)
-
-    def predict_many(self, X: Any) -> Any:
-        """Predict the target of each row of a batch.
-
-        Parameters
-        ----------
-        X : data frame, array or list of dicts
-            The rows.
-
-        Returns
-        -------
-        series or array
-            A series for a data frame, and otherwise an array.
-        """
-        with _LOCK:
-            return self._follow().predictor.predict_many(X)
-
-    def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
-        """Predict the target of a row by each expert.
-
-        Parameters
-        ----------
-        x : dict
-            The features, by name.
-
-        Returns
-        -------
-        dict
-            The predictions, by id. It is empty until the model is ready.
-        """
-        with _LOCK:
-            return self._follow().predictor.predict_experts_one(x)
-
-    def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
-        """Give the probability that a row follows each expert, before its target is known.
-
-        Parameters
-        ----------
-        x : dict
-            The features, by name.
-
-        Returns
-        -------
-        dict
-            The probabilities, by id. It is empty until the model is ready.
-        """
-        with _LOCK:
-            return self._follow().predictor.gate_one(x)
-
-    def predict_interval_one(
-        self, x: Mapping[Any, Any], level: float = 0.95
-    ) -> tuple[float, float]:
-        """Give a central prediction interval for the target of a row, from the whole mixture.
-
-        Parameters
-        ----------
-        x : dict
-            The features, by name.
-        level : float, default 0.95
-            The probability that y falls in the interval.
-
-        Returns
-        -------
-        low, high : float
-            The ends, which are infinite until the model is ready.
-
-        Raises
-        ------
-        ValueError
-            If `level` is not between 0 and 1.
-        """
-        with _LOCK:
-            return self._follow().predictor.predict_interval_one(x, level)
-
-    def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
-        """Give the probability that a row follows each expert, given its target.
-
-        Parameters
-        ----------
-        x : dict
-            The features, by name.
-        y : float
-            The target.
-
-        Returns
-        -------
-        dict
-            The probabilities, by id. It is empty until the model is ready.
-        """
-        with _LOCK:
-            return self._follow().predictor.responsibilities_one(x, y)
-
-    def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
-        """Give the log density of a row's target. The lower it is, the more of an anomaly.
-
-        Parameters
-        ----------
-        x : dict
-            The features, by name.
-        y : float
-            The target.
-
-        Returns
-        -------
-        float
-            The logarithm of p(y | x), in the units of y. It is 0 until the model is ready.
-        """
-        with _LOCK:
-            return self._follow().predictor.log_density_one(x, y)
-
-    def score_one(self, x: Mapping[Any, Any], y: float) -> float:
-        """Say how strange a row's target is, as river's anomaly detectors do.
-
-        Parameters
-        ----------
-        x : dict
-            The features, by name.
-        y : float
-            The target.
-
-        Returns
-        -------
-        float
-            The share of ordinary rows that would look less strange. So one in a hundred of them
-            scores above 0.99. It is at most n / (n + 1) after n rows, and 0 until the model is
-            ready.
-        """
-        with _LOCK:
-            return self._follow().predictor.score_one(x, y)
-
     def snapshot(self) -> ExpertSnapshot:
         """Return the current model.
 
@@ -386,8 +244,11 @@ class SpectralExperts(Estimator[ExpertState, RegressionBuffer, ExpertSnapshot], 
             yield {"n_experts": 2, "method": method}
 
     def _answer(self, x: Any) -> ExpertAnswer:
+        return self._ask(Predictor.answer, x)
+
+    def _ask(self, method: Callable[..., T], *arguments: Any) -> T:
         with _LOCK:
-            return self._follow().predictor.answer(x)
+            return method(self._follow().predictor, *arguments)
 
     @property
     def _columns(self) -> list[Token]:

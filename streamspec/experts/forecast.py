@@ -106,7 +106,7 @@ class Forecast(NamedTuple):
 class Predictor:
     """A mixture, with all that it takes to read a row and word the answer.
 
-    The methods are those of `SpectralExperts`.
+    `ExpertPredictions` documents the methods.
     """
 
     encoder: InputEncoder

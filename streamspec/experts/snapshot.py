@@ -14,6 +14,7 @@ from streamspec.experts.answers import ExpertAnswer, ExpertDescription
 from streamspec.experts.equations import Equation, make_redactor
 from streamspec.experts.forecast import Corrections, Forecast, Predictor, list_tails
 from streamspec.experts.inputs import Imputer, InputEncoder
+from streamspec.experts.predicting import ExpertPredictions, T
 from streamspec.experts.profile import FeatureProfile
 from streamspec.experts.rules import Rule, keep_rules
 from streamspec.kernels.forecasts import Mixture
@@ -30,11 +31,10 @@ from streamspec.types import Floats, Mask, Token
     max_leverage="reach",
 )
 @dataclass(frozen=True, eq=False, repr=False)
-class ExpertSnapshot(Snapshot):
+class ExpertSnapshot(ExpertPredictions, Snapshot):
     """A mixture of linear experts, with the gate that says which is likely at x.
 
-    It is immutable, and predicts by itself. The arguments and results of `predict_one` and the
-    other predicting methods are those of the same methods of `SpectralExperts`. Those follow any
+    It is immutable, and predicts by itself, as its estimator did. Its predictions follow any
     recent drift, while the coefficients, equations and rules are the long-run ones.
 
     Attributes
@@ -147,40 +147,6 @@ class ExpertSnapshot(Snapshot):
         if not (self.is_drifting or self.share_shifts.any() or self._corrections.uses_gate):
             return self
         return replace(self, corrections=None)  # the calibration was that of the corrected model
-
-    def predict_one(self, x: Mapping[Any, Any]) -> float:
-        """Return the mean of y for a row. See `SpectralExperts.predict_one`."""
-        return self._predictor.predict_one(x)
-
-    def predict_many(self, X: Any) -> Any:
-        """Return the mean of y for each row of a batch. See `SpectralExperts.predict_many`."""
-        return self._predictor.predict_many(X)
-
-    def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
-        """Return each expert's prediction, by id. See `SpectralExperts.predict_experts_one`."""
-        return self._predictor.predict_experts_one(x)
-
-    def gate_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
-        """Return each expert's probability given x, by id. See `SpectralExperts.gate_one`."""
-        return self._predictor.gate_one(x)
-
-    def predict_interval_one(
-        self, x: Mapping[Any, Any], level: float = 0.95
-    ) -> tuple[float, float]:
-        """Return a central interval for y. See `SpectralExperts.predict_interval_one`."""
-        return self._predictor.predict_interval_one(x, level)
-
-    def responsibilities_one(self, x: Mapping[Any, Any], y: float) -> dict[int, float]:
-        """Return each expert's probability given y. See `SpectralExperts.responsibilities_one`."""
-        return self._predictor.responsibilities_one(x, y)
-
-    def log_density_one(self, x: Mapping[Any, Any], y: float) -> float:
-        """Return the log density of y given x. See `SpectralExperts.log_density_one`."""
-        return self._predictor.log_density_one(x, y)
-
-    def score_one(self, x: Mapping[Any, Any], y: float) -> float:
-        """Return how strange a row's target is, from 0 to 1. See `SpectralExperts.score_one`."""
-        return self._predictor.score_one(x, y)
 
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
         """Return the distribution of y for a row.
@@ -330,6 +296,9 @@ class ExpertSnapshot(Snapshot):
     @cached_property
     def _predictor(self) -> Predictor:
         return self.to_predictor(self.to_mixture())
+
+    def _ask(self, method: Callable[..., T], *arguments: Any) -> T:
+        return method(self._predictor, *arguments)
 
     def _map_linear_functions(self, transform: Callable[[Floats], Floats]) -> Self:
         """Transform every array whose rows are linear functions of the inputs."""

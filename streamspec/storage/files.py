@@ -13,7 +13,7 @@ from streamspec.errors import BadFile
 from streamspec.storage.atomic import write_atomically
 from streamspec.storage.codec import decode, encode
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MODEL_FILE = "model.safetensors"
 """The name of the model inside a state folder."""
 LATEST_FILE = "latest.json"
