@@ -37,6 +37,11 @@ SQUARED_ERROR_WEIGHT = 3.0
 
 Likelihood alone would rather split a tight line in two than explain the large errors.
 """
+MAX_FREE_MSE_RATIO = 2.0
+"""A gated fit that predicts worse than the line loses nothing for it, since the line then predicts.
+
+Beyond this ratio it does lose, or it would gain by leaving whole regimes to the outlier component.
+"""
 SPIKE_WEIGHT = 8.0
 """How many times the rows of the target's largest spike, such as a flat price, count in a score.
 
@@ -52,8 +57,7 @@ N_FIRST_GATE_STEPS = 3
 STEPS_PER_ROUND, MAX_ROUNDS = 5, 30
 TOLERANCE = 0.003
 """A fit has converged when a step gains less than so many nats for each coefficient."""
-MIN_TOLERANCE_ROWS = 1000
-"""A tolerance for each row counts at least so many, since a small fit is no more precise."""
+SMALL_SAMPLE_ROWS = 1500
 PATIENCE = 25
 """A fit is dropped if, at its present rate, it needs more steps than this to reach the best."""
 
@@ -141,7 +145,7 @@ class SampleEM:
     data: WeightedPoints
     line: RidgeLine
     spikes: Floats = field(default_factory=lambda: np.zeros(0))  # as from `find_spikes`
-    tolerance: float = 0.0  # nats a row; a gated step that gains less is the last
+    tolerance: float = 0.0  # nats a row; see `has_converged`
 
     @cached_property
     def prior(self) -> LinePrior:
@@ -267,9 +271,10 @@ class SampleEM:
 
     def has_converged(self, fit: SampleFit) -> bool:
         """Say whether the last step gained too little to take another."""
-        least = TOLERANCE * float(fit.dof.sum())
-        if fit.is_gated:  # a gate goes on sharpening long after that matters
-            least = max(3 * least, self.tolerance * max(self.n, MIN_TOLERANCE_ROWS))
+        least = TOLERANCE * float(fit.dof.sum()) * (3 if fit.is_gated else 1)
+        # A gate goes on sharpening long after that matters, and a small sample is imprecise anyway.
+        if fit.is_gated or self.n < SMALL_SAMPLE_ROWS:
+            least = max(least, self.tolerance * max(self.n, SMALL_SAMPLE_ROWS))
         return fit.last_gain < least
 
     def run(self, starts: list[SampleFit]) -> SampleFit:
@@ -320,4 +325,7 @@ class SampleEM:
         baseline = min(
             self._line_mse, self._cross_validate(counts / self.n @ posterior.residuals, 0)
         )
-        return SQUARED_ERROR_WEIGHT * self.n / 2 * max(math.log(baseline / mse), 0)
+        ratio = baseline / mse
+        if ratio < 1:
+            ratio = min(MAX_FREE_MSE_RATIO * ratio, 1)
+        return SQUARED_ERROR_WEIGHT * self.n / 2 * math.log(ratio + 1e-300)

@@ -38,8 +38,9 @@ SURPRISE_STANDARD_ERRORS = 3.0
 """It is also due when the experts fit the sample so much worse than they did then."""
 MIN_LIGHT_ROWS, LIGHT_ROWS_PER_COEFFICIENT = 1000, 20
 """The size of the subsample on which a provisional refresh searches."""
-LIGHT_TOLERANCE, THOROUGH_TOLERANCE = 1.5e-3, 1e-4
-"""EM for a gated mixture stops when a step gains fewer nats a row."""
+MIN_MOMENT_ROWS_PER_COEFFICIENT = 5
+LIGHT_TOLERANCE, THOROUGH_TOLERANCE = 2e-3, 1e-4
+"""EM may stop when a step gains fewer nats a row."""
 
 
 def polish_estimates(
@@ -69,9 +70,8 @@ def polish_estimates(
         if has_half_life and current and len(current) == k:
             em, survivors = _exclude_ending_regime(sketch, search, current)
             search, known = replace(search, em=em), [*map(em.adopt, known), *survivors]
-        # The moments assume constant weights, and say little once a gate has proved itself.
-        has_gate = active and active.params.is_gated and active.beats_line
-        estimates = NO_ESTIMATES if has_gate and effort is LIGHT else estimate()
+        is_worthwhile = effort is THOROUGH or _suits_moments(search, active)
+        estimates = estimate() if is_worthwhile else NO_ESTIMATES
         best, last = _search(search, estimates, known), None
 
     if active and _keeps_incumbent(sketch, em, active, known[0], best):
@@ -174,9 +174,10 @@ def _find_spikes(sketch: RegressionSketch) -> Floats:
 
 
 def _lacks_inputs(mixture: OnlineMixture, em: SampleEM) -> bool:
-    """Say whether the sample has inputs of which the mixture has no statistics."""
-    is_unseen = ~mixture.grams.any(axis=(0, 1))
-    return bool(em.data.points[is_unseen].any())
+    """Say whether inputs vary in the sample that were constant in all the mixture's rows."""
+    sums = mixture.grams.sum(axis=0)
+    is_constant = np.diag(sums) * sums[0, 0] - sums[0] ** 2 < 1e-12 * sums[0, 0] ** 2
+    return bool(np.ptp(em.data.points[is_constant], axis=1).any())
 
 
 def _has_reason_to_search(
@@ -200,6 +201,13 @@ def _has_reason_to_search(
     return mean < last.log_density - SURPRISE_STANDARD_ERRORS * standard_error
 
 
+def _suits_moments(search: MixtureSearch, current: OnlineMixture | None) -> bool:
+    """Say whether there are enough rows for the moments, and no proven gate, which they ignore."""
+    has_gate = current and current.params.is_gated and current.beats_line
+    n_coefficients = search.k * search.em.line.dof
+    return not has_gate and search.em.n >= MIN_MOMENT_ROWS_PER_COEFFICIENT * n_coefficients
+
+
 def _search(search: MixtureSearch, estimates: MomentEstimates, known: list[SampleFit]) -> SampleFit:
     """Search from the known fits, from one line, from the moments' estimate and from trees.
 
@@ -217,7 +225,8 @@ def _search(search: MixtureSearch, estimates: MomentEstimates, known: list[Sampl
     if em is whole:
         return best
     best = search.refine([whole.adopt(best), *known])
-    return search.refine([best, *search.add_marked_group(best)])
+    with_group = list(search.add_marked_group(best))
+    return search.refine([best, *with_group]) if with_group else best
 
 
 def _keeps_incumbent(

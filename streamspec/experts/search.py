@@ -17,8 +17,6 @@ from streamspec.experts.em import SampleEM, SampleFit
 from streamspec.experts.partitions import choose_groups, find_marked_groups, find_splits, grow_trees
 from streamspec.types import Floats, Integers, Mask
 
-MIN_GAIN_PER_ROW = 0.03
-"""After a round of moves that gains fewer nats, further ones wait for the next search."""
 MAX_SWAP_RANK = 8
 """With more inputs, lines seldom come close over a whole region, so swaps seldom help."""
 WORST_ROWS_SHARE = 0.03
@@ -30,9 +28,10 @@ class Effort(NamedTuple):
     n_trees: int  # starts from trees of lines
     n_replaced: int  # the weakest experts, each of which a round tries to replace
     n_swaps: int  # in each round
+    min_gain: float  # nats a row; a round that gains less, and keeps the structure, is the last
 
 
-LIGHT, THOROUGH = Effort(1, 1, 2), Effort(3, 2, 6)
+LIGHT, THOROUGH = Effort(1, 1, 2, np.inf), Effort(3, 2, 6, 0.03)
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class MixtureSearch:
             previous = best
             best = self.refine([previous, *self._propose_moves(previous)])
             has_new_structure = best.k != previous.k or best.is_gated != previous.is_gated
-            min_gain = 0.0 if has_new_structure else MIN_GAIN_PER_ROW * self.em.n
+            min_gain = 0.0 if has_new_structure else self.effort.min_gain * self.em.n
             if best.score < previous.score + 2 + min_gain:
                 return max(previous, best, key=lambda fit: fit.score)
         return best

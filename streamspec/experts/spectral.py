@@ -62,7 +62,7 @@ def regress_moments(
     With a `nuclear_solver` both have a nuclear-norm penalty, and else they are least squares.
     """
     squares, cubes = moments.squares_on_axes(), moments.cubes
-    if not (squares.weight > 0 and cubes.weight > 0):
+    if not (squares.effective_size > 0 and cubes.effective_size > 0):
         return None
     if nuclear_solver:
         second = _regress_with_nuclear_norm(squares, nuclear_solver, device)

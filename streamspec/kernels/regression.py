@@ -7,7 +7,7 @@ caller allocates them all, which keeps the compilation short.
 
 import math
 
-from streamspec.kernels.compiling import kernel, subroutine
+from streamspec.kernels.compiling import exact_kernel, exact_subroutine, kernel
 from streamspec.types import Floats
 
 MIN_LOG_PROBABILITY, MIN_LOG_DENSITY = -100.0, -200.0
@@ -16,18 +16,20 @@ CHUNK_POINTS = 256
 """So many points stay in the fastest cache while all their products are summed."""
 
 
-@subroutine
+@exact_subroutine
 def _exp(x: float) -> float:
     """Return exp(x) for x from -200 to 0, to 11 digits. Unlike `math.exp`, it vectorises."""
-    t = x / 1024
-    tail = 1 / 120 + t * (1 / 720 + t * (1 / 5040 + t * (1 / 40320 + t * (1 / 362880))))
-    power = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * tail))))
+    t = x * (1 / 1024)
+    s = t * t  # the Taylor series, in pairs of terms that need not wait for each other
+    low = (1 + t) + s * (1 / 2 + t * (1 / 6))
+    high = (1 / 24 + t * (1 / 120)) + s * (1 / 720 + t * (1 / 5040))
+    power = low + s * s * (high + s * s * (1 / 40320 + t * (1 / 362880)))
     for _ in range(10):
         power *= power
     return power
 
 
-@kernel
+@exact_kernel
 def softmax(logits: Floats, scratch: Floats) -> None:
     """Turn each column of (k, n) logits into probabilities, in place. `scratch` is (2, n)."""
     k, n = logits.shape
@@ -45,7 +47,7 @@ def softmax(logits: Floats, scratch: Floats) -> None:
             logits[h, i] /= scratch[1, i]
 
 
-@kernel
+@exact_kernel
 def assign_points(
     residuals: Floats, variances: Floats, gate: Floats, densities: Floats, responsibilities: Floats
 ) -> None:
@@ -98,7 +100,7 @@ def add_grams(points: Floats, weights: Floats, scratch: Floats, grams: Floats) -
                         grams[h, c, a] = grams[h, a, c]
 
 
-@kernel
+@exact_kernel
 def differentiate_logits(
     responsibilities: Floats,
     gate: Floats,
