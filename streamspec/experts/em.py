@@ -246,6 +246,13 @@ class SampleEM:
             fit = self.evaluate(ExpertParams.without_gate(params.lines, noise, weights))
         return fit
 
+    def fit_missing_noise(self, fit: SampleFit) -> SampleFit:
+        """Fit only the noise that missing values add, which online EM cannot learn."""
+        for _ in range(STEPS_PER_ROUND if len(self.data.indicators) else 0):
+            params = update_missing_noise(fit.params, fit.posterior, self.data)
+            fit = self.evaluate(params, fit.dof, fit.is_gated)
+        return fit
+
     def step(self, fit: SampleFit) -> SampleFit:
         """Take one step of EM, with one Newton step for the gate.
 

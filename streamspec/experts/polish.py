@@ -62,7 +62,7 @@ def polish_estimates(
     em = _em_on_training_set(sketch, LIGHT_TOLERANCE if effort is LIGHT else THOROUGH_TOLERANCE)
     search = MixtureSearch(em, k, effort, rng)
     active = current.take(np.flatnonzero(current.counts >= 1)) if current else None
-    known = [em.evaluate(active.params, active.dof)] if active else []
+    known = [em.fit_missing_noise(em.evaluate(active.params, active.dof))] if active else []
 
     if active and not _has_reason_to_search(active, known[0], search, sketch, context):
         best, last = search.refine(known), active.last_search

@@ -140,8 +140,8 @@ def solve_ridges(
 ) -> None:
     """Solve (A + diag(ridge)) x = b by Cholesky, for the leading D by D block A of each matrix.
 
-    The (k, D) vectors b are overwritten with x, and `dof` gets the trace of (A + diag(ridge))⁻¹ A.
-    `scratch` is (2, D, D).
+    The (k, D) vectors b are overwritten with x, and the trace of (A + diag(ridge))⁻¹ A is added to
+    `dof`. `scratch` is (2, D, D).
     """
     k, width = ridges.shape
     lower, inverse = scratch[0], scratch[1]  # L, and the transpose of its inverse
@@ -163,10 +163,10 @@ def solve_ridges(
                     total -= row[c] * column[c]
                 inverse[b, a] = total * inverse[a, a]
             vectors[h, a] = forward * inverse[a, a]
-        dof[h] = width
         for a in range(width):
-            total = 0.0
+            total = squares = 0.0  # a sum that stored as it went would not repeat to the bit
             for b in range(a, width):
                 total += inverse[a, b] * vectors[h, b]
-                dof[h] -= inverse[a, b] * inverse[a, b] * ridges[h, a]
+                squares += inverse[a, b] * inverse[a, b]
             vectors[h, a] = total
+            dof[h] += 1 - squares * ridges[h, a]

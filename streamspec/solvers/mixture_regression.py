@@ -286,7 +286,7 @@ def _solve_ridges(matrices: Floats, ridges: Floats, vectors: Floats) -> tuple[Fl
     """Return the solutions, for which `vectors` may be reused, and their degrees of freedom."""
     k, width = ridges.shape
     matrices, ridges, vectors = map(np.ascontiguousarray, (matrices, ridges, vectors))
-    dof = np.empty(k)
+    dof = np.zeros(k)
     kernels.solve_ridges(matrices, ridges, vectors, np.empty((2, width, width)), dof)
     return vectors, dof
 
