@@ -89,12 +89,20 @@ def test_the_tutorial_on_votes_and_ratings(follow_tutorial):
 def test_the_tutorial_on_experts(follow_tutorial):
     names, printed, output = follow_tutorial("docs/tutorial-experts.md")
     assert "the data supports 3 of 5 experts" in printed
-    assert "3 + 1.8 km" in printed
+    assert "fare = 3 + 1.8 × km" in printed
     assert "3 of 3 experts" in output
     model, ride = names["model"], names["ride"]
     low, high = model.predict_interval_one(ride)
     assert low < 28 < high
     assert model.log_density_one(ride, 28) < -15 < -3 < model.log_density_one(ride, 21)
+
+
+def test_the_python_on_the_pages_of_drift_and_dates(capsys):
+    run_page("docs/drift.md")
+    event, followed, long_run, is_anomaly = capsys.readouterr().out.splitlines()
+    assert re.match(r"rose at record 2,00\d: fare; ", event)
+    assert (round(float(followed)), round(float(long_run)), is_anomaly) == (28, 23, "True")
+    assert "when@hour=08:00" in run_page("docs/experts.md")["model"].snapshot().features
 
 
 @pytest.mark.parametrize(

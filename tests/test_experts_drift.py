@@ -9,6 +9,7 @@ import pytest
 from regimes import PlantedExperts
 from river import anomaly
 from scipy import stats
+from test_docs import run_page
 
 import streamspec
 from streamspec import SpectralExperts
@@ -143,6 +144,19 @@ def test_a_snapshot_predicts_as_the_estimator_and_can_leave_the_drift_out(traine
     assert abs(errors.mean()) < 1
     learn(shifted(rows, 50), model)
     assert snapshot.level_shift == pytest.approx(5, abs=1)
+
+
+@pytest.mark.parametrize("kind", ["line", "mixture", "gated"])
+def test_the_documented_reader_of_an_export_follows_the_drift(trained, kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    laws, model = trained(kind)
+    rows = shifted(laws.rows(200, weights=(9, 1, 0)[: laws.k]), 2)
+    streamspec.learn(learn(rows[:-1], model), rows[-1:], export="export")
+    snapshot, predict = model.snapshot(), run_page("docs/export-experts.md")["predict"]
+    assert snapshot.is_drifting
+    assert snapshot.share_shifts.any() or kind == "line"
+    for x, _ in rows[:10]:
+        assert predict(x) == pytest.approx(model.predict_one(x), abs=1e-9)
 
 
 def test_events_and_predictions_are_the_same_however_the_rows_arrive(tmp_path):
