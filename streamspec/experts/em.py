@@ -47,8 +47,8 @@ SPIKE_WEIGHT = 8.0
 
 A point mass is infinitely likelier than any density, but the prior on the noise hides that.
 """
-MIN_SPIKE_ROWS, MIN_SPIKE_RATIO = 8, 4.0
-"""A spike has so many rows, and so many times as many as each of the values next to it."""
+MIN_SPIKE_ROWS, MIN_SPIKE_SHARE, MIN_SPIKE_RATIO = 8, 0.01, 4.0
+"""A spike has so many rows, this share of all, and so many times the rows of each neighbour."""
 MAX_ERROR = 30.0
 """Errors are capped at so many standard deviations of y, so that no outlier decides a score."""
 MAX_MOMENTUM = 1.0
@@ -77,7 +77,8 @@ def find_spikes(targets: Floats) -> Floats:
     values, counts = np.unique(targets, return_counts=True)
     padded = np.concatenate([[0, 0], counts, [0, 0]])
     neighbours = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
-    is_spike = (counts >= MIN_SPIKE_ROWS) & (counts >= MIN_SPIKE_RATIO * neighbours)
+    least = max(MIN_SPIKE_ROWS, MIN_SPIKE_SHARE * len(targets))
+    is_spike = counts >= np.maximum(least, MIN_SPIKE_RATIO * neighbours)
     spikes: Floats = values[is_spike][np.argsort(-counts[is_spike], kind="stable")]
     return spikes
 
