@@ -115,11 +115,14 @@ def test_shards_that_differ_in_their_parts_merge(tmp_path):
 
 
 def test_rivers_moment_is_the_time_of_a_half_life():
-    rows, model = list(sales(["hour"], 600, 30)), SpectralExperts(half_life=timedelta(days=20))
+    rows, model = (
+        list(sales(["hour"], 600, 30)),
+        SpectralExperts(half_life=timedelta(days=20), moment="when"),
+    )
     error = evaluate.progressive_val_score(rows, model, metrics.MAE(), "when", timedelta(hours=1))
     assert error.get() < 1
     given = model.clone()
     given.learn_many(*map(list, zip(*rows, strict=True)), t=[x["when"] for x, _ in rows])
     assert model.predict_one(rows[-1][0]) == given.predict_one(rows[-1][0])
     with pytest.raises(BadRecord, match="pass t="):
-        model.learn_one({"when": START, "due": START}, 1)
+        model.learn_one({"born": START}, 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from river import base
 
-CHANGEABLE_SETTINGS = ("device", "false_alarm_rate", "follow_drift", "target")
+CHANGEABLE_SETTINGS = ("device", "false_alarm_rate", "follow_drift", "target", "moment")
 """A run may go on from a stored model that differs in these."""
 FREE_SETTINGS = ("seed", "refresh_every", *CHANGEABLE_SETTINGS)
 """Shards may differ in these and still merge."""

@@ -70,6 +70,7 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
     solver: str
     max_features: int
     categorical_columns: tuple[Token, ...]
+    target: str = ""
     follow_drift: bool = True
 
     auto_k = 8
@@ -146,8 +147,12 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
         cells = buffer.to_cells(weights, set(state.full_sketch.stats.legacy_features))
         features = state.encoder.features
         recent = self.start_follower(state).learn_raw(features, cells.to_raw_rows(features))
-        state = replace(state, recent=recent, target=buffer.target or state.target).decay(decay)
+        state = replace(state, recent=recent, target=self.name_target(state, buffer)).decay(decay)
         return state.update(cells, weights, self._sketch_config, self.polish, rng)
+
+    def name_target(self, state: ExpertState, buffer: RegressionBuffer) -> str:
+        """Return the target's name: the user's own, or else the latest that a source gave."""
+        return self.target or buffer.target or state.target
 
     def start_follower(self, state: ExpertState) -> Follower:
         """Return the state's model with its trackers, ready for the rows that come next."""

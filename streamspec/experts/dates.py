@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from streamspec.experts.sketch import RegressionSketch
-from streamspec.sketches.encoding import Feature
+from streamspec.sketches.date_names import find_date_parts as find_date_parts
+from streamspec.sketches.date_names import split_name as split_name
+from streamspec.sketches.encoding import Feature, RowEncoder
 from streamspec.solvers.ridge import fit_line
 from streamspec.types import Floats, Integers, Token
 
@@ -66,36 +68,19 @@ def expand_date(name: Token, when: date) -> tuple[tuple[Feature, ...], tuple[flo
     return features, (1970 + elapsed / YEAR, 1.0, 1.0, 1.0)
 
 
-def find_time(features: tuple[Feature, ...], values: list[float]) -> float | None:
-    """Return the seconds since 1970, to the millisecond, of a row's date if it has just one."""
-    cells = zip(features, values, strict=True)
-    years = [value for feature, value in cells if split_name(feature[0])[1] == "year"]
-    return round((years[0] - 1970) * YEAR, 3) if len(years) == 1 else None
-
-
 def year_to_datetime(year: float) -> datetime:
     """Return the time, in UTC, at which a date's trend feature has this value."""
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=round((year - 1970) * YEAR))
 
 
-def split_name(name: Token) -> tuple[Token, str | None]:
-    """Return the column that a feature comes from, and which part of a date it is, if any.
-
-    >>> split_name("when@hour"), split_name("when@year"), split_name("age")
-    (('when', 'hour'), ('when', 'year'), ('age', None))
-    """
-    column, _, part = name.rpartition("@") if isinstance(name, str) else ("", "", "")
-    return (column, part) if column and (part in PARTS or part == "year") else (name, None)
-
-
-@lru_cache(16)
-def find_date_parts(features: tuple[Feature, ...]) -> tuple[Token, ...]:
-    """Name the categorical columns that come from dates."""
-    known = set(features)
-    split = {name: split_name(name) for name, *category in features if category}
-    return tuple(
-        name for name, (column, part) in split.items() if part and (f"{column}@year",) in known
-    )
+def find_trend_limits(encoder: RowEncoder) -> tuple[tuple[Token, float, float], ...]:
+    """Return each trend with the range in which it holds: the dates' own, and as long again."""
+    limits = []
+    for column in dict.fromkeys(split_name(name)[0] for name in find_date_parts(encoder.features)):
+        trend = encoder.features.index((f"{column}@year",))
+        low, high = float(encoder.minimum[trend]), float(encoder.maximum[trend])
+        limits.append((f"{column}@year", 2 * low - high, 2 * high - low))
+    return tuple(limits)
 
 
 def keep_date_parts(features: tuple[Feature, ...], kept: tuple[Token, ...]) -> tuple[Feature, ...]:

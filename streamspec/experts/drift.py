@@ -18,14 +18,14 @@ from streamspec.experts.forecast import Corrections, no_calibration
 from streamspec.experts.sketch import RegressionSketch
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.kernels import calibration, drift, shifts
-from streamspec.sketches.encoding import Feature, align_cells
+from streamspec.sketches.encoding import Feature, RowEncoder, align_cells, is_category
 from streamspec.sketches.token_stats import Hashes, no_hashes
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
 WINDOW_ROWS = 512
-MAX_DIRECTIONS = 24
-"""The lines can be tilted in so many principal directions of the features."""
+MAX_TILTS = 24
+"""The lines can be tilted along so many features: those that have lately moved them most."""
 
 
 class Filter(NamedTuple):
@@ -34,7 +34,7 @@ class Filter(NamedTuple):
     persistence: float
     level: float
     lines: float = 0.0  # to each line's level and stretch
-    tilt: float = 0.0  # in all directions together
+    tilt: float = 0.0  # along all the features together
 
 
 FILTERS = (
@@ -64,6 +64,12 @@ def _initial_totals() -> Floats:
     return totals
 
 
+def _initial_test_totals() -> Floats:
+    totals = np.zeros(shifts.N_TOTALS)
+    totals[[shifts.RISE_MEAN, shifts.FALL_MEAN]] = 1
+    return totals
+
+
 @stored("recent_rows")
 @dataclass(frozen=True)
 class RecentRows:
@@ -77,7 +83,7 @@ class RecentRows:
     ids: tuple[int, ...] = ()  # of the experts that are tested
     sums: Floats = field(default_factory=lambda: np.zeros((1, 2, shifts.N_SUM_FIELDS)))
     clumps: Floats = field(default_factory=lambda: np.array([[0.0, 1.0]]))
-    test_totals: Floats = field(default_factory=lambda: np.zeros(shifts.N_TOTALS))
+    test_totals: Floats = field(default_factory=_initial_test_totals)
     alerts: tuple[Event, ...] = ()  # of the last buffer, with positions that count from its start
 
     def append(self, sketch: RegressionSketch, rows: Floats, hashes: Hashes) -> Self:
@@ -118,16 +124,18 @@ class Follower:
         self.alerts: list[Event] = []
         self.n_rows = 0  # since the start of the buffer
         self._mixture = snapshot.to_mixture()
-        self._trackers = _start_trackers(snapshot)
+        self.predictor = snapshot.to_predictor(self._mixture)
+        window = self._encode_raw(recent.features, recent.rows)
+        self._tilts = _choose_tilts(snapshot, sketch.encoder, window)
+        self._trackers = _start_trackers(snapshot, len(self._tilts.values))
         self._record = calibration.Record(recent.totals, recent.calibration)
         self._tests = recent.start_tests(snapshot.ids)
         gram, scale = sketch.gram, float(sketch.encoder.scales[-1])
         n, rate = max(gram.effective_size, 1), settings.false_alarm_rate
         self._scales = drift.Scales(
-            target_centre=float(sketch.encoder.centres[-1]),
+            target_centre=float(_find_medians(window[:, -1:])[0]),
             target_scale=scale,
             noise=scale * min(sketch.line.noise_variance, 1) ** 0.5,
-            to_unit_variance=n**0.5,
             # The sketch's rows may have decayed, while those of the buffer have a weight of 1.
             to_unit_covariance=(n / max(gram.weight, 1e-6)) ** 0.5,
             max_line_error=MAX_ERROR * scale if has_mixture else 1e100,
@@ -135,12 +143,9 @@ class Follower:
             follows_drift=settings.follow_drift,
             alarm_threshold=log(self._tests.sums[..., 0].size / rate) if rate else 1e100,
         )
-        self.predictor = snapshot.to_predictor(self._mixture)
         self._copy_arrays()
         self._follow = drift.specialize_follow(self._handle)
-        self._follow(
-            self._handle, self._encode_raw(recent.features, recent.rows), True, self._alarms
-        )
+        self._follow(self._handle, window, True, self._alarms)
 
     @classmethod
     def start(cls, snapshot: ExpertSnapshot, *arguments: Any) -> Self:
@@ -191,6 +196,7 @@ class Follower:
             mixture.gaussian.copy(),
             self._record.calibration.copy(),
             shares=self._trackers.mean_gate.copy() if mixture.share_shifts.any() else None,
+            drift_limits=mixture.drift_limits * drifts.any(),
             uses_gate=snapshot.predicts_as_line and not mixture.predicts_as_line,
         )
         return replace(snapshot, lines=lines[:k], common_line=lines[k], corrections=corrections)
@@ -201,14 +207,22 @@ class Follower:
         self._record = calibration.Record(*map(np.copy, self._record))
         self._tests = shifts.ShiftTests(*map(np.copy, self._tests))
         self._mixture = mixture = self._mixture._replace(
-            share_shifts=self._mixture.share_shifts.copy(), gaussian=self._mixture.gaussian.copy()
+            share_shifts=self._mixture.share_shifts.copy(),
+            drift_limits=self._mixture.drift_limits.copy(),
+            gaussian=self._mixture.gaussian.copy(),
         )
         corrected = mixture._replace(functions=self.predictor.mixture.functions.copy())
         factors = self._record.calibration
         self.predictor = replace(self.predictor, mixture=corrected, calibration=factors)
         self.alerts = list(self.alerts)
         self._handle = drift.bind(
-            mixture, self._trackers, self._record, self._tests, self._scales, corrected.functions
+            mixture,
+            self._trackers,
+            self._record,
+            self._tests,
+            self._tilts,
+            self._scales,
+            corrected.functions,
         )
         self._alarms = _room_for_alarms(1)
 
@@ -230,7 +244,8 @@ class Follower:
         event = Event(0, kind, None, snapshot.target, 1.0, position, None)
         event = replace(event, since=position - int(length) + 1)
         if series == len(snapshot.ids):
-            return replace(event, score=observed / length, previous_score=expected / length)
+            n = float(alarm[shifts.N_COUNTED])
+            return replace(event, score=observed / n, previous_score=expected / n)
         return replace(
             event,
             kind="fell" if has_fallen else "surged",
@@ -257,15 +272,39 @@ def place_alerts(alerts: tuple[Event, ...], position: StreamPosition) -> list[Ev
 
 
 def _room_for_alarms(n_rows: int) -> Floats:
-    return np.empty((n_rows // shifts.MIN_REFERENCE_ROWS + 2, shifts.N_ALARM_FIELDS))
+    return np.empty((n_rows // shifts.SETTLING_ROWS + 2, shifts.N_ALARM_FIELDS))
 
 
-def _start_trackers(snapshot: ExpertSnapshot) -> drift.Trackers:
+def _find_medians(columns: Floats) -> Floats:
+    """Return the median of each column, or 0 if there are no rows. A few rows are enough."""
+    some = np.sort(columns[:: -(len(columns) // 64 + 1)], axis=0)
+    medians: Floats = some[len(some) // 2] if len(some) else np.zeros(columns.shape[1])
+    return medians
+
+
+def _choose_tilts(snapshot: ExpertSnapshot, encoder: RowEncoder, window: Floats) -> drift.Tilts:
+    """Centre the features on the recent rows, so that one which has not varied gets no tilt."""
+    n, is_number = len(snapshot.tokens), ~is_category(snapshot.tokens)
+    statistics = np.array([encoder.centres, encoder.scales])
+    means, scales = snapshot.encoder.select_cells(encoder.features, statistics)
+    defaults = np.where(is_number, means, 0)
+    values = window[:, 1 : 1 + n] + window[:, 1 + n : 1 + 2 * n] * defaults
+    centres = _find_medians(values)
+    chosen = np.flatnonzero(snapshot.leverage_factors[:, 1 : 1 + n].any(axis=0))
+    if len(chosen) > MAX_TILTS:
+        slopes = np.abs([*snapshot.coefficients, snapshot.common_line[1 : 1 + n]]).max(axis=0)
+        effects = slopes * np.abs(values - centres).sum(axis=0)
+        chosen = chosen[np.argsort(-effects[chosen], kind="stable")[:MAX_TILTS]]
+    return drift.Tilts(
+        1 + chosen, 1 + n + chosen, centres[chosen], defaults[chosen], scales[chosen]
+    )
+
+
+def _start_trackers(snapshot: ExpertSnapshot, n_tilts: int) -> drift.Trackers:
     k, width = len(snapshot.ids), len(snapshot.leverage_factors)
-    n_directions = min(width - 1, MAX_DIRECTIONS)
     persistence, *variances = np.array(FILTERS).T
-    variances[-1] /= max(n_directions, 1)
-    process_noise = np.repeat(np.transpose(variances), [1, 2 * k + 2, n_directions], axis=1)
+    variances[-1] /= max(n_tilts, 1)
+    process_noise = np.repeat(np.transpose(variances), [1, 2 * k + 2, n_tilts], axis=1)
     n_inputs = process_noise.shape[1]
     memory = 1 / (1 - persistence**2 + 1 / INITIAL_ROWS)
     return drift.Trackers(

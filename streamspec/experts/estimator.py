@@ -73,6 +73,9 @@ class SpectralExperts(
         `learn_many` is given, or else "y".
     half_life : float or timedelta, optional
         How fast the past fades, in records or in event time. By default it does not.
+    moment : name, optional
+        The feature that holds a row's time, if no `t` is given. river's `progressive_val_score`
+        does not pass its own `moment` on, so give both the same name.
     refresh_every : int, optional
         Records between refreshes. By default they come at doubling counts, and once a half-life.
     follow_drift : bool, default True
@@ -134,6 +137,7 @@ class SpectralExperts(
         categorical: Iterable[Token] | None = None,
         target: str | None = None,
         half_life: HalfLife = None,
+        moment: "Token | None" = None,
         refresh_every: int | None = None,
         follow_drift: bool = True,
         false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
@@ -143,6 +147,8 @@ class SpectralExperts(
     ) -> None:
         _check_settings(n_experts, method, solver, max_features)
         check_rate("false_alarm_rate", false_alarm_rate, MAX_FALSE_ALARM_RATE)
+        if not isinstance(target, str | None):
+            raise ValueError(f"target must be the target's name, not {target!r:.40}")
         columns = () if categorical is None else records.read_column_names(categorical)
         self.n_experts = n_experts
         self.method = method
@@ -150,6 +156,7 @@ class SpectralExperts(
         self.max_features = max_features
         self.categorical = columns or None
         self.target = target
+        self.moment = moment
         self.follow_drift = follow_drift
         self.false_alarm_rate = false_alarm_rate
         algorithm = ExpertAlgorithm(
@@ -159,14 +166,13 @@ class SpectralExperts(
             max_features=int(max_features),
             categorical_columns=columns,
             half_life=half_life,
+            target=(target or "")[:MAX_TOKEN_LENGTH],
             follow_drift=bool(follow_drift),
             false_alarm_rate=false_alarm_rate,
             polish=polish,
             device=device,
         )
         super().__init__(algorithm, refresh_every, seed)
-        if target is not None:
-            self._name_target(target)
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, t: Time | None = None) -> None:
         """Learn a row.
@@ -179,18 +185,15 @@ class SpectralExperts(
             The target, or text that spells it.
         t : datetime or float, optional
             The row's time, which is needed if `half_life` is a timedelta. By default it is the
-            date among the features, if there is just one.
+            feature that `moment` names.
 
         Raises
         ------
         BadRecord
             If the row is not valid. The model is then unchanged.
         """
-        row = self._read(x, y)
-        is_dated = self._learner.is_dated
-        self._learn(
-            row, seconds(dates.find_time(*row[:2]) if t is None else t) if is_dated else None
-        )
+        row, is_dated = self._read(x, y), self._learner.is_dated
+        self._learn(row, seconds(self._find_time(x) if t is None else t) if is_dated else None)
 
     def learn_many(self, X: Any, y: Any, t: Any = None) -> None:
         """Learn a batch of rows, with the same result as `learn_one` for each.
@@ -209,11 +212,12 @@ class SpectralExperts(
         BadRecord
             If any row is not valid. No row is then learnt.
         """
-        rows = read_all(records.array_to_rows(X), y, self._read)
+        X = records.array_to_rows(X)
+        rows = read_all(X, y, self._read)
         if t is None and self._learner.is_dated:
-            t = [dates.find_time(features, values) for features, values, _ in rows]
+            t = read_all(X, None, lambda x, _: self._find_time(x))
         timestamps, name = self._timestamps(t, len(rows)), getattr(y, "name", None)
-        if name and isinstance(name, str) and self.target is None:
+        if name and isinstance(name, str):
             self._name_target(name)
         for row, timestamp in zip(rows, timestamps, strict=True):
             self._learn(row, timestamp)
@@ -257,10 +261,13 @@ class SpectralExperts(
         return list(dict.fromkeys(dates.split_name(feature[0])[0] for feature in features))
 
     def _name_target(self, name: str) -> None:
-        """Note what the target is called."""
-        if not isinstance(name, str):
-            raise ValueError(f"target must be the target's name, not {name!r:.40}")
+        """Note what the source calls the target. The setting `target` comes first."""
         self._learner.buffer.target = name[:MAX_TOKEN_LENGTH]
+
+    def _find_time(self, x: Mapping[Any, Any]) -> Any:
+        """Return the cell that `moment` names, if there is one."""
+        cell = None if self.moment is None else x.get(self.moment)
+        return dates.read_date(cell) or cell
 
     def _declare(self, named: Iterable[Token], categorical: Iterable[Token]) -> None:
         """Note the columns that the user has asked for, and those of them that hold categories."""
@@ -279,7 +286,7 @@ class SpectralExperts(
 
     def _read(self, x: Any, y: Any) -> CheckedRow:
         declared = self._learner.buffer.categorical_columns
-        stored = self._state.full_sketch.stats.categorical_columns
+        stored = self._state.categorical_columns
         features, values = records.read_cells(x, declared + stored)
         if len(features) > self.max_features:
             raise BadRecord(f"{len(features):,} features, but max_features is {self.max_features}")

@@ -49,6 +49,7 @@ class Corrections:
     level_shift: float = 0.0  # the mean of the drift over the latest rows
     gaussian: Floats = field(default_factory=lambda: np.array([0.0, 1.0]))  # as in `Mixture`
     calibration: Floats = field(default_factory=no_calibration)
+    drift_limits: Floats = field(default_factory=lambda: np.zeros(2))  # as in `Mixture`
     shares: Floats | None = None  # (k,); of the latest rows, if they are shifted
     uses_gate: bool = (
         False  # whether the experts predict, although least squares does in the long run
@@ -116,6 +117,7 @@ class Predictor:
     calibration: Floats
     target: str
     n_seen: int
+    trend_limits: tuple[tuple[int, float, float], ...]  # an input, and the range it is clipped to
 
     def __post_init__(self) -> None:
         self._handle = forecasts.bind(self.mixture)
@@ -130,18 +132,23 @@ class Predictor:
         """Return one row of inputs, what imputation adds to each expert's variance, and y."""
         arrange, is_enough = self.encoder.find_layout(features)
         if is_enough:
-            row = np.empty(self._row_shape)
+            row: Floats = np.empty(self._row_shape)
             self._pack(row, 0, *arrange([*values, 0.0, 1.0]), y)  # faster than `np.array`
-            return row
-        inputs, imputation = self.encoder.encode(features, values)
-        noise = self._imputation_noise(imputation) if imputation else np.zeros(len(self.ids))
-        return np.concatenate([inputs, noise, [y]])[None]
+        else:
+            inputs, imputation = self.encoder.encode(features, values)
+            noise = self._imputation_noise(imputation) if imputation else np.zeros(len(self.ids))
+            row = np.concatenate([inputs, noise, [y]])[None]
+        for i, low, high in self.trend_limits:
+            row[0, i] = row[0, i] and min(max(row[0, i], low), high)  # a missing one stays 0
+        return row
 
     def encode_many(self, cells: Floats, targets: Floats) -> Floats:
         """Do as `encode` for (n_rows, n_features) cells, which are NaN where they are missing."""
         noise = np.zeros((len(cells), len(self.ids)))
         for rows, imputation in self.encoder.impute_many(cells):
             noise[rows] = self._imputation_noise(imputation)
+        for i, low, high in self.trend_limits:
+            cells[:, i - 1] = cells[:, i - 1].clip(low, high)
         is_missing = np.isnan(cells)
         values = np.where(is_missing, 0, cells)
         return np.column_stack([np.ones(len(cells)), values, is_missing, noise, targets])

@@ -1,6 +1,6 @@
 """Turn a row into the inputs of a snapshot's linear functions, and impute what it lacks."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -80,11 +80,13 @@ class Layout(NamedTuple):
 class InputEncoder:
     """Turns rows into a snapshot's inputs: (1, each feature's value or 0, missing indicators)."""
 
-    def __init__(self, features: tuple[Feature, ...], imputer: Imputer) -> None:
+    def __init__(
+        self, features: tuple[Feature, ...], imputer: Imputer, trends: Collection[Token]
+    ) -> None:
         self.features, self.imputer = features, imputer
         self.index = {feature: i for i, feature in enumerate(features)}
         sources = {feature[0]: dates.split_name(feature[0]) for feature in features}
-        self.date_columns = tuple(column for column, part in sources.values() if part == "year")
+        self.date_columns = tuple(sources[name][0] for name in sources if name in trends)
         self._sources = {
             name: column if column in self.date_columns else name
             for name, (column, _) in sources.items()

@@ -25,7 +25,8 @@ class LiveExperts:
 
     def __init__(self, learner: ExpertLearner) -> None:
         self.state = learner.engine.state
-        self.follower = cast(ExpertAlgorithm, learner.engine.algorithm).start_follower(self.state)
+        self._algorithm = cast(ExpertAlgorithm, learner.engine.algorithm)
+        self.follower = self._algorithm.start_follower(self.state)
         self.predictor = self.follower.predictor
         self._buffer_index = self._n_rows = self._n_values = 0  # how far the buffers have been read
 
@@ -55,7 +56,8 @@ class LiveExperts:
     def take_snapshot(self, learner: ExpertLearner) -> ExpertSnapshot:
         """Return the engine's snapshot, with all that the buffered rows add."""
         snapshot = self.follower.correct(learner.engine.snapshot)
-        target, events = learner.buffer.target or snapshot.target, self.list_events(learner)
+        target = self._algorithm.name_target(self.state, learner.buffer)
+        events = self.list_events(learner)
         return replace(snapshot, n_seen=learner.n_seen, events=events, target=target)
 
     def _read(self, buffer: RegressionBuffer) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
 from streamspec.core.tracking import quiet_remark
 from streamspec.experts.constants import find_constants, find_dummies
-from streamspec.experts.dates import split_name
+from streamspec.experts.dates import find_trend_limits, split_name
 from streamspec.experts.em import prior_from_line
 from streamspec.experts.inputs import Imputer
 from streamspec.experts.online import OnlineMixture
@@ -89,6 +89,7 @@ def build_snapshot(
         predicts_as_line=not (k and experts.beats_line),
         imputer=imputer,
         target=state.target,
+        trend_limits=find_trend_limits(state.full_sketch.encoder),
         profile=profile if k else None,
     )
     return snapshot.drop_features(_is_constant_text(sketch))

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamspec.sketches.date_names import MAX_PART_FEATURES, find_trends
 from streamspec.sketches.encoding import Feature, RowEncoder
 from streamspec.sketches.features import MIN_DISTINCT_ROWS, locate_features, select_features
 from streamspec.sketches.gram import Gram
@@ -115,7 +116,9 @@ class RegressionSketch:
         self, vocabulary: Vocabulary, stats: TokenStats, max_features: int
     ) -> tuple["RegressionSketch", tuple[Feature, ...]]:
         """Add the token counts of new rows. Return the sketch, and the features from now on."""
-        merged = self.vocabulary.merge(vocabulary, max_features).vocabulary
+        has_dates = find_trends(self.encoder.features)
+        capacity = max_features + (MAX_PART_FEATURES if has_dates else 0)
+        merged = self.vocabulary.merge(vocabulary, capacity).vocabulary
         stats = self.stats.merge(stats, self.vocabulary, vocabulary, merged)
         features = select_features(merged, stats, self.encoder.features, max_features)
         return replace(self, vocabulary=merged, stats=stats), features

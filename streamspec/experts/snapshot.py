@@ -80,6 +80,7 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
     profile: FeatureProfile | None = None  # None in file formats up to 5
     expert_rules: tuple[Rule | None, ...] = ()  # one for each expert, or none if none were sought
     corrections: Corrections | None = None
+    trend_limits: tuple[tuple[Token, float, float], ...] = ()  # a date's trend is clipped to these
 
     @cached_property
     def features(self) -> tuple[Token, ...]:
@@ -120,6 +121,12 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
     def drift(self) -> Floats:
         """What is added at present to each expert's line, and last to that of least squares."""
         return self._corrections.drift
+
+    @property
+    def drift_limits(self) -> tuple[float, float]:
+        """The range of the recent residuals. A row's drift fades if it would lie beyond that."""
+        low, high = self._corrections.drift_limits.tolist()
+        return low, high
 
     @property
     def is_drifting(self) -> bool:
@@ -196,6 +203,7 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
             feature_shifts=self.feature_shifts[:, kept],
             imputer=imputer,
             profile=profile,
+            trend_limits=tuple(each for each in self.trend_limits if each[:1] in tokens),
             expert_rules=keep_rules(self.expert_rules, tokens),
         )
 
@@ -213,6 +221,7 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
             np.log(self.weights),
             self.variances[:, 0] * self.leverage_scales,
             corrections.share_shifts.copy(),
+            corrections.drift_limits.copy(),
             corrections.gaussian.copy(),
             float(self.max_leverage),
             bool(self.predicts_as_line and not corrections.uses_gate),
@@ -220,7 +229,7 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
 
     def to_predictor(self, mixture: Mixture) -> Predictor:
         """Return what answers questions with these arrays."""
-        calibration = self._corrections.calibration
+        calibration, index = self._corrections.calibration, self.encoder.index
         return Predictor(
             self.encoder,
             self.ids,
@@ -229,6 +238,7 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
             calibration,
             self.target,
             self.n_seen,
+            tuple((1 + index[name,], low, high) for name, low, high in self.trend_limits),
         )
 
     def answer(self, x: Mapping[str, Any]) -> ExpertAnswer:
@@ -266,6 +276,9 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
             "common_line": lines[-1].tolist(),
             "scarcity": self.leverage_scales.tolist(),
             "reach": self.max_leverage,
+            "drift": corrections.drift.tolist(),
+            "drift_limits": corrections.drift_limits.tolist(),
+            "trend_limits": self.trend_limits,
             "gaussian": corrections.gaussian.tolist(),
             "tails": list_tails(corrections.calibration),
             "imputer": {name: array.tolist() for name, array in vars(self.imputer).items()},
@@ -274,7 +287,7 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
     @cached_property
     def encoder(self) -> InputEncoder:
         """The map from a row's cells to the inputs of the linear functions."""
-        return InputEncoder(self.tokens, self.imputer)
+        return InputEncoder(self.tokens, self.imputer, [name for name, *_ in self.trend_limits])
 
     @property
     def columns(self) -> dict[Token, bool]:

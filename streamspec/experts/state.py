@@ -7,7 +7,7 @@ import numpy as np
 
 from streamspec.core.tracking import MIN_SIMILARITY, ComponentTracker, find_quiet, match_components
 from streamspec.experts.buffer import BufferedCells
-from streamspec.experts.dates import keep_date_parts
+from streamspec.experts.dates import keep_date_parts, read_date
 from streamspec.experts.drift import DriftSettings, Follower, RecentRows
 from streamspec.experts.migration import add_token_stats, separate_ids
 from streamspec.experts.online import OnlineMixture, transform_lines
@@ -50,6 +50,13 @@ class ExpertState(ByFields):
         """The sketch of the model's features."""
         full = self.full_sketch
         return full if self.encoder is full.encoder else full.reencode(self.encoder)
+
+    @cached_property
+    def categorical_columns(self) -> tuple[Token, ...]:
+        """Those that were declared, and any whose dates are categories, as up to file format 5."""
+        full = self.full_sketch
+        dated = (name for name, *category in full.encoder.features if any(map(read_date, category)))
+        return tuple(dict.fromkeys([*full.stats.categorical_columns, *dated]))
 
     @cached_property
     def followers(self) -> dict[DriftSettings, Follower]:
@@ -130,6 +137,7 @@ class ExpertState(ByFields):
         state = replace(
             state,
             full_sketch=state.full_sketch.merge(other.full_sketch, config),
+            recent=RecentRows(),  # neither shard's rows are the latest of both
             target=other.target if self.target == DEFAULT_TARGET else self.target,
         )
 

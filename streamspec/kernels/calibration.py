@@ -24,7 +24,7 @@ TAILS = np.array([0.8, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.002])
 """The tail probabilities at which the forecast is calibrated."""
 DEVIATIONS = np.array([forecasts.to_deviations(alpha) for alpha in TAILS])
 LOG_DEVIATIONS = np.log(DEVIATIONS)
-CALIBRATION_ROWS, CALIBRATION_MISSES = 200, 10
+CALIBRATION_ROWS, CALIBRATION_MISSES = 200, 4
 """A quantile rests on about so many rows, or on as many as hold so many misses."""
 
 N_ROWS, SPREAD_EVIDENCE, SPREAD_WEIGHT, SPREAD_SCALE, N_TOTALS = range(5)
@@ -90,7 +90,7 @@ def _calibrate(record: Record, forecast: Floats, y: float) -> None:
         for j in range(len(TAILS)):
             alpha, stretch = TAILS[j], record.calibration[kind, j]
             memory = max(CALIBRATION_ROWS, CALIBRATION_MISSES / alpha)
-            n_rows = min(record.totals[N_ROWS] + 2 / alpha + 10, memory)
+            n_rows = min(record.totals[N_ROWS] + 1 / alpha + 30, memory)
             is_missed = log_observed > LOG_DEVIATIONS[j] + stretch
             stretch += (is_missed - alpha) / (n_rows * alpha * DEVIATIONS[j] ** 2)
             # Behind a filter that holds anomalies back, a score's tail would shrink without end.

@@ -63,14 +63,23 @@ class Trackers(NamedTuple):
     levels: Floats  # (N_LEVELS,)
 
 
+class Tilts(NamedTuple):
+    """The features along which a drift may tilt the lines, and how to standardise them."""
+
+    values: Integers  # their positions among a row's inputs
+    indicators: Integers  # those of their missing indicators
+    centres: Floats  # among the recent rows
+    defaults: Floats  # the value of a missing one
+    scales: Floats
+
+
 class Scales(NamedTuple):
     """Constants of the present model, and the settings."""
 
     target_centre: float
     target_scale: float
     noise: float  # around least squares
-    to_unit_variance: float  # scales the leverage factors to the filters' inputs
-    to_unit_covariance: float  # and to the coordinates of `Trackers.line`
+    to_unit_covariance: float  # scales the leverage factors to the coordinates of `Trackers.line`
     max_line_error: float
     line_is_expert: bool
     follows_drift: bool
@@ -83,13 +92,14 @@ def bind(
     trackers: Trackers,
     record: Record,
     tests: ShiftTests,
+    tilts: Tilts,
     scales: Scales,
     corrected: Floats,
 ) -> Handle:
     """Prepare for `follow`, which writes the functions with the latest drift to `corrected`."""
     k, size = len(mixture.log_weights), max(corrected.shape[1], sum(trackers.means.shape))
     scratch = np.zeros((7, size)), np.empty((forecasts.N_FORECAST_ROWS, k + 1))
-    return Handle((mixture, trackers, record, tests, scales, corrected, *scratch))
+    return Handle((mixture, trackers, record, tests, tilts, scales, corrected, *scratch))
 
 
 @exact_kernel
@@ -98,7 +108,7 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
 
     A replay fits the trackers to rows that the record and the tests have had already.
     """
-    mixture, trackers, record, tests, scales, corrected, vectors, forecast = handle.value
+    mixture, trackers, record, tests, tilts, scales, corrected, vectors, forecast = handle.value
     k, n_alarms = len(mixture.log_weights), 0
     calibration.set_gaussian(record, mixture.gaussian)
     outputs, inputs = vectors[0, : corrected.shape[1]], vectors[1, : trackers.means.shape[1]]
@@ -121,11 +131,14 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
         residual = min(max(residual, -limit), limit)
         trackers.levels[LAST_RESIDUAL] = abs(residual)
 
-        _fill_inputs(scales, outputs, blend, inputs)
+        _fill_inputs(tilts, scales, rows[i], outputs, blend, inputs)
         if scales.follows_drift and trackers.levels[DRIFT_EVIDENCE] > MIN_EVIDENCE:
             _evaluate_drift(mixture, scales, trackers.means[-1], outputs, inputs)
         forecasts.fill_forecast(mixture, outputs, leverage, blend, forecast)
         variance = forecast[VARIANCE, k]
+        limits, is_first = mixture.drift_limits, not trackers.levels[LOSS_WEIGHT]
+        limits[0] = residual if is_first else min(limits[0], residual)
+        limits[1] = residual if is_first else max(limits[1], residual)
         share_gain = _step_shares(mixture, trackers, outputs, forecast, variance, gate, y)
         drift_gain = _step_filters(trackers, inputs, residual, scratch)
         add_evidence(trackers.levels, DRIFT_EVIDENCE, drift_gain)
@@ -143,18 +156,18 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
             continue
         n_reference = min(trackers.levels[N_REFERENCE_ROWS], n_since_alarm)
         trackers.levels[N_REFERENCE_ROWS] = n_reference + 1
-        if n_reference >= shifts.MIN_REFERENCE_ROWS:
+        if n_reference >= shifts.ROBUST_ROWS:
             limit = shifts.MAX_DEVIATIONS * sqrt(tests.totals[shifts.RESIDUAL_VARIANCE])
         references = trackers.references
         shifts.update_references(references, n_reference, limit, forecast, gate, y, series)
         alarm = alarms[n_alarms]
         if not is_replay and shifts.test_row(
-            tests, references, series, y, scales.alarm_threshold, alarm
+            tests, references, series, y, variance, scales.alarm_threshold, alarm
         ):
             alarm[shifts.ROW] = i
             n_alarms += 1
     _shift_shares(mixture, trackers, scales)
-    _correct(mixture, trackers, scales, corrected, inputs)
+    _correct(mixture, trackers, tilts, scales, corrected)
     return n_alarms
 
 
@@ -185,8 +198,10 @@ def _step_line(
 
 
 @exact_subroutine
-def _fill_inputs(scales: Scales, outputs: Floats, blend: Floats, inputs: Floats) -> None:
-    """Write 1, each line's weight, that times the line's value, and the leading whitened inputs.
+def _fill_inputs(
+    tilts: Tilts, scales: Scales, row: Floats, outputs: Floats, blend: Floats, inputs: Floats
+) -> None:
+    """Write 1, each line's weight, that times the line's value, and the standardised features.
 
     So drift may move all the lines or one, stretch one, or tilt them all.
     """
@@ -196,8 +211,9 @@ def _fill_inputs(scales: Scales, outputs: Floats, blend: Floats, inputs: Floats)
         weight = blend[h] if h == n_lines - 1 or not blend[n_lines - 1] else 0.0
         inputs[1 + h] = weight
         inputs[1 + n_lines + h] = weight * (outputs[h] - scales.target_centre) / scales.target_scale
-    for j in range(1 + 2 * n_lines, len(inputs)):
-        inputs[j] = scales.to_unit_variance * outputs[len(outputs) - len(inputs) + j]
+    for j in range(len(tilts.values)):
+        value = row[tilts.values[j]] + row[tilts.indicators[j]] * tilts.defaults[j]
+        inputs[1 + 2 * n_lines + j] = (value - tilts.centres[j]) / tilts.scales[j]
     for j in range(len(inputs)):
         inputs[j] = min(max(inputs[j], -MAX_INPUT), MAX_INPUT)
 
@@ -206,19 +222,15 @@ def _fill_inputs(scales: Scales, outputs: Floats, blend: Floats, inputs: Floats)
 def _evaluate_drift(
     mixture: Mixture, scales: Scales, coefficients: Floats, outputs: Floats, inputs: Floats
 ) -> None:
-    """Write each line's drift among the outputs, given the constant and the whitened inputs.
-
-    It is linear in them, so it serves both for one row and for one input's coefficients.
-    """
+    """Write each line's drift for a row among its outputs."""
     k = len(mixture.log_weights)
-    shared = coefficients[0] * inputs[0]
+    shared = coefficients[0]
     for j in range(2 * k + 3, len(inputs)):
         shared += coefficients[j] * inputs[j]
     for h in range(k + 1):
         own = k if mixture.predicts_as_line else h
-        value = (outputs[own] - scales.target_centre * inputs[0]) / scales.target_scale
-        shift = coefficients[1 + own] * inputs[0] + coefficients[k + 2 + own] * value
-        outputs[k + 1 + h] = shared + shift
+        value = (outputs[own] - scales.target_centre) / scales.target_scale
+        outputs[k + 1 + h] = shared + coefficients[1 + own] + coefficients[k + 2 + own] * value
 
 
 @exact_subroutine
@@ -327,24 +339,30 @@ def _shift_shares(mixture: Mixture, trackers: Trackers, scales: Scales) -> None:
 
 @exact_subroutine
 def _correct(
-    mixture: Mixture, trackers: Trackers, scales: Scales, corrected: Floats, inputs: Floats
+    mixture: Mixture, trackers: Trackers, tilts: Tilts, scales: Scales, corrected: Floats
 ) -> None:
-    """Express the latest line and the drift as functions of the mixture's inputs."""
-    k, width, n_outputs = len(mixture.log_weights), trackers.line.shape[1], corrected.shape[1]
-    is_drifting = scales.follows_drift and trackers.levels[DRIFT_EVIDENCE] > MIN_EVIDENCE
+    """Express the latest line, and `_evaluate_drift`, as functions of the mixture's inputs."""
+    k, width, coefficients = len(mixture.log_weights), trackers.line.shape[1], trackers.means[-1]
     for i in mixture.used_inputs:
-        row = corrected[i]
-        change = _dot(trackers.line[width], row[4 * k + 2 :], width)
-        row[k] = mixture.functions[i, k] + scales.to_unit_covariance * change
+        change = _dot(trackers.line[width], corrected[i, 4 * k + 2 :], width)
+        corrected[i, k] = mixture.functions[i, k] + scales.to_unit_covariance * change
         if scales.line_is_expert:
-            row[0] = row[k]
-        for h in range(k + 1):
-            row[k + 1 + h] = 0
-        if is_drifting:
-            inputs[0] = i == 0
-            for j in range(2 * k + 3, len(inputs)):
-                inputs[j] = scales.to_unit_variance * row[n_outputs - len(inputs) + j]
-            _evaluate_drift(mixture, scales, trackers.means[-1], row, inputs)
+            corrected[i, 0] = corrected[i, k]
+    is_drifting = scales.follows_drift and trackers.levels[DRIFT_EVIDENCE] > MIN_EVIDENCE
+    for h in range(k + 1):
+        own, column = k if mixture.predicts_as_line else h, k + 1 + h
+        stretch = coefficients[k + 2 + own] / scales.target_scale if is_drifting else 0.0
+        for i in range(len(corrected)):
+            corrected[i, column] = stretch * corrected[i, own]
+        if not is_drifting:
+            continue
+        constant = coefficients[0] + coefficients[1 + own] - stretch * scales.target_centre
+        for j in range(len(tilts.values)):
+            slope = coefficients[2 * k + 3 + j] / tilts.scales[j]
+            corrected[tilts.values[j], column] += slope
+            corrected[tilts.indicators[j], column] += slope * tilts.defaults[j]
+            constant -= slope * tilts.centres[j]
+        corrected[0, column] += constant
 
 
 @subroutine

@@ -39,6 +39,7 @@ class Mixture(NamedTuple):
     log_weights: Floats  # (k,); of the long-run shares
     leverage_scales: Floats  # (k,); what a leverage of 1 adds to each variance
     share_shifts: Floats  # (k,); added to the logits
+    drift_limits: Floats  # (2,); the least and the greatest of the recent residuals
     gaussian: Floats  # (2,); its weight, and its variance over that of the mixture
     max_leverage: float
     predicts_as_line: bool
@@ -59,10 +60,11 @@ def predict(handle: Handle, rows: Floats, forecast: Floats, min_scale: float) ->
     blend, outputs = scratch[: k + 1], scratch[k + 1 :]
     leverage = evaluate(mixture, rows[0], outputs)
     weigh_lines(mixture, outputs, leverage, mixture.share_shifts, blend)
-    prediction = fill_forecast(mixture, outputs, leverage, blend, forecast)
+    if fill_forecast(mixture, outputs, leverage, blend, forecast):
+        min_scale = 1.0  # the recent errors say nothing of such a row
     scale = max(mixture.gaussian[GAUSSIAN_SCALE], min_scale)
     add_gaussian(forecast, mixture.gaussian[GAUSSIAN_WEIGHT], scale)
-    return prediction
+    return float(forecast[MEAN, k])
 
 
 def specialize_predict(handle: Handle) -> Callable[[Handle, Floats, Floats, float], float]:
@@ -131,12 +133,23 @@ def softmax(logits: Floats, start: int, shifts: Floats, probabilities: Floats) -
 @exact_subroutine
 def fill_forecast(
     mixture: Mixture, outputs: Floats, leverage: float, blend: Floats, forecast: Floats
-) -> float:
-    """Write a row's forecast, in which the Gaussian has no weight yet, and return the mean."""
+) -> bool:
+    """Write a row's forecast, in which the Gaussian has no weight yet.
+
+    A drift beyond the recent residuals is an extrapolation, so it fades back towards their middle.
+    The result says whether it has.
+    """
     k, shifts = len(mixture.log_weights), mixture.share_shifts
+    drift = 0.0
+    for h in range(k + 1):
+        drift += blend[h] * outputs[k + 1 + h]
+    low, high = mixture.drift_limits[0], mixture.drift_limits[1]
+    distance, radius = drift - (low + high) / 2, (high - low) / 2
+    is_faded = drift != 0 and abs(distance) > radius
+    excess = distance - radius * radius / distance if is_faded else 0.0
     prediction = 0.0
     for h in range(k + 1):
-        forecast[MEAN, h] = outputs[h] + outputs[k + 1 + h]
+        forecast[MEAN, h] = outputs[h] + (outputs[k + 1 + h] - excess)
         prediction += blend[h] * forecast[MEAN, h]
     normaliser = softmax(outputs, 2 * k + 2, shifts, forecast[PROBABILITY])
     mean = mixture_variance = 0.0
@@ -150,7 +163,7 @@ def fill_forecast(
         mixture_variance += forecast[PROBABILITY, h] * (variance + (outputs[h] - mean) ** 2)
     forecast[PROBABILITY, k], forecast[MEAN, k], forecast[LOG_PEAK, k] = 0, prediction, NEVER
     forecast[VARIANCE, k] = mixture_variance
-    return prediction
+    return bool(is_faded)
 
 
 @exact_subroutine

@@ -18,19 +18,23 @@ ODDS_RATIO = 4.0
 """A share is tested against this change of its odds."""
 MAX_DEVIATIONS = 3.0
 """A residual counts as no more than this, so that it takes several rows to raise an alarm."""
-MIN_REFERENCE_ROWS, REFERENCE_ROWS = 100, 500
-"""The least and the most rows that a series' usual mean rests on."""
+SETTLING_ROWS, ROBUST_ROWS, REFERENCE_ROWS = 20, 100, 500
+"""After an alarm, a usual mean takes so many rows to settle, to resist outliers, and to be full."""
+NOISE_RATE, NOISE_MARGIN = 0.15, 1.5
+"""The latest noise counts where it exceeds the usual by this factor, lest it pass for a shift."""
 CLUMP_ROWS, DISPERSION_ROWS = 32, 1000
 """Overdispersion is that of a moving mean of so many rows, measured over so many."""
 OUTLIER_DENSITY = 0.004
 """Over the mixture's standard deviation. A row that no expert makes likelier fits none."""
 
-STATISTIC, DISPERSION, LENGTH, OBSERVED, EXPECTED, N_SUM_FIELDS = range(6)
+STATISTIC, DISPERSION, LENGTH, N_COUNTED, OBSERVED, EXPECTED, N_SUM_FIELDS = range(7)
 """Of a cumulative sum. All but the first describe its run, which began when it last was zero."""
 SERIES, DIRECTION, ROW = range(N_SUM_FIELDS, N_SUM_FIELDS + 3)
 N_ALARM_FIELDS = N_SUM_FIELDS + 3
 """An alarm is a copy of its sum, and these."""
-N_TESTED, N_SINCE_ALARM, RESIDUAL_VARIANCE, N_TOTALS = range(4)
+N_TESTED, N_SINCE_ALARM, RESIDUAL_VARIANCE, LATEST_VARIANCE, LAST_RESIDUAL = range(5)
+RISE_MEAN, FALL_MEAN, N_TOTALS = range(5, 8)
+"""The last two are the means of the level's likelihood ratios, which for Gaussian noise are 1."""
 
 
 class ShiftTests(NamedTuple):
@@ -81,16 +85,22 @@ def normal_density(error: float, variance: float) -> float:
 
 @exact_subroutine
 def test_row(
-    tests: ShiftTests, references: Floats, series: Floats, y: float, threshold: float, alarm: Floats
+    tests: ShiftTests,
+    references: Floats,
+    series: Floats,
+    y: float,
+    model_variance: float,
+    threshold: float,
+    alarm: Floats,
 ) -> bool:
     """Add a row to the sums, and say whether it raises an alarm, which is then written."""
     sums, clumps, totals = tests
     k = len(series) - 1
     totals[N_TESTED] += 1
     totals[N_SINCE_ALARM] += 1
-    variance = totals[RESIDUAL_VARIANCE]
-    square = min(series[k] ** 2, MAX_DEVIATIONS**2 * variance) if variance > 0 else series[k] ** 2
-    totals[RESIDUAL_VARIANCE] += (square - variance) / min(totals[N_TESTED], REFERENCE_ROWS)
+    size_before = abs(totals[LAST_RESIDUAL])
+    deviation = _measure_noise(totals, series[k], model_variance)
+    is_outlier = abs(series[k]) > max(MAX_DEVIATIONS * deviation, 2 * size_before)
     strongest = 1.0
     for h in range(0 if k > 1 else k, k + 1):
         if h < k:
@@ -98,7 +108,7 @@ def test_row(
             score = (observed - expected) / sqrt(expected * (1 - expected))
         else:
             observed, expected = y, y - series[k]
-            score = series[k] / sqrt(variance + 1e-300)
+            score = series[k] / deviation
         score = min(max(score, -MAX_DEVIATIONS), MAX_DEVIATIONS)
         for direction in range(2):
             run = sums[h, direction]
@@ -108,10 +118,16 @@ def test_row(
                 excess = (1 / ODDS_RATIO if direction else ODDS_RATIO) - 1
                 run[STATISTIC] += log((1 + excess * observed) / (1 + excess * expected))
             else:
-                run[STATISTIC] += LEVEL_STEP * ((-score if direction else score) - LEVEL_STEP / 2)
+                log_ratio = LEVEL_STEP * ((-score if direction else score) - LEVEL_STEP / 2)
+                mean = totals[RISE_MEAN + direction]  # above 1 if the noise is skewed
+                run[STATISTIC] += log_ratio - log(max(mean, 1.0))
+                n_rows = min(totals[N_TESTED] + ROBUST_ROWS, REFERENCE_ROWS)
+                totals[RISE_MEAN + direction] += (exp(log_ratio) - mean) / n_rows
             run[LENGTH] += 1
-            run[OBSERVED] += observed
-            run[EXPECTED] += expected
+            if h < k or not is_outlier:  # one row must not decide what an event says, or show in it
+                run[N_COUNTED] += 1
+                run[OBSERVED] += observed
+                run[EXPECTED] += expected
             # Of two experts, one's fall is the other's rise, and the rise is reported.
             strength = run[STATISTIC] / (threshold * run[DISPERSION]) - 1e-6 * direction
             if strength > strongest:
@@ -121,8 +137,8 @@ def test_row(
         _measure_dispersion(clumps[h], score, totals[N_TESTED])
     if strongest == 1:
         return False
-    # While the usual means are still settling after one shift, a second alarm only restarts them.
-    is_settled = totals[N_SINCE_ALARM] > MIN_REFERENCE_ROWS
+    # A run that began before the usual means had settled only restarts them.
+    is_settled = totals[N_SINCE_ALARM] - alarm[LENGTH] >= SETTLING_ROWS and alarm[N_COUNTED] > 1
     totals[N_SINCE_ALARM] = 0
     for h in range(k + 1):
         sums[h, 0, STATISTIC] = sums[h, 1, STATISTIC] = clumps[h, 0] = 0
@@ -130,9 +146,26 @@ def test_row(
 
 
 @exact_subroutine
+def _measure_noise(totals: Floats, residual: float, model_variance: float) -> float:
+    """Return the residuals' standard deviation before this one, and then add it.
+
+    The latest noise is measured on differences, which a shift of the level hardly moves.
+    """
+    usual = totals[RESIDUAL_VARIANCE] + 1e-6 * model_variance  # rounding errors are no shift
+    variance = max(usual, totals[LATEST_VARIANCE] / NOISE_MARGIN)
+    limit = MAX_DEVIATIONS**2 * (variance if totals[N_TESTED] > 1 else model_variance)
+    step = min(residual * residual, limit) - totals[RESIDUAL_VARIANCE]
+    totals[RESIDUAL_VARIANCE] += step / min(totals[N_TESTED], REFERENCE_ROWS)
+    square = min((residual - totals[LAST_RESIDUAL]) ** 2 / 2, limit)
+    totals[LATEST_VARIANCE] += NOISE_RATE * (square - totals[LATEST_VARIANCE])
+    totals[LAST_RESIDUAL] = residual
+    return sqrt(variance)
+
+
+@exact_subroutine
 def _start_run(run: Floats, dispersion: float) -> None:
     """Fix the dispersion for the run, since a shift would itself raise it."""
-    run[STATISTIC] = run[LENGTH] = run[OBSERVED] = run[EXPECTED] = 0
+    run[STATISTIC] = run[LENGTH] = run[N_COUNTED] = run[OBSERVED] = run[EXPECTED] = 0
     run[DISPERSION] = max(dispersion - 0.5, 1.0)  # by chance its estimate is off by that much
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamspec.sketches.date_names import MAX_PART_FEATURES, find_date_parts, split_name
 from streamspec.sketches.encoding import Feature
 from streamspec.sketches.identifiers import is_identifier, is_identifier_column, mask_identifier
 from streamspec.sketches.token_stats import TokenStats, feature_tokens
@@ -47,7 +48,9 @@ def select_features(
     def priority(token: Feature) -> float:
         return EVICTION_MARGIN * weights[token] + 1 if token in known else weights[token]
 
-    chosen = set(sorted(weights, key=priority, reverse=True)[:max_features])
+    ranked, parts = sorted(weights, key=priority, reverse=True), set(find_date_parts(weights))
+    chosen = set([token for token in ranked if token[0] not in parts][:max_features])
+    chosen.update([token for token in ranked if token[0] in parts][:MAX_PART_FEATURES])
     return current if chosen == known else tuple(sorted(chosen, key=_natural_order))
 
 
@@ -103,7 +106,7 @@ def may_be_personal(
     is_one_of_many = [
         len(feature) > 1
         and cardinalities[feature[0]] > MAX_LOW_CARDINALITY
-        and not str(feature[0]).endswith("@hour")
+        and split_name(feature[0])[1] != "hour"
         for feature in features
     ]
     n_rows = stats.count_distinct_rows(vocabulary)[locate_features(vocabulary, features)]
@@ -145,7 +148,8 @@ def find_columns_with_stray_text(
 
 def _find_column(name: Token) -> Token:
     """Return the column that a number comes from. That of the dates in `when` is `when@year`."""
-    return name.removesuffix("@year") if isinstance(name, str) else name
+    column, part = split_name(name)
+    return column if part == "year" else name
 
 
 def _count_text_values(vocabulary: Vocabulary) -> Counter[Token]:
