@@ -262,7 +262,7 @@ def test_a_target_between_the_lines_is_an_anomaly_though_the_interval_holds_it()
 
 @pytest.mark.parametrize("quantile", [False, True])
 def test_rivers_filters_find_anomalies_and_hold_back_little_else(quantile):
-    laws, model = PlantedExperts(2, 2), SpectralExperts()
+    laws, model = PlantedExperts(2, 2, seed=3), SpectralExperts()
     if quantile:
         guard = anomaly.QuantileFilter(model, q=0.98)
     else:

@@ -316,7 +316,7 @@ def _start_trackers(snapshot: ExpertSnapshot, n_tilts: int) -> drift.Trackers:
         losses=np.zeros(len(FILTERS) + 1),
         shares=snapshot.weights.copy(),
         mean_gate=snapshot.weights.copy(),
-        references=np.append(snapshot.weights, 0),
+        references=np.append(snapshot.weights, [0, 0]),
         line=np.eye(width + 1, width) if snapshot.predicts_as_line else np.zeros((1, 0)),
         levels=np.zeros(drift.N_LEVELS),
     )

@@ -58,7 +58,7 @@ class Trackers(NamedTuple):
     losses: Floats  # (n_filters + 1,); discounted squared errors, the last without any filter
     shares: Floats  # (k,); their ratios to the long-run shares multiply the gate's odds
     mean_gate: Floats  # (k,); the recent mean of the gate, so shifted
-    references: Floats  # (k + 1,); see `shifts`
+    references: Floats  # (k + 2,); see `shifts`
     line: Floats  # (D + 1, D); recursive least squares: its covariance, and its whitened change
     levels: Floats  # (N_LEVELS,)
 
@@ -156,8 +156,7 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
             continue
         n_reference = min(trackers.levels[N_REFERENCE_ROWS], n_since_alarm)
         trackers.levels[N_REFERENCE_ROWS] = n_reference + 1
-        if n_reference >= shifts.ROBUST_ROWS:
-            limit = shifts.MAX_DEVIATIONS * sqrt(tests.totals[shifts.RESIDUAL_VARIANCE])
+        limit = shifts.MAX_DEVIATIONS * sqrt(tests.totals[shifts.RESIDUAL_VARIANCE])
         references = trackers.references
         shifts.update_references(references, n_reference, limit, forecast, gate, y, series)
         alarm = alarms[n_alarms]

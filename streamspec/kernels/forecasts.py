@@ -28,6 +28,8 @@ NEVER = -1e300
 MIN_TAIL = 1e-300
 MIN_LOGIT = -80.0
 """Smaller probabilities would lead to subnormal numbers, which are slow."""
+MAX_DISAGREEMENT = 10.0
+"""In standard deviations of the mixture, between its mean and least squares."""
 N_BISECTIONS = 200
 
 
@@ -161,6 +163,10 @@ def fill_forecast(
         forecast[VARIANCE, h] = variance
         forecast[LOG_PEAK, h] = log_probability - log(2 * pi * variance) / 2
         mixture_variance += forecast[PROBABILITY, h] * (variance + (outputs[h] - mean) ** 2)
+    # Where least squares predicts and the experts are far from it, they must be extrapolating.
+    if blend[k] and (mean - outputs[k]) ** 2 > MAX_DISAGREEMENT**2 * mixture_variance:
+        for h in range(k):
+            forecast[MEAN, h] += outputs[k] - mean
     forecast[PROBABILITY, k], forecast[MEAN, k], forecast[LOG_PEAK, k] = 0, prediction, NEVER
     forecast[VARIANCE, k] = mixture_variance
     return bool(is_faded)

@@ -22,6 +22,8 @@ SETTLING_ROWS, ROBUST_ROWS, REFERENCE_ROWS = 20, 100, 500
 """After an alarm, a usual mean takes so many rows to settle, to resist outliers, and to be full."""
 NOISE_RATE, NOISE_MARGIN = 0.15, 1.5
 """The latest noise counts where it exceeds the usual by this factor, lest it pass for a shift."""
+MIN_VARIANCE = 1e-3
+"""A share of the mixture's variance. However exact the rows, a smaller shift is of no interest."""
 CLUMP_ROWS, DISPERSION_ROWS = 32, 1000
 """Overdispersion is that of a moving mean of so many rows, measured over so many."""
 OUTLIER_DENSITY = 0.004
@@ -58,7 +60,8 @@ def update_references(
     """Write a row's k + 1 series, and add it to their usual means, which have so many rows.
 
     The residual is that from the experts that the row follows, so a change of shares does not
-    move it. `forecast` has the long-run means, and the mixture's variance last.
+    move it. `references` ends with the last residual. `forecast` has the long-run means, and the
+    mixture's variance last.
     """
     k, level = len(gate), references[len(gate)]
     floor = OUTLIER_DENSITY / sqrt(forecast[VARIANCE, k])
@@ -74,7 +77,11 @@ def update_references(
     rate = max(2 / (n_rows + 2), 1 / REFERENCE_ROWS)
     for h in range(k):
         references[h] += rate * (series[h] - references[h])
+    # While it is young, the level goes as far as two rows in succession agree.
+    if n_rows < ROBUST_ROWS and residual * references[k + 1] > 0:
+        max_residual = max(max_residual, abs(references[k + 1]))
     references[k] += rate * min(max(residual, -max_residual), max_residual)
+    references[k + 1] = residual
 
 
 @exact_subroutine
@@ -151,7 +158,7 @@ def _measure_noise(totals: Floats, residual: float, model_variance: float) -> fl
 
     The latest noise is measured on differences, which a shift of the level hardly moves.
     """
-    usual = totals[RESIDUAL_VARIANCE] + 1e-6 * model_variance  # rounding errors are no shift
+    usual = totals[RESIDUAL_VARIANCE] + MIN_VARIANCE * model_variance
     variance = max(usual, totals[LATEST_VARIANCE] / NOISE_MARGIN)
     limit = MAX_DEVIATIONS**2 * (variance if totals[N_TESTED] > 1 else model_variance)
     step = min(residual * residual, limit) - totals[RESIDUAL_VARIANCE]
