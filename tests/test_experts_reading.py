@@ -37,15 +37,21 @@ def evaluate(text, x):
     def lookup(name, entries):
         return number(dict(re.findall(rf"(\S+) ([-+]{NUMBER}), ", entries)).get(x.get(name), "0"))
 
+    def elapsed(size, unit, start, name):
+        length = timedelta(365.2425) if unit == "years" else timedelta(**{unit: 1})
+        return number(size) * ((x[name] - datetime.fromisoformat(start)) / length)
+
     forms = {
+        rf"({NUMBER}) × \((\w+) from ([-\d: ]+\d)(?: UTC)? to (\S+)\)": elapsed,
         rf"({NUMBER}) × \((\S+) ([-+] {NUMBER})\)": slope,
         rf"({NUMBER}) × (\S+)": slope,
         rf"\(({NUMBER}) if (\S+) is missing\)": lambda a, name: number(a) * (x.get(name) is None),
         rf"\(({NUMBER}) if (\S+) = (\S+)\)": lambda a, name, one: number(a) * (x.get(name) == one),
         r"\(by (\S+): ([^)]*)else 0\)": lookup,
+        rf"({NUMBER})": number,
     }
-    head = re.match(rf"(?:\S+ [=≈] )?(-?{NUMBER})", text)
-    total, rest = number(head[1]), text[head.end() :]
+    head = re.match(r"(?:\S+ [=≈] )?(-?)", text)
+    total, rest = 0, f" {head[1] or '+'} {text[head.end() :]}"
     while rest:
         term, value = next(
             (m, f) for p, f in forms.items() if (m := re.match(f" ([-+]) {p}", rest))
@@ -156,6 +162,30 @@ def test_each_kind_of_condition_is_found_and_reads_naturally(text):
     assert str(rule) == text
 
 
+def test_a_time_of_day_in_a_rule_is_labelled_utc():
+    times = [datetime(2024, 2, 29) + timedelta(minutes=5 * i) for i in range(400)]
+    cells = [{("when@year",): expand_date("when", each)[1][0]} for each in times]
+    (rule,) = rules_for(cells, [np.arange(400) >= 180])
+    assert str(rule) == "when from 2024-02-29 15:00 UTC"
+
+
+def test_neighbouring_rules_share_a_threshold():
+    age = np.repeat(np.arange(18, 65), 20)
+    young, old = (age < 37) + 0.4 * (age == 37), (age > 37) + 0.4 * (age == 37)
+    rules = rules_for([{("age",): each} for each in age.tolist()], [young, old])
+    assert len({rule.conditions[0].values for rule in rules}) == 1
+
+
+def test_a_few_rows_that_go_astray_together_add_no_condition():
+    _, cells = mixed_table()
+    is_flat = np.arange(len(cells)) < 70
+    cells = [x | {("code",): 1 + flat} for x, flat in zip(cells, is_flat.tolist(), strict=True)]
+    is_astray = np.array([("when@hour", "14:00") in x for x in cells])
+    cells[:5] = [x | {("code",): 2} for x in np.array(cells)[is_astray][:5]]
+    is_astray[:5] = True
+    assert str(rules_for(cells, [is_flat & ~is_astray])[0]) == "code = 2"
+
+
 def test_the_remainder_is_otherwise():
     plain, cells = mixed_table()
     first = np.array([x["vip"] and x["km"] > 9 for x in plain], bool)
@@ -182,6 +212,42 @@ def test_when_the_features_do_not_tell_it_says_so():
     snapshot = fit(list(rows), y, 2).snapshot()
     assert (len(snapshot.ids), snapshot.rules()) == (2, {})
     assert show(snapshot).count("no short rule tells") == 2
+
+
+def test_the_line_that_several_experts_predict_by_is_shown():
+    rows, y = zip(*PlantedExperts(2, 2, noise=0.1).rows(400), strict=True)
+    snapshot = fit(list(rows), y, 2).snapshot().without_drift()
+    line = snapshot.describe()["line"]
+    for x in rows[:20]:
+        assert evaluate(line, x) == pytest.approx(snapshot.predict_one(x), abs=0.08)
+    assert line in show(snapshot)
+    assert line == " ".join(content_for(snapshot)["line"])
+    assert insurer()[0].describe()["line"] is None
+
+
+@pytest.mark.parametrize(
+    ("step", "start"),
+    [
+        (timedelta(seconds=10), "minutes from 2024-04-10 00:00 UTC"),
+        (timedelta(hours=1), "days from 2024-04-01"),
+        (timedelta(days=30), "years from 2029-01-01"),
+    ],
+)
+def test_dates_count_from_one_round_time_in_a_unit_that_suits_them(step, start):
+    rng = np.random.default_rng(0)
+    begin = [datetime(2024, 4, 10) + i * step for i in rng.permutation(300).tolist()]
+    rows = [{"begin": each, "end": each + rng.uniform(0, 20) * step} for each in begin]
+    y = [5 + (x["end"] - x["begin"]) / step + rng.normal(0, 0.1) for x in rows]
+    snapshot = fit(rows, y, 1).snapshot().without_drift()
+    (label,) = snapshot.labels().values()
+    assert label.count(f"({start} to ") == 2
+    for x in rows[:30]:
+        assert evaluate(label, x) == pytest.approx(snapshot.predict_one(x), abs=0.1)
+    assert make_redactor("y", snapshot.tokens)(label) == label
+    assert make_redactor("y", (("end@year",),))(label).endswith(" ...")
+    shown = re.search(r"intercept +(\S+)", show(snapshot))[1]
+    assert float(shown) == pytest.approx(5, abs=0.2)
+    assert list(content_for(snapshot)["intercepts"].values()) == [shown]
 
 
 def show(snapshot, width=200):
@@ -370,6 +436,23 @@ def test_labels_old_and_new_lose_what_may_not_be_shared(label, is_kept):
     assert redact(redact(label)) == redact(label)
 
 
+@pytest.mark.parametrize("term", ["2 × km", "-2 × km", "(5 if km is missing)", "-(5 if km = far)"])
+def test_a_label_may_have_no_intercept(term):
+    assert make_redactor("y", (("km",), ("km", "far")))(f"y = {term}") == f"y = {term}"
+    assert make_redactor("y", (("age",),))(f"y = {term}") == "y = 0 ..."
+
+
+def test_a_tilt_is_not_passed_off_as_a_shift():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=700)
+    y = np.where(np.arange(700) < 600, 5, 2) * x + rng.normal(0, 0.1, 700)
+    rows = [{"x": each} for each in x.tolist()]
+    model = fit(rows[:600], y[:600], 1)
+    assert model.snapshot().labels() == {0: "y = 5 × x"}
+    model.learn_many(rows[600:], list(y[600:]))
+    assert "depends much on the features" in model.snapshot().describe()["lately"]
+
+
 @pytest.mark.thorough
 def test_a_stored_snapshot_keeps_its_rules_and_an_old_one_gets_equations(tmp_path):
     snapshot, _ = insurer()
@@ -393,6 +476,7 @@ def test_a_drift_is_said_and_its_correction_adds_to_the_equation():
     description = snapshot.describe()
     shift = re.match(r"Lately price has run (\S+) above", description["lately"])[1]
     assert float(shift) == pytest.approx(0.5, abs=0.15)
+    assert "depends" not in description["lately"]
     assert description["lately"] in show(snapshot)
     larger = description["experts"][0]
     for x in (x for x in rows[:20] if x["shop"] != "d"):

@@ -128,7 +128,10 @@ def test_a_shift_is_reported_and_the_long_run_model_can_be_had(run):
     assert both["long_run_rmse"] == alone["rmse"] < 1
     assert "long_run_rmse" not in alone
     expected = streamspec.load("state").snapshot().without_drift().predict_one(rows[0])
-    assert lines(run("predict state early.csv --long-run"))[0]["prediction"] == expected
+    long_run = run("predict state early.csv --long-run")
+    assert lines(long_run)[0]["prediction"] == expected
+    assert "--long-run" not in long_run.err
+    assert "--long-run" in run("predict state early.csv").err
 
     # These runs have no new rows, and must save all the same.
     assert "drift" not in run("learn experts a.csv --state state --no-follow-drift").err

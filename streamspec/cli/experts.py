@@ -12,7 +12,8 @@ from streamspec.cli.components import UNLIMITED_WIDTH
 from streamspec.cli.terminal import printable
 from streamspec.experts import summary
 from streamspec.experts.answers import ExpertSummary
-from streamspec.experts.equations import order_features
+from streamspec.experts.equations import Equation, format_number
+from streamspec.experts.rounding import order_features
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.types import Token
 
@@ -29,6 +30,9 @@ def draw_experts(
     description = snapshot.describe()
     experts, features = description["experts"], description["features"]
     yield from (_regime_table(snapshot, experts, n or DEFAULT_FEATURES, console.width), "")
+    if line := summary.write_common_line(snapshot):
+        parts = ["It predicts by least squares:", *_abridge(line, n or DEFAULT_FEATURES)]
+        yield from (_wrap(parts, console.width), "")
     if description["lately"]:
         yield from (Text(printable(description["lately"])), "")
 
@@ -39,10 +43,11 @@ def draw_experts(
     by_significance = sorted(range(len(features)), key=largest_z_score, reverse=True)
     chosen = set(by_significance[: n or DEFAULT_FEATURES])
     shown = [j for j in order_features(snapshot.tokens) if j in chosen]
+    intercepts, origins = summary.shift_intercepts(snapshot)
     remaining, unlimited = experts, console.options.update_width(UNLIMITED_WIDTH)
     while remaining:
         for n_experts in range(len(remaining), 0, -1):
-            table = _expert_table(remaining[:n_experts], features, shown)
+            table = _expert_table(remaining[:n_experts], features, shown, intercepts)
             if console.measure(table, options=unlimited).maximum <= console.width:
                 break
         yield table
@@ -51,6 +56,8 @@ def draw_experts(
             yield ""
     if not all(expert["varies"][i] for expert in experts for i in shown):
         yield "A dash marks a feature that does not vary in that expert's rows."
+    if origins:
+        yield Text(printable(origins))
 
 
 def format_estimate(value: float, error: float) -> list[str]:
@@ -84,9 +91,7 @@ def _regime_table(
         if len(experts) > 1:
             rule, trust = summary.explain_rule(snapshot, expert)
             rows["when"] = [rule, f"({trust})"] if trust else [rule]
-        equation = equations[i]
-        is_short = len(equation.main_columns) <= max_terms or equation.label == str(equation)
-        rows["line"] = [equation.left, *equation.parts] if is_short else [equation.label]
+        rows["line"] = _abridge(equations[i], max_terms)
         if correction := corrections.get(i):
             n_terms = len(correction.terms)
             too_long = [f"a correction of {n_terms} terms, which --json gives"]
@@ -94,6 +99,11 @@ def _regime_table(
         for row, (title, parts) in enumerate(rows.items()):
             table.add_row("" if row else f"expert {i}", title, _wrap(parts, width))
     return table
+
+
+def _abridge(equation: Equation, max_terms: int) -> list[str]:
+    is_short = len(equation.main_columns) <= max_terms or equation.label == str(equation)
+    return [equation.left, *equation.parts] if is_short else [equation.label]
 
 
 def _wrap(parts: Iterable[str], width: int) -> Text:
@@ -108,7 +118,10 @@ def _wrap(parts: Iterable[str], width: int) -> Text:
 
 
 def _expert_table(
-    experts: Sequence[ExpertSummary], features: Sequence[Token], shown: Sequence[int]
+    experts: Sequence[ExpertSummary],
+    features: Sequence[Token],
+    shown: Sequence[int],
+    intercepts: dict[int, float],
 ) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("expert", overflow="fold", style="bold")
@@ -120,7 +133,10 @@ def _expert_table(
 
     add_row("share", (f"{e['weight']:.1%}" for e in experts))
     add_row("noise", (format_estimate(e["noise"], e["noise"] / 10)[0] for e in experts))
-    add_row("intercept", (_format_cell(e["intercept"], e["intercept_error"]) for e in experts))
+    if intercepts:
+        add_row("intercept", (format_number(intercepts[e["id"]]) for e in experts))
+    else:
+        add_row("intercept", (_format_cell(e["intercept"], e["intercept_error"]) for e in experts))
     for i in shown:
         cells = ((e["coefficients"][i], e["standard_errors"][i], e["varies"][i]) for e in experts)
         add_row(features[i], (_format_cell(*cell) for cell in cells))

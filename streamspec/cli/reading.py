@@ -57,6 +57,7 @@ def predict(path: Path, names: Sequence[str], options: RunOptions, long_run: boo
             line = {"error": str(result)} if isinstance(result, BadRecord) else result
             print(json.dumps({"position": record.where} | line), flush=is_pipe)
     _tell_of_bad_records(scan, "No prediction for", "bad record")
+    display.tell_of_drift(snapshot)
 
 
 def evaluate(

@@ -101,6 +101,8 @@ class ExpertDescription(TypedDict):
     """The name of what is predicted."""
     predicts_as_line: bool
     """Whether predictions come from least squares, since the mixture's are no better."""
+    line: str | None
+    """That line as an equation, if there are several experts, and otherwise None."""
     level_shift: float
     """By how much a drift has raised the latest predictions, on average."""
     lately: str | None

@@ -4,24 +4,18 @@ A column's rows fall in bins, one for each distinct value. Given the sum of the 
 bin, `choose` returns the test with the greatest gain, less a penalty for its complexity.
 """
 
-from collections.abc import Iterator
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from math import ceil, floor, log10
 from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.experts.dates import (
-    PARTS,
-    YEAR,
-    expand_date,
-    find_date_parts,
-    split_name,
-    year_to_datetime,
-)
+from streamspec.experts.dates import PARTS, YEAR, find_date_parts, split_name
 from streamspec.experts.equations import format_column, format_number
 from streamspec.experts.rules import Condition, Operator
+from streamspec.experts.times import format_time, is_trend, round_times
 from streamspec.sketches.encoding import Feature
 from streamspec.types import Floats, Integers, Mask, Token
 
@@ -32,7 +26,6 @@ PLAINNESS = 0.5
 """The head start, in complexity, of a test that names the values that pass."""
 MAX_EQUAL_VALUE = 10_000
 """Only whole numbers below this are named by "=", since a longer one may identify someone."""
-MAX_YEAR = 9998
 
 
 class Test(NamedTuple):
@@ -54,8 +47,7 @@ class NumberColumn:
         self.n_bins = len(self.values) + 1
         self._is_whole = bool((self.values == self.values.round()).all())
         self._are_codes = self._is_whole and bool(np.abs(self.values).max() < MAX_EQUAL_VALUE)
-        is_trend = split_name(name)[1] == "year"
-        self._is_date = is_trend and bool(((self.values > 2) & (self.values < MAX_YEAR)).all())
+        self._is_date = is_trend(name, self.values[0], self.values[-1])
 
     def choose(self, gains: Floats, penalty: float) -> Test:
         """Return the best threshold, range, or test for a gap."""
@@ -85,9 +77,25 @@ class NumberColumn:
             operator, values, bins = "=", tuple(passing.tolist()), test.bins
         else:
             values = tuple(self._round(cut, below, tolerance) for cut in test.cuts)
-            cuts = np.searchsorted(self.values, values, "right")
-            bins = self._select(operator, tuple(cuts.tolist()))
+            bins = self._select(operator, self._locate(values))
         return Condition(self.name, operator, values, self._format(operator, values)), bins
+
+    def align(
+        self, condition: Condition, gains: Floats, tolerance: float, known: list[float]
+    ) -> tuple[Condition, Mask]:
+        """Move each threshold to the best known one, if that loses at most so much gain."""
+        below, operator = np.concatenate([[0], gains[:-1].cumsum()]), condition.operator
+        own = tuple(map(float, condition.values))
+        values = tuple(
+            next(self._find_close([known], cut, below, tolerance), value)
+            for value, cut in zip(own, self._locate(own), strict=True)
+        )
+        values = values if all(low < high for low, high in pairwise(values)) else own
+        bins = self._select(operator, self._locate(values))
+        return Condition(self.name, operator, values, self._format(operator, values)), bins
+
+    def _locate(self, thresholds: Sequence[float]) -> tuple[int, ...]:
+        return tuple(np.searchsorted(self.values, thresholds, "right").tolist())
 
     def _select(self, operator: Operator, cuts: tuple[int, ...]) -> Mask:
         bins = np.zeros(self.n_bins, bool)
@@ -101,13 +109,19 @@ class NumberColumn:
     def _round(self, cut: int, below: Floats, tolerance: float) -> float:
         """Return the roundest threshold that does about as well as a cut."""
         middle = float(self.values[max(cut - 1, 0) : cut + 1].mean())
-        for candidates in _round_dates(middle) if self._is_date else _round_numbers(middle):
+        groups = _round_dates(middle) if self._is_date else _round_numbers(middle)
+        return next(self._find_close(groups, cut, below, tolerance), middle)
+
+    def _find_close(
+        self, groups: Iterable[list[float]], cut: int, below: Floats, tolerance: float
+    ) -> Iterator[float]:
+        """Yield the best threshold of each group, if it does about as well as a cut."""
+        for candidates in groups:
             cuts = np.searchsorted(self.values, candidates, "right")
             losses = np.abs(below[cuts] - below[cut])
             losses[(cuts == 0) | (cuts == len(self.values))] = np.inf
             if losses.min() <= tolerance:
-                return candidates[int(losses.argmin())]
-        return middle
+                yield candidates[int(losses.argmin())]
 
     def _format(self, operator: Operator, values: tuple[float, ...]) -> str:
         name = format_column(split_name(self.name)[0] if self._is_date else self.name)
@@ -115,7 +129,7 @@ class NumberColumn:
             return f"{name} is {'missing' if operator == 'missing' else 'not missing'}"
         low, high = values[0], values[-1]
         if self._is_date:
-            start, end = map(_format_date, (low, high))
+            start, end = map(format_time, (low, high))
             phrases = {">": f"from {start}", "<=": f"before {end}"}
             span = f"from {start} until {end}"
         else:
@@ -183,10 +197,11 @@ class CycleColumn(CategoryColumn):
         bins = runs[sums.argmax()] > 0
         overlaps = runs @ bins
         changes = np.where(overlaps == 0, sums, -sums * (overlaps == runs.sum(axis=1)))
-        has_two = bool(changes.max() > penalty)
+        has_two = bool(changes.max() > 2 * penalty)
         if has_two:
             bins ^= runs[changes.argmax()] > 0
-        return Test(np.append(bins & self._is_known, False), 1 + has_two, "in")
+        complexity = min(bins.sum(), 2 + 2 * has_two)  # a run has two ends, as a range has
+        return Test(np.append(bins & self._is_known, False), complexity, "in")
 
     def _format(self, test: Test, named: tuple[str, ...]) -> str:
         bins, names = test.bins[:-1], self.categories
@@ -244,28 +259,6 @@ def _round_numbers(value: float) -> Iterator[list[float]]:
 
 
 def _round_dates(year: float) -> Iterator[list[float]]:
-    """Yield the starts of the years, months, days, hours and minutes on either side of a time."""
-    time = year_to_datetime(year)
-    minute = time.replace(second=0)
-    hour = minute.replace(minute=0)
-    day = hour.replace(hour=0)
-    month = day.replace(day=1)
-    january = month.replace(month=1)
-    for pair in (
-        (january, january.replace(year=time.year + 1)),
-        (month, (month + timedelta(31)).replace(day=1)),
-        (day, day + timedelta(1)),
-        (hour, hour + timedelta(hours=1)),
-        (minute, minute + timedelta(minutes=1)),
-    ):
-        yield list(map(_just_before, pair))
-
-
-def _just_before(time: datetime) -> float:
-    """Return the trend's threshold above which lie this time and all later ones."""
-    return expand_date("", time)[1][0] - 0.001 / YEAR
-
-
-def _format_date(year: float) -> str:
-    text = year_to_datetime(year).replace(tzinfo=None).isoformat(" ")
-    return text.removesuffix(":00").removesuffix(" 00:00")
+    """Yield thresholds just before the round times either side, so that those lie above them."""
+    for pair in round_times(year):
+        yield [each - 0.001 / YEAR for each in pair]

@@ -41,6 +41,20 @@ class FeatureProfile:
         """Restrict the profile to some of the features."""
         return type(self)(**{name: array[:, kept] for name, array in vars(self).items()})
 
+    def pool(self, shares: Floats) -> Self:
+        """Return the profile of all the rows, as if they were those of one expert."""
+        presence = shares[None] @ self.presence
+        parts = shares[:, None] * self.presence / (presence + 1e-300)
+        means = (parts * self.means).sum(axis=0, keepdims=True)
+        gaps = np.abs(self.means - means) * (parts > 0)
+        return type(self)(
+            presence=presence,
+            means=means,
+            deviations=np.sqrt((parts * (self.deviations**2 + gaps**2)).sum(axis=0, keepdims=True)),
+            reaches=(self.reaches + gaps).max(axis=0, keepdims=True),
+            is_fixed=np.zeros(means.shape, bool),
+        )
+
     def fold(self, functions: Floats, columns: Integers) -> Floats:
         """Move the fixed features into the intercepts, with no change on each expert's own rows.
 

@@ -3,8 +3,10 @@
 A rule is a conjunction of tests, fitted to the expert's responsibilities r. It is grown greedily,
 while a test splits r by more than chance would. Each test is then chosen again given the others, or
 dropped, to maximise the F-score. That is Σ (r - F / 2) over the rule's rows, at the best score F.
+A test stays only if it also pays in cross-validation. Last, rules share thresholds where they can.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
@@ -12,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.core.tokens import MIN_SHARED_SUPPORT
-from streamspec.experts.conditions import Column, Test, split_columns
+from streamspec.experts.conditions import Column, NumberColumn, Test, split_columns
 from streamspec.experts.rules import Condition, Rule
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
@@ -65,12 +67,15 @@ def find_rules(
     """Return a rule or None for each row of the (k, n) responsibilities."""
     searches = [_Search(each, weights) for each in responsibilities]
     fits = [search.fit(columns) for search in searches]
+    for loss in (ROUNDING_LOSS, 1):  # so that the rule that loses less is the one to move
+        for i, (search, fit) in enumerate(zip(searches, fits, strict=True)):
+            fits[i] = fit and search.align(fit, filter(None, fits[:i] + fits[i + 1 :]), loss)
 
     # At most one expert has the rule "otherwise", where that is better or as good and shorter.
     advantages, remainders = [], []
     for i, search in enumerate(searches):
         others = [fit.rows for fit in fits[:i] + fits[i + 1 :] if fit]
-        remainders.append(_Fit((), ~np.any([search.nowhere, *others], axis=0)))
+        remainders.append(_Fit({}, {}, ~np.any([search.nowhere, *others], axis=0)))
         advantages.append(search.advantage(remainders[i], fits[i]))
     if max(advantages) > 0:
         best = int(np.argmax(advantages))
@@ -79,7 +84,8 @@ def find_rules(
 
 
 class _Fit(NamedTuple):
-    conditions: tuple[Condition, ...]
+    conditions: dict[Column, Condition]
+    passes: dict[Column, Mask]  # the rows that pass each
     rows: Mask
 
 
@@ -92,6 +98,7 @@ class _Search:
         self.n_own = float(self.hits.sum())
         self.penalty = max(MIN_GAIN * self.n_own, MIN_GAIN_ROWS)
         self.nowhere = np.zeros(len(weights), bool)
+        self.is_first_half = np.random.default_rng(0).permutation(len(weights)) % 2 == 0
 
     def fit(self, columns: list[Column]) -> _Fit | None:
         """Grow, refine and round a rule. Return None if the features do not tell."""
@@ -100,11 +107,11 @@ class _Search:
         passes, conditions = self._grow(columns), {}
         for is_last in (False, False, True):
             for column in list(passes):
-                level = self._f_score(self._meet(passes)) / 2
-                others = {each: rows for each, rows in passes.items() if each is not column}
-                gains = _sum_by_bin(column, (self.hits - level * self.weights) * self._meet(others))
+                row_gains = self._gains(passes, column)
+                gains = _sum_by_bin(column, row_gains)
                 test = column.choose(gains, self.penalty)
-                if gains @ test.bins - self.penalty * test.complexity <= max(gains.sum(), 0):
+                gain = min(gains @ test.bins, self._cross_validate(column, row_gains))
+                if gain - self.penalty * test.complexity <= max(gains.sum(), 0):
                     del passes[column]
                     continue
                 bins = test.bins
@@ -112,9 +119,21 @@ class _Search:
                     tolerance = max(ROUNDING_LOSS * self.penalty, 1)
                     conditions[column], bins = column.word(test, gains, tolerance)
                 passes[column] = bins[column.codes]
-        ordered = sorted(conditions.values(), key=lambda each: each.operator not in ("in", "="))
-        fit = _Fit(tuple(ordered), self._meet(passes))
+        fit = _Fit(conditions, passes, self._meet(passes))
         return fit if self._tells(fit.rows) else None
+
+    def align(self, fit: _Fit, others: Iterable[_Fit], loss: float) -> _Fit:
+        """Adopt the thresholds of other rules, where that loses at most this share of a penalty."""
+        known = [each for other in others for each in other.conditions.items()]
+        conditions, passes = dict(fit.conditions), dict(fit.passes)
+        for column, own in fit.conditions.items():
+            values = [v for each, its in known if each is column for v in _list_thresholds(its)]
+            if isinstance(column, NumberColumn) and values and _list_thresholds(own):
+                gains = _sum_by_bin(column, self._gains(passes, column))
+                conditions[column], bins = column.align(own, gains, loss * self.penalty, values)
+                passes[column] = bins[column.codes]
+        aligned = _Fit(conditions, passes, self._meet(passes))
+        return aligned if self._tells(aligned.rows) else fit
 
     def advantage(self, remainder: _Fit, own: _Fit | None) -> float:
         """Return by how many rows "otherwise" is the better rule. It counts as 2.5 tests."""
@@ -129,7 +148,8 @@ class _Search:
         prior = PRIOR_ROWS * max(len(fit.conditions), 1)
         accuracy = (hits + prior * self.n_own / n) / (n_rows + prior)
         coverage = (hits + prior * n_rows / n) / (self.n_own + prior)
-        return Rule(fit.conditions, round(float(accuracy), 4), round(float(coverage), 4))
+        ordered = sorted(fit.conditions.values(), key=lambda each: each.operator not in ("in", "="))
+        return Rule(tuple(ordered), round(float(accuracy), 4), round(float(coverage), 4))
 
     def _grow(self, columns: list[Column]) -> dict[Column, Mask]:
         """Add the most significant test while there is one. Return the rows that pass each."""
@@ -155,6 +175,20 @@ class _Search:
             columns = [column for _, column, _ in trials[1:MAX_CANDIDATE_COLUMNS]]
         return passes
 
+    def _gains(self, passes: dict[Column, Mask], column: Column) -> Floats:
+        """Return what each row gains by passing a column's test, given the other tests."""
+        level = self._f_score(self._meet(passes)) / 2
+        others = {each: rows for each, rows in passes.items() if each is not column}
+        return (self.hits - level * self.weights) * self._meet(others)
+
+    def _cross_validate(self, column: Column, gains: Floats) -> float:
+        """Return the gain of a column's test, when each half of the rows chooses the other's."""
+        halves = [
+            _sum_by_bin(column, gains * (self.is_first_half == is_first)) for is_first in (1, 0)
+        ]
+        tests = [column.choose(half, self.penalty / 2) for half in halves]
+        return float(halves[0] @ tests[1].bins + halves[1] @ tests[0].bins)
+
     def _meet(self, passes: dict[Column, Mask]) -> Mask:
         rows: Mask = np.logical_and.reduce([~self.nowhere, *passes.values()])
         return rows
@@ -167,6 +201,10 @@ class _Search:
         always = self._f_score(~self.nowhere)
         is_good = self._f_score(rows) >= max(MIN_F_SCORE, always + MIN_SKILL * (1 - always))
         return is_good and MIN_SHARED_SUPPORT <= rows.sum() <= len(rows) - MIN_SHARED_SUPPORT
+
+
+def _list_thresholds(condition: Condition) -> list[float]:
+    return [] if condition.operator in ("=", "in", "not in") else list(map(float, condition.values))
 
 
 def _sum_by_bin(column: Column, gains: Floats) -> Floats:

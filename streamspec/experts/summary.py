@@ -8,10 +8,13 @@ import numpy as np
 
 from streamspec.experts import records
 from streamspec.experts.answers import ExpertDescription, ExpertSummary, RuleSummary
-from streamspec.experts.equations import Equation, LineReader, Tolerance, format_number, shorten
+from streamspec.experts.dates import split_name
+from streamspec.experts.equations import Equation, format_number, shorten
 from streamspec.experts.inputs import Imputer
 from streamspec.experts.profile import FeatureProfile
+from streamspec.experts.rounding import LineReader, Tolerance
 from streamspec.experts.rules import Rule
+from streamspec.experts.times import choose_scales
 from streamspec.sketches.encoding import Feature, is_category
 from streamspec.types import Floats, Token
 
@@ -24,6 +27,8 @@ NEGLIGIBLE_SHARE = 1e-3
 """It may always omit this share of the target's standard deviation."""
 MIN_SHARE_CHANGE = 0.01
 """A smaller change in an expert's share is not mentioned."""
+MAX_EVEN_SPREAD = 0.5
+"""A correction whose standard deviation exceeds this share of its mean is more than a shift."""
 
 
 @dataclass(frozen=True, match_args=False)  # so that the attributes are read-only
@@ -41,6 +46,7 @@ class Experts(Protocol):
     variances: Floats
     uncertainty: Floats
     feature_shifts: Floats
+    common_line: Floats
     predicts_as_line: bool
     imputer: Imputer
     profile: FeatureProfile | None
@@ -75,8 +81,7 @@ def write_equations(experts: Experts, functions: Floats | None = None) -> dict[i
     """Write each expert's line by id, or else its row of other functions, to the same tolerance."""
     if not experts.ids:
         return {}
-    profile, k = get_profile(experts), len(experts.ids)
-    readers = [LineReader(experts.tokens, experts.imputer, profile, i) for i in range(k)]
+    readers = _make_readers(experts, get_profile(experts))
     means, variances = np.transpose(list(map(LineReader.moments, readers, experts.lines)))
     noise = experts.variances[:, 0]
     spread = np.sqrt(experts.weights @ (variances + noise + (means - experts.weights @ means) ** 2))
@@ -90,6 +95,38 @@ def write_equations(experts: Experts, functions: Floats | None = None) -> dict[i
         )
         for i, expert in enumerate(experts.ids)
     }
+
+
+def write_common_line(experts: Experts) -> Equation | None:
+    """Write the least-squares line, if several experts predict by it in the long run."""
+    if len(experts.ids) < 2 or not experts.predicts_as_line:
+        return None
+    (reader,) = _make_readers(experts, get_profile(experts).pool(experts.weights))
+    _, variance = reader.moments(experts.common_line)
+    allowed = float(experts.weights @ [e.tolerance for e in write_equations(experts).values()])
+    negligible = min(NEGLIGIBLE_SHARE * variance**0.5, allowed)
+    return reader.write(experts.common_line, experts.target, Tolerance(allowed, negligible))
+
+
+def shift_intercepts(experts: Experts) -> tuple[dict[int, float], str]:
+    """Return by id the intercepts with each date at its origin, and say where those are.
+
+    At a trend of 0, which is the year 0, they mean nothing. Without dates, both are empty.
+    """
+    scales = choose_scales(experts.tokens, get_profile(experts), experts.weights)
+    if not scales:
+        return {}, ""
+    origins = [scale.origin for scale in scales.values()]
+    intercepts = experts.lines[:, 0] + experts.lines[:, 1:][:, list(scales)] @ origins
+    equations = write_equations(experts)
+    places = (f"{split_name(experts.tokens[j][0])[0]} = {each.start}" for j, each in scales.items())
+    return (
+        {
+            i: shorten(value, equations[i].tolerance / 100)
+            for i, value in zip(experts.ids, intercepts.tolist(), strict=True)
+        },
+        f"The intercept is for {' and '.join(places)}. A coefficient of @year is per year.",
+    )
 
 
 def label_experts(experts: Experts) -> dict[int, str]:
@@ -111,7 +148,10 @@ def explain_drift(experts: Experts) -> str | None:
     if experts.drift.any():
         shift = shorten(experts.level_shift, 0.02 * abs(experts.level_shift))
         side = f"{format_number(abs(shift))} {'above' if shift > 0 else 'below'}"
-        clauses.append(f"{experts.target} has run {side if shift else 'off'} the long-run model")
+        clause = f"{experts.target} has run {side if shift else 'off'} the long-run model"
+        if _spread_of_drift(experts) > MAX_EVEN_SPREAD * abs(shift):
+            clause += " on average, but the correction depends much on the features"
+        clauses.append(clause)
     shares = zip(experts.ids, experts.recent_weights, experts.weights, strict=True)
     changes = [
         f"{recent:.0%} for expert {i} (usually {usual:.0%})"
@@ -168,11 +208,26 @@ def describe_experts(experts: Experts) -> ExpertDescription:
         "reason": experts.reason,
         "target": experts.target,
         "predicts_as_line": experts.predicts_as_line,
+        "line": str(line) if (line := write_common_line(experts)) else None,
         "level_shift": float(experts.level_shift),
         "lately": explain_drift(experts),
         "features": list(map(records.format_feature, experts.tokens)),
         "experts": list(map(summarise, np.argsort(-experts.weights, kind="stable").tolist())),
     }
+
+
+def _make_readers(experts: Experts, profile: FeatureProfile) -> list[LineReader]:
+    """Return a reader for each row of a profile."""
+    tokens, imputer = experts.tokens, experts.imputer
+    scales = choose_scales(tokens, get_profile(experts), experts.weights)
+    return [LineReader(tokens, imputer, profile, scales, i) for i in range(len(profile.means))]
+
+
+def _spread_of_drift(experts: Experts) -> float:
+    """Estimate the correction's standard deviation over the rows, within and between experts."""
+    readers, weights = _make_readers(experts, get_profile(experts)), experts.weights
+    means, variances = np.transpose(list(map(LineReader.moments, readers, experts.drift)))
+    return float(np.sqrt(weights @ (variances + (means - weights @ means) ** 2)))
 
 
 def _summarise_rule(rule: Rule) -> RuleSummary:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamspec.experts import records, summary
 from streamspec.experts.answers import ExpertSummary
-from streamspec.experts.equations import Equation
+from streamspec.experts.equations import Equation, format_number
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.report.content import Example, Examples, Section
 from streamspec.report.formatting import safe_text, to_csv
@@ -43,8 +43,13 @@ def section(snapshot: ExpertSnapshot, examples: Examples) -> Section:
     numeric = (feature for feature in by_significance if len(tokens[feature]) == 1)
     means = [equations[i].mean for i in snapshot.ids]
     axes = (_describe_axis(snapshot, feature, scatter, means) for feature in numeric)
+    line = summary.write_common_line(snapshot)
+    intercepts, origins = summary.shift_intercepts(snapshot)
     return {
         "components": components,
+        "line": line and _split_equation(line),
+        "intercepts": {str(i): format_number(value) for i, value in intercepts.items()},
+        "origins": safe_text(origins),
         "lately": safe_text(description["lately"] or ""),
         "features": list(map(safe_text, snapshot.features)),
         "surest": by_significance,
@@ -63,14 +68,18 @@ def _describe_expert(
 ) -> dict[str, Any]:
     """Return an expert's numbers, and its texts in the parts between which a line may break."""
     numbers = {key: value for key, value in expert.items() if key not in ("high", "low")}
-    head, *terms = equation.parts
     rule = expert["rule"]  # the better name, since the timeline may cut an equation short
     return numbers | {
         "label": safe_text(rule["text"] if rule and rule["conditions"] else equation.label),
         "rule": list(map(safe_text, summary.explain_rule(snapshot, expert))),
-        "equation": list(map(safe_text, [f"{equation.left} {head}", *terms])),
+        "equation": _split_equation(equation),
         "correction": correction and list(map(safe_text, correction.parts)),
     }
+
+
+def _split_equation(equation: Equation) -> list[str]:
+    head, *terms = equation.parts
+    return list(map(safe_text, [f"{equation.left} {head}", *terms]))
 
 
 def _z_scores(snapshot: ExpertSnapshot) -> Floats:

@@ -6,21 +6,27 @@ function expertSections() {
   const fits = [data.axes.length > 0 && lineSection(), data.points.y.length > 0 && fitSection()].filter(Boolean);
   return [
     el("div.cards.experts", {}, heaviest().map(expertCard)),
+    ...(data.line ? [section("The line that predicts",
+      note("The experts together predict no better than least squares, so the model uses this line."),
+      el("p.equation", {}, equationTerms(data.line)))] : []),
     fits.length > 1 ? el("div.pair.uneven", {}, fits) : fits,
     el("div.pair", {}, coefficientTable(), data.features.length > 0 && coefficientChart()),
     historySections(),
   ];
 }
 
+function equationTerms(parts) {
+  return parts.map((part) => [el("bdi.term", {}, part), " "]);
+}
+
 function expertCard({ id, weight, recent_weight: recent, rule: [rule, trust], equation, correction, noise }) {
-  const terms = (parts) => parts.map((part) => [el("bdi.term", {}, part), " "]);
   return el("article.card", { style: `border-top-color: ${colourOf(id)}` },
     el("h3", {}, chip(id), `Weight ${percent(weight)}`, Math.abs(recent - weight) >= 0.01 && el("small", {}, ` · lately ${percent(recent)}`)),
     data.components.length > 1 && [el("p.rule", {}, el("span.note", {}, "When: "), userText(rule)), trust && note(userText(capitalise(trust)), ".")],
-    el("p.equation", {}, terms(equation)),
+    el("p.equation", {}, equationTerms(equation)),
     correction && (correction.join("").length <= MAX_OPEN_CORRECTION
-      ? el("p.equation", {}, el("span.note", {}, "Lately add: "), terms(correction))
-      : el("details", { id: `correction-${id}` }, el("summary", { id: `correction-${id}-summary` }, "Lately add …"), el("p.equation", {}, terms(correction)))),
+      ? el("p.equation", {}, el("span.note", {}, "Lately add: "), equationTerms(correction))
+      : el("details", { id: `correction-${id}` }, el("summary", { id: `correction-${id}-summary` }, "Lately add …"), el("p.equation", {}, equationTerms(correction)))),
     note(`Noise ${formatNumber(noise)}.`));
 }
 
@@ -99,9 +105,10 @@ function coefficientTable() {
   const rows = data.surest.map((j) => [userText(data.features[j]), ...experts.map((e) => coefficient(e, j))]);
   return section("Coefficients",
     note("The change in ", userText(data.target), " for one unit of a feature, ± its standard error, the most significant first. Bold is over two errors from zero.",
-      experts.some((e) => e.varies.includes(false)) && " A dash marks a feature that does not vary in that expert's rows."),
+      experts.some((e) => e.varies.includes(false)) && " A dash marks a feature that does not vary in that expert's rows.",
+      data.origins && [" ", userText(data.origins)]),
     scroller("coefficients", "Coefficients", table(["Feature", ...experts.map((e) => chip(e.id))],
-      [[el("i", {}, "intercept"), ...experts.map((e) => cell(e.intercept, e.intercept_error))], ...rows])));
+      [[el("i", {}, "intercept"), ...experts.map((e) => data.intercepts[e.id] ?? cell(e.intercept, e.intercept_error))], ...rows])));
 }
 
 function coefficientChart() {
