@@ -478,6 +478,8 @@ def test_a_drift_is_said_and_its_correction_adds_to_the_equation():
     assert float(shift) == pytest.approx(0.5, abs=0.15)
     assert "depends" not in description["lately"]
     assert description["lately"] in show(snapshot)
+    limits = re.search(r"fades outside (\S+) to (\S+)\)", show(snapshot)).groups()
+    assert tuple(map(float, limits)) == pytest.approx(snapshot.drift_limits, abs=0.05)
     larger = description["experts"][0]
     for x in (x for x in rows[:20] if x["shop"] != "d"):
         shown = evaluate(larger["equation"], x) + evaluate(larger["correction"], x)

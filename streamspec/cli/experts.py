@@ -95,7 +95,8 @@ def _regime_table(
         if correction := corrections.get(i):
             n_terms = len(correction.terms)
             too_long = [f"a correction of {n_terms} terms, which --json gives"]
-            rows["lately"] = ["add", *(too_long if n_terms > max_terms else correction.parts)]
+            terms = too_long if n_terms > max_terms else correction.parts
+            rows["lately"] = ["add", *terms, summary.explain_limits(snapshot)]
         for row, (title, parts) in enumerate(rows.items()):
             table.add_row("" if row else f"expert {i}", title, _wrap(parts, width))
     return table

@@ -110,7 +110,7 @@ class _Search:
                 row_gains = self._gains(passes, column)
                 gains = _sum_by_bin(column, row_gains)
                 test = column.choose(gains, self.penalty)
-                gain = min(gains @ test.bins, self._cross_validate(column, row_gains))
+                gain = min(float(gains @ test.bins), self._cross_validate(column, row_gains))
                 if gain - self.penalty * test.complexity <= max(gains.sum(), 0):
                     del passes[column]
                     continue

@@ -57,6 +57,10 @@ class Experts(Protocol):
         """What is added at present to each line."""
 
     @property
+    def drift_limits(self) -> tuple[float, float]:
+        """The range outside which that fades."""
+
+    @property
     def level_shift(self) -> float:
         """The mean of that over the latest rows."""
 
@@ -140,6 +144,13 @@ def write_corrections(experts: Experts) -> dict[int, Equation]:
         return {}
     corrections = write_equations(experts, experts.drift)
     return {i: each for i, each in corrections.items() if each.intercept or each.terms}
+
+
+def explain_limits(experts: Experts) -> str:
+    """Say in a few words where a correction stops being added in full."""
+    low, high = experts.drift_limits
+    start, end = (format_number(shorten(each, 0.02 * (high - low))) for each in (low, high))
+    return f"(it fades outside {start} to {end})"
 
 
 def explain_drift(experts: Experts) -> str | None:

@@ -73,7 +73,8 @@ def _describe_expert(
         "label": safe_text(rule["text"] if rule and rule["conditions"] else equation.label),
         "rule": list(map(safe_text, summary.explain_rule(snapshot, expert))),
         "equation": _split_equation(equation),
-        "correction": correction and list(map(safe_text, correction.parts)),
+        "correction": correction
+        and [*map(safe_text, correction.parts), summary.explain_limits(snapshot)],
     }
 
 
