@@ -37,7 +37,7 @@ def random_starts(sample_em, estimates):
     """Return starts of the spectral one's size, with each line fitted to a few random rows."""
     width, n_rows = sample_em.data.points.shape
     rng, starts = np.random.default_rng(n_rows), []
-    for spectral in SPECTRAL_START(sample_em, estimates) * N_RANDOM_STARTS:
+    for spectral in SPECTRAL_START(sample_em, estimates)[:1] * N_RANDOM_STARTS:
         is_chosen = rng.random((spectral.k, n_rows)) < (width + 1) / n_rows
         fit = sample_em.fit_to_responsibilities(is_chosen * 1.0, spectral.params, is_gated=False)
         params = ExpertParams.without_gate(fit.params.lines, sample_em.line.noise_variance / 4)

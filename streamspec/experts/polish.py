@@ -219,7 +219,12 @@ def _search(search: MixtureSearch, estimates: MomentEstimates, known: list[Sampl
         n_coefficients = search.k * whole.line.dof
         em = whole.thin(max(MIN_LIGHT_ROWS, int(LIGHT_ROWS_PER_COEFFICIENT * n_coefficients)))
     part = search if em is whole else replace(search, em=em)
-    starts = [em.evaluate(em.single_expert), *_spectral_start(em, estimates)]
+    spectral = _spectral_start(em, estimates)
+    if search.effort is THOROUGH:  # with many features, such a start trails for a long time
+        spectral = [em.run([fit]) for fit in spectral]
+    else:
+        spectral = spectral[:1]
+    starts = [em.evaluate(em.single_expert), *spectral]
     starts += [em.run([em.adopt(fit)]) for fit in known]
     best = part.run([*starts, *part.start_from_trees()])
     if em is whole:
@@ -244,16 +249,14 @@ def _keeps_incumbent(
 
 
 def _spectral_start(em: SampleEM, estimates: MomentEstimates) -> list[SampleFit]:
-    """Return the estimate with the most lines as a start for EM, or nothing if there is none.
+    """Return the estimate of each kind that has the most lines, as starts for EM.
 
     Smaller estimates score better before EM, but the search can drop a spare expert far more easily
     than it can find a missing one. The weights start equal, since a line whose weight the moments
     underestimate would never gain rows.
     """
-    largest = next(estimates.from_slopes, None)
-    if largest is None:
-        return []
-    return [em.fit_noise(largest.with_weights(np.ones(len(largest))))]
+    largest = next(estimates.from_slopes, None), next(estimates.from_guessed_noise, None)
+    return [em.fit_noise(each.with_weights(np.ones(len(each)))) for each in largest if each]
 
 
 def _overfitting_margin(incumbent: SampleFit, sample_share: float) -> float:
