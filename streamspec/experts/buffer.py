@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from streamspec.core.tokens import Numbering, normalize_name
-from streamspec.experts.records import fold_case, read_column_names
+from streamspec.experts.records import RowCells, fold_case, read_column_names
 from streamspec.sketches.counts import concatenate_ranges
 from streamspec.sketches.encoding import Feature, is_category
 from streamspec.sketches.token_stats import (
@@ -103,6 +103,7 @@ class RegressionBuffer:
         # A file gives both of these as tuples.
         self.layouts = Numbering(self.layouts)
         self.known_tokens = dict.fromkeys(self.known_tokens)
+        self.latest: RowCells | None = None  # the last row that was appended
         self._new_tokens = [self._find_new_tokens(layout) for layout in self._list_layouts()]
         self._new_token_counts = Counter(
             token for layout in self.row_layouts for token in self._new_tokens[layout]
@@ -113,11 +114,15 @@ class RegressionBuffer:
             self, row_layouts=self.row_layouts[:], values=self.values[:], targets=self.targets[:]
         )
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"latest": None}
+
     def append(self, tokens: tuple[Feature, ...], values: list[float], target: float) -> bool:
         """Add a row, and say whether a new token has recurred, so that it should be learnt now."""
         self.values.fromlist(values)
         layout = self.layouts[tokens]
         self.row_layouts.append(layout)
+        self.latest = tokens, values
         self.targets.append(target)
         if layout == len(self._new_tokens):
             self._new_tokens.append(self._find_new_tokens(tokens))

@@ -123,6 +123,7 @@ class Predictor:
         self._handle = forecasts.bind(self.mixture)
         self._forecast_shape = N_FORECAST_ROWS, len(self.ids) + 1
         n_inputs = 1 + 2 * len(self.encoder.features)
+        self.latest: tuple[records.RowCells, Floats] = ((), [np.nan]), np.empty(0)  # last predicted
         self._row_shape = 1, n_inputs + len(self.ids) + 1
         self._pack: Any = Struct(f"{n_inputs}d{8 * len(self.ids)}xd").pack_into
 
@@ -155,7 +156,9 @@ class Predictor:
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         """Return the mean of y."""
-        row = self.encode(*records.read_cells(x, self.encoder.categorical_columns))
+        cells = records.read_cells(x, self.encoder.categorical_columns)
+        row = self.encode(*cells)
+        self.latest = cells, row
         return self._predict(self._handle, row, np.empty(self._forecast_shape), 0.0)
 
     def predict_many(self, X: Any) -> Any:

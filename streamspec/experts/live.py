@@ -40,7 +40,16 @@ class LiveExperts:
                 self._read(buffer)
                 self._buffer_index += 1
                 self._n_rows = self._n_values = 0
-        self._read(learner.buffer)
+        buffer, (cells, row) = learner.buffer, self.predictor.latest
+        is_one_row = len(buffer.targets) == self._n_rows + 1
+        if (
+            is_one_row and cells == buffer.latest
+        ):  # the row was predicted, and so is encoded already
+            row[0, -1] = buffer.targets[-1]
+            self._n_rows, self._n_values = self._n_rows + 1, self._n_values + len(cells[1])
+            self.follower.learn(row)
+        else:
+            self._read(buffer)
         self.predictor.n_seen = learner.n_seen
 
     def list_events(self, learner: ExpertLearner) -> tuple[Event, ...]:

@@ -220,10 +220,8 @@ def _search(search: MixtureSearch, estimates: MomentEstimates, known: list[Sampl
         em = whole.thin(max(MIN_LIGHT_ROWS, int(LIGHT_ROWS_PER_COEFFICIENT * n_coefficients)))
     part = search if em is whole else replace(search, em=em)
     spectral = _spectral_start(em, estimates)
-    if search.effort is THOROUGH:  # with many features, such a start trails for a long time
-        spectral = [em.run([fit]) for fit in spectral]
-    else:
-        spectral = spectral[:1]
+    # With many features, such a start trails the others for a long time before it wins.
+    spectral = [em.run([fit]) for fit in spectral] if search.effort is THOROUGH else spectral[:1]
     starts = [em.evaluate(em.single_expert), *spectral]
     starts += [em.run([em.adopt(fit)]) for fit in known]
     best = part.run([*starts, *part.start_from_trees()])

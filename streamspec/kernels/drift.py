@@ -139,7 +139,7 @@ def follow(handle: Handle, rows: Floats, is_replay: bool, alarms: Floats) -> int
         limits, is_first = mixture.drift_limits, not trackers.levels[LOSS_WEIGHT]
         limits[0] = residual if is_first else min(limits[0], residual)
         limits[1] = residual if is_first else max(limits[1], residual)
-        share_gain = _step_shares(mixture, trackers, outputs, forecast, variance, gate, y)
+        share_gain = _step_shares(mixture, trackers, outputs, forecast, gate, y, scratch)
         drift_gain = _step_filters(trackers, inputs, residual, scratch)
         add_evidence(trackers.levels, DRIFT_EVIDENCE, drift_gain)
         add_evidence(trackers.levels, SHARE_EVIDENCE, share_gain)
@@ -275,13 +275,19 @@ def _step_filter(trackers: Trackers, f: int, inputs: Floats, error: float, gain:
     mean, covariance = trackers.means[f], trackers.covariances[f]
     size, persistence = trackers.sizes[f], trackers.persistence[f]
     for a in range(size):
-        gain[a] = _dot(covariance[a], inputs, size)
-    variance = 1 + abs(_dot(gain, inputs, size))
+        gain[a] = 0
     for a in range(size):
-        step = gain[a] / variance
+        row, value = covariance[a], inputs[a]
+        if value != 0:  # most are 0 in a table of categories
+            for b in range(size):
+                gain[b] += value * row[b]
+    variance = 1 + abs(_dot(gain, inputs, size))
+    precision, decay = 1 / variance, persistence * persistence
+    for a in range(size):
+        step, row = gain[a] * precision, covariance[a]
         mean[a] = persistence * (mean[a] + step * error)
         for b in range(size):
-            covariance[a, b] = persistence * persistence * (covariance[a, b] - step * gain[b])
+            row[b] = decay * (row[b] - step * gain[b])
         covariance[a, a] += trackers.process_noise[f, a]
 
 
@@ -291,9 +297,9 @@ def _step_shares(
     trackers: Trackers,
     outputs: Floats,
     forecast: Floats,
-    variance: float,
     gate: Floats,
     y: float,
+    scratch: Floats,
 ) -> float:
     """Take a step of online EM for the shares. Return what the old ones gained on this row.
 
@@ -303,25 +309,23 @@ def _step_shares(
     shares, k = trackers.shares, len(gate)
     if k == 1:
         return 0.0
-    floor = shifts.OUTLIER_DENSITY / sqrt(variance)
+    floor = shifts.OUTLIER_DENSITY / sqrt(forecast[VARIANCE, k])
+    priors, likelihoods = scratch[:k], scratch[k:]
     normaliser = density = shifted_density = total = 0.0
-    for stage in range(2):
-        for h in range(k):
-            noise, ratio = forecast[VARIANCE, h], shares[h] / exp(mixture.log_weights[h])
-            likelihood = floor + shifts.normal_density(y - outputs[h], noise)
-            likelihood += shifts.normal_density(y - forecast[MEAN, h], noise)
-            if stage == 0:
-                normaliser += gate[h] * ratio
-                density += gate[h] * likelihood
-                shifted_density += gate[h] * ratio * likelihood
-            else:
-                prior = gate[h] * ratio / normaliser
-                trackers.mean_gate[h] += SHARE_RATE * (prior - trackers.mean_gate[h])
-                surprise = likelihood * normaliser / shifted_density - 1
-                # Where the gate favours an expert, the step is shortened so that none passes zero.
-                step = SHARE_RATE * min(prior, shares[h]) * surprise
-                shares[h] = max(shares[h] + step, MIN_SHARE)
-                total += shares[h]
+    for h in range(k):
+        likelihoods[h] = floor + shifts.normal_density(y - outputs[h], forecast[VARIANCE, h])
+        if forecast[MEAN, h] != outputs[h]:
+            likelihoods[h] += shifts.normal_density(y - forecast[MEAN, h], forecast[VARIANCE, h])
+        priors[h] = gate[h] * shares[h] / exp(mixture.log_weights[h])
+        normaliser += priors[h]
+        density += gate[h] * likelihoods[h]
+        shifted_density += priors[h] * likelihoods[h]
+    for h in range(k):
+        prior, surprise = priors[h] / normaliser, likelihoods[h] * normaliser / shifted_density - 1
+        trackers.mean_gate[h] += SHARE_RATE * (prior - trackers.mean_gate[h])
+        # Where the gate favours an expert, the step is shortened so that none passes zero.
+        shares[h] = max(shares[h] + SHARE_RATE * min(prior, shares[h]) * surprise, MIN_SHARE)
+        total += shares[h]
     for h in range(k):
         shares[h] /= total
     return log(shifted_density / normaliser / density)
