@@ -271,7 +271,7 @@ def test_rivers_filters_find_anomalies_and_hold_back_little_else(quantile):
     rows = [(x, y + 30 * odd) for (x, y), odd in zip(laws.rows(3000), is_planted, strict=True)]
     flags = ask_then_learn(guard, rows, lambda guard, x, y: guard.classify(guard.score_one(x, y)))
     assert flags[is_planted][5:].all()
-    assert flags[2000:][~is_planted[2000:]].mean() < 0.03
+    assert flags[1000:][~is_planted[1000:]].mean() < 2 * (0.02 if quantile else 0.01)
     assert laws.error(model) < 0.05
 
 

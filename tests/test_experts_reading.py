@@ -337,6 +337,12 @@ def test_a_constant_feature_has_no_coefficient_anywhere():
     assert snapshot.intercept_errors[i] == pytest.approx(error, rel=0.15)
 
 
+@pytest.mark.parametrize("seed", [1, 3, 6])
+def test_a_stray_row_does_not_inflate_the_errors_of_lines_that_lie_apart(seed):
+    rows, y, _ = claims(900, seed)
+    assert fit(rows, y, 3)._state.experts.inflation.max() < 1.1
+
+
 def test_a_number_that_an_expert_always_has_or_lacks_adds_no_term_for_a_gap():
     rng = np.random.default_rng(0)
     x, w, has_w = rng.normal(size=300), rng.normal(100, 5, 300), np.arange(300) % 2 == 0

@@ -281,7 +281,8 @@ class SampleEM:
         """Say whether the last step gained too little to take another."""
         least = TOLERANCE * float(fit.dof.sum()) * (3 if fit.is_gated else 1)
         # A gate goes on sharpening long after that matters, and a small sample is imprecise anyway.
-        if fit.is_gated or self.n < SMALL_SAMPLE_ROWS:
+        # The noise of gaps converges slowly, however, and online EM would keep its bias.
+        if fit.is_gated or (self.n < SMALL_SAMPLE_ROWS and not len(self.data.indicators)):
             least = max(least, self.tolerance * max(self.n, SMALL_SAMPLE_ROWS))
         return fit.last_gain < least
 

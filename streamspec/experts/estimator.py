@@ -31,8 +31,7 @@ METHODS = ("centred", "nuclear")
 SOLVERS = ("admm", "cvxpy")
 MAX_FEATURES = 1000
 MAX_BUFFER_ROWS = 2048
-MIN_BUFFERS_PER_STREAM = 4
-"""The experts lag by a buffer, so it is also full once it is this fraction of the stream."""
+"""The experts lag by a buffer, so it is also full once it is over half of the stream."""
 
 _LOCK = RLock()  # several threads may ask one estimator for predictions
 
@@ -296,7 +295,7 @@ class SpectralExperts(
         learner = self._learner
         has_new_token = learner.buffer.append(*row)
         n_rows = len(learner.buffer.targets)
-        is_full = n_rows >= MAX_BUFFER_ROWS or n_rows * MIN_BUFFERS_PER_STREAM > learner.n_seen
+        is_full = n_rows >= MAX_BUFFER_ROWS or 2 * n_rows > learner.n_seen
         learner.count(timestamp, has_new_token or is_full)
 
 

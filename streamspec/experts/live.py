@@ -40,11 +40,9 @@ class LiveExperts:
                 self._read(buffer)
                 self._buffer_index += 1
                 self._n_rows = self._n_values = 0
+        # A row that was predicted just before it was learnt is encoded already.
         buffer, (cells, row) = learner.buffer, self.predictor.latest
-        is_one_row = len(buffer.targets) == self._n_rows + 1
-        if (
-            is_one_row and cells == buffer.latest
-        ):  # the row was predicted, and so is encoded already
+        if len(buffer.targets) == self._n_rows + 1 and cells == buffer.latest:
             row[0, -1] = buffer.targets[-1]
             self._n_rows, self._n_values = self._n_rows + 1, self._n_values + len(cells[1])
             self.follower.learn(row)

@@ -29,9 +29,10 @@ class Effort(NamedTuple):
     n_replaced: int  # the weakest experts, each of which a round tries to replace
     n_swaps: int  # in each round
     min_gain: float  # nats a row; a round that gains less, and keeps the structure, is the last
+    min_gated_gain: float  # the same with a gate, which gains a little in every round
 
 
-LIGHT, THOROUGH = Effort(1, 1, 2, np.inf), Effort(3, 2, 6, 0.03)
+LIGHT, THOROUGH = Effort(1, 1, 2, np.inf, np.inf), Effort(3, 2, 16, 0.0, 0.03)
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class MixtureSearch:
             previous = best
             best = self.refine([previous, *self._propose_moves(previous)])
             has_new_structure = best.k != previous.k or best.is_gated != previous.is_gated
-            min_gain = 0.0 if has_new_structure else self.effort.min_gain * self.em.n
-            if best.score < previous.score + 2 + min_gain:
+            min_gain = self.effort.min_gated_gain if best.is_gated else self.effort.min_gain
+            if best.score < previous.score + 2 + (0 if has_new_structure else min_gain * self.em.n):
                 return max(previous, best, key=lambda fit: fit.score)
         return best
 

@@ -27,6 +27,8 @@ MIN_MIXING_WEIGHT = 1e-5
 MAX_DENSE_WIDTH = 24
 """For wider points it is faster to call BLAS, and to skip those that have next to no weight."""
 MAX_MISSING_INFORMATION = 0.98
+MIN_INFORMATION_POINTS = 3.0
+"""The inflation leaves out directions with less information, in which a stray point decides it."""
 MAX_INFORMATION_PARAMETERS = 200
 """With more coefficients, the inflation is measured on the first inputs, which are typical."""
 
@@ -296,8 +298,10 @@ def _whitened_scores(inputs: Floats, residuals: Floats, weights: Floats) -> Floa
 
     They are scaled so that the complete-data information is the identity.
     """
-    values, vectors = np.linalg.eigh((inputs * weights) @ inputs.T)
-    is_identified = values > 1e-9 * values[-1] + 1e-30
+    gram = (inputs * weights) @ inputs.T
+    values, vectors = np.linalg.eigh(gram)
+    of_one_point = gram[0, 0] / (weights.sum() + 1e-9)
+    is_identified = values > MIN_INFORMATION_POINTS * of_one_point + 1e-9 * values[-1] + 1e-30
     whitening = vectors[:, is_identified] / np.sqrt(values[is_identified])
     of_line = whitening.T @ inputs * residuals
     of_others = np.array([(residuals**2 - 1) / 2**0.5, np.ones_like(residuals)])
