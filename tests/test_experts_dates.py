@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from river import evaluate, metrics
+from test_docs import run_page
 
 import streamspec
 from streamspec import BadRecord, SpectralExperts
@@ -126,3 +127,34 @@ def test_rivers_moment_is_the_time_of_a_half_life():
     assert model.predict_one(rows[-1][0]) == given.predict_one(rows[-1][0])
     with pytest.raises(BadRecord, match="pass t="):
         model.learn_one({"born": START}, 1)
+
+
+def test_a_trend_goes_on_for_as_long_as_its_dates_span():
+    model = fit(sales((), days=365))
+    at_end, *later = model.predict_many(
+        [{"when": START + timedelta(365 * years), "price": 0} for years in (1, 2, 50)]
+    )
+    assert later - at_end == pytest.approx([5, 5], abs=0.3)
+
+
+def test_the_documented_reader_of_an_export_reads_dates(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = list(sales(tuple(EFFECTS)))
+    streamspec.learn(model := fit(rows[:-1]), rows[-1:], export="export")
+    assert parts_of(model.snapshot()) == set(EFFECTS)
+    predict, tokyo = run_page("docs/export-experts.md")["predict"], timezone(timedelta(hours=9))
+    for when in (*(x["when"] for x, _ in rows[::100]), datetime(2099, 7, 4, 8, tzinfo=tokyo)):
+        x = {"when": when, "price": 1}
+        assert predict(x) == pytest.approx(model.predict_one(x), abs=1e-6)
+
+
+def test_the_parts_of_a_date_displace_no_other_feature():
+    rows = [(x | {"shop": "abc"[i % 3]}, y + i % 3) for i, (x, y) in enumerate(sales(["hour"]))]
+    features = fit(rows, max_features=20).snapshot().features
+    assert {"price", "shop=a", "shop=b", "shop=c", "when@hour=07:00"} <= set(features)
+
+
+def test_a_number_may_be_named_like_a_trend():
+    model = fit([({"sales@year": i}, 2 * i + i % 3) for i in range(100)])
+    assert model.snapshot().date_columns == ()
+    assert model.predict_one({"sales@year": 1000}) == pytest.approx(2001, abs=5)

@@ -3,6 +3,7 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from itertools import product
 
 import numpy as np
 import pytest
@@ -155,8 +156,68 @@ def test_the_documented_reader_of_an_export_follows_the_drift(trained, kind, tmp
     snapshot, predict = model.snapshot(), run_page("docs/export-experts.md")["predict"]
     assert snapshot.is_drifting
     assert snapshot.share_shifts.any() or kind == "line"
-    for x, _ in rows[:10]:
+    for (x, _), scale in product(rows[:10], (1, 15, 300)):  # far out, the drift fades
+        x = {name: scale * value for name, value in x.items()}
         assert predict(x) == pytest.approx(model.predict_one(x), abs=1e-9)
+
+
+def test_a_drift_fades_for_rows_unlike_the_recent_ones(trained):
+    laws, model = trained("line")
+    laws.lines[0, 1] += 4
+    snapshot = learn(laws.rows(300), model).snapshot()
+    rows = [dict.fromkeys(laws.features, 0) | {"x0": value} for value in (1, 4, 40, 400)]
+    near, *far = snapshot.predict_many(rows) - snapshot.without_drift().predict_many(rows)
+    low, high = snapshot.drift_limits
+    assert near == pytest.approx(4, abs=1)
+    assert low < far[2] < far[1] < far[0] < high
+
+
+def test_a_merge_has_no_drift_whichever_model_receives_it(trained):
+    laws, steady = trained("line")
+    drifting = learn(shifted(laws.rows(100), 10), copy.copy(steady))
+    assert drifting.snapshot().is_drifting
+    for receiver, other in ((copy.copy(steady), drifting), (copy.copy(drifting), steady)):
+        receiver.merge(other)
+        assert not receiver.snapshot().is_drifting
+
+
+def test_an_outlying_feature_after_a_shift_spoils_no_later_prediction(trained):
+    laws, model = trained("line")
+    rows = shifted(laws.rows(200), 10)
+    rows[100] = rows[100][0] | {"x0": 1e9}, rows[100][1]
+    assert rms(ask_then_learn(model, rows)[101:]) < 1.4
+
+
+def test_an_outlier_does_not_show_in_an_event(trained):
+    laws, model = trained("line")
+    rows = shifted(laws.rows(40), 3)
+    rows[2] = rows[2][0], 1e7
+    (event,) = alerts(learn(rows, model))
+    assert event.score - event.previous_score == pytest.approx(3, abs=1.5)
+
+
+def test_a_short_shift_is_announced_when_it_starts_and_when_it_ends(trained):
+    laws, model = trained("line")
+    learn(shifted(laws.rows(60), 8) + laws.rows(60), model)
+    assert [event.kind for event in alerts(model)] == ["rose", "fell"]
+
+
+def test_more_noise_and_rare_outcomes_are_no_shift(trained):
+    laws, model = trained("line")
+    laws.noise = 4
+    assert not alerts(learn(laws.rows(500), model))
+    rare = learn([(x, float(laws.rng.random() < 0.02)) for x, _ in laws.rows(20_000)])
+    assert len(alerts(rare)) <= rare.false_alarm_rate * rare.n_seen
+
+
+def test_a_row_that_is_changed_after_its_prediction_is_learnt_as_it_is(trained):
+    (laws, asked), (_, unasked) = trained("gated"), trained("gated")
+    for x, y in shifted(laws.rows(50), 5):
+        asked.predict_one(x)
+        x["x1"] += y > 5
+        for model in (asked, unasked):
+            model.learn_one(x, y)
+    assert asked.predict_one(x) == unasked.predict_one(x)
 
 
 def test_events_and_predictions_are_the_same_however_the_rows_arrive(tmp_path):

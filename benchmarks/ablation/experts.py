@@ -29,7 +29,7 @@ TABLES = {  # the target, and the features
     "bike_hour": ("cnt", "yr hr workingday weathersit temp hum windspeed season"),
     "diamonds": ("price", "carat depth table color clarity"),
 }
-N_PROBLEMS, N_SPLITS, MAX_ROWS, N_RANDOM_STARTS = 8, 3, 4000, 3
+N_PROBLEMS, N_SPLITS, MAX_ROWS, N_RANDOM_STARTS = 24, 6, 4000, 3
 SPECTRAL_START = polish._spectral_start
 
 

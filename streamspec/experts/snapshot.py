@@ -255,11 +255,13 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
 
     def portable(self) -> dict[str, Any]:
         """Return the summary, and all that a program without streamspec needs to predict."""
-        corrections, lines = self._corrections, np.vstack([self.lines, self.common_line])
-        lines += corrections.drift
+        corrections = self._corrections
+        drift = corrections.drift.copy()
+        lines = np.vstack([self.lines, self.common_line]) + drift
         if corrections.share_shifts.any():
             shifted = self.weights * np.exp(corrections.share_shifts)
-            lines[-1] += (shifted / shifted.sum() - self.weights) @ lines[:-1]
+            for functions in (lines, drift):
+                functions[-1] += (shifted / shifted.sum() - self.weights) @ functions[:-1]
         gate = self.gate.copy()
         gate[:, 0] += corrections.share_shifts
         # An export rounds arrays but not lists, and a feature near 1e9 needs every digit.
@@ -276,7 +278,7 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
             "common_line": lines[-1].tolist(),
             "scarcity": self.leverage_scales.tolist(),
             "reach": self.max_leverage,
-            "drift": corrections.drift.tolist(),
+            "drift": drift.tolist(),
             "drift_limits": corrections.drift_limits.tolist(),
             "trend_limits": self.trend_limits,
             "gaussian": corrections.gaussian.tolist(),
