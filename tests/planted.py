@@ -126,4 +126,6 @@ def assert_sound(snapshot):
     assert snapshot.reason
     words = snapshot.words[:5]
     answer = snapshot.answer(words if snapshot.ordered else dict.fromkeys(words, 1))
-    assert not snapshot.ready or abs(sum(answer["shares"].values()) - 1) < 1e-4 * len(snapshot.ids)
+    assert answer["topic"] is None or abs(sum(answer["shares"].values()) - 1) < 1e-4 * len(
+        snapshot.ids
+    )

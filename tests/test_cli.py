@@ -87,7 +87,8 @@ def test_the_tokenizer_and_the_field_travel_with_the_model(run, world, tmp_path)
     (tmp_path / "b.csv").write_text("body\nWORD3 WORD4\nword3 word4\n")
     for model in ("state", "snapshot --field body"):
         known, unknown = map(json.loads, run(f"predict {model} b.csv").out.splitlines())
-        assert max(known["shares"].values()) > 0.8 > 0.5 > max(unknown["shares"].values())
+        assert max(known["shares"].values()) > 0.8
+        assert (unknown["topic"], unknown["shares"], unknown["novelty"]) == (None, {}, 1)
 
 
 def test_bad_records_are_set_aside(run, write, tmp_path):

@@ -101,7 +101,9 @@ def test_the_documented_reader_predicts_as_the_snapshot_does(tmp_path, monkeypat
     assert reader["model"]["background"]
     for text in (*TEXTS[:5], "word1 the unknown word25 word25", "unknown"):
         shares = reader["shares"](model.tokenizer(text))
-        assert shares == pytest.approx(snapshot.answer(text)["shares"], abs=1e-3)
+        assert [*shares.values()] == pytest.approx(
+            [*snapshot.transform_one(text).values()], abs=1e-3
+        )
 
 
 @pytest.mark.parametrize("has_gap", [False, True])

@@ -60,8 +60,7 @@ def test_embeddings_are_non_negative_least_squares():
     x = dict(enumerate(DIGITS[0]))
     assert model.transform_one(x | {"unheard": 9}) == model.transform_many(frame).iloc[0].to_dict()
     assert set(model.transform_one({"unheard": 9}).values()) == {0}
-    snapshot = model.snapshot()
-    assert model.predict_one({}) == snapshot.ids[snapshot.weights.argmax()]
+    assert model.predict_one({}) is None
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

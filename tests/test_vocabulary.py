@@ -53,7 +53,7 @@ def test_unknown_words_get_the_prior_and_change_nothing(mixing_kind, world):
     before, snapshot = pickle.dumps(model), model.snapshot()
     for document in map(world.document, ({"unheard": 3}, {})):
         np.testing.assert_allclose(list(model.transform_one(document).values()), snapshot.weights)
-        assert model.predict_one(document) == world.ids(model)[3]
+        assert (model.predict_one(document), model.score_one(document)) == (None, 1)
     plain, padded = map(world.document, ({"w0": 2}, {"w0": 2, "unheard": 2}))
     assert model.transform_one(padded) == pytest.approx(
         model.transform_one(plain), abs=0.3 * mixing_kind.ordered

@@ -73,3 +73,15 @@ def parse_number(value: object) -> Any:
         with suppress(ValueError):
             return float(value)
     return value
+
+
+def write_column(values: list[Any], name: str, like: Any) -> Any:
+    """Return a series of the same library and index as `like`, or the list if that is no frame."""
+    if not (nw.dependencies.is_into_dataframe(like) or nw.dependencies.is_into_series(like)):
+        return values
+    source = nw.from_native(like, eager_only=True, allow_series=True)
+    if not source.implementation.is_pandas_like():
+        return nw.new_series(name, values, backend=source.implementation).to_native()
+    # Among numbers, pandas would turn None into NaN and the ids into floats.
+    dtype = object if None in values else None
+    return nw.get_native_namespace(source).Series(values, like.index, dtype, name)

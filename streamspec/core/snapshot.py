@@ -1,7 +1,7 @@
 """What every family's snapshot has."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -130,6 +130,28 @@ class Snapshot(ByFields):
             If the record is not one that the model can be asked about.
         """
         raise NotImplementedError
+
+    def tabulate(self, questions: Sequence[Any]) -> dict[str, list[Any]]:
+        """Predict for many records, as the columns that `streamspec predict --output` adds.
+
+        Parameters
+        ----------
+        questions : sequence
+            The records, each as `answer` takes it.
+
+        Returns
+        -------
+        dict
+            By the name of each column, its cells. They are numbers, text or None.
+
+        Raises
+        ------
+        BadRecord
+            If any record is not one that the model can be asked about.
+        """
+        answers = list(map(self.answer, questions))
+        names = dict.fromkeys(name for answer in answers for name in answer)
+        return {name: [answer.get(name) for answer in answers] for name in names}
 
     def describe(self, n: int = 10) -> Mapping[str, Any]:
         """Summarise the model, as `streamspec show --json` does.

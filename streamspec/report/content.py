@@ -40,6 +40,8 @@ class Example(NamedTuple):
     """The record's id or position."""
     number: int | None = None
     """Its place in the model's stream, counted from 1, if the state folder knows that."""
+    group: str | None = None
+    """Its value in the column by which the components are broken down."""
 
 
 @dataclass(kw_only=True)

@@ -9,9 +9,11 @@ class TopicAnswer(TypedDict):
     """The prediction for one document."""
 
     topic: int | None
-    """The id of the document's main topic, or null until the model is ready."""
+    """The id of the document's main topic, or null if none of its words is known."""
     shares: dict[int, float]
     """Each topic's share of the document, by id, the largest first."""
+    novelty: float
+    """How foreign the document is to the stream, from 0 to 1."""
     embedding: NotRequired[dict[int, float]]
     """For NMF: the amount of each component, by id."""
 

@@ -77,7 +77,7 @@ class TopicEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT], base.Tra
         Returns
         -------
         int or None
-            The topic's id, or None until the model is ready.
+            The topic's id, or None if the model is not ready or knows none of the words.
 
         Raises
         ------
@@ -85,6 +85,51 @@ class TopicEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT], base.Tra
             If `x` is not a document.
         """
         return self._current().predict_one(x)
+
+    def score_one(self, x: Any, t: Time | None = None) -> float:
+        """Say how foreign a document is to the stream, as river's anomaly detectors do.
+
+        Parameters
+        ----------
+        x : dict, list or str
+            A document, as for `learn_one`.
+        t : datetime or float, optional
+            Ignored. A river pipeline may pass it on.
+
+        Returns
+        -------
+        float
+            Its novelty, from 0 to 1: the share of its words that its topics do not explain. It is
+            1 if none of them is known, and 0 until the model is ready.
+
+        Raises
+        ------
+        BadRecord
+            If `x` is not a document.
+        """
+        return self._current().score_one(x)
+
+    def predict_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
+        """Do `predict_one` for each document of a batch.
+
+        Parameters
+        ----------
+        X : data frame, matrix, list or series
+            As for `learn_many`.
+        words : sequence, optional
+            The token of each column.
+
+        Returns
+        -------
+        series or list
+            An id or None for each row: a series for a frame or a series, and otherwise a list.
+
+        Raises
+        ------
+        BadRecord
+            If any row is not valid.
+        """
+        return self._current().predict_many(X, words)
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:

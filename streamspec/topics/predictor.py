@@ -1,12 +1,16 @@
 """Infer the topics of new documents, from tables that are built once for each snapshot."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from itertools import compress, count, repeat
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from streamspec.kernels.novelty import IGNORED, UNKNOWN, measure_novelty
 from streamspec.kernels.simd import widen
 from streamspec.kernels.topics import normalise_usage, prepare_document
+from streamspec.sketches.counts import csr_arrays
 from streamspec.sketches.reindexing import Reindexing, sort_columns
 from streamspec.solvers.inference import (
     Documents,
@@ -18,13 +22,32 @@ from streamspec.solvers.inference import (
 from streamspec.solvers.runs import RunLengths
 from streamspec.topics.counting import scale_to_counts
 from streamspec.topics.records import DocumentTable
-from streamspec.types import Floats, Token, float32
+from streamspec.types import Floats, Integers, Mask, Token, float32
 
 INFERENCE_STEPS = 15
 MAX_INSERTION_SORT = 150
 """The kernel sorts a document's words by insertion, so a longer one is sorted beforehand."""
 UNIGRAM_SMOOTHING = 0.01
 """The share of the unigram mixed into each topic, so that no one word rules a topic out."""
+
+
+Bag: TypeAlias = tuple[Collection[Token], Floats]
+"""A document's tokens, and their float32 counts in the same order."""
+Explanation: TypeAlias = tuple[Floats, Mask]
+"""The last two fields of an `Assessment`."""
+
+
+class Assessment(NamedTuple):
+    """What k topics make of n documents."""
+
+    mixes: Floats  # (n, k)
+    novelty: Floats  # (n,); from 0 to 1
+    has_topic: Mask  # (n,); whether anything in the document is known
+
+    @classmethod
+    def without_topics(cls, n: int) -> "Assessment":
+        """Return the assessment of a model that is not ready."""
+        return cls(np.zeros((n, 0)), np.zeros(n), np.zeros(n, bool))
 
 
 class TopicPredictor:
@@ -35,6 +58,7 @@ class TopicPredictor:
     ) -> None:
         unigram = weights @ topic_word
         self._row_of = dict(compress(zip(words, count()), (unigram > 0).tolist()))
+        self._words = words
         self._word_topic = widen(
             (1 - UNIGRAM_SMOOTHING) * topic_word.T + float32(UNIGRAM_SMOOTHING * unigram)[:, None]
         )
@@ -77,6 +101,29 @@ class TopicPredictor:
             runs.expect_in_place(document, *model, INFERENCE_STEPS, usage, self._no_word_counts)
         mix: list[float] = to_proportions(usage[0, :k], self._prior).tolist()
         return mix
+
+    def explain_one(self, tokens: Iterable[Token], counts: Floats, mix: Floats) -> Explanation:
+        """Measure how well a mix of the topics explains a bag of words."""
+        rows = np.fromiter(map(self._position_of.get, tokens, repeat(UNKNOWN)), np.int32)
+        return self._explain(np.array([0, len(rows)], np.int32), rows, counts, mix[None])
+
+    def explain_many(self, table: DocumentTable, mixes: Floats) -> Explanation:
+        """Do as `explain_one` for each row."""
+        rows = np.fromiter(map(self._position_of.get, table.tokens, repeat(UNKNOWN)), np.int32)
+        starts, columns, counts = csr_arrays(table.counts)
+        return self._explain(starts, rows[columns], counts, mixes)
+
+    @cached_property
+    def _position_of(self) -> dict[Token, int]:
+        return dict.fromkeys(self._words, IGNORED) | self._row_of
+
+    def _explain(
+        self, starts: Integers, rows: Integers, counts: Floats, mixes: Floats
+    ) -> Explanation:
+        novelty, has_topic = np.empty(len(mixes)), np.empty(len(mixes), bool)
+        documents, even = (starts, rows, np.nan_to_num(counts)), 1 / max(len(self._row_of), 1)
+        measure_novelty(documents, mixes, self._word_topic, even, novelty, has_topic)
+        return novelty, has_topic
 
     def _infer(self, documents: Documents) -> Floats:
         n = len(documents.weights)

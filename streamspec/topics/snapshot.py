@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from streamspec.core.batches import write_column
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token
 from streamspec.errors import BadRecord
@@ -21,7 +22,7 @@ from streamspec.topics.answers import PassageSummary, TopicAnswer, TopicDescript
 from streamspec.topics.labels import RELEVANCE, find_top_words, label_topics
 from streamspec.topics.parameters import MIN_CONCENTRATION
 from streamspec.topics.passages import Passage, PassageFilter
-from streamspec.topics.predictor import TopicPredictor
+from streamspec.topics.predictor import Assessment, Bag, TopicPredictor
 from streamspec.types import Floats, Integers, Mask, Token
 
 
@@ -169,7 +170,7 @@ class TopicSnapshot(Snapshot):
         BadRecord
             If `x` is not a document.
         """
-        return dict(zip(self._column_names, self._infer(x), strict=True))
+        return dict(zip(self._column_names, self._infer(self._read_one(x)), strict=True))
 
     def predict_one(self, x: Any) -> int | None:
         """Find a document's main topic.
@@ -182,14 +183,57 @@ class TopicSnapshot(Snapshot):
         Returns
         -------
         int or None
-            The topic's id, or None if the model is not ready.
+            The topic's id, or None if the model is not ready or knows none of the words.
 
         Raises
         ------
         BadRecord
             If `x` is not a document.
         """
-        return self._main_topic(self._infer(x))
+        return self._list_topics(self._assess_one(x))[0]
+
+    def score_one(self, x: Any) -> float:
+        """Say how foreign a document is to the stream, as river's anomaly detectors do.
+
+        Parameters
+        ----------
+        x : dict, list or str
+            A document, as the estimator's `learn_one` takes it.
+
+        Returns
+        -------
+        float
+            Its novelty, from 0 to 1: the share of its words that its topics do not explain. It is
+            1 if none of them is known, and 0 if the model is not ready.
+
+        Raises
+        ------
+        BadRecord
+            If `x` is not a document.
+        """
+        return float(self._assess_one(x).novelty[0])
+
+    def predict_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
+        """Do `predict_one` for each document of a batch.
+
+        Parameters
+        ----------
+        X : data frame, matrix, list or series
+            A batch, as the estimator's `learn_many` takes it.
+        words : sequence, optional
+            The token of each column.
+
+        Returns
+        -------
+        series or list
+            An id or None for each row: a series for a frame or a series, and otherwise a list.
+
+        Raises
+        ------
+        BadRecord
+            If any row is not valid.
+        """
+        return write_column(self._list_topics(self._assess_many(X, words)), "topic", X)
 
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
         """Do `transform_one` for each document of a batch.
@@ -211,12 +255,23 @@ class TopicSnapshot(Snapshot):
         BadRecord
             If any row is not valid.
         """
-        return records.write_many(self._infer_many(X, words), self._column_names, X)
+        return records.write_many(self._transform_many(X, words), self._column_names, X)
 
     def answer(self, x: Any) -> TopicAnswer:
-        """Return a document's main topic and shares, as JSON data."""
-        shares = self._shares(self._infer(x))
-        return {"topic": next(iter(shares), None), "shares": shares}
+        """Return a document's main topic, shares and novelty, as JSON data."""
+        return self._answer(self._assess_one(x))
+
+    def tabulate(self, questions: Sequence[Any]) -> dict[str, list[Any]]:
+        """Return each document's main topic with its label and share, and its novelty."""
+        found = self._assess_many(list(questions), None)
+        topics, labels = self._list_topics(found), self.labels()
+        shares = (found.mixes / (found.mixes.sum(axis=1, keepdims=True) + 1e-300)).max(1, initial=0)
+        return {
+            "topic": topics,
+            "topic_label": [None if topic is None else labels[topic] for topic in topics],
+            "topic_share": np.where(found.has_topic, shares.round(4), np.array(None)).tolist(),
+            "novelty": found.novelty.round(4).tolist(),
+        }
 
     def describe(self, n: int = 10) -> TopicDescription:
         """Return each topic's weight and n top words, and the top n passages, as JSON data."""
@@ -279,26 +334,58 @@ class TopicSnapshot(Snapshot):
             passages=passages,
         )
 
-    def _infer(self, x: Any) -> list[float]:
-        tokens, counts = records.read_one(x, self.tokenizer)  # even if the model is not ready
-        if not self.ready:
-            return []
-        return self._predictor.infer_one(*self.passage_filter.strip_one(tokens, counts))
+    # A subclass with another kind of record or of inference overrides the next four methods.
 
-    def _infer_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
-        table = records.read_many(X, words, self.tokenizer)
+    def _read_one(self, x: Any) -> Bag:
+        return self.passage_filter.strip_one(*records.read_one(x, self.tokenizer))
+
+    def _read_many(self, X: Any, words: Sequence[Token] | None) -> records.DocumentTable:
+        return self._check_table(records.read_many(X, words, self.tokenizer), words)
+
+    def _infer(self, document: Bag) -> list[float]:
+        return self._predictor.infer_one(*document) if self.ready else []
+
+    def _infer_many(self, table: records.DocumentTable) -> Floats:
         if not self.ready:
             return np.zeros((table.counts.shape[0], 0))
-        self._check_named(table.tokens, words)
-        return self._predictor.infer_many(self.passage_filter.strip(table))
+        return self._predictor.infer_many(table)
 
-    def _main_topic(self, mix: list[float]) -> int | None:
-        return self.ids[mix.index(max(mix))] if mix else None
+    def _transform_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
+        return self._infer_many(self._read_many(X, words))
 
-    def _check_named(self, tokens: list[Token], words: Sequence[Token] | None) -> None:
-        are_numbered = tokens[:1] == [0] and words is None
+    def _assess_one(self, x: Any) -> Assessment:
+        document = self._read_one(x)
+        mix = np.array(self._infer(document))
+        if not self.ready:
+            return Assessment.without_topics(1)
+        return Assessment(mix[None], *self._predictor.explain_one(*document, mix))
+
+    def _assess_many(self, X: Any, words: Sequence[Token] | None) -> Assessment:
+        table = self._read_many(X, words)
+        if not self.ready:
+            return Assessment.without_topics(table.counts.shape[0])
+        mixes = self._infer_many(table)
+        return Assessment(mixes, *self._predictor.explain_many(table, mixes))
+
+    def _list_topics(self, found: Assessment) -> list[int | None]:
+        if not self.ready:
+            return [None] * len(found.mixes)
+        best = zip(found.mixes.argmax(axis=1).tolist(), found.has_topic.tolist(), strict=True)
+        return [self.ids[position] if has_topic else None for position, has_topic in best]
+
+    def _answer(self, found: Assessment) -> TopicAnswer:
+        (topic,), (mix,) = self._list_topics(found), found.mixes
+        shares = {} if topic is None else self._shares((mix / (mix.sum() + 1e-300)).tolist())
+        return {"topic": topic, "shares": shares, "novelty": round(float(found.novelty[0]), 4)}
+
+    def _check_table(
+        self, table: records.DocumentTable, words: Sequence[Token] | None
+    ) -> records.DocumentTable:
+        """Refuse columns that lack their words, and return the table without its passages."""
+        are_numbered = self.ready and table.tokens[:1] == [0] and words is None
         if are_numbered and not any(isinstance(word, int) for word in self.words):
             raise BadRecord("this model knows no column numbers: name the columns with words=")
+        return self.passage_filter.strip(table)
 
     @cached_property
     def _column_names(self) -> list[str]:

@@ -12,6 +12,8 @@ from scipy.optimize import nnls
 from streamspec.storage.codec import stored
 from streamspec.topics.answers import TopicAnswer
 from streamspec.topics.nmf import records
+from streamspec.topics.predictor import Assessment, Bag
+from streamspec.topics.records import DocumentTable
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Integers, Token
 
@@ -73,17 +75,6 @@ class NmfSnapshot(TopicSnapshot):
         filled = self._embedder.embed(columns, values) @ self.topic_word[:, gaps]
         return dict(x) | dict(zip((self.words[gap] for gap in gaps), filled.tolist(), strict=True))
 
-    def answer(self, x: Any) -> TopicAnswer:
-        """Return a row's main component, shares and embedding, as JSON data."""
-        embedding = self._infer(x)
-        total = sum(embedding)
-        shares = [amount / total for amount in embedding] if total else self.weights.tolist()
-        return {
-            "topic": self._main_topic(embedding),
-            "shares": self._shares(shares),
-            "embedding": dict(zip(self.ids, embedding, strict=True)),
-        }
-
     def portable(self) -> dict[str, Any]:
         """Return the description, and all that a program without streamspec needs to predict."""
         names = ("missing", "l1", "l2", "mean", "covariance", "noise")
@@ -103,31 +94,32 @@ class NmfSnapshot(TopicSnapshot):
             noise=self.noise[~self.rare],
         )
 
-    def _infer(self, x: Any) -> list[float]:
-        row = records.read_one(x, self.tokenizer, self.missing)
+    def _read_one(self, x: Any) -> Bag:
+        return self.passage_filter.strip_one(*records.read_one(x, self.tokenizer, self.missing))
+
+    def _read_many(self, X: Any, words: Sequence[Token] | None) -> DocumentTable:
+        return self._check_table(records.read_many(X, words, self.tokenizer, self.missing), words)
+
+    def _infer(self, document: Bag) -> list[float]:
         if not self.ready:
             return []
-        tokens, values = self.passage_filter.strip_one(*row)
+        tokens, values = document
         embedding: list[float] = self._embedder.embed(self._find_columns(tokens), values).tolist()
         return embedding
 
-    def _infer_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
-        table = records.read_many(X, words, self.tokenizer, self.missing)
-        tokens, matrix, _ = self.passage_filter.strip(table)
+    def _infer_many(self, table: DocumentTable) -> Floats:
+        tokens, matrix, _ = table
         embeddings = np.zeros((matrix.shape[0], len(self.ids)))
         if self.ready:
-            self._check_named(tokens, words)
             columns = self._find_columns(tokens)
             for row, (start, end) in enumerate(pairwise(matrix.indptr)):
                 indices, values = matrix.indices[start:end], matrix.data[start:end]
                 embeddings[row] = self._embedder.embed(columns[indices], values)
         return embeddings
 
-    def _main_topic(self, mix: list[float]) -> int | None:
-        if not mix:
-            return None
-        # A row with nothing known in it goes to the heaviest component.
-        return self.ids[int(np.argmax(mix if any(mix) else self.weights))]
+    def _answer(self, found: Assessment) -> TopicAnswer:
+        embedding = dict(zip(self.ids, found.mixes[0].tolist(), strict=True))
+        return {**super()._answer(found), "embedding": embedding}
 
     def _find_columns(self, tokens: Collection[Token]) -> Integers:
         return np.fromiter(map(self._column_of.get, tokens, repeat(-1)), np.intp, len(tokens))

@@ -11,6 +11,7 @@ from streamspec.solvers.runs import RunLengths
 from streamspec.storage.codec import stored
 from streamspec.topics.answers import RunLengthSummary, TopicDescription
 from streamspec.topics.persistent import records
+from streamspec.topics.predictor import Assessment, Bag
 from streamspec.topics.snapshot import NonDirichletSnapshot
 from streamspec.types import Floats, Token
 
@@ -41,10 +42,20 @@ class PersistentSnapshot(NonDirichletSnapshot):
         )
         return {**super().describe(n), "runs": runs}
 
-    def _infer(self, x: Any) -> list[float]:
+    def _read_one(self, x: Any) -> Bag:
         tokens = records.read_one(x)
-        return self._predictor.infer_sequence(tokens, self.runs) if self.ready else []
+        return tokens, np.ones(len(tokens), np.float32)
 
-    def _infer_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
-        mixes = read_each(self._infer, records.list_documents(X))
-        return np.reshape(mixes, (len(mixes), len(self.ids)))
+    def _infer(self, document: Bag) -> list[float]:
+        return self._predictor.infer_sequence(list(document[0]), self.runs) if self.ready else []
+
+    # A table of counts would lose the order of the tokens, so a batch is read row by row.
+
+    def _transform_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
+        return self._assess_many(X, words).mixes
+
+    def _assess_many(self, X: Any, words: Sequence[Token] | None) -> Assessment:
+        rows = read_each(self._assess_one, records.list_documents(X))
+        if not rows:
+            return Assessment.without_topics(0)._replace(mixes=np.zeros((0, len(self.ids))))
+        return Assessment(*map(np.concatenate, zip(*rows, strict=True)))

@@ -1,0 +1,38 @@
+"""Measure how much of a document its topics leave unexplained."""
+
+from streamspec.kernels.compiling import kernel
+from streamspec.types import Floats, Integers, Mask
+
+UNKNOWN, IGNORED = -1, -2
+"""The rows of a word that the model lacks, and of one that it leaves out, such as "the"."""
+
+
+@kernel
+def measure_novelty(
+    documents: tuple[Integers, Integers, Floats],
+    mixes: Floats,
+    word_topic: Floats,
+    even_probability: float,
+    novelty: Floats,
+    has_topic: Mask,
+) -> None:
+    """Write the expected share of each document's words that were not drawn from its topics.
+
+    Each word is taken to come, at even odds, from the document's mix of topics or from a uniform
+    distribution over the vocabulary. A document without words has a novelty of 1.
+    """
+    starts, rows, counts = documents
+    for d in range(len(mixes)):
+        total = explained = 0.0
+        size, has_topic[d] = mixes[d].sum(), False
+        for entry in range(starts[d], starts[d + 1]):
+            row = rows[entry]
+            if row == IGNORED or counts[entry] <= 0:
+                continue
+            total += counts[entry]
+            if row != UNKNOWN:
+                probability, has_topic[d] = 0.0, size > 0
+                for h in range(mixes.shape[1]):
+                    probability += mixes[d, h] / (size + 1e-300) * word_topic[row, h]
+                explained += counts[entry] * probability / (probability + even_probability)
+        novelty[d] = 1 - explained / total if total else 1.0
