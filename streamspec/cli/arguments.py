@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from streamspec.cli import curation
 from streamspec.cli.parameters import (
     ELO,
     REPORT,
@@ -59,6 +60,7 @@ def create_app() -> Typer:
         events,
         with_options(report, reading_options("report")),
         with_options(evaluate, reading_options("evaluate")),
+        *curation.COMMANDS,
         suggest,
         with_options(resize, [components]),
         merge,
