@@ -53,6 +53,7 @@ def create_app() -> Typer:
     )
     demo_report = replace(REPORT, default=Path("streamspec-demo.html"))
     components = size_option("k", "How many components.", "--components", "auto")
+    command: Command
     for command in (
         with_options(demo, [get_task("topics").size, demo_report]),
         show,
