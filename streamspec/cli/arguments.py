@@ -53,8 +53,7 @@ def create_app() -> Typer:
     )
     demo_report = replace(REPORT, default=Path("streamspec-demo.html"))
     components = size_option("k", "How many components.", "--components", "auto")
-    command: Command
-    for command in (
+    commands: list[Command] = [
         with_options(demo, [get_task("topics").size, demo_report]),
         show,
         with_options(predict, reading_options("predict")),
@@ -66,7 +65,8 @@ def create_app() -> Typer:
         with_options(resize, [components]),
         merge,
         serve,
-    ):
+    ]
+    for command in commands:
         app.command()(command)
 
     learn = Typer(help="Learn a model from files, standard input or Kafka.", no_args_is_help=True)
