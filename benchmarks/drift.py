@@ -83,6 +83,14 @@ def compare_with_river(streams) -> None:
     write_table("drift-speeds", ["Rows per CPU s", *learners], speeds)
 
 
+def draw_steps(n_rows: int = 10_000, n_features: int = 10) -> list:
+    """Return rows of one line, whose level moves by about two noise widths every 500 rows."""
+    rng = np.random.default_rng(0)
+    x, steps = rng.normal(size=(n_rows, n_features)), rng.normal(0, 2, n_rows // 500)
+    y = x @ rng.normal(size=n_features) + steps.cumsum().repeat(500) + rng.normal(size=n_rows)
+    return [(dict(enumerate(row)), target) for row, target in zip(x.tolist(), y, strict=True)]
+
+
 def ablate(streams) -> None:
     def without(position: int):
         return patch.object(
@@ -96,6 +104,7 @@ def ablate(streams) -> None:
         patch.object(drift.Follower, "start", drift.Follower),
         {},
     )
+    streams = streams | {"Planted steps": draw_steps()}
     defaults = [measure(SpectralExperts(), rows)[0] for rows in streams.values()]
     table = []
     for name, (change, settings) in variants.items():

@@ -1,5 +1,7 @@
 """When a refresh searches for experts, and what it finds whatever the seed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,7 +35,7 @@ def with_more_seeds(n):
     return [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(1, n))]
 
 
-@pytest.mark.parametrize("seed", with_more_seeds(4))
+@pytest.mark.parametrize("seed", with_more_seeds(10))
 @pytest.mark.parametrize("code", ["number", "category", "absent"])
 def test_a_flat_price_gets_an_expert(code, seed):
     x, y = draw_fares(seed)
@@ -119,3 +121,11 @@ def test_an_explicit_refresh_searches_thoroughly_after_a_provisional_one(searche
     model = learn(*PlantedExperts(2, 2).draw(300)[:2])
     model.refresh()
     assert searches == [64, 256, 300]
+
+
+def test_a_flat_price_stands_although_least_squares_predicts_far_from_it():
+    x, y = draw_fares(0)
+    snapshot = replace(learn(x, y).snapshot(), predicts_as_line=True)
+    row = {"distance": 27, "code": 2}
+    assert snapshot.predict_one(row) > FLAT_FARE + 10
+    assert pytest.approx(FLAT_FARE, abs=0.2) in snapshot.predict_experts_one(row).values()

@@ -61,8 +61,7 @@ VARIANTS = {  # a patch, and the settings
         ),
         {},
     ),
-    "No starts from trees": (patch.object(search, "grow_trees", lambda *_: []), {}),
-    "No splits along an input": (patch.object(search, "find_splits", lambda *_: []), {}),
+    "No splits along an input": (patch.object(search, "find_split", lambda *_: None), {}),
     "No marked groups": (patch.object(search, "find_marked_groups", lambda _: []), {}),
     "No extra weight for a spike": (patch.object(em, "SPIKE_WEIGHT", 1.0), {}),
     "No squared error in the score": (patch.object(em, "SQUARED_ERROR_WEIGHT", 0.0), {}),
@@ -120,7 +119,7 @@ def finds_flat_fare(trips: pd.DataFrame, seed: int, settings) -> bool:
     """Say whether an expert has the airport's fare of 52, given distance and rate code."""
     trips = trips.sample(frac=1, random_state=seed)
     x = trips[["trip_distance", "RatecodeID"]]
-    model = learn(x, trips["fare_amount"], 3, settings)
+    model = learn(x, trips["fare_amount"], 3, settings).snapshot().without_drift()
     airport = x[x["RatecodeID"] == 2].to_dict("records")
     fares = np.array([list(model.predict_experts_one(trip).values()) for trip in airport])
     return bool(np.abs(fares - 52).max(axis=0).min() < 0.5)

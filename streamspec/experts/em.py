@@ -176,7 +176,7 @@ class SampleEM:
         if is_gated:
             penalty += GATE_PENALTY * ((len(dof) - 1) * self.line.rank + 2)
         log_likelihood = float(posterior.log_densities @ self.data.weights)
-        score = float(posterior.log_densities @ self._score_weights) - penalty
+        score = float(posterior.log_densities @ self.score_weights) - penalty
         mse = math.inf
         if is_gated:
             mse = self.estimate_mse(posterior, dof, is_gated)[1]
@@ -308,7 +308,8 @@ class SampleEM:
         return fit
 
     @cached_property
-    def _score_weights(self) -> Floats:
+    def score_weights(self) -> Floats:
+        """The weight of each row's log density in a score."""
         return self.data.weights * emphasise_spike(self.data.targets, self.spikes)
 
     @cached_property

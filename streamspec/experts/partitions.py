@@ -1,11 +1,9 @@
 """Find sets of rows that deserve a line of their own, as starts for EM.
 
 EM moves a gate's boundary only a little, and never finds a small regime far from its start. These
-searches try many hard partitions instead, each for the price of a Gram matrix. The trees are as in
+searches try many hard partitions instead, each for the price of a Gram matrix. The splits are as in
 Quinlan, "Learning with Continuous Classes".
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,22 +22,12 @@ MAX_GROUP_SHARE = 0.25
 """A category of more rows is for the splits to find."""
 
 
-class Subset(NamedTuple):
-    """Rows for a new expert."""
-
-    gain: float  # in the score, roughly, and after the penalty for the expert
-    is_taken: Mask  # (n,)
-
-
-def find_splits(em: SampleEM, is_member: Mask) -> list[Subset]:
-    """Cut these rows in two along each of the likeliest inputs, and list the cuts that gain.
-
-    The best comes first.
-    """
+def find_split(em: SampleEM, is_member: Mask) -> Mask | None:
+    """Cut these rows in two along an input, and return one side if the best cut gains."""
     data, members = em.data, np.flatnonzero(is_member)
     width = len(data.points)
     if len(members) < 2 * width or not em.line.rank:
-        return []
+        return None
     rows = members[:: max(len(members) // max(MIN_SPLIT_ROWS, SPLIT_ROWS_PER_INPUT * width), 1)]
     points, weights = data.points.take(rows, axis=1), data.weights[rows]
     whole = weighted_grams(points, weights[None])
@@ -63,36 +51,15 @@ def find_splits(em: SampleEM, is_member: Mask) -> list[Subset]:
     of_error = SQUARED_ERROR_WEIGHT * np.log((shares * ratios).sum(axis=0) + 1e-300)
     gains = -n / 2 * ((shares * np.log(ratios)).sum(axis=0) + of_error) - _penalty(em)
     gains[counts.min(axis=0) < em.line.dof + 3] = 0
-    order = np.argsort(-gains)[: np.count_nonzero(gains > 0)]
-    best = order[np.sort(np.unique(by[order], return_index=True)[1])]
-    return [Subset(gains[i], is_member & (directions[by[i]] @ data.inputs > cuts[i])) for i in best]
-
-
-def grow_trees(em: SampleEM, k: int, n_trees: int) -> list[Floats]:
-    """Grow trees of lines with up to k leaves, and return each one's (leaves, n) memberships.
-
-    Each tree has its first cut along another input, and takes the best cut from then on.
-    """
-    trees = []
-    everyone = np.ones(len(em.data.weights), bool)
-    for root in find_splits(em, everyone)[:n_trees] if k > 1 else []:
-        leaves = [root.is_taken, ~root.is_taken]
-        splits: list[list[Subset]] = []
-        while len(leaves) < k:
-            splits += [find_splits(em, leaf)[:1] for leaf in leaves[len(splits) :]]
-            if not any(splits):
-                break
-            best = int(np.argmax([each[0].gain if each else 0 for each in splits]))
-            leaf, is_taken = leaves.pop(best), splits.pop(best)[0].is_taken
-            leaves += [is_taken, leaf & ~is_taken]
-        trees.append(np.array(leaves, float))
-    return trees
+    best = np.argmax(gains)
+    is_taken: Mask = is_member & (directions[by[best]] @ data.inputs > cuts[best])
+    return is_taken if gains[best] > 0 else None
 
 
 def find_marked_groups(em: SampleEM) -> list[tuple[Integers, float]]:
     """List the small groups of rows that share a category or a target value.
 
-    Each comes with its log-likelihood under a line of its own. A flat price is such a group.
+    Each comes with its mean log density under a line of its own. A flat price is such a group.
     """
     data = em.data
     groups, min_rows = [], em.line.dof + 5
@@ -113,23 +80,19 @@ def find_marked_groups(em: SampleEM) -> list[tuple[Integers, float]]:
             for rows in groups
         ]
     )
-    noise, sizes = _fit_noise(em, grams)[1], grams[:, 0, 0]
-    likelihoods = -sizes / 2 * (np.log(2 * np.pi * noise) + 1)
-    return list(zip(groups, likelihoods.tolist(), strict=True))
+    log_densities = -(np.log(2 * np.pi * _fit_noise(em, grams)[1]) + 1) / 2
+    return list(zip(groups, log_densities.tolist(), strict=True))
 
 
-def choose_groups(
-    em: SampleEM, fit: SampleFit, groups: list[tuple[Integers, float]]
-) -> list[Subset]:
-    """List the groups that their own line fits better than the mixture does, the best first."""
-    chosen, weights = [], em.data.weights
-    for rows, likelihood in groups:
-        gain = likelihood - fit.posterior.log_densities[rows] @ weights[rows] - _penalty(em)
-        if gain > 0:
-            is_taken = np.zeros(len(weights), bool)
-            is_taken[rows] = True
-            chosen.append(Subset(float(gain), is_taken))
-    return sorted(chosen, key=lambda subset: -subset.gain)
+def choose_group(em: SampleEM, fit: SampleFit, groups: list[tuple[Integers, float]]) -> Mask | None:
+    """Return the group that gains most in the score by a line of its own, if any does."""
+    log_densities, weights = fit.posterior.log_densities, em.score_weights
+    gains = [(own - log_densities[rows]) @ weights[rows] for rows, own in groups]
+    if max(gains, default=0) <= _penalty(em):
+        return None
+    is_taken = np.zeros(len(weights), bool)
+    is_taken[groups[int(np.argmax(gains))][0]] = True
+    return is_taken
 
 
 def _choose_directions(points: Floats, weights: Floats, line: Floats) -> Floats:

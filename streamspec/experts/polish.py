@@ -64,7 +64,10 @@ def polish_estimates(
     active = current.take(np.flatnonzero(current.counts >= 1)) if current else None
     known = [em.fit_missing_noise(em.evaluate(active.params, active.dof))] if active else []
 
-    if active and not _has_reason_to_search(active, known[0], search, sketch, context):
+    # Under a half-life the sample is new at each refresh, and one regime may be replacing another.
+    if active and not (
+        has_half_life or _has_reason_to_search(active, known[0], search, sketch, context)
+    ):
         best, last = search.refine(known), active.last_search
     else:
         if has_half_life and current and len(current) == k:
@@ -209,7 +212,7 @@ def _suits_moments(search: MixtureSearch, current: OnlineMixture | None) -> bool
 
 
 def _search(search: MixtureSearch, estimates: MomentEstimates, known: list[SampleFit]) -> SampleFit:
-    """Search from the known fits, from one line, from the moments' estimate and from trees.
+    """Search from the known fits, from one line and from the moments' estimate.
 
     A light search runs on a subsample. Its result then meets the known fits on the whole sample,
     which also shows regimes that are too small for the subsample.
@@ -224,7 +227,7 @@ def _search(search: MixtureSearch, estimates: MomentEstimates, known: list[Sampl
     spectral = [em.run([fit]) for fit in spectral] if search.effort is THOROUGH else spectral[:1]
     starts = [em.evaluate(em.single_expert), *spectral]
     starts += [em.run([em.adopt(fit)]) for fit in known]
-    best = part.run([*starts, *part.start_from_trees()])
+    best = part.run(starts)
     if em is whole:
         return best
     best = search.refine([whole.adopt(best), *known])

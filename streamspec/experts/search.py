@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamspec.experts.em import SampleEM, SampleFit
-from streamspec.experts.partitions import choose_groups, find_marked_groups, find_splits, grow_trees
+from streamspec.experts.partitions import choose_group, find_marked_groups, find_split
 from streamspec.types import Floats, Integers, Mask
 
 MAX_SWAP_RANK = 8
@@ -25,14 +25,13 @@ WORST_ROWS_SHARE = 0.03
 class Effort(NamedTuple):
     """How widely a search looks."""
 
-    n_trees: int  # starts from trees of lines
     n_replaced: int  # the weakest experts, each of which a round tries to replace
     n_swaps: int  # in each round
     min_gain: float  # nats a row; a round that gains less, and keeps the structure, is the last
     min_gated_gain: float  # the same with a gate, which gains a little in every round
 
 
-LIGHT, THOROUGH = Effort(1, 1, 2, np.inf, np.inf), Effort(3, 2, 16, 0.0, 0.03)
+LIGHT, THOROUGH = Effort(1, 2, np.inf, np.inf), Effort(2, 16, 0.0, 0.03)
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,6 @@ class MixtureSearch:
     k: int
     effort: Effort
     rng: np.random.Generator
-
-    def start_from_trees(self) -> list[SampleFit]:
-        """Return gated mixtures whose experts are the leaves of a tree of lines."""
-        em = self.em
-        trees = grow_trees(em, self.k, self.effort.n_trees)
-        return [em.fit_to_responsibilities(tree, em.single_expert, True) for tree in trees]
 
     def run(self, starts: list[SampleFit]) -> SampleFit:
         """Return the fit of the highest score that these starts lead to."""
@@ -68,10 +61,10 @@ class MixtureSearch:
 
     def add_marked_group(self, fit: SampleFit) -> Iterator[SampleFit]:
         """Give an expert to the category or the target value that gains most, if any does."""
-        if self.k > 1:
-            for group in choose_groups(self.em, fit, self._marked_groups)[:1]:
-                for smaller in self._make_room(fit):
-                    yield self._add_expert(smaller, group.is_taken, is_gated=True)
+        is_taken = choose_group(self.em, fit, self._marked_groups) if self.k > 1 else None
+        if is_taken is not None:
+            for smaller in self._make_room(fit):
+                yield self._add_expert(smaller, is_taken, is_gated=True)
 
     @cached_property
     def _marked_groups(self) -> list[tuple[Integers, float]]:
@@ -130,8 +123,8 @@ class MixtureSearch:
         """
         expert = int(np.argmax(fit.counts * fit.params.noise))
         is_member = _assign_rows(fit) == expert
-        for split in find_splits(self.em, is_member)[:1]:
-            yield self._add_expert(fit, split.is_taken, is_gated=True)
+        if (is_taken := find_split(self.em, is_member)) is not None:
+            yield self._add_expert(fit, is_taken, is_gated=True)
         if not fit.is_gated:
             is_above = is_member & (fit.posterior.residuals[expert] > 0)
             yield self._add_expert(fit, is_above, is_gated=False)

@@ -163,8 +163,9 @@ def fill_forecast(
         forecast[VARIANCE, h] = variance
         forecast[LOG_PEAK, h] = log_probability - log(2 * pi * variance) / 2
         mixture_variance += forecast[PROBABILITY, h] * (variance + (outputs[h] - mean) ** 2)
-    # Where least squares predicts and the experts are far from it, they must be extrapolating.
-    if blend[k] and (mean - outputs[k]) ** 2 > MAX_DISAGREEMENT**2 * mixture_variance:
+    # Experts that are far from least squares, on a row unlike any that they had, are extrapolating.
+    is_far = (mean - outputs[k]) ** 2 > MAX_DISAGREEMENT**2 * mixture_variance
+    if is_far and leverage > mixture.max_leverage:
         for h in range(k):
             forecast[MEAN, h] += outputs[k] - mean
     forecast[PROBABILITY, k], forecast[MEAN, k], forecast[LOG_PEAK, k] = 0, prediction, NEVER
