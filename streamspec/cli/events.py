@@ -79,15 +79,16 @@ def print_events(path: Path, selection: Selection, as_json: bool, follow: bool) 
 def _follow(path: Path, selection: Selection, as_json: bool) -> None:
     known: Mapping[int, object] | None = None
     for events in _watch(path):
-        # A label is left out, since an export may come to hide one of its words.
-        found = {e.number: (e.kind, e.id, e.n_seen, e.share) for e, _ in events}
+        # Curation may change an event's kind, id and label, or bring back one that was hidden.
+        found = {e.number: (e.n_seen, e.share) for e, _ in events}
         if known is None:
             _check_dates(events, selection)
         else:
             last, first = max(known, default=0), min(found, default=1)
-            events = [
-                each for each in events if found[each.event.number] != known.get(each.event.number)
-            ]
+            new = {n for n, each in found.items() if known.get(n) != each}
+            if max(found, default=0) >= last:
+                new = {n for n in new if n > last or n in known}
+            events = [each for each in events if each.event.number in new]
             if max(found, default=0) < last or (events and events[0].event.number <= last):
                 say(f"{path} now holds another model, or an earlier state of this one.")
                 selection = replace(selection, after_number=0)

@@ -44,6 +44,7 @@ class Stream(IntEnum):
     SUGGEST = 3
     RECOUNT = 4
     RANK = 5
+    EDIT = 6
 
 
 class Context(NamedTuple):
@@ -135,6 +136,38 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
         self, state: StateT, context: Context, rng: np.random.Generator
     ) -> Proposal[StateT]:
         """Solve the sketches for a new model and polish it, or raise `Unsolvable`."""
+
+    # The engine calls the next seven methods, which a family that users can curate overrides.
+
+    def edit(self, state: StateT, edit: Any, rng: np.random.Generator) -> StateT:
+        """Return the state after a user's edit, or raise `ValueError`."""
+        raise ValueError("only a topic model can be curated")
+
+    def restrict(self, state: StateT) -> StateT:
+        """Return the state without what the user wants its model to ignore."""
+        return state
+
+    def propose_curated(
+        self, state: StateT, context: Context, rng: np.random.Generator
+    ) -> Proposal[StateT]:
+        """Do `propose`, subject to the user's choices."""
+        return self.propose(state, context, rng)
+
+    def merge_curated(self, state: StateT, other: StateT, rng: np.random.Generator) -> StateT:
+        """Do `merge`, and combine the user's choices about the two models."""
+        return self.merge(state, other, rng)
+
+    def take_notes(self, state: StateT) -> tuple[StateT, tuple[str, ...]]:
+        """Take out of the state what the event log is to say of an edit or a merge."""
+        return state, ()
+
+    def present(self, state: StateT, snapshot: SnapshotT) -> SnapshotT:
+        """Return a snapshot as the user has chosen to see it."""
+        return snapshot
+
+    def present_events(self, state: StateT, events: tuple[Event, ...]) -> tuple[Event, ...]:
+        """Return the log's events as the user has chosen to see them."""
+        return events
 
     def validate(self, current: StateT, proposed: StateT) -> tuple[Floats, Floats]:
         """Return each validation record's gain in log-likelihood, and its weight."""

@@ -91,7 +91,13 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
     def snapshot(self) -> SnapshotT:
         """The model, with its history and events. It is built when it is first read."""
         snapshot = self.algorithm.publish(self.state, self.n_seen, self.reason)
-        return replace(snapshot, history=self.log.history.shareable(), events=self.log.events)
+        snapshot = replace(snapshot, history=self.log.history.shareable(), events=self.log.events)
+        return self.algorithm.present(self.state, snapshot)
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:
+        """The log's events, as the snapshot has them."""
+        return self.algorithm.present_events(self.state, self.log.events)
 
     @property
     def has_snapshot(self) -> bool:
@@ -119,7 +125,8 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             if not engine.snapshot.ready:
                 engine = replace(engine, reason=reason)
         else:
-            rejection = self.algorithm.test_proposal(engine.state, proposal, engine._context())
+            current = self.algorithm.restrict(engine.state)
+            rejection = self.algorithm.test_proposal(current, proposal, engine._context())
             is_adopted = not rejection
             reason, residuals = rejection or proposal.reason, proposal.residuals
             if is_adopted:
@@ -130,18 +137,27 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
         finds_surges = bool(self.algorithm.false_alarm_rate) and not self.algorithm.monitors_shares
         log = engine.log.review(tracker, engine._labeller(), batch.position, finds_surges)
         outcome = Refresh(is_adopted, reason, residuals, perf_counter() - started)
-        outcome.events = log.since(self.log.n_events_at_review)
+        events = log.since(self.log.n_events_at_review)
+        outcome.events = self.algorithm.present_events(engine.state, events)
         return replace(engine, log=log), outcome
 
-    def merge(self, other: Self) -> Self:
+    def merge(self, other: Self, time: float | None = None) -> Self:
         """Add another engine's sketches. This one's model and ids stay."""
         rng = self._context().rng(Stream.MERGE)
-        state = self.algorithm.merge(self.state, other.state, rng)
-        return replace(self, state=state, n_seen=self.n_seen + other.n_seen)
+        state = self.algorithm.merge_curated(self.state, other.state, rng)
+        n_seen = self.n_seen + other.n_seen
+        return replace(self, state=state, n_seen=n_seen)._log_notes(n_seen, time)
+
+    def edit(self, edit: object, position: StreamPosition) -> Self:
+        """Apply a user's edit, and log it along with any change of ids that it causes."""
+        state = self.algorithm.edit(self.state, edit, self._context().rng(Stream.EDIT))
+        engine = replace(self, state=state)._log_notes(position.n_seen, position.time)
+        return engine._record(Batch(None, 1.0, np.zeros(0), position))
 
     def suggest_k(self, batch: Batch[BufferT]) -> Suggestion:
         """Choose the number of components, as of the end of a batch."""
-        engine = self._update(batch)._prepare()
+        engine = self._update(batch)
+        engine = replace(engine, state=self.algorithm.restrict(engine.state))._prepare()
         state, context = engine.state, engine._context()
         return with_cpu_fallback(
             lambda: self.algorithm.suggest_k(state, context, context.rng(Stream.SUGGEST))
@@ -173,7 +189,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
     def _propose(self, is_provisional: bool) -> Proposal[StateT]:
         context = self._context(is_provisional)
         return with_cpu_fallback(
-            lambda: self.algorithm.propose(self.state, context, context.rng(Stream.SOLVE))
+            lambda: self.algorithm.propose_curated(self.state, context, context.rng(Stream.SOLVE))
         )
 
     def _adopt(self, proposal: Proposal[StateT], is_provisional: bool) -> Self:
@@ -194,6 +210,11 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             return replace(self, log=log)
         state, events = self.algorithm.review(self.state, batch.position)
         return replace(self, state=state, log=log.add(events))
+
+    def _log_notes(self, n_seen: int, time: float | None) -> Self:
+        state, notes = self.algorithm.take_notes(self.state)
+        events = (Event(0, "curated", None, note, 0.0, n_seen, time) for note in notes)
+        return replace(self, state=state, log=self.log.add(events))
 
     def _labeller(self) -> Labeller:
         return cache(partial(self.algorithm.label, self.state, self.n_seen))

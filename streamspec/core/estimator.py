@@ -116,7 +116,7 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
     @property
     def events(self) -> tuple[Event, ...]:
         """The latest 500 alerts and changes among the components, oldest first."""
-        return self._learner.engine.log.events
+        return self._learner.engine.events
 
     @exclusive
     def refresh(self) -> Refresh:

@@ -26,7 +26,9 @@ Kind: TypeAlias = Literal[
     "shifted",
     "joined",
     "retired",
+    "curated",
 ]
+DEPARTURES = ("joined", "retired")
 Labeller: TypeAlias = Callable[[], Labels]
 """Labels are costly, so they are computed only when there is an event to describe."""
 
@@ -62,6 +64,9 @@ class Event:
         A component is "born", or has "split" from another, or has "returned" under its old id.
         It has "shifted" once it is far from what it first stood for. It leaves when it has
         "joined" another, or else is "retired".
+
+        A model has been "curated" when a user's edit, or a merge, has changed its names, joins,
+        hidden topics, stop words or seeds. The label says how.
     id : int or None
         The component's id. For a burst and its end it is the nearest topic's, or None if no
         topic is near. For an item or a target it is None.
@@ -89,6 +94,9 @@ class Event:
     score, previous_score : float or None
         That item's score on the leaderboard, and the one from which it has moved. For a target,
         its mean since the shift began, and the mean that was to be expected.
+    name : str or None
+        The name that a user has given to the component `id`. It is also the label, except that of
+        an alert or a shift.
 
     Examples
     --------
@@ -117,6 +125,7 @@ class Event:
     item: Any = None
     score: float | None = None
     previous_score: float | None = None
+    name: str | None = None
 
     def __str__(self) -> str:
         when = _describe_position(self.n_seen, self.time)
@@ -125,7 +134,10 @@ class Event:
             change = _describe_change(self.previous_score or 0, self.score)
             line = f"{self.kind} at {when}: {self.label}; {change}"
             return line if self.since is None else f"{line}, on average since {since}"
-        topic = "" if self.id is None else f"id {self.id} "
+        if self.kind == "curated":
+            return f"curated at {when}: {self.label}"
+        called = f' "{self.name}"' if self.name and self.name != self.label else ""
+        topic = "" if self.id is None else f"id {self.id}{called} "
         what = f"{topic}{self.kind}"
         if self.related is not None:
             what += f" {'from ' if self.kind == 'split' else ''}id {self.related}"
@@ -137,11 +149,15 @@ class Event:
         if self.since is not None:
             parts.append(f"{self.observed:,} against {self.expected:,.1f} expected since {since}")
             if topic and is_about_words:
-                parts.append(f"nearest to id {self.id}")
+                parts.append(f"nearest to id {self.id}{called}")
             if self.examples:
                 parts.append(f"such as records {', '.join(map(str, self.examples))}")
         elif self.incident is not None:
             parts.append(f"from incident {self.incident}")
+        if self.name and self.kind in DEPARTURES:
+            parts.append("the name is kept in case it returns")
+        elif self.name and self.kind == "shifted":
+            parts.append("check that the name still fits")
         return "; ".join(parts)
 
 
@@ -235,6 +251,7 @@ class EventLog:
             )
         history = self.history
         unannounced = {i for i, label in zip(history.ids, history.labels, strict=True) if not label}
+        unannounced |= set(tracker.pinned) - set(history.ids)  # ids that were reserved
         if arrived or left or shifted:
             history = history.with_labels(labeller().names, tracker.ids)
             arrived = [i for i in arrived if labeller().names[i]]

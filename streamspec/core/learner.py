@@ -205,10 +205,27 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         if self.monitor:  # an incident's counts could not span the jump in `n_seen`
             self._log_alerts(self.monitor.finish(self.n_seen))
             self.collect()
-        self.engine = self.engine.merge(other.engine)
+        self.engine = self.engine.merge(other.engine, self.batch().position.time)
         self.n_seen += other.n_seen
         self.next_refresh = self.schedule.next_refresh(self.n_seen)
         self.lineages = tuple(dict.fromkeys(self.lineages + other.lineages))[:MAX_LINEAGES]
+
+    def edit(self, edits: Sequence[object], needs_flush: bool) -> None:
+        """Apply a user's edits in order. If one is refused, nothing changes."""
+        self.collect()
+        batch = self.batch()
+        engine = self.engine.flush(batch) if needs_flush else self.engine
+        n_events = engine.log.n_events
+        for edit in edits:
+            engine = engine.edit(edit, batch.position)
+        if engine.log.n_events == n_events:  # each change is logged, so there was none
+            return
+        if needs_flush:
+            self._open_buffer(replace(self.runner, engine=engine))
+        else:
+            self.engine = engine
+        self.has_new_model = True
+        self._update_monitor()
 
     def batch(self) -> Batch[BufferT]:
         """Describe the buffer as it stands, for a step of the engine."""

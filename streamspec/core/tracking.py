@@ -59,6 +59,7 @@ class ComponentTracker:
     similarity: tuple[float, ...] = ()  # of each component to its origin
     retired: tuple[int, ...] = ()  # the latest first
     relations: tuple[tuple[int, int], ...] = ()
+    pinned: tuple[int, ...] = ()  # curated ids, which are remembered however long ago they left
 
     @property
     def order(self) -> Integers:
@@ -68,6 +69,12 @@ class ComponentTracker:
     def reindex(self, reindexing: Reindexing) -> "ComponentTracker":
         """Follow a change in the rows of the signatures."""
         return replace(self, origins=reindexing.rows(self.origins))
+
+    def reserve(self, origin: Floats) -> "ComponentTracker":
+        """Set `next_id` aside among the retired ids, for a component that has yet to be found."""
+        origins = np.column_stack([self.origins, origin.astype(self.origins.dtype)])
+        retired = (*self.retired, self.next_id)
+        return replace(self, origins=origins, retired=retired, next_id=self.next_id + 1)
 
     def retires_any_of(self, earlier: "ComponentTracker") -> bool:
         """Say whether an id of the earlier tracker is missing from this one."""
@@ -127,13 +134,17 @@ class ComponentTracker:
 
         unused = count(self.next_id)
         ids = tuple(known[j] if j >= 0 else next(unused) for j in sources)
-        left = [j for j in range(len(known)) if j not in sources][:MAX_RETIRED]
+        left = [j for j in range(len(known)) if j not in sources]
+        left = [j for n, j in enumerate(left) if n < MAX_RETIRED or known[j] in self.pinned]
         origins, similarity = np.hstack([signatures, old_origins[:, left]]), np.ones(len(ids))
         for i, j in enumerate(sources):
             if 0 <= j < n_old and not is_maturing:
                 similarity[i] = to_origins[i, j]
                 if similarity[i] >= MIN_SIMILARITY:  # or it is measured afresh from here on
                     origins[:, i] = old_origins[:, j]
+            elif j >= n_old and known[j] in self.pinned and old_origins[:, j].any():
+                # It may return mixed with others. The id must follow the part that was curated.
+                origins[:, i] = old_origins[:, j]
         return ComponentTracker(
             ids,
             origins,
@@ -142,6 +153,7 @@ class ComponentTracker:
             tuple(similarity.tolist()),
             tuple(known[j] for j in left),
             self._relate(ids, to_previous),
+            self.pinned,
         )
 
     def _relate(self, ids: tuple[int, ...], to_previous: Floats) -> tuple[tuple[int, int], ...]:

@@ -61,7 +61,8 @@ class EventFeed:
 
     def take(self) -> None:
         """Log and count the new events, and put them in the outbox."""
-        n_flushed = self._model._learner.engine.n_seen  # any event that is not taken now is later
+        engine = self._model._learner.engine
+        n_flushed = engine.n_seen  # any event that is not taken now is later
         # The model has the events of any step that did not run in the thread, and any alerts
         # that the engine's log gets only at the next flush.
         logged = self._model.events
@@ -83,6 +84,7 @@ class EventFeed:
                 self._summary.last_alert = text
             self.counts[event.kind] += 1
             self.last_number = event.number
+        self.last_number = max(self.last_number, engine.log.n_events)  # some may be hidden
         if events:
             self._taken.extend(events)
             self.n_open_incidents = count_open_incidents(self._taken)
@@ -100,7 +102,8 @@ class EventFeed:
 
     def _compose(self, event: Event) -> Message:
         located = self._origins.locate(event)
-        for_chat = replace(located.event, label=event.label.translate(CHAT_MARKUP))
+        label, name = (text and text.translate(CHAT_MARKUP) for text in (event.label, event.name))
+        for_chat = replace(located.event, label=label or "", name=name)
         return located.portable() | {
             "text": f"event {event.number}: {located._replace(event=for_chat)}",
             "positions": located.positions or [None] * len(event.examples),
@@ -110,8 +113,8 @@ class EventFeed:
 
 
 def last_event_number(model: AnyEstimator) -> int:
-    """Return the number of a model's latest event, or 0."""
-    return model.events[-1].number if model.events else 0
+    """Return the number of a model's latest event, even one of a hidden topic, or 0."""
+    return max(model.events[-1].number if model.events else 0, model._learner.engine.log.n_events)
 
 
 def event_key(event: Event) -> str:

@@ -138,7 +138,10 @@ def preview(model: Estimator[Any, Any, SnapshotT], may_solve: bool = True) -> Sn
         ahead = copy(model)
         step(ahead._learner)
         if ahead._current().ids == model._current().ids:
-            return replace(ahead.snapshot(), events=model.events)
+            engine = ahead._learner.engine
+            log = replace(engine.log, events=model._learner.engine.log.events)
+            ahead._learner.engine = replace(engine, log=log)
+            return ahead.snapshot()
     return model.snapshot()
 
 

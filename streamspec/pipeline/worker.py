@@ -237,7 +237,7 @@ class Worker:
         def run() -> AnyEngine:
             engine = step()
             if self.on_events:
-                self.on_events(engine.log.events)
+                self.on_events(engine.events)
             return engine
 
         return self.solver.submit(run)

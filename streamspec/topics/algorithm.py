@@ -8,19 +8,18 @@ import abc
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
 from streamspec.core.alerts import WordRoles
-from streamspec.core.algorithm import Algorithm, Context, Proposal, Stream
+from streamspec.core.algorithm import Context, Proposal, Stream
 from streamspec.core.clock import limit_decay
 from streamspec.core.settings import check_integer, check_size
 from streamspec.core.suggestion import Suggestion
-from streamspec.core.tracking import MIN_SIMILARITY, ComponentTracker
+from streamspec.core.tracking import MIN_SIMILARITY
 from streamspec.errors import Unsolvable
 from streamspec.sketches.counts import row_sums
-from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
@@ -31,11 +30,14 @@ from streamspec.topics.alerts.monitor import BurstMonitor, SavedMonitor
 from streamspec.topics.alerts.words import describe_words, find_nearest
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.counting import rare_words
+from streamspec.topics.curated_algorithm import CuratedAlgorithm
 from streamspec.topics.matching import continue_ids, keep_quiet_topics
 from streamspec.topics.parameters import DUPLICATE_SIMILARITY, Topics
+from streamspec.topics.publishing import erase_words, find_anchor_words
 from streamspec.topics.selection import TrialScore, select_k
 from streamspec.topics.sketch import SketchConfig, WordSketch
 from streamspec.topics.snapshot import TopicSnapshot
+from streamspec.topics.state import BaseTopicState, SketchT, TopicParameters
 from streamspec.types import Floats, Integers, Mask
 
 DEFAULT_VOCABULARY, MAX_VOCABULARY = 30_000, 1_000_000
@@ -43,37 +45,6 @@ MIN_RECENT_DOCUMENTS_PER_TOPIC = 30
 """With fewer, a smaller model may not replace the current one."""
 TOO_FEW_DOCUMENTS = "too few documents: no words occur together more than by chance"
 TOO_FEW_RECENT = "too few recent documents to replace the current topics"
-
-
-class TopicParameters(Protocol):
-    """The parameters of a model: `Topics`, or the components of an NMF."""
-
-    def __len__(self) -> int: ...
-
-    def decay(self, factor: float) -> Self:
-        """Multiply the weight of the past by a factor."""
-
-    def reindex(self, reindexing: Reindexing) -> Self:
-        """Follow a change in the vocabulary."""
-
-    def take(self, columns: Integers) -> "TopicParameters":
-        """Select topics."""
-
-    def as_distributions(self) -> Topics:
-        """Return each topic as a distribution over the words."""
-
-
-SketchT = TypeVar("SketchT", bound=WordSketch, covariant=True)
-ParametersT = TypeVar("ParametersT", bound=TopicParameters, covariant=True)
-
-
-@dataclass(frozen=True)
-class BaseTopicState(Generic[SketchT, ParametersT]):
-    """What any topic model has learnt: a sketch of the stream, the topics, and their ids."""
-
-    corpus: SketchT
-    topics: ParametersT
-    tracker: ComponentTracker = field(default_factory=ComponentTracker)
 
 
 @stored("topic_state", tracker="identity")
@@ -114,12 +85,11 @@ class TopicEstimate(Generic[TopicStateT]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
+class TopicAlgorithm(CuratedAlgorithm[StateT, TopicSnapshotT]):
     """The settings of any topic model, and its steps other than the solve."""
 
     max_vocabulary: int
     filter_words: bool = False
-    tokenizer: Tokenizer | None = None
     sample_size: int | None = None
 
     auto_k = 50
@@ -182,11 +152,14 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         )
         if not (self.polish and len(topics) and minibatch.weights.any()):
             return new
-        new = replace(new, topics=self.online_step(new, minibatch))
-        if not self.half_life:
-            return new
-        new = self.follow_stream(new, topics.as_distributions(), rng)
-        return replace(new, tracker=new.tracker.follow_evidence(corpus.documents, decay))
+        whole, new = new, self.restrict(new)
+        if new is not whole:
+            minibatch = minibatch.reindex(Reindexing.drop_in_place(self.mark_kept(whole)))
+        before, new = new.topics, replace(new, topics=self.online_step(new, minibatch))
+        if self.half_life:
+            new = self.follow_stream(new, before.as_distributions(), rng)
+            new = replace(new, tracker=new.tracker.follow_evidence(corpus.documents, decay))
+        return self.restore(self.keep_seeds(new, rng), whole)
 
     def follow_stream(self, state: StateT, before: Topics, rng: np.random.Generator) -> StateT:
         """Under a half-life, bring the ids up to date after an online step from `before`.
@@ -249,7 +222,8 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
     def describe_words(self, state: StateT) -> WordRoles:
         """Tell the monitor the topics' top words, and the background."""
         ids = state.tracker.ids if self.monitors_shares else ()
-        return describe_words(state.corpus, state.topics.as_distributions(), ids)
+        topics = state.topics.as_distributions()
+        return describe_words(state.corpus, topics, ids, state.curation)
 
     def find_nearest(self, state: StateT, label: str) -> int | None:
         """Return the id of the topic that is nearest to an alert's words, if any is."""
@@ -332,7 +306,10 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
         """Assemble the fields that every snapshot has, for topics in the order of their ids."""
         vocabulary = state.corpus.vocabulary
         n_words = vocabulary.size if len(topics) else 0
-        anchor_rows, solid_angles = _find_anchor_words(state.corpus.extremes, topics)
+        is_stopped = ~self.mark_kept(state)
+        anchor_rows, solid_angles = find_anchor_words(state.corpus.extremes, topics, is_stopped)
+        if is_stopped[:n_words].any():
+            topic_word = erase_words(topic_word, background, is_stopped)
         return TopicSnapshot(
             ids=tuple(sorted(state.tracker.ids)),
             weights=topics.weights,
@@ -344,7 +321,7 @@ class TopicAlgorithm(Algorithm[StateT, DocumentBuffer, TopicSnapshotT]):
             prior_parameter=None,
             tokenizer=self.tokenizer,
             single=topics.is_single,
-            background=background[:n_words],
+            background=(background | is_stopped)[:n_words],
             rare=rare_words(vocabulary)[:n_words],
             anchor_rows=anchor_rows,
             solid_angles=solid_angles,
@@ -361,16 +338,3 @@ def score_per_token(scores: Floats, validation: Reservoir) -> float:
     weights = validation.unbiased_weights
     n_hidden = weights @ row_sums(validation.rows) / 2
     return float(weights @ scores / (n_hidden + 1e-300))
-
-
-def _find_anchor_words(extremes: ExtremePoints, topics: Topics) -> tuple[Integers, Floats]:
-    """Find the row and solid angle of each topic's most extreme word. The row is -1 for none."""
-    rows, angles = np.full(len(topics), -1), np.zeros(len(topics))
-    joint = topics.word_topic * topics.weights
-    if joint.size:
-        words, solid_angles = extremes.words, extremes.solid_angles
-        owners = joint[words].argmax(axis=1)
-        for i in np.flatnonzero(solid_angles):
-            if solid_angles[i] > angles[owners[i]]:
-                rows[owners[i]], angles[owners[i]] = words[i], solid_angles[i]
-    return rows, angles

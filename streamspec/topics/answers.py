@@ -9,7 +9,7 @@ class TopicAnswer(TypedDict):
     """The prediction for one document."""
 
     topic: int | None
-    """The id of the document's main topic, or null if none of its words is known."""
+    """The id of the document's main topic, or null if that is hidden or no word is known."""
     shares: dict[int, float]
     """Each topic's share of the document, by id, the largest first."""
     novelty: float
@@ -23,6 +23,8 @@ class TopicSummary(TypedDict):
 
     id: int
     """The topic keeps this id for as long as it is the same topic."""
+    label: str
+    """The name that a user has given it, or else a few of its words."""
     weight: float
     """Its share of the stream's tokens."""
     words: list[Any]

@@ -47,7 +47,7 @@ from streamspec.topics.replacement import replace_topics
 from streamspec.topics.selection import TrialScore
 from streamspec.topics.sketch import SketchConfig
 from streamspec.topics.snapshot import TopicSnapshot
-from streamspec.types import Floats, Integers
+from streamspec.types import Floats, Integers, float32
 
 MAX_SMALL_MODEL_TOPICS = 10
 WARM_START_SMOOTHING = 0.02
@@ -250,16 +250,19 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
 
     def infer_mixtures(self, state: BagStateT, buffer: DocumentBuffer, rows: Integers) -> Mixtures:
         """Find how these rows of a flushed buffer mix the topics."""
-        counts = state.corpus.select(buffer, state.corpus.totals > 0, rows)
+        counts = state.corpus.select(
+            buffer, (state.corpus.totals > 0) & self.mark_kept(state), rows
+        )
         has_words = np.diff(counts.indptr) > 0
         return Mixtures(state.topics.infer_mixes(scale_to_counts(counts)), has_words * 1.0)
 
     def label(self, state: BagStateT, n_seen: int) -> Labels:
         """Label the topics without a snapshot, which costs more than all of an early refresh."""
         corpus, topics, ids = state.corpus, state.topics, state.tracker.ids
-        hidden = corpus.background.mask | rare_words(corpus.vocabulary)
+        hidden = corpus.background.mask | rare_words(corpus.vocabulary) | ~self.mark_kept(state)
         words, weights = corpus.vocabulary.words, topics.weights
-        labels = label_topics(words, topics.word_topic.T.copy(), weights, hidden)
+        topic_word = topics.word_topic.T.copy()
+        labels = label_topics(words, topic_word, float32(weights) @ topic_word, hidden)
         return Labels(
             dict(zip(ids, labels, strict=True)), dict(zip(ids, weights.tolist(), strict=True))
         )

@@ -6,18 +6,18 @@ from typing import Any, ClassVar
 from river import base
 
 from streamspec.core.clock import Time
-from streamspec.core.estimator import Estimator
 from streamspec.core.events import MAX_FALSE_ALARM_RATE
 from streamspec.core.settings import check_integer, check_rate
 from streamspec.topics import records
 from streamspec.topics.algorithm import StateT, TopicAlgorithm, TopicSnapshotT
-from streamspec.topics.buffer import BufferCapacity, DocumentBuffer
+from streamspec.topics.buffer import BufferCapacity
+from streamspec.topics.curated_estimator import CuratedEstimator
 from streamspec.types import Token
 
 MIN_SAMPLE_SIZE, MAX_SAMPLE_SIZE = 10_000, 1_000_000_000
 
 
-class TopicEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT], base.Transformer):
+class TopicEstimator(CuratedEstimator[StateT, TopicSnapshotT], base.Transformer):
     """A topic model of any kind of document."""
 
     family = "topics"
@@ -77,7 +77,7 @@ class TopicEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT], base.Tra
         Returns
         -------
         int or None
-            The topic's id, or None if the model is not ready or knows none of the words.
+            The topic's id, or None if it is hidden, no word is known, or the model is not ready.
 
         Raises
         ------

@@ -4,7 +4,7 @@ Words are ranked by relevance, P(word | topic) / P(word)^(1 - λ), after Sievert
 "LDAvis: A Method for Visualizing and Interpreting Topics".
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def description_thresholds(topic_word: Floats, overall: Floats) -> Floats:
 def find_top_words(
     words: Sequence[Token],
     topic_word: Floats,
-    weights: Floats,
+    overall: Floats,
     background: Mask,
     rare: Mask,
     n: int,
@@ -43,7 +43,6 @@ def find_top_words(
     Codes such as "win32" appear only in a topic that is mostly codes. Rare words come after the
     others, and last come those that the topic uses too little.
     """
-    overall = weights @ topic_word
     thresholds = description_thresholds(topic_word, overall)
     is_wordlike = np.fromiter(map(is_word, words), bool, len(words))
     top_words = []
@@ -58,13 +57,12 @@ def find_top_words(
 
 
 def label_topics(
-    words: Sequence[Token], topic_word: Floats, weights: Floats, hidden: Mask
+    words: Sequence[Token], topic_word: Floats, overall: Floats, hidden: Mask
 ) -> list[str]:
     """Join a few top words for each topic. Refreshes need these, so few words are examined.
 
     Codes such as "win32" appear only where they are most of the candidates.
     """
-    overall = weights.astype(np.float32) @ topic_word
     scales = 1 / (overall + np.float32(1e-30)) ** (1 - RELEVANCE)
     thresholds = description_thresholds(topic_word, overall) + np.float32(1e-30)
     thresholds = np.where(hidden, np.inf, thresholds)
@@ -77,6 +75,21 @@ def label_topics(
         shown = wordlike if 2 * len(wordlike) > len(candidates) else candidates
         labels.append(" ".join(map(format_token, shown[:LABEL_WORDS])))
     return labels
+
+
+def split_label(label: str) -> list[str]:
+    """List the words of a label."""
+    return label.replace(", ", " ").split(" ")
+
+
+def remove_words(label: str, words: Container[str]) -> str:
+    """Take some words out of a label.
+
+    >>> remove_words("card lost pin", {"lost"}), remove_words("lost card, pin, help", {"help"})
+    ('card pin', 'lost card, pin')
+    """
+    terms = (" ".join(w for w in term.split(" ") if w not in words) for term in label.split(", "))
+    return ", ".join(filter(None, terms))
 
 
 def _largest(values: Floats, n: int) -> Integers:

@@ -4,7 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamspec.core.tracking import UNCHANGED_SIMILARITY, ComponentTracker, match_components
+from streamspec.core.tracking import (
+    MIN_SIMILARITY,
+    UNCHANGED_SIMILARITY,
+    ComponentTracker,
+    match_components,
+)
 from streamspec.solvers import em
 from streamspec.topics.parameters import Topics
 from streamspec.types import Floats, float32
@@ -44,7 +49,10 @@ def continue_ids(
         tracker = _redivide_origins(tracker, old)
     to_previous = compare_topics(new, old.word_topic)
     to_origins = compare_topics(new, tracker.origins**2)
-    predecessors = match_components(np.maximum(to_previous, to_origins[:, : len(old)]))
+    to_own = to_origins[:, : len(old)]
+    # When a curated topic splits, its id goes to the part that is most like what it first was.
+    by_origin = np.isin(tracker.ids, tracker.pinned) & (to_own >= MIN_SIMILARITY).any(axis=0)
+    predecessors = match_components(np.where(by_origin, to_own, np.maximum(to_previous, to_own)))
     signatures = np.sqrt(new.word_topic * (_mature_weights(new) * len(new)))
     return tracker.assign_ids(
         signatures, predecessors, evidence, to_origins, to_previous, unchanged

@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
+from typing import Self
 
 import numpy as np
 from scipy.linalg import hadamard
@@ -101,6 +102,13 @@ class NetworkSnapshot(SparseSnapshot):
             for parent, child, weight, error in self.links
         ]
         return {**super().describe(n), "edges": edges, "edges_withheld": self.edges_withheld}
+
+    def _regroup(self, groups: dict[int, list[int]]) -> Self:
+        """Keep the edges between single topics. Those of a join could form a cycle."""
+        single = {i for i, members in groups.items() if [self.ids[j] for j in members] == [i]}
+        links = tuple(link for link in self.links if single.issuperset(link[:2]))
+        withheld = self.edges_withheld or ("" if links else "their topics are joined or hidden")
+        return replace(super()._regroup(groups), links=links, edges_withheld=withheld)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -108,6 +108,15 @@ class WordSketch(abc.ABC):
         theirs = other._reindex(union.theirs, union.vocabulary)
         return mine._add(theirs, config), union.mine
 
+    def erase(self, erasure: Reindexing) -> Self:
+        """Return the sketch as if some words had never occurred. They keep their rows."""
+        frequency = self.vocabulary.frequency.copy()
+        frequency[: erasure.size] *= erasure.targets >= 0
+        new = self._reindex(erasure, replace(self.vocabulary, frequency=frequency))
+        # Solvers divide by the spread, which even for an unused word is positive.
+        spread = np.maximum(new.pairs.spread, self.pairs.spread.min(initial=np.inf))
+        return replace(new, pairs=replace(new.pairs, spread=spread))
+
     def update_rank(self, config: SketchConfig, rng: np.random.Generator) -> Self:
         """Estimate the rank before a solve, if the sketch stores such an estimate."""
         return self

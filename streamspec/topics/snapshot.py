@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from streamspec.core.batches import write_column
-from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token
 from streamspec.errors import BadRecord
 from streamspec.sketches.reindexing import Reindexing
@@ -18,12 +16,20 @@ from streamspec.solvers.inference import TopicPrior
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics import records
-from streamspec.topics.answers import PassageSummary, TopicAnswer, TopicDescription, TopicSummary
-from streamspec.topics.labels import RELEVANCE, find_top_words, label_topics
+from streamspec.topics.answers import PassageSummary, TopicDescription, TopicSummary
+from streamspec.topics.curation.choices import Curation
+from streamspec.topics.curation.view import (
+    curate_events,
+    curate_history,
+    pool_correlation,
+    pooling_matrix,
+)
+from streamspec.topics.labels import RELEVANCE, find_top_words, label_topics, remove_words
 from streamspec.topics.parameters import MIN_CONCENTRATION
 from streamspec.topics.passages import Passage, PassageFilter
+from streamspec.topics.predicting import PredictingSnapshot
 from streamspec.topics.predictor import Assessment, Bag, TopicPredictor
-from streamspec.types import Floats, Integers, Mask, Token
+from streamspec.types import Floats, Integers, Mask, Token, float32
 
 
 class Anchor(NamedTuple):
@@ -43,7 +49,7 @@ class Anchor(NamedTuple):
 
 @stored("topic_snapshot")
 @dataclass(frozen=True, eq=False, repr=False)
-class TopicSnapshot(Snapshot):
+class TopicSnapshot(PredictingSnapshot):
     """A topic model as it was at one point of the stream. It is immutable, and holds no document.
 
     Attributes
@@ -51,7 +57,7 @@ class TopicSnapshot(Snapshot):
     ids : tuple of int
         The topics' ids, ascending. Every array over topics is in this order.
     weights : ndarray of shape (topics,)
-        Each topic's share of the stream.
+        Each topic's share of the stream. They sum to less than 1 if a topic is hidden.
     words : tuple
         The vocabulary.
     topic_word : ndarray of shape (topics, words)
@@ -71,6 +77,11 @@ class TopicSnapshot(Snapshot):
     passages : tuple of Passage
         Footers, signatures and the like. They are subtracted, in this order, from a document that
         contains them. `save` leaves out their rare words too.
+    curation : Curation
+        The user's names, joins, hidden topics, stop words and seeds. The other attributes and every
+        method follow them.
+    uncurated : TopicSnapshot or None
+        If there are names, joins or hidden topics, the snapshot without them.
 
     Examples
     --------
@@ -105,6 +116,13 @@ class TopicSnapshot(Snapshot):
         anchors = {i: Anchor(self.words[row], angle) for i, row, angle in found if row >= 0}
         return MappingProxyType(anchors)
 
+    @property
+    def names(self) -> Mapping[int, str]:
+        """The name that a user has given to each topic that has one, by id."""
+        return MappingProxyType(
+            {i: name for i, name in self.curation.names.items() if i in self.ids}
+        )
+
     @cached_property
     def passage_filter(self) -> PassageFilter:
         """What subtracts the passages from documents."""
@@ -135,13 +153,14 @@ class TopicSnapshot(Snapshot):
         """
         if n < 0:
             raise ValueError(f"n must not be negative, not {n}")
+        overall = self._raw.weights @ self._raw.topic_word
         top_words = find_top_words(
-            self.words, self.topic_word, self.weights, self.background, self.rare, n, relevance
+            self.words, self.topic_word, overall, self.background, self.rare, n, relevance
         )
         return dict(zip(self.ids, top_words, strict=True))
 
     def labels(self) -> dict[int, str]:
-        """Name each topic by a few of its words.
+        """Label each topic by its given name, or else by a few of its words.
 
         Returns
         -------
@@ -149,134 +168,32 @@ class TopicSnapshot(Snapshot):
             By id, a label. It has no rare word, and so is safe to share.
         """
         hidden = self.background | self.rare
-        labels = label_topics(self.words, self.topic_word, self.weights, hidden)
-        return dict(zip(self.ids, labels, strict=True))
+        overall = float32(self._raw.weights) @ self._raw.topic_word
+        labels = label_topics(self.words, self.topic_word, overall, hidden)
+        return dict(zip(self.ids, labels, strict=True)) | dict(self.names)
 
-    def transform_one(self, x: Any) -> dict[str, float]:
-        """Find each topic's share of a document.
-
-        Parameters
-        ----------
-        x : dict, list or str
-            A document, as the estimator's `learn_one` takes it.
-
-        Returns
-        -------
-        dict
-            Such as `{"topic_7": 0.91, ...}`, and empty if the model is not ready.
-
-        Raises
-        ------
-        BadRecord
-            If `x` is not a document.
-        """
-        return dict(zip(self._column_names, self._infer(self._read_one(x)), strict=True))
-
-    def predict_one(self, x: Any) -> int | None:
-        """Find a document's main topic.
-
-        Parameters
-        ----------
-        x : dict, list or str
-            A document, as the estimator's `learn_one` takes it.
-
-        Returns
-        -------
-        int or None
-            The topic's id, or None if the model is not ready or knows none of the words.
-
-        Raises
-        ------
-        BadRecord
-            If `x` is not a document.
-        """
-        return self._list_topics(self._assess_one(x))[0]
-
-    def score_one(self, x: Any) -> float:
-        """Say how foreign a document is to the stream, as river's anomaly detectors do.
-
-        Parameters
-        ----------
-        x : dict, list or str
-            A document, as the estimator's `learn_one` takes it.
-
-        Returns
-        -------
-        float
-            Its novelty, from 0 to 1: the share of its words that its topics do not explain. It is
-            1 if none of them is known, and 0 if the model is not ready.
-
-        Raises
-        ------
-        BadRecord
-            If `x` is not a document.
-        """
-        return float(self._assess_one(x).novelty[0])
-
-    def predict_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
-        """Do `predict_one` for each document of a batch.
-
-        Parameters
-        ----------
-        X : data frame, matrix, list or series
-            A batch, as the estimator's `learn_many` takes it.
-        words : sequence, optional
-            The token of each column.
-
-        Returns
-        -------
-        series or list
-            An id or None for each row: a series for a frame or a series, and otherwise a list.
-
-        Raises
-        ------
-        BadRecord
-            If any row is not valid.
-        """
-        return write_column(self._list_topics(self._assess_many(X, words)), "topic", X)
-
-    def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
-        """Do `transform_one` for each document of a batch.
-
-        Parameters
-        ----------
-        X : data frame, matrix, list or series
-            A batch, as the estimator's `learn_many` takes it.
-        words : sequence, optional
-            The token of each column. Those of a matrix are by default its column numbers.
-
-        Returns
-        -------
-        data frame or ndarray of shape (documents, topics)
-            A frame for a frame or a series, and otherwise an array.
-
-        Raises
-        ------
-        BadRecord
-            If any row is not valid.
-        """
-        return records.write_many(self._transform_many(X, words), self._column_names, X)
-
-    def answer(self, x: Any) -> TopicAnswer:
-        """Return a document's main topic, shares and novelty, as JSON data."""
-        return self._answer(self._assess_one(x))
-
-    def tabulate(self, questions: Sequence[Any]) -> dict[str, list[Any]]:
-        """Return each document's main topic with its label and share, and its novelty."""
-        found = self._assess_many(list(questions), None)
-        topics, labels = self._list_topics(found), self.labels()
-        shares = (found.mixes / (found.mixes.sum(axis=1, keepdims=True) + 1e-300)).max(1, initial=0)
-        return {
-            "topic": topics,
-            "topic_label": [None if topic is None else labels[topic] for topic in topics],
-            "topic_share": np.where(found.has_topic, shares.round(4), np.array(None)).tolist(),
-            "novelty": found.novelty.round(4).tolist(),
+    def curated(self, curation: Curation) -> Self:
+        """Return the snapshot with these names, joins and hidden topics in place of its own."""
+        raw = self._raw
+        if curation == raw.curation:
+            return raw
+        groups = {
+            i: each for i, each in curation.group(raw.ids).items() if i not in curation.hidden
         }
+        shown = replace(
+            raw,
+            curation=curation,
+            uncurated=raw,
+            history=curate_history(raw.history, curation),
+            events=curate_events(raw.events, curation, raw.ids),
+        )
+        return shown if tuple(groups) == raw.ids else shown._regroup(groups)
 
     def describe(self, n: int = 10) -> TopicDescription:
         """Return each topic's weight and n top words, and the top n passages, as JSON data."""
         words, ranked = self.top_words(n), self._ranked(self.weights.tolist())
-        topics = [TopicSummary(id=i, weight=weight, words=words[i]) for i, weight in ranked]
+        labels = self.labels()
+        topics = [TopicSummary(id=i, label=labels[i], weight=w, words=words[i]) for i, w in ranked]
         passages = sorted(self.passages, key=lambda each: -each.documents)[:n]
         return {
             "n_seen": self.n_seen,
@@ -301,10 +218,48 @@ class TopicSnapshot(Snapshot):
             "background": np.flatnonzero(self.background),
             "topic_word": self.topic_word,
             "passages": list(map(_summarise, self.passages)),
+            **self._portable_members(),
         }
 
     def shareable(self) -> Self:
-        """Return this snapshot without its rare words, which might give a document away."""
+        """Return this snapshot without its rare words, and without the log of its curation."""
+        shared = self._raw._without_rare_words()
+        if any(event.kind == "curated" for event in self.events):  # they quote what was undone
+            events = tuple(event for event in shared.events if event.kind != "curated")
+            shared = replace(shared, events=events)
+        if shared is self._raw:
+            return self
+        return replace(shared, n_seen=self.n_seen).curated(self.curation)
+
+    def _regroup(self, groups: dict[int, list[int]]) -> Self:
+        """Replace the topics by these groups of their positions, whose keys are the new ids."""
+        pooling = pooling_matrix(groups.values(), len(self.ids))
+        parts = pooling.T * (self.weights + 1e-300)
+        parts /= parts.sum(axis=1, keepdims=True)
+        anchored = [max(each, key=self.solid_angles.__getitem__) for each in groups.values()]
+        return replace(
+            self,
+            ids=tuple(groups),
+            reason=self.reason if groups else "every topic is hidden",
+            weights=self.weights @ pooling,
+            topic_word=parts.astype(self.topic_word.dtype) @ self.topic_word,
+            topic_correlation=pool_correlation(self.topic_correlation, self.weights, pooling),
+            anchor_rows=self.anchor_rows[anchored],
+            solid_angles=self.solid_angles[anchored],
+        )
+
+    def _portable_members(self) -> dict[str, Any]:
+        """Describe the learnt topics, if they are not those that are shown."""
+        raw = self._raw
+        if raw.ids == self.ids:
+            return {}
+        shown_as = [
+            None if i in self.curation.hidden else self.curation.members(i)[0] for i in raw.ids
+        ]
+        arrays = {"weights": raw.weights, "alpha": raw._alpha, "topic_word": raw.topic_word}
+        return {"uncurated": {"ids": raw.ids, "shown_as": shown_as, **arrays}}
+
+    def _without_rare_words(self) -> Self:
         kept, passages = ~self.rare, self.passages
         if not all(each.is_public for each in passages):
             common = set(compress(self.words, kept.tolist()))
@@ -317,9 +272,7 @@ class TopicSnapshot(Snapshot):
         # Labels from an older file may hold words that only copies of a document made common.
         hidden = set(map(format_token, compress(self.words, self.rare.tolist())))
 
-        def redact(label: str) -> str:
-            return " ".join(word for word in label.split(" ") if word not in hidden)
-
+        redact = partial(remove_words, words=hidden)
         # An alert's label has passed the same test, on documents that are newer than the topics.
         events = (e if e.since else replace(e, label=redact(e.label)) for e in self.events)
         return replace(
@@ -350,6 +303,9 @@ class TopicSnapshot(Snapshot):
             return np.zeros((table.counts.shape[0], 0))
         return self._predictor.infer_many(table)
 
+    def _transform_one(self, x: Any) -> list[float]:
+        return self._infer(self._read_one(x))
+
     def _transform_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
         return self._infer_many(self._read_many(X, words))
 
@@ -367,17 +323,6 @@ class TopicSnapshot(Snapshot):
         mixes = self._infer_many(table)
         return Assessment(mixes, *self._predictor.explain_many(table, mixes))
 
-    def _list_topics(self, found: Assessment) -> list[int | None]:
-        if not self.ready:
-            return [None] * len(found.mixes)
-        best = zip(found.mixes.argmax(axis=1).tolist(), found.has_topic.tolist(), strict=True)
-        return [self.ids[position] if has_topic else None for position, has_topic in best]
-
-    def _answer(self, found: Assessment) -> TopicAnswer:
-        (topic,), (mix,) = self._list_topics(found), found.mixes
-        shares = {} if topic is None else self._shares((mix / (mix.sum() + 1e-300)).tolist())
-        return {"topic": topic, "shares": shares, "novelty": round(float(found.novelty[0]), 4)}
-
     def _check_table(
         self, table: records.DocumentTable, words: Sequence[Token] | None
     ) -> records.DocumentTable:
@@ -386,10 +331,6 @@ class TopicSnapshot(Snapshot):
         if are_numbered and not any(isinstance(word, int) for word in self.words):
             raise BadRecord("this model knows no column numbers: name the columns with words=")
         return self.passage_filter.strip(table)
-
-    @cached_property
-    def _column_names(self) -> list[str]:
-        return [f"topic_{topic}" for topic in self.ids]
 
     @property
     def _concentration(self) -> float:

@@ -21,7 +21,7 @@ from streamspec.solvers.device import CPU, Device, to_host
 from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.algorithm import DEFAULT_VOCABULARY, SketchT, TopicEstimate, TopicState
+from streamspec.topics.algorithm import DEFAULT_VOCABULARY, TopicEstimate, TopicState
 from streamspec.topics.anchor import find_anchor_topics
 from streamspec.topics.answers import TopicDescription
 from streamspec.topics.bag_of_words import BagOfWordsAlgorithm
@@ -30,6 +30,7 @@ from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.parameters import Topics, mix_moments
 from streamspec.topics.predictor import UNIGRAM_SMOOTHING
 from streamspec.topics.snapshot import TopicSnapshot, fields_of
+from streamspec.topics.state import SketchT
 from streamspec.types import Floats
 
 SOLVERS: dict[str, l1.L1Solver] = {"admm": l1.least_l1, "cvxpy": convex.least_l1}

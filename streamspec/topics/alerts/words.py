@@ -7,6 +7,7 @@ import numpy as np
 
 from streamspec.core.alerts import WordRoles
 from streamspec.core.tokens import format_token
+from streamspec.topics.curation.choices import Curation
 from streamspec.topics.parameters import Topics
 from streamspec.topics.sketch import CountSketch, WordSketch
 from streamspec.types import Floats, Integers, Token
@@ -14,13 +15,19 @@ from streamspec.types import Floats, Integers, Token
 MAX_VOTING_WORDS = 5000
 
 
-def describe_words(corpus: WordSketch, topics: Topics, ids: Sequence[int]) -> WordRoles:
+def describe_words(
+    corpus: WordSketch, topics: Topics, ids: Sequence[int], curation: Curation
+) -> WordRoles:
     """List the words to ignore, and if there are ids, give each top word to its main topic."""
     words, background, votes = corpus.vocabulary.words, [], {}
     if isinstance(corpus, CountSketch):
         background = list(compress(words, corpus.background.mask.tolist()))
+    is_stopped = curation.mark_stop_words(words)
+    stopped = dict.fromkeys((*compress(words, is_stopped.tolist()), *curation.stop_words))
+    background += stopped
     if ids:
         rows = np.unique(topics.top_rows(MAX_VOTING_WORDS))
+        rows = rows[~is_stopped[rows]]
         shares = _split_words(topics, rows)
         best = zip(rows, shares.argmax(axis=1), shares.max(axis=1).tolist(), strict=True)
         votes = {words[row]: (ids[column], share) for row, column, share in best if share}

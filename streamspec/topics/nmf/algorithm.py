@@ -14,7 +14,7 @@ from streamspec.solvers.device import Device
 from streamspec.solvers.nmf import EmbeddingPrior, NmfObjective, NmfSums
 from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
-from streamspec.topics.algorithm import BaseTopicState, TopicAlgorithm
+from streamspec.topics.algorithm import TopicAlgorithm
 from streamspec.topics.anchor import SIMPLEX_STEPS, split_by_anchors
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.matching import continue_ids
@@ -25,6 +25,7 @@ from streamspec.topics.parameters import Topics, mix_moments
 from streamspec.topics.selection import TrialScore
 from streamspec.topics.sketch import SketchConfig
 from streamspec.topics.snapshot import fields_of
+from streamspec.topics.state import BaseTopicState
 from streamspec.types import Floats, Integers
 
 SAMPLE_ENTRIES = 1_200_000
@@ -133,7 +134,7 @@ class NmfAlgorithm(TopicAlgorithm[NmfState, NmfSnapshot]):
         tracker = continue_ids(state.tracker, old.as_distributions(), topics, self.evidence(corpus))
         peaks = dict(zip(state.tracker.ids, old.peak_shares, strict=True))
         peak_shares = np.maximum(topics.weights, [peaks.get(i, 0) for i in tracker.ids])
-        new = NmfState(corpus, replace(components, peak_shares=peak_shares), tracker)
+        new = replace(state, topics=replace(components, peak_shares=peak_shares), tracker=tracker)
         reason = corpus.rank.explain(len(components), self.k, self.noun)
         if corpus.ignored.any():
             reason += "; the function words of prose are left out"
@@ -188,7 +189,7 @@ class NmfAlgorithm(TopicAlgorithm[NmfState, NmfSnapshot]):
     def infer_mixtures(self, state: NmfState, buffer: DocumentBuffer, rows: Integers) -> Mixtures:
         """Find how these rows of a flushed buffer mix the components."""
         corpus, components = state.corpus, state.topics
-        values = corpus.select(buffer, ~corpus.ignored, rows)
+        values = corpus.select(buffer, ~corpus.ignored & self.mark_kept(state), rows)
         embedded = components.embed(Reservoir(values, np.ones(len(rows))), self.objective)
         amounts = embedded.embeddings * components.matrix.sum(axis=0)
         totals = amounts.sum(axis=1)

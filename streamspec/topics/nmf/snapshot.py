@@ -64,6 +64,8 @@ class NmfSnapshot(TopicSnapshot):
         BadRecord
             If a value is negative or not a number.
         """
+        if self.uncurated:
+            return self.uncurated.complete_one(x)
         tokens, values = records.read_one(x, None, self.missing or "nan")
         if not self.ready:
             return dict(x)
@@ -80,13 +82,13 @@ class NmfSnapshot(TopicSnapshot):
         names = ("missing", "l1", "l2", "mean", "covariance", "noise")
         return super().portable() | {"nmf": {name: getattr(self, name) for name in names}}
 
-    def shareable(self) -> Self:
-        """Return this snapshot without its rare features, rescaled to give the same completions."""
+    def _without_rare_words(self) -> Self:
+        """Leave out the rare features, and rescale to give the same completions."""
         if not self.rare.any():
-            return super().shareable()
+            return super()._without_rare_words()
         scales = self.topic_word[:, ~self.rare].sum(axis=1, dtype=np.float64) + 1e-30
         return replace(
-            super().shareable(),
+            super()._without_rare_words(),
             l1=self.l1 / scales,
             l2=self.l2 / scales**2,
             mean=self.mean * scales,
@@ -118,7 +120,7 @@ class NmfSnapshot(TopicSnapshot):
         return embeddings
 
     def _answer(self, found: Assessment) -> TopicAnswer:
-        embedding = dict(zip(self.ids, found.mixes[0].tolist(), strict=True))
+        embedding = dict(zip(self.ids, self._pool(found.mixes)[0].tolist(), strict=True))
         return {**super()._answer(found), "embedding": embedding}
 
     def _find_columns(self, tokens: Collection[Token]) -> Integers:
