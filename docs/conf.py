@@ -1,6 +1,7 @@
 """Sphinx's settings. Build the site with `sphinx-build -W docs build/site`."""
 
 from docutils import nodes
+from docutils.utils import get_source_line
 from latex2mathml.converter import convert
 
 project = "streamspec"
@@ -42,5 +43,12 @@ def write_mathml(translator, node):
     raise nodes.SkipNode
 
 
+def unlink_scikit_learn(app, env, node, text):
+    """Keep just the text of an inherited docstring's reference to scikit-learn's own manual."""
+    source, _ = get_source_line(node)
+    return text if "docstring of sklearn." in (source or "") else None
+
+
 def setup(app):
+    app.connect("missing-reference", unlink_scikit_learn)
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))

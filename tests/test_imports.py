@@ -18,8 +18,9 @@ MODULES_OF = {
     "cupy_cuda13x": {"cupy", "cupyx"},
     "kafka_python": {"kafka"},
     "python_dateutil": {"dateutil"},
+    "scikit_learn": {"sklearn"},
 }
-EXTRA_OF_FOLDER = {"kafka": "kafka", "serve": "serve", "spark": "spark"}
+EXTRA_OF_FOLDER = {"kafka": "kafka", "serve": "serve", "sklearn": "sklearn", "spark": "spark"}
 COMPILERS = ("numba", "llvmlite", "streamspec.kernels.compiling")
 LOADERS = {"files", "import_module"}  # of importlib, which take a package's name
 

@@ -168,6 +168,40 @@ class Snapshot(ByFields):
         """
         return {"n_seen": self.n_seen, "ready": self.ready, "reason": self.reason}
 
+    def to_frames(self, backend: str = "pandas", n: int = 10) -> dict[str, Any]:
+        """Return the model's tables as data frames.
+
+        They have the same columns whether or not the model is ready.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}
+            The library of the frames, which must be installed.
+        n : int
+            How many words or items to give for each component.
+
+        Returns
+        -------
+        dict
+            The frames, by name. Every family has "history" and "events", and also:
+
+            - Topics: "topics" and "words", and for a network "edges".
+            - Votes and ratings: "leaderboard", "groups", "group_items" and "score_history".
+            - Experts: "experts" and "coefficients".
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.MixedRankings()
+        >>> model.learn_one({"winner": "tea", "loser": "coffee"})
+        >>> model.snapshot().to_frames()["leaderboard"][["rank", "item"]]
+           rank    item
+        0     1     tea
+        1     2  coffee
+        """
+        frames: dict[str, Any] = resolve("streamspec.frames:to_frames")(self, backend, n)
+        return frames
+
     def portable(self) -> dict[str, Any]:
         """Gather all that a program without streamspec needs to predict.
 
