@@ -1,6 +1,6 @@
 """Check batches of records, and recognise the missing values that tables have."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -73,6 +73,16 @@ def parse_number(value: object) -> Any:
         with suppress(ValueError):
             return float(value)
     return value
+
+
+def to_columns(rows: Sequence[Mapping[str, Any]], first: Iterable[str]) -> dict[str, list[Any]]:
+    """Turn rows into columns: those in `first`, and then any other that a row has.
+
+    >>> to_columns([{"b": 1}, {"c": 2}], first=["a"])
+    {'a': [None, None], 'b': [1, None], 'c': [None, 2]}
+    """
+    names = dict.fromkeys([*first, *(name for row in rows for name in row)])
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def write_column(values: list[Any], name: str, like: Any) -> Any:

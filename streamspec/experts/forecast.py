@@ -197,9 +197,13 @@ class Predictor:
         """Return the share of ordinary rows that would look less strange."""
         return self._score(self.forecast(x), records.read_number(y))
 
+    def read_question(self, x: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return a record's "x", and any "y" and "level", whichever of its two forms it has."""
+        return self.encoder.read_question(**x, own_target=self.target) if "cells" in x else x
+
     def answer(self, x: Mapping[str, Any]) -> ExpertAnswer:
         """Predict for a record, as JSON data. See `ExpertSnapshot.answer`."""
-        question = self.encoder.read_question(**x, own_target=self.target) if "cells" in x else x
+        question = self.read_question(x)
         row, y = question.get("x", {}), question.get("y")
         prediction, forecast = self._run(row)
         if not self.ids:

@@ -1,6 +1,6 @@
 """The experts at one point in the stream, in the user's own units."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamspec.core.snapshot import Snapshot
-from streamspec.experts import records, summary
+from streamspec.experts import records, summary, tabulating
 from streamspec.experts.answers import ExpertAnswer, ExpertDescription
 from streamspec.experts.equations import Equation, make_redactor
 from streamspec.experts.forecast import Corrections, Forecast, Predictor, list_tails
@@ -248,6 +248,11 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
         else it has the arguments of `InputEncoder.read_question`.
         """
         return self._predictor.answer(x)
+
+    def tabulate(self, questions: Sequence[Any]) -> dict[str, list[Any]]:
+        """Return each row's prediction, interval and expert, and how strange any target is."""
+        rules = {i: str(rule) for i, rule in self.rules().items()}
+        return tabulating.tabulate(self._predictor, questions, self.labels(), rules)
 
     def describe(self, n: int = 10) -> ExpertDescription:
         """Summarise the experts. `n` is ignored, since a part of a line would mislead."""

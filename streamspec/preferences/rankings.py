@@ -26,6 +26,7 @@ from streamspec.preferences.holdout import UserSample
 from streamspec.preferences.live import LiveRankings
 from streamspec.preferences.mixture import RankingMixture
 from streamspec.preferences.model import init_loadings
+from streamspec.preferences.predicting import VoteBatches
 from streamspec.preferences.predictor import Taste
 from streamspec.preferences.sketch import PreferenceSketch
 from streamspec.preferences.snapshot import RankingSnapshot
@@ -133,7 +134,7 @@ def _fit_without_polish(model: RankingMixture, users: UserSample) -> RankingMixt
 
 
 class MixedRankings(
-    PreferenceEstimator[RankingMixture, RankingSnapshot, LiveRankings], base.Classifier
+    VoteBatches, PreferenceEstimator[RankingMixture, RankingSnapshot, LiveRankings], base.Classifier
 ):
     """Keep a leaderboard of votes, find the rankings that users mix, and predict their votes.
 

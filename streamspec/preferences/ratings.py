@@ -30,6 +30,7 @@ from streamspec.preferences.factor_model import RatingFactorModel
 from streamspec.preferences.holdout import UserSample
 from streamspec.preferences.live import LiveRatings
 from streamspec.preferences.model import init_loadings
+from streamspec.preferences.predicting import RatingBatches
 from streamspec.preferences.predictor import Taste
 from streamspec.preferences.sketch import PreferenceSketch
 from streamspec.preferences.snapshot import RatingSnapshot
@@ -146,7 +147,9 @@ def _fit_without_polish(
     return fitting.calibrate_blend(model, calibration.hold_out_items())
 
 
-class RatingRanker(PreferenceEstimator[RatingFactorModel, RatingSnapshot, LiveRatings], Ranker):
+class RatingRanker(
+    RatingBatches, PreferenceEstimator[RatingFactorModel, RatingSnapshot, LiveRatings], Ranker
+):
     """Predict ratings, rank items, and find the taste groups among the users.
 
     Parameters

@@ -95,9 +95,14 @@ def read_rating(user: Any, item: Any, y: Any, w: Any = None, name: Any = None) -
 
 def read_row(row: Any, y: Any, w: Any = None) -> ParsedRecord:
     """Check a rating whose user and item are in a dict."""
+    return read_rating(*read_user_and_item(row), y, w, row.get("item_name"))
+
+
+def read_user_and_item(row: Any) -> tuple[Any, Any]:
+    """Return the unchecked user and item of a row of ratings."""
     if not isinstance(row, Mapping) or not {"user", "item"} <= row.keys():
         raise BadRecord('a rating needs a "user" and an "item"')
-    return read_rating(row["user"], row["item"], y, w, row.get("item_name"))
+    return row["user"], row["item"]
 
 
 def read_pair(x: Mapping[str, Any]) -> tuple[Token, Token, bool]:

@@ -1,18 +1,20 @@
 """The snapshots of a model of votes and of a model of ratings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
 
 from streamspec.core.settings import check_choice
-from streamspec.preferences import records
+from streamspec.preferences import records, tabulating
 from streamspec.preferences.answers import RankingAnswer, RatingAnswer
 from streamspec.preferences.base_snapshot import PreferenceSnapshot
 from streamspec.preferences.factor_model import RatingFactorModel
-from streamspec.preferences.leaderboard import ELO_MEAN, ELO_PER_LOG_ODDS
+from streamspec.preferences.leaderboard import ELO_MEAN, ELO_PER_LOG_ODDS, Standing
 from streamspec.preferences.mixture import RankingMixture
+from streamspec.preferences.predicting import RatingBatches, VoteBatches
 from streamspec.preferences.predictor import RatingPredictor, VotePredictor
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Token
@@ -20,7 +22,7 @@ from streamspec.types import Floats, Integers, Token
 
 @stored("ranking_snapshot", island_labels="island_of")
 @dataclass(frozen=True, eq=False, repr=False)
-class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
+class RankingSnapshot(VoteBatches, PreferenceSnapshot[RankingMixture]):
     """The leaderboard and the rankings of a `MixedRankings` at one point in its stream.
 
     Attributes
@@ -146,6 +148,10 @@ class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
         """
         return self._votes.answer(self._read_asker(x), x)
 
+    def tabulate(self, questions: Sequence[Any]) -> dict[str, list[Any]]:
+        """Return each pair's likelier winner or each list's order, and the user's group."""
+        return tabulating.tabulate(self, questions, tabulating.flatten_vote)
+
     def shareable(self) -> Self:
         """Return this snapshot without its rare items, and without its users unless asked."""
         return replace(super().shareable(), island_labels=self.island_labels[~self.rare])
@@ -163,7 +169,7 @@ class RankingSnapshot(PreferenceSnapshot[RankingMixture]):
 
 @stored("rating_snapshot")
 @dataclass(frozen=True, eq=False, repr=False)
-class RatingSnapshot(PreferenceSnapshot[RatingFactorModel]):
+class RatingSnapshot(RatingBatches, PreferenceSnapshot[RatingFactorModel]):
     """The leaderboard and the taste groups of a `RatingRanker` at one point in its stream.
 
     Attributes
@@ -243,6 +249,25 @@ class RatingSnapshot(PreferenceSnapshot[RatingFactorModel]):
             JSON data.
         """
         return cast(RatingAnswer, self._predictor.answer(self._read_asker(x), x))
+
+    def tabulate(self, questions: Sequence[Any]) -> dict[str, list[Any]]:
+        """Return each predicted rating, the item's overall score and rank, and the user's group."""
+        return tabulating.tabulate(self, questions, self._flatten_rating)
+
+    def _flatten_rating(self, x: Mapping[str, Any], answer: Mapping[str, Any]) -> dict[str, Any]:
+        if "rating" not in answer:
+            return {}
+        standing = self._standings.get(int(self._predictor.find_rows([x["item"]])[0]))
+        return {
+            "predicted_rating": answer["rating"],
+            "item_score": standing and float(f"{standing.score:.7g}"),
+            "item_rank": standing and standing.rank,
+        }
+
+    @cached_property
+    def _standings(self) -> dict[int, Standing]:
+        """The leaderboard, by each item's row."""
+        return dict(zip(self._board.rows.tolist(), self.leaderboard(), strict=True))
 
     def _rescale(self, scores: Floats, scale: str | None) -> Floats:
         if scale is not None:
