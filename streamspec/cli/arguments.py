@@ -12,7 +12,10 @@ from typer import Argument, Option, Typer
 
 from streamspec.cli import curation
 from streamspec.cli.parameters import (
+    BY,
+    BY_OUTPUT,
     ELO,
+    OUTPUT,
     REPORT,
     Command,
     learning_options,
@@ -56,9 +59,9 @@ def create_app() -> Typer:
     commands: list[Command] = [
         with_options(demo, [get_task("topics").size, demo_report]),
         show,
-        with_options(predict, reading_options("predict")),
+        with_options(predict, [*reading_options("predict"), OUTPUT, BY, BY_OUTPUT]),
         events,
-        with_options(report, reading_options("report")),
+        with_options(report, [*reading_options("report"), BY]),
         with_options(evaluate, reading_options("evaluate")),
         *curation.COMMANDS,
         suggest,
@@ -126,10 +129,11 @@ def show(
 def predict(
     model: ModelPath, sources: Files = None, long_run: LongRun = False, **values: Any
 ) -> None:
-    """Print a line of JSON for each record, with its prediction."""
-    from streamspec.cli import reading
+    """Print a line of JSON for each record with its prediction, or write a labelled table."""
+    from streamspec.cli import labelling, reading
 
-    reading.predict(model, sources or ["-"], RunOptions.from_keywords(**values), long_run)
+    tables = labelling.TableOptions.pop_from(values)
+    reading.predict(model, sources or ["-"], RunOptions.from_keywords(**values), long_run, tables)
 
 
 def events(
@@ -167,7 +171,8 @@ def report(
     """Write one HTML file that shows a model, and works offline."""
     from streamspec.cli import reading
 
-    reading.report(model, sources or [], RunOptions.from_keywords(**values), output, title)
+    by = values.pop("by")
+    reading.report(model, sources or [], RunOptions.from_keywords(**values), output, title, by)
 
 
 def evaluate(

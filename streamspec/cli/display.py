@@ -1,7 +1,7 @@
 """Print models, scores, progress and summaries for people."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import zip_longest
 from typing import Any
@@ -55,7 +55,7 @@ def print_model(snapshot: Any, n_details: int | None = None, scale: Scale = None
         for line in format_leaderboard(snapshot, n_details, scale, console):
             print(line)
     if snapshot.ready:
-        _print(*resolve(task.display)(snapshot, n_details, console))
+        print_parts(*resolve(task.display)(snapshot, n_details, console))
     else:
         state = f"there are no {task.noun}s yet; {state}"
     print(printable(f"After {count_of(snapshot.n_seen, 'record')}, {state}."), flush=True)
@@ -66,7 +66,7 @@ def print_scores(scores: Mapping[str, float]) -> None:
     table = Table(box=None, pad_edge=False, show_header=False)
     for name, value in scores.items():
         table.add_row(name, f"{value:,}" if isinstance(value, int) else f"{value:.5g}")
-    _print(table)
+    print_parts(table)
 
 
 def print_suggestion(suggestion: Suggestion) -> None:
@@ -85,14 +85,14 @@ def print_suggestion(suggestion: Suggestion) -> None:
     for k, cells in enumerate(zip_longest(*columns.values(), fillvalue=""), 1):
         if k <= suggestion.k + ROWS_PAST_SUGGESTION or k in scores:
             table.add_row(str(k), *cells, "<" if k == suggestion.k else "")
-    _print(table)
+    print_parts(table)
     if suggestion.noise is not None:
         print(f"Sampling noise alone gives eigenvalues up to about {suggestion.noise:.3g}.")
     print(f"Of up to {suggestion.most}, the state suggests {suggestion}.")
 
 
 def progress_bar(
-    sources: Sequence[Source], summary: Summary, is_wanted: bool
+    sources: Sequence[Source], describe: Callable[[], str], is_wanted: bool = True
 ) -> AbstractContextManager[object]:
     """Show a bar on the terminal, if there is one. It pulses where the end is unknown."""
 
@@ -100,14 +100,19 @@ def progress_bar(
         shares = [source.progress() for source in sources]
         known = [share for share in shares if share is not None]
         bar = ProgressBar(len(known) if shares and known == shares else None, sum(known), width=30)
-        set_aside = f", {summary.rejected:,} set aside" if summary.rejected else ""
         grid = Table.grid(padding=(0, 1))
-        grid.add_row(bar, count_of(summary.learnt, "record") + set_aside)
+        grid.add_row(bar, describe())
         return grid
 
     if not is_wanted or not sys.stderr.isatty():
         return nullcontext()
     return Live(console=Console(stderr=True), get_renderable=draw, transient=True)
+
+
+def describe_progress(summary: Summary) -> str:
+    """Say how far a run has come."""
+    set_aside = f", {summary.rejected:,} set aside" if summary.rejected else ""
+    return count_of(summary.learnt, "record") + set_aside
 
 
 def print_summary(summary: RunSummary, seconds: float, options: RunOptions) -> None:
@@ -143,7 +148,7 @@ def create_console() -> Console:
     return Console(width=None if sys.stdout.isatty() else UNLIMITED_WIDTH)
 
 
-def _print(*parts: RenderableType) -> None:
+def print_parts(*parts: RenderableType) -> None:
     """Print without the spaces that pad a table's lines."""
     console = create_console()
     with console.capture() as capture:

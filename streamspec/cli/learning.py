@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from streamspec.cli import display, reading
+from streamspec.cli.labelling import TableOptions
 from streamspec.cli.settings import ModelSettings
 from streamspec.cli.terminal import logging_at, say
 from streamspec.core.registry import Scale, get_task
@@ -29,32 +31,28 @@ from streamspec_connectors.kafka.address import is_url
 def learn(
     family: str, sources: Sequence[str | Source], values: dict[str, Any], title: str | None = None
 ) -> None:
-    """Learn from the sources with the command line's values, and perhaps write a report."""
+    """Learn from the sources with the command line's values, and write any report or tables."""
     report, settings = values.pop("report"), ModelSettings.pop_from(values, family)
     scale = display.choose_scale(family, values.pop("elo", False))
+    tables = TableOptions.pop_from(values)
     options = run_options = RunOptions.from_keywords(**values)
     if report:
         reading.check_report_path(report)
         if _time_is_only_for_report(settings, options):
             named = {k: v for k, v in options.named_fields.items() if k != "time_field"}
             run_options = replace(options, named_fields=named)
+    names = [source for source in sources if isinstance(source, str)]
+    if tables.are_wanted:
+        _check_tables(family, names, options, tables)
 
     daemon = Daemon(family, settings.choose_model, sources, run_options, settings.device)
     _run(daemon, scale)
-    if not report or not daemon.checkpoint:
+    if not daemon.checkpoint:
         return
-
-    shows_records = get_task(family).report.shows_records
-    again = list(filter(_can_be_read_again, sources)) if shows_records else []
-    try:
-        reading.write_report(daemon.checkpoint, again, options, report, title)
-    except BadSource as error:
-        if run_options is options:
-            raise
-        say(f"The report goes by position and not by date: {error}")  # the run is not lost
-        reading.write_report(daemon.checkpoint, again, run_options, report, title)
-    if shows_records and not again:
-        say("It shows no records, which cannot be read again. Give `report` a file of them.")
+    if report:
+        _write_report(daemon.checkpoint, sources, options, run_options, report, title, tables.by)
+    if tables.are_wanted:
+        reading.label_learnt_files(daemon.checkpoint, names, options, tables)
 
 
 def demo(values: dict[str, Any]) -> None:
@@ -107,7 +105,9 @@ def _run(daemon: Daemon, scale: Scale) -> None:
     try:
         with (
             logging_at(logging.INFO if keeps_log else logging.WARNING),
-            display.progress_bar(daemon.sources, summary, is_wanted=not keeps_log),
+            display.progress_bar(
+                daemon.sources, partial(display.describe_progress, summary), is_wanted=not keeps_log
+            ),
         ):
             checkpoint = daemon.run()
     except KeyboardInterrupt:
@@ -120,6 +120,44 @@ def _run(daemon: Daemon, scale: Scale) -> None:
         display.print_model(snapshot, scale=scale)
         display.print_summary(summary, perf_counter() - started, options)
         display.tell_of_drift(snapshot)
+
+
+def _check_tables(
+    family: str, names: Sequence[str], options: RunOptions, tables: TableOptions
+) -> None:
+    """Refuse, before any learning, the tables that could not be made after it."""
+    for name in names:
+        if not _can_be_read_again(name) and (name == "-" or is_url(name) or Path(name).exists()):
+            raise ValueError(
+                f"{'--output' if tables.output else '--by'} reads the records again, which a pipe "
+                "or a topic does not allow: save them in a file, or use `streamspec predict`"
+            )
+    tables.check_paths(names, options)
+    if tables.by:
+        reading.check_column(family, names, options, tables.by)
+
+
+def _write_report(
+    checkpoint: Checkpoint,
+    sources: Sequence[str | Source],
+    options: RunOptions,
+    run_options: RunOptions,
+    report: Path,
+    title: str | None,
+    by: str | None,
+) -> None:
+    """Write a run's report. Its own options may lack a --time-field that only the report reads."""
+    shows_records = get_task(checkpoint.model.family).report.shows_records
+    again = list(filter(_can_be_read_again, sources)) if shows_records else []
+    try:
+        reading.write_report(checkpoint, again, options, report, title, by)
+    except BadSource as error:
+        if run_options is options:
+            raise
+        say(f"The report goes by position and not by date: {error}")  # the run is not lost
+        reading.write_report(checkpoint, again, run_options, report, title, by)
+    if shows_records and not again:
+        say("It shows no records, which cannot be read again. Give `report` a file of them.")
 
 
 def _time_is_only_for_report(settings: ModelSettings, options: RunOptions) -> bool:

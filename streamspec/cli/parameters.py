@@ -59,6 +59,28 @@ DEVICE = Option("device", "Where to solve.", Literal["auto", "cpu", "cuda"], def
 REPORT = Option(
     "report", "At the end, write an HTML report here.", Path, panel=OUTPUTS_PANEL, metavar="FILE"
 )
+OUTPUT = Option(
+    "output",
+    "Write the input's rows here with their predictions, as .csv, .tsv, .xlsx, .parquet or .jsonl.",
+    Path,
+    panel=OUTPUTS_PANEL,
+    flags=("-o", "--output"),
+    metavar="FILE",
+)
+BY = Option(
+    "by",
+    "Break the topics down by this column, such as a product or a source.",
+    str,
+    panel=OUTPUTS_PANEL,
+    metavar="COLUMN",
+)
+BY_OUTPUT = Option(
+    "by_output",
+    "Write that breakdown here, in any format of --output.",
+    Path,
+    panel=OUTPUTS_PANEL,
+    metavar="FILE",
+)
 ELO = Option("elo", "Print the leaderboard on the Elo scale.", bool, False, panel=OUTPUTS_PANEL)
 
 
@@ -81,6 +103,8 @@ def learning_options(task: Task) -> list[Option]:
         *task.tokenizer_settings,
         *(option for option in run_options if task.has_users or option.name != "export_users"),
         REPORT,
+        OUTPUT,
+        *([BY, BY_OUTPUT] if task.has_topics else []),
         *([ELO] if task.leaderboard and task.leaderboard.has_elo else []),
     ]
 

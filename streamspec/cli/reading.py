@@ -1,12 +1,14 @@
 """`suggest`, and the commands that put records to a model: `predict`, `evaluate` and `report`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from streamspec.cli import display
+from streamspec.cli.breakdown import GroupReader, check_family
+from streamspec.cli.labelling import TableOptions, label_tables
 from streamspec.cli.terminal import count_of, say
 from streamspec.core.options import flag
 from streamspec.core.registry import get_task
@@ -34,30 +36,61 @@ def suggest(path: Path, as_json: bool) -> None:
         display.print_suggestion(suggestion)
 
 
-def predict(path: Path, names: Sequence[str], options: RunOptions, long_run: bool) -> None:
-    """Print one line for each record, even a bad one, so that input and output line up."""
-    checkpoint, scan = Checkpoint.read(path, "cpu"), RecordScan()
+def predict(
+    path: Path, names: Sequence[str], options: RunOptions, long_run: bool, tables: TableOptions
+) -> None:
+    """Answer for each record, even a bad one, so that input and output line up."""
+    tables.check_paths(names, replace(options, state=path))
+    checkpoint = Checkpoint.read(path, "cpu")
     snapshot = _choose_snapshot(checkpoint, long_run)
     options.check_for(snapshot.family)
+    check_family(snapshot.family, tables.by)
     check_ready(snapshot)
     fields = _choose_fields(checkpoint, options)
     # A question may do without a field that the model learnt from, but not one named just now.
     required = {} if fields.takes_plain_text else options.named_fields
 
-    def answer(record: Record) -> dict[str, Any]:
+    def read_question(record: Record) -> Any:
         for option, field in required.items():
             lookup(record.value, field, flag(option))
-        question = fields.question_for(record.value, snapshot)
-        return {**label(record.value), **snapshot.answer(question)}
+        return fields.question_for(record.value, snapshot)
 
-    for source in _open_files(names, replace(options, state=path), fields, snapshot):
-        source.own_arrays = fields.own_arrays
-        is_pipe = source.progress() is None  # its writer may be waiting for each answer
-        for record, result in scan.read(source, answer):
-            line = {"error": str(result)} if isinstance(result, BadRecord) else result
-            print(json.dumps({"position": record.where} | line), flush=is_pipe)
+    sources = _open_questions(names, replace(options, state=path), fields, snapshot, tables.by)
+    if tables.are_wanted:
+        scan = label_tables(snapshot, sources, read_question, tables)
+    else:
+        scan = _print_answers(snapshot, sources, read_question)
     _tell_of_bad_records(scan, "No prediction for", "bad record")
     display.tell_of_drift(snapshot)
+
+
+def label_learnt_files(
+    checkpoint: Checkpoint, names: Sequence[str], options: RunOptions, tables: TableOptions
+) -> None:
+    """Label the files that a model has just learnt.
+
+    A correction for drift suits only the rows that come next, and so is left out.
+    """
+    current = checkpoint.snapshot()
+    check_ready(current)
+    snapshot = _choose_snapshot(checkpoint, get_task(current.family).follows_drift)
+    fields = _choose_fields(checkpoint, options)
+    sources = _open_questions(names, options, fields, snapshot, tables.by)
+    scan = label_tables(
+        snapshot, sources, lambda record: fields.question_for(record.value, snapshot), tables
+    )
+    _tell_of_bad_records(scan, "No prediction for", "bad record")
+    if getattr(current, "is_drifting", False):
+        say("The table has the long-run predictions, without that drift.")
+
+
+def check_column(family: str, names: Sequence[str], options: RunOptions, by: str) -> None:
+    """Refuse a --by that names no column of these files."""
+    fields = fields_of(family, choose_field_options(family, options, {}))
+    sources = [file_source(name, options, family) for name in names]
+    for source in sources:
+        source.columns = [*columns_of(fields), by]
+    GroupReader(by).check_ahead(sources)
 
 
 def evaluate(
@@ -83,12 +116,20 @@ def evaluate(
 
 
 def report(
-    path: Path, names: Sequence[str], options: RunOptions, output: Path, title: str | None
+    path: Path,
+    names: Sequence[str],
+    options: RunOptions,
+    output: Path,
+    title: str | None,
+    by: str | None,
 ) -> None:
     """Write the report of a stored model."""
     check_report_path(output)
     checkpoint = Checkpoint.read(path, "cpu")
-    scan = write_report(checkpoint, names, replace(options, state=path), output, title)
+    check_family(checkpoint.model.family, by)
+    if by and not names:
+        raise ValueError("--by needs the records: name their files after the model")
+    scan = write_report(checkpoint, names, replace(options, state=path), output, title, by)
     _tell_of_bad_records(scan, "Left out", "bad record")
 
 
@@ -108,6 +149,7 @@ def write_report(
     options: RunOptions,
     output: Path,
     title: str | None,
+    by: str | None = None,
 ) -> RecordScan:
     """Write a report that shows the records of these sources, and return their counts."""
     from streamspec.report import page  # a run without a report need not load it
@@ -119,10 +161,11 @@ def write_report(
         raise ValueError(f"a report of {snapshot.family} shows no records: leave the files out")
     fields = _choose_fields(checkpoint, options)
     sources = [
-        each if isinstance(each, Source) else _open_files([each], options, fields, snapshot)[0]
+        each if isinstance(each, Source) else _open_files([each], options, fields, snapshot, by)[0]
         for each in given
     ]
     scan, dates = RecordScan(), RecordScan()
+    groups = GroupReader(by) if by else None
     counts = {
         where: count
         for event, positions in checkpoint.located_events()
@@ -136,12 +179,16 @@ def write_report(
             found = dates.apply(lambda each: timestamp(each, fields.time), record, record.where)
             time = time if isinstance(found, BadRecord) else found
         name = label(record.value).get("id", Path(record.where).name)
-        return Example(x, y, time, name, counts.get(record.where))
+        return Example(
+            x, y, time, name, counts.get(record.where), groups.read(record) if groups else None
+        )
 
     def read_examples() -> Iterator[Example]:
         yield from scan.read_good(sources, read_example)
         if "time_field" in options.named_fields and dates.n_bad and not dates.n_good:
             raise BadSource(f"no record has a usable time: {dates.first_problem}")
+        if groups:
+            groups.check()
 
     page.write(snapshot, output, read_examples(), title, getattr(fields, "target", None))
     _tell_of_bad_records(dates, "No date for", "record")
@@ -162,15 +209,43 @@ def _choose_fields(checkpoint: Checkpoint, options: RunOptions) -> Fields:
 
 
 def _open_files(
-    names: Sequence[str], options: RunOptions, fields: Fields, snapshot: Snapshot
+    names: Sequence[str],
+    options: RunOptions,
+    fields: Fields,
+    snapshot: Snapshot,
+    by: str | None = None,
 ) -> list[FileSource]:
     """Open files for questions. The model's own, which `options.state` locates, are left out."""
     if any(map(is_url, names)):
         raise ValueError("this reads files; for Kafka there is `streamspec learn --predictions`")
     sources = [file_source(name, options, snapshot.family) for name in names]
     for source in sources:
-        source.columns = columns_of(fields, snapshot)
+        source.columns = [*columns_of(fields, snapshot), *([by] if by else [])]
     return sources
+
+
+def _open_questions(
+    names: Sequence[str], options: RunOptions, fields: Fields, snapshot: Snapshot, by: str | None
+) -> list[FileSource]:
+    sources = _open_files(names, options, fields, snapshot, by)
+    for source in sources:
+        source.own_arrays = fields.own_arrays
+    return sources
+
+
+def _print_answers(
+    snapshot: Snapshot, sources: Sequence[Source], read_question: Callable[[Record], Any]
+) -> RecordScan:
+    def answer(record: Record) -> dict[str, Any]:
+        return {**label(record.value), **snapshot.answer(read_question(record))}
+
+    scan = RecordScan()
+    for source in sources:
+        is_pipe = source.progress() is None  # its writer may be waiting for each answer
+        for record, result in scan.read(source, answer):
+            line = {"error": str(result)} if isinstance(result, BadRecord) else result
+            print(json.dumps({"position": record.where} | line), flush=is_pipe)
+    return scan
 
 
 def _tell_of_bad_records(scan: RecordScan, verb: str, noun: str) -> None:

@@ -120,6 +120,11 @@ class Task:
     report: ReportSection = field(default_factory=ReportSection)
     scorer: str | None = None
 
+    @property
+    def has_topics(self) -> bool:
+        """Whether its snapshots' `tabulate` gives a "topic", which `--by` breaks down."""
+        return self.noun == "topic"
+
 
 def get_task(family: str) -> Task:
     """Look a task up by the `family` of an estimator or snapshot."""

@@ -1,8 +1,8 @@
 """A record, and the interface of a source of records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 REPEATED_SUFFIX = " (repeated)"
 """Ends the name of a table's column if a later one has the same."""
@@ -14,6 +14,23 @@ class Counts(dict[Any, float]):
 
 class JoinedCells(str):
     """The differing cells of two columns of one name, a line each. They can only be text."""
+
+
+Column: TypeAlias = str | tuple[str, int]
+"""A column's heading. If it is repeated, it comes with the number of the occurrence, from 2 on."""
+
+
+class Original(NamedTuple):
+    """A row as its file has it, before anything is converted for a model."""
+
+    columns: tuple[Column, ...] = ()
+    cells: Sequence[Any] = ()
+    is_untyped: bool = False
+    """Whether the format writes numbers as text, as CSV does."""
+    arrays: "Mapping[Column, Any] | None" = None
+    """Further columns, as the Arrow arrays that this row shares with its neighbours."""
+    offset: int = 0
+    """The row's place in those arrays."""
 
 
 class Record(NamedTuple):
@@ -35,6 +52,10 @@ class Record(NamedTuple):
     """Kafka's key, which the record's prediction or dead letter gets too."""
     target: Any = None
     """The y of an (x, y) pair."""
+    original: Original | None = None
+    """Its cells, if the source was asked to keep them. An empty row then has no value."""
+    size: int = 0
+    """Its length in characters, if it has an `original`."""
 
 
 class Mark(NamedTuple):

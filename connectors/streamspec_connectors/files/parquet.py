@@ -15,6 +15,7 @@ import numpy as np
 
 from streamspec.errors import BadSource
 from streamspec.records.decoding import MAX_RECORD_LENGTH, TOO_LONG
+from streamspec.records.source import Original
 from streamspec_connectors.files.raw_records import (
     TRUNCATED_LENGTH,
     RawRecord,
@@ -32,10 +33,11 @@ BUFFER_BYTES = 1 << 20
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def parse_parquet(file: BinaryIO, subfolder: Path) -> Iterator[RawRecord]:
+def parse_parquet(file: BinaryIO, subfolder: Path, keeps_rows: bool = False) -> Iterator[RawRecord]:
     """Yield the rows of a file that lies in `subfolder` of the source.
 
-    Hive partitions in that path, such as `year=2024`, become columns.
+    Hive partitions in that path, such as `year=2024`, become columns. With `keeps_rows` each row
+    has its original cells.
     """
     try:
         import pyarrow.parquet
@@ -55,14 +57,31 @@ def parse_parquet(file: BinaryIO, subfolder: Path) -> Iterator[RawRecord]:
     check_declared_size(n_rows, "rows")
 
     header, number = TableHeader(table.schema_arrow.names), 0
+    shared = tuple(partition), tuple(partition.values())
     for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
-        for cells in zip(*map(convert_column, batch.columns), strict=True):
+        arrays = dict(zip(header.columns, batch.columns, strict=True))
+        for offset, cells in enumerate(zip(*map(convert_column, batch.columns), strict=True)):
             number += 1
             text = json.dumps(cells, ensure_ascii=False, default=repr)
+            original = Original(*shared, False, arrays, offset) if keeps_rows else None
             if len(text) > MAX_RECORD_LENGTH:
-                yield RawRecord(number, text[:TRUNCATED_LENGTH], problem=TOO_LONG)
+                yield RawRecord(number, text[:TRUNCATED_LENGTH], None, TOO_LONG, original)
             else:
-                yield RawRecord(number, text, partition | header.name_cells(cells))
+                yield RawRecord(number, text, partition | header.name_cells(cells), "", original)
+
+
+def read_typed_cells(column: "pyarrow.Array") -> list[Any]:
+    """Convert an Arrow array to Python's own types, or to text where those would lose something."""
+    import pyarrow as pa
+
+    if column.type == pa.float32():  # so that 0.1 does not become 0.10000000149
+        column = column.cast(pa.string()).cast(pa.float64())
+    try:
+        cells: list[Any] = column.cast(_limit_to_microseconds(column.type)).to_pylist()
+    except (OverflowError, ValueError):  # nanoseconds, or a date outside Python's range
+        is_time = pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type)
+        return column.cast(pa.string()).to_pylist() if is_time else convert_column(column)
+    return convert_column(column) if pa.types.is_nested(column.type) else cells
 
 
 def convert_column(column: "pyarrow.Array") -> list[Any]:

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 from streamspec.errors import BadRecord, BadSource
 from streamspec.records.decoding import MAX_RECORD_LENGTH, TOO_LONG, parse_json_object
+from streamspec.records.source import Counts, Original
 
 MAX_DECLARED_SIZE = 10**10
 """The most rows, columns or entries that a file's header may declare."""
 TRUNCATED_LENGTH = 1000
 """The characters kept of a record that is too long. Stored checksums depend on this number."""
 WRONG_ENCODING = "not text in the expected encoding; name another with --encoding"
+TEXT_COLUMN, UNPARSED_COLUMN = "text", "unparsed"
 
 
 class RawRecord(NamedTuple):
@@ -24,6 +26,20 @@ class RawRecord(NamedTuple):
     value: Any = None
     """The parsed record. If it is None and there is no problem, it is counted but not read."""
     problem: str = ""
+    original: Original | None = None
+    """Its cells as they were, from a parser of tables that was told to keep them."""
+
+
+def find_original(record: RawRecord) -> Original:
+    """Return a record's cells as they were. One that has no fields is a single cell."""
+    value = record.value
+    if record.original is not None:
+        return record.original
+    if type(value) is dict:
+        return Original(tuple(value), list(value.values()))
+    if record.problem:
+        return Original((UNPARSED_COLUMN,), [record.text])
+    return Original((TEXT_COLUMN,), [record.text if isinstance(value, Counts) else value])
 
 
 def make_text_record(line: int, text: str) -> RawRecord:
@@ -48,11 +64,18 @@ def check_declared_size(size: int, noun: str, limit: int = MAX_DECLARED_SIZE) ->
         )
 
 
-def parse_lines(lines: Iterator[str]) -> Iterator[RawRecord]:
-    """Yield a record for each line that is not blank."""
+def make_blank_line(line: int) -> RawRecord:
+    """Make the record of a line that has no cells at all."""
+    return RawRecord(line, "", original=Original())
+
+
+def parse_lines(lines: Iterator[str], keeps_rows: bool = False) -> Iterator[RawRecord]:
+    """Yield a record for each line that is not blank, or with `keeps_rows` for every line."""
     for number, line in enumerate(lines, 1):
         if not line.isspace():
             yield make_text_record(number, line)
+        elif keeps_rows:
+            yield make_blank_line(number)
 
 
 def parse_paragraphs(lines: Iterator[str]) -> Iterator[RawRecord]:

@@ -38,12 +38,14 @@ from streamspec_connectors.files.vocabularies import load_vocabulary
 LINE_PARSERS: dict[str, Callable[[Iterator[str]], Iterator[RawRecord]]] = {
     "jsonl": raw_records.parse_json_lines,
     "preflib": parse_preflib,
-    "lines": raw_records.parse_lines,
     "paragraphs": raw_records.parse_paragraphs,
     "whole": raw_records.parse_whole_file,
 }
 DEFAULT_SEPARATORS = {"csv": ",", "tsv": "\t"}
-FORMATS = (*DEFAULT_SEPARATORS, "workbook", "json", "parquet", *BAG_OF_WORDS_FORMATS, *LINE_PARSERS)
+FORMATS = (
+    *(*DEFAULT_SEPARATORS, "workbook", "json", "parquet"),
+    *(*BAG_OF_WORDS_FORMATS, "lines", *LINE_PARSERS),
+)
 SAMPLE_BYTES = 1 << 16
 """The most that is looked at to detect a format."""
 
@@ -82,6 +84,7 @@ class FileReader:
     structure: StructureOptions
     columns: Collection[str] = ()
     own_arrays: Collection[str] = ()
+    keeps_rows: bool = False
     separator: str = ","
     """That of a delimited table, as detected by the time that the first record is yielded."""
     _has_header: bool = False
@@ -135,12 +138,14 @@ class FileReader:
             subfolder = Path()
             if self.path and self.folder:
                 subfolder = self.path.relative_to(self.folder).parent
-            return parquet.parse_parquet(file.as_seekable(binary), subfolder)
+            return parquet.parse_parquet(file.as_seekable(binary), subfolder, self.keeps_rows)
         if self._is_workbook(first_bytes):
             names, sheet = self.structure.names, self.structure.sheet
             self._has_header = not names
             seekable = file.as_seekable(binary)
-            return workbooks.parse_workbook(seekable, sheet, self.columns, names, self._warn_once)
+            return workbooks.parse_workbook(
+                seekable, sheet, self.columns, names, self._warn_once, self.keeps_rows
+            )
         return self._parse_text(file, file.as_text(binary), first_bytes)
 
     def _is_parquet(self, first_bytes: bytes) -> bool:
@@ -177,6 +182,8 @@ class FileReader:
             )
         if format in DEFAULT_SEPARATORS:
             return self._parse_table(lines, DEFAULT_SEPARATORS[format])
+        if format == "lines":
+            return raw_records.parse_lines(lines, self.keeps_rows)
         return LINE_PARSERS[format](lines)
 
     def _detect_format(self, first_line: str, first_bytes: bytes) -> str:
@@ -200,7 +207,8 @@ class FileReader:
         may_be_one_record = self.folder is not None
         for record in json_documents.parse_document(read_chunks, hints, may_be_one_record):
             if names and isinstance(record.value, list) and not record.problem:
-                yield header.make_record(record.line, record.text, record.value)
+                row = header.make_record(record.line, record.text, record.value)
+                yield row._replace(original=header.keep(record.value)) if self.keeps_rows else row
             else:
                 yield record
 
@@ -210,7 +218,7 @@ class FileReader:
             lines, default_separator, self.columns, self.is_pipe, separator, len(names)
         )
         self.separator, self._has_header = layout.separator, not names
-        return parse_table(chain(head, lines), layout, names)
+        return parse_table(chain(head, lines), layout, names, self.keeps_rows)
 
     def _parse_bag_of_words(self, format: str, reread: Rereadable) -> Iterator[RawRecord]:
         vocabulary = load_vocabulary(self.vocabulary, self.path, self.encoding)

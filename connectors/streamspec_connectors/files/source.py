@@ -12,7 +12,7 @@ from typing_extensions import override
 from streamspec.errors import BadSource
 from streamspec.pipeline.folder import STATE_FILES
 from streamspec.records.notation import Notation, Row
-from streamspec.records.source import Mark, Record, Source
+from streamspec.records.source import Mark, Original, Record, Source
 from streamspec.records.spelling import Spellings
 from streamspec.storage.reports import is_report
 from streamspec_connectors.files.detection import (
@@ -22,9 +22,11 @@ from streamspec_connectors.files.detection import (
     format_suffix,
 )
 from streamspec_connectors.files.inputs import is_regular_file
+from streamspec_connectors.files.raw_records import find_original
 from streamspec_connectors.files.reader import FileReader, StructureOptions
 from streamspec_connectors.files.resuming import FileChanged, KnownFiles
 from streamspec_connectors.files.vocabularies import NO_VOCABULARY, find_vocabulary
+from streamspec_connectors.files.workbooks import ALL_SHEETS
 
 
 class AmbiguousNotation(BadSource):
@@ -63,6 +65,8 @@ class FileSource(Source):
     """The keys under which a JSON array is part of a record, and so does not hold the records."""
     known: KnownFiles | None = None
     """An index of the positions. The sources of one run share it, so that it is built once."""
+    keeps_rows: bool = False
+    """Whether to yield every row with its `Record.original`, even an empty one, and no position."""
 
     def __init__(
         self,
@@ -101,6 +105,8 @@ class FileSource(Source):
         self._reader = FileReader(
             path, folder, format, encoding, vocabulary, has_fields, structure or StructureOptions()
         )
+        self.has_parts = bool(folder) or self._reader.structure.sheet == ALL_SHEETS
+        """Whether its records may come from several files or sheets."""
         self.is_pipe = not all(map(is_regular_file, self._paths))
         self._total_bytes = sum(map(_file_size, self._paths))
         self._finished_bytes = 0
@@ -112,12 +118,21 @@ class FileSource(Source):
         for path in self._paths:
             label = str(path or self.name)
             self._reader = replace(
-                self._reader, path=path, columns=self.columns, own_arrays=self.own_arrays
+                self._reader,
+                path=path,
+                columns=self.columns,
+                own_arrays=self.own_arrays,
+                keeps_rows=self.keeps_rows,
             )
             try:
                 for reader in self._reader.split_by_sheet():
                     part = reader.structure.sheet or reader.structure.records or ""
-                    records = known.read_new_records(path, part, label, reader.read)
+                    if not self.keeps_rows:
+                        records = known.read_new_records(path, part, label, reader.read)
+                    elif reader is self._reader:
+                        records = _read_every_row(reader, label)
+                    else:
+                        records = _read_every_row(reader, f"{label}[{part}]")
                     yield from self._attach_notation(records, reader)
             except AmbiguousNotation:
                 raise
@@ -185,6 +200,27 @@ class FileSource(Source):
             yield record
             if notation and notation.ambiguity:  # found while the consumer read this record
                 raise AmbiguousNotation(f"{record.where}: {notation.ambiguity}")
+
+
+def _read_every_row(reader: FileReader, label: str) -> Iterator[Record | Mark]:
+    """Yield each row with its cells. Blank lines are rows, unless nothing comes after them."""
+    n_blank = 0
+    for record in reader.read():
+        original = find_original(record)
+        if record.value is None and not record.problem and not original.columns:
+            n_blank += 1
+            continue
+        for line in range(record.line - n_blank, record.line):
+            yield Record(f"{label}:{line}", None, original=Original())
+        n_blank = 0
+        value = record.text if record.problem else record.value
+        yield Record(
+            f"{label}:{record.line}",
+            value,
+            record.problem,
+            original=original,
+            size=len(record.text),
+        )
 
 
 def _resolve_encoding(encoding: str) -> str:

@@ -2,17 +2,17 @@
 
 import csv
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from streamspec.core.tokens import normalize_name
 from streamspec.errors import BadSource
 from streamspec.records.decoding import MAX_RECORD_LENGTH, TOO_LONG
-from streamspec.records.source import REPEATED_SUFFIX, JoinedCells
+from streamspec.records.source import REPEATED_SUFFIX, Column, JoinedCells, Original
 from streamspec.records.spelling import fold_name
 from streamspec_connectors.files.layout import TableLayout, split_rows
-from streamspec_connectors.files.raw_records import RawRecord, make_text_record
+from streamspec_connectors.files.raw_records import RawRecord, make_blank_line, make_text_record
 
 MAX_NAME_LENGTH = 200
 """A longer cell is not compared with the header, which keeps rows of text quick to read."""
@@ -37,7 +37,9 @@ class TableHeader:
     """
 
     def __init__(self, names: Sequence[str], is_given: bool = False) -> None:
-        self._is_given = is_given
+        self.columns = _number_repeats(names)
+        """The names as they were written."""
+        self._written_names, self._is_given = names, is_given
         self._names = [name.strip() for name in names]
         self._normalized_names = list(map(fold_name, names))
         self._keys = list(self._names)
@@ -65,6 +67,16 @@ class TableHeader:
                 row[key] = JoinedCells("\n".join(texts))
         return row
 
+    def keep(self, cells: Sequence[object], is_untyped: bool = False) -> Original:
+        """Keep a row of any width. A cell past the header's end is named by its position."""
+        columns = self.columns
+        if len(cells) != len(columns):
+            n_cells = max((i + 1 for i, cell in enumerate(cells) if cell != ""), default=0)
+            extra = (f"column_{i + 1}" for i in range(len(columns), n_cells))
+            columns = _number_repeats([*self._written_names, *extra])
+            cells = [*cells[: len(columns)], *[None] * (len(columns) - len(cells))]
+        return Original(columns, cells, is_untyped)
+
     def make_record(self, line: int, text: str, cells: Sequence[object]) -> RawRecord:
         """Make a record of a row, with a problem if its width is wrong or it repeats the header."""
         width = len(self._names)
@@ -78,6 +90,15 @@ class TableHeader:
         return RawRecord(line, text, self.name_cells(cells))
 
 
+def _number_repeats(names: Sequence[str]) -> tuple[Column, ...]:
+    seen = Counter[str]()
+    columns: list[Column] = []
+    for name in names:
+        seen[name] += 1
+        columns.append(name if seen[name] == 1 else (name, seen[name]))
+    return tuple(columns)
+
+
 def _matches_name(cell: object, normalized_name: str) -> bool:
     return (
         isinstance(cell, str)
@@ -87,11 +108,14 @@ def _matches_name(cell: object, normalized_name: str) -> bool:
 
 
 def parse_table(
-    lines: Iterator[str], layout: TableLayout, names: Sequence[str] = ()
+    lines: Iterator[str], layout: TableLayout, names: Sequence[str] = (), keeps_rows: bool = False
 ) -> Iterator[RawRecord]:
-    """Yield the rows of a delimited table. `names` are the columns of one without a header."""
+    """Yield the rows of a delimited table. `names` are the columns of one without a header.
+
+    With `keeps_rows` the empty rows come too, and each row has its original cells.
+    """
     header = TableHeader(names, is_given=True) if names else None
-    return reject_totals(_parse_rows(lines, layout, header))
+    return reject_totals(_parse_rows(lines, layout, header, keeps_rows))
 
 
 class _LineFeed:
@@ -118,7 +142,7 @@ class _LineFeed:
 
 
 def _parse_rows(
-    lines: Iterator[str], layout: TableLayout, header: TableHeader | None
+    lines: Iterator[str], layout: TableLayout, header: TableHeader | None, keeps_rows: bool
 ) -> Iterator[RawRecord]:
     """Parse so that an unclosed quote costs its own line, and not the rest of the file."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_LENGTH))
@@ -152,16 +176,23 @@ def _parse_rows(
         problem = record.problem or problem
         if problem and header is None:
             raise BadSource(f"the header is {problem}")
-        if problem:
-            yield record._replace(problem=problem)
-        elif not record.text.replace(separator, "").strip():
+        is_empty = not problem and not record.text.replace(separator, "").strip()
+        if header is None:
+            header = None if is_empty else TableHeader(cells)
             continue
-        elif header is None:
-            header = TableHeader(cells)
-        elif len(cells) > 1 and not any(map(str.strip, cells)):
-            yield record._replace(value=None)  # stored positions count a row of quoted empty cells
+        if is_empty and not keeps_rows:
+            continue
+        if problem:
+            record = record._replace(problem=problem)
+        elif not cells:
+            record = make_blank_line(record.line)
+        elif is_empty or (len(cells) > 1 and not any(map(str.strip, cells))):
+            record = record._replace(value=None)  # stored positions count a row of quoted gaps
         else:
-            yield header.make_record(record.line, record.text, cells)
+            record = header.make_record(record.line, record.text, cells)
+        if keeps_rows and cells:
+            record = record._replace(original=header.keep(cells, is_untyped=True))
+        yield record
 
 
 def reject_totals(records: Iterator[RawRecord]) -> Iterator[RawRecord]:

@@ -19,12 +19,13 @@ from streamspec.errors import BadSource
 from streamspec.records.spelling import fold_name
 from streamspec_connectors.files.inputs import READ_SIZE
 from streamspec_connectors.files.layout import MAX_HEAD_LINES, find_header
-from streamspec_connectors.files.raw_records import RawRecord
+from streamspec_connectors.files.raw_records import RawRecord, make_blank_line
 from streamspec_connectors.files.tables import TableHeader, reject_totals
 
 MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 """The first bytes of a zip archive such as .xlsx, and of a compound file such as .xls."""
 MAX_UNPACKED_BYTES = 500_000_000
+MAX_EXACT_INTEGER = 2**53
 ALL_SHEETS = "*"
 """The value of --sheet that reads every sheet of records. No sheet's name can contain it."""
 
@@ -39,15 +40,18 @@ def parse_workbook(
     columns: Collection[str],
     names: Sequence[str],
     warn: Callable[[str], None],
+    keeps_rows: bool = False,
 ) -> Iterator[RawRecord]:
     """Yield the rows of `sheet`, or else of the sheet whose header names most of `columns`.
 
-    `names` are the columns of a sheet that has no header.
+    `names` are the columns of a sheet that has no header. With `keeps_rows` the empty rows come
+    too, and each row has its original cells.
     """
     with _open_workbook(file, warn) as book:
         try:
             for title in _choose_sheets(book, sheet, () if names else columns):
-                yield from reject_totals(_parse_sheet(_load_sheet(book, title), columns, names))
+                rows = _parse_sheet(_load_sheet(book, title), columns, names, keeps_rows)
+                yield from reject_totals(rows)
         except calamine.CalamineError as error:
             raise BadSource(f"{error}. Save the sheet as CSV") from error
 
@@ -146,7 +150,7 @@ def _choose_sheets(
 
 
 def _parse_sheet(
-    sheet: calamine.CalamineSheet, columns: Collection[str], names: Sequence[str]
+    sheet: calamine.CalamineSheet, columns: Collection[str], names: Sequence[str], keeps_rows: bool
 ) -> Iterator[RawRecord]:
     if names:
         header, n_rows_above = TableHeader(names, is_given=True), 0
@@ -158,18 +162,33 @@ def _parse_sheet(
         index = find_header(head, columns).line
         header, n_rows_above = TableHeader(list(map(str, head[index]))), first_used + index + 1
 
-    for number, cells in islice(enumerate(_read_rows(sheet), 1), n_rows_above, None):
+    rows = sheet.iter_rows() if sheet.height else ()
+    for number, typed in islice(enumerate(rows, 1), n_rows_above, None):
+        cells = list(map(_convert_cell, typed))
         if all(isinstance(cell, str) and not cell.strip() for cell in cells):
+            if keeps_rows:
+                yield make_blank_line(number)
             continue
         while cells[-1] == "":  # a later export may be wider, and must have the same checksums
             cells.pop()
         text = json.dumps(cells, ensure_ascii=False)
-        yield header.make_record(number, text, cells + [""] * (len(header) - len(cells)))
+        record = header.make_record(number, text, cells + [""] * (len(header) - len(cells)))
+        if keeps_rows:
+            kept = list(map(_keep_cell, typed[: max(len(header), len(cells))]))
+            record = record._replace(original=header.keep(kept))
+        yield record
 
 
 def _read_rows(sheet: calamine.CalamineSheet) -> Iterator[list[str | float]]:
     rows = sheet.iter_rows() if sheet.height else ()
     return (list(map(_convert_cell, row)) for row in rows)
+
+
+def _keep_cell(cell: object) -> object:
+    """Undo what calamine does to gaps and to whole numbers."""
+    if type(cell) is float and cell.is_integer() and abs(cell) <= MAX_EXACT_INTEGER:
+        return int(cell)
+    return None if cell == "" else cell
 
 
 def _convert_cell(cell: object) -> str | float:
