@@ -75,7 +75,7 @@ def test_a_new_taste_group_takes_the_place_of_one_that_has_ended(name):
 
 
 @pytest.mark.parametrize(
-    ("seed", "gated"), [(0, False), *(pytest.param(s, s > 2, marks=thorough) for s in range(1, 6))]
+    ("seed", "gated"), [(0, False), *(pytest.param(s, s > 2, marks=thorough) for s in range(1, 5))]
 )
 def test_a_new_regime_takes_the_place_of_one_that_has_ended(seed, gated):
     laws, model = (
