@@ -97,10 +97,13 @@ def test_experts_label_what_they_have_learnt_without_the_latest_drift(run):
     rides.to_csv("rides.csv", index=False)
     result = run("learn experts rides.csv --target fare -k 1 --state s --output learnt.csv")
     assert "The table has the long-run predictions" in result.err
-    run("predict s rides.csv --long-run --output long.csv")
-    run("predict s rides.csv --output next.csv")
+    run("predict s rides.csv --output again.csv")
+    rides[["km"]].to_csv("later.csv", index=False)
+    run("predict s later.csv --long-run --output long.csv")
+    run("predict s later.csv --output next.csv")
     out, answers = pd.read_csv("learnt.csv"), read_answers(run("predict s rides.csv --long-run"))
-    assert out.equals(pd.read_csv("long.csv"))
+    assert out.equals(pd.read_csv("again.csv"))
+    assert out.prediction.equals(pd.read_csv("long.csv").prediction)
     assert (pd.read_csv("next.csv").prediction - out.prediction).mean() > 3
     assert np.allclose(out.prediction, answers.prediction)
     assert np.allclose(out[["prediction_low", "prediction_high"]], answers.interval.tolist())

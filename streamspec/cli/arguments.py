@@ -130,7 +130,8 @@ def predict(
     model: ModelPath, sources: Files = None, long_run: LongRun = False, **values: Any
 ) -> None:
     """Print a line of JSON for each record with its prediction, or write a labelled table."""
-    from streamspec.cli import labelling, reading
+    with _garbage_collection_paused():
+        from streamspec.cli import labelling, reading
 
     tables = labelling.TableOptions.pop_from(values)
     reading.predict(model, sources or ["-"], RunOptions.from_keywords(**values), long_run, tables)

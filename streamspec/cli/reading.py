@@ -40,7 +40,8 @@ def predict(
     path: Path, names: Sequence[str], options: RunOptions, long_run: bool, tables: TableOptions
 ) -> None:
     """Answer for each record, even a bad one, so that input and output line up."""
-    tables.check_paths(names, replace(options, state=path))
+    options = replace(options, state=path)
+    tables.check_paths(names, options)
     checkpoint = Checkpoint.read(path, "cpu")
     snapshot = _choose_snapshot(checkpoint, long_run)
     options.check_for(snapshot.family)
@@ -55,11 +56,15 @@ def predict(
             lookup(record.value, field, flag(option))
         return fields.question_for(record.value, snapshot)
 
-    sources = _open_questions(names, replace(options, state=path), fields, snapshot, tables.by)
+    def open_all() -> list[FileSource]:
+        return _open_questions(names, options, fields, snapshot, tables.by)
+
     if tables.are_wanted:
-        scan = label_tables(snapshot, sources, read_question, tables)
+        if _has_drift(snapshot) and any(s.was_read_by(checkpoint.positions) for s in open_all()):
+            snapshot = _leave_drift_out(snapshot)
+        scan = label_tables(snapshot, open_all(), read_question, tables)
     else:
-        scan = _print_answers(snapshot, sources, read_question)
+        scan = _print_answers(snapshot, open_all(), read_question)
     _tell_of_bad_records(scan, "No prediction for", "bad record")
     display.tell_of_drift(snapshot)
 
@@ -67,21 +72,17 @@ def predict(
 def label_learnt_files(
     checkpoint: Checkpoint, names: Sequence[str], options: RunOptions, tables: TableOptions
 ) -> None:
-    """Label the files that a model has just learnt.
-
-    A correction for drift suits only the rows that come next, and so is left out.
-    """
-    current = checkpoint.snapshot()
-    check_ready(current)
-    snapshot = _choose_snapshot(checkpoint, get_task(current.family).follows_drift)
+    """Label the files that a model has just learnt."""
+    snapshot = checkpoint.snapshot()
+    check_ready(snapshot)
+    if _has_drift(snapshot):
+        snapshot = _leave_drift_out(snapshot)
     fields = _choose_fields(checkpoint, options)
     sources = _open_questions(names, options, fields, snapshot, tables.by)
     scan = label_tables(
         snapshot, sources, lambda record: fields.question_for(record.value, snapshot), tables
     )
     _tell_of_bad_records(scan, "No prediction for", "bad record")
-    if getattr(current, "is_drifting", False):
-        say("The table has the long-run predictions, without that drift.")
 
 
 def check_column(family: str, names: Sequence[str], options: RunOptions, by: str) -> None:
@@ -201,6 +202,16 @@ def _choose_snapshot(checkpoint: Checkpoint, long_run: bool) -> Any:
     if long_run and not get_task(snapshot.family).follows_drift:
         raise ValueError(f"--long-run does not apply to a model of {snapshot.family}")
     return snapshot.without_drift() if long_run else snapshot
+
+
+def _has_drift(snapshot: Any) -> bool:
+    return get_task(snapshot.family).follows_drift and snapshot.without_drift() is not snapshot
+
+
+def _leave_drift_out(snapshot: Any) -> Any:
+    """Return the model for rows that were learnt. A correction suits only those that come next."""
+    say("The table has the long-run predictions, since the model has learnt its rows.")
+    return snapshot.without_drift()
 
 
 def _choose_fields(checkpoint: Checkpoint, options: RunOptions) -> Fields:
