@@ -1,0 +1,71 @@
+"""The example on the OpenAPI page suits the model that is served."""
+
+import json
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pytest
+from regimes import fit_experts
+from reports import arriving, fixture, hostile_votes
+from running import ask, eventually
+from test_serve import post, serving
+
+from streamspec.pipeline.export import Exporter
+from streamspec.serve.examples import make_example
+from streamspec.serve.schemas import Question
+
+SNAPSHOTS = sorted(Path(__file__).with_name("fixtures").glob("*snapshot-[16].safetensors"))
+
+
+def try_example(snapshot):
+    snapshot = snapshot.shareable()
+    example = json.loads(json.dumps(make_example(snapshot)))
+    return example, snapshot.answer(Question(**example).asked_of(snapshot))
+
+
+@pytest.mark.parametrize("name", [path.name for path in SNAPSHOTS])
+def test_every_kind_of_model_knows_what_its_example_asks_about(name):
+    snapshot = fixture(name)
+    example, answer = try_example(snapshot)
+    if snapshot.family == "topics":
+        assert answer["topic"] == snapshot.ids[snapshot.weights.argmax()]
+    elif snapshot.family == "experts":
+        assert example.keys() == snapshot.columns.keys()
+    else:
+        assert answer["known"]
+
+
+def test_numbered_words_are_sent_as_tokens_and_rare_ones_not_at_all():
+    snapshot = fixture("persistent-snapshot-1.safetensors")
+    numbered = replace(snapshot, words=tuple(range(len(snapshot.words))))
+    example, answer = try_example(numbered)
+    assert answer["topic"] is not None
+    hidden = replace(numbered, rare=np.isin(numbered.words, example["tokens"]))
+    assert set(try_example(hidden)[0]["tokens"]).isdisjoint(example["tokens"])
+
+
+def test_a_row_has_a_typical_number_category_and_date():
+    start = datetime(2024, 1, 1)
+    rows = [
+        ({"km": i % 11, "zone": "ab"[i % 4 > 0], "when": start + timedelta(days=i)}, 2.0 * (i % 11))
+        for i in range(220)
+    ]
+    example, answer = try_example(fit_experts(rows, n_experts=1).snapshot())
+    assert (example["km"], example["zone"], example["when"][:7]) == (5, "b", "2024-04")
+    assert answer["prediction"] == pytest.approx(10, abs=0.1)
+
+
+@pytest.mark.thorough
+def test_the_examples_follow_the_snapshots(tmp_path):
+    exporter = Exporter(tmp_path, keep=1)
+    with serving(tmp_path) as port:
+        assert ask(port, "/openapi.json")[0] == 200
+        for snapshot, key in ((arriving()[2], "topic"), (hostile_votes(), "left_wins")):
+            number = exporter.publish(snapshot)["number"]
+            eventually(lambda n=number: json.loads(ask(port, "/model")[1]).get("snapshot") == n)
+            schemas = json.loads(ask(port, "/openapi.json")[1])["components"]["schemas"]
+            (one,), (batch,) = (schemas[name]["examples"] for name in ("Question", "Questions"))
+            (answer,) = post(port, batch, "/predict/batch")[1]["predictions"]
+            assert post(port, one)[1][key] == answer[key] is not None
