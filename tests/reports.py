@@ -14,6 +14,8 @@ from planted import World, fit
 from regimes import fit_experts
 
 import streamspec
+from streamspec.core.events import Event
+from streamspec.core.history import History
 from streamspec.report.content import Example
 from streamspec.report.page import html
 
@@ -54,6 +56,37 @@ def arriving():
 
 def dated(stream):
     return [Example(x, None, 1.7e9 + i * DAY / 10, f"d{i}") for i, x in enumerate(stream)]
+
+
+def grouped(stream):
+    """Dated examples, in a few groups with hostile names or in none."""
+    groups = [*HOSTILE[:5], None]
+    return [x._replace(group=groups[i % 6]) for i, x in enumerate(dated(stream))]
+
+
+def with_retired_topics():
+    """Topic 90 had a quarter of the first 6,000 records, and 91 was there only at the start."""
+    *_, snapshot = arriving()
+    a, b, c, late = snapshot.ids
+    ends = np.arange(1, 101) * 100
+    shares = np.array([[1, 1, 1, end > 6000, end <= 6000, end <= 200] for end in ends], float)
+    history = History(
+        (a, b, c, late, 90, 91),
+        ("a", "b", "c", "late", "old", "brief"),
+        shares / shares.sum(axis=1, keepdims=True),
+        *(ends, np.full(100, 100), ends - 50.0, np.full(100, 100.0)),
+    )
+    kinds = [("born", i, 100) for i in (a, b, c, 90, 91)]
+    kinds += [("retired", 91, 256), ("retired", 90, 6100), ("born", late, 6100)]
+    events = tuple(Event(n, kind, i, "", 0.2, at, None) for n, (kind, i, at) in enumerate(kinds, 1))
+    return replace(snapshot, n_seen=10_000, history=history, events=events)
+
+
+def related_topics(k):
+    """Topics whose ids agree modulo 4 appear together, except that the last is alone."""
+    groups = np.append(np.arange(k - 1) % 4, -1)
+    correlation = np.where(groups[:, None] == groups, 0.3, -0.05) + 0.7 * np.eye(k)
+    return replace(huge_topics(k, 300), topic_correlation=correlation)
 
 
 def hostile_topics():

@@ -28,12 +28,13 @@ from reports import (
     fixture,
     hostile_topics,
     hostile_votes,
+    related_topics,
+    with_retired_topics,
 )
 from test_docs import run_page
 
 import streamspec
 from streamspec.core.events import Event
-from streamspec.core.history import History
 from streamspec.report import content, items, spans
 from streamspec.report.content import Example
 from streamspec.report.formatting import to_csv
@@ -138,20 +139,8 @@ def test_bins_are_bounded_and_keep_their_sums(monkeypatch):
 
 
 def test_first_births_are_marked_as_early_and_a_large_retired_topic_is_shown():
-    *_, snapshot = arriving()
-    a, b, c, late = snapshot.ids
-    ends = np.arange(1, 101) * 100
-    shares = np.array([[1, 1, 1, end > 6000, end <= 6000, end <= 200] for end in ends], float)
-    history = History(
-        (a, b, c, late, 90, 91),
-        ("a", "b", "c", "late", "old", "brief"),
-        shares / shares.sum(axis=1, keepdims=True),
-        *(ends, np.full(100, 100), ends - 50.0, np.full(100, 100.0)),
-    )
-    kinds = [("born", i, 100) for i in (a, b, c, 90, 91)]
-    kinds += [("retired", 91, 256), ("retired", 90, 6100), ("born", late, 6100)]
-    events = tuple(Event(n, kind, i, "", 0.2, at, None) for n, (kind, i, at) in enumerate(kinds, 1))
-    data = content_for(replace(snapshot, n_seen=10_000, history=history, events=events))
+    snapshot = with_retired_topics()
+    (a, *_, late), data = snapshot.ids, content_for(snapshot)
     assert [event["id"] for event in data["events"] if not event["early"]] == [90, late]
     assert [each["label"] for each in data["retired"]] == ["old"]
     rows = {row["id"]: row for row in view_of(data, "stream")["rows"]}
@@ -169,6 +158,60 @@ def test_typical_documents_are_of_their_topic_and_are_not_copies():
     assert (names.count("copy"), "short" in names, len(names)) == (1, False, 4)
     assert all(document["share"] > 0.7 for document in topic["documents"])
     assert (data["examples"]["n_read"], data["examples"]["n_bad"]) == (307, 1)
+
+
+def test_a_text_with_no_known_word_is_counted_and_quoted_under_no_topic():
+    _, stream, snapshot = arriving()
+    foreign = [Example(x, group="spam") for x in ("my dog ate it", "", None, {"dog": 2})]
+    data = content_for(snapshot, foreign)
+    assert (data["n_placed"], data["examples"]["n_bad"]) == (0, 0)
+    assert not any(topic["documents"] for topic in data["components"])
+    assert (data["breakdown"]["ids"][-1], data["breakdown"]["counts"]) == (None, [[0]] * 4 + [[4]])
+    plain, mixed = (content_for(snapshot, dated(stream[:300]) + more) for more in ([], foreign))
+    assert (plain["views"], plain["components"]) == (mixed["views"], mixed["components"])
+
+
+def test_the_breakdown_counts_what_predict_gives_even_from_rare_words(tmp_path):
+    _, stream, snapshot = arriving()
+    snapshot = replace(snapshot, rare=np.array(snapshot.words) == "w5")
+    documents = [*stream[-400:], {"w5": 2}]
+    products = pd.Series([1.0, 2.0, 2.0, None] * 100 + [3.0], name="product")
+    breakdown = report_of(tmp_path, snapshot, [*documents, 7], by=[*products, 1])["breakdown"]
+    assert (breakdown["column"], breakdown["groups"]) == ("group", ["2", "1", "3", "(missing)"])
+    expected = pd.crosstab(np.array(snapshot.predict_many(documents)), products.fillna(0))
+    assert breakdown["counts"] == expected[[2, 1, 3, 0]].to_numpy().tolist()
+    assert report_of(tmp_path, snapshot, documents, by=products)["breakdown"]["column"] == "product"
+    assert report_of(tmp_path, snapshot, documents)["breakdown"] is None
+
+
+def test_groups_that_do_not_fit_are_refused(tmp_path):
+    _, stream, snapshot = arriving()
+    for X, by in ((stream[:7], "product"), (None, ["a"]), (stream[:2], ["a"]), (stream[:2], 3)):
+        with pytest.raises(streamspec.BadRecord, match="by has"):
+            report_of(tmp_path, snapshot, X, by=by)
+    with pytest.raises(ValueError, match="experts cannot be broken down"):
+        report_of(tmp_path, fixture("experts-snapshot-1.safetensors"), [{"x0": 1}], [1], by=["a"])
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_tree_joins_correlated_topics_first():
+    def groups(node):
+        if "id" in node:
+            return [{node["id"]}]
+        below = [group for branch in node["branches"] for group in groups(branch)]
+        return [set.union(*below)] if node["correlation"] > 0 else below
+
+    found = groups(content_for(related_topics(21))["map"]["tree"])
+    assert sorted(found, key=min) == [*(set(range(i, 20, 4)) for i in range(4)), {20}]
+
+
+def test_a_long_document_is_quoted_in_paragraphs_up_to_a_limit():
+    text = "w1 w2\nw3\n \n" + "w1 " * 10_000
+    data = content_for(arriving()[2], [Example(text), Example("w20 w21")])
+    quoted = {each["name"]: each for topic in data["components"] for each in topic["documents"]}
+    first, second = quoted["1"]["paragraphs"]
+    assert (first, second[-3:], "paragraphs" in quoted["2"]) == ("w1 w2 w3", "w1…", False)
+    assert len(quoted["1"]["text"]) <= 361 < 4900 < len(second) <= 5000
 
 
 def test_rare_tokens_and_users_stay_out():

@@ -3,6 +3,7 @@
 import csv
 import os
 import shutil
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -19,15 +20,19 @@ from reports import (
     dated,
     first_votes,
     fixture,
+    grouped,
     hostile_rows,
     hostile_topics,
     hostile_votes,
     huge_topics,
+    related_topics,
+    with_retired_topics,
 )
 from test_serve import serving
 from toy_modes import HistogramModes
 
 import streamspec
+from streamspec.core.events import Event
 from streamspec.core.registry import TASKS
 from streamspec.pipeline.export import Exporter
 from streamspec.report import content, items
@@ -39,6 +44,9 @@ pytestmark = pytest.mark.thorough
 
 LAPTOP, PHONE = 1280, 390
 DRAWN = "main[aria-busy=false]"
+with_touch = pytest.mark.parametrize(
+    "page", [{"has_touch": True, "is_mobile": True}], ids=["touch"], indirect=True
+)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 
 
@@ -54,9 +62,10 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, request):
     """It fails the test on any error or dialogue, and lists its requests."""
-    page, problems = browser.new_page(viewport={"width": LAPTOP, "height": 800}), []
+    device = getattr(request, "param", {})
+    page, problems = browser.new_page(viewport={"width": LAPTOP, "height": 800}, **device), []
     page.requested, page.problems = [], problems
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(error.stack))
@@ -93,6 +102,14 @@ def words(page):
 
 def cells(page, column):
     return page.locator(f".board tbody .{column}").all_text_contents()
+
+
+def chosen(page):
+    return int(page.text_content("#detail h2 .chip"))
+
+
+def focused(page):
+    return page.evaluate("document.activeElement.id")
 
 
 def download_table(page, name):
@@ -365,3 +382,182 @@ def test_the_page_opens_on_what_is_happening_now(page, show, width):
     assert not page.locator(".incident:visible").count()
     show(snapshot, width=width)
     assert not page.locator("#ended, .incident").count()
+
+
+@with_touch
+def test_a_tap_opens_the_topic_under_the_finger_and_presses_nothing_else(page, show):
+    _, stream, snapshot = arriving()
+    show(snapshot, dated(stream[::10]))
+    page.set_viewport_size({"width": PHONE, "height": 300})
+    page.evaluate("window.n = 0; detail.addEventListener('click', (e) => { n += e.isTrusted })")
+
+    def tap(target, down):
+        target.evaluate("(node) => node.scrollIntoView({block: 'center'})")
+        assert page.evaluate("scrollY") > 0
+        box = target.bounding_box()
+        page.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] + down * box["height"])
+
+    for row in page.locator(".row").all()[:0:-1]:
+        tap(row, 0.7)
+        assert chosen(page) == int(row.get_attribute("data-id"))
+    bubble = page.locator("[aria-label='A map of the topics'] .trace text").first
+    tap(bubble, 0.5)
+    assert chosen(page) == int(bubble.text_content())
+    assert page.evaluate("n") == 0
+
+
+@with_touch
+def test_the_breakdown_can_be_read_and_saved_and_shows_that_it_scrolls(page, show):
+    _, stream, snapshot = arriving()
+    show(snapshot, examples := grouped([*stream[-599:], {"dog": 1}]))
+    topic, topics = snapshot.ids[1], snapshot.predict_many([x.x for x in examples])
+    names = [*sorted(HOSTILE[:5]), "(missing)"]
+    assert page.locator(".heat thead bdi").all_text_contents() == [*names, "All"]
+    counts = [topics[[*HOSTILE[:5], "(missing)"].index(name) :: 6].count(topic) for name in names]
+    row = page.locator(f".heat tr:has(#by-{topic}) td")
+    assert row.all_text_contents()[:6] == [f"{n / 100:.1%} {n}" for n in counts]
+    assert page.text_content(".heat tbody tr:last-child").startswith("No topic000001.0% 1")
+    page.check("#shares-topic")
+    assert row.first.text_content() == f"{counts[0] / sum(counts):.1%} {counts[0]}"
+    saved = [each for each in download_table(page, "breakdown") if each["topic"] == str(topic)]
+    assert [int(each["records"]) for each in saved] == counts
+    assert "'=1+1" in {each["group"] for each in saved}
+
+    page.tap(f"#by-{topic}")
+    assert f"Its {sum(counts)} documents, by group" in page.inner_text("#detail")
+    assert page.text_content(".group-bars .weight").startswith(f"{max(counts)} · ")
+    page.tap(".back")
+    assert focused(page) == f"by-{topic}"
+
+    hint = page.locator(".scrolling:has(#breakdown) .hint")
+    assert hint.is_visible()
+    page.evaluate("document.getElementById('breakdown').scrollLeft = 9999")
+    hint.wait_for(state="hidden")
+    assert page.locator(f"#by-{topic}").bounding_box()["x"] > 0
+
+
+def test_a_table_of_experts_says_that_it_scrolls_only_while_it_does(page, show):
+    rows = PlantedExperts(2, 5, noise=0.05).rows(1000)
+    show(fit_experts(rows, n_experts=5).snapshot(), width=280)
+    hint = page.locator(".scrolling:has(#coefficients) .hint")
+    assert hint.is_visible()
+    page.set_viewport_size({"width": 960, "height": 800})
+    hint.wait_for(state="hidden")
+
+
+def test_the_tree_groups_many_topics_and_works_by_keyboard(page, show):
+    show(related_topics(100))
+    rows, branch = page.get_by_role("treeitem"), page.locator("#branch-2")
+    assert (rows.count(), page.locator(".fork").count()) == (5, 4)
+    assert "25 topics · 25.0%" in branch.text_content()
+    branch.focus()
+    for key in ("ArrowRight", "ArrowRight", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    assert (rows.count(), chosen(page) % 4, focused(page)) == (30, 2, f"leaf-{chosen(page)}")
+    assert page.get_attribute(f"#leaf-{chosen(page)}", "aria-selected") == "true"
+    assert page.locator("[role=treeitem][tabindex='0']").count() == 1
+    for key in ("ArrowLeft", "ArrowLeft"):
+        page.keyboard.press(key)
+    assert (rows.count(), focused(page)) == (5, "branch-2")
+    page.click("#unfold")
+    assert (rows.count(), page.locator(".fork.related").count()) == (104, 95)
+    assert page.locator("#leaf-50 bdi").bounding_box()["width"] > PHONE / 3
+    page.click("#leaf-99")
+    assert chosen(page) == 99
+
+
+def test_peaks_are_dated_excerpts_expand_and_the_address_keeps_the_choices(page, show):
+    _, stream, snapshot = arriving()
+    topic = snapshot.ids[np.argmin(snapshot.weights)]
+    counts = (400 * snapshot.topic_word[snapshot.ids.index(topic)]).round().astype(int)
+    words_of_topic = " ".join(np.repeat(snapshot.words, counts))
+    examples = [*dated(stream[::5]), Example(f"{words_of_topic}\n\n{HOSTILE[2]}", name="long")]
+    show(snapshot, examples, LAPTOP)
+    page.click(f"#row-{topic} .name")
+    saved = download_table(page, "shares-of-examples")
+    peak = max(saved, key=lambda row: float(row[str(topic)] or 0))["time"][:10]
+    assert page.text_content(f"#row-{topic} .peak").endswith(f"% {peak}")
+    assert page.text_content("#peak").endswith(f"around {peak}.")
+
+    quoted = page.locator("blockquote", has_text="long")
+    assert HOSTILE[2] not in quoted.inner_text()
+    quoted.get_by_role("button", name="Show more").click()
+    page.check("#order-size")
+    assert quoted.locator("p").all_text_contents() == [words_of_topic, HOSTILE[2]]
+    quoted.get_by_role("button", name="Show less").press("Enter")
+    assert quoted.locator("p").text_content().endswith("…")
+
+    assert page.url.endswith(f"#topic={topic}&order=size")
+    page.reload()
+    page.wait_for_selector(DRAWN)
+    assert (chosen(page), page.is_checked("#order-size")) == (topic, True)
+    page.evaluate("location.hash = 'topic=77&relevance=99&order=__proto__&items=1'")
+    page.wait_for_selector("text=This topic is not in the model.")
+
+
+def test_the_address_keeps_the_search_and_the_chosen_items(page, show):
+    show(arena())
+    page.click("#standing-0")
+    page.check("#units-elo")
+    page.fill("#search", "Łódź")
+    page.goto(f"{page.url}&items=gone")
+    page.reload()
+    page.wait_for_selector(DRAWN)
+    assert page.locator(".legend > span").all_text_contents() == ["Hamlet (id 0)", ARENA_NAMES[27]]
+    assert page.is_checked("#units-elo")
+    assert page.text_content(".notice") == "Chosen, but not on this leaderboard: item gone."
+
+
+def test_retired_topics_are_listed_only_on_request(page, show):
+    show(with_retired_topics())
+    assert page.locator(".row").count() == 4
+    page.check("#retired-shown")
+    page.click("#row-90 bdi", force=True)
+    assert page.text_content("#detail .notice") == "This topic was retired at record 6,100."
+
+
+def test_the_live_page_says_what_became_of_a_choice_and_how_current_it_is(page, tmp_path):
+    snapshot, exporter = related_topics(5), Exporter(tmp_path, keep=1)
+    pointer = exporter.publish(snapshot)
+    os.utime(tmp_path / pointer["safetensors"], (time.time() - 3.5 * 3600,) * 2)
+    with serving(tmp_path) as port:
+        page.goto(f"http://127.0.0.1:{port}/#topic=4")
+        page.wait_for_selector("text=No recent snapshot · this snapshot is 3 hours old")
+        heading = page.text_content("#detail h2")
+        joined = Event(1, "joined", 4, "gone", 0.2, 5000, None, related=1)
+        exporter.publish(replace(related_topics(4), events=(joined,)))
+        page.wait_for_selector("#status:text-is('Live')")
+        assert page.text_content("#detail h2") == heading
+        assert "retired at record 5,000. It went into topic 1" in page.text_content(".notice")
+        page.click("#heir")
+        assert (chosen(page), page.locator(".notice").count()) == (1, 0)
+
+        (tmp_path / "latest.json").write_text("damaged")
+        page.wait_for_selector("#status:has-text('cannot load the newest snapshot')")
+        assert chosen(page) == 1
+
+        experts, _ = hostile_rows()
+        exporter.publish(experts)
+        page.wait_for_selector("#status:text-is('Live')")
+        chart = page.locator("[aria-label='The fitted lines']")
+
+        def x_range():
+            page.wait_for_selector(DRAWN)
+            return chart.evaluate("(node) => node.layout.xaxis.range")
+
+        whole = x_range()
+        chart.hover(position={"x": 300, "y": 100})
+        page.mouse.down()
+        box = chart.bounding_box()
+        page.mouse.move(box["x"] + 600, box["y"] + 300, steps=3)
+        page.mouse.up()
+        page.wait_for_function("chart => !chart.layout.xaxis.autorange", arg=chart.element_handle())
+        zoomed = x_range()
+        exporter.publish(replace(experts, n_seen=4321))
+        page.wait_for_selector("text=After 4,321 records")
+        assert x_range() == zoomed != whole
+        chart.dblclick(position={"x": 300, "y": 100})
+        page.wait_for_function("chart => chart.layout.xaxis.autorange", arg=chart.element_handle())
+    page.wait_for_selector(".live:has-text('The server does not answer · this snapshot is')")
+    page.goto("about:blank")
+    page.problems[:] = [each for each in page.problems if "net::ERR_" not in each]

@@ -1,7 +1,7 @@
 """`streamspec.write_report`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -14,6 +14,7 @@ from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadRecord
 from streamspec.records.scanning import iterate_batch, snapshot_of
 from streamspec.report import page
+from streamspec.report.breakdown import name_group
 from streamspec.report.content import Example
 from streamspec.types import Token
 
@@ -27,6 +28,7 @@ def write_report(
     title: str | None = None,
     *,
     words: Sequence[Token] | None = None,
+    by: object = None,
 ) -> None:
     """Write one HTML file that shows the model, and works offline.
 
@@ -50,11 +52,16 @@ def write_report(
         The page's heading.
     words : sequence of tokens, optional
         The names of the columns, if `X` is a matrix of word counts.
+    by : iterable, optional
+        Each document's group, such as its product or source, by which the topics are then broken
+        down. A series's name heads that table.
 
     Raises
     ------
     BadRecord
-        If `y` or `t` differs in length from `X`, or experts are given `X` without `y`.
+        If `y`, `t` or `by` differs in length from `X`, or experts are given `X` without `y`.
+    ValueError
+        If `by` is given for a model that is not of topics.
     TypeError
         If the model is not a streamspec estimator or snapshot.
 
@@ -73,16 +80,23 @@ def write_report(
     snapshot = snapshot_of(model_or_snapshot)
     if X is not None and y is None and get_task(snapshot.family).report.needs_targets:
         raise BadRecord(f"the rows behind the {snapshot.family} need their targets: pass y= too")
-    examples = () if X is None else _iterate_examples(snapshot, X, y, t, words)
-    target = getattr(y, "name", None)
-    page.write(snapshot, path, examples, title, target if isinstance(target, str) else None)
+    if by is not None and (X is None or isinstance(by, str) or not isinstance(by, Iterable)):
+        raise BadRecord("by has a value for each document of X, as in by=tickets['product']")
+    examples = () if X is None else _iterate_examples(snapshot, X, words, y=y, t=t, by=by)
+    by_name = None if by is None else _get_name(by) or "group"
+    page.write(snapshot, path, examples, title, _get_name(y), by_name)
+
+
+def _get_name(column: object) -> str | None:
+    name = getattr(column, "name", None)
+    return name if isinstance(name, str) else None
 
 
 def _iterate_examples(
-    snapshot: Snapshot, X: Any, y: Any, t: Any, words: Sequence[Token] | None
+    snapshot: Snapshot, X: Any, words: Sequence[Token] | None, **columns: Any
 ) -> Iterator[Example]:
     is_pandas = nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_pandas_series(X)
     index = X.index if is_pandas else None
-    for x, target, time, name in iterate_batch(snapshot, X, words, y=y, t=t, index=index):
+    for x, y, time, group, name in iterate_batch(snapshot, X, words, **columns, index=index):
         is_undated = is_gap(time) or time != time  # NumPy's NaT differs from itself
-        yield Example(x, target, None if is_undated else seconds(time), name)
+        yield Example(x, y, None if is_undated else seconds(time), name, group=name_group(group))

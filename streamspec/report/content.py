@@ -11,6 +11,7 @@ A task may also have a leaderboard, which is a function of any snapshot, ready o
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from streamspec.core.registry import get_task, resolve
@@ -26,6 +27,7 @@ ResultT = TypeVar("ResultT")
 
 MAX_PLAIN_BYTES = 1_000_000
 """More JSON than this is compressed."""
+BATCH_SIZE = 512
 
 
 class Example(NamedTuple):
@@ -49,10 +51,42 @@ class Examples(RecordScan):
     """The examples of one report, which its section may read once."""
 
     given: Iterable[Example] = ()
+    by: str | None = None
+    """The name of the column that their groups come from."""
+    model: Any = None
+    """The snapshot with its rare tokens, so that the examples get the answers of `predict`."""
 
     def each(self, use: Callable[[Example], ResultT]) -> Iterator[tuple[Example, ResultT]]:
         """Yield each usable example with its result."""
-        for example in self.given:
+        return self._each_of(self.given, use)
+
+    def each_in_batches(
+        self, use_many: Callable[[list[Any]], Iterable[ResultT]], check: Callable[[Any], object]
+    ) -> Iterator[tuple[Example, ResultT]]:
+        """Do as `each`, with a function that takes the x of many examples and may refuse all.
+
+        If it does, `check` is given each x by itself, to find the bad ones.
+        """
+
+        def use_one(example: Example) -> ResultT:
+            check(example.x)
+            return next(iter(use_many([example.x])))
+
+        given = iter(self.given)
+        while batch := list(islice(given, BATCH_SIZE)):
+            try:
+                results = use_many([example.x for example in batch])
+            except BadRecord:
+                yield from self._each_of(batch, use_one)
+                continue
+            for pair in zip(batch, results, strict=True):
+                self.n_read += 1
+                yield pair
+
+    def _each_of(
+        self, examples: Iterable[Example], use: Callable[[Example], ResultT]
+    ) -> Iterator[tuple[Example, ResultT]]:
+        for example in examples:
             result = self.apply(use, example)
             if not isinstance(result, BadRecord):
                 yield example, result
@@ -69,7 +103,7 @@ def describe(
     snapshot: Snapshot, examples: Examples, title: str | None = None, target: str | None = None
 ) -> dict[str, Any]:
     """Gather all that the page shows of the `shareable` snapshot."""
-    snapshot = snapshot.shareable()
+    examples.model, snapshot = snapshot, snapshot.shareable()
     own_target = getattr(snapshot, "target", "y")  # which is "y" if it was given no name
     data: dict[str, Any] = {
         "family": snapshot.family,
@@ -88,6 +122,8 @@ def describe(
         snapshot = replace(snapshot, events=tuple(events))
     if shows_components:
         data |= _describe_model(snapshot, examples)
+    if examples.by and snapshot.ready and not data.get("breakdown"):
+        raise ValueError(f"a report of {snapshot.family} cannot be broken down by a column")
     data["incidents"] = describe_incidents(snapshot, data.pop("quotations", {}))
     data["examples"] = {
         "n_read": examples.n_read,

@@ -1,30 +1,28 @@
-"""Find, in one pass over documents, each topic's typical ones and share, and alerts' examples."""
+"""Find, in one pass over documents, what the page shows of them beside each topic and alert."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from heapq import nlargest
-from itertools import islice
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamspec.core.batches import is_gap
 from streamspec.core.incidents import is_date
 from streamspec.core.tokens import as_token, format_token
 from streamspec.report import timeline
+from streamspec.report.breakdown import Breakdown
 from streamspec.report.content import Example, Examples
-from streamspec.report.formatting import format_date, safe_text
 from streamspec.report.incidents import select_incidents
+from streamspec.report.quoting import quote
 from streamspec.report.spans import Bins
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.nmf import records as nmf_records
 from streamspec.topics.persistent import records as persistent_records
 from streamspec.topics.snapshot import TopicSnapshot
-from streamspec.types import Floats, Token
+from streamspec.types import Floats
 
 N_TYPICAL = 4
-EXCERPT_CHARACTERS, EXCERPT_TOKENS = 360, 40
 MIN_TYPICAL_SHARE = 0.3
 """A document must have so much of a topic other than its main one to be typical of it."""
 MAX_JACCARD_SIMILARITY = 0.6
@@ -44,6 +42,8 @@ class DocumentSurvey:
 
     def __init__(self, snapshot: TopicSnapshot, examples: Examples) -> None:
         self._snapshot, self._tokenizer = snapshot, snapshot.tokenizer or Tokenizer()
+        self._model: TopicSnapshot = examples.model
+        self.breakdown = Breakdown()
         self._rows = {
             w: row for row, w in enumerate(snapshot.words) if not snapshot.background[row]
         }
@@ -55,21 +55,20 @@ class DocumentSurvey:
         wanted = {n for each in self._incidents for n in each.alert.examples + each.latest.examples}
         self._by_origin: dict[int, Example] = {}  # the wanted records, by count in the stream
         self._by_order: dict[int, Example] = {}  # the same, if the examples are the stream
-        for example, (counts, amounts) in examples.each(self._read):
+        for example, (topic, mix) in examples.each_in_batches(self._predict, self._check):
             if example.number in wanted:
                 self._by_origin[example.number] = example
             if examples.n_good in wanted:
                 self._by_order[examples.n_good] = example
-            # Without a known word a document gets the topics' weights, which say nothing of it.
-            if counts and amounts.sum() > 0:
-                mix = amounts / amounts.sum()
+            self.breakdown.add(example.group, topic)
+            if topic is not None and mix.any():
                 self._add_to_timeline(example, examples.n_read, mix)
-                self._offer_as_typical(example, examples.n_read, counts, mix)
+                self._offer_as_typical(example, examples.n_read, mix)
         self._has_stream_length = snapshot.n_seen in (examples.n_read, examples.n_good)
 
     @property
     def n_placed(self) -> int:
-        """The number of documents that had a known word."""
+        """The number of documents that had a topic."""
         return self._by_position.count
 
     @property
@@ -99,32 +98,42 @@ class DocumentSurvey:
             alert, latest = incident.alert, incident.latest
             words = {*alert.label.split(), *latest.label.split()}
             quotations[alert.number] = [
-                _quote(found[n], n)
+                quote(found[n], n)
                 for n in dict.fromkeys(alert.examples + latest.examples)
                 if n in found and (not words or self._has_any(found[n], words))
             ]
         return quotations
 
     def _has_any(self, example: Example, words: set[str]) -> bool:
-        return not words.isdisjoint(map(format_token, self._count(example.x)[1]))
+        return not words.isdisjoint(map(format_token, self._count(example.x)))
 
-    def _count(self, x: Any) -> tuple[Any, Mapping[Token, Any]]:
-        """Return a document as the snapshot takes it, and the count of each of its tokens."""
+    def _as_document(self, x: Any) -> Any:
+        """Leave x as it is, unless it is a text and the model takes only counts."""
+        takes_text = self._model.tokenizer or self._model.ordered
+        return self._tokenizer(x) if isinstance(x, str) and not takes_text else x
+
+    def _check(self, x: Any) -> None:
+        self._model.answer(self._as_document(x))
+
+    def _predict(self, batch: list[Any]) -> Iterator[tuple[int | None, Floats]]:
+        """Find each document's main topic, if it has one, and each topic's share of it."""
+        documents = list(map(self._as_document, batch))
+        found, amounts = self._model.tabulate(documents), self._model.transform_many(documents)
+        # NMF's amounts are not shares, and their sum would leave out any hidden topics.
+        main_shares = np.nan_to_num(np.array(found["topic_share"], float))
+        mixes = amounts * (main_shares / (amounts.max(axis=1) + 1e-300))[:, None]
+        return zip(found["topic"], mixes, strict=True)
+
+    def _count(self, x: Any) -> Mapping[Any, Any]:
+        """Count a document's tokens. They help to choose quotations, and decide no topic."""
         if self._snapshot.ordered:
-            x = persistent_records.read_one(x)
-            return x, Counter(x)
-        if isinstance(x, list | tuple):
-            x = Counter(map(as_token, x))
-        elif isinstance(x, str):
-            x = self._tokenizer(x)
+            return Counter(persistent_records.read_one(x))
+        if isinstance(x, str):
+            return self._tokenizer(x)
+        if not isinstance(x, Mapping):
+            return Counter(map(as_token, x))
         tokens, values = nmf_records.read_one(x, None, getattr(self._snapshot, "missing", None))
-        return x, dict(zip(tokens, values.tolist(), strict=True))
-
-    def _read(self, example: Example) -> tuple[dict[int, float], Floats]:
-        """Return the counts of a document's known words, by row, and each topic's amount."""
-        x, counts = self._count(example.x)
-        known = {self._rows[w]: n for w, n in counts.items() if n > 0 and w in self._rows}
-        return known, np.fromiter(self._snapshot.transform_one(x).values(), float)
+        return dict(zip(tokens, values.tolist(), strict=True))
 
     def _add_to_timeline(self, example: Example, position: int, mix: Floats) -> None:
         self._by_position.add(position, mix)
@@ -134,9 +143,9 @@ class DocumentSurvey:
             self._n_steps_back += example.time < self._last_time
             self._last_time = example.time
 
-    def _offer_as_typical(
-        self, example: Example, position: int, counts: dict[int, float], mix: Floats
-    ) -> None:
+    def _offer_as_typical(self, example: Example, position: int, mix: Floats) -> None:
+        tokens = self._count(example.x).items()
+        counts = {self._rows[w]: n for w, n in tokens if n > 0 and w in self._rows}
         rows, amounts = list(counts), np.fromiter(counts.values(), float)
         root_frequencies = np.sqrt(amounts / amounts.sum())
         for topic in np.flatnonzero(mix >= min(MIN_TYPICAL_SHARE, mix.max())):
@@ -145,7 +154,7 @@ class DocumentSurvey:
             score = float(mix[topic] * (self._root_topic_word[topic, rows] @ root_frequencies))
             typical = self._typical[topic]
             if len(typical) < N_TYPICAL or score > typical[-1].score:
-                quotation = _quote(example, position) | {"share": round(float(mix[topic]), 3)}
+                quotation = quote(example, position) | {"share": round(float(mix[topic]), 3)}
                 new = TypicalDocument(score, frozenset(rows), quotation)
                 self._typical[topic] = _keep_best(new, typical)
 
@@ -161,22 +170,3 @@ def _keep_best(new: TypicalDocument, typical: list[TypicalDocument]) -> list[Typ
         return typical
     distinct = [other for other in typical if not is_copy(other)]
     return nlargest(N_TYPICAL, [new, *distinct], attrgetter("score"))
-
-
-def _quote(example: Example, position: int) -> dict[str, Any]:
-    x = example.x
-    if isinstance(x, Mapping):
-        present = ((word, n) for word, n in x.items() if not is_gap(n) and n)
-        largest = nlargest(EXCERPT_TOKENS, present, itemgetter(1))
-        x = ", ".join(f"{safe_text(word)} {float(n):g}" for word, n in largest)
-    elif not isinstance(x, str):
-        x = " ".join(map(safe_text, islice(x, EXCERPT_CHARACTERS)))
-    text = " ".join(x[: 20 * EXCERPT_CHARACTERS].split())
-    if len(text) > EXCERPT_CHARACTERS:
-        last_space = text.rfind(" ", 0, EXCERPT_CHARACTERS)
-        text = text[: max(last_space, EXCERPT_CHARACTERS - 30)] + "…"
-    return {
-        "text": safe_text(text),
-        "name": safe_text(position if example.name is None else example.name)[:80],
-        "date": format_date(example.time),
-    }

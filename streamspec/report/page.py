@@ -18,8 +18,8 @@ from streamspec.report.formatting import pack
 from streamspec.storage.atomic import PRIVATE, SHARED, write_atomically
 
 SCRIPTS = (
-    *("elements", "charts", "timeline", "incidents", "topics", "experts"),
-    *("items", "leaderboard", "scores", "groups", "main"),
+    *("elements", "address", "charts", "timeline", "incidents", "topics", "tree", "breakdown"),
+    *("experts", "items", "leaderboard", "scores", "groups", "live", "main"),
 )
 
 
@@ -29,12 +29,13 @@ def write(
     examples: Iterable[Example] = (),
     title: str | None = None,
     target: str | None = None,
+    by: str | None = None,
 ) -> None:
     """Write the page, which only its owner can read if it holds examples.
 
-    `target` names the y axis of the experts' charts.
+    `target` names the y axis of the experts' charts, and `by` the column of the examples' groups.
     """
-    scan = Examples(given=examples)
+    scan = Examples(given=examples, by=by)
     page = _assemble(describe(snapshot, scan, title, target))
     write_atomically(Path(path), page.encode(), PRIVATE if scan.n_read else SHARED)
 

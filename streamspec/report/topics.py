@@ -5,12 +5,12 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
-from scipy.cluster.hierarchy import leaves_list, linkage
-from scipy.spatial.distance import squareform
 
+from streamspec.report.breakdown import Breakdown
 from streamspec.report.content import Examples, Section
 from streamspec.report.documents import DocumentSurvey
 from streamspec.report.formatting import round_to_list, safe_text, to_csv
+from streamspec.report.tree import cluster_topics
 from streamspec.text.shapes import is_word
 from streamspec.topics.labels import RELEVANCE, description_thresholds
 from streamspec.topics.network import NetworkSnapshot
@@ -41,14 +41,18 @@ def section(snapshot: TopicSnapshot, examples: Examples) -> Section:
         orders: Any = indices.reshape(top_rows.shape).tolist()
         names = [safe_text(snapshot.words[row]) for row in rows]
         in_topic, in_stream = round_to_list(probabilities[rows], 7), round_to_list(unigram[rows], 7)
+        terms = [names[i] for i in orders[DEFAULT_SLIDER_STEP][:N_LABEL_WORDS]]
         components.append(
             {
-                "label": " ".join(names[i] for i in orders[DEFAULT_SLIDER_STEP][:N_LABEL_WORDS]),
+                "label": " ".join(terms),
+                "terms": terms,
                 "words": list(zip(names, in_topic, in_stream, strict=True)),
                 "orders": orders,
                 "documents": quotations,
             }
         )
+    labels = {i: each["label"] for i, each in zip(snapshot.ids, components, strict=True)}
+    has_groups = examples.by or survey.breakdown.has_groups
     return {
         "noun": "component" if isinstance(snapshot, NmfSnapshot) else "topic",
         "components": components,
@@ -58,7 +62,25 @@ def section(snapshot: TopicSnapshot, examples: Examples) -> Section:
         "quotations": survey.quote_incidents(),
         "map": _map_topics(snapshot) if len(snapshot.ids) > 1 else None,
         "network": _describe_network(snapshot) if isinstance(snapshot, NetworkSnapshot) else None,
+        "breakdown": _describe_breakdown(survey.breakdown, labels, examples.by)
+        if has_groups
+        else None,
         "tables": _tabulate(snapshot, components),
+    }
+
+
+def _describe_breakdown(
+    breakdown: Breakdown, labels: dict[int, str], column: str | None
+) -> dict[str, Any]:
+    table = breakdown.table(list(labels))
+    cells = table.columns(labels)
+    return {
+        "column": safe_text(column or "group"),
+        "groups": list(map(safe_text, table.groups)),
+        "ids": table.ids,
+        "counts": table.counts.T.tolist(),
+        "max_undercount": table.max_undercount,
+        "csv": to_csv(list(cells), zip(*cells.values(), strict=True)),
     }
 
 
@@ -80,14 +102,15 @@ def _rank_words(
 
 
 def _map_topics(snapshot: TopicSnapshot) -> dict[str, Any]:
-    """Place the heaviest topics by their Hellinger distances, and give their correlations."""
+    """Place the heaviest topics by their Hellinger distances, and cluster them by correlation."""
     rows = np.sort(np.argsort(-snapshot.weights)[:MAX_MAPPED_TOPICS])
     roots = np.sqrt(snapshot.topic_word[rows][:, ~snapshot.background])
     roots /= np.linalg.norm(roots, axis=1, keepdims=True) + 1e-30
     distances = np.sqrt((1 - (roots @ roots.T).astype(float)).clip(0)) * (1 - np.eye(len(rows)))
     correlation = np.nan_to_num(snapshot.topic_correlation[np.ix_(rows, rows)])
-    order = _order_by_correlation(correlation)
+    tree, order = cluster_topics([snapshot.ids[row] for row in rows], correlation)
     return {
+        "tree": tree,
         "ids": [snapshot.ids[row] for row in rows[order]],
         "points": round_to_list(_embed_in_plane(distances)[order]),
         "correlation": round_to_list(correlation[np.ix_(order, order)], 2),
@@ -109,12 +132,6 @@ def _embed_in_plane(distances: Floats) -> Floats:
         ratios = distances / (np.linalg.norm(points[:, None] - points, axis=2) + 1e-9)
         points = (np.diag(ratios.sum(axis=1)) - ratios) @ points / k  # the Guttman transform
     return np.asarray(points)
-
-
-def _order_by_correlation(correlation: Floats) -> list[int]:
-    """Order the rows so that correlated ones are neighbours."""
-    distances = squareform((1 - correlation).clip(0), checks=False)
-    return list(map(int, leaves_list(linkage(distances, "average", optimal_ordering=True))))
 
 
 def _describe_network(snapshot: NetworkSnapshot) -> dict[str, Any]:

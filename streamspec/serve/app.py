@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import version
@@ -25,6 +26,7 @@ from streamspec.preferences.leaderboard import describe_standing
 from streamspec.records.keys import refuse_unknown_keys
 from streamspec.report import page
 from streamspec.report.content import Examples, content
+from streamspec.serve.examples import make_example
 from streamspec.serve.schemas import (
     Events,
     Leaderboard,
@@ -58,6 +60,7 @@ def create_app(
     )
     metrics = ServerMetrics(watcher)
     app.include_router(_create_model_routes(watcher, metrics))
+    _fit_examples_to_model(app, watcher)
     _add_probes(app, watcher, metrics)
     _add_live_report(app, watcher)
     app.add_exception_handler(HTTPException, _explain)
@@ -126,6 +129,21 @@ def _create_model_routes(watcher: SnapshotWatcher, metrics: ServerMetrics) -> AP
     return routes
 
 
+def _fit_examples_to_model(app: FastAPI, watcher: SnapshotWatcher) -> None:
+    """Have the OpenAPI page show requests that suit the snapshot of the moment."""
+    specify_any_model = app.openapi
+
+    def specify() -> dict[str, Any]:
+        served, specification = watcher.served, deepcopy(specify_any_model())
+        if served and served.snapshot.ready:
+            example, schemas = make_example(served.snapshot), specification["components"]["schemas"]
+            schemas["Question"]["examples"] = [example] if example else []
+            schemas["Questions"]["examples"] = [{"records": schemas["Question"]["examples"]}]
+        return specification
+
+    app.openapi = specify  # type: ignore[method-assign]  # as FastAPI's manual does it
+
+
 async def _check_parameters(request: Request) -> None:
     """Refuse a parameter in the URL that the route does not take."""
     known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
@@ -180,11 +198,13 @@ def _add_live_report(app: FastAPI, watcher: SnapshotWatcher) -> None:
 
     @app.get("/report.json", include_in_schema=False)
     async def report_content(request: Request) -> Response:
+        # These go in headers, which a reply of 304 brings up to date too.
+        headers = {"Cache-Control": "no-cache", "Snapshot-Refused": str(int(watcher.is_behind))}
         served = watcher.served
         if not served:
-            return Response(status_code=204)
+            return Response(status_code=204, headers=headers)
         body, etag = await reports.get(served)
-        headers = {"ETag": etag, "Cache-Control": "no-cache"}
+        headers |= {"ETag": etag, "Snapshot-Age": f"{served.age:.1f}"}
         if etag in request.headers.get("If-None-Match", ""):
             return Response(status_code=304, headers=headers)
         return Response(body, 200, headers, "application/json")

@@ -32,6 +32,11 @@ class ServedSnapshot(NamedTuple):
     number: int | None  # in its export folder
     written_at: float
 
+    @property
+    def age(self) -> float:
+        """The seconds since its file was written."""
+        return time() - self.written_at
+
 
 class SnapshotWatcher:
     """Loads the model at a path whenever it changes.
@@ -46,6 +51,7 @@ class SnapshotWatcher:
         self.served: ServedSnapshot | None = None
         self.problem = f"there is no snapshot in {path} yet"
         self.n_failures = 0
+        self.is_behind = False  # whether the newest model at the path could not be loaded
         self._last_seen: object = None  # what identifies the file, or else the error
         self.poll()
         if not self.served and path.is_dir() and (path / LATEST_FILE).exists():
@@ -67,7 +73,7 @@ class SnapshotWatcher:
             return
         if identity != self._last_seen:
             self._last_seen = identity
-            self._load(identity.file)
+            self.is_behind = not self._load(identity.file)
 
     @contextmanager
     def polling(self) -> Iterator[None]:
@@ -98,6 +104,7 @@ class SnapshotWatcher:
 
     def _count_failure(self, error: Exception) -> None:
         self.n_failures += 1
+        self.is_behind = True
         self.problem = str(error)
         log.warning("%s: %s", "keeping the old snapshot" if self.served else "cannot load", error)
 
@@ -125,7 +132,7 @@ class ServerMetrics(Collector):
         is_ready, n_seen, number, age = False, 0, 0, nan
         if served:
             is_ready, n_seen = served.snapshot.ready, served.snapshot.n_seen
-            number, age = served.number or 0, time() - served.written_at
+            number, age = served.number or 0, served.age
         n_open = count_open_incidents(served.snapshot.events) if served else 0
         for name, documentation, value in (
             ("ready", "1 if there is a model that can predict.", is_ready),

@@ -32,13 +32,38 @@ async function loadLibrary() {
   document.head.append(el("script", {}, await unpack(document.getElementById("library").textContent)));
 }
 
+let pressedChart;
+
+// Plotly answers a tap with a click of its own, which has no position. If that scrolls the page,
+// the browser's click then lands on whatever has come under the finger.
+addEventListener("pointerdown", ({ target }) => { pressedChart = target.closest(".chart"); }, true);
+addEventListener("click", (event) => {
+  if (!event.isTrusted) return;
+  const pressed = pressedChart;
+  pressedChart = null;
+  if (!pressed || !event.detail || pressed.contains(event.target)) return; // a key's click has no detail
+  event.stopPropagation();
+  event.preventDefault();
+}, true);
+
+const chartViews = new Map(); // the reader's zoom and hidden series, by a chart's label and axes
+
+/** What the reader has changed in a chart, as parts of its layout and its traces. */
+function readChartView({ layout: { xaxis, yaxis }, data: traces }) {
+  const zoom = ({ fixedrange, autorange, range }) => (fixedrange || autorange ? {} : { range: [...range] });
+  return { x: zoom(xaxis), y: zoom(yaxis), hidden: traces.filter(({ visible }) => visible === "legendonly").map(seriesName) };
+}
+const seriesName = (trace) => trace.legendgroup ?? trace.name;
+
 function chart(label, height, traces, { xaxis, yaxis, ...layout }, onclick) {
   const node = el("div.chart", { role: "img", "aria-label": label, style: `height: ${height}px` });
   const axis = { fixedrange: true, zeroline: false, gridcolor: GRID, automargin: true };
   pendingCharts.push(async () => {
     await (library ??= loadLibrary());
     if (!node.isConnected) return;
-    await Plotly.newPlot(node, traces.map((trace) => ({ hoverinfo: "text", ...trace })), {
+    const key = JSON.stringify([label, xaxis.title, yaxis.title]), view = chartViews.get(key);
+    const visible = (trace) => (view?.hidden.includes(seriesName(trace)) ? "legendonly" : true);
+    await Plotly.newPlot(node, traces.map((trace) => ({ hoverinfo: "text", visible: visible(trace), ...trace })), {
       height,
       font: { family: getComputedStyle(node).fontFamily, size: 12, color: MUTED },
       margin: { l: 8, r: 8, t: 8, b: 8 },
@@ -46,8 +71,10 @@ function chart(label, height, traces, { xaxis, yaxis, ...layout }, onclick) {
       hovermode: "closest",
       hoverlabel: { bgcolor: "#fff", bordercolor: MUTED, font: { color: INK }, align: "left" },
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-      xaxis: { ...axis, ...xaxis }, yaxis: { ...axis, ...yaxis }, ...layout,
-    }, { displayModeBar: false, typesetMath: false });
+      xaxis: { ...axis, ...xaxis, ...view?.x }, yaxis: { ...axis, ...yaxis, ...view?.y }, ...layout,
+    }, { displayModeBar: false, typesetMath: false, doubleClick: "autosize" });
+    if (!node.isConnected) return;
+    for (const event of ["plotly_relayout", "plotly_restyle"]) node.on(event, () => chartViews.set(key, readChartView(node)));
     if (onclick) node.on("plotly_click", ({ points }) => onclick(points[0]));
   });
   return node;

@@ -1,7 +1,7 @@
 // Elements and controls. Text only ever enters the page as a text node.
 
 let data; // what content.py made
-const state = {}; // the reader's choices, which outlast a new snapshot
+const state = Object.create(null); // the reader's choices, which outlast a new snapshot and go in the address
 
 /** Create an element. Its name is a tag, and then any classes: "p.note". */
 function el(name, attributes = {}, ...children) {
@@ -49,8 +49,24 @@ const nameOf = (id) => `${capitalise(data.noun)} ${id}`;
 const userText = (text) => el("bdi", {}, text); // the user's text, which may run right to left
 const note = (...text) => el("p.note", {}, text);
 const section = (title, ...children) => el("section", {}, el("h2", {}, title), children);
-const scroller = (id, label, child) =>
-  el("div.scroller", { id, tabindex: 0, role: "region", "aria-label": label }, child);
+const notice = (...text) => el("p.notice", { role: "status" }, text); // of a choice that cannot be kept
+
+/** A region that scrolls, and shows on which side there is more. A phone draws no scroll bars. */
+function scroller(id, label, child) {
+  const region = el("div.scroller", { id, tabindex: 0, role: "region", "aria-label": label, onscroll: () => markOverflow(region) }, child);
+  return el("div.scrolling", {}, el("p.note.hint", { "aria-hidden": true }, "Scroll sideways for more columns →"), el("div.edges", {}, region));
+}
+
+function markOverflow(region) {
+  const { scrollLeft, scrollTop, scrollWidth, scrollHeight, clientWidth, clientHeight } = region;
+  const { classList } = region.closest(".scrolling");
+  classList.toggle("wide", scrollWidth > clientWidth + 1);
+  classList.toggle("more-right", scrollWidth > scrollLeft + clientWidth + 1);
+  classList.toggle("more-below", scrollHeight > scrollTop + clientHeight + 1);
+}
+
+// A region has no size while it is folded away.
+addEventListener("toggle", ({ target }) => target.querySelectorAll(".scroller").forEach(markOverflow), true);
 
 const formatExpected = (n) => (n < 0.1 ? "under 0.1" : n < 10 ? n.toFixed(1) : count(n));
 
@@ -58,18 +74,40 @@ function chip(id) {
   return el("span.chip", { style: `background: ${colourOf(id)}` }, String(id));
 }
 
-/** Quote a document, with a set of lower-case words in bold. */
-function quotation({ text, name, date }, words, remark) {
-  const parts = text.split(/([\p{L}\p{M}\p{N}_]+)/u);
-  return el("blockquote", {},
-    el("p", { dir: "auto" }, parts.map((p) => (words.has(p.toLowerCase()) ? el("b", {}, p) : p))),
-    el("footer", {}, userText(name), date && ` · ${date.slice(0, 10)}`, remark));
+const expandedQuotations = new Set(); // by the ids of their buttons
+
+/** Quote a document, with a set of lower-case words in bold. A long one can be expanded. */
+function quotation(id, { text, paragraphs, name, date }, words, remark) {
+  const paragraph = (each) => el("p", { dir: "auto" },
+    each.split(/([\p{L}\p{M}\p{N}_]+)/u).map((part) => (words.has(part.toLowerCase()) ? el("b", {}, part) : part)));
+  const body = el("div"), button = paragraphs && el("button.link.expand", { id, onclick: toggle });
+  function fill() {
+    const isExpanded = expandedQuotations.has(id);
+    setChildren(body, (isExpanded ? paragraphs : [text]).map(paragraph));
+    if (button) Object.assign(button, { ariaExpanded: isExpanded, textContent: isExpanded ? "Show less" : "Show more" });
+  }
+  function toggle() {
+    if (!expandedQuotations.delete(id)) expandedQuotations.add(id);
+    fill();
+    if (!expandedQuotations.has(id)) button.scrollIntoView({ block: "nearest" });
+  }
+  fill();
+  return el("blockquote", {}, body,
+    el("footer", {}, el("span", {}, userText(name), date && ` · ${date.slice(0, 10)}`, remark), button));
 }
 
 function table(header, rows) {
   const head = el("tr", {}, header.map((cell) => el("th", { scope: "col" }, cell)));
   const body = rows.map((row) => el("tr", {}, row.map((cell) => el("td", {}, cell))));
   return el("table", {}, el("thead", {}, head), el("tbody", {}, body));
+}
+
+/** Move between the buttons that head a table's rows, with the arrow keys. */
+function stepThroughTable(event) {
+  const row = event.target.closest("tr"), next = { ArrowDown: row.nextSibling, ArrowUp: row.previousSibling }[event.key];
+  if (!next) return;
+  event.preventDefault();
+  next.querySelector("button")?.focus();
 }
 
 /** The reader's choice for as long as it is among the values, and otherwise the first of them. */

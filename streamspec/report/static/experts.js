@@ -55,8 +55,11 @@ function scatterChart(label, traces, across, more) {
   });
 }
 
+let firstFeature; // the one that the page opened on, which stays when another becomes more significant
+
 function lineSection() {
-  const names = data.axes.map((axis) => data.features[axis.feature]), name = currentChoice("feature", names);
+  const names = data.axes.map((axis) => data.features[axis.feature]);
+  const wanted = state.feature ?? (firstFeature ??= names[0]), name = names.includes(wanted) ? wanted : names[0];
   const { x, lines } = data.axes[names.indexOf(name)], { y, fitted } = data.points;
   const heights = [["observed", "As observed"], ["adjusted", "Other features held still"]]
     .slice(0, y.length && data.features.length > 1 ? 2 : 1);
@@ -85,6 +88,7 @@ function lineSection() {
     note("Each line has the other features at values typical of that expert's rows. Its band is the noise.",
       data.lately && " The lines are those of the long run.",
       !y.length && " It spans a standard deviation either side of the feature's mean in those rows."),
+    name !== wanted && notice("This model has no lines along ", userText(truncate(wanted, 60)), ", so these are along another feature."),
     el("div.controls", {}, el("label", {}, "Along ", select), radioGroup("heights", "Points", heights)),
     scatterChart("The fitted lines", [...exampleTraces(place), ...traces], name, { annotations }));
 }

@@ -54,6 +54,16 @@ function findStandings() {
 
 const chosenIds = () => (state.items ?? []).filter((id) => standings.has(id) || groupItems.has(id));
 
+const namesSeen = new Map(); // of the chosen items, since they may leave the model
+
+/** Name the chosen items that the page no longer has. They are chosen again if they return. */
+function lostItemsNotice() {
+  const present = chosenIds(), lost = (state.items ?? []).filter((id) => !present.includes(id));
+  for (const id of present) namesSeen.set(id, (standings.get(id) ?? groupItems.get(id)).name);
+  return lost.length > 0 && notice("Chosen, but not on this leaderboard: ",
+    lost.map((id, i) => [i > 0 && "; ", userText(namesSeen.get(id) ?? `item ${truncate(id, 44)}`)]), ".");
+}
+
 /** Choose an item or let it go. Once the colours are used up, the earliest choice makes room. */
 function toggleItem(id) {
   const ids = chosenIds();

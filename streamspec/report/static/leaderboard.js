@@ -18,11 +18,11 @@ function boardSection() {
   setChildren(boardControls, searchBox,
     elo && radioGroup("units", "Scale of the scores", [["odds", "Log-odds"], ["elo", "Elo"]]),
     csvButton("leaderboard", boardCsv), searchStatus);
-  return setChildren(boardFrame, heading, boardNotes(), boardControls, setChildren(boardBody, boardResults()));
+  return setChildren(boardFrame, heading, boardNotes(), lostItemsNotice(), boardControls, setChildren(boardBody, boardResults()));
 }
 
 function showFromRow(row) {
-  state.firstRow = row;
+  remember({ firstRow: row || null, search: searchBox.value || null });
   replaceContent(boardBody, boardResults);
 }
 
@@ -119,14 +119,7 @@ function boardTable(rows, drawn) {
   return el("table", { "aria-label": "Leaderboard" },
     el("thead", {}, el("tr", {}, head("place", "Rank"), head("who", "Item"), head("score", scoreName()), head("interval", "95% interval"),
       el("th.drawn", { "aria-hidden": true }, el("div.ticks", {}, ticks)), head("range", "Rank range"), head("count", `${capitalise(noun)}s`))),
-    el("tbody", { onkeydown: stepThroughStandings }, rows.map(line)));
-}
-
-function stepThroughStandings(event) {
-  const row = event.target.closest("tr"), next = { ArrowDown: row.nextSibling, ArrowUp: row.previousSibling }[event.key];
-  if (!next) return;
-  event.preventDefault();
-  next.querySelector("button").focus();
+    el("tbody", { onkeydown: stepThroughTable }, rows.map(line)));
 }
 
 /** The range of an axis for [score, low, high]. A newcomer's wide interval is cut, or it would squeeze the rest. */

@@ -1,4 +1,4 @@
-// Put the page together, and on a server follow its snapshots.
+// Put the page together.
 
 // How each task is drawn. Topics are too many to tell apart by colour, so they have one.
 const LAYOUTS = {
@@ -8,16 +8,15 @@ const LAYOUTS = {
   experts: { sections: expertSections },
 };
 const taskLayout = () => LAYOUTS[data.family] ?? { sections: historySections };
-const POLL_MILLISECONDS = 1000, HIDDEN_SLOWDOWN = 10;
-const main = document.querySelector("main"), liveness = el("p.note.live", { role: "status" });
+const main = document.querySelector("main");
 
 function header() {
   const { n_read, n_bad, problem } = data.examples;
   const unplaced = n_read - n_bad - (data.n_placed ?? n_read);
-  return el("header", {}, el("h1", {}, userText(data.title)), liveness,
+  return el("header", {}, el("div.masthead", {}, el("h1", {}, userText(data.title)), !embedded && liveness),
     el("p", {}, `After ${countOf(data.n_seen, "record")}, `, !data.ready && (data.board ? "there are no groups yet: " : "the model is not ready: "), data.reason, "."),
     n_bad > 0 && note(`${count(n_bad)} of ${countOf(n_read, "example")} could not be read. The first: `, userText(problem)),
-    unplaced > 0.05 * n_read && note(`${count(unplaced)} of ${countOf(n_read, "example")} had no word that the model knows.`));
+    unplaced > 0.05 * n_read && note(`${count(unplaced)} of ${countOf(n_read, "example")} had no ${data.noun}: the model knows none of their words.`));
 }
 
 function downloads() {
@@ -40,7 +39,8 @@ async function replaceContent(parent, build) {
   for (const [id, place] of kept) Object.assign(document.getElementById(id) ?? {}, place);
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   scrollTo(0, top);
-  if (data.components) markPicked();
+  if (data.components && taskLayout().onpick) markPicked();
+  parent.querySelectorAll(".scroller").forEach(markOverflow);
   nDrawing++;
   await Promise.all(pendingCharts.splice(0).map((draw) => draw()));
   main.ariaBusy = --nDrawing > 0;
@@ -49,7 +49,6 @@ async function replaceContent(parent, build) {
 function render() {
   const nOpen = openIncidents().length;
   document.title = `${nOpen ? `(${nOpen}) ` : ""}${data.title} · streamspec`;
-  if (data.components) state.topic = pickedId(); // so that it stays when another outgrows it
   return replaceContent(main, () => [
     header(), data.board && boardSection(), incidentSection(), data.components && taskLayout().sections(), downloads(),
   ]);
@@ -62,28 +61,8 @@ async function setData(json) {
 }
 
 function change(choices) {
-  Object.assign(state, choices);
+  remember(choices);
   render();
-}
-
-/** Poll the server, and draw each new snapshot unless the reader is selecting or dragging. */
-async function follow() {
-  let version, nSkipped = 0;
-  main.replaceChildren(liveness);
-  for (;; await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS))) {
-    if (document.hidden && data && ++nSkipped % HIDDEN_SLOWDOWN) continue; // the tab's title counts incidents
-    const reply = await fetch("report.json", { cache: "no-cache" }).catch(() => null);
-    const tag = reply?.headers.get("ETag");
-    const fresh = reply?.status === 200 && tag !== version && await reply.json().catch(() => null);
-    const isCopying = data && document.activeElement !== searchBox && String(getSelection()), isDragging = main.matches(":active");
-    let status = isCopying ? "Paused while text is selected" : "Live";
-    if (!tag) status = reply?.ok ? "Waiting for the first snapshot" : "The server does not answer";
-    if (liveness.textContent !== status) liveness.textContent = status;
-    if (fresh && !isCopying && !isDragging) {
-      version = tag;
-      await setData(fresh);
-    }
-  }
 }
 
 let drawnWidth = innerWidth, resizing;
@@ -94,5 +73,10 @@ addEventListener("resize", () => {
     drawnWidth = innerWidth;
   }, 150);
 });
+addEventListener("hashchange", () => {
+  readAddress();
+  if (data) render();
+});
+readAddress();
 const embedded = JSON.parse(document.getElementById("data").textContent);
 embedded ? setData(embedded) : follow();

@@ -150,6 +150,12 @@ function ridgeTraces(view, row, height) {
 
 const peakOf = (row) => Math.max(largest(row.shares), 1e-4);
 
+/** A row's peak share and when it was, as text. A row that never had a share has neither. */
+function describePeak(view, row) {
+  const place = view.places[row.shares.indexOf(peakOf(row))];
+  return place !== undefined && { share: `${formatNumber(100 * peakOf(row), 2)}%`, when: formatPlace(view, place).slice(0, view.dated ? 16 : undefined) };
+}
+
 function shareChart(view, row) {
   return chart(`The share of ${nameOf(row.id)} over time`, 130, ridgeTraces(view, row, (s) => s), {
     margin: { l: 44, r: 20, t: 6, b: 36 },
@@ -166,51 +172,54 @@ function timeline(onpick) {
     .slice(view?.rows.some((row) => row.arrival !== null) ? 0 : 1);
   if (!taskLayout().hasOneColour) orders.reverse();
   const byArrival = currentChoice("order", orders.map(([value]) => value)) === "arrival";
-  const listed = [...heaviest(), ...data.retired.filter((each) => rowOf(each.id))];
+  const retired = data.retired.filter((each) => rowOf(each.id));
+  const listings = [["hidden", "Current"], ["shown", `With ${count(retired.length)} retired`]].slice(0, retired.length ? 2 : 1);
+  const showsRetired = currentChoice("retired", listings.map(([value]) => value)) === "shown";
+  const listed = [...heaviest(), ...(showsRetired ? retired : [])];
   if (byArrival) listed.sort((a, b) => arrival(a) - arrival(b));
-  const isFew = listed.length <= 8, step = isNarrow() ? 54 : isFew ? 64 : listed.length > 30 ? 26 : 32;
+  const isFew = listed.length <= 8, step = isNarrow() ? 54 : isFew ? 64 : listed.length > 30 ? 28 : 32;
   const scales = [["own", "Own scale"], ["same", "Same scale"]];
   if (isFew) scales.reverse();
   const isOwn = currentChoice("scale", scales.map(([value]) => value)) === "own";
 
-  const rows = listed.map((each) => el(onpick ? "button.row" : "div.row", {
+  const peaks = listed.map((each) => rowOf(each.id) && describePeak(view, rowOf(each.id)));
+  const rows = listed.map((each, i) => el(onpick ? "button.row" : "div.row", {
     id: `row-${each.id}`, "data-id": each.id, title: each.label, style: `height: ${step}px`,
-    onclick: () => onpick?.(each.id), onkeydown: stepThroughRows,
+    onclick: () => onpick?.(each.id, `row-${each.id}`), onkeydown: stepThroughRows,
   }, el("span.name", {}, chip(each.id), userText(each.label),
-    el("span.weight", {}, each.retired ? "retired" : percent(each.weight)))));
+    el("span.weight", {}, each.retired ? "retired" : percent(each.weight))),
+  peaks[i] && el("span.peak", {}, el("span.unseen", {}, "peak "), el("b", {}, peaks[i].share), " ", peaks[i].when)));
   if (!view) return [el("div.rows.bare", {}, rows), note("There is no history to draw yet.")];
 
-  const highest = largest(view.rows.map(peakOf)), ridgeHeight = isNarrow() ? 0.48 : 0.8;
   const drawn = listed.map((each, i) => [rowOf(each.id), i + 0.92]).filter(([row]) => row);
-  const margin = { l: 6, r: 52, t: 0, b: 6 };
+  const highest = largest(drawn.map(([row]) => peakOf(row))), ridgeHeight = isNarrow() ? 0.48 : 0.8;
+  const peakWidth = 14 + 6 * largest([7, ...peaks.map((peak) => peak?.when?.length ?? 0)]);
+  const margin = { l: 6, r: peakWidth, t: 0, b: 6 };
   const ridges = chart("Shares over time", step * listed.length + margin.b, drawn.flatMap(([row, base]) => (
     ridgeTraces(view, row, (share) => base - (ridgeHeight * share) / (isOwn ? peakOf(row) : highest)))), {
     margin,
     xaxis: timeAxis(view, { showticklabels: false, showgrid: !isNarrow() }),
     yaxis: { visible: false, range: [listed.length, 0], automargin: false },
-    annotations: drawn.map(([row, base]) => ({
-      xref: "paper", x: 1, xanchor: "right", xshift: 50, y: base - ridgeHeight / 2, showarrow: false,
-      text: `${formatNumber(100 * peakOf(row), 2)}%`, font: { size: 11 },
-    })),
   });
-  ridges.onclick = ({ clientY }) => {
-    rows[Math.floor((clientY - ridges.getBoundingClientRect().top) / step)]?.click();
-  };
+  let pressedRow; // the click that Plotly makes of a tap has no position
+  ridges.onpointerdown = ({ clientY }) => { pressedRow = rows[Math.floor((clientY - ridges.getBoundingClientRect().top) / step)]; };
+  ridges.onclick = () => pressedRow?.click();
   const axis = chart("The axis of time", 40, [], {
     margin: { ...margin, t: 36, b: 0 },
     xaxis: timeAxis(view, { side: "top", showgrid: false }),
     yaxis: { visible: false, automargin: false },
-    annotations: [{ xref: "paper", yref: "paper", x: 1, y: 1, xanchor: "right", xshift: 50, yanchor: "bottom", text: isNarrow() ? "weight,<br>peak" : "peak<br>share", align: "right", showarrow: false }],
+    annotations: [{ xref: "paper", yref: "paper", x: 1, y: 1, xanchor: "right", xshift: peakWidth - 6, yanchor: "bottom", text: isNarrow() ? "weight,<br>peak" : "peak,<br>and when", align: "right", showarrow: false }],
   });
   const kinds = new Set(view.rows.flatMap((row) => row.marks.map((mark) => mark.kind)));
   return [
     el("div.controls", {},
       radioGroup("source", "Shares of", data.views.map(({ source }) => [source, SOURCES[source]])),
-      radioGroup("order", "Order", orders), listed.length > 1 && radioGroup("scale", "Scale", scales)),
+      radioGroup("order", "Order", orders), listed.length > 1 && radioGroup("scale", "Scale", scales),
+      radioGroup("retired", `Retired ${data.noun}s`, listings)),
     el("div.axis", {}, el("span.key", {}, Object.keys(MARKS).filter((k) => kinds.has(k)).map(mark),
       !isNarrow() && el("span.weight", {}, "weight")), axis),
     el("div.rows", {}, rows, ridges),
-    note(describeView(view), isOwn && " Each row is scaled to its own peak.",
+    note(describeView(view, showsRetired), isOwn && " Each row is scaled to its own peak.",
       " The weight is today's model's own estimate, and need not lie within the shares drawn."),
   ];
 }
@@ -223,7 +232,7 @@ function stepThroughRows(event) {
   if (!isNarrow()) next.click();
 }
 
-function describeView(view) {
+function describeView(view, showsRetired) {
   const axis = view.dated ? "by date (UTC)" : "by position", plural = `${data.noun}s`;
   const total = sum(view.sizes), [from, to] = extent(view).map((place) => formatPlace(view, place));
   return [
@@ -238,7 +247,7 @@ function describeView(view) {
     view.rows.some(isHighlighted) && " Orange rows arrive after the start.",
     view.source === "examples" && view.rows.some((row) => row.marks.some(({ kind }) => kind === "born")) &&
       " Born is when the model found it, which may be long after its first documents.",
-    view.is_partial && ` Minor retired ${plural} are not shown.`,
+    view.is_partial && (showsRetired || !data.retired.length) && ` Minor retired ${plural} are not shown.`,
   ];
 }
 
@@ -271,7 +280,7 @@ function eventList(events, onpick) {
     const { kind, id, label, incident } = event;
     const isOfWords = kind === "burst" || (kind === "ended" && !surges.has(incident));
     const name = onpick && !isOfWords && component(id)
-      ? el("button.link", { onclick: () => onpick(id) }, userText(label)) : userText(label);
+      ? el("button.link", { id: `event-${event.number}`, onclick: () => onpick(id) }, userText(label)) : userText(label);
     return el("span.what", {}, !isOfWords && id !== null && chip(id), el("span", {}, name, " ", el("small", {}, eventDetails(event, isOfWords))));
   }
   return el("ol.events", {}, events.toReversed().map((event) => el("li", {},

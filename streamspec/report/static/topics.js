@@ -1,66 +1,94 @@
 // Topics: the list, the one that is picked, the map and the network.
 
-const pickedId = () => currentChoice("topic", [...heaviest(), ...data.retired].map((each) => each.id));
+let firstShown; // the id that the page opened on, which stays when another outgrows it
+let pickedFrom; // the id of the element in which the reader chose
+const labelsSeen = new Map(); // of every topic that has been shown, since it may leave the model
+
+/** The chosen id. It stays the same even if the model no longer has it. */
+const pickedId = () => state.topic ?? (firstShown ??= heaviest()[0].id);
 
 function topicSections() {
   const detail = el("aside", { id: "detail", "aria-label": `The chosen ${data.noun}` }, topicDetail());
   return [
-    el("div.split", {}, section(`The ${data.noun}s, and their shares over time`, timeline(pickTopic)), detail),
+    el("div.split", {}, section(`The ${data.noun}s, and their shares over time`, timeline(pickTopic)), detail,
+      data.breakdown && breakdownSection(), data.map && treeSection()),
     data.map && mapSection(),
     data.network && networkSection(),
     eventSection(pickTopic),
   ];
 }
 
-function pickTopic(id) {
-  state.topic = id;
+function pickTopic(id, from = document.activeElement.id) {
+  remember({ topic: id });
+  pickedFrom = from;
   const detail = document.getElementById("detail");
   replaceContent(detail, topicDetail);
   detail.scrollTop = 0;
-  const { top } = detail.getBoundingClientRect();
-  if (top < -20 || top > innerHeight - 200) detail.scrollIntoView();
+  const { top, bottom } = detail.getBoundingClientRect();
+  if ((isNarrow() ? top < -20 : bottom < innerHeight / 2) || top > innerHeight - 200) detail.scrollIntoView();
 }
 
 function markPicked() {
-  for (const row of document.querySelectorAll("button.row")) {
-    row.setAttribute("aria-pressed", +row.dataset.id === pickedId());
+  for (const node of document.querySelectorAll("button[data-id]")) {
+    node.setAttribute(node.matches("[role=treeitem]") ? "aria-selected" : "aria-pressed", +node.dataset.id === pickedId());
   }
 }
 
+function goBackToList() {
+  const origin = document.getElementById(pickedFrom) ?? document.getElementById(`row-${pickedId()}`) ?? document.querySelector(".row");
+  origin.focus({ preventScroll: true });
+  origin.scrollIntoView({ block: "center" });
+}
+
 function topicDetail() {
-  const topic = component(pickedId());
-  const rowIn = (view) => view?.rows.find((row) => row.id === topic.id);
-  const view = [currentView(), ...data.views].find(rowIn);
-  const back = () => document.getElementById(`row-${topic.id}`)?.focus();
+  const id = pickedId(), topic = component(id), isCurrent = topic && !topic.retired;
+  if (topic) labelsSeen.set(id, topic.label);
+  const rowIn = (view) => view?.rows.find((row) => row.id === id);
+  const view = [currentView(), ...data.views].find(rowIn), peak = view && describePeak(view, rowIn(view));
   return [
-    el("button.link.back", { onclick: back }, "↑ Back to the list"),
-    el("h2", {}, chip(topic.id), userText(topic.label)),
-    note(topic.retired ? "Retired: the model keeps only these words of it." : `Weight ${percent(topic.weight)}`),
-    !topic.retired && wordBars(topic),
-    topic.documents?.length > 0 && [el("h3", {}, "Typical documents"), topic.documents.map((d) => excerpt(d, topic))],
-    topic.documents?.length === 0 && data.n_placed > 0 && note("No example is mainly about this."),
+    el("button.link.back", { onclick: goBackToList }, "↑ Back to the list"),
+    el("h2", {}, chip(id), userText(labelsSeen.get(id) ?? nameOf(id))),
+    isCurrent ? note(`Weight ${percent(topic.weight)}`) : departureNotice(id),
+    peak && el("p.note", { id: "peak" }, `Its share peaked at ${peak.share} around ${peak.when}.`),
+    isCurrent && [wordBars(topic), data.breakdown && groupBars(id)],
+    topic?.documents?.length > 0 && [el("h3", {}, "Typical documents"), topic.documents.map((each, i) => excerpt(each, i, topic))],
+    topic?.documents?.length === 0 && data.n_placed > 0 && note("No example is mainly about this."),
     view && [el("h3", {}, "Its share"), shareChart(view, rowIn(view))],
   ];
 }
 
+/** Say what became of an id that is not among today's topics. */
+function departureNotice(id) {
+  const event = data.events.findLast((each) => each.id === id && ["retired", "joined"].includes(each.kind));
+  const heir = event?.kind === "joined" && component(event.related);
+  const wasKnown = event || labelsSeen.has(id) || component(id);
+  return notice(
+    event ? `This ${data.noun} was retired at ${eventTime(event)}.` : `This ${data.noun} is ${wasKnown ? "no longer" : "not"} in the model.`,
+    heir && [" It went into ", el("button.link", { id: "heir", onclick: () => pickTopic(heir.id) }, `${data.noun} ${heir.id}, `, userText(heir.label)), "."]);
+}
+
+/** List items for rows of a name, its share in the topic, its share overall, and any count. */
+function shareBars(rows, whole) {
+  const most = largest(rows.flatMap(([, here, overall]) => [here, overall]));
+  const bar = (name, share) => el(`span.${name}`, { style: `width: ${(100 * share) / most}%` });
+  return rows.map(([name, here, overall, number]) => el("li",
+    { title: `${name}: ${percent(here)} here, and ${percent(overall)} of ${whole}` },
+    userText(name), el("span.bars", {}, bar("here", here), bar("overall", overall)),
+    el("span.weight", {}, number, percent(here))));
+}
+
 function wordBars(topic) {
   const list = el("ol.words"), value = el("output", { for: "relevance" });
-  const steps = topic.orders.length - 1, step = () => state.relevance ?? data.relevance;
+  const steps = topic.orders.length - 1, step = () => Math.min(state.relevance ?? data.relevance, steps);
   function fill() {
-    const words = topic.orders[step()].map((i) => topic.words[i]);
-    const most = largest(words.flatMap(([, here, overall]) => [here, overall]));
-    const bar = (name, share) => el(`span.${name}`, { style: `width: ${(100 * share) / most}%` });
     value.textContent = `Relevance ${(step() / steps).toFixed(1)}`;
-    list.replaceChildren(...words.map(([word, here, overall]) => el("li",
-      { title: `${word}: ${percent(here)} here, and ${percent(overall)} of the whole stream` },
-      userText(word), el("span.bars", {}, bar("here", here), bar("overall", overall)),
-      el("span.weight", {}, percent(here)))));
+    list.replaceChildren(...shareBars(topic.orders[step()].map((i) => topic.words[i]), "the whole stream"));
   }
   fill();
   const slider = el("input", {
     id: "relevance", type: "range", min: 0, max: steps, value: step(),
     "aria-label": "Relevance, from distinctive to frequent words",
-    oninput: () => { state.relevance = +slider.value; fill(); },
+    oninput: () => { remember({ relevance: +slider.value }); fill(); },
   });
   return [
     el("div.slider", {}, "Distinctive", slider, "Frequent"), list,
@@ -69,12 +97,12 @@ function wordBars(topic) {
   ];
 }
 
-function excerpt(typical, topic) {
+function excerpt(typical, place, topic) {
   const topWords = new Set(topic.orders[data.relevance].map((i) => topic.words[i][0].toLowerCase()));
-  return quotation(typical, topWords, ` · ${Math.round(100 * typical.share)}% this ${data.noun}`);
+  return quotation(`typical-${topic.id}-${place}`, typical, topWords, ` · ${Math.round(100 * typical.share)}% this ${data.noun}`);
 }
 
-const firstWords = (id, n) => truncate(component(id).label.split(" ").slice(0, n).join(" "), 9 + 5 * n);
+const firstWords = (id, n) => truncate(component(id).terms.slice(0, n).join(" "), 9 + 5 * n);
 
 function bubbleTraces(ids, points, nWords, size) {
   return [{
