@@ -70,7 +70,8 @@ def _tabulate_topics(snapshot: Any, n: int) -> dict[str, Table]:
     description = snapshot.describe(n)
     column_of = {word: column for column, word in enumerate(snapshot.words)}
     in_topic = dict(zip(snapshot.ids, snapshot.topic_word, strict=True))
-    in_stream = snapshot.weights @ snapshot.topic_word
+    learnt = snapshot.uncurated or snapshot  # hidden topics are still in the stream
+    in_stream = learnt.weights @ learnt.topic_word
     words = (
         {
             "id": topic["id"],

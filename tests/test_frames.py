@@ -86,6 +86,21 @@ def test_topics_and_their_words(topics):
     assert best["in_stream"] == pytest.approx(topics.weights @ column)
 
 
+def test_the_tables_follow_the_curation():
+    model = streamspec.AnchorTopics(3, tokenizer=streamspec.Tokenizer())
+    model.learn_many(make_texts(300)[0])
+    before, (hidden, named, _) = model.snapshot().to_frames(), model.snapshot().ids
+    model.hide_topic(hidden)
+    model.name_topic(named, "Mine")
+    tables = model.snapshot().to_frames()
+    for name in ("topics", "history"):
+        assert hidden not in set(tables[name]["id"])
+        assert set(tables[name].query("id == @named")["label"]) == {"Mine"}
+    kept = before["words"][before["words"]["id"] != hidden]
+    assert tables["words"].to_numpy().tolist() == kept.to_numpy().tolist()
+    assert "Mine" in set(tables["events"]["name"])
+
+
 def test_the_history_and_the_events_have_dates(topics):
     tables = topics.to_frames()
     history, events = tables["history"], tables["events"]

@@ -178,6 +178,19 @@ def test_a_topic_keeps_its_column_while_others_come_and_go():
     assert topics.transform(probes).argmax(axis=1)[1:].tolist() == after[1:].tolist()
 
 
+def test_joining_and_hiding_topics_moves_no_column():
+    topics, probes = TopicTransformer(3).fit(TEXTS), [" ".join(theme) for theme in THEMES]
+    columns = topics.predict(probes)
+    first, second, third = topics.topic_ids_[columns].tolist()
+    topics.model_.join_topics([second, first])
+    topics.model_.hide_topic(third)
+    assert topics.refresh().predict(probes).tolist() == [columns[1], columns[1], -1]
+    assert topics.transform(probes).any(axis=0)[columns].tolist() == [False, True, False]
+    topics.model_.separate_topics(second)
+    topics.model_.unhide_topic(third)
+    assert topics.refresh().predict(probes).tolist() == columns.tolist()
+
+
 def test_a_topic_that_returns_gets_its_column_back():
     columns = assign_columns({}, [0, 1], 3)
     columns = assign_columns(columns, [1, 2], 3)

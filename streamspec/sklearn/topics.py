@@ -187,7 +187,7 @@ class TopicTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stream
         Returns
         -------
         ndarray of shape (documents,)
-            The topic's column, or -1 if none of the document's words is known.
+            The topic's column, or -1 if the topic is hidden or none of the words is known.
         """
         check_is_fitted(self)
         ids = self.snapshot_.predict_many(self._read(X), words=self._words)
