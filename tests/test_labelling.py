@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from planted import World
 from python_calamine import CalamineWorkbook
+from test_docs import read_blocks, run_page
 
 import streamspec
 from streamspec_connectors.labelled import excel, spool, text
@@ -399,3 +400,18 @@ def test_the_breakdown_reaches_the_report(run):
     run("report s in.csv --by team -o b.html")
     assert "no field 'tem'" in run("report s in.csv --by tem", 1).err
     assert "--by needs the records" in run("report s --by team", 1).err
+
+
+def test_the_page_on_labelling(run):
+    names = run_page("docs/labelling.md")
+    table, labelled = names["table"], names["labelled"]
+    assert table.topic[0] == table.topic[1] != table.topic[2] is None
+    assert table.novelty[0] < 0.5 < table.novelty[1] < table.novelty[2] == 1
+    assert list(labelled) == ["body", *ADDED]
+
+    for name in ("tickets.csv", "new.csv"):
+        write_csv(name, [["body", "product"], *([body, "app"] for body in TEXTS)])
+    for line in "".join(read_blocks("docs/labelling.md", "sh")).splitlines():
+        run(line.removeprefix("streamspec "))
+    assert len(read("labelled.xlsx")) == len(read("new.parquet")) == 1 + len(TEXTS)
+    assert sum(map(int, column(read("breakdown.csv"), "records"))) == len(TEXTS)
