@@ -398,6 +398,7 @@ def test_the_breakdown_reaches_the_report(run):
     assert not Path("s").exists()
     assert "squad1" in run("learn topics in.csv -k 3 --state s --by team --report a.html").out
     run("report s in.csv --by team -o b.html")
+    assert all("squad1" in Path(name).read_text() for name in ("a.html", "b.html"))
     assert "no field 'tem'" in run("report s in.csv --by tem", 1).err
     assert "--by needs the records" in run("report s --by team", 1).err
 

@@ -194,7 +194,7 @@ def write_report(
         if groups:
             groups.check()
 
-    page.write(snapshot, output, read_examples(), title, getattr(fields, "target", None))
+    page.write(snapshot, output, read_examples(), title, getattr(fields, "target", None), by)
     _tell_of_bad_records(dates, "No date for", "record")
     say(f"The report is in {output}." + (" It quotes records." if scan.n_good else ""))
     return scan
