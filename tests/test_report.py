@@ -184,6 +184,41 @@ def test_the_breakdown_counts_what_predict_gives_even_from_rare_words(tmp_path):
     assert report_of(tmp_path, snapshot, documents)["breakdown"] is None
 
 
+@pytest.mark.parametrize("estimator", [streamspec.AnchorTopics, streamspec.OnlineNMF])
+def test_names_joins_and_hidden_topics_hold_in_every_part(estimator):
+    stream = arriving()[1][-600:]
+    raw = (
+        arriving()[2]
+        if estimator is streamspec.AnchorTopics
+        else fit(estimator(4), stream).snapshot()
+    )
+    a, b, c, d = raw.ids
+    curation = raw.curation.with_hidden(a, True).with_join([b, c], "=Cards, lost or stolen")
+    snapshot = raw.curated(curation)
+    data = content_for(snapshot, [Example(x, name=i, group="web") for i, x in enumerate(stream)])
+    joined, plain = data["components"]
+    assert (joined["label"], joined["terms"]) == ("=Cards, lost or stolen", [joined["label"]])
+    assert plain["label"] == raw.labels()[d]
+    assert [plain["words"][i][0] for i in plain["orders"][6]] == snapshot.top_words(12)[d]
+    topics = snapshot.predict_many(stream)
+    assert data["breakdown"]["counts"] == [[topics.count(i)] for i in (b, d, None)]
+    assert "'=Cards" in data["breakdown"]["csv"]
+    for topic in data["components"]:
+        for quoted in topic["documents"]:
+            shares = snapshot.answer(stream[int(quoted["name"])])["shares"]
+            assert quoted["share"] == pytest.approx(shares[topic["id"]], abs=2e-3)
+    assert sorted(data["map"]["ids"]) == [b, d]
+    assert not data["retired"]
+
+
+def test_hiding_topics_is_no_change_in_the_stream():
+    raw = with_retired_topics()
+    a, b, _, late = raw.ids
+    data = content_for(raw.curated(raw.curation.with_hidden(a, True).with_hidden(b, True)))
+    assert not data["moved_on"]
+    assert [event["id"] for event in data["events"] if not event["early"]] == [90, late]
+
+
 def test_groups_that_do_not_fit_are_refused(tmp_path):
     _, stream, snapshot = arriving()
     for X, by in ((stream[:7], "product"), (None, ["a"]), (stream[:2], ["a"]), (stream[:2], 3)):

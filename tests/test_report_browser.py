@@ -28,6 +28,7 @@ from reports import (
     related_topics,
     with_retired_topics,
 )
+from running import ask, eventually, metrics
 from test_serve import serving
 from toy_modes import HistogramModes
 
@@ -449,7 +450,9 @@ def test_the_tree_groups_many_topics_and_works_by_keyboard(page, show):
     show(related_topics(100))
     rows, branch = page.get_by_role("treeitem"), page.locator("#branch-2")
     assert (rows.count(), page.locator(".fork").count()) == (5, 4)
-    assert "25 topics · 25.0%" in branch.text_content()
+    assert "25 topics 25.0%" in branch.text_content()
+    page.click("#to-tree")
+    assert page.evaluate("document.activeElement.textContent") == "Related topics"
     branch.focus()
     for key in ("ArrowRight", "ArrowRight", "ArrowDown", "Enter"):
         page.keyboard.press(key)
@@ -514,6 +517,47 @@ def test_retired_topics_are_listed_only_on_request(page, show):
     page.check("#retired-shown")
     page.click("#row-90 bdi", force=True)
     assert page.text_content("#detail .notice") == "This topic was retired at record 6,100."
+
+
+def test_a_curated_model_is_shown_as_curated_and_the_live_page_follows_each_edit(page, tmp_path):
+    snapshot, exporter = arriving()[2], Exporter(tmp_path, keep=1)
+    (a, b, c, d), name = snapshot.ids, f"{HOSTILE[2]} of, cards"
+    exporter.publish(snapshot)
+    with serving(tmp_path) as port:
+        page.goto(f"http://127.0.0.1:{port}/#topic={b}")
+        page.wait_for_selector(DRAWN)
+        curation = snapshot.curation.with_join([a, b], name).with_hidden(c, True)
+        exporter.publish(snapshot.curated(curation))
+        page.wait_for_selector(f"text=This topic is now shown as part of topic {a}")
+        assert (chosen(page), page.locator(".row").count()) == (b, 2)
+        page.click("#heir")
+        assert page.text_content("#detail h2 bdi") == page.text_content(f"#leaf-{a} bdi") == name
+        assert f"joins topics {a}, {b}" in page.inner_text("#detail")
+        assert f"Hidden topics have {snapshot.weights[2]:.1%}" in page.inner_text(".split")
+        assert not page.locator("main img").count()
+        exporter.publish(snapshot.curated(curation.with_hidden(a, True)))
+        page.wait_for_selector("text=This topic is hidden.")
+        assert page.locator(".row bdi").all_text_contents() == [snapshot.labels()[d]]
+        page.goto("about:blank")
+
+
+def test_the_openapi_page_sends_examples_that_the_served_model_answers(page, tmp_path):
+    exporter = Exporter(tmp_path, keep=1)
+    with serving(tmp_path) as port:
+        assert ask(port, "/openapi.json")[0] == 200
+        for snapshot, route, key in (
+            (arriving()[2], "/predict", '"novelty"'),
+            (hostile_rows()[0], "/predict/batch", '"interval"'),
+        ):
+            number = exporter.publish(snapshot)["number"]
+            eventually(lambda n=number: metrics(port)["snapshot_number"] == n)
+            page.goto(f"http://127.0.0.1:{port}/docs")
+            page.click(f"[data-path='{route}']")
+            page.click("text=Try it out")
+            with page.expect_response(f"**{route}") as reply:
+                page.click("button.execute")
+            assert (reply.value.status, key in reply.value.text()) == (200, True)
+    assert all(url.startswith((f"http://127.0.0.1:{port}/", "data:")) for url in page.requested)
 
 
 def test_the_live_page_says_what_became_of_a_choice_and_how_current_it_is(page, tmp_path):

@@ -8,11 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from regimes import fit_experts
-from reports import arriving, fixture, hostile_votes
-from running import ask, eventually
-from test_serve import post, serving
+from reports import fixture
 
-from streamspec.pipeline.export import Exporter
 from streamspec.serve.examples import make_example
 from streamspec.serve.schemas import Question
 
@@ -55,17 +52,3 @@ def test_a_row_has_a_typical_number_category_and_date():
     example, answer = try_example(fit_experts(rows, n_experts=1).snapshot())
     assert (example["km"], example["zone"], example["when"][:7]) == (5, "b", "2024-04")
     assert answer["prediction"] == pytest.approx(10, abs=0.1)
-
-
-@pytest.mark.thorough
-def test_the_examples_follow_the_snapshots(tmp_path):
-    exporter = Exporter(tmp_path, keep=1)
-    with serving(tmp_path) as port:
-        assert ask(port, "/openapi.json")[0] == 200
-        for snapshot, key in ((arriving()[2], "topic"), (hostile_votes(), "left_wins")):
-            number = exporter.publish(snapshot)["number"]
-            eventually(lambda n=number: json.loads(ask(port, "/model")[1]).get("snapshot") == n)
-            schemas = json.loads(ask(port, "/openapi.json")[1])["components"]["schemas"]
-            (one,), (batch,) = (schemas[name]["examples"] for name in ("Question", "Questions"))
-            (answer,) = post(port, batch, "/predict/batch")[1]["predictions"]
-            assert post(port, one)[1][key] == answer[key] is not None

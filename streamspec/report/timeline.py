@@ -113,6 +113,7 @@ def view_examples(spans: Spans, snapshot: Snapshot, is_dated: bool, are_the_stre
 
 def has_moved_on(snapshot: Snapshot) -> bool:
     """Say whether so much of the past went to retired components that these would misread it."""
+    snapshot = _as_learnt(snapshot)
     history = snapshot.history
     is_late = history.ends > min(STABLE_ID_RECORDS, snapshot.n_seen * 2 / 3)
     current = history.shares[is_late][:, np.isin(history.ids, snapshot.ids)].sum(axis=1)
@@ -163,8 +164,14 @@ def _view(spans: Spans, ids: Sequence[int], is_dated: bool) -> View:
     }
 
 
+def _as_learnt(snapshot: Snapshot) -> Snapshot:
+    """Undo any curation, since hiding or joining topics is no change in the stream."""
+    return getattr(snapshot, "uncurated", None) or snapshot
+
+
 def _end_of_warm_up(snapshot: Snapshot) -> int:
     """Return the record count up to which events say nothing about change in the stream."""
+    snapshot = _as_learnt(snapshot)
     if not len(snapshot.history):
         return snapshot.n_seen
     end = min(WARM_UP_RECORDS, snapshot.n_seen // 3)

@@ -18,7 +18,7 @@ from streamspec.topics.nmf.snapshot import NmfSnapshot
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats, Integers
 
-N_WORDS, N_LABEL_WORDS = 12, 6
+N_WORDS = 12
 SLIDER_STEPS = 10
 DEFAULT_SLIDER_STEP = round(RELEVANCE * SLIDER_STEPS)
 MAX_MAPPED_TOPICS = 150
@@ -27,11 +27,13 @@ SMACOF_ITERATIONS = 150
 
 def section(snapshot: TopicSnapshot, examples: Examples) -> Section:
     """Describe the topics, and what they find in the examples."""
-    unigram, survey = snapshot.weights @ snapshot.topic_word, DocumentSurvey(snapshot, examples)
+    learnt, survey = snapshot.uncurated or snapshot, DocumentSurvey(snapshot, examples)
+    unigram, labels = learnt.weights @ learnt.topic_word, snapshot.labels()
     is_wordlike = np.fromiter(map(is_word, snapshot.words), bool, len(snapshot.words))
     thresholds = description_thresholds(snapshot.topic_word, unigram)
     components = []
-    for probabilities, quotations in zip(snapshot.topic_word, survey.quotations, strict=True):
+    topics = zip(snapshot.ids, snapshot.topic_word, survey.quotations, strict=True)
+    for i, probabilities, quotations in topics:
         probabilities = probabilities * ~snapshot.background
         is_mostly_words = probabilities[is_wordlike].sum() > probabilities.sum() / 2
         candidates = np.flatnonzero((probabilities > 0) & (is_wordlike | ~is_mostly_words))
@@ -41,22 +43,23 @@ def section(snapshot: TopicSnapshot, examples: Examples) -> Section:
         orders: Any = indices.reshape(top_rows.shape).tolist()
         names = [safe_text(snapshot.words[row]) for row in rows]
         in_topic, in_stream = round_to_list(probabilities[rows], 7), round_to_list(unigram[rows], 7)
-        terms = [names[i] for i in orders[DEFAULT_SLIDER_STEP][:N_LABEL_WORDS]]
+        label = safe_text(labels[i])
         components.append(
             {
-                "label": " ".join(terms),
-                "terms": terms,
+                "label": label,
+                "terms": [label] if i in snapshot.names else _split_into_terms(label),
                 "words": list(zip(names, in_topic, in_stream, strict=True)),
                 "orders": orders,
                 "documents": quotations,
             }
         )
-    labels = {i: each["label"] for i, each in zip(snapshot.ids, components, strict=True)}
     has_groups = examples.by or survey.breakdown.has_groups
     return {
         "noun": "component" if isinstance(snapshot, NmfSnapshot) else "topic",
         "components": components,
         "relevance": DEFAULT_SLIDER_STEP,
+        "hidden": snapshot.curation.hidden,
+        "joins": [join.members for join in snapshot.curation.joins],
         "n_placed": survey.n_placed,
         "view": survey.view(),
         "quotations": survey.quote_incidents(),
@@ -67,6 +70,11 @@ def section(snapshot: TopicSnapshot, examples: Examples) -> Section:
         else None,
         "tables": _tabulate(snapshot, components),
     }
+
+
+def _split_into_terms(label: str) -> list[str]:
+    """List a label's words and phrases. It has commas between them if any is a phrase."""
+    return label.split(", " if ", " in label else " ")
 
 
 def _describe_breakdown(
@@ -161,9 +169,10 @@ def _tabulate(snapshot: TopicSnapshot, components: list[dict[str, Any]]) -> dict
     documents: list[tuple[object, ...]] = []
     weights = round_to_list(snapshot.weights, 6)
     for i, weight, topic in zip(snapshot.ids, weights, components, strict=True):
-        words += [(i, weight, *topic["words"][w]) for w in topic["orders"][DEFAULT_SLIDER_STEP]]
+        top_words = (topic["words"][w] for w in topic["orders"][DEFAULT_SLIDER_STEP])
+        words += [(i, weight, *word, topic["label"]) for word in top_words]
         documents += [(i, *map(document.get, document_keys)) for document in topic["documents"]]
-    tables = {"words": to_csv(["id", "share", "word", "in_topic", "in_stream"], words)}
+    tables = {"words": to_csv(["id", "share", "word", "in_topic", "in_stream", "label"], words)}
     if documents:
         tables["documents"] = to_csv(["id", *document_keys], documents)
     if isinstance(snapshot, NetworkSnapshot) and snapshot.links:

@@ -16,7 +16,7 @@ function header() {
   return el("header", {}, el("div.masthead", {}, el("h1", {}, userText(data.title)), !embedded && liveness),
     el("p", {}, `After ${countOf(data.n_seen, "record")}, `, !data.ready && (data.board ? "there are no groups yet: " : "the model is not ready: "), data.reason, "."),
     n_bad > 0 && note(`${count(n_bad)} of ${countOf(n_read, "example")} could not be read. The first: `, userText(problem)),
-    unplaced > 0.05 * n_read && note(`${count(unplaced)} of ${countOf(n_read, "example")} had no ${data.noun}: the model knows none of their words.`));
+    unplaced > 0.05 * n_read && note(`${count(unplaced)} of ${countOf(n_read, "example")} had no ${data.noun}: the model knows none of their words${data.hidden.length ? `, or their ${data.noun} is hidden` : ""}.`));
 }
 
 function downloads() {
@@ -55,9 +55,11 @@ function render() {
 }
 
 async function setData(json) {
+  const isFirst = !data;
   data = json.packed ? JSON.parse(await unpack(json.packed)) : json;
   if (data.board) readItems();
   await render();
+  if (isFirst && "topic" in state && isNarrow()) document.getElementById("detail")?.scrollIntoView(); // it is below the list
 }
 
 function change(choices) {

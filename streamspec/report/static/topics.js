@@ -1,5 +1,6 @@
 // Topics: the list, the one that is picked, the map and the network.
 
+const MAX_SHORT_LIST = 12;
 let firstShown; // the id that the page opened on, which stays when another outgrows it
 let pickedFrom; // the id of the element in which the reader chose
 const labelsSeen = new Map(); // of every topic that has been shown, since it may leave the model
@@ -10,12 +11,30 @@ const pickedId = () => state.topic ?? (firstShown ??= heaviest()[0].id);
 function topicSections() {
   const detail = el("aside", { id: "detail", "aria-label": `The chosen ${data.noun}` }, topicDetail());
   return [
-    el("div.split", {}, section(`The ${data.noun}s, and their shares over time`, timeline(pickTopic)), detail,
+    el("div.split", {}, section(`The ${data.noun}s, and their shares over time`, hiddenNote(), shortcuts(), timeline(pickTopic)), detail,
       data.breakdown && breakdownSection(), data.map && treeSection()),
     data.map && mapSection(),
     data.network && networkSection(),
     eventSection(pickTopic),
   ];
+}
+
+function hiddenNote() {
+  const hiddenWeight = 1 - sum(data.components.map(({ weight }) => weight));
+  return data.hidden.length > 0 && hiddenWeight > 1e-5 && note(`Hidden ${data.noun}s have ${percent(hiddenWeight)} of the stream, and are left out.`);
+}
+
+/** Buttons that lead past a long list. Links would overwrite the choices in the address. */
+function shortcuts() {
+  const button = (target, ...text) => el("button.link", { id: `to-${target}`, onclick() {
+    const heading = document.getElementById(target).closest("section").firstChild;
+    heading.tabIndex = -1;
+    heading.focus({ preventScroll: true });
+    heading.scrollIntoView();
+  } }, "↓ ", text);
+  return data.components.length > MAX_SHORT_LIST && el("nav.controls", { "aria-label": "Below the list" },
+    data.breakdown?.groups.length > 0 && button("breakdown", "By ", userText(truncate(data.breakdown.column, 20))),
+    button("tree", `Related ${data.noun}s`));
 }
 
 function pickTopic(id, from = document.activeElement.id) {
@@ -48,7 +67,7 @@ function topicDetail() {
   return [
     el("button.link.back", { onclick: goBackToList }, "↑ Back to the list"),
     el("h2", {}, chip(id), userText(labelsSeen.get(id) ?? nameOf(id))),
-    isCurrent ? note(`Weight ${percent(topic.weight)}`) : departureNotice(id),
+    isCurrent ? note(`Weight ${percent(topic.weight)}`, joinOf(id) && ` · joins ${data.noun}s ${joinOf(id).join(", ")}`) : departureNotice(id),
     peak && el("p.note", { id: "peak" }, `Its share peaked at ${peak.share} around ${peak.when}.`),
     isCurrent && [wordBars(topic), data.breakdown && groupBars(id)],
     topic?.documents?.length > 0 && [el("h3", {}, "Typical documents"), topic.documents.map((each, i) => excerpt(each, i, topic))],
@@ -57,14 +76,19 @@ function topicDetail() {
   ];
 }
 
+const joinOf = (id) => data.joins.find((members) => members.includes(id)); // which is shown under its first id
+
 /** Say what became of an id that is not among today's topics. */
 function departureNotice(id) {
+  const subject = `This ${data.noun}`, [shownAs] = joinOf(id) ?? [id];
+  const link = (heir) => (component(heir)
+    ? el("button.link", { id: "heir", onclick: () => pickTopic(heir) }, `${data.noun} ${heir}, `, userText(component(heir).label))
+    : `${data.noun} ${heir}`);
+  if (data.hidden.includes(id)) return notice(`${subject} is hidden.`);
+  if (shownAs !== id) return notice(`${subject} is now shown as part of `, link(shownAs), ".");
   const event = data.events.findLast((each) => each.id === id && ["retired", "joined"].includes(each.kind));
-  const heir = event?.kind === "joined" && component(event.related);
-  const wasKnown = event || labelsSeen.has(id) || component(id);
-  return notice(
-    event ? `This ${data.noun} was retired at ${eventTime(event)}.` : `This ${data.noun} is ${wasKnown ? "no longer" : "not"} in the model.`,
-    heir && [" It went into ", el("button.link", { id: "heir", onclick: () => pickTopic(heir.id) }, `${data.noun} ${heir.id}, `, userText(heir.label)), "."]);
+  if (event) return notice(`${subject} was retired at ${eventTime(event)}.`, event.kind === "joined" && [" It went into ", link(event.related), "."]);
+  return notice(`${subject} is ${labelsSeen.has(id) ? "no longer" : "not"} in the model.`);
 }
 
 /** List items for rows of a name, its share in the topic, its share overall, and any count. */
@@ -102,7 +126,10 @@ function excerpt(typical, place, topic) {
   return quotation(`typical-${topic.id}-${place}`, typical, topWords, ` · ${Math.round(100 * typical.share)}% this ${data.noun}`);
 }
 
-const firstWords = (id, n) => truncate(component(id).terms.slice(0, n).join(" "), 9 + 5 * n);
+function firstWords(id, n) {
+  const { label, terms } = component(id);
+  return truncate(terms.slice(0, n).join(label.includes(", ") ? ", " : " "), 12 + 5 * n);
+}
 
 function bubbleTraces(ids, points, nWords, size) {
   return [{

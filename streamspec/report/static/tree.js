@@ -1,7 +1,7 @@
 // Related topics in a tree. A group is a largest branch whose topics are positively correlated.
 
-const TREE_ROW_HEIGHT = 30, MAX_UNFOLDED_TOPICS = 30;
-const treeBody = el("div");
+const MAX_UNFOLDED_TOPICS = 30;
+const treeBody = el("div", { id: "tree" });
 const unfoldedGroups = new Map(); // the reader's choice for a group, by each of its ids
 let treeCursor; // the id of the one row that Tab reaches
 
@@ -46,15 +46,15 @@ function layOutTree(groups) {
 
 function topicTree() {
   const groups = groupsOf(data.map.tree), { rows, forks, depth } = layOutTree(groups);
-  const step = Math.min(16, (isNarrow() ? 84 : 200) / depth), width = step * depth + 4;
+  const height = isNarrow() ? 42 : 30, step = Math.min(16, (isNarrow() ? 84 : 200) / depth), width = step * depth + 4;
   const lines = forks.map(({ ends: [upper, lower], level, correlation }) => {
     const x = (each) => width - step * each, isRelated = correlation > 0;
     const arm = ({ row, level: end }) => el("i", {
-      style: `top: ${(row - upper.row) * TREE_ROW_HEIGHT}px; width: ${x(end) - x(level)}px`,
+      style: `top: ${(row - upper.row) * height}px; width: ${x(end) - x(level)}px`,
     });
     return el(isRelated ? "div.fork.related" : "div.fork", {
       title: `Mean correlation ${formatNumber(correlation)}`,
-      style: `left: ${x(level)}px; top: ${(upper.row + 0.5) * TREE_ROW_HEIGHT}px; height: ${(lower.row - upper.row) * TREE_ROW_HEIGHT}px;` +
+      style: `left: ${x(level)}px; top: ${(upper.row + 0.5) * height}px; height: ${(lower.row - upper.row) * height}px;` +
         `--thickness: ${1 + Math.round(Math.min(7 * Math.max(correlation, 0), 3))}px`,
     }, arm(upper), arm(lower));
   });
@@ -63,7 +63,7 @@ function topicTree() {
   return [
     groups.length > 1 && el("div.controls", {}, el("button.file", { id: "unfold", onclick: () => unfoldGroups(groups, !areAllUnfolded) },
       `${areAllUnfolded ? "Fold" : "Unfold"} all ${groups.length} groups`)),
-    el("div.tree", { style: `padding-left: ${width}px; --row: ${TREE_ROW_HEIGHT}px` },
+    el("div.tree", { style: `padding-left: ${width}px; --row: ${height}px` },
       el("div", { "aria-hidden": true }, lines),
       el("div", { role: "tree", "aria-label": `Related ${data.noun}s` }, items)),
   ];
@@ -88,7 +88,7 @@ function treeRow({ node, group }) {
   const name = [...new Set(members.map(({ terms }) => terms[0]))].join(" · ");
   return el("button.name.branch", {
     ...shared, id: groupRowId(node), "aria-expanded": isUnfolded(node), title: name, onclick: () => unfoldGroups([node], !isUnfolded(node)),
-  }, userText(name), el("span.weight", {}, `${countOf(members.length, data.noun)} · ${percent(sum(members.map(({ weight }) => weight)))}`));
+  }, userText(name), el("span.weight", {}, el("span.size", {}, countOf(members.length, data.noun)), " ", percent(sum(members.map(({ weight }) => weight)))));
 }
 
 /** The keys of the ARIA tree pattern. Enter and the space bar press the row's button. */
