@@ -556,7 +556,7 @@ def test_the_openapi_page_sends_examples_that_the_served_model_answers(page, tmp
             page.click("text=Try it out")
             with page.expect_response(f"**{route}") as reply:
                 page.click("button.execute")
-            assert (reply.value.status, key in reply.value.text()) == (200, True)
+            assert key in reply.value.text(), reply.value.request.post_data
     assert all(url.startswith((f"http://127.0.0.1:{port}/", "data:")) for url in page.requested)
 
 

@@ -18,6 +18,7 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.routing import Route
 
 from streamspec.core.incidents import list_incidents, portable_event
 from streamspec.core.registry import Scale, check_scale, get_task
@@ -131,17 +132,16 @@ def _create_model_routes(watcher: SnapshotWatcher, metrics: ServerMetrics) -> AP
 
 def _fit_examples_to_model(app: FastAPI, watcher: SnapshotWatcher) -> None:
     """Have the OpenAPI page show requests that suit the snapshot of the moment."""
-    specify_any_model = app.openapi
 
-    def specify() -> dict[str, Any]:
-        served, specification = watcher.served, deepcopy(specify_any_model())
+    def specify(_: Request) -> Response:
+        served, specification = watcher.served, deepcopy(app.openapi())
         if served and served.snapshot.ready:
             example, schemas = make_example(served.snapshot), specification["components"]["schemas"]
             schemas["Question"]["examples"] = [example] if example else []
             schemas["Questions"]["examples"] = [{"records": schemas["Question"]["examples"]}]
-        return specification
+        return _json(specification)
 
-    app.openapi = specify  # type: ignore[method-assign]  # as FastAPI's manual does it
+    app.routes.insert(0, Route("/openapi.json", specify))  # ahead of FastAPI's own
 
 
 async def _check_parameters(request: Request) -> None:

@@ -14,6 +14,7 @@ from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.summary import get_profile
 from streamspec.preferences.base_snapshot import PreferenceSnapshot
 from streamspec.preferences.snapshot import RatingSnapshot
+from streamspec.records.keys import ID_KEY
 from streamspec.serve.schemas import Question
 from streamspec.sketches.date_names import split_name
 from streamspec.topics.snapshot import TopicSnapshot
@@ -81,7 +82,9 @@ def _ask_about_row(snapshot: ExpertSnapshot) -> dict[str, Any]:
             row.setdefault(str(name), category[0] if category else _round(mean))
         elif part == "year":
             row[str(column)] = year_to_datetime(mean).isoformat(timespec="minutes")
-    return row or {"interval_level": 0.95}
+    # A request may lack any column, and the server refuses a key that is not valid Unicode.
+    sent = {name: cell for name, cell in row.items() if name.isprintable() and name != ID_KEY}
+    return sent or {"interval_level": 0.95}
 
 
 def _round(value: float) -> float:
