@@ -36,7 +36,8 @@ def test_the_default_that_help_shows_is_that_of_the_first_estimator_with_the_set
     classes = [resolve(method.estimator) for method in task.methods.values()]
     signatures = [inspect.signature(cls).parameters for cls in (*classes, streamspec.Tokenizer)]
     for option in (*model_settings(task), *task.tokenizer_settings, DEVICE):
-        default = next(each[option.name].default for each in signatures if option.name in each)
+        defaults = (each[option.name].default for each in signatures if option.name in each)
+        default = None if option.name == "seed_topic" else next(defaults)  # which is a method
         if type(default) in (int, float, str):
             assert type(default)(option.default_text) == default, option.name
             n_compared += 1

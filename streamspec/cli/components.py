@@ -14,6 +14,7 @@ from streamspec.cli.leaderboard import label_items
 from streamspec.cli.terminal import printable
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token
+from streamspec.topics.curation.editing import list_some
 from streamspec.types import Token
 
 if TYPE_CHECKING:  # a run need not import the other families
@@ -40,10 +41,16 @@ def draw_topics(
 ) -> Iterator[RenderableType]:
     """Draw each topic's top n words, the edges of a network, and the passages left out."""
     description, table = snapshot.describe(n or DEFAULT_TOKENS), _component_table()
-    table.add_column("words", overflow="fold")
+    names = snapshot.names
+    for heading in ("name", "words") if names else ("words",):
+        table.add_column(heading, overflow="fold")
     for topic in description["topics"]:
-        table.add_row(str(topic["id"]), f"{topic['weight']:.1%}", _join(" ", topic["words"]))
+        name = [_join(" ", [names.get(topic["id"], "")])] if names else []
+        table.add_row(str(topic["id"]), f"{topic['weight']:.1%}", *name, _join(" ", topic["words"]))
     yield table
+    if lines := list(_describe_curation(snapshot)):
+        yield ""
+        yield from (Text(printable(line)) for line in lines)
     if edges := description.get("edges"):
         words, table = snapshot.top_words(2), Table("parent", "child", box=None, pad_edge=False)
         table.add_column("weight", justify="right")
@@ -76,6 +83,33 @@ def draw_groups(
         if favourites := [labels[item] for item in group["favourites"]]:
             table.add_row("", "", "", "favours", _join("; ", favourites))
     yield table
+
+
+def _describe_curation(snapshot: "TopicSnapshot") -> Iterator[str]:
+    """Say what the table does not show of a user's choices, and which have no topic now."""
+    curation, raw = snapshot.curation, snapshot._raw
+    groups, seeds = curation.group(raw.ids), {seed.id: seed for seed in curation.seeds}
+    labels = raw.labels() if curation.hidden else {}
+    for topic in curation.group(curation.ids):
+        members, parts = curation.members(topic), []
+        if len(members) > 1:
+            listed = (f"{i}{'' if i in raw.ids else ' (retired)'}" for i in members)
+            parts.append(f"joins {', '.join(listed)}")
+        if topic in seeds:
+            parts.append(f"is seeded with {list_some(seeds[topic].words)}")
+        if topic not in groups:
+            parts.append(
+                "waits for five documents with a keyword"
+                if topic in seeds
+                else "is not in the model now, and keeps its curation in case it returns"
+            )
+        elif topic in curation.hidden:
+            parts.append(f"is hidden: {labels[raw.ids[groups[topic][0]]]}")
+        if parts:
+            name = f' "{curation.names[topic]}"' if topic in curation.names else ""
+            yield f"Topic {topic}{name} {'; it '.join(parts)}."
+    if curation.stop_words:
+        yield f"Stop words: {list_some(curation.stop_words)}."
 
 
 def _component_table() -> Table:

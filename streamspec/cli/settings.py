@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from streamspec.cli.editing import parse
 from streamspec.cli.parameters import model_settings
 from streamspec.core.estimator import AnyEstimator
 from streamspec.core.options import Option, flag
@@ -13,6 +14,7 @@ from streamspec.core.settings import CHANGEABLE_SETTINGS
 from streamspec.records.documents import require_tokenizer
 from streamspec.solvers.device import choose_device
 from streamspec.text.tokenizer import Tokenizer
+from streamspec.topics.curation.choices import Edit
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class ModelSettings:
     device: str | None
     estimator: dict[str, Any]
     tokenizer: dict[str, Any]
+    seeds: tuple[Edit, ...] = ()
 
     @classmethod
     def pop_from(cls, values: dict[str, Any], family: str) -> Self:
@@ -31,17 +34,22 @@ class ModelSettings:
         task = get_task(family)
         tokenizer = _pop_given(values, task.tokenizer_settings)
         estimator = _pop_given(values, model_settings(task))
+        seeds = [e for text in estimator.pop("seed_topic", ()) for e in parse("--seed-topic", text)]
         method, device = values.pop("method", None), values.pop("device", None)
         try:
             choose_device(device or "cpu", 0)
         except RuntimeError as error:
             raise ValueError(error) from error
-        return cls(family, method, device, estimator, tokenizer)
+        return cls(family, method, device, estimator, tokenizer, tuple(seeds))
 
     def choose_model(self, stored: AnyEstimator | None) -> AnyEstimator:
         """Return the stored model if the settings agree with it, or without one a new model."""
-        if stored is None:
-            return self._create()
+        model = self._create() if stored is None else self._go_on_from(stored)
+        if self.seeds:
+            model._edit(self.seeds)
+        return model
+
+    def _go_on_from(self, stored: AnyEstimator) -> AnyEstimator:
         self._check(stored)
         changed = {k: v for k, v in self.estimator.items() if k in CHANGEABLE_SETTINGS}
         if not changed:

@@ -75,6 +75,7 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
 
     family: ClassVar[str]
     _size_setting: ClassVar[str]  # the argument that gives the number of components
+    _unsaved_edits: tuple[Any, ...] = ()  # a user's, which no state folder has yet
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -293,6 +294,13 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
         """Go on from another estimator, with this one's device and rate of false alarms."""
         check_resumable(self, stored)
         self._learner.restore(copy.copy(stored)._learner.to_sections())
+
+    def _edit(self, edits: Sequence[Any]) -> None:
+        """Apply all of a user's edits in order, or else raise and apply none."""
+        raise ValueError("only a topic model can be curated")
+
+    def _forget_edits(self) -> None:
+        vars(self).pop("_unsaved_edits", None)
 
     def _timestamp(self, t: object) -> float | None:
         """Check a record's time. Call this before the record changes anything."""

@@ -144,7 +144,7 @@ class Daemon:
         return self.checkpoint
 
     def _open_checkpoint(self) -> tuple[Checkpoint, bool]:
-        """Return the model to go on from, and whether this run changes a stored setting."""
+        """Return the model to go on from, and whether this run changes its settings or curation."""
         state = self.options.state
         if not state or not (state / MODEL_FILE).exists():
             return Checkpoint(self.choose_model(None)), False
@@ -154,7 +154,7 @@ class Daemon:
             getattr(model, name, None) != getattr(stored.estimator, name, None)
             for name in CHANGEABLE_SETTINGS
         )
-        return replace(stored, model=model), has_new_settings
+        return replace(stored, model=model), has_new_settings or bool(model._unsaved_edits)
 
     def _assemble(self, checkpoint: Checkpoint, endpoints: Endpoints, stack: ExitStack) -> Consumer:
         options, summary, model = self.options, self.summary, checkpoint.estimator

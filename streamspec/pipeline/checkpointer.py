@@ -4,11 +4,12 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import Future
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 
 from streamspec.core.estimator import AnyEstimator
+from streamspec.pipeline.edits import apply_requests, delete_requests, list_requests
 from streamspec.pipeline.event_feed import EventFeed
 from streamspec.pipeline.export import Exporter, ExportPointer, preview
 from streamspec.pipeline.folder import Checkpoint
@@ -109,8 +110,24 @@ class Checkpointer:
             self.events.release()
         self._tell_sources()
 
+    def take_edits(self) -> None:
+        """Apply and save any requests to curate the model. Their events bring on an export."""
+        if not self.folder or not (requests := list_requests(self.folder)):
+            return
+        self.ingester.catch_up()
+        if not self.has_changes and self._model.n_seen != self.summary.saved:
+            return  # these records may not be saved until the field options have passed
+        apply_requests(self.checkpoint, requests)
+        if not self.has_changes:  # nor may any position that has moved before then
+            self.events.take()
+            replace(self.checkpoint, positions=self._saved_positions).write(self.folder)
+        self.save()
+        delete_requests(requests)
+        self._exported_counts, self._early_save_allowed_at = (-1, -1), monotonic()
+
     def tick(self, records_per_second: float) -> None:
         """Save and export, if their time has come or there is a new event."""
+        self.take_edits()
         self._tell_sources()
         if self._export and self._export.done():
             self._collect_export()
@@ -148,6 +165,7 @@ class Checkpointer:
         """Save, export and announce all that is left, and wait until that is done."""
         self.ingester.catch_up()
         self.worker.collect()
+        self.take_edits()
         self.save()
         self._collect_export()
         if self._needs_export():

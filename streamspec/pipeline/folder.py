@@ -31,6 +31,7 @@ class Checkpoint:
     positions: dict[str, Any] = field(default_factory=dict)  # JSON data for each stream
     options: dict[str, Any] = field(default_factory=dict)  # how records are read
     origins: str = ""  # of the records that events name, as `Origins.pack` writes them
+    edits: dict[str, Any] = field(default_factory=dict)  # the outcome of each latest request
 
     @classmethod
     def read(cls, path: Path, device: str | None = None) -> Self:
@@ -39,14 +40,17 @@ class Checkpoint:
             raise BadFile(f"there is no model at {path}: `streamspec learn --state` makes one")
         model, notes = load_with_notes(path, device)
         positions, options = notes.get("positions", {}), notes.get("options", {})
-        return cls(model, positions, options, notes.get("origins", ""))
+        return cls(model, positions, options, notes.get("origins", ""), notes.get("edits", {}))
 
     def write(self, folder: Path) -> None:
         """Replace the model file of a state folder."""
         notes: dict[str, Any] = {"positions": self.positions, "options": self.options}
         if self.origins:
             notes["origins"] = self.origins
+        if self.edits:
+            notes["edits"] = self.edits
         self.estimator.save(folder / MODEL_FILE, notes)
+        self.estimator._forget_edits()
 
     @property
     def estimator(self) -> AnyEstimator:

@@ -30,9 +30,10 @@ from streamspec.topics.algorithm import (
 from streamspec.topics.background import BackgroundWords
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.counting import rare_words, scale_to_counts
+from streamspec.topics.curation.choices import Curation
 from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.labels import label_topics
-from streamspec.topics.matching import fill_places
+from streamspec.topics.matching import continue_ids, fill_places
 from streamspec.topics.online import add_counts
 from streamspec.topics.parameters import Topics, mix_correlation
 from streamspec.topics.refine import (
@@ -44,6 +45,7 @@ from streamspec.topics.refine import (
     run_em,
 )
 from streamspec.topics.replacement import replace_topics
+from streamspec.topics.seeding import Keywords, find_keywords, pin_keywords, seed_topics
 from streamspec.topics.selection import TrialScore
 from streamspec.topics.sketch import SketchConfig
 from streamspec.topics.snapshot import TopicSnapshot
@@ -205,6 +207,50 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         concentration = estimate.concentration if fits or self.has_fixed_prior else None
         goal = RefinementGoal(min(self.k, self.count_supported(state)), fits, concentration)
         return refine(corpus, spectral, state.topics, goal, context, device, rng)
+
+    def check_seeds(self, curation: Curation) -> None:
+        """Raise `ValueError` unless this model can have these seeded topics."""
+        if not self.polish:
+            raise ValueError("a seeded topic starts from the sample, and so needs polish=True")
+        if len(curation.seeds) > self.k:
+            raise ValueError(f"{len(curation.seeds)} seeds are too many for {self.k} topics")
+
+    def keep_seeds(self, state: BagStateT, rng: np.random.Generator) -> BagStateT:
+        """Between solves, give a topic to each seed that lacks one."""
+        if not (state.curation.seeds and len(state.topics)):
+            return state
+        keywords, ids = find_keywords(state.curation.seeds, state.corpus), state.tracker.ids
+        if keywords.keys() <= set(ids):
+            return replace(state, topics=pin_keywords(state.topics, keywords, ids))
+        return self._seed(state, state, keywords, rng)
+
+    def add_seeds(
+        self, state: BagStateT, proposal: Proposal[BagStateT], rng: np.random.Generator
+    ) -> Proposal[BagStateT]:
+        """Put the seeded topics among those that a solve has found."""
+        if not state.curation.seeds:
+            return proposal
+        self.check_seeds(state.curation)  # since the model may have been resized
+        if not (keywords := find_keywords(state.curation.seeds, state.corpus)):
+            return proposal
+        seeded = self._seed(state, proposal.state, keywords, rng)
+        reason = f"{proposal.reason}; {len(keywords)} of the model's {len(seeded.topics)} seeded"
+        return Proposal(
+            seeded, reason, proposal.residuals, seeded.tracker.retires_any_of(state.tracker)
+        )
+
+    def _seed(
+        self, current: BagStateT, solved: BagStateT, keywords: Keywords, rng: np.random.Generator
+    ) -> BagStateT:
+        """Add seeded topics to those of a state, and continue the current state's ids."""
+        ids, corpus = solved.tracker.ids, current.corpus
+        k = max(len(ids), len(keywords) + 1) if self.size == "auto" else self.k
+        is_curated = np.isin(ids, current.curation.ids)
+        topics = seed_topics(solved.topics, ids, is_curated, keywords, corpus, k, rng)
+        tracker = continue_ids(
+            current.tracker, current.topics, topics, self.evidence(corpus), first_ids=list(keywords)
+        )
+        return replace(solved, topics=topics, tracker=tracker)
 
     def validate(self, current: BagStateT, proposed: BagStateT) -> tuple[Floats, Floats]:
         """Return each validation document's gain in log-likelihood, and its weight."""

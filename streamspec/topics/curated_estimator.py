@@ -8,13 +8,13 @@ from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.algorithm import StateT, TopicSnapshotT
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.curation.choices import Curation, Edit
+from streamspec.topics.curation.editing import spell_words
 
 
 class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
     """An estimator whose topics a user can name, join, hide and seed."""
 
     tokenizer: Tokenizer | None
-    _unsaved_edits: tuple[Edit, ...] = ()  # which no state folder has yet
 
     @property
     def curation(self) -> Curation:
@@ -182,8 +182,63 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
         self._edit([Edit("unstop", words=_list_words(words))])
 
     @exclusive
+    def seed_topic(self, words: Iterable[str], name: str | None = None) -> int:
+        """Ask for a topic about some keywords, before or during learning.
+
+        It takes one of the model's places as soon as five sampled documents have a keyword, and
+        keeps it for as long as they do. The rest of its words are learnt, as are the other topics.
+
+        Parameters
+        ----------
+        words : iterable of str
+            Up to 100 keywords. They will belong to this topic alone.
+        name : str, optional
+            A name for the topic.
+
+        Returns
+        -------
+        int
+            The topic's id.
+
+        Raises
+        ------
+        TypeError
+            If `words` is one string.
+        ValueError
+            If a word is a stop word or another seed's, if every place is seeded, or if the model
+            takes no seeds. `AnchorTopics`, `TensorTopics` and `SparseTopics` do, with the polish.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.AnchorTopics(2)
+        >>> space = model.seed_topic(["orbit"], "Space")
+        >>> model.learn_many([{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50)
+        >>> model.predict_one({"rocket": 1}) == space
+        True
+        """
+        edit = Edit("seed", (), name, _list_words(words))
+        self._edit([edit])
+        keywords = spell_words(edit.words, self.tokenizer)
+        return next(seed.id for seed in self.curation.seeds if seed.words == keywords)
+
+    def unseed_topic(self, id: int) -> None:
+        """Undo `seed_topic`. The topic and its name stay for as long as the data supports it.
+
+        Parameters
+        ----------
+        id : int
+            The topic's id.
+
+        Raises
+        ------
+        ValueError
+            If there is no such topic.
+        """
+        self._edit([Edit("unseed", (id,))])
+
+    @exclusive
     def _edit(self, edits: Sequence[Edit]) -> None:
-        """Apply all of the edits in order, or else raise and apply none."""
         changes = [edit for edit in edits if edit.action != "refresh"]
         # A seed's topic starts from the sample, which must have the latest documents.
         self._learner.edit(changes, needs_flush=any(edit.action == "seed" for edit in changes))
@@ -193,9 +248,11 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
 
     def _resume(self, stored: AnyEstimator) -> None:
         """Go on from a stored model, and repeat on it the edits that were made on this one."""
-        edits, self._unsaved_edits = self._unsaved_edits, ()
+        edits, curation = self._unsaved_edits, self.curation
         super()._resume(stored)
-        self._edit(edits)
+        self._forget_edits()
+        if edits and curation != self.curation:
+            self._edit(edits)
 
 
 def _list_words(words: Iterable[Any]) -> tuple[Any, ...]:

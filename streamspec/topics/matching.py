@@ -1,5 +1,6 @@
 """Match new topics with the old ones by their words, so that a topic keeps its id."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -43,12 +44,21 @@ def continue_ids(
     new: Topics,
     evidence: float | None,
     unchanged: float = UNCHANGED_SIMILARITY,
+    first_ids: Sequence[int] = (),
 ) -> ComponentTracker:
-    """Give ids to the topics that follow the old. `evidence` is a decaying stream's weight."""
+    """Give ids to the topics that follow the old. `evidence` is a decaying stream's weight.
+
+    The first topics get `first_ids`, which are current or retired, whatever their words are.
+    """
     if len(old):
         tracker = _redivide_origins(tracker, old)
     to_previous = compare_topics(new, old.word_topic)
     to_origins = compare_topics(new, tracker.origins**2)
+    for row, topic in enumerate(first_ids):
+        column = (tracker.ids + tracker.retired).index(topic)
+        to_previous[row] = to_previous[:, column : column + 1] = 0
+        to_origins[row] = to_origins[:, column] = 0
+        to_origins[row, column] = 1
     to_own = to_origins[:, : len(old)]
     # When a curated topic splits, its id goes to the part that is most like what it first was.
     by_origin = np.isin(tracker.ids, tracker.pinned) & (to_own >= MIN_SIMILARITY).any(axis=0)

@@ -26,6 +26,8 @@ from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.algorithm import DEFAULT_VOCABULARY
 from streamspec.topics.answers import EdgeSummary, TopicDescription
+from streamspec.topics.curated_algorithm import CuratedAlgorithm
+from streamspec.topics.curation.choices import Curation
 from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.parameters import to_topic_coordinates
@@ -121,6 +123,10 @@ class NetworkAlgorithm(L1Algorithm[NetworkState]):
     def initial_state(self) -> NetworkState:
         """Return the state before any document."""
         return NetworkState(DocumentSketch(triples=RateMoments()))
+
+    def check_seeds(self, curation: Curation) -> None:
+        """Refuse any, since the edges hold only for the topics that the moments give."""
+        CuratedAlgorithm.check_seeds(self, curation)
 
     def propose(
         self, state: NetworkState, context: Context, rng: np.random.Generator

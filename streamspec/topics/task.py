@@ -44,6 +44,12 @@ TOPICS = Task(
     size=size_option("n_topics", "How many topics.", "--topics", "20"),
     settings=(
         Option(
+            "seed_topic",
+            "Keywords for a topic that must be found, such as Fees=fee,charge. Repeatable.",
+            list[str] | None,
+            metavar="[NAME=]WORDS",
+        ),
+        Option(
             "prior_parameter",
             "For tensor, stable and inverse_gaussian.",
             float,

@@ -222,7 +222,10 @@ def _open_state(model: AnyEstimator, folder: Path, reading: FrameOptions) -> Che
     if conflicts := reading.fields.find_conflicts(stored.options, reading.options):
         raise ValueError(f"the stored model differs: {conflicts}")
     resume(model, stored.estimator)
-    return replace(stored, model=model)
+    checkpoint = replace(stored, model=model)
+    if model._unsaved_edits:  # the run may have nothing else to save
+        checkpoint.write(folder)
+    return checkpoint
 
 
 def _export_until_stopped(
@@ -231,9 +234,10 @@ def _export_until_stopped(
     """Wait for the query's end or for `stop`, and meanwhile export from time to time."""
     timer, n_exported = IntervalTimer(), 0
     while not stop.wait(POLL_SECONDS) and not _has_ended(query):
-        has_learnt_more = consumer.checkpoint.estimator.n_seen > n_exported
+        is_edited = consumer.take_edits()
+        is_due = timer.is_due() and consumer.checkpoint.estimator.n_seen > n_exported
         # Ids that a crash could take back must not reach readers, so the model must be saved.
-        if exporter and timer.is_due() and has_learnt_more and _is_saved(consumer.folder):
+        if exporter and (is_due or is_edited) and _is_saved(consumer.folder):
             n_exported = exporter.publish(preview(consumer.copy_model()))["n_seen"]
             timer.restart()
 

@@ -19,6 +19,7 @@ from pyspark.sql.streaming.readwriter import DataStreamWriter
 
 from streamspec.core.estimator import AnyEstimator
 from streamspec.errors import BadSource
+from streamspec.pipeline.edits import apply_requests, delete_requests, list_requests
 from streamspec.pipeline.field_validation import FieldValidation
 from streamspec.pipeline.folder import REJECTED_FILE, Checkpoint
 from streamspec.pipeline.positions import Positions
@@ -146,6 +147,17 @@ class MicroBatchConsumer:
         """Return a copy of the model as it was last saved, while the query runs."""
         with self._lock:
             return copy(self.checkpoint.estimator)
+
+    def take_edits(self) -> bool:
+        """Between two batches, apply and save any requests to curate. Say if there were any."""
+        requests = list_requests(self.folder)
+        if requests:
+            with self._lock:
+                edited = replace(self.checkpoint, model=copy(self.checkpoint.estimator))
+                apply_requests(edited, requests)
+                self._save(edited.estimator)
+            delete_requests(requests)
+        return bool(requests)
 
     def finish(self) -> None:
         """Refresh and save, after the last batch."""

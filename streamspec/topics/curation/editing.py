@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
+from typing import get_args
 
+from streamspec.core.settings import check_choice
 from streamspec.core.tokens import MAX_TOKEN_LENGTH, normalize_name
 from streamspec.core.tracking import ComponentTracker
 from streamspec.errors import excerpt
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.curation.choices import Curation, Edit, Seed
+from streamspec.topics.curation.choices import Action, Curation, Edit, Seed
 
 MAX_NAME_LENGTH, MAX_STOP_WORDS, MAX_SEED_WORDS = 100, 100_000, 100
 MAX_LISTED = 12
@@ -19,6 +21,7 @@ def apply_edit(
     edit: Edit, curation: Curation, tracker: ComponentTracker, tokenizer: Tokenizer | None
 ) -> Curation:
     """Return the curation after an edit, with a note if that changes it, or raise `ValueError`."""
+    check_choice("an edit's action", edit.action, get_args(Action))
     if edit.action in ("stop", "unstop", "seed"):
         new, note = _edit_words(edit, curation, tracker.next_id, tokenizer)
     else:
