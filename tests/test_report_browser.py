@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ from reports import (
     related_topics,
     with_retired_topics,
 )
-from running import ask, eventually, metrics
+from running import eventually, metrics
 from test_serve import serving
 from toy_modes import HistogramModes
 
@@ -95,6 +96,29 @@ def show(page, tmp_path):
 
     yield show
     assert all(url.startswith(("data:", "blob:", tmp_path.as_uri())) for url in page.requested)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    with serving(folder) as port:
+        yield folder, port
+
+
+@pytest.fixture
+def live(page, server):
+    """A server, with a way to publish a snapshot and wait for it. The page polls it quickly."""
+    (folder, port), exporter = server, Exporter(server[0], keep=1)
+    page.add_init_script(
+        "const wait = setTimeout; window.setTimeout = (f, ms) => wait(f, ms === 1000 ? 100 : ms)"
+    )
+
+    def publish(snapshot):
+        pointer = exporter.publish(snapshot)
+        eventually(lambda: metrics(port)["snapshot_number"] == pointer["number"])
+        return pointer
+
+    return SimpleNamespace(folder=folder, url=f"http://127.0.0.1:{port}/", publish=publish)
 
 
 def words(page):
@@ -326,6 +350,8 @@ def test_two_snapshots_in_a_notebook_do_not_affect_each_other(page):
         assert frame.locator("h1:visible").text_content() == title
         assert frame.locator(".main-svg").count()
         assert frame.evaluate("origin") == "null"
+    frame.click(".board button >> nth=0")  # a choice works, though the frame has no address
+    assert frame.locator(".board [aria-pressed=true]").count() == 1
     assert page.evaluate("typeof Plotly") == "undefined"
     assert all(url.startswith("data:") for url in page.requested)
 
@@ -353,7 +379,9 @@ def test_the_live_page_follows_the_snapshots_and_keeps_the_readers_place(page, t
         page.wait_for_selector("text=After 9,876 records")
         page.keyboard.type("l")
         assert cells(page, "score") == [f"{row.score:.0f}" for row in arena().leaderboard(2, "elo")]
-        page.goto("about:blank")
+    page.wait_for_selector("text=The server does not answer · this snapshot is")
+    page.goto("about:blank")
+    page.problems[:] = [each for each in page.problems if "net::ERR_" not in each]
     assert all(url.startswith((f"http://127.0.0.1:{port}/", "data:")) for url in page.requested)
 
 
@@ -519,89 +547,85 @@ def test_retired_topics_are_listed_only_on_request(page, show):
     assert page.text_content("#detail .notice") == "This topic was retired at record 6,100."
 
 
-def test_a_curated_model_is_shown_as_curated_and_the_live_page_follows_each_edit(page, tmp_path):
-    snapshot, exporter = arriving()[2], Exporter(tmp_path, keep=1)
+def test_a_curated_model_is_shown_as_curated_and_the_live_page_follows_each_edit(page, live):
+    snapshot = arriving()[2]
     (a, b, c, d), name = snapshot.ids, f"{HOSTILE[2]} of, cards"
-    exporter.publish(snapshot)
-    with serving(tmp_path) as port:
-        page.goto(f"http://127.0.0.1:{port}/#topic={b}")
+    live.publish(snapshot)
+    page.goto(f"{live.url}#topic={b}")
+    page.wait_for_selector(DRAWN)
+    curation = snapshot.curation.with_join([a, b], name).with_hidden(c, True)
+    live.publish(snapshot.curated(curation))
+    page.wait_for_selector(f"text=This topic is now shown as part of topic {a}")
+    assert (chosen(page), page.locator(".row").count()) == (b, 2)
+    page.click("#heir")
+    assert page.text_content("#detail h2 bdi") == page.text_content(f"#leaf-{a} bdi") == name
+    assert f"joins topics {a}, {b}" in page.inner_text("#detail")
+    assert f"Hidden topics have {snapshot.weights[2]:.1%}" in page.inner_text(".split")
+    assert not page.locator("main img").count()
+    live.publish(snapshot.curated(curation.with_hidden(a, True)))
+    page.wait_for_selector("text=This topic is hidden.")
+    assert page.locator(".row bdi").all_text_contents() == [snapshot.labels()[d]]
+
+
+def test_the_openapi_page_sends_examples_that_the_served_model_answers(page, live):
+    for snapshot, route, key in (
+        (arriving()[2], "/predict", '"novelty"'),
+        (hostile_rows()[0], "/predict/batch", '"interval"'),
+    ):
+        live.publish(snapshot)
+        page.goto(f"{live.url}docs")
+        page.click(f"[data-path='{route}']")
+        page.click("text=Try it out")
+        with page.expect_response(f"**{route}") as reply:
+            page.click("button.execute")
+        assert key in reply.value.text(), reply.value.request.post_data
+    assert all(url.startswith((live.url, "data:")) for url in page.requested)
+
+
+def test_the_live_page_says_what_became_of_a_choice_and_how_current_it_is(page, live):
+    pointer = live.publish(related_topics(5))
+    os.utime(live.folder / pointer["safetensors"], (time.time() - 3.5 * 3600,) * 2)
+    page.goto(f"{live.url}#topic=4")
+    page.wait_for_selector("text=No recent snapshot · this snapshot is 3 hours old")
+    heading = page.text_content("#detail h2")
+    joined = Event(1, "joined", 4, "gone", 0.2, 5000, None, related=1)
+    live.publish(replace(related_topics(4), events=(joined,)))
+    page.wait_for_selector("#status:text-is('Live')")
+    assert page.text_content("#detail h2") == heading
+    assert "retired at record 5,000. It went into topic 1" in page.text_content(".notice")
+    page.click("#heir")
+    assert (chosen(page), page.locator(".notice").count()) == (1, 0)
+
+    (live.folder / "latest.json").write_text("damaged")
+    page.wait_for_selector("#status:has-text('cannot load the newest snapshot')")
+    assert chosen(page) == 1
+
+    held = []
+    page.route("**/report.json", lambda route: held.append(route), times=1)
+    eventually(lambda: page.title() and held)  # the handler runs only during a call to the page
+    page.clock.set_system_time(time.time() + 11)
+    page.wait_for_selector("#status:has-text('slow to answer')")
+    held[0].continue_()
+
+    experts, _ = hostile_rows()
+    live.publish(experts)
+    page.wait_for_selector("#status:text-is('Live')")
+    chart = page.locator("[aria-label='The fitted lines']")
+
+    def x_range():
         page.wait_for_selector(DRAWN)
-        curation = snapshot.curation.with_join([a, b], name).with_hidden(c, True)
-        exporter.publish(snapshot.curated(curation))
-        page.wait_for_selector(f"text=This topic is now shown as part of topic {a}")
-        assert (chosen(page), page.locator(".row").count()) == (b, 2)
-        page.click("#heir")
-        assert page.text_content("#detail h2 bdi") == page.text_content(f"#leaf-{a} bdi") == name
-        assert f"joins topics {a}, {b}" in page.inner_text("#detail")
-        assert f"Hidden topics have {snapshot.weights[2]:.1%}" in page.inner_text(".split")
-        assert not page.locator("main img").count()
-        exporter.publish(snapshot.curated(curation.with_hidden(a, True)))
-        page.wait_for_selector("text=This topic is hidden.")
-        assert page.locator(".row bdi").all_text_contents() == [snapshot.labels()[d]]
-        page.goto("about:blank")
+        return chart.evaluate("(node) => node.layout.xaxis.range")
 
-
-def test_the_openapi_page_sends_examples_that_the_served_model_answers(page, tmp_path):
-    exporter = Exporter(tmp_path, keep=1)
-    with serving(tmp_path) as port:
-        assert ask(port, "/openapi.json")[0] == 200
-        for snapshot, route, key in (
-            (arriving()[2], "/predict", '"novelty"'),
-            (hostile_rows()[0], "/predict/batch", '"interval"'),
-        ):
-            number = exporter.publish(snapshot)["number"]
-            eventually(lambda n=number: metrics(port)["snapshot_number"] == n)
-            page.goto(f"http://127.0.0.1:{port}/docs")
-            page.click(f"[data-path='{route}']")
-            page.click("text=Try it out")
-            with page.expect_response(f"**{route}") as reply:
-                page.click("button.execute")
-            assert key in reply.value.text(), reply.value.request.post_data
-    assert all(url.startswith((f"http://127.0.0.1:{port}/", "data:")) for url in page.requested)
-
-
-def test_the_live_page_says_what_became_of_a_choice_and_how_current_it_is(page, tmp_path):
-    snapshot, exporter = related_topics(5), Exporter(tmp_path, keep=1)
-    pointer = exporter.publish(snapshot)
-    os.utime(tmp_path / pointer["safetensors"], (time.time() - 3.5 * 3600,) * 2)
-    with serving(tmp_path) as port:
-        page.goto(f"http://127.0.0.1:{port}/#topic=4")
-        page.wait_for_selector("text=No recent snapshot · this snapshot is 3 hours old")
-        heading = page.text_content("#detail h2")
-        joined = Event(1, "joined", 4, "gone", 0.2, 5000, None, related=1)
-        exporter.publish(replace(related_topics(4), events=(joined,)))
-        page.wait_for_selector("#status:text-is('Live')")
-        assert page.text_content("#detail h2") == heading
-        assert "retired at record 5,000. It went into topic 1" in page.text_content(".notice")
-        page.click("#heir")
-        assert (chosen(page), page.locator(".notice").count()) == (1, 0)
-
-        (tmp_path / "latest.json").write_text("damaged")
-        page.wait_for_selector("#status:has-text('cannot load the newest snapshot')")
-        assert chosen(page) == 1
-
-        experts, _ = hostile_rows()
-        exporter.publish(experts)
-        page.wait_for_selector("#status:text-is('Live')")
-        chart = page.locator("[aria-label='The fitted lines']")
-
-        def x_range():
-            page.wait_for_selector(DRAWN)
-            return chart.evaluate("(node) => node.layout.xaxis.range")
-
-        whole = x_range()
-        chart.hover(position={"x": 300, "y": 100})
-        page.mouse.down()
-        box = chart.bounding_box()
-        page.mouse.move(box["x"] + 600, box["y"] + 300, steps=3)
-        page.mouse.up()
-        page.wait_for_function("chart => !chart.layout.xaxis.autorange", arg=chart.element_handle())
-        zoomed = x_range()
-        exporter.publish(replace(experts, n_seen=4321))
-        page.wait_for_selector("text=After 4,321 records")
-        assert x_range() == zoomed != whole
-        chart.dblclick(position={"x": 300, "y": 100})
-        page.wait_for_function("chart => chart.layout.xaxis.autorange", arg=chart.element_handle())
-    page.wait_for_selector(".live:has-text('The server does not answer · this snapshot is')")
-    page.goto("about:blank")
-    page.problems[:] = [each for each in page.problems if "net::ERR_" not in each]
+    whole = x_range()
+    chart.hover(position={"x": 300, "y": 100})
+    page.mouse.down()
+    box = chart.bounding_box()
+    page.mouse.move(box["x"] + 600, box["y"] + 300, steps=3)
+    page.mouse.up()
+    page.wait_for_function("chart => !chart.layout.xaxis.autorange", arg=chart.element_handle())
+    zoomed = x_range()
+    live.publish(replace(experts, n_seen=4321))
+    page.wait_for_selector("text=After 4,321 records")
+    assert x_range() == zoomed != whole
+    chart.dblclick(position={"x": 300, "y": 100})
+    page.wait_for_function("chart => chart.layout.xaxis.autorange", arg=chart.element_handle())

@@ -25,6 +25,7 @@ function breakdownSection() {
       chip(id), userText(component(id).label)));
   return section(title,
     note(`${countOf(total, "document")}, each under its main ${data.noun}. A cell has their share and their number, and each ${isOfGroup ? "column" : "row"} adds up to 100%.`,
+      data.hidden.length > 0 && ids.includes(null) && ` Those of hidden ${data.noun}s count as having none.`,
       max_undercount > 0 && ` There were too many values to count each, so up to ${count(max_undercount)} of a column's documents may be among the others.`),
     el("div.controls", {}, radioGroup("shares", "Shares", bases), csvButton("breakdown", csv)),
     scroller("breakdown", `The ${data.noun}s by ${column}`, el("table.heat", {},

@@ -43,8 +43,8 @@ function pickTopic(id, from = document.activeElement.id) {
   const detail = document.getElementById("detail");
   replaceContent(detail, topicDetail);
   detail.scrollTop = 0;
-  const { top, bottom } = detail.getBoundingClientRect();
-  if ((isNarrow() ? top < -20 : bottom < innerHeight / 2) || top > innerHeight - 200) detail.scrollIntoView();
+  const { top } = detail.getBoundingClientRect();
+  if (top < -20 || top > innerHeight - 200) detail.scrollIntoView();
 }
 
 function markPicked() {
