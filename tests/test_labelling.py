@@ -416,3 +416,24 @@ def test_the_page_on_labelling(run):
         run(line.removeprefix("streamspec "))
     assert len(read("labelled.xlsx")) == len(read("new.parquet")) == 1 + len(TEXTS)
     assert sum(map(int, column(read("breakdown.csv"), "records"))) == len(TEXTS)
+
+
+def test_the_tutorial_on_tickets(run):
+    subjects = run_page("docs/tutorial-tickets.md")["SUBJECTS"]
+    write_csv("more.csv", [["body"], ["Where is my parcel?"], ["I want a refund"]])
+    for line in "".join(read_blocks("docs/tutorial-tickets.md", "sh")).splitlines():
+        run(line.removeprefix("streamspec "))
+
+    out, teams = read("labelled.xlsx"), ["Delivery", "Login", "Billing", "Billing"]
+    assert [row[:3] for row in out] == read("tickets.csv")
+    team_of = {
+        word: team for words, team in zip(subjects, teams, strict=True) for word in words.split("|")
+    }
+    expected = [team_of[body.rstrip("?").split()[-1]] for body in column(out, "body")[:-1]]
+    assert column(out, "topic_label")[:-1] == expected
+    *usual, foreign = column(out, "novelty")
+    assert max(usual) < 0.7 < 0.9 < foreign
+    breakdown = openpyxl.load_workbook("labelled.xlsx")["Breakdown"]
+    assert {cell.value for cell in breakdown["C"][1:]} == set(teams)
+    assert "Billing" in Path("report.html").read_text()
+    assert column(read("more.xlsx"), "topic_label") == ["Delivery", "Billing"]
