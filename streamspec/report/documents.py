@@ -1,7 +1,5 @@
 """Find, in one pass over documents, what the page shows of them beside each topic and alert."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
 from heapq import nlargest
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -9,16 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamspec.core.incidents import is_date
-from streamspec.core.tokens import as_token, format_token
+from streamspec.core.tokens import format_token
 from streamspec.report import timeline
 from streamspec.report.breakdown import Breakdown
 from streamspec.report.content import Example, Examples
 from streamspec.report.incidents import select_incidents
 from streamspec.report.quoting import quote
+from streamspec.report.reading import DocumentReader, Reading
 from streamspec.report.spans import Bins
-from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.nmf import records as nmf_records
-from streamspec.topics.persistent import records as persistent_records
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats
 
@@ -41,12 +37,8 @@ class DocumentSurvey:
     """What the topics find in the examples, in memory that does not grow with their number."""
 
     def __init__(self, snapshot: TopicSnapshot, examples: Examples) -> None:
-        self._snapshot, self._tokenizer = snapshot, snapshot.tokenizer or Tokenizer()
-        self._model: TopicSnapshot = examples.model
+        self._snapshot, self._reader = snapshot, DocumentReader(examples.model, snapshot)
         self.breakdown = Breakdown()
-        self._rows = {
-            w: row for row, w in enumerate(snapshot.words) if not snapshot.background[row]
-        }
         self._root_topic_word = np.sqrt(snapshot.topic_word)
         self._typical: list[list[TypicalDocument]] = [[] for _ in snapshot.ids]
         self._by_position, self._by_time = Bins(), Bins()
@@ -55,15 +47,17 @@ class DocumentSurvey:
         wanted = {n for each in self._incidents for n in each.alert.examples + each.latest.examples}
         self._by_origin: dict[int, Example] = {}  # the wanted records, by count in the stream
         self._by_order: dict[int, Example] = {}  # the same, if the examples are the stream
-        for example, (topic, mix) in examples.each_in_batches(self._predict, self._check):
+        for example, reading in examples.each_in_batches(
+            self._reader.read_many, self._reader.check
+        ):
             if example.number in wanted:
                 self._by_origin[example.number] = example
             if examples.n_good in wanted:
                 self._by_order[examples.n_good] = example
-            self.breakdown.add(example.group, topic)
-            if topic is not None and mix.any():
-                self._add_to_timeline(example, examples.n_read, mix)
-                self._offer_as_typical(example, examples.n_read, mix)
+            self.breakdown.add(example.group, reading.topic)
+            if reading.mix.any():
+                self._add_to_timeline(example, examples.n_read, reading.mix)
+                self._offer_as_typical(example, examples.n_read, reading)
         self._has_stream_length = snapshot.n_seen in (examples.n_read, examples.n_good)
 
     @property
@@ -105,35 +99,8 @@ class DocumentSurvey:
         return quotations
 
     def _has_any(self, example: Example, words: set[str]) -> bool:
-        return not words.isdisjoint(map(format_token, self._count(example.x)))
-
-    def _as_document(self, x: Any) -> Any:
-        """Leave x as it is, unless it is a text and the model takes only counts."""
-        takes_text = self._model.tokenizer or self._model.ordered
-        return self._tokenizer(x) if isinstance(x, str) and not takes_text else x
-
-    def _check(self, x: Any) -> None:
-        self._model.answer(self._as_document(x))
-
-    def _predict(self, batch: list[Any]) -> Iterator[tuple[int | None, Floats]]:
-        """Find each document's main topic, if it has one, and each topic's share of it."""
-        documents = list(map(self._as_document, batch))
-        found, amounts = self._model.tabulate(documents), self._model.transform_many(documents)
-        # NMF's amounts are not shares, and their sum would leave out any hidden topics.
-        main_shares = np.nan_to_num(np.array(found["topic_share"], float))
-        mixes = amounts * (main_shares / (amounts.max(axis=1) + 1e-300))[:, None]
-        return zip(found["topic"], mixes, strict=True)
-
-    def _count(self, x: Any) -> Mapping[Any, Any]:
-        """Count a document's tokens. They help to choose quotations, and decide no topic."""
-        if self._snapshot.ordered:
-            return Counter(persistent_records.read_one(x))
-        if isinstance(x, str):
-            return self._tokenizer(x)
-        if not isinstance(x, Mapping):
-            return Counter(map(as_token, x))
-        tokens, values = nmf_records.read_one(x, None, getattr(self._snapshot, "missing", None))
-        return dict(zip(tokens, values.tolist(), strict=True))
+        tokens = self._reader.count_tokens([example.x]).tokens
+        return not words.isdisjoint(map(format_token, tokens))
 
     def _add_to_timeline(self, example: Example, position: int, mix: Floats) -> None:
         self._by_position.add(position, mix)
@@ -143,11 +110,9 @@ class DocumentSurvey:
             self._n_steps_back += example.time < self._last_time
             self._last_time = example.time
 
-    def _offer_as_typical(self, example: Example, position: int, mix: Floats) -> None:
-        tokens = self._count(example.x).items()
-        counts = {self._rows[w]: n for w, n in tokens if n > 0 and w in self._rows}
-        rows, amounts = list(counts), np.fromiter(counts.values(), float)
-        root_frequencies = np.sqrt(amounts / amounts.sum())
+    def _offer_as_typical(self, example: Example, position: int, reading: Reading) -> None:
+        _, mix, rows, counts = reading
+        root_frequencies = np.sqrt(counts / counts.sum())
         for topic in np.flatnonzero(mix >= min(MIN_TYPICAL_SHARE, mix.max())):
             # The share alone would favour a document of one word, so it is multiplied by the
             # Bhattacharyya coefficient of the document and the topic.
@@ -155,7 +120,7 @@ class DocumentSurvey:
             typical = self._typical[topic]
             if len(typical) < N_TYPICAL or score > typical[-1].score:
                 quotation = quote(example, position) | {"share": round(float(mix[topic]), 3)}
-                new = TypicalDocument(score, frozenset(rows), quotation)
+                new = TypicalDocument(score, frozenset(rows.tolist()), quotation)
                 self._typical[topic] = _keep_best(new, typical)
 
 
