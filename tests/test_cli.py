@@ -324,7 +324,7 @@ def test_it_runs_where_no_cache_can_be_written(world):
 
 @pytest.mark.thorough
 def test_the_demo(run):
-    topics = [set(line.split()[2:]) for line in run("demo").out.splitlines()[1:-1]]
+    topics = [set(line.split()[2:]) for line in run("demo").out.replace(",", "").splitlines()[1:-1]]
     assert len(topics) == 20
     words = set().union(*topics)
     assert all(word.replace("-", "").isalpha() for word in words)

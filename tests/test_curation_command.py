@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from running import at_each_step, daemon, eventually, new_model, stored, texts
-from test_docs import run_page
+from test_docs import read_blocks, run_page
 
 import streamspec
 from streamspec.pipeline import edits
@@ -147,3 +147,11 @@ def test_the_documented_reader_follows_the_curation(run, state):
     for text in TEXTS[:10]:
         expected = {2: snapshot.transform_one(text)["topic_2"]}
         assert reader["shares"](snapshot.tokenizer(text)) == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_page_on_curation(run, capsys):
+    run_page("docs/curation.md")
+    assert capsys.readouterr().out == "Cards\nFees\nNone\n"
+    commands = read_blocks("docs/curation.md", "sh")[0].replace("streamspec ", "").splitlines()
+    *_, events = map(run, commands)
+    assert "separated ids 1, 2" in events.out

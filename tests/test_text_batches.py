@@ -84,6 +84,7 @@ def test_a_batch_of_texts_gives_the_model_of_a_loop(bag_kind):
     with pytest.raises(BadRecord, match="row 1: a document is a text"):
         model.learn_many([documents[110], 7])
     model.learn_many(documents[110:])
+    documents[100] = Tokenizer()(documents[100])  # counts have no phrases
     expected = fit(bag_kind(3, tokenizer=Tokenizer()), documents)
     assert_same(fit(model, []).snapshot(), expected.snapshot())
 

@@ -188,7 +188,8 @@ def test_the_model_depends_neither_on_batches_nor_on_saving(desk, tmp_path):
     )
     resumed = fit(streamspec.load(tmp_path / "model"), documents[333:])
     assert_found(resumed, PHONE, LEGAL, PAPER)
-    assert_same(resumed.snapshot(), learn(texts, half_life=300).snapshot())
+    counts = list(map(Tokenizer(), texts))  # which, unlike the texts, have no phrases
+    assert_same(resumed.snapshot(), learn(counts, half_life=300).snapshot())
 
 
 def test_the_passages_are_bounded_and_the_least_used_make_room(desk, monkeypatch):

@@ -15,6 +15,7 @@ from streamspec.cli.terminal import printable
 from streamspec.core.snapshot import Snapshot
 from streamspec.core.tokens import format_token
 from streamspec.topics.curation.editing import list_some
+from streamspec.topics.labels import index_phrases, join_terms
 from streamspec.types import Token
 
 if TYPE_CHECKING:  # a run need not import the other families
@@ -41,12 +42,13 @@ def draw_topics(
 ) -> Iterator[RenderableType]:
     """Draw each topic's top n words, the edges of a network, and the passages left out."""
     description, table = snapshot.describe(n or DEFAULT_TOKENS), _component_table()
-    names = snapshot.names
+    names, phrases = snapshot.names, index_phrases(snapshot.phrases)
     for heading in ("name", "words") if names else ("words",):
         table.add_column(heading, overflow="fold")
     for topic in description["topics"]:
         name = [_join(" ", [names.get(topic["id"], "")])] if names else []
-        table.add_row(str(topic["id"]), f"{topic['weight']:.1%}", *name, _join(" ", topic["words"]))
+        terms = Text(printable(join_terms(topic["words"], phrases, len(topic["words"]))))
+        table.add_row(str(topic["id"]), f"{topic['weight']:.1%}", *name, terms)
     yield table
     if lines := list(_describe_curation(snapshot)):
         yield ""

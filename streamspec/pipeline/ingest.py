@@ -15,6 +15,7 @@ from streamspec.records.documents import TextFields
 from streamspec.records.fields import Fields, label
 from streamspec.records.source import Record
 from streamspec.text.tokenizer import Tokenizer
+from streamspec.topics.records import CountedText
 
 
 class RecordOutcome(NamedTuple):
@@ -46,6 +47,7 @@ class Ingester:
         self._model, self._fields, self._summary = model, fields, summary
         self._dead_letters, self._predictions = dead_letters, predictions
         self._texts: TextBatch | None = None
+        self._counts_texts = isinstance(fields, TextFields) and getattr(model, "tokenizer", None)
         # A subclass of the tokenizer may split a single text in its own way.
         has_tokenizer = type(getattr(model, "tokenizer", None)) is Tokenizer
         if predictions:  # each needs its record's words at once, so no text can wait
@@ -118,7 +120,11 @@ class Ingester:
         answer = None
         if self._predictions and model._supervised:  # a fair prediction has not seen its target
             answer = model._answer(sample.question)
-        model.learn_one(*sample.arguments)  # type: ignore[attr-defined]
+        x, *others = sample.arguments
+        if self._counts_texts and type(x) is dict:
+            text = self._fields.question(record.value)
+            x = CountedText(x, text) if isinstance(text, str) else x
+        model.learn_one(x, *others)  # type: ignore[attr-defined]
         self._summary.learnt += 1
         if self._predictions:
             answer = answer or model._answer(sample.question)

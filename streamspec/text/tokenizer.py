@@ -52,6 +52,10 @@ _TOKEN_OR_TERM = regex.compile(
     regex.V1 | regex.VERBOSE,
 )
 _HAN = regex.compile(r"\p{Han}")
+_RUN_OR_MARK = regex.compile(rf"{_RUN}|\S", regex.V1)
+_ASCII_RUN_OR_MARK = re.compile(r"\w++(?:-\w++)*+|\S", re.ASCII)  # the same, and far quicker
+BREAK = "."
+"""Stands for anything between two words that keeps them from being a phrase."""
 _SYLLABLE = regex.compile(r"[\p{Han}가-힣]")
 
 
@@ -139,6 +143,20 @@ class Tokenizer:
         targets = np.append(plain, np.fromiter(more, int)).astype(np.int32)
         uses = csr_array((np.ones_like(sources), (sources, targets)), (n, len(tokens)))
         return list(compress(tokens, kept.tolist())), counts @ uses[:, kept]
+
+    def split(self, text: str) -> list[str]:
+        """List a text's words in order, with "." for each mark, number, address or stop word.
+
+        >>> Tokenizer(stop_words=("re",)).split("Re: Low orbit, 42 km")
+        ['.', '.', 'low', 'orbit', '.', '.', 'km']
+        """
+        text, dropped = self._clean(text), self._dropped
+        if "@" in text or "://" in text or "ww." in text.lower():
+            text = _ADDRESS.sub(BREAK, text)
+        pattern = _ASCII_RUN_OR_MARK if text.isascii() else _RUN_OR_MARK
+        least = max(self.min_length, 2)  # a lone character is a mark, or of an unspaced script
+        words = [w if len(w) >= least and w[0].isalpha() else BREAK for w in pattern.findall(text)]
+        return [BREAK if _lower(w) in dropped else w for w in words] if dropped else words
 
     def stop_words_in(self, tokens: Iterable[str]) -> list[str]:
         """Select the tokens that are among the `stop_words`.

@@ -147,9 +147,10 @@ class TopicAlgorithm(CuratedAlgorithm[StateT, TopicSnapshotT]):
             buffer.to_table(), weights, self.sketch_config, lambda: self._pinned_words(state), rng
         )
         topics = state.topics.decay(decay).reindex(reindexing)
-        new = replace(
-            state, corpus=corpus, topics=topics, tracker=state.tracker.reindex(reindexing)
-        )
+        tracker = state.tracker.reindex(reindexing)
+        phrases = state.phrases.update(buffer.excerpts, decay, weights)
+        phrases = phrases.count(corpus.list_background)
+        new = replace(state, corpus=corpus, topics=topics, tracker=tracker, phrases=phrases)
         if not (self.polish and len(topics) and minibatch.weights.any()):
             return new
         whole, new = new, self.restrict(new)
@@ -177,13 +178,16 @@ class TopicAlgorithm(CuratedAlgorithm[StateT, TopicSnapshotT]):
             other.corpus, self.sketch_config, lambda: self._pinned_words(state)
         )
         topics, tracker = state.topics.reindex(reindexing), state.tracker.reindex(reindexing)
-        return replace(state, corpus=corpus, topics=topics, tracker=tracker)
+        phrases = state.phrases.merge(other.phrases)
+        phrases = phrases.count(corpus.list_background)
+        return replace(state, corpus=corpus, topics=topics, tracker=tracker, phrases=phrases)
 
     def prepare(self, state: StateT, context: Context) -> StateT:
-        """Estimate the rank, and find the candidates for anchors."""
+        """Estimate the rank, find the candidates for anchors, and count the latest phrases."""
         corpus = state.corpus.update_rank(self.sketch_config, context.rng(Stream.RANK))
         corpus = corpus.update_extremes(self.sketch_config, context.rng(Stream.RECOUNT))
-        return replace(state, corpus=corpus)
+        phrases = state.phrases.count(corpus.list_background, min_batch=1)
+        return replace(state, corpus=corpus, phrases=phrases)
 
     def max_k(self, state: StateT) -> int:
         """Return the most topics that the sketch can be solved for."""
@@ -306,7 +310,7 @@ class TopicAlgorithm(CuratedAlgorithm[StateT, TopicSnapshotT]):
         """Assemble the fields that every snapshot has, for topics in the order of their ids."""
         vocabulary = state.corpus.vocabulary
         n_words = vocabulary.size if len(topics) else 0
-        is_stopped = ~self.mark_kept(state)
+        is_stopped, stop_words = ~self.mark_kept(state), set(state.curation.stop_words)
         anchor_rows, solid_angles = find_anchor_words(state.corpus.extremes, topics, is_stopped)
         if is_stopped[:n_words].any():
             topic_word = erase_words(topic_word, background, is_stopped)
@@ -326,6 +330,9 @@ class TopicAlgorithm(CuratedAlgorithm[StateT, TopicSnapshotT]):
             anchor_rows=anchor_rows,
             solid_angles=solid_angles,
             passages=state.corpus.passages,
+            phrases=tuple(
+                each for each in state.phrases.found if stop_words.isdisjoint(map(str.lower, each))
+            ),
         )
 
     def _pinned_words(self, state: StateT) -> Integers:

@@ -308,7 +308,9 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         hidden = corpus.background.mask | rare_words(corpus.vocabulary) | ~self.mark_kept(state)
         words, weights = corpus.vocabulary.words, topics.weights
         topic_word = topics.word_topic.T.copy()
-        labels = label_topics(words, topic_word, float32(weights) @ topic_word, hidden)
+        labels = label_topics(
+            words, topic_word, float32(weights) @ topic_word, hidden, state.phrases.found
+        )
         return Labels(
             dict(zip(ids, labels, strict=True)), dict(zip(ids, weights.tolist(), strict=True))
         )

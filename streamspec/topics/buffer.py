@@ -96,13 +96,14 @@ def _used_part(name: str, typecode: str) -> property:
 class DocumentBuffer(ByFields):
     """A CSR matrix of counts that grows by rows, with a column for each token of its documents.
 
-    The fields are what is stored. All but `starts` are copies, made when they are read.
+    The fields are what is stored. Those that are properties are copies, made when they are read.
     """
 
     tokens: Any = property(lambda buffer: tuple(buffer._tokens.index))  # noqa: RUF009
     starts: "array[int]" = field(init=False)
     columns: Any = _used_part("_columns", "i")  # noqa: RUF009
     counts: Any = _used_part("_counts", "f")  # noqa: RUF009
+    excerpts: list[tuple[int, str]] = field(init=False)  # of some rows, for the phrases
 
     def __init__(
         self,
@@ -110,18 +111,22 @@ class DocumentBuffer(ByFields):
         starts: Iterable[int] = (0,),
         columns: Sequence[int] = (),
         counts: Sequence[float] = (),
+        excerpts: Iterable[tuple[int, str]] = (),
     ) -> None:
+        self.excerpts = list(excerpts)
         self._tokens, self.starts = _TokenColumns(tokens), array("i", starts)
         self._columns, self._counts = np.array(columns, np.int32), np.array(counts, np.float32)
 
     def __deepcopy__(self, memo: object) -> "DocumentBuffer":
         """Share the tokens, which are immutable and many."""
-        return DocumentBuffer(self.tokens, self.starts, self.columns, self.counts)
+        return DocumentBuffer(self.tokens, self.starts, self.columns, self.counts, self.excerpts)
 
-    def append(self, tokens: Iterable[Token], counts: Floats) -> None:
+    def append(self, tokens: Iterable[Token], counts: Floats, excerpt: str = "") -> None:
         """Add a document whose float32 counts have been checked. A bad token changes nothing."""
         columns = self._tokens.assign(tokens, len(counts))
         self.starts.append(self._write(columns, counts) + len(counts))
+        if excerpt:
+            self.excerpts.append((len(self.starts) - 2, excerpt))
 
     def extend(self, table: DocumentTable, start: int, end: int) -> None:
         """Add the rows of a checked table from `start` up to `end`."""
@@ -134,7 +139,9 @@ class DocumentBuffer(ByFields):
         tokens = table.tokens if is_used.all() else list(compress(table.tokens, is_used.tolist()))
         targets[is_used] = self._tokens.assign(tokens, len(tokens), table.are_short)
         first = self._write(targets.take(table_columns), table.counts.data[entries])
+        excerpts, n_rows = table.excerpts[start:end], len(self.starts) - 1
         self.starts.extend((starts[1:] - starts[0] + first).tolist())
+        self.excerpts += compress(enumerate(excerpts, n_rows), excerpts)
 
     def latest_rows(self, n: int) -> tuple[Integers, Integers, Floats]:
         """Return where the last n rows start and end, and the columns and counts of all rows."""

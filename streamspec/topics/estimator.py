@@ -8,7 +8,7 @@ from river import base
 from streamspec.core.clock import Time
 from streamspec.core.events import MAX_FALSE_ALARM_RATE
 from streamspec.core.settings import check_integer, check_rate
-from streamspec.topics import records
+from streamspec.topics import phrases, records
 from streamspec.topics.algorithm import StateT, TopicAlgorithm, TopicSnapshotT
 from streamspec.topics.buffer import BufferCapacity
 from streamspec.topics.curated_estimator import CuratedEstimator
@@ -165,7 +165,12 @@ class BagOfWordsEstimator(TopicEstimator[StateT, TopicSnapshotT]):
             If the document or the time is not valid. The model is then unchanged.
         """
         timestamp, buffer = self._timestamp(t), self._learner.buffer
-        buffer.append(*self._read_one(x))
+        excerpt = ""
+        if self.tokenizer:
+            text = x.text if type(x) is records.CountedText else x
+            if isinstance(text, str) and phrases.is_sampled(self.n_seen):
+                excerpt = phrases.take_excerpt(text, self.tokenizer)
+        buffer.append(*self._read_one(x), excerpt)
         self._learner.count(timestamp, buffer.is_full(self._capacity))
 
     def learn_many(self, X: Any, t: Any = None, words: Sequence[Token] | None = None) -> None:
@@ -186,6 +191,9 @@ class BagOfWordsEstimator(TopicEstimator[StateT, TopicSnapshotT]):
             If any row is not valid. None is then learnt.
         """
         table = self._read_many(X, words)
+        if self.tokenizer:
+            excerpts = phrases.take_excerpts(table.texts, self.n_seen, self.tokenizer)
+            table = table._replace(excerpts=excerpts)
         self._learner.extend(table, self._timestamps(t, table.counts.shape[0]), self._capacity)
 
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:

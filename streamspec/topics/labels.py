@@ -4,13 +4,16 @@ Words are ranked by relevance, P(word | topic) / P(word)^(1 - λ), after Sievert
 "LDAvis: A Method for Visualizing and Interpreting Topics".
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from streamspec.core.tokens import format_token
 from streamspec.text.shapes import is_word
 from streamspec.types import Floats, Integers, Mask, Token
+
+Phrase: TypeAlias = tuple[str, str]
 
 RELEVANCE = 0.6
 """The default λ. With 1 words are ranked by probability, and with 0 by lift."""
@@ -57,24 +60,55 @@ def find_top_words(
 
 
 def label_topics(
-    words: Sequence[Token], topic_word: Floats, overall: Floats, hidden: Mask
+    words: Sequence[Token],
+    topic_word: Floats,
+    overall: Floats,
+    hidden: Mask,
+    phrases: Sequence[Phrase],
 ) -> list[str]:
     """Join a few top words for each topic. Refreshes need these, so few words are examined.
 
-    Codes such as "win32" appear only where they are most of the candidates.
+    Codes such as "win32" appear only where they are most of the candidates. A word comes with
+    its phrase if the other word is a candidate too. If there are phrases, terms have commas.
     """
     scales = 1 / (overall + np.float32(1e-30)) ** (1 - RELEVANCE)
     thresholds = description_thresholds(topic_word, overall) + np.float32(1e-30)
     thresholds = np.where(hidden, np.inf, thresholds)
-    labels = []
+    labels, by_word = [], index_phrases(phrases)
     for probabilities in topic_word:
         rows = np.flatnonzero(probabilities >= thresholds)
         best = _largest(probabilities[rows] * scales[rows], LABEL_CANDIDATES)
         candidates = [words[row] for row in rows[best].tolist()]
         wordlike = list(filter(is_word, candidates))
         shown = wordlike if 2 * len(wordlike) > len(candidates) else candidates
-        labels.append(" ".join(map(format_token, shown[:LABEL_WORDS])))
+        labels.append(join_terms(shown, by_word, LABEL_WORDS))
     return labels
+
+
+def index_phrases(phrases: Sequence[Phrase]) -> dict[Token, list[Phrase]]:
+    """List each word's phrases, in their order."""
+    by_word: dict[Token, list[Phrase]] = {}
+    for phrase in phrases:
+        for word in phrase:
+            by_word.setdefault(word, []).append(phrase)
+    return by_word
+
+
+def join_terms(words: Sequence[Token], phrases: Mapping[Token, list[Phrase]], n: int) -> str:
+    """Write about n of the words, each with the first of its phrases that the others allow.
+
+    >>> join_terms(["card", "fee", "pin", "credit"], index_phrases([("credit", "card")]), 3)
+    'credit card, fee'
+    """
+    unused, terms = dict.fromkeys(words), []
+    while unused and len(words) - len(unused) < n:
+        word = next(iter(unused))
+        options = (each for each in phrases.get(word, ()) if unused.keys() >= set(each))
+        term: tuple[Token, ...] = next(options, (word,))
+        for part in term:
+            del unused[part]
+        terms.append(" ".join(map(format_token, term)))
+    return (", " if phrases else " ").join(terms)
 
 
 def split_label(label: str) -> list[str]:

@@ -29,6 +29,14 @@ Document: TypeAlias = tuple[Mapping[Token, Any], Floats]
 """A mapping whose keys are the tokens, and their float32 counts in the same order."""
 
 
+class CountedText(dict[str, int]):
+    """The counts of a text that has been tokenized already. Its phrases need the text too."""
+
+    def __init__(self, counts: Mapping[str, int], text: str) -> None:
+        super().__init__(counts)
+        self.text = text
+
+
 class DocumentTable(NamedTuple):
     """A batch of documents whose counts have been checked."""
 
@@ -36,12 +44,17 @@ class DocumentTable(NamedTuple):
     counts: Sparse  # (documents, tokens), float32
     are_short: bool = False
     """Whether no token can be too long, as with a `Tokenizer`'s and with column numbers."""
+    texts: Sequence[str] = ()
+    """If any row was a text, each row's, or "". Phrases need the order of the words."""
+    excerpts: Sequence[str] = ()
+    """For each of those, what `phrases.take_excerpts` has kept of it."""
 
     @classmethod
     def of_texts(cls, texts: Iterable[str], tokenizer: Tokenizer) -> "DocumentTable":
         """Count the tokens of texts."""
+        texts = list(texts)
         tokens, counts = tokenizer.count_many(texts)
-        return cls(list(tokens), with_values(counts, float32(counts.data)), True)
+        return cls(list(tokens), with_values(counts, float32(counts.data)), True, texts)
 
     @classmethod
     def of_documents(
@@ -94,6 +107,8 @@ def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None
             )
         else:
             X = DocumentTable.of_documents(documents, partial(read_one, tokenizer=tokenizer))
+            if tokenizer:
+                X = X._replace(texts=[x if isinstance(x, str) else "" for x in documents])
     if isinstance(X, DocumentTable) and words is None:
         return X
     tokens, matrix = read_matrix(X, words)

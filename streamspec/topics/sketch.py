@@ -23,7 +23,7 @@ from streamspec.topics.passage_search import PassageSketch
 from streamspec.topics.passages import Passage, PassageFilter, strip_samples
 from streamspec.topics.records import DocumentTable
 from streamspec.topics.selection import RankEstimate
-from streamspec.types import Floats, Integers, Mask, Sparse
+from streamspec.types import Floats, Integers, Mask, Sparse, Token
 
 VALIDATION_SHARE, MAX_VALIDATION_ENTRIES = 0.02, 150_000
 MAX_TRIAL_ENTRIES, TRIAL_FOLDS, MIN_HELD_OUT_DOCUMENTS = 400_000, 6, 10
@@ -78,6 +78,10 @@ class WordSketch(abc.ABC):
     def passages(self) -> tuple[Passage, ...]:
         """The repeated passages that are left out of the documents."""
         return ()
+
+    def list_background(self) -> list[Token]:
+        """List the words that say nothing of a subject."""
+        return []
 
     @abc.abstractmethod
     def update(
@@ -188,6 +192,12 @@ class CountSketch(WordSketch):
     def rank(self) -> RankEstimate:
         """What the spectrum says of the number of topics."""
         return self.estimated_rank or RankEstimate.from_sketch(self.pairs)
+
+    def list_background(self) -> list[Token]:
+        """List the words that say nothing of a subject."""
+        return [
+            self.vocabulary.tokens[row] for row in np.flatnonzero(self.background.mask).tolist()
+        ]
 
     def select(self, buffer: DocumentBuffer, kept: Mask, rows: Integers) -> Sparse:
         """Return some rows of a buffer without their passages, as counts of the `kept` words."""

@@ -24,7 +24,7 @@ from streamspec.topics.curation.view import (
     pool_correlation,
     pooling_matrix,
 )
-from streamspec.topics.labels import RELEVANCE, find_top_words, label_topics, remove_words
+from streamspec.topics.labels import RELEVANCE, Phrase, find_top_words, label_topics, remove_words
 from streamspec.topics.parameters import MIN_CONCENTRATION
 from streamspec.topics.passages import Passage, PassageFilter
 from streamspec.topics.predicting import PredictingSnapshot
@@ -77,6 +77,8 @@ class TopicSnapshot(PredictingSnapshot):
     passages : tuple of Passage
         Footers, signatures and the like. They are subtracted, in this order, from a document that
         contains them. `save` leaves out their rare words too.
+    phrases : tuple of (str, str)
+        Pairs of words that go together in five distinct texts or more, the commonest first.
     curation : Curation
         The user's names, joins, hidden topics, stop words and seeds. The other attributes and every
         method follow them.
@@ -108,6 +110,7 @@ class TopicSnapshot(PredictingSnapshot):
     anchor_rows: Integers  # (topics,): the position in `words` of each one's anchor, or -1
     solid_angles: Floats  # (topics,)
     passages: tuple[Passage, ...] = field(default=(), kw_only=True)
+    phrases: tuple[Phrase, ...] = field(default=(), kw_only=True)
 
     @property
     def anchors(self) -> Mapping[int, Anchor]:
@@ -169,7 +172,7 @@ class TopicSnapshot(PredictingSnapshot):
         """
         hidden = self.background | self.rare
         overall = float32(self._raw.weights) @ self._raw.topic_word
-        labels = label_topics(self.words, self.topic_word, overall, hidden)
+        labels = label_topics(self.words, self.topic_word, overall, hidden, self.phrases)
         return dict(zip(self.ids, labels, strict=True)) | dict(self.names)
 
     def curated(self, curation: Curation) -> Self:
@@ -218,6 +221,7 @@ class TopicSnapshot(PredictingSnapshot):
             "background": np.flatnonzero(self.background),
             "topic_word": self.topic_word,
             "passages": list(map(_summarise, self.passages)),
+            "phrases": self.phrases,
             **self._portable_members(),
         }
 
@@ -272,6 +276,7 @@ class TopicSnapshot(PredictingSnapshot):
         # Labels from an older file may hold words that only copies of a document made common.
         hidden = set(map(format_token, compress(self.words, self.rare.tolist())))
 
+        phrases = tuple(each for each in self.phrases if hidden.isdisjoint(each))
         redact = partial(remove_words, words=hidden)
         # An alert's label has passed the same test, on documents that are newer than the topics.
         events = (e if e.since else replace(e, label=redact(e.label)) for e in self.events)
@@ -285,6 +290,7 @@ class TopicSnapshot(PredictingSnapshot):
             rare=self.rare[kept],
             anchor_rows=new_rows[self.anchor_rows],
             passages=passages,
+            phrases=phrases,
         )
 
     # A subclass with another kind of record or of inference overrides the next four methods.

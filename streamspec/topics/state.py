@@ -7,6 +7,7 @@ from streamspec.core.tracking import ComponentTracker
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.topics.curation.choices import Curation
 from streamspec.topics.parameters import Topics
+from streamspec.topics.phrases import PhraseSketch
 from streamspec.topics.sketch import WordSketch
 from streamspec.types import Integers
 
@@ -41,3 +42,4 @@ class BaseTopicState(Generic[SketchT, ParametersT]):
     topics: ParametersT
     tracker: ComponentTracker = field(default_factory=ComponentTracker)
     curation: Curation = field(default_factory=Curation, kw_only=True)
+    phrases: PhraseSketch = field(default_factory=PhraseSketch, kw_only=True)

@@ -9,7 +9,7 @@ from streamspec.core.alerts import WordRoles
 from streamspec.core.tokens import format_token
 from streamspec.topics.curation.choices import Curation
 from streamspec.topics.parameters import Topics
-from streamspec.topics.sketch import CountSketch, WordSketch
+from streamspec.topics.sketch import WordSketch
 from streamspec.types import Floats, Integers, Token
 
 MAX_VOTING_WORDS = 5000
@@ -19,9 +19,7 @@ def describe_words(
     corpus: WordSketch, topics: Topics, ids: Sequence[int], curation: Curation
 ) -> WordRoles:
     """List the words to ignore, and if there are ids, give each top word to its main topic."""
-    words, background, votes = corpus.vocabulary.words, [], {}
-    if isinstance(corpus, CountSketch):
-        background = list(compress(words, corpus.background.mask.tolist()))
+    words, background, votes = corpus.vocabulary.words, corpus.list_background(), {}
     is_stopped = curation.mark_stop_words(words)
     stopped = dict.fromkeys((*compress(words, is_stopped.tolist()), *curation.stop_words))
     background += stopped

@@ -110,7 +110,7 @@ class NmfSnapshot(TopicSnapshot):
         return embedding
 
     def _infer_many(self, table: DocumentTable) -> Floats:
-        tokens, matrix, _ = table
+        tokens, matrix, *_ = table
         embeddings = np.zeros((matrix.shape[0], len(self.ids)))
         if self.ready:
             columns = self._find_columns(tokens)

@@ -221,7 +221,7 @@ class PersistentAlgorithm(TopicAlgorithm[PersistentState, PersistentSnapshot]):
         self, state: PersistentState, buffer: DocumentBuffer, rows: Integers
     ) -> Mixtures:
         """Find how these rows of a flushed buffer mix the topics."""
-        tokens, counts, _ = buffer.to_table()
+        tokens, counts, *_ = buffer.to_table()
         documents = [list(each) for each, _ in DocumentTable(tokens, counts[rows]).rows()]
         mixes = self.publish(state, 0, "").transform_many(documents)
         return Mixtures(mixes[:, state.tracker.order.argsort()], np.ones(len(rows)))
