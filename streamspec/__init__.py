@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # "as" tells a type checker that the name is exported
     from streamspec.report.api import write_report as write_report
     from streamspec.text.tokenizer import Tokenizer as Tokenizer
     from streamspec.topics.anchor import AnchorTopics as AnchorTopics
+    from streamspec.topics.embedding.estimator import EmbeddingTopics as EmbeddingTopics
     from streamspec.topics.network import NetworkTopics as NetworkTopics
     from streamspec.topics.nmf.estimator import OnlineNMF as OnlineNMF
     from streamspec.topics.persistent.estimator import PersistentTopics as PersistentTopics
@@ -41,6 +42,7 @@ _MODULES = {
     "BadRecord": "errors",
     "BadSource": "errors",
     "Disagreement": "preferences.leaderboard",
+    "EmbeddingTopics": "topics.embedding.estimator",
     "Event": "core.events",
     "ExpertSnapshot": "experts.snapshot",
     "History": "core.history",

@@ -65,4 +65,5 @@ def _differences(mine: base.Estimator, other: base.Estimator, free: Sequence[str
         f"{name} is {getattr(mine, name)!r} here and {getattr(other, name)!r} there"
         for name in mine._get_params()
         if name not in free and getattr(mine, name) != getattr(other, name)
+        if not (callable(getattr(mine, name)) or callable(getattr(other, name)))  # none is saved
     )

@@ -9,6 +9,8 @@ import numpy as np
 from typing_extensions import override
 
 from streamspec.evaluation.api import Scorer
+from streamspec.records.documents import require_tokenizer
+from streamspec.topics.embedding.records import read_text
 from streamspec.topics.nmf import records as nmf_records
 from streamspec.topics.persistent import records as persistent_records
 from streamspec.topics.predictor import UNIGRAM_SMOOTHING
@@ -93,6 +95,37 @@ class DocumentScorer(Scorer):
             for half in (first_half, counts - first_half)
         )
         return observed, held_out
+
+
+class EmbeddingScorer(Scorer):
+    """Measures how close texts' vectors lie to their topics, and the coherence of the words."""
+
+    def __init__(self, snapshot: TopicSnapshot) -> None:
+        self._snapshot, self._tokenizer = snapshot, require_tokenizer(snapshot)
+        top_words = snapshot.top_words(N_COHERENCE_WORDS, relevance=1)
+        self._coherence = Coherence(list(top_words.values()))
+        self._n_documents, self._novelty = 0, 0.0
+
+    @override
+    def add(self, x: Any, y: object) -> None:
+        self._novelty += self._snapshot.score_one(x)
+        self._n_documents += 1
+        self._coherence.add(self._tokenizer(read_text(x)))
+
+    @override
+    def scores(self) -> dict[str, float]:
+        if not self._n_documents:
+            raise ValueError("there are no documents to score")
+        return {
+            "documents": self._n_documents,
+            "novelty": self._novelty / self._n_documents,
+            "coherence": self._coherence.mean(),
+        }
+
+
+def start_scorer(snapshot: TopicSnapshot) -> Scorer:
+    """Start the scorer that suits a topic model."""
+    return EmbeddingScorer(snapshot) if snapshot.embeds else DocumentScorer(snapshot)
 
 
 class Coherence:

@@ -50,9 +50,10 @@ class Ingester:
         self._counts_texts = isinstance(fields, TextFields) and getattr(model, "tokenizer", None)
         # A subclass of the tokenizer may split a single text in its own way.
         has_tokenizer = type(getattr(model, "tokenizer", None)) is Tokenizer
+        has_tokenizer &= not getattr(model, "embeds", False)  # which needs more than counts
         if predictions:  # each needs its record's words at once, so no text can wait
             predictions.on_too_large = self._set_prediction_aside
-        elif has_tokenizer and isinstance(fields, TextFields):
+        elif has_tokenizer and isinstance(fields, TextFields) and not fields.embedding:
             self._texts = TextBatch(cast(TextEstimator, model), fields, tokenizer_pool)
 
     @property

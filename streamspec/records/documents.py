@@ -9,16 +9,20 @@ import numpy as np
 from scipy.sparse import issparse
 from typing_extensions import TypedDict, override
 
+from streamspec.core.batches import is_gap
 from streamspec.errors import BadRecord, excerpt
 from streamspec.records.fields import TEXT_FLAG, Fields, Sample, lookup, time_of
 from streamspec.records.keys import ID_KEY, refuse_unknown_keys
 from streamspec.records.source import Counts, Record
 from streamspec.text.tokenizer import Tokenizer
+from streamspec.topics.embedding.records import EmbeddedText
 from streamspec.topics.nmf.records import read_many
 from streamspec.topics.records import find_documents
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.topics.task import TextOptions
 from streamspec.types import Token
+
+EMBEDDING_FLAG = "--embedding-field"
 
 
 class TopicQuestion(TypedDict, total=False):
@@ -30,6 +34,8 @@ class TopicQuestion(TypedDict, total=False):
     """Words and their counts."""
     tokens: list[str | int]
     """In place of a text. Persistent topics need them in order."""
+    embedding: list[float]
+    """For a model of embeddings: the text's vector. By default the model's encoder gives it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +47,11 @@ class TextFields(TextOptions, Fields):
     @override
     def sample(self, record: Record, model: Any) -> Sample:
         value, tokenizer = record.value, model.tokenizer
+        if self._embeds(model):
+            text = self.question_for(value, model)
+            is_blank = not (self.embedding or text.strip())
+            t = time_of(record, self.time, model)
+            return Sample((text, t), text, "there are no words in it" if is_blank else "")
         words = self.question(value) if tokenizer or model.ordered else self._find_counts(value)
         if tokenizer and isinstance(words, str):
             words = tokenizer(words)
@@ -61,12 +72,15 @@ class TextFields(TextOptions, Fields):
 
     @property
     @override
-    def document_field(self) -> str:
-        return self.text
+    def document_field(self) -> str | None:
+        return None if self.embedding else self.text
 
     @override
-    def question_for(self, value: Any, snapshot: TopicSnapshot) -> str | list[Any] | Counts:
+    def question_for(self, value: Any, snapshot: TopicSnapshot) -> Any:
         document = self.question(value)
+        if self._embeds(snapshot):
+            vector = lookup(value, self.embedding, EMBEDDING_FLAG) if self.embedding else None
+            return EmbeddedText.of(document, None if is_gap(vector) else vector)
         if isinstance(document, str) and not snapshot.ordered:
             require_tokenizer(snapshot)
         return document
@@ -75,6 +89,12 @@ class TextFields(TextOptions, Fields):
     def read_request(self, body: Mapping[str, Any], snapshot: TopicSnapshot) -> Any:
         refuse_unknown_keys(body, (*TopicQuestion.__annotations__, ID_KEY))
         text, counts, tokens = body.get("text"), body.get("counts"), body.get("tokens")
+        if snapshot.embeds:
+            if counts is not None or tokens is not None or {"text", "embedding"}.isdisjoint(body):
+                raise BadRecord("give text, as a string, or its embedding, or both")
+            return EmbeddedText.of(text, body.get("embedding"))
+        if "embedding" in body:
+            raise BadRecord("this model counts words, and takes no embedding")
         if snapshot.ordered:
             if tokens is None and isinstance(text, str):
                 return text
@@ -96,7 +116,10 @@ class TextFields(TextOptions, Fields):
 
     @override
     def read_example(self, record: Record, snapshot: TopicSnapshot) -> tuple[Any, None]:
-        return self.question(record.value), None  # a text stays whole, since the report quotes it
+        # A text stays whole, since the report quotes it.
+        if snapshot.embeds:
+            return self.question_for(record.value, snapshot), None
+        return self.question(record.value), None
 
     @classmethod
     @override
@@ -117,6 +140,11 @@ class TextFields(TextOptions, Fields):
     @override
     def default_options(cls) -> dict[str, Any]:
         return {"text": cls.text}  # in the file format, topics have a "time" only if it is set
+
+    def _embeds(self, model: Any) -> bool:
+        if self.embedding and not model.embeds:
+            raise ValueError(f"{EMBEDDING_FLAG} is for --method embedding")
+        return bool(model.embeds)
 
     def _find_counts(self, value: Any) -> Any:
         """Return the counts in the field, or else the record itself as counts."""

@@ -23,6 +23,8 @@ class TopicEstimator(CuratedEstimator[StateT, TopicSnapshotT], base.Transformer)
     family = "topics"
     ordered: ClassVar[bool] = False
     """Whether a record is a list of tokens in order, and not their counts."""
+    embeds: ClassVar[bool] = False
+    """Whether a record is a whole text, with its embedding unless there is an encoder."""
     _size_setting = "n_topics"
 
     def __init__(

@@ -98,6 +98,8 @@ class TopicSnapshot(PredictingSnapshot):
     family = "topics"
     ordered: ClassVar[bool] = False
     """Whether a record is a list of tokens in order, and not their counts."""
+    embeds: ClassVar[bool] = False
+    """Whether a record is a whole text, with its embedding unless there is an encoder."""
 
     words: tuple[Token, ...]
     topic_word: Floats

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from streamspec.core.options import FieldOptions, Option, declare_field, size_option
-from streamspec.core.registry import Method, ReportSection, Task
+from streamspec.core.registry import Method, ReportSection, Task, resolve
 
 WORDS_PANEL = "Splitting text into words"
 TENSOR_TOPICS = "streamspec.topics.tensor:TensorTopics"
@@ -21,6 +21,19 @@ class TextOptions(FieldOptions):
         name="field",
         commands=("predict", "evaluate", "report"),
     )
+    embedding: str | None = declare_field(
+        "For --method embedding: the column of each text's vector.",
+        name="embedding_field",
+        commands=("predict", "evaluate", "report"),
+    )
+
+
+def _locate_encoder(option: str, name: str) -> str:
+    """Open the encoder now, so that a wrong name is refused before any record is read."""
+    module = resolve("streamspec.topics.embedding.encoder")
+    located: str = module.locate(name)
+    module.load_encoder(located)
+    return located
 
 
 def _read_words(option: str, path: Path) -> tuple[str, ...]:
@@ -39,6 +52,7 @@ TOPICS = Task(
         "sparse": Method("streamspec.topics.sparse:SparseTopics"),
         "network": Method("streamspec.topics.network:NetworkTopics"),
         "persistent": Method("streamspec.topics.persistent.estimator:PersistentTopics"),
+        "embedding": Method("streamspec.topics.embedding.estimator:EmbeddingTopics"),
         "nmf": Method("streamspec.topics.nmf.estimator:OnlineNMF"),
     },
     size=size_option("n_topics", "How many topics.", "--topics", "20"),
@@ -61,6 +75,12 @@ TOPICS = Task(
             "For persistent: where runs of tokens start.",
             Literal["auto", "pairs", "unknown"],
             default_text="auto",
+        ),
+        Option(
+            "encoder",
+            "For embedding: an ONNX model's folder, or a name such as Xenova/all-MiniLM-L6-v2.",
+            str,
+            convert=_locate_encoder,
         ),
         Option("l1", "For nmf: a penalty on sums.", float, default_text="0"),
         Option("l2", "For nmf: a penalty on squares.", float, default_text="0"),
@@ -101,5 +121,5 @@ TOPICS = Task(
     report=ReportSection(
         "streamspec.report.topics:section", shows_records=True, dates_records=True
     ),
-    scorer="streamspec.evaluation.documents:DocumentScorer",
+    scorer="streamspec.evaluation.documents:start_scorer",
 )

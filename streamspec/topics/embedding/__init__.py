@@ -1,0 +1,1 @@
+"""Topics of texts from their sentence embeddings."""
