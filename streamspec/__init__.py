@@ -27,7 +27,9 @@ if TYPE_CHECKING:  # "as" tells a type checker that the name is exported
     from streamspec.report.api import write_report as write_report
     from streamspec.text.tokenizer import Tokenizer as Tokenizer
     from streamspec.topics.anchor import AnchorTopics as AnchorTopics
+    from streamspec.topics.curation.choices import Curation as Curation
     from streamspec.topics.embedding.estimator import EmbeddingTopics as EmbeddingTopics
+    from streamspec.topics.embedding.snapshot import EmbeddingSnapshot as EmbeddingSnapshot
     from streamspec.topics.network import NetworkTopics as NetworkTopics
     from streamspec.topics.nmf.estimator import OnlineNMF as OnlineNMF
     from streamspec.topics.persistent.estimator import PersistentTopics as PersistentTopics
@@ -41,7 +43,9 @@ _MODULES = {
     "BadFile": "errors",
     "BadRecord": "errors",
     "BadSource": "errors",
+    "Curation": "topics.curation.choices",
     "Disagreement": "preferences.leaderboard",
+    "EmbeddingSnapshot": "topics.embedding.snapshot",
     "EmbeddingTopics": "topics.embedding.estimator",
     "Event": "core.events",
     "ExpertSnapshot": "experts.snapshot",

@@ -53,7 +53,7 @@ def test_no_command_has_two_options_of_one_name(family):
 def test_the_names_that_checkpoints_store_are_those_of_the_file_format():
     stored = {name: " ".join(options_of(task.field_options)) for name, task in all_tasks().items()}
     assert stored == {
-        "topics": "time text",
+        "topics": "time text embedding",
         "rankings": "time user weight winner loser left right outcome ranking ranks name",
         "ratings": "time user weight item rating name",
         "experts": "time target features ignore categorical",

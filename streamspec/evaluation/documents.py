@@ -28,6 +28,7 @@ class DocumentScorer(Scorer):
     """
 
     def __init__(self, snapshot: TopicSnapshot) -> None:
+        snapshot = snapshot.uncurated or snapshot  # without a hidden topic, no words would sum to 1
         self._snapshot, self._rng = snapshot, np.random.default_rng(0)
         topic_word = (snapshot.topic_word * ~snapshot.background).astype(np.float64)
         topic_word /= topic_word.sum(axis=1, keepdims=True) + 1e-300

@@ -89,7 +89,8 @@ class VectorMoments:
         offset, squares = (self.mean - centre) @ axes, axes.T @ self.scatter @ axes
         cubes: Floats = transform_cube(self.cubes, self.basis[:, : len(self.cubes)].T @ axes)
         cubes += three_placements(squares[:, :, None] * offset)
-        return cubes + self.weight * np.einsum("i,j,k->ijk", offset, offset, offset)
+        cubes += self.weight * np.einsum("i,j,k->ijk", offset, offset, offset)
+        return cubes
 
 
 def _find_basis(scatter: Floats, start: Floats, rank: int) -> Floats:

@@ -1,7 +1,7 @@
 """Check texts and their vectors, and hold them until they are flushed."""
 
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -65,7 +65,7 @@ def attach_many(X: Any, embeddings: Any) -> list[str]:
     if nw.dependencies.is_into_dataframe(embeddings):
         embeddings = nw.from_native(embeddings, eager_only=True).to_numpy()
     vectors = as_list(embeddings) if nw.dependencies.is_into_series(embeddings) else embeddings
-    if vectors is None or not np.iterable(vectors) or len(vectors) != len(texts):
+    if not isinstance(vectors, Sequence | np.ndarray) or len(vectors) != len(texts):
         raise BadRecord(f"embeddings needs a row for each of the {len(texts):,} texts")
     return list(map(EmbeddedText.of, texts, vectors))
 
@@ -123,11 +123,11 @@ class EmbeddingBuffer(DocumentBuffer):
         return np.array(self.bits).view(np.float16).reshape(len(self.starts) - 1, self.dimension)
 
 
-def _encode(texts: list[str], encoder: Encoder) -> Sequence[Any]:
+def _encode(texts: list[str], encoder: Encoder) -> Any:
     if encoder is None:
         raise BadRecord("this text has no embedding, and the model no encoder: give it either")
-    vectors: Sequence[Any] = (encoder if callable(encoder) else load_encoder(encoder))(texts)
-    if not np.iterable(vectors) or len(vectors) != len(texts):
+    vectors: Any = (encoder if callable(encoder) else load_encoder(encoder))(texts)
+    if not isinstance(vectors, Sized) or len(vectors) != len(texts):
         raise ValueError("an encoder must take a list of texts, and return a vector for each")
     return vectors
 

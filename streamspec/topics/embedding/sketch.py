@@ -43,7 +43,7 @@ class EmbeddedSample(Reservoir):
         return replace(self, rows=replace(self.rows, counts=move.columns(self.rows.counts)))
 
     def _costs(self) -> Integers:
-        of_vector = self.rows.vectors.shape[1] // NUMBERS_PER_ENTRY
+        of_vector: int = self.rows.vectors.shape[1] // NUMBERS_PER_ENTRY
         return Reservoir(self.rows.counts)._costs() + of_vector
 
     def _select_rows(self, more: EmbeddedRows, kept: Mask) -> EmbeddedRows:

@@ -33,6 +33,15 @@ class EmbeddingSnapshot(TopicSnapshot):
         The point from which the directions of vectors and of centres are compared.
     temperature : float
         The shares are a softmax of a vector's products with the directions, divided by this.
+
+    Examples
+    --------
+    >>> import streamspec
+    >>> model = streamspec.EmbeddingTopics(2)
+    >>> model.learn_many(["rocket", "goal"] * 50, embeddings=[[1, 0, 0], [0, 1, 0]] * 50)
+    >>> snapshot = model.snapshot()
+    >>> snapshot.labels()[snapshot.predict_one("", embedding=[0.2, 0.9, 0])]
+    'goal'
     """
 
     embeds = True
@@ -95,7 +104,8 @@ class EmbeddingSnapshot(TopicSnapshot):
             return Assessment.without_topics(len(texts))
         vectors = float32(embed(texts, self.encoder, len(self.origin)).vectors)
         scores = to_unit_length(self.centres - self.origin) @ (vectors - self.origin).T
-        mixes, has_topic = to_responsibilities(scores, self.temperature).T, vectors.any(axis=1)
+        mixes = to_responsibilities(scores, self.temperature).T
+        has_topic = np.count_nonzero(vectors, axis=1) > 0
         nearest = to_unit_length(self.centres)[mixes.argmax(axis=1)]
         novelty = 1 - (vectors * nearest).sum(axis=1, dtype=float).clip(0, 1) ** 2
         return Assessment(np.where(has_topic[:, None], mixes, self.weights), novelty, has_topic)
