@@ -11,6 +11,7 @@ SCRIPTS = [
     "plot.py",
     "models.py",
     "small.py",
+    "embeddings.py",
     "text.py",
     "latency.py",
     "scale.py",

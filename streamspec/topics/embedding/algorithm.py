@@ -49,6 +49,7 @@ TEMPERATURE = 0.02
 """Of the responsibilities, as a share of the vectors' root mean square distance from their mean."""
 NOISE_MARGIN = 1.1
 """An eigenvalue is a topic's if it exceeds by this factor the largest that noise would give."""
+FEW_DIMENSIONS = 15
 N_PROBES = 4
 SEARCH_ROWS, MOVED_TOPICS = 10_000, 5
 PROVISIONAL_ROWS, PROVISIONAL_MOVED_TOPICS = 2500, 1
@@ -212,7 +213,7 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         if not weights.any():
             return state
         rows = EmbeddedRows(
-            corpus.select(buffer, corpus.totals > 0, np.arange(len(vectors))), vectors
+            corpus.select(buffer, ~corpus.background.mask, np.arange(len(vectors))), vectors
         )
         moments = VectorMoments.of(vectors, weights, config.vector_rank, rng)
         sample = EmbeddedSample.of(rows, weights, rng)
@@ -258,11 +259,13 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         n_by_documents = int(moments.effective_size / MIN_SHARED_SUPPORT + 1e-6)
         if not n_by_documents:
             raise Unsolvable("too few documents with an embedding")
-        if not corpus.totals.any():
+        if not corpus.embedded.rows.counts.nnz:
             raise Unsolvable("the texts have no words that could describe a topic")
         n_topics = count_signals(moments)[0] + 1
         # The spectrum sets no limit if it is not seen to end, or if d is too small to show noise.
-        is_open = n_topics > len(moments.spectrum) or len(moments.mean) < 2 * self.k
+        is_open = n_topics > len(moments.spectrum) or len(moments.mean) <= max(
+            self.k, FEW_DIMENSIONS
+        )
         return min(n_by_documents, MAX_TOPICS if is_open and moments.variance > 1e-6 else n_topics)
 
     def propose(self, state: State, context: Context, rng: np.random.Generator) -> Proposal[State]:
@@ -289,7 +292,8 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         sizes = members.sum(axis=1).round()
         topics = topics.take(np.flatnonzero(sizes >= min(MIN_SHARED_SUPPORT, sizes.max())))
         old, new = state.topics.as_distributions(), topics.as_distributions()
-        tracker = continue_ids(state.tracker, old, new, self.evidence(corpus))
+        # Online steps may have given a topic to another subject, so only its origin keeps its id.
+        tracker = continue_ids(state.tracker, old, new, self.evidence(corpus), unchanged=np.inf)
         reason = f"the data supports {len(topics)} of {self.k} topics"
         solved = replace(state, topics=topics, tracker=tracker)
         return Proposal(solved, reason, residuals, tracker.retires_any_of(state.tracker))

@@ -74,7 +74,8 @@ class EmbeddingSketch(DocumentSketch[ThirdMoment]):
     ) -> Self:
         """Add the moments and the sample of a batch or a shard, over the same vocabulary."""
         moments = self.moments.merge(moments, rank)
-        return replace(self, moments=moments, embedded=self.embedded.merge(sample, capacity))
+        sample = self.embedded.merge(sample, capacity)
+        return replace(self, moments=moments, embedded=sample, documents=moments.weight)
 
     def _add(self, other: Self, config: SketchConfig) -> Self:
         vectors = other.moments, other.embedded, config.vector_rank, config.vector_entries

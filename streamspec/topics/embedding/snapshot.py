@@ -40,8 +40,8 @@ class EmbeddingSnapshot(TopicSnapshot):
     >>> model = streamspec.EmbeddingTopics(2)
     >>> model.learn_many(["rocket", "goal"] * 50, embeddings=[[1, 0, 0], [0, 1, 0]] * 50)
     >>> snapshot = model.snapshot()
-    >>> snapshot.labels()[snapshot.predict_one("", embedding=[0.2, 0.9, 0])]
-    'goal'
+    >>> snapshot.top_words(1)[snapshot.predict_one("", embedding=[0.2, 0.9, 0])]
+    ['goal']
     """
 
     embeds = True
