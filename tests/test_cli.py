@@ -39,7 +39,7 @@ def shown(run, state="state"):
     return json.loads(run(f"show {state} --json").out)
 
 
-@pytest.mark.parametrize("method", get_task("topics").methods)
+@pytest.mark.parametrize("method", [m for m in get_task("topics").methods if m != "embedding"])
 def test_learn_show_and_predict(run, write, world, method):
     world.ordered = method == "persistent"
     write("a.jsonl", 600)

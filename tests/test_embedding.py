@@ -341,6 +341,11 @@ def test_the_commands_take_vectors_from_a_column(run, world, suffix, tmp_path):
     )
 
 
+def test_the_command_asks_for_vectors_or_an_encoder(run, tmp_path):
+    (tmp_path / "in.txt").write_text("rocket launch\n")
+    assert "--encoder" in run("learn topics in.txt --method embedding", 1).err
+
+
 def test_the_documented_reader_of_an_export(world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     texts, vectors, _ = world.draw(300)

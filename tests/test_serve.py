@@ -100,7 +100,12 @@ def test_the_model_is_described_without_its_rare_tokens(port, model):
         ("/model?words=-1", None, 422, "words"),
         ("/nowhere", None, 404, "Not Found"),
         ("/predict", b'{"txet": "a"}', 422, "unknown key 'txet': did you mean 'text'?"),
-        ("/predict", b'{"text": "a", "user": 1}', 422, "'user': it takes text, counts, tokens, id"),
+        (
+            "/predict",
+            b'{"text": "a", "user": 1}',
+            422,
+            "'user': it takes text, counts, tokens, embedding, id",
+        ),
         ("/predict/batch", b'{"record": []}', 422, "body: unknown key 'record': did you mean"),
         ("/predict/batch", b'{"records": [{"Text": "a"}]}', 422, "records.0: unknown key 'Text'"),
         ("/predict?top=3", b'{"text": "a"}', 422, "the URL: unknown key 'top'"),

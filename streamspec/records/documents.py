@@ -144,6 +144,10 @@ class TextFields(TextOptions, Fields):
     def _embeds(self, model: Any) -> bool:
         if self.embedding and not model.embeds:
             raise ValueError(f"{EMBEDDING_FLAG} is for --method embedding")
+        if model.embeds and not (self.embedding or model.encoder):
+            raise ValueError(
+                f"--method embedding needs {EMBEDDING_FLAG}, or a model with --encoder"
+            )
         return bool(model.embeds)
 
     def _find_counts(self, value: Any) -> Any:

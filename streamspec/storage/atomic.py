@@ -2,6 +2,8 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 PRIVATE = 0o600
@@ -9,12 +11,19 @@ SHARED = 0o666  # narrowed by the umask
 
 
 def write_atomically(path: Path, content: bytes, mode: int) -> None:
-    """Write a draft, force it to the disk, and rename it over the file."""
+    """Replace a file by this content."""
+    with replacing(path, mode) as draft, open(draft, "r+b") as file:  # noqa: PTH123
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, mode: int) -> Iterator[Path]:
+    """Provide an empty draft. Once it is written, force it to the disk and rename it."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content)
-            file.flush()
+        draft.touch(mode, exist_ok=False)
+        yield draft
+        with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:  # a full disk names no file, and the draft's name would mislead

@@ -1,14 +1,13 @@
 """Check the name of a table's file, and write that file atomically in the format of its suffix."""
 
 import os
-import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from streamspec.storage.atomic import PRIVATE
+from streamspec.storage.atomic import PRIVATE, replacing
 from streamspec_connectors.files.detection import detect_format_by_name
 from streamspec_connectors.files.inputs import strip_compression_suffix
 from streamspec_connectors.files.reader import DEFAULT_SEPARATORS
@@ -50,7 +49,7 @@ class TableFile:
 
     def write(self, tables: Mapping[str, Spool]) -> list[str]:
         """Write one table, or several if the file `has_sheets`. Return any notes for the user."""
-        with self._replacing() as draft:
+        with replacing(self._target, PRIVATE) as draft:  # it holds records
             if self.has_sheets:
                 from streamspec_connectors.labelled import excel  # other formats need not load it
 
@@ -63,18 +62,3 @@ class TableFile:
             else:
                 parquet.write_parquet(draft, table)
             return []
-
-    @contextmanager
-    def _replacing(self) -> Iterator[Path]:
-        """Provide a draft, which takes the file's place once it is whole and on the disk."""
-        draft = self._target.with_name(f".{self._target.name}.{secrets.token_hex(4)}.draft")
-        try:
-            draft.touch(PRIVATE, exist_ok=False)  # it holds records
-            yield draft
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            draft.replace(self._target)
-        except OSError as error:  # the draft's name would mislead
-            raise OSError(error.errno, error.strerror or str(error), str(self.path)) from error
-        finally:
-            draft.unlink(missing_ok=True)
