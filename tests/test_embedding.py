@@ -4,12 +4,13 @@ import copy
 import json
 import pickle
 import zlib
-from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from clusters import SUBJECTS, PlantedClusters
 from river import checks
 from scipy.optimize import linear_sum_assignment
 from test_docs import run_page
@@ -18,44 +19,8 @@ import streamspec
 from streamspec import BadRecord, EmbeddingTopics
 from streamspec.sketches.vector_moments import VectorMoments
 from streamspec.solvers.directions import DirectionEM, to_unit_length
+from streamspec.storage.files import FORMAT_VERSION
 from streamspec.topics.embedding.algorithm import find_centres
-
-SUBJECTS = [
-    "rocket orbit launch shuttle moon",
-    "goal team season coach match",
-    "flour oven butter sugar dough",
-    "piano violin chord melody tempo",
-    "river lake valley forest meadow",
-]
-
-
-@dataclass
-class PlantedClusters:
-    """Vectors around k centres that share a direction, with a few of each subject's words."""
-
-    k: int = 4
-    d: int = 32
-    noise: float = 0.1
-    seed: int = 0
-
-    def __post_init__(self):
-        self.rng = np.random.default_rng(self.seed)
-        self.centres = to_unit_length(self.rng.normal(size=(self.k, self.d)) + 0.5)
-
-    def draw(self, n, weights=None):
-        shares = np.array(weights or [1] * self.k, float)
-        labels = self.rng.choice(self.k, n, p=shares / shares.sum())
-        texts = [" ".join(self.rng.choice(SUBJECTS[label].split(), 4)) for label in labels]
-        return texts, self.centres[labels] + self.rng.normal(0, self.noise, (n, self.d)), labels
-
-    def ids(self, model):
-        return model.predict_many([""] * self.k, embeddings=self.centres)
-
-    def accuracy(self, model):
-        texts, vectors, labels = self.draw(500)
-        ids = self.ids(model)
-        is_right = np.array(ids)[labels] == model.predict_many(texts, embeddings=vectors)
-        return is_right.mean() * (len(set(ids)) == self.k)
 
 
 def hash_words(texts):
@@ -357,3 +322,15 @@ def test_the_documented_reader_of_an_export(world, tmp_path, monkeypatch):
         assert [*reader["embedding_shares"](list(vector)).values()] == pytest.approx(
             expected, abs=0.01
         )
+
+
+@pytest.mark.parametrize("version", range(6, FORMAT_VERSION + 1))
+def test_a_curated_model_of_every_format_answers_and_goes_on(version):
+    model, snapshot = (
+        streamspec.load(Path(__file__).parent / f"fixtures/embedding-{kind}-{version}.safetensors")
+        for kind in ("state", "snapshot")
+    )
+    world = PlantedClusters(3, 16)
+    for each in (snapshot, model.snapshot(), fit(model, *world.draw(100)).snapshot()):
+        assert [each.labels().get(i) for i in world.ids(each)] == ["Joined", "Joined", None]
+        assert each.curation.stop_words == ("moon",)

@@ -355,7 +355,8 @@ def test_a_failed_write_leaves_the_old_table(label, run, monkeypatch):
     before = label("in.csv")
     assert Path("out.csv").stat().st_mode & 0o077 == 0
     monkeypatch.setattr(text, "write_delimited", fill_the_disk)
-    assert "No space left on device: 'out.csv'" in run("predict model in.csv -o out.csv", 1).err
+    error = run("predict model in.csv -o out.csv", 1).err
+    assert f"No space left on device: '{Path('out.csv').resolve()}'" in error
     assert (read("out.csv"), len(list(Path().iterdir()))) == (before, 3)
 
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pytest
 import sparks
 from cluster import Topic, broker, fact
+from clusters import PlantedClusters
 from planted import World, assert_same
 from regimes import PlantedExperts
 from running import eventually, new_model, stored
@@ -475,6 +476,13 @@ def test_kafka_json_across_a_restart(spark, topic, world, tmp_path):
     with pytest.raises(BadSource, match=r"last 100 rows .*no field 'body'"):
         follow(new_model(), stream, state, field="body", until_end=True)
     assert follow(new_model(), stream, state, field="renamed", until_end=True).learnt == 100
+
+
+def test_embeddings_come_from_a_column(spark, frame):
+    world, model = PlantedClusters(), streamspec.EmbeddingTopics(4)
+    texts, vectors, _ = world.draw(400)
+    fit(model, frame(text=texts, v=vectors.tolist()), embedding_field="v")
+    assert (model.n_seen, world.accuracy(model) > 0.98) == (400, True)
 
 
 def test_kafka_text_decays_by_its_timestamps(spark, topic, world):
