@@ -27,6 +27,8 @@ from streamspec.types import Floats, Integers, Mask, Token, float32
 INFERENCE_STEPS = 15
 MAX_INSERTION_SORT = 150
 """The kernel sorts a document's words by insertion, so a longer one is sorted beforehand."""
+MIN_FOREIGN_WORDS = 1000
+"""A foreign word is one of at least so many, however few the vocabulary has."""
 UNIGRAM_SMOOTHING = 0.01
 """The share of the unigram mixed into each topic, so that no one word rules a topic out."""
 
@@ -58,7 +60,7 @@ class TopicPredictor:
     ) -> None:
         unigram = weights @ topic_word
         self._row_of = dict(compress(zip(words, count()), (unigram > 0).tolist()))
-        self._words = words
+        self._words, self._weights = words, np.array(weights, float)
         self._word_topic = widen(
             (1 - UNIGRAM_SMOOTHING) * topic_word.T + float32(UNIGRAM_SMOOTHING * unigram)[:, None]
         )
@@ -121,8 +123,11 @@ class TopicPredictor:
         self, starts: Integers, rows: Integers, counts: Floats, mixes: Floats
     ) -> Explanation:
         novelty, has_topic = np.empty(len(mixes)), np.empty(len(mixes), bool)
-        documents, even = (starts, rows, np.nan_to_num(counts)), 1 / max(len(self._row_of), 1)
-        measure_novelty(documents, mixes, self._word_topic, even, novelty, has_topic)
+        documents, even = (
+            (starts, rows, np.nan_to_num(counts)),
+            1 / max(len(self._row_of), MIN_FOREIGN_WORDS),
+        )
+        measure_novelty(documents, mixes, self._weights, self._word_topic, even, novelty, has_topic)
         return novelty, has_topic
 
     def _infer(self, documents: Documents) -> Floats:
