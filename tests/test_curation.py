@@ -120,6 +120,16 @@ def test_stop_words_go_at_once_and_can_come_back_after_a_refresh(model, world):
     assert word in model.snapshot().top_words(10)[ids[0]]
 
 
+def test_a_model_outlasts_stopping_every_word(model, world):
+    model.add_stop_words(world.words)
+    assert not feed(model, world.documents(100)).refresh().adopted
+    assert model.predict_one(about(world, 0)[0]) is None
+    with pytest.raises(ValueError, match="no k can be suggested"):
+        model.suggest_k()
+    model.remove_stop_words(world.words)
+    assert world.error(fit(model, [])) < 0.4
+
+
 def test_a_refresh_gives_the_place_of_a_topic_of_stop_words_to_another(world):
     chatter = [{"hello": 9, "thanks": 9 + i % 5, "regards": 9 + i % 7} for i in range(700)]
     pairs = zip(world.documents(700), chatter, strict=True)

@@ -156,6 +156,8 @@ class TopicAlgorithm(CuratedAlgorithm[StateT, TopicSnapshotT]):
         whole, new = new, self.restrict(new)
         if new is not whole:
             minibatch = minibatch.reindex(Reindexing.drop_in_place(self.mark_kept(whole)))
+            if not minibatch.rows.data.any():
+                return whole
         before, new = new.topics, replace(new, topics=self.online_step(new, minibatch))
         if self.half_life:
             new = self.follow_stream(new, before.as_distributions(), rng)

@@ -234,7 +234,9 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         if not (keywords := find_keywords(state.curation.seeds, state.corpus)):
             return proposal
         seeded = self._seed(state, proposal.state, keywords, rng)
-        reason = f"{proposal.reason}; {len(keywords)} of the model's {len(seeded.topics)} seeded"
+        reason = (
+            f"{proposal.reason}; {len(keywords)} {'is' if len(keywords) == 1 else 'are'} seeded"
+        )
         return Proposal(
             seeded, reason, proposal.residuals, seeded.tracker.retires_any_of(state.tracker)
         )

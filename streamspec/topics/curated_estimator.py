@@ -167,7 +167,10 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
         self._edit([Edit("stop", words=_list_words(words))])
 
     def remove_stop_words(self, words: Iterable[str]) -> None:
-        """Undo `add_stop_words`. The words are back in the topics by the next refresh.
+        """Undo `add_stop_words`.
+
+        The words are back in the topics by the next refresh. Under a half-life they come back as
+        new documents use them.
 
         Parameters
         ----------

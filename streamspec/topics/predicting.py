@@ -5,7 +5,7 @@ they were learnt, and its shares are then summed over joined topics and dropped 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -27,6 +27,11 @@ class PredictingSnapshot(Snapshot):
 
     curation: Curation = field(default_factory=Curation, kw_only=True)
     uncurated: Self | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.uncurated and self.uncurated.n_seen != self.n_seen:  # as after `replace`
+            object.__setattr__(self, "uncurated", replace(self.uncurated, n_seen=self.n_seen))
 
     def transform_one(self, x: Any) -> dict[str, float]:
         """Find each topic's share of a document.

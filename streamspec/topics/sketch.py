@@ -119,6 +119,9 @@ class WordSketch(abc.ABC):
         frequency = self.vocabulary.frequency.copy()
         frequency[: erasure.size] *= erasure.targets >= 0
         new = self._reindex(erasure, replace(self.vocabulary, frequency=frequency))
+        if not new.pairs.totals.any():  # so that a solve finds no documents, and not zeros
+            no_rows = Reindexing(np.zeros(0, np.intp), len(new.pairs.totals))
+            return replace(new, pairs=SecondMoment().reindex(no_rows))
         # Solvers divide by the spread, which even for an unused word is positive.
         spread = np.maximum(new.pairs.spread, self.pairs.spread.min(initial=np.inf))
         return replace(new, pairs=replace(new.pairs, spread=spread))

@@ -233,9 +233,7 @@ class TopicSnapshot(PredictingSnapshot):
         if any(event.kind == "curated" for event in self.events):  # they quote what was undone
             events = tuple(event for event in shared.events if event.kind != "curated")
             shared = replace(shared, events=events)
-        if shared is self._raw:
-            return self
-        return replace(shared, n_seen=self.n_seen).curated(self.curation)
+        return self if shared is self._raw else shared.curated(self.curation)
 
     def _regroup(self, groups: dict[int, list[int]]) -> Self:
         """Replace the topics by these groups of their positions, whose keys are the new ids."""

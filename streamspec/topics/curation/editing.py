@@ -13,7 +13,7 @@ from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.curation.choices import Action, Curation, Edit, Seed
 
 MAX_NAME_LENGTH, MAX_STOP_WORDS, MAX_SEED_WORDS = 100, 100_000, 100
-MAX_LISTED = 12
+MAX_LISTED = 30
 """A message lists so many ids or words."""
 
 
@@ -32,8 +32,8 @@ def apply_edit(
 def list_some(items: Iterable[object]) -> str:
     """Write the first few of some ids or words.
 
-    >>> list_some([3, 7]), list_some(range(14))
-    ('3, 7', '0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11 and 2 more')
+    >>> list_some([3, 7]), list_some(range(32))[-17:]
+    ('3, 7', '28, 29 and 2 more')
     """
     listed = list(map(str, items))
     more = f" and {len(listed) - MAX_LISTED:,} more" if len(listed) > MAX_LISTED else ""
