@@ -334,3 +334,10 @@ def test_a_curated_model_of_every_format_answers_and_goes_on(version):
     for each in (snapshot, model.snapshot(), fit(model, *world.draw(100)).snapshot()):
         assert [each.labels().get(i) for i in world.ids(each)] == ["Joined", "Joined", None]
         assert each.curation.stop_words == ("moon",)
+
+
+def test_labels_have_phrases(world):
+    texts, vectors, labels = world.draw(300)
+    texts = [f"{x}, solar wind" if i == 0 else x for x, i in zip(texts, labels, strict=True)]
+    model = fit(EmbeddingTopics(4), texts, vectors)
+    assert "solar wind" in model.snapshot().labels()[world.ids(model)[0]].split(", ")

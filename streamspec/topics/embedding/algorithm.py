@@ -242,8 +242,9 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         return super().merge(state, other, rng)
 
     def prepare(self, state: State, context: Context) -> State:
-        """Return the state, which needs no anchors."""
-        return state
+        """Count the latest phrases. No anchors are needed."""
+        phrases = state.phrases.count(state.corpus.list_background, min_batch=1)
+        return replace(state, phrases=phrases)
 
     def resize(self, state: State, k: int, context: Context) -> tuple[Self, State]:
         """Return the algorithm for k topics."""

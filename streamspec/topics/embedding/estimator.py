@@ -2,7 +2,7 @@
 
 import copy
 import os
-from typing import Any
+from typing import Any, cast
 
 from river import base
 
@@ -11,7 +11,7 @@ from streamspec.core.estimator import exclusive
 from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
 from streamspec.core.suggestion import Size
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics import records
+from streamspec.topics import phrases, records
 from streamspec.topics.algorithm import DEFAULT_VOCABULARY
 from streamspec.topics.buffer import BufferCapacity
 from streamspec.topics.embedding.algorithm import EmbeddingAlgorithm, EmbeddingState
@@ -210,9 +210,12 @@ class EmbeddingTopics(TopicEstimator[EmbeddingState, EmbeddingSnapshot]):
 
     def _learn(self, texts: list[str], timestamps: Any) -> None:
         learner: Any = self._learner
+        tokenizer = cast(Tokenizer, self.tokenizer)
         dimension = learner.buffer.dimension or len(self._state.corpus.moments.mean)
         vectors = embed(texts, self.encoder, dimension).vectors
         for text, vector, timestamp in zip(texts, vectors, timestamps, strict=True):
-            learner.buffer.append(*records.read_one(text, self.tokenizer))
+            is_sampled = phrases.is_sampled(self.n_seen)
+            excerpt = phrases.take_excerpt(text, tokenizer) if is_sampled else ""
+            learner.buffer.append(*records.read_one(text, tokenizer), excerpt)
             learner.buffer.add_vector(vector)
             learner.count(timestamp, learner.buffer.is_full(CAPACITY))
