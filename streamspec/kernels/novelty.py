@@ -5,6 +5,8 @@ from streamspec.types import Floats, Integers, Mask
 
 UNKNOWN, IGNORED = -1, -2
 """The rows of a word that the model lacks, and of one that it leaves out, such as "the"."""
+RARE_DISCOUNT = 0.1
+"""Of a rare word's probability, which the topics may have from the very document that is scored."""
 PRIOR_WORDS = 10.0
 """A mix explains too well the few words that it was fitted to, so it is shrunk by so many."""
 
@@ -15,6 +17,7 @@ def measure_novelty(
     mixes: Floats,
     weights: Floats,
     word_topic: Floats,
+    rare: Mask,
     even_probability: float,
     novelty: Floats,
     has_topic: Mask,
@@ -40,5 +43,6 @@ def measure_novelty(
                 for h in range(len(weights)):
                     share = scale * mixes[d, h] + shrinkage * weights[h]
                     probability += share * word_topic[row, h]
+                probability *= RARE_DISCOUNT if rare[row] else 1.0
                 explained += counts[entry] * probability / (probability + even_probability)
         novelty[d] = 1 - explained / total if total else 1.0

@@ -56,11 +56,18 @@ class TopicPredictor:
     """Runs the E-step for predictions. Words that no topic has are treated as unknown."""
 
     def __init__(
-        self, words: Sequence[Token], topic_word: Floats, weights: Floats, prior: TopicPrior
+        self,
+        words: Sequence[Token],
+        topic_word: Floats,
+        weights: Floats,
+        prior: TopicPrior,
+        rare: Mask,
     ) -> None:
         unigram = weights @ topic_word
         self._row_of = dict(compress(zip(words, count()), (unigram > 0).tolist()))
         self._words, self._weights = words, np.array(weights, float)
+        self._rare = rare.copy()
+        self._even_probability = 1 / max(np.sum((unigram > 0) & ~rare), MIN_FOREIGN_WORDS)
         self._word_topic = widen(
             (1 - UNIGRAM_SMOOTHING) * topic_word.T + float32(UNIGRAM_SMOOTHING * unigram)[:, None]
         )
@@ -123,11 +130,8 @@ class TopicPredictor:
         self, starts: Integers, rows: Integers, counts: Floats, mixes: Floats
     ) -> Explanation:
         novelty, has_topic = np.empty(len(mixes)), np.empty(len(mixes), bool)
-        documents, even = (
-            (starts, rows, np.nan_to_num(counts)),
-            1 / max(len(self._row_of), MIN_FOREIGN_WORDS),
-        )
-        measure_novelty(documents, mixes, self._weights, self._word_topic, even, novelty, has_topic)
+        model = self._weights, self._word_topic, self._rare, self._even_probability
+        measure_novelty((starts, rows, np.nan_to_num(counts)), mixes, *model, novelty, has_topic)
         return novelty, has_topic
 
     def _infer(self, documents: Documents) -> Floats:

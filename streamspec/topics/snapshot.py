@@ -349,7 +349,7 @@ class TopicSnapshot(PredictingSnapshot):
     @cached_property
     def _predictor(self) -> TopicPredictor:
         content, prior = self.topic_word * ~self.background, TopicPrior(self._alpha, self.single)
-        return TopicPredictor(self.words, content, self.weights, prior)
+        return TopicPredictor(self.words, content, self.weights, prior, self.rare)
 
 
 @stored("mixed_topic_snapshot")
