@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from clusters import PlantedClusters
 from planted import World, fit
 from regimes import fit_experts
 
@@ -87,6 +88,16 @@ def related_topics(k):
     groups = np.append(np.arange(k - 1) % 4, -1)
     correlation = np.where(groups[:, None] == groups, 0.3, -0.05) + 0.7 * np.eye(k)
     return replace(huge_topics(k, 300), topic_correlation=correlation)
+
+
+@cache
+def embedded():
+    """Texts, their vectors, and a snapshot of their clusters that has no encoder."""
+    texts, vectors, _ = PlantedClusters().draw(300)
+    model = streamspec.EmbeddingTopics(4)
+    model.learn_many(texts, embeddings=vectors)
+    model.refresh()
+    return texts, vectors, model.snapshot()
 
 
 def hostile_topics():

@@ -24,6 +24,7 @@ from reports import (
     content_for,
     content_of,
     dated,
+    embedded,
     first_votes,
     fixture,
     hostile_topics,
@@ -217,6 +218,39 @@ def test_hiding_topics_is_no_change_in_the_stream():
     data = content_for(raw.curated(raw.curation.with_hidden(a, True).with_hidden(b, True)))
     assert not data["moved_on"]
     assert [event["id"] for event in data["events"] if not event["early"]] == [90, late]
+
+
+def test_vectors_and_not_words_decide_the_topics_of_embedded_texts(tmp_path):
+    texts, vectors, snapshot = embedded()
+    topics, others = snapshot.predict_many(texts, embeddings=vectors), pd.Series(texts[::-1])
+    data = report_of(tmp_path, snapshot, others, embeddings=pd.DataFrame(vectors), by=topics)
+    assert np.count_nonzero(data["breakdown"]["counts"]) == len(snapshot.ids)
+    for topic in data["components"]:
+        assert {topics[int(each["name"])] for each in topic["documents"]} == {topic["id"]}
+    data = report_of(tmp_path, snapshot, [""] * 300, embeddings=vectors)
+    assert (data["n_placed"], data["components"][0]["documents"]) == (300, [])
+    with pytest.raises(ValueError, match="embeddings are for"):
+        report_of(tmp_path, arriving()[2], texts, embeddings=vectors)
+
+
+def test_each_text_is_encoded_once(tmp_path):
+    texts, vectors, snapshot = embedded()
+    encoded = []
+
+    def encode(batch):
+        encoded.extend(batch)
+        return vectors[[texts.index(text) for text in batch]]
+
+    data = report_of(tmp_path, replace(snapshot, encoder=encode), [*texts[:20], " "])
+    assert (encoded, data["n_placed"]) == (texts[:20], 20)
+
+
+def test_a_phrase_is_one_term_of_a_label():
+    *_, snapshot = arriving()
+    first, second = snapshot.top_words(2)[snapshot.ids[0]]
+    topic = content_for(replace(snapshot, phrases=((first, second),)))["components"][0]
+    assert topic["terms"][0] == f"{first} {second}"
+    assert topic["label"] == ", ".join(topic["terms"])
 
 
 def test_groups_that_do_not_fit_are_refused(tmp_path):

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from regimes import fit_experts
-from reports import fixture
+from reports import embedded, fixture
 
 from streamspec.serve.examples import make_example
 from streamspec.serve.schemas import Question
+from streamspec.topics.embedding import records
 
 SNAPSHOTS = sorted(Path(__file__).with_name("fixtures").glob("*snapshot-[16].safetensors"))
 
@@ -41,6 +42,16 @@ def test_numbered_words_are_sent_as_tokens_and_rare_ones_not_at_all():
     assert answer["topic"] is not None
     hidden = replace(numbered, rare=np.isin(numbered.words, example["tokens"]))
     assert set(try_example(hidden)[0]["tokens"]).isdisjoint(example["tokens"])
+
+
+def test_a_model_of_embeddings_gets_a_vector_unless_it_has_an_encoder(monkeypatch):
+    _, vectors, snapshot = embedded()
+    *_, last = ids = snapshot.ids
+    joined = snapshot.curated(snapshot.curation.with_join([last, *ids[:2]], None))
+    example, answer = try_example(joined)
+    assert (example.keys(), answer["topic"]) == ({"text", "embedding"}, last)
+    monkeypatch.setattr(records, "load_encoder", lambda name: lambda texts: vectors[:1])
+    assert try_example(replace(snapshot, encoder="a name"))[0].keys() == {"text"}
 
 
 def test_a_row_has_a_typical_number_category_and_date():

@@ -16,19 +16,21 @@ from streamspec.records.scanning import iterate_batch, snapshot_of
 from streamspec.report import page
 from streamspec.report.breakdown import name_group
 from streamspec.report.content import Example
+from streamspec.topics.embedding.records import attach_many
 from streamspec.types import Token
 
 
 def write_report(
     model_or_snapshot: AnyEstimator | Snapshot,
     path: str | os.PathLike[str],
-    X: object = None,
+    X: Any = None,
     y: object = None,
     t: object = None,
     title: str | None = None,
     *,
     words: Sequence[Token] | None = None,
     by: object = None,
+    embeddings: object = None,
 ) -> None:
     """Write one HTML file that shows the model, and works offline.
 
@@ -55,13 +57,16 @@ def write_report(
     by : iterable, optional
         Each document's group, such as its product or source, by which the topics are then broken
         down. A series's name heads that table.
+    embeddings : array of shape (documents, dimensions), optional
+        For `EmbeddingTopics`, the texts' own vectors. By default its encoder gives them.
 
     Raises
     ------
     BadRecord
-        If `y`, `t` or `by` differs in length from `X`, or experts are given `X` without `y`.
+        If `y`, `t`, `by` or `embeddings` differs in length from `X`, or experts are given `X`
+        without `y`.
     ValueError
-        If `by` is given for a model that is not of topics.
+        If `by` or `embeddings` is given for a model that has no use for it.
     TypeError
         If the model is not a streamspec estimator or snapshot.
 
@@ -82,7 +87,12 @@ def write_report(
         raise BadRecord(f"the rows behind the {snapshot.family} need their targets: pass y= too")
     if by is not None and (X is None or isinstance(by, str) or not isinstance(by, Iterable)):
         raise BadRecord("by has a value for each document of X, as in by=tickets['product']")
-    examples = () if X is None else _iterate_examples(snapshot, X, words, y=y, t=t, by=by)
+    if embeddings is not None and not getattr(snapshot, "embeds", False):
+        raise ValueError("embeddings are for EmbeddingTopics: leave them out")
+    is_pandas = nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_pandas_series(X)
+    columns = {"y": y, "t": t, "by": by, "index": X.index if is_pandas else None}
+    records = X if embeddings is None else attach_many(X, embeddings)
+    examples = () if X is None else _iterate_examples(snapshot, records, words, columns)
     by_name = None if by is None else _get_name(by) or "group"
     page.write(snapshot, path, examples, title, _get_name(y), by_name)
 
@@ -93,10 +103,8 @@ def _get_name(column: object) -> str | None:
 
 
 def _iterate_examples(
-    snapshot: Snapshot, X: Any, words: Sequence[Token] | None, **columns: Any
+    snapshot: Snapshot, X: Any, words: Sequence[Token] | None, columns: dict[str, Any]
 ) -> Iterator[Example]:
-    is_pandas = nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_pandas_series(X)
-    index = X.index if is_pandas else None
-    for x, y, time, group, name in iterate_batch(snapshot, X, words, **columns, index=index):
+    for x, y, time, group, name in iterate_batch(snapshot, X, words, **columns):
         is_undated = is_gap(time) or time != time  # NumPy's NaT differs from itself
         yield Example(x, y, None if is_undated else seconds(time), name, group=name_group(group))

@@ -120,8 +120,9 @@ class DocumentSurvey:
             typical = self._typical[topic]
             if len(typical) < N_TYPICAL or score > typical[-1].score:
                 quotation = quote(example, position) | {"share": round(float(mix[topic]), 3)}
-                new = TypicalDocument(score, frozenset(rows.tolist()), quotation)
-                self._typical[topic] = _keep_best(new, typical)
+                if quotation["text"]:  # an embedding may come without its text
+                    new = TypicalDocument(score, frozenset(rows.tolist()), quotation)
+                    self._typical[topic] = _keep_best(new, typical)
 
 
 def _keep_best(new: TypicalDocument, typical: list[TypicalDocument]) -> list[TypicalDocument]:

@@ -55,15 +55,21 @@ class DocumentReader:
 
     def _as_document(self, x: Any) -> Any:
         """Leave x as it is, unless it is a text and the model takes only counts."""
-        takes_text = self._model.tokenizer or self._model.ordered
+        takes_text = self._model.tokenizer or self._model.ordered or self._model.embeds
         return self._tokenizer(x) if isinstance(x, str) and not takes_text else x
 
     def _predict(self, documents: list[Any]) -> Iterable[tuple[int | None, Floats]]:
+        if self._model.embeds:  # the two calls below would run the encoder twice
+            return map(self._predict_one, documents)
         found, amounts = self._model.tabulate(documents), self._model.transform_many(documents)
         # NMF's amounts are not shares, and their sum would leave out any hidden topics.
         main_shares = np.nan_to_num(np.array(found["topic_share"], float))
         mixes = amounts * (main_shares / (amounts.max(axis=1) + 1e-300))[:, None]
         return zip(found["topic"], mixes, strict=True)
+
+    def _predict_one(self, x: Any) -> tuple[int | None, Floats]:
+        answer = self._model.answer(x)
+        return answer["topic"], np.array([answer["shares"].get(i, 0.0) for i in self._model.ids])
 
     def _find_words(self, batch: list[Any]) -> Iterator[tuple[Integers, Floats]]:
         tokens, counts, *_ = self.count_tokens(batch)

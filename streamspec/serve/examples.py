@@ -17,6 +17,7 @@ from streamspec.preferences.snapshot import RatingSnapshot
 from streamspec.records.keys import ID_KEY
 from streamspec.serve.schemas import Question
 from streamspec.sketches.date_names import split_name
+from streamspec.topics.embedding.snapshot import EmbeddingSnapshot
 from streamspec.topics.snapshot import TopicSnapshot
 
 N_WORDS, N_CANDIDATE_WORDS = 4, 100
@@ -30,13 +31,19 @@ def make_example(snapshot: Snapshot) -> Mapping[str, Any] | None:
 
 def _ask_about_words(snapshot: TopicSnapshot) -> dict[str, Any] | None:
     """Send the heaviest topic's top words, in the first form in which the model knows them."""
-    top_words = snapshot.top_words(N_CANDIDATE_WORDS)[snapshot.ids[snapshot.weights.argmax()]]
+    topic = snapshot.ids[snapshot.weights.argmax()]
+    top_words = snapshot.top_words(N_CANDIDATE_WORDS)[topic]
     words = [word for word in top_words if not isinstance(word, tuple)][:N_WORDS]  # as JSON can
     forms: list[dict[str, Any]] = [
         {"text": " ".join(map(str, words))},
         {"counts": dict.fromkeys(map(str, words), 1)},
         {"tokens": words},
     ]
+    if isinstance(snapshot, EmbeddingSnapshot):  # for one that has no encoder
+        learnt_ids = (snapshot.uncurated or snapshot).ids
+        member = next(i for i in snapshot.curation.members(topic) if i in learnt_ids)
+        centre = snapshot.centres[learnt_ids.index(member)]
+        forms.append(forms[0] | {"embedding": list(map(_round, centre.tolist()))})
     accepted = None
     for form in forms:
         with suppress(BadRecord):

@@ -71,7 +71,7 @@ function topicDetail() {
     peak && el("p.note", { id: "peak" }, `Its share peaked at ${peak.share} around ${peak.when}.`),
     isCurrent && [wordBars(topic), data.breakdown && groupBars(id)],
     topic?.documents?.length > 0 && [el("h3", {}, "Typical documents"), topic.documents.map((each, i) => excerpt(each, i, topic))],
-    topic?.documents?.length === 0 && data.n_placed > 0 && note("No example is mainly about this."),
+    topic?.documents?.length === 0 && data.n_placed > 0 && note("No example's text is mainly about this."),
     view && [el("h3", {}, "Its share"), shareChart(view, rowIn(view))],
   ];
 }
