@@ -433,7 +433,7 @@ def test_the_lines_are_the_experts_with_or_without_points(tmp_path):
 
 def test_incidents_come_open_first_and_quote_only_their_own_records():
     _, stream, snapshot = arriving()
-    snapshot = replace(snapshot, events=every_kind(snapshot.ids, "twice"))
+    snapshot = replace(snapshot, events=every_kind(snapshot.ids, "twice, not here"))
     stream = [x | {"twice": 1} if n in (2960, 2969) else x for n, x in enumerate(stream, 1)]
 
     def quoted(examples):

@@ -15,6 +15,7 @@ from streamspec.report.incidents import select_incidents
 from streamspec.report.quoting import quote
 from streamspec.report.reading import DocumentReader, Reading
 from streamspec.report.spans import Bins
+from streamspec.topics.labels import split_label
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.types import Floats
 
@@ -90,7 +91,7 @@ class DocumentSurvey:
         quotations = {}
         for incident in self._incidents:
             alert, latest = incident.alert, incident.latest
-            words = {*alert.label.split(), *latest.label.split()}
+            words = {*split_label(alert.label), *split_label(latest.label)} - {""}
             quotations[alert.number] = [
                 quote(found[n], n)
                 for n in dict.fromkeys(alert.examples + latest.examples)

@@ -44,7 +44,7 @@ function topicLine(relation, { id, label }) {
 
 /** The first quotation shows, and the others fold away. Without any, the records' numbers do. */
 function incidentExamples({ number, label, examples, documents }) {
-  const words = new Set(label.toLowerCase().split(" "));
+  const words = new Set(label.toLowerCase().split(/,? /));
   const [first, ...others] = documents.map((each, i) => quotation(`example-${number}-${i}`, each, words));
   if (!first) return examples.length > 0 && note(`Examples: records ${examples.map(count).join(" · ")}`);
   return [first, others.length > 0 && el("details", { id: `examples-${number}` },
