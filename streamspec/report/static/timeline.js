@@ -210,7 +210,7 @@ function timeline(onpick) {
     yaxis: { visible: false, automargin: false },
     annotations: [{ xref: "paper", yref: "paper", x: 1, y: 1, xanchor: "right", xshift: peakWidth - 6, yanchor: "bottom", text: isNarrow() ? "weight,<br>peak" : "peak,<br>and when", align: "right", showarrow: false }],
   });
-  const kinds = new Set(view.rows.flatMap((row) => row.marks.map((mark) => mark.kind)));
+  const kinds = new Set(drawn.flatMap(([row]) => row.marks.map((mark) => mark.kind)));
   return [
     el("div.controls", {},
       radioGroup("source", "Shares of", data.views.map(({ source }) => [source, SOURCES[source]])),
