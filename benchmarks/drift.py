@@ -84,10 +84,11 @@ def compare_with_river(streams) -> None:
 
 
 def draw_steps(n_rows: int = 10_000, n_features: int = 10) -> list:
-    """Return rows of one line, whose level moves by about two noise widths every 500 rows."""
-    rng = np.random.default_rng(0)
-    x, steps = rng.normal(size=(n_rows, n_features)), rng.normal(0, 2, n_rows // 500)
-    y = x @ rng.normal(size=n_features) + steps.cumsum().repeat(500) + rng.normal(size=n_rows)
+    """Return rows of a line whose level or first slope takes a step every 500 rows, in turn."""
+    rng, n_steps = np.random.default_rng(0), n_rows // 500
+    x, steps = rng.normal(size=(n_rows, n_features)), rng.normal(0, 2, n_steps)
+    level, slope = (steps * np.eye(2)[:, np.arange(n_steps) % 2]).cumsum(axis=1).repeat(500, axis=1)
+    y = x @ rng.normal(size=n_features) + level + slope * x[:, 0] + rng.normal(size=n_rows)
     return [(dict(enumerate(row)), target) for row, target in zip(x.tolist(), y, strict=True)]
 
 

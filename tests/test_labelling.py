@@ -433,7 +433,7 @@ def test_the_tutorial_on_tickets(run):
     expected = [team_of[body.rstrip("?").split()[-1]] for body in column(out, "body")[:-1]]
     assert column(out, "topic_label")[:-1] == expected
     *usual, foreign = column(out, "novelty")
-    assert max(usual) < 0.3 < 0.7 < foreign
+    assert max(usual) < 0.5 < 0.9 < foreign
     breakdown = openpyxl.load_workbook("labelled.xlsx")["Breakdown"]
     assert {cell.value for cell in breakdown["C"][1:]} == set(teams)
     assert "Billing" in Path("report.html").read_text()

@@ -67,7 +67,7 @@ class TopicPredictor:
         self._row_of = dict(compress(zip(words, count()), (unigram > 0).tolist()))
         self._words, self._weights = words, np.array(weights, float)
         self._rare = rare.copy()
-        self._even_probability = 1 / max(np.sum((unigram > 0) & ~rare), MIN_FOREIGN_WORDS)
+        self._even_probability = 1 / max(int(np.sum((unigram > 0) & ~rare)), MIN_FOREIGN_WORDS)
         self._word_topic = widen(
             (1 - UNIGRAM_SMOOTHING) * topic_word.T + float32(UNIGRAM_SMOOTHING * unigram)[:, None]
         )
