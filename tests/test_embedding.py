@@ -13,6 +13,7 @@ import pytest
 from clusters import SUBJECTS, PlantedClusters
 from river import checks
 from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
 from test_docs import run_page
 
 import streamspec
@@ -20,7 +21,7 @@ from streamspec import BadRecord, EmbeddingTopics
 from streamspec.sketches.vector_moments import VectorMoments
 from streamspec.solvers.directions import DirectionEM, to_unit_length
 from streamspec.storage.files import FORMAT_VERSION
-from streamspec.topics.embedding.algorithm import find_centres
+from streamspec.topics.embedding.spectral import find_centres
 
 
 def hash_words(texts):
@@ -175,6 +176,24 @@ def test_a_bad_record_changes_nothing(world, text, vector, message):
     with pytest.raises(BadRecord, match=message):
         model.predict_one(text, embedding=vector)
     assert pickle.dumps(model) == before
+
+
+def test_vectors_may_come_in_any_dense_table_and_may_have_gaps(world):
+    class Tensor:  # as those of PyTorch and JAX, which are no sequences
+        def __array__(self, dtype=None, copy=None):
+            return world.centres
+
+    model, texts = fit(EmbeddingTopics(4), *world.draw(200)), SUBJECTS[:4]
+    ids = world.ids(model)
+    assert model.predict_many(texts, embeddings=Tensor()) == ids
+    gaps = pd.Series([world.centres[0], np.nan, pd.NA])
+    assert model.predict_many(["rocket", None, ""], embeddings=gaps) == [ids[0], None, None]
+    framed = model.clone({"encoder": lambda _: pd.DataFrame(world.centres)}, True)
+    assert framed.predict_many(texts) == ids
+    with pytest.raises(BadRecord, match="toarray"):
+        model.predict_many(texts, embeddings=csr_array(world.centres))
+    with pytest.raises(BadRecord, match="by name"):
+        model.learn_many(texts, world.centres)
 
 
 def test_a_model_is_not_ready_without_vectors_or_words(world, tmp_path):

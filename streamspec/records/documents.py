@@ -9,7 +9,6 @@ import numpy as np
 from scipy.sparse import issparse
 from typing_extensions import TypedDict, override
 
-from streamspec.core.batches import is_gap
 from streamspec.errors import BadRecord, excerpt
 from streamspec.records.fields import TEXT_FLAG, Fields, Sample, lookup, time_of
 from streamspec.records.keys import ID_KEY, refuse_unknown_keys
@@ -80,7 +79,7 @@ class TextFields(TextOptions, Fields):
         document = self.question(value)
         if self._embeds(snapshot):
             vector = lookup(value, self.embedding, EMBEDDING_FLAG) if self.embedding else None
-            return EmbeddedText.of(document, None if is_gap(vector) else vector)
+            return EmbeddedText.of(document, vector)
         if isinstance(document, str) and not snapshot.ordered:
             require_tokenizer(snapshot)
         return document

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamspec.types import Floats, float32
+from streamspec.types import Floats, Mask, float32
 
 MAX_STEPS, TOLERANCE = 50, 2e-4
 """EM and the search stop when the objective rises by less than this share."""
@@ -42,8 +42,9 @@ class DirectionEM:
     """EM on fixed points, and a search that leads it out of local optima."""
 
     points: Floats  # (n, d), float32
-    weights: Floats  # (n,), float32; they sum to 1
+    weights: Floats  # (n,), float32; they sum to 1 at most
     temperature: float  # the inverse of the concentration
+    n_fixed: int = 0  # so many of the first directions are never moved or dropped
 
     def evaluate(self, directions: Floats) -> Clustering:
         """Score some directions."""
@@ -55,7 +56,9 @@ class DirectionEM:
         fit = self.evaluate(directions)
         for _ in range(MAX_STEPS):
             members = to_responsibilities(fit.scores, self.temperature) * self.weights
-            previous, fit = fit, self.evaluate(to_unit_length(members @ self.points))
+            moved = to_unit_length(members @ self.points)
+            moved[: self.n_fixed] = directions[: self.n_fixed]
+            previous, fit = fit, self.evaluate(moved)
             if not _is_better(fit, previous):
                 break
         return fit
@@ -82,13 +85,17 @@ class DirectionEM:
             fit = self.run(np.vstack([fit.directions, to_unit_length(nudged)]))
         if len(fit.directions) == k:
             return fit
-        directions, scores = fit.directions, fit.scores
-        while len(directions) > k:
+        return self.run(self.drop(fit, k, np.zeros(len(fit.directions), bool)))
+
+    def drop(self, fit: Clustering, k: int, is_preferred: Mask) -> Floats:
+        """Return up to k directions. The least useful go first, and the preferred go last."""
+        kept, scores = np.arange(len(fit.directions)), fit.scores
+        while len(kept) > k:
             second, best = np.partition(scores, -2, axis=0)[-2:]
             uses = np.bincount(scores.argmax(axis=0), (best - second) * self.weights, len(scores))
-            is_kept = np.arange(len(scores)) != uses.argmin()
-            directions, scores = directions[is_kept], scores[is_kept]
-        return self.run(directions)
+            worst = np.lexsort((uses, is_preferred[kept], kept < self.n_fixed))[0]
+            kept, scores = np.delete(kept, worst), np.delete(scores, worst, axis=0)
+        return fit.directions[kept]
 
 
 def _is_better(new: Clustering, old: Clustering) -> bool:

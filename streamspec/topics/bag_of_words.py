@@ -45,7 +45,14 @@ from streamspec.topics.refine import (
     run_em,
 )
 from streamspec.topics.replacement import replace_topics
-from streamspec.topics.seeding import Keywords, find_keywords, pin_keywords, seed_topics
+from streamspec.topics.seeding import (
+    Keywords,
+    check_room,
+    find_keywords,
+    pin_keywords,
+    seed_topics,
+    seeded_remark,
+)
 from streamspec.topics.selection import TrialScore
 from streamspec.topics.sketch import SketchConfig
 from streamspec.topics.snapshot import TopicSnapshot
@@ -210,16 +217,13 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
 
     def check_seeds(self, curation: Curation) -> None:
         """Raise `ValueError` unless this model can have these seeded topics."""
-        if not self.polish:
-            raise ValueError("a seeded topic starts from the sample, and so needs polish=True")
-        if len(curation.seeds) > self.k:
-            raise ValueError(f"{len(curation.seeds)} seeds are too many for {self.k} topics")
+        check_room(curation.seeds, self.k, self.polish)
 
     def keep_seeds(self, state: BagStateT, rng: np.random.Generator) -> BagStateT:
         """Between solves, give a topic to each seed that lacks one."""
         if not (state.curation.seeds and len(state.topics)):
             return state
-        keywords, ids = find_keywords(state.curation.seeds, state.corpus), state.tracker.ids
+        keywords, ids = _find_keywords(state), state.tracker.ids
         if keywords.keys() <= set(ids):
             return replace(state, topics=pin_keywords(state.topics, keywords, ids))
         return self._seed(state, state, keywords, rng)
@@ -231,12 +235,10 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         if not state.curation.seeds:
             return proposal
         self.check_seeds(state.curation)  # since the model may have been resized
-        if not (keywords := find_keywords(state.curation.seeds, state.corpus)):
+        if not (keywords := _find_keywords(state)):
             return proposal
         seeded = self._seed(state, proposal.state, keywords, rng)
-        reason = (
-            f"{proposal.reason}; {len(keywords)} {'is' if len(keywords) == 1 else 'are'} seeded"
-        )
+        reason = proposal.reason + seeded_remark(len(keywords))
         return Proposal(
             seeded, reason, proposal.residuals, seeded.tracker.retires_any_of(state.tracker)
         )
@@ -340,3 +342,8 @@ def _add_background(word_topic: Floats, background: BackgroundWords) -> Floats:
     content = word_topic.T * ~is_background + np.where(is_background, 0, 1e-300)
     content *= max(1 - common.sum(), 1e-6) / (content.sum(axis=1, keepdims=True) + 1e-300)
     return np.ascontiguousarray(content + common, np.float32)
+
+
+def _find_keywords(state: TopicState[DocumentSketch[Any]]) -> Keywords:
+    corpus = state.corpus
+    return find_keywords(state.curation.seeds, corpus.vocabulary.words, corpus.sample.rows)

@@ -49,7 +49,7 @@ class CuratedAlgorithm(Algorithm[CuratedT, DocumentBuffer, ShownT]):
 
     def check_seeds(self, curation: Curation) -> None:
         """Raise `ValueError` unless this model can have these seeded topics."""
-        raise ValueError("only the anchor, tensor and sparse topic models take seeds")
+        raise ValueError("only the anchor, tensor, sparse and embedding topic models take seeds")
 
     def keep_seeds(self, state: CuratedT, rng: np.random.Generator) -> CuratedT:
         """Between solves, give a topic to each seed that lacks one."""

@@ -209,7 +209,8 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
             If `words` is one string.
         ValueError
             If a word is a stop word or another seed's, if every place is seeded, or if the model
-            takes no seeds. `AnchorTopics`, `TensorTopics` and `SparseTopics` do, with the polish.
+            takes no seeds. With the polish, `AnchorTopics`, `TensorTopics`, `SparseTopics` and
+            `EmbeddingTopics` do.
 
         Examples
         --------

@@ -22,15 +22,29 @@ from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.matching import compare_topics
 from streamspec.topics.parameters import DUPLICATE_SIMILARITY, Topics
 from streamspec.topics.refine import run_em
-from streamspec.types import Floats, Integers, Mask, float32
+from streamspec.types import Floats, Integers, Mask, Sparse, Token, float32
 
 Keywords: TypeAlias = Mapping[int, Integers]
 """The rows of each seed's keywords in the vocabulary, by the id of its topic."""
 
 
-def find_keywords(seeds: Sequence[Seed], corpus: DocumentSketch[Any]) -> dict[int, Integers]:
+def check_room(seeds: Sequence[Seed], k: int, polish: bool) -> None:
+    """Raise `ValueError` unless a model with these settings can have the seeded topics."""
+    if not polish:
+        raise ValueError("a seeded topic starts from the sample, and so needs polish=True")
+    if len(seeds) > k:
+        raise ValueError(f"{len(seeds)} seeds are too many for {k} topics")
+
+
+def seeded_remark(n_seeded: int) -> str:
+    """Return the clause of a `reason` that counts the seeded topics."""
+    return f"; {n_seeded} {'is' if n_seeded == 1 else 'are'} seeded" if n_seeded else ""
+
+
+def find_keywords(seeds: Sequence[Seed], words: Sequence[Token], sample: Sparse) -> Keywords:
     """Find the keywords of each seed for which enough sampled documents have one."""
-    words, sample = corpus.vocabulary.words, corpus.sample.rows
+    if not seeds:
+        return {}
     is_keyword = mark_words([word for seed in seeds for word in seed.words], words)
     rows, found = np.flatnonzero(is_keyword), list(compress(words, is_keyword.tolist()))
     if not len(rows) or not sample.nnz:

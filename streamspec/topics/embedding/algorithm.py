@@ -1,12 +1,9 @@
 """Topics as clusters of sentence embeddings: from moments, and then by EM.
 
-A vector is its topic's centre plus spherical noise. The covariance less that noise is then the
-centres' own, and so is the third central moment. Whitening and the tensor power method find the
-centres, as in Hsu and Kakade, "Learning Mixtures of Spherical Gaussians". Each topic's words are
-counted beside its vectors. They give its label, and its id follows them.
+Each topic's words are counted beside its vectors. They give its label, and its id follows them.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -17,26 +14,26 @@ from streamspec.core.schedule import FIRST_REFRESHES, Schedule
 from streamspec.core.suggestion import Suggestion, candidate_ks
 from streamspec.core.tokens import MIN_SHARED_SUPPORT
 from streamspec.errors import Unsolvable
-from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.vector_moments import SPARE_DIRECTIONS, VectorMoments
-from streamspec.solvers.device import CPU, Device, to_host
+from streamspec.solvers.device import CPU
 from streamspec.solvers.directions import (
     Clustering,
-    DirectionEM,
     to_responsibilities,
     to_unit_length,
 )
-from streamspec.solvers.inference import TopicPrior
-from streamspec.solvers.power import find_simplex
-from streamspec.solvers.whitening import transform_cube, whiten
 from streamspec.storage.codec import stored
 from streamspec.topics.algorithm import TOO_FEW_RECENT, TopicAlgorithm
+from streamspec.topics.curation.choices import Curation
+from streamspec.topics.embedding.clusters import Clusters, find_origin, find_temperature, sample_em
 from streamspec.topics.embedding.records import EmbeddingBuffer, Encoder
+from streamspec.topics.embedding.seeding import SeededTexts
 from streamspec.topics.embedding.sketch import EmbeddedRows, EmbeddedSample, EmbeddingSketch
 from streamspec.topics.embedding.snapshot import EmbeddingSnapshot
+from streamspec.topics.embedding.spectral import count_signals, find_centres, has_gap
 from streamspec.topics.matching import continue_ids
 from streamspec.topics.parameters import Topics
+from streamspec.topics.seeding import check_room, seeded_remark
 from streamspec.topics.selection import TrialScore
 from streamspec.topics.sketch import SketchConfig
 from streamspec.topics.snapshot import fields_of
@@ -45,70 +42,11 @@ from streamspec.types import Floats, Integers, float32
 
 MAX_TOPICS = 300
 SAMPLE_ENTRIES = 2_400_000
-TEMPERATURE = 0.02
-"""Of the responsibilities, as a share of the vectors' root mean square distance from their mean."""
-NOISE_MARGIN = 1.1
-"""An eigenvalue is a topic's if it exceeds by this factor the largest that noise would give."""
 FEW_DIMENSIONS = 15
-N_PROBES = 4
 SEARCH_ROWS, MOVED_TOPICS = 10_000, 5
 PROVISIONAL_ROWS, PROVISIONAL_MOVED_TOPICS = 2500, 1
 REPLACEMENT_STANDARD_ERRORS = 3.0
 """A mature model gives way only to one that fits the sample so much better."""
-
-
-@stored("clusters")
-@dataclass(frozen=True)
-class Clusters:
-    """The sufficient statistics of k topics, which online EM adds to."""
-
-    sums: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (k, d); of the vectors
-    documents: Floats = field(default_factory=lambda: np.zeros(0))  # (k,)
-    word_counts: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # (V, k)
-
-    @classmethod
-    def of(cls, rows: EmbeddedRows, members: Floats) -> Self:
-        """Sum some documents under (k, n) weights."""
-        sums, word_counts = members @ float32(rows.vectors), rows.counts.T @ members.T
-        return cls(sums.astype(float), members.sum(axis=1, dtype=float), float32(word_counts))
-
-    def __len__(self) -> int:
-        return len(self.documents)
-
-    @property
-    def centres(self) -> Floats:
-        """The mean vectors, (k, d)."""
-        return float32(self.sums / (self.documents[:, None] + 1e-300))
-
-    def add(self, other: Self) -> Self:
-        """Add the statistics of more documents."""
-        return type(self)(
-            self.sums + other.sums,
-            self.documents + other.documents,
-            self.word_counts + other.word_counts,
-        )
-
-    def decay(self, factor: float) -> Self:
-        """Multiply every weight by a factor. A topic keeps one document's, and so its centre."""
-        factors = np.maximum(factor, np.minimum(1 / (self.documents + 1e-300), 1))
-        return type(self)(
-            self.sums * factors[:, None],
-            self.documents * factors,
-            self.word_counts * float32(factors),
-        )
-
-    def reindex(self, reindexing: Reindexing) -> Self:
-        """Follow a change in the vocabulary."""
-        return replace(self, word_counts=reindexing.rows(self.word_counts))
-
-    def take(self, columns: Integers) -> Self:
-        """Select topics."""
-        return type(self)(self.sums[columns], self.documents[columns], self.word_counts[:, columns])
-
-    def as_distributions(self) -> Topics:
-        """Return each topic's words, with its share of the documents as its weight."""
-        topics = Topics.from_counts(self.word_counts + 1e-12, TopicPrior(np.ones(len(self)), True))
-        return replace(topics, token_counts=self.documents + 1e-200)
 
 
 @stored("embedding_state")
@@ -118,46 +56,6 @@ class EmbeddingState(BaseTopicState[EmbeddingSketch, Clusters]):
 
 
 State: TypeAlias = EmbeddingState
-
-
-def find_origin(moments: VectorMoments, k: int) -> Floats:
-    """Return the point from which directions are compared.
-
-    What all texts share says nothing of a topic, so it is the stream's mean. One part in k is left
-    out, since that much of the mean is a topic's own.
-    """
-    return float32(moments.mean * (1 - 1 / max(k, 1)))
-
-
-def find_temperature(moments: VectorMoments) -> float:
-    """Return the inverse of the components' concentration."""
-    return float(TEMPERATURE * moments.variance**0.5 + 1e-6)
-
-
-def count_signals(moments: VectorMoments) -> tuple[int, float]:
-    """Count the eigenvalues above the Marchenko-Pastur edge. Also return the noise's variance."""
-    values = moments.spectrum
-    n_left = len(moments.mean) - np.arange(len(values))
-    noise = (moments.variance - np.cumsum(values) + values) / n_left + 1e-9
-    edges = NOISE_MARGIN * noise * (1 + np.sqrt(n_left / moments.effective_size)) ** 2
-    n_signals = int(np.flatnonzero(values > edges).max(initial=-1)) + 1
-    return n_signals, float(noise[min(n_signals, len(noise) - 1)])
-
-
-def find_centres(
-    moments: VectorMoments, k: int, device: Device, rng: np.random.Generator
-) -> tuple[Floats, dict[str, float]]:
-    """Find up to k centres from the moments alone. Also return the solvers' residuals."""
-    size, noise = len(moments.cubes), count_signals(moments)[1]
-    covariance = np.diag(moments.spectrum[:size] - noise)
-    if k == 1 or covariance.max() <= 0:
-        return moments.mean[None], {}
-    whitening = whiten(device.put(covariance), k - 1)
-    skewness = transform_cube(device.put(moments.cubes / moments.weight), whitening.value.forward)
-    probes = device.put(rng.normal(size=(N_PROBES, skewness.shape[0] + 1)))
-    simplex = find_simplex(skewness, probes)
-    offsets = moments.basis[:, :size] @ to_host(whitening.value.back @ simplex.value.vertices)
-    return moments.mean + offsets.T, {"whitening": whitening.residual, "power": simplex.residual}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,7 +120,27 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         if not (self.polish and len(state.topics)) or self.is_starved(state):
             return state
         step = Clusters.of(rows, self._assign(state, vectors) * float32(weights))
-        return replace(state, topics=state.topics.add(step))
+        return self.keep_seeds(replace(state, topics=state.topics.add(step)), rng)
+
+    def check_seeds(self, curation: Curation) -> None:
+        """Raise `ValueError` unless this model can have these seeded topics."""
+        check_room(curation.seeds, self.k, self.polish)
+
+    def keep_seeds(self, state: State, rng: np.random.Generator) -> State:
+        """Between solves, centre each seed's topic on its texts, or make one if it lacks one."""
+        if not (state.curation.seeds and len(state.topics)) or self.is_starved(state):
+            return state
+        seeded, ids = SeededTexts.find(state.curation.seeds, state.corpus), state.tracker.ids
+        if set(seeded.ids) <= set(ids):
+            columns = np.array([ids.index(i) for i in seeded.ids], int)
+            return replace(state, topics=state.topics.with_centres(columns, seeded.centres))
+        origin, is_other = find_origin(state.corpus.moments, len(ids)), ~np.isin(ids, seeded.ids)
+        k = min(len(ids) + seeded.count_new(state.topics.centres, origin), self.k)
+        em = sample_em(state.corpus, origin, seeded)
+        fit = em.evaluate(seeded.prepend(state.topics.centres[is_other], origin))
+        is_curated = np.isin([*seeded.ids, *np.array(ids)[is_other]], state.curation.ids)
+        fit = em.evaluate(em.drop(fit, max(k, len(seeded.ids)), is_curated))
+        return self._count_topics(state, fit, seeded, seeded.centres)
 
     def online_step(self, state: State, minibatch: Reservoir) -> Clusters:
         """Leave the topics as they are, since a minibatch of words has no vectors."""
@@ -278,26 +196,21 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
             return self.propose_suggested_k(state, context, rng)
         device = self.choose_device(corpus.moments.cubes.size)
         centres, residuals = find_centres(corpus.moments, k, device, rng)
+        if state.curation.seeds:
+            self.check_seeds(state.curation)  # since the model may have been resized
+        seeded = SeededTexts.find(state.curation.seeds, corpus)
+        n_new = seeded.count_new(centres, find_origin(corpus.moments, k))
+        k = max(min(k + n_new, self.k), len(seeded.ids))
         origin = find_origin(corpus.moments, k)
-        em = _sample_em(corpus, origin, len(corpus.embedded.weights))
-        fit = em.evaluate(to_unit_length(centres - origin))
+        em = sample_em(corpus, origin, seeded)
+        fit = em.evaluate(seeded.prepend(centres, origin))
         if self.polish:
-            fit = self._polish(state, fit.directions, k, context, rng)
+            fit = self._polish(state, fit.directions, seeded, k, context, rng)
             residuals["polish"] = 1 - fit.objective / float(np.linalg.norm(em.points, axis=1).max())
-
-        members = to_responsibilities(fit.scores, em.temperature)
-        topics = Clusters.of(corpus.embedded.rows, members * corpus.embedded.unbiased_weights)
-        if not self.polish:
-            topics = replace(topics, sums=centres * topics.documents[:, None])
-        # The centre of a few documents would give them away.
-        sizes = members.sum(axis=1).round()
-        topics = topics.take(np.flatnonzero(sizes >= min(MIN_SHARED_SUPPORT, sizes.max())))
-        old, new = state.topics.as_distributions(), topics.as_distributions()
-        # Online steps may have given a topic to another subject, so only its origin keeps its id.
-        tracker = continue_ids(state.tracker, old, new, self.evidence(corpus), unchanged=np.inf)
-        reason = f"the data supports {len(topics)} of {self.k} topics"
-        solved = replace(state, topics=topics, tracker=tracker)
-        return Proposal(solved, reason, residuals, tracker.retires_any_of(state.tracker))
+        solved = self._count_topics(state, fit, seeded, seeded.centres if self.polish else centres)
+        reason = f"the data supports {len(solved.topics)} of {self.k} topics"
+        reason += seeded_remark(len(seeded.ids))
+        return Proposal(solved, reason, residuals, solved.tracker.retires_any_of(state.tracker))
 
     def suggest_k(self, state: State, context: Context, rng: np.random.Generator) -> Suggestion:
         """Read k off the spectrum if that shows it, and else find the best separated topics."""
@@ -305,18 +218,19 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         n_supported, spectrum = self.count_supported(state), corpus.moments.spectrum
         n_signals, noise = count_signals(corpus.moments)
         k, reason = n_supported, "the spectrum of the embeddings shows so many"
-        if n_supported > min(limit, n_signals + 1) or not _has_gap(spectrum, n_signals):
+        if n_supported > min(limit, n_signals + 1) or not has_gap(spectrum, n_signals):
             ks = candidate_ks(min(limit, n_supported))[1:]
             trials = [replace(self, size=each).run_trial(state, context, rng) for each in ks]
             k, _ = max(trials, key=lambda trial: trial[1], default=(1, 0))
             reason = "with so many, held-out texts lie most clearly in one topic"
+        k = max(k, min(len(state.curation.seeds) + 1, limit))
         return Suggestion(k, reason, limit, tuple(spectrum.tolist()), noise)
 
     def run_trial(self, state: State, context: Context, rng: np.random.Generator) -> TrialScore:
         """Fit half of a subsample, and measure by how much the rest prefer their own topics."""
         corpus = state.corpus
         origin = find_origin(corpus.moments, self.k)
-        em = _sample_em(corpus, origin, 2 * PROVISIONAL_ROWS)
+        em = sample_em(corpus, origin, SeededTexts.find((), corpus), 2 * PROVISIONAL_ROWS)
         training, held_out = (
             replace(em, points=em.points[half::2], weights=2 * em.weights[half::2])
             for half in (0, 1)
@@ -363,15 +277,39 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         scores = to_unit_length(state.topics.centres - origin) @ (vectors - origin).T
         return to_responsibilities(scores, find_temperature(moments))
 
+    def _count_topics(
+        self, state: State, fit: Clustering, seeded: SeededTexts, first_centres: Floats
+    ) -> State:
+        """Sum the sample by topic, and continue the ids. The first topics' centres are given."""
+        corpus, n_given = state.corpus, len(first_centres)
+        members = to_responsibilities(fit.scores, find_temperature(corpus.moments))
+        topics = Clusters.of(corpus.embedded.rows, members * corpus.embedded.unbiased_weights)
+        topics = topics.with_centres(np.arange(n_given), first_centres)
+        # The centre of a few documents would give them away. That of a seed always has enough.
+        sizes = members.sum(axis=1).round()
+        sizes[: len(seeded.ids)] = MIN_SHARED_SUPPORT
+        topics = topics.take(np.flatnonzero(sizes >= min(MIN_SHARED_SUPPORT, sizes.max())))
+        old, new = state.topics.as_distributions(), topics.as_distributions()
+        # Online steps may have given a topic to another subject, so only its origin keeps its id.
+        tracker = continue_ids(state.tracker, old, new, self.evidence(corpus), np.inf, seeded.ids)
+        return replace(state, topics=topics, tracker=tracker)
+
     def _polish(
-        self, state: State, start: Floats, k: int, context: Context, rng: np.random.Generator
+        self,
+        state: State,
+        start: Floats,
+        seeded: SeededTexts,
+        k: int,
+        context: Context,
+        rng: np.random.Generator,
     ) -> Clustering:
         """Search from the better of the moments' estimate and the current topics."""
         corpus, origin = state.corpus, find_origin(state.corpus.moments, k)
         is_brief = context.is_provisional and not self.half_life
-        part = _sample_em(corpus, origin, PROVISIONAL_ROWS if is_brief else SEARCH_ROWS)
-        whole = _sample_em(corpus, origin, len(corpus.embedded.weights))
-        starts = [start, to_unit_length(state.topics.centres - origin)] if state.topics else [start]
+        part = sample_em(corpus, origin, seeded, PROVISIONAL_ROWS if is_brief else SEARCH_ROWS)
+        whole = sample_em(corpus, origin, seeded)
+        others = state.topics.centres[~np.isin(state.tracker.ids, seeded.ids)]
+        starts = [start, seeded.prepend(others, origin)] if state.topics else [start]
         fits = [part.resize(part.run(each), k, rng) for each in starts]
         n_moved = PROVISIONAL_MOVED_TOPICS if context.is_provisional else MOVED_TOPICS
         best = part.search(max(fits, key=lambda fit: fit.objective), n_moved, rng)
@@ -388,18 +326,3 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         gain = best.objective - current.objective
         error = np.linalg.norm((gains - gain) * whole.weights)
         return best if gain > REPLACEMENT_STANDARD_ERRORS * error else current
-
-
-def _sample_em(corpus: EmbeddingSketch, origin: Floats, n_rows: int) -> DirectionEM:
-    """Return EM on the sampled vectors of the highest priority."""
-    sample = corpus.embedded
-    rows = np.sort(np.argsort(-sample.priorities, kind="stable")[:n_rows])
-    threshold = np.delete(sample.priorities, rows).max(initial=sample.threshold)
-    weights = np.maximum(sample.weights[rows], threshold)
-    points = sample.rows.vectors[rows] - origin
-    return DirectionEM(points, float32(weights / weights.sum()), find_temperature(corpus.moments))
-
-
-def _has_gap(spectrum: Floats, n_signals: int) -> bool:
-    """Say whether the last eigenvalue above the noise is twice the next, or there is none."""
-    return not n_signals or bool(spectrum[n_signals - 1] > 2 * spectrum[n_signals:].max(initial=0))

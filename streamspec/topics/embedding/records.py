@@ -1,12 +1,13 @@
 """Check texts and their vectors, and hold them until they are flushed."""
 
 from array import array
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy.sparse import issparse
 
 from streamspec.core.batches import as_list, is_gap, read_each
 from streamspec.errors import BadRecord, excerpt
@@ -29,9 +30,9 @@ class EmbeddedText(str):
 
     @classmethod
     def of(cls, text: Any, vector: Any) -> Self:
-        """Attach a vector, which has yet to be checked."""
+        """Attach a vector, which has yet to be checked. A missing value, such as NaN, is none."""
         embedded = cls(read_text(text))
-        embedded.vector = vector
+        embedded.vector = None if is_gap(vector) else vector
         return embedded
 
 
@@ -62,10 +63,8 @@ def attach_many(X: Any, embeddings: Any) -> list[str]:
     texts = read_each(read_text, documents)
     if embeddings is None:
         return texts
-    if nw.dependencies.is_into_dataframe(embeddings):
-        embeddings = nw.from_native(embeddings, eager_only=True).to_numpy()
-    vectors = as_list(embeddings) if nw.dependencies.is_into_series(embeddings) else embeddings
-    if not isinstance(vectors, Sequence | np.ndarray) or len(vectors) != len(texts):
+    vectors = _list_rows(embeddings)
+    if len(vectors) != len(texts):
         raise BadRecord(f"embeddings needs a row for each of the {len(texts):,} texts")
     return list(map(EmbeddedText.of, texts, vectors))
 
@@ -125,11 +124,27 @@ class EmbeddingBuffer(DocumentBuffer):
 
 def _encode(texts: list[str], encoder: Encoder) -> Any:
     if encoder is None:
-        raise BadRecord("this text has no embedding, and the model no encoder: give it either")
-    vectors: Any = (encoder if callable(encoder) else load_encoder(encoder))(texts)
-    if not isinstance(vectors, Sized) or len(vectors) != len(texts):
+        raise BadRecord(
+            "this text has no embedding, and the model no encoder: give it either "
+            "(in Python by name, as embedding=, embeddings= or encoder=)"
+        )
+    vectors = _list_rows((encoder if callable(encoder) else load_encoder(encoder))(texts))
+    if len(vectors) != len(texts):
         raise ValueError("an encoder must take a list of texts, and return a vector for each")
     return vectors
+
+
+def _list_rows(vectors: Any) -> Any:
+    """Return the rows of a frame, series, matrix, tensor or list. Anything else has none."""
+    if nw.dependencies.is_into_dataframe(vectors):
+        return nw.from_native(vectors, eager_only=True).to_numpy()
+    if nw.dependencies.is_into_series(vectors):
+        return as_list(vectors)
+    if issparse(vectors):
+        raise BadRecord("embeddings are dense, unlike this sparse matrix: use its toarray()")
+    if hasattr(vectors, "__array__"):
+        return np.atleast_1d(vectors)
+    return vectors if isinstance(vectors, Sequence) else ()
 
 
 def _read_vector(vector: Any, dimension: int) -> Floats:
