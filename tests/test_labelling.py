@@ -253,8 +253,39 @@ def test_a_workbook_keeps_its_types(label):
         out = label("in.xlsx", suffix)
         assert [row[:8] for row in out] == [header, *rows]
         assert (type(out[1][1]), type(out[1][4]), type(column(out, "topic")[0])) == (int, bool, int)
-    expected = ["12345678901234", "007", "-2.5", "true", "2024-05-17", "09:30:00", "30:00:00"]
+    expected = [
+        "12345678901234",
+        "007",
+        "-2.5",
+        "true",
+        "2024-05-17 00:00:00",
+        "09:30:00",
+        "30:00:00",
+    ]
     assert label("in.xlsx")[1][1:8] == expected
+
+
+def test_a_column_of_times_has_one_form_even_at_midnight(label, monkeypatch):
+    monkeypatch.setattr("streamspec.records.labelling.MAX_BATCH_ROWS", 1)
+    book, times = openpyxl.Workbook(), [datetime(2024, 5, 17), datetime(2024, 5, 17, 9, 30)]
+    for row in (["text", "day", "when"], *([A, date(2024, 5, 17), each] for each in times)):
+        book.active.append(row)
+    book.save("in.xlsx")
+    out = label("in.xlsx", "jsonl")
+    assert column(out, "when") == ["2024-05-17T00:00:00", "2024-05-17T09:30:00"]
+    assert column(out, "day") == ["2024-05-17"] * 2
+    assert column(label("in.xlsx", "parquet"), "when") == times
+
+
+@pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])
+def test_a_null_text_is_an_empty_one(label, run, name):
+    rows = [{"text": A, "team": "web"}, {"text": None, "team": "web"}]
+    write_jsonl("in.jsonl", rows)
+    pq.write_table(pa.Table.from_pylist(rows), "in.parquet")
+    header, _, null = label(f"{name} --by team", "jsonl")
+    assert (header, null) == (["text", "team", *ADDED], [None, "web", None, None, None, 1])
+    assert "(no topic)" in label.result.out
+    assert json.loads(run(f"predict model {name}").out.splitlines()[1])["topic"] is None
 
 
 def test_parquet_keeps_its_types(label, monkeypatch):
@@ -410,12 +441,13 @@ def test_the_page_on_labelling(run):
     assert table.topic[0] == table.topic[1] != table.topic[2] is None
     assert table.novelty[0] < 0.5 < table.novelty[1] < table.novelty[2] == 1
     assert list(labelled) == ["body", *ADDED]
+    assert "card" in labelled.topic_label[0]
 
     for name in ("tickets.csv", "new.csv"):
         write_csv(name, [["body", "product"], *([body, "app"] for body in TEXTS)])
     for line in "".join(read_blocks("docs/labelling.md", "sh")).splitlines():
         run(line.removeprefix("streamspec "))
-    assert len(read("labelled.xlsx")) == len(read("new.parquet")) == 1 + len(TEXTS)
+    assert len(read("labelled.xlsx")) == len(read("new-labelled.csv")) == 1 + len(TEXTS)
     assert sum(map(int, column(read("breakdown.csv"), "records"))) == len(TEXTS)
 
 

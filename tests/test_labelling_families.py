@@ -116,3 +116,34 @@ def test_experts_label_what_they_have_learnt_without_the_latest_drift(run):
     out = pd.read_csv("out.csv")
     assert "residual" not in out
     assert ("must be a number" in out.error[1], out.missing_features[2]) == (True, "km")
+
+
+def test_an_outcome_is_no_unknown_item_and_frames_are_tabulated():
+    model = streamspec.MixedRankings()
+    model.learn_many(VOTES, [row["outcome"] for row in VOTES])
+    asked = [{"user": 1, "left": "a", "right": right, "winner": "tie"} for right in "bz"]
+    columns = model.snapshot().tabulate(pd.DataFrame(asked))
+    assert columns == model.snapshot().tabulate(asked)
+    assert columns["unknown_items"] == [None, "z"]
+
+
+def test_experts_read_a_table_by_its_columns_or_refuse_it():
+    model = streamspec.SpectralExperts(1, target="fare")
+    model.learn_many([{"km": km} for km in range(50)], [3 + 2 * km for km in range(50)])
+    model.refresh()
+    snapshot, rides = model.snapshot(), pd.DataFrame({"km": [5, 10], "fare": [15, None]})
+    expected = snapshot.tabulate([{"x": {"km": 5}, "y": 15}, {"x": {"km": 10}}])
+    assert expected["prediction"] == pytest.approx([13, 23], abs=0.01)
+    assert snapshot.tabulate(rides) == snapshot.tabulate(rides.to_dict("records")) == expected
+    for ask in (model.predict_many, snapshot.predict_many, snapshot.tabulate):
+        for table in (rides.to_numpy(), rides.rename(columns=str.upper)):
+            with pytest.raises(streamspec.BadRecord, match="none of the features 'km'"):
+                ask(table)
+
+
+def test_an_equation_has_its_slopes_before_its_categories():
+    rows = [{"city": city, "km": km} for km in range(30) for city in ("Lyon", "Lyon", "Nice")]
+    model = streamspec.SpectralExperts(1)
+    model.learn_many(rows, [3 + 2 * row["km"] + 5 * (row["city"] == "Nice") for row in rows])
+    model.refresh()
+    assert list(model.snapshot().labels().values()) == ["y = 3 + 2 × km + (5 if city = Nice)"]

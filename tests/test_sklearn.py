@@ -1,5 +1,6 @@
 """The scikit-learn estimators, by scikit-learn's own checks and as its users use them."""
 
+import importlib
 import pickle
 import subprocess
 import sys
@@ -343,3 +344,10 @@ def test_other_processes_give_the_same_scores():
     for model, batch in ((TopicTransformer(3), (TEXTS,)), (ExpertRegressor(), (X, Y))):
         alone, shared = (cross_val_score(model, *batch, cv=2, n_jobs=n) for n in (1, 2))
         np.testing.assert_allclose(alone, shared)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    monkeypatch.delitem(sys.modules, "streamspec.sklearn")
+    with pytest.raises(ImportError, match=r"streamspec\[sklearn\]"):
+        importlib.import_module("streamspec.sklearn")

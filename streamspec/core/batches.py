@@ -17,8 +17,7 @@ def read_all(X: object, y: object, read: Callable[..., T], **more: Any) -> list[
 
     Each of `more` is a further argument of `read`, with one value for all rows or one for each.
     """
-    if nw.dependencies.is_into_dataframe(X):
-        X = nw.from_native(X, eager_only=True).rows(named=True)
+    X = frame_to_rows(X)
     if not isinstance(X, list):
         raise BadRecord(f"a batch is a data frame or a list of dicts, not {type(X).__name__}")
     if y is not None and not np.iterable(y):
@@ -31,6 +30,12 @@ def read_all(X: object, y: object, read: Callable[..., T], **more: Any) -> list[
         if len(columns[-1]) != len(X):
             raise BadRecord(f"{name} has {len(columns[-1])} values for {len(X)} records")
     return read_each(read, X, *columns)
+
+
+def frame_to_rows(X: Any) -> Any:
+    """Turn a data frame into a list of dicts. Any other batch is returned as it is."""
+    is_frame = nw.dependencies.is_into_dataframe(X)
+    return nw.from_native(X, eager_only=True).rows(named=True) if is_frame else X
 
 
 def read_each(read: Callable[..., T], *columns: Iterable[Any]) -> list[T]:

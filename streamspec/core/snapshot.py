@@ -137,7 +137,7 @@ class Snapshot(ByFields):
         Parameters
         ----------
         questions : sequence
-            The records, each as `answer` takes it.
+            The records, each as `answer` takes it, or a batch as `predict_many` takes it.
 
         Returns
         -------

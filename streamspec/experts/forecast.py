@@ -11,8 +11,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from river.utils import dataframe
 
-from streamspec.core.batches import read_all
+from streamspec.core.batches import frame_to_rows, read_all
 from streamspec.core.snapshot import round_shares
+from streamspec.errors import BadRecord
 from streamspec.experts import records
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.inputs import Imputation, InputEncoder
@@ -163,11 +164,23 @@ class Predictor:
 
     def predict_many(self, X: Any) -> Any:
         """Return the mean of y for each row of a batch."""
-        X = records.array_to_rows(X)
-        values = np.array(read_all(X, None, lambda x, _: self.predict_one(x)), float)
-        if isinstance(X, list):
+        values = np.array(
+            read_all(self.list_rows(X), None, lambda x, _: self.predict_one(x)), float
+        )
+        if isinstance(X, list | np.ndarray):
             return values
         return dataframe.to_native_series(values, like=nw.from_native(X, eager_only=True), name="y")
+
+    def list_rows(self, X: Any) -> Any:
+        """List a batch's rows. A table of other columns is refused, or all would get the mean."""
+        rows, features = frame_to_rows(records.array_to_rows(X)), self.encoder.is_numeric.keys()
+        is_table = nw.dependencies.is_into_dataframe(X) or getattr(X, "ndim", 1) == 2
+        if is_table and rows and features and features.isdisjoint(rows[0]):
+            raise BadRecord(
+                f"the table has none of the features {', '.join(map(repr, features)):.200}: "
+                "pass a data frame with those columns"
+            )
+        return rows
 
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
         """Return the distribution of y."""

@@ -53,6 +53,11 @@ class ExpertPredictions:
         -------
         series or array
             A series for a data frame, and otherwise an array.
+
+        Raises
+        ------
+        BadRecord
+            If a row is malformed, or a frame or an array has none of the model's features.
         """
         return self._ask(Predictor.predict_many, X)
 

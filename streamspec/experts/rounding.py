@@ -97,6 +97,7 @@ class LineReader:
                 moved = terms[-1].coefficient * ((terms[-1].centre or 0) - term.centre)
                 intercept += moved
                 offsets[term.column, "missing"] = offsets.get((term.column, "missing"), 0) + moved
+        terms.sort(key=lambda term: term.category is not None)  # a long lookup would hide a slope
         return Equation(
             target=target,
             intercept=shorten(intercept, error),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streamspec.core.batches import to_columns
+from streamspec.core.batches import is_gap, to_columns
 from streamspec.core.tokens import format_token
 from streamspec.experts.forecast import Predictor
 from streamspec.experts.records import read_number
@@ -23,7 +23,8 @@ def tabulate(
 ) -> dict[str, list[Any]]:
     """Flatten the answers to these questions. `labels` and `rules` are the experts', by id."""
     rows = []
-    for question in map(predictor.read_question, questions):
+    for given in predictor.list_rows(questions):
+        question = _read_question(predictor, given)
         answer = predictor.answer(question)
         row: dict[str, Any] = {"prediction": answer["prediction"]}
         if (expert := answer["expert"]) is not None:
@@ -41,3 +42,11 @@ def tabulate(
             row["unknown_categories"] = ", ".join(map(format_token, answer["unknown"]))
         rows.append(row)
     return to_columns(rows, COLUMNS)
+
+
+def _read_question(predictor: Predictor, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Read a question as `answer` takes it, or a plain row, which may have the target."""
+    if any(isinstance(given.get(key), Mapping) for key in ("x", "cells")):
+        return predictor.read_question(given)
+    y = given.get(predictor.target)
+    return {"x": given, "y": None if is_gap(y) else y}

@@ -218,10 +218,11 @@ class VotePredictor(Predictor[RankingMixture]):
 
     def answer(self, taste: Taste, x: Mapping[str, Any]) -> RankingAnswer:
         """Predict the pair that the question names, and rank its items."""
-        named = [x[key] for key in ("left", "right", "winner", "loser") if key in x]
-        if not named:
-            return cast(RankingAnswer, self._answer_for(taste, x, named))
+        if x.keys().isdisjoint(("left", "right", "winner", "loser")):
+            return cast(RankingAnswer, self._answer_for(taste, x, []))
         left, tie, _ = self.predict_outcomes(taste, x).values()
+        # Beside "left" and "right", a "winner" is an outcome such as "tie", and no item.
+        named = [x[key] for key in records.PAIR_FIELDS[records.read_pair(x)[2]]]
         rest = self._answer_for(taste, x, named)
         return {"left_wins": round(left + tie / 2, 6), "tie": round(tie, 6), **rest}
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from streamspec.core.batches import to_columns
+from streamspec.core.batches import frame_to_rows, to_columns
 from streamspec.core.tokens import format_token
 from streamspec.preferences.base_snapshot import LABEL_SEPARATOR, PreferenceSnapshot
 from streamspec.preferences.records import read_pair
@@ -22,7 +22,7 @@ def tabulate(
     A user of whom nothing is known has no group.
     """
     labels, predictions, users = snapshot.labels(), [], []
-    for question in questions:
+    for question in frame_to_rows(questions):
         answer = snapshot.answer(question)
         prediction, user = flatten(question, answer), {}
         if "ranking" in answer:

@@ -168,7 +168,8 @@ class TopicTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stream
         Returns
         -------
         ndarray of shape (documents, n_topics)
-            The shares, or for "nmf" the amounts.
+            The shares, or for "nmf" the amounts. A document with no known word has the shares
+            that are usual in the stream.
         """
         check_is_fitted(self)
         found = self.snapshot_.transform_many(self._read(X), words=self._words)

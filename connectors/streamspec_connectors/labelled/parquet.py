@@ -6,7 +6,6 @@ or else is text. pyarrow is optional, so the functions that need it import it th
 
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import date, datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,8 +75,6 @@ def _infer_type(cells: Cells) -> "pyarrow.DataType | None":
     if not isinstance(cells, list):
         return cells.type
     kinds = set(map(type, cells)) - {type(None), type(ABSENT)}
-    if kinds == {date, datetime}:  # a workbook's reader takes midnight for a date
-        return pa.timestamp("us")
     if kinds == {str}:
         return pa.string()
     if len(kinds) > 1 and kinds != {int, float}:
@@ -91,8 +88,6 @@ def _infer_type(cells: Cells) -> "pyarrow.DataType | None":
 def _unify(first: "pyarrow.DataType", second: "pyarrow.DataType") -> "pyarrow.DataType | None":
     import pyarrow as pa
 
-    if {first, second} == {pa.date32(), pa.timestamp("us")}:
-        return pa.timestamp("us")
     try:
         schemas = [pa.schema({"": first}), pa.schema({"": second})]
         wider = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
@@ -110,6 +105,4 @@ def _convert(cells: Cells, kind: "pyarrow.DataType | None") -> "pyarrow.Array":
     if kind is None or pa.types.is_string(kind):
         texts = [None if cell is None else to_unicode(to_text(cell)) for cell in values]
         return pa.array(texts, pa.string())
-    if pa.types.is_timestamp(kind):
-        values = [datetime.combine(cell, time()) if type(cell) is date else cell for cell in values]
     return pa.array(values, kind)

@@ -3,6 +3,7 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime, time
 from itertools import chain, count, groupby
 from typing import IO, Any, NamedTuple, TypeAlias
 
@@ -42,6 +43,7 @@ class Spool:
         self._own: dict[Column, None] = {}
         self._added: dict[str, None] = {}
         self._numerals: defaultdict[Column, Numerals] = defaultdict(Numerals)
+        self._with_times: set[Column] = set()
 
     def append(self, rows: Sequence[Original], added: Mapping[str, list[Any]]) -> None:
         """Add rows, with each one's cell in the added columns."""
@@ -56,9 +58,9 @@ class Spool:
                     f"the table would have more than {MAX_COLUMNS:,} columns: leave out some of "
                     "the input's fields, or predict without --output"
                 )
-            for column, cells in own.items() if self._finds_numbers else ():
+            for column, cells in own.items():
                 if isinstance(cells, list):
-                    self._numerals[column].update(cells, is_untyped)
+                    self._inspect(column, cells, is_untyped)
             chunk = _Chunk(len(run), own, {name: added[name][start:stop] for name in added})
             pickle.dump(chunk, self._file, pickle.HIGHEST_PROTOCOL)
             self._n_chunks, start = self._n_chunks + 1, stop
@@ -92,9 +94,11 @@ class Spool:
         self._file.seek(0)
         for _ in range(self._n_chunks):
             chunk: _Chunk = pickle.load(self._file)
-            for column in numeric & chunk.own.keys():
-                if isinstance(chunk.own[column], list):
-                    chunk.own[column] = self._numerals[column].parse(chunk.own[column])
+            for column, cells in chunk.own.items():
+                if isinstance(cells, list) and column in numeric:
+                    chunk.own[column] = cells = self._numerals[column].parse(cells)
+                if isinstance(cells, list) and column in self._with_times:
+                    chunk.own[column] = list(map(_restore_midnight, cells))
             absent, empty = [ABSENT] * chunk.n_rows, [None] * chunk.n_rows
             own = [chunk.own.get(column, absent) for column in self._own]
             yield own + [chunk.added.get(name, empty) for name in added]
@@ -103,6 +107,13 @@ class Spool:
         """Yield each row, in Python's own types."""
         for columns in self.read_columns():
             yield from zip(*map(list_cells, columns), strict=True)
+
+    def _inspect(self, column: Column, cells: list[Any], is_untyped: bool) -> None:
+        """Note what these cells say about the type of their whole column."""
+        if self._finds_numbers:
+            self._numerals[column].update(cells, is_untyped)
+        if not is_untyped and datetime in map(type, cells):
+            self._with_times.add(column)
 
 
 def list_cells(cells: Cells) -> list[Any]:
@@ -128,6 +139,11 @@ def _transpose(rows: Sequence[Original]) -> dict[Column, Cells]:
         key: each.slice(first.offset, len(rows)) for key, each in (first.arrays or {}).items()
     }
     return arrays | {column: cells for column, cells in columns.items() if column not in arrays}
+
+
+def _restore_midnight(cell: object) -> object:
+    """Give a column one form, since a workbook's reader takes midnight for a date."""
+    return datetime.combine(cell, time()) if type(cell) is date else cell
 
 
 def _heading(column: Column) -> str:
