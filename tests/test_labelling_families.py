@@ -147,3 +147,11 @@ def test_an_equation_has_its_slopes_before_its_categories():
     model.learn_many(rows, [3 + 2 * row["km"] + 5 * (row["city"] == "Nice") for row in rows])
     model.refresh()
     assert list(model.snapshot().labels().values()) == ["y = 3 + 2 × km + (5 if city = Nice)"]
+
+
+@pytest.mark.parametrize(("other", "winner"), [("Up", "1917"), ("300", 1917)])
+def test_the_predicted_winner_has_the_type_of_its_column(run, other, winner):
+    Path("votes.csv").write_text("winner,loser\n" + f"1917,{other}\n" * 20 + f"{other},1917\n")
+    run("learn rankings votes.csv --output out.jsonl")
+    first = json.loads(Path("out.jsonl").read_text().splitlines()[0])
+    assert first["predicted_winner"] == first["winner"] == winner

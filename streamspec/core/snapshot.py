@@ -148,6 +148,14 @@ class Snapshot(ByFields):
         ------
         BadRecord
             If any record is not one that the model can be asked about.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.MixedRankings()
+        >>> model.learn_one({"winner": "tea", "loser": "rum"})
+        >>> model.snapshot().tabulate([{"left": "rum", "right": "tea"}])["predicted_winner"]
+        ['tea']
         """
         answers = list(map(self.answer, questions))
         names = dict.fromkeys(name for answer in answers for name in answer)

@@ -22,9 +22,13 @@ def tabulate(
     A user of whom nothing is known has no group.
     """
     labels, predictions, users = snapshot.labels(), [], []
+    are_numbered = all(type(item) is int for item in snapshot.items)
     for question in frame_to_rows(questions):
         answer = snapshot.answer(question)
         prediction, user = flatten(question, answer), {}
+        winner = prediction.get("predicted_winner")
+        if winner is not None and not (are_numbered and type(winner) is int):
+            prediction["predicted_winner"] = format_token(winner)  # a film may be called 1917
         if "ranking" in answer:
             names = map(snapshot.name_of, answer["ranking"])
             prediction["predicted_ranking"] = LABEL_SEPARATOR.join(names)
@@ -46,7 +50,7 @@ def flatten_vote(question: Mapping[str, Any], answer: Mapping[str, Any]) -> Cell
     share, tie = answer["left_wins"], answer["tie"]
     winner = None if share == 0.5 else first if share > 0.5 else second
     return {
-        "predicted_winner": format_token(winner) if isinstance(winner, tuple) else winner,
+        "predicted_winner": winner,
         "first_probability": round(max(share - tie / 2, 0.0), 4),
         "tie_probability": round(tie, 4),
         "second_probability": round(max(1 - share - tie / 2, 0.0), 4),

@@ -30,6 +30,7 @@ MAGIC = b"PAR1\x15"
 """The magic number and the first byte of a page header, so that no text starts like it."""
 BATCH_ROWS = 256
 BUFFER_BYTES = 1 << 20
+NO_PYARROW = 'Parquet needs pyarrow: pip install "streamspec[parquet]"'
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -42,7 +43,7 @@ def parse_parquet(file: BinaryIO, subfolder: Path, keeps_rows: bool = False) -> 
     try:
         import pyarrow.parquet
     except ImportError:
-        raise BadSource('Parquet needs pyarrow: pip install "streamspec[parquet]"') from None
+        raise BadSource(NO_PYARROW) from None
     pairs = (unquote(folder).split("=", 1) for folder in subfolder.parts if "=" in folder)
     partition = {name: None if cell == NULL_PARTITION else cell for name, cell in pairs}
     table = pyarrow.parquet.ParquetFile(

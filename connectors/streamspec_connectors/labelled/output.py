@@ -10,6 +10,7 @@ from tempfile import TemporaryFile
 from streamspec.storage.atomic import PRIVATE, replacing
 from streamspec_connectors.files.detection import detect_format_by_name
 from streamspec_connectors.files.inputs import strip_compression_suffix
+from streamspec_connectors.files.parquet import NO_PYARROW
 from streamspec_connectors.files.reader import DEFAULT_SEPARATORS
 from streamspec_connectors.labelled import parquet, text
 from streamspec_connectors.labelled.spool import Spool
@@ -30,7 +31,7 @@ class TableFile:
         if not is_known or strip_compression_suffix(path.name) != path.name:
             raise ValueError(f"the name of {flag} must end in {SUFFIXES}, and {path} does not")
         if self._format == "parquet" and not find_spec("pyarrow"):
-            raise ValueError('Parquet needs pyarrow: pip install "streamspec[parquet]"')
+            raise ValueError(NO_PYARROW)
         self._target = path.resolve()  # so a link stays, and leads to the new file
         if self._target.exists() and not self._target.is_file():
             raise ValueError(f"{path} is not a regular file: give {flag} another name")
