@@ -160,7 +160,7 @@ def test_a_mistyped_field_or_a_half_written_line_loses_nothing(run, write):
     [
         ("missing.txt", "no file or folder missing.txt"),
         ("a.jsonl -k 0", "n_topics must be"),
-        ("a.jsonl --l1 1", "--l1 does not apply to --method anchor"),
+        ("a.jsonl --l1 1", "--l1 does not apply to --method anchor, but only to nmf"),
         ("a.jsonl --method persistent --min-length 3", "has no word options"),
         ("a.jsonl --method stable --prior-parameter 2", "at most 0.99"),
         ("a.jsonl --half-life soon", "--half-life takes"),

@@ -67,6 +67,18 @@ def test_a_bad_command_changes_nothing(run, state, options, message):
     assert not edits.list_requests(state)
 
 
+@pytest.mark.parametrize("seed", ["First=word1", "word1"])
+def test_a_seed_that_is_given_again_leaves_later_names_alone(run, seed):
+    Path("texts.txt").write_text("\n".join(TEXTS) + "\n")
+    command = f"learn topics texts.txt -k 3 --state state --seed-topic {seed}"
+    run(command)
+    other = streamspec.load("state").snapshot().ids[1]
+    run(f"curate state --name 0=Renamed --join {other},0=Both")
+    before = streamspec.load("state").curation
+    assert f'"Both" joins {other}, 0; it has 0 seeded with word1.' in run(command).out
+    assert streamspec.load("state").curation == before
+
+
 def test_learn_takes_seeds_on_the_first_run_and_again(run):
     Path("texts.txt").write_text("\n".join(TEXTS) + "\n")
     command = "learn topics texts.txt -k 3 --state state --seed-topic First=word1,word2"

@@ -1,6 +1,7 @@
 """EmbeddingTopics with a real encoder, all-MiniLM-L6-v2, which is fetched from the Hub."""
 
 import json
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -27,7 +28,7 @@ def folder():
         pytest.skip(str(error))
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(NAME, "tokenizer.json")).parent
+    return Path(hf_hub_download(NAME, "tokenizer.json", local_files_only=True)).parent
 
 
 def test_the_page_groups_texts_by_meaning_and_not_by_words(folder):
@@ -44,6 +45,13 @@ def test_a_vector_does_not_depend_on_its_batch_and_any_text_has_one(folder):
     assert vectors.shape == (3, 384)
     assert np.isfinite(vectors).all()
     np.testing.assert_array_equal(vectors[0], encode(["Lost card"])[0])
+
+
+def test_a_model_in_the_cache_is_opened_without_a_request_or_a_progress_bar(folder, capfd, caplog):
+    load_encoder.cache_clear()
+    with caplog.at_level(logging.INFO):  # at which each request to the Hub is logged
+        assert load_encoder(NAME)(["Lost card"]).shape == (1, 384)
+    assert (capfd.readouterr().err, caplog.text) == ("", "")
 
 
 def test_a_folder_is_found_again_from_elsewhere(folder, run, tmp_path, monkeypatch):

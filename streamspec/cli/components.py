@@ -97,8 +97,9 @@ def _describe_curation(snapshot: "TopicSnapshot") -> Iterator[str]:
         if len(members) > 1:
             listed = (f"{i}{'' if i in raw.ids else ' (retired)'}" for i in members)
             parts.append(f"joins {', '.join(listed)}")
-        if topic in seeds:
-            parts.append(f"is seeded with {list_some(seeds[topic].words)}")
+        for i in filter(seeds.__contains__, members):
+            subject = f"has {i}" if len(members) > 1 else "is"
+            parts.append(f"{subject} seeded with {list_some(seeds[i].words)}")
         if topic not in groups:
             parts.append(
                 "waits for five documents with a keyword"

@@ -75,14 +75,18 @@ class ModelSettings:
 
     def _arguments_for(self, cls: type[AnyEstimator], method: str) -> dict[str, Any]:
         """Return the settings under an estimator's names for them, or refuse one that it lacks."""
-        size = self._task.size.name
+        size, methods = self._task.size.name, self._task.methods
         arguments = {
             cls._size_setting if name == size else name: value
             for name, value in self.estimator.items()
         }
         for name in arguments:
             if not _takes(cls, name):
-                raise ValueError(f"{flag(name)} does not apply to --method {method}")
+                others = (k for k, m in methods.items() if _takes(resolve(m.estimator), name))
+                raise ValueError(
+                    f"{flag(name)} does not apply to --method {method}, "
+                    f"but only to {', '.join(others)}"
+                )
         if self.tokenizer and not _takes(cls, "tokenizer"):
             raise ValueError(f"--method {method} splits at white space, and has no word options")
         return arguments

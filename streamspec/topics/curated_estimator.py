@@ -75,9 +75,6 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
         >>> model.join_topics([0, 1], "News")
         >>> model.snapshot().labels()
         {0: 'News'}
-        >>> model.separate_topics(0)
-        >>> model.snapshot().ids
-        (0, 1)
         """
         self._edit([Edit("join", tuple(ids), name)])
 
@@ -93,6 +90,16 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
         ------
         ValueError
             If there is no such topic.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.AnchorTopics(2)
+        >>> model.learn_many([{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50)
+        >>> model.join_topics([0, 1])
+        >>> model.separate_topics(0)
+        >>> model.snapshot().ids
+        (0, 1)
         """
         self._edit([Edit("separate", (id,))])
 
@@ -134,6 +141,16 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
         ------
         ValueError
             If there is no such topic.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.AnchorTopics(2)
+        >>> model.learn_many([{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50)
+        >>> model.hide_topic(0)
+        >>> model.unhide_topic(0)
+        >>> model.snapshot().ids
+        (0, 1)
         """
         self._edit([Edit("unhide", (id,))])
 
@@ -181,6 +198,15 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
         ------
         TypeError
             If `words` is one string.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.AnchorTopics(2)
+        >>> model.add_stop_words(["regards", "thanks"])
+        >>> model.remove_stop_words(["Thanks"])
+        >>> model.curation.stop_words
+        ('regards',)
         """
         self._edit([Edit("unstop", words=_list_words(words))])
 
@@ -196,7 +222,7 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
         words : iterable of str
             Up to 100 keywords. They will belong to this topic alone.
         name : str, optional
-            A name for the topic.
+            A name for the topic. If the same keywords are given again, it keeps any that it has.
 
         Returns
         -------
@@ -238,6 +264,14 @@ class CuratedEstimator(Estimator[StateT, DocumentBuffer, TopicSnapshotT]):
         ------
         ValueError
             If there is no such topic.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.AnchorTopics(2)
+        >>> model.unseed_topic(model.seed_topic(["orbit"]))
+        >>> model.curation.seeds
+        ()
         """
         self._edit([Edit("unseed", (id,))])
 

@@ -94,6 +94,15 @@ class PredictingSnapshot(Snapshot):
         ------
         BadRecord
             If `x` is not a document.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.AnchorTopics(2)
+        >>> model.learn_many([{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50)
+        >>> snapshot = model.snapshot()
+        >>> snapshot.score_one({"orbit": 1}) < 0.1, snapshot.score_one({"homework": 1})
+        (True, 1.0)
         """
         return float(self._raw._assess_one(x).novelty[0])
 
@@ -116,6 +125,15 @@ class PredictingSnapshot(Snapshot):
         ------
         BadRecord
             If any row is not valid.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.AnchorTopics(2)
+        >>> model.learn_many([{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50)
+        >>> space, unknown = model.snapshot().predict_many([{"orbit": 1}, {"homework": 1}])
+        >>> model.snapshot().top_words(1)[space], unknown
+        (['rocket'], None)
         """
         return write_column(self._list_topics(self._raw._assess_many(X, words)), "topic", X)
 

@@ -182,9 +182,7 @@ class TopicSnapshot(PredictingSnapshot):
         raw = self._raw
         if curation == raw.curation:
             return raw
-        groups = {
-            i: each for i, each in curation.group(raw.ids).items() if i not in curation.hidden
-        }
+        groups = curation.group_shown(raw.ids)
         shown = replace(
             raw,
             curation=curation,

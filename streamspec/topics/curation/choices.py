@@ -108,13 +108,17 @@ class Curation:
             groups.setdefault(self.members(topic)[0], []).append(position)
         return {i: groups[i] for i in sorted(groups, key=lambda i: (i in self.hidden, i))}
 
+    def group_shown(self, ids: Iterable[int]) -> dict[int, list[int]]:
+        """Do `group`, and leave out the hidden topics."""
+        return {i: each for i, each in self.group(ids).items() if i not in self.hidden}
+
     def mark_stop_words(self, words: Sequence[Token]) -> Mask:
         """Mark the stop words in a vocabulary, whatever their letter case."""
         if not self.stop_words:
             return np.zeros(len(words), bool)
         return mark_words(self.stop_words, words)
 
-    def noting(self, note: str) -> Self:
+    def with_note(self, note: str) -> Self:
         """Add a line for the event log."""
         return replace(self, notes=(*self.notes, note))
 

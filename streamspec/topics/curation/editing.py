@@ -26,7 +26,7 @@ def apply_edit(
         new, note = _edit_words(edit, curation, tracker.next_id, tokenizer)
     else:
         new, note = _edit_topics(edit, curation, tracker.ids)
-    return curation if new == curation else new.noting(note)
+    return curation if new == curation else new.with_note(note)
 
 
 def list_some(items: Iterable[object]) -> str:
@@ -81,9 +81,11 @@ def _edit_words(
     seeded = {word: seed for seed in curation.seeds for word in seed.words}
     if edit.action == "seed":
         same = next((seed for seed in curation.seeds if seed.words == words), None)
-        if same:  # as when a command is run again
-            name = _check_name(edit.name) or curation.names.get(same.id)
-            return curation.with_name(same.id, name), f'named id {same.id} "{name}"'
+        if same:  # as when a command is run again, which must not undo a later choice of name
+            name, topic = _check_name(edit.name), curation.members(same.id)[0]
+            if name is None or topic in curation.names:
+                return curation, ""
+            return curation.with_name(topic, name), f'named id {topic} "{name}"'
     if taken := next((word for word in words if word in seeded), None):
         raise ValueError(f"{taken!r} is a keyword of topic {seeded[taken].id}: unseed that first")
     if edit.action == "stop":

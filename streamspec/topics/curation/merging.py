@@ -52,14 +52,14 @@ def _merge_topics(mine: Curation, theirs: Curation, ids: dict[int, int]) -> Cura
             continue
         what = f"{' and '.join(choices)} for id {own[0]}, from id {topic} of a merged model"
         if any(i in mine.hidden or i in mine.names or len(mine.members(i)) > 1 for i in members):
-            merged = merged.noting(f"left out {what}, since this one has its own choice")
+            merged = merged.with_note(f"left out {what}, since this one has its own choice")
             continue
         for member, own_name in theirs.own_names:
             if member in theirs.members(topic):
                 merged = merged.with_name(ids[member], own_name)
         if len(members) > 1:
             merged = merged.with_join(members, name)
-        merged = merged.with_hidden(members[0], is_hidden).noting(f"took {what}")
+        merged = merged.with_hidden(members[0], is_hidden).with_note(f"took {what}")
     return merged
 
 
@@ -74,14 +74,14 @@ def _merge_words(merged: Curation, theirs: Curation, ids: dict[int, int]) -> Cur
             continue
         is_taken = seed.id in (each.id for each in merged.seeds)
         if is_taken or not {*keywords, *merged.stop_words}.isdisjoint(seed.words):
-            merged = merged.noting(f"left out {what}, since this one has its own choice")
+            merged = merged.with_note(f"left out {what}, since this one has its own choice")
         else:
             merged = replace(merged, seeds=(*merged.seeds, seed))
-            merged = merged.noting(f"took {what} for id {seed.id}")
+            merged = merged.with_note(f"took {what} for id {seed.id}")
     new = sorted(set(theirs.stop_words) - set(merged.stop_words))
     if refused := [word for word in new if word in keywords]:
-        merged = merged.noting(f"left out a merged model's stop words {list_some(refused)}")
+        merged = merged.with_note(f"left out a merged model's stop words {list_some(refused)}")
     if taken := [word for word in new if word not in keywords]:
         merged = merged.with_stop_words((*merged.stop_words, *taken))
-        merged = merged.noting(f"took a merged model's stop words {list_some(taken)}")
+        merged = merged.with_note(f"took a merged model's stop words {list_some(taken)}")
     return merged

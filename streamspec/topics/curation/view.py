@@ -34,9 +34,7 @@ def pool_correlation(correlation: Floats, weights: Floats, pooling: Floats) -> F
 
 def curate_history(history: History, curation: Curation) -> History:
     """Sum the shares of joined topics, leave out the hidden ones, and use the given names."""
-    groups = {
-        i: each for i, each in curation.group(history.ids).items() if i not in curation.hidden
-    }
+    groups = curation.group_shown(history.ids)
     names, stopped = curation.names, _find_stop_words(history.labels, curation)
     labels = (
         names.get(i) or remove_words(history.labels[members[0]], stopped)

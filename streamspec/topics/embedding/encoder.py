@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -66,6 +67,10 @@ def load_encoder(name: str) -> OnnxEncoder:
         from huggingface_hub import snapshot_download
 
         wanted = [*MODEL_FILES, POOLING_FILE, "tokenizer.json"]
+        # A copy in the cache comes first, since a newer revision could give other vectors.
+        with suppress(FileNotFoundError, ValueError):  # there is none, or only part of one
+            cached = snapshot_download(name, allow_patterns=wanted, local_files_only=True)
+            return OnnxEncoder(Path(cached))
         return OnnxEncoder(Path(snapshot_download(name, allow_patterns=wanted)))
     except ImportError as error:
         raise ValueError(f"an encoder needs the `embeddings` extra: {error}") from error

@@ -212,7 +212,7 @@ class EmbeddingTopics(TopicEstimator[EmbeddingState, EmbeddingSnapshot]):
         learner: Any = self._learner
         tokenizer = cast(Tokenizer, self.tokenizer)
         dimension = learner.buffer.dimension or len(self._state.corpus.moments.mean)
-        vectors = embed(texts, self.encoder, dimension).vectors
+        vectors = embed(texts, self.encoder, dimension)
         for text, vector, timestamp in zip(texts, vectors, timestamps, strict=True):
             is_sampled = phrases.is_sampled(self.n_seen)
             excerpt = phrases.take_excerpt(text, tokenizer) if is_sampled else ""

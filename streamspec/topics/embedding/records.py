@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -36,13 +36,6 @@ class EmbeddedText(str):
         return embedded
 
 
-class Embedded(NamedTuple):
-    """Checked texts and their vectors."""
-
-    texts: list[str]
-    vectors: Floats  # (n, d), float16; of unit length, or zeros where there is nothing to embed
-
-
 def read_text(x: Any) -> str:
     """Check a text. A missing one is empty."""
     if not (isinstance(x, str) or is_gap(x)):
@@ -69,10 +62,10 @@ def attach_many(X: Any, embeddings: Any) -> list[str]:
     return list(map(EmbeddedText.of, texts, vectors))
 
 
-def embed(texts: list[str], encoder: Encoder, dimension: int) -> Embedded:
+def embed(texts: list[str], encoder: Encoder, dimension: int) -> Floats:
     """Check the texts' own vectors, and encode the others. A `dimension` of 0 allows any.
 
-    A blank text needs no vector.
+    Return (n, d) float16 rows of unit length. A blank text needs no vector, and then has zeros.
     """
     vectors = [getattr(text, "vector", None) for text in texts]
     lacking = [i for i, text in enumerate(texts) if vectors[i] is None and text.strip()]
@@ -90,7 +83,7 @@ def embed(texts: list[str], encoder: Encoder, dimension: int) -> Embedded:
     matrix = np.array([np.zeros(dimension) if row is None else row for row in rows])
     matrix = matrix.reshape(len(texts), dimension)
     matrix /= np.abs(matrix).max(axis=1, keepdims=True, initial=1e-300)  # or squares may overflow
-    return Embedded(texts, to_unit_length(matrix).astype(np.float16))
+    return to_unit_length(matrix).astype(np.float16)
 
 
 @stored("embedding_buffer")

@@ -102,7 +102,7 @@ class EmbeddingSnapshot(TopicSnapshot):
     def _assess(self, texts: list[str]) -> Assessment:
         if not self.ready:
             return Assessment.without_topics(len(texts))
-        vectors = float32(embed(texts, self.encoder, len(self.origin)).vectors)
+        vectors = float32(embed(texts, self.encoder, len(self.origin)))
         scores = to_unit_length(self.centres - self.origin) @ (vectors - self.origin).T
         mixes = to_responsibilities(scores, self.temperature).T
         has_topic = np.count_nonzero(vectors, axis=1) > 0
