@@ -196,6 +196,17 @@ def test_vectors_may_come_in_any_dense_table_and_may_have_gaps(world):
         model.learn_many(texts, world.centres)
 
 
+def test_evaluate_takes_the_texts_own_vectors(world):
+    model, (texts, vectors, _) = fit(EmbeddingTopics(4), *world.draw(200)), world.draw(50)
+    novelties = list(map(model.snapshot().score_one, texts, vectors))
+    scores = streamspec.evaluate(model, texts, embeddings=vectors)
+    assert scores["novelty"] == pytest.approx(np.mean(novelties), abs=1e-4)
+    counting = streamspec.AnchorTopics(4, tokenizer=streamspec.Tokenizer())
+    counting.learn_many(texts * 2)
+    with pytest.raises(ValueError, match="embeddings are for EmbeddingTopics"):
+        streamspec.evaluate(counting, texts, embeddings=vectors)
+
+
 def test_a_model_is_not_ready_without_vectors_or_words(world, tmp_path):
     model = EmbeddingTopics()
     for n_blank in (0, 100):

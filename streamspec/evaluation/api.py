@@ -8,6 +8,7 @@ from streamspec.core.registry import get_task, resolve
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadRecord
 from streamspec.records.scanning import check_ready, iterate_batch, snapshot_of
+from streamspec.topics.embedding.records import attach_for
 from streamspec.types import Token
 
 
@@ -39,6 +40,7 @@ def evaluate(
     y: object = None,
     *,
     words: Sequence[Token] | None = None,
+    embeddings: object = None,
 ) -> dict[str, float]:
     """Score a model on held-out records, beside the simplest baseline. Nothing is learnt.
 
@@ -52,6 +54,8 @@ def evaluate(
         The outcome, rating or target of each record, for the models that predict one.
     words : sequence of tokens, optional
         The names of the columns, if `X` is a matrix of word counts.
+    embeddings : array of shape (documents, dimensions), optional
+        For `EmbeddingTopics`, the texts' own vectors. By default its encoder gives them.
 
     Returns
     -------
@@ -59,7 +63,8 @@ def evaluate(
         The scores by name, after the number of records that were scored.
 
         - Topics: `documents`, `perplexity` by document completion, `unigram_perplexity`,
-          `coherence` (NPMI), and the share of `unknown_words`.
+          `coherence` (NPMI), and the share of `unknown_words`. With embeddings they are
+          `documents`, their mean `novelty`, and `coherence`.
         - Rankings: `votes`, `log_loss`, `stranger_log_loss` without the user, and the share of
           `known_users`. If there are ties: their share as `ties`, the mean `predicted_ties`, the
           `tie_log_loss` of whether a vote is one, and the `constant_tie_log_loss` of that share.
@@ -73,7 +78,7 @@ def evaluate(
     BadRecord
         If a record is bad. The message gives its row.
     ValueError
-        If the model is not ready, or there is nothing to score.
+        If the model is not ready or has no use for `embeddings`, or there is nothing to score.
     TypeError
         If the model is not a streamspec estimator or snapshot.
 
@@ -87,7 +92,8 @@ def evaluate(
     """
     snapshot = snapshot_of(model_or_snapshot)
     scorer = scorer_for(snapshot)
-    for row, (x, target) in enumerate(iterate_batch(snapshot, X, words, y=y)):
+    records = attach_for(snapshot, X, embeddings)
+    for row, (x, target) in enumerate(iterate_batch(snapshot, records, words, y=y)):
         try:
             scorer.add(x, target)
         except BadRecord as error:

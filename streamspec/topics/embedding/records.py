@@ -62,6 +62,15 @@ def attach_many(X: Any, embeddings: Any) -> list[str]:
     return list(map(EmbeddedText.of, texts, vectors))
 
 
+def attach_for(snapshot: Any, X: Any, embeddings: Any) -> Any:
+    """Return a batch for any family's snapshot, with the embeddings if there are any."""
+    if embeddings is None:
+        return X
+    if not getattr(snapshot, "embeds", False):
+        raise ValueError("embeddings are for EmbeddingTopics: leave them out")
+    return attach_many(X, embeddings)
+
+
 def embed(texts: list[str], encoder: Encoder, dimension: int) -> Floats:
     """Check the texts' own vectors, and encode the others. A `dimension` of 0 allows any.
 
