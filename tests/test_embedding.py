@@ -371,3 +371,10 @@ def test_labels_have_phrases(world):
     texts = [f"{x}, solar wind" if i == 0 else x for x, i in zip(texts, labels, strict=True)]
     model = fit(EmbeddingTopics(4), texts, vectors)
     assert "solar wind" in model.snapshot().labels()[world.ids(model)[0]].split(", ")
+
+
+def test_a_flood_of_one_text_counts_only_up_to_a_limit(world):
+    model = fit(EmbeddingTopics(5), *world.draw(2048))
+    text, vector = "win a free prize now click this link", world.rng.normal(size=world.d)
+    snapshot = fit(model, [text] * 4096, [vector] * 4096).snapshot()
+    assert snapshot.weights[snapshot.ids.index(model.predict_one(text, embedding=vector))] < 0.2

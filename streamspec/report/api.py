@@ -16,7 +16,7 @@ from streamspec.records.scanning import iterate_batch, snapshot_of
 from streamspec.report import page
 from streamspec.report.breakdown import name_group
 from streamspec.report.content import Example
-from streamspec.topics.embedding.records import attach_many
+from streamspec.topics.embedding.records import attach_for
 from streamspec.types import Token
 
 
@@ -87,11 +87,9 @@ def write_report(
         raise BadRecord(f"the rows behind the {snapshot.family} need their targets: pass y= too")
     if by is not None and (X is None or isinstance(by, str) or not isinstance(by, Iterable)):
         raise BadRecord("by has a value for each document of X, as in by=tickets['product']")
-    if embeddings is not None and not getattr(snapshot, "embeds", False):
-        raise ValueError("embeddings are for EmbeddingTopics: leave them out")
     is_pandas = nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_pandas_series(X)
     columns = {"y": y, "t": t, "by": by, "index": X.index if is_pandas else None}
-    records = X if embeddings is None else attach_many(X, embeddings)
+    records = attach_for(snapshot, X, embeddings)
     examples = () if X is None else _iterate_examples(snapshot, records, words, columns)
     by_name = None if by is None else _get_name(by) or "group"
     page.write(snapshot, path, examples, title, _get_name(y), by_name)

@@ -25,6 +25,7 @@ from streamspec.solvers.directions import (
 from streamspec.storage.codec import stored
 from streamspec.topics.algorithm import TOO_FEW_RECENT, TopicAlgorithm
 from streamspec.topics.curation.choices import Curation
+from streamspec.topics.counting import within_copy_limit
 from streamspec.topics.embedding.clusters import Clusters, find_origin, find_temperature, sample_em
 from streamspec.topics.embedding.records import EmbeddingBuffer, Encoder
 from streamspec.topics.embedding.seeding import SeededTexts
@@ -107,7 +108,7 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         """Count the buffer's words, add its vectors to the sketch, and take an online step."""
         state, config = super().update(state, buffer, decay, weights, rng), self.sketch_config
         corpus, vectors = state.corpus, buffer.to_vectors()
-        weights = weights * vectors.any(axis=1)
+        weights = weights * vectors.any(axis=1) * within_copy_limit(buffer.to_table().counts)
         if not weights.any():
             return state
         rows = EmbeddedRows(
