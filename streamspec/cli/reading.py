@@ -1,9 +1,8 @@
 """`suggest`, and the commands that put records to a model: `predict`, `evaluate` and `report`."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +19,7 @@ from streamspec.daemon.run import choose_field_options
 from streamspec.errors import BadRecord, BadSource
 from streamspec.evaluation.api import scorer_for
 from streamspec.pipeline.folder import Checkpoint
-from streamspec.records.fields import (
-    TEXT_FLAG,
-    Fields,
-    columns_of,
-    fields_of,
-    label,
-    lookup,
-    timestamp,
-)
+from streamspec.records.fields import Fields, columns_of, fields_of, label, lookup, timestamp
 from streamspec.records.scanning import RecordScan, check_ready
 from streamspec.records.source import Record, Source
 from streamspec.storage.files import MODEL_FILE
@@ -64,7 +55,7 @@ def predict(
     def read_question(record: Record) -> Any:
         for option, field in required.items():
             lookup(record.value, field, flag(option))
-        return _read_question(fields, snapshot, record)
+        return fields.question_for(record.value, snapshot)
 
     def open_all() -> list[FileSource]:
         return _open_questions(names, options, fields, snapshot, tables.by)
@@ -89,7 +80,9 @@ def label_learnt_files(
         snapshot = _leave_drift_out(snapshot)
     fields = _choose_fields(checkpoint, options)
     sources = _open_questions(names, options, fields, snapshot, tables.by)
-    scan = label_tables(snapshot, sources, partial(_read_question, fields, snapshot), tables)
+    scan = label_tables(
+        snapshot, sources, lambda record: fields.question_for(record.value, snapshot), tables
+    )
     _tell_of_bad_records(scan, "No prediction for", "bad record")
 
 
@@ -252,13 +245,6 @@ def _open_questions(
     for source in sources:
         source.own_arrays = fields.own_arrays
     return sources
-
-
-def _read_question(fields: Fields, snapshot: Snapshot, record: Record) -> Any:
-    """Read a record's question. A null text in JSON or Parquet is what CSV has as an empty cell."""
-    value, field = record.value, fields.document_field
-    is_null = field and isinstance(value, Mapping) and lookup(value, field, TEXT_FLAG) is None
-    return fields.question_for("" if is_null else value, snapshot)
 
 
 def _print_answers(

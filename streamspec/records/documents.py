@@ -76,7 +76,10 @@ class TextFields(TextOptions, Fields):
 
     @override
     def question_for(self, value: Any, snapshot: TopicSnapshot) -> Any:
-        document = self.question(value)
+        # A null text in JSON or Parquet is what CSV has as an empty cell.
+        has_fields = isinstance(value, Mapping) and not isinstance(value, Counts)
+        is_null = has_fields and lookup(value, self.text, TEXT_FLAG) is None
+        document = "" if is_null else self.question(value)
         if self._embeds(snapshot):
             vector = lookup(value, self.embedding, EMBEDDING_FLAG) if self.embedding else None
             return EmbeddedText.of(document, vector)

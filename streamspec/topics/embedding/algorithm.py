@@ -24,8 +24,8 @@ from streamspec.solvers.directions import (
 )
 from streamspec.storage.codec import stored
 from streamspec.topics.algorithm import TOO_FEW_RECENT, TopicAlgorithm
-from streamspec.topics.curation.choices import Curation
 from streamspec.topics.counting import within_copy_limit
+from streamspec.topics.curation.choices import Curation
 from streamspec.topics.embedding.clusters import Clusters, find_origin, find_temperature, sample_em
 from streamspec.topics.embedding.records import EmbeddingBuffer, Encoder
 from streamspec.topics.embedding.seeding import SeededTexts
