@@ -23,7 +23,7 @@ from streamspec.topics.labels import Phrase
 from streamspec.topics.records import DocumentTable
 from streamspec.types import Floats, Token
 
-FULL_RATE_TEXTS, MIN_RATE = 2048, 1 / 64
+FULL_RATE_TEXTS, MIN_RATE = 1024, 1 / 64
 """Text n is sampled at the rate FULL_RATE_TEXTS / n, or at MIN_RATE if that is more."""
 EXCERPT_CHARACTERS = 200
 CAPACITY = 8192
