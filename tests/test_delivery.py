@@ -68,6 +68,7 @@ def test_a_batch_may_raise_more_events_than_the_model_keeps(monkeypatch):
 
 
 @pytest.mark.usefixtures("quick_timer")
+@pytest.mark.thorough
 def test_learning_goes_on_while_a_webhook_is_down_and_the_metrics_say_so(caplog):
     caplog.set_level(logging.DEBUG, "streamspec")
     port, model, more = free_port(), new_model(), threading.Event()

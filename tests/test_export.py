@@ -78,6 +78,7 @@ def test_timed_exports_leave_the_model_as_it_would_have_been(tmp_path):
     assert_same(model.snapshot(), fit(new_model(), TEXTS).snapshot())
 
 
+@pytest.mark.thorough
 def test_the_final_refresh_is_exported_even_without_a_new_record(tmp_path):
     world = World(3, prefix="word")
 

@@ -95,6 +95,7 @@ def test_partitions_are_merged_by_time_into_the_model_of_a_plain_loop(state, mon
     assert_same(model.snapshot(), fit(plain, []).snapshot())
 
 
+@pytest.mark.thorough
 def test_until_end_stops_where_the_topic_ended_at_the_start(state, monkeypatch):
     topic = Topic()
     assert catch_up(topic, state).learnt == 0
@@ -126,6 +127,7 @@ def test_bad_records_and_tombstones_are_rejected_once(state):
     assert [catch_up(topic, state).rejected for _ in range(2)] == [1, 0]
 
 
+@pytest.mark.thorough
 def test_a_mistyped_option_loses_no_record(run, state):
     topic = Topic()
     topic.send([{"post": {"body": text}} for text in TEXTS[:200]])
@@ -140,6 +142,7 @@ def test_a_mistyped_option_loses_no_record(run, state):
     assert stored(state) == 300
 
 
+@pytest.mark.thorough
 def test_a_field_is_trusted_only_on_a_topic_where_it_has_worked(run, state):
     topic, other = Topic(), Topic()
     topic.send(TEXTS[:210])
@@ -169,6 +172,7 @@ def test_a_long_run_of_unusable_records_at_the_start_can_be_skipped(state, monke
     assert catch_up(topic, state, skip_lost=True).learnt == 10
 
 
+@pytest.mark.thorough
 def test_a_record_that_the_client_cannot_unpack_is_reported_and_can_be_skipped(state):
     class NotUnicode(str):
         def encode(self, *_):
@@ -191,6 +195,7 @@ def test_many_partitions_with_batches_larger_than_their_fetches(state):
     assert catch_up(topic, state, partitions=range(40)).learnt == 60
 
 
+@pytest.mark.thorough
 def test_large_records_are_fetched_few_at_a_time(state, monkeypatch):
     topic, buffered_bytes, fetch = Topic(1), [], Fetcher.fetch
     sizes = [9_000_000] * 6 + [11_000_000] * 6
@@ -235,6 +240,7 @@ def test_a_batch_that_cannot_be_unpacked_stops_the_run_and_loses_nothing(state, 
     assert stored(state) + catch_up(topic, state).learnt == 100
 
 
+@pytest.mark.thorough
 def test_only_committed_transactions_count(state):
     topic = Topic()
     with topic.producer(transactional_id=topic.name) as producer:
@@ -256,6 +262,7 @@ def test_only_committed_transactions_count(state):
     assert stored(state) == 150
 
 
+@pytest.mark.thorough
 def test_a_compacted_topic(state):
     eager = {"min_cleanable_dirty_ratio": "0", "segment_ms": "60000"}
     topic, keys = Topic(1, cleanup_policy="compact", **eager), [b"%d" % n for n in range(200)]
@@ -267,6 +274,7 @@ def test_a_compacted_topic(state):
     assert catch_up(topic, state).learnt == 101
 
 
+@pytest.mark.thorough
 def test_expired_offsets_stop_the_run_until_the_loss_is_accepted(run, state):
     topic = Topic(1)
     learn = f"learn topics {topic.url} --until-end -k 3 --state state"
@@ -282,6 +290,7 @@ def test_expired_offsets_stop_the_run_until_the_loss_is_accepted(run, state):
     assert stored(state) == 170
 
 
+@pytest.mark.thorough
 def test_offsets_that_expire_under_a_running_daemon(state, monkeypatch):
     topic = Topic(1)
     topic.send(TEXTS[:100])
@@ -315,6 +324,7 @@ def test_a_missing_topic_is_reported_and_not_created(run):
         assert "no-such-topic" not in client.list_topics()
 
 
+@pytest.mark.thorough
 def test_daemons_split_a_topic_and_overlapping_states_do_not_merge(run, tmp_path):
     topic = Topic(4)
     topic.send(TEXTS[:400])
@@ -366,6 +376,7 @@ def test_no_checkpoint_passes_a_prediction_that_was_refused(state):
 
 
 @pytest.mark.parametrize("size", [5000, 2_000_000])  # the topic's limit, and the client's
+@pytest.mark.thorough
 def test_a_prediction_that_is_too_large_becomes_a_dead_letter(state, monkeypatch, size):
     answer = streamspec.AnchorTopics._answer
     monkeypatch.setattr(
@@ -383,6 +394,7 @@ def test_a_prediction_that_is_too_large_becomes_a_dead_letter(state, monkeypatch
     assert len({message["position"] for message in predictions.messages()} - set(large)) == 40
 
 
+@pytest.mark.thorough
 def test_a_renamed_field_stops_the_daemon_and_loses_nothing(state):
     topic, port = Topic(), free_port()
     renamed = [{"body": text} for text in TEXTS[100:1200]]
@@ -403,6 +415,7 @@ def test_a_renamed_field_stops_the_daemon_and_loses_nothing(state):
     assert catch_up(topic, state, field="body").learnt == 1100
 
 
+@pytest.mark.thorough
 def test_a_renamed_target_may_be_corrected_but_no_other_may_take_its_place(state):
     topic, rows = Topic(1), PlantedExperts(2, 2).rows(200)
 
@@ -420,6 +433,7 @@ def test_a_renamed_target_may_be_corrected_but_no_other_may_take_its_place(state
         learn("x0")
 
 
+@pytest.mark.thorough
 def test_a_run_of_rejections_is_remembered_across_restarts(state):
     topic = Topic()
     topic.send(TEXTS[:50])
@@ -633,6 +647,7 @@ def test_votes_and_ratings_are_predicted_before_they_are_learnt(state, name):
     assert (answers[0]["known"], answers[-1]["known"]) == (False, True)
 
 
+@pytest.mark.thorough
 def test_rows_are_predicted_and_scored_before_they_are_learnt(state):
     topic, out, pairs = Topic(1), Topic(1), PlantedExperts(2, 2).rows(600)
     values, plain = [x | {"y": y} for x, y in pairs], streamspec.SpectralExperts()
