@@ -86,7 +86,7 @@ def test_random_gaps_leaps_merges_and_reloads(name, seed, tmp_path):
 @pytest.mark.parametrize(
     ("owner", "method", "call", "fewest"),
     [
-        (TextFields, "question", 200, 198),
+        (TextFields, "question", 200, 199),
         (streamspec.AnchorTopics, "learn_many", 1, 1),
         (AnchorAlgorithm, "update", 1, 64),
         (AnchorAlgorithm, "propose", 2, 256),

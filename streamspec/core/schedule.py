@@ -76,3 +76,7 @@ class Schedule:
         """Say the same for an endless stream that grows by merges, which skip over counts."""
         interval = min(max(n_solved // 2, MIN_REFRESH_INTERVAL), self.max_interval)
         return n_seen - n_solved >= (self.every or interval)
+
+
+PROMPT_SCHEDULE = Schedule(first=FIRST_REFRESHES[:2], is_prompt=True)
+"""For a topic model that takes online steps under a half-life."""

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from streamspec.core.batches import to_columns
 from streamspec.core.events import Event
 from streamspec.core.history import History
 from streamspec.core.incidents import portable_event
@@ -157,9 +158,7 @@ class Snapshot(ByFields):
         >>> model.snapshot().tabulate([{"left": "rum", "right": "tea"}])["predicted_winner"]
         ['tea']
         """
-        answers = list(map(self.answer, questions))
-        names = dict.fromkeys(name for answer in answers for name in answer)
-        return {name: [answer.get(name) for answer in answers] for name in names}
+        return to_columns(list(map(self.answer, questions)), first=())
 
     def describe(self, n: int = 10) -> Mapping[str, Any]:
         """Summarise the model, as `streamspec show --json` does.

@@ -285,7 +285,7 @@ class SpectralExperts(
 
     def _read(self, x: Any, y: Any) -> CheckedRow:
         declared = self._learner.buffer.categorical_columns
-        stored = self._learner.runner.engine.state.categorical_columns
+        stored = self._state.categorical_columns
         features, values = records.read_cells(x, declared + stored)
         if len(features) > self.max_features:
             raise BadRecord(f"{len(features):,} features, but max_features is {self.max_features}")

@@ -15,7 +15,6 @@ from streamspec.records.documents import TextFields
 from streamspec.records.fields import Fields, label
 from streamspec.records.source import Record
 from streamspec.text.tokenizer import Tokenizer
-from streamspec.topics.records import CountedText
 
 
 class RecordOutcome(NamedTuple):
@@ -47,7 +46,6 @@ class Ingester:
         self._model, self._fields, self._summary = model, fields, summary
         self._dead_letters, self._predictions = dead_letters, predictions
         self._texts: TextBatch | None = None
-        self._counts_texts = isinstance(fields, TextFields) and getattr(model, "tokenizer", None)
         # A subclass of the tokenizer may split a single text in its own way.
         has_tokenizer = type(getattr(model, "tokenizer", None)) is Tokenizer
         has_tokenizer &= not getattr(model, "embeds", False)  # which needs more than counts
@@ -121,11 +119,7 @@ class Ingester:
         answer = None
         if self._predictions and model._supervised:  # a fair prediction has not seen its target
             answer = model._answer(sample.question)
-        x, *others = sample.arguments
-        if self._counts_texts and type(x) is dict:
-            text = self._fields.question(record.value)
-            x = CountedText(x, text) if isinstance(text, str) else x
-        model.learn_one(x, *others)  # type: ignore[attr-defined]
+        model.learn_one(*sample.arguments)  # type: ignore[attr-defined]
         self._summary.learnt += 1
         if self._predictions:
             answer = answer or model._answer(sample.question)

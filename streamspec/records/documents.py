@@ -16,7 +16,7 @@ from streamspec.records.source import Counts, Record
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.embedding.records import EmbeddedText
 from streamspec.topics.nmf.records import read_many
-from streamspec.topics.records import find_documents
+from streamspec.topics.records import CountedText, find_documents
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.topics.task import TextOptions
 from streamspec.types import Token
@@ -53,7 +53,8 @@ class TextFields(TextOptions, Fields):
             return Sample((text, t), text, "there are no words in it" if is_blank else "")
         words = self.question(value) if tokenizer or model.ordered else self._find_counts(value)
         if tokenizer and isinstance(words, str):
-            words = tokenizer(words)
+            counts = tokenizer(words)
+            words = CountedText(counts, words) if type(counts) is dict else counts
         elif tokenizer and tokenizer.stop_words and isinstance(words, Counts):
             dropped = set(tokenizer.stop_words)
             words = {word: n for word, n in words.items() if str(word).lower() not in dropped}

@@ -37,6 +37,13 @@ def to_responsibilities(scores: Floats, temperature: float) -> Floats:
     return responsibilities
 
 
+def assign_to_centres(
+    vectors: Floats, centres: Floats, origin: Floats, temperature: float
+) -> Floats:
+    """Return the (k, n) responsibilities of centres for vectors, by direction from an origin."""
+    return to_responsibilities(to_unit_length(centres - origin) @ (vectors - origin).T, temperature)
+
+
 @dataclass(frozen=True)
 class DirectionEM:
     """EM on fixed points, and a search that leads it out of local optima."""

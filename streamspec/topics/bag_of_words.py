@@ -12,7 +12,7 @@ import numpy as np
 
 from streamspec.core.algorithm import Context, Proposal
 from streamspec.core.history import Mixtures
-from streamspec.core.schedule import FIRST_REFRESHES, FIRST_REFRESHES_OF_LARGE_MODELS, Schedule
+from streamspec.core.schedule import FIRST_REFRESHES_OF_LARGE_MODELS, PROMPT_SCHEDULE, Schedule
 from streamspec.core.tracking import Labels
 from streamspec.errors import Unsolvable
 from streamspec.sketches.reservoir import Reservoir
@@ -119,7 +119,7 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
     def schedule(self) -> Schedule:
         """The times of refreshes. Under a half-life even a large model must mature early."""
         if self.half_life and self.polish:
-            return Schedule(first=FIRST_REFRESHES[:2], is_prompt=True)
+            return PROMPT_SCHEDULE
         if self.k > MAX_SMALL_MODEL_TOPICS and not self.half_life:
             return Schedule(first=FIRST_REFRESHES_OF_LARGE_MODELS)
         return Schedule()

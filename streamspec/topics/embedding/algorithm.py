@@ -10,7 +10,7 @@ import numpy as np
 
 from streamspec.core.algorithm import Context, Proposal
 from streamspec.core.history import Mixtures
-from streamspec.core.schedule import FIRST_REFRESHES, Schedule
+from streamspec.core.schedule import PROMPT_SCHEDULE, Schedule
 from streamspec.core.suggestion import Suggestion, candidate_ks
 from streamspec.core.tokens import MIN_SHARED_SUPPORT
 from streamspec.errors import Unsolvable
@@ -19,6 +19,7 @@ from streamspec.sketches.vector_moments import SPARE_DIRECTIONS, VectorMoments
 from streamspec.solvers.device import CPU
 from streamspec.solvers.directions import (
     Clustering,
+    assign_to_centres,
     to_responsibilities,
     to_unit_length,
 )
@@ -86,7 +87,7 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
     def schedule(self) -> Schedule:
         """The times of refreshes, which under a half-life are frequent."""
         if self.half_life and self.polish:
-            return Schedule(first=FIRST_REFRESHES[:2], is_prompt=True)
+            return PROMPT_SCHEDULE
         return Schedule()
 
     @property
@@ -275,8 +276,7 @@ class EmbeddingAlgorithm(TopicAlgorithm[State, EmbeddingSnapshot]):
         """Return the (k, n) responsibilities."""
         moments = state.corpus.moments
         origin = find_origin(moments, len(state.topics))
-        scores = to_unit_length(state.topics.centres - origin) @ (vectors - origin).T
-        return to_responsibilities(scores, find_temperature(moments))
+        return assign_to_centres(vectors, state.topics.centres, origin, find_temperature(moments))
 
     def _count_topics(
         self, state: State, fit: Clustering, seeded: SeededTexts, first_centres: Floats

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamspec.core.batches import write_column
-from streamspec.solvers.directions import to_responsibilities, to_unit_length
+from streamspec.solvers.directions import assign_to_centres, to_unit_length
 from streamspec.storage.codec import stored
 from streamspec.topics import records
 from streamspec.topics.embedding.records import Encoder, attach_many, attach_one, embed, read_text
@@ -103,8 +103,7 @@ class EmbeddingSnapshot(TopicSnapshot):
         if not self.ready:
             return Assessment.without_topics(len(texts))
         vectors = float32(embed(texts, self.encoder, len(self.origin)))
-        scores = to_unit_length(self.centres - self.origin) @ (vectors - self.origin).T
-        mixes = to_responsibilities(scores, self.temperature).T
+        mixes = assign_to_centres(vectors, self.centres, self.origin, self.temperature).T
         has_topic = np.count_nonzero(vectors, axis=1) > 0
         nearest = to_unit_length(self.centres)[mixes.argmax(axis=1)]
         novelty = 1 - (vectors * nearest).sum(axis=1, dtype=float).clip(0, 1) ** 2
