@@ -121,13 +121,16 @@ class Endpoints:
 
     def _open_topic(self, address: Address, partitions: str, values: str) -> Source:
         connector, options = self._connector, self._options
+        from streamspec_connectors.kafka.messages import MessageDecoder
         from streamspec_connectors.kafka.source import KafkaSource
 
         return KafkaSource(
             address,
             connector,
             PartitionSelection.parse(partitions),
-            as_json=values == "json",
+            MessageDecoder(values),
+            start=options.start,
+            replay=options.replay,
             until_end=options.until_end,
             max_outage_seconds=self._max_outage_seconds,
             group=options.group,

@@ -115,6 +115,10 @@ class RunOptions:
         "Keep the model here, and go on from it if it is.", None, metavar="DIR", convert=_as_path
     )
 
+    workers: int = declare(
+        "Split the files or partitions among this many processes.", None, 1, minimum=1, metavar="N"
+    )
+
     format: FileFormat | None = _file_option(
         "jsonl, json, csv, tsv, workbook, parquet or preflib; counts as uci, ldac, mm or "
         "mm-transposed; or plain text as lines, paragraphs or whole files.",
@@ -170,6 +174,9 @@ class RunOptions:
         metavar="SECONDS",
         convert=_as_seconds,
     )
+    keep_checkpoints: int = declare(
+        "How many to keep for a rollback. They thin out with age.", CHECKPOINTS_PANEL, 8, minimum=1
+    )
 
     values: Literal["json", "text"] | None = _kafka_option(
         "What a record's value is.", default_text="json"
@@ -179,6 +186,14 @@ class RunOptions:
         default_text="all",
         convert=_as_partitions,
     )
+    start: str | None = _kafka_option(
+        "Where a new state begins: oldest, end, a time such as 2026-03-01T09:00Z, or an age such "
+        "as 2d.",
+        default_text="oldest",
+        metavar="WHERE",
+        convert=lambda _, value: str(value),
+    )
+    replay: bool = _kafka_option("First read again the records that were set aside.", False)
     until_end: bool = declare("Stop where the topic ends now.", KAFKA_PANEL, False)
     group: str | None = _kafka_option(
         "Commit offsets to this group, for lag monitors.", needs="state"

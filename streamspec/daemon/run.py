@@ -24,6 +24,7 @@ from streamspec.pipeline.folder import (
     STATE_FILES,
     Checkpoint,
     locked,
+    open_state,
     resume,
 )
 from streamspec.pipeline.health import HealthMonitor
@@ -137,18 +138,16 @@ class Daemon:
             if options.export:
                 stack.enter_context(locked(options.export, *EXPORTED_FILES))
             self.checkpoint, has_new_settings = self._open_checkpoint()
-            consumer = self._assemble(self.checkpoint, endpoints, stack)
-            if options.state and has_new_settings:  # the run may have nothing else to save
-                self.checkpoint.write(options.state)
+            consumer = self._assemble(self.checkpoint, has_new_settings, endpoints, stack)
             consumer.consume()
         return self.checkpoint
 
     def _open_checkpoint(self) -> tuple[Checkpoint, bool]:
         """Return the model to go on from, and whether this run changes its settings or curation."""
         state = self.options.state
-        if not state or not (state / MODEL_FILE).exists():
+        stored = open_state(state, self.device) if state else None
+        if stored is None:
             return Checkpoint(self.choose_model(None)), False
-        stored = Checkpoint.read(state, self.device)
         model = self.choose_model(stored.estimator)
         has_new_settings = any(
             getattr(model, name, None) != getattr(stored.estimator, name, None)
@@ -156,7 +155,9 @@ class Daemon:
         )
         return replace(stored, model=model), has_new_settings or bool(model._unsaved_edits)
 
-    def _assemble(self, checkpoint: Checkpoint, endpoints: Endpoints, stack: ExitStack) -> Consumer:
+    def _assemble(
+        self, checkpoint: Checkpoint, must_save: bool, endpoints: Endpoints, stack: ExitStack
+    ) -> Consumer:
         options, summary, model = self.options, self.summary, checkpoint.estimator
         guard, exporter = SignalGuard(options.stop), self._open_exporter(checkpoint)
 
@@ -167,6 +168,10 @@ class Daemon:
         _check_time(model, fields, endpoints.all_are_topics)
 
         self.sources += endpoints.open_sources(checkpoint, fields, field_options["values"], stack)
+        for source in self.sources:
+            starts = source.find_start(checkpoint.positions)
+            checkpoint.positions |= starts
+            must_save |= bool(starts)
         announcements, predictions, dead_letters = (
             endpoints.open_sink(name, guard.is_stopping, stack) for name in OUTPUT_OPTIONS
         )
@@ -188,6 +193,7 @@ class Daemon:
             events=events,
             exporter=exporter,
             announcements=announcements,
+            keep_checkpoints=options.keep_checkpoints,
             checkpoint_seconds=options.checkpoint_seconds,
             export_seconds=options.export_seconds,
         )
@@ -200,6 +206,8 @@ class Daemon:
             collector = monitor.RunCollector(model, summary, health, events)
             stack.enter_context(monitor.serving_metrics(collector, health, listener))
             log.info("health and metrics are at %s", monitor.url_of(listener))
+        if must_save:  # the run may have nothing else to save
+            checkpointer.save_start()
         return Consumer(checkpointer, field_options, guard, health, options.checkpoint_every)
 
     def _open_event_feed(

@@ -70,6 +70,7 @@ class Checkpointer:
     events: EventFeed
     exporter: Exporter | None = None
     announcements: Sink | None = None
+    keep_checkpoints: int = 1
     checkpoint_seconds: float | None = None
     export_seconds: float | None = None  # by default, each timed checkpoint is exported
     has_changes: bool = False  # whether the model or a position has changed since the last save
@@ -109,6 +110,11 @@ class Checkpointer:
         if self._model.n_seen == self.summary.saved:
             self.events.release()
         self._tell_sources()
+
+    def save_start(self) -> None:
+        """Write a checkpoint before anything is read, for new settings or start positions."""
+        if self.folder:
+            self.checkpoint.write(self.folder)
 
     def take_edits(self) -> None:
         """Apply and save any requests to curate the model. Their events bring on an export."""

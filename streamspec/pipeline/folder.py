@@ -68,6 +68,11 @@ class Checkpoint:
         return list(map(Origins(self.origins).locate, self.model.events))
 
 
+def open_state(folder: Path, device: str | None = None) -> Checkpoint | None:
+    """Return the checkpoint that a run goes on from, or None if the locked folder is new."""
+    return Checkpoint.read(folder, device) if (folder / MODEL_FILE).exists() else None
+
+
 class FileIdentity(NamedTuple):
     """What tells a model's file from the one that replaces it, without reading either."""
 

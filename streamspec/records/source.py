@@ -90,6 +90,10 @@ class Source(ABC):
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
         """Yield what follows the position of each stream. The caller moves them as it reads."""
 
+    def find_start(self, positions: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return any positions that must be saved before it is first read, such as its end."""
+        return {}
+
     def progress(self) -> float | None:
         """Return the share that has been read, if the source has a known end."""
         return None

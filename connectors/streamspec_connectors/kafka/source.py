@@ -22,12 +22,12 @@ from kafka.errors import (
 from typing_extensions import override
 
 from streamspec.errors import BadSource
-from streamspec.records.decoding import decode_message
 from streamspec.records.source import Mark, Record, Source
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.admin import TopicAdmin, TopicMetadata
 from streamspec_connectors.kafka.client import Connector
 from streamspec_connectors.kafka.fetcher import Fetcher, PartitionState, fetch_settings
+from streamspec_connectors.kafka.messages import MessageDecoder
 from streamspec_connectors.kafka.offsets import (
     PartitionPosition,
     clamp_offset,
@@ -56,8 +56,8 @@ class KafkaSource(Source):
     ----------
     address, connector, selection
         The topic, the means to connect to it, and the partitions to read.
-    as_json
-        Whether a record's value is a JSON object, rather than plain text.
+    decoder
+        What turns a message into a record's value.
     until_end
         Whether to stop at the end offsets that the partitions have when reading starts.
     longest_outage
@@ -73,8 +73,10 @@ class KafkaSource(Source):
         address: Address,
         connector: Connector,
         selection: PartitionSelection,
+        decoder: MessageDecoder,
         *,
-        as_json: bool = True,
+        start: str | None = None,
+        replay: bool = False,
         until_end: bool = False,
         max_outage_seconds: float = math.inf,
         group: str | None = None,
@@ -86,7 +88,8 @@ class KafkaSource(Source):
         if skip_lost:
             self.max_unusable_records = math.inf
         self._address, self._connector, self._selection = address, connector, selection
-        self._as_json, self._group, self._skip_lost = as_json, group, skip_lost
+        self._decoder, self._group, self._skip_lost = decoder, group, skip_lost
+        self._start, self._replay = start, replay
         self._max_outage_seconds = max_outage_seconds
 
         self._admin: TopicAdmin | None = None
@@ -311,7 +314,7 @@ class KafkaSource(Source):
     def _make_record(self, message: ConsumerRecord) -> Record:
         topic, partition, offset = message.topic, message.partition, message.offset
         where = _format_location(topic, partition, offset)
-        value, problem = decode_message(message.value, message.serialized_value_size, self._as_json)
+        value, problem = self._decoder.decode(message)
         stream, position = self._make_position(topic, partition, offset + 1)
         time = message.timestamp / 1000 if message.timestamp >= 0 else None
         return Record(where, value, problem, stream, position, time, message.key)
