@@ -1,7 +1,6 @@
 """The commands and their arguments. Their docstrings are the text of --help."""
 
 import gc
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +21,7 @@ from streamspec.cli.parameters import (
     reading_options,
     with_options,
 )
-from streamspec.cli.terminal import logging_at
+from streamspec.cli.serving import serve
 from streamspec.core.options import size_option
 from streamspec.core.registry import Task, all_tasks, get_task
 from streamspec.daemon.options import KINDS_HELP, RunOptions
@@ -213,23 +212,6 @@ def merge(
     from streamspec.cli import learning
 
     learning.merge(models, state, elo)
-
-
-def serve(
-    model: ModelPath,
-    listen: Annotated[
-        str, Option(metavar="[HOST:]PORT", help="Without a host, this machine alone can connect.")
-    ] = "8000",
-    max_request_bytes: Annotated[int, Option(min=1, help="Refuse a larger body.")] = 1_000_000,
-    allow_host: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A name that a proxy asks for. Repeatable.")
-    ] = None,
-) -> None:
-    """Answer predictions over HTTP, from the latest snapshot. Needs the serve extra."""
-    from streamspec.serve import server
-
-    with logging_at(logging.INFO):
-        server.serve(model, listen, max_request_bytes, allow_host or [])
 
 
 @contextmanager
