@@ -10,6 +10,7 @@ import os
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from datetime import date, timedelta
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -80,6 +81,12 @@ def _as_partitions(name: str, value: str | int | Iterable[int]) -> str:
     if isinstance(value, str) or not isinstance(value, Iterable):
         return str(value)
     return ",".join(map(str, value))
+
+
+def _as_start(name: str, value: object) -> str:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
+    return value.isoformat() if isinstance(value, date) else str(value)
 
 
 def _as_destinations(name: str, value: Any) -> tuple[str, ...]:
@@ -191,7 +198,7 @@ class RunOptions:
         "as 2d.",
         default_text="oldest",
         metavar="WHERE",
-        convert=lambda _, value: str(value),
+        convert=_as_start,
     )
     replay: bool = _kafka_option("First read again the records that were set aside.", False)
     until_end: bool = declare("Stop where the topic ends now.", KAFKA_PANEL, False)
