@@ -45,6 +45,8 @@ class Ingester:
     ) -> None:
         self._model, self._fields, self._summary = model, fields, summary
         self._dead_letters, self._predictions = dead_letters, predictions
+        self.predictor = model
+        """The estimator that gives every answer. It may be set to another one at any time."""
         self._texts: TextBatch | None = None
         # A subclass of the tokenizer may split a single text in its own way.
         has_tokenizer = type(getattr(model, "tokenizer", None)) is Tokenizer
@@ -118,11 +120,11 @@ class Ingester:
         self.catch_up()  # the model must see its records in the source's order
         answer = None
         if self._predictions and model._supervised:  # a fair prediction has not seen its target
-            answer = model._answer(sample.question)
+            answer = self.predictor._answer(sample.question)
         model.learn_one(*sample.arguments)  # type: ignore[attr-defined]
         self._summary.learnt += 1
         if self._predictions:
-            answer = answer or model._answer(sample.question)
+            answer = answer or self.predictor._answer(sample.question)
             message = {"position": record.where, **label(record.value), **answer}
             self._predictions.write(message, record.key)
         if sample.problem or sample.warning:
