@@ -62,7 +62,7 @@ class TopicAdmin:
     def commit(self, offsets: Mapping[int, int]) -> None:
         """Commit offsets for the group. Only lag monitors read them, so a failure just warns."""
         is_recent = monotonic() - self._committed_at < RECOMMIT_SECONDS
-        if not self._group or (offsets == self._committed and is_recent):
+        if not self._group or not offsets or (offsets == self._committed and is_recent):
             return
         self._committed, self._committed_at = offsets, monotonic()
         request = {

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import accumulate
 
 ALL_PARTITIONS = "all"
 _TERM = re.compile(r"(\d{1,9})(?:([-/])(\d{1,9}))?", re.ASCII)
@@ -20,6 +22,7 @@ class PartitionSelection:
     """
 
     ranges: tuple[range, ...]
+    shares: tuple[tuple[int, int], ...] = ()  # each narrows what the ones before it have left
 
     @classmethod
     def parse(cls, text: str) -> "PartitionSelection":
@@ -32,8 +35,26 @@ class PartitionSelection:
             )
         return cls(ranges)
 
+    def share(self, i: int, n: int) -> "PartitionSelection":
+        """Return the ith of n disjoint shares, to which the selected partitions go in turn.
+
+        >>> evens = PartitionSelection.parse("0/2")
+        >>> [[p for p in range(10) if p in evens.share(i, 2)] for i in range(2)]
+        [[0, 4, 8], [2, 6]]
+        """
+        if not 0 <= i < n:
+            raise ValueError(f"there is no share {i} of {n}: they are counted from 0")
+        return replace(self, shares=(*self.shares, (i, n))) if n > 1 else self
+
     def __contains__(self, partition: int) -> bool:
-        return any(partition in each for each in self.ranges)
+        if not any(partition in each for each in self.ranges):
+            return False
+        rank = _ranks(self.ranges, 1 << partition.bit_length())[partition] if self.shares else 0
+        for i, n in self.shares:
+            rank, turn = divmod(rank, n)
+            if turn != i:
+                return False
+        return True
 
 
 def format_partitions(partitions: Sequence[int]) -> str:
@@ -49,6 +70,13 @@ def format_partitions(partitions: Sequence[int]) -> str:
         else:
             runs.append([partition])
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+@lru_cache(maxsize=64)
+def _ranks(ranges: tuple[range, ...], n_partitions: int) -> list[int]:
+    """Count, for each partition, the selected ones before it."""
+    is_selected = (any(n in each for each in ranges) for n in range(n_partitions))
+    return list(accumulate(is_selected, initial=0))
 
 
 def _parse_term(term: str) -> range:

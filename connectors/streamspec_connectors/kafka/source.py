@@ -6,8 +6,9 @@ give a partition's share back when a consumer group rebalances.
 
 import logging
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
@@ -27,7 +28,7 @@ from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.admin import TopicAdmin, TopicMetadata
 from streamspec_connectors.kafka.client import Connector
 from streamspec_connectors.kafka.fetcher import Fetcher, PartitionState, fetch_settings
-from streamspec_connectors.kafka.messages import MessageDecoder
+from streamspec_connectors.kafka.messages import DecoderUnavailable, MessageDecoder
 from streamspec_connectors.kafka.offsets import (
     PartitionPosition,
     clamp_offset,
@@ -37,6 +38,7 @@ from streamspec_connectors.kafka.offsets import (
     stored_positions,
     stream_name,
 )
+from streamspec_connectors.kafka.outage import OutageWaiter
 from streamspec_connectors.kafka.selection import PartitionSelection, format_partitions
 
 BUSY_METADATA_SECONDS, IDLE_METADATA_SECONDS = 1.0, 5.0
@@ -60,12 +62,14 @@ class KafkaSource(Source):
         What turns a message into a record's value.
     until_end
         Whether to stop at the end offsets that the partitions have when reading starts.
-    longest_outage
-        The seconds for which an unreachable cluster is waited for.
+    max_outage_seconds
+        How long an unreachable cluster or an unavailable decoder is waited for.
     group
         A consumer group to which checkpointed offsets are committed, for lag monitors.
     skip_lost
         Whether to warn and go on, rather than stop, when records are lost or unreadable.
+    share
+        (i, n), to read only the ith of n shares of the selection. It may be set until `read`.
     """
 
     def __init__(
@@ -81,16 +85,18 @@ class KafkaSource(Source):
         max_outage_seconds: float = math.inf,
         group: str | None = None,
         skip_lost: bool = False,
+        share: tuple[int, int] = (0, 1),
     ) -> None:
         self.name = str(address)
         self.log = f"kafka:{address.topic}"
         self.endless = not until_end
+        self.share = share
         if skip_lost:
             self.max_unusable_records = math.inf
         self._address, self._connector, self._selection = address, connector, selection
         self._decoder, self._group, self._skip_lost = decoder, group, skip_lost
         self._start, self._replay = start, replay
-        self._max_outage_seconds = max_outage_seconds
+        self._waiter = OutageWaiter(self.name, max_outage_seconds)
 
         self._admin: TopicAdmin | None = None
         self._is_connected = False
@@ -115,6 +121,8 @@ class KafkaSource(Source):
     def trouble(self) -> str:
         if not self._is_connected:
             return f"cannot read {self.name}"
+        if self._waiter.trouble:
+            return self._waiter.trouble
         return f"partitions {self._offline} of {self.name} have no leader" if self._offline else ""
 
     @override
@@ -124,15 +132,20 @@ class KafkaSource(Source):
 
     @override
     def saved(self, positions: Mapping[str, Any]) -> None:
-        if self._group and self._admin and self._is_connected:
+        if self._group and self._admin and self._is_connected and not self._waiter.trouble:
             offsets = stored_offsets(self._address.topic, self._topic_id, positions)
-            self._admin.commit({n: offsets[n] for n in offsets if n in self._selection})
+            self._admin.commit({n: offsets[n] for n in offsets if n in self._own})
 
     @override
     def close(self) -> None:
         self._generators.close()
         if self._admin:
             self._admin.close()
+
+    @property
+    def _own(self) -> PartitionSelection:
+        """The partitions that this source reads."""
+        return self._selection.share(*self.share)
 
     def _read_with_restarts(
         self, positions: Mapping[str, Any]
@@ -172,7 +185,7 @@ class KafkaSource(Source):
                 if monotonic() - metadata_time > max_age:
                     yield from self._refresh_metadata(admin, fetcher, positions)
                     metadata_time = monotonic()
-                yield from map(self._make_record, fetcher.drain_in_time_order())
+                yield from self._decode(fetcher.drain_in_time_order())
                 yield from map(self._make_mark, fetcher.skip_gaps())
                 yield Mark()  # a heartbeat, so that the caller can act while the topic is idle
 
@@ -193,7 +206,7 @@ class KafkaSource(Source):
             )
         if not any(n in self._selection for n in partitions):
             raise BadSource(f"--partitions names none of the {len(partitions)} of {self.name}")
-        if not self.endless and any(n in self._selection for n in metadata.offline):
+        if not self.endless and any(n in self._own for n in metadata.offline):
             raise BadSource(f"partitions {metadata.offline} of {self.name} have no leader")
 
     def _assign_new_partitions(
@@ -206,7 +219,7 @@ class KafkaSource(Source):
         """Start to fetch the selected partitions that are not assigned, and mark their offsets."""
         self._note_unread_partitions(metadata)
         topic = self._address.topic
-        new = [n for n in metadata.online if n in self._selection and n not in fetcher.partitions]
+        new = [n for n in metadata.online if n in self._own and n not in fetcher.partitions]
         if not new:
             return []
         beginnings, ends = admin.beginning_offsets(new), admin.end_offsets(new)
@@ -225,10 +238,10 @@ class KafkaSource(Source):
         """Record which partitions are unselected or have no leader, and log any change."""
         topic = self._address.topic
         unselected = [n for n in metadata.online if n not in self._selection]
-        if unselected != self._unselected:
+        if unselected != self._unselected and self.share[0] == 0:  # one share speaks for all
             self._unselected = unselected
             log.info("leaving partitions %s of %s to others", format_partitions(unselected), topic)
-        offline = [n for n in metadata.offline if n in self._selection]
+        offline = [n for n in metadata.offline if n in self._own]
         if offline != self._offline:
             self._offline = offline
             log.warning("partitions of %s without a leader: %s", topic, offline or "none")
@@ -237,22 +250,8 @@ class KafkaSource(Source):
         self, admin: TopicAdmin, fetcher: Fetcher, positions: Mapping[str, Any]
     ) -> Iterator[Mark]:
         """Bring the partitions up to date, waiting out an outage with a heartbeat."""
-        started = monotonic()
-        while True:
-            try:
-                marks = self._update_partitions(admin, fetcher, positions)
-                break
-            except RetriableError as error:
-                if monotonic() - started > self._max_outage_seconds:
-                    raise
-                if self._is_connected:
-                    log.warning("cannot read %s, and waiting: %s", self.name, error)
-                self._is_connected = False
-            yield Mark()
-            sleep(0.5)
-        if not self._is_connected:
-            log.warning("%s is back", self.name)
-        self._is_connected = True
+        update = partial(self._update_partitions, admin, fetcher, positions)
+        marks = yield from self._waiter.retry(update, RetriableError)
         yield from marks
 
     def _update_partitions(
@@ -269,7 +268,7 @@ class KafkaSource(Source):
             state.end_offset = ends.get(number, state.end_offset)
         return self._assign_new_partitions(admin, fetcher, metadata, positions)
 
-    def _skip_corrupt_record(self) -> Iterator[Record]:
+    def _skip_corrupt_record(self) -> Iterator[Record | Mark]:
         """Find the offset that cannot be unpacked, which kafka-python's error does not name.
 
         The good records before it are yielded, and then a rejected record that moves past it.
@@ -278,7 +277,7 @@ class KafkaSource(Source):
             problem = self._probe_for_corruption(state)
             if not problem:
                 continue
-            yield from map(self._make_record, state.buffer)
+            yield from self._decode(state.buffer)
             if self.endless or state.fetch_offset < state.end_offset:
                 topic, partition = state.topic_partition
                 where = _format_location(topic, partition, state.fetch_offset)
@@ -310,6 +309,16 @@ class KafkaSource(Source):
     def _make_mark(self, state: PartitionState) -> Mark:
         topic, partition = state.topic_partition
         return Mark(*self._make_position(topic, partition, state.offset))
+
+    def _decode(self, messages: Iterable[ConsumerRecord]) -> Iterator[Record | Mark]:
+        """Yield each message as a record. While the decoder is unavailable, yield heartbeats."""
+        for message in messages:
+            try:
+                record = self._make_record(message)
+            except DecoderUnavailable:
+                attempt = partial(self._make_record, message)
+                record = yield from self._waiter.retry(attempt, DecoderUnavailable, "decode")
+            yield record
 
     def _make_record(self, message: ConsumerRecord) -> Record:
         topic, partition, offset = message.topic, message.partition, message.offset
