@@ -31,13 +31,19 @@ MAX_PORT = 65_535
 PLAIN_TEXT = "text/plain; charset=utf-8"
 
 
-def listening_socket(address: str | int) -> socket.socket:
-    """Listen on HOST:PORT, or on a PORT of the loopback interface."""
+def parse_address(address: str | int) -> tuple[str, int]:
+    """Split HOST:PORT. A PORT alone is on the loopback interface."""
     host, _, port = str(address).rpartition(":")
     if not port.isdecimal() or int(port) > MAX_PORT:
         raise ValueError(f"--listen takes PORT or HOST:PORT, not {address!r}")
+    return host.strip("[]") or LOOPBACK, int(port)
+
+
+def listening_socket(address: str | int) -> socket.socket:
+    """Listen on HOST:PORT, or on a PORT of the loopback interface."""
+    host, port = parse_address(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return socket.create_server((host.strip("[]") or LOOPBACK, int(port)), family=family)
+    return socket.create_server((host, port), family=family)
 
 
 def url_of(listener: socket.socket) -> str:
