@@ -210,6 +210,19 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         self.next_refresh = self.schedule.next_refresh(self.n_seen)
         self.lineages = tuple(dict.fromkeys(self.lineages + other.lineages))[:MAX_LINEAGES]
 
+    def refresh_if_due_after_merge(self) -> None:
+        """Start a refresh if merges, which skip over the schedule's counts, have made one due."""
+        schedule = self.schedule
+        if schedule.is_refresh_due_by_time(self.clock, self.n_unsolved):
+            self.start_refresh()
+        elif schedule.is_due_after_merge(self.n_seen, self.n_solved):
+            self.start_refresh(schedule.is_provisional(self.n_seen))
+
+    def age(self, n_records: int) -> None:
+        """Under a half-life in records, let the time of so many pass, before they are merged."""
+        if self.clock.half_life and not self.is_dated:
+            self.clock.now += n_records
+
     def edit(self, edits: Sequence[object], needs_flush: bool) -> None:
         """Apply a user's edits in order. If one is refused, nothing changes."""
         self.collect()

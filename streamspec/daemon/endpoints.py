@@ -4,9 +4,11 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from streamspec.core.options import flag, options_of
 from streamspec.daemon.destinations import name_destinations
@@ -60,6 +62,7 @@ class Endpoints:
         if options.partitions is not None:
             PartitionSelection.parse(options.partitions)
         self._options = options
+        self._share = (0, 1)  # of each topic's partitions
         self._sources = [_interpret(source, options, family) for source in sources]
         self._topics = [source for source in self._sources if isinstance(source, Address)]
         self._files = [source for source in self._sources if isinstance(source, FileSource)]
@@ -112,6 +115,28 @@ class Endpoints:
         sink = KafkaSink(self._outputs[option], connector, max_outage_seconds)
         return stack.enter_context(closing(sink))
 
+    def with_only(self, source: Source | Address) -> Self:
+        """Return endpoints that can be pickled for a worker, which reads only this source."""
+        other = copy(self)
+        for name, attribute in vars(Endpoints).items():
+            if isinstance(attribute, cached_property):  # a connection, which no copy can share
+                vars(other).pop(name, None)
+        other._options = replace(self._options, stop=None)
+        other._sources, other._files, other.event_destinations = (
+            [source],
+            [],
+            {},
+        )
+        return other
+
+    def share_topic(self, index: int, n_workers: int) -> list[Self]:
+        """Return each worker's endpoints for the source at this index, if it is a topic."""
+        source, shares = self._sources[index], []
+        for number in range(n_workers if isinstance(source, Address) else 0):
+            shares.append(self.with_only(source))
+            shares[-1]._share = number, n_workers
+        return shares
+
     @cached_property
     def _connector(self) -> "Connector":
         """Read this before any other Kafka import, since its error says if the extra is missing."""
@@ -135,6 +160,7 @@ class Endpoints:
             max_outage_seconds=self._max_outage_seconds,
             group=options.group,
             skip_lost=options.skip_lost,
+            share=self._share,
         )
 
     def _check(self) -> None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
@@ -13,6 +14,8 @@ from streamspec.core.incidents import KINDS
 from streamspec.core.settings import CHANGEABLE_SETTINGS
 from streamspec.daemon.endpoints import OUTPUT_OPTIONS, Endpoints
 from streamspec.daemon.options import RunOptions
+from streamspec.daemon.workers.pool import RunContext
+from streamspec.daemon.workers.splitting import split_sources
 from streamspec.pipeline.checkpointer import Checkpointer
 from streamspec.pipeline.consume import Consumer
 from streamspec.pipeline.delivery import Delivery
@@ -183,11 +186,21 @@ class Daemon:
         events = self._open_event_feed(checkpoint, endpoints, guard, stack)
         worker = Worker(model, summary.solves)
         worker.on_events = events.offer
+        ingester = Ingester(model, fields, summary, dead_letters, predictions, worker.tokenizer)
+
+        def copy_model() -> AnyEstimator:
+            with guard:
+                ingester.catch_up()
+                return copy(model)
+
+        if options.workers > 1:
+            run = RunContext(checkpoint, options, field_options, copy_model)
+            self.sources[:] = split_sources(self.sources, endpoints, run, stack)
         checkpointer = Checkpointer(
             checkpoint=checkpoint,
             folder=options.state,
             sources=self.sources,
-            ingester=Ingester(model, fields, summary, dead_letters, predictions, worker.tokenizer),
+            ingester=ingester,
             worker=worker,
             summary=summary,
             events=events,

@@ -18,6 +18,7 @@ from streamspec.pipeline.checkpointer import Checkpointer
 from streamspec.pipeline.field_validation import FieldValidation
 from streamspec.pipeline.health import HealthMonitor
 from streamspec.pipeline.positions import Positions
+from streamspec.pipeline.shards import Shard
 from streamspec.pipeline.signals import SignalGuard
 from streamspec.records.source import Mark, Record, Source
 
@@ -164,12 +165,34 @@ class Consumer:
 
     def _take_mark(self, mark: Mark, source: Source) -> None:
         self._health.note_source_activity()
+        if mark.shard:
+            self._take_shard(mark.shard, source)
         if not mark.stream or mark.position == self._positions.current.get(mark.stream):
             return
         n_taken = self._learner.n_seen + self._ingester.n_waiting
         self._positions.move(mark.stream, mark.position, n_taken, source.log)
         if self._validation.has_passed:
             self._checkpointer.has_changes = True
+
+    def _take_shard(self, shard: Shard, source: Source) -> None:
+        validation, learner, n_records = self._validation, self._learner, shard.sketch.n_seen
+        self._ingester.catch_up()
+        for record, outcome in shard.outcomes:
+            validation.observe(record, outcome)
+            if not outcome.is_learnt:
+                self._ingester.set_aside(record, outcome.problem)
+        learner.age(n_records)
+        self._model.merge(shard.sketch)
+        self._summary.learnt += n_records
+        validation.update_rejection_run(has_learnt=True)
+        for stream, position in shard.positions.items():
+            self._positions.move(stream, position, learner.n_seen, source.log)
+        if validation.has_passed:
+            self._checkpointer.has_changes = True
+        learner.refresh_if_due_after_merge()
+        every = self._checkpoint_every
+        if every and self._summary.learnt % every < n_records:
+            self._checkpointer.save()
 
     def _run_steps_due_at(self, n_taken: int, source: Source) -> None:
         """Do what falls due by the number of records, and so at the same point of every replay."""

@@ -61,12 +61,14 @@ class Record(NamedTuple):
 class Mark(NamedTuple):
     """A position that was reached without a record.
 
-    Without a stream it is only a heartbeat. With a stream and no position, it says to forget that
+    With no field it is only a heartbeat. With a stream and no position, it says to forget that
     stream.
     """
 
     stream: str = ""
     position: Any = None
+    shard: Any = None
+    """A `pipeline.shards.Shard` to merge, which has positions of its own."""
 
 
 class Source(ABC):

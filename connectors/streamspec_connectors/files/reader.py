@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from pathlib import Path
@@ -96,7 +96,7 @@ class FileReader:
         """Whether the input can be read only once."""
         return not is_regular_file(self.path)
 
-    def read(self) -> Iterator[RawRecord]:
+    def read(self) -> Generator[RawRecord, None, None]:
         """Yield the records from the start of the file."""
         with open_input(self.path, self.encoding) as file:
             self._input = file

@@ -84,6 +84,13 @@ class _Match(NamedTuple):
     """How many of the file's records the model has read."""
 
 
+class FileTally(NamedTuple):
+    """What a reader has found among its files, for `KnownFiles.finish`."""
+
+    seen_streams: set[str]
+    changed_labels: list[str]
+
+
 class FileChanged(BadSource):
     """A file shares records with a known one, but neither continues it nor is a copy of it."""
 
@@ -156,8 +163,7 @@ class KnownFiles:
     def __init__(self, positions: Mapping[str, Any]) -> None:
         self.n_skipped = 0
         self._positions = positions
-        self._changed_labels: list[str] = []
-        self._seen_streams: set[str] = set()
+        self.tally = FileTally(set(), [])
         self._streams_by_first_record: dict[int | str, list[str]] = defaultdict(list)
         self._streams_by_path: dict[str, list[str]] = defaultdict(list)
         for stream, known in _file_positions(positions).items():
@@ -187,7 +193,7 @@ class KnownFiles:
         if match:
             stream, known = match.stream, candidates[match.stream]
             self.n_skipped += match.n_read
-            self._seen_streams.add(stream)
+            self.tally.seen_streams.add(stream)
             if match.n_read < known["records"]:  # an earlier copy
                 return
             if scan.count > match.n_read:  # ruling out other candidates took it too far
@@ -198,26 +204,31 @@ class KnownFiles:
         else:
             if candidates:
                 if _is_changed_version(read(), candidates, fingerprint):
-                    self._changed_labels.append(label)
+                    self.tally.changed_labels.append(label)
                     return
                 scan = _Scan(read())
             stream = self._add_stream(fingerprint)
         yield from self._read_rest(scan, stream, label, fingerprint)
 
-    def finish(self) -> Iterator[Mark]:
+    def finish(self, *others: FileTally) -> Iterator[Mark]:
         """Forget the files beyond the limit, and then raise `FileChanged` if any had changed.
 
-        The error waits until here so that a changed file blocks no other.
+        The error waits until here so that a changed file blocks no other. `others` are the
+        tallies of any workers.
         """
+        seen, changed = self.tally
+        for other in others:
+            seen |= other.seen_streams
+            changed += other.changed_labels
         if len(self._positions) > MAX_KNOWN_FILES:
             files = _file_positions(self._positions)
-            unseen = [stream for stream in files if stream not in self._seen_streams]
+            unseen = [stream for stream in files if stream not in seen]
             # Deleted files go first. The sort is stable, so within each kind the oldest does.
             unseen.sort(key=lambda stream: Path(files[stream].get("path", stream)).exists())
             for stream in unseen[: max(len(files) - MAX_KNOWN_FILES, 0)]:
                 yield Mark(stream)
-        if self._changed_labels:
-            raise FileChanged(self._changed_labels[0])
+        if changed:
+            raise FileChanged(changed[0])
 
     def _read_rest(
         self, scan: _Scan, stream: str, label: str, fingerprint: _Fingerprint
@@ -256,7 +267,7 @@ class KnownFiles:
         while stream in self._positions:
             stream += "+"
         self._add_to_index(stream, fingerprint["name"], fingerprint["path"])
-        self._seen_streams.add(stream)
+        self.tally.seen_streams.add(stream)
         return stream
 
 
@@ -348,12 +359,17 @@ def _file_positions_with_paths(positions: Mapping[str, Any]) -> Iterator[FilePos
         yield {**position, "path": position.get("path", stream)}
 
 
+def name_by_first_record(first: RawRecord) -> str:
+    """Return a hash that a file shares with its copies, and with its longer versions."""
+    return blake2b(_normalize(_encode(first)), digest_size=8).hexdigest()
+
+
 def _take_fingerprint(path: Path, part: str, first: RawRecord) -> _Fingerprint:
     with path.open("rb") as file:
         stamp = crc32(f"{path.stat().st_size} {part!a}".encode() + file.read(STAMP_BYTES))
     return {
         "first": crc32(_encode(first)),
-        "name": blake2b(_normalize(_encode(first)), digest_size=8).hexdigest(),
+        "name": name_by_first_record(first),
         "path": str(path.resolve()),
         "stamp": stamp,
     }

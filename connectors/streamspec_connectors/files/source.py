@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from streamspec_connectors.files.detection import (
 from streamspec_connectors.files.inputs import is_regular_file
 from streamspec_connectors.files.raw_records import find_original
 from streamspec_connectors.files.reader import FileReader, StructureOptions
-from streamspec_connectors.files.resuming import FileChanged, KnownFiles
+from streamspec_connectors.files.resuming import FileChanged, KnownFiles, name_by_first_record
 from streamspec_connectors.files.vocabularies import NO_VOCABULARY, find_vocabulary
 from streamspec_connectors.files.workbooks import ALL_SHEETS
 
@@ -99,7 +99,7 @@ class FileSource(Source):
             excluded.add(Path(vocabulary).resolve())
 
         folder = path if path and path.is_dir() else None
-        self._paths: Sequence[Path | None] = (
+        self.paths: Sequence[Path | None] = (
             _list_record_files(folder, excluded, format) if folder else [path]
         )
         self._reader = FileReader(
@@ -107,47 +107,58 @@ class FileSource(Source):
         )
         self.has_parts = bool(folder) or self._reader.structure.sheet == ALL_SHEETS
         """Whether its records may come from several files or sheets."""
-        self.is_pipe = not all(map(is_regular_file, self._paths))
-        self._total_bytes = sum(map(_file_size, self._paths))
+        self.is_pipe = not all(map(is_regular_file, self.paths))
+        self._total_bytes = sum(map(file_size, self.paths))
         self._finished_bytes = 0
 
     @override
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
         known = self.known or KnownFiles(positions)
         n_skipped_before = known.n_skipped
-        for path in self._paths:
-            label = str(path or self.name)
-            self._reader = replace(
-                self._reader,
-                path=path,
-                columns=self.columns,
-                own_arrays=self.own_arrays,
-                keeps_rows=self.keeps_rows,
-            )
+        for path in self.paths:
             try:
-                for reader in self._reader.split_by_sheet():
-                    part = reader.structure.sheet or reader.structure.records or ""
-                    if not self.keeps_rows:
-                        records = known.read_new_records(path, part, label, reader.read)
-                    elif reader is self._reader:
-                        records = _read_every_row(reader, label)
-                    else:
-                        records = _read_every_row(reader, f"{label}[{part}]")
-                    yield from self._attach_notation(records, reader)
-            except AmbiguousNotation:
-                raise
-            except BadSource as error:
-                if not self._reader.folder:
-                    raise BadSource(f"cannot read {label}: {error}") from error
-                yield Record(label, "", str(error))  # in a folder, a bad file is one bad record
+                yield from self.read_file(path, known)
             finally:
                 self.skipped = known.n_skipped - n_skipped_before
-            self._finished_bytes += _file_size(path)
         yield from known.finish()
+
+    def read_file(self, path: Path | None, known: KnownFiles) -> Iterator[Record | Mark]:
+        """Yield what is new in one of its `paths`."""
+        label, self._reader = str(path or self.name), self._reader_of(path)
+        try:
+            for reader in self._reader.split_by_sheet():
+                part = reader.structure.sheet or reader.structure.records or ""
+                if not self.keeps_rows:
+                    records = known.read_new_records(path, part, label, reader.read)
+                elif reader is self._reader:
+                    records = _read_every_row(reader, label)
+                else:
+                    records = _read_every_row(reader, f"{label}[{part}]")
+                yield from self._attach_notation(records, reader)
+        except AmbiguousNotation:
+            raise
+        except BadSource as error:
+            if not self._reader.folder:
+                raise BadSource(f"cannot read {label}: {error}") from error
+            yield Record(label, "", str(error))  # in a folder, a bad file is one bad record
+        self._finished_bytes += file_size(path)
+
+    def name_content(self, path: Path | None) -> str:
+        """Return a name that any two files have in common if one may repeat the other's records.
+
+        It is "" for a file that has no records, or cannot be read.
+        """
+        reader = self._reader_of(path)
+        with suppress(BadSource):
+            if reader.split_by_sheet() != [reader]:
+                return ALL_SHEETS  # any sheet may be one of another workbook
+            with closing(reader.read()) as records:
+                return next(map(name_by_first_record, records), "")
+        return ""
 
     def was_read_by(self, positions: Mapping[str, Any]) -> bool:
         """Tell whether the source starts with records that these positions cover."""
-        if not all(map(is_regular_file, self._paths)):
+        if not all(map(is_regular_file, self.paths)):
             return False
         try:
             for item in self.read(positions):
@@ -159,9 +170,20 @@ class FileSource(Source):
 
     @override
     def progress(self) -> float | None:
-        if not self._total_bytes:
-            return None
-        return min((self._finished_bytes + self._reader.bytes_read()) / self._total_bytes, 1.0)
+        return min(self.bytes_read() / self._total_bytes, 1.0) if self._total_bytes else None
+
+    def bytes_read(self) -> int:
+        """Count the bytes that have been read, in all its files."""
+        return self._finished_bytes + self._reader.bytes_read()
+
+    def _reader_of(self, path: Path | None) -> FileReader:
+        return replace(
+            self._reader,
+            path=path,
+            columns=self.columns,
+            own_arrays=self.own_arrays,
+            keeps_rows=self.keeps_rows,
+        )
 
     def _attach_notation(
         self, records: Iterator[Record | Mark], reader: FileReader
@@ -231,7 +253,8 @@ def _resolve_encoding(encoding: str) -> str:
         raise BadSource(f"there is no encoding called {encoding!r}") from None
 
 
-def _file_size(path: Path | None) -> int:
+def file_size(path: Path | None) -> int:
+    """Count the bytes of a file. A pipe has none."""
     return path.stat().st_size if is_regular_file(path) else 0
 
 

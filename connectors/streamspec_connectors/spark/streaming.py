@@ -187,9 +187,7 @@ class MicroBatchConsumer:
         model = copy(self.checkpoint.estimator)
         summary = self._learn(model, batch)
         self._validate_fields(summary)
-        learner = model._learner
-        if learner.schedule.is_due_after_merge(learner.n_seen, learner.n_solved):
-            learner.start_refresh(learner.schedule.is_provisional(learner.n_seen))
+        model._learner.refresh_if_due_after_merge()
         summary.prefix_positions(f"batch {number}, ")
         self._write_dead_letters(summary)
         offsets.advance(number, summary.learnt + summary.rejected)

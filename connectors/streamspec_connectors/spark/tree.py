@@ -11,13 +11,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 from pyspark import StorageLevel, TaskContext
 from pyspark.sql import DataFrame, functions
 
 from streamspec.core.estimator import AnyEstimator
 from streamspec.core.loading import load
+from streamspec.pipeline.shards import ShardTemplate
 from streamspec.storage.files import MODEL_FILE
 from streamspec_connectors.spark.partitioning import partition_rows
 from streamspec_connectors.spark.reading import FrameOptions
@@ -27,8 +27,6 @@ from streamspec_connectors.spark.summary import SparkSummary
 FAN_IN = 4
 MAX_RAW_BYTES = 1 << 20
 """A node passes on no more than this of rows that it has not learnt."""
-NEVER_REFRESH = 1 << 62
-MAX_SEED = 1 << 62
 NODE_SCHEMA = "number long, sketch binary, rows binary, summary string"
 """The columns of `PartialResult.to_row`."""
 
@@ -73,27 +71,18 @@ class MergeTree:
     The workers get a copy, so it holds the model's settings and nothing that the model has learnt.
     """
 
-    template: AnyEstimator  # an empty estimator, which each node clones
-    entropy: tuple[int, ...]  # from which the nodes' seeds are drawn
+    template: ShardTemplate
     reading: FrameOptions
     max_raw_rows: int  # so many of the latest rows are passed on as they are, and not sketched
 
     @classmethod
     def for_model(cls, model: AnyEstimator, reading: FrameOptions, max_raw_rows: int = 0) -> Self:
         """Make a tree whose result can be merged into this model."""
-        # A node would refresh and watch for change in vain, since a merge takes only its sketches.
-        unused = {
-            "refresh_every": NEVER_REFRESH,
-            "device": "cpu",
-            "false_alarm_rate": 0,
-            "follow_drift": False,
-        }
-        template = model.clone({name: unused[name] for name in unused.keys() & model._get_params()})
-        return cls(template, (model._learner.engine.entropy, model.n_seen), reading, max_raw_rows)
+        return cls(ShardTemplate.for_model(model), reading, max_raw_rows)
 
     def sketch_partitions(self, frame: DataFrame, shards: int | None = None) -> DataFrame:
         """Return the tree's leaves: a row of `NODE_SCHEMA` for each partition that is not empty."""
-        rows = partition_rows(frame, self.reading, bool(self.template.half_life), shards)
+        rows = partition_rows(frame, self.reading, bool(self.template.estimator.half_life), shards)
         return rows.mapInArrow(self._sketch_partition, NODE_SCHEMA)
 
     def reduce(self, frame: DataFrame, shards: int | None = None) -> PartialResult:
@@ -133,7 +122,7 @@ class MergeTree:
         child_rows = sorted(child_rows, key=lambda row: row["number"])
         children = [PartialResult.from_row(row) for row in child_rows]
         tables = [child.rows for child in children if child.rows]
-        if tables and self.template.half_life:
+        if tables and self.template.estimator.half_life:
             tables = [pa.concat_tables(tables).sort_by(TIME)]
         own = self._sketch(tables, height, number)
         sketch, summary = own.sketch, SparkSummary()
@@ -148,8 +137,7 @@ class MergeTree:
 
     def _sketch(self, tables: Iterable[pa.Table], height: int, number: int) -> PartialResult:
         """Give all rows but the latest few to a new estimator."""
-        seed = np.random.default_rng([*self.entropy, height, number]).integers(MAX_SEED)
-        sketch, summary = self.template.clone({"seed": int(seed)}), SparkSummary()
+        sketch, summary = self.template.new_sketch(height, number), SparkSummary()
 
         def learn_all_but(n_latest: int, rows: pa.Table) -> pa.Table | None:
             n_learnt = max(len(rows) - n_latest, 0)
