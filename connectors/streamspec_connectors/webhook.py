@@ -4,19 +4,17 @@ Any part of a webhook's URL may be its secret, so no message here quotes any.
 """
 
 import json
-import os
 import re
-import ssl
-from base64 import b64encode
 from collections.abc import Callable
 from http import HTTPStatus
 from http.client import HTTPException
-from urllib.error import HTTPError, URLError
+from urllib.error import HTTPError
 from urllib.parse import unquote_to_bytes, urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.request import Request, build_opener
 
 from streamspec.errors import Undelivered
 from streamspec.pipeline.sink import Message, Refused
+from streamspec_connectors.web import NoRedirects, basic_authorization, describe_failure
 
 TIMEOUT_SECONDS = 10
 REFUSALS = (
@@ -25,13 +23,6 @@ REFUSALS = (
     HTTPStatus.UNPROCESSABLE_ENTITY,
 )
 """These blame the message, and not the endpoint."""
-
-
-class _NoRedirects(HTTPRedirectHandler):
-    """urllib would follow one with a GET, and report success for a message that nobody got."""
-
-    def redirect_request(self, *args: object, **kwargs: object) -> None:
-        return None
 
 
 class WebhookSink:
@@ -52,8 +43,8 @@ class WebhookSink:
         self._headers = {"Content-Type": "application/json", "User-Agent": "streamspec"}
         if credentials:
             pair = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
-            self._headers["Authorization"] = f"Basic {b64encode(pair).decode()}"
-        self._opener = build_opener(_NoRedirects)
+            self._headers["Authorization"] = basic_authorization(pair)
+        self._opener = build_opener(NoRedirects)
 
     def write(self, message: Message, key: bytes | None = None) -> None:
         """Post a message, and raise `Undelivered` unless the status is 2xx."""
@@ -66,23 +57,10 @@ class WebhookSink:
             error = Refused if reply.code in REFUSALS else Undelivered
             raise error(f"it answered with status {reply.code}") from None
         except (OSError, HTTPException, ValueError) as error:
-            raise Undelivered(_describe(error)) from None
+            raise Undelivered(describe_failure(error, TIMEOUT_SECONDS)) from None
 
     def flush(self) -> None:
         """Do nothing, since `write` has waited for the answer."""
 
     def close(self) -> None:
         """Do nothing, since each message has its own connection."""
-
-
-def _describe(error: object) -> str:
-    """Name a failure without its own text, which may hold the URL."""
-    if isinstance(error, URLError):
-        error = error.reason
-    if isinstance(error, TimeoutError):
-        return f"no answer in {TIMEOUT_SECONDS} s"
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed with {getattr(error, 'reason', None)}"
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno) if error.errno > 0 else "its host cannot be found"
-    return f"the request failed with {type(error).__name__}"
