@@ -6,6 +6,7 @@ import subprocess
 import uuid
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from running import eventually
@@ -99,6 +100,20 @@ class Topic:
             return sum(
                 consumer.committed(self.topic_partition(n)) or 0 for n in range(self.partitions)
             )
+
+
+def message(value, key=None, headers=(), timestamp=0):
+    """A message as a consumer gets it, for a decoder."""
+    return SimpleNamespace(
+        topic="t",
+        partition=0,
+        offset=0,
+        timestamp=timestamp,
+        key=key,
+        value=value,
+        headers=list(headers),
+        serialized_value_size=len(value or b""),
+    )
 
 
 def _encode(value):

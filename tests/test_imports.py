@@ -16,11 +16,13 @@ DEVELOPMENT_EXTRAS = {"benchmark", "docs", "lint", "test"}
 MODULES_OF = {
     "cupy_cuda12x": {"cupy", "cupyx"},
     "cupy_cuda13x": {"cupy", "cupyx"},
+    "grpcio_tools": {"grpc_tools"},
     "kafka_python": {"kafka"},
+    "protobuf": {"google"},
     "python_dateutil": {"dateutil"},
     "scikit_learn": {"sklearn"},
 }
-EXTRA_OF_FOLDER = {"kafka": "kafka", "serve": "serve", "sklearn": "sklearn", "spark": "spark"}
+EXTRAS_WITH_CODE = {"avro", "kafka", "protobuf", "serve", "sklearn", "spark"}  # a folder or a file
 COMPILERS = ("numba", "llvmlite", "streamspec.kernels.compiling")
 LOADERS = {"files", "import_module"}  # of importlib, which take a package's name
 
@@ -68,8 +70,8 @@ def test_the_declared_packages_are_the_imported_ones():
 
 def test_a_module_imports_an_extra_at_its_top_only_in_the_folder_of_that_extra():
     for path in SOURCES:
-        extra = EXTRA_OF_FOLDER.get(path.parent.name)
-        own = [f"streamspec[{extra}]"] if extra else []
+        names = {path.parent.name, path.stem if path.parent.name == "schemas" else ""}
+        own = [f"streamspec[{extra}]" for extra in names & EXTRAS_WITH_CODE]
         provided = find_provided(PROJECT["dependencies"] + own)
         assert find_third_party(parse(path).body) <= provided, path
 

@@ -96,7 +96,7 @@ class Endpoints:
         opened = []
         for source in self._sources:
             if isinstance(source, Address):
-                source = self._open_topic(source, stored["partitions"], values)
+                source = self._open_topic(source, stored["partitions"], fields, values)
             opened.append(stack.enter_context(closing(source)))
         return opened
 
@@ -144,16 +144,17 @@ class Endpoints:
 
         return Connector(self._options.kafka_config)
 
-    def _open_topic(self, address: Address, partitions: str, values: str) -> Source:
+    def _open_topic(self, address: Address, partitions: str, fields: Fields, values: str) -> Source:
         connector, options = self._connector, self._options
         from streamspec_connectors.kafka.messages import MessageDecoder
         from streamspec_connectors.kafka.source import KafkaSource
 
+        registry = connector.open_registry(options.schema_registry)
         return KafkaSource(
             address,
             connector,
             PartitionSelection.parse(partitions),
-            MessageDecoder(values),
+            MessageDecoder(values, fields, registry, options.skip_lost),
             start=options.start,
             replay=options.replay,
             until_end=options.until_end,

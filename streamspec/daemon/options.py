@@ -188,6 +188,9 @@ class RunOptions:
     values: Literal["json", "text"] | None = _kafka_option(
         "What a record's value is.", default_text="json"
     )
+    schema_registry: str | None = _kafka_option(
+        "Read Avro, Protobuf and JSON Schema with this registry.", metavar="URL", convert=_as_text
+    )
     partitions: str | None = _kafka_option(
         "Such as 0,2 or 0-3; 0/2 and 1/2 are the halves.",
         default_text="all",
@@ -207,7 +210,7 @@ class RunOptions:
     )
     skip_lost: bool = _kafka_option("Read on past lost, corrupt or unusable records.", False)
     kafka_config: str | os.PathLike[str] | Mapping[str, Any] | None = declare(
-        "TLS and SASL settings, in TOML.", KAFKA_PANEL, type=Path, metavar="FILE"
+        "TLS and login settings, in TOML.", KAFKA_PANEL, type=Path, metavar="FILE"
     )
 
     export: Path | None = declare(

@@ -6,11 +6,14 @@ import os
 import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
 from streamspec.errors import BadSource
 from streamspec_connectors.kafka.address import Address
+from streamspec_connectors.schemas import settings as registry_settings
+from streamspec_connectors.schemas.registry import SchemaRegistry
 
 try:
     from kafka import KafkaConsumer
@@ -19,6 +22,7 @@ except ImportError:
     raise BadSource("Kafka needs streamspec's kafka extra: pip install '.[kafka]'") from None
 
 ENVIRONMENT_PREFIX = "STREAMSPEC_KAFKA_"
+REGISTRY_PREFIX = registry_settings.PREFIX
 SETTING_TYPES: dict[str, type] = {
     "ssl_check_hostname": bool,
     "bootstrap_timeout_ms": int,
@@ -38,8 +42,11 @@ SETTING_TYPES: dict[str, type] = {
     "sasl_kerberos_domain_name": str,
     "ssl_context": object,
     "sasl_oauth_token_provider": object,
+    **{REGISTRY_PREFIX + name: kind for name, kind in registry_settings.SETTING_TYPES.items()},
 }
-"""The settings of kafka-python that a user may give."""
+"""The settings that a user may give: kafka-python's, and the Schema Registry's."""
+SECURITY_PREFIXES = ("sasl_", "ssl_", "security_", f"{REGISTRY_PREFIX}ssl_")
+MECHANISM_PACKAGES = {"GSSAPI": "gssapi", "AWS_MSK_IAM": "botocore"}
 PASSWORD_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 SETTING_CHOICES = {
     "security_protocol": ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
@@ -68,9 +75,20 @@ class Connector:
         given |= _read_environment()
         self._settings = DEFAULT_SETTINGS | _security_defaults(given) | given
         _check_settings(self._settings)
+        _prepare_mechanism(self._settings)
+        self._registry_settings = {
+            name.removeprefix(REGISTRY_PREFIX): self._settings.pop(name)
+            for name in given
+            if name.startswith(REGISTRY_PREFIX)
+        }
         if given:  # kafka-python's debug log has its settings and every byte that it sends
             logger = logging.getLogger("kafka")
             logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
+
+    def open_registry(self, url: str | None = None) -> SchemaRegistry | None:
+        """Return a client of the Schema Registry at `url`, or else of any in the settings."""
+        settings = self._registry_settings | ({"url": url} if url else {})
+        return SchemaRegistry(settings) if "url" in settings else None
 
     def open_consumer(self, address: Address, **settings: object) -> KafkaConsumer:
         """Connect a consumer that reads committed records and never moves an offset by itself."""
@@ -129,7 +147,7 @@ def _read_environment() -> dict[str, object]:
     given: dict[str, object] = {}
     for variable, text in os.environ.items():
         name = variable.removeprefix(ENVIRONMENT_PREFIX).lower()
-        is_setting = name in SETTING_TYPES or name.startswith(("sasl_", "ssl_", "security_"))
+        is_setting = name in SETTING_TYPES or name.startswith(SECURITY_PREFIXES)
         if variable.startswith(ENVIRONMENT_PREFIX) and is_setting and text:
             given[name] = text
             if SETTING_TYPES.get(name) is not str:
@@ -145,6 +163,18 @@ def _security_defaults(given: Mapping[str, object]) -> dict[str, object]:
     if any(name.startswith("ssl_") for name in given):
         return {"security_protocol": "SSL"}
     return {"security_protocol": "PLAINTEXT"}
+
+
+def _prepare_mechanism(settings: Mapping[str, object]) -> None:
+    """Name a package that the login needs, which kafka-python would report as a timeout."""
+    mechanism = str(settings.get("sasl_mechanism"))
+    if mechanism not in MECHANISM_PACKAGES or "SASL" not in str(settings["security_protocol"]):
+        return
+    package = MECHANISM_PACKAGES[mechanism]
+    if not find_spec(package):
+        raise BadSource(f"a login with {mechanism} needs a package: pip install {package}")
+    if package == "botocore":  # it asks EC2's metadata service only if the user has said so
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 
 
 def _check_settings(settings: Mapping[str, object]) -> None:
