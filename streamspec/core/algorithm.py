@@ -84,6 +84,7 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
     polish: bool = True
     device: str = "auto"
 
+    has_warm_start: ClassVar[bool] = False
     auto_k: ClassVar[int] = 20
     """The largest number of components that a size of "auto" allows."""
 
@@ -126,6 +127,10 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
     @abc.abstractmethod
     def merge(self, state: StateT, other: StateT, rng: np.random.Generator) -> StateT:
         """Return the first state's model with the sketches of both."""
+
+    def warm_start(self, state: StateT, other: StateT) -> StateT:
+        """Give a shard the other state's model, so that `merge` can pool its online steps."""
+        return state
 
     def prepare(self, state: StateT, context: Context) -> StateT:
         """Bring up to date the statistics that only a solve needs. They stay even if it fails."""

@@ -210,6 +210,13 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         self.next_refresh = self.schedule.next_refresh(self.n_seen)
         self.lineages = tuple(dict.fromkeys(self.lineages + other.lineages))[:MAX_LINEAGES]
 
+    def warm_start(self, other: Self) -> None:
+        """As a shard, take online steps from now on from the model that is to merge it."""
+        self.flush()
+        engine = self.engine
+        state = engine.algorithm.warm_start(engine.state, other.engine.state)
+        self.engine = replace(engine, state=state)
+
     def refresh_if_due_after_merge(self) -> None:
         """Start a refresh if merges, which skip over the schedule's counts, have made one due."""
         schedule = self.schedule

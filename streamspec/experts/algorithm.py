@@ -73,6 +73,7 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
     target: str = ""
     follow_drift: bool = True
 
+    has_warm_start = True
     auto_k = 8
 
     def prepare(self, state: ExpertState, context: Context) -> ExpertState:
@@ -175,6 +176,10 @@ class ExpertAlgorithm(Algorithm[ExpertState, RegressionBuffer, ExpertSnapshot]):
     ) -> ExpertState:
         """Return the first state's experts with the sketches of both."""
         return state.merge(other, self._sketch_config, self.polish)
+
+    def warm_start(self, state: ExpertState, other: ExpertState) -> ExpertState:
+        """Start online EM from the other's experts. A merge could else learn only from a sample."""
+        return state.take_experts_of(other) if self.polish and other.mixture else state
 
     def suggest_k(
         self, state: ExpertState, context: Context, rng: np.random.Generator

@@ -148,6 +148,13 @@ class ExpertState(ByFields):
                 return replace(state, mixture=mine.merge(theirs.take(matches), state.sketch.line))
         return state
 
+    def take_experts_of(self, other: "ExpertState") -> "ExpertState":
+        """Take another state's mixture, without the weight of the rows that it rests on."""
+        assert other.mixture
+        mixture = other.mixture.decay(1 / other.mixture.weight)
+        state = replace(self, mixture=mixture, tracker=other.tracker, date_parts=other.date_parts)
+        return state._map_model(other.encoder)
+
     def replace_mixture(
         self, mixture: OnlineMixture | None, k: int, has_half_life: bool
     ) -> "ExpertState":

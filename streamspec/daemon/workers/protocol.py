@@ -53,7 +53,7 @@ class Reply(NamedTuple):
     """Says that the run has taken a report's items."""
 
     saved: Mapping[str, Any]  # the positions in a log that are on disk
-    model: AnyEstimator | None = None  # a copy to predict with, if one was wanted
+    model: AnyEstimator | None = None  # a copy of the run's, if one was wanted
 
 
 class LogLine(NamedTuple):

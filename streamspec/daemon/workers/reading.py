@@ -65,6 +65,8 @@ class ShareReader:
         self._is_passing_on = False  # whether there is a record among them
         self._shard: ShardBuilder | None = None
         self._shard_numbers = count()
+        self._has_warm_start = empty._learner.engine.algorithm.has_warm_start
+        self._model: AnyEstimator | None = None  # the latest copy of the run's
         self._is_reply_due = False
         self._started_at = self._reported_at = self._shard_started_at = monotonic()
         self._closing_seconds = 0.0
@@ -101,7 +103,10 @@ class ShareReader:
         """Report, unless a shard could use the time in which the run is busy."""
         if not self._shard:
             self._report()
-        elif not self._is_reply_due or self._link.has_reply():
+            return
+        if self._has_warm_start and self._model is not None:
+            self._shard.warm_start(self._model)
+        if not self._is_reply_due or self._link.has_reply():
             self._report(closes_shard=self._is_shard_due())
 
     def _lag(self) -> int:
@@ -135,9 +140,9 @@ class ShareReader:
 
     def _fetch_model(self) -> AnyEstimator:
         self._report(wants_model=True)
-        model = self._wait_for_reply()
-        assert model is not None
-        return model
+        self._wait_for_reply()
+        assert self._model is not None
+        return self._model
 
     def _report(
         self, closes_shard: bool = False, wants_model: bool = False, is_last: bool = False
@@ -146,7 +151,7 @@ class ShareReader:
         started, shard = monotonic(), self._shard if closes_shard else None
         if shard:
             items += shard.close()
-            self._shard = None
+            self._shard, wants_model = None, self._has_warm_start and not is_last
         closing_seconds = monotonic() - started
         self._wait_for_reply()
         source, started = self._source, monotonic()
@@ -168,9 +173,10 @@ class ShareReader:
         for item in items:
             self._take(item)
 
-    def _wait_for_reply(self) -> AnyEstimator | None:
+    def _wait_for_reply(self) -> None:
         if not self._is_reply_due:
-            return None
+            return
         reply, self._is_reply_due = self._link.receive(), False
         self._source.saved(reply.saved)
-        return reply.model
+        if reply.model is not None:
+            self._model = reply.model

@@ -16,6 +16,7 @@ from streamspec.records.source import Mark, Record
 
 MAX_OUTCOMES = 10_000
 """A shard is closed once it has to tell the run of so many single records."""
+MIN_WARM_START_RECORDS = 256
 
 
 class ShardBuilder:
@@ -40,6 +41,7 @@ class ShardBuilder:
         self._shard, self._validation, self._positions = Shard(sketch), validation, positions
         self._is_log, self._room = is_log, max_records
         self._tail: list[Record | Mark] = []
+        self._is_warm = False
         self._stack, threads = ExitStack(), Worker(sketch, Timing())
         self._stack.enter_context(threads.running())
         self._ingester = Ingester(sketch, fields, Summary(), None, predictions, threads.tokenizer)
@@ -74,6 +76,13 @@ class ShardBuilder:
         self._shard.positions[item.stream] = self._positions[item.stream] = item.position
         self._room -= 1
         self._ingester.advance_if_full()
+
+    def warm_start(self, model: AnyEstimator) -> None:
+        """Let online steps start from the run's model, once there are rows to set the scales."""
+        sketch = self._shard.sketch
+        if not self._is_warm and sketch.n_seen >= MIN_WARM_START_RECORDS:
+            sketch._learner.warm_start(model._learner)
+            self._is_warm = True
 
     def close(self) -> list[Record | Mark]:
         """Finish the work, and return the items for the run."""
