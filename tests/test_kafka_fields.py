@@ -35,6 +35,7 @@ def test_only_the_parts_that_are_named_become_fields():
         (None, "@key", None),
         ((42).to_bytes(8), "@key", "0x000000000000002a"),
         ((2**24).to_bytes(8), "@key", "0x0000000001000000"),  # it starts as a frame does
+        (b"\0\0\0\0\7a", "@raw_key", "0x000000000761"),
         (b"\xff\xfe", "@key", "0xfffe"),
         (b'{"user": {"id": 7}}', "@key.user.id", 7),
         (b"ann", "@key.id", "missing"),
@@ -50,6 +51,7 @@ def test_a_plain_value_goes_beside_the_key_and_the_headers():
     value, _ = decode(b"hello", None, at, "text", "topics", time="@header.at")
     assert value == {"text": "hello", "@header.at": "2024-01-31"}
     assert decode(b"x", b"hello", at, "text", "topics", text="@key") == ({"@key": "hello"}, "")
+    assert decode(b"x", None, at, "text", "topics", text="@headers.at") == ({}, "")
     value, _ = decode(b"4.5", b"ann", at, "text", user="@key", rating="@value")
     assert value == {"@key": "ann", "@value": "4.5"}
 

@@ -352,6 +352,15 @@ def test_the_next_server_is_tried_after_one_that_is_down(ticket):
     assert read(raw, decoder) == {"text": ""}
 
 
+def test_a_login_for_loopback_goes_to_no_proxy(ticket, monkeypatch):
+    raw = ticket({"text": "hello"})
+    with gateway() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        assert read(raw, new_decoder(settings=LOGIN))
+    assert not proxy.paths
+
+
 def test_the_schema_of_a_new_record_is_waited_for(ticket):
     with gateway(lambda *_: (404, b'{"error_code": 40403}')) as registry:
         decoder, raw = new_decoder(registry.url), ticket({"text": "hello"})
@@ -403,6 +412,13 @@ def test_ratings_come_from_a_framed_key_a_header_and_protobuf(shop, state):
     summary = catch_up(topic, state, model, **fields)
     assert (summary.learnt, summary.rejected) == (60, 0)
     assert model.rank("u1") == ["film2", "film1", "film0"]
+
+
+def test_workers_read_schemas_too(ticket, state):
+    topic = Topic(2)
+    topic.send([ticket({"text": text}) for text in TEXTS])
+    summary = catch_up(topic, state, workers=2, kafka_config=LOGIN)
+    assert (summary.learnt, summary.rejected, stored(state)) == (300, 0, 300)
 
 
 def test_a_forgotten_or_wrong_registry_loses_nothing(ticket, state):

@@ -1,59 +1,56 @@
 """The fields that stand for a message's key, headers and whole value."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
+
+from kafka.consumer.fetcher import ConsumerRecord
 
 from streamspec.errors import BadRecord
 from streamspec.records.decoding import parse_json
 from streamspec.records.fields import lookup
 from streamspec_connectors.schemas.values import read_bytes
 
-KEY, HEADER, VALUE = "@key", "@header", "@value"
+KEY, RAW_KEY, HEADER, VALUE = "@key", "@raw_key", "@header.", "@value"
 
 
 class MessageFields:
-    """Adds to a value those of `@key`, `@key.PATH`, `@header.NAME` and `@value` that are named.
+    """Adds to a value those of the fields, such as `@key` and `@header.NAME`, that are in `paths`.
 
     No others are added, since a mixture of experts would take them for features. A value that is
-    no object goes under `document_field`.
+    no object goes under `document_field`. `read_key` decodes a message's key, and is told whether
+    it must give an object.
     """
 
-    def __init__(self, paths: Iterable[str], document_field: str | None) -> None:
-        named = sorted(set(paths))
-        self._key_paths = [path for path in named if path.partition(".")[0] == KEY]
-        self._headers = {
-            path.partition(".")[2]: path for path in named if path.startswith(f"{HEADER}.")
-        }
-        self._names_value = VALUE in named
-        is_elsewhere = document_field in (*self._key_paths, *self._headers.values())
-        self._document_field = None if is_elsewhere else document_field
-
-    def __bool__(self) -> bool:
-        return bool(self._key_paths or self._headers or self._names_value)
-
-    def add(
+    def __init__(
         self,
-        value: Any,
-        headers: Sequence[tuple[str, bytes | None]],
-        read_key: Callable[[bool], Any],
-    ) -> dict[str, Any]:
-        """Return a value with the named fields. `read_key` is told whether it must give an object.
+        paths: Iterable[str],
+        document_field: str | None,
+        read_key: Callable[[ConsumerRecord, bool], Any],
+    ) -> None:
+        self.names = {path for path in paths if path.startswith("@")}
+        self._key_paths = sorted(path for path in self.names if path.partition(".")[0] == KEY)
+        self._headers = {p.removeprefix(HEADER): p for p in self.names if p.startswith(HEADER)}
+        # A mistyped name, such as @headers.body, must be missed, and not stand for the value.
+        self._document_field = None if document_field in self.names else document_field
+        self._read_key = read_key
 
-        A field of the value itself is kept, even if it has one of these names.
-        """
+    def add(self, value: Any, message: ConsumerRecord) -> dict[str, Any]:
+        """Return a value with the named fields. One that it has already is kept."""
         added: dict[str, Any] = {}
-        for name, raw in headers:  # the last of a name counts, as in Kafka's own clients
+        for name, raw in message.headers:  # the last of a name counts, as in Kafka's own clients
             if name in self._headers:
                 added[self._headers[name]] = None if raw is None else read_bytes(raw)
+        if RAW_KEY in self.names:
+            added[RAW_KEY] = None if message.key is None else read_bytes(message.key)
         if key_paths := self._key_paths:
-            key = read_key(key_paths != [KEY])
+            key = self._read_key(message, key_paths != [KEY])
             for path in key_paths:
                 with suppress(BadRecord):  # whatever needs the field will say that it is missing
                     added[path] = _find_in_key(key, path)
         if isinstance(value, dict):
-            return value | added if value.keys().isdisjoint(added) else added | value
-        if self._names_value:
+            return added | value
+        if VALUE in self.names:
             added[VALUE] = value
         return added if self._document_field is None else {self._document_field: value} | added
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from functools import partial
 from typing import Any
 
 from kafka.consumer.fetcher import ConsumerRecord
@@ -57,7 +56,7 @@ class MessageDecoder:
         self._as_json, self._skip_lost = values == "json", skip_lost
         self._has_registry = registry is not None
         paths = fields.columns() if fields else []
-        self._fields = MessageFields(paths, getattr(fields, "text", None)) or None
+        self._fields = MessageFields(paths, getattr(fields, "text", None), self._read_key)
         self._schemas = SchemaDecoder(registry, {name for p in paths for name in p.split(".")})
         self._strays: Counter[SchemaId] = Counter()
         self._was_decoded = True  # the message before this one
@@ -70,9 +69,9 @@ class MessageDecoder:
         the run cannot read such messages as it is set up.
         """
         value, problem = self._decode_value(message)
-        if self._fields is not None and not problem:
+        if self._fields.names and not problem:
             try:
-                value = self._fields.add(value, message.headers, partial(self._read_key, message))
+                value = self._fields.add(value, message)
             except BadRecord as error:
                 problem = f"its key is unreadable: {error}"
         if value is not None:
@@ -109,7 +108,11 @@ class MessageDecoder:
                 # A binary number or UUID may start as a frame does, and serves as an id anyway.
                 if not self._has_warned_of_keys:
                     self._has_warned_of_keys = True
-                    log.warning("taking the key of %s as bytes: %s", _locate(message), error)
+                    log.warning(
+                        "taking the key of %s as bytes, as @raw_key does: %s",
+                        _locate(message),
+                        error,
+                    )
         return read_bytes(raw)
 
     def _decode_frame(

@@ -143,12 +143,9 @@ def _mark_conversion(schema: dict[str, Any]) -> dict[str, Any]:
     kind = schema["type"]
     for logical in (schema.get("logicalType"), "plain"):
         if f"{kind}-{logical}" in CONVERSIONS:
-            return {"type": kind, "logicalType": f"{PREFIX}{logical}", "scale": _scale_of(schema)}
+            scale = int(schema.get("scale") or 0)
+            return {"type": kind, "logicalType": f"{PREFIX}{logical}", "scale": scale}
     return {}
-
-
-def _scale_of(schema: dict[str, Any]) -> int:
-    return int(schema.get("scale") or 0)
 
 
 def _full_name(schema: dict[str, Any], namespace: str) -> str:

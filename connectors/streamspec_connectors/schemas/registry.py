@@ -14,7 +14,7 @@ from time import monotonic
 from typing import Any, NamedTuple, TypeAlias
 from urllib.error import HTTPError, URLError
 from urllib.parse import quote, urlencode, urlsplit
-from urllib.request import HTTPSHandler, Request, build_opener
+from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener, getproxies
 from uuid import UUID
 
 from streamspec.errors import BadSource
@@ -64,7 +64,10 @@ class SchemaRegistry:
         self._urls = deque(parse_urls(settings))
         self._headers = {"Accept": MEDIA_TYPES, "User-Agent": "streamspec"}
         self._headers |= make_authorization(settings)
-        self._opener = build_opener(NoRedirects, HTTPSHandler(context=make_tls_context(settings)))
+        # A proxy for plain HTTP would see a login that was meant for loopback.
+        proxies = ProxyHandler({kind: url for kind, url in getproxies().items() if kind == "https"})
+        tls = HTTPSHandler(context=make_tls_context(settings))
+        self._opener = build_opener(NoRedirects, proxies, tls)
         self._has_answered = False
 
     def __str__(self) -> str:
@@ -164,4 +167,5 @@ class SchemaRegistry:
 def _is_tls_mismatch(error: Exception) -> bool:
     """Tell a refused certificate or protocol from a connection that was merely cut."""
     cause = error.reason if isinstance(error, URLError) else error
-    return isinstance(cause, ssl.SSLError) and cause.errno == ssl.SSL_ERROR_SSL
+    is_refusal = isinstance(cause, ssl.SSLError) and cause.errno == ssl.SSL_ERROR_SSL
+    return is_refusal and "EOF" not in str(cause)
