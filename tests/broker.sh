@@ -1,17 +1,24 @@
 #!/usr/bin/env bash
-# A one-node Apache Kafka on loopback, for the tests and benchmarks. Needs Java 17 and Maven.
+# Apache Kafka on loopback, for the tests and benchmarks. Needs Java 17 and Maven.
 #
-#   start    prints HOST:PORT as its last line
-#   stop     also deletes the topics
-#   pause    stops it and keeps the topics and ports, for the next start
-#   status   succeeds if it is running
+#   start [NODE]    prints HOST:PORT as its last line
+#   stop            stops every node, and deletes the topics
+#   pause [NODE]    stops it and keeps the topics and ports, for the next start
+#   kill [NODE]     the same with SIGKILL
+#   status [NODE]   succeeds if it is running
 #   connector VERSION   prints the folder of the jars with which that Spark reads Kafka
+#
+# Node 1, the default, is a broker and the controller. Nodes 2 and up are brokers that join it.
+# BROKER_RUN names the folder of another cluster, for tests that disturb theirs.
 set -euo pipefail
 umask 077
 KAFKA=4.4.0
 home=$(cd "$(dirname "$0")/.." && pwd)/.broker
 jars=$home/kafka-$KAFKA
-run=$home/run
+cluster=${BROKER_RUN:-$home/run}
+node=${2:-1}
+run=$cluster
+[[ $node == 1 ]] || run=$cluster/node-$node
 DEPENDENCY='<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>'
 
 # Into the folder $1, the packages that follow it as GROUP:NAME:VERSION, and all that they need.
@@ -62,12 +69,32 @@ transaction.state.log.num.partitions=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 EOF
-    java -cp "$jars/*" kafka.tools.StorageTool format --standalone -c "$run/server.properties" \
-        --add-scram "SCRAM-SHA-512=[name=tester,password=$password]" \
-        -t "$(python3 -c 'import secrets; print("A" + secrets.token_hex(10) + "A")')" >"$run/log" 2>&1
+    python3 -c 'import secrets; print("A" + secrets.token_hex(10) + "A")' >"$run/id"
+    format --standalone --add-scram "SCRAM-SHA-512=[name=tester,password=$password]"
     echo "$password" >"$run/password"
     echo "127.0.0.1:$secure" >"$run/secure-address"
     echo "127.0.0.1:$plain" >"$run/address"
+}
+
+configure_further_node() {
+    mkdir -p "$run"
+    plain=$(python3 -c "import socket; print(socket.create_server(('127.0.0.1', 0)).getsockname()[1])")
+    grep -E '^(controller|offsets|transaction)\.' "$cluster/server.properties" >"$run/server.properties"
+    cat >>"$run/server.properties" <<EOF
+process.roles=broker
+node.id=$node
+listeners=PLAINTEXT://127.0.0.1:$plain
+log.dirs=$run/data
+log.cleaner.dedupe.buffer.size=2097152
+broker.heartbeat.interval.ms=300
+EOF
+    format
+    echo "127.0.0.1:$plain" >"$run/address"
+}
+
+format() {
+    java -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp "$jars/*" kafka.tools.StorageTool format \
+        -c "$run/server.properties" -t "$(<"$cluster/id")" "$@" >"$run/log" 2>&1
 }
 
 # By its command line too, since the number may have gone to another process.
@@ -76,7 +103,7 @@ running() {
 }
 
 launch() {
-    nohup java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp "$jars/*" \
+    nohup java "-Xmx$((node == 1 ? 512 : 256))m" -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp "$jars/*" \
         kafka.Kafka "$run/server.properties" >"$run/log" 2>&1 </dev/null &
     echo $! >"$run/pid"
     for _ in $(seq 600); do
@@ -90,7 +117,7 @@ launch() {
 }
 
 halt() {
-    running && kill "$(<"$run/pid")"
+    running && kill "-${1:-TERM}" "$(<"$run/pid")"
     for _ in $(seq 150); do running && sleep 0.2 || break; done
     running && kill -9 "$(<"$run/pid")"
     rm -f "$run/pid"
@@ -99,7 +126,9 @@ halt() {
 case ${1:-} in
 start)
     resolve "$jars" "org.apache.kafka:kafka_2.13:$KAFKA" org.slf4j:slf4j-simple:1.7.36
-    [[ -f $run/address ]] || configure
+    if [[ ! -f $run/address ]]; then
+        if ((node == 1)); then configure; else configure_further_node; fi
+    fi
     running || launch
     cat "$run/address"
     ;;
@@ -108,7 +137,11 @@ connector)
     echo "$home/spark-$2"
     ;;
 pause) halt ;;
+kill) halt KILL ;;
 status) running ;;
-stop) halt && rm -rf "$run" ;;
-*) echo "usage: $0 start|stop|pause|status|connector VERSION" >&2 && exit 2 ;;
+stop)
+    for run in "$cluster"/node-* "$cluster"; do halt KILL; done
+    rm -rf "$cluster"
+    ;;
+*) echo "usage: $0 start|pause|kill|status [NODE] | stop | connector VERSION" >&2 && exit 2 ;;
 esac

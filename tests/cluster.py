@@ -11,6 +11,10 @@ from types import SimpleNamespace
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from running import eventually
 
+from streamspec_connectors.kafka.address import Address
+from streamspec_connectors.kafka.admin import TopicAdmin
+from streamspec_connectors.kafka.client import Connector
+
 SCRIPT = Path(__file__).parent / "broker.sh"
 RUN = SCRIPT.parent.parent / ".broker/run"
 
@@ -20,11 +24,12 @@ def fact(name):
     return (RUN / name).read_text().strip()
 
 
-def broker(command):
+def broker(command, node=1):
     """Run a command of broker.sh, and return whether it succeeded."""
+    arguments, environment = [SCRIPT, command, str(node)], os.environ | {"BROKER_RUN": str(RUN)}
     return (
         os.name == "posix"
-        and subprocess.run([SCRIPT, command], stdout=subprocess.DEVNULL).returncode == 0
+        and subprocess.run(arguments, env=environment, stdout=subprocess.DEVNULL).returncode == 0
     )
 
 
@@ -33,16 +38,20 @@ def admin():
 
 
 class Topic:
-    """A new topic. In the names of `configs`, an underscore stands for a dot."""
+    """A new topic. In the names of `configs`, an underscore stands for a dot.
 
-    def __init__(self, partitions=3, **configs):
+    `replicas` lists the nodes that hold each partition, the first leader first.
+    """
+
+    def __init__(self, partitions=3, replicas=(1,), **configs):
+        self._replicas = list(replicas)
         self.name, self.partitions = f"test-{uuid.uuid4().hex[:12]}", partitions
         self.url = f"kafka://{fact('address')}/{self.name}"
         self._configs = {name.replace("_", "."): value for name, value in configs.items()}
         self.create()
 
     def create(self):
-        settings = {"num_partitions": self.partitions, "replication_factor": 1}
+        settings = {"assignments": dict.fromkeys(range(self.partitions), self._replicas)}
         with admin() as client:
             topics = {self.name: settings | {"configs": self._configs}}
             client.create_topics(topics, wait_for_metadata=True)
@@ -51,6 +60,11 @@ class Topic:
         with admin() as client:
             client.delete_topics([self.name])
             eventually(lambda: self.name not in client.list_topics())
+
+    def leaders(self):
+        """Return the nodes that lead a partition, with -1 for a partition that has no leader."""
+        with closing(TopicAdmin(Address.parse(self.url), Connector(), group=None)) as client:
+            return {leader.broker for leader in client.describe().leaders.values()}
 
     def expire(self, before):
         """Delete the records of partition 0 below an offset."""

@@ -1,4 +1,4 @@
-"""The daemon against Apache Kafka. The tests share and restart one broker, so run serially."""
+"""The daemon against Apache Kafka. Other files share the broker, so no test here stops it."""
 
 import functools
 import json
@@ -10,7 +10,6 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
 from datetime import timedelta
 from itertools import pairwise
 
@@ -18,7 +17,6 @@ import pytest
 from cluster import RUN, Topic, admin, broker, fact
 from kafka import KafkaConsumer
 from planted import World, assert_same, fit
-from receivers import texts_of
 from regimes import PlantedExperts, fit_experts
 from running import (
     ask,
@@ -37,9 +35,7 @@ from voting import fit as fit_on
 
 import streamspec
 from streamspec.topics.anchor import AnchorAlgorithm
-from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.admin import TopicAdmin
-from streamspec_connectors.kafka.client import Connector
 from streamspec_connectors.kafka.fetcher import Fetcher
 from streamspec_connectors.kafka.sink import KafkaSink
 
@@ -587,45 +583,6 @@ def test_tls_and_sasl_from_a_file_and_the_environment(run, tmp_path, monkeypatch
     assert password not in str([printed, caplog.text, written, out.messages()])
 
 
-@pytest.mark.thorough
-def test_a_broker_restart_and_a_new_partition(state):
-    topic, predictions, spare, port = Topic(2), Topic(1), Topic(1), free_port()
-    topic.send(TEXTS[:200])
-    options = {
-        "predictions": predictions.name,
-        "group": topic.name,
-        "listen": port,
-        **SAVE_OFTEN,
-    }
-    with daemon(new_model(), topic.url, state=state, **options) as outcome:
-        eventually(lambda: stored(state) == 200)
-        abandoned, delayed = (
-            KafkaSink(Address.parse(spare.url), Connector(), lambda t=t: t) for t in (1, 90)
-        )
-        try:
-            assert broker("pause")
-            for sink in (abandoned, delayed):
-                sink.write({"patient": sink is delayed})
-            with pytest.raises(OSError, match="no answer"):
-                abandoned.flush()
-            eventually(lambda: ask(port, "/readyz")[0] == 503)
-            assert ask(port, "/healthz")[0] == 200
-        finally:
-            assert broker("start")
-        with closing(delayed):
-            delayed.flush()
-        assert {"patient": True} in spare.messages()
-        with admin() as client:
-            client.create_partitions({topic.name: 3})
-            eventually(lambda: len(client.describe_topics([topic.name])[0]["partitions"]) == 3)
-        topic.partitions = 3
-        topic.send(TEXTS[200:500])
-        eventually(lambda: outcome.done() or topic.committed(topic.name) == 500)
-        assert ask(port, "/readyz")[0] == 200
-    assert outcome.result().learnt == stored(state) == 500
-    assert len({x["position"] for x in predictions.messages()}) == len(predictions.records()) == 500
-
-
 @pytest.mark.parametrize("name", ["tensor", "ratings"])
 @pytest.mark.thorough
 def test_votes_and_ratings_are_predicted_before_they_are_learnt(state, name):
@@ -679,26 +636,6 @@ def test_a_level_shift_is_sent_once_and_dated_without_a_half_life(state):
     assert (event["kind"], event["label"]) == ("rose", "fare")
     assert event["time"] == start + event["n_seen"] <= start + SHIFT_AT + 30
     assert event["since_time"] == start + event["since"]
-
-
-@pytest.mark.thorough
-def test_events_wait_for_a_broker_that_goes_away(state, monkeypatch):
-    monkeypatch.setattr("streamspec.daemon.destinations.MAX_KAFKA_OUTAGE_SECONDS", 0.5)
-    out, port, model = Topic(1), free_port(), new_model()
-
-    def source():
-        assert broker("pause")
-        try:
-            yield from TEXTS[:300]
-            eventually(lambda: metrics(port)["failed_deliveries_total"])
-            assert stored(state) == 300
-        finally:
-            assert broker("start")
-
-    streamspec.learn(model, source(), state=state, events=out.url, listen=port)
-    by_key = {record.key.decode(): json.loads(record.value) for record in out.records()}
-    assert [each["text"] for each in by_key.values()] == list(texts_of(model.events))
-    assert list(by_key) == [each["key"] for each in by_key.values()]
 
 
 def test_events_go_to_a_topic_and_are_dated_by_the_records_timestamps(state):

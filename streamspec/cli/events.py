@@ -8,14 +8,13 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from streamspec.cli.parameters import parse_duration
 from streamspec.cli.terminal import printable, say
 from streamspec.core.events import MAX_EVENTS, Event
 from streamspec.core.incidents import KINDS, parse_kinds
+from streamspec.core.times import parse_time
 from streamspec.pipeline.folder import Checkpoint, identify_model_file
 from streamspec.pipeline.origins import LocatedEvent
 
@@ -42,16 +41,12 @@ class Selection:
             return selection
         if since.isdecimal():
             return replace(selection, after_number=int(since))
-        if (duration := parse_duration(since)) is not None:
-            return replace(selection, from_time=time.time() - duration.total_seconds())
-        try:
-            date = datetime.fromisoformat(since)
-        except ValueError:
+        if (from_time := parse_time(since)) is None:
             raise ValueError(
                 "--since takes a date such as 2024-05-17 or 2024-05-17T09:30, a time ago such as "
                 f"2d or 90m, or the number of the last event that you have seen; not {since!r}"
-            ) from None
-        return replace(selection, from_time=date.replace(tzinfo=date.tzinfo or UTC).timestamp())
+            )
+        return replace(selection, from_time=from_time)
 
     def admits(self, event: Event) -> bool:
         """Say whether to print an event. One without a date is not since any."""

@@ -1,7 +1,6 @@
 """Choose the declared options that each command takes, and make Typer parameters of them."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import timedelta
@@ -12,17 +11,10 @@ import typer
 
 from streamspec.core.options import Option, options_of
 from streamspec.core.registry import Task
+from streamspec.core.times import SECONDS_BY_UNIT, parse_duration
 from streamspec.daemon.options import OUTPUTS_PANEL, RunOptions, all_field_options
 
 Command: TypeAlias = Callable[..., None]
-
-SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
-
-
-def parse_duration(text: str) -> timedelta | None:
-    """Read a time such as 7d, or return None if the text is not one."""
-    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdwy])", text)
-    return timedelta(seconds=float(match[1]) * SECONDS_BY_UNIT[match[2]]) if match else None
 
 
 def parse_half_life(text: str) -> int | timedelta:

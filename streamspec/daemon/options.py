@@ -8,6 +8,7 @@
 import csv
 import os
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import date, timedelta
@@ -17,6 +18,7 @@ from typing import Any, Literal, Self
 
 from streamspec.core.options import RECORDS_PANEL, Option, declare, flag, options_of
 from streamspec.core.registry import all_tasks, get_task
+from streamspec.core.times import parse_time
 
 CHECKPOINTS_PANEL, KAFKA_PANEL, OUTPUTS_PANEL = "Checkpoints", "Kafka", "Outputs"
 READING_COMMANDS = ("predict", "evaluate", "report")
@@ -85,8 +87,18 @@ def _as_partitions(name: str, value: str | int | Iterable[int]) -> str:
 
 def _as_start(name: str, value: object) -> str:
     if isinstance(value, timedelta):
-        return f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
-    return value.isoformat() if isinstance(value, date) else str(value)
+        value = f"{value / timedelta(hours=1):.9f}h"
+    text = value.isoformat() if isinstance(value, date) else str(value)
+    if text not in ("oldest", "end"):
+        start_time = parse_time(text)
+        if start_time is None:
+            raise ValueError(
+                "--start takes oldest, end, a time such as 2026-03-01T09:00Z, or an age such as "
+                f"2d; not {text!r}"
+            )
+        if start_time > time.time():
+            raise ValueError(f"--start {text} is in the future. A time without a zone is in UTC")
+    return text
 
 
 def _as_destinations(name: str, value: Any) -> tuple[str, ...]:
@@ -203,7 +215,9 @@ class RunOptions:
         metavar="WHERE",
         convert=_as_start,
     )
-    replay: bool = _kafka_option("First read again the records that were set aside.", False)
+    replay: bool = _kafka_option(
+        "First read again the records that were set aside.", False, needs="state"
+    )
     until_end: bool = declare("Stop where the topic ends now.", KAFKA_PANEL, False)
     group: str | None = _kafka_option(
         "Commit offsets to this group, for lag monitors.", needs="state"

@@ -166,7 +166,7 @@ class Daemon:
 
         stored = fields_class(self.family).implied_options(model) | checkpoint.options
         field_options = choose_field_options(self.family, options, stored)
-        self._check_against_stored(field_options, checkpoint.options)
+        self._check_against_stored(field_options, checkpoint)
         fields = fields_of(self.family, field_options)
         _check_time(model, fields, endpoints.all_are_topics)
 
@@ -240,11 +240,14 @@ class Daemon:
         lineage = choose_lineage(options.export, checkpoint, options.state, options.replace_export)
         return Exporter(options.export, options.keep, options.export_users, lineage)
 
-    def _check_against_stored(self, chosen: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
-        conflicts = ""
+    def _check_against_stored(self, chosen: Mapping[str, Any], checkpoint: Checkpoint) -> None:
+        stored, conflicts = checkpoint.options, ""
+        replays = self.options.replay and any(
+            "rejected" in p for p in checkpoint.positions.values()
+        )
         if "proven" in stored and stored["values"] != chosen["values"]:
             conflicts = f"values is {stored['values']}, not {chosen['values']}"
-        elif not stored.get("rejections"):  # after a run of these, a field may have a new name
+        elif not (stored.get("rejections") or replays):  # in those a field may have a new name
             conflicts = fields_class(self.family).find_conflicts(stored, chosen, is_resuming=True)
         if conflicts:
             raise ValueError(

@@ -157,7 +157,8 @@ class Consumer:
             self._events.note_record(n_taken, record, source)
         # The next run tries again the bad records at a file's end, which may be half written.
         if record.stream and (outcome.is_learnt or source.log):
-            self._positions.move(record.stream, record.position, n_taken, source.log)
+            rejected = None if outcome.is_learnt else record
+            self._positions.move(source, record.stream, record.position, n_taken, rejected)
         if validation.has_passed:
             self._checkpointer.has_changes = True
         if outcome.is_learnt:
@@ -167,11 +168,11 @@ class Consumer:
         self._health.note_source_activity()
         if mark.shard:
             self._take_shard(mark.shard, source)
-        if not mark.stream or mark.position == self._positions.current.get(mark.stream):
+        if not mark.stream:
             return
         n_taken = self._learner.n_seen + self._ingester.n_waiting
-        self._positions.move(mark.stream, mark.position, n_taken, source.log)
-        if self._validation.has_passed:
+        has_moved = self._positions.move(source, mark.stream, mark.position, n_taken)
+        if has_moved and self._validation.has_passed:
             self._checkpointer.has_changes = True
 
     def _take_shard(self, shard: Shard, source: Source) -> None:
@@ -185,8 +186,11 @@ class Consumer:
         self._model.merge(shard.sketch)
         self._summary.learnt += n_records
         validation.update_rejection_run(has_learnt=True)
+        for record, outcome in shard.outcomes:
+            if source.log and record.stream and not outcome.is_learnt:
+                self._positions.move(source, record.stream, record.position, learner.n_seen, record)
         for stream, position in shard.positions.items():
-            self._positions.move(stream, position, learner.n_seen, source.log)
+            self._positions.move(source, stream, position, learner.n_seen)
         if validation.has_passed:
             self._checkpointer.has_changes = True
         learner.refresh_if_due_after_merge()
@@ -220,7 +224,7 @@ class Consumer:
         """Move past a record that was learnt before the error, so that it is not read again."""
         self._validation.update_rejection_run(has_learnt=True)
         if record.stream:
-            self._positions.move(record.stream, record.position, self._learner.n_seen, source.log)
+            self._positions.move(source, record.stream, record.position, self._learner.n_seen)
         if self._ingester.writes_predictions and not isinstance(error, Undelivered):
             self._ingester.set_aside(record, f"learnt, but not predicted: {type(error).__name__}")
 

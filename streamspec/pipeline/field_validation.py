@@ -44,7 +44,8 @@ class FieldValidation:
         """Take account of one record. Call this before its position is set."""
         if self._log and record.value is None:
             return  # a tombstone says nothing about the options
-        self.update_rejection_run(outcome.is_learnt, n_rejected=1)
+        if outcome.is_learnt or not record.is_replayed:  # a replay is likely to hold bad records
+            self.update_rejection_run(outcome.is_learnt, n_rejected=1)
         if self.has_passed:
             return
         problem = outcome.problem

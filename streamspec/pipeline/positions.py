@@ -4,6 +4,7 @@ from collections import deque
 from typing import Any, TypeAlias, TypedDict
 
 from streamspec.pipeline.folder import Checkpoint
+from streamspec.records.source import Record, Source
 
 Position: TypeAlias = Any
 """JSON data that only its source understands. None stands for a stream that has not been read."""
@@ -30,14 +31,28 @@ class Positions:
         # For each move past a waiting text: its `n_seen`, its stream and the position before it.
         self._undos: deque[tuple[int, str, Position]] = deque()
 
-    def move(self, stream: str, position: Position, n_seen: int, log: str) -> None:
-        """Set a position that is right once the model holds `n_seen` records."""
-        previous = self.current.get(stream)
+    def move(
+        self,
+        source: Source,
+        stream: str,
+        position: Position,
+        n_seen: int,
+        rejected: Record | None = None,
+    ) -> bool:
+        """Set a position that is right once the model holds `n_seen` records. Say if it is new.
+
+        `rejected` is the record at that position, if it was set aside.
+        """
+        previous, log = self.current.get(stream), source.log
+        position = source.update_position(previous, position, rejected)
+        if position == previous:
+            return False
         if n_seen > self._model.n_seen:
             self._undos.append((n_seen, stream, previous))
         if log and log in self._runs:
             self._runs[log]["positions"].setdefault(stream, previous)
         self._set(stream, position)
+        return True
 
     def forget_learnt(self) -> None:
         """Drop the means to undo the moves past records that have been learnt."""

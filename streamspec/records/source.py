@@ -56,6 +56,8 @@ class Record(NamedTuple):
     """Its cells, if the source was asked to keep them. An empty row then has no value."""
     size: int = 0
     """Its length in characters, if it has an `original`."""
+    is_replayed: bool = False
+    """Whether an earlier run has read it and set it aside."""
 
 
 class Mark(NamedTuple):
@@ -95,6 +97,14 @@ class Source(ABC):
     def find_start(self, positions: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return any positions that must be saved before it is first read, such as its end."""
         return {}
+
+    def update_position(self, stored: Any, position: Any, rejected: Record | None = None) -> Any:
+        """Return what to store when a stream moves from `stored` to a position that `read` gave.
+
+        `rejected` is the record there, if it was set aside. This is called in the process that
+        saves the model, for each rejected record of a log, but perhaps not for each of the others.
+        """
+        return position
 
     def progress(self) -> float | None:
         """Return the share that has been read, if the source has a known end."""

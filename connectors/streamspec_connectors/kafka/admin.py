@@ -2,20 +2,31 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError, UnknownTopicOrPartitionError, for_code
+from kafka.errors import KafkaConnectionError, KafkaError, UnknownTopicOrPartitionError, for_code
+from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.client import Connector
+from streamspec_connectors.kafka.offsets import NO_EPOCH
 
 REQUEST_TIMEOUT_MS = 5000
+MAX_BROKERS_TRIED = 3
 RECOMMIT_SECONDS = 60
 """A commit is repeated, since it may have failed, and since brokers forget an idle group."""
 
 log = logging.getLogger("streamspec.kafka")
+
+
+class Leader(NamedTuple):
+    """The broker that leads a partition. Each election raises the epoch."""
+
+    broker: int
+    epoch: int
 
 
 class TopicMetadata(NamedTuple):
@@ -24,6 +35,7 @@ class TopicMetadata(NamedTuple):
     topic_id: str | None
     online: list[int]
     offline: list[int]
+    leaders: dict[int, Leader]
 
 
 class TopicAdmin:
@@ -34,7 +46,7 @@ class TopicAdmin:
     """
 
     def __init__(self, address: Address, connector: Connector, group: str | None) -> None:
-        self._topic, self._group = address.topic, group
+        self.topic, self._group = address.topic, group
         self._admin_client = connector.open(KafkaAdminClient, address)
         self._consumer = connector.open_consumer(address, group_id=group)
         self._committed: Mapping[int, int] = {}
@@ -42,14 +54,26 @@ class TopicAdmin:
 
     def describe(self) -> TopicMetadata:
         """Fetch the topic's metadata from the cluster."""
-        (topic,) = self._admin_client.describe_topics([self._topic])
+        (topic,) = _ask_any_broker(lambda: self._admin_client.describe_topics([self.topic]))
         if topic["error_code"] == UnknownTopicOrPartitionError.errno:
             raise UnknownTopicOrPartitionError("there is no such topic")
         if topic["error_code"]:
-            raise for_code(topic["error_code"])(self._topic)
-        leaders = {each["partition_index"]: each["leader_id"] for each in topic["partitions"]}
-        online = sorted(partition for partition, leader in leaders.items() if leader >= 0)
-        return TopicMetadata(topic.get("topic_id"), online, sorted(leaders.keys() - set(online)))
+            raise for_code(topic["error_code"])(self.topic)
+        leaders = {
+            each["partition_index"]: Leader(each["leader_id"], each.get("leader_epoch", NO_EPOCH))
+            for each in topic["partitions"]
+        }
+        online = sorted(partition for partition, leader in leaders.items() if leader.broker >= 0)
+        offline = sorted(leaders.keys() - set(online))
+        return TopicMetadata(topic.get("topic_id"), online, offline, leaders)
+
+    def locate(self) -> Address:
+        """Return the topic's address with the brokers that are up, which the user's may not be."""
+        servers = [
+            ("[{host}]:{port}" if ":" in broker["host"] else "{host}:{port}").format(**broker)
+            for broker in _ask_any_broker(self._admin_client.describe_cluster)["brokers"]
+        ]
+        return Address(",".join(servers), self.topic)
 
     def beginning_offsets(self, partitions: Collection[int]) -> dict[int, int]:
         """Return the oldest offset that each partition still has."""
@@ -59,6 +83,34 @@ class TopicAdmin:
         """Return each partition's last stable offset, where its committed records end."""
         return self._list_offsets(self._consumer.end_offsets, partitions)
 
+    def offsets_at(self, partitions: Collection[int], time: float) -> dict[int, int]:
+        """Return the first offset that is dated at or after a Unix time, where there is one."""
+        milliseconds = max(round(1000 * time), 0)  # a negative one has another meaning
+        request = {TopicPartition(self.topic, n): milliseconds for n in partitions}
+        found = self._consumer.offsets_for_times(request, REQUEST_TIMEOUT_MS)
+        return {each.partition: first.offset for each, first in found.items() if first}
+
+    def epoch_end(self, partition: int, epoch: int, leader: Leader) -> int:
+        """Return the offset at which an epoch ends in a leader's log, or -1 if it is unknown there.
+
+        kafka-python makes this request too (KIP-320), but it forgets a position's epoch at `seek`
+        and after each empty fetch, and has no public method for it.
+        """
+        topic_type = OffsetForLeaderEpochRequest.OffsetForLeaderTopic
+        query = topic_type.OffsetForLeaderPartition(
+            partition=partition, current_leader_epoch=leader.epoch, leader_epoch=epoch
+        )
+        request = OffsetForLeaderEpochRequest(replica_id=-1, topics=[(self.topic, [query])])
+        manager = self._consumer._manager
+
+        async def send() -> Any:
+            return await manager.wait_for(manager.send(request, leader.broker), REQUEST_TIMEOUT_MS)
+
+        (answer,) = manager.run(send).topics[0].partitions
+        if answer.error_code:
+            raise for_code(answer.error_code)(f"{self.topic}/{partition}")
+        return int(answer.end_offset)
+
     def commit(self, offsets: Mapping[int, int]) -> None:
         """Commit offsets for the group. Only lag monitors read them, so a failure just warns."""
         is_recent = monotonic() - self._committed_at < RECOMMIT_SECONDS
@@ -66,7 +118,7 @@ class TopicAdmin:
             return
         self._committed, self._committed_at = offsets, monotonic()
         request = {
-            TopicPartition(self._topic, partition): OffsetAndMetadata(offset, "", -1)
+            TopicPartition(self.topic, partition): OffsetAndMetadata(offset, "", -1)
             for partition, offset in offsets.items()
         }
         try:
@@ -84,5 +136,13 @@ class TopicAdmin:
         request: Callable[[list[TopicPartition], int], Mapping[TopicPartition, int]],
         partitions: Collection[int],
     ) -> dict[int, int]:
-        offsets = request([TopicPartition(self._topic, n) for n in partitions], REQUEST_TIMEOUT_MS)
+        offsets = request([TopicPartition(self.topic, n) for n in partitions], REQUEST_TIMEOUT_MS)
         return {each.partition: offset for each, offset in offsets.items()}
+
+
+def _ask_any_broker(request: Callable[[], Any]) -> Any:
+    """Repeat a request that went to a dead broker, which a cluster lists for some seconds more."""
+    for _ in range(MAX_BROKERS_TRIED - 1):
+        with suppress(KafkaConnectionError):  # the client then chooses another
+            return request()
+    return request()

@@ -6,14 +6,16 @@ interleave differently in each run.
 
 import heapq
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from time import sleep
 
 from kafka import Deserializer, KafkaConsumer, TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
+from kafka.errors import CorruptRecordError
 
 from streamspec.records.decoding import MAX_RECORD_LENGTH, MAX_REJECTED_LENGTH
+from streamspec_connectors.kafka.cursor import Cursor
 
 POLL_TIMEOUT_MS = 5
 """This is short, since a fetch that waits at the broker holds up those of the other partitions."""
@@ -55,6 +57,8 @@ class PartitionState:
     """The next offset to fetch."""
     end_offset: int
     """The last stable offset at the latest check: the high-water mark, less open transactions."""
+    cursor: Cursor
+    """Says which offsets are wanted. Those before its own are read only for a replay."""
     has_leader: bool = True
     buffer: deque[ConsumerRecord] = field(default_factory=deque)
 
@@ -64,9 +68,25 @@ class PartitionState:
         return self.has_leader and self.fetch_offset < self.end_offset
 
     @property
+    def has_unread(self) -> bool:
+        """Whether the partition has offsets beyond those that were handed on."""
+        return self.offset < self.end_offset
+
+    @property
     def lag(self) -> int:
-        """How many records the partition has beyond those that were handed on."""
-        return max(self.end_offset - self.offset, 0)
+        """How many offsets are still to be handed on, with those that are to be replayed."""
+        return max(self.end_offset - self.cursor.offset, 0) + self.cursor.count_unreplayed()
+
+
+def probe(consumer: KafkaConsumer, state: PartitionState) -> CorruptRecordError | None:
+    """Fetch a partition's next record with a new consumer, and return any error in unpacking it."""
+    consumer.assign([state.topic_partition])
+    consumer.seek(state.topic_partition, state.fetch_offset)
+    try:
+        consumer.poll(5000 if state.has_unfetched else 100, 1)
+    except CorruptRecordError as error:
+        return error
+    return None
 
 
 class Fetcher:
@@ -81,11 +101,13 @@ class Fetcher:
         self._max_records = 1  # for the next poll; it grows once the records' size is known
         self._backoff_seconds = 0.0
 
-    def assign(self, topic: str, starts: dict[int, int], ends: dict[int, int]) -> None:
-        """Add partitions, given their start and end offsets by partition number."""
-        for number, start in starts.items():
-            topic_partition = TopicPartition(topic, number)
-            self.partitions[number] = PartitionState(topic_partition, start, start, ends[number])
+    def assign(self, topic: str, cursors: Mapping[int, Cursor], ends: Mapping[int, int]) -> None:
+        """Add partitions, given their cursors and end offsets by partition number."""
+        for number, cursor in cursors.items():
+            start = cursor.next_wanted()
+            self.partitions[number] = PartitionState(
+                TopicPartition(topic, number), start, start, ends[number], cursor
+            )
         self._consumer.assign([state.topic_partition for state in self.partitions.values()])
         for state in self.partitions.values():
             self._consumer.seek(state.topic_partition, state.fetch_offset)
@@ -106,6 +128,10 @@ class Fetcher:
                 # Transaction markers, aborted records and compaction leave gaps in the offsets.
                 position = self._consumer.position(state.topic_partition, 0)
                 state.fetch_offset = position or state.fetch_offset
+            wanted = state.cursor.next_wanted(state.fetch_offset)
+            if wanted - state.fetch_offset > MAX_POLL_RECORDS:  # nearer ones may be in this fetch
+                self._consumer.seek(state.topic_partition, wanted)
+                state.fetch_offset = wanted
             if self._until_end:
                 state.fetch_offset = min(state.fetch_offset, state.end_offset)
         self._adapt_polling(sizes)
@@ -157,10 +183,12 @@ class Fetcher:
         for topic_partition, records in batches.items():
             state = self.partitions[topic_partition.partition]
             state.fetch_offset = records[-1].offset + 1
+            if records[0].offset < state.cursor.offset:
+                next_wanted = state.cursor.next_wanted
+                records = [each for each in records if next_wanted(each.offset) == each.offset]
             if self._until_end:
-                state.buffer += [record for record in records if record.offset < state.end_offset]
-            else:
-                state.buffer += records
+                records = [each for each in records if each.offset < state.end_offset]
+            state.buffer += records
         return [record.serialized_value_size for batch in batches.values() for record in batch]
 
     def _adapt_polling(self, sizes: list[int]) -> None:

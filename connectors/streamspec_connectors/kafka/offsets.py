@@ -1,10 +1,12 @@
-"""Store a partition's offset in a checkpoint, and check that the topic still has that offset."""
+"""A partition's position as a checkpoint stores it, and the report of lost records."""
 
 import logging
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from streamspec.errors import BadSource
+
+NO_EPOCH = -1
 
 log = logging.getLogger("streamspec.kafka")
 
@@ -16,6 +18,18 @@ class PartitionPosition(TypedDict):
     """The next offset to read."""
     topic_id: str | None
     """Tells the topic from a recreated one of the same name. Brokers before 2.8 have no ids."""
+    epoch: NotRequired[int]
+    """The leader epoch of the last record that was read, by which a truncation is noticed."""
+    gap: NotRequired[int]
+    """How many offsets between that record and `offset` held none, such as transaction markers."""
+    truncations: NotRequired[list[int]]
+    """For each truncation that was accepted, the first offset that it may have changed."""
+    replay: NotRequired[list[int]]
+    """A number that tells this replay from the one before, and the offset that it has reached."""
+    rejected: NotRequired[list[list[int]]]
+    """The pages of an `OffsetSet` of the records that were set aside, and not learnt since."""
+    forgotten: NotRequired[int]
+    """How many older ones that set had no room for."""
 
 
 def stream_name(topic: str, partition: int | str) -> str:
@@ -23,24 +37,15 @@ def stream_name(topic: str, partition: int | str) -> str:
     return f"kafka:{topic}/{partition}"
 
 
-def stored_positions(topic: str, positions: Mapping[str, Any]) -> dict[int, PartitionPosition]:
-    """Return the positions in any topic of this name, by partition."""
+def stored_positions(
+    topic: str, positions: Mapping[str, Any], topic_id: str | None = None
+) -> dict[int, PartitionPosition]:
+    """Return the positions in the topic with this name and, if it is given, id, by partition."""
     prefix = stream_name(topic, "")
     return {
         int(stream.removeprefix(prefix)): position
         for stream, position in positions.items()
-        if stream.startswith(prefix)
-    }
-
-
-def stored_offsets(
-    topic: str, topic_id: str | None, positions: Mapping[str, Any]
-) -> dict[int, int]:
-    """Return the offsets in the topic with this name and id, by partition."""
-    return {
-        partition: position["offset"]
-        for partition, position in stored_positions(topic, positions).items()
-        if is_same_topic(position["topic_id"], topic_id)
+        if stream.startswith(prefix) and is_same_topic(position["topic_id"], topic_id)
     }
 
 
@@ -54,14 +59,3 @@ def report_loss(cause: str, remedy: str, skip_lost: bool) -> None:
     if not skip_lost:
         raise BadSource(f"{cause}. To {remedy}, run with --skip-lost; or use a new --state")
     log.warning("%s; about to %s", cause, remedy)
-
-
-def clamp_offset(name: str, offset: int, beginning: int, end: int, skip_lost: bool) -> int:
-    """Bring a stored offset within those that a partition still has, and report any loss."""
-    if offset < beginning:
-        cause = f"offsets {offset:,} to {beginning - 1:,} of {name} expired before they were read"
-        report_loss(cause, "go on from the oldest that is left", skip_lost)
-    elif offset > end:
-        cause = f"{name} ends at offset {end:,}, but {offset:,} were read: it has been truncated"
-        report_loss(cause, "go on from its end", skip_lost)
-    return min(max(offset, beginning), end)

@@ -114,7 +114,7 @@ class WorkerPool(Source):
     def __init__(self, whole: Source, shares: Sequence[Endpoints], run: RunContext) -> None:
         self.name, self.log, self.endless = whole.name, whole.log, whole.endless
         self.max_unusable_records = whole.max_unusable_records
-        self._shares, self._run = shares, run
+        self._whole, self._shares, self._run = whole, shares, run
         self._inbox: SimpleQueue[tuple[int, Message]] = SimpleQueue()
         self._workers: dict[int, WorkerProcess] = {}
         self._finished: set[int] = set()
@@ -139,6 +139,10 @@ class WorkerPool(Source):
             yield Mark()
         if self._tallies:
             yield from KnownFiles(positions).finish(*self._tallies)
+
+    @override
+    def update_position(self, stored: Any, position: Any, rejected: Record | None = None) -> Any:
+        return self._whole.update_position(stored, position, rejected)
 
     @override
     def progress(self) -> float | None:
