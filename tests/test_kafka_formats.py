@@ -253,8 +253,8 @@ def test_a_damaged_record_is_set_aside_and_harms_nothing(ticket, shop):
 
     chain, _ = register("", json.dumps(record("Link", next=["null", "Link"])), "AVRO")
     assert read(framed(chain, b"\2\0"), decoder) == {"next": {"next": None}}
-    for depth in (150, 1_000_000):
-        assert "nested more than" in problem_of(framed(chain, b"\2" * depth + b"\0"), decoder)
+    assert read(framed(chain, b"\2" * 40 + b"\0"), decoder)
+    assert "nested too deeply" in problem_of(framed(chain, b"\2" * 1_000_000 + b"\0"), decoder)
     nulls, _ = register("", json.dumps({"type": "array", "items": "null"}), "AVRO")
     assert read(framed(nulls, b"\0"), decoder) == []
     assert "damaged" in problem_of(framed(nulls, b"\xfe" + b"\xff" * 7 + b"\1\0"), decoder)
@@ -433,6 +433,15 @@ def test_a_forgotten_or_wrong_registry_loses_nothing(ticket, state):
         catch_up(topic, state, schema_registry=wrong.url)
     assert stored(state) == 50
     assert catch_up(topic, state).learnt == 300
+
+
+def test_records_set_aside_for_want_of_a_registry_are_replayed_once(ticket, state):
+    topic = Topic(1)
+    topic.send([ticket({"text": text}) if i % 2 else text for i, text in enumerate(TEXTS)])
+    with pytest.raises(BadSource, match=r"--schema-registry URL\. 100 such records"):
+        catch_up(topic, state, schema_registry=None)
+    assert (stored(state), len(dead_letters(state))) == (101, 100)
+    assert [catch_up(topic, state, replay=True).learnt for _ in range(2)] == [199, 0]
 
 
 @pytest.fixture

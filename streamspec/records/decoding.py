@@ -25,7 +25,7 @@ def parse_json(text: str) -> Any:
     except ValueError as error:
         raise BadRecord(f"not JSON: {getattr(error, 'msg', error)}") from None
     is_flat = "[" not in text and text.find("{", 1) < 0  # far quicker to find than to count
-    if not is_flat and text.count("{") + text.count("[") > MAX_RECORD_DEPTH and is_too_deep(value):
+    if not is_flat and text.count("{") + text.count("[") > MAX_RECORD_DEPTH and _is_too_deep(value):
         raise BadRecord(TOO_DEEP)
     return value
 
@@ -69,8 +69,7 @@ def quote_bytes(raw: bytes) -> str:
     return raw[:MAX_REJECTED_LENGTH].decode(errors="backslashreplace").translate(_ESCAPES)
 
 
-def is_too_deep(value: Any) -> bool:
-    """Say whether lists and dicts are nested more than `MAX_RECORD_DEPTH` levels deep."""
+def _is_too_deep(value: Any) -> bool:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_RECORD_DEPTH):
         inside = (each.values() if isinstance(each, dict) else each for each in level)

@@ -11,11 +11,9 @@ from typing import Any
 from uuid import UUID
 
 import fastavro
-from fastavro import _read_py
 from fastavro.read import LOGICAL_READERS
 
 from streamspec.errors import BadRecord
-from streamspec.records.decoding import TOO_DEEP, is_too_deep
 from streamspec_connectors.schemas.registry import Schema
 from streamspec_connectors.schemas.values import format_time, read_bytes, read_decimal
 
@@ -57,21 +55,16 @@ class AvroReader:
             field = {"name": "value", "type": rewriter.rewrite(json.loads(text))}
             wrapper = {"type": "record", "name": "streamspec.Wrapper", "fields": [field]}
             self._schema = fastavro.parse_schema(wrapper, named)
-        self._is_recursive = rewriter.is_recursive
         self._is_raw = json.loads(schema.text) in ("bytes", {"type": "bytes"})
 
     def __call__(self, payload: bytes, prefix: bytes) -> Any:
         """Read a record. Only Protobuf needs what follows the id in a header, the `prefix`."""
         if self._is_raw:  # Confluent's serializers write no length before these
             return read_bytes(payload)
-        # The compiled reader would overflow the C stack on a very deep record.
-        library: Any = _read_py if self._is_recursive else fastavro
         stream = BytesIO(payload)
-        wrapper = library.schemaless_reader(stream, self._schema, None)
+        wrapper: Any = fastavro.schemaless_reader(stream, self._schema, None)
         if stream.tell() < len(payload):  # the usual sign that this is not the writer's schema
             raise BadRecord("bytes are left over")
-        if self._is_recursive and is_too_deep(wrapper["value"]):
-            raise BadRecord(TOO_DEEP)
         return wrapper["value"]
 
 
@@ -79,9 +72,7 @@ class _SchemaRewriter:
     """Keeps of a schema what a reader needs, and marks the values that must be converted."""
 
     def __init__(self, wanted: Collection[str]) -> None:
-        self.is_recursive = False
         self._wanted = wanted
-        self._enclosing: list[str] = []  # the full names of the records being rewritten
         self._empty = {"null"}  # the types whose values take no bytes
 
     def rewrite(self, schema: Any, namespace: str = "") -> Any:
@@ -116,19 +107,15 @@ class _SchemaRewriter:
                 return _mark_conversion(schema) or kind
             case "null" | "boolean" | "float" | "double" | "string":
                 return kind
-        name = _full_name({"name": kind}, namespace)
-        self.is_recursive |= name in self._enclosing
-        return name
+        return _full_name({"name": kind}, namespace)
 
     def _rewrite_record(self, schema: dict[str, Any], name: str) -> dict[str, Any]:
-        self._enclosing.append(name)
         own_names, fields = {field["name"] for field in schema["fields"]}, []
         for field in schema["fields"]:
             names = [field["name"], *(a for a in field.get("aliases", ()) if a not in own_names)]
             chosen = next((each for each in names if each in self._wanted), field["name"])
             kind = self.rewrite(field["type"], name.rpartition(".")[0])
             fields.append({"name": chosen, "type": kind})
-        self._enclosing.pop()
         if all(self._is_empty(field["type"]) for field in fields):
             self._empty.add(name)
         return {"type": "record", "name": name, "namespace": "", "fields": fields}

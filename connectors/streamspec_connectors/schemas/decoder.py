@@ -7,7 +7,7 @@ from time import time
 from typing import Any, TypeAlias
 
 from streamspec.errors import BadRecord, BadSource
-from streamspec.records.decoding import TOO_DEEP, parse_json
+from streamspec.records.decoding import parse_json
 from streamspec_connectors.schemas.frames import Frame
 from streamspec_connectors.schemas.registry import (
     RegistryUnavailable,
@@ -64,7 +64,7 @@ class SchemaDecoder:
         except BadRecord as error:
             detail = str(error)
         except RecursionError:
-            detail = TOO_DEEP
+            detail = "nested too deeply"
         except Exception:  # the libraries raise many kinds, whose texts may quote the record
             detail = "it is damaged, or was written with another registry's schema"
         raise BadRecord(f"not {entry.format_name} of schema {schema_id}: {detail}")
