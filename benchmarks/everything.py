@@ -39,6 +39,8 @@ def main() -> None:
     commands = [[script, options.folder] for script in SCRIPTS]
     if options.broker:
         commands.append(["daemon.py", options.folder, options.broker])
+        commands.append(["workers.py", options.folder, options.broker])
+        commands.append(["soak.py", options.broker])
     if options.gpu:
         commands.append(["gpu.py"])
 

@@ -1,6 +1,5 @@
 """`--workers` on a topic, with real processes and Apache Kafka."""
 
-import json
 import os
 import signal
 from contextlib import closing
@@ -12,7 +11,6 @@ from running import ask, daemon, eventually, free_port, metrics, new_model, stor
 from test_kafka import SAVE_OFTEN, TEXTS, _broker, catch_up  # noqa: F401
 from test_workers import on_worker_start, soak  # noqa: F401
 
-import streamspec
 from streamspec.errors import BadSource
 
 pytestmark = pytest.mark.thorough
@@ -72,17 +70,7 @@ def test_a_run_of_rejections_stops_the_workers_before_its_first_record(tmp_path)
     assert stored(state) == 1400
 
 
-def test_a_record_too_deep_to_pass_between_processes_is_still_taken(tmp_path):
-    topic, state = Topic(partitions=1), tmp_path / "state"
-    deep = f'{{"text": {json.dumps(TEXTS[0])}, "more": {"[" * 800}{"]" * 800}}}'
-    topic.send([TEXTS[1], deep.encode(), TEXTS[2]])
-    with daemon(new_model(), topic.url, state=state, workers=2, **SAVE_OFTEN):
-        eventually(lambda: stored(state) == 3)
-    assert streamspec.load(state).n_seen == 3
-
-
-@pytest.mark.parametrize("family", ["rankings", "experts"])
-def test_no_record_is_lost_or_doubled_when_any_process_is_killed(soak, tmp_path, family):  # noqa: F811
+def test_no_record_is_lost_or_doubled_when_any_process_is_killed(soak, tmp_path):  # noqa: F811
     with closing(soak.Topic(fact("address"))) as topic:
-        counts = soak.kill_repeatedly(family, topic, 2, 3, tmp_path)
+        counts = soak.kill_repeatedly("rankings", topic, 2, 3, tmp_path)
     assert (counts["run"], counts["worker"], counts["errors"]) == (2, 1, 0)

@@ -150,9 +150,9 @@ def test_each_record_counts_once_as_files_grow_and_are_copied(tmp_path):
     assert streamspec.load(tmp_path / "export").n_seen == 3000
     assert streamspec.learn(new_model(), folder, state=state).learnt == 0
 
-    a.write_text("".join(reversed(a.read_text().splitlines(keepends=True))))
-    write(b, records[:10])
-    with pytest.raises(BadSource, match=r"a\.jsonl has changed"):
+    b.write_text("".join(reversed(b.read_text().splitlines(keepends=True))))
+    write(a, records[:10])
+    with pytest.raises(BadSource, match=r"b\.jsonl has changed"):
         streamspec.learn(new_model(), folder, **options)
     assert stored(state) == 3010
 
@@ -197,8 +197,7 @@ def test_a_setting_that_cannot_reach_a_process_is_refused(tmp_path):
 
 
 @thorough
-@pytest.mark.parametrize("family", ["topics", "ratings"])
-def test_no_record_is_lost_or_doubled_when_any_process_is_killed(soak, tmp_path, family):
-    counts = soak.kill_repeatedly(family, soak.Files(tmp_path / "in"), 2, 3, tmp_path)
+def test_no_record_is_lost_or_doubled_when_any_process_is_killed(soak, tmp_path):
+    counts = soak.kill_repeatedly("topics", soak.Files(tmp_path / "in"), 2, 3, tmp_path)
     assert counts["run"] and counts["worker"]  # noqa: PT018
     assert counts["errors"] == 0

@@ -40,7 +40,7 @@ class Link(logging.Handler):
         return self._replies.get()
 
     def send(self, message: Report | LogLine | Failure) -> None:
-        """Send a message. One that cannot be pickled raises, and none of it is sent."""
+        """Send a message, from any thread."""
         content = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         with self._writing:
             try:

@@ -157,21 +157,10 @@ class ShareReader:
         source, started = self._source, monotonic()
         status = Status(source.trouble(), source.lag(), source.progress(), source.skipped)
         tally = source.tally if is_last and isinstance(source, FileShare) else None
-        try:
-            self._link.send(Report(items, status, wants_model, is_last, tally))
-        except RecursionError:  # a record that is nested too deeply to be pickled can be sketched
-            if shard:
-                raise
-            self._sketch(items)
-            return
+        self._link.send(Report(items, status, wants_model, is_last, tally))
         self._is_reply_due, self._reported_at = True, monotonic()
         if shard:
             self._closing_seconds = closing_seconds + self._reported_at - started
-
-    def _sketch(self, items: list[Record | Mark]) -> None:
-        self._open_shard()
-        for item in items:
-            self._take(item)
 
     def _wait_for_reply(self) -> None:
         if not self._is_reply_due:
