@@ -1,6 +1,5 @@
 """The key and the headers as fields, and the settings of logins. None of this needs a broker."""
 
-import os
 import sys
 from types import SimpleNamespace
 
@@ -130,11 +129,3 @@ def test_a_login_names_the_package_that_it_needs(mechanism, package, monkeypatch
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(BadSource, match=f"{mechanism} .* pip install {package}"):
         Connector({"sasl_mechanism": mechanism})
-
-
-def test_botocore_is_kept_from_the_metadata_service_unless_the_user_allows_it(monkeypatch):
-    monkeypatch.setattr("streamspec_connectors.kafka.client.find_spec", lambda package: True)
-    for given, expected in ({}, "true"), ({"AWS_EC2_METADATA_DISABLED": "false"}, "false"):
-        monkeypatch.setattr(os, "environ", given)
-        Connector({"sasl_mechanism": "AWS_MSK_IAM"})
-        assert given == {"AWS_EC2_METADATA_DISABLED": expected}

@@ -75,7 +75,7 @@ class Connector:
         given |= _read_environment()
         self._settings = DEFAULT_SETTINGS | _security_defaults(given) | given
         _check_settings(self._settings)
-        _prepare_mechanism(self._settings)
+        _check_mechanism(self._settings)
         self._registry_settings = {
             name.removeprefix(REGISTRY_PREFIX): self._settings.pop(name)
             for name in given
@@ -165,7 +165,7 @@ def _security_defaults(given: Mapping[str, object]) -> dict[str, object]:
     return {"security_protocol": "PLAINTEXT"}
 
 
-def _prepare_mechanism(settings: Mapping[str, object]) -> None:
+def _check_mechanism(settings: Mapping[str, object]) -> None:
     """Name a package that the login needs, which kafka-python would report as a timeout."""
     mechanism = str(settings.get("sasl_mechanism"))
     if mechanism not in MECHANISM_PACKAGES or "SASL" not in str(settings["security_protocol"]):
@@ -173,8 +173,6 @@ def _prepare_mechanism(settings: Mapping[str, object]) -> None:
     package = MECHANISM_PACKAGES[mechanism]
     if not find_spec(package):
         raise BadSource(f"a login with {mechanism} needs a package: pip install {package}")
-    if package == "botocore":  # it asks EC2's metadata service only if the user has said so
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 
 
 def _check_settings(settings: Mapping[str, object]) -> None:
