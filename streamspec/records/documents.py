@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,6 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 from typing_extensions import TypedDict, override
 
+from streamspec.core.tokens import format_token
 from streamspec.errors import BadRecord, excerpt
 from streamspec.records.fields import TEXT_FLAG, Fields, Sample, lookup, time_of
 from streamspec.records.keys import ID_KEY, refuse_unknown_keys
@@ -30,7 +32,7 @@ class TopicQuestion(TypedDict, total=False):
     text: str
     """For a model that has a tokenizer."""
     counts: dict[str, float | None]
-    """Words and their counts."""
+    """Words and their counts. Write a column number as "7", and an n-gram as "new_york"."""
     tokens: list[str | int]
     """In place of a text. Persistent topics need them in order."""
     embedding: list[float]
@@ -115,7 +117,8 @@ class TextFields(TextOptions, Fields):
         numbers = {int, float, type(None)}  # a model that allows no gaps refuses None itself
         if not isinstance(counts, dict) or not set(map(type, counts.values())) <= numbers:
             raise BadRecord("counts: give an object of words and their counts")
-        return counts
+        words = _find_words_that_are_not_text(snapshot)
+        return {words.get(key, key): count for key, count in counts.items()} if words else counts
 
     @override
     def read_example(self, record: Record, snapshot: TopicSnapshot) -> tuple[Any, None]:
@@ -161,6 +164,14 @@ class TextFields(TextOptions, Fields):
         if has_default_field and not isinstance(value.get(self.text), str | Mapping):
             return {token: count for token, count in value.items() if token != self.time}
         return lookup(value, self.text, TEXT_FLAG)
+
+
+@lru_cache(1)  # a server has one snapshot at a time
+def _find_words_that_are_not_text(snapshot: TopicSnapshot) -> dict[str, Token]:
+    """Return the model's column numbers and n-grams, by the JSON key that stands for each."""
+    words = set(snapshot.words).union(*(passage.words for passage in snapshot.passages))
+    others = sorted((word for word in words if not isinstance(word, str)), key=repr)
+    return {key: word for word in others if (key := format_token(word)) not in words}
 
 
 def require_tokenizer(model: Any) -> Tokenizer:
