@@ -21,6 +21,7 @@ MODULES_OF = {
     "protobuf": {"google"},
     "python_dateutil": {"dateutil"},
     "scikit_learn": {"sklearn"},
+    "uvloop": set(),  # uvicorn imports it
 }
 EXTRAS_WITH_CODE = {"avro", "kafka", "protobuf", "serve", "sklearn", "spark"}  # a folder or a file
 COMPILERS = ("numba", "llvmlite", "streamspec.kernels.compiling")

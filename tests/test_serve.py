@@ -27,15 +27,21 @@ TEXTS = texts(500)
 
 
 @contextmanager
-def serving(path, *options):
+def server_process(path, *options, **popen_options):
     port = free_port()
     command = [sys.executable, "-m", "streamspec", "serve", path, "--listen", str(port), *options]
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen(command, **popen_options) as process:
         try:
             eventually(lambda: process.poll() is not None or ask(port, "/healthz")[0] == 200)
-            yield port
+            yield port, process
         finally:
             process.terminate()
+
+
+@contextmanager
+def serving(path, *options, **popen_options):
+    with server_process(path, *options, **popen_options) as (port, process):
+        yield port
     assert os.name != "posix" or process.returncode == 0
 
 
@@ -78,6 +84,27 @@ def test_persistent_topics_take_tokens_in_order(tmp_path, monkeypatch):
             assert post(port, body)[1]["topic"] == model.predict_one(stream[0])
         assert post(port, {"counts": {"w0": 1}})[0] == 422
         assert json.loads(ask(port, "/model")[1])["runs"]["aligned"] is True
+
+
+@pytest.mark.thorough
+def test_words_that_json_keys_cannot_be_get_the_answers_of_the_library(tmp_path):
+    world, exporter = World(3, prefix="word"), Exporter(tmp_path, keep=1)
+    numbers, pairs = list(range(len(world.words))), [("new", word) for word in world.words]
+    with serving(tmp_path) as port:
+        for model, words, keys in (
+            (streamspec.AnchorTopics(3), numbers, numbers),
+            (streamspec.OnlineNMF(3), numbers, numbers),
+            (streamspec.AnchorTopics(3), pairs, list(map("_".join, pairs))),
+        ):
+            world.words, key_of = words, dict(zip(words, keys, strict=True))
+            snapshot = fit(model, documents := world.documents(300)).snapshot().shareable()
+            number = exporter.publish(snapshot)["number"]
+            eventually(lambda number=number: metrics(port)["snapshot_number"] == number)
+            for document in documents[:5]:
+                expected = {**snapshot.answer(document), "snapshot": number}
+                counts = {key_of[word]: count for word, count in document.items()}
+                assert expected["topic"] is not None
+                assert post(port, {"counts": counts})[1] == json.loads(json.dumps(expected))
 
 
 def test_the_model_is_described_without_its_rare_tokens(port, model):
@@ -234,7 +261,9 @@ def test_it_starts_from_an_older_snapshot_if_the_latest_is_damaged(tmp_path, run
     for _ in range(3):
         Exporter(tmp_path, 5).publish(fit(model, World(2).documents(100)).snapshot())
     (tmp_path / "snapshot-00000003.safetensors").write_bytes(b"damaged")
-    assert SnapshotWatcher(tmp_path).served.number == 2
+    watcher = SnapshotWatcher(tmp_path)
+    watcher.load_first()
+    assert watcher.served.number == 2
     assert "damaged" in run("serve snapshot-00000003.safetensors", code=1).err
     assert "no file or folder" in run("serve missing", code=1).err
 

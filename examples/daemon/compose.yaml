@@ -1,9 +1,10 @@
 # A broker, the daemon and the server. In this folder:
 #
+#   export STREAMSPEC_SERVE_TOKEN=$(openssl rand -hex 32)
 #   docker compose up --build -d
 #   docker compose exec -T kafka /opt/kafka/bin/kafka-console-producer.sh \
 #       --bootstrap-server kafka:9092 --topic tickets < tickets.jsonl
-#   curl localhost:8000/model
+#   curl localhost:8000/model -H "Authorization: Bearer $STREAMSPEC_SERVE_TOKEN"
 #
 # Each line of tickets.jsonl is like {"text": "My card was charged twice"}.
 name: streamspec
@@ -45,6 +46,8 @@ services:
   serve:
     <<: *streamspec
     command: streamspec serve /data/export --listen 0.0.0.0:8000 --allow-host serve
+    environment:
+      STREAMSPEC_SERVE_TOKEN: ${STREAMSPEC_SERVE_TOKEN:?the server needs a token}
     volumes: ["export:/data/export:ro"]
     ports: ["127.0.0.1:8000:8000"]
 

@@ -1,14 +1,11 @@
 """The HTTP routes. Their docstrings are the text of the OpenAPI page."""
 
 import asyncio
-import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import version
-from ipaddress import ip_address
-from time import perf_counter
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
@@ -19,6 +16,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.routing import Route
+from starlette.types import Lifespan
 
 from streamspec.core.incidents import list_incidents, portable_event
 from streamspec.core.registry import Scale, check_scale, get_task
@@ -27,7 +25,11 @@ from streamspec.preferences.leaderboard import describe_standing
 from streamspec.records.keys import refuse_unknown_keys
 from streamspec.report import page
 from streamspec.report.content import Examples, content
+from streamspec.serve.access import OPEN_ROUTES, Access
 from streamspec.serve.examples import make_example
+from streamspec.serve.fast_path import FastPath
+from streamspec.serve.gate import Gate, json_reply
+from streamspec.serve.metrics import ServerMetrics
 from streamspec.serve.schemas import (
     Events,
     Leaderboard,
@@ -36,7 +38,7 @@ from streamspec.serve.schemas import (
     Questions,
     create_reply_models,
 )
-from streamspec.serve.watcher import ServedSnapshot, ServerMetrics, SnapshotWatcher
+from streamspec.serve.watcher import ServedSnapshot, SnapshotWatcher
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {
     413: {"description": "The request is too large."},
@@ -49,51 +51,48 @@ SCALE_HELP = "For votes: elo gives 1000 + 400 / ln 10 times the log-odds."
 
 
 def create_app(
-    watcher: SnapshotWatcher, max_request_bytes: int, hosts: Sequence[str] | None
+    watcher: SnapshotWatcher,
+    metrics: ServerMetrics,
+    access: Access,
+    max_request_bytes: int,
+    lifespan: Lifespan[FastAPI],
 ) -> FastAPI:
-    """Build the server. It answers to any IP address and to `hosts`, or with None to any name."""
+    """Build one worker's routes."""
     app = FastAPIOffline(
         title="streamspec",
         summary="Predictions from the latest snapshot.",
         version=version("streamspec"),
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
+        lifespan=lifespan,
     )
-    metrics = ServerMetrics(watcher)
-    app.include_router(_create_model_routes(watcher, metrics))
-    _fit_examples_to_model(app, watcher)
-    _add_probes(app, watcher, metrics)
-    _add_live_report(app, watcher)
-    app.add_exception_handler(HTTPException, _explain)
-    app.add_exception_handler(RequestValidationError, _explain)
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=max_request_bytes)
 
-    @app.middleware("http")
-    async def handle(request: Request, call: Callable[[Request], Awaitable[Response]]) -> Response:
-        started = perf_counter()
-        if hosts is None or _is_allowed(request.url.hostname or "", hosts):
-            response = await call(request)
-        else:
-            problem = "this host's name needs `streamspec serve --allow-host`"
-            response = _json({"error": problem}, 400)
-        route = getattr(request.scope.get("route"), "path", "other")  # never the caller's own text
-        metrics.requests.labels(route, response.status_code).observe(perf_counter() - started)
-        return response
-
-    return app
-
-
-def _create_model_routes(watcher: SnapshotWatcher, metrics: ServerMetrics) -> APIRouter:
-    replies = create_reply_models()
-    routes = APIRouter(dependencies=[Depends(_check_parameters)], responses=PROBLEMS)
-
-    @routes.post("/predict", response_model=replies.answer)
     def predict(question: Question) -> Response:
         """Predict the topics of a document, the preferences of a user, or the target of a row."""
         served = _require_ready(watcher)
         answer = _answer(served, question)
         metrics.predictions.inc()
-        return _json({**answer, "snapshot": served.number})
+        return json_reply({**answer, "snapshot": served.number})
+
+    app.include_router(_create_model_routes(watcher, metrics, predict))
+    _add_specification(app, watcher, needs_token=access.token_digest is not None)
+    _add_probes(app, watcher, metrics)
+    _add_live_report(app, watcher)
+    app.add_exception_handler(HTTPException, _explain)
+    app.add_exception_handler(RequestValidationError, _explain)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=max_request_bytes)
+    app.add_middleware(FastPath, predict, watcher, max_request_bytes)
+    app.add_middleware(Gate, access, metrics)  # the last to be added is the first to run
+    return app
+
+
+def _create_model_routes(
+    watcher: SnapshotWatcher, metrics: ServerMetrics, predict: Callable[[Question], Response]
+) -> APIRouter:
+    replies = create_reply_models()
+    routes = APIRouter(dependencies=[Depends(_check_parameters)], responses=PROBLEMS)
+
+    routes.post("/predict", response_model=replies.answer)(predict)
 
     @routes.post("/predict/batch", response_model=replies.answers)
     def predict_batch(batch: Questions) -> Response:
@@ -101,13 +100,13 @@ def _create_model_routes(watcher: SnapshotWatcher, metrics: ServerMetrics) -> AP
         served = _require_ready(watcher)
         answers = [_answer(served, x, f"records.{i}: ") for i, x in enumerate(batch.records)]
         metrics.predictions.inc(len(answers))
-        return _json({"predictions": answers, "snapshot": served.number})
+        return json_reply({"predictions": answers, "snapshot": served.number})
 
     @routes.get("/model", response_model=replies.description)
     def model(words: Annotated[int, Query(ge=0, le=1000)] = 10) -> Response:
         """Give so many rows of any leaderboard, and so many words or items of each component."""
         served = _require_snapshot(watcher)
-        return _json({"snapshot": served.number, **served.snapshot.describe(words)})
+        return json_reply({"snapshot": served.number, **served.snapshot.describe(words)})
 
     @routes.get("/leaderboard", response_model=replies.leaderboard, responses={404: NO_LEADERBOARD})
     def leaderboard(
@@ -116,7 +115,8 @@ def _create_model_routes(watcher: SnapshotWatcher, metrics: ServerMetrics) -> AP
     ) -> Response:
         """List the best items of a model of votes or ratings, even before it has any groups."""
         served = _require_snapshot(watcher)
-        return _json({"snapshot": served.number, **_describe_board(served.snapshot, limit, scale)})
+        board = _describe_board(served.snapshot, limit, scale)
+        return json_reply({"snapshot": served.number, **board})
 
     @routes.get("/events", response_model=Events)
     def events(since: Annotated[int, Query(ge=0)] = 0) -> Response:
@@ -125,13 +125,15 @@ def _create_model_routes(watcher: SnapshotWatcher, metrics: ServerMetrics) -> AP
         logged = served.snapshot.events
         still_open = [each.alert.number for each in list_incidents(logged) if each.is_open]
         later = [portable_event(event) for event in logged if event.number > since]
-        return _json({"snapshot": served.number, "open_incidents": still_open, "events": later})
+        return json_reply(
+            {"snapshot": served.number, "open_incidents": still_open, "events": later}
+        )
 
     return routes
 
 
-def _fit_examples_to_model(app: FastAPI, watcher: SnapshotWatcher) -> None:
-    """Have the OpenAPI page show requests that suit the snapshot of the moment."""
+def _add_specification(app: FastAPI, watcher: SnapshotWatcher, needs_token: bool) -> None:
+    """Have the OpenAPI page show requests that suit the snapshot of the moment, and any token."""
 
     def specify(_: Request) -> Response:
         served, specification = watcher.served, deepcopy(app.openapi())
@@ -139,7 +141,13 @@ def _fit_examples_to_model(app: FastAPI, watcher: SnapshotWatcher) -> None:
             example, schemas = make_example(served.snapshot), specification["components"]["schemas"]
             schemas["Question"]["examples"] = [example] if example else []
             schemas["Questions"]["examples"] = [{"records": schemas["Question"]["examples"]}]
-        return _json(specification)
+        if needs_token:
+            scheme = {"type": "http", "scheme": "bearer"}
+            specification["components"]["securitySchemes"] = {"token": scheme}
+            specification["security"] = [{"token": []}]
+            for route in OPEN_ROUTES:
+                specification["paths"][route]["get"]["security"] = []
+        return json_reply(specification)
 
     app.routes.insert(0, Route("/openapi.json", specify))  # ahead of FastAPI's own
 
@@ -160,15 +168,18 @@ def _add_probes(app: FastAPI, watcher: SnapshotWatcher, metrics: ServerMetrics) 
         return "ok\n"
 
     @app.get("/readyz", response_class=PlainTextResponse, responses={503: PROBLEMS[503]})
-    async def readiness() -> str:
+    async def readiness(request: Request) -> str:
         """Say whether it has a model that can predict."""
+        served = watcher.served
+        if served and not served.snapshot.ready and not request.state.is_authorized:
+            raise HTTPException(503, "the model is not ready")  # the reason describes the data
         _require_ready(watcher)
         return "ok\n"
 
     @app.get("/metrics", name="metrics", response_class=PlainTextResponse)
     async def exposition() -> Response:
         """Give the metrics in Prometheus's format."""
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(metrics), media_type=CONTENT_TYPE_LATEST)
 
 
 class _ReportCache:
@@ -210,14 +221,6 @@ def _add_live_report(app: FastAPI, watcher: SnapshotWatcher) -> None:
         return Response(body, 200, headers, "application/json")
 
 
-def _is_allowed(host: str, names: Sequence[str]) -> bool:
-    """Guard against DNS rebinding, by which a web page reaches loopback under its own name."""
-    try:
-        return ip_address(host) is not None
-    except ValueError:
-        return host in names
-
-
 def _require_snapshot(watcher: SnapshotWatcher) -> ServedSnapshot:
     served = watcher.served
     if not served:
@@ -255,15 +258,10 @@ def _describe_board(snapshot: Any, limit: int, scale: Scale) -> dict[str, Any]:
 def _explain(_: Request, error: Any) -> Response:
     """Reply to a bad request with one line, which quotes no value of the request."""
     if isinstance(error, HTTPException):
-        return _json({"error": error.detail}, error.status_code, error.headers)
+        return json_reply({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error.body, bytes):
-        return _json({"error": "send JSON, with Content-Type: application/json"}, 422)
+        return json_reply({"error": "send JSON, with Content-Type: application/json"}, 422)
     first = error.errors()[0]
     path = () if first["type"] == "json_invalid" else first["loc"][1:]
     where = ".".join(map(str, path))[:200] or "the body"
-    return _json({"error": f"{where}: {first['msg'].removeprefix('Value error, ')}"}, 422)
-
-
-def _json(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """Reply in ASCII, since a token may be half of a surrogate pair."""
-    return Response(json.dumps(data), status, headers, "application/json")
+    return json_reply({"error": f"{where}: {first['msg'].removeprefix('Value error, ')}"}, 422)

@@ -29,6 +29,14 @@ def make_example(snapshot: Snapshot) -> Mapping[str, Any] | None:
     return (make and make(snapshot)) or get_task(snapshot.family).example_question
 
 
+def warm_up(snapshot: Snapshot) -> None:
+    """Answer an example too, which may need kernels that an empty question does not."""
+    snapshot.warm_up()
+    with suppress(Exception):  # a model that no example suits must still be served
+        if snapshot.ready and (example := make_example(snapshot)):
+            snapshot.answer(Question(**example).asked_of(snapshot))
+
+
 def _ask_about_words(snapshot: TopicSnapshot) -> dict[str, Any] | None:
     """Send the heaviest topic's top words, in the first form in which the model knows them."""
     topic = snapshot.ids[snapshot.weights.argmax()]

@@ -1,26 +1,20 @@
-"""Follow the newest sound snapshot at a path, and report on it to Prometheus."""
+"""Follow the newest sound snapshot at a path."""
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from math import nan
 from pathlib import Path
 from time import time
 from typing import NamedTuple
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
-
-from streamspec.core.incidents import count_open_incidents
 from streamspec.core.snapshot import Snapshot
 from streamspec.pipeline.export import list_snapshot_files, snapshot_number
 from streamspec.pipeline.folder import Checkpoint, identify_model_file
+from streamspec.serve.examples import warm_up
 from streamspec.storage.files import LATEST_FILE
 
 POLL_SECONDS = 0.5
-LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +47,14 @@ class SnapshotWatcher:
         self.n_failures = 0
         self.is_behind = False  # whether the newest model at the path could not be loaded
         self._last_seen: object = None  # what identifies the file, or else the error
+
+    def load_first(self) -> None:
+        """Load the newest model, or if that is damaged the newest sound one of an export."""
         self.poll()
-        if not self.served and path.is_dir() and (path / LATEST_FILE).exists():
-            for _, older_file in list_snapshot_files(path):
+        if not self.served and self.path.is_dir() and (self.path / LATEST_FILE).exists():
+            for _, older_file in list_snapshot_files(self.path):
                 if older_file.suffix == ".safetensors" and self._load(older_file):
                     break
-        if not self.served and path.is_file():
-            raise ValueError(self.problem)
 
     def poll(self) -> None:
         """Load the model if it has changed. One that cannot be loaded leaves the old in place."""
@@ -76,13 +71,14 @@ class SnapshotWatcher:
             self.is_behind = not self._load(identity.file)
 
     @contextmanager
-    def polling(self) -> Iterator[None]:
-        """Poll in a thread until the block ends."""
+    def polling(self, report: Callable[[], None]) -> Iterator[None]:
+        """Poll in a thread until the block ends, and call `report` after each poll."""
         done = threading.Event()
 
         def poll_until_done() -> None:
             while not done.wait(POLL_SECONDS):
                 self.poll()
+                report()
 
         threading.Thread(target=poll_until_done, daemon=True).start()
         try:
@@ -94,7 +90,7 @@ class SnapshotWatcher:
         try:
             written_at = file.stat().st_mtime
             snapshot = Checkpoint.read(file, "cpu").snapshot().shareable()
-            snapshot.warm_up()
+            warm_up(snapshot)
         except Exception as error:  # whatever is in the file, the old snapshot must stay
             self._count_failure(error)
             return False
@@ -107,43 +103,3 @@ class SnapshotWatcher:
         self.is_behind = True
         self.problem = str(error)
         log.warning("%s: %s", "keeping the old snapshot" if self.served else "cannot load", error)
-
-
-class ServerMetrics(Collector):
-    """The server's Prometheus metrics."""
-
-    def __init__(self, watcher: SnapshotWatcher) -> None:
-        self._watcher = watcher
-        self.registry = registry = CollectorRegistry()
-        registry.register(self)
-        ProcessCollector(registry=registry)
-        self.predictions = Counter("streamspec_predictions", "Records answered.", registry=registry)
-        self.requests = Histogram(
-            "streamspec_request_seconds",
-            "Time taken by each request.",
-            ("route", "status"),
-            registry=registry,
-            buckets=LATENCY_BUCKETS,
-        )
-
-    def collect(self) -> Iterator[Metric]:
-        """Yield the metrics of the snapshot in use."""
-        served = self._watcher.served
-        is_ready, n_seen, number, age = False, 0, 0, nan
-        if served:
-            is_ready, n_seen = served.snapshot.ready, served.snapshot.n_seen
-            number, age = served.number or 0, served.age
-        n_open = count_open_incidents(served.snapshot.events) if served else 0
-        for name, documentation, value in (
-            ("ready", "1 if there is a model that can predict.", is_ready),
-            ("model_records", "Records in the model.", n_seen),
-            ("open_incidents", "Alerts that have not ended.", n_open),
-            ("snapshot_number", "The number of the snapshot in use.", number),
-            ("snapshot_age_seconds", "Time since it was written.", age),
-        ):
-            yield GaugeMetricFamily(f"streamspec_{name}", documentation, value)
-        yield CounterMetricFamily(
-            "streamspec_snapshot_failures",
-            "Snapshots that could not be loaded.",
-            self._watcher.n_failures,
-        )

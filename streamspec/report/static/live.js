@@ -3,6 +3,7 @@
 const POLL_MILLISECONDS = 1000, HIDDEN_SLOWDOWN = 10;
 const SLOW_MILLISECONDS = 10_000, TIMEOUT_MILLISECONDS = 120_000; // of a request
 const STALE_SECONDS = 300; // a daemon that gets records saves about once a minute
+const NEEDS_TOKEN = "The server needs its token: reload the page to give it";
 
 // The age is apart from the status, so that a screen reader does not announce every second.
 const liveStatus = el("b", { id: "status", role: "status" }), liveAge = el("span", { id: "age" });
@@ -36,6 +37,7 @@ async function poll() {
   const fresh = isNew && await reply.json().catch(() => null);
   feed.askedAt = null;
   if (!reply) return "The server does not answer";
+  if (reply.status === 401) return NEEDS_TOKEN;
   if (!reply.ok || (isNew && !fresh)) return "The server cannot give its report";
   const refusal = reply.headers.get("Snapshot-Refused") === "1" && "The server cannot load the newest snapshot: see its log";
   if (reply.status === 204) return refusal || (data ? "The server has no snapshot now" : "Waiting for the first snapshot");
@@ -58,5 +60,6 @@ async function follow() {
       return "This page cannot draw the newest snapshot: reload it";
     });
     showLiveness();
+    if (feed.problem === NEEDS_TOKEN) return; // or the browser would ask for it every second
   }
 }
