@@ -175,14 +175,17 @@ def test_a_record_that_the_client_cannot_unpack_is_reported_and_can_be_skipped(s
             return b"\xff\xfe"
 
     topic = Topic(2)
-    topic.send(TEXTS[:60])
+    topic.send([*TEXTS[:59], {"body": TEXTS[59]}])  # which a replay reads, and then the batch too
     with topic.producer() as producer:
         producer.send(topic.name, b"{}", partition=1, headers=[(NotUnicode("ab"), b"")]).get(60)
     topic.send(TEXTS[60:100])
     with pytest.raises(streamspec.BadSource, match=r"/1@30: .*unpacked.*--skip-lost"):
         catch_up(topic, state)
     catch_up(topic, state, skip_lost=True)
-    assert (stored(state), [x["position"][-5:] for x in rejected(state)]) == (100, ["/1@30"])
+    assert (stored(state), [x["position"][-2:] for x in rejected(state)]) == (99, ["29", "30"])
+    topic.send([{"body": TEXTS[0]}, TEXTS[1]], partition=1)
+    catch_up(topic, state)
+    assert catch_up(topic, state, replay=True, field="body").learnt == 2
 
 
 def test_many_partitions_with_batches_larger_than_their_fetches(state):

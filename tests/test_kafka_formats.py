@@ -435,6 +435,16 @@ def test_a_forgotten_or_wrong_registry_loses_nothing(ticket, state):
     assert catch_up(topic, state).learnt == 300
 
 
+@pytest.mark.thorough
+def test_records_whose_schema_was_missing_are_replayed(ticket, state):
+    topic = Topic(1)
+    values = [ticket({"text": text}) if n % 3 == 1 else text for n, text in enumerate(TEXTS[:60])]
+    topic.send(values, times=[LONG_AGO] * 60)
+    with gateway(lambda *_: (404, b'{"error_code": 40403}')) as wrong:
+        assert catch_up(topic, state, schema_registry=wrong.url).rejected == 20
+    assert [catch_up(topic, state, replay=True).learnt for _ in range(2)] == [20, 0]
+
+
 def test_records_set_aside_for_want_of_a_registry_are_replayed_once(ticket, state):
     topic = Topic(1)
     topic.send([ticket({"text": text}) if i % 2 else text for i, text in enumerate(TEXTS)])

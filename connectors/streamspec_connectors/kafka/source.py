@@ -128,7 +128,7 @@ class KafkaSource(Source):
         if self._start is None or self._start == "oldest":
             return {}
         if stored_positions(topic, positions):
-            log.info("ignoring --start, since the state has its own offsets in %s", topic)
+            log.warning("ignoring --start, since the state has its own offsets in %s", topic)
             return {}
         try:
             with closing(TopicAdmin(self._address, self._connector, group=None)) as admin:
