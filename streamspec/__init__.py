@@ -16,6 +16,10 @@ if TYPE_CHECKING:  # "as" tells a type checker that the name is exported
     from streamspec.evaluation.api import evaluate as evaluate
     from streamspec.experts.estimator import SpectralExperts as SpectralExperts
     from streamspec.experts.snapshot import ExpertSnapshot as ExpertSnapshot
+    from streamspec.pipeline.rollback import CheckpointInfo as CheckpointInfo
+    from streamspec.pipeline.rollback import Rollback as Rollback
+    from streamspec.pipeline.rollback import list_checkpoints as list_checkpoints
+    from streamspec.pipeline.rollback import roll_back as roll_back
     from streamspec.pipeline.worker import in_background as in_background
     from streamspec.preferences.leaderboard import Disagreement as Disagreement
     from streamspec.preferences.leaderboard import Standing as Standing
@@ -43,6 +47,7 @@ _MODULES = {
     "BadFile": "errors",
     "BadRecord": "errors",
     "BadSource": "errors",
+    "CheckpointInfo": "pipeline.rollback",
     "Curation": "topics.curation.choices",
     "Disagreement": "preferences.leaderboard",
     "EmbeddingSnapshot": "topics.embedding.snapshot",
@@ -58,6 +63,7 @@ _MODULES = {
     "RatingRanker": "preferences.ratings",
     "RatingSnapshot": "preferences.snapshot",
     "Refresh": "core.engine",
+    "Rollback": "pipeline.rollback",
     "ScoreHistory": "preferences.movement",
     "SparseTopics": "topics.sparse",
     "SpectralExperts": "experts.estimator",
@@ -69,7 +75,9 @@ _MODULES = {
     "evaluate": "evaluation.api",
     "in_background": "pipeline.worker",
     "learn": "daemon.run",
+    "list_checkpoints": "pipeline.rollback",
     "load": "core.loading",
+    "roll_back": "pipeline.rollback",
     "write_report": "report.api",
 }
 

@@ -11,6 +11,18 @@ class BadFile(ValueError):
     """A file is not a whole streamspec model in a format that this release reads."""
 
 
+class DamagedFile(BadFile):
+    """A model's file is not as any release wrote it."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(f"{problem}. {remedy}" if remedy else problem)
+        self.problem = problem
+
+
+class FileInUse(PermissionError):
+    """On Windows, another process has kept a file open for too long."""
+
+
 class BadSource(ValueError):
     """A source of records cannot be used at all."""
 

@@ -1,6 +1,7 @@
 """Run `streamspec.learn` in a thread, probe it, and inject a fault at each step that it takes."""
 
 import os
+import shutil
 import socket
 import threading
 import time
@@ -14,6 +15,7 @@ from planted import World
 from prometheus_client.parser import text_string_to_metric_families
 
 import streamspec
+from streamspec.pipeline.checkpointer import Checkpointer
 from streamspec.storage import atomic
 
 
@@ -53,6 +55,11 @@ def daemon(model, *sources, **options):
             stop.set()
 
 
+def stop_timers(monkeypatch):
+    """Leave only the checkpoints that a count of records or the end of a run brings."""
+    monkeypatch.setattr(Checkpointer, "tick", lambda *_: None)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -84,7 +91,7 @@ def metrics(port):
 @contextmanager
 def at_each_step(monkeypatch, act, *more):
     """Call `act(name)` before and after each step by which a file or a message becomes durable."""
-    steps = [(os, "fsync"), (Path, "replace"), (atomic, "open"), *more]
+    steps = [(os, "fsync"), (Path, "replace"), (Path, "hardlink_to"), (atomic, "open"), *more]
     with monkeypatch.context() as patch:
         for owner, name in steps:
             real = open if owner is atomic else getattr(owner, name)
@@ -97,3 +104,31 @@ def at_each_step(monkeypatch, act, *more):
 
             patch.setattr(owner, name, step, raising=False)
         yield
+
+
+@contextmanager
+def images_of_kills(monkeypatch, folder):
+    """Yield a list that gets a copy of each distinct state in which a kill could leave a folder."""
+    images, seen = [], set()
+
+    def copy_folder(step):
+        files = {path: path.stat() for path in sorted(folder.rglob("*")) if path.is_file()}
+        # A draft matters only by being there.
+        content = tuple(
+            path.parent if path.suffix == ".draft" else (path, status.st_ino, status.st_mtime_ns)
+            for path, status in files.items()
+        )
+        if content in seen:
+            return
+        seen.add(content)
+        images.append(folder.with_name(f"{folder.name} {len(images)} {step}"))
+        copies = {}
+
+        def copy_file(source, target):  # a hard link stays one
+            first = copies.setdefault(Path(source).stat().st_ino, target)
+            shutil.copy2(source, target) if first == target else os.link(first, target)
+
+        shutil.copytree(folder, images[-1], copy_function=copy_file)
+
+    with at_each_step(monkeypatch, copy_folder):
+        yield images

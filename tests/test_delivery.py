@@ -86,7 +86,7 @@ def test_learning_goes_on_while_a_webhook_is_down_and_the_metrics_say_so(caplog)
                 eventually(lambda: metrics(port)["delivered_events_total"] == len(model.events))
                 seen = metrics(port)
                 assert seen["events_total"] == seen["undelivered_events"] == len(lines_of("file"))
-                stored = b"".join(path.read_bytes() for path in Path("state").iterdir())
+                stored = b"".join(path.read_bytes() for path in Path("state").rglob("*.*"))
                 hook.answer = lambda message: 200
                 eventually(lambda: metrics(port)["undelivered_events"] == 0)
             finally:
@@ -137,7 +137,7 @@ def test_a_kill_at_each_step_loses_no_event_and_sends_none_that_it_takes_back(mo
         return model
 
     def copy_disk(step):
-        if threading.current_thread() is threading.main_thread() and "open" not in step:
+        if threading.current_thread() is threading.main_thread() and "replace" in step:
             images.append(image := Path(str(len(images))))
             with closing(sqlite3.connect("live/outbox.sqlite")) as outbox:
                 outbox.execute("BEGIN IMMEDIATE")  # so that the sender drops no message meanwhile

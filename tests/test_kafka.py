@@ -582,7 +582,7 @@ def test_tls_and_sasl_from_a_file_and_the_environment(run, tmp_path, monkeypatch
     monkeypatch.setenv("STREAMSPEC_KAFKA_SASL_MECHANISM", "SCRAM-SHA-512")
     printed += run(learn)[1:]
     assert stored("state") == 110
-    written = [path.read_bytes() for path in tmp_path.glob("*/*")]
+    written = [path.read_bytes() for path in tmp_path.glob("*/**/*.*")]
     assert password not in str([printed, caplog.text, written, out.messages()])
 
 

@@ -18,6 +18,7 @@ from running import (
     daemon,
     eventually,
     free_port,
+    images_of_kills,
     metrics,
     new_model,
     stored,
@@ -206,12 +207,7 @@ def assert_resumes(folder, expected):
 
 
 def test_a_kill_at_each_step_of_a_checkpoint_and_an_export(tmp_path, monkeypatch):
-    images = []  # the disk, as a kill at that moment would leave it
-
-    def copy_disk(step):
-        images.append(shutil.copytree(tmp_path / "live", tmp_path / f"{len(images)} {step}"))
-
-    with at_each_step(monkeypatch, copy_disk):
+    with images_of_kills(monkeypatch, tmp_path / "live") as images:
         expected = learn_with_checkpoints(tmp_path / "live").snapshot()
     assert {stored(image / "state") for image in images} == {0, 200, 300}
     assert any(list(image.rglob("*.draft")) for image in images)
@@ -279,7 +275,7 @@ def test_a_failure_while_the_source_blocks_ends_the_run(tmp_path, caplog):
     def pausing_source():
         yield TEXTS[0]
         shutil.rmtree(tmp_path / "state")
-        eventually(lambda: "model.safetensors" in caplog.text)
+        eventually(lambda: str(tmp_path / "state") in caplog.text)
         (tmp_path / "state").mkdir()
         yield TEXTS[1]
 

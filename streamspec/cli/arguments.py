@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from streamspec.cli import curation
+from streamspec.cli import checkpoints, curation
 from streamspec.cli.parameters import (
     BY,
     BY_OUTPUT,
@@ -63,6 +63,7 @@ def create_app() -> Typer:
         with_options(report, [*reading_options("report"), BY]),
         with_options(evaluate, reading_options("evaluate")),
         *curation.COMMANDS,
+        *checkpoints.COMMANDS,
         suggest,
         with_options(resize, [components]),
         merge,

@@ -20,10 +20,11 @@ from streamspec.core.suggestion import Size
 from streamspec.daemon.options import RunOptions
 from streamspec.daemon.run import Daemon
 from streamspec.errors import BadSource
-from streamspec.pipeline.folder import STATE_FILES, Checkpoint, locked
+from streamspec.pipeline.folder import STATE_FILES, Checkpoint, locked, peek_state
 from streamspec.records.fields import fields_class
 from streamspec.records.source import Source, find_shared_streams
-from streamspec.storage.files import MODEL_FILE, model_file
+from streamspec.storage.files import model_file
+from streamspec.storage.history import has_checkpoint
 from streamspec_connectors.files.resuming import find_shared_files
 from streamspec_connectors.kafka.address import is_url
 
@@ -166,8 +167,8 @@ def _time_is_only_for_report(settings: ModelSettings, options: RunOptions) -> bo
     if not dates_records or "time_field" not in options.named_fields:
         return False
     half_life = settings.estimator.get("half_life")
-    if half_life is None and options.state and (options.state / MODEL_FILE).exists():
-        half_life = Checkpoint.read(options.state, "cpu").estimator.half_life
+    if half_life is None and (stored := peek_state(options.state)):
+        half_life = stored.estimator.half_life
     return not isinstance(half_life, timedelta)
 
 
@@ -182,7 +183,7 @@ def _can_be_read_again(source: str | Source) -> bool:
 @contextmanager
 def _new_state(state: Path) -> Iterator[None]:
     with locked(state, *STATE_FILES):
-        if (state / MODEL_FILE).exists():
+        if has_checkpoint(state):
             raise ValueError(f"{state} already holds a model: name a new folder with --state")
         yield
 

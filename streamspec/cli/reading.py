@@ -18,11 +18,10 @@ from streamspec.daemon.options import RunOptions
 from streamspec.daemon.run import choose_field_options
 from streamspec.errors import BadRecord, BadSource
 from streamspec.evaluation.api import scorer_for
-from streamspec.pipeline.folder import Checkpoint
+from streamspec.pipeline.folder import Checkpoint, peek_state
 from streamspec.records.fields import Fields, columns_of, fields_of, label, lookup, timestamp
 from streamspec.records.scanning import RecordScan, check_ready
 from streamspec.records.source import Record, Source
-from streamspec.storage.files import MODEL_FILE
 from streamspec.storage.reports import is_report
 from streamspec_connectors.files.source import FileSource
 from streamspec_connectors.kafka.address import is_url
@@ -88,8 +87,7 @@ def label_learnt_files(
 
 def check_column(family: str, names: Sequence[str], options: RunOptions, by: str) -> None:
     """Refuse a --by that names no column of these files."""
-    has_model = options.state and (options.state / MODEL_FILE).exists()
-    stored = Checkpoint.read(options.state, "cpu").options if options.state and has_model else {}
+    stored = checkpoint.options if (checkpoint := peek_state(options.state)) else {}
     fields = fields_of(family, choose_field_options(family, options, stored))
     sources = [file_source(name, options, family) for name in names]
     for source in sources:

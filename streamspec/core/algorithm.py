@@ -148,6 +148,14 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
         """Return the state after a user's edit, or raise `ValueError`."""
         raise ValueError("only a topic model can be curated")
 
+    def get_curation(self, state: StateT) -> Any:
+        """Return what a user's edits have made of a state, as a `@stored` value without arrays."""
+        return None
+
+    def with_curation(self, state: StateT, curation: Any, later: StateT | None) -> StateT:
+        """Give an earlier state the curation of a later one, which may itself be lost."""
+        return state
+
     def restrict(self, state: StateT) -> StateT:
         """Return the state without what the user wants its model to ignore."""
         return state

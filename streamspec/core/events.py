@@ -27,6 +27,7 @@ Kind: TypeAlias = Literal[
     "joined",
     "retired",
     "curated",
+    "restored",
 ]
 DEPARTURES = ("joined", "retired")
 Labeller: TypeAlias = Callable[[], Labels]
@@ -54,7 +55,8 @@ class Event:
     Attributes
     ----------
     number : int
-        Counts the model's events from 1, so that a reader can tell which it has seen.
+        Counts the model's events from 1, so that a reader can tell which it has seen. A rollback
+        leaves a gap.
     kind : str
         The alerts are "burst", for a group of words that is rising, and "surged", for a
         component's share. "ended" closes an alert's incident. An item of a leaderboard "rose" or
@@ -66,7 +68,8 @@ class Event:
         "joined" another, or else is "retired".
 
         A model has been "curated" when a user's edit, or a merge, has changed its names, joins,
-        hidden topics, stop words or seeds. The label says how.
+        hidden topics, stop words or seeds. The label says how. It has been "restored" when it has
+        gone back to an earlier checkpoint, which voids the events of the records after `n_seen`.
     id : int or None
         The component's id. For a burst and its end it is the nearest topic's, or None if no
         topic is near. For an item or a target it is None.
@@ -136,6 +139,8 @@ class Event:
             return line if self.since is None else f"{line}, on average since {since}"
         if self.kind == "curated":
             return f"curated at {when}: {self.label}"
+        if self.kind == "restored":
+            return f"restored at {when}: the model went back to an earlier checkpoint"
         called = f' "{self.name}"' if self.name and self.name != self.label else ""
         topic = "" if self.id is None else f"id {self.id}{called} "
         what = f"{topic}{self.kind}"
@@ -215,9 +220,10 @@ class EventLog:
         """Return the events after the one of this number."""
         return tuple(event for event in self.events if event.number > number)
 
-    def add(self, events: Iterable[Event]) -> "EventLog":
-        """Append some events, and give them their numbers."""
-        numbered = (replace(e, number=n) for n, e in enumerate(events, self.n_events + 1))
+    def add(self, events: Iterable[Event], after: int = 0) -> "EventLog":
+        """Append some events, and give them the next numbers that are above `after`."""
+        first = max(self.n_events, after) + 1
+        numbered = (replace(e, number=n) for n, e in enumerate(events, first))
         return replace(self, events=(*self.events, *numbered)[-MAX_EVENTS:])
 
     def start_with(self, labels: Mapping[int, str]) -> "EventLog":

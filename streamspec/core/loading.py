@@ -6,9 +6,10 @@ from typing import Any
 
 from streamspec.core.estimator import ESTIMATOR_CLASSES
 from streamspec.core.registry import import_estimators
-from streamspec.errors import BadFile
+from streamspec.errors import BadFile, DamagedFile
 from streamspec.solvers.device import usable_device
 from streamspec.storage import files
+from streamspec.storage.history import list_kept
 
 
 def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
@@ -45,7 +46,7 @@ def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
 def load_with_notes(path: Path, device: str | None = None) -> tuple[Any, dict[str, Any]]:
     """Open a saved model, and return it with the notes that were saved beside it."""
     import_estimators()
-    sections, notes = files.read(files.model_file(path))
+    sections, notes = _read_file(files.model_file(path))
     if "snapshot" in sections:
         return sections["snapshot"], notes
     if sections["kind"] not in ESTIMATOR_CLASSES:
@@ -56,3 +57,20 @@ def load_with_notes(path: Path, device: str | None = None) -> tuple[Any, dict[st
     model = ESTIMATOR_CLASSES[sections["kind"]](**settings)
     model._learner.restore(sections)
     return model, notes
+
+
+def _read_file(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Read a model's file. If it is a state folder's and is lost, name the remedy."""
+    try:
+        return files.read(file)
+    except (DamagedFile, FileNotFoundError) as error:
+        folder = file.parent
+        if file.name != files.MODEL_FILE or all(kept.is_damaged for kept in list_kept(folder)):
+            raise
+        problem = error.problem if isinstance(error, DamagedFile) else f"{file} is missing"
+        raise DamagedFile(
+            problem,
+            "The next `streamspec learn` goes on from an earlier checkpoint. Or list "
+            f"those with `streamspec checkpoints {folder}`, and choose one with `streamspec "
+            "rollback`",
+        ) from error

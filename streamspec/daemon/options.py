@@ -24,7 +24,7 @@ CHECKPOINTS_PANEL, KAFKA_PANEL, OUTPUTS_PANEL = "Checkpoints", "Kafka", "Outputs
 READING_COMMANDS = ("predict", "evaluate", "report")
 KINDS_HELP = (
     "burst, surged, ended, rose and fell, which together are alerts; born, split, returned, "
-    "shifted, joined, retired or curated. Repeatable."
+    "shifted, joined, retired, curated or restored. Repeatable."
 )
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 

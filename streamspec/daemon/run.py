@@ -19,7 +19,7 @@ from streamspec.daemon.workers.splitting import split_sources
 from streamspec.pipeline.checkpointer import Checkpointer
 from streamspec.pipeline.consume import Consumer
 from streamspec.pipeline.delivery import Delivery
-from streamspec.pipeline.event_feed import EventFeed, last_event_number
+from streamspec.pipeline.event_feed import EventFeed
 from streamspec.pipeline.export import EXPORTED_FILES, Exporter, choose_lineage
 from streamspec.pipeline.folder import (
     OUTBOX_FILE,
@@ -32,6 +32,7 @@ from streamspec.pipeline.folder import (
 )
 from streamspec.pipeline.health import HealthMonitor
 from streamspec.pipeline.ingest import Ingester
+from streamspec.pipeline.published import last_event_number
 from streamspec.pipeline.signals import SignalGuard
 from streamspec.pipeline.sink import RejectedFile
 from streamspec.pipeline.summary import RunSummary, Summary
@@ -219,7 +220,7 @@ class Daemon:
             collector = monitor.RunCollector(model, summary, health, events)
             stack.enter_context(monitor.serving_metrics(collector, health, listener))
             log.info("health and metrics are at %s", monitor.url_of(listener))
-        if must_save:  # the run may have nothing else to save
+        if must_save or checkpoint.unsent_event:  # the run may have nothing else to save
             checkpointer.save_start()
         return Consumer(checkpointer, field_options, guard, health, options.checkpoint_every)
 

@@ -166,7 +166,8 @@ class ExpertState(ByFields):
         old, new = self.experts, replace(self, mixture=mixture).experts
         tracker = self.tracker
         if not tracker.ids:  # the line has had the first id since its first rows
-            tracker = tracker.assign_ids(old.params.lines.T, np.full(1, -1), None)
+            first = ComponentTracker().assign_ids(old.params.lines.T, np.full(1, -1), None)
+            tracker = replace(first, next_id=max(first.next_id, tracker.next_id))
         to_old = self._similarity(new, old.params.lines)
         # A line that another regime has dragged away may have come back to where it began.
         to_origins = self._similarity(new, tracker.origins.T)

@@ -1,19 +1,22 @@
 """When and in what order a run's work is made durable."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 
 from streamspec.core.estimator import AnyEstimator
+from streamspec.errors import FileInUse
 from streamspec.pipeline.edits import apply_requests, delete_requests, list_requests
 from streamspec.pipeline.event_feed import EventFeed
 from streamspec.pipeline.export import Exporter, ExportPointer, preview
-from streamspec.pipeline.folder import Checkpoint
+from streamspec.pipeline.folder import DEFAULT_KEEP, Checkpoint
 from streamspec.pipeline.ingest import Ingester
+from streamspec.pipeline.manifest import update_settings
 from streamspec.pipeline.sink import Sink
 from streamspec.pipeline.summary import RunSummary
 from streamspec.pipeline.worker import Worker
@@ -70,7 +73,7 @@ class Checkpointer:
     events: EventFeed
     exporter: Exporter | None = None
     announcements: Sink | None = None
-    keep_checkpoints: int = 1
+    keep_checkpoints: int = DEFAULT_KEEP
     checkpoint_seconds: float | None = None
     export_seconds: float | None = None  # by default, each timed checkpoint is exported
     has_changes: bool = False  # whether the model or a position has changed since the last save
@@ -89,6 +92,11 @@ class Checkpointer:
         self._last_published_event = self.events.last_number
         self._early_save_allowed_at = monotonic() + FIRST_INTERVAL_SECONDS  # on a fast stream
         self._early_export_seconds = 0.0
+        self._postponed_until = 0.0
+        if self.folder:
+            update_settings(self.folder, keep=self.keep_checkpoints)
+            if self.exporter:
+                self.exporter.note_in(self.folder)
 
     def save(self) -> None:
         """Write a checkpoint. A crash at any step loses nothing, since it is one atomic file."""
@@ -111,9 +119,16 @@ class Checkpointer:
             self.events.release()
         self._tell_sources()
 
+    def save_if_free(self) -> None:
+        """Save, unless a reader on Windows holds a file open, which then only delays the save."""
+        if monotonic() >= self._postponed_until:
+            with self._postponing_if_in_use():
+                self.save()
+
     def save_start(self) -> None:
         """Write a checkpoint before anything is read, for new settings or start positions."""
         if self.folder:
+            self.events.take()  # that of a rollback
             self.checkpoint.write(self.folder)
 
     def take_edits(self) -> None:
@@ -133,6 +148,27 @@ class Checkpointer:
 
     def tick(self, records_per_second: float) -> None:
         """Save and export, if their time has come or there is a new event."""
+        if monotonic() >= self._postponed_until:
+            with self._postponing_if_in_use():
+                self._do_due_work(records_per_second)
+        else:
+            self.events.take()
+
+    def finish(self) -> None:
+        """Save, export and announce all that is left, and wait until that is done."""
+        self.ingester.catch_up()
+        self.worker.collect()
+        self.take_edits()
+        self.save()
+        with self._postponing_if_in_use():  # this export is tried again below
+            self._collect_export()
+        if self._needs_export():
+            self._start_export()
+            self._collect_export()
+        if self.announcements:
+            self.announcements.flush()
+
+    def _do_due_work(self, records_per_second: float) -> None:
         self.take_edits()
         self._tell_sources()
         if self._export and self._export.done():
@@ -167,18 +203,14 @@ class Checkpointer:
         elif is_early and self._needs_export():
             self._start_export(is_early=True)
 
-    def finish(self) -> None:
-        """Save, export and announce all that is left, and wait until that is done."""
-        self.ingester.catch_up()
-        self.worker.collect()
-        self.take_edits()
-        self.save()
-        self._collect_export()
-        if self._needs_export():
-            self._start_export()
-            self._collect_export()
-        if self.announcements:
-            self.announcements.flush()
+    @contextmanager
+    def _postponing_if_in_use(self) -> Iterator[None]:
+        try:
+            yield
+        except FileInUse as error:
+            log.warning("%s. It will be tried again", error)
+            self._postponed_until = monotonic() + USUAL_INTERVAL_SECONDS
+            self._exported_counts = (-1, -1)  # it may be an export that has failed
 
     def _is_save_due(self) -> bool:
         has_dead_letters = self.summary.rejected > self._rejected_at_save

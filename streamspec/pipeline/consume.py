@@ -196,7 +196,7 @@ class Consumer:
         learner.refresh_if_due_after_merge()
         every = self._checkpoint_every
         if every and self._summary.learnt % every < n_records:
-            self._checkpointer.save()
+            self._checkpointer.save_if_free()
 
     def _run_steps_due_at(self, n_taken: int, source: Source) -> None:
         """Do what falls due by the number of records, and so at the same point of every replay."""
@@ -208,7 +208,7 @@ class Consumer:
         else:
             ingester.advance_if_full()
         if every and (self._summary.learnt + ingester.n_waiting) % every == 0:
-            self._checkpointer.save()
+            self._checkpointer.save_if_free()
 
     # Timed work
 

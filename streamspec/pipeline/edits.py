@@ -14,8 +14,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from streamspec.errors import BadFile
-from streamspec.pipeline.folder import STATE_FILES, Checkpoint, locked
+from streamspec.pipeline.folder import STATE_FILES, Checkpoint, drop_unsaved_events, locked
+from streamspec.pipeline.published import last_event_number
 from streamspec.storage.atomic import SHARED, write_atomically
+from streamspec.storage.sharing import delete_if_free
 from streamspec.topics.curation.choices import Edit
 
 MAX_AT_ONCE, MAX_OUTCOMES = 32, 128
@@ -61,7 +63,7 @@ def apply_requests(checkpoint: Checkpoint, requests: Sequence[Path]) -> None:
 def delete_requests(requests: Sequence[Path]) -> None:
     """Delete requests that a written checkpoint holds, which tells their senders so."""
     for request in requests:
-        request.unlink(missing_ok=True)
+        delete_if_free(request)
 
 
 def wait_for(request: Path, seconds: float) -> bool:
@@ -77,6 +79,7 @@ def wait_for(request: Path, seconds: float) -> bool:
                 time.sleep(POLL_SECONDS)
                 continue
             checkpoint, requests = Checkpoint.read(folder), list_requests(folder)
+            drop_unsaved_events(folder, last_event_number(checkpoint.estimator))
             apply_requests(checkpoint, requests)
             checkpoint.write(folder)
             delete_requests(requests)

@@ -7,13 +7,13 @@ from dataclasses import replace
 from hashlib import sha256
 from time import time
 
-from streamspec.core.estimator import AnyEstimator
 from streamspec.core.events import MAX_EVENTS, Event
 from streamspec.core.incidents import KIND_GROUPS, KINDS, count_open_incidents, iso_date
 from streamspec.core.registry import get_task
 from streamspec.pipeline.delivery import Delivery
 from streamspec.pipeline.folder import Checkpoint
 from streamspec.pipeline.origins import HORIZON, Origins
+from streamspec.pipeline.published import last_event_number
 from streamspec.pipeline.sink import Message
 from streamspec.pipeline.summary import RunSummary
 from streamspec.records.source import Record, Source
@@ -38,8 +38,12 @@ class EventFeed:
         self.delivery, self._kinds, self._summary = delivery, kinds, summary
         self.counts = dict.fromkeys(KINDS, 0)  # in this run
         self.last_number = self._last_offered = last_event_number(self._model)
+        if checkpoint.unsent_event:  # readers must learn that their latest events are void
+            self.last_number = checkpoint.unsent_event - 1
         self._offered: deque[Event] = deque()
-        self._taken = deque(self._model.events, MAX_EVENTS)
+        self._taken = deque(
+            (event for event in self._model.events if event.number <= self.last_number), MAX_EVENTS
+        )
         self._origins = Origins(checkpoint.origins)
         self.n_open_incidents = count_open_incidents(self._taken)
         # Without a half-life no event names records, and only an alert of drift needs their times.
@@ -76,6 +80,7 @@ class EventFeed:
             except OSError:  # a later checkpoint must not pass over them
                 self._offered.extend(offered)
                 raise
+        self._checkpoint.unsent_event = 0
         for event in events:
             text = str(self._origins.locate(event))
             log.info("event %d: %s", event.number, text)
@@ -110,11 +115,6 @@ class EventFeed:
             "key": event_key(event),
             "queued": iso_date(time()),
         }
-
-
-def last_event_number(model: AnyEstimator) -> int:
-    """Return the number of a model's latest event, even one of a hidden topic, or 0."""
-    return max(model.events[-1].number if model.events else 0, model._learner.engine.log.n_events)
 
 
 def event_key(event: Event) -> str:

@@ -24,10 +24,12 @@ from streamspec.core.learner import Learner
 from streamspec.core.loading import load
 from streamspec.core.registry import get_task
 from streamspec.core.snapshot import Snapshot
-from streamspec.errors import BadFile
+from streamspec.errors import BadFile, FileInUse
 from streamspec.pipeline.folder import Checkpoint
+from streamspec.pipeline.manifest import update_settings
 from streamspec.storage.atomic import SHARED, write_atomically
 from streamspec.storage.files import LATEST_FILE, MODEL_FILE
+from streamspec.storage.sharing import delete_if_free, read_bytes
 
 EXPORT_VERSION = 1
 EXPORTED_FILES = ("snapshot-*", LATEST_FILE)
@@ -62,6 +64,11 @@ class Exporter:
         self._keep, self._includes_users, self._lineage = keep, users, lineage
         self._must_purge_users = not users  # an earlier run may have been asked to export them
 
+    def note_in(self, state: Path) -> None:
+        """Tell a state folder of this export, so that a rollback can publish there."""
+        paths = {"state": str(state.resolve()), "folder": str(self.folder.resolve())}
+        update_settings(state, export=paths | {"keep": self._keep, "users": self._includes_users})
+
     def publish(self, snapshot: Any) -> ExportPointer:
         """Write the files and then the pointer, unless it points at this model. Return it."""
         if self._includes_users:
@@ -87,7 +94,9 @@ class Exporter:
         return cast(ExportPointer, pointer) if is_current else None
 
     def _write(self, snapshot: Snapshot, content: bytes) -> ExportPointer:
-        number = max((number for number, _ in list_snapshot_files(self.folder)), default=0) + 1
+        numbers = [number for number, _ in list_snapshot_files(self.folder)]
+        pointed_at = _read_pointer(self.folder).get("number")  # its files may have been deleted
+        number = max([*numbers, pointed_at if isinstance(pointed_at, int) else 0]) + 1
         names = {suffix: _file_name(number, suffix) for suffix in _FORMATS}
         snapshot.save(self.folder / names["safetensors"])
         write_atomically(self.folder / names["json"], content, SHARED)
@@ -102,7 +111,13 @@ class Exporter:
             json=names["json"],
             sha256=self._hash_files(names),
         )
-        write_atomically(self.folder / LATEST_FILE, json.dumps(pointer).encode() + b"\n", SHARED)
+        line = json.dumps(pointer).encode() + b"\n"
+        try:
+            write_atomically(self.folder / LATEST_FILE, line, SHARED)
+        except FileInUse:  # or the files of every further try would pile up
+            for name in names.values():
+                delete_if_free(self.folder / name)
+            raise
         return pointer
 
     def _hash_files(self, names: Mapping[str, str]) -> dict[str, str]:
@@ -113,10 +128,10 @@ class Exporter:
         kept = sorted({number for number, _ in files})[-self._keep :]
         if self._must_purge_users:
             kept = [number for number in kept if self._is_without_users(number)]
-            self._must_purge_users = False
-        for number, path in files:
-            if number not in kept and number != current:
-                path.unlink(missing_ok=True)
+        unwanted = [path for number, path in files if number not in kept and number != current]
+        for path in unwanted:
+            delete_if_free(path)
+        self._must_purge_users &= any(path.exists() for path in unwanted)
 
     def _is_without_users(self, number: int) -> bool:
         # A search is far quicker than parsing, and safe since a quote inside a string is escaped.
@@ -170,6 +185,11 @@ def choose_lineage(
     return learner.lineages[0]
 
 
+def read_lineage(folder: Path) -> str:
+    """Return the lineage that an export folder belongs to, or "" if there is none."""
+    return str(_read_pointer(folder).get("lineage", "")) if folder.is_dir() else ""
+
+
 def snapshot_number(path: Path) -> int | None:
     """Return the number in the name of a snapshot's file, or None for any other file."""
     match = _SNAPSHOT_NAME.fullmatch(path.name)
@@ -198,7 +218,7 @@ def _continues(model: AnyEstimator, folder: Path) -> bool:
 def _read_pointer(folder: Path) -> dict[str, Any]:
     """Read `latest.json`. A missing or damaged one, on which no reader depends, gives {}."""
     try:
-        pointer = json.loads((folder / LATEST_FILE).read_bytes())
+        pointer = json.loads(read_bytes(folder / LATEST_FILE))
     except (FileNotFoundError, ValueError):
         return {}
     return pointer if isinstance(pointer, dict) and "n_seen" in pointer else {}

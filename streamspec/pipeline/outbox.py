@@ -38,10 +38,11 @@ class Outbox:
             database.execute("DELETE FROM messages WHERE number > ?", (last_saved,))
 
     def add(self, destinations: Iterable[str], messages: list[Message]) -> None:
-        """Store each message for each destination, durably."""
+        """Store each message for each destination, durably, unless it is there already."""
         rows = ((name, m["number"], json.dumps(m)) for name in destinations for m in messages)
         with self._transaction() as database:
-            database.executemany("INSERT INTO messages VALUES (?, ?, ?)", rows)
+            database.executemany("INSERT OR IGNORE INTO messages VALUES (?, ?, ?)", rows)
+            self._changed.notify_all()  # that of a rollback is released already
 
     def release(self, number: int) -> None:
         """Let the messages up to this number be sent."""

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from streamspec.errors import FileInUse
+from streamspec.storage.sharing import when_free
+
 PRIVATE = 0o600
 SHARED = 0o666  # narrowed by the umask
 
@@ -25,13 +28,20 @@ def replacing(path: Path, mode: int) -> Iterator[Path]:
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        when_free(path, lambda: draft.replace(path))
+    except FileInUse:
+        raise
     except OSError as error:  # a full disk names no file, and the draft's name would mislead
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
-    if os.name == "posix":  # the rename is durable only once its folder is
-        folder = os.open(path.parent, os.O_RDONLY)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Force a folder to the disk, without which a new name in it is not durable."""
+    if os.name == "posix":
+        folder = os.open(path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:

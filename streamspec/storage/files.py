@@ -9,9 +9,10 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from streamspec.errors import BadFile
+from streamspec.errors import BadFile, DamagedFile
 from streamspec.storage.atomic import write_atomically
 from streamspec.storage.codec import decode, encode
+from streamspec.storage.sharing import read_bytes, when_free
 
 FORMAT_VERSION = 6
 MODEL_FILE = "model.safetensors"
@@ -27,7 +28,7 @@ def model_file(path: Path) -> Path:
     if (path / MODEL_FILE).exists() or not (path / LATEST_FILE).exists():
         return path / MODEL_FILE
     try:
-        return path / Path(json.loads((path / LATEST_FILE).read_bytes())["safetensors"]).name
+        return path / Path(json.loads(read_bytes(path / LATEST_FILE))["safetensors"]).name
     except (ValueError, LookupError, TypeError) as error:
         raise BadFile(f"{path / LATEST_FILE} is damaged: it names no snapshot") from error
 
@@ -45,16 +46,9 @@ def write(path: Path, sections: dict[str, Any], notes: dict[str, Any], mode: int
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the sections and the notes that `write` stored."""
-    path.open("rb").close()  # safetensors calls every failure to open "not found"
-    try:
-        with safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
-            _check_version(path, header.get("streamspec_format", ""))
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, TypeError) as error:
-        raise BadFile(f"{path} is truncated, damaged or not a model: {error}") from error
+    header, arrays = when_free(path, lambda: _copy_tensors(path))
     if header.get("sha256") != _digest(arrays):
-        raise BadFile(f"{path} is damaged: its checksum does not match its content")
+        raise DamagedFile(f"{path} is damaged: its checksum does not match its content")
     content = json.loads(arrays["content"].tobytes())
     try:
         sections = {name: decode(data, arrays) for name, data in content["sections"].items()}
@@ -63,16 +57,30 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return sections, content["notes"]
 
 
+def _copy_tensors(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    """Return a file's metadata and copies of its tensors, so that nothing keeps it open."""
+    # safetensors calls every failure to open "not found". On Windows this handle also keeps the
+    # file from being replaced before safetensors has opened it.
+    with path.open("rb"):
+        try:
+            with safe_open(path, "numpy") as file:
+                header = file.metadata() or {}
+                _check_version(path, header.get("streamspec_format", ""))
+                return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except (SafetensorError, TypeError) as error:
+            raise DamagedFile(f"{path} is truncated, damaged or not a model: {error}") from error
+
+
 def _check_version(path: Path, version: str) -> None:
     if not version.isdecimal():
-        raise BadFile(f"{path} is damaged or not a streamspec model: it has no format version")
+        raise DamagedFile(f"{path} is damaged or not a streamspec model: it has no format version")
     if int(version) > FORMAT_VERSION:
         raise BadFile(
             f"{path} has format version {version}, newer than the {FORMAT_VERSION} "
             "that this release reads: upgrade streamspec"
         )
     if int(version) < 1:
-        raise BadFile(f"{path} is damaged: there is no format version {version}")
+        raise DamagedFile(f"{path} is damaged: there is no format version {version}")
 
 
 def _digest(arrays: dict[str, Any]) -> str:

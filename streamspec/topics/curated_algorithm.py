@@ -25,6 +25,9 @@ from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.topics.state import BaseTopicState
 from streamspec.types import Floats, Mask
 
+MIN_KNOWN_SHARE = 0.9
+"""With less of its words in a vocabulary, what is left of a topic could match another one."""
+
 CuratedT = TypeVar("CuratedT", bound=BaseTopicState[Any, Any])
 ShownT = TypeVar("ShownT", bound=TopicSnapshot)
 
@@ -46,6 +49,35 @@ class CuratedAlgorithm(Algorithm[CuratedT, DocumentBuffer, ShownT]):
         if edit.action != "seed":
             return state
         return self.restore(self.keep_seeds(self.restrict(state), rng), state)
+
+    def get_curation(self, state: CuratedT) -> Curation:
+        """Return the user's choices."""
+        return state.curation
+
+    def with_curation(
+        self, state: CuratedT, curation: Curation, later: CuratedT | None
+    ) -> CuratedT:
+        """Take the choices of a later state, whose ids mean the same topics.
+
+        A curated topic that was born since joins the retired ones. So if the stream brings it
+        again, and the later state says what it was, it gets its id and its name back.
+        """
+        tracker = state.tracker
+        missing = [i for i in curation.ids if i not in tracker.ids + tracker.retired]
+        origins = np.zeros((len(tracker.origins), len(missing)), tracker.origins.dtype)
+        if later is not None and origins.size:
+            whole, known = later.tracker.origins, self.align(later, state).tracker.origins
+            is_known = (known**2).sum(axis=0) >= MIN_KNOWN_SHARE * (whole**2).sum(axis=0)
+            for column, topic in enumerate(later.tracker.ids + later.tracker.retired):
+                if topic in missing and is_known[column]:
+                    origins[:, missing.index(topic)] = known[:, column]
+        tracker = replace(
+            tracker,
+            origins=np.hstack([tracker.origins, origins]),
+            retired=(*tracker.retired, *missing),
+            pinned=curation.ids,
+        )
+        return replace(state, curation=curation, tracker=tracker)
 
     def check_seeds(self, curation: Curation) -> None:
         """Raise `ValueError` unless this model can have these seeded topics."""

@@ -15,7 +15,7 @@ from streamspec.core.settings import check_integer
 from streamspec.errors import BadSource
 from streamspec.pipeline.checkpointer import IntervalTimer
 from streamspec.pipeline.export import EXPORTED_FILES, Exporter, choose_lineage, preview
-from streamspec.pipeline.folder import STATE_FILES, Checkpoint, locked, resume
+from streamspec.pipeline.folder import STATE_FILES, Checkpoint, locked, open_state, resume
 from streamspec.storage.files import MODEL_FILE
 from streamspec_connectors.spark.reading import FrameOptions
 from streamspec_connectors.spark.streaming import BatchOffsets, MicroBatchConsumer, read_query_id
@@ -190,6 +190,7 @@ def follow(
             stack.enter_context(locked(Path(export), *EXPORTED_FILES))
             lineage = choose_lineage(Path(export), stored, folder, replace_export)
             exporter = Exporter(Path(export), EXPORTS_KEPT, lineage=lineage)
+            exporter.note_in(folder)
         if stored.positions:
             # A trial before the query starts. One that was refused only then would leave its
             # starting offsets in Spark's checkpoint, for the next try to use.
@@ -216,9 +217,9 @@ def _check_frame(frame: object, shards: int | None, is_streaming: bool) -> None:
 
 def _open_state(model: AnyEstimator, folder: Path, reading: FrameOptions) -> Checkpoint:
     """Return a checkpoint of the caller's model, which goes on from any that the folder holds."""
-    if not _is_saved(folder):
+    stored = open_state(folder, model.device)
+    if stored is None:
         return Checkpoint(model)
-    stored = Checkpoint.read(folder, model.device)
     if conflicts := reading.fields.find_conflicts(stored.options, reading.options):
         raise ValueError(f"the stored model differs: {conflicts}")
     resume(model, stored.estimator)
