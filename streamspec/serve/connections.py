@@ -19,6 +19,7 @@ MAX_HEADER_BYTES = 65_536
 MAX_PIPELINED_REQUESTS = 100
 N_OTHER_FILES = 64
 """What a worker may have open besides its connections."""
+SHUTDOWN_SECONDS = 10
 STATE_KEY = "connection_limits"
 PROBLEMS = {
     "timeout": (HTTPStatus.REQUEST_TIMEOUT, "the request took longer than --timeout to arrive"),
@@ -131,6 +132,11 @@ class BoundedProtocol(HttpToolsProtocol):
         self._since, self._is_reply_owed = monotonic(), False
         super().on_response_complete()
 
+    def shutdown(self) -> None:
+        """Let a request in progress finish, for a while."""
+        super().shutdown()
+        self.loop.call_later(SHUTDOWN_SECONDS, self._drop, "timeout")
+
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._answering = cycle
         super()._start_asgi_task(cycle, app)
@@ -159,6 +165,8 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def _drop(self, reason: str) -> None:
         """Close the connection, and say why if the client is waiting for a reply."""
+        if self._timer.cancelled():  # it is gone already
+            return
         is_unread = self.transport.get_write_buffer_size() > 0
         if self in self.connections and (is_unread or self._is_reply_owed):
             self._limits.dropped.labels(reason).inc()

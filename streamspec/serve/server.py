@@ -14,6 +14,7 @@ try:
 
     from streamspec.serve.app import create_app
     from streamspec.serve.connections import (
+        SHUTDOWN_SECONDS,
         STATE_KEY,
         BoundedProtocol,
         ConnectionLimits,
@@ -28,7 +29,6 @@ from streamspec.serve.metrics import ServerMetrics
 from streamspec.serve.watcher import SnapshotWatcher
 from streamspec.serve.workers import ending_with_parent, run_workers, sharing_metrics
 
-SHUTDOWN_SECONDS = 10
 HUNG_WORKER_SECONDS = 30
 """How long a worker may fail to answer its parent. It cannot while it imports this module."""
 
@@ -69,7 +69,7 @@ def serve(
         log_config=None,
         access_log=False,
         timeout_keep_alive=settings.timeout,
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS + 1,  # it logs a traceback for each request
         timeout_worker_healthcheck=HUNG_WORKER_SECONDS,
     )
     with listening_socket(address) as listener:

@@ -18,6 +18,7 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +45,19 @@ def run_workers(config: Config, listener: socket.socket) -> None:
 class _Supervisor(Multiprocess):
     """uvicorn's supervisor, which replaces a worker that has died or hangs."""
 
-    _pids: frozenset[int | None] = frozenset()
-
     def keep_subprocess_alive(self) -> None:
-        """Also leave the workers that have ended, for any reason, out of the gauges."""
-        before = self._pids | {worker.pid for worker in self.processes}
+        """Also leave the workers that have ended out of the gauges."""
+        before = {worker.pid for worker in self.processes}
         super().keep_subprocess_alive()
-        self._pids = frozenset(worker.pid for worker in self.processes)
-        for pid in before - self._pids:
+        for pid in before - {worker.pid for worker in self.processes}:
             log.warning("worker %s has ended, and another takes its place", pid)
             mark_process_dead(pid)  # type: ignore[no-untyped-call]
+
+    def handle_signals(self) -> None:
+        """Stop as one process would. uvicorn would restart, or change the number of workers."""
+        while self.signal_queue:
+            if signal.Signals(self.signal_queue.pop()).name in STOP_SIGNALS:
+                self.should_exit.set()
 
 
 @contextmanager
