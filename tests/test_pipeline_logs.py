@@ -11,6 +11,7 @@ from streamspec.daemon.endpoints import Endpoints
 from streamspec.errors import Undelivered
 from streamspec.records.decoding import TOMBSTONE
 from streamspec.records.source import Record, Source
+from streamspec.topics.snapshot import TopicSnapshot
 
 TEXTS = texts(300)
 
@@ -38,8 +39,8 @@ class ListSink:
     def __init__(self):
         self.messages = []
 
-    def write(self, message, key=None):
-        self.messages.append(message)
+    def write_many(self, messages, keys):
+        self.messages += messages
 
     def flush(self):
         pass
@@ -115,18 +116,36 @@ def test_tombstones_make_no_run_of_rejections(learn):
 def test_a_record_whose_prediction_fails_is_not_learnt_again(
     learn, predictions, tmp_path, monkeypatch
 ):
-    def write(message, key=None):
-        if message["position"] == "offset 30":
-            raise ZeroDivisionError
-        predictions.messages.append(message)
+    answer_many = TopicSnapshot.answer_many
 
-    monkeypatch.setattr(predictions, "write", write)
-    with pytest.raises(ZeroDivisionError, match="31 records are saved"):
-        learn(in_field("text", 50))
+    def fail(snapshot, questions):
+        if "poison" in getattr(questions, "texts", questions):
+            raise ZeroDivisionError
+        return answer_many(snapshot, questions)
+
+    monkeypatch.setattr(TopicSnapshot, "answer_many", fail)
+    values = [*in_field("text", 30), {"text": "poison"}, *in_field("text", 19)]
+    with pytest.raises(ZeroDivisionError, match="records are saved"):
+        learn(values, checkpoint_every=40)
     letter = json.loads((tmp_path / "rejected.jsonl").read_text())
+    assert letter["position"] == "offset 30"
     assert letter["reason"] == "learnt, but not predicted: ZeroDivisionError"
-    assert learn(in_field("text", 50)).learnt == 19
+    learn(values)
+    assert stored(tmp_path) == 50
     assert len(predictions.messages) == 49
+
+
+def test_no_checkpoint_passes_a_prediction_that_the_sink_dropped(
+    learn, predictions, tmp_path, monkeypatch
+):
+    def write_many(messages, keys):
+        if any(message["position"] == "offset 30" for message in messages):
+            raise ZeroDivisionError
+
+    monkeypatch.setattr(predictions, "write_many", write_many)
+    with pytest.raises(ZeroDivisionError):
+        learn(in_field("text", 50), checkpoint_every=20)
+    assert stored(tmp_path) == 20
 
 
 def test_no_checkpoint_passes_an_undelivered_prediction(learn, predictions, tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """Check batches of records, and recognise the missing values that tables have."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -46,6 +46,30 @@ def read_each(read: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
     except BadRecord as error:
         raise BadRecord(f"row {len(checked)}: {error}") from None
     return checked
+
+
+def isolate_failures(
+    work: Callable[[int, int], T], start: int, stop: int, errors: type[Exception] = BadRecord
+) -> Iterator[tuple[int, int, T | Exception]]:
+    """Call `work` on a range of rows, and find by bisection those for which it raises.
+
+    It yields consecutive ranges, each with its result, or else a single row with its error.
+
+    >>> def work(start, stop):
+    ...     return [6 // i for i in range(start, stop)]
+    >>> [(start, stop) for start, stop, _ in isolate_failures(work, -2, 2, ZeroDivisionError)]
+    [(-2, 0), (0, 1), (1, 2)]
+    """
+    found: T | Exception
+    try:
+        found = work(start, stop)
+    except errors as error:
+        found = error
+    if isinstance(found, Exception) and stop - start > 1:
+        yield from isolate_failures(work, start, (start + stop) // 2, errors)
+        yield from isolate_failures(work, (start + stop) // 2, stop, errors)
+    else:
+        yield start, stop, found
 
 
 def as_list(column: object) -> list[Any] | None:

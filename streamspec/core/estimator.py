@@ -12,6 +12,7 @@ import numpy as np
 from river import base
 
 from streamspec.core.algorithm import Algorithm, BufferT, SnapshotT, StateT
+from streamspec.core.answering import Answerer
 from streamspec.core.batches import read_each
 from streamspec.core.clock import seconds
 from streamspec.core.engine import SOLVER_FAILURES, Refresh
@@ -289,6 +290,10 @@ class Estimator(base.Estimator, Generic[StateT, BufferT, SnapshotT]):
     def _answer(self, x: Any) -> Mapping[str, Any]:
         """Predict for a record, as JSON data."""
         return self._current().answer(x)
+
+    def _new_answerer(self, is_prequential: bool) -> Answerer:
+        """Return what does `_answer` for a run's records, in batches."""
+        return Answerer(self._learner, is_prequential)
 
     def _resume(self, stored: "AnyEstimator") -> None:
         """Go on from another estimator, with this one's device and rate of false alarms."""

@@ -132,6 +132,35 @@ class Snapshot(ByFields):
         """
         raise NotImplementedError
 
+    def answer_many(self, questions: Sequence[Any]) -> Sequence[Mapping[str, Any]]:
+        """Do `answer` for each of many records. For topics and experts that is much faster.
+
+        Parameters
+        ----------
+        questions : sequence
+            The records, each as `answer` takes it.
+
+        Returns
+        -------
+        list of dict
+            The answers, in order.
+
+        Raises
+        ------
+        BadRecord
+            If any record is not one that the model can be asked about.
+
+        Examples
+        --------
+        >>> import streamspec
+        >>> model = streamspec.AnchorTopics(2)
+        >>> model.learn_many([{"rocket": 2, "orbit": 1}, {"goal": 1, "team": 2}] * 50)
+        >>> answers = model.snapshot().answer_many([{"orbit": 1}, {"homework": 1}])
+        >>> [answer["topic"] is None for answer in answers]
+        [False, True]
+        """
+        return list(map(self.answer, questions))
+
     def tabulate(self, questions: Sequence[Any]) -> dict[str, list[Any]]:
         """Predict for many records, as the columns that `streamspec predict --output` adds.
 
@@ -158,7 +187,7 @@ class Snapshot(ByFields):
         >>> model.snapshot().tabulate([{"left": "rum", "right": "tea"}])["predicted_winner"]
         ['tea']
         """
-        return to_columns(list(map(self.answer, questions)), first=())
+        return to_columns(self.answer_many(questions), first=())
 
     def describe(self, n: int = 10) -> Mapping[str, Any]:
         """Summarise the model, as `streamspec show --json` does.
@@ -242,12 +271,9 @@ class Snapshot(ByFields):
         """Pair each id with its value, the largest first."""
         return sorted(zip(self.ids, values, strict=True), key=lambda pair: -pair[1])
 
-    def _shares(self, mix: Iterable[float]) -> dict[int, float]:
-        """Write a mix of the components as an answer gives it."""
-        return round_shares(self.ids, mix)
 
-
-def round_shares(ids: tuple[int, ...], mix: Iterable[float]) -> dict[int, float]:
-    """Write the shares of these ids to four places, the largest first."""
-    ranked = sorted(zip(ids, mix, strict=True), key=lambda pair: -pair[1])
-    return {i: round(share, 4) for i, share in ranked}
+def round_shares(ids: tuple[int, ...], mixes: Floats) -> list[dict[int, float]]:
+    """Write each row's shares of these ids to four places, the largest first."""
+    order = np.argsort(-mixes, axis=1, kind="stable")
+    shares = np.take_along_axis(mixes, order, axis=1).astype(np.float64).round(4).tolist()
+    return list(map(dict, map(zip, np.array(ids, int)[order].tolist(), shares)))

@@ -1,5 +1,6 @@
 """Open the files, topics and webhooks that --events names."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -44,12 +45,27 @@ def name_destinations(
         elif is_url(text) or text == "-":  # the text is not quoted, since it may hold a secret
             raise ValueError(f"--events takes a file, {SCHEME}HOST:PORT/TOPIC or an http(s) URL")
         else:
-            if any(Path(text).resolve().is_relative_to(path.resolve()) for path in reserved):
-                raise ValueError(f"--events cannot write to {text}, which the run reads or owns")
+            check_not_reserved("--events", text, reserved)
             kind, opener = "file", partial(AppendedFile, Path(text))
         counts[kind] += 1
         openers[f"{kind} {counts[kind]}"] = opener
     return openers
+
+
+def is_prediction_file(target: str) -> bool:
+    """Say whether --predictions names a file, and not a topic.
+
+    >>> [is_prediction_file(x) for x in ("out.jsonl", "/dev/stdout", "tickets.out", "kafka://a/b")]
+    [True, True, False, False]
+    """
+    is_path = target.endswith((".jsonl", ".ndjson")) or "/" in target or os.sep in target
+    return is_path and not is_url(target)
+
+
+def check_not_reserved(option: str, name: str, reserved: Sequence[Path]) -> None:
+    """Refuse an output file that is one of these paths, or lies inside one."""
+    if any(Path(name).resolve().is_relative_to(path.resolve()) for path in reserved):
+        raise ValueError(f"{option} cannot write to {name}, which the run reads or owns")
 
 
 def _open_topic(address: Address, get_connector: Callable[[], "Connector"]) -> ClosableSink:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from streamspec.core.options import flag, options_of
-from streamspec.daemon.destinations import name_destinations
+from streamspec.daemon.destinations import check_not_reserved, is_prediction_file, name_destinations
 from streamspec.daemon.options import RunOptions
 from streamspec.pipeline.folder import STATE_FILES, Checkpoint
-from streamspec.pipeline.sink import Sink
+from streamspec.pipeline.sink import AppendedFile, BatchSink
 from streamspec.records.fields import Fields, columns_of, fields_class
 from streamspec.records.source import Source
 from streamspec_connectors.files.reader import StructureOptions
@@ -70,14 +70,18 @@ class Endpoints:
         is_endless = bool(self._topics) and not options.until_end
         self._max_outage_seconds = math.inf if is_endless else MAX_OUTAGE_SECONDS
         default_cluster = self._topics[-1] if self._topics else None
+        is_file = is_prediction_file(options.predictions or "")
+        self._output_files = {"predictions": options.predictions} if is_file else {}
         self._outputs = {
             name: Address.parse(getattr(options, name), default_cluster)
             for name in OUTPUT_OPTIONS
-            if getattr(options, name)
+            if getattr(options, name) and name not in self._output_files
         }
         self._check()
         reserved = [Path(each) for each in sources if isinstance(each, str | os.PathLike)]
         reserved += [options.state / name for name in STATE_FILES] if options.state else []
+        if is_file and options.predictions:
+            check_not_reserved("--predictions", options.predictions, reserved)
         self.event_destinations = name_destinations(
             options.events or (), self._topics, reserved, lambda: self._connector
         )
@@ -102,8 +106,10 @@ class Endpoints:
 
     def open_sink(
         self, option: str, is_stopping: Callable[[], bool], stack: ExitStack
-    ) -> Sink | None:
-        """Open the topic that one of `OUTPUT_OPTIONS` names, if it was given."""
+    ) -> BatchSink | None:
+        """Open the topic or file that one of `OUTPUT_OPTIONS` names, if it was given."""
+        if name := self._output_files.get(option):
+            return stack.enter_context(closing(AppendedFile(Path(name))))
         if option not in self._outputs:
             return None
         connector = self._connector

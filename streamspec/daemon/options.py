@@ -249,7 +249,13 @@ class RunOptions:
     )
     keep: int = declare("How many snapshots to keep.", OUTPUTS_PANEL, 10, minimum=1)
     announce: str | None = _output_topic("Tell of each snapshot here.", needs="export")
-    predictions: str | None = _output_topic("Write each record's prediction here.")
+    predictions: str | None = declare(
+        "Write each record's prediction to FILE.jsonl, or to a topic: a name on the source's "
+        "cluster, or a URL.",
+        OUTPUTS_PANEL,
+        metavar="TARGET",
+        convert=lambda _, target: os.fspath(target),
+    )
     dead_letters: str | None = _output_topic("List bad records here, and not in the state folder.")
     events: tuple[str, ...] | None = declare(
         "Send events to a file, kafka://HOST:PORT/TOPIC or an http(s) webhook. Repeatable.",

@@ -34,7 +34,7 @@ from streamspec.pipeline.health import HealthMonitor
 from streamspec.pipeline.ingest import Ingester
 from streamspec.pipeline.published import last_event_number
 from streamspec.pipeline.signals import SignalGuard
-from streamspec.pipeline.sink import RejectedFile
+from streamspec.pipeline.sink import RejectedFile, Sink
 from streamspec.pipeline.summary import RunSummary, Summary
 from streamspec.pipeline.worker import Worker
 from streamspec.records.fields import Fields, fields_class, fields_of
@@ -176,6 +176,7 @@ class Daemon:
             starts = source.find_start(checkpoint.positions)
             checkpoint.positions |= starts
             must_save |= bool(starts)
+        dead_letters: Sink | None
         announcements, predictions, dead_letters = (
             endpoints.open_sink(name, guard.is_stopping, stack) for name in OUTPUT_OPTIONS
         )

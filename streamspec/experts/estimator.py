@@ -19,7 +19,7 @@ from streamspec.experts.algorithm import MAX_EXPERTS, ExpertAlgorithm
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.buffer import RegressionBuffer
 from streamspec.experts.forecast import Predictor
-from streamspec.experts.live import LiveExperts
+from streamspec.experts.live import ExpertAnswerer, LiveExperts
 from streamspec.experts.predicting import ExpertPredictions, T
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
@@ -249,6 +249,9 @@ class SpectralExperts(
     def _answer(self, x: Any) -> ExpertAnswer:
         return self._ask(Predictor.answer, x)
 
+    def _new_answerer(self, is_prequential: bool) -> ExpertAnswerer:
+        return ExpertAnswerer(self._learner, is_prequential)
+
     def _ask(self, method: Callable[..., T], *arguments: Any) -> T:
         with _LOCK:
             return method(self._follow().predictor, *arguments)
@@ -278,7 +281,7 @@ class SpectralExperts(
         live: LiveExperts | None = vars(self).pop("_live", None)
         learner = self._learner
         if live is None or live.state is not learner.runner.engine.state:
-            live = LiveExperts(learner)
+            live = LiveExperts(learner.engine)
         live.catch_up(learner)
         vars(self)["_live"] = live
         return live

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import exp
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -17,8 +16,8 @@ from streamspec.errors import BadRecord
 from streamspec.experts import records
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.inputs import Imputation, InputEncoder
-from streamspec.kernels import forecasts
-from streamspec.kernels.calibration import DEVIATIONS, TAILS
+from streamspec.kernels import answers, forecasts
+from streamspec.kernels.calibration import TAILS
 from streamspec.kernels.forecasts import (
     LOG_PEAK,
     MEAN,
@@ -31,8 +30,7 @@ from streamspec.sketches.encoding import Feature
 from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
-INTERVALS, SCORES = range(2)
-"""The rows of a calibration."""
+DEFAULT_LEVEL = 0.95
 
 
 def no_calibration() -> Floats:
@@ -63,23 +61,23 @@ class Forecast(NamedTuple):
     components: Floats  # (N_FORECAST_ROWS, k + 1), as in `kernels.forecasts`
     calibration: Floats
 
+    # The next three also take the components of many rows, along a first axis.
+
     @property
     def means(self) -> Floats:
         """What each expert predicts."""
-        return self.components[MEAN, :-1]
+        return self.components[..., MEAN, :-1]
 
     @property
     def probabilities(self) -> Floats:
         """Each expert's probability before y is known."""
-        probabilities: Floats = self.components[PROBABILITY, :-1]
-        return probabilities / float(probabilities.sum())
+        return _normalize(self.components[..., PROBABILITY, :-1])
 
-    def responsibilities(self, y: float) -> Floats:
+    def responsibilities(self, y: float | Floats) -> Floats:
         """Return each expert's probability given y."""
-        experts = self.components[:, :-1]
-        logits = experts[LOG_PEAK] - (y - experts[MEAN]) ** 2 / experts[VARIANCE] / 2
-        odds: Floats = np.exp(logits - logits.max(initial=-np.inf))
-        return odds / float(odds.sum())
+        peaks, variances = self.components[..., LOG_PEAK, :-1], self.components[..., VARIANCE, :-1]
+        logits = peaks - (y - self.means) ** 2 / variances / 2
+        return _normalize(np.exp(logits - logits.max(axis=-1, keepdims=True, initial=-np.inf)))
 
     def log_density(self, y: float) -> float:
         """Return the log density at y, or 0 if there are no experts."""
@@ -87,21 +85,16 @@ class Forecast(NamedTuple):
 
     def interval(self, level: float) -> tuple[float, float]:
         """Return the central interval that has lately held this share of the targets."""
-        if not 0 < level <= 1 - 1e-12:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r:.40}")
+        _check_level(level)
         if not len(self.means):
             return -np.inf, np.inf
-        observed = _observed_deviations(self.calibration[INTERVALS])
-        tail = _map_tail(1 - level, DEVIATIONS, observed) / 2
-        low, high = (forecasts.find_quantile(self.components, tail, side) for side in (-1.0, 1.0))
-        return low, high
+        return answers.find_interval(self.components, self.calibration, float(level))
 
     def tail_probability(self, y: float) -> float:
         """Return the share of ordinary targets that would have a lower density than y."""
         if not len(self.means):
             return 1.0
-        tail = forecasts.density_tail(self.components, float(y))
-        return _map_tail(tail, _observed_deviations(self.calibration[SCORES]), DEVIATIONS)
+        return answers.find_tail(self.components, self.calibration, float(y))
 
 
 @dataclass
@@ -184,7 +177,11 @@ class Predictor:
 
     def forecast(self, x: Mapping[Any, Any]) -> Forecast:
         """Return the distribution of y."""
-        return self._run(x)[1]
+        row = self.encode(*records.read_cells(x, self.encoder.categorical_columns))
+        is_imputed = answers.is_imputed(row, len(self.ids))
+        components = np.empty(self._forecast_shape)
+        self._predict(self._handle, row, components, float(is_imputed))
+        return Forecast(components, self.calibration.clip(0) if is_imputed else self.calibration)
 
     def predict_experts_one(self, x: Mapping[Any, Any]) -> dict[int, float]:
         """Return each expert's prediction, by id."""
@@ -208,7 +205,7 @@ class Predictor:
 
     def score_one(self, x: Mapping[Any, Any], y: float) -> float:
         """Return the share of ordinary rows that would look less strange."""
-        return self._score(self.forecast(x), records.read_number(y))
+        return _score(self.forecast(x).tail_probability(records.read_number(y)), self.n_seen)
 
     def read_question(self, x: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return a record's "x", and any "y" and "level", whichever of its two forms it has."""
@@ -216,49 +213,71 @@ class Predictor:
 
     def answer(self, x: Mapping[str, Any]) -> ExpertAnswer:
         """Predict for a record, as JSON data. See `ExpertSnapshot.answer`."""
-        question = self.read_question(x)
-        row, y = question.get("x", {}), question.get("y")
-        prediction, forecast = self._run(row)
+        return self.answer_many([x])[0]
+
+    def answer_many(
+        self,
+        questions: Sequence[Mapping[str, Any]],
+        learn: Callable[[records.RowCells, Floats], None] | None = None,
+    ) -> list[ExpertAnswer]:
+        """Predict for each record. `learn` then gets its cells and its encoded row."""
+        n, encoder = len(questions), self.encoder
+        components, numbers = np.empty((n, *self._forecast_shape)), np.empty((n, answers.N_NUMBERS))
+        targets, gaps, n_seen = [], [], []
+        for i, question in enumerate(map(self.read_question, questions)):
+            cells = records.read_cells(question.get("x", {}), encoder.categorical_columns)
+            y, level = question.get("y"), _check_level(question.get("level") or DEFAULT_LEVEL)
+            y = None if y is None else records.read_number(y)
+            row = self.encode(*cells, y or 0.0)
+            self._assess(self._handle, row, self.calibration, level, components[i], numbers[i])
+            targets.append(y)
+            gaps.append(encoder.find_missing_and_unknown(*cells))
+            n_seen.append(self.n_seen)
+            if learn:
+                learn(cells, row)
         if not self.ids:
-            return {"prediction": prediction, "expert": None, "shares": {}}
-        y = None if y is None else records.read_number(y)
-        prior = forecast.probabilities
-        posterior = prior if y is None else forecast.responsibilities(y)
-        answer: ExpertAnswer = {
-            "prediction": prediction,
-            "interval": list(forecast.interval(question.get("level") or 0.95)),
-            "expert": self.ids[np.argmax(posterior)],
-            "experts": self._by_id(forecast.means),
-            "shares": round_shares(self.ids, prior.tolist()),
-        }
-        if y is not None:
-            answer["responsibilities"] = round_shares(self.ids, posterior.tolist())
-            answer["log_density"] = round(forecast.log_density(y), 4)
-            answer["score"] = round(self._score(forecast, y), 6)
+            predictions = numbers[:, answers.PREDICTION].tolist()
+            return [{"prediction": each, "expert": None, "shares": {}} for each in predictions]
+        found = self._describe(Forecast(components, self.calibration), numbers, targets, n_seen)
         # These are listed so that a misspelt field does not pass unnoticed.
-        missing, unknown = self.encoder.find_missing_and_unknown(row)
-        if missing:
-            answer["missing"] = missing
-        if unknown:
-            answer["unknown"] = unknown
-        return answer
+        for answer, (missing, unknown) in zip(found, gaps, strict=True):
+            if missing:
+                answer["missing"] = list(missing)
+            if unknown:
+                answer["unknown"] = list(unknown)
+        return found
+
+    def _describe(
+        self, forecast: Forecast, numbers: Floats, targets: list[float | None], n_seen: list[int]
+    ) -> list[ExpertAnswer]:
+        """Word the forecasts of many rows, and the numbers of `kernels.answers`."""
+        ids, priors = self.ids, forecast.probabilities
+        y = np.array(targets, float)[:, None]  # NaN for none
+        posteriors = np.where(np.isnan(y), priors, forecast.responsibilities(np.nan_to_num(y)))
+        shares, responsibilities = round_shares(ids, priors), round_shares(ids, posteriors)
+        means, found = forecast.means.tolist(), []
+        for i, (prediction, low, high, log_density, tail) in enumerate(numbers.tolist()):
+            answer: ExpertAnswer = {
+                "prediction": prediction,
+                "interval": [low, high],
+                "expert": next(iter(responsibilities[i])),
+                "experts": dict(zip(ids, means[i], strict=True)),
+                "shares": shares[i],
+            }
+            if targets[i] is not None:
+                answer["responsibilities"] = responsibilities[i]
+                answer["log_density"] = round(log_density, 4)
+                answer["score"] = round(_score(tail, n_seen[i]), 6)
+            found.append(answer)
+        return found
+
+    @cached_property
+    def _assess(self) -> Callable[..., None]:
+        return answers.specialize_assess_row(self._handle)
 
     @cached_property
     def _predict(self) -> Callable[..., float]:
         return forecasts.specialize_predict(self._handle)
-
-    def _run(self, x: Mapping[Any, Any]) -> tuple[float, Forecast]:
-        row = self.encode(*records.read_cells(x, self.encoder.categorical_columns))
-        # Small errors on recent rows do not show that a missing value is imputed any better.
-        is_imputed = bool(self.ids and row[0, -2] > 0)
-        calibration = self.calibration.clip(0) if is_imputed else self.calibration
-        components = np.empty(self._forecast_shape)
-        prediction = self._predict(self._handle, row, components, float(is_imputed))
-        return prediction, Forecast(components, calibration)
-
-    def _score(self, forecast: Forecast, y: float) -> float:
-        # Of n rows, none can be known to be rarer than one in n + 1.
-        return (1 - forecast.tail_probability(y)) * self.n_seen / (self.n_seen + 1)
 
     def _imputation_noise(self, imputation: Imputation) -> Floats:
         slopes = self.slopes[:, imputation.features]
@@ -271,18 +290,22 @@ class Predictor:
 
 def list_tails(calibration: Floats) -> dict[str, list[float]]:
     """Return shares of the rows, and the forecast's tail probabilities that so many fell below."""
-    intervals, scores = np.exp(-(_observed_deviations(calibration) ** 2) / 2).tolist()
+    observed = np.array([answers.observed_deviations(row) for row in calibration])
+    intervals, scores = np.exp(-(observed**2) / 2).tolist()
     return {"shares": TAILS.tolist(), "intervals": intervals, "scores": scores}
 
 
-def _observed_deviations(stretches: Floats) -> Floats:
-    return np.maximum.accumulate(DEVIATIONS * np.exp(stretches), axis=-1)
+def _check_level(level: float) -> float:
+    if not 0 < level <= 1 - 1e-12:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r:.40}")
+    return float(level)
 
 
-def _map_tail(tail: float, sources: Floats, targets: Floats) -> float:
-    """Map a tail probability linearly between knots, on the scale of `to_deviations`."""
-    deviations = forecasts.to_deviations(tail)
-    mapped = deviations * float(np.interp(deviations, sources, targets / sources))
-    if sources[0] < deviations < sources[-1]:
-        mapped = float(np.interp(deviations, sources, targets))
-    return max(exp(-(mapped**2) / 2), forecasts.MIN_TAIL)
+def _normalize(odds: Floats) -> Floats:
+    shares: Floats = odds / odds.sum(axis=-1, keepdims=True)
+    return shares
+
+
+def _score(tail_probability: float, n_seen: int) -> float:
+    # Of n rows, none can be known to be rarer than one in n + 1.
+    return (1 - tail_probability) * n_seen / (n_seen + 1)

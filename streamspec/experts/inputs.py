@@ -101,6 +101,7 @@ class InputEncoder:
         )
         self._n_imputed_columns = len(set(self._imputed_columns.values()))
         self._layouts: dict[tuple[Feature, ...], Layout] = {}
+        self._gaps: dict[tuple[Feature, ...], tuple[list[Token], list[Token]]] = {}
         self._latest: tuple[tuple[Feature, ...], Layout] = (), self._lay_out(())
 
     def locate(self, feature: Feature) -> int | None:
@@ -155,14 +156,24 @@ class InputEncoder:
         for rows in map(np.array, groups.values()):
             yield rows, self.imputer.fill(cells, rows, missing[rows[0]])
 
-    def find_missing_and_unknown(self, x: Mapping[Any, Any]) -> tuple[list[Token], list[Token]]:
-        """Name the columns that a row lacks, and its categories that the model lacks."""
-        cells = zip(*records.read_cells(x, self.categorical_columns), strict=True)
+    def find_missing_and_unknown(
+        self, features: tuple[Feature, ...], values: Sequence[float]
+    ) -> tuple[list[Token], list[Token]]:
+        """Name the columns that a row lacks, and its categories that the model lacks.
+
+        Rows that have the same features may share the lists.
+        """
+        if known := self._gaps.get(features):
+            return known
+        cells = zip(features, values, strict=True)
         given = [f if f in self.index else records.as_category(f, value) for f, value in cells]
         names = {self._sources.get(feature[0]) for feature in given}
         missing = [name for name in self.is_numeric if name not in names]
         unknown = [f for f in given if f[0] in self._sources and self.locate(f) is None]
-        return missing, list(map(records.format_feature, unknown))
+        gaps = missing, list(map(records.format_feature, unknown))
+        if features in self._layouts and not any(map(self._is_category, features)):
+            self._gaps[features] = gaps  # since the values made no difference
+        return gaps
 
     def read_question(
         self, cells: Mapping[str, tuple[Any, Any]], target: str, own_target: str = ""
@@ -225,6 +236,7 @@ class InputEncoder:
         is_complete = len(given - {None}) == self._n_imputed_columns
         if len(self._layouts) * (len(sources) + 100) > MAX_CACHED_NUMBERS:
             self._layouts.clear()
+            self._gaps.clear()
         layout = self._layouts[features] = Layout(
             itemgetter(*sources) if n else itemgetter(slice(one, None)),
             is_complete and not any(map(self._is_category, features)),

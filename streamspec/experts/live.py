@@ -4,18 +4,25 @@ It is a cache. It follows from the state and the buffers alone, and is brought u
 it is read. The next flush takes the same steps, and raises the same alerts.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from streamspec.core.answering import Answerer
+from streamspec.core.engine import Engine
 from streamspec.core.events import Event
 from streamspec.core.learner import Learner
 from streamspec.experts.algorithm import ExpertAlgorithm
+from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.buffer import RegressionBuffer
 from streamspec.experts.drift import place_alerts
+from streamspec.experts.records import RowCells
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
+from streamspec.types import Floats
 
 ExpertLearner: TypeAlias = Learner[ExpertState, RegressionBuffer, ExpertSnapshot]
 
@@ -23,9 +30,9 @@ ExpertLearner: TypeAlias = Learner[ExpertState, RegressionBuffer, ExpertSnapshot
 class LiveExperts:
     """Feeds the follower of a learner's state with the rows that the learner has buffered."""
 
-    def __init__(self, learner: ExpertLearner) -> None:
-        self.state = learner.engine.state
-        self._algorithm = cast(ExpertAlgorithm, learner.engine.algorithm)
+    def __init__(self, engine: Engine[ExpertState, RegressionBuffer, ExpertSnapshot]) -> None:
+        self.state = engine.state
+        self._algorithm = cast(ExpertAlgorithm, engine.algorithm)
         self.follower = self._algorithm.start_follower(self.state)
         self.predictor = self.follower.predictor
         self._buffer_index = self._n_rows = self._n_values = 0  # how far the buffers have been read
@@ -36,10 +43,7 @@ class LiveExperts:
     def catch_up(self, learner: ExpertLearner) -> None:
         """Learn the rows that have come since the last call."""
         if learner.runner.pending:
-            for buffer in learner.buffers[self._buffer_index : -1]:
-                self._read(buffer)
-                self._buffer_index += 1
-                self._n_rows = self._n_values = 0
+            self._read_closed(learner.buffers)
         # A row that was predicted just before it was learnt is encoded already.
         buffer, (cells, row) = learner.buffer, self.predictor.latest
         if len(buffer.targets) == self._n_rows + 1 and cells == buffer.latest:
@@ -47,8 +51,26 @@ class LiveExperts:
             self._n_rows, self._n_values = self._n_rows + 1, self._n_values + len(cells[1])
             self.follower.learn(row)
         else:
-            self._read(buffer)
+            self._read(buffer, len(buffer.targets))
         self.predictor.n_seen = learner.n_seen
+
+    def read_until(self, buffers: Sequence[RegressionBuffer], n_rows: int, n_seen: int) -> None:
+        """Learn up to this row of the last buffer, before which the stream had `n_seen` rows."""
+        self._read_closed(buffers)
+        self._read(buffers[-1], n_rows)
+        self.predictor.n_seen = n_seen
+
+    def learn_next(self, buffer: RegressionBuffer, cells: RowCells, row: Floats) -> None:
+        """Learn the buffer's next row. If it has these cells, `row` spares encoding it again."""
+        layouts: Any = buffer.layouts.names
+        i, start = self._n_rows, self._n_values
+        features = layouts[buffer.row_layouts[i]]
+        if cells == (features, buffer.values[start : start + len(features)].tolist()):
+            self._n_rows, self._n_values = i + 1, start + len(features)
+            self.follower.learn(row)
+        else:
+            self._read(buffer, i + 1)
+        self.predictor.n_seen += 1
 
     def list_events(self, learner: ExpertLearner) -> tuple[Event, ...]:
         """Return the events of the log, and the alerts that the next step will add to it."""
@@ -67,13 +89,42 @@ class LiveExperts:
         events = self.list_events(learner)
         return replace(snapshot, n_seen=learner.n_seen, events=events, target=target)
 
-    def _read(self, buffer: RegressionBuffer) -> None:
+    def _read_closed(self, buffers: Sequence[RegressionBuffer]) -> None:
+        for buffer in buffers[self._buffer_index : -1]:
+            self._read(buffer, len(buffer.targets))
+            self._buffer_index += 1
+            self._n_rows = self._n_values = 0
+
+    def _read(self, buffer: RegressionBuffer, stop: int) -> None:
         layouts: Any = buffer.layouts.names
         rows, start = [], self._n_values
-        for row in range(self._n_rows, len(buffer.targets)):
+        for row in range(self._n_rows, stop):
             features = layouts[buffer.row_layouts[row]]
             values = buffer.values[start : (start := start + len(features))]
             rows.append(self.predictor.encode(features, values, buffer.targets[row]))
         if rows:
             self._n_rows, self._n_values = row + 1, start
             self.follower.learn(rows[0] if len(rows) == 1 else np.concatenate(rows))
+
+
+class ExpertAnswerer(Answerer):
+    """Answers from a live model of its own, which no other reader can move past a row."""
+
+    _live: LiveExperts | None = None
+
+    def begin(self) -> None:
+        """Also note where the run starts in the open buffer."""
+        super().begin()
+        self._start = len(self.buffers[-1].targets)
+
+    def answer(self, questions: Sequence[Any], first: int) -> list[ExpertAnswer]:
+        """Answer each question from all the rows before it."""
+        live, self._live = self._live, None  # an error may leave it anywhere in the run
+        if live is None or live.state is not self.engine.state:
+            live = LiveExperts(self.engine)
+        n_learnt = first if self.is_prequential else 0
+        live.read_until(self.buffers, self._start + n_learnt, self.n_seen + n_learnt)
+        learn = partial(live.learn_next, self.buffers[-1]) if self.is_prequential else None
+        answers = live.predictor.answer_many(questions, learn)
+        self._live = live
+        return answers

@@ -249,6 +249,10 @@ class ExpertSnapshot(ExpertPredictions, Snapshot):
         """
         return self._predictor.answer(x)
 
+    def answer_many(self, questions: Sequence[Any]) -> list[ExpertAnswer]:
+        """Do `answer` for each of many records."""
+        return self._predictor.answer_many(questions)
+
     def tabulate(self, questions: Sequence[Any]) -> dict[str, list[Any]]:
         """Return each row's prediction, interval and expert, and how strange any target is."""
         rules = {i: str(rule) for i, rule in self.rules().items()}

@@ -22,10 +22,8 @@ def tabulate(
     rules: Mapping[int, str],
 ) -> dict[str, list[Any]]:
     """Flatten the answers to these questions. `labels` and `rules` are the experts', by id."""
-    rows = []
-    for given in predictor.list_rows(questions):
-        question = _read_question(predictor, given)
-        answer = predictor.answer(question)
+    rows, asked = [], [_read_question(predictor, given) for given in predictor.list_rows(questions)]
+    for question, answer in zip(asked, predictor.answer_many(asked), strict=True):
         row: dict[str, Any] = {"prediction": answer["prediction"]}
         if (expert := answer["expert"]) is not None:
             row["prediction_low"], row["prediction_high"] = answer["interval"]

@@ -4,17 +4,22 @@
 """
 
 from concurrent.futures import Executor
+from time import monotonic
 from typing import NamedTuple, cast
 
 from streamspec.core.estimator import AnyEstimator
 from streamspec.errors import BadRecord
-from streamspec.pipeline.sink import Message, Sink, dead_letter
+from streamspec.pipeline.predictions import PredictionQueue
+from streamspec.pipeline.sink import BatchSink, Sink, dead_letter
 from streamspec.pipeline.summary import Summary
 from streamspec.pipeline.text_batch import FEW_TEXTS, TextBatch, TextEstimator
 from streamspec.records.documents import TextFields
-from streamspec.records.fields import Fields, label
+from streamspec.records.fields import Fields
 from streamspec.records.source import Record
 from streamspec.text.tokenizer import Tokenizer
+
+MIN_PAUSE_SECONDS = 0.001
+"""A source that takes so long over its next record has none in store."""
 
 
 class RecordOutcome(NamedTuple):
@@ -31,7 +36,7 @@ USABLE = RecordOutcome(is_learnt=True)
 class Ingester:
     """Turns records into samples for a model, sets the bad ones aside, and counts both.
 
-    Texts may wait in a batch, so call `catch_up` before the model is saved or used.
+    Texts and predictions may wait in a batch, so call `catch_up` before the model is saved or used.
     """
 
     def __init__(
@@ -40,21 +45,23 @@ class Ingester:
         fields: Fields,
         summary: Summary,
         dead_letters: Sink | None = None,
-        predictions: Sink | None = None,
+        predictions: BatchSink | None = None,
         tokenizer_pool: Executor | None = None,
     ) -> None:
         self._model, self._fields, self._summary = model, fields, summary
-        self._dead_letters, self._predictions = dead_letters, predictions
+        self._dead_letters = dead_letters
+        self._predictions = predictions and PredictionQueue(model, predictions, self.set_aside)
+        self._caught_up_at = monotonic()
+        self._is_after_pause = self._has_read_since_tick = False
         self.predictor = model
         """The estimator that gives every answer. It may be set to another one at any time."""
         self._texts: TextBatch | None = None
         # A subclass of the tokenizer may split a single text in its own way.
         has_tokenizer = type(getattr(model, "tokenizer", None)) is Tokenizer
         has_tokenizer &= not getattr(model, "embeds", False)  # which needs more than counts
-        if predictions:  # each needs its record's words at once, so no text can wait
-            predictions.on_too_large = self._set_prediction_aside
-        elif has_tokenizer and isinstance(fields, TextFields) and not fields.embedding:
-            self._texts = TextBatch(cast(TextEstimator, model), fields, tokenizer_pool)
+        if has_tokenizer and isinstance(fields, TextFields) and not fields.embedding:
+            on_learnt = self._predictions.add_texts if self._predictions else None
+            self._texts = TextBatch(cast(TextEstimator, model), fields, tokenizer_pool, on_learnt)
 
     @property
     def n_waiting(self) -> int:
@@ -68,6 +75,10 @@ class Ingester:
 
     def ingest(self, record: Record, may_wait: bool = True) -> RecordOutcome:
         """Learn a record or set it aside. A text that waits counts as usable, words or none."""
+        if self._predictions:
+            self._has_read_since_tick = True
+            if not (self._predictions.n_waiting or self.n_waiting):
+                self._is_after_pause = monotonic() - self._caught_up_at >= MIN_PAUSE_SECONDS
         try:
             if record.problem:
                 raise BadRecord(record.problem)
@@ -85,24 +96,32 @@ class Ingester:
             self._dead_letters.write(dead_letter(record, reason), record.key)
 
     def advance_if_full(self) -> None:
-        """Pass on the waiting texts, if they make a whole batch."""
+        """Pass on what is waiting, if it makes a whole batch or the stream is too slow for one."""
         if self._texts and self._texts.is_full:
             self._summary.learnt += self._texts.advance()
+            self._write_predictions()
+        elif self._is_after_pause:
+            self.catch_up()
+        elif self._predictions and self._predictions.is_full:
+            self._write_predictions()
 
     def advance_if_stale(self) -> None:
-        """Pass on the waiting texts, if they have waited long enough."""
-        if texts := self._texts:
-            is_slow_stream = texts.n_waiting <= FEW_TEXTS
-            if texts.is_stale:
-                self._summary.learnt += texts.learn_all() if is_slow_stream else texts.advance()
+        """Pass on what has waited long enough. Call this at every tick."""
+        has_read, self._has_read_since_tick = self._has_read_since_tick, False
+        texts, is_slow_stream = self._texts, self.n_waiting <= FEW_TEXTS
+        if self._predictions and (is_slow_stream or not has_read):
+            self._learn_texts()
+        elif texts and texts.is_stale:
+            self._summary.learnt += texts.learn_all() if is_slow_stream else texts.advance()
+        self._write_predictions()
 
     def catch_up(self) -> None:
-        """Learn every text that is waiting."""
-        if self._texts:
-            self._summary.learnt += self._texts.learn_all()
+        """Learn every text that is waiting, and write every prediction."""
+        self._learn_texts()
+        self._write_predictions()
 
     def recover(self) -> None:
-        """Learn the waiting texts after an error, or drop them if their batch caused it."""
+        """Catch up after an error, but drop the waiting texts if their batch caused it."""
         if self._texts:
             self._texts.recover()
         self.catch_up()
@@ -115,22 +134,24 @@ class Ingester:
                 sink.flush()
 
     def _learn(self, record: Record) -> RecordOutcome:
-        model = self._model
+        model, predictions = self._model, self._predictions
         sample = self._fields.sample(record, model)
-        self.catch_up()  # the model must see its records in the source's order
-        answer = None
-        if self._predictions and model._supervised:  # a fair prediction has not seen its target
-            answer = self.predictor._answer(sample.question)
+        self._learn_texts()  # the model must see its records in the source's order
+        if predictions:
+            predictions.prepare(self.predictor)
         model.learn_one(*sample.arguments)  # type: ignore[attr-defined]
         self._summary.learnt += 1
-        if self._predictions:
-            answer = answer or self.predictor._answer(sample.question)
-            message = {"position": record.where, **label(record.value), **answer}
-            self._predictions.write(message, record.key)
+        if predictions:
+            predictions.add(record, sample.question)
         if sample.problem or sample.warning:
             return RecordOutcome(is_learnt=True, problem=sample.problem, warning=sample.warning)
         return USABLE
 
-    def _set_prediction_aside(self, prediction: Message, key: bytes | None) -> None:
-        record = Record(prediction["position"], prediction, key=key)
-        self.set_aside(record, "it was learnt, but its prediction is too large for the broker")
+    def _learn_texts(self) -> None:
+        if self._texts:
+            self._summary.learnt += self._texts.learn_all()
+
+    def _write_predictions(self) -> None:
+        if self._predictions and self._predictions.n_waiting:
+            self._predictions.write(self.predictor)
+            self._caught_up_at, self._is_after_pause = monotonic(), False

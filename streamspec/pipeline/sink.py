@@ -1,12 +1,15 @@
-"""Where a run sends its messages: the protocol, and the files for dead letters and events."""
+"""Where a run sends its messages: the protocol, and the files that can take them."""
 
 import json
 import os
 import reprlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, BinaryIO, Protocol, TypeAlias
+
+import orjson
 
 from streamspec.errors import Undelivered
 from streamspec.records.decoding import MAX_REJECTED_LENGTH
@@ -34,6 +37,21 @@ class Sink(Protocol):
 
     def flush(self) -> None:
         """Return once every message is durable, or raise `OSError`."""
+
+
+class BatchSink(Sink, Protocol):
+    """A place for predictions, of which there may be very many."""
+
+    def write_many(self, messages: Sequence[Message], keys: Sequence[bytes | None]) -> None:
+        """Take messages in order, and start to deliver them."""
+
+
+def encode(message: Message) -> bytes:
+    """Write a message as JSON in UTF-8, on one line."""
+    try:
+        return orjson.dumps(message, option=orjson.OPT_NON_STR_KEYS)
+    except TypeError:  # a record's id or item may have a lone surrogate, or over 64 bits
+        return json.dumps(message, separators=(",", ":"), default=str).encode()
 
 
 def dead_letter(record: Record, reason: str) -> dict[str, str]:
@@ -83,32 +101,58 @@ class RejectedFile:
 
 
 class AppendedFile:
-    """A sink that adds JSON Lines to a file. It opens that each time, so it may be rotated."""
+    """A sink that adds JSON Lines to a file. It closes that at each flush, so it may be rotated.
+
+    The lines of one call are added together, so several processes can share the file.
+    """
 
     on_too_large: Callable[[Message, bytes | None], None] | None = None  # never called
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._file: BinaryIO | None = None
         if not path.is_fifo():  # which would wait for a reader
             path.open("ab").close()
 
     def write(self, message: Message, key: bytes | None = None) -> None:
-        """Add a line, and force it to the disk."""
-        with self._path.open("ab") as file:
-            is_on_disk = self._path.is_file()
-            is_cut_short = is_on_disk and file.tell() > 0 and self._read_last_byte() != b"\n"
-            file.write((b"\n" if is_cut_short else b"") + json.dumps(message).encode() + b"\n")
-            file.flush()
-            if is_on_disk:
-                os.fsync(file.fileno())
+        """Add a line."""
+        self._append(json.dumps(message).encode() + b"\n")
+
+    def write_many(self, messages: Sequence[Message], keys: Sequence[bytes | None]) -> None:
+        """Add a line for each message."""
+        self._append(b"\n".join([*map(encode, messages), b""]))
 
     def flush(self) -> None:
-        """Do nothing, since each line is durable once it is written."""
+        """Force the lines to the disk. A pipe stays open, or its reader would take it to end."""
+        if self._file and self._file.readable():
+            with self._closing_on_error():
+                os.fsync(self._file.fileno())
+            self.close()
 
     def close(self) -> None:
-        """Do nothing, since the file is not kept open."""
+        """Close the file, if it is open."""
+        file, self._file = self._file, None
+        if file:
+            with suppress(OSError):  # only lines whose failure has been reported are still buffered
+                file.close()
 
-    def _read_last_byte(self) -> bytes:
-        with self._path.open("rb") as file:
-            file.seek(-1, os.SEEK_END)
-            return file.read()
+    def _append(self, lines: bytes) -> None:
+        with self._closing_on_error():
+            if not self._file:
+                is_on_disk = self._path.is_file() or not self._path.exists()
+                self._file = self._path.open("a+b") if is_on_disk else self._path.open("ab")
+            file = self._file
+            if file.readable() and file.seek(0, os.SEEK_END):
+                file.seek(-1, os.SEEK_END)
+                if file.read(1) != b"\n":  # a writer was killed in the middle of a line
+                    lines = b"\n" + lines
+            file.write(lines)
+            file.flush()
+
+    @contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.close()
+            raise Undelivered(f"cannot write to {self._path}: {error.strerror or error}") from error

@@ -1,5 +1,6 @@
 """Texts that wait to be learnt together, which is far quicker and gives the same model."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from time import monotonic
 from typing import NamedTuple, Protocol
@@ -25,6 +26,10 @@ class TextEstimator(Protocol):
 
     tokenizer: Tokenizer
 
+    @property
+    def n_seen(self) -> int:
+        """The number of records that have been learnt."""
+
     def learn_many(self, X: DocumentTable, t: list[float | None]) -> None:
         """Learn a table of word counts."""
 
@@ -32,17 +37,25 @@ class TextEstimator(Protocol):
 class _Tokenizing(NamedTuple):
     counts: Future[DocumentTable]
     times: list[float | None]  # one for each text
+    records: list[Record]  # the same, or none if nothing needs them
 
 
 class TextBatch:
     """Collects texts, has them tokenized, and gives their counts to the model.
 
     It takes only what the model cannot refuse, so bad records are still found one by one. With a
-    pool, one batch is tokenized there while the next is collected.
+    pool, one batch is tokenized there while the next is collected. `on_learnt` gets the records
+    that have been learnt, with their batch's counts, even if an error has stopped the rest.
     """
 
-    def __init__(self, model: TextEstimator, fields: TextFields, pool: Executor | None) -> None:
-        self._model, self._fields, self._pool = model, fields, pool
+    def __init__(
+        self,
+        model: TextEstimator,
+        fields: TextFields,
+        pool: Executor | None,
+        on_learnt: Callable[[list[Record], DocumentTable], None] | None = None,
+    ) -> None:
+        self._model, self._fields, self._pool, self._on_learnt = model, fields, pool, on_learnt
         self._tokenizing: _Tokenizing | None = None
         self._advanced_at = monotonic()
         self._failure: BaseException | None = None
@@ -67,6 +80,8 @@ class TextBatch:
         time = time_of(record, self._fields.time, self._model)
         self._times.append(None if time is None else seconds(time))
         self._texts.append(text)
+        if self._on_learnt:
+            self._records.append(record)
         self._n_characters += len(text)
         self.n_waiting += 1
         return True
@@ -80,10 +95,10 @@ class TextBatch:
         self.n_waiting = len(self._texts)
         try:
             if self._texts:
-                self._tokenizing = _Tokenizing(self._tokenize(), self._times)
+                self._tokenizing = _Tokenizing(self._tokenize(), self._times, self._records)
                 self._clear()
             if previous:
-                self._model.learn_many(previous.counts.result(), previous.times)
+                self._learn(previous)
         except BaseException as failure:
             self._failure = failure
             raise
@@ -100,6 +115,14 @@ class TextBatch:
             self.n_waiting = 0
             self._clear()
 
+    def _learn(self, batch: _Tokenizing) -> None:
+        counts, n_before = batch.counts.result(), self._model.n_seen
+        try:
+            self._model.learn_many(counts, batch.times)
+        finally:
+            if self._on_learnt:
+                self._on_learnt(batch.records[: self._model.n_seen - n_before], counts)
+
     def _tokenize(self) -> Future[DocumentTable]:
         if self._pool:
             return self._pool.submit(DocumentTable.of_texts, self._texts, self._model.tokenizer)
@@ -108,4 +131,5 @@ class TextBatch:
     def _clear(self) -> None:
         self._texts: list[str] = []
         self._times: list[float | None] = []
+        self._records: list[Record] = []
         self._n_characters = 0

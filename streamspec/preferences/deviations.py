@@ -1,6 +1,8 @@
 """Each user's own deviation on each item, beyond what the groups and the factors predict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -44,6 +46,21 @@ class Deviations:
         """Return one user's cells, as those of user 0."""
         start, stop = np.searchsorted(self.codes, [user << _ITEM_BITS, user + 1 << _ITEM_BITS])
         return Deviations(self.codes[start:stop] - (user << _ITEM_BITS), self.values[start:stop])
+
+    def split(self, n_users: int) -> list[tuple[Integers, Floats]]:
+        """Return each user's items and deviations."""
+        items, starts = self.items, np.searchsorted(self.codes, _encode(np.arange(n_users + 1), 0))
+        return [(items[a:b], self.values[a:b]) for a, b in pairwise(starts.tolist())]
+
+    @classmethod
+    def join(cls, rows: Sequence[tuple[Integers, Floats] | None]) -> "Deviations":
+        """Do the reverse of `split`. None is a user without any."""
+        users = [user for user, row in enumerate(rows) if row]
+        if not users:
+            return cls()
+        items, values = zip(*filter(None, rows), strict=True)
+        owners = np.repeat(users, list(map(len, items)))
+        return cls(_encode(owners, np.concatenate(items)), np.concatenate(values))
 
     def add_cells(self, users: Integers | int, items: Integers) -> "Deviations":
         """Make sure that these cells are present."""
@@ -106,5 +123,5 @@ def calibrate_deviations(model: PreferenceModelT, users: UserSample) -> Preferen
     return replace(model, deviation_scale=best_scale if is_clear else 0.0)
 
 
-def _encode(users: Integers | int, items: Integers) -> Integers:
+def _encode(users: Integers | int, items: Integers | int) -> Integers:
     return np.asarray(users, np.int64) << _ITEM_BITS | items

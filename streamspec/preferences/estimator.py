@@ -17,6 +17,7 @@ from streamspec.preferences.leaderboard import Disagreement
 from streamspec.preferences.live import LiveModel
 from streamspec.preferences.model import PreferenceModelT
 from streamspec.preferences.predictor import DEFAULT_LIST_LENGTH, Taste
+from streamspec.preferences.prequential import LiveAnswers, PreferenceAnswerer
 from streamspec.preferences.records import ParsedRecord, as_user
 from streamspec.preferences.sketch import SKETCH_BY_METHOD
 from streamspec.preferences.state import PreferenceSnapshotT, PreferenceState
@@ -37,6 +38,7 @@ class PreferenceEstimator(
     """An estimator whose answers rest on every entry, even the latest."""
 
     _live_class: ClassVar[type[LiveModel[Any, Any]]]
+    _answers_class: ClassVar[type[LiveAnswers]]
 
     def __init__(
         self,
@@ -189,6 +191,9 @@ class PreferenceEstimator(
                 taste = self._find_taste(live, x.get("user"))
             answer: Mapping[str, Any] = live.predictor.answer(taste, x)
             return answer
+
+    def _new_answerer(self, is_prequential: bool) -> PreferenceAnswerer:
+        return PreferenceAnswerer(self._learner, is_prequential, self._answers_class)
 
     def _learn_record(self, record: ParsedRecord, timestamp: float | None) -> None:
         buffer = self._learner.buffer

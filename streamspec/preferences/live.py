@@ -147,17 +147,20 @@ class LiveModel(abc.ABC, Generic[PreferenceModelT, PredictorT]):
     def _learn(self, records: online.Records) -> None:
         """Take a step for each of these records' entries."""
 
-    def _read_records(self, buffers: Sequence[PreferenceBuffer]) -> online.Records:
+    def _read_records(
+        self, buffers: Sequence[PreferenceBuffer], stop: int | None = None
+    ) -> online.Records:
         """Learn what is left of all buffers but the last, and return that one's new records."""
         while self._buffer_index < len(buffers) - 1:
             self._learn(self._read_buffer(buffers[self._buffer_index]))
             self._buffer_index += 1
             self._n_records = self._n_items = self._n_users = 0
-        return self._read_buffer(buffers[-1])
+        return self._read_buffer(buffers[-1], stop)
 
-    def _read_buffer(self, buffer: PreferenceBuffer) -> online.Records:
-        """Give rows to a buffer's new items and users, and return its new records."""
-        start, self._n_records = self._n_records, len(buffer.starts) - 1
+    def _read_buffer(self, buffer: PreferenceBuffer, stop: int | None = None) -> online.Records:
+        """Give rows to a buffer's new items and users, and return its new records up to `stop`."""
+        start = self._n_records
+        self._n_records = len(buffer.starts) - 1 if stop is None else stop
         for item in buffer.items.names[self._n_items :]:
             if item not in self.rows and len(self.items) < self.max_items:
                 self.rows[item] = len(self.items)
@@ -196,9 +199,13 @@ class LiveRankings(LiveModel[RankingMixture, VotePredictor]):
         return self.find_taste(user, buffers) if is_personal else self.predictor.stranger
 
     def _learn(self, records: online.Records) -> None:
-        """Step the overall scores. The groups' scores follow as far as they are shrunk."""
+        bias = float(self.model.position_bias)
+        online.learn_votes(records, self.arrays, bias, self.total_precision)
+        self._follow_overall(records)
+
+    def _follow_overall(self, records: online.Records) -> None:
+        """Move the groups' scores for these records' items, as far as they are shrunk."""
         model = self.model
-        online.learn_votes(records, self.arrays, float(model.position_bias), self.total_precision)
         if len(model) > 1:
             rows = self.arrays.item_rows[records[2]]
             model.scores[rows] = scores = self.flushed.follow_overall(model.overall, rows)

@@ -67,6 +67,12 @@ class PreferenceModel(ByFields, abc.ABC):
         factors = self.factors.reindex(reindexing.rows) if self.factors else None
         return replace(self, factors=factors, **arrays)
 
+    def take_items(self, items: Integers) -> Self:
+        """Select items, each any number of times."""
+        arrays = {name: getattr(self, name)[items] for name in self.item_fields}
+        factors = self.factors.reindex(lambda rows: rows[items]) if self.factors else None
+        return replace(self, factors=factors, **arrays)
+
     def take_groups(self, groups: Integers) -> Self:
         """Select groups, and scale their weights to sum to 1."""
         arrays = {name: getattr(self, name).take(groups, axis=-1) for name in self.group_fields}

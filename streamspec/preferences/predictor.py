@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from streamspec.core.settings import check_integer
+from streamspec.core.snapshot import round_shares
 from streamspec.core.tokens import format_token, swap_number_and_digits
 from streamspec.errors import BadRecord, excerpt
 from streamspec.preferences import records
@@ -152,6 +153,15 @@ class Predictor(abc.ABC, Generic[PreferenceModelT]):
             check_integer("n", n, 0)
         return self._list_best(taste, n, np.append(taste.rated, self.find_rows(exclude)))
 
+    def add_users(self, subjects: list[Any], mixes: Floats, known: list[bool]) -> list[Any]:
+        """Complete, in place, answers that so far tell of their items, with their users' groups."""
+        totals = mixes.sum(axis=1, keepdims=True, dtype=np.float64)
+        all_shares = round_shares(self.ids, mixes / np.where(totals, totals, 1))
+        for answer, is_known, shares in zip(subjects, known, all_shares, strict=True):
+            answer["known"], answer["group"] = is_known, next(iter(shares), None)
+            answer["shares"] = shares
+        return subjects
+
     @abc.abstractmethod
     def answer(self, taste: Taste, x: Mapping[str, Any]) -> PreferenceAnswer:
         """Answer a question about this user, as JSON data."""
@@ -182,9 +192,8 @@ class Predictor(abc.ABC, Generic[PreferenceModelT]):
         is_unknown = self.find_rows(named) == self.unknown_row
         if is_unknown.any():
             lists["unknown"] = list(compress(named, is_unknown))
-        ranked = sorted(self.memberships(taste).items(), key=lambda pair: -pair[1])
-        shares = {group: round(share, 4) for group, share in ranked}
-        return {**lists, "known": taste.known, "group": next(iter(shares), None), "shares": shares}
+        answer: PreferenceAnswer = self.add_users([lists], taste.profile.mixes, [taste.known])[0]
+        return answer
 
 
 class VotePredictor(Predictor[RankingMixture]):
@@ -212,19 +221,28 @@ class VotePredictor(Predictor[RankingMixture]):
 
     def predict_outcomes(self, taste: Taste, x: Mapping[str, Any]) -> dict[str, float]:
         """Return the probabilities of a win for the first item, a tie, and a win for the second."""
-        second, first = self.predict_shares(taste, x).values()
-        tie = float(predict_ties(np.array(min(first, second)), self.model.tie_rate))
-        return {"left": max(first - tie / 2, 0), "tie": tie, "right": max(second - tie / 2, 0)}
+        outcomes = self._find_outcomes(np.array(self.predict_log_odds(taste, x)))
+        return dict(zip(("left", "tie", "right"), map(float, outcomes), strict=True))
+
+    def describe_votes(self, log_odds: Floats) -> list[dict[str, Any]]:
+        """Start an answer for each pair."""
+        left, tie, _ = self._find_outcomes(log_odds.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS))
+        rows = zip((left + tie / 2).round(6).tolist(), tie.round(6).tolist(), strict=True)
+        return [{"left_wins": left_wins, "tie": tie} for left_wins, tie in rows]
 
     def answer(self, taste: Taste, x: Mapping[str, Any]) -> RankingAnswer:
         """Predict the pair that the question names, and rank its items."""
         if x.keys().isdisjoint(("left", "right", "winner", "loser")):
             return cast(RankingAnswer, self._answer_for(taste, x, []))
-        left, tie, _ = self.predict_outcomes(taste, x).values()
+        (vote,) = self.describe_votes(np.array([self.predict_log_odds(taste, x)]))
         # Beside "left" and "right", a "winner" is an outcome such as "tie", and no item.
         named = [x[key] for key in records.PAIR_FIELDS[records.read_pair(x)[2]]]
-        rest = self._answer_for(taste, x, named)
-        return {"left_wins": round(left + tie / 2, 6), "tie": round(tie, 6), **rest}
+        return cast(RankingAnswer, {**vote, **self._answer_for(taste, x, named)})
+
+    def _find_outcomes(self, log_odds: Floats) -> tuple[Floats, Floats, Floats]:
+        first, second = expit(log_odds), expit(-log_odds)
+        tie = predict_ties(np.minimum(first, second), self.model.tie_rate)
+        return np.maximum(first - tie / 2, 0), tie, np.maximum(second - tie / 2, 0)
 
     def _read_record(self, record: Any) -> records.ParsedRecord:
         return records.read_vote(*_unpack(record, "(x, y)"))
@@ -256,11 +274,16 @@ class RatingPredictor(Predictor[RatingFactorModel]):
         """Predict the item that the question names, and rank its items."""
         if "item" not in x:
             return cast(RatingAnswer, self._answer_for(taste, x, []))
-        rating = float(f"{self.predict_rating(taste, x['item']):.7g}")
-        return {"rating": rating, **self._answer_for(taste, x, [x["item"]])}
+        rating = describe_rating(self.predict_rating(taste, x["item"]))
+        return cast(RatingAnswer, {**rating, **self._answer_for(taste, x, [x["item"]])})
 
     def _read_record(self, record: Any) -> records.ParsedRecord:
         return records.read_rating(None, *_unpack(record, "(item, rating)"))
+
+
+def describe_rating(rating: float) -> dict[str, Any]:
+    """Start the answer for an item, with as many digits as single precision has."""
+    return {"rating": float(f"{rating:.7g}")}
 
 
 def _to_text(item: Any) -> Token:

@@ -28,6 +28,7 @@ from streamspec.preferences.mixture import RankingMixture
 from streamspec.preferences.model import init_loadings
 from streamspec.preferences.predicting import VoteBatches
 from streamspec.preferences.predictor import Taste
+from streamspec.preferences.prequential import VoteAnswers
 from streamspec.preferences.sketch import PreferenceSketch
 from streamspec.preferences.snapshot import RankingSnapshot
 from streamspec.preferences.spectral import MomentAnalysis
@@ -210,6 +211,7 @@ class MixedRankings(
     family = "rankings"
     _size_setting = "n_rankings"
     _live_class = LiveRankings
+    _answers_class = VoteAnswers
 
     def __init__(
         self,

@@ -32,6 +32,7 @@ from streamspec.preferences.live import LiveRatings
 from streamspec.preferences.model import init_loadings
 from streamspec.preferences.predicting import RatingBatches
 from streamspec.preferences.predictor import Taste
+from streamspec.preferences.prequential import RatingAnswers
 from streamspec.preferences.sketch import PreferenceSketch
 from streamspec.preferences.snapshot import RatingSnapshot
 from streamspec.preferences.spectral import GroupEstimate, MomentAnalysis
@@ -217,6 +218,7 @@ class RatingRanker(
     family = "ratings"
     _size_setting = "n_groups"
     _live_class = LiveRatings
+    _answers_class = RatingAnswers
 
     def __init__(
         self,

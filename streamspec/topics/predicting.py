@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamspec.core.batches import write_column
-from streamspec.core.snapshot import Snapshot
+from streamspec.core.snapshot import Snapshot, round_shares
 from streamspec.topics import records
 from streamspec.topics.answers import TopicAnswer
 from streamspec.topics.curation.choices import Curation
@@ -163,7 +163,15 @@ class PredictingSnapshot(Snapshot):
 
     def answer(self, x: Any) -> TopicAnswer:
         """Return a document's main topic, shares and novelty, as JSON data."""
-        return self._answer(self._raw._assess_one(x))
+        return self._list_answers(self._raw._assess_one(x))[0]
+
+    def answer_many(self, questions: Sequence[Any]) -> list[TopicAnswer]:
+        """Do `answer` for each document of a batch."""
+        if not isinstance(questions, records.DocumentTable):
+            questions = list(questions)
+            if len(questions) < 2:  # a table would cost more than it saves
+                return list(map(self.answer, questions))
+        return self._list_answers(self._raw._assess_many(questions, None))
 
     def tabulate(self, questions: Sequence[Any]) -> dict[str, list[Any]]:
         """Return each document's main topic with its label and share, and its novelty."""
@@ -218,10 +226,13 @@ class PredictingSnapshot(Snapshot):
             self.ids[i] if shown else None for i, shown in zip(best.tolist(), is_shown, strict=True)
         ]
 
-    def _answer(self, found: Assessment) -> TopicAnswer:
-        (topic,) = self._list_topics(found)
-        shares = {} if topic is None else self._shares(self._find_shares(found)[0].tolist())
-        return {"topic": topic, "shares": shares, "novelty": round(float(found.novelty[0]), 4)}
+    def _list_answers(self, found: Assessment) -> list[TopicAnswer]:
+        shares = round_shares(self.ids, self._find_shares(found))
+        rows = zip(self._list_topics(found), shares, found.novelty.round(4).tolist(), strict=True)
+        return [
+            {"topic": topic, "shares": {} if topic is None else own, "novelty": novelty}
+            for topic, own, novelty in rows
+        ]
 
     @cached_property
     def _column_names(self) -> list[str]:

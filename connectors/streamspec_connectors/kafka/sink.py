@@ -3,12 +3,11 @@
 import json
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
 
-from kafka import KafkaProducer
 from kafka.errors import (
     KafkaError,
     KafkaTimeoutError,
@@ -16,14 +15,15 @@ from kafka.errors import (
     RecordListTooLargeError,
     UnknownError,
 )
-from kafka.producer.future import FutureRecordMetadata
 
 from streamspec.errors import Undelivered
+from streamspec.pipeline.sink import encode
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.client import Connector
+from streamspec_connectors.kafka.producer import BulkProducer, MessageBatch
 
-MAX_IN_FLIGHT = 10_000
-"""The most unacknowledged messages. kafka-python's buffer has no limit of its own."""
+MAX_IN_FLIGHT_BYTES = 1 << 23
+"""The most that is written without waiting. kafka-python's buffer has no limit of its own."""
 MAX_KEY_BYTES = 10_000
 NO_TIMEOUT_MS = 2**31 - 1
 WARN_AFTER_SECONDS = 5
@@ -45,9 +45,10 @@ class KafkaSink:
         self, address: Address, connector: Connector, max_outage_seconds: Callable[[], float]
     ) -> None:
         self._address, self._max_outage_seconds = address, max_outage_seconds
-        self._in_flight: deque[tuple[FutureRecordMetadata, bytes, bytes | None]] = deque()
+        self._in_flight: deque[MessageBatch] = deque()
+        self._n_bytes = 0  # since nothing was in flight
         self._producer = connector.open(
-            KafkaProducer,
+            BulkProducer,
             address,
             linger_ms=20,
             batch_size=1 << 18,
@@ -64,15 +65,18 @@ class KafkaSink:
 
     def write(self, message: dict[str, Any], key: bytes | None = None) -> None:
         """Queue a message for delivery."""
-        if key is not None and len(key) > MAX_KEY_BYTES:
-            key = None  # otherwise this one record could stop the run again at every restart
+        self.write_many([message], [key])
+
+    def write_many(self, messages: Sequence[dict[str, Any]], keys: Sequence[bytes | None]) -> None:
+        """Queue messages for delivery."""
+        # Otherwise one record with a huge key could stop the run again at every restart.
+        keys = [None if key and len(key) > MAX_KEY_BYTES else key for key in keys]
+        values = list(map(encode, messages))
         with self._close_on_error():
-            value = json.dumps(message).encode()
-            with self._skip_if_too_large(value, key):
-                future = self._producer.send(self._address.topic, value, key)
-                self._in_flight.append((future, value, key))
             self._check_deliveries()
-        if len(self._in_flight) >= MAX_IN_FLIGHT:
+            self._in_flight += self._producer.send_many(self._address.topic, values, keys)
+        self._n_bytes += sum(map(len, values)) + sum(map(len, filter(None, keys)))
+        if self._n_bytes >= MAX_IN_FLIGHT_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -101,12 +105,15 @@ class KafkaSink:
     def _check_deliveries(self) -> None:
         """Forget the acknowledged messages, and raise any refusal, which the producer only logs."""
         while self._in_flight:
-            future, value, key = self._in_flight[0]
-            if not future.is_done:
+            batch = self._in_flight[0]
+            futures = batch.futures  # read once, since the producer's thread may split the batch
+            if not all(future.is_done for future in futures):
                 return
-            with self._skip_if_too_large(value, key):
-                future.get()
+            for future, (value, key) in zip(futures, batch.messages, strict=False):
+                with self._skip_if_too_large(value, key):
+                    future.get()
             self._in_flight.popleft()
+        self._n_bytes = 0
 
     @contextmanager
     def _skip_if_too_large(self, value: bytes, key: bytes | None) -> Iterator[None]:

@@ -8,7 +8,7 @@ from streamspec.pipeline.consume import MAX_REJECTION_RUN
 from streamspec.pipeline.field_validation import FieldValidation
 from streamspec.pipeline.ingest import Ingester, RecordOutcome
 from streamspec.pipeline.shards import Shard
-from streamspec.pipeline.sink import Message, Sink, dead_letter
+from streamspec.pipeline.sink import BatchSink, Message, dead_letter
 from streamspec.pipeline.summary import Summary, Timing
 from streamspec.pipeline.worker import Worker
 from streamspec.records.fields import Fields
@@ -35,7 +35,7 @@ class ShardBuilder:
         *,
         is_log: bool,
         max_records: float,
-        predictions: Sink | None,
+        predictions: BatchSink | None,
         predictor: AnyEstimator | None,
     ) -> None:
         self._shard, self._validation, self._positions = Shard(sketch), validation, positions

@@ -119,9 +119,11 @@ class NmfSnapshot(TopicSnapshot):
                 embeddings[row] = self._embedder.embed(columns[indices], values)
         return embeddings
 
-    def _answer(self, found: Assessment) -> TopicAnswer:
-        embedding = dict(zip(self.ids, self._pool(found.mixes)[0].tolist(), strict=True))
-        return {**super()._answer(found), "embedding": embedding}
+    def _list_answers(self, found: Assessment) -> list[TopicAnswer]:
+        answers = super()._list_answers(found)
+        for answer, amounts in zip(answers, self._pool(found.mixes).tolist(), strict=True):
+            answer["embedding"] = dict(zip(self.ids, amounts, strict=True))
+        return answers
 
     def _find_columns(self, tokens: Collection[Token]) -> Integers:
         return np.fromiter(map(self._column_of.get, tokens, repeat(-1)), np.intp, len(tokens))
