@@ -377,10 +377,10 @@ def test_no_checkpoint_passes_a_prediction_that_was_refused(state):
 @pytest.mark.parametrize("size", [5000, 2_000_000])  # the topic's limit, and the client's
 @pytest.mark.thorough
 def test_a_prediction_that_is_too_large_becomes_a_dead_letter(state, monkeypatch, size):
-    answer = streamspec.AnchorTopics._answer
-    monkeypatch.setattr(
-        streamspec.AnchorTopics, "_answer", lambda m, x: answer(m, x) | {"x": "x" * size * (not x)}
-    )
+    def label(value):
+        return {} if value["text"] else {"id": "x" * size}
+
+    monkeypatch.setattr("streamspec.pipeline.predictions.label", label)
     topic, predictions = Topic(1), Topic(1, max_message_bytes="2000")
     topic.send([*TEXTS[:20], "", *TEXTS[20:40], ""])
     assert [catch_up(topic, state, predictions=predictions.name).learnt for _ in range(2)] == [

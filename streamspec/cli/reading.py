@@ -26,6 +26,8 @@ from streamspec.storage.reports import is_report
 from streamspec_connectors.files.source import FileSource
 from streamspec_connectors.kafka.address import is_url
 
+BATCH_RECORDS = 256
+
 
 def suggest(path: Path, as_json: bool) -> None:
     """Print the number of components that a stored state supports."""
@@ -248,14 +250,17 @@ def _open_questions(
 def _print_answers(
     snapshot: Snapshot, sources: Sequence[Source], read_question: Callable[[Record], Any]
 ) -> RecordScan:
-    def answer(record: Record) -> dict[str, Any]:
-        return {**label(record.value), **snapshot.answer(read_question(record))}
-
     scan = RecordScan()
     for source in sources:
         is_pipe = source.progress() is None  # its writer may be waiting for each answer
-        for record, result in scan.read(source, answer):
-            line = {"error": str(result)} if isinstance(result, BadRecord) else result
+        max_records = 1 if is_pipe else BATCH_RECORDS
+        for record, result in scan.read_batches(
+            source, read_question, snapshot.answer_many, max_records
+        ):
+            if isinstance(result, BadRecord):
+                line = {"error": str(result)}
+            else:
+                line = {**label(record.value), **result}
             print(json.dumps({"position": record.where} | line), flush=is_pipe)
     return scan
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
+from functools import partial
 from typing import Any, NamedTuple
 
 from streamspec.core.answering import Answerer
@@ -14,14 +15,15 @@ from streamspec.records.fields import label
 from streamspec.records.source import Record
 from streamspec.topics.records import DocumentTable
 
+TOO_LARGE = "it was learnt, but its prediction is too large for the broker"
 MAX_QUESTIONS = 2048
 MIN_SHARE_SOLVED = 1 / 4
 """Answers wait for the solver while its model has seen less than this share of the stream."""
 
 
 class _Batch(NamedTuple):
-    records: list[Record]
     messages: list[Message]  # which lack their answers
+    keys: list[bytes | None]
     questions: Any  # a sequence
     counts: DocumentTable | None = None  # of all the questions, if they are texts
 
@@ -42,7 +44,7 @@ class PredictionQueue:
         self._batches: list[_Batch] = []
         self._failure: BaseException | None = None
         self.n_waiting = 0
-        sink.on_too_large = self._set_large_prediction_aside
+        sink.on_too_large = partial(self._reject, TOO_LARGE)
 
     @property
     def is_full(self) -> bool:
@@ -63,8 +65,8 @@ class PredictionQueue:
         """Take a record that has just been learnt."""
         if not self._batches or self._batches[-1].counts is not None:
             self._batches.append(_Batch([], [], []))
-        records, messages, questions, _ = self._batches[-1]
-        records.append(record)
+        messages, keys, questions, _ = self._batches[-1]
+        keys.append(record.key)
         messages.append(_start_message(record))
         questions.append(question)
         self.n_waiting += 1
@@ -72,9 +74,9 @@ class PredictionQueue:
     def add_texts(self, records: list[Record], counts: DocumentTable) -> None:
         """Take the first so many texts of a batch, which have just been learnt."""
         if records:
-            messages = list(map(_start_message, records))
+            messages, keys = list(map(_start_message, records)), [each.key for each in records]
             whole = counts if len(records) == len(counts.texts) else None
-            self._batches.append(_Batch(records, messages, counts.texts[: len(records)], whole))
+            self._batches.append(_Batch(messages, keys, counts.texts[: len(records)], whole))
             self.n_waiting += len(records)
 
     def write(self, predictor: AnyEstimator) -> None:
@@ -110,29 +112,28 @@ class PredictionQueue:
         self._answerer.begin()
 
     def _write_batch(self, batch: _Batch) -> list[Exception]:
-        records, messages, questions, counts = batch
+        messages, keys, questions, counts = batch
         answerer: Answerer = self._answerer
 
         def answer(start: int, stop: int) -> Sequence[Mapping[str, Any]]:
-            has_counts = counts is not None and stop - start == len(records)
+            has_counts = counts is not None and stop - start == len(keys)
             return answerer.answer(counts if has_counts else questions[start:stop], start)
 
         errors = []
-        for start, stop, found in isolate_failures(answer, 0, len(records), Exception):
+        for start, stop, found in isolate_failures(answer, 0, len(keys), Exception):
             if isinstance(found, Exception):
                 cause = found if isinstance(found, BadRecord) else type(found).__name__
-                self._set_aside(records[start], f"learnt, but not predicted: {cause}")
+                self._reject(f"learnt, but not predicted: {cause}", messages[start], keys[start])
                 errors.append(found)
                 continue
             answered = messages[start:stop]
             for message, each in zip(answered, found, strict=True):
                 message.update(each)
-            self._sink.write_many(answered, [record.key for record in records[start:stop]])
+            self._sink.write_many(answered, keys[start:stop])
         return errors
 
-    def _set_large_prediction_aside(self, prediction: Message, key: bytes | None) -> None:
-        record = Record(prediction["position"], prediction, key=key)
-        self._set_aside(record, "it was learnt, but its prediction is too large for the broker")
+    def _reject(self, reason: str, message: Message, key: bytes | None) -> None:
+        self._set_aside(Record(message["position"], message, key=key), reason)
 
 
 def _start_message(record: Record) -> Message:

@@ -174,8 +174,11 @@ def columns_of(fields: Fields, snapshot: Snapshot | None = None) -> list[str]:
 
 def label(value: object) -> dict[str, Any]:
     """Return the record's own id, if it has one, to go beside its prediction."""
-    fields = value if isinstance(value, dict) and not isinstance(value, Counts) else {}
-    given = next((fields[name] for name in ("id", "ID", "Id") if name in fields), None)
+    if not isinstance(value, dict) or isinstance(value, Counts):
+        return {}
+    given = value["id"] if "id" in value else value["ID"] if "ID" in value else value.get("Id")
+    if given is None:
+        return {}
     is_plain = isinstance(given, str | int) or (isinstance(given, float) and math.isfinite(given))
     return {"id": given} if is_plain and len(str(given)) <= MAX_ID_LENGTH else {}
 

@@ -1,13 +1,13 @@
 """Put every row of some sources to a snapshot, in batches, and gather the columns that it adds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadRecord, BadSource
-from streamspec.records.scanning import RecordScan
+from streamspec.records.scanning import RecordScan, use_each
 from streamspec.records.source import Record, Source
 
 MAX_BATCH_ROWS, MAX_BATCH_CHARACTERS = 4096, 4_000_000
@@ -80,29 +80,19 @@ class Labeller:
         columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(records))
         answered: list[int] = []
 
-        def fill(rows: Sequence[int]) -> None:
-            """Answer these rows. If the snapshot refuses one, find it by bisection."""
-            try:
-                table = self.snapshot.tabulate([questions[row] for row in rows])
-            except BadRecord as error:
-                if len(rows) == 1:
-                    columns[ERROR_COLUMN][rows[0]] = str(error).removeprefix("row 0: ")
-                else:
-                    fill(rows[: len(rows) // 2])
-                    fill(rows[len(rows) // 2 :])
-                return
-            answered.extend(rows)
-            for name, cells in table.items():
-                column = columns[name]
-                for row, cell in zip(rows, cells, strict=True):
-                    column[row] = cell
-
         readable = []
         for row, question in questions.items():
             if isinstance(question, BadRecord):
                 columns[ERROR_COLUMN][row] = str(question)
             else:
                 readable.append(row)
-        if readable:
-            fill(readable)
+        for rows, table in use_each(self.snapshot.tabulate, questions, readable):
+            if isinstance(table, BadRecord):
+                columns[ERROR_COLUMN][rows[0]] = str(table)
+                continue
+            answered.extend(rows)
+            for name, cells in table.items():
+                column = columns[name]
+                for row, cell in zip(rows, cells, strict=True):
+                    column[row] = cell
         return LabelledBatch(records, dict(columns), answered)

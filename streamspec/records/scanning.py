@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, TypeVar
 
+from streamspec.core.batches import isolate_failures
 from streamspec.core.estimator import Estimator
 from streamspec.core.snapshot import Snapshot
 from streamspec.errors import BadRecord, BadSource
@@ -35,13 +36,7 @@ class RecordScan:
         self, use: Callable[[ItemT], ResultT], item: ItemT, where: str = ""
     ) -> ResultT | BadRecord:
         """Use one record and count it. Return the result, or the error if the record is bad."""
-        self.n_read += 1
-        try:
-            return use(item)
-        except BadRecord as error:
-            self.n_bad += 1
-            self.first_problem = self.first_problem or (f"{where}: " if where else "") + str(error)
-            return error
+        return self._count(_attempt(use, item), where)
 
     def read(
         self, source: Source, use: Callable[[Record], ResultT]
@@ -50,21 +45,28 @@ class RecordScan:
 
         A source without a single usable record raises `BadSource`: an option is likely mistyped.
         """
+        return self._count_all(source, _attempt_each(source, use))
 
-        def use_if_decoded(record: Record) -> ResultT:
-            if record.problem:
-                raise BadRecord(record.problem)
-            return use(record)
+    def read_batches(
+        self,
+        source: Source,
+        read_question: Callable[[Record], Any],
+        answer_many: Callable[[list[Any]], Sequence[ResultT]],
+        max_records: int,
+    ) -> Iterator[tuple[Record, ResultT | BadRecord]]:
+        """Do as `read`, but answer the records' questions in batches."""
 
-        n_good_before, first_problem = self.n_good, ""
-        for record in source.read({}):
-            if isinstance(record, Record):
-                result = self.apply(use_if_decoded, record, record.where)
-                if isinstance(result, BadRecord) and not first_problem:
-                    first_problem = f"{record.where}: {result}"
-                yield record, result
-        if self.n_good == n_good_before:
-            raise BadSource(f"no usable record in {source.name}: {first_problem or 'it is empty'}")
+        def answer_all() -> Iterator[tuple[Record, Any]]:
+            for batch in _gather(_attempt_each(source, read_question), max_records):
+                results = [question for _, question in batch]
+                good = [row for row, x in enumerate(results) if not isinstance(x, BadRecord)]
+                for rows, found in use_each(answer_many, results, good):
+                    answers = [found] if isinstance(found, BadRecord) else found
+                    for row, answer in zip(rows, answers, strict=True):
+                        results[row] = answer
+                yield from zip((record for record, _ in batch), results, strict=True)
+
+        return self._count_all(source, answer_all())
 
     def read_good(
         self, sources: Iterable[Source], use: Callable[[Record], ResultT]
@@ -74,6 +76,73 @@ class RecordScan:
             for _, result in self.read(source, use):
                 if not isinstance(result, BadRecord):
                     yield result
+
+    def _count(self, result: ResultT | BadRecord, where: str) -> ResultT | BadRecord:
+        self.n_read += 1
+        if isinstance(result, BadRecord):
+            self.n_bad += 1
+            self.first_problem = self.first_problem or (f"{where}: " if where else "") + str(result)
+        return result
+
+    def _count_all(
+        self, source: Source, results: Iterable[tuple[Record, ResultT | BadRecord]]
+    ) -> Iterator[tuple[Record, ResultT | BadRecord]]:
+        n_good_before, first_problem = self.n_good, ""
+        for record, result in results:
+            if isinstance(result, BadRecord) and not first_problem:
+                first_problem = f"{record.where}: {result}"
+            yield record, self._count(result, record.where)
+        if self.n_good == n_good_before:
+            raise BadSource(f"no usable record in {source.name}: {first_problem or 'it is empty'}")
+
+
+def use_each(
+    use_many: Callable[[list[Any]], ResultT],
+    questions: Sequence[Any] | Mapping[int, Any],
+    rows: list[int],
+) -> Iterator[tuple[list[int], ResultT | BadRecord]]:
+    """Yield runs of these rows with the result for their questions, and each bad row alone."""
+
+    def use(start: int, stop: int) -> ResultT:
+        return use_many([questions[row] for row in rows[start:stop]])
+
+    for start, stop, found in isolate_failures(use, 0, len(rows)) if rows else ():
+        if isinstance(found, Exception):
+            yield rows[start:stop], BadRecord(str(found).removeprefix("row 0: "))
+        else:
+            yield rows[start:stop], found
+
+
+def _attempt(use: Callable[[ItemT], ResultT], item: ItemT) -> ResultT | BadRecord:
+    try:
+        return use(item)
+    except BadRecord as error:
+        return error
+
+
+def _attempt_each(
+    source: Source, use: Callable[[Record], ResultT]
+) -> Iterator[tuple[Record, ResultT | BadRecord]]:
+    for record in source.read({}):
+        if isinstance(record, Record):
+            yield record, BadRecord(record.problem) if record.problem else _attempt(use, record)
+
+
+def _gather(
+    pairs: Iterable[tuple[Record, ItemT]], max_records: int
+) -> Iterator[list[tuple[Record, ItemT]]]:
+    """Yield batches. If the source fails, what came before that is yielded first."""
+    batch = []
+    try:
+        for pair in pairs:
+            batch.append(pair)
+            if len(batch) >= max_records:
+                yield batch
+                batch = []
+    except (BadSource, OSError):
+        yield batch
+        raise
+    yield batch
 
 
 def snapshot_of(model: object) -> Snapshot:

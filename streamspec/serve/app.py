@@ -98,7 +98,7 @@ def _create_model_routes(
     def predict_batch(batch: Questions) -> Response:
         """Give several answers, in order and all from one snapshot."""
         served = _require_ready(watcher)
-        answers = [_answer(served, x, f"records.{i}: ") for i, x in enumerate(batch.records)]
+        answers = _answer_many(served, batch.records)
         metrics.predictions.inc(len(answers))
         return json_reply({"predictions": answers, "snapshot": served.number})
 
@@ -240,6 +240,18 @@ def _answer(served: ServedSnapshot, question: Question, where: str = "") -> Mapp
         answer = served.snapshot.answer(question.asked_of(served.snapshot))
     except BadRecord as error:
         raise HTTPException(422, f"{where}{error}") from None
+    return _with_id(question, answer)
+
+
+def _answer_many(served: ServedSnapshot, questions: list[Question]) -> list[Mapping[str, Any]]:
+    try:
+        answers = served.snapshot.answer_many([x.asked_of(served.snapshot) for x in questions])
+    except BadRecord:  # the refusal should name the first bad one
+        return [_answer(served, x, f"records.{i}: ") for i, x in enumerate(questions)]
+    return list(map(_with_id, questions, answers))
+
+
+def _with_id(question: Question, answer: Mapping[str, Any]) -> Mapping[str, Any]:
     return answer if question.id is None else {"id": question.id, **answer}
 
 

@@ -1,9 +1,10 @@
 """Check documents, one at a time or as a table, before they can change anything."""
 
-from collections import Counter
+import itertools
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -61,24 +62,27 @@ class DocumentTable(NamedTuple):
         cls, documents: Iterable[Any], read: Callable[[Any], Document]
     ) -> "DocumentTable":
         """Read each document. An error names the row."""
-        column_of: dict[Token, int] = {}
-        columns: list[int] = []
+        column_of: dict[Token, int] = defaultdict(itertools.count().__next__)
+        columns = array("I")
         starts = [0]
 
         def add(x: Any) -> Floats:
             tokens, values = read(x)
-            columns.extend(column_of.setdefault(t, len(column_of)) for t in map(as_token, tokens))
+            are_plain = set(map(type, tokens)) <= {str, int}
+            columns.extend(
+                map(column_of.__getitem__, tokens if are_plain else map(as_token, tokens))
+            )
             starts.append(len(columns))
             return values
 
         counts = np.concatenate([np.zeros(0, np.float32), *read_each(add, documents)])
         shape = (len(starts) - 1, len(column_of))
-        return cls(list(column_of), csr_array((counts, columns, starts), shape))
+        return cls(list(column_of), csr_array((counts, np.array(columns, np.int32), starts), shape))
 
     def rows(self) -> Iterator[tuple[Iterable[Token], Floats]]:
         """Yield each document's tokens and counts."""
         names, counts = np.fromiter(self.tokens, object), self.counts
-        for start, end in pairwise(counts.indptr.tolist()):
+        for start, end in itertools.pairwise(counts.indptr.tolist()):
             yield names[counts.indices[start:end]], counts.data[start:end]
 
 
