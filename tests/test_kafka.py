@@ -26,6 +26,7 @@ from running import (
     free_port,
     metrics,
     new_model,
+    stop_timers,
     stored,
     texts,
 )
@@ -651,3 +652,22 @@ def test_events_go_to_a_topic_and_are_dated_by_the_records_timestamps(state):
     assert [(each["number"], each["time"]) for each in out.messages()] == [
         (event.number, start + event.n_seen) for event in model.events
     ]
+
+
+@pytest.mark.thorough
+def test_a_fallback_and_a_rollback_replay_from_their_offsets(state, monkeypatch):
+    stop_timers(monkeypatch)
+    topic = Topic()
+    options = {"group": topic.name}
+    for start in (0, 100, 200):
+        topic.send(TEXTS[start : start + 100])
+        catch_up(topic, state, **options)
+    first = next(each for each in streamspec.list_checkpoints(state) if each.n_seen == 100)
+    os.truncate(state / "model.safetensors", 1000)
+    assert (catch_up(topic, state, **options).learnt, stored(state)) == (100, 300)
+    streamspec.roll_back(state, first.number)
+    assert (catch_up(topic, state, **options).learnt, stored(state)) == (200, 300)
+    streamspec.roll_back(state, first.number, skip=True)
+    topic.send(TEXTS[300:310])
+    assert (catch_up(topic, state, **options).learnt, stored(state)) == (10, 110)
+    assert topic.committed(topic.name) == 310

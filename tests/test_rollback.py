@@ -240,6 +240,7 @@ def test_a_replay_gives_the_model_of_an_unbroken_run(state):
     roll_back(state, 1)
     assert learn().learnt == 200
     assert_same_topics(streamspec.load(state).snapshot(), expected)
+    assert streamspec.load("export").events[-1].kind == "restored"
 
 
 def test_a_time_stands_for_the_newest_checkpoint_by_then(run, state):
@@ -300,7 +301,7 @@ def test_abandoned_checkpoints_outlast_thinning_for_a_week(state, monkeypatch):
     assert [each[1:] for each in summary()] == [("current", 300)]
 
 
-@pytest.mark.parametrize("is_damaged", [False, True])
+@pytest.mark.parametrize("is_damaged", [pytest.param(False, marks=pytest.mark.thorough), True])
 def test_ids_and_event_numbers_are_never_reused_and_names_stay(run, is_damaged):
     learn_changing(TEXTS, events="events")
     run("curate state --name 0=Zero")
@@ -330,6 +331,7 @@ def test_ids_and_event_numbers_are_never_reused_and_names_stay(run, is_damaged):
     assert (curation.names, curation.stop_words) == ({0: "Zero", newest: "Other"}, ("word1",))
 
 
+@pytest.mark.thorough
 def test_the_next_run_sends_the_event_of_a_rollback_once(state, monkeypatch):
     real = Outbox.add
 
@@ -349,6 +351,7 @@ def test_the_page_rolls_back(run):
     assert (names["topics"].n_seen, names["done"].replaced.n_seen) == (100, 300)
 
 
+@pytest.mark.thorough
 def test_a_named_topic_that_is_learnt_again_gets_its_id_back(run):
     stream = [*TEXTS, *OTHERS[:20]]  # so that the earlier vocabulary has the words
     learn_changing(stream)

@@ -369,6 +369,22 @@ def test_a_replayed_batch_counts_once_and_a_failed_one_is_tried_again(inbox, wor
     assert again.snapshot().history.ends[-1] == 3000
 
 
+def test_a_query_goes_on_after_a_rollback_only_if_it_skips(inbox, world, tmp_path):
+    for n in (100, 110):
+        inbox.send(world.texts(n))
+        inbox.follow(export=tmp_path / "export")
+    first = next(each for each in streamspec.list_checkpoints(inbox.state) if each.n_seen == 100)
+    undo = streamspec.roll_back(inbox.state, first.number).replaced.number
+    assert stored(tmp_path / "export") == 100
+    inbox.send(world.texts(120))
+    with pytest.raises(BadSource, match="records would be lost"):
+        inbox.follow()
+    streamspec.roll_back(inbox.state, undo)
+    streamspec.roll_back(inbox.state, first.number, skip=True)
+    (inbox.state / "model.safetensors").unlink()  # Spark falls back too
+    assert (inbox.follow().learnt, stored(inbox.state)) == (120, 220)
+
+
 def test_a_checkpoint_that_does_not_match_the_state_is_refused(inbox, world, tmp_path):
     inbox.send(world.texts(100))
     inbox.follow()
