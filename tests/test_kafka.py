@@ -468,7 +468,7 @@ def test_a_kill_at_each_step_of_a_checkpoint(tmp_path, monkeypatch):
         with at_each_step(monkeypatch, kill, (KafkaSink, "flush"), (TopicAdmin, "commit")):
             options = {"predictions": predictions.name, "group": topic.name}
             model = new_model()
-            catch_up(topic, live, model, checkpoint_every=200, **options)
+            catch_up(topic, live, model, checkpoint_every=200, checkpoint_seconds=900, **options)
     assert {stored(crash_state) for crash_state, *_ in crash_states} == {0, 200, 300}
     assert crash_states[-1][1:] == (300, 301)
     for crash_state, predicted, committed in crash_states:
