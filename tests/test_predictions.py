@@ -12,9 +12,11 @@ import pytest
 from planted import assert_same
 from regimes import PlantedExperts
 from running import eventually, new_model, stored, texts
+from scipy.special import ndtr
 from voting import PlantedGroups
 
 import streamspec
+from streamspec.kernels.forecasts import find_quantile
 from streamspec.pipeline import ingest
 from streamspec.pipeline.ingest import Ingester
 from streamspec.pipeline.sink import encode
@@ -270,6 +272,34 @@ def test_a_question_that_is_refused_costs_only_itself(backlog, name):
     assert [(x["position"], x["reason"][:25]) for x in letters.messages] == [
         ("55", "learnt, but not predicted")
     ]
+
+
+@pytest.mark.parametrize("probability", [0.5, 0.025, 1e-12])
+def test_the_ends_of_an_interval_are_quantiles_of_any_mixture(probability):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        weights, means = rng.dirichlet([0.3] * 4), rng.normal(size=4) * 10 ** rng.uniform(-2, 3)
+        deviations = 10 ** rng.uniform(-3, 2, 4)
+        peaks = np.log(weights / deviations / np.sqrt(2 * np.pi))
+        forecast = np.array([weights, means, deviations**2, peaks])
+        for side in (-1.0, 1.0):
+            y = find_quantile(forecast, probability, side)
+            tail = weights @ ndtr(side * (means - y) / deviations)
+            assert tail == pytest.approx(probability, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("name", ["texts", "counts", "experts"])
+def test_a_snapshot_answers_a_batch_as_it_does_each_record(name):
+    model, values = make_stream(name, 100)
+    fields = default_fields(model)
+    samples = [fields.sample(Record("", value), model) for value in values]
+    for sample in samples[:70]:
+        model.learn_one(*sample.arguments)
+    snapshot = model.snapshot()
+    questions = [x["text"] for x in values] if name == "texts" else [x.question for x in samples]
+    questions += {"texts": ["", ["word"]], "counts": [{}], "experts": [{"x": {"x1": 2}}]}[name]
+    assert_alike(snapshot.answer_many(questions), list(map(snapshot.answer, questions)))
+    assert snapshot.answer_many([]) == []
 
 
 @pytest.mark.parametrize("given", ["café\n", "\ud800", 2**70, 1.5])

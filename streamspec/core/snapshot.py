@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -275,5 +276,7 @@ class Snapshot(ByFields):
 def round_shares(ids: tuple[int, ...], mixes: Floats) -> list[dict[int, float]]:
     """Write each row's shares of these ids to four places, the largest first."""
     order = np.argsort(-mixes, axis=1, kind="stable")
-    shares = np.take_along_axis(mixes, order, axis=1).astype(np.float64).round(4).tolist()
-    return list(map(dict, map(zip, np.array(ids, int)[order].tolist(), shares)))
+    shares = np.take_along_axis(mixes, order, axis=1).astype(np.float64).round(4)
+    # Two lists for each row would keep the garbage collector busy.
+    pairs = zip(np.array(ids, int)[order].ravel().tolist(), shares.ravel().tolist(), strict=True)
+    return [dict(islice(pairs, len(ids))) for _ in range(len(mixes))]

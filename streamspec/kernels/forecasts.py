@@ -30,7 +30,7 @@ MIN_LOGIT = -80.0
 """Smaller probabilities would lead to subnormal numbers, which are slow."""
 MAX_DISAGREEMENT = 10.0
 """In standard deviations of the mixture, between its mean and least squares."""
-N_BISECTIONS = 200
+MAX_QUANTILE_STEPS = 200
 
 
 class Mixture(NamedTuple):
@@ -227,22 +227,33 @@ def tail(forecast: Floats, y: float, side: float) -> float:
 
 @exact_kernel
 def find_quantile(forecast: Floats, probability: float, side: float) -> float:
-    """Return the y whose `tail` on this side has this probability, by bisection."""
+    """Return the y whose `tail` on this side has this probability, which is at most a half.
+
+    It takes Newton steps on the tail's logarithm, and bisects wherever they make no progress.
+    """
     low, high, tolerance = -NEVER, NEVER, -NEVER
     for h in range(forecast.shape[1]):
-        deviation = sqrt(forecast[VARIANCE, h])
-        margin = (to_deviations(0.0) + 1) * deviation
-        low, high = min(low, forecast[MEAN, h] - margin), max(high, forecast[MEAN, h] + margin)
-        tolerance = min(tolerance, 1e-9 * deviation)
-    for _ in range(N_BISECTIONS):
-        middle = (low + high) / 2
-        if high - low < tolerance:
-            break
-        if side * (tail(forecast, middle, side) - probability) > 0:
-            low = middle
+        if forecast[PROBABILITY, h] > 0:
+            # The component's own quantile lies between its mean and this bound.
+            mean, deviation = forecast[MEAN, h], sqrt(forecast[VARIANCE, h])
+            bound = mean + side * to_deviations(probability) * deviation
+            low, high = min(low, mean, bound), max(high, mean, bound)
+            tolerance = min(tolerance, 1e-9 * deviation)
+    y, last_step = (high if side > 0 else low), 2 * (high - low)
+    for _ in range(MAX_QUANTILE_STEPS):
+        found = max(tail(forecast, y, side), MIN_TAIL)
+        if side * (found - probability) > 0:
+            low = y
         else:
-            high = middle
-    return float(middle)
+            high = y
+        slope = max(exp(log_density(forecast, y)) / found, 1e-100)
+        new = y + side * (log(found) - log(probability)) / slope
+        if not (low <= new <= high and abs(new - y) <= last_step / 2):
+            new = (low + high) / 2
+        y, last_step = new, abs(new - y)
+        if last_step <= tolerance:
+            break
+    return float(y)
 
 
 @exact_subroutine

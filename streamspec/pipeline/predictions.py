@@ -16,7 +16,7 @@ from streamspec.records.source import Record
 from streamspec.topics.records import DocumentTable
 
 TOO_LARGE = "it was learnt, but its prediction is too large for the broker"
-MAX_QUESTIONS = 2048
+MAX_QUESTIONS = 1024
 MIN_SHARE_SOLVED = 1 / 4
 """Answers wait for the solver while its model has seen less than this share of the stream."""
 

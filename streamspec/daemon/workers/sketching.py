@@ -7,6 +7,7 @@ from streamspec.core.estimator import AnyEstimator
 from streamspec.pipeline.consume import MAX_REJECTION_RUN
 from streamspec.pipeline.field_validation import FieldValidation
 from streamspec.pipeline.ingest import Ingester, RecordOutcome
+from streamspec.pipeline.predictions import TOO_LARGE
 from streamspec.pipeline.shards import Shard
 from streamspec.pipeline.sink import BatchSink, Message, dead_letter
 from streamspec.pipeline.summary import Summary, Timing
@@ -112,9 +113,8 @@ class ShardBuilder:
         self._tail = []
 
     def _note_large_prediction(self, prediction: Message, key: bytes | None) -> None:
-        reason = "it was learnt, but its prediction is too large for the broker"
-        record = _cut_short(Record(prediction["position"], prediction, key=key), reason)
-        self._shard.outcomes.append((record, RecordOutcome(False, reason)))
+        record = _cut_short(Record(prediction["position"], prediction, key=key), TOO_LARGE)
+        self._shard.outcomes.append((record, RecordOutcome(False, TOO_LARGE)))
 
 
 def _cut_short(record: Record, problem: str) -> Record:
