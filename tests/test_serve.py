@@ -105,6 +105,8 @@ def test_words_that_json_keys_cannot_be_get_the_answers_of_the_library(tmp_path)
                 counts = {key_of[word]: count for word, count in document.items()}
                 assert expected["topic"] is not None
                 assert post(port, {"counts": counts})[1] == json.loads(json.dumps(expected))
+            batch = post(port, {"records": [{"counts": counts}] * 2}, "/predict/batch")[1]
+            assert [answer["topic"] for answer in batch["predictions"]] == [expected["topic"]] * 2
 
 
 def test_the_model_is_described_without_its_rare_tokens(port, model):
