@@ -1,4 +1,4 @@
-"""Measure the daemon's throughput and memory on 1 KB documents, from a file and from Kafka."""
+"""Measure the daemon's throughput and memory on 1 KB documents, and what predictions cost."""
 
 import argparse
 import json
@@ -8,18 +8,32 @@ import subprocess
 import sys
 import time
 import uuid
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.request import urlopen
 
 from harness import read_documents
 from kafka import KafkaAdminClient, KafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
 from results import write_table
+from soak import N_PARTS, Files, Topic
+from streams import N_GROUPS, Stream
+
+import streamspec
 
 N_RECORDS, N_CHARACTERS, N_PARTITIONS, N_TURNS = 80_000, 1000, 3, 20
+N_PREDICTED = {
+    "Texts": 30_000,
+    "Counts": 15_000,
+    "Votes": 80_000,
+    "Ratings": 80_000,
+    "Experts": 40_000,
+}
+N_TO_WARM_UP = 1500
 
 
 def make_values(folder: Path) -> list[bytes]:
@@ -89,6 +103,55 @@ def summarise(label: str, daemon: Daemon) -> list[str]:
     ]
 
 
+def list_families(values: list[bytes]) -> Iterator[tuple[str, Any, list[str]]]:
+    """Yield each family's name, an empty model, and its records as JSON."""
+    sizes, tokenizer = N_PREDICTED, streamspec.Tokenizer()
+    lines = [value.decode() for value in values[: sizes["Texts"]]]
+    yield "Texts", streamspec.AnchorTopics(20, tokenizer=tokenizer), lines
+    counts = (tokenizer(json.loads(value)["text"]) for value in values[: sizes["Counts"]])
+    yield "Counts", streamspec.AnchorTopics(20), list(map(json.dumps, counts))
+    for name, family, model in (
+        ("Votes", "rankings", streamspec.MixedRankings(N_GROUPS)),
+        ("Ratings", "ratings", streamspec.RatingRanker(N_GROUPS)),
+        ("Experts", "experts", streamspec.SpectralExperts(N_GROUPS, target="y")),
+    ):
+        yield name, model, Stream(family).draw(sizes[name])
+
+
+def time_run(model: Any, source: Files | Topic, n: int, predictions: str | None) -> float:
+    """Return the records per second of a whole run, by the wall clock."""
+    options = {"until_end": bool(source.until_end), "predictions": predictions}
+    with TemporaryDirectory() as state:
+        started = time.perf_counter()
+        summary = streamspec.learn(model.clone(), source.name, state=state, **options)
+        seconds = time.perf_counter() - started
+    if (summary.learnt, summary.rejected) != (n, 0):
+        raise SystemExit(f"a run learnt {summary.learnt} of {n} records")
+    return n / seconds
+
+
+def measure_predictions(values: list[bytes], broker: str) -> None:
+    rows = []
+    for name, model, lines in list_families(values):
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(TemporaryDirectory()))
+            out = stack.enter_context(closing(Topic(broker))).name
+            records = map(json.loads, lines[:N_TO_WARM_UP])
+            streamspec.learn(model.clone(), records, predictions=out)  # to load the kernels
+            for label, source in (("File", Files(folder / "in")), ("Kafka", Topic(broker))):
+                stack.enter_context(closing(source))
+                for part in range(N_PARTS):
+                    start, stop = (n * len(lines) // N_PARTS for n in (part, part + 1))
+                    source.append(part, lines[start:stop])
+                targets = None, str(folder / f"{label}.jsonl"), out
+                plain, *rates = (time_run(model, source, len(lines), each) for each in targets)
+                shares = (f"{rate:,.0f} ({rate / plain:.0%})" for rate in rates)
+                rows.append([name, label, f"{plain:,.0f}", *shares])
+                print(*rows[-1], file=sys.stderr, flush=True)
+    header = ["Records", "Source", "No predictions", "To a file", "To Kafka"]
+    write_table("predictions", header, rows, n_labels=2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the data sets, at any depth")
@@ -113,6 +176,7 @@ def main() -> None:
             measure(runs, folder)
         finally:
             admin.delete_topics(topics)
+    measure_predictions(values, broker)
 
 
 if __name__ == "__main__":
