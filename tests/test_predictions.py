@@ -261,6 +261,7 @@ def test_texts_that_were_learnt_before_an_error_are_answered(backlog, monkeypatc
 @pytest.mark.parametrize("name", ["ratings", "experts"])
 def test_a_question_that_is_refused_costs_only_itself(backlog, name):
     model, values = make_stream(name, 60)
+    values[55]["city"] = "new"  # so that the experts read the question, and not only the buffer
     expected, letters = answer_one_by_one(model.clone(), values), ListSink()
     ingester, sink = open_ingester(model, letters)
     for i, value in enumerate(values):

@@ -1,10 +1,10 @@
 """Answer questions about a row. Snapshots and estimators both do so through a `Predictor`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from struct import Struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -31,6 +31,9 @@ from streamspec.storage.codec import stored
 from streamspec.types import Floats
 
 DEFAULT_LEVEL = 0.95
+
+CheckedQuestion: TypeAlias = tuple[records.RowCells, float | None, float]
+"""A row's cells, any target, and the level of its interval."""
 
 
 def no_calibration() -> Floats:
@@ -205,7 +208,7 @@ class Predictor:
 
     def score_one(self, x: Mapping[Any, Any], y: float) -> float:
         """Return the share of ordinary rows that would look less strange."""
-        return _score(self.forecast(x).tail_probability(records.read_number(y)), self.n_seen)
+        return float(_score(self.forecast(x).tail_probability(records.read_number(y)), self.n_seen))
 
     def read_question(self, x: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return a record's "x", and any "y" and "level", whichever of its two forms it has."""
@@ -215,26 +218,34 @@ class Predictor:
         """Predict for a record, as JSON data. See `ExpertSnapshot.answer`."""
         return self.answer_many([x])[0]
 
-    def answer_many(
+    def answer_many(self, questions: Sequence[Mapping[str, Any]]) -> list[ExpertAnswer]:
+        """Predict for each record."""
+        return self.answer_rows(map(self.check_question, questions), len(questions))
+
+    def check_question(self, x: Mapping[str, Any]) -> CheckedQuestion:
+        """Read a record, in either form."""
+        question = self.read_question(x)
+        cells = records.read_cells(question.get("x", {}), self.encoder.categorical_columns)
+        y, level = question.get("y"), _check_level(question.get("level") or DEFAULT_LEVEL)
+        return cells, None if y is None else records.read_number(y), level
+
+    def answer_rows(
         self,
-        questions: Sequence[Mapping[str, Any]],
-        learn: Callable[[records.RowCells, Floats], None] | None = None,
+        questions: Iterable[CheckedQuestion],
+        n: int,
+        learn: Callable[[Floats], None] | None = None,
     ) -> list[ExpertAnswer]:
-        """Predict for each record. `learn` then gets its cells and its encoded row."""
-        n, encoder = len(questions), self.encoder
+        """Answer n questions in turn. After each, `learn` gets its encoded row."""
         components, numbers = np.empty((n, *self._forecast_shape)), np.empty((n, answers.N_NUMBERS))
         targets, gaps, n_seen = [], [], []
-        for i, question in enumerate(map(self.read_question, questions)):
-            cells = records.read_cells(question.get("x", {}), encoder.categorical_columns)
-            y, level = question.get("y"), _check_level(question.get("level") or DEFAULT_LEVEL)
-            y = None if y is None else records.read_number(y)
+        for i, (cells, y, level) in enumerate(questions):
             row = self.encode(*cells, y or 0.0)
             self._assess(self._handle, row, self.calibration, level, components[i], numbers[i])
             targets.append(y)
-            gaps.append(encoder.find_missing_and_unknown(*cells))
+            gaps.append(self.encoder.find_missing_and_unknown(*cells))
             n_seen.append(self.n_seen)
             if learn:
-                learn(cells, row)
+                learn(row)
         if not self.ids:
             predictions = numbers[:, answers.PREDICTION].tolist()
             return [{"prediction": each, "expert": None, "shares": {}} for each in predictions]
@@ -255,19 +266,21 @@ class Predictor:
         y = np.array(targets, float)[:, None]  # NaN for none
         posteriors = np.where(np.isnan(y), priors, forecast.responsibilities(np.nan_to_num(y)))
         shares, responsibilities = round_shares(ids, priors), round_shares(ids, posteriors)
-        means, found = forecast.means.tolist(), []
-        for i, (prediction, low, high, log_density, tail) in enumerate(numbers.tolist()):
+        means, found = iter(forecast.means.ravel().tolist()), []
+        predictions, lows, highs, log_densities, _ = numbers.T.tolist()
+        scores = _score(numbers[:, answers.TAIL], np.array(n_seen)).round(6).tolist()
+        for i, prediction in enumerate(predictions):
             answer: ExpertAnswer = {
                 "prediction": prediction,
-                "interval": [low, high],
+                "interval": [lows[i], highs[i]],
                 "expert": next(iter(responsibilities[i])),
-                "experts": dict(zip(ids, means[i], strict=True)),
+                "experts": dict(zip(ids, means, strict=False)),
                 "shares": shares[i],
             }
             if targets[i] is not None:
                 answer["responsibilities"] = responsibilities[i]
-                answer["log_density"] = round(log_density, 4)
-                answer["score"] = round(_score(tail, n_seen[i]), 6)
+                answer["log_density"] = round(log_densities[i], 4)
+                answer["score"] = scores[i]
             found.append(answer)
         return found
 
@@ -306,6 +319,6 @@ def _normalize(odds: Floats) -> Floats:
     return shares
 
 
-def _score(tail_probability: float, n_seen: int) -> float:
+def _score(tail_probability: Any, n_seen: Any) -> Any:
     # Of n rows, none can be known to be rarer than one in n + 1.
     return (1 - tail_probability) * n_seen / (n_seen + 1)

@@ -6,7 +6,7 @@ it is read. The next flush takes the same steps, and raises the same alerts.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -19,7 +19,7 @@ from streamspec.experts.algorithm import ExpertAlgorithm
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.buffer import RegressionBuffer
 from streamspec.experts.drift import place_alerts
-from streamspec.experts.records import RowCells
+from streamspec.experts.forecast import DEFAULT_LEVEL, CheckedQuestion
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
 from streamspec.types import Floats
@@ -60,17 +60,33 @@ class LiveExperts:
         self._read(buffers[-1], n_rows)
         self.predictor.n_seen = n_seen
 
-    def learn_next(self, buffer: RegressionBuffer, cells: RowCells, row: Floats) -> None:
-        """Learn the buffer's next row. If it has these cells, `row` spares encoding it again."""
+    def answer_and_learn(
+        self, questions: Sequence[Any], buffer: RegressionBuffer
+    ) -> list[ExpertAnswer]:
+        """Answer for the buffer's next rows, each just before it is learnt."""
         layouts: Any = buffer.layouts.names
-        i, start = self._n_rows, self._n_values
-        features = layouts[buffer.row_layouts[i]]
-        if cells == (features, buffer.values[start : start + len(features)].tolist()):
-            self._n_rows, self._n_values = i + 1, start + len(features)
-            self.follower.learn(row)
-        else:
-            self._read(buffer, i + 1)
-        self.predictor.n_seen += 1
+        predictor, is_as_learnt = self.predictor, True
+        # The model reads a row as the buffer has it, if it knows all of its features.
+        is_known = cache(lambda layout: all(f in predictor.encoder.index for f in layouts[layout]))
+
+        def read(question: Any) -> CheckedQuestion:
+            nonlocal is_as_learnt
+            layout, start = buffer.row_layouts[self._n_rows], self._n_values
+            if not (is_as_learnt := is_known(layout)):
+                return predictor.check_question(question)
+            values = buffer.values[start : start + len(layouts[layout])].tolist()
+            return (layouts[layout], values), buffer.targets[self._n_rows], DEFAULT_LEVEL
+
+        def learn(row: Floats) -> None:
+            if is_as_learnt:
+                self._n_values += len(layouts[buffer.row_layouts[self._n_rows]])
+                self._n_rows += 1
+                self.follower.learn(row)
+            else:
+                self._read(buffer, self._n_rows + 1)
+            predictor.n_seen += 1
+
+        return predictor.answer_rows(map(read, questions), len(questions), learn)
 
     def list_events(self, learner: ExpertLearner) -> tuple[Event, ...]:
         """Return the events of the log, and the alerts that the next step will add to it."""
@@ -124,7 +140,9 @@ class ExpertAnswerer(Answerer):
             live = LiveExperts(self.engine)
         n_learnt = first if self.is_prequential else 0
         live.read_until(self.buffers, self._start + n_learnt, self.n_seen + n_learnt)
-        learn = partial(live.learn_next, self.buffers[-1]) if self.is_prequential else None
-        answers = live.predictor.answer_many(questions, learn)
+        if self.is_prequential:
+            answers = live.answer_and_learn(questions, self.buffers[-1])
+        else:
+            answers = live.predictor.answer_many(questions)
         self._live = live
         return answers
