@@ -26,6 +26,7 @@ from streamspec.records.source import Record
 
 FAMILIES = ["texts", "counts", "votes", "lists", "ratings", "experts"]
 SUPERVISED = FAMILIES[2:]
+SOME_THOROUGH = ["texts", *(pytest.param(x, marks=pytest.mark.thorough) for x in FAMILIES[1:])]
 
 
 class ListSink:
@@ -135,7 +136,8 @@ def test_a_batch_is_answered_as_if_each_record_came_alone(backlog, name):
     assert_alike(sink.messages, expected)
 
 
-@pytest.mark.parametrize("name", ["votes", pytest.param("lists", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("name", ["votes", "lists"])
+@pytest.mark.thorough
 def test_votes_in_a_batch_are_answered_almost_as_if_each_came_alone(backlog, name):
     model, values = make_stream(name, 1400 if name == "votes" else 600)
     expected = answer_one_by_one(model.clone(), values)
@@ -206,7 +208,7 @@ def test_no_answer_depends_on_its_own_target_or_a_later_one(backlog, name):
     assert runs[0][351:] != runs[1][351:]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", SOME_THOROUGH)
 def test_answers_come_from_the_predictor(backlog, name):
     trained, values = make_stream(name, 160)
     model = trained.clone()
@@ -219,9 +221,7 @@ def test_answers_come_from_the_predictor(backlog, name):
     assert (model.n_seen, trained.n_seen) == (50, 120)
 
 
-@pytest.mark.parametrize(
-    "name", ["texts", *(pytest.param(x, marks=pytest.mark.thorough) for x in FAMILIES[1:])]
-)
+@pytest.mark.parametrize("name", SOME_THOROUGH)
 def test_a_small_file_gets_real_answers_and_gives_the_same_model(tmp_path, name):
     model, values = make_stream(name, 200)
     values = [{"id": i} | x if name == "texts" else x for i, x in enumerate(values)]
@@ -235,6 +235,16 @@ def test_a_small_file_gets_real_answers_and_gives_the_same_model(tmp_path, name)
     assert [x["position"] for x in answers] == [f"{source}:{n}" for n in range(1, 202) if n != 151]
     assert all(x["shares"] for x in answers[64:])
     assert name != "texts" or [x["id"] for x in answers] == list(range(200))
+
+
+def test_a_short_burst_after_a_pause_is_answered_at_once(monkeypatch):
+    model, values = make_stream("texts", 40)
+    now = [0]
+    monkeypatch.setattr(ingest, "monotonic", lambda: now[0])
+    ingester, sink = open_ingester(model)
+    now[0] = 1
+    feed(ingester, values)
+    assert sink.sizes == [1] * 32 + [8]
 
 
 def test_a_tick_writes_what_a_burst_has_left(backlog):
@@ -273,6 +283,18 @@ def test_a_question_that_is_refused_costs_only_itself(backlog, name):
     assert [(x["position"], x["reason"][:25]) for x in letters.messages] == [
         ("55", "learnt, but not predicted")
     ]
+
+
+@pytest.mark.parametrize("kind", ["TensorTopics", "OnlineNMF", "PersistentTopics"])
+@pytest.mark.thorough
+def test_other_topic_models_answer_a_batch_as_their_snapshot_does(backlog, kind):
+    settings = {} if kind == "PersistentTopics" else {"tokenizer": streamspec.Tokenizer()}
+    model, documents = getattr(streamspec, kind)(3, **settings), texts(100)
+    documents = documents if settings else [text.split() for text in documents]
+    ingester, sink = open_ingester(model)
+    feed(ingester, [{"text": x} for x in documents])
+    expected = [{"position": str(i), **model.snapshot().answer(x)} for i, x in enumerate(documents)]
+    assert_alike(sink.messages, expected)
 
 
 @pytest.mark.parametrize("probability", [0.5, 0.025, 1e-12])

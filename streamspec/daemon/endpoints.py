@@ -71,6 +71,8 @@ class Endpoints:
         self._max_outage_seconds = math.inf if is_endless else MAX_OUTAGE_SECONDS
         default_cluster = self._topics[-1] if self._topics else None
         is_file = is_prediction_file(options.predictions or "")
+        if options.predictions and not (is_file or default_cluster or is_url(options.predictions)):
+            raise ValueError("--predictions takes FILE.jsonl, or kafka://HOST:PORT/TOPIC")
         self._output_files = {"predictions": options.predictions} if is_file else {}
         self._outputs = {
             name: Address.parse(getattr(options, name), default_cluster)

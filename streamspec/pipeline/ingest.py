@@ -19,7 +19,9 @@ from streamspec.records.source import Record
 from streamspec.text.tokenizer import Tokenizer
 
 MIN_PAUSE_SECONDS = 0.001
-"""A source that takes so long over its next record has none in store."""
+"""A source that takes so long over its next record has no backlog."""
+MAX_PROMPT_RECORDS = 32
+"""So many records after such a pause are each predicted at once, since no more may follow."""
 
 
 class RecordOutcome(NamedTuple):
@@ -52,7 +54,7 @@ class Ingester:
         self._dead_letters = dead_letters
         self._predictions = predictions and PredictionQueue(model, predictions, self.set_aside)
         self._caught_up_at = monotonic()
-        self._is_after_pause = self._has_read_since_tick = False
+        self._n_prompt, self._has_read_since_tick = 0, False
         self.predictor = model
         """The estimator that gives every answer. It may be set to another one at any time."""
         self._texts: TextBatch | None = None
@@ -77,8 +79,9 @@ class Ingester:
         """Learn a record or set it aside. A text that waits counts as usable, words or none."""
         if self._predictions:
             self._has_read_since_tick = True
-            if not (self._predictions.n_waiting or self.n_waiting):
-                self._is_after_pause = monotonic() - self._caught_up_at >= MIN_PAUSE_SECONDS
+            is_caught_up = not (self._predictions.n_waiting or self.n_waiting)
+            if is_caught_up and monotonic() - self._caught_up_at >= MIN_PAUSE_SECONDS:
+                self._n_prompt = MAX_PROMPT_RECORDS
         try:
             if record.problem:
                 raise BadRecord(record.problem)
@@ -100,7 +103,8 @@ class Ingester:
         if self._texts and self._texts.is_full:
             self._summary.learnt += self._texts.advance()
             self._write_predictions()
-        elif self._is_after_pause:
+        elif self._n_prompt:
+            self._n_prompt -= 1
             self.catch_up()
         elif self._predictions and self._predictions.is_full:
             self._write_predictions()
@@ -154,4 +158,4 @@ class Ingester:
     def _write_predictions(self) -> None:
         if self._predictions and self._predictions.n_waiting:
             self._predictions.write(self.predictor)
-            self._caught_up_at, self._is_after_pause = monotonic(), False
+            self._caught_up_at = monotonic()
