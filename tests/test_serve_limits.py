@@ -105,6 +105,15 @@ def test_pipelines_large_bodies_and_offers_of_http_2_are_answered(port, connect)
     assert (small[0], small) == (200, large)
 
 
+def test_replies_without_a_body_are_sent(port, connect):
+    head = REQUEST.removesuffix(BODY).replace(b"Host", b"Expect: 100-continue\r\nHost")
+    connection = connect(port, head)
+    assert connection.recv(100).startswith(b"HTTP/1.1 100")
+    ask_for_head = b"HEAD /openapi.json HTTP/1.1\r\nHost: localhost\r\n%s\r\n"
+    connection.sendall(BODY + ask_for_head % b"" + ask_for_head % b"Connection: close\r\n")
+    assert read_statuses(connection) == [200] * 3
+
+
 def test_stalled_clients_give_way_to_new_ones(log, connect):
     with serving(MODEL, "--max-connections", "5", "--timeout", "600", stderr=log) as port:
         not_reading = connect(port, GET_PAGES)
