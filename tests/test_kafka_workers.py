@@ -60,6 +60,14 @@ def test_a_backlog_is_sketched_with_its_predictions_and_dead_letters(tmp_path):
     assert catch_up(topic, state, replay=True).learnt == 0
 
 
+def test_a_prediction_that_a_worker_cannot_send_becomes_a_dead_letter(tmp_path):
+    topic, predictions = Topic(partitions=2), Topic(max_message_bytes=600)
+    topic.send([{"text": TEXTS[0], "id": os.urandom(490).hex()}])
+    summary = catch_up(topic, tmp_path, workers=2, predictions=predictions.name)
+    assert (summary.learnt, summary.rejected) == (1, 1)
+    assert "too large for the broker" in (tmp_path / "rejected.jsonl").read_text()
+
+
 def test_a_run_of_rejections_stops_the_workers_before_its_first_record(tmp_path):
     topic, state = Topic(partitions=2), tmp_path / "state"
     renamed = [{"body": text} for text in texts(1100)]

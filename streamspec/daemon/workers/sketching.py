@@ -3,13 +3,14 @@
 from contextlib import ExitStack
 from typing import Any
 
+from typing_extensions import override
+
 from streamspec.core.estimator import AnyEstimator
 from streamspec.pipeline.consume import MAX_REJECTION_RUN
 from streamspec.pipeline.field_validation import FieldValidation
 from streamspec.pipeline.ingest import Ingester, RecordOutcome
-from streamspec.pipeline.predictions import TOO_LARGE
 from streamspec.pipeline.shards import Shard
-from streamspec.pipeline.sink import BatchSink, Message, dead_letter
+from streamspec.pipeline.sink import BatchSink, dead_letter
 from streamspec.pipeline.summary import Summary, Timing
 from streamspec.pipeline.worker import Worker
 from streamspec.records.fields import Fields
@@ -18,6 +19,18 @@ from streamspec.records.source import Mark, Record
 MAX_OUTCOMES = 10_000
 """A shard is closed once it has to tell the run of so many single records."""
 MIN_WARM_START_RECORDS = 256
+
+
+class _ShardIngester(Ingester):
+    """Leaves the dead letters to the run. Some are of predictions, and come after their records."""
+
+    outcomes: list[tuple[Record, RecordOutcome]]
+
+    @override
+    def set_aside(self, record: Record, reason: str) -> None:
+        excerpt = None if record.value is None else dead_letter(record, reason)["record"]
+        rejected = record._replace(value=excerpt, problem=reason)
+        self.outcomes.append((rejected, RecordOutcome(is_learnt=False, problem=reason)))
 
 
 class ShardBuilder:
@@ -45,10 +58,12 @@ class ShardBuilder:
         self._is_warm = False
         self._stack, threads = ExitStack(), Worker(sketch, Timing())
         self._stack.enter_context(threads.running())
-        self._ingester = Ingester(sketch, fields, Summary(), None, predictions, threads.tokenizer)
-        if predictions and predictor is not None:
+        self._ingester = _ShardIngester(
+            sketch, fields, Summary(), None, predictions, threads.tokenizer
+        )
+        self._ingester.outcomes = self._shard.outcomes
+        if predictor is not None:
             self._ingester.predictor = predictor
-            predictions.on_too_large = self._note_large_prediction
 
     @property
     def is_full(self) -> bool:
@@ -67,7 +82,7 @@ class ShardBuilder:
         validation = self._validation
         outcome = self._ingester.ingest(item, may_wait=validation.has_passed)
         if not outcome.is_learnt:
-            self._add_to_tail(_cut_short(item, outcome.problem))
+            self._add_to_tail(self._shard.outcomes.pop()[0])  # which the ingester has just added
             return
         if self._tail:
             self._absorb_tail()
@@ -111,13 +126,3 @@ class ShardBuilder:
             if isinstance(item, Record):
                 self._shard.outcomes.append((item, RecordOutcome(False, item.problem)))
         self._tail = []
-
-    def _note_large_prediction(self, prediction: Message, key: bytes | None) -> None:
-        record = _cut_short(Record(prediction["position"], prediction, key=key), TOO_LARGE)
-        self._shard.outcomes.append((record, RecordOutcome(False, TOO_LARGE)))
-
-
-def _cut_short(record: Record, problem: str) -> Record:
-    """Return a rejected record with no more of its value than its dead letter shows."""
-    value = None if record.value is None else dead_letter(record, problem)["record"]
-    return record._replace(value=value, problem=problem)
