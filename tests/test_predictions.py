@@ -123,7 +123,7 @@ def read_lines(path):
 @pytest.fixture
 def backlog(monkeypatch):
     """No delay of this machine passes for a pause of the source."""
-    monkeypatch.setattr(ingest, "MIN_PAUSE_SECONDS", math.inf)
+    monkeypatch.setattr(ingest, "PAUSE_PER_RECORD_SECONDS", math.inf)
 
 
 @pytest.mark.parametrize("name", ["ratings", "experts"])
@@ -156,7 +156,7 @@ def test_votes_in_a_batch_are_answered_almost_as_if_each_came_alone(backlog, nam
 
 @pytest.mark.parametrize("is_weighted", [False, pytest.param(True, marks=pytest.mark.thorough)])
 def test_a_slow_stream_of_votes_is_answered_at_once_from_every_vote(monkeypatch, is_weighted):
-    monkeypatch.setattr(ingest, "MIN_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(ingest, "PAUSE_PER_RECORD_SECONDS", 1e-12)
     model, values = make_stream("votes", 300)
     if is_weighted:
         values = [x | {"weight": i % 3, "user": x["user"] or None} for i, x in enumerate(values)]
@@ -179,8 +179,8 @@ def test_the_own_deviations_of_voters_are_in_their_answers(monkeypatch):
     model.refresh()
     assert model.snapshot().model.deviation_scale
     expected = answer_one_by_one(copy(model), values[2400:])
-    for pause, tolerance in ((math.inf, 0.02), (0, 1e-5)):
-        monkeypatch.setattr(ingest, "MIN_PAUSE_SECONDS", pause)
+    for pause, tolerance in ((math.inf, 0.02), (1e-12, 1e-5)):
+        monkeypatch.setattr(ingest, "PAUSE_PER_RECORD_SECONDS", pause)
         ingester, sink = open_ingester(copy(model))
         for part in (values[2400:2500], values[2500:]):
             feed(ingester, part)
@@ -235,6 +235,15 @@ def test_a_small_file_gets_real_answers_and_gives_the_same_model(tmp_path, name)
     assert [x["position"] for x in answers] == [f"{source}:{n}" for n in range(1, 202) if n != 151]
     assert all(x["shares"] for x in answers[64:])
     assert name != "texts" or [x["id"] for x in answers] == list(range(200))
+
+
+def test_a_name_is_known_in_any_spelling_and_only_after_its_first_record(backlog):
+    names = [("ann", "tea")] * 40 + [(" bob", 21), ("bob", "21"), (7, "cafe\u0301"), ("7", "café")]
+    values = [{"user": user, "item": item, "rating": 3} for user, item in names]
+    ingester, sink = open_ingester(streamspec.RatingRanker())
+    feed(ingester, values)
+    assert_alike(sink.messages, answer_one_by_one(streamspec.RatingRanker(), values))
+    assert ["unknown" in x for x in sink.messages[-4:]] == [True, False, True, False]
 
 
 def test_a_short_burst_after_a_pause_is_answered_at_once(monkeypatch):

@@ -17,7 +17,7 @@ from streamspec.experts.em import MAX_ERROR
 from streamspec.experts.forecast import Corrections, no_calibration
 from streamspec.experts.sketch import RegressionSketch
 from streamspec.experts.snapshot import ExpertSnapshot
-from streamspec.kernels import calibration, drift, shifts
+from streamspec.kernels import answers, calibration, drift, shifts
 from streamspec.sketches.encoding import Feature, RowEncoder, align_cells, is_category
 from streamspec.sketches.token_stats import Hashes, no_hashes
 from streamspec.storage.codec import stored
@@ -168,6 +168,11 @@ class Follower:
         alarms = self._alarms if len(rows) == 1 else _room_for_alarms(len(rows))
         for i in range(self._follow(self._handle, rows, False, alarms)):
             self.alerts.append(self._describe(alarms[i]))
+        self.n_rows += len(rows)
+
+    def assess_and_learn(self, rows: Floats, *arguments: Any) -> None:
+        """Call `answers.assess_rows`, and learn each of these rows in turn. No alert is kept."""
+        answers.assess_and_follow(self._handle, rows, self._alarms, *arguments)
         self.n_rows += len(rows)
 
     def learn_raw(self, features: tuple[Feature, ...], rows: Floats) -> RecentRows:

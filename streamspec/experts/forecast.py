@@ -1,10 +1,10 @@
 """Answer questions about a row. Snapshots and estimators both do so through a `Predictor`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from struct import Struct
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -28,12 +28,18 @@ from streamspec.kernels.forecasts import (
 )
 from streamspec.sketches.encoding import Feature
 from streamspec.storage.codec import stored
-from streamspec.types import Floats
+from streamspec.types import Floats, Token
 
 DEFAULT_LEVEL = 0.95
 
-CheckedQuestion: TypeAlias = tuple[records.RowCells, float | None, float]
-"""A row's cells, any target, and the level of its interval."""
+
+class EncodedQuestion(NamedTuple):
+    """A record that has been checked."""
+
+    row: Floats  # from `Predictor.encode`
+    has_target: bool
+    level: float  # of the interval
+    gaps: tuple[list[Token], list[Token]]  # the missing columns, and the unknown categories
 
 
 def no_calibration() -> Floats:
@@ -220,73 +226,63 @@ class Predictor:
 
     def answer_many(self, questions: Sequence[Mapping[str, Any]]) -> list[ExpertAnswer]:
         """Predict for each record."""
-        return self.answer_rows(map(self.check_question, questions), len(questions))
+        encoded = list(map(self.encode_question, questions))
+        if not encoded:
+            return []
+        rows, has_targets, levels, gaps = zip(*encoded, strict=True)
+        return self.answer_rows(np.concatenate(rows), has_targets, np.array(levels), gaps)
 
-    def check_question(self, x: Mapping[str, Any]) -> CheckedQuestion:
+    def encode_question(self, x: Mapping[str, Any]) -> EncodedQuestion:
         """Read a record, in either form."""
         question = self.read_question(x)
         cells = records.read_cells(question.get("x", {}), self.encoder.categorical_columns)
         y, level = question.get("y"), _check_level(question.get("level") or DEFAULT_LEVEL)
-        return cells, None if y is None else records.read_number(y), level
+        row = self.encode(*cells, 0.0 if y is None else records.read_number(y))
+        gaps = self.encoder.find_missing_and_unknown(*cells)
+        return EncodedQuestion(row, y is not None, level, gaps)
 
     def answer_rows(
         self,
-        questions: Iterable[CheckedQuestion],
-        n: int,
-        learn: Callable[[Floats], None] | None = None,
+        rows: Floats,
+        has_targets: Sequence[bool],
+        levels: Floats,
+        gaps: Sequence[tuple[list[Token], list[Token]]],
+        assess_and_learn: Callable[..., None] | None = None,
     ) -> list[ExpertAnswer]:
-        """Answer n questions in turn. After each, `learn` gets its encoded row."""
-        components, numbers = np.empty((n, *self._forecast_shape)), np.empty((n, answers.N_NUMBERS))
-        targets, gaps, n_seen = [], [], []
-        for i, (cells, y, level) in enumerate(questions):
-            row = self.encode(*cells, y or 0.0)
-            self._assess(self._handle, row, self.calibration, level, components[i], numbers[i])
-            targets.append(y)
-            gaps.append(self.encoder.find_missing_and_unknown(*cells))
-            n_seen.append(self.n_seen)
-            if learn:
-                learn(row)
-        if not self.ids:
-            predictions = numbers[:, answers.PREDICTION].tolist()
+        """Answer the columns of encoded questions, and perhaps learn a row after each."""
+        n, ids = len(rows), self.ids
+        components, numbers = np.empty((n, *self._forecast_shape)), np.zeros((n, answers.N_NUMBERS))
+        assess = assess_and_learn or answers.assess_rows
+        assess(self._handle, rows, levels, self.calibration, (components, numbers))
+        predictions, lows, highs, log_densities, _ = numbers.T.tolist()
+        if not ids:
             return [{"prediction": each, "expert": None, "shares": {}} for each in predictions]
-        found = self._describe(Forecast(components, self.calibration), numbers, targets, n_seen)
-        # These are listed so that a misspelt field does not pass unnoticed.
-        for answer, (missing, unknown) in zip(found, gaps, strict=True):
+
+        n_seen = self.n_seen + (np.arange(n) if assess_and_learn else 0)
+        scores = _score(numbers[:, answers.TAIL], n_seen).round(6).tolist()
+        forecast = Forecast(components, self.calibration)
+        shares = round_shares(ids, forecast.probabilities)
+        posteriors = round_shares(ids, forecast.responsibilities(rows[:, -1:]))
+        means, found = iter(forecast.means.ravel().tolist()), []
+        for i, (missing, unknown) in enumerate(gaps):
+            answer: ExpertAnswer = {
+                "prediction": predictions[i],
+                "interval": [lows[i], highs[i]],
+                "expert": next(iter(posteriors[i] if has_targets[i] else shares[i])),
+                "experts": dict(zip(ids, means, strict=False)),  # it takes as many as there are ids
+                "shares": shares[i],
+            }
+            if has_targets[i]:
+                answer["responsibilities"] = posteriors[i]
+                answer["log_density"] = round(log_densities[i], 4)
+                answer["score"] = scores[i]
+            # These are listed so that a misspelt field does not pass unnoticed.
             if missing:
                 answer["missing"] = list(missing)
             if unknown:
                 answer["unknown"] = list(unknown)
-        return found
-
-    def _describe(
-        self, forecast: Forecast, numbers: Floats, targets: list[float | None], n_seen: list[int]
-    ) -> list[ExpertAnswer]:
-        """Word the forecasts of many rows, and the numbers of `kernels.answers`."""
-        ids, priors = self.ids, forecast.probabilities
-        y = np.array(targets, float)[:, None]  # NaN for none
-        posteriors = np.where(np.isnan(y), priors, forecast.responsibilities(np.nan_to_num(y)))
-        shares, responsibilities = round_shares(ids, priors), round_shares(ids, posteriors)
-        means, found = iter(forecast.means.ravel().tolist()), []
-        predictions, lows, highs, log_densities, _ = numbers.T.tolist()
-        scores = _score(numbers[:, answers.TAIL], np.array(n_seen)).round(6).tolist()
-        for i, prediction in enumerate(predictions):
-            answer: ExpertAnswer = {
-                "prediction": prediction,
-                "interval": [lows[i], highs[i]],
-                "expert": next(iter(responsibilities[i])),
-                "experts": dict(zip(ids, means, strict=False)),
-                "shares": shares[i],
-            }
-            if targets[i] is not None:
-                answer["responsibilities"] = responsibilities[i]
-                answer["log_density"] = round(log_densities[i], 4)
-                answer["score"] = scores[i]
             found.append(answer)
         return found
-
-    @cached_property
-    def _assess(self) -> Callable[..., None]:
-        return answers.specialize_assess_row(self._handle)
 
     @cached_property
     def _predict(self) -> Callable[..., float]:

@@ -6,7 +6,7 @@ it is read. The next flush takes the same steps, and raises the same alerts.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -19,7 +19,7 @@ from streamspec.experts.algorithm import ExpertAlgorithm
 from streamspec.experts.answers import ExpertAnswer
 from streamspec.experts.buffer import RegressionBuffer
 from streamspec.experts.drift import place_alerts
-from streamspec.experts.forecast import DEFAULT_LEVEL, CheckedQuestion
+from streamspec.experts.forecast import DEFAULT_LEVEL
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
 from streamspec.types import Floats
@@ -64,29 +64,23 @@ class LiveExperts:
         self, questions: Sequence[Any], buffer: RegressionBuffer
     ) -> list[ExpertAnswer]:
         """Answer for the buffer's next rows, each just before it is learnt."""
-        layouts: Any = buffer.layouts.names
-        predictor, is_as_learnt = self.predictor, True
+        predictor, n = self.predictor, len(questions)
+        row_layouts = buffer.row_layouts[self._n_rows : self._n_rows + n]
+        learnt = self._encode(buffer, self._n_rows + n)
         # The model reads a row as the buffer has it, if it knows all of its features.
-        is_known = cache(lambda layout: all(f in predictor.encoder.index for f in layouts[layout]))
-
-        def read(question: Any) -> CheckedQuestion:
-            nonlocal is_as_learnt
-            layout, start = buffer.row_layouts[self._n_rows], self._n_values
-            if not (is_as_learnt := is_known(layout)):
-                return predictor.check_question(question)
-            values = buffer.values[start : start + len(layouts[layout])].tolist()
-            return (layouts[layout], values), buffer.targets[self._n_rows], DEFAULT_LEVEL
-
-        def learn(row: Floats) -> None:
-            if is_as_learnt:
-                self._n_values += len(layouts[buffer.row_layouts[self._n_rows]])
-                self._n_rows += 1
-                self.follower.learn(row)
-            else:
-                self._read(buffer, self._n_rows + 1)
-            predictor.n_seen += 1
-
-        return predictor.answer_rows(map(read, questions), len(questions), learn)
+        layouts: Any = buffer.layouts.names
+        gaps_by_layout = {
+            i: predictor.encoder.find_missing_and_unknown(layouts[i], [1.0] * len(layouts[i]))
+            for i in set(row_layouts)
+            if all(map(predictor.encoder.index.__contains__, layouts[i]))
+        }
+        rows, gaps = learnt.copy(), []
+        for i, layout in enumerate(row_layouts):
+            if (own := gaps_by_layout.get(layout)) is None:
+                rows[i : i + 1], _, _, own = predictor.encode_question(questions[i])
+            gaps.append(own)
+        assess = partial(self.follower.assess_and_learn, learnt)
+        return predictor.answer_rows(rows, [True] * n, np.full(n, DEFAULT_LEVEL), gaps, assess)
 
     def list_events(self, learner: ExpertLearner) -> tuple[Event, ...]:
         """Return the events of the log, and the alerts that the next step will add to it."""
@@ -112,15 +106,19 @@ class LiveExperts:
             self._n_rows = self._n_values = 0
 
     def _read(self, buffer: RegressionBuffer, stop: int) -> None:
+        if stop > self._n_rows:
+            self.follower.learn(self._encode(buffer, stop))
+
+    def _encode(self, buffer: RegressionBuffer, stop: int) -> Floats:
+        """Encode the next rows up to `stop`, and count them as read."""
         layouts: Any = buffer.layouts.names
         rows, start = [], self._n_values
         for row in range(self._n_rows, stop):
             features = layouts[buffer.row_layouts[row]]
             values = buffer.values[start : (start := start + len(features))]
             rows.append(self.predictor.encode(features, values, buffer.targets[row]))
-        if rows:
-            self._n_rows, self._n_values = row + 1, start
-            self.follower.learn(rows[0] if len(rows) == 1 else np.concatenate(rows))
+        self._n_rows, self._n_values = stop, start
+        return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
 
 class ExpertAnswerer(Answerer):

@@ -1,46 +1,55 @@
 """The numbers in the experts' answer for a row: its interval, and how strange its target is."""
 
-from collections.abc import Callable
 from math import exp
 
 import numpy as np
 
-from streamspec.kernels import forecasts
+from streamspec.kernels import drift, forecasts
 from streamspec.kernels.calibration import DEVIATIONS
-from streamspec.kernels.compiling import Handle, exact_kernel, exact_subroutine, specialize
+from streamspec.kernels.compiling import Handle, exact_kernel, exact_subroutine
 from streamspec.kernels.forecasts import MIN_TAIL
 from streamspec.types import Floats
 
 INTERVALS, SCORES = range(2)
 """The rows of a calibration."""
 PREDICTION, LOW, HIGH, LOG_DENSITY, TAIL, N_NUMBERS = range(6)
-"""The numbers that `assess_row` writes."""
+"""The numbers that `assess_rows` writes for a row."""
 
 
 @exact_kernel
-def assess_row(
-    handle: Handle,
-    row: Floats,
-    calibration: Floats,
-    level: float,
-    forecast: Floats,
-    numbers: Floats,
+def assess_rows(
+    handle: Handle, rows: Floats, levels: Floats, calibration: Floats, result: tuple[Floats, Floats]
 ) -> None:
-    """Write the forecast of the only row, whose last input is its target, and the numbers."""
-    k, y = forecast.shape[1] - 1, row[0, -1]
-    has_gaps = is_imputed(row, k)
-    numbers[PREDICTION] = forecasts.predict(handle, row, forecast, 1.0 if has_gaps else 0.0)
-    if k:
-        stretches = np.maximum(calibration, 0.0) if has_gaps else calibration
-        numbers[LOW], numbers[HIGH] = find_interval(forecast, stretches, level)
-        numbers[LOG_DENSITY] = forecasts.log_density(forecast, y)
-        numbers[TAIL] = find_tail(forecast, stretches, y)
+    """Write the forecast and the numbers of each row, whose last input is its target."""
+    for i in range(len(rows)):
+        row, y, forecast, numbers = rows[i : i + 1], rows[i, -1], result[0][i], result[1][i]
+        k = forecast.shape[1] - 1
+        has_gaps = is_imputed(row, k)
+        numbers[PREDICTION] = forecasts.predict(handle, row, forecast, 1.0 if has_gaps else 0.0)
+        if k:
+            stretches = np.maximum(calibration, 0.0) if has_gaps else calibration
+            numbers[LOW], numbers[HIGH] = find_interval(forecast, stretches, levels[i])
+            numbers[LOG_DENSITY] = forecasts.log_density(forecast, y)
+            numbers[TAIL] = find_tail(forecast, stretches, y)
 
 
-def specialize_assess_row(handle: Handle) -> Callable[..., None]:
-    """Return `assess_row` for contiguous arrays, without the cost of finding their types."""
-    matrix = np.empty((1, 1))
-    return specialize(assess_row, handle, matrix, matrix, 0.0, matrix, np.empty(1))
+@exact_kernel
+def assess_and_follow(
+    follower: Handle,
+    learnt: Floats,
+    alarms: Floats,
+    handle: Handle,
+    rows: Floats,
+    levels: Floats,
+    calibration: Floats,
+    result: tuple[Floats, Floats],
+) -> None:
+    """Do as `assess_rows`, and after each row let the mixture's follower learn it."""
+    is_replay = len(rows) < 0  # a literal False would have `follow` compiled a second time
+    for i in range(len(rows)):
+        own = result[0][i : i + 1], result[1][i : i + 1]
+        assess_rows(handle, rows[i : i + 1], levels[i : i + 1], calibration, own)
+        drift.follow(follower, learnt[i : i + 1], is_replay, alarms)
 
 
 @exact_subroutine

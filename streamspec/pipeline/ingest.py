@@ -18,10 +18,8 @@ from streamspec.records.fields import Fields
 from streamspec.records.source import Record
 from streamspec.text.tokenizer import Tokenizer
 
-MIN_PAUSE_SECONDS = 0.001
-"""A source that takes so long over its next record has no backlog."""
-MAX_PROMPT_RECORDS = 32
-"""So many records after such a pause are each predicted at once, since no more may follow."""
+PAUSE_PER_RECORD_SECONDS, MAX_PROMPT_RECORDS = 0.001, 32
+"""For each such pause of the source, one of the next records is predicted at once, and alone."""
 
 
 class RecordOutcome(NamedTuple):
@@ -79,9 +77,9 @@ class Ingester:
         """Learn a record or set it aside. A text that waits counts as usable, words or none."""
         if self._predictions:
             self._has_read_since_tick = True
-            is_caught_up = not (self._predictions.n_waiting or self.n_waiting)
-            if is_caught_up and monotonic() - self._caught_up_at >= MIN_PAUSE_SECONDS:
-                self._n_prompt = MAX_PROMPT_RECORDS
+            if not (self._predictions.n_waiting or self.n_waiting):
+                n_earned = int((monotonic() - self._caught_up_at) / PAUSE_PER_RECORD_SECONDS)
+                self._n_prompt = min(self._n_prompt + n_earned, MAX_PROMPT_RECORDS)
         try:
             if record.problem:
                 raise BadRecord(record.problem)

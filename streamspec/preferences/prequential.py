@@ -1,7 +1,7 @@
 """Answer a run of votes or ratings in one batch, each from the records before it."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from streamspec.kernels.online import Records
 from streamspec.preferences.buffer import PreferenceBuffer
 from streamspec.preferences.live import LiveModel, LiveRankings, LiveRatings
 from streamspec.preferences.predictor import describe_rating
-from streamspec.preferences.records import PAIR_FIELDS, as_name, as_user, read_pair
+from streamspec.preferences.records import PAIR_FIELDS, as_name, as_user, names_sides
 from streamspec.preferences.voters import Voters
 from streamspec.types import Integers, Token
 
@@ -73,18 +73,18 @@ class LiveAnswers(LiveModel[Any, Any]):
         return Run((users, starts, items, *rest), n_users[steps], n_items[n_named])  # type: ignore[arg-type]
 
     def _find_users(self, questions: Sequence[Question], run: Run) -> Integers:
-        names = [as_user(x.get("user")) for x in questions]
-        return _find_rows(self.users, names, run.n_users, -1)
+        names = [x.get("user") for x in questions]
+        return _find_rows(self.users, names, as_user, run.n_users, -1)
 
-    def _find_items(self, names: list[Token], n_known: Integers) -> Integers:
-        return _find_rows(self.rows, names, n_known, self.predictor.unknown_row)
+    def _find_items(self, names: list[Any], n_known: Integers) -> Integers:
+        return _find_rows(self.rows, names, as_name, n_known, self.predictor.unknown_row)
 
 
 class RatingAnswers(LiveAnswers, LiveRatings):
     """Answers questions that each name a user and an item."""
 
     def _answer_run(self, questions: Sequence[Question], run: Run) -> list[Any]:
-        items = self._find_items([as_name(x["item"]) for x in questions], run.n_items)
+        items = self._find_items([x["item"] for x in questions], run.n_items)
         cells, n = np.column_stack([self._find_users(questions, run), items]), len(questions)
         ratings, known = np.empty(n), np.empty(n, bool)
         mixes = np.empty((n, len(self.model)), np.float32)
@@ -113,10 +113,11 @@ class VoteAnswers(LiveAnswers, LiveRankings):
         if any("items" in x for x in questions):
             return [self._answer_one(x, i, run) for i, x in enumerate(questions)]
 
-        first, second, has_sides = zip(*map(read_pair, questions), strict=True)
-        pairs = np.column_stack(
-            [self._find_items([*each], run.n_items) for each in (first, second)]
-        )
+        has_sides = list(map(names_sides, questions))
+        names = [
+            x[key] for x, own in zip(questions, has_sides, strict=True) for key in PAIR_FIELDS[own]
+        ]
+        pairs = self._find_items(names, run.n_items.repeat(2)).reshape(-1, 2)
         scores, bias = np.empty(pairs.shape), float(self.model.position_bias)
         prequential.trace_votes(run.records, self.arrays, bias, self.total_precision, pairs, scores)
         self._follow_overall(run.records)
@@ -129,8 +130,7 @@ class VoteAnswers(LiveAnswers, LiveRankings):
         log_odds += deviations.look_up(np.arange(len(pairs))[:, None], pairs) @ [1.0, -1.0]
         subjects = self.predictor.describe_votes(log_odds + bias * np.array(has_sides))
         for i, side in np.argwhere(pairs == self.predictor.unknown_row).tolist():
-            named = questions[i][PAIR_FIELDS[has_sides[i]][side]]
-            subjects[i].setdefault("unknown", []).append(named)
+            subjects[i].setdefault("unknown", []).append(names[2 * i + side])
         return self.predictor.add_users(subjects, profiles.mixes, known.tolist())  # type: ignore[no-any-return]
 
     def _answer_one(self, x: Question, i: int, run: Run) -> Any:
@@ -184,10 +184,19 @@ class _FirstRows(Mapping[Token, int]):
         return self._limit
 
 
-def _find_rows(rows: Mapping[Any, int], names: list[Any], n_known: Integers, none: int) -> Integers:
+def _find_rows(
+    rows: Mapping[Any, int],
+    names: list[Any],
+    normalize: Callable[[Any], Any],
+    n_known: Integers,
+    none: int,
+) -> Integers:
     """Find each name among the first `n_known` rows. "21" may mean 21, and the reverse."""
-    found = np.array([rows.get(name, -1) for name in names])
+    # Most names are in their normal form already.
+    found = np.array([rows.get(name, -1) if type(name) in (str, int) else -1 for name in names])
     for i in np.flatnonzero((found < 0) | (found >= n_known)).tolist():
-        row = rows.get(swap_number_and_digits(names[i]), -1)
-        found[i] = row if 0 <= row < n_known[i] else none
+        name, limit = normalize(names[i]), n_known[i]
+        if (row := rows.get(name, limit)) >= limit:
+            row = rows.get(swap_number_and_digits(name), limit)
+        found[i] = row if row < limit else none
     return found

@@ -108,13 +108,18 @@ def read_user_and_item(row: Any) -> tuple[Any, Any]:
 def read_pair(x: Mapping[str, Any]) -> tuple[Token, Token, bool]:
     """Check the two items of a vote or a question, and say whether they have sides."""
     try:
-        has_sides = not ("loser" in x and is_gap(x.get("left")))
+        has_sides = names_sides(x)
         first, second = PAIR_FIELDS[has_sides]
         return as_name(x[first]), as_name(x[second]), has_sides
     except (LookupError, TypeError, AttributeError):
         raise BadRecord(
             'a vote is a dict with a "left" and a "right" item, or a "winner" and a "loser"'
         ) from None
+
+
+def names_sides(x: Mapping[str, Any]) -> bool:
+    """Say whether a pair is a "left" and a "right" item, and not a "winner" and a "loser"."""
+    return not ("loser" in x and is_gap(x.get("left")))
 
 
 def read_asker(x: Any) -> Any:
