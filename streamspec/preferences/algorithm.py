@@ -27,6 +27,7 @@ from streamspec.preferences.deviations import calibrate_deviations
 from streamspec.preferences.holdout import UserSample
 from streamspec.preferences.model import PreferenceModelT
 from streamspec.preferences.overall import REFRESH_STEPS
+from streamspec.preferences.recency import RecentResiduals
 from streamspec.preferences.sketch import PreferenceLimits, PreferenceSketch
 from streamspec.preferences.spectral import MomentAnalysis, solve_moments
 from streamspec.preferences.state import PreferenceSnapshotT, PreferenceState
@@ -107,7 +108,9 @@ class PreferenceAlgorithm(
     ) -> PreferenceState[PreferenceModelT]:
         """Add the other's sketch, and refit the overall scores."""
         state = state.replace_sketch(*state.sketch.merge(other.sketch, self.limits, rng))
-        recent = state.recent.merge(other.recent, state.sketch.active.histories.keys)
+        # A shard that was never solved has the residuals of a guess, and not of any model.
+        theirs = other.recent if len(other.model) else RecentResiduals()
+        recent = state.recent.merge(theirs, state.sketch.active.histories.keys)
         return replace(state, recent=recent).refit_and_pool(rng)
 
     def prepare(
