@@ -27,6 +27,10 @@ class BadSource(ValueError):
     """A source of records cannot be used at all."""
 
 
+class Unreachable(BadSource):
+    """No connection to a cluster could be made."""
+
+
 class Undelivered(OSError):
     """An output refused a message, or could not be reached."""
 

@@ -18,17 +18,24 @@ pytestmark = pytest.mark.thorough
 
 def test_a_live_stream_gives_the_model_of_one_process_through_a_workers_death(
     tmp_path,
+    caplog,
     on_worker_start,  # noqa: F811
 ):
     topic, port, processes, state = Topic(), free_port(), [], tmp_path / "state"
     on_worker_start(processes.append)
     topic.send(TEXTS[:100], partition=0)
     options = {"state": state, "group": topic.name, "listen": port, **SAVE_OFTEN}
+    config = options["kafka_config"] = tmp_path / "kafka.toml"
+    config.touch()
     model, alone = new_model(), new_model()
     with daemon(model, topic.url, workers=2, **options):
         eventually(lambda: stored(state) == 100)
+        # To the first replacement, which cannot connect, this is an outage.
+        config.write_text('security_protocol = "SSL"\nbootstrap_timeout_ms = 100')
         os.kill(processes[0], signal.SIGKILL)
         os.kill(processes[1], signal.SIGTERM)  # which a service manager sends to every process
+        eventually(lambda: len(processes) > 3)
+        config.write_text("")
         topic.send(TEXTS[100:200], partition=2)
         eventually(lambda: stored(state) == 200)
         topic.send(TEXTS[200:300], partition=1)
@@ -36,7 +43,8 @@ def test_a_live_stream_gives_the_model_of_one_process_through_a_workers_death(
         assert ask(port, "/readyz")[0] == 200
         assert metrics(port)["records_total"] == 300
         assert ask(port, "/metrics")[1].count("streamspec_lag_records{") == 3
-    assert len(processes) == 3
+    assert "worker 1 cannot connect" in caplog.text
+    assert "worker 2 was killed" not in caplog.text
     for process in processes:
         with pytest.raises(ProcessLookupError):
             os.kill(process, 0)
@@ -50,7 +58,8 @@ def test_a_backlog_is_sketched_with_its_predictions_and_dead_letters(tmp_path):
     records = [*TEXTS[:700], b"{broken", None, {"body": TEXTS[0]}, *TEXTS[700:]]
     topic.send(records)
     outputs = {"predictions": predictions.name, "dead_letters": letters.name}
-    summary = catch_up(topic, state, workers=2, **outputs)
+    summary = catch_up(topic, state, workers=2, group=topic.name, **outputs)
+    assert topic.committed(topic.name) == len(records)
     assert (summary.learnt, summary.rejected) == (len(TEXTS), 3)
     answers = {each["position"]: each["topic"] for each in predictions.messages()}
     assert len(answers) == len(TEXTS)

@@ -7,8 +7,10 @@ import os
 import re
 import signal
 import ssl
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from subprocess import TimeoutExpired
 
 import pytest
 from planted import World
@@ -16,6 +18,7 @@ from regimes import PlantedExperts
 from running import new_model, stored, texts
 
 import streamspec
+from streamspec.daemon.workers.pool import WorkerPool, WorkerProcess
 from streamspec.errors import BadSource
 from streamspec.pipeline.shards import ShardTemplate
 from streamspec_connectors.files.sharing import share_files
@@ -100,6 +103,17 @@ def test_later_shards_outweigh_earlier_ones_under_a_half_life_in_records():
     assert weights["old"] / weights["new"] == pytest.approx(0.5**3)
 
 
+def test_the_residuals_of_an_unsolved_shard_do_not_correct_a_models_ratings():
+    model = streamspec.RatingRanker(2)
+    shard = ShardTemplate.for_model(model).new_sketch(0)
+    for n in range(200):
+        shard.learn_one(n % 20, n % 7, 1 + n % 5)
+    shard._learner.flush()
+    model.merge(shard)
+    assert shard._learner.engine.state.recent.statistics.any()
+    assert not model._learner.engine.state.recent.statistics.any()
+
+
 def test_shards_with_a_warm_start_make_the_experts_as_precise_as_one_stream():
     world, model = PlantedExperts(d=12, k=2), streamspec.SpectralExperts(2)
 
@@ -170,7 +184,7 @@ def test_the_latest_file_prevails_in_event_time_whichever_worker_ends_last(tmp_p
 
 
 @thorough
-def test_a_mistyped_field_or_an_ambiguous_file_stops_the_run(tmp_path, run):
+def test_a_mistyped_field_or_an_ambiguous_file_stops_the_run(tmp_path, run, monkeypatch):
     write(tmp_path / "a.jsonl", TEXTS[:20])
     write(tmp_path / "b.jsonl", TEXTS[20:40])
     error = run("learn topics a.jsonl b.jsonl --workers 2 --field body --state s", 1).err
@@ -178,7 +192,26 @@ def test_a_mistyped_field_or_an_ambiguous_file_stops_the_run(tmp_path, run):
     assert stored(tmp_path / "s") == 0
     (tmp_path / "a.csv").write_text("x;y\n1,234;2\n")
     (tmp_path / "b.csv").write_text("x;y\n1;2\n")
+    reply = WorkerProcess.reply
+
+    def reply_late(worker, answer):  # as a busy run does, when the worker has failed and gone
+        with suppress(TimeoutExpired):
+            worker.process.wait(1)
+        reply(worker, answer)
+
+    monkeypatch.setattr(WorkerProcess, "reply", reply_late)
+    monkeypatch.setattr(WorkerPool, "_replace", lambda *_: pytest.fail("an error was missed"))
     assert "--decimal" in run("learn experts a.csv b.csv --target y --workers 2", 1).err
+
+
+@thorough
+def test_a_column_that_files_spell_in_two_ways_is_one_feature(tmp_path):
+    for name, header, start in [("a", "area,y", 0), ("b", "AREA,Y", 20)]:
+        rows = "".join(f"{n},{2 * n}\n" for n in range(start, start + 20))
+        (tmp_path / f"{name}.csv").write_text(f"{header}\n{rows}")
+    model = streamspec.SpectralExperts(2)
+    assert streamspec.learn(model, tmp_path, target="y", workers=2).learnt == 40
+    assert model._columns == ["area"]
 
 
 @thorough

@@ -129,12 +129,8 @@ class Endpoints:
         for name, attribute in vars(Endpoints).items():
             if isinstance(attribute, cached_property):  # a connection, which no copy can share
                 vars(other).pop(name, None)
-        other._options = replace(self._options, stop=None)
-        other._sources, other._files, other.event_destinations = (
-            [source],
-            [],
-            {},
-        )
+        other._options = replace(self._options, stop=None, group=None)  # the run commits
+        other._sources, other._files, other.event_destinations = [source], [], {}
         return other
 
     def share_topic(self, index: int, n_workers: int) -> list[Self]:

@@ -196,7 +196,7 @@ class Daemon:
                 return copy(model)
 
         if options.workers > 1:
-            run = RunContext(checkpoint, options, field_options, copy_model)
+            run = RunContext(checkpoint, options, field_options, fields, copy_model)
             self.sources[:] = split_sources(self.sources, endpoints, run, stack)
         checkpointer = Checkpointer(
             checkpoint=checkpoint,

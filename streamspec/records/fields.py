@@ -97,6 +97,9 @@ class Fields(FieldOptions, ABC):
         """The field of the user, all of whose records must reach the same shard."""
         return None
 
+    def note_columns(self, values: Iterable[object], model: object) -> None:
+        """See the first record of each file in order, before copies of this read them apart."""
+
     # For records that are put to a snapshot
 
     def prepare_for(self, snapshot: Any) -> list[str]:

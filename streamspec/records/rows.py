@@ -1,6 +1,7 @@
 """Find features and a target in the rows of a table, or in JSON objects."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -164,6 +165,15 @@ class RowFields(RowOptions, Fields):
     @override
     def reads_every_column(self) -> bool:
         return not self.features
+
+    @override
+    def note_columns(self, values: Iterable[object], model: object) -> None:
+        """Settle the spellings, or a column that two files spell apart would be two features."""
+        spellings = self._spellings(model)
+        for value in values:
+            if isinstance(value, Row):
+                with suppress(BadRecord):
+                    spellings.of(tuple(join_path(path) for path, _ in flatten(value)))
 
     @override
     def prepare_for(self, snapshot: ExpertSnapshot) -> list[str]:

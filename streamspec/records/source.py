@@ -121,6 +121,9 @@ class Source(ABC):
     def saved(self, positions: Mapping[str, Any]) -> None:  # noqa: B027
         """Take note of the positions that are safely on disk. This is called repeatedly."""
 
+    def commit(self, positions: Mapping[str, Any]) -> None:  # noqa: B027
+        """Tell lag monitors of saved positions, even if other processes do the reading."""
+
     def close(self) -> None:  # noqa: B027
         """Close any connection."""
 

@@ -3,7 +3,9 @@
 import codecs
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from copy import copy
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -155,6 +157,15 @@ class FileSource(Source):
             with closing(reader.read()) as records:
                 return next(map(name_by_first_record, records), "")
         return ""
+
+    def peek_each_file(self) -> Iterator[object]:
+        """Yield the value of the first record that can be decoded in each file."""
+        other = copy(self)  # so that the progress stays as it is
+        for path in self.paths:
+            with suppress(BadSource):  # the main pass reports it
+                items = other.read_file(path, KnownFiles({}))
+                records = (item for item in items if isinstance(item, Record) and not item.problem)
+                yield from (record.value for record in islice(records, 1))
 
     def was_read_by(self, positions: Mapping[str, Any]) -> bool:
         """Tell whether the source starts with records that these positions cover."""

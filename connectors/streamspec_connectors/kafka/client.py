@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
-from streamspec.errors import BadSource
+from streamspec.errors import BadSource, Unreachable
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.schemas import settings as registry_settings
 from streamspec_connectors.schemas.registry import SchemaRegistry
@@ -100,7 +100,7 @@ class Connector:
     def open(
         self, client_class: Callable[..., Client], address: Address, **settings: object
     ) -> Client:
-        """Connect a client, or raise `BadSource` with the cause, which kafka-python only logs."""
+        """Connect a client, or raise `Unreachable` with the cause that kafka-python only logs."""
         logged, logger = _FirstErrorHandler(), logging.getLogger("kafka.net.manager")
         logger.addHandler(logged)
         try:
@@ -113,7 +113,7 @@ class Connector:
             cause = str(logged.error or error)
             if "disconnected" in cause:
                 cause += ". Check its TLS and SASL settings and password"
-            raise BadSource(f"cannot connect to {address}: {cause}") from None
+            raise Unreachable(f"cannot connect to {address}: {cause}") from None
         finally:
             logger.removeHandler(logged)
 

@@ -25,7 +25,7 @@ from kafka.errors import (
 )
 from typing_extensions import override
 
-from streamspec.errors import BadSource
+from streamspec.errors import BadSource, Unreachable
 from streamspec.records.source import Mark, Record, Source
 from streamspec_connectors.kafka.address import Address
 from streamspec_connectors.kafka.admin import Leader, TopicAdmin, TopicMetadata
@@ -161,8 +161,16 @@ class KafkaSource(Source):
 
     @override
     def saved(self, positions: Mapping[str, Any]) -> None:
-        if self._group and self._admin and self._is_connected and not self._waiter.trouble:
-            saved = stored_positions(self._address.topic, positions, self._topic_id)
+        if self._is_connected and not self._waiter.trouble:
+            self.commit(positions)
+
+    @override
+    def commit(self, positions: Mapping[str, Any]) -> None:
+        if not self._group:
+            return
+        saved = stored_positions(self._address.topic, positions, self._topic_id)
+        with suppress(Unreachable):  # the workers report that, and the commit is repeated
+            self._admin = self._admin or TopicAdmin(self._address, self._connector, self._group)
             self._admin.commit({n: saved[n]["offset"] for n in saved if n in self._own})
 
     @override

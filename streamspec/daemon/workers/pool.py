@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from threading import Thread
 from time import monotonic
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from typing_extensions import override
 
@@ -20,11 +20,12 @@ from streamspec.core.estimator import AnyEstimator
 from streamspec.daemon.endpoints import Endpoints
 from streamspec.daemon.options import RunOptions
 from streamspec.daemon.workers.protocol import Failure, Job, LogLine, Reply, Report, Status
-from streamspec.errors import BadSource
+from streamspec.errors import BadSource, Unreachable
 from streamspec.pipeline.folder import Checkpoint
 from streamspec.pipeline.health import SLOW_SECONDS, STUCK_SECONDS
 from streamspec.pipeline.shards import ShardTemplate
 from streamspec.pipeline.signals import TICK_SECONDS
+from streamspec.records.fields import Fields
 from streamspec.records.source import Mark, Record, Source
 from streamspec_connectors.files.resuming import FileTally, KnownFiles
 
@@ -43,6 +44,7 @@ class RunContext:
     checkpoint: Checkpoint
     options: RunOptions
     field_options: dict[str, Any]
+    fields: Fields
     copy_model: Callable[[], AnyEstimator]
 
 
@@ -86,13 +88,12 @@ class WorkerProcess:
         assert stdout
         try:
             with suppress(OSError, EOFError, pickle.UnpicklingError), stdin, stdout:
-                stdin.write(job)
+                _send(job, stdin)
                 while True:
-                    stdin.flush()
                     message = pickle.load(stdout)
                     self._inbox.put((self._number, message))
                     if isinstance(message, Report):
-                        pickle.dump(self._replies.get(), stdin, pickle.HIGHEST_PROTOCOL)
+                        _send(pickle.dumps(self._replies.get(), pickle.HIGHEST_PROTOCOL), stdin)
         except Exception as error:
             self._inbox.put((self._number, Failure(error)))
         self.process.kill()
@@ -118,11 +119,11 @@ class WorkerPool(Source):
         self._inbox: SimpleQueue[tuple[int, Message]] = SimpleQueue()
         self._workers: dict[int, WorkerProcess] = {}
         self._finished: set[int] = set()
+        self._replaced: set[int] = set()
         self._n_fruitless_starts = [0] * len(shares)
         self._n_taken = [0] * len(shares)  # records, from each share
         self._n_inherited = [0] * len(shares)  # of those, from its workers that have died
         self._tallies: list[FileTally] = []
-        self._saved: Mapping[str, Any] = {}
 
     @override
     def read(self, positions: Mapping[str, Any]) -> Iterator[Record | Mark]:
@@ -162,8 +163,9 @@ class WorkerPool(Source):
 
     @override
     def saved(self, positions: Mapping[str, Any]) -> None:
-        if self.log:
-            self._saved = {key: positions[key] for key in positions if key.startswith(self.log)}
+        """Commit from this process, since the workers have ended before the last checkpoint."""
+        if self._workers and not self.trouble():
+            self._whole.commit(positions)
 
     @override
     def close(self) -> None:
@@ -191,6 +193,7 @@ class WorkerPool(Source):
             self._shares[number],
             ShardTemplate.for_model(run.checkpoint.estimator),
             run.field_options,
+            run.fields,
             run.checkpoint.options,
             dict(positions),
             max_shard_records=run.options.checkpoint_every or math.inf,
@@ -209,7 +212,11 @@ class WorkerPool(Source):
         elif isinstance(message, LogLine):
             logging.getLogger(message.logger).log(message.level, "%s", message.text)
         elif isinstance(message, Failure):
-            raise message.error
+            # The first worker has shown that the settings are right, so this is an outage.
+            is_outage = isinstance(message.error, Unreachable) and number in self._replaced
+            if not (is_outage and self.endless):
+                raise message.error
+            log.warning("worker %d %s", number + 1, message.error)
         elif number not in self._finished:
             self._replace(number, positions)
 
@@ -217,10 +224,13 @@ class WorkerPool(Source):
         worker = self._workers[number]
         worker.status = report.status
         yield from report.items
-        if n_records := sum(map(_count_records, report.items)):
-            self._n_taken[number] += n_records
+        n_records = sum(map(_count_records, report.items))
+        self._n_taken[number] += n_records
+        # In a file, bad records after the last good one are read again, so they are no progress.
+        has_shard = any(isinstance(item, Mark) and item.shard for item in report.items)
+        if has_shard or (n_records and self.log):
             self._n_fruitless_starts[number] = 0
-        worker.reply(Reply(self._saved, self._run.copy_model() if report.wants_model else None))
+        worker.reply(Reply(self._run.copy_model() if report.wants_model else None))
         if report.is_last:
             worker.status = replace(report.status, progress=1.0)
             self._finished.add(number)
@@ -238,7 +248,14 @@ class WorkerPool(Source):
             )
         log.warning("worker %d %s; another will take over its share", number + 1, cause)
         self._n_inherited[number] = self._n_taken[number]
+        self._replaced.add(number)
         self._start(number, positions)
+
+
+def _send(content: bytes, pipe: IO[bytes]) -> None:
+    with suppress(OSError):  # a worker that has ended may have left a `Failure` to be read
+        pipe.write(content)
+        pipe.flush()
 
 
 def _count_records(item: Record | Mark) -> int:

@@ -77,6 +77,7 @@ def main() -> None:
             ShareReader(job, link, stack).read()
     except Exception as error:
         link.send(Failure(_make_portable(error)))
+        os._exit(1)
     os._exit(0)  # the interpreter's own shutdown would wait for the thread on standard input
 
 

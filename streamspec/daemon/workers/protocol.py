@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from streamspec.core.estimator import AnyEstimator
 from streamspec.daemon.endpoints import Endpoints
 from streamspec.pipeline.shards import ShardTemplate
+from streamspec.records.fields import Fields
 from streamspec.records.source import Mark, Record
 from streamspec_connectors.files.resuming import FileTally
 
@@ -22,6 +23,7 @@ class Job(NamedTuple):
     endpoints: Endpoints  # whose only source is the worker's share
     template: ShardTemplate
     field_options: dict[str, Any]
+    fields: Fields  # which have seen the names of all the files' columns
     stored_options: dict[str, Any]
     positions: dict[str, Any]
     max_shard_records: float
@@ -52,7 +54,6 @@ class Report(NamedTuple):
 class Reply(NamedTuple):
     """Says that the run has taken a report's items."""
 
-    saved: Mapping[str, Any]  # the positions in a log that are on disk
     model: AnyEstimator | None = None  # a copy of the run's, if one was wanted
 
 

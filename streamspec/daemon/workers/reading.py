@@ -19,7 +19,6 @@ from streamspec.pipeline.field_validation import FieldValidation
 from streamspec.pipeline.folder import Checkpoint
 from streamspec.pipeline.positions import Positions
 from streamspec.pipeline.signals import TICK_SECONDS
-from streamspec.records.fields import fields_of
 from streamspec.records.source import Mark, Record
 from streamspec_connectors.files.sharing import FileShare
 
@@ -50,11 +49,10 @@ class ShareReader:
     def __init__(self, job: Job, link: RunLink, stack: ExitStack) -> None:
         self._job, self._link = job, link
         empty = job.template.estimator
-        self._fields = fields_of(empty.family, job.field_options)
         checkpoint = Checkpoint(empty, positions=job.positions, options=job.stored_options)
         self._positions = checkpoint.positions
         values = job.field_options["values"]
-        [self._source] = job.endpoints.open_sources(checkpoint, self._fields, values, stack)
+        [self._source] = job.endpoints.open_sources(checkpoint, job.fields, values, stack)
         self._predictions = job.endpoints.open_sink("predictions", lambda: False, stack)
         # This only tells when the run's own validation needs no more outcomes.
         unsaved = Checkpoint(empty, options=deepcopy(job.stored_options))
@@ -121,7 +119,7 @@ class ShareReader:
             max_records = min(max_records, max(predictor.n_seen, FIRST_REFRESHES[0]))
         self._shard = ShardBuilder(
             job.template.new_sketch(job.number, next(self._shard_numbers)),
-            self._fields,
+            job.fields,
             self._validation,
             self._positions,
             is_log=bool(self._source.log),
@@ -166,6 +164,5 @@ class ShareReader:
         if not self._is_reply_due:
             return
         reply, self._is_reply_due = self._link.receive(), False
-        self._source.saved(reply.saved)
         if reply.model is not None:
             self._model = reply.model

@@ -47,6 +47,8 @@ def split_sources(
             file.known = None  # the run's index would lack the files that workers read
         file_shares = share_files(files, n_workers)
         if len(file_shares) > 1:
+            first_values = (value for file in files for value in file.peek_each_file())
+            run.fields.note_columns(first_values, run.checkpoint.estimator)
             add_pool(file_shares[0], [endpoints.with_only(share) for share in file_shares])
         else:
             leave_whole(files, "--workers needs several files that differ")
