@@ -203,16 +203,15 @@ def follow_memory(family: str, topic: Topic, n_workers: int, n_records: int, fol
             topic.append(part, stream.draw(min(n_records // N_PARTS, 50_000)))
     arguments = [*stream.command, topic.name, "--until-end", "--workers", str(n_workers)]
     arguments += ["--state", str(state), "--export", str(folder / "export")]
-    samples, started = [], time.monotonic()
+    samples = []
     with running(arguments, folder / "log") as run:
         while run.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 samples.append(sum(each.memory_info().rss for each in [run, *list_workers(run)]))
             time.sleep(0.2)
-    seconds = time.monotonic() - started
     peaks = [f"{fifth.max() / 2**20:,.0f}" for fifth in np.array_split(samples, 5)]
     errors = stream.count_errors(Checkpoint.read(state, "cpu").estimator)
-    return [family, n_workers, f"{stream.n_drawn:,}", f"{seconds:,.0f}", *peaks, errors]
+    return [family, n_workers, f"{stream.n_drawn:,}", *peaks, errors]
 
 
 def measure_memory(broker: str, n_records: int) -> None:
@@ -222,7 +221,7 @@ def measure_memory(broker: str, n_records: int) -> None:
             rows.append(follow_memory(family, topic, n_workers, n_records, Path(name)))
         print(*rows[-1], file=sys.stderr, flush=True)
     fifths = [f"MB, to {20 * n}%" for n in range(1, 6)]
-    header = ["Family", "Workers", "Records", "Seconds", *fifths, "Lost or doubled"]
+    header = ["Family", "Workers", "Records", *fifths, "Lost or doubled"]
     write_table("soak-memory", header, rows)
 
 
