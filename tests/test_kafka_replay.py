@@ -143,6 +143,9 @@ def test_a_replay_may_give_the_target_a_new_name(state):
     with pytest.raises(ValueError, match="--target is y, not fare"):
         learn(target="fare")
     assert learn(target="fare", replay=True) == 30
+    topic.send([x | {"y": y} for x, y in rows[:5]])
+    assert learn(target="y", replay=True) == 5  # although nothing is left to replay
+    assert learn(target="y") == 0
 
 
 @pytest.mark.thorough

@@ -115,7 +115,9 @@ def describe_progress(summary: Summary) -> str:
     return count_of(summary.learnt, "record") + set_aside
 
 
-def print_summary(summary: RunSummary, seconds: float, options: RunOptions) -> None:
+def print_summary(
+    summary: RunSummary, seconds: float, options: RunOptions, can_replay: bool
+) -> None:
     """Say what a run did with its records, and where the model is."""
     outputs = ((options.state, summary.checkpoints), (options.export, summary.snapshots))
     folders = [str(folder) for folder, writes in outputs if writes.last_at]
@@ -128,6 +130,8 @@ def print_summary(summary: RunSummary, seconds: float, options: RunOptions) -> N
         listed = f", listed in {place}" if place else ""
         say(f"Set aside {count_of(summary.rejected, 'bad record')}{listed}.")
         say(f"The first: {summary.first_rejection}")
+        if can_replay:
+            say("Once the cause is mended, --replay reads the topic's bad records again.")
     if summary.alerts:
         listed = f", which `streamspec events {folders[0]}` lists" if folders else ""
         say(f"Raised {count_of(summary.alerts, 'alert')}{listed}.")

@@ -119,7 +119,8 @@ def _run(daemon: Daemon, scale: Scale) -> None:
     else:
         snapshot = checkpoint.snapshot()
         display.print_model(snapshot, scale=scale)
-        display.print_summary(summary, perf_counter() - started, options)
+        can_replay = bool(options.state) and any(map(is_url, daemon.given_sources))
+        display.print_summary(summary, perf_counter() - started, options, can_replay)
         display.tell_of_drift(snapshot)
 
 

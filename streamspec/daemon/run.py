@@ -244,12 +244,10 @@ class Daemon:
 
     def _check_against_stored(self, chosen: Mapping[str, Any], checkpoint: Checkpoint) -> None:
         stored, conflicts = checkpoint.options, ""
-        replays = self.options.replay and any(
-            "rejected" in p for p in checkpoint.positions.values()
-        )
+        may_be_renamed = self.options.replay or stored.get("rejections")
         if "proven" in stored and stored["values"] != chosen["values"]:
             conflicts = f"values is {stored['values']}, not {chosen['values']}"
-        elif not (stored.get("rejections") or replays):  # in those a field may have a new name
+        elif not may_be_renamed:
             conflicts = fields_class(self.family).find_conflicts(stored, chosen, is_resuming=True)
         if conflicts:
             raise ValueError(
