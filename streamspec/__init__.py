@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # "as" tells a type checker that the name is exported
     from streamspec.pipeline.rollback import Rollback as Rollback
     from streamspec.pipeline.rollback import list_checkpoints as list_checkpoints
     from streamspec.pipeline.rollback import roll_back as roll_back
-    from streamspec.pipeline.worker import in_background as in_background
+    from streamspec.pipeline.threads import in_background as in_background
     from streamspec.preferences.leaderboard import Disagreement as Disagreement
     from streamspec.preferences.leaderboard import Standing as Standing
     from streamspec.preferences.movement import ScoreHistory as ScoreHistory
@@ -73,7 +73,7 @@ _MODULES = {
     "Tokenizer": "text.tokenizer",
     "TopicSnapshot": "topics.snapshot",
     "evaluate": "evaluation.api",
-    "in_background": "pipeline.worker",
+    "in_background": "pipeline.threads",
     "learn": "daemon.run",
     "list_checkpoints": "pipeline.rollback",
     "load": "core.loading",

@@ -12,7 +12,7 @@ from sklearn.feature_extraction import DictVectorizer
 
 import streamspec
 from streamspec.pipeline.export import preview
-from streamspec.pipeline.worker import MAX_PENDING, running_steps_with
+from streamspec.pipeline.threads import MAX_PENDING, running_steps_with
 from streamspec.topics.anchor import AnchorAlgorithm
 
 

@@ -16,7 +16,7 @@ from streamspec.core import history as spans
 from streamspec.core.events import find_surges
 from streamspec.core.history import History, Mixtures
 from streamspec.core.tracking import MAX_RETIRED, ComponentTracker, match_signatures, trend
-from streamspec.pipeline.worker import running_steps_with
+from streamspec.pipeline.threads import running_steps_with
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.topics.replacement import find_rising_words
 

@@ -15,7 +15,7 @@ from test_docs import run_page
 import streamspec
 from streamspec import SpectralExperts
 from streamspec.kernels import drift
-from streamspec.pipeline.worker import running_steps_with
+from streamspec.pipeline.threads import running_steps_with
 
 
 def learn(rows, model=None, **settings):

@@ -22,7 +22,7 @@ from river import checks
 import streamspec
 from streamspec import BadRecord, SpectralExperts
 from streamspec.experts import algorithm, sketch
-from streamspec.pipeline.worker import running_steps_with
+from streamspec.pipeline.threads import running_steps_with
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from voting import PlantedGroups, PreferenceVariant, feed, fit
 
 import streamspec
 from streamspec import BadRecord, MixedRankings, RatingRanker
-from streamspec.pipeline.worker import running_steps_with
+from streamspec.pipeline.threads import running_steps_with
 
 
 @pytest.fixture(

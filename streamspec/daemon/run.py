@@ -36,7 +36,7 @@ from streamspec.pipeline.published import last_event_number
 from streamspec.pipeline.signals import SignalGuard
 from streamspec.pipeline.sink import RejectedFile, Sink
 from streamspec.pipeline.summary import RunSummary, Summary
-from streamspec.pipeline.worker import Worker
+from streamspec.pipeline.threads import RunThreads
 from streamspec.records.fields import Fields, fields_class, fields_of
 from streamspec.records.source import Source
 from streamspec.storage.files import LATEST_FILE, MODEL_FILE
@@ -186,9 +186,9 @@ class Daemon:
         summary.checkpoints.last_at = _written_at(options.state, MODEL_FILE)
         summary.snapshots.last_at = _written_at(options.export, LATEST_FILE)
         events = self._open_event_feed(checkpoint, endpoints, guard, stack)
-        worker = Worker(model, summary.solves)
-        worker.on_events = events.offer
-        ingester = Ingester(model, fields, summary, dead_letters, predictions, worker.tokenizer)
+        threads = RunThreads(model, summary.solves)
+        threads.on_events = events.offer
+        ingester = Ingester(model, fields, summary, dead_letters, predictions, threads.tokenizer)
 
         def copy_model() -> AnyEstimator:
             with guard:
@@ -203,7 +203,7 @@ class Daemon:
             folder=options.state,
             sources=self.sources,
             ingester=ingester,
-            worker=worker,
+            threads=threads,
             summary=summary,
             events=events,
             exporter=exporter,

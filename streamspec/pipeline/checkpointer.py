@@ -19,7 +19,7 @@ from streamspec.pipeline.ingest import Ingester
 from streamspec.pipeline.manifest import update_settings
 from streamspec.pipeline.sink import Sink
 from streamspec.pipeline.summary import RunSummary
-from streamspec.pipeline.worker import Worker
+from streamspec.pipeline.threads import RunThreads
 from streamspec.records.source import Source
 
 FIRST_INTERVAL_SECONDS = 5.0
@@ -68,7 +68,7 @@ class Checkpointer:
     folder: Path | None
     sources: Sequence[Source]
     ingester: Ingester
-    worker: Worker
+    threads: RunThreads
     summary: RunSummary
     events: EventFeed
     exporter: Exporter | None = None
@@ -102,7 +102,7 @@ class Checkpointer:
         """Write a checkpoint. A crash at any step loses nothing, since it is one atomic file."""
         self.ingester.catch_up()  # the positions are already past the waiting texts
         if self.folder:
-            self.worker.collect()
+            self.threads.collect()
         self.ingester.flush_sinks()  # so that no position passes a record whose output is lost
         self._rejected_at_save = self.summary.rejected
         self.events.take()
@@ -157,7 +157,7 @@ class Checkpointer:
     def finish(self) -> None:
         """Save, export and announce all that is left, and wait until that is done."""
         self.ingester.catch_up()
-        self.worker.collect()
+        self.threads.collect()
         self.take_edits()
         self.save()
         with self._postponing_if_in_use():  # this export is tried again below
@@ -173,11 +173,11 @@ class Checkpointer:
         self._tell_sources()
         if self._export and self._export.done():
             self._collect_export()
-        self.worker.collect(wait=False)
+        self.threads.collect(wait=False)
         self.events.take()
         if not self.folder:  # there is no checkpoint for them to wait for
             self.events.release()
-        n_solves, is_refreshing = self.summary.solves.count, self.worker.is_refreshing
+        n_solves, is_refreshing = self.summary.solves.count, self.threads.is_refreshing
         if not is_refreshing:
             self._solves_before_delay = n_solves
         is_export_due, is_early = self._is_export_due(), self._is_early_save_due(records_per_second)
@@ -238,14 +238,14 @@ class Checkpointer:
             source.saved(self._saved_positions)
 
     def _start_export(self, is_early: bool = False) -> None:
-        """Export a copy in the worker's thread. An early export takes no time for a solve.
+        """Export a copy in the solver's thread. An early export takes no time for a solve.
 
         Call this only after a save, or a crash could take back ids that readers have seen.
         """
         saved = copy(self._model)
         if not is_early:  # or else the usual export is still to come
             self._exported_counts = saved.n_seen, saved.n_unsolved
-        self._export = self.worker.solver.submit(self._publish, saved, is_early)
+        self._export = self.threads.solver.submit(self._publish, saved, is_early)
 
     def _publish(self, model: AnyEstimator, is_early: bool) -> ExportPointer:
         assert self.exporter

@@ -45,7 +45,7 @@ class Consumer:
     ) -> None:
         self._checkpointer, self._field_options = checkpointer, field_options
         self._guard, self._health, self._checkpoint_every = guard, health, checkpoint_every
-        self._ingester, self._worker = checkpointer.ingester, checkpointer.worker
+        self._ingester, self._threads = checkpointer.ingester, checkpointer.threads
         self._summary, self._events = checkpointer.summary, checkpointer.events
         self._model = checkpointer.checkpoint.estimator
         self._learner = self._model._learner
@@ -56,7 +56,7 @@ class Consumer:
     def consume(self) -> None:
         """Read each source to its end, refresh, and save. An early end saves what was learnt."""
         guard = self._guard
-        with self._worker.running(), guard.handling_signals():
+        with self._threads.running(), guard.handling_signals():
             try:
                 with guard.ticking(self._tick):
                     self._read_sources()
@@ -235,9 +235,9 @@ class Consumer:
         if isinstance(error, Undelivered):  # no position may pass a record whose output is lost
             return
         try:
-            self._worker.recover()
+            self._threads.recover()
             self._ingester.recover()
-            self._worker.recover()  # the waiting texts may have started steps that failed too
+            self._threads.recover()  # the waiting texts may have started steps that failed too
             self._positions.rewind_unlearnt()
             if self._validation.has_passed and self._learner.n_seen > summary.saved:
                 checkpointer.has_changes = True

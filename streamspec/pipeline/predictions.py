@@ -10,7 +10,7 @@ from streamspec.core.batches import isolate_failures
 from streamspec.core.estimator import AnyEstimator
 from streamspec.errors import BadRecord
 from streamspec.pipeline.sink import BatchSink, Message
-from streamspec.pipeline.worker import ThreadRunner
+from streamspec.pipeline.threads import ThreadRunner
 from streamspec.records.fields import label
 from streamspec.records.source import Record
 from streamspec.topics.records import DocumentTable

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import NamedTuple, Protocol
 
 from streamspec.core.clock import seconds
-from streamspec.pipeline.worker import completed_future
+from streamspec.pipeline.threads import completed_future
 from streamspec.records.documents import TextFields
 from streamspec.records.fields import time_of
 from streamspec.records.source import Record

@@ -12,7 +12,7 @@ from streamspec.pipeline.ingest import Ingester, RecordOutcome
 from streamspec.pipeline.shards import Shard
 from streamspec.pipeline.sink import BatchSink, dead_letter
 from streamspec.pipeline.summary import Summary, Timing
-from streamspec.pipeline.worker import Worker
+from streamspec.pipeline.threads import RunThreads
 from streamspec.records.fields import Fields
 from streamspec.records.source import Mark, Record
 
@@ -56,7 +56,7 @@ class ShardBuilder:
         self._is_log, self._room = is_log, max_records
         self._tail: list[Record | Mark] = []
         self._is_warm = False
-        self._stack, threads = ExitStack(), Worker(sketch, Timing())
+        self._stack, threads = ExitStack(), RunThreads(sketch, Timing())
         self._stack.enter_context(threads.running())
         self._ingester = _ShardIngester(
             sketch, fields, Summary(), None, predictions, threads.tokenizer

@@ -191,7 +191,7 @@ def in_background(model: AnyEstimator) -> Iterator[None]:
             model._learner.collect()  # even after an error, which the caller may well handle
 
 
-class Worker:
+class RunThreads:
     """The threads of a run.
 
     `solver` runs flushes, refreshes and exports, one at a time and in order. `tokenizer` counts
