@@ -1,16 +1,24 @@
 """Stalled clients, and too many, against a real `streamspec serve` on loopback."""
 
+import asyncio
 import json
 import re
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
+from prometheus_client import Counter
 from running import ask, eventually, metrics
+from starlette.responses import PlainTextResponse
 from test_serve import post, serving
+from uvicorn import Config
+from uvicorn.server import ServerState
+
+from streamspec.serve.connections import STATE_KEY, BoundedProtocol, ConnectionLimits
 
 pytestmark = pytest.mark.thorough
 
@@ -103,6 +111,47 @@ def test_pipelines_large_bodies_and_offers_of_http_2_are_answered(port, connect)
     assert read_statuses(connect(port, REQUEST * 5 + upgrade * 2 + last)) == [200] * 8
     small, large = (ask(port, "/predict", BODY + b" " * n) for n in (0, 900_000))
     assert (small[0], small) == (200, large)
+
+
+def test_a_body_in_small_chunks_is_not_taken_for_headers(port, connect):
+    head = HEAD + b"Transfer-Encoding: chunked\r\nConnection: close\r\n\r\n"
+    chunks = b"%x\r\n%s\r\n" % (len(BODY), BODY) + b"1\r\n \r\n" * 100_000
+    assert read_statuses(connect(port, head + chunks + b"0\r\n\r\n")) == [200]
+    trailer = connect(port, head + b"1\r\n{\r\n0\r\nX-Padding: ")
+    assert post(port, QUESTION)[0] == 200  # by now the server has read that much
+    trailer.sendall(b"a" * 70_000)
+    assert read_statuses(trailer) == [431]
+
+
+def test_a_request_counts_until_its_work_ends_although_its_client_has_gone():
+    started, may_finish = [], asyncio.Event()
+
+    async def slow_app(scope, receive, send):
+        started.append(scope)
+        await may_finish.wait()
+        await PlainTextResponse("done")(scope, receive, send)
+
+    async def ask_and_give_up(address):
+        reader, writer = await asyncio.open_connection(*address)
+        with suppress(OSError):  # the server may have refused the connection already
+            writer.write(REQUEST)
+            writer.write_eof()
+            await reader.read()  # until the server has closed its end
+        writer.close()
+
+    async def overload():
+        state = ServerState()
+        limits = ConnectionLimits(600, 3, Counter("dropped", "", ["reason"], registry=None))
+        config = Config(slow_app, log_config=None, ws="none")
+        protocol = partial(BoundedProtocol, config, state, {STATE_KEY: limits})
+        async with await asyncio.get_running_loop().create_server(protocol, "127.0.0.1") as server:
+            for _ in range(10):
+                await ask_and_give_up(server.sockets[0].getsockname())
+            may_finish.set()
+            await asyncio.gather(*state.tasks)
+        return state.connections
+
+    assert (asyncio.run(overload()), len(started)) == (set(), 3)
 
 
 def test_replies_without_a_body_are_sent(port, connect):

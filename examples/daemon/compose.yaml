@@ -4,7 +4,7 @@
 #   docker compose up --build -d
 #   docker compose exec -T kafka /opt/kafka/bin/kafka-console-producer.sh \
 #       --bootstrap-server kafka:9092 --topic tickets < tickets.jsonl
-#   curl localhost:8000/model -H "Authorization: Bearer $STREAMSPEC_SERVE_TOKEN"
+#   echo "Authorization: Bearer $STREAMSPEC_SERVE_TOKEN" | curl localhost:8000/model -H @-
 #
 # Each line of tickets.jsonl is like {"text": "My card was charged twice"}.
 name: streamspec

@@ -7,6 +7,7 @@ stalled clients would keep all others out. This module adds the rest to its prot
 import asyncio
 import json
 import sys
+from functools import partial
 from http import HTTPStatus
 from time import monotonic
 from typing import Any, NamedTuple
@@ -59,12 +60,15 @@ class BoundedProtocol(HttpToolsProtocol):
 
     The clock starts again when the connection opens, a request begins, and a reply is ready. More
     bytes do not restart it, so sending or reading slowly gains a client nothing. When there are too
-    many connections, the one that has been waited for longest is closed.
+    many connections, the one that has been waited for longest is closed. One whose client has gone
+    counts until the work on its request ends, or clients that give up and retry could queue
+    requests without limit.
     """
 
     _answering: RequestResponseCycle | None = None  # `cycle` may be a later, pipelined request
     _head_without_upgrade = b""
-    _n_header_bytes = 0
+    _n_header_bytes = 0  # received since the last part of a body, or the end of a request
+    _n_tasks = 0
     _is_reply_owed = True  # an idle client would take a message for its next request's reply
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -84,6 +88,8 @@ class BoundedProtocol(HttpToolsProtocol):
         if self._answering:
             self._answering.disconnected = True
         super().connection_lost(exc)
+        if self._n_tasks and self._is_answering():
+            self.connections.add(self)
 
     def data_received(self, data: bytes) -> None:
         """Parse more of a request. httptools itself would hold headers of any size."""
@@ -118,7 +124,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         """Pass on the body, which has its own limit."""
-        self._n_header_bytes -= len(body)
+        self._n_header_bytes = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
@@ -139,13 +145,25 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._answering = cycle
-        super()._start_asgi_task(cycle, app)
+        self._n_tasks += 1
+        super()._start_asgi_task(cycle, partial(self._run_app, app))
+
+    async def _run_app(self, app: Any, *arguments: Any) -> None:
+        try:
+            await app(*arguments)
+        finally:
+            self._n_tasks -= 1
+            if self._is_lost():
+                self.connections.discard(self)
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Go on in HTTP/1.1. Java's client offers HTTP/2, and httptools then skips the body."""
         head, self._head_without_upgrade = self._head_without_upgrade, b""
         self.parser = httptools.HttpRequestParser(self)
         self.data_received(head + rest)
+
+    def _is_lost(self) -> bool:
+        return self._timer.cancelled()
 
     def _is_answering(self) -> bool:
         """Say whether a whole request has come, and its reply is unfinished."""
@@ -165,7 +183,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def _drop(self, reason: str) -> None:
         """Close the connection, and say why if the client is waiting for a reply."""
-        if self._timer.cancelled():  # it is gone already
+        if self._is_lost():
             return
         is_unread = self.transport.get_write_buffer_size() > 0
         if self in self.connections and (is_unread or self._is_reply_owed):
