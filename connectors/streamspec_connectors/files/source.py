@@ -16,6 +16,7 @@ from streamspec.pipeline.folder import STATE_FILES
 from streamspec.records.notation import Notation, Row
 from streamspec.records.source import Mark, Original, Record, Source
 from streamspec.records.spelling import Spellings
+from streamspec.storage.history import has_checkpoint
 from streamspec.storage.reports import is_report
 from streamspec_connectors.files.detection import (
     AMBIGUOUS_SUFFIXES,
@@ -286,9 +287,11 @@ def _list_record_files(folder: Path, excluded: set[Path], format: str | None) ->
 
 
 def _walk_visible_files(folder: Path, excluded: set[Path]) -> Iterator[Path]:
-    """Skip hidden entries and Excel's lock files, and do not follow links to folders."""
+    """Skip hidden entries, Excel's lock files and any model's state, and links to folders."""
+    own_files = STATE_FILES if has_checkpoint(folder) else ()
     for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "~$")) or path.resolve() in excluded:
+        name = path.name
+        if name.startswith((".", "~$")) or name in own_files or path.resolve() in excluded:
             continue
         if path.is_file():
             yield path
