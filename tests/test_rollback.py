@@ -115,10 +115,20 @@ def test_recent_and_old_checkpoints_stay_at_any_rate(interval, duration):
         if step % 50 == 49:
             ages = [times[0] - time for time in times]
             assert ages[1] == interval
-            assert min(step * interval, 7 * DAY) <= ages[-1] <= 28 * DAY
+            assert min(step * interval, 7 * DAY) <= ages[-1] <= 14 * DAY
             for wanted in (10 * MINUTE, HOUR, DAY):
                 if interval <= wanted <= step * interval:
                     assert min(age for age in ages if age >= wanted) <= 16 * wanted
+
+
+@pytest.mark.parametrize("keep", [3, 4, 5])
+def test_no_checkpoint_stays_for_ever(keep):
+    times = []
+    for step in range(100 * 24):
+        times.insert(0, datetime(2024, 1, 1) + step * HOUR)
+        if len(times) > keep:
+            del times[history.choose_to_drop(times)]
+        assert times[0] - times[-1] <= 14 * DAY
 
 
 @pytest.mark.parametrize("keep", [1, 2, 3])
@@ -144,7 +154,9 @@ def test_a_file_system_without_hard_links_gets_copies(run, monkeypatch):
 def test_the_history_is_not_read_as_records(run):
     Path("a.txt").write_text("\n".join(TEXTS[:150]) + "\n")
     summaries = [learn(".", state=".", export=None, format="lines") for _ in range(2)]
-    assert [(each.learnt, each.rejected) for each in summaries] == [(150, 0), (0, 0)]
+    shutil.copytree(".", "backup", ignore=shutil.ignore_patterns("*.txt"))
+    summaries.append(learn(".", state="other", export=None, format="lines"))
+    assert [(each.learnt, each.rejected) for each in summaries] == [(150, 0), (0, 0), (150, 0)]
 
 
 # Damage
@@ -196,6 +208,22 @@ def test_a_newer_release_is_not_damage_but_can_be_rolled_back(run, state, monkey
     assert streamspec.load(state).curation.names == {0: "Zero"}
 
 
+def test_a_file_that_cannot_be_opened_does_not_keep_the_others_from_use(run, state, monkeypatch):
+    path, real_open = history.list_kept(state)[0].path, Path.open
+
+    def open_or_fail(self, *arguments, **options):
+        if self == path:
+            raise OSError(errno.EIO, "Input/output error", str(path))
+        return real_open(self, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", open_or_fail)
+    listing = run("checkpoints state")
+    assert "unreadable" in listing.out
+    assert path.name in listing.err
+    run("rollback state --to 1")
+    assert stored(state) == 100
+
+
 def test_a_folder_without_a_sound_checkpoint_is_left_as_it_is(state):
     paths = [each.path for each in list_checkpoints(state)]
     for path in paths:
@@ -228,6 +256,7 @@ def test_the_commands_list_roll_back_and_undo(run, state):
     assert (stored(state), stored("export"), latest()["number"]) == (100, 100, number + 1)
     assert [each[1] for each in summary()] == ["current", "earlier", *["abandoned"] * 3, "earlier"]
     assert "could count twice" in run("rollback state --to 3 --skip", code=1).err
+    assert "undo that" in run("rollback state --to 1 --skip", code=1).err
     run("rollback state --to 4")
     assert (stored(state), stored("export"), latest()["number"]) == (300, 300, number + 2)
     assert_same_topics(streamspec.load(state).snapshot(), before)

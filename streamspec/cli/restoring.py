@@ -20,7 +20,8 @@ from streamspec.storage.history import format_time
 
 def print_checkpoints(state: Path, as_json: bool) -> None:
     """Print a row for each checkpoint, newest first."""
-    listed = rollback.list_checkpoints(state)
+    with logging_at(logging.WARNING):
+        listed = rollback.list_checkpoints(state)
     if as_json:
         rows = [asdict(c) | {"saved": c.saved.isoformat(), "path": str(c.path)} for c in listed]
         print(json.dumps(rows))

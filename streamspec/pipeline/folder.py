@@ -132,7 +132,7 @@ def open_state(folder: Path, device: str | None = None) -> Checkpoint | None:
         if each.path != folder / MODEL_FILE:
             log.warning("%s is damaged too", history.mark_damaged(folder, each))
     log.warning(
-        "%s %s. Going on from checkpoint %d, of %s and %s records. The records since are read "
+        "%s %s. Going on from checkpoint %d, of %s, at record %s. The records since are read "
         "again from the sources that still have them",
         folder / MODEL_FILE,
         f"was damaged, and is now {aside}" if aside else "was missing",

@@ -1,5 +1,6 @@
 """List a state folder's checkpoints, and go back to one of them."""
 
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ from streamspec.storage.history import format_time, has_checkpoint, list_files
 Status: TypeAlias = Literal["current", "earlier", "abandoned", "damaged", "unreadable"]
 Target: TypeAlias = int | datetime | timedelta
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class CheckpointInfo:
@@ -28,13 +31,13 @@ class CheckpointInfo:
     Attributes
     ----------
     number : int
-        Rises with each checkpoint that the folder gets.
+        Higher than the numbers of the folder's earlier checkpoints.
     saved : datetime
         When it was saved, in UTC.
     status : str
         "current" for the one that a run goes on from, and "earlier" for a stage on the way to it.
         One that a rollback has left behind is "abandoned". A "damaged" one cannot be used, and
-        an "unreadable" one needs a newer release.
+        an "unreadable" one cannot be opened or needs a newer release, as a warning then says.
     n_seen, n_components : int or None
         The records that it had learnt, and its topics, groups or experts. None if it is damaged
         or unreadable.
@@ -113,14 +116,17 @@ def list_checkpoints(state: str | os.PathLike[str]) -> list[CheckpointInfo]:
     latest_rollback, listed = read_published(folder)[1], []
     for file in list_files(folder):
         status: Status = "earlier"
-        n_seen = n_components = None
+        size, n_seen, n_components = 0, None, None
         try:
             size = file.path.stat().st_size
             model, notes = load_with_notes(file.path, "cpu")
         except FileNotFoundError:  # a run has just deleted it
             continue
-        except BadFile as error:
-            status = "damaged" if isinstance(error, DamagedFile) else "unreadable"
+        except DamagedFile:
+            status = "damaged"
+        except (BadFile, OSError) as error:  # the other checkpoints may still be of use
+            status = "unreadable"
+            log.warning("checkpoint %d is unreadable: %s", file.number, error)
         else:
             n_seen, n_components = model.n_seen, len(Checkpoint(model).snapshot().ids)
             if file.path.name == MODEL_FILE:  # whose own note counts, if a rollback was cut short
@@ -168,7 +174,7 @@ def roll_back(
     BadFile
         If a folder is in use, the checkpoint is damaged, or `export` is another model's.
     ValueError
-        If there is no such checkpoint, or `skip` could count a record twice.
+        If there is no such checkpoint, or `skip` could count a record twice or leaves none out.
 
     Examples
     --------
@@ -252,6 +258,11 @@ def _take_positions(
             f"checkpoint {target.number} was abandoned by a rollback, so with --skip its records "
             "could count twice. Leave --skip out, or undo that rollback first"
         )
+    if (current.positions, current.model.n_seen) == (checkpoint.positions, target.n_seen):
+        raise ValueError(
+            f"the current checkpoint has read no further than checkpoint {target.number}, so "
+            "--skip would leave nothing out. If a rollback took it back, undo that first"
+        )
     checkpoint.positions, checkpoint.options = current.positions, current.options
 
 
@@ -259,10 +270,8 @@ def _open_export(
     folder: Path, export: str | os.PathLike[str] | None, checkpoint: Checkpoint, stack: ExitStack
 ) -> Exporter | None:
     """Lock the given export folder, or else the one of the folder's runs if it is still theirs."""
-    noted, lineages = (
-        read_settings(folder).get("export", {}),
-        checkpoint.estimator._learner.lineages,
-    )
+    noted = read_settings(folder).get("export", {})
+    lineages = checkpoint.estimator._learner.lineages
     if export is None:
         if noted.get("state") != str(folder.resolve()):  # a copy must not publish for its original
             return None

@@ -18,7 +18,7 @@ from streamspec.storage.sharing import delete_if_free, when_free
 
 HISTORY_FOLDER = "checkpoints"
 HORIZON = timedelta(weeks=1)
-"""The kept checkpoints reach at least this far back."""
+"""Four or more kept checkpoints reach at least this far back."""
 RESOLUTION = timedelta(minutes=5)
 """This is added to each age, or a high rate of checkpoints would spend the places on seconds."""
 
@@ -112,16 +112,17 @@ def choose_to_drop(times: Sequence[datetime]) -> int:
     """Return the index of the checkpoint that is least needed, given their times, newest first.
 
     It is the one whose two neighbours are closest in the logarithm of their age. The two newest
-    are not candidates, and the oldest goes once the next can take its place beyond the horizon.
+    are not candidates. Once the oldest is beyond the horizon, neither is the next, so that it can
+    grow old enough to take its place.
 
     >>> hours = [0, 0.1, 1, 20, 22, 24, 100]
     >>> hours[choose_to_drop([datetime(2024, 5, 17) - timedelta(hours=h) for h in hours])]
     22
     """
     ages = [max(times[0] - time, timedelta(0)) for time in times]  # a clock may have been set back
-    if len(ages) <= 3 or ages[-2] >= HORIZON:
+    candidates = range(2, len(ages) - (2 if ages[-1] >= HORIZON else 1))
+    if not candidates or ages[-2] >= HORIZON:
         return len(ages) - 1
-    candidates = range(2, len(ages) - 1)
     return min(candidates, key=lambda i: (ages[i + 1] + RESOLUTION) / (ages[i - 1] + RESOLUTION))
 
 
