@@ -66,7 +66,7 @@ class WorkerProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # out of the reach of Ctrl-C, even while it starts
+            process_group=0,  # out of the reach of Ctrl-C, even while it starts
         )
         self._thread = Thread(target=self._converse, args=(content,), daemon=True)
         self._thread.start()
