@@ -16,7 +16,7 @@ from results import write_table
 from soak import N_PARTS, Files, Topic
 from streams import Stream
 
-N_DOCUMENTS, N_RECORDS, N_AT_ONCE = 600_000, 2_000_000, 50_000
+N_DOCUMENTS, N_RECORDS, N_AT_ONCE = 600_000, 1_000_000, 50_000
 
 
 def time_run(arguments: list[str], n_workers: int, folder: Path) -> tuple[float, float]:
