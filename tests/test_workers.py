@@ -12,6 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 from subprocess import TimeoutExpired
 
+import numpy as np
 import pytest
 from planted import World
 from regimes import PlantedExperts
@@ -174,8 +175,9 @@ def test_each_record_counts_once_as_files_grow_and_are_copied(tmp_path):
 @thorough
 def test_the_latest_file_prevails_in_event_time_whichever_worker_ends_last(tmp_path):
     old, new = World(3, prefix="old"), World(3, prefix="new")
-    for name, world, n, start in [("a", old, 6000, 1.6e9), ("b", new, 2000, 1.7e9)]:
-        rows = [{"text": text, "t": start + i} for i, text in enumerate(world.texts(n))]
+    for name, world, n, start in [("a", old, 6000, 0), ("b", new, 2000, 20)]:
+        times = 1.7e9 + 86_400 * np.linspace(start, start + 15, n)
+        rows = [{"text": text, "t": t} for text, t in zip(world.texts(n), times, strict=True)]
         write(tmp_path / f"{name}.jsonl", rows)
     model = new_model(half_life=timedelta(days=1))
     streamspec.learn(model, tmp_path, workers=2, time_field="t", checkpoint_every=1000)
