@@ -22,6 +22,7 @@ SCRIPTS = [
     "drift.py",
     "change.py",
     "alerts.py",
+    "server.py",
     "spark_shards.py",
     "ablation/topics.py",
     "ablation/preferences.py",
@@ -37,6 +38,7 @@ def main() -> None:
     options = parser.parse_args()
 
     commands = [[script, options.folder] for script in SCRIPTS]
+    commands.append(["formats.py"])  # it needs `tests/registry.sh start`
     if options.broker:
         commands.append(["daemon.py", options.folder, options.broker])
         commands.append(["workers.py", options.folder, options.broker])

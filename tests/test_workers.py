@@ -21,7 +21,7 @@ from running import new_model, stored, texts
 import streamspec
 from streamspec.daemon.workers.pool import WorkerPool, WorkerProcess
 from streamspec.errors import BadSource
-from streamspec.pipeline.shards import ShardTemplate
+from streamspec.pipeline.shards import ShardTemplate, merge_shard
 from streamspec_connectors.files.sharing import share_files
 from streamspec_connectors.files.source import FileSource
 
@@ -88,7 +88,7 @@ def test_what_cannot_be_split_is_read_by_one_process(tmp_path, caplog):
     assert reasons == [
         "--workers needs several files that differ",
         "--workers splits only files and topics",
-        "a half-life in records needs files in their order",
+        "a half-life needs files in their order",
     ]
 
 
@@ -97,8 +97,7 @@ def test_later_shards_outweigh_earlier_ones_under_a_half_life_in_records():
     for word in ("old", "new"):
         shard = ShardTemplate.for_model(model).new_sketch(0)
         shard.learn_many([{word: 2, "both": 1}] * 300)
-        model._learner.age(shard.n_seen)
-        model.merge(shard)
+        merge_shard(model, shard)
     vocabulary = model._learner.engine.state.corpus.vocabulary
     weights = dict(zip(vocabulary.tokens, vocabulary.frequency, strict=True))
     assert weights["old"] / weights["new"] == pytest.approx(0.5**3)
@@ -113,6 +112,29 @@ def test_the_residuals_of_an_unsolved_shard_do_not_correct_a_models_ratings():
     model.merge(shard)
     assert shard._learner.engine.state.recent.statistics.any()
     assert not model._learner.engine.state.recent.statistics.any()
+
+
+@pytest.mark.parametrize("order", ["ffssssss", "sfsfssss", "sssssfsf"])
+def test_each_record_gets_the_weight_of_its_time_whichever_worker_is_ahead(order):
+    model, day = streamspec.AnchorTopics(2, half_life=timedelta(days=1)), 86_400
+    times = {"f": np.linspace(0, 30 * day, 2000), "s": np.linspace(0, 30 * day, 6000)}
+    shards = {worker: iter(each.reshape(-1, 1000)) for worker, each in times.items()}
+    for worker in order:
+        shard = ShardTemplate.for_model(model).new_sketch(0)
+        shard.learn_many([{worker: 2, "both": 1}] * 1000, t=next(shards[worker]))
+        merge_shard(model, shard)
+    vocabulary = model._learner.engine.state.corpus.vocabulary
+    weights = dict(zip(vocabulary.tokens, vocabulary.frequency, strict=True))
+    assert weights["f"] / weights["s"] == pytest.approx(1 / 3, rel=0.3)
+
+
+def test_a_small_shard_of_wrong_dates_does_not_erase_the_model():
+    model = streamspec.AnchorTopics(2, half_life=timedelta(days=1))
+    model.learn_many([{"true": 2, "both": 1}] * 2000, t=np.arange(2000.0))
+    shard = ShardTemplate.for_model(model).new_sketch(0)
+    shard.learn_many([{"wrong": 2, "both": 1}] * 200, t=np.full(200, 4e9))
+    merge_shard(model, shard)
+    assert model._learner.clock.now < 2000
 
 
 def test_shards_with_a_warm_start_make_the_experts_as_precise_as_one_stream():
@@ -170,19 +192,6 @@ def test_each_record_counts_once_as_files_grow_and_are_copied(tmp_path):
     with pytest.raises(BadSource, match=r"b\.jsonl has changed"):
         streamspec.learn(new_model(), folder, **options)
     assert stored(state) == 3010
-
-
-@thorough
-def test_the_latest_file_prevails_in_event_time_whichever_worker_ends_last(tmp_path):
-    old, new = World(3, prefix="old"), World(3, prefix="new")
-    for name, world, n, start in [("a", old, 6000, 0), ("b", new, 2000, 20)]:
-        times = 1.7e9 + 86_400 * np.linspace(start, start + 15, n)
-        rows = [{"text": text, "t": t} for text, t in zip(world.texts(n), times, strict=True)]
-        write(tmp_path / f"{name}.jsonl", rows)
-    model = new_model(half_life=timedelta(days=1))
-    streamspec.learn(model, tmp_path, workers=2, time_field="t", checkpoint_every=1000)
-    assert model.n_seen == 8000
-    assert new.error(model) < 0.1
 
 
 @thorough

@@ -164,6 +164,21 @@ class Clock:
         self.recent, self.agreement = list(recent), agreement
         self.n_ahead, self.ahead_since = n_ahead, ahead_since
 
+    def align(self, shard: "Clock", n_records: int, present: float) -> None:
+        """Prepare to merge a shard of n records from the same stream, ahead of this clock or not.
+
+        Each record is evidence for a jump, however little weight it has left in the shard. A shard
+        that is behind is merely late, unless this clock is past the `present`, and so is wrong.
+        """
+        if not self.recent:
+            self.now += n_records if self.half_life and not shard.recent else 0
+        elif shard.now <= self.now <= present:
+            shard._move_to(self.now)
+        elif shard.now > self.now and is_jump_confirmed(
+            self.n_ahead + n_records, self.weight - self.n_ahead
+        ):
+            self._move_to(shard.now)
+
     def _median(self) -> float:
         return sorted(self.recent)[(len(self.recent) - 1) // 2]
 

@@ -225,11 +225,6 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         elif schedule.is_due_after_merge(self.n_seen, self.n_solved):
             self.start_refresh(schedule.is_provisional(self.n_seen))
 
-    def age(self, n_records: int) -> None:
-        """Under a half-life in records, let the time of so many pass, before they are merged."""
-        if self.clock.half_life and not self.is_dated:
-            self.clock.now += n_records
-
     def edit(self, edits: Sequence[object], needs_flush: bool) -> None:
         """Apply a user's edits in order. If one is refused, nothing changes."""
         self.collect()

@@ -18,7 +18,7 @@ from streamspec.pipeline.checkpointer import Checkpointer
 from streamspec.pipeline.field_validation import FieldValidation
 from streamspec.pipeline.health import HealthMonitor
 from streamspec.pipeline.positions import Positions
-from streamspec.pipeline.shards import Shard
+from streamspec.pipeline.shards import Shard, merge_shard
 from streamspec.pipeline.signals import SignalGuard
 from streamspec.records.source import Mark, Record, Source
 
@@ -182,8 +182,7 @@ class Consumer:
             validation.observe(record, outcome)
             if not outcome.is_learnt:
                 self._ingester.set_aside(record, outcome.problem)
-        learner.age(n_records)
-        self._model.merge(shard.sketch)
+        merge_shard(self._model, shard.sketch)
         self._summary.learnt += n_records
         validation.update_rejection_run(has_learnt=True)
         for record, outcome in shard.outcomes:

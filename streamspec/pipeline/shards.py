@@ -1,5 +1,6 @@
 """A shard: some of a run's records, sketched apart from its model and merged into it later."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,3 +56,9 @@ class Shard:
     def n_records(self) -> int:
         """The number of records that it has learnt or rejected."""
         return self.sketch.n_seen + sum(not outcome.is_learnt for _, outcome in self.outcomes)
+
+
+def merge_shard(model: AnyEstimator, sketch: AnyEstimator) -> None:
+    """Add the sketch of a stream's next records, and let their time pass. It is used up."""
+    model._learner.clock.align(sketch._learner.clock, sketch.n_seen, time.time())
+    model.merge(sketch)

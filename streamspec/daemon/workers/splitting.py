@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from datetime import timedelta
 from itertools import groupby
 from typing import cast
 
@@ -20,8 +19,7 @@ def split_sources(
     sources: Sequence[Source], endpoints: Endpoints, run: RunContext, stack: ExitStack
 ) -> list[Source]:
     """Replace each topic, and each series of files, with a pool of workers that reads it."""
-    n_workers, half_life = run.options.workers, run.checkpoint.estimator.half_life
-    needs_order = half_life is not None and not isinstance(half_life, timedelta)
+    n_workers = run.options.workers
     result: list[Source] = []
 
     def add_pool(whole: Source, shares: Sequence[Endpoints]) -> None:
@@ -40,8 +38,8 @@ def split_sources(
                     leave_whole([source], "--workers splits only files and topics")
             continue
         files = cast(list[FileSource], list(group))
-        if needs_order:
-            leave_whole(files, "a half-life in records needs files in their order")
+        if run.checkpoint.estimator.half_life:
+            leave_whole(files, "a half-life needs files in their order")
             continue
         for file in files:
             file.known = None  # the run's index would lack the files that workers read
