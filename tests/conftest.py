@@ -14,6 +14,10 @@ import streamspec
 from streamspec.cli import main
 from streamspec.solvers.device import CPU, Device, choose_device
 
+# Many tests start a process, which without bytecode would compile every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 # Its second device refuses every conversion to NumPy and every mix of devices, as a GPU would.
 STRICT = Device(array_api_strict, array_api_strict.Device("device1"))
 
