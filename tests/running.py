@@ -51,6 +51,8 @@ def daemon(model, *sources, **options):
         summary = pool.submit(streamspec.learn, model, *sources, stop=stop, **options)
         try:
             yield summary
+        except AssertionError as failure:
+            raise failure from summary.exception() if summary.done() else None
         finally:
             stop.set()
 

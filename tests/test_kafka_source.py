@@ -7,12 +7,14 @@ from itertools import islice
 
 import pytest
 from cluster import Topic
+from kafka.errors import RetriableError
 from running import ask, daemon, eventually, free_port, new_model, stored
 from test_kafka import SAVE_OFTEN, TEXTS, _broker, catch_up  # noqa: F401
 
 import streamspec
 from streamspec.records.source import Mark, Record
 from streamspec_connectors.kafka.address import Address
+from streamspec_connectors.kafka.admin import TopicAdmin
 from streamspec_connectors.kafka.client import Connector
 from streamspec_connectors.kafka.messages import DecoderUnavailable, MessageDecoder
 from streamspec_connectors.kafka.selection import PartitionSelection
@@ -95,3 +97,17 @@ def test_a_message_waits_for_its_decoder(tmp_path, monkeypatch, caplog):
                 assert ask(port, "/readyz")[0] == 200
         assert (outcome.result().learnt, outcome.result().rejected) == (40 * comes_back, 0)
         assert (caplog.text.count("and waiting"), caplog.text.count("is back")) == (1, comes_back)
+
+
+def test_a_partition_whose_leader_is_not_known_yet_is_asked_for_again(monkeypatch):
+    topic = Topic(1)
+    with closing(TopicAdmin(Address.parse(topic.url), Connector(), group=None)) as admin:
+        assert admin.end_offsets([0]) == {0: 0}
+        monkeypatch.setattr("streamspec_connectors.kafka.admin.REQUEST_TIMEOUT_MS", 300)
+        for ask_for in (
+            admin.beginning_offsets,
+            admin.end_offsets,
+            lambda n: admin.offsets_at(n, 0),
+        ):
+            with pytest.raises(RetriableError):
+                ask_for([0, 1])

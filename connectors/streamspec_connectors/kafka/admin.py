@@ -7,7 +7,13 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaConnectionError, KafkaError, UnknownTopicOrPartitionError, for_code
+from kafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    LeaderNotAvailableError,
+    UnknownTopicOrPartitionError,
+    for_code,
+)
 from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 
 from streamspec_connectors.kafka.address import Address
@@ -86,8 +92,10 @@ class TopicAdmin:
     def offsets_at(self, partitions: Collection[int], time: float) -> dict[int, int]:
         """Return the first offset that is dated at or after a Unix time, where there is one."""
         milliseconds = max(round(1000 * time), 0)  # a negative one has another meaning
-        request = {TopicPartition(self.topic, n): milliseconds for n in partitions}
-        found = self._consumer.offsets_for_times(request, REQUEST_TIMEOUT_MS)
+        found: dict[TopicPartition, Any] = {}
+        for n in partitions:  # among others, one whose leader is unknown would seem to have none
+            request = {TopicPartition(self.topic, n): milliseconds}
+            found |= self._consumer.offsets_for_times(request, REQUEST_TIMEOUT_MS)
         return {each.partition: first.offset for each, first in found.items() if first}
 
     def epoch_end(self, partition: int, epoch: int, leader: Leader) -> int:
@@ -136,7 +144,11 @@ class TopicAdmin:
         request: Callable[[list[TopicPartition], int], Mapping[TopicPartition, int]],
         partitions: Collection[int],
     ) -> dict[int, int]:
-        offsets = request([TopicPartition(self.topic, n) for n in partitions], REQUEST_TIMEOUT_MS)
+        wanted = [TopicPartition(self.topic, n) for n in partitions]
+        try:
+            offsets = request(wanted, REQUEST_TIMEOUT_MS)
+        except KeyError as partition:  # the client knows no leader for it, and has asked for one
+            raise LeaderNotAvailableError(str(partition)) from None
         return {each.partition: offset for each, offset in offsets.items()}
 
 
