@@ -33,6 +33,12 @@ def main() -> None:
         source.write_text("".join(json.dumps(record) + "\n" for record in records))
         cells = measure(["learn", "topics", str(source), "-k", "50", "--state", f"{folder}/state"])
         rows.append([f"`learn topics -k 50`, {len(records):,} posts", *cells])
+        small, state = f"{folder}/small.jsonl", f"{folder}/small"
+        Path(small).write_text("".join(json.dumps(record) + "\n" for record in records[::20]))
+        measure(["learn", "topics", small, "-k", "10", "--state", state])
+        rows.append(["`show`, 10 topics of a twentieth of them", *measure(["show", state])])
+        measure(["predict", state, small])  # compiles
+        rows.append(["`predict`, for the same", *measure(["predict", state, small])])
     write_table("footprint", ["Run", "Wall s", "Peak MB"], rows)
 
 

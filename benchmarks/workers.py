@@ -2,7 +2,7 @@
 
 import argparse
 import json
-import resource
+import os
 import subprocess
 import sys
 import time
@@ -19,13 +19,15 @@ from streams import Stream
 N_DOCUMENTS, N_RECORDS, N_AT_ONCE = 600_000, 1_000_000, 50_000
 
 
-def time_run(arguments: list[str], n_workers: int, folder: Path) -> tuple[float, float]:
-    """Return the seconds of a run by the wall clock, and of CPU in all its processes."""
-    command = [sys.executable, "-m", "streamspec", *arguments, "--workers", str(n_workers)]
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    subprocess.run([*command, "--state", folder / str(n_workers)], check=True, capture_output=True)
-    after, seconds = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter() - started
-    return seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def time_run(arguments: list[str], n_workers: int, n_cores: int) -> float:
+    """Return the seconds of a run by the wall clock."""
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:n_cores]))
+    command = ["taskset", "-c", cores, sys.executable, "-m", "streamspec", *arguments]
+    with TemporaryDirectory() as state:
+        started = time.perf_counter()
+        options = ["--workers", str(n_workers), "--state", state]
+        subprocess.run([*command, *options], check=True, capture_output=True)
+        return time.perf_counter() - started
 
 
 def compare(command: list[str], draw, n: int, broker: str | None, n_workers: int) -> list[str]:
@@ -35,9 +37,11 @@ def compare(command: list[str], draw, n: int, broker: str | None, n_workers: int
         for part in islice(cycle(range(N_PARTS)), n // N_AT_ONCE):
             source.append(part, draw(N_AT_ONCE))
         arguments = [*command, source.name, *source.until_end]
-        (alone, cpu), (shared, _) = (time_run(arguments, each, folder) for each in (1, n_workers))
-    rates = [f"{n / alone:,.0f}", f"{cpu / alone:.2f}", f"{n / shared:,.0f}"]
-    row = [command[1], "Kafka" if broker else "Files", *rates, f"{alone / shared:.2f}"]
+        *alone, shared = (
+            time_run(arguments, *each) for each in ((1, 1), (1, n_workers), (n_workers, n_workers))
+        )
+    rates = [f"{n / seconds:,.0f} ({seconds / shared:.2f})" for seconds in alone]
+    row = [command[1], "Kafka" if broker else "Files", *rates, f"{n / shared:,.0f}"]
     print(*row, file=sys.stderr, flush=True)
     return row
 
@@ -58,9 +62,9 @@ def main() -> None:
     cases = [(command, draw_documents, N_DOCUMENTS, broker) for broker in (None, options.broker)]
     for stream in map(Stream, ["rankings", "ratings", "experts"]):
         cases.append((stream.command, stream.draw, N_RECORDS, None))
-    header = ["Family", "Source", "One process, records/s", "Its cores", "Workers, records/s"]
+    header = ["Family", "Source", "One process, one core", "One process, all cores", "Workers"]
     rows = [compare(*case, options.workers) for case in cases]
-    write_table("workers", [*header, "Ratio"], rows, n_labels=2)
+    write_table("workers", header, rows, n_labels=2)
 
 
 if __name__ == "__main__":

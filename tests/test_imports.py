@@ -90,3 +90,9 @@ def test_kernels_import_only_each_other_and_types():
         for name in list_imports(ast.walk(parse(path))):
             if name.startswith("streamspec"):
                 assert name.startswith(("streamspec.kernels", "streamspec.types")), path
+
+
+def test_scipy_optimize_is_left_to_load_on_first_use():
+    """It would be a seventh of the time that `streamspec show` takes."""
+    for path in SOURCES:
+        assert "scipy.optimize" not in list_imports(parse(path).body), path

@@ -46,7 +46,9 @@ def counted(tokenizer, batch):
 
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
-def test_nasty_texts(tokenizer):
+@pytest.mark.parametrize("min_compiled_length", [0, 10**9])
+def test_nasty_texts(tokenizer, min_compiled_length, monkeypatch):
+    monkeypatch.setattr("streamspec.text.tokenizer._MIN_COMPILED_LENGTH", min_compiled_length)
     batch = list(nasty(4000, seed=0))
     assert counted(tokenizer, batch) == list(map(tokenizer, batch))
 
@@ -96,3 +98,19 @@ def test_a_subclass_keeps_its_own_way_of_counting():
 
     (model := AnchorTopics(3, tokenizer=Shouting())).learn_many(texts(100))
     assert {word.isupper() for word in fit(model, []).snapshot().words} == {True}
+
+
+def test_a_text_that_is_predicted_and_then_learnt_is_counted_once(bag_kind, monkeypatch):
+    rng, count, calls = random.Random(0), Tokenizer.__call__, []
+    subjects = ["rocket", "orbit", "launch", "moon"], ["goal", "team", "match", "coach"]
+    texts = [" ".join(rng.choices(subjects[i % 2], k=rng.randrange(5, 150))) for i in range(100)]
+    asked, unasked = (bag_kind(2, tokenizer=Tokenizer(), seed=0) for _ in range(2))
+    unasked.learn_many(texts)
+    monkeypatch.setattr(Tokenizer, "__call__", lambda *given: calls.append(1) or count(*given))
+    for text in texts:
+        asked.transform_one(text)
+        asked.learn_one(text)
+    assert len(calls) == len(texts)
+    for model in (asked, unasked):
+        model.refresh()
+    assert_same(asked.snapshot(), unasked.snapshot())

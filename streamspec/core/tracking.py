@@ -9,7 +9,7 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.storage.codec import stored
@@ -179,7 +179,9 @@ def match_signatures(old: Floats, new: Floats) -> Integers:
 def match_components(similarity: Floats) -> Integers:
     """Do the same from the (new, old) similarities, by solving the assignment problem."""
     is_close = similarity >= MIN_SIMILARITY
-    rows, columns = linear_sum_assignment(np.where(is_close, similarity, 0), maximize=True)
+    rows, columns = scipy.optimize.linear_sum_assignment(
+        np.where(is_close, similarity, 0), maximize=True
+    )
     predecessors = np.full(len(similarity), -1)
     predecessors[rows] = np.where(is_close[rows, columns], columns, -1)
     return predecessors

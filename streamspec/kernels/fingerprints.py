@@ -59,11 +59,10 @@ def merge_fingerprints(table: Array, targets: Array, other: Array) -> None:
     for i, token in enumerate(targets):
         if table[token, -1]:
             continue
-        if other[i, -1]:
-            table[token] = other[i]
-            continue
         for slot in range(other.shape[1]):
-            if other[i, slot]:
+            if other[i, -1]:  # by slot, since assigning a row takes over a second to compile
+                table[token, slot] = other[i, slot]
+            elif other[i, slot]:
                 _insert(table, token, other[i, slot])
 
 

@@ -58,8 +58,9 @@ def tally_pieces(
     starts of the CSR matrix that is written, (n_texts, n_pieces).
 
     `table` is a hash table with linear probing, which is filled. It has the slots, a power of two
-    of them, each -1 or the number of a piece; the distinct pieces, (capacity + 1, 4), zeroed;
-    their spellings, each followed by a blank; and the multiplier of the hash function.
+    of them, each 0 or one more than the number of a piece; the distinct pieces,
+    (capacity + 1, 4), zeroed; their spellings, each followed by a blank; and the multiplier of the
+    hash function.
     """
     slots, pieces, spellings, multiplier = table
     counts, columns, starts = matrix
@@ -74,8 +75,8 @@ def tally_pieces(
 
             # Probe until the slot is empty or holds this piece.
             slot = (code * multiplier >> 32) & (len(slots) - 1)
-            while slots[slot] >= 0:
-                piece = slots[slot]
+            while slots[slot]:
+                piece = slots[slot] - 1
                 offset = pieces[piece, START]
                 if pieces[piece, CODE] == code and pieces[piece + 1, START] == offset + size + 1:
                     n_equal = 0 if size > 8 else size
@@ -85,7 +86,7 @@ def tally_pieces(
                         break
                 slot = (slot + 1) & (len(slots) - 1)
 
-            if slots[slot] < 0:
+            if not slots[slot]:
                 if n_pieces == len(pieces) - 1:
                     return -1
                 offset = pieces[n_pieces, START]
@@ -96,11 +97,11 @@ def tally_pieces(
                 pieces[n_pieces, CODE] = code
                 pieces[n_pieces, IRREGULAR] = spans[span, IRREGULAR]
                 pieces[n_pieces, _LAST_ENTRY] = -1
-                slots[slot] = n_pieces
                 n_pieces += 1
+                slots[slot] = n_pieces
 
             # This has no branch, since nothing predicts whether the text has had the piece before.
-            piece = slots[slot]
+            piece = slots[slot] - 1
             is_first = pieces[piece, _LAST_ENTRY] < starts[row]
             counts[n_entries] = 0
             entry = max(pieces[piece, _LAST_ENTRY], is_first * n_entries)

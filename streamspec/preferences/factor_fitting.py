@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import lsq_linear
+import scipy
 
 from streamspec.preferences.factor_model import RatingFactorModel
 from streamspec.preferences.holdout import HeldOutSplit, UserSample
@@ -152,7 +152,9 @@ def calibrate_blend(model: RatingFactorModel, split: HeldOutSplit) -> RatingFact
     terms = (np.array([predict((1.0, 0.0)), predict((0.0, 1.0))]) - baseline).T / model.rating_std
     errors = (held_out.values - baseline) / model.rating_std
     roots = np.sqrt(split.entry_weights)
-    blend = lsq_linear(terms * roots[:, None], errors * roots, (0, MAX_BLEND_WEIGHT), "bvls").x
+    blend = scipy.optimize.lsq_linear(
+        terms * roots[:, None], errors * roots, (0, MAX_BLEND_WEIGHT), "bvls"
+    ).x
     if split.is_significant(errors**2 - (errors - terms @ blend) ** 2):
         return replace(model, blend_weights=tuple(blend.tolist()))
     return None

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit
 
 from streamspec.preferences.holdout import HeldOutSplit, UserSample
@@ -268,7 +268,7 @@ def calibrate_blend(model: RankingMixture, split: HeldOutSplit) -> RankingMixtur
         return -weights @ score(blend), corrections @ (weights * errors)
 
     bounds = [(0, MAX_BLEND_WEIGHT)] * 2
-    blend = minimize(loss_and_gradient, (1, 0), jac=True, bounds=bounds, tol=1e-6).x
+    blend = scipy.optimize.minimize(loss_and_gradient, (1, 0), jac=True, bounds=bounds, tol=1e-6).x
     if blend[1] < MIN_FACTORS_WEIGHT:
         model, blend[1] = replace(model, factors=None), 0
     if len(model) == 1 and not model.factors:

@@ -9,7 +9,7 @@ to Incorporate Within-Pair Order Effects").
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
@@ -163,7 +163,11 @@ def fit_tie_rate(shares: Floats, counts: Floats, n_ties: float) -> float:
 
     if n_ties <= 0:
         return 0.0
-    return MAX_TIE_RATE if excess(MAX_TIE_RATE) <= 0 else float(brentq(excess, 0, MAX_TIE_RATE))
+    return (
+        MAX_TIE_RATE
+        if excess(MAX_TIE_RATE) <= 0
+        else float(scipy.optimize.brentq(excess, 0, MAX_TIE_RATE))
+    )
 
 
 class _Hessian:

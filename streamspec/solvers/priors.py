@@ -10,7 +10,7 @@ import math
 from typing import ClassVar
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from typing_extensions import override
 
 MAX_CONCENTRATION = 100.0
@@ -37,7 +37,9 @@ class PriorFamily(abc.ABC):
         low, high = (self.skew(limit) - skew for limit in self.limits)
         if low * high >= 0:
             return self.limits[abs(high) < abs(low)]
-        return float(brentq(lambda parameter: self.skew(parameter) - skew, *self.limits))
+        return float(
+            scipy.optimize.brentq(lambda parameter: self.skew(parameter) - skew, *self.limits)
+        )
 
 
 class Dirichlet(PriorFamily):

@@ -3,7 +3,6 @@
 import html
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -16,7 +15,7 @@ from scipy.sparse import csr_array
 
 from streamspec.kernels.text import ENCODED_LENGTH, ENCODED_SYMBOLS, LONGEST_WORD, SYMBOLS
 from streamspec.storage.codec import stored
-from streamspec.text.pieces import count_pieces
+from streamspec.text.pieces import count_own_pieces, count_pieces
 from streamspec.text.shapes import is_term
 from streamspec.types import Sparse
 
@@ -32,6 +31,7 @@ _INVISIBLE = regex.compile(r"[\p{M}\uff9e\uff9f]{31,}|\u00ad")
 _ENTITY = re.compile(r"&?\b(?:quot|amp|nbsp|lt|gt);")  # left by text that was escaped twice
 _SYMBOL = re.compile(f"[{re.escape(SYMBOLS)}]")
 _MAX_CACHED_LENGTH = 100
+_MIN_COMPILED_LENGTH = 400  # a shorter text is split sooner than the kernel's arrays are made
 
 # Chinese and Japanese have no spaces: runs of each script are tokens, and hiragana is grammar.
 _UNSPACED = r"\p{Han}\p{Katakana}\p{Hiragana}ー"
@@ -94,8 +94,17 @@ class Tokenizer:
 
     def __call__(self, text: str) -> dict[str, int]:
         """Count the words of one text."""
-        counts = dict(Counter(_all_tokens(self._clean(text))))
-        for token in self._find_unwanted(counts):
+        text = self._clean(text)
+        if len(text) < _MIN_COMPILED_LENGTH:
+            counts, unsplit = {}, [(text, 1)]
+        else:
+            counts, unusual = count_own_pieces(text, self.min_length)
+            unsplit = [(piece, counts.pop(piece)) for piece in unusual]
+        for piece, n_uses in unsplit:
+            for token in _all_tokens(piece):
+                if len(token) >= self.min_length or _length(token) >= self.min_length:
+                    counts[token] = counts.get(token, 0) + n_uses
+        for token in self.stop_words_in(counts):
             del counts[token]
         return counts
 
@@ -174,14 +183,6 @@ class Tokenizer:
         if "<" in text:
             text = _MARKUP.sub(" ", text)
         return _lower(text) if self.lowercase else text
-
-    def _find_unwanted(self, tokens: Iterable[str]) -> list[str]:
-        least, dropped = self.min_length, self._dropped
-        return [
-            t
-            for t in tokens
-            if (len(t) < least and _length(t) < least) or (dropped and _lower(t) in dropped)
-        ]
 
     @cached_property
     def _dropped(self) -> frozenset[str]:

@@ -4,7 +4,7 @@ import itertools
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -89,6 +89,8 @@ class DocumentTable(NamedTuple):
 def read_one(x: Any, tokenizer: Tokenizer | None) -> Document:
     """Check a document, and leave out its counts of zero."""
     if tokenizer is not None and isinstance(x, str):
+        if type(tokenizer) is Tokenizer:  # a subclass may count a text differently each time
+            return _read_text(x, tokenizer)
         x = tokenizer(x)
     if not isinstance(x, (dict, Mapping)):
         x = _count_tokens(x, tokenizer)
@@ -200,6 +202,12 @@ def read_count(token: Any, count: Any) -> float:
     except (TypeError, ValueError, ArithmeticError):
         pass
     raise BadRecord(f"{token!r:.40} has {excerpt(count)}; {_COUNT_RULE}")
+
+
+@lru_cache(1)
+def _read_text(text: str, tokenizer: Tokenizer) -> Document:
+    """Count a text's words once, since it is often predicted and then learnt."""
+    return read_one(tokenizer(text), None)
 
 
 def _read_plain_counts(x: Mapping[Any, Any]) -> Floats | None:

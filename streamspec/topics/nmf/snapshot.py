@@ -7,7 +7,7 @@ from itertools import pairwise, repeat
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from streamspec.storage.codec import stored
 from streamspec.topics.answers import TopicAnswer
@@ -175,5 +175,5 @@ def _factorise(gram: Floats) -> tuple[Floats, Floats]:
 def _minimise(factors: tuple[Floats, Floats], linear: Floats) -> Floats:
     """Find the u ≥ 0 that minimises ½ uᵀRᵀRu - linear·u."""
     root, inverse = factors
-    found: Floats = nnls(root, inverse @ linear, maxiter=50 * len(linear))[0]
+    found: Floats = scipy.optimize.nnls(root, inverse @ linear, maxiter=50 * len(linear))[0]
     return found
