@@ -6,7 +6,7 @@ each token, which holds fingerprints of dissimilar documents that use it and is 
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.compiling import kernel, subroutine
 from streamspec.kernels.sparse import Csr
 from streamspec.types import Array
 
@@ -66,7 +66,7 @@ def merge_fingerprints(table: Array, targets: Array, other: Array) -> None:
                 _insert(table, token, other[i, slot])
 
 
-@kernel
+@subroutine
 def _insert(table: Array, token: int, fingerprint: np.uint64) -> None:
     """Append a fingerprint to a token's row, unless that is full or has a similar one."""
     for slot in range(table.shape[1]):
@@ -80,7 +80,7 @@ def _insert(table: Array, token: int, fingerprint: np.uint64) -> None:
             return
 
 
-@kernel
+@subroutine
 def _count_nonzero_bins(bits: np.uint64) -> int:
     marks = (bits | bits >> np.uint64(1)) & np.uint64(_LOW_BIT_OF_EACH_BIN)
     count = 0
@@ -90,7 +90,7 @@ def _count_nonzero_bins(bits: np.uint64) -> int:
     return count
 
 
-@kernel
+@subroutine
 def _scramble(x: np.uint64) -> np.uint64:
     """Apply the finaliser of SplitMix64."""
     x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)

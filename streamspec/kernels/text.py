@@ -8,7 +8,7 @@ itself. So is a run such as 5G.
 
 import numpy as np
 
-from streamspec.kernels.compiling import kernel
+from streamspec.kernels.compiling import kernel, subroutine
 from streamspec.types import Integers
 
 LONGEST_WORD = 40
@@ -113,7 +113,7 @@ def tally_pieces(
     return n_pieces
 
 
-@kernel
+@subroutine
 def _split(text: Integers, spans: Integers) -> int:
     """Write a row of `spans` for each piece of a text that ends in a blank, and return how many.
 
@@ -163,7 +163,7 @@ def _split(text: Integers, spans: Integers) -> int:
     return n
 
 
-@kernel
+@subroutine
 def _has_symbol_term(text: Integers, start: int, end: int) -> bool:
     """Tell whether a chunk has ".net", or "++" or "#" after a letter."""
     tail = 0
@@ -177,7 +177,7 @@ def _has_symbol_term(text: Integers, start: int, end: int) -> bool:
     return False
 
 
-@kernel
+@subroutine
 def _may_be_term(text: Integers, start: int) -> bool:
     """Tell whether the digits at `start` have a letter after them, and do not end $5m or 2.5kg."""
     end = start
