@@ -118,6 +118,11 @@ class Clock:
             self._observe(timestamp)
         self.buffered_times.append(timestamp)
 
+    def tick_many(self, n: int) -> None:
+        """Count n records that have no timestamps."""
+        self.buffered_times.extend(array("d", (self.now + np.arange(1.0, n + 1)).tobytes()))
+        self.now += n
+
     def has_passed(self, half_lives: float, since: float) -> bool:
         """Say whether so many half-lives have passed since an earlier time."""
         return self.now - since >= half_lives * (self.half_life or math.inf)

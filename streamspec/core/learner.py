@@ -1,11 +1,11 @@
 """The mutable part of an estimator: it buffers records, and starts the steps that fall due."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from threading import RLock
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Self
 
 import numpy as np
 
@@ -18,22 +18,6 @@ from streamspec.core.history import History
 from streamspec.storage.codec import stored
 
 MAX_LINEAGES = 64
-
-RowsT = TypeVar("RowsT", contravariant=True)
-CapacityT = TypeVar("CapacityT", contravariant=True)
-
-
-class RowBuffer(Protocol[RowsT, CapacityT]):
-    """A buffer that can take many rows of a table at once."""
-
-    def count_rows_to_fill(self, rows: RowsT, start: int, capacity: CapacityT) -> int:
-        """Count the rows from `start` on that it takes to fill the buffer."""
-
-    def extend(self, rows: RowsT, start: int, end: int) -> None:
-        """Append a range of the rows."""
-
-    def is_full(self, capacity: CapacityT) -> bool:
-        """Say whether the buffer should be flushed."""
 
 
 @dataclass(frozen=True)
@@ -138,25 +122,26 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
 
     def extend(
         self: "Learner[Any, Any, Any]",
-        rows: RowsT,
+        table: object,
         timestamps: Sequence[float | None],
-        capacity: CapacityT,
+        count_rows_to_fill: Callable[[int], int],
     ) -> None:
-        """Buffer and count a table of rows, with each step where `count` would have started it."""
+        """Buffer and count a table of rows, with each step where `count` would have started it.
+
+        The buffer needs the method `extend(table, start, end)`. Given a row, the last argument says
+        how many from there on fill the buffer: at least one, and more than remain if they do not.
+        """
         start = 0
         while start < len(timestamps):
-            buffer: RowBuffer[RowsT, CapacityT] = self.buffer
-            room = min(
-                buffer.count_rows_to_fill(rows, start, capacity),
-                max(self.next_refresh - self.n_seen, 1),
-            )
+            n_to_fill = count_rows_to_fill(start)
+            room = min(n_to_fill, max(self.next_refresh - self.n_seen, 1))
             clock = copy.deepcopy(self.clock)  # so that an interrupt cannot count unbuffered rows
             n = self._tick_until_due(clock, timestamps[start : start + room])
-            buffer.extend(rows, start, start + n)
+            self.buffer.extend(table, start, start + n)
             self.clock, self.n_seen = clock, self.n_seen + n
             if self.monitor:
                 self._observe(self.monitor, n)
-            self._start_due_step(buffer.is_full(capacity))
+            self._start_due_step(is_buffer_full=n == n_to_fill)
             self.collect(wait=False)
             start += n
 
@@ -350,13 +335,14 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
 
     def _tick_until_due(self, clock: Clock, timestamps: Sequence[float | None]) -> int:
         """Advance a clock until time makes a step due, and return how many records that took."""
+        if not clock.half_life:
+            clock.tick_many(len(timestamps))
+            return len(timestamps)
         schedule, n_unsolved = self.schedule, self.n_unsolved
         for n, timestamp in enumerate(timestamps, 1):
             clock.tick(timestamp)
-            if clock.half_life and (
-                schedule.is_flush_due_by_time(clock)
-                or schedule.is_refresh_due_by_time(clock, n_unsolved + n)
-            ):
+            is_refresh_due = schedule.is_refresh_due_by_time(clock, n_unsolved + n)
+            if is_refresh_due or schedule.is_flush_due_by_time(clock):
                 return n
         return len(timestamps)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamspec.core.tokens import Numbering, normalize_name
 from streamspec.experts.records import RowCells, fold_case, read_column_names
+from streamspec.experts.tables import RegressionTable
 from streamspec.sketches.counts import concatenate_ranges
 from streamspec.sketches.encoding import Feature, is_category
 from streamspec.sketches.token_stats import (
@@ -27,6 +28,7 @@ from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Token
 
+MAX_BUFFER_ROWS = 2048
 ROWS_TO_FLUSH_NEW_TOKEN = 3
 """A buffer is flushed early when so many of its rows have the same new token."""
 MAX_KNOWN_TOKENS = 4096
@@ -127,10 +129,40 @@ class RegressionBuffer:
         if layout == len(self._new_tokens):
             self._new_tokens.append(self._find_new_tokens(tokens))
         new_tokens = self._new_tokens[layout]
-        if not new_tokens:
-            return False
-        self._new_token_counts.update(new_tokens)
-        return any(self._new_token_counts[token] == ROWS_TO_FLUSH_NEW_TOKEN for token in new_tokens)
+        return bool(new_tokens) and _count_until_recurring(self._new_token_counts, new_tokens)
+
+    def extend(self, table: RegressionTable, start: int, end: int) -> None:
+        """Add a range of rows."""
+        given, values = table.row_layouts[start:end].tolist(), table.values[start:end]
+        numbers = {}
+        for layout, n_rows in Counter(given).items():
+            numbers[layout] = number = self.layouts[table.layouts[layout]]
+            if number == len(self._new_tokens):
+                self._new_tokens.append(self._find_new_tokens(table.layouts[layout]))
+            for token in self._new_tokens[number]:
+                self._new_token_counts[token] += n_rows
+        self.latest = None
+        self.values.frombytes(values[~np.isnan(values)].tobytes())
+        self.row_layouts.extend(map(numbers.__getitem__, given))
+        self.targets.frombytes(table.targets[start:end].tobytes())
+
+    def count_room(self, n_seen: int) -> int:
+        """Count the rows that will fill the buffer. `n_seen` includes those that it has.
+
+        The experts lag by a buffer, so it never has more rows than came before it.
+        """
+        return min(MAX_BUFFER_ROWS, n_seen - len(self.targets)) - len(self.targets)
+
+    def count_rows_to_fill(self, table: RegressionTable, start: int, n_seen: int) -> int:
+        """Count the rows from `start` on that fill the buffer, or make a new token recur."""
+        room, counts = max(self.count_room(n_seen), 1), self._new_token_counts.copy()
+        new_tokens: dict[int, list[Feature]] = {}
+        for n, layout in enumerate(table.row_layouts[start : start + room].tolist(), 1):
+            if layout not in new_tokens:
+                new_tokens[layout] = self._find_new_tokens(table.layouts[layout])
+            if new_tokens[layout] and _count_until_recurring(counts, new_tokens[layout]):
+                return n
+        return room
 
     def declare_columns(self, named: Iterable[Token], categorical: Iterable[Token]) -> None:
         """Note the columns that the user has asked for, and those of them that hold categories."""
@@ -188,6 +220,12 @@ class RegressionBuffer:
 
     def _find_new_tokens(self, tokens: tuple[Feature, ...]) -> list[Feature]:
         return [token for token in tokens if token not in self.known_tokens]
+
+
+def _count_until_recurring(counts: Counter[Feature], tokens: list[Feature]) -> bool:
+    """Count a row's new tokens, and say whether one has now been in enough rows for a flush."""
+    counts.update(tokens)
+    return any(counts[token] == ROWS_TO_FLUSH_NEW_TOKEN for token in tokens)
 
 
 def _add_columns(columns: tuple[Token, ...], more: Iterable[Token]) -> tuple[Token, ...]:

@@ -23,6 +23,7 @@ from streamspec.experts.live import ExpertAnswerer, LiveExperts
 from streamspec.experts.predicting import ExpertPredictions, T
 from streamspec.experts.snapshot import ExpertSnapshot
 from streamspec.experts.state import ExpertState
+from streamspec.experts.tables import RegressionTable, read_table
 from streamspec.sketches.encoding import Feature
 from streamspec.solvers.convex import cvxpy
 from streamspec.types import Token
@@ -30,8 +31,6 @@ from streamspec.types import Token
 METHODS = ("centred", "nuclear")
 SOLVERS = ("admm", "cvxpy")
 MAX_FEATURES = 1000
-MAX_BUFFER_ROWS = 2048
-"""The experts lag by a buffer, so it is also full once it is over half of the stream."""
 
 _LOCK = RLock()  # several threads may ask one estimator for predictions
 
@@ -211,15 +210,22 @@ class SpectralExperts(
         BadRecord
             If any row is not valid. No row is then learnt.
         """
-        X = records.array_to_rows(X)
-        rows = read_all(X, y, self._read)
-        if t is None and self._learner.is_dated:
-            t = read_all(X, None, lambda x, _: self._find_time(x))
-        timestamps, name = self._timestamps(t, len(rows)), getattr(y, "name", None)
+        learner, table = self._learner, self._read_table(X, y)
+        rows = [] if table else read_all(records.array_to_rows(X), y, self._read)
+        if t is None and learner.is_dated:
+            t = read_all(records.array_to_rows(X), None, lambda x, _: self._find_time(x))
+        timestamps, name = self._timestamps(t, len(X)), getattr(y, "name", None)
         if name and isinstance(name, str):
             self._name_target(name)
-        for row, timestamp in zip(rows, timestamps, strict=True):
-            self._learn(row, timestamp)
+        if table:
+            learner.extend(
+                table,
+                timestamps,
+                lambda start: learner.buffer.count_rows_to_fill(table, start, learner.n_seen),
+            )
+        else:
+            for row, timestamp in zip(rows, timestamps, strict=True):
+                self._learn(row, timestamp)
 
     def snapshot(self) -> ExpertSnapshot:
         """Return the current model.
@@ -286,10 +292,21 @@ class SpectralExperts(
         vars(self)["_live"] = live
         return live
 
+    @property
+    def _categorical_columns(self) -> tuple[Token, ...]:
+        learner = self._learner
+        return learner.buffer.categorical_columns + learner.runner.engine.state.categorical_columns
+
+    def _read_table(self, X: Any, y: Any) -> RegressionTable | None:
+        """Check a batch by its columns, or return None if it must be read by rows."""
+        try:
+            table = read_table(X, y, self._categorical_columns)
+        except BadRecord:
+            return None
+        return table if max(map(len, table.layouts)) <= self.max_features else None
+
     def _read(self, x: Any, y: Any) -> CheckedRow:
-        declared = self._learner.buffer.categorical_columns
-        stored = self._state.categorical_columns
-        features, values = records.read_cells(x, declared + stored)
+        features, values = records.read_cells(x, self._categorical_columns)
         if len(features) > self.max_features:
             raise BadRecord(f"{len(features):,} features, but max_features is {self.max_features}")
         return features, values, records.read_number(y)
@@ -297,9 +314,9 @@ class SpectralExperts(
     def _learn(self, row: CheckedRow, timestamp: float | None) -> None:
         learner = self._learner
         has_new_token = learner.buffer.append(*row)
-        n_rows = len(learner.buffer.targets)
-        is_full = n_rows >= MAX_BUFFER_ROWS or 2 * n_rows > learner.n_seen
-        learner.count(timestamp, has_new_token or is_full)
+        learner.count(
+            timestamp, has_new_token or learner.buffer.count_room(learner.n_seen + 1) <= 0
+        )
 
 
 def _check_settings(n_experts: Size, method: str, solver: str, max_features: int) -> None:

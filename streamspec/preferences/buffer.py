@@ -11,9 +11,10 @@ import numpy as np
 from streamspec.core.tokens import MIN_SHARED_SUPPORT, Numbering
 from streamspec.kernels.online import Records, discount_list
 from streamspec.preferences.records import ParsedRecord, renumber_names
+from streamspec.preferences.tables import PreferenceTable
 from streamspec.sketches.active_users import MAX_HISTORY_LENGTH
 from streamspec.sketches.counts import concatenate_ranges
-from streamspec.sketches.user_histories import UserHistories, draw_tags
+from streamspec.sketches.user_histories import RATING_WIDTH, UserHistories, draw_tags
 from streamspec.sketches.vocabulary import Vocabulary
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Integers, Token, float32
@@ -21,6 +22,8 @@ from streamspec.types import Array, Floats, Integers, Token, float32
 ANONYMOUS = -1
 """The user number of a record that names no user."""
 MAX_BUFFER_ENTRIES = 262_144
+BUFFER_DIVISOR = 3
+"""A flush rewrites all the active users, so a buffer waits for 1 / this of the earlier records."""
 RANGE_MARGIN = 0.1
 MAX_COPIED_ENTRIES = 1_000_000
 """The copies of weighted records may add this many entries to one buffer."""
@@ -88,14 +91,51 @@ class PreferenceBuffer:
                 self.names[self.items[item]] = name
         self.starts.append(len(self.values))
 
-    def widen_range(self, rating: float) -> None:
-        """Take in a rating beyond the range. The margin makes this rare, even in a trend."""
+    def extend(self, table: PreferenceTable, start: int, end: int) -> None:
+        """Add a range of records, of which only the last may widen the range of ratings."""
+        users, items = table.users[start:end], table.items[start:end].ravel().tolist()
+        is_named, record_users = np.not_equal(users, None), np.full(end - start, ANONYMOUS, np.intc)  # type: ignore[call-overload]
+        record_users[is_named] = np.fromiter(map(self.users.__getitem__, users[is_named]), np.intc)
+        entry_items = np.fromiter(map(self.items.__getitem__, items), np.intc)
+        ends = len(self.values) + np.arange(1, end - start + 1, dtype=np.intc)
+        self.record_users.frombytes(record_users.tobytes())
+        self.weights.frombytes(table.weights[start:end].tobytes())
+        self.has_sides.frombytes(bytes([table.has_sides]) * (end - start))
+        self.entry_items.frombytes(entry_items.tobytes())
+        self.values.frombytes(float32(table.values[start:end]).tobytes())
+        self.starts.frombytes(ends.tobytes())
+        if table.items.shape[1] == RATING_WIDTH:
+            self.widen_range(float(table.values[end - 1]))
+
+    def count_room(self, n_seen: int) -> int:
+        """Count the single entries that will fill the buffer. `n_seen` includes its records."""
+        n_records = len(self.record_users)
+        capacity = -((n_records - n_seen) // BUFFER_DIVISOR)  # rounded up
+        return min(capacity - n_records, MAX_BUFFER_ENTRIES - len(self.values))
+
+    def count_rows_to_fill(self, table: PreferenceTable, start: int, n_seen: int) -> int:
+        """Count the records from `start` on that fill the buffer, or widen the range of ratings."""
+        n = max(self.count_room(n_seen), 1)
+        if table.items.shape[1] != RATING_WIDTH:
+            return n
+        ratings = table.values[start : start + n]
+        outside = np.flatnonzero((ratings < self.lowest) | (ratings > self.highest))
+        return int(outside[0]) + 1 if len(outside) else n
+
+    def widen_range(self, rating: float) -> bool:
+        """Take in a rating, and say whether it was beyond the range. A margin makes that rare.
+
+        A flush is then due, since only that can tell a wider range of ratings from an outlier.
+        """
+        if self.lowest <= rating <= self.highest:
+            return False
         if self.lowest > self.highest:
             self.lowest = self.highest = rating
         elif rating > self.highest:
             self.highest = rating + RANGE_MARGIN * (rating - self.lowest)
         else:
             self.lowest = rating - RANGE_MARGIN * (self.highest - rating)
+        return True
 
     def copy_records(self, start: int, stop: int, width: int) -> Records:
         """Copy a run of records. A view would keep the arrays from growing."""

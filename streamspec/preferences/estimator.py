@@ -1,7 +1,7 @@
 """What the estimators of votes and of ratings share: buffering, and current answers."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -10,8 +10,9 @@ import numpy as np
 from streamspec.core.batches import read_all
 from streamspec.core.estimator import Estimator
 from streamspec.core.settings import check_choice, check_integer, check_size
+from streamspec.errors import BadRecord
 from streamspec.preferences.algorithm import MAX_GROUPS, PreferenceAlgorithm
-from streamspec.preferences.buffer import MAX_BUFFER_ENTRIES, PreferenceBuffer
+from streamspec.preferences.buffer import PreferenceBuffer
 from streamspec.preferences.deviations import infer_deviations
 from streamspec.preferences.leaderboard import Disagreement
 from streamspec.preferences.live import LiveModel
@@ -21,12 +22,11 @@ from streamspec.preferences.prequential import LiveAnswers, PreferenceAnswerer
 from streamspec.preferences.records import ParsedRecord, as_user
 from streamspec.preferences.sketch import SKETCH_BY_METHOD
 from streamspec.preferences.state import PreferenceSnapshotT, PreferenceState
+from streamspec.preferences.tables import PreferenceTable
 from streamspec.sketches.user_histories import RATING_WIDTH
 from streamspec.types import Token
 
 DEFAULT_MAX_USERS, DEFAULT_MAX_ITEMS = 100_000, 50_000
-BUFFER_DIVISOR = 4
-"""A flush rewrites all the active users, so a buffer waits for 1 / this of the stream so far."""
 
 LiveT = TypeVar("LiveT", bound=LiveModel[Any, Any])
 
@@ -196,19 +196,32 @@ class PreferenceEstimator(
         return PreferenceAnswerer(self._learner, is_prequential, self._answers_class)
 
     def _learn_record(self, record: ParsedRecord, timestamp: float | None) -> None:
-        buffer = self._learner.buffer
+        learner = self._learner
+        buffer = learner.buffer
         buffer.append(record)
-        is_large = len(buffer.record_users) * BUFFER_DIVISOR > self._learner.n_seen
-        is_due = is_large or len(buffer.values) >= MAX_BUFFER_ENTRIES
-        if len(record[1]) == RATING_WIDTH and not buffer.lowest <= record[2][0] <= buffer.highest:
-            buffer.widen_range(record[2][0])
-            is_due = True  # only a flush can tell a wider range of ratings from an outlier
-        self._learner.count(timestamp, is_due)
+        is_wider = len(record[1]) == RATING_WIDTH and buffer.widen_range(record[2][0])
+        learner.count(timestamp, is_wider or buffer.count_room(learner.n_seen + 1) <= 0)
 
     def _learn_batch(
-        self, X: Any, y: Any, t: Any, w: Any, read: Callable[..., ParsedRecord]
+        self,
+        X: Any,
+        y: Any,
+        t: Any,
+        w: Any,
+        read: Callable[..., ParsedRecord],
+        read_table: Callable[..., PreferenceTable],
     ) -> None:
         """Check every row and every time, and only then learn them."""
+        learner, table = self._learner, None
+        with suppress(BadRecord):
+            table = read_table(X, y, w)
+        if table:
+            learner.extend(
+                table,
+                self._timestamps(t, len(table.values)),
+                lambda start: learner.buffer.count_rows_to_fill(table, start, learner.n_seen),
+            )
+            return
         records = read_all(X, y, read, w=w)
         for record, timestamp in zip(records, self._timestamps(t, len(records)), strict=True):
             self._learn_record(record, timestamp)

@@ -15,7 +15,7 @@ from river import base
 from streamspec.core.clock import HalfLife, Time
 from streamspec.core.suggestion import Size
 from streamspec.preferences import mixture_fitting as fitting
-from streamspec.preferences import records
+from streamspec.preferences import records, tables
 from streamspec.preferences.algorithm import FittedGroups, PreferenceAlgorithm
 from streamspec.preferences.estimator import (
     DEFAULT_MAX_ITEMS,
@@ -285,7 +285,7 @@ class MixedRankings(
         BadRecord
             If any row is malformed. None of them is then learnt.
         """
-        self._learn_batch(X, y, t, w, records.read_vote)
+        self._learn_batch(X, y, t, w, records.read_vote, tables.read_votes)
 
     def predict_proba_one(self, x: Any, t: Time | None = None, **_: Any) -> dict[Any, float]:
         """Return the probability of each outcome of a vote.

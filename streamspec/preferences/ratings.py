@@ -18,7 +18,7 @@ from streamspec.core.algorithm import Context, Proposal
 from streamspec.core.clock import HalfLife, Time
 from streamspec.core.suggestion import Size
 from streamspec.preferences import factor_fitting as fitting
-from streamspec.preferences import records
+from streamspec.preferences import records, tables
 from streamspec.preferences.algorithm import FittedGroups, PreferenceAlgorithm
 from streamspec.preferences.buffer import PreferenceBuffer
 from streamspec.preferences.estimator import (
@@ -299,7 +299,7 @@ class RatingRanker(
         BadRecord
             If any row is malformed. None of them is then learnt.
         """
-        self._learn_batch(X, y, t, w, records.read_row)
+        self._learn_batch(X, y, t, w, records.read_row, tables.read_ratings)
 
     def predict_one(self, user: Any, item: Any, x: Any = None, t: Time | None = None) -> float:
         """Predict a rating.

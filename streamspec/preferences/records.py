@@ -56,11 +56,8 @@ def read_vote(x: Any, y: Any, w: Any = None) -> ParsedRecord:
     user, left, right, has_sides = x.get("user"), x.get("left"), x.get("right"), True
     if "loser" in x and is_gap(left):
         left, right, has_sides = x.get("winner"), x["loser"], False
-        y = 1.0 if is_gap(y) else _as_outcome(y)
-        if not y:
-            raise BadRecord('with a "winner" and a "loser", y is True, or 0.5 for a tie')
-    elif not (y is True or y is False):
-        y = _as_outcome(y)
+    if not (y is True or (y is False and has_sides)):
+        y = as_outcome(y, has_sides)
     # Three plain strings or three plain integers are checked inline, for speed.
     if type(user) is type(left) is type(right) is str:
         user, left, right = normalize_name(user), normalize_name(left), normalize_name(right)
@@ -81,13 +78,7 @@ def read_vote(x: Any, y: Any, w: Any = None) -> ParsedRecord:
 
 def read_rating(user: Any, item: Any, y: Any, w: Any = None, name: Any = None) -> ParsedRecord:
     """Check a rating."""
-    if type(y) is not float:
-        y = parse_number(y)
-        with suppress(TypeError, ValueError, ArithmeticError):
-            if -MAX_RATING <= y <= MAX_RATING and not isinstance(y, np.ndarray):
-                y = float(y)
-    if type(y) is not float or not abs(y) <= MAX_RATING:
-        raise BadRecord(f"a rating is a number within ±{MAX_RATING:g}, not {excerpt(y)}")
+    y = as_rating(y)
     item, w = as_name(item), 1.0 if w is None else as_weight(w)
     names = () if name is None else _read_display_names([(item, name)])
     return as_user(user), (item,), (y,), w, False, names
@@ -125,6 +116,33 @@ def names_sides(x: Mapping[str, Any]) -> bool:
 def read_asker(x: Any) -> Any:
     """Return the user of a question about a vote. `read_pair` refuses one that is no dict."""
     return x.get("user") if isinstance(x, (dict, Mapping)) else None
+
+
+def as_outcome(y: Any, has_sides: bool) -> float:
+    """Check the outcome of a vote. One that names its winner needs none."""
+    if not has_sides and is_gap(y):
+        return 1.0
+    if isinstance(y, str):
+        y = {"true": 1, "false": 0}.get(y.lower(), parse_number(y))
+    if not (isinstance(y, Real | np.bool_) and y in (0, 0.5, 1)):
+        raise BadRecord(
+            f"y is True if left won, False if right won, 0.5 for a tie; not {excerpt(y)}"
+        )
+    if not (y or has_sides):
+        raise BadRecord('with a "winner" and a "loser", y is True, or 0.5 for a tie')
+    return float(y)
+
+
+def as_rating(y: Any) -> float:
+    """Check the value of a rating."""
+    if type(y) is not float:
+        y = parse_number(y)
+        with suppress(TypeError, ValueError, ArithmeticError):
+            if -MAX_RATING <= y <= MAX_RATING and not isinstance(y, np.ndarray):
+                y = float(y)
+    if type(y) is not float or not abs(y) <= MAX_RATING:
+        raise BadRecord(f"a rating is a number within ±{MAX_RATING:g}, not {excerpt(y)}")
+    return y
 
 
 def as_weight(w: Any) -> float:
@@ -199,14 +217,6 @@ def _read_display_names(pairs: Iterable[tuple[Token, Any]]) -> DisplayNames:
             )
         names.append((item, normalize_name(str(name))))
     return names
-
-
-def _as_outcome(y: Any) -> float:
-    if isinstance(y, str):
-        y = {"true": 1, "false": 0}.get(y.lower(), parse_number(y))
-    if isinstance(y, Real | np.bool_) and y in (0, 0.5, 1):
-        return float(y)
-    raise BadRecord(f"y is True if left won, False if right won, 0.5 for a tie; not {excerpt(y)}")
 
 
 def _expand_to_votes(ranking: Any) -> tuple[list[Token], list[float]]:

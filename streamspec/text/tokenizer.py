@@ -95,9 +95,9 @@ class Tokenizer:
     def __call__(self, text: str) -> dict[str, int]:
         """Count the words of one text."""
         text = self._clean(text)
-        if len(text) < _MIN_COMPILED_LENGTH:
-            counts, unsplit = {}, [(text, 1)]
-        else:
+        counts: dict[str, int] = {}
+        unsplit = [(text, 1)]
+        if len(text) >= _MIN_COMPILED_LENGTH:
             counts, unusual = count_own_pieces(text, self.min_length)
             unsplit = [(piece, counts.pop(piece)) for piece in unusual]
         for piece, n_uses in unsplit:

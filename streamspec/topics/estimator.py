@@ -196,7 +196,11 @@ class BagOfWordsEstimator(TopicEstimator[StateT, TopicSnapshotT]):
         if self.tokenizer:
             excerpts = phrases.take_excerpts(table.texts, self.n_seen, self.tokenizer)
             table = table._replace(excerpts=excerpts)
-        self._learner.extend(table, self._timestamps(t, table.counts.shape[0]), self._capacity)
+        self._learner.extend(
+            table,
+            self._timestamps(t, table.counts.shape[0]),
+            lambda start: self._learner.buffer.count_rows_to_fill(table, start, self._capacity),
+        )
 
     def transform_many(self, X: Any, words: Sequence[Token] | None = None) -> Any:
         """Do `transform_one` for each document of a batch.
