@@ -25,7 +25,7 @@ def draw(choices):
 USERS = draw(["ann", " ann", "Jose\u0301", "Jos\u00e9", "", None, *map(str, range(30))])
 LARGE_IDS = draw([None, *range(2**60, 2**60 + 30)])
 FIRSTS, SECONDS = draw(["a", "b ", "b", "c"]), draw(["d", "e", "f"])
-OUTCOMES, WEIGHTS = draw([0, 0.5, 1]), draw([1, 2, 0.25])
+OUTCOMES, WEIGHTS = draw([0, 0.5, 1]), draw([1.0, 2.0, 0.25])
 RATINGS = (rng.normal(size=N) * np.linspace(1, 9, N)).tolist()  # whose range keeps widening
 NUMBERS, GAPPY = rng.normal(size=N).tolist(), draw([None, 1.5, -2.0, 7.0])
 ROWS = {

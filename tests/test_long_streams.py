@@ -135,7 +135,7 @@ def test_the_moments_remove_much_of_the_sampling_error(outgrown):
 
 def test_counts_are_carried_whatever_the_order_of_the_topics(outgrown):
     corpus, truth, fitted = outgrown
-    carried = carry_counts(fitted, truth.take(np.arange(6)[::-1]), corpus, 0.3)
+    (carried,) = carry_counts(fitted, truth.take(np.arange(6)[::-1]), corpus, [0.3])
     assert distance(carried, truth) < 0.5 * distance(fitted, truth)
 
 

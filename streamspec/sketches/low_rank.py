@@ -62,9 +62,9 @@ class LowRank:
     spread: Floats = field(default_factory=lambda: np.zeros(0))  # (V,)
     values: Floats = field(default_factory=lambda: np.zeros(0))  # (r,), descending
 
-    def frame(self, rank: int) -> tuple[Floats, Floats]:
+    def frame(self, rank: int, dtype: type = np.float64) -> tuple[Floats, Floats]:
         """Return a basis of the top directions, and the dual basis that gives coordinates in it."""
-        spread = (self.spread / (self.spread.max(initial=0) + 1e-300))[:, None]
+        spread = (self.spread / (self.spread.max(initial=0) + 1e-300)).astype(dtype)[:, None]
         return self.basis[:, :rank] * spread, self.basis[:, :rank] / np.where(spread, spread, 1)
 
     def _add_term(

@@ -168,7 +168,7 @@ class SecondMoment(LowRank):
         The first result is for the stream, and the second for these documents. The features are
         first projected on the sketch's directions, since it knows Q in no others.
         """
-        frame, dual = (float32(part) for part in self.frame(len(self.values)))
+        frame, dual = self.frame(len(self.values), np.float32)
         shares = float32(self.totals / self.totals.sum())[:, None]
         weighted = (dual * shares).T
         gram = (weighted @ dual).astype(np.float64)

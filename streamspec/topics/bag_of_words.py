@@ -61,8 +61,6 @@ from streamspec.types import Floats, Integers, float32
 MAX_SMALL_MODEL_TOPICS = 10
 WARM_START_SMOOTHING = 0.02
 """In place of `START_SMOOTHING`, for a start that EM has fitted before."""
-MIN_MOMENT_BATCH = 512
-"""Where flushes are frequent, documents enter the moments in batches of this size."""
 MAX_TURNOVER = 0.1
 """New subjects are sought whenever online steps may have replaced this share of some topic."""
 
@@ -112,7 +110,6 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             sample_entries=self.sample_entries(default_sample_size(self.k)),
             filter_words=self.filter_words,
             has_third_moment=self.has_third_moment,
-            min_moment_batch=MIN_MOMENT_BATCH if self.schedule.is_prompt else 0,
         )
 
     @property

@@ -29,6 +29,12 @@ from streamspec.topics.selection import RankEstimate, estimate_rank, sketch_samp
 from streamspec.topics.sketch import CountSketch, SketchConfig
 from streamspec.types import Floats, Sparse
 
+BACKLOG_SHARE = 0.2
+"""Documents wait for a solve, or until they have so many entries for each of the moment's basis.
+
+An update multiplies that basis by dense matrices, which costs the same for any number of them.
+"""
+
 TriplesT = TypeVar("TriplesT", bound=ThirdMoment | RateMoments)
 
 
@@ -77,7 +83,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         minibatch, validation_weights = self._split(counts, weights, rng)
         rows = vstack([new.backlog.rows, counts], format="csr")
         new = replace(new, backlog=Reservoir(rows, np.append(new.backlog.weights, all_weights)))
-        if rows.shape[0] >= config.min_moment_batch:
+        if rows.nnz >= BACKLOG_SHARE * rows.shape[1] * config.rank:
             new = new._update_moments(config, rng)
         if config.sample_entries:
             validation = Reservoir.of(counts, validation_weights, rng)
@@ -131,7 +137,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         return merged._set_triples(mine.triples.rotate(*frame).merge(added))
 
     def _update_moments(self, config: SketchConfig, rng: np.random.Generator) -> Self:
-        """Add the backlog. This works on every word and direction, however few the documents."""
+        """Add the backlog to the second moment, and to any third."""
         counts, all_weights = self.backlog.rows, self.backlog.weights
         if not len(all_weights):
             return self

@@ -40,7 +40,6 @@ class SketchConfig(NamedTuple):
     filter_words: bool = False
     is_text: bool = False  # whether a tokenizer says so
     has_third_moment: bool = False
-    min_moment_batch: int = 0  # fewer documents wait for more, or for a solve
     boundaries: str = "auto"  # of runs, for tokens in order
     vector_rank: int = 0  # the directions in which embeddings' moments are kept
     vector_entries: int = 0  # the capacity of their sample

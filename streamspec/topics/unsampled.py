@@ -4,7 +4,7 @@ Two things have seen those documents: the second moment, and the current topics,
 of online EM on each. So no further state is needed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ MIN_CONTEXT, MAX_CONTEXT_RATIO = 0.005, 5.0
 CARRIED_WEIGHTS = (0.1, 0.3, 1.0)
 """What a token of a source may be worth, beside one in the sample."""
 CARRY_STEPS = (5, 1, 1)
-"""The fixed-point steps of each E-step."""
+"""The fixed-point steps of each E-step for the first weight. Each further weight adds one."""
 MAX_SCORED_ENTRIES = 50_000
 MIN_CARRIED_SPLIT = 0.01
 """Smaller shares of a word are left out, so that the cost does not grow with the topics."""
@@ -44,9 +44,7 @@ def add_unsampled(fitted: Topics, sources: Iterable[Topics], corpus: DocumentSke
     best = correct_by_moments(fitted, corpus)
     best_score = score(best)
     for source in filter(len, sources):
-        before = best
-        for weight in CARRIED_WEIGHTS:
-            candidate = carry_counts(before, source, corpus, weight)
+        for candidate in carry_counts(best, source, corpus, CARRIED_WEIGHTS):
             if (candidate_score := score(candidate)) <= best_score:
                 break
             best, best_score = candidate, candidate_score
@@ -69,25 +67,27 @@ def correct_by_moments(fitted: Topics, corpus: DocumentSketch[Any]) -> Topics:
 
 
 def carry_counts(
-    fitted: Topics, source: Topics, corpus: DocumentSketch[Any], weight: float
-) -> Topics:
+    fitted: Topics, source: Topics, corpus: DocumentSketch[Any], weights: Iterable[float]
+) -> Iterator[Topics]:
     """Continue EM with each topic of `source` as one long document, beside the sample's counts.
 
     A topic that continues so hands its counts to its successor, and one that splits to its parts.
+    There is a result for each weight of those documents.
     """
     sample, splits = corpus.sample, source.splits
     # In the units of the sample, whose documents count as one each.
     unit = sample.unbiased_weights.mean() * sample.coverage
-    uses = source.word_topic @ source.token_counts * (weight * (1 - sample.coverage) / unit)
+    uses = source.word_topic @ source.token_counts * ((1 - sample.coverage) / unit)
     rows = csr_array((splits * (splits > MIN_CARRIED_SPLIT) * float32(uses)[:, None]).T)
     documents = Documents.of(rows, np.ones(len(source)))
     prior = TopicPrior(np.full(len(fitted), INITIAL_ALPHA, np.float32))
-    counts = sampled = fitted.splits * (_count_sampled(corpus) + 0.5)[:, None]
-    usage = None
-    for steps in CARRY_STEPS:
-        usage, carried = expect(documents, em.smooth(counts), prior, steps, usage)
-        counts = sampled + carried
-    return fitted.with_splits(counts, corpus.totals)
+    sampled = fitted.splits * (_count_sampled(corpus) + 0.5)[:, None]
+    usage, carried = None, np.float32(0)
+    for weight in weights:
+        for steps in CARRY_STEPS if usage is None else (1,):
+            word_topic = em.smooth(sampled + weight * carried)
+            usage, carried = expect(documents, word_topic, prior, steps, usage)
+        yield fitted.with_splits(sampled + weight * carried, corpus.totals)
 
 
 def _count_sampled(corpus: DocumentSketch[Any]) -> Floats:
