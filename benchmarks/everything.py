@@ -39,6 +39,7 @@ def main() -> None:
 
     commands = [[script, options.folder] for script in SCRIPTS]
     commands.append(["formats.py"])  # it needs `tests/registry.sh start`
+    commands += [["frames.py"], ["offload.py"]]
     if options.broker:
         commands.append(["daemon.py", options.folder, options.broker])
         commands.append(["workers.py", options.folder, options.broker])

@@ -25,7 +25,7 @@ from streamspec.solvers.device import CPU, Device, choose_device, to_host
 from streamspec.topics.sparse import SparseState
 
 TESTS = Path(__file__).parent.parent / "tests"
-PARITY = ["test_solvers.py", "test_structured_numerics.py", "test_gpu.py"]
+PARITY = ["test_solvers.py", "test_long_streams.py", "test_structured_numerics.py", "test_gpu.py"]
 
 Stage = Callable[[Device], np.ndarray]
 """Gives a result as columns, which are compared across devices."""
@@ -38,7 +38,7 @@ def algorithm_of(model):
 def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str, Stage]:
     """A solve's cost depends on the state's size, which stops growing once the sample is full."""
     rng = np.random.default_rng(0)
-    topics = rng.gamma(0.05, size=(k, n_words)) / (50 + np.arange(n_words))  # Zipf's law
+    topics = synthetic.zipf_topics(k, n_words)
     settings = {"max_vocabulary": n_words, "refresh_every": 10**9, "device": "cpu"}
     tensor = streamspec.TensorTopics(k, **settings)
     batches = list(synthetic.batches(topics, n_documents))
@@ -88,7 +88,13 @@ def stages(k: int, n_words: int, n_documents: int, n_features: int) -> dict[str,
             model.refresh()
         return model._state.topics.word_topic
 
+    def sketching(on: Device) -> np.ndarray:
+        pairs, weights = state.corpus.pairs, state.corpus.sample.weights
+        added = pairs.update(state.corpus.sample.rows, weights, 2 * k, np.random.default_rng(0), on)
+        return added.values[:k]
+
     return {
+        "An update of the second moment": sketching,
         "Whitening and tensor power": solving(tensor),
         "Anchor recovery": solving(anchor),
         "l1": solving(sparse),

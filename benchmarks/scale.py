@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 import streamspec
 
-K, DOCUMENT_LENGTH = 20, 100
-STREAM_LENGTHS = (20_000, 200_000, 2_000_000)
+DOCUMENT_LENGTH = 100
+STREAM_LENGTHS = {20: (20_000, 200_000, 2_000_000), 100: (300_000,)}  # by the number of topics
 
 
 def peak_megabytes() -> float:
@@ -40,15 +40,19 @@ def summarise(model: streamspec.AnchorTopics, seconds: float, topics: np.ndarray
     seconds += timed(model.refresh)[1]
     peak = peak_megabytes()
     error = synthetic.errors(model.snapshot(), topics).mean()
-    return [f"{model.n_seen:,}", f"{seconds:.1f}", f"{peak:.0f}", f"{error:.3f}"]
+    return [str(len(topics)), f"{model.n_seen:,}", f"{seconds:.1f}", f"{peak:.0f}", f"{error:.3f}"]
 
 
 def main() -> None:
-    topics_file = synthetic.fitted_topics(parse_data_folder(__doc__), K)
-    # A new process, so that the peak leaves out the fitting of the true topics.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        rows = pool.submit(measure_growth, topics_file, STREAM_LENGTHS).result()
-    write_table("scale", ["Documents", "CPU s", "Peak MB", "Mean error"], rows, n_labels=0)
+    folder, rows = parse_data_folder(__doc__), []
+    for k, lengths in STREAM_LENGTHS.items():
+        topics_file = synthetic.fitted_topics(folder, k)
+        # A new process, so that the peak leaves out the fitting of the true topics.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            rows += pool.submit(measure_growth, topics_file, lengths).result()
+    write_table(
+        "scale", ["Topics", "Documents", "CPU s", "Peak MB", "Mean error"], rows, n_labels=0
+    )
 
 
 if __name__ == "__main__":

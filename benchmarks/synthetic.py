@@ -30,6 +30,12 @@ def fitted_topics(folder: Path, k: int) -> Path:
     return path
 
 
+def zipf_topics(k: int, n_words: int = WORDS) -> np.ndarray:
+    """Draw sparse topics whose words follow Zipf's law, for benchmarks that have no data."""
+    topics = np.random.default_rng(0).gamma(0.05, size=(k, n_words)) / (50 + np.arange(n_words))
+    return topics / topics.sum(axis=1, keepdims=True)
+
+
 def batches(topics: np.ndarray, n: int, length: int = LENGTH, seed: int = 0) -> Iterator[Any]:
     """Yield count matrices of n documents in all, with symmetric Dirichlet topic proportions."""
     rng, (k, n_words) = np.random.default_rng(seed), topics.shape

@@ -81,10 +81,10 @@ def dense_moment(counts, weights):
     return ((counts.T * weights) @ counts - np.diag(weights @ counts)) / 14
 
 
-def test_recomputed_eigenpairs_are_those_of_the_dense_moment():
+def test_recomputed_eigenpairs_are_those_of_the_dense_moment(device):
     counts, weights = csr_array(text_like(1500)[1], dtype=np.float32), np.ones(1500)
     sketch = sketch_sample(counts[:500], weights[:500], 16, np.random.default_rng(0))
-    found = sketch.recompute(counts, weights, 16, 12)
+    found = sketch.recompute(counts, weights, 16, 12, device)
     values, vectors = np.linalg.eigh(
         dense_moment(counts, weights) / np.outer(found.spread, found.spread)
     )
@@ -92,11 +92,23 @@ def test_recomputed_eigenpairs_are_those_of_the_dense_moment():
     assert np.abs(np.vecdot(found.basis.T[:6], vectors.T[::-1][:6])).min() > 0.999
 
 
-def test_mean_contexts_are_those_of_the_dense_moment():
+@pytest.mark.parametrize("weight", [1.0, 1e-30])
+def test_the_second_moment_is_updated_alike_on_every_device(other_device, weight):
+    counts, weights = csr_array(text_like(1500)[1], dtype=np.float32), np.full(1500, weight)
+    first = sketch_sample(counts[:500], weights[:500], 16, np.random.default_rng(0))
+    there, here = (
+        first.update(counts[500:], weights[500:], 16, np.random.default_rng(0), on)
+        for on in (other_device, CPU)
+    )
+    np.testing.assert_allclose(there.values, here.values, rtol=1e-3)
+    assert np.abs(np.vecdot(there.basis.T[:6], here.basis.T[:6])).min() > 0.999
+
+
+def test_mean_contexts_are_those_of_the_dense_moment(device):
     counts, weights = csr_array(text_like(1500)[1], dtype=np.float32), np.ones(1500)
     sketch = sketch_sample(counts, weights, 16, np.random.default_rng(0))
     features = np.float32(sketch.frame(3)[1])  # which the projection leaves as they are
-    in_stream, in_sample = sketch.mean_contexts(features, counts, weights)
+    in_stream, in_sample = sketch.mean_contexts(features, counts, weights, device)
     expected = dense_moment(counts, weights) @ features / (sketch.totals[:, None] + 1e-20)
     np.testing.assert_allclose(in_sample, expected, atol=1e-3)
     assert np.abs(in_stream - expected).mean() < 0.1 * np.abs(expected).mean()

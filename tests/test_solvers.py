@@ -275,10 +275,27 @@ def test_auto_takes_a_gpu_only_for_a_large_problem(monkeypatch):
     ] == [CPU, STRICT, CPU]
 
 
+def test_a_device_that_computes_wrongly_is_not_trusted():
+    devices.check_against_cpu(STRICT)
+    devices.check_against_cpu(devices.Device(np, csr_matrix=lambda matrix: matrix))
+    with pytest.raises(ArithmeticError, match="not the CPU's"):
+        devices.check_against_cpu(devices.Device(np, csr_matrix=lambda matrix: 0.9 * matrix))
+
+
+def test_a_gpu_raises_its_errors_during_a_step_and_no_longer(monkeypatch):
+    gpu = devices.Device(np, raising_errors=lambda: np.errstate(under="raise"))
+    monkeypatch.setattr(devices, "_gpu", lambda: gpu)
+    assert (
+        devices.with_cpu_fallback(lambda: choose_device("cuda", 0) and np.geterr()["under"])
+        == "raise"
+    )
+    assert np.geterr()["under"] == "ignore"
+
+
 def test_the_gpu_benchmark_runs_on_another_device(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
     benchmark = import_module("gpu")
     monkeypatch.setattr(benchmark.synthetic, "BATCH_SIZE", 300)
     rows = list(benchmark.compared(benchmark.stages(4, 400, 300, 3), STRICT))
-    assert len(rows) == 7
+    assert len(rows) == 8
     assert max(difference for *_, difference in rows) < 1e-3

@@ -143,8 +143,8 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
 
     def merge(self, other: Self, time: float | None = None) -> Self:
         """Add another engine's sketches. This one's model and ids stay."""
-        rng = self._context().rng(Stream.MERGE)
-        state = self.algorithm.merge_curated(self.state, other.state, rng)
+        merge = partial(self.algorithm.merge_curated, self.state, other.state)
+        state = with_cpu_fallback(lambda: merge(self._context().rng(Stream.MERGE)))
         n_seen = self.n_seen + other.n_seen
         return replace(self, state=state, n_seen=n_seen)._log_notes(n_seen, time)
 
@@ -178,13 +178,16 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
         engine = replace(self, n_seen=batch.position.n_seen)
         if batch.buffer is None:
             return engine
-        rng = engine._context().rng(Stream.FLUSH)
-        state = self.algorithm.update(self.state, batch.buffer, batch.decay, batch.weights, rng)
+        update = partial(
+            self.algorithm.update, self.state, batch.buffer, batch.decay, batch.weights
+        )
+        state = with_cpu_fallback(lambda: update(engine._context().rng(Stream.FLUSH)))
         log = self.log.add(self.algorithm.list_alerts(state, batch.position))
         return replace(engine, state=state, log=log)
 
     def _prepare(self) -> Self:
-        return replace(self, state=self.algorithm.prepare(self.state, self._context()))
+        state = with_cpu_fallback(lambda: self.algorithm.prepare(self.state, self._context()))
+        return replace(self, state=state)
 
     def _propose(self, is_provisional: bool) -> Proposal[StateT]:
         context = self._context(is_provisional)

@@ -1,27 +1,32 @@
-"""A symmetric matrix that is kept at low rank while sums are added to it."""
+"""A symmetric matrix that is kept at low rank while sums are added to it.
+
+An update may run on any device. Only the small eigenproblems, and the result, come to the host.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 import numpy as np
+from array_api_compat import array_namespace
 from typing_extensions import override
 
-from streamspec.types import Floats, float32
+from streamspec.solvers.device import CPU, Device, put_like, to_host
+from streamspec.types import Array, Floats, float32
 
 PROBES = 16
 """Random directions in each update. Without them a component of new rows could never enter."""
 
-Operator: TypeAlias = Callable[[Floats], Floats]
+Operator: TypeAlias = Callable[[Array], Array]
 
 
 class Term(Protocol):
-    """A symmetric matrix that is to be added."""
+    """A symmetric matrix that is to be added. It may be on any device."""
 
-    def times(self, vectors: Floats) -> Floats:
+    def times(self, vectors: Array) -> Array:
         """Multiply some columns by the matrix."""
 
-    def within(self, span: Floats) -> Floats:
+    def within(self, span: Array) -> Array:
         """Project the matrix onto some columns, which is `span.T @ times(span)`."""
 
 
@@ -32,11 +37,11 @@ class OperatorTerm(Term):
     operator: Operator
 
     @override
-    def times(self, vectors: Floats) -> Floats:
+    def times(self, vectors: Array) -> Array:
         return self.operator(vectors)
 
     @override
-    def within(self, span: Floats) -> Floats:
+    def within(self, span: Array) -> Array:
         return span.T @ self.operator(span)
 
 
@@ -68,39 +73,40 @@ class LowRank:
         return self.basis[:, :rank] * spread, self.basis[:, :rank] / np.where(spread, spread, 1)
 
     def _add_term(
-        self, added: Term, spread: Floats, probes: Floats, rank: int, steps: int
+        self, added: Term, spread: Floats, probes: Floats, rank: int, steps: int, on: Device = CPU
     ) -> tuple[Floats, Floats]:
         """Add a term by 1 + `steps` subspace iterations, and return the new basis and values.
 
         `added` and `probes` are already divided by the new spread.
         """
-        old, values = self._basis_for(spread), float32(self.values)[:, None]
+        old, values = self._basis_for(spread, on), on.put(float32(self.values)[:, None])
 
-        def operator(vectors: Floats) -> Floats:
-            image: Floats = old @ (values * (old.T @ vectors))
+        def operator(vectors: Array) -> Array:
+            image = old @ (values * (old.T @ vectors))
             image += added.times(vectors)
             return image
 
-        def within(span: Floats) -> Floats:
+        def within(span: Array) -> Array:
             overlap = old.T @ span
-            form: Floats = overlap.T @ (values * overlap) + added.within(span)
-            return form
+            return overlap.T @ (values * overlap) + added.within(span)
 
-        span = operator(np.hstack([old, probes]))
+        span = operator(array_namespace(old).concat([old, on.put(probes)], axis=1))
         for _ in range(steps):
             span = operator(span @ _orthonormaliser(span))
         return _top_eigenpairs(within, span, rank)
 
-    def _iterate(self, matrix: Term, spread: Floats, rank: int, steps: int) -> "LowRank":
+    def _iterate(
+        self, matrix: Term, spread: Floats, rank: int, steps: int, on: Device
+    ) -> "LowRank":
         """Find the top eigenpairs of a similar matrix, which is already divided by its spread.
 
         This is subspace iteration with momentum (Xu et al., "Accelerated Stochastic Power
         Iteration"), which damps all that is smaller than the least eigenvalue in the subspace.
         """
-        span = self._basis_for(spread)[:, :rank]
+        span = self._basis_for(spread, on)[:, : min(rank, len(self.values))]
         span = span @ _orthonormaliser(span)
         image = matrix.times(span)
-        momentum = float(np.linalg.eigvalsh(span.T @ image).min(initial=1)) ** 2 / 4
+        momentum = float(np.linalg.eigvalsh(to_host(span.T @ image)).min(initial=1)) ** 2 / 4
         for _ in range(steps - 1):
             change = _orthonormaliser(image)
             span, previous = image @ change, span @ change
@@ -120,24 +126,24 @@ class LowRank:
 
         return _top_eigenpairs(within, both, rank)
 
-    def _basis_for(self, spread: Floats) -> Floats:
-        return self.basis * float32(np.minimum(self.spread / spread, 1e6))[:, None]
+    def _basis_for(self, spread: Floats, on: Device = CPU) -> Array:
+        return on.put(self.basis) * on.put(float32(np.minimum(self.spread / spread, 1e6))[:, None])
 
 
-def _orthonormaliser(span: Floats) -> Floats:
+def _orthonormaliser(span: Array) -> Array:
     """Return a matrix that makes the columns orthonormal, and drops those that add nothing."""
-    gram = (span.T @ span).astype(np.float64)
+    gram = to_host(span.T @ span)
+    precision, gram = np.finfo(gram.dtype).eps, gram.astype(np.float64)
     inverse_norms = 1 / np.sqrt(np.diag(gram) + 1e-30)
     values, rotation = np.linalg.eigh(gram * inverse_norms * inverse_norms[:, None])
-    kept = values > 300 * np.finfo(span.dtype).eps
-    change: Floats = inverse_norms[:, None] * rotation[:, kept] / np.sqrt(values[kept])
-    return change.astype(span.dtype)
+    kept = values > 300 * precision
+    return put_like(inverse_norms[:, None] * rotation[:, kept] / np.sqrt(values[kept]), span)
 
 
-def _top_eigenpairs(within: Operator, span: Floats, rank: int) -> tuple[Floats, Floats]:
+def _top_eigenpairs(within: Operator, span: Array, rank: int) -> tuple[Floats, Floats]:
     """Find the largest positive eigenpairs of a matrix within a span, by Rayleigh-Ritz."""
     # This comes first, or the product's rounding errors would be magnified into eigenvalues.
     span = span @ _orthonormaliser(span)
-    values, rotation = np.linalg.eigh(within(span).astype(np.float64))
+    values, rotation = np.linalg.eigh(to_host(within(span)).astype(np.float64))
     top = np.flatnonzero(values > 1e-6)[::-1][:rank]
-    return float32(span @ rotation[:, top].astype(span.dtype)), values[top]
+    return float32(to_host(span @ put_like(rotation[:, top], span))), values[top]

@@ -12,6 +12,8 @@ from streamspec.kernels.sparse import project_rows
 from streamspec.sketches.counts import column_sums, csr_arrays, row_sums, self_pairs, with_values
 from streamspec.sketches.low_rank import PROBES, LowRank, OperatorTerm, Term
 from streamspec.sketches.reindexing import Reindexing
+from streamspec.solvers.device import CPU, Device, to_host
+from streamspec.solvers.sparse import put_sparse
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Sparse, float32
 
@@ -89,7 +91,7 @@ class SecondMoment(LowRank):
         return replace(self, **{name: reindexing.rows(getattr(self, name)) for name in by_word})
 
     def update(
-        self, counts: Sparse, weights: Floats, rank: int, rng: np.random.Generator
+        self, counts: Sparse, weights: Floats, rank: int, rng: np.random.Generator, on: Device = CPU
     ) -> "SecondMoment":
         """Add documents. One of weight 1 and length L adds L to the total count."""
         weights, pair_weights, n_self_pairs = _weigh_pairs(counts, weights)
@@ -101,8 +103,8 @@ class SecondMoment(LowRank):
             documents=float(weights.sum()),
             variance=float(np.sum((pair_weights * n_self_pairs) ** 2)),
         )
-        term = partial(WordPairs, counts, pair_weights)
-        return self._add(sums, term, counts, pair_weights, rank, rng)
+        term = partial(_put_word_pairs, on, counts, pair_weights)
+        return self._add(sums, term, counts, pair_weights, rank, rng, on)
 
     def update_from_views(
         self, views: Sparse, owners: Integers, weights: Floats, rank: int, rng: np.random.Generator
@@ -140,7 +142,7 @@ class SecondMoment(LowRank):
         def term(scale: Floats) -> Term:
             return OperatorTerm(partial(times, scale))
 
-        return self._add(sums, term, counts, pair_weights, rank, rng)
+        return self._add(sums, term, counts, pair_weights, rank, rng, CPU)
 
     def merge(self, other: "SecondMoment", rank: int) -> "SecondMoment":
         """Add a sketch over the same words."""
@@ -150,7 +152,9 @@ class SecondMoment(LowRank):
         documents, variance = self.documents + other.documents, self.variance + other.variance
         return SecondMoment(basis, spread, values, totals, squares, documents, variance)
 
-    def recompute(self, counts: Sparse, weights: Floats, rank: int, steps: int) -> LowRank:
+    def recompute(
+        self, counts: Sparse, weights: Floats, rank: int, steps: int, on: Device = CPU
+    ) -> LowRank:
         """Find the top eigenpairs of these documents' moment, starting from the sketch's.
 
         The sketch takes one step for each batch and then truncates, so its weaker eigenvectors
@@ -158,27 +162,29 @@ class SecondMoment(LowRank):
         """
         _, pair_weights, _ = _weigh_pairs(counts, weights)
         spread = _spread(self.totals, self.squares, RECOMPUTED_FLOOR)
-        return self._iterate(WordPairs(counts, pair_weights, 1 / spread), spread, rank, steps)
+        matrix = _put_word_pairs(on, counts, pair_weights, 1 / spread)
+        return self._iterate(matrix, spread, rank, steps, on)
 
     def mean_contexts(
-        self, features: Floats, counts: Sparse, weights: Floats
+        self, features: Floats, counts: Sparse, weights: Floats, on: Device = CPU
     ) -> tuple[Floats, Floats]:
         """Average (V, m) features over the words that share a document with each word.
 
         The first result is for the stream, and the second for these documents. The features are
         first projected on the sketch's directions, since it knows Q in no others.
         """
-        frame, dual = self.frame(len(self.values), np.float32)
-        shares = float32(self.totals / self.totals.sum())[:, None]
-        weighted = (dual * shares).T
-        gram = (weighted @ dual).astype(np.float64)
-        coefficients = float32(np.linalg.pinv(gram, 1e-6, hermitian=True) @ (weighted @ features))
+        frame, dual = map(on.put, self.frame(len(self.values), np.float32))
+        weighted = (dual * on.put(float32(self.totals / self.totals.sum())[:, None])).T
+        inverse = np.linalg.pinv(to_host(weighted @ dual).astype(np.float64), 1e-6, hermitian=True)
+        coefficients = float32(inverse @ to_host(weighted @ on.put(features)))
         per_count = float32(np.minimum(self.spread.max() ** 2 / (self.totals + 1e-200), 1e12))
-        in_stream = frame @ (float32(self.values)[:, None] * coefficients) * per_count[:, None]
+        in_stream = to_host(frame @ on.put(float32(self.values)[:, None] * coefficients))
 
         weights, pair_weights, _ = _weigh_pairs(counts, weights / weights.max())
-        sums = WordPairs(counts, pair_weights, np.ones(len(dual))).times(dual @ coefficients)
-        return in_stream, sums / float32(column_sums(weights, counts) + 1e-20)[:, None]
+        pairs = _put_word_pairs(on, counts, pair_weights, np.ones(len(self.totals)))
+        sums = to_host(pairs.times(dual @ on.put(coefficients)))
+        in_sample = sums / float32(column_sums(weights, counts) + 1e-20)[:, None]
+        return in_stream * per_count[:, None], in_sample
 
     def _estimate_noise(self) -> tuple[float, float]:
         """Return a bound on the eigenvalues of noise, and the effective number of words."""
@@ -193,6 +199,7 @@ class SecondMoment(LowRank):
         pair_weights: Floats,
         rank: int,
         rng: np.random.Generator,
+        on: Device,
     ) -> "SecondMoment":
         """Add a batch by subspace iteration, given its sums and its matrix for any word scales."""
         totals, squares = self.totals + batch.totals, self.squares + batch.squares
@@ -206,7 +213,7 @@ class SecondMoment(LowRank):
         probes = float32(counts.T @ mixes / float32(spread)[:, None])
         lacks_basis = 2 * len(self.values) < rank
         steps = 2 if lacks_basis else int(is_novel)
-        basis, values = self._add_term(term(1 / spread), spread, probes, rank, steps)
+        basis, values = self._add_term(term(1 / spread), spread, probes, rank, steps, on)
         documents, variance = self.documents + batch.documents, self.variance + batch.variance
         return SecondMoment(basis, spread, values, totals, squares, documents, variance)
 
@@ -218,10 +225,9 @@ class WordPairs:
     """
 
     def __init__(self, counts: Sparse, weights: Floats, scale: Floats) -> None:
-        diagonal = column_sums(weights, counts, self_pairs(counts.data))
         # In float64 so far, since weights that have decayed go with scales that have grown.
         self._rows = (*csr_arrays(counts), np.sqrt(weights), scale)
-        self._diagonal = float32(diagonal * scale**2)[:, None]
+        self._diagonal = _sum_self_pairs(counts, weights, scale)
         self._n_documents = counts.shape[0]
 
     def times(self, vectors: Floats) -> Floats:
@@ -255,6 +261,21 @@ class WordPairs:
                 image[:] = 0
             project_rows(self._rows, strip, projections, image, width_of(strip))
             yield slice(start, start + n), projections[:, :n], image[:, :n]
+
+
+def _put_word_pairs(on: Device, counts: Sparse, weights: Floats, scale: Floats) -> Term:
+    """Return the matrix of `WordPairs` on a device. Any but the CPU uses its sparse products."""
+    if on is CPU:
+        return WordPairs(counts, weights, scale)
+    factors = np.sqrt(weights).repeat(np.diff(counts.indptr)) * scale[counts.indices]
+    scaled = with_values(counts, counts.data * factors)
+    rows, columns = (put_sparse(part, on, np.float32) for part in (scaled, scaled.T))
+    diagonal = on.put(_sum_self_pairs(counts, weights, scale))
+    return OperatorTerm(lambda vectors: columns @ (rows @ vectors) - diagonal * vectors)
+
+
+def _sum_self_pairs(counts: Sparse, weights: Floats, scale: Floats) -> Floats:
+    return float32(column_sums(weights, counts, self_pairs(counts.data)) * scale**2)[:, None]
 
 
 def _weigh_pairs(counts: Sparse, weights: Floats) -> tuple[Floats, Floats, Floats]:

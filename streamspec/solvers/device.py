@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from threading import Event
 from typing import Any, TypeVar
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_cupy_array, is_numpy_array
+from scipy.sparse import csr_array
 
 from streamspec.errors import Unsolvable
 from streamspec.types import Array
@@ -22,8 +24,6 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _gpu_has_failed = Event()
-_auto_may_use_gpu = ContextVar("auto_may_use_gpu", default=True)
-_auto_has_used_gpu = ContextVar("auto_has_used_gpu", default=False)
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Device:
 
     namespace: Any
     place: Any = None
+    csr_matrix: Any = None  # the library's own class, if it has one
+    raising_errors: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """Gives a context in which linear algebra raises when it fails, as NumPy's does."""
 
     def put(self, array: Array) -> Array:
         """Move a NumPy array to the device."""
@@ -42,16 +45,36 @@ class Device:
 CPU = Device(np)
 
 
+@dataclass
+class _Attempt:
+    """One run of a step under `with_cpu_fallback`."""
+
+    auto_may_use_gpu: bool = True
+    auto_has_used_gpu: bool = False
+    contexts: ExitStack = field(default_factory=ExitStack)
+
+    def run(self, step: Callable[[], T]) -> T:
+        with self.contexts:
+            self.contexts.callback(_attempt.reset, _attempt.set(self))
+            return step()
+
+
+_attempt: ContextVar[_Attempt | None] = ContextVar("attempt", default=None)
+
+
 def choose_device(name: str, size: int) -> Device:
     """Choose the device for a problem of `size` entries."""
     if name not in DEVICES:
         raise ValueError(f"device must be one of {DEVICES}, not {name!r}")
-    is_allowed = _auto_may_use_gpu.get() and not _gpu_has_failed.is_set()
+    attempt = _attempt.get()
+    is_allowed = (attempt is None or attempt.auto_may_use_gpu) and not _gpu_has_failed.is_set()
     if name == "cpu" or (name == "auto" and (size < MIN_GPU_ENTRIES or not is_allowed)):
         return CPU
     gpu = _gpu()
     if isinstance(gpu, Device):
-        _auto_has_used_gpu.set(name == "auto")
+        if attempt:
+            attempt.auto_has_used_gpu = name == "auto"
+            attempt.contexts.enter_context(gpu.raising_errors())
         return gpu
     if name == "auto":
         return CPU
@@ -66,40 +89,61 @@ def usable_device(name: str) -> str:
     return "auto" if name == "cuda" and not isinstance(_gpu(), Device) else name
 
 
-def with_cpu_fallback(solve: Callable[[], T]) -> T:
-    """Run a `solve` that has no side effects, and repeat it on the CPU if "auto"'s GPU fails.
+def with_cpu_fallback(step: Callable[[], T]) -> T:
+    """Run a step that has no side effects, and repeat it on the CPU if "auto"'s GPU fails.
 
     CuPy has many unrelated errors, so a failure counts as the GPU's if the CPU then succeeds.
     "auto" then keeps to the CPU for the rest of the process.
     """
-    _auto_has_used_gpu.set(False)
+    attempt = _Attempt()
     try:
-        return solve()
+        return attempt.run(step)
     except Exception as error:
-        if isinstance(error, Unsolvable) or not _auto_has_used_gpu.get():
+        if isinstance(error, Unsolvable) or not attempt.auto_has_used_gpu:
             raise
         cause = f"{type(error).__name__}: {error}"
-    allowed = _auto_may_use_gpu.set(False)
-    try:
-        result = solve()
-    finally:
-        _auto_may_use_gpu.reset(allowed)
+    result = _Attempt(auto_may_use_gpu=False).run(step)
     _gpu_has_failed.set()
-    log.warning("the GPU has failed, so solving goes on with the CPU. %s", cause)
+    log.warning("the GPU has failed, so learning goes on with the CPU. %s", cause)
     return result
+
+
+def check_against_cpu(on: Device) -> None:
+    """Solve a small problem with each kind of operation, and raise unless the CPU agrees."""
+    data = np.random.default_rng(0).random((64, 8), np.float32)
+
+    def solve(on: Device, csr_matrix: Any) -> Any:
+        rows = on.put(data)
+        transposed = csr_matrix(csr_array(data.T)) if csr_matrix else rows.T
+        return to_host(on.namespace.linalg.eigh(rows.T @ rows + transposed @ rows)[0])
+
+    if not np.allclose(solve(on, on.csr_matrix), solve(CPU, None), rtol=1e-2):
+        raise ArithmeticError("its answer to a small problem is not the CPU's")
 
 
 @cache
 def _gpu() -> Device | str:
-    """Return the GPU if a kernel, cuBLAS and cuSOLVER all work on it, and otherwise why not."""
+    """Return the GPU if it works, and otherwise why not."""
     try:
         import cupy
+        import cupyx.scipy.sparse
 
-        square = cupy.eye(2) + 1
-        float(cupy.linalg.eigh(square @ square)[0][0])
+        raising_errors = partial(cupyx.errstate, linalg="raise")
+        gpu = Device(cupy, None, cupyx.scipy.sparse.csr_matrix, raising_errors)
+        check_against_cpu(gpu)
     except Exception as error:  # CuPy has a different error for each missing piece
-        return f"{type(error).__name__}: {error}"
-    return Device(cupy)
+        reason = f"{type(error).__name__}: {error}"
+        has_cupy = not (isinstance(error, ModuleNotFoundError) and error.name == "cupy")
+        level = logging.WARNING if has_cupy else logging.DEBUG
+        log.log(level, "the GPU cannot be used. %s", reason)
+        return reason
+    log.info("the GPU agrees with the CPU on a small problem, and will be used")
+    return gpu
+
+
+def put_like(array: Array, like: Array) -> Array:
+    """Move a NumPy array to the device of another, and give it that one's type."""
+    return array_namespace(like).asarray(array, dtype=like.dtype, device=device(like))
 
 
 def eye(n: int, like: Array) -> Array:

@@ -23,16 +23,14 @@ class PortableCsr(NamedTuple):
         return segment_sums(rows * self.values[:, None], self.starts)
 
 
-def put_sparse(matrix: Sparse, on: Device) -> Array:
-    """Move a sparse matrix to a device, in the float64 form that is fastest for `matrix @ x`."""
-    matrix = matrix.astype(np.float64)
+def put_sparse(matrix: Sparse, on: Device, dtype: type = np.float64) -> Array:
+    """Move a sparse matrix to a device, in the form that is fastest for `matrix @ x`."""
+    matrix = matrix.astype(dtype)
     if on is CPU:
         return matrix.toarray() if 4 * matrix.nnz > np.prod(matrix.shape) else matrix
     matrix = matrix.tocsr()
-    if on.namespace.__name__ == "cupy":
-        from cupyx.scipy.sparse import csr_matrix
-
-        return csr_matrix(matrix)
+    if on.csr_matrix:
+        return on.csr_matrix(matrix)
     return PortableCsr(*map(on.put, (matrix.indptr, matrix.indices, matrix.data)))
 
 

@@ -110,6 +110,7 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             sample_entries=self.sample_entries(default_sample_size(self.k)),
             filter_words=self.filter_words,
             has_third_moment=self.has_third_moment,
+            choose_device=self.choose_device,
         )
 
     @property
@@ -272,7 +273,8 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
     def online_step(self, state: BagStateT, minibatch: Reservoir) -> Topics:
         """Take a step of online EM. On too few recent documents, it changes only the weights."""
         topics = state.topics
-        word_counts = topics.expect_word_counts(minibatch)
+        device = self.choose_device(min(len(topics.word_topic), minibatch.rows.nnz) * len(topics))
+        word_counts = topics.expect_word_counts(minibatch, on=device)
         if self.is_em_biased(state) or self.is_starved(state):
             return topics.reweight(word_counts)
         if self.half_life:

@@ -143,7 +143,8 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
             return self
         lengths = row_sums(counts)
         weights = all_weights * (lengths > 1) * length_weights(lengths, MAX_LENGTH_IN_MOMENTS)
-        pairs = self.pairs.update(counts, weights, config.rank, rng)
+        device = config.choose_device(counts.shape[1] * config.k)
+        pairs = self.pairs.update(counts, weights, config.rank, rng, device)
         new = replace(self, pairs=pairs, backlog=Reservoir())
         if not config.has_third_moment:
             return new

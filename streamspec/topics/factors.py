@@ -37,7 +37,7 @@ def start_from_sample(corpus: DocumentSketch[Any], k: int, device: Device) -> To
     rank = k + max(MIN_EXTRA_DIRECTIONS, k // 4)
     step_cost = rank * (rows.nnz + rows.shape[1] * rank / 4)
     steps = int(np.clip(SUBSPACE_BUDGET / step_cost, MIN_SUBSPACE_STEPS, MAX_SUBSPACE_STEPS))
-    exact = pairs.recompute(rows, weights, rank, steps)
+    exact = pairs.recompute(rows, weights, rank, steps, device)
     topics = _rotate(exact if len(exact.values) >= k else pairs, pairs.totals, k, device)
     return _add_common_words(topics, corpus)
 

@@ -10,6 +10,7 @@ from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.token_pairs import TokenPositions
 from streamspec.solvers import em
+from streamspec.solvers.device import CPU, Device, to_host
 from streamspec.solvers.inference import Documents, EStep, TopicPrior, expect, infer_proportions
 from streamspec.solvers.priors import MAX_CONCENTRATION
 from streamspec.storage.codec import stored
@@ -160,11 +161,14 @@ class Topics:
         topics = Topics.from_counts(joint, self.prior)
         return replace(topics, token_counts=topics.token_counts * totals.sum())
 
-    def expect_word_counts(self, minibatch: Reservoir, e_step: EStep = expect) -> Floats:
+    def expect_word_counts(
+        self, minibatch: Reservoir, e_step: EStep = expect, on: Device = CPU
+    ) -> Floats:
         """Run an E-step, and return each word's tokens from each topic, (V, k)."""
-        documents = Documents.of(minibatch.rows, minibatch.weights)
-        expectation = e_step(documents, self.smoothed_word_topic(), self.prior, em.COLD_STEPS, None)
-        word_counts: Floats = expectation.word_counts
+        on = on if minibatch.rows.nnz else CPU  # only the kernel can do without any entry
+        documents = Documents.of(minibatch.rows, minibatch.weights, on)
+        model = on.put(self.smoothed_word_topic()), TopicPrior(on.put(self.alpha), self.is_single)
+        word_counts: Floats = to_host(e_step(documents, *model, em.COLD_STEPS, None).word_counts)
         return word_counts
 
     def maximise(self, word_counts: Floats, totals: Floats) -> "Topics":

@@ -91,7 +91,7 @@ def refine(
         is_provisional=context.is_provisional,
     )
     if corpus.sample.is_outgrown:
-        return replace(fit, value=add_unsampled(fit.value, (spectral, current), corpus))
+        return replace(fit, value=add_unsampled(fit.value, (spectral, current), corpus, device))
     return fit
 
 

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from streamspec.sketches.counts import column_sums
 from streamspec.solvers import em
+from streamspec.solvers.device import CPU, Device, to_host
 from streamspec.solvers.inference import Documents, TopicPrior, expect
 from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.factors import held_documents
@@ -30,7 +31,9 @@ MIN_CARRIED_SPLIT = 0.01
 """Smaller shares of a word are left out, so that the cost does not grow with the topics."""
 
 
-def add_unsampled(fitted: Topics, sources: Iterable[Topics], corpus: DocumentSketch[Any]) -> Topics:
+def add_unsampled(
+    fitted: Topics, sources: Iterable[Topics], corpus: DocumentSketch[Any], on: Device = CPU
+) -> Topics:
     """Correct `fitted` by the moments, and add as much of each source as helps the validation set.
 
     The sources are topics of the whole stream. The spectral ones help if the sample is tiny, and
@@ -41,24 +44,24 @@ def add_unsampled(fitted: Topics, sources: Iterable[Topics], corpus: DocumentSke
     def score(topics: Topics) -> float:
         return float(validation.unbiased_weights @ topics.score_completion(validation))
 
-    best = correct_by_moments(fitted, corpus)
+    best = correct_by_moments(fitted, corpus, on)
     best_score = score(best)
     for source in filter(len, sources):
-        for candidate in carry_counts(best, source, corpus, CARRIED_WEIGHTS):
+        for candidate in carry_counts(best, source, corpus, CARRIED_WEIGHTS, on):
             if (candidate_score := score(candidate)) <= best_score:
                 break
             best, best_score = candidate, candidate_score
     return best
 
 
-def correct_by_moments(fitted: Topics, corpus: DocumentSketch[Any]) -> Topics:
+def correct_by_moments(fitted: Topics, corpus: DocumentSketch[Any], on: Device = CPU) -> Topics:
     """Remove sampling error by a ratio estimator, with each word's contexts as control variates.
 
     If the words beside a word belong to a topic more often in the stream than in the sample, then
     the sample has also given that topic too little of the word itself.
     """
     splits = fitted.splits
-    contexts = corpus.pairs.mean_contexts(splits, *held_documents(corpus))
+    contexts = corpus.pairs.mean_contexts(splits, *held_documents(corpus), on)
     in_stream, in_sample = (np.maximum(part, 0) + MIN_CONTEXT for part in contexts)
     ratios = np.clip(in_stream / in_sample, 1 / MAX_CONTEXT_RATIO, MAX_CONTEXT_RATIO)
     n_sampled = _count_sampled(corpus)
@@ -67,7 +70,11 @@ def correct_by_moments(fitted: Topics, corpus: DocumentSketch[Any]) -> Topics:
 
 
 def carry_counts(
-    fitted: Topics, source: Topics, corpus: DocumentSketch[Any], weights: Iterable[float]
+    fitted: Topics,
+    source: Topics,
+    corpus: DocumentSketch[Any],
+    weights: Iterable[float],
+    on: Device = CPU,
 ) -> Iterator[Topics]:
     """Continue EM with each topic of `source` as one long document, beside the sample's counts.
 
@@ -79,15 +86,15 @@ def carry_counts(
     unit = sample.unbiased_weights.mean() * sample.coverage
     uses = source.word_topic @ source.token_counts * ((1 - sample.coverage) / unit)
     rows = csr_array((splits * (splits > MIN_CARRIED_SPLIT) * float32(uses)[:, None]).T)
-    documents = Documents.of(rows, np.ones(len(source)))
-    prior = TopicPrior(np.full(len(fitted), INITIAL_ALPHA, np.float32))
-    sampled = fitted.splits * (_count_sampled(corpus) + 0.5)[:, None]
-    usage, carried = None, np.float32(0)
+    documents = Documents.of(rows, np.ones(len(source)), on)
+    prior = TopicPrior(on.put(np.full(len(fitted), INITIAL_ALPHA, np.float32)))
+    sampled = on.put(fitted.splits * (_count_sampled(corpus) + 0.5)[:, None])
+    usage, carried = None, 0.0
     for weight in weights:
         for steps in CARRY_STEPS if usage is None else (1,):
             word_topic = em.smooth(sampled + weight * carried)
             usage, carried = expect(documents, word_topic, prior, steps, usage)
-        yield fitted.with_splits(sampled + weight * carried, corpus.totals)
+        yield fitted.with_splits(to_host(sampled + weight * carried), corpus.totals)
 
 
 def _count_sampled(corpus: DocumentSketch[Any]) -> Floats:
