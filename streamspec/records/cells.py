@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from math import isfinite
 from typing import Any, TypeAlias
 from unicodedata import normalize
@@ -22,6 +23,7 @@ _SPREADSHEET_GAPS = ("?", "-", "#n/a", "#div/0!", "#value!", "#num!", "#ref!")
 _FEATURE_WORDS = dict.fromkeys(GAP_WORDS + _SPREADSHEET_GAPS) | {"true": 1.0, "false": 0.0}
 BOOLEAN_CODES = {"true": "1", "false": "0"}
 
+_MAX_CACHED_LENGTH = 100
 _INTEGER_WITH_POINT = re.compile(r"-?\d+\.0")  # as pandas writes ids, in a column that has a gap
 _PLAIN_NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
 _FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?-?\d[\d,.'\u00a0\u202f]{0,40} ?[%$€£]?\)?")
@@ -30,7 +32,7 @@ _FORMATTING = re.compile("[,'%$€£(\u00a0\u202f]")
 
 def is_empty(value: object) -> bool:
     """Say whether a cell holds nothing but white space."""
-    return value is None or (isinstance(value, str) and not normalize_name(value))
+    return value is None or (isinstance(value, str) and read_id(value) == "")
 
 
 def is_gap(value: object) -> bool:
@@ -45,11 +47,19 @@ def read_id(value: object) -> Any:
     [21, 21, 21, '021', '1000000000000000000']
     """
     if isinstance(value, str):
-        text = normalize_name(value)
-        value = swap_number_and_digits(text[:-2] if _INTEGER_WITH_POINT.fullmatch(text) else text)
+        is_short = type(value) is str and len(value) <= _MAX_CACHED_LENGTH
+        value = _parse_short_id(value) if is_short else _parse_id(value)
     elif isinstance(value, float) and value.is_integer() and abs(value) < MAX_NUMERIC_ID:
         value = int(value)
     return str(value) if type(value) is int and abs(value) >= MAX_NUMERIC_ID else value
+
+
+def _parse_id(cell: str) -> Any:
+    text = normalize_name(cell)
+    return swap_number_and_digits(text[:-2] if _INTEGER_WITH_POINT.fullmatch(text) else text)
+
+
+_parse_short_id = lru_cache(1 << 14)(_parse_id)  # the same items and users come again and again
 
 
 def read_number(value: Any, noun: str) -> float:
@@ -158,7 +168,7 @@ def flatten(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]
     {('car', 'age'): 3, ('sensors', 0): 0.5}
     """
     for key, cell in enumerate(value) if isinstance(value, list) else value.items():
-        if isinstance(cell, dict | list):
+        if isinstance(cell, (dict, list)):
             yield from flatten(cell, (*path, key))
         else:
             yield (*path, key), cell

@@ -241,7 +241,7 @@ def lookup(value: object, path: str, flag: str) -> Any:
     >>> lookup({"post": {"parts": [{"a.b": "found"}]}}, "post.parts.0.a.b", "--field")
     'found'
     """
-    if not isinstance(value, Mapping):
+    if not isinstance(value, (dict, Mapping)):  # the check for a dict is much faster
         if isinstance(value, str):
             raise BadRecord(
                 f"plain text has no field {path!r}; for a table, give --format csv, or --columns "

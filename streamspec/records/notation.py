@@ -77,8 +77,8 @@ class Notation:
 
     def read_number(self, text: str, column: str, row: Any, peers: Collection[str]) -> float | str:
         """Read a number. Text that is none in the column's notation stays as it is."""
-        mark = self.decimal or self._chosen_marks.get(column)
-        if text.isdecimal() or (mark == "." and text.replace(".", "", 1).isdecimal()):
+        mark, unsigned = self.decimal or self._chosen_marks.get(column), text.removeprefix("-")
+        if unsigned.isdecimal() or (mark == "." and unsigned.replace(".", "", 1).isdecimal()):
             return float(text)
         if type(text) is JoinedCells:
             refuse_repeated(row, column)
