@@ -43,7 +43,7 @@ VARIANTS = {  # a patch, and the settings of the model
     "Anchors in place of rotated factors": (patch.object(refine, "MAX_FACTORS", 0), {}),
     "No spare factors": (patch.object(factors, "SPARE_SHARE", 0), {}),
     "No correction by the moments": (
-        patch.object(unsampled, "correct_by_moments", lambda fitted, corpus: fitted),
+        patch.object(unsampled, "correct_by_moments", lambda fitted, *_: fitted),
         {},
     ),
     "No carried counts": (patch.object(unsampled, "CARRIED_WEIGHTS", ()), {}),
