@@ -122,12 +122,10 @@ class RegressionBuffer:
     def append(self, tokens: tuple[Feature, ...], values: list[float], target: float) -> bool:
         """Add a row, and say whether a new token has recurred, so that it should be learnt now."""
         self.values.fromlist(values)
-        layout = self.layouts[tokens]
+        layout = self._number_layout(tokens)
         self.row_layouts.append(layout)
         self.latest = tokens, values
         self.targets.append(target)
-        if layout == len(self._new_tokens):
-            self._new_tokens.append(self._find_new_tokens(tokens))
         new_tokens = self._new_tokens[layout]
         return bool(new_tokens) and _count_until_recurring(self._new_token_counts, new_tokens)
 
@@ -136,9 +134,7 @@ class RegressionBuffer:
         given, values = table.row_layouts[start:end].tolist(), table.values[start:end]
         numbers = {}
         for layout, n_rows in Counter(given).items():
-            numbers[layout] = number = self.layouts[table.layouts[layout]]
-            if number == len(self._new_tokens):
-                self._new_tokens.append(self._find_new_tokens(table.layouts[layout]))
+            numbers[layout] = number = self._number_layout(table.layouts[layout])
             for token in self._new_tokens[number]:
                 self._new_token_counts[token] += n_rows
         self.latest = None
@@ -214,6 +210,12 @@ class RegressionBuffer:
         )
         values, targets = np.array(self.values), np.array(self.targets)
         return BufferedCells(vocabulary, rows, tokens, values, targets, stats)
+
+    def _number_layout(self, tokens: tuple[Feature, ...]) -> int:
+        number = self.layouts[tokens]
+        if number == len(self._new_tokens):
+            self._new_tokens.append(self._find_new_tokens(tokens))
+        return number
 
     def _list_layouts(self) -> list[tuple[Feature, ...]]:
         return cast("list[tuple[Feature, ...]]", self.layouts.names)

@@ -211,7 +211,8 @@ class SpectralExperts(
             If any row is not valid. No row is then learnt.
         """
         learner, table = self._learner, self._read_table(X, y)
-        rows = [] if table else read_all(records.array_to_rows(X), y, self._read)
+        X = X if table else records.array_to_rows(X)
+        rows = [] if table else read_all(X, y, self._read)
         if t is None and learner.is_dated:
             t = read_all(records.array_to_rows(X), None, lambda x, _: self._find_time(x))
         timestamps, name = self._timestamps(t, len(X)), getattr(y, "name", None)

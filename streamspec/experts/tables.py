@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from streamspec.core.columns import read_distinct, read_numbers, split_columns
+from streamspec.core.tokens import Numbering
 from streamspec.experts import records
 from streamspec.sketches.encoding import Feature
 from streamspec.types import Array, Floats, Integers, Token
@@ -56,9 +57,10 @@ def _read_column(name: Any, cells: Array, categorical_columns: Collection[Token]
         return _Column(layouts, is_gap.view(np.uint8), values[:, None])
 
     distinct, positions = read_distinct(cells, read)
-    numbers: dict[tuple[Feature, ...], int] = {}
-    row_layouts = np.array([numbers.setdefault(features, len(numbers)) for features, _ in distinct])
-    values = np.full((len(distinct), max(map(len, numbers))), np.nan)
+    numbers = Numbering()
+    row_layouts = np.array([numbers[features] for features, _ in distinct])
+    layouts = cast("list[tuple[Feature, ...]]", numbers.names)
+    values = np.full((len(distinct), max(map(len, layouts))), np.nan)
     for row, (_, own) in zip(values, distinct, strict=True):
         row[: len(own)] = own
-    return _Column(list(numbers), row_layouts[positions], values[positions])
+    return _Column(layouts, row_layouts[positions], values[positions])
