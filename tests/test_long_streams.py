@@ -212,3 +212,9 @@ def test_a_start_from_factors_agrees_across_devices(other_device, monkeypatch, s
 
     there, here = learn_on(other_device), learn_on(CPU)
     np.testing.assert_allclose(there.topic_word, here.topic_word, atol=1e-3)
+
+
+def test_empty_documents_do_not_pile_up_before_the_second_moment():
+    model = streamspec.AnchorTopics(2, refresh_every=10**9)
+    model.learn_many([{"rocket": 1, "orbit": 1}, *[{}] * 40_000])
+    assert len(model._state.corpus.backlog.weights) == 0

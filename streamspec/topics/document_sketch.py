@@ -83,7 +83,8 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         minibatch, validation_weights = self._split(counts, weights, rng)
         rows = vstack([new.backlog.rows, counts], format="csr")
         new = replace(new, backlog=Reservoir(rows, np.append(new.backlog.weights, all_weights)))
-        if rows.nnz >= BACKLOG_SHARE * rows.shape[1] * config.rank:
+        size = max(rows.nnz, rows.shape[0])  # even an empty document takes memory
+        if size >= BACKLOG_SHARE * rows.shape[1] * config.rank:
             new = new._update_moments(config, rng)
         if config.sample_entries:
             validation = Reservoir.of(counts, validation_weights, rng)
