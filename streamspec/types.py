@@ -15,7 +15,7 @@ Array: TypeAlias = Any
 """An array of any library that follows the array API standard, on any device."""
 
 Sparse: TypeAlias = Any
-"""A `scipy.sparse.csr_array` with one row a record."""
+"""A `scipy.sparse.csr_array` with one row a record, or on a GPU a `DeviceCsr`."""
 
 
 def float32(values: ArrayLike) -> Floats:

@@ -6,20 +6,17 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import sys
 from typing import NamedTuple
 
-import array_api_strict
 import pytest
 from planted import NAMES, World
+from strict_device import STRICT
 
 import streamspec
 from streamspec.cli import main
-from streamspec.solvers.device import CPU, Device, choose_device
+from streamspec.solvers.device import CPU, choose_device
 
 # Many tests start a process, which without bytecode would compile every module again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-
-# Its second device refuses every conversion to NumPy and every mix of devices, as a GPU would.
-STRICT = Device(array_api_strict, array_api_strict.Device("device1"))
 
 
 @pytest.fixture(autouse=True)
@@ -39,9 +36,11 @@ def devices(*names):
     """A fixture of the devices with these names."""
 
     @pytest.fixture(params=names)
-    def fixture(request):
-        if request.param != "cupy":
-            return {"numpy": CPU, "strict": STRICT}[request.param]
+    def fixture(request, monkeypatch):
+        if request.param == "numpy":
+            return CPU
+        if request.param == "strict":
+            monkeypatch.setattr("streamspec.solvers.device._gpu", lambda: STRICT)
         try:
             return choose_device("cuda", 0)
         except RuntimeError:

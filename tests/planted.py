@@ -111,7 +111,7 @@ def assert_same(a, b):
         left, right = getattr(a, field.name), getattr(b, field.name)
         if is_dataclass(left):
             assert_same(left, right)
-        else:
+        elif field.name != "device":  # a setting, which files leave out
             is_array = isinstance(left, np.ndarray)
             has_gaps = is_array and field.name in ("scores", "errors")  # those of a score history
             assert np.array_equal(left, right, has_gaps) if is_array else left == right, field

@@ -54,7 +54,7 @@ def outgrown():
     corpus = learn(world, world.matrix(10_000), 6, sample_size=20_000)._state.corpus
     truth, rng = planted_topics(world, corpus), np.random.default_rng(0)
     settings = {"concentration": 0.5, "is_provisional": False}
-    return corpus, truth, run_em(truth, corpus.sample, corpus.totals, CPU, rng, **settings).value
+    return corpus, truth, run_em(truth, corpus.sample, corpus.totals, rng, **settings).value
 
 
 def test_rotation_recovers_sparse_factors(device):
@@ -84,7 +84,7 @@ def dense_moment(counts, weights):
 def test_recomputed_eigenpairs_are_those_of_the_dense_moment(device):
     counts, weights = csr_array(text_like(1500)[1], dtype=np.float32), np.ones(1500)
     sketch = sketch_sample(counts[:500], weights[:500], 16, np.random.default_rng(0))
-    found = sketch.recompute(counts, weights, 16, 12, device)
+    found = sketch.to(device).recompute(counts, weights, 16, 12).to(CPU)
     values, vectors = np.linalg.eigh(
         dense_moment(counts, weights) / np.outer(found.spread, found.spread)
     )
@@ -97,7 +97,7 @@ def test_the_second_moment_is_updated_alike_on_every_device(other_device, weight
     counts, weights = csr_array(text_like(1500)[1], dtype=np.float32), np.full(1500, weight)
     first = sketch_sample(counts[:500], weights[:500], 16, np.random.default_rng(0))
     there, here = (
-        first.update(counts[500:], weights[500:], 16, np.random.default_rng(0), on)
+        first.to(on).update(counts[500:], weights[500:], 16, np.random.default_rng(0)).to(CPU)
         for on in (other_device, CPU)
     )
     np.testing.assert_allclose(there.values, here.values, rtol=1e-3)
@@ -108,7 +108,8 @@ def test_mean_contexts_are_those_of_the_dense_moment(device):
     counts, weights = csr_array(text_like(1500)[1], dtype=np.float32), np.ones(1500)
     sketch = sketch_sample(counts, weights, 16, np.random.default_rng(0))
     features = np.float32(sketch.frame(3)[1])  # which the projection leaves as they are
-    in_stream, in_sample = sketch.mean_contexts(features, counts, weights, device)
+    contexts = sketch.to(device).mean_contexts(device.put(features), counts, weights)
+    in_stream, in_sample = map(to_host, contexts)
     expected = dense_moment(counts, weights) @ features / (sketch.totals[:, None] + 1e-20)
     np.testing.assert_allclose(in_sample, expected, atol=1e-3)
     assert np.abs(in_stream - expected).mean() < 0.1 * np.abs(expected).mean()

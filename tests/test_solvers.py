@@ -1,6 +1,7 @@
 """Each solver against planted truth or a reference, on every device there is."""
 
 from importlib import import_module
+from operator import itemgetter
 from pathlib import Path
 
 import naive
@@ -8,13 +9,15 @@ import numpy as np
 import pytest
 import regimes
 import voting
-from conftest import STRICT
 from planted import World, fit
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
+from strict_device import STRICT
 
 import streamspec
+from streamspec.sketches.counts import column_sums, row_sums
 from streamspec.sketches.gram import Gram
+from streamspec.sketches.reindexing import Reindexing
 from streamspec.solvers import convex, em, tensor_regression
 from streamspec.solvers import device as devices
 from streamspec.solvers.anchors import select_anchors
@@ -23,6 +26,7 @@ from streamspec.solvers.inference import Documents, TopicPrior, expect
 from streamspec.solvers.l1 import least_l1
 from streamspec.solvers.power import decompose
 from streamspec.solvers.simplex import simplex_least_squares
+from streamspec.solvers.sparse import DeviceCsr, put_sparse, stack_rows
 from streamspec.solvers.unmixing import Moments, unmix
 from streamspec.solvers.whitening import whiten
 
@@ -99,7 +103,8 @@ def test_simplex_least_squares_matches_a_general_optimiser(device, rng):
 
 @pytest.mark.parametrize("single", [False, True])
 @pytest.mark.parametrize("k", [1, 5, 40])
-def test_the_e_step_matches_its_reference(device, rng, k, single):
+def test_the_e_step_matches_its_reference(device, rng, k, single, monkeypatch):
+    monkeypatch.setattr("streamspec.solvers.chunks.MAX_GATHERED", 400)  # from 1 block to 20
     dense = rng.poisson(0.4, (30, 25)) * rng.choice([0.5, 1], (30, 25))
     dense[[0, 7, 29]] = dense[:, [0, 24]] = 0
     counts, weights = csr_array(dense), rng.uniform(0, 2, 30)
@@ -110,6 +115,26 @@ def test_the_e_step_matches_its_reference(device, rng, k, single):
     expected = naive.expectation(counts, weights, topics, alpha, single, 4)
     for fast, slow in zip(found, expected, strict=True):
         np.testing.assert_allclose(to_host(fast), slow, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("density", [0, 0.3])
+def test_a_sparse_matrix_behaves_as_scipys_on_any_device(other_device, rng, density):
+    dense = np.float32(rng.random((12, 9)) * (rng.random((12, 9)) < density))
+    dense[:, 0] *= 1e20  # which a running sum over the entries would not survive
+    here, factors = csr_array(dense), rng.random((9, 3), np.float32)
+    there, moves = put_sparse(here, other_device), Reindexing(rng.permutation(9) - 2, 11)
+    steps = [
+        *(itemgetter(rows) for rows in (slice(0), [7, 2, 2], rng.random(12) < 0.5)),
+        moves.columns,
+        lambda matrix: stack_rows(here[:3], matrix),
+    ]
+    for step in steps:
+        np.testing.assert_array_equal(put_sparse(step(there), CPU).toarray(), step(here).toarray())
+    from_dense = DeviceCsr.from_dense(other_device.put(dense))
+    np.testing.assert_array_equal(put_sparse(from_dense, CPU).toarray(), dense)
+    np.testing.assert_allclose(to_host(there @ other_device.put(factors)), dense @ factors, 1e-5)
+    np.testing.assert_allclose(row_sums(there), row_sums(here))
+    np.testing.assert_allclose(column_sums(np.arange(12), there), column_sums(np.arange(12), here))
 
 
 def test_polish_sharpens_blurred_topics(device, world):
@@ -135,8 +160,8 @@ def polishing(world, device, passes):
 
 
 @pytest.mark.parametrize("passes", [1, 3])
-def test_the_compiled_polish_is_the_portable_one(passes):
-    compiled, portable = (polishing(World(), on, passes) for on in (CPU, STRICT))
+def test_the_compiled_polish_is_the_portable_one(other_device, passes):
+    compiled, portable = (polishing(World(), on, passes) for on in (CPU, other_device))
     np.testing.assert_allclose(compiled.value.counts, to_host(portable.value.counts), atol=0.02)
     np.testing.assert_allclose(compiled.value.prior[0], to_host(portable.value.prior[0]), 1e-3)
     assert compiled.residual == pytest.approx(portable.residual, abs=1e-4)
@@ -156,6 +181,7 @@ ITERATIONS = {
 
 @pytest.mark.parametrize("solver", ITERATIONS)
 def test_no_iteration_waits_for_the_device(solver, rng, monkeypatch):
+    monkeypatch.setattr(devices, "_gpu", lambda: STRICT)
     kind, waits = type(STRICT.put(0)), []
     for name in ("__bool__", "__float__", "__int__", "__index__", "to_device"):
         plain = getattr(kind, name)
@@ -277,9 +303,9 @@ def test_auto_takes_a_gpu_only_for_a_large_problem(monkeypatch):
 
 def test_a_device_that_computes_wrongly_is_not_trusted():
     devices.check_against_cpu(STRICT)
-    devices.check_against_cpu(devices.Device(np, csr_matrix=lambda matrix: matrix))
+    wrong = devices.Device(np, csr_matrix=lambda *given, shape: 0.9 * csr_array(*given, shape))
     with pytest.raises(ArithmeticError, match="not the CPU's"):
-        devices.check_against_cpu(devices.Device(np, csr_matrix=lambda matrix: 0.9 * matrix))
+        devices.check_against_cpu(wrong)
 
 
 def test_a_gpu_raises_its_errors_during_a_step_and_no_longer(monkeypatch):

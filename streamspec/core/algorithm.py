@@ -102,6 +102,18 @@ class Algorithm(abc.ABC, Generic[StateT, BufferT, SnapshotT]):
     def initial_state(self) -> StateT:
         """Return the state before any record."""
 
+    def place(self, state: StateT) -> StateT:
+        """Return the state with its large arrays on the device where the next step is to run.
+
+        The engine calls this before a flush, and before each part of a refresh. Merges, edits,
+        snapshots and files get the result of `fetch`.
+        """
+        return state
+
+    def fetch(self, state: StateT) -> StateT:
+        """Return the state in the host's memory."""
+        return state
+
     @abc.abstractmethod
     def new_buffer(self, previous: BufferT | None = None) -> BufferT:
         """Return an empty buffer, which is a mutable `@stored` dataclass."""

@@ -1,9 +1,10 @@
 """Flush buffers into the sketches, and refresh the model. Every step is pure."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from time import perf_counter
-from typing import Generic, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from streamspec.storage.codec import ByFields
 from streamspec.types import Floats
 
 SOLVER_FAILURES = (Unsolvable, np.linalg.LinAlgError)
+
+T = TypeVar("T")
 
 
 class _RefreshFields(NamedTuple):
@@ -80,17 +83,25 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
     """
 
     algorithm: Algorithm[StateT, BufferT, SnapshotT]
-    state: StateT
+    state: StateT  # its large arrays may be on a GPU
     log: EventLog
     entropy: int
     n_seen: int = 0  # at the last step
     reason: str = "no refresh has run yet"
     is_provisional: bool = False  # whether the model came from a provisional refresh
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ByFields.__reduce__(replace(self, state=self.host_state))
+
+    @property
+    def host_state(self) -> StateT:
+        """The state in the host's memory."""
+        return self.algorithm.fetch(self.state)
+
     @cached_property
     def snapshot(self) -> SnapshotT:
         """The model, with its history and events. It is built when it is first read."""
-        snapshot = self.algorithm.publish(self.state, self.n_seen, self.reason)
+        snapshot = self.algorithm.publish(self.host_state, self.n_seen, self.reason)
         snapshot = replace(snapshot, history=self.log.history.shareable(), events=self.log.events)
         return self.algorithm.present(self.state, snapshot)
 
@@ -110,7 +121,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             return self._update(batch)._record(batch)
         log = self.log
         for alert in batch.alerts:
-            nearest = self.algorithm.find_nearest(self.state, alert.label)
+            nearest = self.algorithm.find_nearest(self.host_state, alert.label)
             log = log_alert(log, alert, self.state.tracker.ids, nearest)
         return replace(self, log=log) if batch.alerts else self
 
@@ -125,8 +136,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             if not engine.snapshot.ready:
                 engine = replace(engine, reason=reason)
         else:
-            current = self.algorithm.restrict(engine.state)
-            rejection = self.algorithm.test_proposal(current, proposal, engine._context())
+            rejection = engine._test(proposal)
             is_adopted = not rejection
             reason, residuals = rejection or proposal.reason, proposal.residuals
             if is_adopted:
@@ -143,14 +153,14 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
 
     def merge(self, other: Self, time: float | None = None) -> Self:
         """Add another engine's sketches. This one's model and ids stay."""
-        merge = partial(self.algorithm.merge_curated, self.state, other.state)
-        state = with_cpu_fallback(lambda: merge(self._context().rng(Stream.MERGE)))
+        rng = self._context().rng(Stream.MERGE)
+        state = self.algorithm.merge_curated(self.host_state, other.host_state, rng)
         n_seen = self.n_seen + other.n_seen
         return replace(self, state=state, n_seen=n_seen)._log_notes(n_seen, time)
 
     def edit(self, edit: object, position: StreamPosition) -> Self:
         """Apply a user's edit, and log it along with any change of ids that it causes."""
-        state = self.algorithm.edit(self.state, edit, self._context().rng(Stream.EDIT))
+        state = self.algorithm.edit(self.host_state, edit, self._context().rng(Stream.EDIT))
         engine = replace(self, state=state)._log_notes(position.n_seen, position.time)
         return engine._record(Batch(None, 1.0, np.zeros(0), position))
 
@@ -158,9 +168,9 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
         """Choose the number of components, as of the end of a batch."""
         engine = self._update(batch)
         engine = replace(engine, state=self.algorithm.restrict(engine.state))._prepare()
-        state, context = engine.state, engine._context()
-        return with_cpu_fallback(
-            lambda: self.algorithm.suggest_k(state, context, context.rng(Stream.SUGGEST))
+        context = engine._context()
+        return engine._run(
+            lambda state: self.algorithm.suggest_k(state, context, context.rng(Stream.SUGGEST))
         )
 
     def resize(self, batch: Batch[BufferT], k: int) -> Self:
@@ -174,26 +184,36 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
     def _context(self, is_provisional: bool = False) -> Context:
         return Context(self.entropy, self.n_seen, is_provisional, self.is_provisional)
 
+    def _run(self, step: Callable[[StateT], T]) -> T:
+        """Run a step on the state, on the device that the algorithm chooses for it."""
+        return with_cpu_fallback(lambda: step(self.algorithm.place(self.state)))
+
     def _update(self, batch: Batch[BufferT]) -> Self:
         engine = replace(self, n_seen=batch.position.n_seen)
         if batch.buffer is None:
             return engine
-        update = partial(
-            self.algorithm.update, self.state, batch.buffer, batch.decay, batch.weights
-        )
-        state = with_cpu_fallback(lambda: update(engine._context().rng(Stream.FLUSH)))
+        given, context = (batch.buffer, batch.decay, batch.weights), engine._context()
+        state = self._run(lambda old: self.algorithm.update(old, *given, context.rng(Stream.FLUSH)))
         log = self.log.add(self.algorithm.list_alerts(state, batch.position))
         return replace(engine, state=state, log=log)
 
     def _prepare(self) -> Self:
-        state = with_cpu_fallback(lambda: self.algorithm.prepare(self.state, self._context()))
+        state = self._run(lambda old: self.algorithm.prepare(old, self._context()))
         return replace(self, state=state)
 
     def _propose(self, is_provisional: bool) -> Proposal[StateT]:
         context = self._context(is_provisional)
-        return with_cpu_fallback(
-            lambda: self.algorithm.propose_curated(self.state, context, context.rng(Stream.SOLVE))
+        return self._run(
+            lambda state: self.algorithm.propose_curated(state, context, context.rng(Stream.SOLVE))
         )
+
+    def _test(self, proposal: Proposal[StateT]) -> str:
+        def test(current: StateT) -> str:
+            algorithm = self.algorithm
+            placed = replace(proposal, state=algorithm.place(proposal.state))
+            return algorithm.test_proposal(algorithm.restrict(current), placed, self._context())
+
+        return self._run(test)
 
     def _adopt(self, proposal: Proposal[StateT], is_provisional: bool) -> Self:
         return replace(
@@ -204,10 +224,10 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
         """Add a flushed batch to the history, and any change of ids to the events."""
         tracker, mixtures, n_records = self.state.tracker, None, len(batch.weights)
         if batch.buffer is not None and n_records and tracker.ids:
-            rows = rows_to_measure(n_records)
-            mixtures = self.algorithm.infer_mixtures(self.state, batch.buffer, rows)
+            buffer, rows = batch.buffer, rows_to_measure(n_records)
+            mixtures = self._run(lambda state: self.algorithm.infer_mixtures(state, buffer, rows))
         log = self.log.extend(tracker, self._labeller(), batch.position, mixtures)
-        nearest = cache(partial(self.algorithm.find_nearest, self.state))
+        nearest = cache(lambda label: self.algorithm.find_nearest(self.host_state, label))
         log = link_incidents(log, self.log, nearest)
         if batch.buffer is None:
             return replace(self, log=log)

@@ -258,7 +258,7 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         return {
             "progress": progress,
             "block": self.buffer,
-            "state": engine.state,
+            "state": engine.host_state,
             "chronicle": engine.log,
             "monitor": self.monitor and self.monitor.to_saved(),
         }
@@ -330,7 +330,7 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         """Give the monitor the last refresh's model. A thread has until the next step to finish."""
         if self.monitor and self.has_new_model:
             self.collect()
-            self.monitor.set_topics(self.engine.algorithm.describe_words(self.engine.state))
+            self.monitor.set_topics(self.engine.algorithm.describe_words(self.engine.host_state))
             self.has_new_model = False
 
     def _tick_until_due(self, clock: Clock, timestamps: Sequence[float | None]) -> int:

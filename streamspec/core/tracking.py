@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+from array_api_compat import array_namespace
 
 from streamspec.sketches.reindexing import Reindexing
+from streamspec.solvers.device import take, to_host
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers
+from streamspec.types import Array, Floats, Integers
 
 MIN_SIMILARITY = 0.65
 """The least similarity at which two components are the same one."""
@@ -53,7 +55,7 @@ class ComponentTracker:
     """
 
     ids: tuple[int, ...] = ()
-    origins: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    origins: Array = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     evidence: float = 0.0  # the stream's weight when the origins were last taken
     next_id: int = 0
     similarity: tuple[float, ...] = ()  # of each component to its origin
@@ -92,7 +94,7 @@ class ComponentTracker:
 
     def assign_ids(
         self,
-        signatures: Floats,
+        signatures: Array,
         predecessors: Integers,
         evidence: float | None,
         to_origins: Floats | None = None,
@@ -118,31 +120,34 @@ class ComponentTracker:
         unchanged : float, optional
             The least such similarity at which a component is all but unchanged.
         """
-        known, n_old = self.ids + self.retired, len(self.ids)
-        old_origins = self.origins.reshape(len(signatures), len(known))
+        xp, known, n_old = array_namespace(signatures), self.ids + self.retired, len(self.ids)
+        old_origins = xp.reshape(self.origins, (signatures.shape[0], len(known)))
         if to_origins is None:
-            to_origins = signatures.T @ old_origins
+            to_origins = to_host(signatures.T @ old_origins)
         if to_previous is None:
             to_previous = to_origins[:, :n_old]
         is_maturing = self.is_maturing(evidence)
         is_same = to_previous >= (MIN_SIMILARITY if is_maturing else unchanged)
         is_same |= to_origins[:, :n_old] >= MIN_SIMILARITY
-        sources = [j if j >= 0 and is_same[i, j] else -1 for i, j in enumerate(predecessors)]
+        sources = [
+            j if j >= 0 and is_same[i, j] else -1 for i, j in enumerate(predecessors.tolist())
+        ]
         arrivals = [i for i, j in enumerate(sources) if j < 0]
         for i, j in zip(arrivals, match_components(to_origins[arrivals, n_old:]), strict=True):
-            sources[i] = n_old + j if j >= 0 else -1
+            sources[i] = n_old + int(j) if j >= 0 else -1
 
         unused = count(self.next_id)
         ids = tuple(known[j] if j >= 0 else next(unused) for j in sources)
         left = [j for j in range(len(known)) if j not in sources]
         left = [j for n, j in enumerate(left) if n < MAX_RETIRED or known[j] in self.pinned]
-        origins, similarity = np.hstack([signatures, old_origins[:, left]]), np.ones(len(ids))
+        origins = xp.concat([signatures, take(old_origins, np.array(left, int), axis=1)], axis=1)
+        similarity = np.ones(len(ids))
         for i, j in enumerate(sources):
             if 0 <= j < n_old and not is_maturing:
                 similarity[i] = to_origins[i, j]
                 if similarity[i] >= MIN_SIMILARITY:  # or it is measured afresh from here on
                     origins[:, i] = old_origins[:, j]
-            elif j >= n_old and known[j] in self.pinned and old_origins[:, j].any():
+            elif j >= n_old and known[j] in self.pinned and xp.any(old_origins[:, j] != 0):
                 # It may return mixed with others. The id must follow the part that was curated.
                 origins[:, i] = old_origins[:, j]
         return ComponentTracker(
@@ -171,9 +176,9 @@ class ComponentTracker:
         return tuple(pairs.items())
 
 
-def match_signatures(old: Floats, new: Floats) -> Integers:
+def match_signatures(old: Array, new: Array) -> Integers:
     """For each new component, find the column of the old one that it continues, or -1."""
-    return match_components(new.T @ old)
+    return match_components(to_host(new.T @ old))
 
 
 def match_components(similarity: Floats) -> Integers:

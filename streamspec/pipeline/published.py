@@ -37,11 +37,12 @@ class Published:
         `later` is the model that this describes, if it can still be read.
         """
         learner, own = model._learner, Published.by(model)
-        engine, state = learner.engine, learner.engine.state
+        engine, state = learner.engine, learner.engine.host_state
         tracker = replace(state.tracker, next_id=max(self.next_id, own.next_id))
         state = replace(state, tracker=tracker)
         if self.curation not in (None, own.curation):
-            later_state = later._state if later is not None and type(later) is type(model) else None
+            is_alike = later is not None and type(later) is type(model)
+            later_state = later._learner.engine.host_state if later and is_alike else None
             state = engine.algorithm.with_curation(state, self.curation, later_state)
             learner.has_new_model = True
         n_seen, time, _ = learner.batch().position

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.second_moment import SecondMoment
+from streamspec.solvers.device import contiguous, device_of, take, to_host
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers
+from streamspec.types import Array, Floats, Integers
 
 DIRECTIONS_PER_TOPIC = 32
 SCREENING_RATIO = 4
@@ -55,9 +57,10 @@ class ExtremePoints:
         words = select_reliable_words(np.where(moment.totals > 0, frequency, 0), k)
         if spans_all_topics:
             # Every dimension is then a topic. If the candidates miss one, add its leading word.
-            loadings = moment.basis[:, :k]
-            missed = np.sum(loadings[words] ** 2, axis=0) < MIN_COVERAGE
-            words = np.union1d(words, np.abs(loadings[:, missed]).argmax(axis=0))
+            loadings, xp = moment.basis[:, :k], array_namespace(moment.basis)
+            is_missed = to_host(xp.sum(take(loadings, words) ** 2, axis=0)) < MIN_COVERAGE
+            missed = take(loadings, np.flatnonzero(is_missed), axis=1)
+            words = np.union1d(words, to_host(xp.argmax(xp.abs(missed), axis=0)))
         directions = rng.standard_normal((DIRECTIONS_PER_TOPIC * k, k), np.float32)
         return cls(words, count_wins_screened(moment.rows(k, words), directions))
 
@@ -67,27 +70,30 @@ class ExtremePoints:
         return ExtremePoints(words[words >= 0], self.wins[words >= 0])
 
 
-def count_wins_screened(rows: Floats, directions: Floats) -> Integers:
+def count_wins_screened(rows: Array, directions: Floats) -> Integers:
     """Approximate `count_wins` at a fraction of its cost.
 
     Most rows never win. So after the first directions, only the winners are tried further,
     together with the rows that are furthest from the mean.
     """
-    first = len(directions) // SCREENING_RATIO
-    wins, centred = count_wins(rows, directions[:first]), rows - rows.mean(axis=0)
-    shortlist = np.union1d(np.flatnonzero(wins), np.argsort(-np.vecdot(centred, centred))[:first])
-    wins[shortlist] += count_wins(rows[shortlist], directions[first:])
+    xp, first = array_namespace(rows), len(directions) // SCREENING_RATIO
+    wins, centred = count_wins(rows, directions[:first]), rows - xp.mean(rows, axis=0)
+    furthest = np.argsort(-to_host(xp.vecdot(centred, centred)))[:first]
+    shortlist = np.union1d(np.flatnonzero(wins), furthest)
+    wins[shortlist] += count_wins(take(rows, shortlist), directions[first:])
     return wins
 
 
-def count_wins(rows: Floats, directions: Floats) -> Integers:
+def count_wins(rows: Array, directions: Floats) -> Integers:
     """Count how often each row is the furthest along a direction, or against it."""
     # A chunk of directions at a time, so that its projections stay in the cache.
-    wins, columns = np.zeros(len(rows), np.int64), np.ascontiguousarray(rows.T)
+    xp, columns = array_namespace(rows), contiguous(rows.T, "float32")
+    wins = np.zeros(rows.shape[0], np.int64)
     for start in range(0, len(directions), DIRECTIONS_PER_CHUNK):
-        projections = directions[start : start + DIRECTIONS_PER_CHUNK] @ columns
-        for winners in (projections.argmax(axis=1), projections.argmin(axis=1)):
-            wins += np.bincount(winners, minlength=len(rows))
+        chunk = device_of(rows).put(directions[start : start + DIRECTIONS_PER_CHUNK])
+        projections = chunk @ columns
+        winners = xp.concat([xp.argmax(projections, axis=1), xp.argmin(projections, axis=1)])
+        wins += np.bincount(to_host(winners), minlength=len(wins))
     return wins
 
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streamspec.sketches.counts import row_sums
+from streamspec.sketches.counts import row_sums, with_values
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.third_moment import ThirdMoment
+from streamspec.solvers.device import contiguous, to_host
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Sparse
+from streamspec.types import Array, Floats, Sparse
 
 N_FOLDS = 16
 MAX_RELATIVE_LENGTH = 20.0
@@ -25,7 +26,7 @@ class RateMoments:
     Documents fall at random into folds, whose differences show the sampling error.
     """
 
-    basis: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (V, r), for all the folds
+    basis: Array = field(default_factory=lambda: np.zeros((0, 0)))  # (V, r), for all the folds
     folds: tuple[ThirdMoment, ...] = field(default_factory=lambda: (ThirdMoment(),) * N_FOLDS)
     lengths: Floats = field(default_factory=lambda: np.zeros(3))  # Σ w, Σ w L and Σ w L²
     log_lengths: Floats = field(default_factory=lambda: np.zeros(2))  # Σ w and Σ w log L, if L > 0
@@ -45,9 +46,9 @@ class RateMoments:
         """Follow a change in the vocabulary."""
         return replace(self, basis=reindexing.rows(self.basis))
 
-    def rotate(self, basis: Floats, dual: Floats) -> "RateMoments":
+    def rotate(self, basis: Array, dual: Array) -> "RateMoments":
         """Move to a new basis, in which the coordinates of x are `dual.T @ x`."""
-        change = self.basis.T @ dual
+        change = to_host(self.basis.T @ dual)
         folds = tuple(fold.transform(_NO_BASIS, change) for fold in self.folds)
         return replace(self, basis=basis, folds=folds)
 
@@ -59,10 +60,10 @@ class RateMoments:
         )
 
     def update(
-        self, counts: Sparse, weights: Floats, basis: Floats, dual: Floats, rng: np.random.Generator
+        self, counts: Sparse, weights: Floats, basis: Array, dual: Array, rng: np.random.Generator
     ) -> "RateMoments":
         """Move to a new basis, and add a batch. Empty documents count too."""
-        counts, lengths = counts.astype(np.float64), row_sums(counts)
+        counts, lengths = with_values(counts, contiguous(counts.data, "float64")), row_sums(counts)
         log_lengths = np.array([weights @ (lengths > 0), weights @ np.log(np.maximum(lengths, 1))])
         n, total = self.log_lengths + log_lengths
         weights = weights * (lengths <= MAX_RELATIVE_LENGTH * np.exp(total / (n + 1e-300)))

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from array_api_compat import array_namespace, device, is_numpy_array
 from scipy.sparse import csr_array
 
 from streamspec.kernels.sparse import move_columns, sort_rows
 from streamspec.sketches.counts import csr_arrays
+from streamspec.solvers.device import take
+from streamspec.solvers.sparse import DeviceCsr, move_device_columns
 from streamspec.types import Array, Integers, Mask, Sparse
 
 
@@ -34,8 +37,12 @@ class Reindexing:
 
     def rows(self, array: Array) -> Array:
         """Move the rows of an array. New rows are zero."""
-        if self.in_place and self.size == len(array):
+        if self.in_place and self.size == array.shape[0]:
             return array
+        if not is_numpy_array(array):  # the standard cannot scatter, so each new row is fetched
+            xp, shape = array_namespace(array), (1, *array.shape[1:])
+            zeros = xp.zeros(shape, dtype=array.dtype, device=device(array))
+            return take(xp.concat([zeros, array]), self.rows(np.arange(len(self.targets)) + 1))
         moved = np.zeros((self.size + 1, *array.shape[1:]), array.dtype)
         moved[self.targets] = array  # dropped rows all go to the spare last row
         return moved[:-1]
@@ -44,6 +51,8 @@ class Reindexing:
         """Move the columns of a sparse matrix. Each row keeps its order of entries."""
         if self.in_place and self.size == matrix.shape[1]:
             return matrix
+        if isinstance(matrix, DeviceCsr):
+            return move_device_columns(matrix, self.targets, self.size)
         starts, columns = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
         data = matrix.data
         if not self.in_place:

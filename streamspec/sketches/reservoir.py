@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from streamspec.sketches.reindexing import Reindexing
+from streamspec.solvers.device import Device
+from streamspec.solvers.sparse import put_sparse, stack_rows
 from streamspec.storage.codec import stored
 from streamspec.types import Floats, Integers, Mask, Sparse
 
@@ -56,6 +58,10 @@ class Reservoir:
         """Whether much of the stream is missing, so that the sketches know more than the sample."""
         return self.coverage < MIN_COVERAGE
 
+    def to(self, on: Device) -> Self:
+        """Move the rows to a device."""
+        return replace(self, rows=put_sparse(self.rows, on))
+
     def decay(self, factor: float) -> Self:
         """Multiply every weight by a factor."""
         decayed = (self.weights * factor, self.priorities * factor)
@@ -98,5 +104,5 @@ class Reservoir:
 
     def _select_rows(self, more: Sparse, kept: Mask) -> Sparse:
         """Append more rows, and select among all of them."""
-        rows = vstack([self.rows, more], format="csr")
+        rows = stack_rows(self.rows, more)
         return rows if kept.all() else rows[kept]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+from array_api_compat import is_numpy_array
 from scipy.sparse import csr_array, vstack
 
 from streamspec.kernels.simd import aligned_zeros, width_of
@@ -12,10 +13,17 @@ from streamspec.kernels.sparse import project_rows
 from streamspec.sketches.counts import column_sums, csr_arrays, row_sums, self_pairs, with_values
 from streamspec.sketches.low_rank import PROBES, LowRank, OperatorTerm, Term
 from streamspec.sketches.reindexing import Reindexing
-from streamspec.solvers.device import CPU, Device, to_host
+from streamspec.solvers.device import (
+    contiguous,
+    device_of,
+    leading_columns,
+    put_like,
+    take,
+    to_host,
+)
 from streamspec.solvers.sparse import put_sparse
 from streamspec.storage.codec import stored
-from streamspec.types import Floats, Integers, Sparse, float32
+from streamspec.types import Array, Floats, Integers, Sparse, float32
 
 NEW_WORD_SHARE = 0.05
 """If this share of all counts is of words that are new in a batch, it may bring many topics."""
@@ -44,20 +52,23 @@ class SecondMoment(LowRank):
         """A bound on the eigenvalues of sampling noise."""
         return float(self._estimate_noise()[0])
 
-    def rows(self, rank: int, words: Integers | slice = slice(None)) -> Floats:
+    def rows(self, rank: int, words: Integers | None = None) -> Array:
         """Return each word's distribution of co-occurring words, in the top `rank` coordinates."""
         per_count = self.spread * self.spread.mean() / (self.totals + 1e-200)
-        scaled = self.basis[words, :rank] * float32(np.minimum(per_count[words], 1e12))[:, None]
-        scaled *= float32(self.values[:rank])
+        basis = leading_columns(self.basis, rank)
+        if words is not None:
+            basis, per_count = take(basis, words), per_count[words]
+        scaled = basis * put_like(np.minimum(per_count, 1e12)[:, None], basis)
+        scaled *= put_like(self.values[:rank], basis)
         return scaled
 
-    def squared_errors(self, vectors: Floats) -> Floats:
+    def squared_errors(self, vectors: Array) -> Floats:
         """Estimate the squared sampling error of vectors that were found in the top eigenspace.
 
         They are columns over words, and already divided by the spread.
         """
         rank = self.supported_rank()
-        relative = (self.basis[:, :rank].T @ vectors) / self.values[:rank, None]
+        relative = to_host(self.basis[:, :rank].T @ vectors) / self.values[:rank, None]
         errors: Floats = self._estimate_noise()[0] ** 2 / 8 * np.sum(relative**2, axis=0)
         return errors
 
@@ -91,9 +102,10 @@ class SecondMoment(LowRank):
         return replace(self, **{name: reindexing.rows(getattr(self, name)) for name in by_word})
 
     def update(
-        self, counts: Sparse, weights: Floats, rank: int, rng: np.random.Generator, on: Device = CPU
+        self, counts: Sparse, weights: Floats, rank: int, rng: np.random.Generator
     ) -> "SecondMoment":
         """Add documents. One of weight 1 and length L adds L to the total count."""
+        counts = put_sparse(counts, self.device)
         weights, pair_weights, n_self_pairs = _weigh_pairs(counts, weights)
         if not weights.any():
             return self
@@ -103,8 +115,8 @@ class SecondMoment(LowRank):
             documents=float(weights.sum()),
             variance=float(np.sum((pair_weights * n_self_pairs) ** 2)),
         )
-        term = partial(_put_word_pairs, on, counts, pair_weights)
-        return self._add(sums, term, counts, pair_weights, rank, rng, on)
+        term = partial(_word_pairs, counts, pair_weights)
+        return self._add(sums, term, counts, pair_weights, rank, rng)
 
     def update_from_views(
         self, views: Sparse, owners: Integers, weights: Floats, rank: int, rng: np.random.Generator
@@ -142,7 +154,7 @@ class SecondMoment(LowRank):
         def term(scale: Floats) -> Term:
             return OperatorTerm(partial(times, scale))
 
-        return self._add(sums, term, counts, pair_weights, rank, rng, CPU)
+        return self._add(sums, term, counts, pair_weights, rank, rng)
 
     def merge(self, other: "SecondMoment", rank: int) -> "SecondMoment":
         """Add a sketch over the same words."""
@@ -152,39 +164,40 @@ class SecondMoment(LowRank):
         documents, variance = self.documents + other.documents, self.variance + other.variance
         return SecondMoment(basis, spread, values, totals, squares, documents, variance)
 
-    def recompute(
-        self, counts: Sparse, weights: Floats, rank: int, steps: int, on: Device = CPU
-    ) -> LowRank:
+    def recompute(self, counts: Sparse, weights: Floats, rank: int, steps: int) -> LowRank:
         """Find the top eigenpairs of these documents' moment, starting from the sketch's.
 
         The sketch takes one step for each batch and then truncates, so its weaker eigenvectors
         depend on its random probes and on where the batches ended. These do not.
         """
+        counts = put_sparse(counts, self.device)
         _, pair_weights, _ = _weigh_pairs(counts, weights)
         spread = _spread(self.totals, self.squares, RECOMPUTED_FLOOR)
-        matrix = _put_word_pairs(on, counts, pair_weights, 1 / spread)
-        return self._iterate(matrix, spread, rank, steps, on)
+        matrix = _word_pairs(counts, pair_weights, 1 / spread)
+        return self._iterate(matrix, spread, rank, steps)
 
     def mean_contexts(
-        self, features: Floats, counts: Sparse, weights: Floats, on: Device = CPU
-    ) -> tuple[Floats, Floats]:
+        self, features: Array, counts: Sparse, weights: Floats
+    ) -> tuple[Array, Array]:
         """Average (V, m) features over the words that share a document with each word.
 
         The first result is for the stream, and the second for these documents. The features are
         first projected on the sketch's directions, since it knows Q in no others.
         """
-        frame, dual = map(on.put, self.frame(len(self.values), np.float32))
-        weighted = (dual * on.put(float32(self.totals / self.totals.sum())[:, None])).T
+        frame, dual = self.frame(len(self.values), np.float32)
+        weighted = (dual * put_like(self.totals[:, None] / self.totals.sum(), dual)).T
         inverse = np.linalg.pinv(to_host(weighted @ dual).astype(np.float64), 1e-6, hermitian=True)
-        coefficients = float32(inverse @ to_host(weighted @ on.put(features)))
-        per_count = float32(np.minimum(self.spread.max() ** 2 / (self.totals + 1e-200), 1e12))
-        in_stream = to_host(frame @ on.put(float32(self.values)[:, None] * coefficients))
+        coefficients = put_like(inverse @ to_host(weighted @ features), dual)
+        per_count = np.minimum(self.spread.max() ** 2 / (self.totals + 1e-200), 1e12)
+        in_stream = frame @ (put_like(self.values[:, None], dual) * coefficients)
 
+        counts = put_sparse(counts, self.device)
         weights, pair_weights, _ = _weigh_pairs(counts, weights / weights.max())
-        pairs = _put_word_pairs(on, counts, pair_weights, np.ones(len(self.totals)))
-        sums = to_host(pairs.times(dual @ on.put(coefficients)))
-        in_sample = sums / float32(column_sums(weights, counts) + 1e-20)[:, None]
-        return in_stream * per_count[:, None], in_sample
+        sums = _word_pairs(counts, pair_weights, np.ones(len(self.totals))).times(
+            dual @ coefficients
+        )
+        in_sample = sums / put_like(column_sums(weights, counts)[:, None] + 1e-20, dual)
+        return in_stream * put_like(per_count[:, None], dual), in_sample
 
     def _estimate_noise(self) -> tuple[float, float]:
         """Return a bound on the eigenvalues of noise, and the effective number of words."""
@@ -199,7 +212,6 @@ class SecondMoment(LowRank):
         pair_weights: Floats,
         rank: int,
         rng: np.random.Generator,
-        on: Device,
     ) -> "SecondMoment":
         """Add a batch by subspace iteration, given its sums and its matrix for any word scales."""
         totals, squares = self.totals + batch.totals, self.squares + batch.squares
@@ -210,10 +222,11 @@ class SecondMoment(LowRank):
         # Random mixes of the new documents lie closer to new topics than random words would.
         mixes = rng.standard_normal((len(pair_weights), n_probes), np.float32)
         mixes *= float32(np.sqrt(pair_weights))[:, None]
-        probes = float32(counts.T @ mixes / float32(spread)[:, None])
+        mixed = counts.T @ self.device.put(mixes)
+        probes = contiguous(mixed / put_like(spread[:, None], self.basis), "float32")
         lacks_basis = 2 * len(self.values) < rank
         steps = 2 if lacks_basis else int(is_novel)
-        basis, values = self._add_term(term(1 / spread), spread, probes, rank, steps, on)
+        basis, values = self._add_term(term(1 / spread), spread, probes, rank, steps)
         documents, variance = self.documents + batch.documents, self.variance + batch.variance
         return SecondMoment(basis, spread, values, totals, squares, documents, variance)
 
@@ -263,14 +276,14 @@ class WordPairs:
             yield slice(start, start + n), projections[:, :n], image[:, :n]
 
 
-def _put_word_pairs(on: Device, counts: Sparse, weights: Floats, scale: Floats) -> Term:
-    """Return the matrix of `WordPairs` on a device. Any but the CPU uses its sparse products."""
-    if on is CPU:
+def _word_pairs(counts: Sparse, weights: Floats, scale: Floats) -> Term:
+    """Return the matrix of `WordPairs`. On any device but the CPU it uses sparse products."""
+    if is_numpy_array(counts.data):
         return WordPairs(counts, weights, scale)
-    factors = np.sqrt(weights).repeat(np.diff(counts.indptr)) * scale[counts.indices]
-    scaled = with_values(counts, counts.data * factors)
-    rows, columns = (put_sparse(part, on, np.float32) for part in (scaled, scaled.T))
-    diagonal = on.put(_sum_self_pairs(counts, weights, scale))
+    on = device_of(counts.data)
+    factors = counts.spread_rows(np.sqrt(weights)) * take(on.put(scale), counts.indices)
+    rows = with_values(counts, contiguous(counts.data * factors, "float32"))
+    columns, diagonal = rows.T, on.put(_sum_self_pairs(counts, weights, scale))
     return OperatorTerm(lambda vectors: columns @ (rows @ vectors) - diagonal * vectors)
 
 

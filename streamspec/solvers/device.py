@@ -1,4 +1,8 @@
-"""Where the solvers run, and how arrays get there and back."""
+"""Where a step runs, and how arrays get there and back.
+
+A step runs where its large arrays are. A vector with one number for each word, topic or document
+stays on the host, and is sent along when a step needs it.
+"""
 
 import logging
 from collections.abc import Callable
@@ -7,14 +11,20 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_cupy_array, is_numpy_array
+from array_api_compat import (
+    array_namespace,
+    device,
+    is_array_api_obj,
+    is_cupy_array,
+    is_numpy_array,
+)
 from scipy.sparse import csr_array
 
 from streamspec.errors import Unsolvable
-from streamspec.types import Array
+from streamspec.types import Array, Integers
 
 DEVICES = ("auto", "cpu", "cuda")
 MIN_GPU_ENTRIES = 1_000_000
@@ -32,12 +42,14 @@ class Device:
 
     namespace: Any
     place: Any = None
-    csr_matrix: Any = None  # the library's own class, if it has one
+    csr_matrix: Any = csr_array  # the library's own class, for its products
     raising_errors: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Gives a context in which linear algebra raises when it fails, as NumPy's does."""
 
     def put(self, array: Array) -> Array:
-        """Move a NumPy array to the device."""
+        """Move an array to the device, unless it is there."""
+        if self.namespace is np:
+            return to_host(array)
         placement = {} if self.place is None else {"device": self.place}
         return self.namespace.asarray(array, **placement)
 
@@ -112,12 +124,13 @@ def check_against_cpu(on: Device) -> None:
     """Solve a small problem with each kind of operation, and raise unless the CPU agrees."""
     data = np.random.default_rng(0).random((64, 8), np.float32)
 
-    def solve(on: Device, csr_matrix: Any) -> Any:
-        rows = on.put(data)
-        transposed = csr_matrix(csr_array(data.T)) if csr_matrix else rows.T
-        return to_host(on.namespace.linalg.eigh(rows.T @ rows + transposed @ rows)[0])
+    def solve(on: Device) -> Any:
+        rows, given = on.put(data), csr_array(data)
+        arrays = tuple(map(on.put, (given.data, given.indices, given.indptr)))
+        sparse = on.csr_matrix(arrays, shape=data.shape)
+        return to_host(on.namespace.linalg.eigh(rows.T @ rows + sparse.T @ rows)[0])
 
-    if not np.allclose(solve(on, on.csr_matrix), solve(CPU, None), rtol=1e-2):
+    if not np.allclose(solve(on), solve(CPU), rtol=1e-2):
         raise ArithmeticError("its answer to a small problem is not the CPU's")
 
 
@@ -141,9 +154,32 @@ def _gpu() -> Device | str:
     return gpu
 
 
+def device_of(array: Array) -> Device:
+    """Return the device that holds an array."""
+    return CPU if is_numpy_array(array) else cast(Device, _gpu())
+
+
 def put_like(array: Array, like: Array) -> Array:
     """Move a NumPy array to the device of another, and give it that one's type."""
     return array_namespace(like).asarray(array, dtype=like.dtype, device=device(like))
+
+
+def take(array: Array, indices: Integers, axis: int = 0) -> Array:
+    """Select along an axis, by indices that are on the host."""
+    return array_namespace(array).take(array, device_of(array).put(indices), axis=axis)
+
+
+def leading_columns(matrix: Array, n: int) -> Array:
+    """Return at most n columns. The standard does not let a slice pass the end."""
+    return matrix[:, : min(n, matrix.shape[1])]
+
+
+def contiguous(array: Array, dtype: str) -> Array:
+    """Convert an array, which on the CPU is put in row order so that it always rounds alike."""
+    if is_numpy_array(array):
+        return np.ascontiguousarray(array, dtype)
+    xp = array_namespace(array)
+    return xp.astype(array, getattr(xp, dtype), copy=False)
 
 
 def eye(n: int, like: Array) -> Array:
@@ -153,9 +189,9 @@ def eye(n: int, like: Array) -> Array:
 
 def to_host(array: Array) -> Any:
     """Move an array of any library to NumPy."""
-    if is_numpy_array(array):
-        return array
     if is_cupy_array(array):
         return array.get()
+    if is_numpy_array(array) or not is_array_api_obj(array):
+        return np.asarray(array)
     host = array_namespace(array).asarray(0).device
     return np.array(np.from_dlpack(array.to_device(host)))

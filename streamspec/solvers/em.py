@@ -12,8 +12,9 @@ from array_api_compat import array_namespace, device, is_numpy_array
 
 from streamspec.kernels.simd import aligned_zeros, widen, width_of
 from streamspec.kernels.topics import infer_mixed_topics, update_topic_counts
+from streamspec.solvers.device import to_host
 from streamspec.solvers.inference import (
-    ChunkedDocuments,
+    DeviceDocuments,
     Documents,
     EStep,
     TopicExpectation,
@@ -71,6 +72,12 @@ def polish(
 def smooth(counts: Array) -> Array:
     """Turn (V, k) counts into distributions in which no word is impossible."""
     return (counts + SMOOTHING) * (1 / (column_sums(counts) + SMOOTHING * counts.shape[0]))
+
+
+def count_by_topic(counts: Array) -> Floats:
+    """Sum the columns of (V, k) counts, and bring the sums to the host in float64."""
+    sums: Floats = to_host(column_sums(counts)).astype(np.float64)
+    return sums
 
 
 def rescale_rows(counts: Array, totals: Array) -> Array:
@@ -145,8 +152,7 @@ def _start_table(
 ) -> _CountTable | _CompiledCountTable:
     counts = start.counts
     if not is_numpy_array(counts):
-        chunked = [ChunkedDocuments(batch, counts.shape[0]) for batch in batches]
-        return _CountTable(counts, [batch.expect for batch in chunked])
+        return _CountTable(counts, [DeviceDocuments(each, counts.shape).expect for each in batches])
     if e_step is expect and not start.prior.is_single:
         return _CompiledCountTable(counts, batches)
     return _CountTable(counts, [partial(e_step, batch) for batch in batches])

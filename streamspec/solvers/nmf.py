@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from array_api_compat import array_namespace
 
-from streamspec.solvers.device import Device, eye
+from streamspec.solvers.device import CPU, Device, eye
 from streamspec.solvers.sparse import put_sparse
 from streamspec.storage.codec import stored
 from streamspec.types import Array, Floats, Sparse
@@ -72,7 +72,7 @@ class NmfRows(NamedTuple):
         marks.eliminate_zeros()
         squares = values * values
         has_gaps = np.diff(marks.indptr) != (rows.shape[1] if missing == "absent" else 0)
-        matrices = (put_sparse(part, on) for part in (values, values.T, marks, marks.T))
+        matrices = (_put_factor(part, on) for part in (values, values.T, marks, marks.T))
         vectors = (weights, squares.sum(axis=1), weights @ squares, has_gaps)
         return cls(*matrices, *map(on.put, vectors))
 
@@ -252,3 +252,10 @@ def _combine(coefficients: Array, matrices: Array) -> Array:
     """Take (m, n) linear combinations of a stack of (n, k, k) matrices."""
     xp, (n, k, _) = array_namespace(matrices), matrices.shape
     return xp.reshape(coefficients @ xp.reshape(matrices, (n, k * k)), (-1, k, k))
+
+
+def _put_factor(matrix: Sparse, on: Device) -> Array:
+    """Move a sparse matrix to a device, in the form that is fastest for `matrix @ x`."""
+    if 4 * matrix.nnz > np.prod(matrix.shape):
+        return on.put(matrix.toarray())
+    return matrix if on is CPU else put_sparse(matrix.tocsr(), on)

@@ -1,88 +1,137 @@
-"""Sparse products for array libraries that have none, since the array API standard lacks them."""
+"""Sparse matrices on any device, which the array API standard lacks."""
 
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-from array_api_compat import array_namespace, device
+from array_api_compat import array_namespace, device, is_numpy_array
+from scipy.sparse import csr_array, vstack
 
-from streamspec.solvers.device import CPU, Device
-from streamspec.types import Array, Sparse
-
-MIN_CHUNK_SIZE, MAX_CHUNK_SIZE = 4, 64
-
-
-class PortableCsr(NamedTuple):
-    """A CSR matrix that multiplies dense matrices by standard array operations alone."""
-
-    starts: Array
-    columns: Array
-    values: Array
-
-    def __matmul__(self, dense: Array) -> Array:
-        rows = array_namespace(dense).take(dense, self.columns, axis=0)
-        return segment_sums(rows * self.values[:, None], self.starts)
+from streamspec.solvers.device import CPU, Device, device_of, to_host
+from streamspec.types import Array, Integers, Mask, Sparse
 
 
-def put_sparse(matrix: Sparse, on: Device, dtype: type = np.float64) -> Array:
-    """Move a sparse matrix to a device, in the form that is fastest for `matrix @ x`."""
-    matrix = matrix.astype(dtype)
-    if on is CPU:
-        return matrix.toarray() if 4 * matrix.nnz > np.prod(matrix.shape) else matrix
-    matrix = matrix.tocsr()
-    if on.csr_matrix:
-        return on.csr_matrix(matrix)
-    return PortableCsr(*map(on.put, (matrix.indptr, matrix.indices, matrix.data)))
+@dataclass(frozen=True, eq=False)
+class DeviceCsr:
+    """A CSR matrix whose entries are on a device. It has those of SciPy's members that steps use.
 
+    The rows' bounds stay on the host, so that sizes are known without waiting for the device.
+    Products are the device's own, such as cuSPARSE's.
+    """
 
-class RowChunks(NamedTuple):
-    """Ragged rows cut into chunks of one size, so that sums along them are batched products."""
-
-    entries: Array  # (chunks, size): positions, with one past the last entry as padding
-    rows: Array  # (chunks,): the row that each chunk is part of
-    bounds: Array  # (rows + 1,): where each row's chunks start
+    data: Array
+    indices: Array  # int32
+    indptr: Integers
+    shape: tuple[int, int]
+    is_transposed: bool = False  # only a product heeds this
 
     @classmethod
-    def from_starts(cls, starts: Array) -> Self:
-        """Cut the rows of a CSR matrix. This waits for the device, which no other method does."""
-        xp, on, n_entries = array_namespace(starts), device(starts), int(starts[-1])
-        starts = xp.astype(starts, xp.int64)
-        size = min(max(n_entries // (2 * starts.shape[0]), MIN_CHUNK_SIZE), MAX_CHUNK_SIZE)
-        n_chunks = (starts[1:] - starts[:-1] + (size - 1)) // size
-        bounds = xp.cumulative_sum(n_chunks, include_initial=True)
-        numbers = xp.arange(int(bounds[-1]), device=on)
-        rows = xp.searchsorted(bounds, numbers, side="right") - 1
-        firsts = xp.take(starts, rows) + (numbers - xp.take(bounds, rows)) * size
-        entries = firsts[:, None] + xp.arange(size, device=on)
-        is_padding = entries >= xp.take(starts, rows + 1)[:, None]
-        return cls(xp.where(is_padding, n_entries, entries), rows, bounds)
+    def of(cls, matrix: Sparse, on: Device) -> Self:
+        """Send a CSR matrix to a device, unless it is there."""
+        indices = matrix.indices
+        indices = np.asarray(indices, np.int32) if is_numpy_array(indices) else indices
+        return cls(on.put(matrix.data), on.put(indices), matrix.indptr, matrix.shape)
 
-    def arrange(self, values: Array) -> Array:
-        """Arrange a value for each entry as (chunks, size), with zeros for the padding."""
-        xp = array_namespace(values)
-        zero = xp.zeros(1, dtype=values.dtype, device=device(values))
-        return gather(xp.concat([values, zero]), self.entries)
+    @classmethod
+    def from_dense(cls, dense: Array) -> Self:
+        """Keep the entries that are not zero."""
+        xp, (n_rows, n_columns) = array_namespace(dense), dense.shape
+        flat = xp.reshape(dense, (-1,))
+        (places,) = xp.nonzero(flat != 0)
+        indptr = xp.searchsorted(places, xp.arange(n_rows + 1, device=device(dense)) * n_columns)
+        indices = xp.astype(places % n_columns, xp.int32)
+        return cls(xp.take(flat, places), indices, to_host(indptr), (n_rows, n_columns))
 
-    def sum_rows(self, factors: Array, vectors: Array, scale: Array | None = None) -> Array:
-        """Sum factor · vector over each row's entries, and multiply by that row of `scale`.
+    @property
+    def nnz(self) -> int:
+        """The number of entries."""
+        return int(self.indptr[-1])
 
-        `factors` is (chunks, size) and `vectors` is (chunks, size, k).
-        """
-        partial = (factors[:, None, :] @ vectors)[:, 0, :]
-        if scale is not None:  # before the sum, whose running total then stays small
-            partial = partial * gather(scale, self.rows)
-        return segment_sums(partial, self.bounds)
+    @property
+    def T(self) -> Self:
+        """The transpose, for a product."""
+        return replace(self, is_transposed=not self.is_transposed)
+
+    @cached_property
+    def owners(self) -> Array:
+        """The row of each entry."""
+        if is_numpy_array(self.data):
+            return np.repeat(np.arange(self.shape[0]), np.diff(self.indptr))
+        xp, ends = array_namespace(self.data), self._put(self.indptr[1:].astype(np.int64))
+        return xp.searchsorted(ends, xp.arange(self.nnz, device=device(ends)), side="right")
+
+    def number_entries(self, firsts: Integers | None = None) -> Array:
+        """Give the entries of each row consecutive numbers, from its own first or from 0."""
+        offsets = (0 if firsts is None else firsts) - self.indptr[:-1].astype(np.int64)
+        xp = array_namespace(self.data)
+        return xp.arange(self.nnz, device=device(self.data)) + self.spread_rows(offsets)
+
+    def spread_rows(self, values: Array) -> Array:
+        """Give each entry its row's value."""
+        return array_namespace(self.data).take(self._put(values), self.owners, axis=0)
+
+    def keep_entries(self, is_kept: Array) -> "DeviceCsr":
+        """Drop the entries that are not marked."""
+        xp = array_namespace(is_kept)
+        (places,) = xp.nonzero(is_kept)
+        indptr = to_host(xp.searchsorted(places, self._put(self.indptr.astype(np.int64))))
+        data, indices = xp.take(self.data, places), xp.take(self.indices, places)
+        return DeviceCsr(data, indices, indptr, self.shape)
+
+    def __getitem__(self, rows: Integers | Mask | slice) -> "DeviceCsr":
+        firsts, lengths = self.indptr[:-1][rows], np.diff(self.indptr)[rows]
+        shape = len(firsts), self.shape[1]
+        layout = DeviceCsr(self.data, self.indices, _bounds(lengths), shape)
+        xp, places = array_namespace(self.data), layout.number_entries(firsts)
+        return replace(
+            layout, data=xp.take(self.data, places), indices=xp.take(self.indices, places)
+        )
+
+    def __matmul__(self, dense: Array) -> Array:
+        if not (self.nnz and dense.size):  # which not every sparse library takes
+            xp, shape = array_namespace(dense), (self.shape[self.is_transposed], *dense.shape[1:])
+            return xp.zeros(shape, dtype=xp.result_type(self.data, dense), device=device(dense))
+        return (self._native.T if self.is_transposed else self._native) @ dense
+
+    @cached_property
+    def _native(self) -> Any:
+        arrays = self.data, self.indices, self._put(self.indptr.astype(np.int32))
+        return device_of(self.data).csr_matrix(arrays, shape=self.shape)
+
+    def _put(self, array: Array) -> Array:
+        return device_of(self.data).put(array)
 
 
-def segment_sums(values: Array, bounds: Array) -> Array:
-    """Sum the rows between successive bounds, without the scatter that the standard lacks."""
-    xp = array_namespace(values)
-    running = xp.cumulative_sum(values, axis=0, dtype=xp.float64, include_initial=True)
-    at_bounds = xp.take(running, bounds, axis=0)
-    return xp.astype(at_bounds[1:, :] - at_bounds[:-1, :], values.dtype)
+def put_sparse(matrix: Sparse, on: Device) -> Sparse:
+    """Move a CSR matrix to a device. On the CPU it is SciPy's, and elsewhere a `DeviceCsr`."""
+    if on is not CPU:
+        return DeviceCsr.of(matrix, on)
+    if not isinstance(matrix, DeviceCsr):
+        return matrix
+    arrays = to_host(matrix.data), to_host(matrix.indices), matrix.indptr.astype(np.int32)
+    return csr_array(arrays, shape=matrix.shape)
 
 
-def gather(values: Array, indices: Array) -> Array:
-    """Return `values[indices]`, which the standard has only for flat indices."""
-    xp = array_namespace(values)
-    flat = xp.take(values, xp.reshape(indices, (-1,)), axis=0)
-    return xp.reshape(flat, (*indices.shape, *values.shape[1:]))
+def stack_rows(upper: Sparse, lower: Sparse) -> Sparse:
+    """Put one CSR matrix below another, on the device of the lower."""
+    on = device_of(lower.data)
+    upper = put_sparse(upper, on)
+    if on is CPU:
+        return vstack([upper, lower], format="csr")
+    xp = array_namespace(lower.data)
+    data, indices = xp.concat([upper.data, lower.data]), xp.concat([upper.indices, lower.indices])
+    indptr = np.append(upper.indptr, upper.nnz + lower.indptr[1:])
+    return DeviceCsr(data, indices, indptr, (len(indptr) - 1, lower.shape[1]))
+
+
+def move_device_columns(matrix: DeviceCsr, targets: Integers, size: int) -> DeviceCsr:
+    """Give each column its new number, of which there are `size`, and drop those with -1."""
+    on = device_of(matrix.data)
+    indices = array_namespace(matrix.data).take(on.put(targets.astype(np.int32)), matrix.indices)
+    moved = DeviceCsr(matrix.data, indices, matrix.indptr, (matrix.shape[0], size))
+    return moved.keep_entries(indices >= 0)
+
+
+def _bounds(lengths: Integers) -> Integers:
+    return np.append(0, np.cumsum(lengths))

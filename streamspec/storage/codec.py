@@ -5,12 +5,16 @@ from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import fields
 from datetime import timedelta
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
 T = TypeVar("T")
+
+NOT_STORED = MappingProxyType({"is_stored": False})
+"""The metadata of a field that files leave out, and that so has its default after loading."""
 
 _CLASSES: dict[str, type] = {}
 _TAGS: dict[type, str] = {}
@@ -69,7 +73,8 @@ def encode(value: Any, arrays: dict[str, Any], path: str) -> Any:
             parts = ("data", "indices", "indptr", "shape")
             return tagged("csr", **{name: getattr(value, name) for name in parts})
     names = _STORED_NAMES[type(value)]
-    members = {names.get(f.name, f.name): getattr(value, f.name) for f in fields(value)}
+    kept = (f.name for f in fields(value) if f.metadata != NOT_STORED)
+    members = {names.get(name, name): getattr(value, name) for name in kept}
     return tagged(_TAGS[type(value)], **members)
 
 

@@ -11,6 +11,7 @@ from datetime import timedelta
 from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from streamspec.core.alerts import WordRoles
 from streamspec.core.algorithm import Context, Proposal, Stream
@@ -38,7 +39,7 @@ from streamspec.topics.selection import TrialScore, select_k
 from streamspec.topics.sketch import SketchConfig, WordSketch
 from streamspec.topics.snapshot import TopicSnapshot
 from streamspec.topics.state import BaseTopicState, SketchT, TopicParameters
-from streamspec.types import Floats, Integers, Mask
+from streamspec.types import Array, Floats, Integers, Mask
 
 DEFAULT_VOCABULARY, MAX_VOCABULARY = 30_000, 1_000_000
 MIN_RECENT_DOCUMENTS_PER_TOPIC = 30
@@ -75,7 +76,7 @@ class TopicEstimate(Generic[TopicStateT]):
         """Raise `Unsolvable` if the solve broke down."""
         topics = self.state.topics
         arrays = (topics.word_topic, topics.token_counts, topics.alpha)
-        if not all(np.isfinite(array).all() for array in arrays):
+        if not all(map(_is_finite, arrays)):
             raise Unsolvable("the solver gave numbers that are not finite")
 
     def with_topics(self, topics: Topics, **residuals: float) -> Self:
@@ -156,7 +157,7 @@ class TopicAlgorithm(CuratedAlgorithm[StateT, TopicSnapshotT]):
         whole, new = new, self.restrict(new)
         if new is not whole:
             minibatch = minibatch.reindex(Reindexing.drop_in_place(self.mark_kept(whole)))
-            if not minibatch.rows.data.any():
+            if not row_sums(minibatch.rows).any():
                 return whole
         before, new = new.topics, replace(new, topics=self.online_step(new, minibatch))
         if self.half_life:
@@ -332,6 +333,7 @@ class TopicAlgorithm(CuratedAlgorithm[StateT, TopicSnapshotT]):
             anchor_rows=anchor_rows,
             solid_angles=solid_angles,
             passages=state.corpus.passages,
+            device=self.device,
             phrases=tuple(
                 each for each in state.phrases.found if stop_words.isdisjoint(map(str.lower, each))
             ),
@@ -347,3 +349,8 @@ def score_per_token(scores: Floats, validation: Reservoir) -> float:
     weights = validation.unbiased_weights
     n_hidden = weights @ row_sums(validation.rows) / 2
     return float(weights @ scores / (n_hidden + 1e-300))
+
+
+def _is_finite(array: Array) -> bool:
+    xp = array_namespace(array)
+    return bool(xp.all(xp.isfinite(array)))

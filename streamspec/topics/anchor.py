@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from streamspec.core.clock import HalfLife
 from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
@@ -16,7 +17,7 @@ from streamspec.core.suggestion import Size
 from streamspec.sketches.extreme_points import ExtremePoints
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers.anchors import select_anchors
-from streamspec.solvers.device import Device, to_host
+from streamspec.solvers.device import device_of, put_like, take
 from streamspec.solvers.simplex import simplex_least_squares
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.algorithm import DEFAULT_VOCABULARY, TopicEstimate, TopicState
@@ -25,7 +26,7 @@ from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.parameters import Topics
 from streamspec.topics.snapshot import TopicSnapshot
-from streamspec.types import Floats
+from streamspec.types import Array, Floats
 
 SIMPLEX_STEPS, SIMPLEX_STEPS_BEFORE_EM = 40, 5
 
@@ -33,27 +34,28 @@ AnchorState: TypeAlias = TopicState[DocumentSketch[ThirdMoment]]
 
 
 def split_by_anchors(
-    rows: Floats, totals: Floats, extremes: ExtremePoints, steps: int, device: Device
-) -> tuple[Floats, dict[str, float]]:
+    rows: Array, totals: Floats, extremes: ExtremePoints, steps: int
+) -> tuple[Array, dict[str, float]]:
     """Select up to r anchors among the (V, r) rows, and split each word's total count among them.
 
     The result is the counts, (V, anchors), and the solvers' residuals.
     """
-    selection = (rows[extremes.words], totals @ rows / totals.sum(), extremes.solid_angles)
-    candidates, centre, solid_angles = (device.put(part.astype(rows.dtype)) for part in selection)
-    anchors = select_anchors(candidates, centre, solid_angles, rows.shape[1])
-    corners = device.namespace.take(candidates, anchors.value, axis=0)
-    splits = simplex_least_squares(corners @ corners.T, device.put(rows) @ corners.T, steps)
+    candidates, centre = take(rows, extremes.words), put_like(totals / totals.sum(), rows) @ rows
+    anchors = select_anchors(
+        candidates, centre, put_like(extremes.solid_angles, rows), rows.shape[1]
+    )
+    corners = array_namespace(rows).take(candidates, anchors.value, axis=0)
+    splits = simplex_least_squares(corners @ corners.T, rows @ corners.T, steps)
     residuals = {"anchors": anchors.residual, "simplex": splits.residual}
-    return to_host(splits.value) * totals[:, None], residuals
+    return splits.value * device_of(rows).put(totals[:, None]), residuals
 
 
 def find_anchor_topics(
-    corpus: DocumentSketch[Any], k: int, device: Device, steps: int = SIMPLEX_STEPS_BEFORE_EM
+    corpus: DocumentSketch[Any], k: int, steps: int = SIMPLEX_STEPS_BEFORE_EM
 ) -> tuple[Topics, dict[str, float]]:
     """Find up to k anchors, and return their topics, the heaviest first, and the residuals."""
     rows, totals = corpus.pairs.rows(corpus.count_anchors(k)), corpus.pairs.totals
-    counts, residuals = split_by_anchors(rows, totals, corpus.extremes, steps, device)
+    counts, residuals = split_by_anchors(rows, totals, corpus.extremes, steps)
     return Topics.from_heaviest(counts, k, totals), residuals
 
 
@@ -66,16 +68,16 @@ class AnchorAlgorithm(BagOfWordsAlgorithm[AnchorState]):
         return TopicState(DocumentSketch(triples=ThirdMoment()))
 
     def solve(
-        self, state: AnchorState, k: int, device: Device, rng: np.random.Generator
+        self, state: AnchorState, k: int, rng: np.random.Generator
     ) -> TopicEstimate[AnchorState]:
         """Find up to k topics from the second moment."""
         steps = SIMPLEX_STEPS_BEFORE_EM if self.polish else SIMPLEX_STEPS
-        topics, residuals = find_anchor_topics(state.corpus, k, device, steps)
+        topics, residuals = find_anchor_topics(state.corpus, k, steps)
         return TopicEstimate(replace(state, topics=topics), residuals)
 
-    def solve_for_trial(self, corpus: DocumentSketch[Any], device: Device) -> Topics:
+    def solve_for_trial(self, corpus: DocumentSketch[Any]) -> Topics:
         """Solve as usual."""
-        return find_anchor_topics(corpus, self.k, device)[0]
+        return find_anchor_topics(corpus, self.k)[0]
 
 
 class AnchorTopics(BagOfWordsEstimator[AnchorState, TopicSnapshot]):

@@ -9,6 +9,7 @@ from itertools import compress
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from streamspec.core.algorithm import Context, Proposal
 from streamspec.core.history import Mixtures
@@ -17,7 +18,7 @@ from streamspec.core.tracking import Labels
 from streamspec.errors import Unsolvable
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers import em
-from streamspec.solvers.device import Device
+from streamspec.solvers.device import CPU, Device, to_host
 from streamspec.solvers.solution import Solution
 from streamspec.topics.algorithm import (
     TOO_FEW_DOCUMENTS,
@@ -74,13 +75,11 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
     has_third_moment: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def solve(
-        self, state: BagStateT, k: int, device: Device, rng: np.random.Generator
-    ) -> TopicEstimate[BagStateT]:
+    def solve(self, state: BagStateT, k: int, rng: np.random.Generator) -> TopicEstimate[BagStateT]:
         """Find up to k topics from the moments alone, or raise `Unsolvable`."""
 
     @abc.abstractmethod
-    def solve_for_trial(self, corpus: DocumentSketch[Any], device: Device) -> Topics:
+    def solve_for_trial(self, corpus: DocumentSketch[Any]) -> Topics:
         """Find up to `self.k` topics from the second moment, which is all that a trial has."""
 
     @property
@@ -110,7 +109,6 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             sample_entries=self.sample_entries(default_sample_size(self.k)),
             filter_words=self.filter_words,
             has_third_moment=self.has_third_moment,
-            choose_device=self.choose_device,
         )
 
     @property
@@ -121,6 +119,14 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         if self.k > MAX_SMALL_MODEL_TOPICS and not self.half_life:
             return Schedule(first=FIRST_REFRESHES_OF_LARGE_MODELS)
         return Schedule()
+
+    def place(self, state: BagStateT) -> BagStateT:
+        """Return the state on the device that suits its size."""
+        return _move(state, self.choose_device(state.corpus.vocabulary.size * self.k))
+
+    def fetch(self, state: BagStateT) -> BagStateT:
+        """Return the state in the host's memory."""
+        return _move(state, CPU)
 
     def max_k(self, state: BagStateT) -> int:
         """Return the most topics that the sketch can be solved for."""
@@ -150,18 +156,17 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             return self.propose_suggested_k(state, context, rng)
         if self.would_shrink_too_soon(state, k):
             raise Unsolvable(TOO_FEW_RECENT)
-        device = self.choose_device(len(corpus.pairs.totals) * k)
         if self.half_life:  # any solve may be the last, so none is provisional
             context = context._replace(is_provisional=False, replaces_provisional=False)
         has_topics = self.polish and 0 < len(state.topics) <= self.k
         if not (self.half_life and has_topics) or self.is_em_biased(state):
-            return self.build_proposal(state, self._fit(state, context, device, rng))
+            return self.build_proposal(state, self._fit(state, context, rng))
 
         # Unless the spectrum shows that k topics are all there are, each solve would pick others.
         # It may seem to by chance, so even then a mature model gives up no topic that is in use.
         is_maturing = state.tracker.is_maturing(corpus.documents)
         if is_maturing or corpus.rank.is_at_most(self.k):
-            solved = self.build_proposal(state, self._fit(state, context, device, rng))
+            solved = self.build_proposal(state, self._fit(state, context, rng))
             in_use = set(compress(state.tracker.ids, ~state.topics.is_quiet))
             keeps_ids = in_use <= set(solved.state.tracker.ids)
             is_adopted = (
@@ -169,31 +174,31 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             )
             if is_adopted:
                 return solved
-        return self.build_proposal(state, self._refit(state, k, device, rng))
+        return self.build_proposal(state, self._refit(state, k, rng))
 
     def _refit(
-        self, state: BagStateT, k: int, device: Device, rng: np.random.Generator
+        self, state: BagStateT, k: int, rng: np.random.Generator
     ) -> TopicEstimate[BagStateT]:
         """Run EM from the current topics, and fill any free places from a solve."""
         start, estimate = state.topics, TopicEstimate(state, {})
         # Not the stream's totals, or the words of a retired topic would enter the others.
-        totals: Floats = start.word_topic @ start.token_counts
+        totals = to_host(start.word_topic @ start.device.put(start.token_counts))
         if len(start) < k:
-            estimate, totals = self.solve(state, k, device, rng), state.corpus.totals
+            estimate, totals = self.solve(state, k, rng), state.corpus.totals
             estimate.check_finite()
             start = fill_places(start, estimate.state.topics, k)
         start = start.smooth_with_unigram(WARM_START_SMOOTHING)
-        refined = run_em(start, state.corpus.sample, totals, device, rng)
+        refined = run_em(start, state.corpus.sample, totals, rng)
         return estimate.with_topics(refined.value, polish=refined.residual)
 
     def _fit(
-        self, state: BagStateT, context: Context, device: Device, rng: np.random.Generator
+        self, state: BagStateT, context: Context, rng: np.random.Generator
     ) -> TopicEstimate[BagStateT]:
-        estimate = self.solve(state, min(self.k, self.count_supported(state)), device, rng)
+        estimate = self.solve(state, min(self.k, self.count_supported(state)), rng)
         estimate.check_finite()
         if not self.polish:
             return estimate
-        refined = self.refine(state, estimate, context, device, rng)
+        refined = self.refine(state, estimate, context, rng)
         return estimate.with_topics(refined.value, polish=refined.residual)
 
     def refine(
@@ -201,17 +206,16 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         state: BagStateT,
         estimate: TopicEstimate[BagStateT],
         context: Context,
-        device: Device,
         rng: np.random.Generator,
     ) -> Solution[Topics]:
         """Run EM on the sample, from a spectral estimate."""
         corpus, spectral = state.corpus, estimate.state.topics
         if self.is_em_biased(estimate.state):
-            return refine_within_error(corpus, spectral, device, rng)
+            return refine_within_error(corpus, spectral, rng)
         fits = corpus.rank.is_at_most(self.k)
         concentration = estimate.concentration if fits or self.has_fixed_prior else None
         goal = RefinementGoal(min(self.k, self.count_supported(state)), fits, concentration)
-        return refine(corpus, spectral, state.topics, goal, context, device, rng)
+        return refine(corpus, spectral, state.topics, goal, context, rng)
 
     def check_seeds(self, curation: Curation) -> None:
         """Raise `ValueError` unless this model can have these seeded topics."""
@@ -221,6 +225,7 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         """Between solves, give a topic to each seed that lacks one."""
         if not (state.curation.seeds and len(state.topics)):
             return state
+        state = self.fetch(state)
         keywords, ids = _find_keywords(state), state.tracker.ids
         if keywords.keys() <= set(ids):
             return replace(state, topics=pin_keywords(state.topics, keywords, ids))
@@ -233,9 +238,10 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         if not state.curation.seeds:
             return proposal
         self.check_seeds(state.curation)  # since the model may have been resized
+        state = self.fetch(state)
         if not (keywords := _find_keywords(state)):
             return proposal
-        seeded = self._seed(state, proposal.state, keywords, rng)
+        seeded = self._seed(state, self.fetch(proposal.state), keywords, rng)
         reason = proposal.reason + seeded_remark(len(keywords))
         return Proposal(
             seeded, reason, proposal.residuals, seeded.tracker.retires_any_of(state.tracker)
@@ -264,17 +270,15 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
     def run_trial(self, state: BagStateT, context: Context, rng: np.random.Generator) -> TrialScore:
         """Solve quickly for `self.k` topics, and score them on the validation set."""
         corpus = state.corpus
-        device = self.choose_device(len(corpus.totals) * self.k)
-        start = self.solve_for_trial(corpus, device).smooth_with_unigram(START_SMOOTHING)
-        topics = run_em(start, corpus.sample, corpus.totals, device, rng).value
+        start = self.solve_for_trial(corpus).smooth_with_unigram(START_SMOOTHING)
+        topics = run_em(start, corpus.sample, corpus.totals, rng).value
         scores = self.score(topics, corpus.validation)
         return TrialScore(len(topics), score_per_token(scores, corpus.validation))
 
     def online_step(self, state: BagStateT, minibatch: Reservoir) -> Topics:
         """Take a step of online EM. On too few recent documents, it changes only the weights."""
         topics = state.topics
-        device = self.choose_device(min(len(topics.word_topic), minibatch.rows.nnz) * len(topics))
-        word_counts = topics.expect_word_counts(minibatch, on=device)
+        word_counts = topics.expect_word_counts(minibatch)
         if self.is_em_biased(state) or self.is_starved(state):
             return topics.reweight(word_counts)
         if self.half_life:
@@ -286,7 +290,8 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
     ) -> BagStateT:
         """Give a new subject a topic of its own, before it has taken over an old one."""
         corpus, topics = state.corpus, state.topics
-        steps = em.column_sums(np.abs(topics.word_topic - before.word_topic)) / 2
+        change = topics.word_topic - before.word_topic
+        steps = em.count_by_topic(array_namespace(change).abs(change)) / 2
         turnover = state.turnover + float(steps.max())
         if turnover < MAX_TURNOVER:
             return replace(state, turnover=turnover)
@@ -303,14 +308,15 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             buffer, (state.corpus.totals > 0) & self.mark_kept(state), rows
         )
         has_words = np.diff(counts.indptr) > 0
-        return Mixtures(state.topics.infer_mixes(scale_to_counts(counts)), has_words * 1.0)
+        mixes = to_host(state.topics.infer_mixes(scale_to_counts(counts)))
+        return Mixtures(mixes, has_words * 1.0)
 
     def label(self, state: BagStateT, n_seen: int) -> Labels:
         """Label the topics without a snapshot, which costs more than all of an early refresh."""
         corpus, topics, ids = state.corpus, state.topics, state.tracker.ids
         hidden = corpus.background.mask | rare_words(corpus.vocabulary) | ~self.mark_kept(state)
         words, weights = corpus.vocabulary.words, topics.weights
-        topic_word = topics.word_topic.T.copy()
+        topic_word = to_host(topics.word_topic).T.copy()
         labels = label_topics(
             words, topic_word, float32(weights) @ topic_word, hidden, state.phrases.found
         )
@@ -332,6 +338,11 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
             correlation=mix_correlation(corpus.pairs, topics.word_topic),
             background=corpus.background.mask,
         )
+
+
+def _move(state: BagStateT, on: Device) -> BagStateT:
+    tracker = replace(state.tracker, origins=on.put(state.tracker.origins))
+    return replace(state, corpus=state.corpus.to(on), topics=state.topics.to(on), tracker=tracker)
 
 
 def _add_background(word_topic: Floats, background: BackgroundWords) -> Floats:

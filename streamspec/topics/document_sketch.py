@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
-from scipy.sparse import vstack
 
 from streamspec.sketches.counts import row_sums
 from streamspec.sketches.extreme_points import ExtremePoints
@@ -15,6 +14,8 @@ from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.sketches.vocabulary import Pinned, Vocabulary
+from streamspec.solvers.device import Device
+from streamspec.solvers.sparse import put_sparse, stack_rows
 from streamspec.storage.codec import stored
 from streamspec.topics.background import BackgroundWords
 from streamspec.topics.counting import (
@@ -60,6 +61,13 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
         """Each word's count, or zero for the background."""
         return self.background.uses * ~self.background.mask
 
+    def to(self, on: Device) -> Self:
+        """Move the bases of the moments, and the documents that are kept, to a device."""
+        names = ("pairs", "sample", "validation", "backlog")
+        moved = replace(self, **{name: getattr(self, name).to(on) for name in names})
+        triples: ThirdMoment | RateMoments = self.triples
+        return moved._set_triples(replace(triples, basis=on.put(triples.basis)))
+
     def update(
         self,
         table: DocumentTable,
@@ -80,8 +88,9 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
 
         lengths = row_sums(counts)
         weights = weights * length_weights(lengths) * (lengths > 0)
+        counts = put_sparse(counts, new.pairs.device)  # every later step runs there
         minibatch, validation_weights = self._split(counts, weights, rng)
-        rows = vstack([new.backlog.rows, counts], format="csr")
+        rows = stack_rows(new.backlog.rows, counts)
         new = replace(new, backlog=Reservoir(rows, np.append(new.backlog.weights, all_weights)))
         size = max(rows.nnz, rows.shape[0])  # even an empty document takes memory
         if size >= BACKLOG_SHARE * rows.shape[1] * config.rank:
@@ -144,8 +153,7 @@ class DocumentSketch(CountSketch, Generic[TriplesT]):
             return self
         lengths = row_sums(counts)
         weights = all_weights * (lengths > 1) * length_weights(lengths, MAX_LENGTH_IN_MOMENTS)
-        device = config.choose_device(counts.shape[1] * config.k)
-        pairs = self.pairs.update(counts, weights, config.rank, rng, device)
+        pairs = self.pairs.update(counts, weights, config.rank, rng)
         new = replace(self, pairs=pairs, backlog=Reservoir())
         if not config.has_third_moment:
             return new

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from streamspec.core.tracking import (
     MIN_SIMILARITY,
@@ -12,8 +13,9 @@ from streamspec.core.tracking import (
     match_components,
 )
 from streamspec.solvers import em
+from streamspec.solvers.device import take, to_host
 from streamspec.topics.parameters import Topics
-from streamspec.types import Floats, float32
+from streamspec.types import Array, Floats, float32
 
 TYPICAL_WORD_SHARE = 1e-3
 """Added to each word's share of the stream, since how rarer words split is mostly noise."""
@@ -21,19 +23,20 @@ MIN_USE = 0.25
 """A word is still in use at this part of its earlier frequency."""
 
 
-def compare_topics(new: Topics, old: Floats) -> Floats:
+def compare_topics(new: Topics, old: Array) -> Floats:
     """Return the similarity of each new topic to each column of old probabilities, (new, old).
 
     Σ old(w) · new(w) / p(w) is in proportion to the old topic's tokens that go to the new one. The
     similarity is the root of the cosine under that inner product, so a topic matches another of
     which it has a fifth.
     """
-    old = old.reshape(len(new.word_topic), -1) if old.size else new.word_topic[:, :0]
-    old_shares = old @ np.full(old.shape[1], 1 / len(new), np.float32)
-    shares = np.maximum(new.word_topic @ _mature_weights(new), old_shares)
-    scales = 1 / (shares + np.float32(TYPICAL_WORD_SHARE))
-    norms = np.outer(scales @ new.word_topic**2, scales @ old**2)
-    products = (new.word_topic * scales[:, None]).T @ old
+    xp, word_topic = array_namespace(new.word_topic), new.word_topic
+    old = old if old.size else word_topic[:, :0]
+    old_shares = old @ new.put(np.full(old.shape[1], 1 / len(new)))
+    shares = xp.maximum(word_topic @ new.put(_mature_weights(new)), old_shares)
+    scales = 1 / (shares + TYPICAL_WORD_SHARE)
+    norms = np.outer(to_host(scales @ word_topic**2), to_host(scales @ old**2))
+    products = to_host((word_topic * scales[:, None]).T @ old)
     similarity: Floats = np.sqrt(products / np.sqrt(norms + 1e-30))
     return similarity
 
@@ -63,7 +66,8 @@ def continue_ids(
     # When a curated topic splits, its id goes to the part that is most like what it first was.
     by_origin = np.isin(tracker.ids, tracker.pinned) & (to_own >= MIN_SIMILARITY).any(axis=0)
     predecessors = match_components(np.where(by_origin, to_own, np.maximum(to_previous, to_own)))
-    signatures = np.sqrt(new.word_topic * (_mature_weights(new) * len(new)))
+    shares = new.word_topic * new.put(_mature_weights(new) * len(new))
+    signatures = array_namespace(shares).sqrt(shares)
     return tracker.assign_ids(
         signatures, predecessors, evidence, to_origins, to_previous, unchanged
     )
@@ -80,11 +84,11 @@ def _redivide_origins(tracker: ComponentTracker, topics: Topics) -> ComponentTra
     An origin's squares are its topic's part of the word frequencies of its day. Words pass among
     topics by chance, so only a change in their frequencies may count as a shift.
     """
-    origins, k = tracker.origins.copy(), len(topics)
-    then = np.einsum("wt,wt->w", origins[:, :k], origins[:, :k])
-    now = topics.word_topic * float32(topics.weights * k)
-    is_in_use = now.sum(axis=1, keepdims=True) > MIN_USE * then[:, None]
-    np.sqrt(em.rescale_rows(now, then), out=origins[:, :k], where=is_in_use)
+    xp, k = array_namespace(tracker.origins), len(topics)
+    own, origins = tracker.origins[:, :k], xp.asarray(tracker.origins, copy=True)
+    then, now = xp.vecdot(own, own), topics.word_topic * topics.put(topics.weights * k)
+    is_in_use = xp.sum(now, axis=1, keepdims=True) > MIN_USE * then[:, None]
+    origins[:, :k] = xp.where(is_in_use, xp.sqrt(em.rescale_rows(now, then)), own)
     return replace(tracker, origins=origins)
 
 
@@ -95,9 +99,9 @@ def keep_quiet_topics(old: Topics, new: Topics, k: int) -> Topics:
     had, and stays until the new topics need all k places.
     """
     predecessors = match_components(compare_topics(new, old.word_topic))
-    word_topic = new.word_topic.copy()
     keeps_words = (predecessors >= 0) & new.is_quiet
-    word_topic[:, keeps_words] = old.word_topic[:, predecessors[keeps_words]]
+    columns = np.where(keeps_words, len(new) + predecessors, np.arange(len(new)))
+    word_topic = take(new.append(old).word_topic, columns, axis=1)
     unmatched = np.setdiff1d(np.flatnonzero(old.is_quiet), predecessors)
     kept = unmatched[np.argsort(-old.token_counts[unmatched], kind="stable")][: k - len(new)]
     return replace(new, word_topic=word_topic).append(old.take(kept))

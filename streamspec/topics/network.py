@@ -19,7 +19,7 @@ from streamspec.core.clock import HalfLife
 from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
 from streamspec.core.suggestion import Size
 from streamspec.sketches.rate_moments import N_FOLDS, RateMoments
-from streamspec.solvers.device import Device, to_host
+from streamspec.solvers.device import to_host
 from streamspec.solvers.network import LinearNetwork, fit_networks
 from streamspec.solvers.unmixing import Moments
 from streamspec.storage.codec import stored
@@ -33,7 +33,7 @@ from streamspec.topics.estimator import BagOfWordsEstimator
 from streamspec.topics.parameters import to_topic_coordinates
 from streamspec.topics.snapshot import TopicSnapshot, fields_of
 from streamspec.topics.sparse import L1Algorithm, SparseSnapshot, SparseState
-from streamspec.types import Floats, Mask
+from streamspec.types import Array, Floats, Mask
 
 MIN_EDGE_WEIGHT = 0.1
 """Errors in the topics themselves can pass for lighter edges."""
@@ -136,7 +136,7 @@ class NetworkAlgorithm(L1Algorithm[NetworkState]):
         if self.size == "auto":  # then it is this method's own result, for the suggested k
             return proposal
         state, word_topic = proposal.state, proposal.state.topics.word_topic
-        edges = find_edges(state.corpus, word_topic, self.choose_device(word_topic.size))
+        edges = find_edges(state.corpus, word_topic)
         if not edges.withheld and (state.expansion_margin or 0) < 0:
             unidentified = "topics that are not identified would show links that are not there"
             edges = NetworkEdges(withheld=unidentified)
@@ -157,9 +157,7 @@ class NetworkAlgorithm(L1Algorithm[NetworkState]):
         return NetworkSnapshot(**fields, links=tuple(links), edges_withheld=edges.withheld)
 
 
-def find_edges(
-    corpus: DocumentSketch[RateMoments], word_topic: Floats, device: Device
-) -> NetworkEdges:
+def find_edges(corpus: DocumentSketch[RateMoments], word_topic: Array) -> NetworkEdges:
     """Fit the network. Any topics beyond the moments' rank have gone quiet, and are left out."""
     pairs, rates = corpus.pairs, corpus.triples
     k = min(word_topic.shape[1], pairs.supported_rank())
@@ -176,7 +174,7 @@ def find_edges(
     samples = _half_sample_moments(rates, to_topics[:, : rates.basis.shape[1]])
     if np.linalg.eigvalsh(samples.central().second).min() <= 0:
         return NetworkEdges(withheld=TOPICS_TOO_NOISY)
-    networks = fit_networks(Moments(*map(device.put, samples))).value
+    networks = fit_networks(Moments(*map(pairs.device.put, samples))).value
     return _select_edges(LinearNetwork(*map(to_host, networks)), samples)
 
 

@@ -12,17 +12,19 @@ from streamspec.kernels.simd import widen
 from streamspec.kernels.topics import normalise_usage, prepare_document
 from streamspec.sketches.counts import csr_arrays
 from streamspec.sketches.reindexing import Reindexing, sort_columns
+from streamspec.solvers.device import CPU, choose_device, to_host, usable_device, with_cpu_fallback
 from streamspec.solvers.inference import (
     Documents,
     TopicPrior,
     expect_in_place,
+    infer_proportions,
     to_proportions,
     widen_prior,
 )
 from streamspec.solvers.runs import RunLengths
 from streamspec.topics.counting import scale_to_counts
 from streamspec.topics.records import DocumentTable
-from streamspec.types import Floats, Integers, Mask, Token, float32
+from streamspec.types import Array, Floats, Integers, Mask, Sparse, Token, float32
 
 INFERENCE_STEPS = 15
 MAX_INSERTION_SORT = 150
@@ -76,6 +78,7 @@ class TopicPredictor:
         width = self._word_topic.shape[1]
         self._no_word_counts = np.zeros((0, width), np.float32)
         self._even_usage = np.ones((1, width), np.float32)
+        self._on_gpu: Array = None  # the topics, once a batch has gone there
         self._unit_weight = np.ones(1, np.float32)
 
     def infer_one(self, tokens: Iterable[Token], counts: Floats) -> list[float]:
@@ -92,11 +95,13 @@ class TopicPredictor:
         mix: list[float] = mixes[0].tolist()
         return mix
 
-    def infer_many(self, table: DocumentTable) -> Floats:
-        """Return the topics' shares of each row, (n, k)."""
+    def infer_many(self, table: DocumentTable, device: str) -> Floats:
+        """Return the topics' shares of each row, (n, k), as found under a setting of the device."""
         rows = np.fromiter(map(self._row_of.get, table.tokens, repeat(-1)), np.int32)
         counts = sort_columns(Reindexing(rows, len(self._word_topic)).columns(table.counts))
-        return self._infer(Documents.of(scale_to_counts(counts), np.ones(counts.shape[0])))
+        return with_cpu_fallback(
+            lambda: self._infer_on(usable_device(device), scale_to_counts(counts))
+        )
 
     def infer_sequence(self, tokens: Sequence[Token], runs: RunLengths) -> list[float]:
         """Return the topics' shares of the runs in a list of tokens."""
@@ -133,6 +138,18 @@ class TopicPredictor:
         model = self._weights, self._word_topic, self._rare, self._even_probability
         measure_novelty((starts, rows, np.nan_to_num(counts)), mixes, *model, novelty, has_topic)
         return novelty, has_topic
+
+    def _infer_on(self, device: str, counts: Sparse) -> Floats:
+        k = len(self._pseudo_counts)
+        on = choose_device(device, min(len(self._words), counts.nnz) * k)
+        if on is CPU:
+            return self._infer(Documents.of(counts, np.ones(counts.shape[0])))
+        if self._on_gpu is None:
+            self._on_gpu = on.put(self._word_topic[:, :k])
+        mixes: Floats = to_host(
+            infer_proportions(counts, self._on_gpu, self._prior, INFERENCE_STEPS)
+        )
+        return mixes
 
     def _infer(self, documents: Documents) -> Floats:
         n = len(documents.weights)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from streamspec.core.algorithm import Context
 from streamspec.core.tracking import match_signatures
@@ -17,7 +18,7 @@ from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.solvers import em
-from streamspec.solvers.device import Device, to_host
+from streamspec.solvers.device import CPU, to_host
 from streamspec.solvers.inference import Documents, EStep, TopicPrior, expect
 from streamspec.solvers.solution import Solution
 from streamspec.solvers.spherical import cluster
@@ -71,7 +72,6 @@ def refine(
     current: Topics,
     goal: RefinementGoal,
     context: Context,
-    device: Device,
     rng: np.random.Generator,
 ) -> Solution[Topics]:
     """Run EM on the sample, and add the evidence of any documents that it has dropped."""
@@ -80,27 +80,26 @@ def refine(
         concentration = concentration or mix_concentration(corpus.pairs, spectral.word_topic)
         start = spectral.deduplicate()
     else:
-        start = _choose_start(corpus, spectral, current, goal.k, context, device, rng)
+        start = _choose_start(corpus, spectral, current, goal.k, context, rng)
     fit = run_em(
         start.smooth_with_unigram(START_SMOOTHING),
         corpus.sample,
         corpus.totals,
-        device,
         rng,
         concentration=concentration,
         is_provisional=context.is_provisional,
     )
     if corpus.sample.is_outgrown:
-        return replace(fit, value=add_unsampled(fit.value, (spectral, current), corpus, device))
+        return replace(fit, value=add_unsampled(fit.value, (spectral, current), corpus))
     return fit
 
 
 def refine_within_error(
-    corpus: DocumentSketch[Any], spectral: Topics, device: Device, rng: np.random.Generator
+    corpus: DocumentSketch[Any], spectral: Topics, rng: np.random.Generator
 ) -> Solution[Topics]:
     """Run EM on the sample, and follow it only as far as `limit_step` allows."""
     alpha0 = mix_concentration(corpus.pairs, spectral.word_topic)
-    fit = run_em(spectral, corpus.sample, corpus.totals, device, rng, concentration=alpha0)
+    fit = run_em(spectral, corpus.sample, corpus.totals, rng, concentration=alpha0)
     return replace(fit, value=limit_step(spectral, fit.value, corpus.pairs))
 
 
@@ -108,7 +107,6 @@ def run_em(
     start: Topics,
     sample: Reservoir,
     totals: Floats,
-    device: Device,
     rng: np.random.Generator,
     *,
     concentration: float | None = None,
@@ -127,28 +125,26 @@ def run_em(
     weights = float32(weights / np.quantile(weights, 0.9))
     sampled = float32(column_sums(weights, rows))
     unsampled = np.clip(totals - sampled, 1e-6, MAX_START_COUNT)
-    word_topic, shares, word_counts, start_counts = (
-        device.put(float32(part)) for part in (start.word_topic, start.weights, sampled, unsampled)
-    )
-    splits = em.rescale_rows((word_topic + 1e-9) * shares, device.namespace.ones_like(word_counts))
+    shares, word_counts, start_counts = map(start.put, (start.weights, sampled, unsampled))
+    ones = array_namespace(word_counts).ones_like(word_counts)
+    splits = em.rescale_rows((start.word_topic + 1e-9) * shares, ones)
 
     n_batches = int(np.clip(len(weights) // MIN_BATCH_DOCUMENTS, 1, MAX_BATCHES))
     parts = map(np.sort, np.array_split(rng.permutation(len(weights)), n_batches))
-    batches = [Documents.of(rows[part], weights[part], device) for part in parts]
+    batches = [Documents.of(rows[part], weights[part], start.device) for part in parts]
     if concentration is None:
         share = OUTGROWN_PRIOR_SHARE if sample.is_outgrown else PRIOR_SHARE
         alpha = start.alpha * (share * sampled.sum() / weights.sum() / start.alpha.sum())
     else:
         alpha = start.weights * max(concentration, MIN_CONCENTRATION)
-    prior = TopicPrior(device.put(float32(alpha)), start.is_single)
+    prior = TopicPrior(start.put(alpha), start.is_single)
     first = em.TopicFit(splits * word_counts[:, None], prior)
     passes = _count_passes(sample, is_provisional)
     fit = em.polish(first, batches, passes, refit=concentration is None, e_step=e_step)
 
-    unigram = device.put(float32(totals / totals.sum()))  # shares, since decayed counts underflow
+    unigram = start.put(totals / totals.sum())  # shares, since decayed counts underflow
     joint = em.rescale_rows(fit.value.counts + start_counts[:, None] * splits, unigram)
-    prior = TopicPrior(to_host(fit.value.prior.alpha), start.is_single)
-    topics = Topics.from_counts(to_host(joint), prior)
+    topics = Topics.from_counts(joint, fit.value.prior)
     topics = replace(topics, token_counts=topics.token_counts * totals.sum())
     return Solution(topics, fit.status, fit.residual)
 
@@ -158,9 +154,10 @@ def limit_step(spectral: Topics, refined: Topics, pairs: SecondMoment) -> Topics
 
     This is for topics that fit the moments but not EM's Dirichlet prior, which would bias them.
     """
-    scale = (pairs.totals > 0) * (pairs.spread.max() / pairs.spread)
+    scale = pairs.device.put((pairs.totals > 0) * (pairs.spread.max() / pairs.spread))
     before, after = spectral.word_topic * scale[:, None], refined.word_topic * scale[:, None]
-    step = pairs.squared_errors(before).sum() / (np.sum((after - before) ** 2) + 1e-300)
+    squared_distance = float(array_namespace(after).sum((after - before) ** 2))
+    step = pairs.squared_errors(before).sum() / (squared_distance + 1e-300)
     return spectral.interpolate(refined, min(step, 1.0))
 
 
@@ -211,7 +208,6 @@ def _choose_start(
     current: Topics,
     k: int,
     context: Context,
-    device: Device,
     rng: np.random.Generator,
 ) -> Topics:
     """Choose where EM starts, in a stream that has more subjects than k."""
@@ -220,17 +216,17 @@ def _choose_start(
         start = inherit_prior(spectral.deduplicate(), current)
     else:
         find_start = start_from_sketch if sample.is_outgrown else start_from_sample
-        start = replace(find_start(corpus, k, device), is_single=spectral.is_single)
+        start = replace(find_start(corpus, k), is_single=spectral.is_single)
     if sample.is_outgrown or not count_clusterings(sample, k, context.is_provisional):
         return start
     if context.replaces_provisional and not context.is_provisional:
         current = Topics()  # which would hand on the accidents of the first few documents
-    return cluster_sample(sample, start, current, k, 1, rng)
+    return cluster_sample(sample.to(CPU), start, current, k, 1, rng).to(start.device)
 
 
 def _assign(counts: Sparse, topics: Topics, k: int, rng: np.random.Generator) -> Floats:
     """Put each document in its main topic's cluster. An empty one takes half of the largest."""
-    labels = topics.infer_mixes(counts)[:, :k].argmax(axis=1)
+    labels = to_host(topics.infer_mixes(counts))[:, :k].argmax(axis=1)
     for empty in np.setdiff1d(np.arange(k), labels):
         largest = np.flatnonzero(labels == np.bincount(labels).argmax())
         labels[rng.permutation(largest)[: len(largest) // 2]] = empty

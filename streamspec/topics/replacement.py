@@ -18,6 +18,7 @@ from streamspec.sketches.counts import column_sums, row_sums, with_values
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers import em
+from streamspec.solvers.device import CPU, to_host
 from streamspec.solvers.inference import TopicPrior
 from streamspec.topics.matching import compare_topics
 from streamspec.topics.parameters import Topics
@@ -95,7 +96,8 @@ class _Fit(NamedTuple):
 def replace_topics(
     topics: Topics, sample: Reservoir, totals: Floats, k: int, rng: np.random.Generator
 ) -> Topics:
-    """Return at most k topics, after every change that passes the test."""
+    """Return at most k topics, after every change that passes the test. It runs on the CPU."""
+    sample = sample.to(CPU)
     is_recent = sample.weights > 0.5**WINDOW_HALF_LIVES
     latest, earlier = (_pool_copies(sample, part) for part in (is_recent, ~is_recent))
     rows, weights = latest.rows, latest.weights
@@ -106,7 +108,7 @@ def replace_topics(
     is_used = np.bincount(rows.indices, minlength=rows.shape[1]) > 0
     rows = Reindexing.drop_and_compact(is_used).columns(rows)
     rows.resize(rows.shape[0], rows.shape[1] + 1)
-    counts = topics.word_topic * float32(topics.token_counts)
+    counts = to_host(topics.word_topic) * float32(topics.token_counts)
     pooled = np.vstack([counts[is_used], float32(~is_used) @ counts])
 
     window, anchors = Reservoir(rows, weights), np.flatnonzero(is_rising[is_used])
@@ -116,7 +118,7 @@ def replace_topics(
     learnt = fit.learn(window).topics
     counts = counts[:, fit.columns] * (fit.columns >= 0)
     counts[is_used] = learnt.word_topic[:-1] * learnt.token_counts
-    return Topics.from_counts(counts, learnt.prior)
+    return Topics.from_counts(counts, learnt.prior).to(topics.device)
 
 
 def find_rising_words(window: Reservoir, earlier: Reservoir, totals: Floats) -> Mask:

@@ -15,7 +15,6 @@ from streamspec.core.tracking import match_components
 from streamspec.sketches.counts import column_sums, row_sums
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers import em
-from streamspec.solvers.device import CPU
 from streamspec.solvers.inference import TopicPrior
 from streamspec.topics.curation.choices import Seed, mark_words
 from streamspec.topics.document_sketch import DocumentSketch
@@ -99,7 +98,7 @@ def seed_topics(
     splits = em.rescale_rows(np.hstack([shares, others[:, kept]]) + 1e-9, np.ones(len(totals)))
     start = seeded.append(topics.take(kept)).with_splits(float32(splits), totals)
     first = list(keywords)
-    fit = run_em(pin_keywords(start, keywords, first), sample, totals, CPU, rng)
+    fit = run_em(pin_keywords(start, keywords, first), sample, totals, rng)
     return pin_keywords(fit.value, keywords, first)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from array_api_compat import array_namespace
 from scipy.sparse import csr_array
 
 from streamspec.core.suggestion import Suggestion, candidate_ks, gains_by_k
@@ -19,6 +20,7 @@ from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import MIN_DOCUMENTS_PER_TOPIC, SecondMoment
 from streamspec.sketches.vocabulary import Vocabulary
+from streamspec.solvers.device import CPU, device_of
 from streamspec.storage.codec import stored
 from streamspec.topics.counting import MAX_LENGTH_IN_MOMENTS, length_weights
 from streamspec.types import Floats, Sparse
@@ -95,7 +97,7 @@ def sketch_sample(
     """Sketch the second moment of these documents alone, in `size` directions."""
     weights = weights * length_weights(row_sums(rows), MAX_LENGTH_IN_MOMENTS)
     empty = SecondMoment().reindex(Reindexing(np.zeros(0, np.intp), rows.shape[1]))
-    return empty.update(rows, weights, size, rng)
+    return empty.to(device_of(rows.data)).update(rows, weights, size, rng)
 
 
 def estimate_rank(
@@ -112,7 +114,8 @@ def estimate_rank(
         return RankEstimate(0, 0, is_exact=False)
     limit = min(max_by_documents, len(pairs.values))
     n_significant = n_by_formula = pairs.supported_rank()
-    n_sampled = 0 if sample.is_outgrown else np.ceil(sample.rows.data).sum()
+    xp = array_namespace(sample.rows.data)
+    n_sampled = 0 if sample.is_outgrown else float(xp.sum(xp.ceil(sample.rows.data)))
     values = np.append(pairs.values, 0)
     is_exact = _drops_into_noise(pairs.values, n_significant, values[0], pairs.noise)
     following = max(values[n_significant], pairs.noise)
@@ -120,7 +123,7 @@ def estimate_rank(
     noise = None
     if 0 < n_sampled <= MAX_SHUFFLED_TOKENS and not is_obvious:
         n_tested = min(size, MAX_TESTED_EIGENVALUES)
-        n_found, ends_there, noise = _test_by_permutation(sample, vocabulary, n_tested, rng)
+        n_found, ends_there, noise = _test_by_permutation(sample.to(CPU), vocabulary, n_tested, rng)
         if n_found < n_tested:
             n_significant, is_exact = n_found, ends_there
         elif n_significant < n_found:

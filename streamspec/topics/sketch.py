@@ -1,7 +1,6 @@
 """The bounded summary of a stream of documents: a vocabulary, moments and samples."""
 
 import abc
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -14,7 +13,7 @@ from streamspec.sketches.reindexing import Reindexing, sort_columns
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.vocabulary import MergedVocabulary, Pinned, Vocabulary
-from streamspec.solvers.device import CPU, Device
+from streamspec.solvers.device import CPU
 from streamspec.topics.background import BackgroundWords
 from streamspec.topics.buffer import DocumentBuffer
 from streamspec.topics.counting import (
@@ -42,7 +41,6 @@ class SketchConfig(NamedTuple):
     filter_words: bool = False
     is_text: bool = False  # whether a tokenizer says so
     has_third_moment: bool = False
-    choose_device: Callable[[int], Device] = lambda size: CPU  # for a model of that size
     boundaries: str = "auto"  # of runs, for tokens in order
     vector_rank: int = 0  # the directions in which embeddings' moments are kept
     vector_entries: int = 0  # the capacity of their sample
@@ -257,7 +255,7 @@ class CountSketch(WordSketch):
         passages = [each for each in repeats.known if each.words not in known]
         if not passages:
             return new, Reindexing.drop_in_place(np.ones(size, bool))
-        samples = (self.sample, self.validation)
+        samples = (self.sample.to(CPU), self.validation.to(CPU))
         (sample, validation), kept = strip_samples(passages, self.vocabulary.words, samples)
         frequency = self.vocabulary.frequency.copy()
         frequency[:size] *= kept

@@ -13,7 +13,7 @@ from streamspec.core.tokens import format_token
 from streamspec.errors import BadRecord
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.solvers.inference import TopicPrior
-from streamspec.storage.codec import stored
+from streamspec.storage.codec import NOT_STORED, stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics import records
 from streamspec.topics.answers import PassageSummary, TopicDescription, TopicSummary
@@ -79,6 +79,8 @@ class TopicSnapshot(PredictingSnapshot):
         contains them. `save` leaves out their rare words too.
     phrases : tuple of (str, str)
         Pairs of words that go together in five distinct texts or more, the commonest first.
+    device : str
+        The estimator's setting, by which batches may run on a GPU. It is "cpu" after loading.
     curation : Curation
         The user's names, joins, hidden topics, stop words and seeds. The other attributes and every
         method follow them.
@@ -113,6 +115,7 @@ class TopicSnapshot(PredictingSnapshot):
     solid_angles: Floats  # (topics,)
     passages: tuple[Passage, ...] = field(default=(), kw_only=True)
     phrases: tuple[Phrase, ...] = field(default=(), kw_only=True)
+    device: str = field(default="cpu", kw_only=True, metadata=NOT_STORED)
 
     @property
     def anchors(self) -> Mapping[int, Anchor]:
@@ -305,7 +308,7 @@ class TopicSnapshot(PredictingSnapshot):
     def _infer_many(self, table: records.DocumentTable) -> Floats:
         if not self.ready:
             return np.zeros((table.counts.shape[0], 0))
-        return self._predictor.infer_many(table)
+        return self._predictor.infer_many(table, self.device)
 
     def _transform_one(self, x: Any) -> list[float]:
         return self._infer(self._read_one(x))

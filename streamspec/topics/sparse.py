@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from streamspec.core.clock import HalfLife
 from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
@@ -17,7 +18,7 @@ from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import SecondMoment
 from streamspec.sketches.third_moment import ThirdMoment
 from streamspec.solvers import convex, l1
-from streamspec.solvers.device import CPU, Device, to_host
+from streamspec.solvers.device import CPU, device_of, leading_columns, take, to_host
 from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
@@ -31,7 +32,7 @@ from streamspec.topics.parameters import Topics, mix_moments
 from streamspec.topics.predictor import UNIGRAM_SMOOTHING
 from streamspec.topics.snapshot import TopicSnapshot, fields_of
 from streamspec.topics.state import SketchT
-from streamspec.types import Floats
+from streamspec.types import Array, Floats
 
 SOLVERS: dict[str, l1.L1Solver] = {"admm": l1.least_l1, "cvxpy": convex.least_l1}
 L1_WORDS_PER_TOPIC, MIN_L1_WORDS = 100, 2000
@@ -88,29 +89,32 @@ class L1Algorithm(BagOfWordsAlgorithm[SparseStateT]):
         super().check_settings()
 
     def solve(
-        self, state: SparseStateT, k: int, device: Device, rng: np.random.Generator
+        self, state: SparseStateT, k: int, rng: np.random.Generator
     ) -> TopicEstimate[SparseStateT]:
         """Find up to k topics, and test the expansion condition on them."""
         pairs, rank = state.corpus.pairs, state.corpus.rank
         # Spare topics are found, so that no place is wasted on a small clique of words.
-        basis = pairs.basis[:, : max(k, rank.n_significant)]
-        is_exact = rank.is_at_most(self.k)
-        found = self._find_sparsest(basis, k, is_exact, device)
+        basis = leading_columns(pairs.basis, max(k, rank.n_significant))
+        xp, put, is_exact = array_namespace(basis), pairs.device.put, rank.is_at_most(self.k)
+        found = self._find_sparsest(basis, k, is_exact)
         are_dense = is_exact and _have_negative_parts(found.value, pairs)
         if are_dense:
             is_exact = False
-            found = self._find_sparsest(basis, k, is_exact, device)
+            found = self._find_sparsest(basis, k, is_exact)
 
         z_scores = _z_scores(found.value, pairs)
         # Noise is cut off only if the model fits, and never so that a word is left in no topic.
-        cuts = MIN_Z_SCORE * (is_exact & (z_scores.max(axis=1, keepdims=True) > MIN_Z_SCORE))
-        word_topic = found.value * pairs.spread[:, None] * (z_scores > cuts)
-        word_topic /= word_topic.sum(axis=0) + 1e-300
+        cuts = MIN_Z_SCORE * (is_exact & (to_host(xp.max(z_scores, axis=1)) > MIN_Z_SCORE))
+        word_topic = found.value * put(pairs.spread[:, None])
+        word_topic = xp.where(z_scores > put(cuts[:, None]), word_topic, 0.0)
+        word_topic /= xp.sum(word_topic, axis=0) + 1e-300
         weights = np.maximum(mix_moments(pairs, word_topic)[0], 1e-3 / k)
-        topics = Topics.from_heaviest(word_topic * weights * pairs.totals.sum(), k, pairs.totals)
+        topics = Topics.from_heaviest(
+            word_topic * put(weights * pairs.totals.sum()), k, pairs.totals
+        )
 
         threshold = -np.inf if are_dense else MIN_SUPPORT_Z_SCORE
-        supports = z_scores[:, np.argsort(-weights)[:k]] > threshold
+        supports = to_host(take(z_scores, np.argsort(-weights)[:k], axis=1) > threshold)
         margin = l1.expansion_margin(supports) if k > 1 else None
         remark = ""
         if are_dense:
@@ -120,9 +124,9 @@ class L1Algorithm(BagOfWordsAlgorithm[SparseStateT]):
         solved = replace(state, topics=topics, expansion_margin=margin)
         return TopicEstimate(solved, {"l1": found.residual}, remark)
 
-    def solve_for_trial(self, corpus: DocumentSketch[Any], device: Device) -> Topics:
+    def solve_for_trial(self, corpus: DocumentSketch[Any]) -> Topics:
         """Solve by anchor words, which is by far the quickest."""
-        return find_anchor_topics(corpus, self.k, device)[0]
+        return find_anchor_topics(corpus, self.k)[0]
 
     def is_em_biased(self, state: SparseStateT) -> bool:
         """Say whether the model fits. Its topics may be correlated, which EM's prior rules out."""
@@ -137,34 +141,36 @@ class L1Algorithm(BagOfWordsAlgorithm[SparseStateT]):
         snapshot = super().publish(state, n_seen, reason)
         return SparseSnapshot(**fields_of(snapshot), expansion_margin=state.expansion_margin)
 
-    def _find_sparsest(
-        self, basis: Floats, k: int, is_exact: bool, device: Device
-    ) -> Solution[Floats]:
-        n_words = max(L1_WORDS_PER_TOPIC * k, MIN_L1_WORDS)
-        rows = np.argsort(-np.vecdot(basis, basis), kind="stable")[:n_words]
-        orthonormal, triangle = np.linalg.qr(basis[rows])
+    def _find_sparsest(self, basis: Array, k: int, is_exact: bool) -> Solution[Array]:
+        device, n_words = device_of(basis), max(L1_WORDS_PER_TOPIC * k, MIN_L1_WORDS)
+        leverages = to_host(array_namespace(basis).vecdot(basis, basis))
+        rows = take(basis, np.argsort(-leverages, kind="stable")[:n_words])
+        orthonormal, triangle = np.linalg.qr(to_host(rows))
         on = CPU if self.solver == "cvxpy" else device
         found = l1.sparsest_basis(on.put(orthonormal), SOLVERS[self.solver], is_exact)
-        vectors = basis @ np.linalg.solve(triangle, to_host(found.value))
+        vectors = basis @ device.put(np.linalg.solve(triangle, to_host(found.value)))
         return Solution(vectors, found.status, found.residual)
 
 
-def _have_negative_parts(vectors: Floats, pairs: SecondMoment) -> bool:
+def _have_negative_parts(vectors: Array, pairs: SecondMoment) -> bool:
     """Say whether some are differences of topics, as the sparsest are if no topic is sparse."""
-    negative = np.sum(np.minimum(vectors, 0) ** 2, axis=0)
-    allowed = MAX_NEGATIVE_SHARE * np.sum(vectors**2, axis=0) + 4 * pairs.squared_errors(vectors)
-    return bool((negative > allowed).any())
+    xp = array_namespace(vectors)
+    negative, whole = (to_host(xp.sum(v**2, axis=0)) for v in (xp.minimum(vectors, 0.0), vectors))
+    return bool((negative > MAX_NEGATIVE_SHARE * whole + 4 * pairs.squared_errors(vectors)).any())
 
 
-def _z_scores(vectors: Floats, pairs: SecondMoment) -> Floats:
+def _z_scores(vectors: Array, pairs: SecondMoment) -> Array:
     """Divide the entries by their noise, which the negative ones show, as no true one is so."""
+    xp, put = array_namespace(vectors), pairs.device.put
     scales = pairs.spread / np.sqrt(pairs.squares + 1e-300) * (pairs.totals > 0)
-    scores: Floats = vectors * scales[:, None]
-    negative = np.minimum(scores, 0)
-    noise = -np.sqrt(np.pi / 2) * negative.sum(axis=0) / np.maximum((negative < 0).sum(axis=0), 1)
+    scores = vectors * put(scales[:, None])
+    negative = xp.minimum(scores, 0.0)
+    n_negative = np.maximum(to_host(xp.count_nonzero(negative, axis=0)), 1)
+    noise = -np.sqrt(np.pi / 2) * to_host(xp.sum(negative, axis=0)) / n_negative
     expected = np.sqrt(pairs.squared_errors(vectors) / np.sum(scales[scales > 0] ** -2))
     noise = np.maximum(noise, expected)  # a small vocabulary has too few negative ones to go by
-    scores /= np.minimum(noise, scores.max(axis=0) / (2 * MIN_SUPPORT_Z_SCORE)) + 1e-30
+    highest = to_host(xp.max(scores, axis=0))
+    scores /= put(np.minimum(noise, highest / (2 * MIN_SUPPORT_Z_SCORE)) + 1e-30)
     return scores
 
 

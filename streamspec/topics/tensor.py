@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from streamspec.core.clock import HalfLife
 from streamspec.core.events import DEFAULT_FALSE_ALARM_RATE
@@ -16,7 +17,7 @@ from streamspec.core.settings import check_choice
 from streamspec.core.suggestion import Size
 from streamspec.errors import Unsolvable
 from streamspec.sketches.third_moment import ThirdMoment
-from streamspec.solvers.device import Device, to_host
+from streamspec.solvers.device import to_host
 from streamspec.solvers.inference import TopicPrior
 from streamspec.solvers.priors import DIRICHLET, InverseGaussian, Stable
 from streamspec.solvers.unmixing import Moments, unmix
@@ -68,20 +69,23 @@ class TensorAlgorithm(BagOfWordsAlgorithm[TensorState]):
         return TopicState(DocumentSketch(triples=ThirdMoment()))
 
     def solve(
-        self, state: TensorState, k: int, device: Device, rng: np.random.Generator
+        self, state: TensorState, k: int, rng: np.random.Generator
     ) -> TopicEstimate[TensorState]:
         """Find up to k topics, and the prior's parameter unless it is given."""
         triples, n_tokens = state.corpus.triples, state.corpus.pairs.totals.sum()
         if not triples.weight:
             raise Unsolvable("the third moment needs documents of three words or more")
         family, is_single = PRIORS[self.prior], self.prior == "single"
+        xp, device = array_namespace(triples.basis), state.corpus.pairs.device
         moments = Moments(*map(device.put, triples.moments()))
         probe = device.put(rng.standard_normal((1, k)))
         solution = unmix(moments, probe, 0.0 if is_single else self.prior_parameter, family)
         coordinates, weights, parameter, skew = solution.value
 
-        word_topic, weights = np.maximum(triples.basis @ to_host(coordinates), 0), to_host(weights)
-        counts = word_topic * (weights * n_tokens / (word_topic.sum(axis=0) + 1e-200))
+        word_topic, weights = xp.maximum(triples.basis @ coordinates, 0.0), to_host(weights)
+        counts = word_topic * (
+            device.put(weights * n_tokens) / (xp.sum(word_topic, axis=0) + 1e-200)
+        )
         concentration = family.concentration(parameter)
         alpha = weights if is_single else weights * max(concentration, MIN_CONCENTRATION)
         topics = Topics.from_counts(counts, TopicPrior(alpha, is_single))
@@ -89,9 +93,9 @@ class TensorAlgorithm(BagOfWordsAlgorithm[TensorState]):
         remark = self._remark_on_prior(solved, skew)
         return TopicEstimate(solved, {"power": solution.residual}, remark, concentration)
 
-    def solve_for_trial(self, corpus: DocumentSketch[Any], device: Device) -> Topics:
+    def solve_for_trial(self, corpus: DocumentSketch[Any]) -> Topics:
         """Solve by anchor words, which is by far the quickest."""
-        return find_anchor_topics(corpus, self.k, device)[0]
+        return find_anchor_topics(corpus, self.k)[0]
 
     @property
     def has_fixed_prior(self) -> bool:

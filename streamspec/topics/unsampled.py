@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from array_api_compat import array_namespace
 
 from streamspec.sketches.counts import column_sums
 from streamspec.solvers import em
-from streamspec.solvers.device import CPU, Device, to_host
 from streamspec.solvers.inference import Documents, TopicPrior, expect
+from streamspec.solvers.sparse import DeviceCsr
 from streamspec.topics.document_sketch import DocumentSketch
 from streamspec.topics.factors import held_documents
 from streamspec.topics.parameters import INITIAL_ALPHA, Topics
@@ -31,9 +31,7 @@ MIN_CARRIED_SPLIT = 0.01
 """Smaller shares of a word are left out, so that the cost does not grow with the topics."""
 
 
-def add_unsampled(
-    fitted: Topics, sources: Iterable[Topics], corpus: DocumentSketch[Any], on: Device = CPU
-) -> Topics:
+def add_unsampled(fitted: Topics, sources: Iterable[Topics], corpus: DocumentSketch[Any]) -> Topics:
     """Correct `fitted` by the moments, and add as much of each source as helps the validation set.
 
     The sources are topics of the whole stream. The spectral ones help if the sample is tiny, and
@@ -44,37 +42,33 @@ def add_unsampled(
     def score(topics: Topics) -> float:
         return float(validation.unbiased_weights @ topics.score_completion(validation))
 
-    best = correct_by_moments(fitted, corpus, on)
+    best = correct_by_moments(fitted, corpus)
     best_score = score(best)
     for source in filter(len, sources):
-        for candidate in carry_counts(best, source, corpus, CARRIED_WEIGHTS, on):
+        for candidate in carry_counts(best, source, corpus, CARRIED_WEIGHTS):
             if (candidate_score := score(candidate)) <= best_score:
                 break
             best, best_score = candidate, candidate_score
     return best
 
 
-def correct_by_moments(fitted: Topics, corpus: DocumentSketch[Any], on: Device = CPU) -> Topics:
+def correct_by_moments(fitted: Topics, corpus: DocumentSketch[Any]) -> Topics:
     """Remove sampling error by a ratio estimator, with each word's contexts as control variates.
 
     If the words beside a word belong to a topic more often in the stream than in the sample, then
     the sample has also given that topic too little of the word itself.
     """
-    splits = fitted.splits
-    contexts = corpus.pairs.mean_contexts(splits, *held_documents(corpus), on)
-    in_stream, in_sample = (np.maximum(part, 0) + MIN_CONTEXT for part in contexts)
-    ratios = np.clip(in_stream / in_sample, 1 / MAX_CONTEXT_RATIO, MAX_CONTEXT_RATIO)
+    xp, splits = array_namespace(fitted.word_topic), fitted.splits
+    contexts = corpus.pairs.mean_contexts(splits, *held_documents(corpus))
+    in_stream, in_sample = (xp.maximum(part, 0.0) + MIN_CONTEXT for part in contexts)
+    ratios = xp.minimum(xp.maximum(in_stream / in_sample, 1 / MAX_CONTEXT_RATIO), MAX_CONTEXT_RATIO)
     n_sampled = _count_sampled(corpus)
     powers = CONTEXT_POWER * n_sampled / (n_sampled + 2)  # a word that EM never saw has no error
-    return fitted.with_splits(splits * ratios ** powers[:, None], corpus.totals)
+    return fitted.with_splits(splits * ratios ** fitted.put(powers[:, None]), corpus.totals)
 
 
 def carry_counts(
-    fitted: Topics,
-    source: Topics,
-    corpus: DocumentSketch[Any],
-    weights: Iterable[float],
-    on: Device = CPU,
+    fitted: Topics, source: Topics, corpus: DocumentSketch[Any], weights: Iterable[float]
 ) -> Iterator[Topics]:
     """Continue EM with each topic of `source` as one long document, beside the sample's counts.
 
@@ -84,17 +78,18 @@ def carry_counts(
     sample, splits = corpus.sample, source.splits
     # In the units of the sample, whose documents count as one each.
     unit = sample.unbiased_weights.mean() * sample.coverage
-    uses = source.word_topic @ source.token_counts * ((1 - sample.coverage) / unit)
-    rows = csr_array((splits * (splits > MIN_CARRIED_SPLIT) * float32(uses)[:, None]).T)
-    documents = Documents.of(rows, np.ones(len(source)), on)
-    prior = TopicPrior(on.put(np.full(len(fitted), INITIAL_ALPHA, np.float32)))
-    sampled = on.put(fitted.splits * (_count_sampled(corpus) + 0.5)[:, None])
+    xp, on = array_namespace(splits), fitted.device
+    uses = source.word_topic @ source.put(source.token_counts * ((1 - sample.coverage) / unit))
+    counts = xp.where(splits > MIN_CARRIED_SPLIT, splits * uses[:, None], 0.0)
+    documents = Documents.of(DeviceCsr.from_dense(counts.T), np.ones(len(source)), on)
+    prior = TopicPrior(np.full(len(fitted), INITIAL_ALPHA)).to(on)
+    sampled = fitted.splits * fitted.put(_count_sampled(corpus) + 0.5)[:, None]
     usage, carried = None, 0.0
     for weight in weights:
         for steps in CARRY_STEPS if usage is None else (1,):
             word_topic = em.smooth(sampled + weight * carried)
             usage, carried = expect(documents, word_topic, prior, steps, usage)
-        yield fitted.with_splits(to_host(sampled + weight * carried), corpus.totals)
+        yield fitted.with_splits(sampled + weight * carried, corpus.totals)
 
 
 def _count_sampled(corpus: DocumentSketch[Any]) -> Floats:

@@ -10,7 +10,7 @@ from streamspec.core.history import Mixtures
 from streamspec.core.settings import check_choice
 from streamspec.errors import Unsolvable
 from streamspec.sketches.reservoir import Reservoir
-from streamspec.solvers.device import Device
+from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.nmf import EmbeddingPrior, NmfObjective, NmfSums
 from streamspec.solvers.solution import Solution
 from streamspec.storage.codec import stored
@@ -235,8 +235,10 @@ def find_anchor_components(
     """
     pairs, n_anchors = corpus.pairs, corpus.count_anchors(k)
     rows, total = pairs.rows(n_anchors) / pairs.values[:n_anchors], pairs.totals.sum()
-    counts, residuals = split_by_anchors(rows, pairs.totals, corpus.extremes, SIMPLEX_STEPS, device)
-    return Topics.from_heaviest(counts / total, k, pairs.totals / total), residuals
+    counts, residuals = split_by_anchors(
+        device.put(rows), pairs.totals, corpus.extremes, SIMPLEX_STEPS
+    )
+    return Topics.from_heaviest(to_host(counts) / total, k, pairs.totals / total), residuals
 
 
 def _add_sums_from_moments(topics: Topics, corpus: NmfSketch) -> NmfComponents:

@@ -18,7 +18,7 @@ from streamspec.sketches.reservoir import Reservoir
 from streamspec.sketches.second_moment import WIDE_NOISE_MARGIN, SecondMoment
 from streamspec.sketches.token_pairs import TokenPositions, symbol_probabilities, to_matrices
 from streamspec.solvers import em
-from streamspec.solvers.device import CPU, Device, to_host
+from streamspec.solvers.device import Device, to_host
 from streamspec.solvers.inference import Documents, TopicPrior
 from streamspec.solvers.rank_one import rank_one_vectors
 from streamspec.solvers.runs import RunLengths
@@ -179,7 +179,6 @@ class PersistentAlgorithm(TopicAlgorithm[PersistentState, PersistentSnapshot]):
             start.smooth_with_unigram(UNIGRAM_SMOOTHING),
             corpus.sample,
             corpus.totals,
-            CPU,
             rng,
             concentration=estimate.concentration,
             is_provisional=is_provisional,
