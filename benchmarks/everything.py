@@ -12,6 +12,7 @@ SCRIPTS = [
     "models.py",
     "small.py",
     "embeddings.py",
+    "interfaces.py",
     "text.py",
     "latency.py",
     "scale.py",

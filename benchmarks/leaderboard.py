@@ -40,6 +40,9 @@ class Elo:
         left = 1 / (1 + 10 ** ((self.points[x["right"]] - self.points[x["left"]]) / 400))
         return {True: left, False: 1 - left}
 
+    def predict_one(self, x: dict) -> bool:
+        return self.points[x["left"]] > self.points[x["right"]]
+
     def learn_one(self, x: dict, y: float) -> None:
         step = self.k * (y - self.predict_proba_one(x)[True])
         self.points[x["left"]] += step

@@ -4,35 +4,26 @@ The run is made on the CPU, and again with array-api-strict's second device in p
 What the second run spends outside that library is the time that would stay on the host.
 """
 
-import cProfile
-import pstats
+import sys
+from contextlib import ExitStack
+from inspect import isfunction
 from pathlib import Path
 from time import process_time
 from unittest.mock import patch
 
-import array_api_strict
+import array_api_strict as xp
 import synthetic
 from harness import timed
 from results import write_table
 from threadpoolctl import threadpool_limits
 
 import streamspec
-from streamspec.solvers.device import Device
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import strict_device
 
 K, N_DOCUMENTS, LENGTH = 100, 300_000, 100
-LIBRARY = str(Path(array_api_strict.__file__).parent)
-SOURCE = str(Path(streamspec.__file__).parent)
-PLACE = array_api_strict.Device("device1")
-
-
-class SparseOnDevice:
-    """Stands for CuPy's sparse matrix, since the portable one would need tens of gigabytes."""
-
-    def __init__(self, matrix):
-        self.matrix = matrix
-
-    def __matmul__(self, dense):
-        return array_api_strict.asarray(self.matrix @ dense._array, device=PLACE)
+LARGE = 10**6  # bytes
 
 
 def learn(batches, device: str) -> None:
@@ -42,9 +33,28 @@ def learn(batches, device: str) -> None:
     model.refresh()
 
 
-def is_on_device(function: tuple[str, int, str]) -> bool:
-    path, _, name = function
-    return path.startswith(LIBRARY) or (path, name) == (__file__, "__matmul__")
+class DeviceClock(ExitStack):
+    """While it is open, it sums the time in the device's functions and in its arrays' methods."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seconds, self._is_running = 0.0, False
+        for owner in (xp, xp.linalg, type(xp.asarray(0)), strict_device.StrictCsr):
+            for name, member in list(vars(owner).items()):
+                if isfunction(member) and name != "__new__":
+                    self.enter_context(patch.object(owner, name, self._wrap(member)))
+
+    def _wrap(self, function):
+        def timed_function(*arguments, **options):
+            if self._is_running:
+                return function(*arguments, **options)
+            self._is_running, started = True, process_time()
+            try:
+                return function(*arguments, **options)
+            finally:
+                self._is_running, self.seconds = False, self.seconds + process_time() - started
+
+        return timed_function
 
 
 def main() -> None:
@@ -52,37 +62,20 @@ def main() -> None:
     learn([batches[0][:, :3000]], "cpu")  # compiles
     _, on_cpu = timed(learn, batches, "cpu")
 
-    device, profile = (
-        Device(array_api_strict, PLACE, SparseOnDevice),
-        cProfile.Profile(process_time),
-    )
-    with patch("streamspec.solvers.device._gpu", lambda: device):
-        profile.runcall(learn, batches, "cuda")
-    found = pstats.Stats(profile)
-    on_device = sum(
-        times[3]
-        for function, (*_, callers) in found.stats.items()
-        for caller, times in callers.items()
-        if is_on_device(function) and caller[0].startswith(SOURCE)
-    )
-    calls = {
-        name: counts[1]
-        for (path, _, name), counts in found.stats.items()
-        if path.startswith(SOURCE)
-    }
-    on_host, n_sent = (
-        found.total_tt - on_device,
-        calls["put"] + calls["put_like"] + calls["put_sparse"],
-    )
-    header = ["CPU s", "Left on the host", "Share that moves", "Arrays sent", "Arrays fetched"]
-    row = [
-        f"{on_cpu:.1f}",
-        f"{on_host:.1f}",
-        f"{1 - on_host / on_cpu:.0%}",
-        f"{n_sent:,}",
-        f"{calls['to_host']:,}",
+    with (
+        patch("streamspec.solvers.device._gpu", lambda: strict_device.STRICT),
+        DeviceClock() as on_device,
+        strict_device.count_transfers() as transfers,
+    ):
+        on_host = timed(learn, batches, "cuda")[1] - on_device.seconds
+    row = [f"{on_cpu:.1f}", f"{on_host:.1f}", f"{1 - on_host / on_cpu:.0%}"]
+    write_table("offload", ["CPU s", "Left on the host", "Share that moves"], [row], n_labels=0)
+
+    rows = [
+        [name, f"{len(sizes):,}", f"{sum(n > LARGE for n in sizes):,}", f"{sum(sizes) / 1e6:,.0f}"]
+        for name, sizes in zip(("Sent", "Fetched"), transfers, strict=True)
     ]
-    write_table("offload", header, [row], n_labels=0)
+    write_table("transfers", ["Arrays", "Number", "Over 1 MB", "MB in all"], rows)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,7 @@ class _TokenColumns:
     def __init__(self, tokens: Iterable[Token]) -> None:
         self.index: defaultdict[Token, int] = defaultdict(None, zip(tokens, count()))
         self._truncate(len(self.index))
+        self._last_table: tuple[Sequence[Token], Integers] = (), np.zeros(0, np.int32)
 
     def assign(self, tokens: Iterable[Any], size: int, are_valid: bool = False) -> Integers:
         """Return the int32 columns of `size` tokens. If one is refused, nothing changes."""
@@ -59,6 +60,20 @@ class _TokenColumns:
             raise
         # Unsigned, since `array` converts those several times as fast as signed integers.
         return np.frombuffer(array("I", columns), np.int32)
+
+    def assign_used(self, table: DocumentTable, used: Integers) -> Integers:
+        """Return the column here of each of a table's columns, of which only the `used` are sure.
+
+        Successive batches often have the same tokens, and each is then looked up only once.
+        """
+        if self._last_table[0] != table.tokens:
+            self._last_table = table.tokens, np.full(len(table.tokens), -1, np.int32)
+        targets, is_used = self._last_table[1], np.zeros(len(table.tokens), bool)
+        is_used[used] = True
+        new = np.flatnonzero(is_used & (targets < 0))
+        tokens = map(table.tokens.__getitem__, new.tolist())
+        targets[new] = self.assign(tokens, len(new), table.are_short)
+        return targets
 
     def _are_plain_from(self, first: int) -> bool:
         """Tell whether the tokens from this column on are all short strings or small integers."""
@@ -133,11 +148,7 @@ class DocumentBuffer(ByFields):
         starts = table.counts.indptr[start : end + 1]
         entries = slice(starts[0], starts[-1])
         table_columns = table.counts.indices[entries]
-        targets = np.zeros(len(table.tokens), np.int32)
-        targets[table_columns] = 1
-        is_used = targets > 0
-        tokens = table.tokens if is_used.all() else list(compress(table.tokens, is_used.tolist()))
-        targets[is_used] = self._tokens.assign(tokens, len(tokens), table.are_short)
+        targets = self._tokens.assign_used(table, table_columns)
         first = self._write(targets.take(table_columns), table.counts.data[entries])
         excerpts, n_rows = table.excerpts[start:end], len(self.starts) - 1
         self.starts.extend((starts[1:] - starts[0] + first).tolist())

@@ -5,6 +5,7 @@ otherwise about all sorts of things. Function words help to match it, but are no
 evidence for it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Self
@@ -153,7 +154,7 @@ def _count(
     return counted, table._replace(counts=rests)
 
 
-def _take_disjoint(tokens: list[Token], rows: Sparse, kinds: Integers) -> tuple[Passage, ...]:
+def _take_disjoint(tokens: Sequence[Token], rows: Sparse, kinds: Integers) -> tuple[Passage, ...]:
     """Find passages of which no two are in one document."""
     window, n = _index(rows, kinds), len(tokens)
     is_seed = np.zeros(n, bool)
@@ -191,7 +192,7 @@ def _limit_recurrence(n_words: float, rest_size: float) -> float:
     return kernels.MAX_RECURRENCE * n_pairs / (n_pairs + PAIRS_PER_REST_WORD * rest_size + 1e-9)
 
 
-def _to_passage(tokens: list[Token], counts: Floats, kinds: Integers) -> Passage:
+def _to_passage(tokens: Sequence[Token], counts: Floats, kinds: Integers) -> Passage:
     columns = np.flatnonzero(counts).tolist()
     columns.sort(key=lambda i: (format_token(tokens[i]), repr(tokens[i])))
     n_content = int(np.count_nonzero(kinds[columns] == kernels.CONTENT_WORD))
@@ -200,7 +201,11 @@ def _to_passage(tokens: list[Token], counts: Floats, kinds: Integers) -> Passage
 
 
 def _find_subjects(
-    tokens: list[Token], rests: Sparse, kinds: Integers, known: tuple[Passage, ...], found: Integers
+    tokens: Sequence[Token],
+    rests: Sparse,
+    kinds: Integers,
+    known: tuple[Passage, ...],
+    found: Integers,
 ) -> Mask:
     """Mark the short passages whose members have proved related, as other subjects came along."""
     rows, places = np.nonzero(found >= 0)
@@ -225,7 +230,7 @@ def _mark_public(passages: tuple[Passage, ...], table: DocumentTable) -> tuple[P
     return tuple(replace(p, is_public=p.is_public or common.issuperset(p.words)) for p in passages)
 
 
-def _classify(tokens: list[Token], rows: Sparse) -> Integers:
+def _classify(tokens: Sequence[Token], rows: Sparse) -> Integers:
     """Return the kind of each token that is in enough documents, by their main language."""
     frequency = np.bincount(rows.indices, minlength=len(tokens))
     columns = np.flatnonzero(frequency >= kernels.MIN_MEMBERS)

@@ -41,7 +41,7 @@ class CountedText(dict[str, int]):
 class DocumentTable(NamedTuple):
     """A batch of documents whose counts have been checked."""
 
-    tokens: list[Token]
+    tokens: Sequence[Token]
     counts: Sparse  # (documents, tokens), float32
     are_short: bool = False
     """Whether no token can be too long, as with a `Tokenizer`'s and with column numbers."""
@@ -145,7 +145,7 @@ def find_documents(X: Any) -> list[Any] | None:
     return as_list(X)
 
 
-def read_matrix(X: Any, words: Sequence[Token] | None) -> tuple[list[Token], Any]:
+def read_matrix(X: Any, words: Sequence[Token] | None) -> tuple[Sequence[Token], Any]:
     """Return a batch's tokens, and its unchecked numbers as they came: dense or sparse."""
     names: Any
     if isinstance(X, DocumentTable):
@@ -165,8 +165,8 @@ def read_matrix(X: Any, words: Sequence[Token] | None) -> tuple[list[Token], Any
         raise BadRecord(f"{_COUNT_RULE}, not {matrix.dtype}")
     if words is not None:
         names = words
-    tokens = list(names)
     are_numbered = isinstance(names, range)  # and so need no checks, of which there may be millions
+    tokens = names if are_numbered else list(names)
     if not (are_numbered or set(map(type, tokens)) <= {str, int}):
         tokens = list(map(as_token, tokens))
     if len(tokens) != matrix.shape[1] or not (are_numbered or len(set(tokens)) == len(tokens)):

@@ -334,7 +334,7 @@ class TopicSnapshot(PredictingSnapshot):
         self, table: records.DocumentTable, words: Sequence[Token] | None
     ) -> records.DocumentTable:
         """Refuse columns that lack their words, and return the table without its passages."""
-        are_numbered = self.ready and table.tokens[:1] == [0] and words is None
+        are_numbered = self.ready and 0 in table.tokens[:1] and words is None
         if are_numbered and not any(isinstance(word, int) for word in self.words):
             raise BadRecord("this model knows no column numbers: name the columns with words=")
         return self.passage_filter.strip(table)
