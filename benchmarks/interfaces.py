@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import learners
+import numpy as np
 import pandas as pd
 from harness import find_file, format_rate, learn_stream, parse_data_folder, read_documents, timed
 from leaderboard import Elo
@@ -56,6 +57,10 @@ def predict_then_learn(model: Any, records: list[tuple], has_target: bool) -> No
         model.learn_one(*record)
 
 
+def after_selection(kind: Any, columns: list[str]) -> Any:
+    return compose.Select(*columns) | kind()
+
+
 def time_loop(new: Callable[[], Any], records: list[tuple]) -> float:
     return timed(predict_then_learn, new(), records, True)[1]
 
@@ -64,6 +69,12 @@ def time_on_counts(learn: Callable, texts: list[str]) -> float:
     vectorizer = CountVectorizer(stop_words="english", max_features=30_000)
     counts, seconds = timed(vectorizer.fit_transform, texts)
     return seconds + learn(counts, list(vectorizer.get_feature_names_out()), K)[1]
+
+
+def cluster(vectors: Any, counts: Any, words: list[str], k: int) -> learners.Result:
+    """Cluster the vectors, and sum the counts of each cluster's words."""
+    labels, seconds = timed(MiniBatchKMeans(k, random_state=0).fit_predict, vectors)
+    return np.eye(k)[labels].T @ counts, seconds
 
 
 def text_cases(texts: list[str]) -> Iterator[Case]:
@@ -107,7 +118,7 @@ def text_cases(texts: list[str]) -> Iterator[Case]:
         table.assign(vector=list(map(str, vectors.tolist()))),
         [*topics, "embedding", "--field", "text", "--embedding-field", "vector"],
         None,
-        ("MiniBatchKMeans", lambda: timed(MiniBatchKMeans(K, random_state=0).fit, vectors)[1]),
+        ("MiniBatchKMeans", partial(time_on_counts, partial(cluster, vectors), texts)),
     )
 
 
@@ -126,7 +137,7 @@ def other_cases(folder: Path, n: int) -> Iterator[Case]:
         (X, y),
         drawn,
         ["rankings"],
-        lambda: compose.Select(*X) | streamspec.MixedRankings(),
+        partial(after_selection, streamspec.MixedRankings, list(X)),
         ("Elo", partial(time_loop, partial(Elo, 16), votes)),
         has_target=True,
     )
@@ -155,7 +166,7 @@ def other_cases(folder: Path, n: int) -> Iterator[Case]:
         (X, y),
         table,
         ["experts", "--target", "price"],
-        lambda: compose.Select(*X) | streamspec.SpectralExperts(),
+        partial(after_selection, streamspec.SpectralExperts, list(X)),
         ("Hoeffding tree", partial(time_loop, tree.HoeffdingTreeRegressor, numbers)),
         has_target=True,
     )

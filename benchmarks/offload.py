@@ -38,8 +38,10 @@ class DeviceClock(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.seconds, self._is_running = 0.0, False
-        for owner in (xp, xp.linalg, type(xp.asarray(0)), strict_device.StrictCsr):
+        self.seconds, self._is_running, kind = 0.0, False, type(xp.asarray(0))
+        # So that an array's memory is also freed in one of its methods.
+        self.enter_context(patch.object(kind, "__del__", lambda a: vars(a).clear(), create=True))
+        for owner in (xp, xp.linalg, kind, strict_device.StrictCsr):
             for name, member in list(vars(owner).items()):
                 if isfunction(member) and name != "__new__":
                     self.enter_context(patch.object(owner, name, self._wrap(member)))

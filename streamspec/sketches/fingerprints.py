@@ -20,7 +20,7 @@ def collect(rows: Sparse, tokens: Sequence[Token], limit: int) -> Array:
     """Fingerprint distinct rows that have each token, as (tokens, limit). Columns are tokens."""
     # Python's own hash of a string differs between processes.
     keys = np.fromiter(map(crc32, map(str.encode, map(repr, tokens))), np.uint64, len(tokens))
-    is_word = np.fromiter(map(str.isalpha, map(str, tokens)), bool, len(tokens))
+    is_word = np.array([isinstance(token, str) and token.isalpha() for token in tokens], bool)
     starts, columns, values = csr_arrays(rows)
     table = np.zeros((len(tokens), limit), np.uint64)
     collect_fingerprints((starts, columns, values.view(np.uint32)), keys, is_word, table)

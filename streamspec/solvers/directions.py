@@ -6,6 +6,7 @@ Distributions". Points are rows, (n, d), and so are directions, (k, d).
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +86,7 @@ class DirectionEM:
     def resize(self, fit: Clustering, k: int, rng: np.random.Generator) -> Clustering:
         """Split the clusters of the most error, or drop the least useful, until there are k."""
         while len(fit.directions) < k:
-            errors = (np.linalg.norm(self.points, axis=1) - fit.scores.max(axis=0)) * self.weights
+            errors = (self._lengths - fit.scores.max(axis=0)) * self.weights
             totals = np.bincount(fit.scores.argmax(axis=0), errors, len(fit.directions))
             split = fit.directions[np.argsort(-totals, kind="stable")[: k - len(totals)]]
             nudged = split + SPLIT_STEP * to_unit_length(rng.normal(size=split.shape))
@@ -103,6 +104,11 @@ class DirectionEM:
             worst = np.lexsort((uses, is_preferred[kept], kept < self.n_fixed))[0]
             kept, scores = np.delete(kept, worst), np.delete(scores, worst, axis=0)
         return fit.directions[kept]
+
+    @cached_property
+    def _lengths(self) -> Floats:
+        lengths: Floats = np.linalg.norm(self.points, axis=1)
+        return lengths
 
 
 def _is_better(new: Clustering, old: Clustering) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 
 from streamspec.solvers.device import CPU, Device, eye
 from streamspec.solvers.sparse import put_sparse
@@ -42,7 +42,10 @@ class NmfObjective(NamedTuple):
 
     def penalties(self, rows: Array) -> Array:
         """Return p of each row."""
-        return array_namespace(rows).sum(rows * (self.l1 + self.l2 / 2 * rows), axis=1)
+        xp = array_namespace(rows)
+        if not (self.l1 or self.l2):
+            return xp.zeros(rows.shape[0], dtype=rows.dtype, device=device(rows))
+        return xp.sum(rows * (self.l1 + self.l2 / 2 * rows), axis=1)
 
     def observed(self, everything: Array, marked: Array) -> Array:
         """Return a sum over what is not a gap, from those over all and over the marked entries."""
@@ -110,7 +113,7 @@ class NmfSums:
     def residuals(self, components: Array, objective: NmfObjective) -> tuple[Array, Array]:
         """Return each feature's sum of squared errors, and the weight of the rows that have it."""
         xp, grams = array_namespace(components), objective.observed(self.gram, self.marked)
-        fitted = (components[:, None, :] @ grams[..., :-1, :-1])[:, 0, :]
+        fitted = _multiply_rows(components, grams[..., :-1, :-1])
         errors = self.squares + xp.vecdot(components, fitted - 2 * self.cross[:, :-1])
         return xp.maximum(errors, 0.0), grams[..., -1, -1] + xp.zeros_like(errors)
 
@@ -193,8 +196,7 @@ def embed(
         quadratic = xp.where(has_gaps[..., None], precision, quadratic)
         linear = xp.where(has_gaps, evidence, linear)
     found = hals(quadratic, linear, start, [*range(k)] * sweeps)
-    fitted = (found[:, None, :] @ gram)[:, 0, :] if objective.missing else found @ gram
-    losses = (rows.row_squares + xp.vecdot(found, fitted - 2 * products)) / 2
+    losses = (rows.row_squares + xp.vecdot(found, _multiply_rows(found, gram) - 2 * products)) / 2
 
     u = xp.concat([found, xp.ones_like(rows.weights[:, None])], axis=1)
     weighted = u * rows.weights[:, None]
@@ -242,6 +244,11 @@ def _pseudo_rows(components: Array, sums: NmfSums, objective: NmfObjective) -> t
 def _row_grams(rows: NmfRows, components: Array, objective: NmfObjective) -> Array:
     """Return the components' Gram matrix over the features that each row has, (n, k, k)."""
     return objective.observed(components.T @ components, _combine(rows.marks, _outer(components)))
+
+
+def _multiply_rows(rows: Array, matrices: Array) -> Array:
+    """Multiply (n, k) rows by one (k, k) matrix, or each by its own of (n, k, k)."""
+    return rows @ matrices if matrices.ndim == 2 else (rows[:, None, :] @ matrices)[:, 0, :]
 
 
 def _outer(rows: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from itertools import compress, count, repeat
+from itertools import accumulate, chain, compress, count, repeat
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from streamspec.kernels.novelty import IGNORED, UNKNOWN, measure_novelty
 from streamspec.kernels.simd import widen
 from streamspec.kernels.topics import normalise_usage, prepare_document
-from streamspec.sketches.counts import csr_arrays
+from streamspec.sketches.counts import csr_arrays, reduce_rows
 from streamspec.sketches.reindexing import Reindexing, sort_columns
 from streamspec.solvers.device import CPU, choose_device, to_host, usable_device, with_cpu_fallback
 from streamspec.solvers.inference import (
@@ -103,18 +103,20 @@ class TopicPredictor:
             lambda: self._infer_on(usable_device(device), scale_to_counts(counts))
         )
 
-    def infer_sequence(self, tokens: Sequence[Token], runs: RunLengths) -> list[float]:
-        """Return the topics' shares of the runs in a list of tokens."""
-        rows = np.fromiter(map(self._row_of.get, tokens, repeat(-1)), np.int32, len(tokens))
-        known, k = (rows >= 0).astype(np.float32), len(self._pseudo_counts)
-        usage = np.zeros(self._even_usage.shape, np.float32)
-        if known.any():
-            usage[0, :k] = 1
-            document = Documents(np.array([0, len(rows)], np.int32), rows, known, self._unit_weight)
-            model = (self._word_topic, self._wide_prior.alpha)
-            runs.expect_in_place(document, *model, INFERENCE_STEPS, usage, self._no_word_counts)
-        mix: list[float] = to_proportions(usage[0, :k], self._prior).tolist()
-        return mix
+    def infer_sequences(self, documents: Sequence[Collection[Token]], runs: RunLengths) -> Floats:
+        """Return the topics' shares of the runs in each list of tokens, (n, k)."""
+        starts = np.array([0, *accumulate(map(len, documents))], np.int32)
+        tokens, n, k = chain.from_iterable(documents), len(documents), len(self._pseudo_counts)
+        rows = np.fromiter(map(self._row_of.get, tokens, repeat(-1)), np.int32, starts[-1])
+        known = (rows >= 0).astype(np.float32)
+        usage = np.zeros((n, self._word_topic.shape[1]), np.float32)
+        usage[:, :k] = 1
+        sequences = Documents(starts, rows, known, self._unit_weight.repeat(n))
+        model = (self._word_topic, self._wide_prior.alpha)
+        runs.expect_in_place(sequences, *model, INFERENCE_STEPS, usage, self._no_word_counts)
+        usage[reduce_rows(np.add, starts, known) == 0] = 0  # such a document gets the prior's mix
+        mixes: Floats = to_proportions(usage[:, :k], self._prior)
+        return mixes
 
     def explain_one(self, tokens: Iterable[Token], counts: Floats, mix: Floats) -> Explanation:
         """Measure how well a mix of the topics explains a bag of words."""

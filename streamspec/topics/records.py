@@ -121,9 +121,11 @@ def read_many(X: Any, words: Sequence[Token] | None, tokenizer: Tokenizer | None
     counts = csr_array(matrix, dtype=None if issparse(matrix) else np.float64)
     _check_indices(counts)
     check_counts(counts, tokens)
-    counts = sort_columns(with_values(counts, counts.data * (counts.data >= MIN_COUNT)))
-    check_counts(counts, tokens)  # now that repeated entries are summed
-    counts.eliminate_zeros()
+    counts = with_values(counts, float32(counts.data * (counts.data >= MIN_COUNT)))
+    if not (counts.has_canonical_format and counts.data.all()):
+        counts = sort_columns(counts)  # a copy, so that the caller's matrix stays as it is
+        check_counts(counts, tokens)  # now that repeated entries are summed
+        counts.eliminate_zeros()
     return DocumentTable(tokens, counts, words is None and issparse(X))
 
 

@@ -19,6 +19,7 @@ from streamspec.topics.embedding.encoder import locate
 from streamspec.topics.embedding.records import Encoder, attach_many, attach_one, embed, read_text
 from streamspec.topics.embedding.snapshot import EmbeddingSnapshot
 from streamspec.topics.estimator import TopicEstimator
+from streamspec.types import Floats
 
 CAPACITY = BufferCapacity(documents=2048)
 
@@ -148,7 +149,13 @@ class EmbeddingTopics(TopicEstimator[EmbeddingState, EmbeddingSnapshot]):
         BadRecord
             If the text, the vector or the time is not valid. The model is then unchanged.
         """
-        self._learn([read_text(attach_one(x, embedding))], [self._timestamp(t)])
+        text, timestamp = read_text(attach_one(x, embedding)), self._timestamp(t)
+        (vector,), tokenizer = self._embed([text]), cast(Tokenizer, self.tokenizer)
+        excerpt = phrases.take_excerpt(text, tokenizer) if phrases.is_sampled(self.n_seen) else ""
+        buffer: Any = self._learner.buffer
+        buffer.append(*records.read_one(text, tokenizer), excerpt)
+        buffer.add_vectors(vector[None])
+        self._learner.count(timestamp, buffer.is_full(CAPACITY))
 
     def learn_many(self, X: Any, t: Any = None, embeddings: Any = None) -> None:
         """Learn from a batch, with the same result as `learn_one` on each of its texts.
@@ -168,7 +175,14 @@ class EmbeddingTopics(TopicEstimator[EmbeddingState, EmbeddingSnapshot]):
             If any row is not valid. None is then learnt.
         """
         texts = attach_many(X, embeddings)
-        self._learn(texts, self._timestamps(t, len(texts)))
+        timestamps, tokenizer = self._timestamps(t, len(texts)), cast(Tokenizer, self.tokenizer)
+        excerpts = phrases.take_excerpts(texts, self.n_seen, tokenizer)
+        table = records.read_many(texts, None, tokenizer)._replace(excerpts=excerpts)
+        self._learner.extend(
+            (table, self._embed(texts)),
+            timestamps,
+            lambda start: self._learner.buffer.count_rows_to_fill(table, start, CAPACITY),
+        )
 
     def transform_one(
         self, x: Any, t: Time | None = None, embedding: Any = None
@@ -208,14 +222,6 @@ class EmbeddingTopics(TopicEstimator[EmbeddingState, EmbeddingSnapshot]):
     def _more_tags(self) -> set[str]:
         return {base.tags.TEXT_INPUT}
 
-    def _learn(self, texts: list[str], timestamps: Any) -> None:
-        learner: Any = self._learner
-        tokenizer = cast(Tokenizer, self.tokenizer)
-        dimension = learner.buffer.dimension or len(self._state.corpus.moments.mean)
-        vectors = embed(texts, self.encoder, dimension)
-        for text, vector, timestamp in zip(texts, vectors, timestamps, strict=True):
-            is_sampled = phrases.is_sampled(self.n_seen)
-            excerpt = phrases.take_excerpt(text, tokenizer) if is_sampled else ""
-            learner.buffer.append(*records.read_one(text, tokenizer), excerpt)
-            learner.buffer.add_vector(vector)
-            learner.count(timestamp, learner.buffer.is_full(CAPACITY))
+    def _embed(self, texts: list[str]) -> Floats:
+        buffer: Any = self._learner.buffer
+        return embed(texts, self.encoder, buffer.dimension or len(self._state.corpus.moments.mean))

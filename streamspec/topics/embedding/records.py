@@ -112,12 +112,18 @@ class EmbeddingBuffer(DocumentBuffer):
         copied: EmbeddingBuffer = cls(**parts)
         return copied
 
-    def add_vector(self, vector: Floats) -> None:
-        """Add the vector of the document that was just appended."""
-        if not self.dimension and len(vector):  # the documents before it were blank
-            self.dimension = len(vector)
-            self.bits.frombytes(bytes(2 * len(vector) * (len(self.starts) - 2)))
-        self.bits.frombytes(vector.tobytes())
+    def extend(self, table: Any, start: int, end: int) -> None:
+        """Add some rows of a pair: a checked table of counts, and its vectors."""
+        counts, vectors = table
+        super().extend(counts, start, end)
+        self.add_vectors(vectors[start:end])
+
+    def add_vectors(self, vectors: Floats) -> None:
+        """Add the (n, d) vectors of the documents that were just appended."""
+        if not self.dimension and vectors.size:  # the documents before them were blank
+            self.dimension = vectors.shape[1]
+            self.bits.frombytes(bytes(2 * self.dimension * (len(self.starts) - 1 - len(vectors))))
+        self.bits.frombytes(vectors.tobytes())
 
     def to_vectors(self) -> Floats:
         """Return a copy of the vectors, (n, d) float16."""

@@ -10,6 +10,7 @@ from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
 from streamspec.solvers import nmf
 from streamspec.solvers.device import CPU, Device, to_host
+from streamspec.solvers.em import column_sums
 from streamspec.solvers.inference import TopicPrior
 from streamspec.solvers.nmf import EmbeddedRows, EmbeddingPrior, NmfObjective, NmfRows, NmfSums
 from streamspec.solvers.solution import Solution
@@ -148,7 +149,8 @@ class NmfFitter:
         loss = np.inf
         for _ in range(steps):
             scales = xp.clip(_balance_scales(matrix, sums, objective), 1e-30, 1e30)
-            prior = EmbeddingPrior.estimate(sums, matrix, objective).rescale(1 / scales)
+            if objective.missing:  # nothing else needs the prior
+                prior = EmbeddingPrior.estimate(sums, matrix, objective).rescale(1 / scales)
             balanced = matrix * scales
             embeddings, losses, sums = nmf.embed(
                 rows, balanced, embeddings / scales, WARM_SWEEPS, objective, prior
@@ -201,7 +203,7 @@ class NmfFitter:
 def _balance_scales(matrix: Array, sums: NmfSums, objective: NmfObjective) -> Array:
     """Find factors for the components that minimise the penalties, or else make each sum to 1."""
     xp = array_namespace(matrix)
-    total, squares = xp.sum(matrix, axis=0) + 1e-100, xp.sum(matrix**2, axis=0)
+    total, squares = column_sums(matrix) + 1e-100, column_sums(matrix**2)
     l1, l2, _ = objective
     if not l1 and not l2:
         return 1 / xp.where(squares > 0, total, 1.0)

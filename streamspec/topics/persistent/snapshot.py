@@ -1,6 +1,6 @@
 """Immutable persistent topics, which are found in new lists of tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,12 +47,18 @@ class PersistentSnapshot(NonDirichletSnapshot):
         return tokens, np.ones(len(tokens), np.float32)
 
     def _infer(self, document: Bag) -> list[float]:
-        return self._predictor.infer_sequence(list(document[0]), self.runs) if self.ready else []
+        mix: list[float] = self._infer_sequences([document[0]])[0].tolist()
+        return mix
+
+    def _infer_sequences(self, documents: Sequence[Collection[Token]]) -> Floats:
+        if not self.ready:
+            return np.zeros((len(documents), 0))
+        return self._predictor.infer_sequences(documents, self.runs)
 
     # A table of counts would lose the order of the tokens, so a batch is read row by row.
 
     def _transform_many(self, X: Any, words: Sequence[Token] | None) -> Floats:
-        return self._assess_many(X, words).mixes
+        return self._infer_sequences(read_each(records.read_one, records.list_documents(X)))
 
     def _assess_many(self, X: Any, words: Sequence[Token] | None) -> Assessment:
         rows = read_each(self._assess_one, records.list_documents(X))
