@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from harness import format_rate, timed
+from harness import format_rate, timed, timed_with_steps
 from results import write_table
 from threadpoolctl import threadpool_limits
 
 import streamspec
-from streamspec.core.learner import Learner
 
 N_RECORDS, N_TO_WARM_UP, N_USERS, N_ITEMS, N_GROUPS, N_FEATURES = 10**6, 20_000, 2000, 100, 3, 10
 
@@ -46,15 +44,9 @@ def learn_each(model: Any, rows: list[dict], targets: list) -> None:
 def measure(kind: Any, X: pd.DataFrame, y: np.ndarray) -> list[str]:
     kind().learn_many(X[:N_TO_WARM_UP], y[:N_TO_WARM_UP])
     _, one_by_one = timed(learn_each, kind(), X.to_dict("records"), y.tolist())
-    start_due_step, in_steps = Learner._start_due_step, []
-
-    def timed_step(learner: Learner, is_buffer_full: bool) -> None:
-        in_steps.append(timed(start_due_step, learner, is_buffer_full)[1])
-
-    with patch.object(Learner, "_start_due_step", timed_step):
-        _, at_once = timed(kind().learn_many, X, y)
+    at_once, in_steps = timed_with_steps(kind().learn_many, X, y)
     rates = (format_rate(N_RECORDS, seconds) for seconds in (one_by_one, at_once))
-    return [*rates, f"{sum(in_steps) / at_once:.0%}"]
+    return [*rates, f"{in_steps / at_once:.0%}"]
 
 
 def main() -> None:

@@ -3,9 +3,11 @@
 import argparse
 import json
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from time import process_time
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 from xopen import xopen
 
@@ -37,6 +39,24 @@ def timed(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     started = process_time()
     result = work(*arguments)
     return result, process_time() - started
+
+
+def timed_with_steps(work: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
+    """Return the CPU seconds of a call, and those of the flushes and refreshes within it."""
+    from streamspec.core.engine import Engine  # here, so that a peer's process does not import it
+
+    in_steps = []
+
+    def timing(step: Callable[..., Any]) -> Callable[..., Any]:
+        def timed_step(*given: Any, **options: Any) -> Any:
+            result, seconds = timed(partial(step, *given, **options))
+            in_steps.append(seconds)
+            return result
+
+        return timed_step
+
+    with patch.multiple(Engine, flush=timing(Engine.flush), refresh=timing(Engine.refresh)):
+        return timed(work, *arguments)[1], sum(in_steps)
 
 
 def fastest(runs: Iterable[tuple[T, float]]) -> tuple[T, float]:

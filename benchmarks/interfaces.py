@@ -15,7 +15,15 @@ from typing import Any
 import learners
 import numpy as np
 import pandas as pd
-from harness import find_file, format_rate, learn_stream, parse_data_folder, read_documents, timed
+from harness import (
+    find_file,
+    format_rate,
+    learn_stream,
+    parse_data_folder,
+    read_documents,
+    timed,
+    timed_with_steps,
+)
 from leaderboard import Elo
 from results import write_table
 from river import compose, feature_extraction, optim, reco, tree
@@ -188,12 +196,14 @@ def time_command(case: Case) -> float:
 
 
 def measure(case: Case) -> list[str]:
+    at_once, in_steps = timed_with_steps(learn_at_once, case.new(), case.batch)
     seconds = [
         timed(learn_stream, case.new(), case.records)[1],
-        timed(learn_at_once, case.new(), case.batch)[1],
+        at_once,
         timed(predict_then_learn, case.new(), case.records, case.has_target)[1],
         case.new_pipeline and timed(learn_stream, case.new_pipeline(), case.records)[1],
         time_command(case),
+        in_steps,
         case.peer[1](),
     ]
     *own, peer = (format_rate(len(case.records), each) if each else "" for each in seconds)
@@ -213,7 +223,7 @@ def main() -> None:
         rows += [measure(few), measure(many)]
         print(*rows[-2:], sep="\n", file=sys.stderr, flush=True)
     interfaces = ["`learn_one`", "`learn_many`", "Predict, then learn", "Pipeline", "Command line"]
-    write_table("interfaces", ["Estimator", "Records", *interfaces, "Peer"], rows)
+    write_table("interfaces", ["Estimator", "Records", *interfaces, "Steps alone", "Peer"], rows)
 
 
 if __name__ == "__main__":

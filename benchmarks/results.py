@@ -9,6 +9,7 @@ A script in `benchmarks/ablation` imports this module, and its neighbours, after
 `sys.path.append(str(Path(__file__).parents[1]))`.
 """
 
+import fcntl
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -38,7 +39,11 @@ def write_table(
 
     path, marker = ROOT / page, f"<!-- table: {name} -->"
     place = re.compile(f"{re.escape(marker)}.*?{re.escape(END_MARKER)}", re.DOTALL)
-    parts = place.split(path.read_text("utf-8"))
-    if len(parts) != 2:
-        raise SystemExit(f"{page} must have {marker} once, followed by {END_MARKER}")
-    path.write_text(f"{marker}\n\n{table}\n\n{END_MARKER}".join(parts), "utf-8")
+    with path.open("r+", encoding="utf-8") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # another script may be writing its own table
+        parts = place.split(file.read())
+        if len(parts) != 2:
+            raise SystemExit(f"{page} must have {marker} once, followed by {END_MARKER}")
+        file.seek(0)
+        file.write(f"{marker}\n\n{table}\n\n{END_MARKER}".join(parts))
+        file.truncate()

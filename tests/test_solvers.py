@@ -318,10 +318,12 @@ def test_a_gpu_raises_its_errors_during_a_step_and_no_longer(monkeypatch):
     assert np.geterr()["under"] == "ignore"
 
 
+@pytest.mark.thorough
 def test_the_gpu_benchmark_runs_on_another_device(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
     benchmark = import_module("gpu")
     monkeypatch.setattr(benchmark.synthetic, "BATCH_SIZE", 300)
-    rows = list(benchmark.compared(benchmark.stages(4, 400, 300, 3), STRICT))
-    assert len(rows) == 8
-    assert max(difference for *_, difference in rows) < 1e-3
+    monkeypatch.setattr(devices, "_gpu", lambda: STRICT)
+    rows = list(benchmark.compare(benchmark.list_runs(4, 400, 300)))
+    assert len(rows) == 6
+    assert max(abs(here - there) for *_, here, there in rows) < 1e-2

@@ -47,7 +47,7 @@ COMMON_SETTINGS = (
     Option("seed", "Seeds every random choice.", int, default_text="0"),
 )
 """The arguments that every estimator has, apart from `DEVICE`."""
-DEVICE = Option("device", "Where to solve.", Literal["auto", "cpu", "cuda"], default_text="auto")
+DEVICE = Option("device", "Where to compute.", Literal["auto", "cpu", "cuda"], default_text="auto")
 REPORT = Option(
     "report", "At the end, write an HTML report here.", Path, panel=OUTPUTS_PANEL, metavar="FILE"
 )

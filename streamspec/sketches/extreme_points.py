@@ -59,8 +59,8 @@ class ExtremePoints:
             # Every dimension is then a topic. If the candidates miss one, add its leading word.
             loadings, xp = moment.basis[:, :k], array_namespace(moment.basis)
             is_missed = to_host(xp.sum(take(loadings, words) ** 2, axis=0)) < MIN_COVERAGE
-            missed = take(loadings, np.flatnonzero(is_missed), axis=1)
-            words = np.union1d(words, to_host(xp.argmax(xp.abs(missed), axis=0)))
+            for missed in np.flatnonzero(is_missed).tolist():
+                words = np.union1d(words, [int(xp.argmax(xp.abs(loadings[:, missed])))])
         directions = rng.standard_normal((DIRECTIONS_PER_TOPIC * k, k), np.float32)
         return cls(words, count_wins_screened(moment.rows(k, words), directions))
 

@@ -39,9 +39,9 @@ class DeviceCsr:
         xp, (n_rows, n_columns) = array_namespace(dense), dense.shape
         flat = xp.reshape(dense, (-1,))
         (places,) = xp.nonzero(flat != 0)
-        indptr = xp.searchsorted(places, xp.arange(n_rows + 1, device=device(dense)) * n_columns)
+        indptr = _count_below(places, np.arange(n_rows + 1) * n_columns)
         indices = xp.astype(places % n_columns, xp.int32)
-        return cls(xp.take(flat, places), indices, to_host(indptr), (n_rows, n_columns))
+        return cls(xp.take(flat, places), indices, indptr, (n_rows, n_columns))
 
     @property
     def nnz(self) -> int:
@@ -75,14 +75,14 @@ class DeviceCsr:
         """Drop the entries that are not marked."""
         xp = array_namespace(is_kept)
         (places,) = xp.nonzero(is_kept)
-        indptr = to_host(xp.searchsorted(places, self._put(self.indptr.astype(np.int64))))
+        indptr = _count_below(places, self.indptr)
         data, indices = xp.take(self.data, places), xp.take(self.indices, places)
         return DeviceCsr(data, indices, indptr, self.shape)
 
     def __getitem__(self, rows: Integers | Mask | slice) -> "DeviceCsr":
         firsts, lengths = self.indptr[:-1][rows], np.diff(self.indptr)[rows]
-        shape = len(firsts), self.shape[1]
-        layout = DeviceCsr(self.data, self.indices, _bounds(lengths), shape)
+        indptr = np.append(0, np.cumsum(lengths))
+        layout = replace(self, indptr=indptr, shape=(len(firsts), self.shape[1]))
         xp, places = array_namespace(self.data), layout.number_entries(firsts)
         return replace(
             layout, data=xp.take(self.data, places), indices=xp.take(self.indices, places)
@@ -133,5 +133,10 @@ def move_device_columns(matrix: DeviceCsr, targets: Integers, size: int) -> Devi
     return moved.keep_entries(indices >= 0)
 
 
-def _bounds(lengths: Integers) -> Integers:
-    return np.append(0, np.cumsum(lengths))
+def _count_below(places: Array, bounds: Integers) -> Integers:
+    """Count the ascending places below each bound."""
+    if not places.size:  # CuPy's search would read outside the array
+        return np.zeros_like(bounds)
+    sent = device_of(places).put(bounds.astype(np.int64))
+    counts: Integers = to_host(array_namespace(places).searchsorted(places, sent))
+    return counts

@@ -281,7 +281,7 @@ class NetworkTopics(BagOfWordsEstimator[NetworkState, TopicSnapshot]):
         spectrum. Documents still wait in the buffer until it is flushed, and each word keeps hashes
         of up to five documents.
     device : {"auto", "cpu", "cuda"}, default "auto"
-        Where refreshes run. "auto" takes a GPU, if there is one, for a large model.
+        Where the state is kept and solved. "auto" takes a GPU, if there is one, for a large model.
     seed : int or None, default 0
         The same seed, records and refreshes give the same model. None draws one.
 

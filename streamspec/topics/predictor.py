@@ -144,7 +144,7 @@ class TopicPredictor:
     def _infer_on(self, device: str, counts: Sparse) -> Floats:
         k = len(self._pseudo_counts)
         on = choose_device(device, min(len(self._words), counts.nnz) * k)
-        if on is CPU:
+        if on is CPU or not counts.nnz:
             return self._infer(Documents.of(counts, np.ones(counts.shape[0])))
         if self._on_gpu is None:
             self._on_gpu = on.put(self._word_topic[:, :k])
