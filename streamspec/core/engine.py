@@ -121,7 +121,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             return self._update(batch)._record(batch)
         log = self.log
         for alert in batch.alerts:
-            nearest = self.algorithm.find_nearest(self.host_state, alert.label)
+            nearest = self.algorithm.find_nearest(self.state, alert.label)
             log = log_alert(log, alert, self.state.tracker.ids, nearest)
         return replace(self, log=log) if batch.alerts else self
 
@@ -167,7 +167,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
     def suggest_k(self, batch: Batch[BufferT]) -> Suggestion:
         """Choose the number of components, as of the end of a batch."""
         engine = self._update(batch)
-        engine = replace(engine, state=self.algorithm.restrict(engine.state))._prepare()
+        engine = replace(engine, state=engine._run(self.algorithm.restrict))._prepare()
         context = engine._context()
         return engine._run(
             lambda state: self.algorithm.suggest_k(state, context, context.rng(Stream.SUGGEST))
@@ -176,7 +176,9 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
     def resize(self, batch: Batch[BufferT], k: int) -> Self:
         """Flush a batch, and solve for k components. The solution is adopted without a test."""
         engine = self._update(batch)._prepare()._record(batch)
-        algorithm, state = self.algorithm.resize(engine.state, k, engine._context())
+        algorithm, state = engine._run(
+            partial(self.algorithm.resize, k=k, context=engine._context())
+        )
         engine = replace(engine, algorithm=algorithm, state=state)
         engine = engine._adopt(engine._propose(is_provisional=False), is_provisional=False)
         return engine._record(replace(batch, buffer=None))
@@ -227,7 +229,7 @@ class Engine(ByFields, Generic[StateT, BufferT, SnapshotT]):
             buffer, rows = batch.buffer, rows_to_measure(n_records)
             mixtures = self._run(lambda state: self.algorithm.infer_mixtures(state, buffer, rows))
         log = self.log.extend(tracker, self._labeller(), batch.position, mixtures)
-        nearest = cache(lambda label: self.algorithm.find_nearest(self.host_state, label))
+        nearest = cache(partial(self.algorithm.find_nearest, self.state))
         log = link_incidents(log, self.log, nearest)
         if batch.buffer is None:
             return replace(self, log=log)

@@ -330,7 +330,7 @@ class Learner(Generic[StateT, BufferT, SnapshotT]):
         """Give the monitor the last refresh's model. A thread has until the next step to finish."""
         if self.monitor and self.has_new_model:
             self.collect()
-            self.monitor.set_topics(self.engine.algorithm.describe_words(self.engine.host_state))
+            self.monitor.set_topics(self.engine.algorithm.describe_words(self.engine.state))
             self.has_new_model = False
 
     def _tick_until_due(self, clock: Clock, timestamps: Sequence[float | None]) -> int:

@@ -41,8 +41,9 @@ class Published:
         tracker = replace(state.tracker, next_id=max(self.next_id, own.next_id))
         state = replace(state, tracker=tracker)
         if self.curation not in (None, own.curation):
-            is_alike = later is not None and type(later) is type(model)
-            later_state = later._learner.engine.host_state if later and is_alike else None
+            later_state = None
+            if later is not None and type(later) is type(model):
+                later_state = later._learner.engine.host_state
             state = engine.algorithm.with_curation(state, self.curation, later_state)
             learner.has_new_model = True
         n_seen, time, _ = learner.batch().position

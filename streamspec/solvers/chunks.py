@@ -24,7 +24,7 @@ class ChunkedDocuments:
     def __init__(self, counts: DeviceCsr, n_topics: int) -> None:
         self._counts = counts
         limits = np.arange(0, counts.nnz + 1, max(MAX_GATHERED // n_topics, 1))
-        firsts = np.unique(np.searchsorted(counts.indptr[:-1], limits)).tolist()
+        firsts = np.unique(np.searchsorted(counts.indptr[1:-1], limits)).tolist()
         self._parts = [slice(*ends) for ends in pairwise([*firsts, counts.shape[0]])]
         self._blocks = [_Block(counts[part]) for part in self._parts]
 

@@ -48,7 +48,7 @@ class DeviceCsr:
         """The number of entries."""
         return int(self.indptr[-1])
 
-    @property
+    @cached_property
     def T(self) -> Self:
         """The transpose, for a product."""
         return replace(self, is_transposed=not self.is_transposed)
@@ -92,12 +92,13 @@ class DeviceCsr:
         if not (self.nnz and dense.size):  # which not every sparse library takes
             xp, shape = array_namespace(dense), (self.shape[self.is_transposed], *dense.shape[1:])
             return xp.zeros(shape, dtype=xp.result_type(self.data, dense), device=device(dense))
-        return (self._native.T if self.is_transposed else self._native) @ dense
+        return self._native @ dense
 
     @cached_property
     def _native(self) -> Any:
         arrays = self.data, self.indices, self._put(self.indptr.astype(np.int32))
-        return device_of(self.data).csr_matrix(arrays, shape=self.shape)
+        native = device_of(self.data).csr_matrix(arrays, shape=self.shape)
+        return native.T if self.is_transposed else native
 
     def _put(self, array: Array) -> Array:
         return device_of(self.data).put(array)

@@ -24,7 +24,7 @@ from streamspec.sketches.counts import row_sums
 from streamspec.sketches.low_rank import sketch_rank
 from streamspec.sketches.reindexing import Reindexing
 from streamspec.sketches.reservoir import Reservoir
-from streamspec.solvers.device import Device, choose_device
+from streamspec.solvers.device import CPU, Device, choose_device
 from streamspec.storage.codec import stored
 from streamspec.text.tokenizer import Tokenizer
 from streamspec.topics.alerts.monitor import BurstMonitor, SavedMonitor
@@ -229,12 +229,13 @@ class TopicAlgorithm(CuratedAlgorithm[StateT, TopicSnapshotT]):
     def describe_words(self, state: StateT) -> WordRoles:
         """Tell the monitor the topics' top words, and the background."""
         ids = state.tracker.ids if self.monitors_shares else ()
-        topics = state.topics.as_distributions()
+        topics = state.topics.as_distributions().to(CPU)
         return describe_words(state.corpus, topics, ids, state.curation)
 
     def find_nearest(self, state: StateT, label: str) -> int | None:
         """Return the id of the topic that is nearest to an alert's words, if any is."""
-        return find_nearest(label, state.corpus, state.topics.as_distributions(), state.tracker.ids)
+        topics = state.topics.as_distributions().to(CPU)
+        return find_nearest(label, state.corpus, topics, state.tracker.ids)
 
     # Parts for `propose`, `validate` and `publish`
 

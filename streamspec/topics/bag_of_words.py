@@ -225,10 +225,10 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         """Between solves, give a topic to each seed that lacks one."""
         if not (state.curation.seeds and len(state.topics)):
             return state
-        state = self.fetch(state)
         keywords, ids = _find_keywords(state), state.tracker.ids
         if keywords.keys() <= set(ids):
-            return replace(state, topics=pin_keywords(state.topics, keywords, ids))
+            pinned = pin_keywords(state.topics.to(CPU), keywords, ids)
+            return replace(state, topics=pinned.to(state.topics.device))
         return self._seed(state, state, keywords, rng)
 
     def add_seeds(
@@ -238,10 +238,9 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         if not state.curation.seeds:
             return proposal
         self.check_seeds(state.curation)  # since the model may have been resized
-        state = self.fetch(state)
         if not (keywords := _find_keywords(state)):
             return proposal
-        seeded = self._seed(state, self.fetch(proposal.state), keywords, rng)
+        seeded = self._seed(state, proposal.state, keywords, rng)
         reason = proposal.reason + seeded_remark(len(keywords))
         return Proposal(
             seeded, reason, proposal.residuals, seeded.tracker.retires_any_of(state.tracker)
@@ -251,6 +250,7 @@ class BagOfWordsAlgorithm(TopicAlgorithm[BagStateT, TopicSnapshot]):
         self, current: BagStateT, solved: BagStateT, keywords: Keywords, rng: np.random.Generator
     ) -> BagStateT:
         """Add seeded topics to those of a state, and continue the current state's ids."""
+        current, solved = self.fetch(current), self.fetch(solved)
         ids, corpus = solved.tracker.ids, current.corpus
         k = max(len(ids), len(keywords) + 1) if self.size == "auto" else self.k
         is_curated = np.isin(ids, current.curation.ids)
@@ -356,4 +356,4 @@ def _add_background(word_topic: Floats, background: BackgroundWords) -> Floats:
 
 def _find_keywords(state: TopicState[DocumentSketch[Any]]) -> Keywords:
     corpus = state.corpus
-    return find_keywords(state.curation.seeds, corpus.vocabulary.words, corpus.sample.rows)
+    return find_keywords(state.curation.seeds, corpus.vocabulary.words, corpus.sample.to(CPU).rows)
