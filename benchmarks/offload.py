@@ -40,7 +40,8 @@ class DeviceClock(ExitStack):
         super().__init__()
         self.seconds, self._is_running, kind = 0.0, False, type(xp.asarray(0))
         # So that an array's memory is also freed in one of its methods.
-        self.enter_context(patch.object(kind, "__del__", lambda a: vars(a).clear(), create=True))
+        free = patch.object(kind, "__del__", lambda a: delattr(a, "_array"), create=True)
+        self.enter_context(free)
         for owner in (xp, xp.linalg, kind, strict_device.StrictCsr):
             for name, member in list(vars(owner).items()):
                 if isfunction(member) and name != "__new__":
